@@ -1,0 +1,3 @@
+from normviz.cli import main
+
+raise SystemExit(main())

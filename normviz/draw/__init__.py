@@ -1,0 +1,1 @@
+"""Subgraphs, plots and lessons as SVG and HTML. Text from a model is always escaped."""

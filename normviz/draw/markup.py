@@ -1,0 +1,53 @@
+"""Build HTML and SVG in which every plain string is text."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from importlib.resources import files
+
+from markupsafe import Markup, escape
+
+# XML has no way to write these, and a browser would refuse a whole SVG file over one.
+_UNWRITABLE = dict.fromkeys([*range(9), 11, 12, *range(14, 32), 0xFFFE, 0xFFFF], "\N{REPLACEMENT CHARACTER}")
+
+
+def tag(name: str, /, *children: object, **attributes: object) -> Markup:
+    """An element. `class_` becomes `class` and `data_id` becomes `data-id`; attributes that are None are left out."""
+    written = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{_text(round(value, 1) if isinstance(value, float) else value)}"'
+        for key, value in attributes.items()
+        if value is not None
+    )
+    return Markup(f"<{name}{written}>{join(children)}</{name}>")
+
+
+def join(parts: Iterable[object]) -> Markup:
+    return Markup("".join(map(_text, parts)))
+
+
+def table(head: Sequence[object], rows: Iterable[Sequence[object]]) -> Markup:
+    header = tag("thead", tag("tr", *(tag("th", cell, scope="col") for cell in head)))
+    body = tag("tbody", *(tag("tr", *(tag("td", cell) for cell in row)) for row in rows))
+    return tag("div", tag("table", header, body), class_="nv-table")
+
+
+def svg(label: str, width: float, height: float, *children: object, kind: str) -> Markup:
+    """A picture that carries its styles, so that it looks the same in a file of its own."""
+    width, height = round(width), round(height)
+    parts = tag("style", stylesheet("pictures")), tag("rect", width=width, height=height, class_="nv-paper"), *children
+    size = {"width": width, "height": height, "viewBox": f"0 0 {width} {height}"}
+    namespace = "http://www.w3.org/2000/svg"
+    return tag("svg", *parts, xmlns=namespace, role="group", aria_label=label, class_=f"nv-svg nv-{kind}", **size)
+
+
+def styled(content: Markup) -> str:
+    """HTML that stands alone in a notebook's output."""
+    return str(tag("div", tag("style", stylesheet("text")), content, class_="nv-text"))
+
+
+@cache
+def stylesheet(name: str) -> Markup:
+    return Markup((files(__package__) / "static" / f"{name}.css").read_text(encoding="utf-8"))
+
+
+def _text(value: object) -> str:
+    return str(value) if isinstance(value, Markup) else str(escape(value)).translate(_UNWRITABLE)

@@ -1,0 +1,126 @@
+"""A comparison as HTML: for the notebook, the inspector's tabs and the report."""
+
+from collections.abc import Iterator
+
+from markupsafe import Markup
+
+from normviz.draw import plots
+from normviz.draw.markup import join, table, tag
+from normviz.draw.numbers import duration, short
+from normviz.measure.evidence import Evidence
+from normviz.measure.providers import CPU, label
+from normviz.measure.results import DECADES, NOISE, Difference, Probe, Run
+from normviz.measure.verdicts import verdicts
+
+
+def everything(evidence: Evidence) -> Markup:
+    parts = [tag("h3", evidence.subject), cards(evidence), accuracy(evidence)]
+    return join([*parts, speed(evidence)] if evidence.timing else parts)
+
+
+def cards(evidence: Evidence) -> Markup:
+    def card(tone: str, title: str, detail: str) -> Markup:
+        return tag("div", tag("strong", title), tag("span", detail), class_=f"nv-card nv-{tone}")
+
+    found = verdicts(evidence, unavailable=False)
+    return tag("div", *(card(v.tone, f"{v.sign} {v.title}", v.detail) for v in found), class_="nv-cards")
+
+
+def accuracy(evidence: Evidence) -> Markup:
+    sections = [section for run in evidence.completed for section in _accuracy_on(run, evidence.tolerance)]
+    if evidence.folds:
+        rows = [(f.subject, short(f.difference), short(f.tolerance), _passes(f.passed)) for f in evidence.folds]
+        sections += [tag("h4", "Each fold alone"), table(("Fold", "Δ", "Tolerance", "Verdict"), rows)]
+    method = (
+        f"Δ is the largest difference as a share of the output's largest magnitude. The tolerance is "
+        f"{short(evidence.tolerance)} ({evidence.precision}). ONNX Runtime {evidence.runtime}, optimizations off."
+    )
+    return join([*sections, *_footnotes(evidence, method)])
+
+
+def speed(evidence: Evidence) -> Markup:
+    rows, timed = [], [run for run in evidence.runs if run.timing]
+    for run in evidence.runs:
+        if t := run.timing:
+            interval = f"{t.ratio:.2f} ({t.low:.2f} to {t.high:.2f})"
+            rows.append((label(run.provider), duration(t.before), duration(t.after), interval, str(t.pairs), t.verdict))
+    sections = [table(("Provider", "Before", "After", "After ÷ before", "Pairs", "Verdict"), rows)] if rows else []
+    for run in timed:
+        sections.append(tag("h4", f"Kernels that ran on {label(run.provider)}"))
+        if run.norm_share is not None:
+            sections.append(tag("p", f"The norms take {run.norm_share:.0%} of the original's time."))
+        sections.append(tag("div", *(_kernels(run, side) for side in run.kernels), class_="nv-row"))
+    for run in evidence.runs:
+        if cause := run.unavailable or run.failure:
+            state = "unavailable" if run.unavailable else "failed"
+            sections.append(tag("p", tag("strong", f"{label(run.provider)}: {state}. "), cause, class_="nv-aside"))
+    method = (
+        "Medians of warm runs, before and after in turns, with the runtime's optimizations on. The interval holds "
+        f"the ratio with 99% confidence; one that comes within {NOISE:.0%} of 1 is no measurable difference."
+    )
+    return join([*sections, *_footnotes(evidence, method)])
+
+
+def _accuracy_on(run: Run, tolerance: float) -> Iterator[Markup]:
+    yield tag("h4", f"Outputs on {label(run.provider)}")
+    if run.failure:
+        yield tag("p", run.failure, class_="nv-aside")
+    figures = []
+    if run.probes:
+        head = ("Input", "Mean ÷ deviation", "Δ", "Error before", "Error after", "Closer to float64")
+        yield table(head, [_probe_row(probe, tolerance) for probe in run.probes])
+        if len(swept := [p for p in run.probes if p.name == "ordinary" or p.name.startswith("mean")]) > 1:
+            series = {"before": [p.error_before.share for p in swept], "after": [p.error_after.share for p in swept]}
+            ticks = ["0", *(probe.name.split()[1] for probe in swept[1:])]
+            figures.append(plots.lines("Error against input mean", "input mean", ticks, series, tolerance))
+    elif run.outputs:
+        head = ("Output", "Δ (least tolerance)", "Largest", "Mean", "Place", "NaNs before, after", "Verdict")
+        yield table(head, [_output_row(output, tolerance) for output in run.outputs])
+    if run.drift:
+        series = {"after": [fold.share for fold in run.drift]}
+        figures.append(plots.lines("Drift along depth", "fold", [d.name for d in run.drift], series, tolerance))
+    if (worst := max(run.outputs, key=lambda output: output.share, default=None)) and worst.histogram:
+        ticks = ["0", *(f"1e{decade}" for decade in DECADES[:-1]), "more"]
+        figures.append(plots.bars("Elements by difference", "difference ÷ range, up to", ticks, worst.histogram))
+    yield tag("div", *figures, class_="nv-row")
+    if run.against_cpu:
+        gap = short(max(output.share for output in run.against_cpu))
+        yield tag("p", f"After the change, {label(run.provider)} and {label(CPU)} differ by Δ {gap}.")
+
+
+def _probe_row(probe: Probe, tolerance: float) -> tuple[str, ...]:
+    closer = "⚠ before" if probe.is_worse(tolerance) else "✓ after" if probe.is_better(tolerance) else "alike"
+    offset = "–" if probe.offset is None else f"{probe.offset:.2f}" if probe.offset < 10 else f"{probe.offset:.0f}"
+    return probe.name, offset, *map(_gap, (probe.difference, probe.error_before, probe.error_after)), closer
+
+
+def _output_row(output: Difference, tolerance: float) -> tuple[str, ...]:
+    nans, verdict = f"{output.nans_before}, {output.nans_after}", output.mismatch or _passes(output.share <= tolerance)
+    return output.name, _gap(output), short(output.largest), short(output.mean), str(list(output.place)), nans, verdict
+
+
+def _gap(difference: Difference) -> str:
+    if difference.nans_after > difference.nans_before:
+        return f"NaN in {difference.nans_after / sum(difference.histogram):.0%}"
+    return short(difference.share)
+
+
+def _passes(passed: bool) -> str:
+    return "✓ passes" if passed else "✕ fails"
+
+
+def _kernels(run: Run, side: str) -> Markup:
+    kernels = run.kernels[side]
+    rows = [
+        (k.op if k.provider == run.provider else f"{k.op} (on {label(k.provider)})", str(k.count), duration(k.seconds))
+        for k in kernels
+    ]
+    total = sum(kernel.count for kernel in kernels)
+    fallen = f", {run.on_cpu(side)} on the CPU" if run.provider != CPU else ""
+    return table((f"{side.capitalize()}: {total} nodes{fallen}", "Count", "Time"), rows)
+
+
+def _footnotes(evidence: Evidence, method: str) -> list[Markup]:
+    inputs = "; ".join(f"{name}: {text}" for name, text in evidence.inputs.items())
+    notes = [tag("p", note, class_="nv-aside") for note in evidence.notes]
+    return [*notes, tag("p", f"Inputs: {inputs}. " if inputs else "", method, class_="nv-small")]

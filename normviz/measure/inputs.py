@@ -1,0 +1,131 @@
+"""Inputs for a whole model: the user's own, and seeded ones that the model accepts for the rest."""
+
+import math
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike
+from onnx import TensorProto
+
+from normviz.errors import NormvizError
+from normviz.measure.runtime import RunError
+from normviz.model.evaluate import CASTS, RESHAPES
+from normviz.model.facts import FLOATS, numpy_type
+from normviz.model.graph import Scope
+from normviz.model.sizes import describe
+from normviz.model.weights import Array
+
+Inputs = Mapping[str, ArrayLike] | str | os.PathLike[str]
+
+MAX_ELEMENTS = 1 << 28
+"""The largest input that is made up."""
+
+_SIZES = (16, 32, 64, 224, 256, 1)
+"""Tried in turn for the dynamic axes other than the batch."""
+
+
+def read_inputs(inputs: Inputs | None, main: Scope) -> dict[str, Array]:
+    """The user's arrays, checked against the model and cast to its types."""
+    given = _load(Path(inputs).expanduser()) if isinstance(inputs, str | os.PathLike) else inputs or {}
+    if not isinstance(given, Mapping):
+        raise NormvizError("inputs= takes a dict from input names to arrays, or the path of an .npz file.")
+    arrays = {}
+    for name, value in given.items():
+        if name not in main.inputs:
+            raise NormvizError(f"The model has no input {name!r}. Its inputs: {', '.join(map(repr, _required(main)))}.")
+        array, fact = np.asarray(value), main.fact(name)
+        shape = array.shape if fact.shape is None else fact.shape
+        if len(shape) != array.ndim or any(isinstance(a, int) and a != b for a, b in zip(shape, array.shape, strict=True)):
+            raise NormvizError(f"The input '{name}' has the shape {list(array.shape)}; the model takes {describe(shape)}.")
+        dtype = np.dtype(str) if fact.dtype == TensorProto.STRING else numpy_type(fact.dtype or TensorProto.FLOAT)
+        if not np.can_cast(array.dtype, dtype, "same_kind") and {array.dtype.kind, dtype.kind} - {"i", "u"}:
+            raise NormvizError(f"The input '{name}' is of {array.dtype}; the model takes {dtype}.")
+        arrays[name] = array.astype(dtype)
+    return arrays
+
+
+def guesses(main: Scope, given: Mapping[str, Array], seed: int) -> Iterator[dict[str, Array]]:
+    """Full sets of inputs, with one size after another for the dynamic axes that `given` leaves open."""
+    assert isinstance(main.proto, onnx.GraphProto)
+    declared = {value.name: value.type.tensor_type.shape.dim for value in main.proto.input}
+    # Equal names prove nothing, but they are the best guess at what the model expects.
+    named = {d.dim_param: n for name, a in given.items() for d, n in zip(declared[name], a.shape, strict=False)}
+    missing = [name for name in _required(main) if name not in given]
+    tried = []
+    for size in _SIZES:
+        chosen, shapes = {key: n for key, n in named.items() if key}, {}
+        for name in missing:
+            fact = main.fact(name)
+            if fact.shape is None or not (fact.dtype in FLOATS or 0 < fact.dtype <= TensorProto.UINT64):
+                raise RunError(f"The model does not say what its input '{name}' is. Supply it with inputs=.")
+            keys = [dim.dim_param for dim in declared[name]] or [""] * len(fact.shape)
+            shapes[name] = tuple(
+                n if isinstance(n, int) else chosen.setdefault(key or f"{name}:{axis}", size if axis else 1)
+                for axis, (n, key) in enumerate(zip(fact.shape, keys, strict=True))
+            )
+        too_large = next((name for name in missing if math.prod(shapes[name]) > MAX_ELEMENTS), None)
+        if too_large and not tried:
+            raise RunError(f"The input '{too_large}' {list(shapes[too_large])} is too large to make up. Supply it.")
+        if not too_large and shapes not in tried:
+            tried.append(shapes)
+            rng = np.random.default_rng(seed)
+            yield {**given, **{name: _made_up(main, name, shapes[name], rng) for name in missing}}
+
+
+def described(name: str, array: Array, given: Mapping[str, Array], seed: int) -> str:
+    if name in given:
+        values = "yours"
+    elif array.dtype.kind == "U" or not array.size:
+        values = "made up"
+    elif array.min() == array.max():
+        values = f"all {array.flat[0]:g}" if array.dtype != bool else "all true"
+    else:
+        values = f"{'normal' if array.dtype.kind == 'f' else f'{array.min()} to {array.max()}'}, seed {seed}"
+    return f"{array.dtype.name} {list(array.shape)}, {values}"
+
+
+def _required(main: Scope) -> list[str]:
+    return [name for name in main.inputs if name not in main.initializers]
+
+
+def _load(path: Path) -> dict[str, Array]:
+    try:
+        stored = np.load(path)
+        if isinstance(stored, np.ndarray):
+            raise ValueError("it holds one array without a name")
+        with stored:
+            return dict(stored)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not an .npz file of named arrays"
+        raise NormvizError(f"Cannot read inputs from {path}: {cause}. Write it with numpy.savez(path, x=...).") from None
+
+
+def _made_up(main: Scope, name: str, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    dtype = numpy_type(main.fact(name).dtype)
+    if dtype.kind == "O":
+        return np.full(shape, "text")
+    if dtype.kind == "b" or ("mask" in name.lower() and (dtype.kind != "f" or "attention" in name.lower())):
+        return np.ones(shape, dtype)
+    if main.fact(name).dtype in FLOATS:
+        return rng.standard_normal(shape).astype(dtype)
+    if "position" in name.lower() and shape:
+        return np.broadcast_to(np.arange(shape[-1]), shape).astype(dtype)
+    if rows := _table_rows(main, name):
+        return rng.integers(0, min(rows, np.iinfo(dtype).max), shape).astype(dtype)
+    return rng.integers(0, 256, shape).astype(dtype) if dtype == np.uint8 else np.ones(shape, dtype)
+
+
+def _table_rows(main: Scope, name: str) -> int | None:
+    """The length of the shortest table that the tensor indexes, if it is a tensor of ids."""
+    names, lengths = [name], []
+    for current in names:
+        for reader in main.readers.get(current, ()):
+            if reader.op in RESHAPES | CASTS and reader.input(0) == current:
+                names.append(reader.output)
+            elif reader.op == "Gather" and reader.input(1) == current and (table := reader.fact(0).shape):
+                lengths.append(table[reader.attribute("axis", 0) % len(table)])
+    return min((length for length in lengths if isinstance(length, int)), default=None)

@@ -1,0 +1,151 @@
+"""What a measurement finds."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import median
+
+import numpy as np
+
+from normviz.model.weights import Array
+
+NOISE = 0.05
+"""Two sessions of one model differ in speed by up to this share, from where their memory happens to lie."""
+
+_CONFIDENCE = 0.99
+_WORSE = 4
+DECADES = range(-10, 1)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How far one tensor is from what it should be."""
+
+    name: str
+    largest: float
+    """Infinite if the shapes differ, or if only one side is NaN or infinite somewhere."""
+    mean: float
+    place: tuple[int, ...]
+    range: float
+    """The largest finite magnitude among the expected values."""
+    nans_before: int = 0
+    nans_after: int = 0
+    histogram: tuple[int, ...] = ()
+    """How many elements are equal, then how many differ by up to each power of ten of the range in `DECADES`."""
+    mismatch: str | None = None
+
+    @property
+    def share(self) -> float:
+        """The smallest tolerance that would pass: the largest difference as a share of the range."""
+        return self.largest / self.range if self.range else math.inf if self.largest else 0.0
+
+
+def difference(name: str, expected: Array, actual: Array | None) -> Difference:
+    if actual is None or expected.shape != actual.shape:
+        found = "is missing" if actual is None else f"has the shape {list(actual.shape)}, not {list(expected.shape)}"
+        return Difference(name, math.inf, math.inf, (), 0, mismatch=f"'{name}' {found}")
+    if not expected.size:
+        return Difference(name, 0, 0, (), 0)
+    if "U" in (expected.dtype.kind, actual.dtype.kind):
+        expected, actual = np.ones(expected.shape), expected == actual
+    a, b = expected.astype(np.float64), actual.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        gap = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.nan_to_num(abs(a - b), nan=np.inf, posinf=np.inf))
+    extent = float(abs(a[np.isfinite(a)]).max(initial=0))
+    edges = [0, *(extent * 10.0**decade for decade in DECADES[:-1])]
+    counts = np.bincount(np.searchsorted(edges, gap.ravel()), minlength=len(edges) + 1)
+    place = tuple(int(k) for k in np.unravel_index(gap.argmax(), gap.shape))
+    nans = int(np.isnan(a).sum()), int(np.isnan(b).sum())
+    return Difference(name, float(gap.max()), float(gap.mean()), place, extent, *nans, tuple(counts.tolist()))
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One fold on one kind of input."""
+
+    name: str
+    offset: float | None
+    """The input's mean as a multiple of its deviation; None for a constant input."""
+    difference: Difference
+    """After against before."""
+    error_before: Difference
+    """Against float64 NumPy."""
+    error_after: Difference
+    decides: bool
+    """Whether the verdict rests on it. Extreme inputs only warn."""
+
+    def is_worse(self, tolerance: float) -> bool:
+        return self.error_after.share > max(tolerance, _WORSE * self.error_before.share)
+
+    def is_better(self, tolerance: float) -> bool:
+        return self.error_before.share > max(tolerance, _WORSE * self.error_after.share)
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Median seconds per run, and the median ratio of paired runs with its 99% interval."""
+
+    before: float
+    after: float
+    ratio: float
+    low: float
+    high: float
+    pairs: int
+
+    @property
+    def is_slower(self) -> bool:
+        return self.low > 1 + NOISE
+
+    @property
+    def is_faster(self) -> bool:
+        return self.high < 1 / (1 + NOISE)
+
+    @property
+    def verdict(self) -> str:
+        if self.is_slower or self.is_faster:
+            return f"{self.ratio:.2g}× slower" if self.is_slower else f"{1 / self.ratio:.2g}× faster"
+        return "no measurable difference"
+
+
+def timing(before: Sequence[float], after: Sequence[float]) -> Timing:
+    """The interval is the sign test's, which assumes nothing about how run times are distributed."""
+    ratios, count = sorted(b / a for a, b in zip(before, after, strict=True)), len(before)
+    tails = np.cumsum([math.comb(count, k) / 2**count for k in range(count)])
+    skip = max(int((2 * tails <= 1 - _CONFIDENCE).sum()) - 1, 0)
+    return Timing(median(before), median(after), median(ratios), ratios[skip], ratios[-1 - skip], count)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """All runs of one op on one provider during one run of a model."""
+
+    op: str
+    provider: str
+    count: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Run:
+    """The results on one execution provider."""
+
+    provider: str
+    unavailable: str | None = None
+    """Why the provider did not start, and the mend. Then nothing else is set."""
+    failure: str | None = None
+    """Why the model "after" does not run, although the one "before" does."""
+    outputs: tuple[Difference, ...] = ()
+    against_cpu: tuple[Difference, ...] = ()
+    """The outputs "after" on this provider against those on the CPU."""
+    probes: tuple[Probe, ...] = ()
+    drift: tuple[Difference, ...] = ()
+    """The difference at the output of each fold, in graph order."""
+    timing: Timing | None = None
+    kernels: dict[str, tuple[Kernel, ...]] = field(default_factory=dict)
+    """What really ran, under "before" and "after"."""
+    norm_share: float | None = None
+    """The part of the time "before" that the norms take."""
+
+    def on_cpu(self, side: str) -> int:
+        """How many nodes fell back from this provider to the CPU."""
+        return sum(kernel.count for kernel in self.kernels.get(side, ()) if kernel.provider != self.provider)

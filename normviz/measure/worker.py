@@ -1,0 +1,190 @@
+"""The process that runs ONNX Runtime. It answers one JSON line with another, and passes arrays in .npz files.
+
+This file runs as a script under any environment's Python, so it imports only NumPy and ONNX Runtime.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from importlib import metadata
+from pathlib import Path
+from queue import Queue
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+CPU = "CPUExecutionProvider"
+_DEVICES = {
+    "CUDAExecutionProvider": "cuda",
+    "TensorrtExecutionProvider": "cuda",
+    "NvTensorRTRTXExecutionProvider": "cuda",
+    "WebGpuExecutionProvider": "webgpu",
+    "DmlExecutionProvider": "dml",
+}
+_MIN_PAIRS, _MAX_PAIRS = 8, 200
+_SHORTEST_SAMPLE = 1e-3  # seconds; quicker runs are timed in batches
+_TAP_SAMPLE = 1 << 18
+_PR_SET_PDEATHSIG = 1
+
+_sessions: dict[str, Any] = {}
+
+
+def about() -> dict[str, Any]:
+    names = {str(wheel.metadata["Name"]).lower().replace("_", "-") for wheel in metadata.distributions()}
+    builds = ("", "-gpu", "-webgpu", "-directml", "-openvino", "-rocm", "-migraphx", "-qnn", "-training")
+    return {
+        "version": ort.__version__,
+        "providers": ort.get_available_providers(),
+        "known": ort.get_all_providers(),
+        "wheels": [f"onnxruntime{build}" for build in builds if f"onnxruntime{build}" in names],
+    }
+
+
+def start(key: str, path: str, folder: str | None, provider: str, optimize: bool, profile: str | None) -> list[str]:
+    """Open a session, and return the providers that really started."""
+    _sessions.pop(key, None)
+    options = ort.SessionOptions()
+    options.log_severity_level = 3
+    # Two sessions take turns, and the idle one's threads must not spin on the cores of the other.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if folder:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+    if not optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if profile:
+        options.enable_profiling, options.profile_file_prefix = True, profile
+    if provider == "CUDAExecutionProvider" and hasattr(ort, "preload_dlls"):
+        ort.preload_dlls()
+    # TF32 rounds to 10 bits, which would hide or fake a difference.
+    exact = {"use_tf32": "0"} if provider == "CUDAExecutionProvider" and not optimize else {}
+    providers = [(provider, exact)] + [(CPU, {})] * (provider != CPU)
+    _sessions[key] = session = ort.InferenceSession(Path(path).read_bytes(), options, providers, enable_fallback=0)
+    return list(session.get_providers())
+
+
+def stop() -> None:
+    _sessions.clear()
+
+
+def run(key: str, feeds: str, results: str, sampled: list[str]) -> list[str]:
+    """Save the outputs in order, and return their names. Of the `sampled` ones an even selection is kept."""
+    session = _sessions[key]
+    names = [output.name for output in session.get_outputs()]
+    arrays = {}
+    for name, result in zip(names, session.run(None, _load(feeds, session))):  # noqa: B905 (older Pythons)
+        for part, array in _arrays(name, result):
+            arrays[part] = array.ravel()[:: array.size // _TAP_SAMPLE | 1] if name in sampled else array
+    np.savez(results, *arrays.values())
+    return list(arrays)
+
+
+def race(keys: list[str], feeds: str, seconds: float) -> list[list[float]]:
+    """Seconds per run for each session, taken in turns and in alternating order so that drift hits all alike."""
+    runs = [_bound_run(_sessions[key], feeds) for key in keys]
+    warm = [min(_time(run_once, 1) for _ in range(2)) for run_once in runs]
+    batch = max(1, round(_SHORTEST_SAMPLE / min(warm)))
+    samples: list[list[float]] = [[] for _ in keys]
+    deadline = time.perf_counter() + seconds
+    for turn in range(_MAX_PAIRS):
+        if turn >= _MIN_PAIRS and turn % 2 == 0 and time.perf_counter() > deadline:
+            break
+        for k in range(len(keys))[:: -1 if turn % 2 else 1]:
+            samples[k].append(_time(runs[k], batch))
+    return samples
+
+
+def kernels(key: str, feeds: str) -> list[tuple[str, str, str, float]]:
+    """The node, op, provider and seconds of each kernel in one warm run of a profiled session."""
+    session = _sessions.pop(key)
+    for _ in range(2):
+        session.run(None, _load(feeds, session))
+    events = json.loads(Path(session.end_profiling()).read_text(errors="replace"), strict=False)
+    last_run = max(event["ts"] for event in events if event["name"] == "model_run")
+    suffix = "_kernel_time"
+    return [
+        (event["name"][: -len(suffix)], event["args"]["op_name"], event["args"]["provider"], event["dur"] / 1e6)
+        for event in events
+        if event["name"].endswith(suffix) and event["ts"] >= last_run
+    ]
+
+
+def _load(path: str, session: Any) -> dict[str, Any]:
+    wanted = {value.name for value in (*session.get_inputs(), *session.get_overridable_initializers())}
+    with np.load(path) as stored:
+        return {name: stored[f"arr_{k}"] for k, name in enumerate(stored["names"].tolist()) if name in wanted}
+
+
+def _arrays(name: str, result: Any) -> Iterator[tuple[str, Any]]:
+    """Sequences and maps are taken apart into tensors."""
+    if isinstance(result, (list, dict)):
+        for key, part in result.items() if isinstance(result, dict) else enumerate(result):
+            yield from _arrays(f"{name}[{key}]", part)
+    elif result is not None:
+        array = np.asarray(result)
+        yield name, array.astype(str) if array.dtype == object else array
+
+
+def _bound_run(session: Any, feeds: str) -> Callable[[], object]:
+    """On a GPU the tensors stay on the device, and a run ends only when the device has finished."""
+    arrays = _load(feeds, session)
+    if (device := _DEVICES.get(session.get_providers()[0])) is None:
+        return lambda: session.run(None, arrays)
+    binding = session.io_binding()
+    for name, array in arrays.items():
+        binding.bind_cpu_input(name, array)  # copied to the device that reads it, once and here
+    for output in session.get_outputs():
+        # WebGPU offers no fence: only reading a result back waits for its queue.
+        binding.bind_output(output.name, "cpu" if device == "webgpu" else device)
+    binding.synchronize_inputs()
+
+    def run_once() -> None:
+        session.run_with_iobinding(binding)
+        binding.synchronize_outputs()
+
+    return run_once
+
+
+def _time(run_once: Callable[[], object], batch: int) -> float:
+    began = time.perf_counter()
+    for _ in range(batch):
+        run_once()
+    return (time.perf_counter() - began) / batch
+
+
+def _listen(requests: Queue[str]) -> None:
+    """Standard input closes when the parent dies, however it dies."""
+    for line in sys.stdin:
+        requests.put(line)
+    os._exit(0)
+
+
+def main() -> None:
+    with contextlib.suppress(AttributeError, OSError, TypeError):  # Linux: die even while native code holds the GIL
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    with contextlib.suppress(OSError):  # Linux: if memory runs out, this process goes and not the notebook
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # what the runtime prints must not pass for a reply
+    requests: Queue[str] = Queue()
+    threading.Thread(target=_listen, args=[requests], daemon=True).start()
+    verbs: dict[str, Callable[..., Any]] = {verb.__name__: verb for verb in (about, start, stop, run, race, kernels)}
+    while True:
+        verb, arguments = json.loads(requests.get())
+        try:
+            reply = {"result": verbs[verb](**arguments)}
+        except Exception as error:
+            reply = {"error": str(error) or type(error).__name__}
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main()

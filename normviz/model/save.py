@@ -1,0 +1,146 @@
+"""Write a skeleton and its weights so that the destination is whole at every moment."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import onnx
+
+from normviz.errors import NormvizError
+from normviz.model import wire
+from normviz.model.source import Model
+from normviz.model.weights import Extent, Weights, is_external, point_at, tensors
+
+_PROTOBUF_LIMIT = 2**31 - 1
+_PAGE = 4096
+
+
+def save(skeleton: onnx.ModelProto, origin: Model, destination: str | os.PathLike[str]) -> list[Path]:
+    """Save a skeleton derived from `origin`, which this call uses up. Returns the files written.
+
+    Inline weights stay inline, and external ones go to `<destination>.data`.
+    """
+    path = require_writable(destination, origin)
+    origin.weights.require_all()
+    external = [tensor for tensor in tensors(skeleton) if is_external(tensor)]
+    files = [path, require_writable(f"{path}.data", origin)] if external else [path]
+    with _explained(path):
+        if external:
+            _save_pair(skeleton, external, origin, *files)
+        else:
+            _replace(path, _model_bytes(skeleton, origin))
+    return files
+
+
+def save_text(text: str, origin: Model, destination: str | os.PathLike[str]) -> Path:
+    """Write a report or a decisions file with the same care, and never over the model."""
+    path = require_writable(destination, origin)
+    with _explained(path):
+        _replace(path, [text.encode()])
+    return path
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise NormvizError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def require_writable(destination: str | os.PathLike[str], origin: Model) -> Path:
+    file = Path(destination).expanduser().absolute()
+    with _explained(file):
+        if file.is_dir():
+            raise NormvizError(f"{file} is a folder. Give the name of a file in it.")
+        if not file.parent.is_dir():
+            raise NormvizError(f"The folder {file.parent} does not exist. Create it, or save elsewhere.")
+        if file.exists() and not file.is_file():
+            raise NormvizError(f"{file} is not an ordinary file. Save under another name.")
+        if file.exists() and any(source.exists() and file.samefile(source) for source in origin.weights.files):
+            raise NormvizError(f"{file} belongs to the original model, which is still in use. Save under another name.")
+    return file
+
+
+def _save_pair(
+    skeleton: onnx.ModelProto, external: list[onnx.TensorProto], origin: Model, path: Path, data: Path
+) -> None:
+    """Two files cannot be replaced at once, so the model first points at a spare name of the new data."""
+    spans: list[wire.Span] = []
+
+    def write_model(data_file: Path) -> None:
+        for tensor, span in zip(external, spans, strict=True):
+            point_at(tensor, data_file.name, span)
+        _replace(path, _model_bytes(skeleton, origin))
+
+    spare = _spare_name(data)
+    with _removed_on_failure(spare):
+        _write(spare, _data_bytes(external, origin.weights, spans))
+        write_model(spare)
+    twin = _spare_name(data)
+    with _removed_on_failure(twin):
+        try:
+            twin.hardlink_to(spare)
+        except OSError:  # a file system without links
+            shutil.copyfile(spare, twin)
+        twin.replace(data)
+    write_model(data)
+    spare.unlink()
+
+
+def _data_bytes(external: list[onnx.TensorProto], weights: Weights, spans: list[wire.Span]) -> Iterator[bytes]:
+    """The contents of the data file. Appends the new place of each tensor to `spans`."""
+    placed: dict[Extent, wire.Span] = {}
+    end = 0
+    for tensor in external:
+        extent = weights.extent(tensor)
+        assert extent, "require_all has found every file"
+        if extent not in placed:
+            padding = -end % (_PAGE if extent.span.length >= _PAGE else 16)  # so that runtimes can map the file
+            placed[extent] = wire.Span(end + padding, extent.span.length)
+            end += padding + extent.span.length
+            yield bytes(padding)
+            yield from weights.chunks(extent)
+        spans.append(placed[extent])
+
+
+def _model_bytes(skeleton: onnx.ModelProto, origin: Model) -> Iterator[bytes]:
+    pieces = wire.flesh_out(skeleton)
+    if wire.size_of(pieces) > _PROTOBUF_LIMIT:
+        raise NormvizError("The model would pass the 2 GB limit of one ONNX file. Export it with external data.")
+    for piece in pieces:
+        if isinstance(piece, bytes):
+            yield piece
+        else:
+            assert origin.path, "only a file is skimmed"
+            yield from origin.weights.chunks(Extent(origin.path, piece))
+
+
+def _replace(path: Path, chunks: Iterable[bytes]) -> None:
+    spare = _spare_name(path)
+    with _removed_on_failure(spare):
+        _write(spare, chunks)
+        spare.replace(path)
+
+
+def _write(path: Path, chunks: Iterable[bytes]) -> None:
+    with path.open("xb") as file:
+        file.writelines(chunks)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _spare_name(path: Path) -> Path:
+    return path.with_name(f"{path.name[:40]}.{secrets.token_hex(4)}.part")
+
+
+@contextmanager
+def _removed_on_failure(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise

@@ -1,0 +1,213 @@
+"""The type and shape of one node's outputs.
+
+onnx's own inference does most ops. The rules here are for those where it forgets what a proof needs:
+shapes that are computed from other shapes, and products of unknown sizes.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from itertools import zip_longest
+
+import onnx
+from onnx import TensorProto
+
+from normviz.model import facts
+from normviz.model.evaluate import slices
+from normviz.model.facts import UNKNOWN, Entry, Fact
+from normviz.model.graph import Node
+from normviz.model.sizes import Shape, Size, Symbolic, fresh, product, quotient, static
+
+_LIKE_INPUT = {
+    *("Abs", "Clip", "Cos", "Erf", "Exp", "Gelu", "Identity", "Log", "Neg", "Reciprocal", "Relu", "Sigmoid", "Sin"),
+    *("Softmax", "Sqrt", "Tanh", "GroupNormalization", "InstanceNormalization", "MeanVarianceNormalization"),
+    *("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"),
+}
+_SMALL = 64  # onnx's inference reads only short inputs: axes, scales, pads
+
+
+def output_facts(node: Node) -> list[Fact]:
+    """Facts for a prefix of the node's outputs, without values."""
+    try:
+        if len(node.outputs) == 1 and (rule := _RULES.get(node.op)) and (fact := rule(node)):
+            return [fact]
+    except (ArithmeticError, IndexError, TypeError, ValueError):
+        return []  # a malformed node, which the runtime will name
+    return [node.fact(0).without_value()] if is_aten_norm(node) else _ask_onnx(node)
+
+
+def is_aten_norm(node: Node) -> bool:
+    return node.op in ("ATen", "org.pytorch.aten::ATen") and node.attribute("operator") in ("group_norm", "layer_norm")
+
+
+@cache
+def schema_at(op_type: str, version: int, domain: str = "") -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(op_type, version, domain)
+    except onnx.defs.SchemaError:
+        return None
+
+
+def broadcast(*shapes: Shape | None) -> Shape | None:
+    known = [shape[::-1] for shape in shapes if shape is not None]
+    if len(known) < len(shapes):
+        return None
+    result: list[Size] = []
+    for column in zip_longest(*known, fillvalue=1):
+        sizes = set(column) - {1} or {1}
+        # An unknown size must equal a known one or be 1; of two unknown ones either may be the 1.
+        result.append(sizes.pop() if len(sizes) == 1 else next((s for s in sizes if isinstance(s, int)), fresh()))
+    return tuple(result[::-1])
+
+
+def _ask_onnx(node: Node) -> list[Fact]:
+    domain = node.proto.domain if "::" in node.op else ""
+    schema = schema_at(node.proto.op_type, node.scope.opsets.get(domain, 0), domain)
+    if schema is None:
+        return []
+    symbols: dict[str, Size] = {}
+    types, data = {}, {}
+    for name in filter(None, node.inputs):
+        fact = node.scope.fact(name)
+        if not fact.dtype and not fact.container:
+            return []
+        types[name] = fact.container or _type_proto(fact, symbols)
+        if len(shape := static(fact.shape) or ()) <= 1 and sum(shape) <= _SMALL and fact.numbers is not None:
+            data[name] = onnx.numpy_helper.from_array(fact.numbers)
+    proto = node.resolved()
+    proto.domain = domain
+    opsets = [onnx.helper.make_opsetid(*item) for item in node.scope.opsets.items()]
+    try:
+        inferred = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=opsets)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError):
+        return []
+    return [
+        facts.of_type(inferred[name], lambda key, _: symbols.get(key) or fresh()) if name in inferred else UNKNOWN
+        for name in node.outputs
+    ]
+
+
+def _type_proto(fact: Fact, symbols: dict[str, Size]) -> onnx.TypeProto:
+    def named(size: Symbolic) -> str:
+        key = f"{size.coefficient}:{[unknown.serial for unknown in size.unknowns]}"
+        symbols[key] = size
+        return key
+
+    dims = None if fact.shape is None else [size if isinstance(size, int) else named(size) for size in fact.shape]
+    return onnx.helper.make_tensor_type_proto(fact.dtype, dims)
+
+
+def _as_shape(entries: list[Entry] | None) -> Shape | None:
+    return None if entries is None else tuple(fresh() if entry is None else entry for entry in entries)
+
+
+def _arithmetic(node: Node) -> Fact:
+    operands = [node.scope.fact(name) for name in node.inputs]
+    dtype = operands[0].dtype or (0 if node.op == "Pow" else operands[-1].dtype)
+    # Before opset 7 an `axis` attribute could align the operands in another way.
+    return Fact(dtype, None if "axis" in node.attributes else broadcast(*(fact.shape for fact in operands)))
+
+
+def _shape(node: Node) -> Fact:
+    if (shape := node.fact(0).shape) is None:
+        return Fact(TensorProto.INT64, (fresh(),))
+    return facts.of_entries(shape[node.attribute("start", 0) : node.attribute("end")])
+
+
+def _size(node: Node) -> Fact | None:
+    shape = node.fact(0).shape
+    return None if shape is None else facts.of_entries([product(shape)], shape=())
+
+
+def _reshape(node: Node) -> Fact:
+    x, target = node.fact(0), node.fact(1).entries
+    if target is None:
+        return Fact(x.dtype)
+    if not node.attribute("allowzero"):
+        target = [(x.shape[axis] if x.shape else None) if size == 0 else size for axis, size in enumerate(target)]
+    known = [size for size in target if size is not None and size != -1]
+    # The number of elements stays, so it decides one open size: a -1, or a size that we could not follow.
+    rest = quotient(product(x.shape), product(known)) if x.shape is not None and len(known) == len(target) - 1 else None
+    return Fact(x.dtype, _as_shape([rest if size in (None, -1) else size for size in target]))
+
+
+def _flatten(node: Node) -> Fact | None:
+    x, axis = node.fact(0), node.attribute("axis", 1)
+    return None if x.shape is None else Fact(x.dtype, (product(x.shape[:axis]), product(x.shape[axis:])))
+
+
+def _slice(node: Node) -> Fact | None:
+    x, axes, starts = node.fact(0), node.ints("axes", 3), node.fact(1).entries
+    if x.shape is None or axes is None:
+        return Fact(x.dtype, x.shape and tuple(fresh() for _ in x.shape))
+    if (taken := slices(node, len(x.shape))) is None:
+        cut = {axis % len(x.shape) for axis in axes or range(len(starts or x.shape))}
+        return Fact(x.dtype, tuple(fresh() if axis in cut else size for axis, size in enumerate(x.shape)))
+
+    def length(size: Size, part: slice) -> Size:
+        if isinstance(size, int):
+            return len(range(size)[part])
+        whole = part == slice(None) or (part.start == 0 and part.stop >= 2**31 - 1 and part.step == 1)
+        return size if whole else fresh()
+
+    return Fact(x.dtype, tuple(map(length, x.shape, taken)))
+
+
+def _resize(node: Node) -> Fact | None:
+    if "axes" in node.attributes or node.attribute("keep_aspect_ratio_policy", "stretch") != "stretch":
+        return None
+    sizes = node.fact(3).entries if node.input(3) else None
+    return Fact(node.fact(0).dtype, _as_shape(sizes)) if sizes else None
+
+
+def _pad(node: Node) -> Fact | None:
+    x, pads = node.fact(0), node.attribute("pads") or node.fact(1).entries
+    if x.shape is None or pads is None or node.input(3):
+        return None
+
+    def padded(size: Size, before: Entry, after: Entry) -> Size:
+        if isinstance(size, int) and isinstance(before, int) and isinstance(after, int):
+            return before + size + after
+        return size if before == after == 0 else fresh()
+
+    return Fact(x.dtype, tuple(map(padded, x.shape, pads, pads[len(x.shape) :])))
+
+
+def _windowed(node: Node) -> Fact | None:
+    """A convolution or pooling keeps the size of each axis that it pads in full and does not stride."""
+    x, inferred = node.fact(0), _ask_onnx(node)
+    kernel = node.attribute("kernel_shape") or static((node.fact(1).shape or ())[2:])
+    if not inferred or not x.shape or not (shape := inferred[0].shape) or not kernel:
+        return None
+    rank, result = len(kernel), list(shape)
+    pads = node.attribute("pads", [0] * 2 * rank)
+    strides, dilations = node.attribute("strides", [1] * rank), node.attribute("dilations", [1] * rank)
+    for k in range(rank):
+        full = pads[k] + pads[rank + k] == dilations[k] * (kernel[k] - 1) or "SAME" in node.attribute("auto_pad", "")
+        if full and strides[k] == 1:
+            result[2 + k] = x.shape[2 + k]
+        elif node.attribute("ceil_mode"):
+            result[2 + k] = fresh()  # onnx and its runtimes disagree on whether a last window in the padding counts
+    return Fact(x.dtype, tuple(result))
+
+
+def _constant_of_shape(node: Node) -> Fact:
+    value = node.attribute("value")
+    return Fact(TensorProto.FLOAT if value is None else value.data_type, _as_shape(node.fact(0).entries))
+
+
+_RULES: dict[str, Callable[[Node], Fact | None]] = {
+    **dict.fromkeys(_LIKE_INPUT, lambda node: node.fact(0).without_value()),
+    **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum"), _arithmetic),
+    **dict.fromkeys(("Conv", "AveragePool", "MaxPool"), _windowed),
+    "Cast": lambda node: Fact(int(node.attribute("to")), node.fact(0).shape),
+    "CastLike": lambda node: Fact(node.fact(1).dtype, node.fact(0).shape),
+    "ConstantOfShape": _constant_of_shape,
+    "Expand": lambda node: Fact(node.fact(0).dtype, broadcast(node.fact(0).shape, _as_shape(node.fact(1).entries))),
+    "Flatten": _flatten,
+    "Pad": _pad,
+    "Reshape": _reshape,
+    "Resize": _resize,
+    "Shape": _shape,
+    "Size": _size,
+    "Slice": _slice,
+}

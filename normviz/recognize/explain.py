@@ -1,0 +1,154 @@
+"""Put a reading into words, formulas and small pictures, for people who want to follow the proof."""
+
+import math
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
+from itertools import product
+
+from normviz.model.graph import Node
+from normviz.model.sizes import Unknown, describe
+from normviz.norm import Cells, Explanation, Kind, Norm, Note, Refusal
+from normviz.recognize import algebra
+from normviz.recognize.algebra import MAGNITUDE, SQUARE, Moment, Normalized, Spread, Weight, X
+from normviz.recognize.layout import Axis, Factor, Group, Layout, flat, reshaped_input, shape_of, size_of
+from normviz.recognize.polynomial import ONE, Polynomial, atom, of_size, uniform
+from normviz.recognize.reading import Reading, Value
+
+_MAX_CELLS = 96
+_POWERS = {1: "{}", 2: "{}²", 3: "{}³", 4: "{}⁴", 0.5: "√{}", -0.5: "1/√{}", -1: "1/{}"}
+
+
+def explain_reading(reading: Reading, norm: Norm | None) -> Explanation:
+    values = reading.nodes
+    atoms = [a for value in values.values() for atoms in value.polynomial.terms for a, _ in atoms]
+    spread = next((a for a in atoms if isinstance(a, Spread)), None)
+    group = spread.group if spread else next((a.group for a in atoms if isinstance(a, Moment)), None)
+    sizes = _miniature(reading.factors, group or frozenset())
+    shared = "Elements with the same letter will share their statistics." if group else ""
+    notes = {reading.x: Note(f"The tensor that goes in. {shared}", "x", _cells(reading.layout, sizes, group))}
+    for node, value in values.items():
+        notes[node.output] = Note(*_words(reading, node, value, group), _cells(value.layout, sizes, group))
+    return Explanation(notes, tuple(_conditions(reading, norm, spread)) if norm and spread else ())
+
+
+def _words(reading: Reading, node: Node, value: Value, group: Group | None) -> tuple[str, str]:
+    meaning, formula = _recognized(value.polynomial, group, node)
+    if node.op in ("Cast", "CastLike", "Identity"):
+        return "The same numbers, handed on.", formula
+    if node.op in ("Transpose", "Expand") or reshaped_input(node):
+        back = value.layout == reading.layout
+        return f"The same numbers, {'back in the shape of the input' if back else 'in another shape'}.", formula
+    return meaning, formula
+
+
+def _recognized(polynomial: Polynomial, group: Group | None, node: Node) -> tuple[str, str]:
+    with suppress(Refusal):
+        if normalized := algebra.normalized(polynomial, node):
+            return _as_norm(normalized)
+    if group is not None:
+        x, mean, square, n = atom(X), atom(Moment(X, group)), atom(Moment(SQUARE, group)), of_size(size_of(group))
+        for known, meaning, formula in (
+            (mean, "The mean of each group.", "μ = mean(x)"),
+            (n * mean, "The sum of each group.", "Σx"),
+            (x - mean, "Each element less the mean of its group.", "x − μ"),
+            ((x - mean) * (x - mean), "Each element's distance from its group's mean, squared.", "(x − μ)²"),
+            (square - mean * mean, "The variance of each group.", "σ² = mean((x − μ)²)"),
+            (n * (square - mean * mean), "The sum of the squared distances in each group.", "Σ(x − μ)²"),
+            (x * x, "Each element squared.", "x²"),
+            (square, "The mean square of each group.", "mean(x²)"),
+            (n * square, "The sum of the squares in each group.", "Σx²"),
+        ):
+            if polynomial.equals(known):
+                return meaning, formula
+    return _meaning_of_spread(polynomial) or "A partial result.", _spelt_out(polynomial, group)
+
+
+def _meaning_of_spread(polynomial: Polynomial) -> str | None:
+    pairs = [pair for atoms in polynomial.terms for pair in atoms]
+    if any(name == X for name, _ in pairs):
+        return None
+    if ONE in polynomial.terms and pairs:
+        return "With a constant added, so that nothing is divided by zero."
+    powers = [power for name, power in pairs if isinstance(name, Spread)]
+    if len(polynomial.terms) != 1 or not powers or any(isinstance(name, Moment) for name, _ in pairs):
+        return None
+    return "The factor for each group." if powers[0] < 0 else "How widely each group is spread."
+
+
+def _as_norm(normalized: Normalized) -> tuple[str, str]:
+    if normalized.is_unit_length:
+        return "Each vector, scaled to length 1.", "x / ‖x‖"
+    spread, is_scaled = normalized.spread, normalized.scale.scalar != 1
+    core = f"{'(x − μ)' if spread.centred else 'x'} / {_POWERS[spread.degree].format(_atom(spread))}"
+    formula = f"{'γ · ' * is_scaled}{core}{' + β' * bool(normalized.bias.terms)}"
+    if normalized.bias.terms or is_scaled:
+        done = " and ".join(["scaled by γ"] * is_scaled + ["shifted by β"] * bool(normalized.bias.terms))
+        return f"Normalized, then {done}.", formula
+    return f"Normalized: each group now has {'mean 0 and variance' if spread.centred else 'a mean square of'} 1.", formula
+
+
+def _spelt_out(polynomial: Polynomial, group: Group | None) -> str:
+    terms = dict(polynomial.terms)
+    words = []
+    if group is not None:
+        variance = atom(Moment(SQUARE, group)) - atom(Moment(X, group), 2)
+        if all(atoms in terms and uniform(terms[atoms]) == uniform(c) for atoms, c in variance.terms.items()):
+            terms, words = {a: c for a, c in terms.items() if a not in variance.terms}, ["σ²"]
+    for atoms, coefficient in terms.items():
+        number = uniform(coefficient)
+        parts = sorted(_POWERS.get(p, f"{{}}^{p:g}").format(_atom(a)) for a, p in atoms)
+        lead = ["w"] if number is None else [] if abs(number) == 1 and parts else [f"{abs(number):.3g}"]
+        words.append("−" * ((number or 0) < 0) + " · ".join(lead + parts))
+    return " + ".join(words).replace("+ −", "− ") or "0"
+
+
+def _atom(name: Hashable) -> str:
+    if isinstance(name, Moment):
+        return "μ" if name.of == X else f"mean({name.of})"
+    if isinstance(name, Spread):
+        inner = "σ²" if name.centred else f"mean({MAGNITUDE if name.absolute else SQUARE})"
+        return f"({inner} + ε)" if name.epsilon else inner
+    return "w" if isinstance(name, Weight) else "n" if isinstance(name, Unknown) else str(name)
+
+
+def _conditions(reading: Reading, norm: Norm, spread: Spread) -> Iterator[str]:
+    axes = ", ".join(map(str, sorted({factor.axis for factor in spread.group})))
+    taken = "The mean and the variance are" if spread.centred else "The statistic is"
+    yield f"{taken} taken over one and the same group: {size_of(spread.group)} elements, along axes {axes}."
+    if norm.kind == Kind.GROUP:
+        groups, (channels,) = int(norm.attributes["num_groups"]), norm.parameters["scale"].shape
+        yield f"The {channels} channels fall into {groups} groups of {channels // groups} neighbours, for each sample."
+    if norm.kind != Kind.LP:
+        yield f"Epsilon is one constant under the root: {spread.epsilon:.3g}."
+        yield f"The scale and bias change only along axes that the op scales: {describe(norm.parameters['scale'].shape)}."
+    yield f"Every element ends where it began, for all sizes of {describe(shape_of(reading.layout))}."
+    yield "Nothing outside needs a tensor that the fold removes."
+
+
+def _miniature(factors: Axis, group: Group) -> dict[Factor, int]:
+    """A small size for each factor that keeps the structure visible."""
+    def cap(factor: Factor) -> int:
+        is_lone = factor in group and len(group) == 1
+        return 6 if is_lone else 3 if factor.axis and factor not in group else 2
+
+    sizes = {f: min(f.size, cap(f)) if isinstance(f.size, int) else cap(f) for f in factors}
+    for factor in reversed(factors):
+        if math.prod(sizes.values()) > _MAX_CELLS:
+            sizes[factor] = 1
+    return sizes
+
+
+def _cells(layout: Layout, sizes: dict[Factor, int], group: Group | None) -> Cells:
+    padded = ((),) * (3 - len(layout)) + layout
+    blocks, rows, columns = (
+        [dict(zip(axis, index, strict=True)) for index in product(*(range(sizes[f]) for f in axis))]
+        for axis in (padded[0], padded[1], flat(padded[2:]))
+    )
+
+    def number(index: dict[Factor, int]) -> int:
+        count = 0
+        for factor in (factor for factor in sizes if factor not in (group or ())):
+            count = count * sizes[factor] + index.get(factor, 0)
+        return -1 if group is None else count
+
+    return [[[number(block | row | column) for column in columns] for row in rows] for block in blocks]

@@ -1,0 +1,188 @@
+"""Where to look for a norm, and which earlier tensors may be its input. Structure only: no proof is made here."""
+
+from collections.abc import Container
+from dataclasses import dataclass, field
+
+from normviz.model.evaluate import CASTS
+from normviz.model.graph import Node
+from normviz.model.shapes import is_aten_norm
+from normviz.model.sizes import product
+from normviz.norm import Kind
+from normviz.recognize.excuses import QUANTIZERS
+from normviz.recognize.layout import reshaped_input
+from normviz.recognize.ops import ARITHMETIC, REDUCTIONS
+
+NATIVE = {"InstanceNormalization", "LayerNormalization"}
+"""Ops that are at their goal unless Reshapes make another norm of them."""
+
+_MOVES = {"Transpose", "Expand", *CASTS, *QUANTIZERS}
+_MAX_BACK = 48
+_MAX_FORWARD = 12
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A tensor through which all data reaches the anchor."""
+
+    name: str
+    since: tuple[Node, ...] = ()
+    """The nodes between it and the candidate before."""
+
+    @property
+    def centred(self) -> bool:
+        return any(node.op in REDUCTIONS for node in self.since)
+
+    @property
+    def rescaled(self) -> bool:
+        return not self.centred and any(node.op in ARITHMETIC for node in self.since)
+
+    @property
+    def reshaped(self) -> bool:
+        return any(node.op == "Reshape" for node in self.since)
+
+
+@dataclass
+class Start:
+    anchor: Node
+    candidates: list[Candidate] = field(default_factory=list)
+    """Nearest first."""
+    walked: list[Node] = field(default_factory=list)
+    """The nodes from the anchor back to the furthest candidate."""
+    onward: list[Node] = field(default_factory=list)
+    """The nodes from the anchor to the division, or to the Reshape after a native op."""
+
+    @property
+    def likely_kind(self) -> Kind:
+        """What to call the chain if it cannot be read."""
+        reductions = [node.op for node in self.walked if node.op in REDUCTIONS]
+        if self.anchor.op in (Kind.INSTANCE, Kind.GROUP) or self.anchor.attribute("operator") == "group_norm":
+            return Kind.GROUP
+        if len(reductions) != 1:
+            return Kind.LAYER
+        return Kind.RMS if reductions[0] in ("ReduceMean", "GlobalAveragePool") else Kind.LP
+
+
+def start_at(anchor: Node, claimed: Container[Node]) -> Start | None:
+    """None unless a norm may have its root, or its native op, at this node."""
+    start = Start(anchor)
+    if _is_root(anchor):
+        if not (onward := _way_to_division(anchor, inverted=(_exponent(anchor) or 0) < 0)):
+            return None
+        start.onward = onward
+    elif anchor.op in NATIVE:
+        start.onward = _way_to_reshape(anchor)
+        if not start.onward:
+            return None
+    elif not is_whole(anchor) and not (anchor.op == "BatchNormalization" and anchor.fact(4).is_data):
+        return None
+    _walk_back(start, claimed)
+    if anchor.op in NATIVE and not any(candidate.reshaped for candidate in start.candidates):
+        return None
+    return start if start.candidates else None
+
+
+def is_whole(node: Node) -> bool:
+    """Whether the node takes its statistics and divides by them on its own."""
+    return node.op in NATIVE or node.op == "MeanVarianceNormalization" or stands_alone(node)
+
+
+def stands_alone(node: Node) -> bool:
+    """Whether the node is a whole layer, to which no neighbour belongs."""
+    return node.op == "GroupNormalization" or is_aten_norm(node)
+
+
+def only_moves(node: Node) -> bool:
+    return node.op in _MOVES or reshaped_input(node) is not None
+
+
+def _exponent(node: Node) -> float | None:
+    return node.fact(1).uniform if node.op == "Pow" else None
+
+
+def _is_root(node: Node) -> bool:
+    if node.op == "ReduceSum":
+        source = node.scope.producers.get(node.input(0))
+        return source is not None and source.op == "Abs"
+    return node.op in ("Sqrt", "ReduceL1", "ReduceL2") or _exponent(node) in (0.5, -0.5)
+
+
+def _data_inputs(node: Node) -> list[str]:
+    if only_moves(node) or node.op in REDUCTIONS or is_whole(node):
+        names: tuple[str, ...] = (reshaped_input(node) or node.input(0),)
+    else:
+        names = node.inputs[:1] + node.inputs[3:] if node.op == "BatchNormalization" else node.inputs
+
+    def is_plain_number(name: str) -> bool:
+        """An epsilon or a count from outside is for the proof to refuse; it must not end the walk."""
+        shape = node.scope.fact(name).shape
+        return len(names) > 1 and name not in node.scope.producers and shape is not None and product(shape) == 1
+
+    return [name for name in names if name and node.scope.fact(name).is_data and not is_plain_number(name)]
+
+
+def _walk_back(start: Start, claimed: Container[Node]) -> None:
+    producers = start.anchor.scope.producers
+    frontier: set[str] = set()
+    since: list[Node] = []
+    node: Node | None = start.anchor
+    while node and len(start.walked) + len(since) < _MAX_BACK:
+        frontier = frontier.difference(node.outputs).union(_data_inputs(node))
+        since.append(node)
+        if len(frontier) == 1 and (start.candidates or _takes_a_spread(since)):
+            candidate = Candidate(next(iter(frontier)), tuple(since))
+            if is_whole(start.anchor) and (candidate.rescaled or candidate.centred):
+                return
+            start.candidates.append(candidate)
+            start.walked += since
+            since = []
+        node = max((producers[name] for name in frontier if name in producers), key=lambda n: n.order, default=None)
+        if node and (node in claimed or not _is_passable(node) or stands_alone(start.anchor)):
+            break
+    # The statistics draw on several tensors, as with a mask. Try one, so that the refusal can say what is wrong.
+    if not start.candidates and frontier and _takes_a_spread(since):
+        start.candidates.append(Candidate(max(frontier, key=lambda name: _bulk(start.anchor, name))))
+        start.walked = since
+
+
+def _bulk(anchor: Node, name: str) -> tuple[int, str]:
+    return sum(size != 1 for size in anchor.scope.fact(name).shape or ()), name
+
+
+def _is_passable(node: Node) -> bool:
+    return only_moves(node) or (node.op in ARITHMETIC | REDUCTIONS and not _is_root(node))
+
+
+def _takes_a_spread(nodes: list[Node]) -> bool:
+    """Whether these nodes, latest first, end by reducing a power or a magnitude."""
+    reduced = False
+    for node in nodes:
+        if is_whole(node) or node.op in ("ReduceSumSquare", "ReduceL1", "ReduceL2"):
+            return True
+        if reduced and (node.op in ("Pow", "Abs") or (node.op == "Mul" and len(_data_inputs(node)) == 2)):
+            return True
+        reduced |= node.op in REDUCTIONS
+    return False
+
+
+def _way_to_division(node: Node, *, inverted: bool, depth: int = 0) -> list[Node]:
+    """The nodes from a root to where other data is divided by it. A root that divides nothing is no norm."""
+    for reader in node.scope.readers.get(node.output, ()) if depth < _MAX_FORWARD else ():
+        is_divisor = reader.op == "Div" and reader.input(1) == node.output
+        others = [name for name in _data_inputs(reader) if name != node.output]
+        if reader.op in ("Mul", "Div") and others and inverted != is_divisor:
+            return [reader]
+        if only_moves(reader) or (reader.op in ARITHMETIC and not (others and reader.op in ("Mul", "Div"))):
+            flips = is_divisor or reader.op == "Reciprocal" or (_exponent(reader) or 0) < 0
+            if rest := _way_to_division(reader, inverted=inverted != flips, depth=depth + 1):
+                return [reader, *rest]
+    return []
+
+
+def _way_to_reshape(node: Node, depth: int = 0) -> list[Node]:
+    for reader in node.scope.readers.get(node.output, ()) if depth < _MAX_FORWARD else ():
+        if reader.op == "Reshape" and reader.input(0) == node.output:
+            return [reader]
+        is_affine = reader.op in ("Mul", "Add", "Sub", "Div") and depth < 4
+        if (only_moves(reader) or is_affine) and (rest := _way_to_reshape(reader, depth + 1)):
+            return [reader, *rest]
+    return []

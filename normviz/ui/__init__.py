@@ -1,0 +1,37 @@
+"""The inspector and the JupyterLab launcher. Jupyter is imported only once one of them is used."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from normviz.measure.bench import Options
+from normviz.measure.inputs import Inputs
+from normviz.model.inference import Shapes
+from normviz.model.source import Source
+from normviz.review import PathLike, Review
+
+if TYPE_CHECKING:
+    from normviz.ui.inspector import Inspector
+
+
+def inspect(
+    source: Source | Review | None = None,
+    target: str | None = None,
+    max_opset: int | None = None,
+    shapes: Shapes | None = None,
+    *,
+    decisions: PathLike | None = None,
+    inputs: Inputs | None = None,
+    providers: str | Sequence[str] | None = None,
+    python: PathLike | None = None,
+    tolerance: float | None = None,
+) -> Inspector:
+    """A widget for exploring a model and picking its folds. Its `review` holds the decisions.
+
+    Without a source it offers the examples, a path and an upload. `decisions` names a file that is loaded if it
+    exists and rewritten after each change. The other arguments are those of `load` and `Review.compare`.
+    """
+    from normviz.ui.inspector import Inspector, Settings
+
+    return Inspector(source, Settings(target, max_opset, shapes, decisions, python), Options(inputs, providers, tolerance))
