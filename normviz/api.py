@@ -79,7 +79,10 @@ def fold(
         warnings.warn(sentence, stacklevel=2)
     if decisions is None:
         review.accept_all()
-    if verify and not (found := review.compare(inputs=inputs, providers="cpu", tolerance=tolerance, speed=False)).passed:
+    if (
+        verify
+        and not (found := review.compare(inputs=inputs, providers="cpu", tolerance=tolerance, speed=False)).passed
+    ):
         raise OutputsDifferError(f"Nothing was written. {found!r}")
     review.save(output)
     return review

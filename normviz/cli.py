@@ -46,7 +46,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="normviz", description="Inspect and fold the norms of ONNX models.", epilog=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="normviz", description="Inspect and fold the norms of ONNX models.", epilog=__doc__
+    )
     parser.add_argument("--version", action="version", version=f"normviz {metadata.version('normviz')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -67,11 +69,15 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("model")
         sub.add_argument("--target", choices=list(TARGETS), help="the form to fold into (default: standard)")
         sub.add_argument("--max-opset", type=int, metavar="N", help="never raise the opset past N")
-        sub.add_argument("--shape", type=_shape, action="append", metavar="NAME=1,3,H,W", help="promise a shape; repeats")
+        sub.add_argument(
+            "--shape", type=_shape, action="append", metavar="NAME=1,3,H,W", help="promise a shape; repeats"
+        )
         sub.add_argument("--decisions", metavar="FILE", help="use the decisions and settings of this file")
     for sub in (fold, report):
         sub.add_argument("-o", "--output", required=True, metavar="OUT")
-        sub.add_argument("--only", action="append", metavar="PATTERN", help="ids or kinds to fold, with * and ?; repeats")
+        sub.add_argument(
+            "--only", action="append", metavar="PATTERN", help="ids or kinds to fold, with * and ?; repeats"
+        )
         sub.add_argument("--skip", action="append", metavar="PATTERN", help="ids or kinds to leave; repeats")
     for sub in (scan, compare):
         sub.add_argument("--json", action="store_true", help="print JSON")
@@ -148,7 +154,10 @@ def _report(args: argparse.Namespace) -> int:
     review, passed = _chosen(args), True
     if not args.no_measure:
         passed = review.compare(**_measuring(args)).passed
-        job, options = Job(args.python, args.timeout, _progress), Options(None, args.provider, args.tolerance, args.seed)
+        job, options = (
+            Job(args.python, args.timeout, _progress),
+            Options(None, args.provider, args.tolerance, args.seed),
+        )
         review._record.measure_folds([offer for offer in review._plan.offers if offer.norm], job, options, real=False)
     _say(f"Wrote {review.report(args.output)}{'' if passed else ': the outputs differ'}")
     return DONE if passed else DIFFERENT

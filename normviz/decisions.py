@@ -44,11 +44,18 @@ def read_decisions(source: str | os.PathLike[str]) -> Decisions:
     if not isinstance(data, dict) or data.get("format") != FORMAT or not isinstance(data.get("version"), int):
         raise NormvizError(f'{path} is not a decisions file: it lacks "format": "{FORMAT}" or a "version".')
     if data["version"] > VERSION:
-        raise NormvizError(f"{path} has format version {data['version']}, and this normviz reads {VERSION}. Upgrade it.")
+        raise NormvizError(
+            f"{path} has format version {data['version']}, and this normviz reads {VERSION}. Upgrade it."
+        )
     if not isinstance(entries := data.get("decisions"), list):
         raise NormvizError(f'{path} has no list of "decisions".')
     by_id = dict(_entry(entry, f"Decision {number} in {path}") for number, entry in enumerate(entries, 1))
-    settings = str(data.get("model", "")), str(data.get("target", "standard")), data.get("max_opset"), data.get("shapes")
+    settings = (
+        str(data.get("model", "")),
+        str(data.get("target", "standard")),
+        data.get("max_opset"),
+        data.get("shapes"),
+    )
     return Decisions(*settings, by_id)
 
 

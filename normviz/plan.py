@@ -78,7 +78,9 @@ class Plan:
         """The model with these folds. Its large weights are still on disk."""
         opset = self.raised_opset(accepted)
         uncalled = self._conversion(opset).uncalled if opset else []
-        return rewrite(self.model.proto, self.main, self._splices(accepted), opset, uncalled=uncalled, shapes=self.shapes)
+        return rewrite(
+            self.model.proto, self.main, self._splices(accepted), opset, uncalled=uncalled, shapes=self.shapes
+        )
 
     def node_count(self, accepted: Collection[Offer]) -> int:
         return count_nodes(self.main, self._splices(accepted))
@@ -125,7 +127,9 @@ class Plan:
         if opset not in self._obstacles:
             need = f"This fold needs opset {opset}"
             self._obstacles[opset] = {
-                node: Refusal(Code.OPSET_CONVERSION, node, f"{need}, but {node} cannot be converted: {why}. {_REEXPORT}")
+                node: Refusal(
+                    Code.OPSET_CONVERSION, node, f"{need}, but {node} cannot be converted: {why}. {_REEXPORT}"
+                )
                 for node, why in self._conversion(opset).obstacles.items()
             } | {
                 node: Refusal(Code.RUNTIME, node, f"{need}, at which ONNX Runtime can no longer run {node}.")

@@ -213,7 +213,12 @@ class Review:
 
     def _tally(self) -> str:
         counts = Counter(map(self._status, self._plan.offers))
-        words: dict[Status, str] = {"accepted": "accepted", "rejected": "rejected", "open": "open", "refused": "cannot fold"}
+        words: dict[Status, str] = {
+            "accepted": "accepted",
+            "rejected": "rejected",
+            "open": "open",
+            "refused": "cannot fold",
+        }
         return " · ".join(f"{counts[status]:,} {word}" for status, word in words.items())
 
     def _change_summary(self) -> str:

@@ -57,7 +57,9 @@ def count_nodes(main: Scope, splices: Mapping[Node, Splice]) -> int:
 
 
 class _Rewriter:
-    def __init__(self, main: Scope, splices: Mapping[Node, Splice], opset: int, *, weights_are_not_inputs: bool) -> None:
+    def __init__(
+        self, main: Scope, splices: Mapping[Node, Splice], opset: int, *, weights_are_not_inputs: bool
+    ) -> None:
         self.splices, self.opset = splices, opset
         self.unused = unused_after({node: splice.reads for node, splice in splices.items()})
         self.weights_are_not_inputs = weights_are_not_inputs

@@ -20,12 +20,23 @@ _CATEGORIES = {
 }
 # Where each constant of a chain ends up in the native op.
 _DESTINATIONS = {
-    **{"γ": "scale", "Scale": "scale", "β": "bias", "B": "bias", "ε": "epsilon", "eps": "epsilon"},
-    **{"α": "alpha", "k": "bias", "p": "beta", "kernel_shape": "size", "axes": "axis", "shape": "num_groups"},
+    "γ": "scale",
+    "Scale": "scale",
+    "β": "bias",
+    "B": "bias",
+    "ε": "epsilon",
+    "eps": "epsilon",
+    "α": "alpha",
+    "k": "bias",
+    "p": "beta",
+    "kernel_shape": "size",
+    "axes": "axis",
+    "shape": "num_groups",
 }
 _UNREMARKABLE = {"allowzero": 0, "keepdims": 1, "noop_with_empty_axes": 0, "start": 0, "ceil_mode": 0, "group": 1}
 _MAX_ROWS = 6
-_LISTED = 6
+_LISTED = 10
+_WORDS = {0.0: "zeros", 1.0: "ones"}
 
 
 @dataclass(frozen=True)
@@ -67,12 +78,12 @@ def value_text(fact: Fact, write: ShapeWriter) -> str:
     if numbers is None or not numbers.size:
         return shape
     is_whole = numbers.dtype.kind in "iub"
-    if numbers.size == 1 or (is_whole and numbers.size <= _LISTED + 4 and numbers.ndim == 1):
+    if numbers.size == 1 or (is_whole and numbers.size <= _LISTED and numbers.ndim == 1):
         text = ", ".join(_whole(n) if is_whole else short(float(n), 4) for n in numbers.flat)
         return f"{'[' * numbers.ndim}{text}{']' * numbers.ndim}"
     if fact.uniform is None:
         return shape
-    return f"all { {0: 'zeros', 1: 'ones'}.get(fact.uniform, short(fact.uniform, 4)) } {shape}"
+    return f"all {_WORDS.get(fact.uniform, short(fact.uniform, 4))} {shape}"
 
 
 def attribute_text(node: Node, name: str) -> str:

@@ -1,5 +1,7 @@
 """Everything about one node, as HTML."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from markupsafe import Markup
 
@@ -16,7 +18,7 @@ _MAX_READ = 1 << 25
 
 def details(node: Node, weights: Weights) -> Markup:
     inputs = [(input_label(node, k), _tensor(node, name, weights)) for k, name in enumerate(node.inputs) if name]
-    sections = {
+    sections: dict[str, Sequence[tuple[str, str]]] = {
         "Attributes": [(name, clipped(attribute_text(node, name), 200)) for name in node.attributes],
         "Inputs": inputs,
         "Outputs": [(f"output {k}", _tensor(node, name, weights)) for k, name in enumerate(node.outputs) if name],
@@ -24,7 +26,10 @@ def details(node: Node, weights: Weights) -> Markup:
     parts = [tag("h3", node.proto.op_type), tag("p", node.name, class_="nv-small")]
     for heading, entries in sections.items():
         if entries:
-            parts += [tag("h4", heading), tag("dl", *(join([tag("dt", term), tag("dd", text)]) for term, text in entries))]
+            parts += [
+                tag("h4", heading),
+                tag("dl", *(join([tag("dt", term), tag("dd", text)]) for term, text in entries)),
+            ]
     return join(parts)
 
 

@@ -43,13 +43,13 @@ def before(offer: Offer, radius: int = 1, key_of: KeyOf = lambda _: None) -> Dia
     if offer.refusal:
         roles[offer.refusal.node] = "fault"
     symbols = finding.roles if isinstance(finding, Norm) else {}
-    return _connect(roles, key_of, symbols, shape_writer(offer))
+    return _connect(roles, key_of, symbols, shape_writer(offer), compact=radius == 1)
 
 
 def after(plan: Plan, offer: Offer, norm: Norm, radius: int = 1, key_of: KeyOf = lambda _: None) -> Diagram:
     roles: dict[Node, Role] = dict.fromkeys(_neighbours(offer, radius), "neighbour")
     roles |= dict.fromkeys(new_nodes(plan, offer, norm).nodes, "native")
-    return _connect(roles, key_of, {}, shape_writer(offer))
+    return _connect(roles, key_of, {}, shape_writer(offer), compact=radius == 1)
 
 
 def around(centre: Node, radius: int, key_of: KeyOf) -> Diagram:
@@ -87,7 +87,10 @@ def _grow(nodes: Collection[Node], radius: int) -> list[Node]:
     return list(found)
 
 
-def _connect(roles: Mapping[Node, Role], key_of: KeyOf, symbols: Mapping[str, str], write: ShapeWriter) -> Diagram:
+def _connect(
+    roles: Mapping[Node, Role], key_of: KeyOf, symbols: Mapping[str, str], write: ShapeWriter, *, compact: bool = False
+) -> Diagram:
+    """`compact` leaves out the edges between two neighbours, which would cost a row of the picture."""
     nodes = sorted(roles, key=lambda node: node.order)
     diagram = Diagram([card(node, roles[node], key_of(node), symbols, write) for node in nodes])
     sources = {name: position for position, node in enumerate(nodes) for name in node.outputs}
@@ -106,7 +109,7 @@ def _connect(roles: Mapping[Node, Role], key_of: KeyOf, symbols: Mapping[str, st
             is_shown = is_from_outside and roles[node] != "neighbour" and not node.scope.fact(name).constant
             if is_shown and name not in sources:
                 sources[name] = terminal(name)
-            if name in sources:
+            if name in sources and not (compact and diagram.cards[sources[name]].role == roles[node] == "neighbour"):
                 edge(sources[name], position, node.scope, name)
         home = node.scope.outer if roles[node] == "native" and node.scope.outer else node.scope
         for name in node.outputs:

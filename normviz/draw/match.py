@@ -22,8 +22,14 @@ def summary(plan: Plan, offer: Offer) -> str:
 def caveats(plan: Plan, offer: Offer) -> tuple[str, ...]:
     if (norm := offer.norm) is None:
         return ()
-    raised = f"Accepting it raises the opset from {norm.end.scope.opset} to {offer.opset}." if offer.opset else None
-    pinned = "It is proved for the sizes in shapes=, which the saved model's inputs then declare." if plan.shapes else None
+    raised = (
+        f"It needs opset {offer.opset}, so accepting it converts the model from {norm.end.scope.opset}."
+        if offer.opset
+        else None
+    )
+    pinned = (
+        "It is proved for the sizes in shapes=, which the saved model's inputs then declare." if plan.shapes else None
+    )
     return tuple(filter(None, (norm.deviation, *norm.caveats, raised, pinned)))
 
 
@@ -49,7 +55,9 @@ def as_svg(plan: Plan, offer: Offer) -> Markup:
 
 def as_html(plan: Plan, offer: Offer) -> Markup:
     remarks = [offer.refusal.reason] if offer.refusal else caveats(plan, offer)
-    return join([tag("div", as_svg(plan, offer), class_="nv-figure"), *(tag("p", r, class_="nv-aside") for r in remarks)])
+    return join(
+        [tag("div", as_svg(plan, offer), class_="nv-figure"), *(tag("p", r, class_="nv-aside") for r in remarks)]
+    )
 
 
 def support_table(plan: Plan, offer: Offer) -> Markup:

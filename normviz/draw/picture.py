@@ -50,7 +50,9 @@ def picture(diagram: Diagram) -> Picture:
         if edge.label and edge.tensor not in labelled and (box := _place_label(edge.label, curve, taken)):
             labelled.add(edge.tensor)
             taken.append(box)
-            side = {"x": box.x} if box.x > curve[0][0] - box.width / 2 else {"x": box.x + box.width, "text_anchor": "end"}
+            side = (
+                {"x": box.x} if box.x > curve[0][0] - box.width / 2 else {"x": box.x + box.width, "text_anchor": "end"}
+            )
             parts.append(tag("text", edge.label, y=box.y + 10, class_="nv-faint", **side))
     parts += map(_card, diagram.cards, boxes)
     left, top = min(box.x for box in taken) - _MARGIN, min(box.y for box in taken) - _MARGIN
@@ -148,7 +150,14 @@ def _card(card: Card, box: _Box) -> Markup:
         tag("title", card.tip),
         tag("rect", class_="nv-body", **outline),
         tag("rect", class_="nv-band", **{**outline, "height": _HEAD}),
-        tag("text", card.title, x=width / 2 if not card.rows else _PAD, y=15, class_="nv-op", text_anchor=None if card.rows else "middle"),
+        tag(
+            "text",
+            card.title,
+            x=width / 2 if not card.rows else _PAD,
+            y=15,
+            class_="nv-op",
+            text_anchor=None if card.rows else "middle",
+        ),
         *rows,
         tag("rect", class_="nv-outline", **outline),
         join(badge) if card.role == "fault" else "",

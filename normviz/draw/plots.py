@@ -13,7 +13,9 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 318, 34, 156
 _MAX_TICKS = 7
 
 
-def lines(title: str, x_title: str, ticks: Sequence[str], series: Mapping[str, Sequence[float]], limit: float) -> Markup:
+def lines(
+    title: str, x_title: str, ticks: Sequence[str], series: Mapping[str, Sequence[float]], limit: float
+) -> Markup:
     """Zero sits on the floor, and NaN or infinity on the ceiling as a cross."""
     finite = [value for values in series.values() for value in values if 0 < value < math.inf] + [limit or 1e-7]
     low, high = math.floor(math.log10(min(finite)) - 0.2), math.ceil(math.log10(max(finite)) + 0.2)

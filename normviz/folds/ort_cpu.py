@@ -69,7 +69,9 @@ def _lrn(builder: Builder, x: gs.Tensor) -> gs.Variable:
     pooled = builder.node("AveragePool", planes, kernel_shape=[size, *[1] * rest], pads=pads, count_include_pad=1)
     mean = builder.node("Reshape", pooled, builder.node("Shape", x))
     alpha, bias, beta = (builder.constant(name, attributes[name]) for name in ("alpha", "bias", "beta"))
-    return builder.node("Div", x, builder.node("Pow", builder.node("Add", builder.node("Mul", mean, alpha), bias), beta))
+    return builder.node(
+        "Div", x, builder.node("Pow", builder.node("Add", builder.node("Mul", mean, alpha), bias), beta)
+    )
 
 
 def _clip_opset(norm: Norm) -> int:

@@ -1,5 +1,6 @@
 """A comparison as HTML: for the notebook, the inspector's tabs and the report."""
 
+import re
 from collections.abc import Iterator
 
 from markupsafe import Markup
@@ -12,6 +13,8 @@ from normviz.measure.providers import CPU, label
 from normviz.measure.results import DECADES, NOISE, Difference, Probe, Run
 from normviz.measure.verdicts import verdicts
 
+_EXPONENT = re.compile(r"([\d.]+e-\d+)")
+
 
 def everything(evidence: Evidence) -> Markup:
     parts = [tag("h3", evidence.subject), cards(evidence), accuracy(evidence)]
@@ -19,8 +22,14 @@ def everything(evidence: Evidence) -> Markup:
 
 
 def cards(evidence: Evidence) -> Markup:
+    def unbroken(text: str) -> list[object]:
+        """A browser would break the line inside 1e-4."""
+        return [
+            tag("span", part, class_="nv-number") if k % 2 else part for k, part in enumerate(_EXPONENT.split(text))
+        ]
+
     def card(tone: str, title: str, detail: str) -> Markup:
-        return tag("div", tag("strong", title), tag("span", detail), class_=f"nv-card nv-{tone}")
+        return tag("div", tag("strong", title), tag("span", *unbroken(detail)), class_=f"nv-card nv-{tone}")
 
     found = verdicts(evidence, unavailable=False)
     return tag("div", *(card(v.tone, f"{v.sign} {v.title}", v.detail) for v in found), class_="nv-cards")
@@ -67,7 +76,7 @@ def _accuracy_on(run: Run, tolerance: float) -> Iterator[Markup]:
         yield tag("p", run.failure, class_="nv-aside")
     figures = []
     if run.probes:
-        head = ("Input", "Mean ÷ deviation", "Δ", "Error before", "Error after", "Closer to float64")
+        head: tuple[str, ...] = ("Input", "Mean ÷ deviation", "Δ", "Error before", "Error after", "Closer to float64")
         yield table(head, [_probe_row(probe, tolerance) for probe in run.probes])
         if len(swept := [p for p in run.probes if p.name == "ordinary" or p.name.startswith("mean")]) > 1:
             series = {"before": [p.error_before.share for p in swept], "after": [p.error_after.share for p in swept]}

@@ -69,7 +69,9 @@ def _computation(norm: Norm) -> list[Node]:
     """The nodes that compute the result from the op's inputs, whether or not the fold removes them."""
     scope, reached = norm.end.scope, set(norm.reads)
     nodes = []
-    for node in needed_for(scope, [norm.end.output], lambda name: name in reached or scope.fact(name).numbers is not None):
+    for node in needed_for(
+        scope, [norm.end.output], lambda name: name in reached or scope.fact(name).numbers is not None
+    ):
         if not reached.isdisjoint(node.reads):
             nodes.append(node)
             reached.update(node.outputs)

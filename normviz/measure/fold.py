@@ -17,6 +17,7 @@ from normviz.measure.results import Probe, Run, difference
 from normviz.measure.runtime import Feeds, RunError, Runtime, Staged
 from normviz.model.liveness import needed_for
 from normviz.model.weights import Array
+from normviz.norm import Kind
 from normviz.plan import Offer, Plan
 
 REAL = "real activations"
@@ -44,11 +45,16 @@ def compare_fold(runtime: Runtime, plan: Plan, offer: Offer, options: Options, *
     runs = bench.on_each_provider(runtime, options, partial(_measure, runtime, part, models, cases, options.speed))
     if any(run.probes and run.timing is None and options.speed and not run.failure for run in runs):
         notes.append("ONNX Runtime cannot run the original nodes, so “before” is the NumPy reference and has no time.")
+    is_slower = any(run.provider == providers.CPU and run.timing and run.timing.is_slower for run in runs)
+    if is_slower and norm.kind == Kind.GROUP and plan.target == "standard":
+        notes.append("The CPU provider has no kernel for this op. The target 'ort-cpu' offers a form made for it.")
     inputs = {name: f"{array.dtype.name} {list(array.shape)}, seed {options.seed}" for name, array in feeds.items()}
     return Comparison(offer.id, precision, tolerance, inputs, runs, runtime.about["version"], tuple(notes))
 
 
-def _cases(x: str, feeds: Feeds, activations: Feeds | None, rng: np.random.Generator) -> Iterator[tuple[str, Feeds, bool]]:
+def _cases(
+    x: str, feeds: Feeds, activations: Feeds | None, rng: np.random.Generator
+) -> Iterator[tuple[str, Feeds, bool]]:
     """Each input by name, and whether the verdict rests on it."""
     noise, dtype = rng.standard_normal(feeds[x].shape), feeds[x].dtype
 

@@ -39,8 +39,12 @@ def read_inputs(inputs: Inputs | None, main: Scope) -> dict[str, Array]:
             raise NormvizError(f"The model has no input {name!r}. Its inputs: {', '.join(map(repr, _required(main)))}.")
         array, fact = np.asarray(value), main.fact(name)
         shape = array.shape if fact.shape is None else fact.shape
-        if len(shape) != array.ndim or any(isinstance(a, int) and a != b for a, b in zip(shape, array.shape, strict=True)):
-            raise NormvizError(f"The input '{name}' has the shape {list(array.shape)}; the model takes {describe(shape)}.")
+        if len(shape) != array.ndim or any(
+            isinstance(a, int) and a != b for a, b in zip(shape, array.shape, strict=True)
+        ):
+            raise NormvizError(
+                f"The input '{name}' has the shape {list(array.shape)}; the model takes {describe(shape)}."
+            )
         dtype = np.dtype(str) if fact.dtype == TensorProto.STRING else numpy_type(fact.dtype or TensorProto.FLOAT)
         if not np.can_cast(array.dtype, dtype, "same_kind") and {array.dtype.kind, dtype.kind} - {"i", "u"}:
             raise NormvizError(f"The input '{name}' is of {array.dtype}; the model takes {dtype}.")
@@ -55,7 +59,7 @@ def guesses(main: Scope, given: Mapping[str, Array], seed: int) -> Iterator[dict
     # Equal names prove nothing, but they are the best guess at what the model expects.
     named = {d.dim_param: n for name, a in given.items() for d, n in zip(declared[name], a.shape, strict=False)}
     missing = [name for name in _required(main) if name not in given]
-    tried = []
+    tried: list[dict[str, tuple[int, ...]]] = []
     for size in _SIZES:
         chosen, shapes = {key: n for key, n in named.items() if key}, {}
         for name in missing:
@@ -101,7 +105,9 @@ def _load(path: Path) -> dict[str, Array]:
             return dict(stored)
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         cause = error.strerror if isinstance(error, OSError) else "it is not an .npz file of named arrays"
-        raise NormvizError(f"Cannot read inputs from {path}: {cause}. Write it with numpy.savez(path, x=...).") from None
+        raise NormvizError(
+            f"Cannot read inputs from {path}: {cause}. Write it with numpy.savez(path, x=...)."
+        ) from None
 
 
 def _made_up(main: Scope, name: str, shape: tuple[int, ...], rng: np.random.Generator) -> Array:

@@ -31,7 +31,9 @@ def resolve(requested: str | Sequence[str] | None, runtime: Runtime) -> list[str
     """Full provider names. The default is the CPU and the first GPU provider that the runtime offers."""
     offered = next((name for name in _GPU_WHEELS if name in runtime.about["providers"]), ANY_GPU)
     known = [*runtime.about["known"], *_GPU_WHEELS]
-    spellings = {spelling.lower(): name for name in known for spelling in (name, name.removesuffix(_SUFFIX), label(name))}
+    spellings = {
+        spelling.lower(): name for name in known for spelling in (name, name.removesuffix(_SUFFIX), label(name))
+    }
     spellings["gpu"] = offered
     names = [requested] if isinstance(requested, str) else requested or ["cpu", "gpu"]
     if unknown := [name for name in names if str(name).lower() not in spellings]:

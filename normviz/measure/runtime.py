@@ -26,6 +26,12 @@ Feeds = Mapping[str, Array]
 
 DEFAULT_TIMEOUT = 1800.0
 _POLL = 0.05
+_NOISE = (
+    r"\x1b\[[\d;]*m",
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : ",
+    r"\S+\.(cc|h|cpp):\d+ .* was false\.",
+    r"\S+\.(cc|h|cpp):\d+ ([^()]*::[^()]*\([^()]*\)( const)?)?",
+)
 
 
 class CancelledError(NormvizError):
@@ -185,5 +191,6 @@ def _forward(lines: IO[str], replies: Queue[str]) -> None:
 
 def _plain(message: str) -> str:
     """ONNX Runtime's message without its colours, codes, source positions and C++ signatures."""
-    noise = r"\x1b\[[\d;]*m|\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h|cpp):\d+ (?:[^()]*::[^()]*\([^()]*\)(?: const)?)?"
-    return " ".join(re.sub(noise, "", message).split())[:500].rstrip(".")
+    for noise in _NOISE:
+        message = re.sub(noise, "", message)
+    return " ".join(message.split())[:500].rstrip(".")

@@ -51,7 +51,9 @@ def _outputs(evidence: Evidence) -> Verdict:
     if evidence.folds:
         evidence = max(evidence.folds, key=lambda fold: (not fold.passed, fold.difference))
         detail = f"at worst Δ {short(evidence.difference)} in {evidence.subject}; tolerance {short(evidence.tolerance)}"
-        return Verdict("good", "Each fold agrees", detail) if evidence.passed else Verdict("bad", "A fold differs", detail)
+        return (
+            Verdict("good", "Each fold agrees", detail) if evidence.passed else Verdict("bad", "A fold differs", detail)
+        )
     detail = f"Δ {short(evidence.difference)} of the range; tolerance {short(evidence.tolerance)}"
     if evidence.passed:
         return Verdict("good", "Same outputs", detail)

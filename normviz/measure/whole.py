@@ -20,7 +20,9 @@ from normviz.norm import Kind
 from normviz.plan import Offer, Plan
 
 _TIMING_SECONDS = 1.5
-_NORM_OPS = {*Kind, *(f"{a}{b}LayerNormalization" for a in ("", "Skip", "Embed") for b in ("", "Simplified"))} - {Kind.CLIP}
+_NORM_OPS = {*Kind, *(f"{a}{b}LayerNormalization" for a in ("", "Skip", "Embed") for b in ("", "Simplified"))} - {
+    Kind.CLIP
+}
 
 
 def compare_folded(runtime: Runtime, plan: Plan, accepted: list[Offer], options: Options) -> Comparison:

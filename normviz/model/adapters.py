@@ -139,7 +139,9 @@ def _resize_11(draft: Draft) -> None:
     if draft.get("mode", b"nearest") == b"nearest":
         scales = np.ones(1) if draft.node.op == "Upsample" else draft.node.fact(1).numbers
         if scales is None or scales.min() < 1 < scales.max():
-            raise UnconvertibleError("its rounding depends on its scales, which are computed or both shrink and enlarge")
+            raise UnconvertibleError(
+                "its rounding depends on its scales, which are computed or both shrink and enlarge"
+            )
         draft.set(nearest_mode="ceil" if scales.min() < 1 else "floor")
     draft.inputs.insert(1, "" if draft.target >= 13 else draft.constant("roi", [], np.float32))
 

@@ -38,7 +38,9 @@ def evaluate(node: Node, result: Fact) -> Fact:
             small = shape is not None and math.prod(shape) <= MAX_CONSTANT
             if small and all(fact.value is not None for fact in facts):
                 value = np.asarray(compute(node, result, *(fact.value for fact in facts))).reshape(shape or ())
-                return of_array(value if value.dtype == object else value.astype(numpy_type(result.dtype)), result.dtype)
+                return of_array(
+                    value if value.dtype == object else value.astype(numpy_type(result.dtype)), result.dtype
+                )
             return Fact(result.dtype, result.shape, fill=_fill(node, result, facts))
     except (ArithmeticError, IndexError, KeyError, TypeError, ValueError):
         return result  # symbolic entries that this op cannot work on, or a node that would fail at run time

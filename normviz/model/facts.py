@@ -18,7 +18,12 @@ MAX_CONSTANT = 1 << 16
 
 _MAX_RANK = 32
 
-FLOATS: dict[int, int] = {TensorProto.FLOAT16: 16, TensorProto.BFLOAT16: 16, TensorProto.FLOAT: 32, TensorProto.DOUBLE: 64}
+FLOATS: dict[int, int] = {
+    TensorProto.FLOAT16: 16,
+    TensorProto.BFLOAT16: 16,
+    TensorProto.FLOAT: 32,
+    TensorProto.DOUBLE: 64,
+}
 """The types that can be normalized, and their widths in bits."""
 
 Entry = Size | None

@@ -14,6 +14,7 @@ from normviz.errors import NormvizError
 from normviz.model.facts import UNKNOWN, Fact
 
 MAX_NESTING = 24
+MAX_EXPANDED = 1_000_000
 _STANDARD_DOMAINS = ("", "ai.onnx")
 
 FunctionKey = tuple[str, str, str]
@@ -103,8 +104,7 @@ class Scope:
         self.arguments = arguments
         """The attributes of the enclosing function call; None outside functions."""
         self.depth: int = owner.scope.depth + 1 if owner else 0
-        if self.depth > MAX_NESTING:
-            raise NormvizError(f"Graphs and functions nest more than {MAX_NESTING} deep, or a function calls itself.")
+        _require_shallow(self.depth)
         self.outer: Scope | None = None
         """The scope whose tensors this one can see."""
         self.initializers: dict[str, onnx.TensorProto] = {}
@@ -158,7 +158,7 @@ class Scope:
                 self.producers[name] = node
             for name in node.reads:
                 self.readers[name].append(node)
-        self.captured = [name for name in (*self.readers, *self.outputs) if name not in self.defined]
+        self.captured: list[str] = [name for name in (*self.readers, *self.outputs) if name not in self.defined]
         if self.captured and self.outer is None:
             name = self.captured[0]
             user = self.readers[name][0] if self.readers[name] else "an output"
@@ -184,7 +184,33 @@ class Scope:
 
 
 def index(model: onnx.ModelProto) -> Scope:
-    return Scope(model.graph, {function_key(f): f for f in model.functions}, _opsets(model))
+    functions = {function_key(f): f for f in model.functions}
+    if functions:
+        _require_modest_expansion(model.graph, functions)
+    return Scope(model.graph, functions, _opsets(model))
+
+
+def _require_modest_expansion(graph: onnx.GraphProto, functions: Mapping[FunctionKey, onnx.FunctionProto]) -> None:
+    """Each call gets a copy of its function, so a few functions that call each other can make billions of nodes."""
+    sizes: dict[FunctionKey, int] = {}
+
+    def size(body: onnx.GraphProto | onnx.FunctionProto, depth: int) -> int:
+        _require_shallow(depth)
+        total = 0
+        for node in body.node:
+            key = node.domain, node.op_type, node.overload
+            if key in functions and key not in sizes:
+                sizes[key] = size(functions[key], depth + 1)
+            total += 1 + sizes.get(key, 0) + sum(size(a.g, depth + 1) for a in node.attribute if a.HasField("g"))
+        return total
+
+    if (total := size(graph, 0)) > MAX_EXPANDED:
+        raise NormvizError(f"The model's functions expand to {total:,} nodes, and the limit is {MAX_EXPANDED:,}.")
+
+
+def _require_shallow(depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise NormvizError(f"Graphs and functions nest more than {MAX_NESTING} deep, or a function calls itself.")
 
 
 def function_scope(function: onnx.FunctionProto, caller: Scope, call: Node | None) -> Scope:

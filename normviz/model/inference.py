@@ -25,6 +25,10 @@ from normviz.model.splice import Splice
 Shapes = Mapping[str, Sequence[int | str | None]]
 """The user's promise about some tensors: a number for each fixed axis, a name or None for each dynamic one."""
 
+MAX_COMPUTED = 1 << 24
+"""Elements of constants that are worked out in one model. Later constants count as computed at run time."""
+
+_MAX_REVISITS = 50_000  # each level of nested loops can double the work; past this, carried shapes are unknown
 _CONSTANT_TYPES = {"value_float": TensorProto.FLOAT, "value_int": TensorProto.INT64}
 
 
@@ -57,6 +61,7 @@ class _Inference:
         self.input_sizes: set[Size] = set()
         self.stale = False
         """Whether the graph has contradicted a stored shape."""
+        self.computed = self.revisits = 0
 
     def run(self) -> None:
         self._check_promises()
@@ -131,7 +136,11 @@ class _Inference:
         for body in node.bodies.values():
             self.scope(body, {})
         inferred = [] if node.bodies else output_facts(node)
-        return [evaluate(node, inferred[0])] if len(inferred) == 1 else inferred
+        if len(inferred) != 1 or self.computed > MAX_COMPUTED:
+            return inferred
+        fact = evaluate(node, inferred[0])
+        self.computed += 0 if fact.value is None else fact.value.size
+        return [fact]
 
     def _constant(self, node: Node) -> Fact:
         for name, attribute in node.attributes.items():
@@ -161,7 +170,7 @@ class _Inference:
             count = node.attribute("num_scan_inputs", 1)
             axes = node.attribute("scan_input_axes", [0] * count)
             before, carried, after = [], arguments[:-count], list(map(_without_axis, arguments[-count:], axes))
-        carried = [Fact(fact.dtype, fact.shape) for fact in carried]
+        carried = [Fact(fact.dtype, fact.shape if self.revisits <= _MAX_REVISITS else None) for fact in carried]
         widened: set[Size] = set()
         while True:
             given = dict(zip(body.inputs, [*before, *carried, *after], strict=False))
@@ -170,6 +179,7 @@ class _Inference:
             if all(old.shape == new.shape for old, new in zip(carried, wider, strict=False)):
                 break
             carried = wider
+            self.revisits += sum(1 for _ in body.walk())
         stacked = results[len(carried) :]
         axes = node.attribute("scan_output_axes", [0] * len(stacked))
         # Inside the body a widened size stands for that of one iteration; the last is another number.

@@ -32,7 +32,9 @@ class Conversion:
 
 def convert(main: Scope, target: int, taken: Container[str]) -> Conversion:
     called = {node.function for node in main.walk()}
-    conversion = Conversion(uncalled=[function_scope(f, main, None) for k, f in main.functions.items() if k not in called])
+    conversion = Conversion(
+        uncalled=[function_scope(f, main, None) for k, f in main.functions.items() if k not in called]
+    )
     for node in _standard_nodes(main, conversion.uncalled):
         try:
             if node.scope.opset < target and (splice := _convert(node, target, taken)):

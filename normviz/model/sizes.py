@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+_MAX_UNKNOWNS = 32
 _serials = itertools.count()
 
 
@@ -77,4 +78,6 @@ def describe(shape: Iterable[Size]) -> str:
 
 def _join(coefficient: int, unknowns: Iterable[Unknown]) -> Size:
     ordered = tuple(sorted(unknowns))
+    if len(ordered) > _MAX_UNKNOWNS or coefficient >= 2**63:
+        return fresh()  # No real tensor has such a size, and squaring it again and again would never end.
     return Symbolic(coefficient, ordered) if ordered and coefficient else coefficient

@@ -1,20 +1,27 @@
 """Open a model from a path, bytes, a ModelProto or an onnx-graphsurgeon Graph."""
 
+import itertools
 import mmap
 import os
+import re
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import onnx
 import onnx_graphsurgeon as gs
+from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 
 from normviz.errors import NormvizError
 from normviz.model import wire
 from normviz.model.weights import Weights
 
-Source = str | os.PathLike[str] | bytes | onnx.ModelProto | gs.Graph
+Source: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | gs.Graph
 
+_MAX_TEXT = 256 << 20
+_MAX_BRACKETS = 100
 # (offset, bytes found there, what the file is)
 _IMPOSTORS = [
     (0, b"version https://git-lfs", "a Git LFS pointer, not the model. Fetch the model with 'git lfs pull'"),
@@ -82,10 +89,30 @@ def _parse(data: bytes | mmap.mmap, subject: str) -> onnx.ModelProto:
     head = data[:64].lstrip()
     for offset, magic, what in _IMPOSTORS:
         if data[offset : offset + len(magic)] == magic or (offset == 0 and head.startswith(magic)):
+            if parsed := _parse_text(data):  # ONNX's own syntax begins with "<" too
+                return parsed
             raise NormvizError(f"{subject} is {what}.")
     try:
         return onnx.ModelProto.FromString(data) if isinstance(data, bytes) else wire.skim(data)
     except DecodeError as error:
+        if parsed := _parse_text(data):
+            return parsed
         raise NormvizError(
             f"{subject} is cut short or is not an ONNX model ({error}). Export or download it again."
         ) from None
+
+
+def _parse_text(data: bytes | mmap.mmap) -> onnx.ModelProto | None:
+    """ONNX's own syntax, protobuf text or JSON, whatever the file is called."""
+    if len(data) > _MAX_TEXT or not re.search(rb"ir_?[vV]ersion|opset_?[iI]mport", data[:4096]):
+        return None
+    depths = itertools.accumulate(1 if found[0] in b"{(" else -1 for found in re.finditer(rb"[{}()]", data))
+    if max(depths, default=0) > _MAX_BRACKETS:  # the parsers recurse
+        return None
+    for form in ("onnxtxt", "textproto", "json"):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return onnx.load_model_from_string(data[:].decode("utf-8-sig"), form)
+        except (ValueError, RuntimeError, onnx.parser.ParseError, text_format.Error, json_format.Error):
+            continue
+    return None

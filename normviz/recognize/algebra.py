@@ -164,7 +164,9 @@ def normalized(value: Polynomial, node: Node) -> Normalized | None:
     if any(isinstance(a, Moment) and a.group != spread.group for atoms in parts for a, _ in atoms):
         raise _axes_differ(node)
     if parts or not scale.terms:
-        raise Refusal(Code.NUMERATOR, node, f"{node} does not give the input divided by its spread, scaled and shifted.")
+        raise Refusal(
+            Code.NUMERATOR, node, f"{node} does not give the input divided by its spread, scaled and shifted."
+        )
     if not shift.equals(-scale if spread.centred else constant(0)):
         numerator = "the input less its mean" if shift.terms else "the input itself, without taking off its mean,"
         if spread.centred and shift.terms:
@@ -191,8 +193,9 @@ def _as_spread(value: Polynomial, node: Node) -> Polynomial:
     if any(isinstance(a, Weight) for atoms in terms for a, _ in atoms):
         name = next(a.name for atoms in terms for a, _ in atoms if isinstance(a, Weight))
         raise excuses.not_constant(node, name, "operand")
+    adder = _adder_before(node)
     if (added := uniform(terms.pop(ONE, np.zeros(())))) is None:
-        raise Refusal(Code.EPSILON, node, f"The epsilon that reaches {node} has several values; the op takes one.")
+        raise Refusal(Code.EPSILON, adder, f"The epsilon of {adder} has several values, and the native op takes one.")
     rest = Polynomial(terms)
     spread = rest if _is_invertible(rest) else _variance(rest, node)
     if not added:
@@ -202,14 +205,24 @@ def _as_spread(value: Polynomial, node: Node) -> Polynomial:
     if inner and exponent == inner.degree:
         if floored := _with_floor(spread, added, added=True):
             return floored
-        reason = f"{node} reads the deviation plus {added:.3g}; the native op adds epsilon to the variance, under the root."
-        raise Refusal(Code.EPSILON, node, reason)
+        reason = (
+            f"{adder} adds {added:.3g} to the deviation; the native op adds epsilon to the variance, under the root."
+        )
+        raise Refusal(Code.EPSILON, adder, reason)
     if not inner or exponent != 1 or inner.floor or not (k := uniform(coefficient)) or added / k < 0:
-        raise Refusal(Code.EPSILON, node, f"{node} reads a spread plus {added:.3g}, which is not a variance plus epsilon.")
+        raise Refusal(
+            Code.EPSILON, node, f"{node} reads a spread plus {added:.3g}, which is not a variance plus epsilon."
+        )
     if len(atoms) > 1:
         reason = f"The epsilon at {node} is added to a sum over a dynamic axis, so its weight changes with the size."
         raise Refusal(Code.EPSILON, node, f"{reason} Fix the size with shapes=.")
     return constant(k) * atom(replace(inner, epsilon=inner.epsilon + added / k))
+
+
+def _adder_before(node: Node) -> Node:
+    """The node that added a constant to what this one reads, if it is close by."""
+    source = node.scope.producers.get(node.input(1 if node.op == "Div" else 0))
+    return source if source and source.op in ("Add", "Sum") else node
 
 
 def _variance(value: Polynomial, node: Node) -> Polynomial:

@@ -46,7 +46,7 @@ def _has_bound(node: Node) -> bool:
 def _prove(x: str, first: Node, second: Node) -> Norm:
     scope = first.scope
     names = {first.op: _bound(first, x, x), second.op: _bound(second, first.output, x)}
-    low, high = (np.ravel(scope.fact(names[op]).numbers)[:1].reshape(()) for op in ("Max", "Min"))
+    low, high = (np.asarray(scope.fact(names[op]).numbers).reshape(()) for op in ("Max", "Min"))
     if first.op == "Min" and low > high:
         reason = f"The bounds are crossed: {second} gives {low} everywhere, where Clip would give {high}."
         raise Refusal(Code.BOUNDS, second, reason)
@@ -54,7 +54,9 @@ def _prove(x: str, first: Node, second: Node) -> Norm:
     conditions = (
         f"Each bound is one constant number, and neither is NaN: {low:g} and {high:g}.",
         "Neither bound has more dimensions than the input, so the shape stays.",
-        "Max comes first, as in Clip." if first.op == "Max" else "The bounds do not cross, so their order is no matter.",
+        "Max comes first, as in Clip."
+        if first.op == "Max"
+        else "The bounds do not cross, so their order is no matter.",
     )
     roles = {names["Max"]: "min", names["Min"]: "max"}
     explain = partial(Explanation, _notes(first, second), conditions)
@@ -66,17 +68,23 @@ def _prove(x: str, first: Node, second: Node) -> Norm:
 def _bound(node: Node, operand: str, x: str) -> str:
     """The other input of a Max or Min, once it is known to fit Clip."""
     if len(node.inputs) != 2:
-        raise Refusal(Code.BOUNDS, node, f"{node} has {len(node.inputs)} inputs, and Clip takes one bound on each side.")
+        raise Refusal(
+            Code.BOUNDS, node, f"{node} has {len(node.inputs)} inputs, and Clip takes one bound on each side."
+        )
     name = node.inputs[node.inputs[0] == operand]
     bound, rank = node.scope.fact(name), node.scope.fact(x).rank
     if bound.numbers is None:
         refusal = excuses.not_constant(node, name, "bound")
-        raise Refusal(refusal.code, node, f"{refusal.reason} A NaN bound spreads through {node.op}, but not through Clip.")
+        raise Refusal(
+            refusal.code, node, f"{refusal.reason} A NaN bound spreads through {node.op}, but not through Clip."
+        )
     if bound.numbers.size != 1:
         reason = f"The bound '{name}' of {node} has the shape {describe(bound.numbers.shape)}; Clip takes one number."
         raise Refusal(Code.BOUNDS, node, reason)
     if math.isnan(bound.numbers.flat[0]):
-        raise Refusal(Code.BOUNDS, node, f"The bound '{name}' is NaN, which spreads through {node} but not through Clip.")
+        raise Refusal(
+            Code.BOUNDS, node, f"The bound '{name}' is NaN, which spreads through {node} but not through Clip."
+        )
     if bound.rank and rank is None:
         refusal = excuses.unknown_shape(node, x)
         reason = f"The bound '{name}' of {node} is not 0-D, so it may add dimensions, which Clip would not."

@@ -37,7 +37,9 @@ def not_constant(node: Node, name: str, role: str) -> Refusal:
 
 def foreign(node: Node) -> Refusal:
     if node.op in QUANTIZERS:
-        reason = f"{node} quantizes a tensor inside the chain, which the native op would not. Fold first, then quantize."
+        reason = (
+            f"{node} quantizes a tensor inside the chain, which the native op would not. Fold first, then quantize."
+        )
         return Refusal(Code.QUANTIZED, node, reason)
     return Refusal(Code.FOREIGN_OP, node, f"{node} lies inside the chain and is no part of a normalization.")
 
@@ -61,7 +63,9 @@ def lost_in_reshape(node: Node, x: str, before: Shape) -> Refusal:
         if quotient(whole[1], after[1]) is None:
             return Refusal(Code.LAYOUT, node, f"{change}: {after[1]} groups do not divide {whole[1]} channels.")
     if sizes or static(after) is None:
-        reason = f"{change}, and nothing proves that these sizes agree for every input. Fix the dynamic ones with shapes=."
+        reason = (
+            f"{change}, and nothing proves that these sizes agree for every input. Fix the dynamic ones with shapes=."
+        )
         return Refusal(Code.UNKNOWN_SHAPE, node, reason)
     return Refusal(Code.LAYOUT, node, f"{change}, which cuts across the axes of '{x}' {describe(whole)}.")
 
@@ -79,7 +83,9 @@ def require_removable(norm: Norm) -> None:
             outsider = next((reader for reader in survivors if reader not in inside), None)
             if outsider or name in scope.returned or name in norm.reads:
                 use = f"read by {outsider}" if outsider else "an output" if name in scope.returned else "the scale"
-                reason = f"'{name}', inside the chain, is also {use}, so the chain would have to stay beside the new op."
+                reason = (
+                    f"'{name}', inside the chain, is also {use}, so the chain would have to stay beside the new op."
+                )
                 raise Refusal(Code.SHARED_TENSOR, outsider or node, reason)
             pending += [reader for reader in survivors if reader not in pending]
 

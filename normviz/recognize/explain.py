@@ -84,7 +84,10 @@ def _as_norm(normalized: Normalized) -> tuple[str, str]:
     if normalized.bias.terms or is_scaled:
         done = " and ".join(["scaled by γ"] * is_scaled + ["shifted by β"] * bool(normalized.bias.terms))
         return f"Normalized, then {done}.", formula
-    return f"Normalized: each group now has {'mean 0 and variance' if spread.centred else 'a mean square of'} 1.", formula
+    return (
+        f"Normalized: each group now has {'mean 0 and variance' if spread.centred else 'a mean square of'} 1.",
+        formula,
+    )
 
 
 def _spelt_out(polynomial: Polynomial, group: Group | None) -> str:
@@ -120,13 +123,15 @@ def _conditions(reading: Reading, norm: Norm, spread: Spread) -> Iterator[str]:
         yield f"The {channels} channels fall into {groups} groups of {channels // groups} neighbours, for each sample."
     if norm.kind != Kind.LP:
         yield f"Epsilon is one constant under the root: {spread.epsilon:.3g}."
-        yield f"The scale and bias change only along axes that the op scales: {describe(norm.parameters['scale'].shape)}."
+        shape = describe(norm.parameters["scale"].shape)
+        yield f"The scale and bias change only along axes that the op scales, and fit its shape {shape}."
     yield f"Every element ends where it began, for all sizes of {describe(shape_of(reading.layout))}."
     yield "Nothing outside needs a tensor that the fold removes."
 
 
 def _miniature(factors: Axis, group: Group) -> dict[Factor, int]:
     """A small size for each factor that keeps the structure visible."""
+
     def cap(factor: Factor) -> int:
         is_lone = factor in group and len(group) == 1
         return 6 if is_lone else 3 if factor.axis and factor not in group else 2

@@ -87,7 +87,9 @@ def _by_channel(
     if (apart and apart != channels) or (regrouped and channels and apart in (statistics or ())[1:]):
         yield Form(Kind.GROUP, Preference.SPLIT_CHANNELS, perm, (channels,), {"num_groups": groups, "epsilon": epsilon})
     elif used:
-        yield Form(Kind.GROUP, Preference.UNSPLIT_CHANNELS, perm, (channels,), {"num_groups": groups, "epsilon": epsilon})
+        yield Form(
+            Kind.GROUP, Preference.UNSPLIT_CHANNELS, perm, (channels,), {"num_groups": groups, "epsilon": epsilon}
+        )
     if apart == channels and rest:
         yield Form(Kind.INSTANCE, Preference.PER_CHANNEL, perm, (channels,), {"epsilon": epsilon})
 

@@ -1,6 +1,6 @@
 """Recognize local response normalization that was lowered to pooling.
 
-    y = x / (bias + alpha · mean of x² over a window of channels)^beta
+y = x / (bias + alpha · mean of x² over a window of channels)^beta
 """
 
 from dataclasses import dataclass, replace

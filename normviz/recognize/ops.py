@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable
 from functools import reduce
 
-import ml_dtypes
 import numpy as np
+from onnx import TensorProto
 
 from normviz.model.evaluate import CASTS
-from normviz.model.facts import FLOATS, numpy_type, type_name
+from normviz.model.facts import FLOATS, type_name
 from normviz.model.graph import Node
 from normviz.model.shapes import is_aten_norm
 from normviz.model.sizes import describe, quotient
@@ -22,6 +22,7 @@ REDUCTIONS = {"ReduceMean", "ReduceSum", "ReduceSumSquare", "ReduceL1", "ReduceL
 ARITHMETIC = {
     *("Add", "Sum", "Sub", "Mul", "Div", "Neg", "Abs", "Pow", "Sqrt", "Reciprocal", "Max", "Clip", "Relu", "Where")
 }
+_ROUNDING: dict[int, float] = {TensorProto.BFLOAT16: 2**-8, TensorProto.FLOAT16: 2**-11, TensorProto.FLOAT: 2**-24}
 _DEFAULT_EPSILON = float(np.float32(1e-5))
 
 
@@ -72,7 +73,7 @@ def _multiply(node: Node, operands: list[Polynomial]) -> Polynomial:
     result = a * (b if node.op == "Mul" else algebra.power(b, -1, node))
     if a.scalar is None and b.scalar is None:
         return result
-    rounding = float(ml_dtypes.finfo(numpy_type(node.result.dtype)).eps) / 2
+    rounding = _ROUNDING.get(node.result.dtype, 0)
     return Polynomial({
         atoms: np.where(abs(abs(c) - 1) <= rounding, np.sign(c), c)
         if atoms and all(isinstance(atom, Moment) for atom, _ in atoms)
@@ -186,7 +187,9 @@ def _mean_variance_norm(reading: Reading, node: Node) -> Value:
     if (outside := node.attribute("epsilon", 0)) > 1e-8:
         reason = f"{node} adds {outside:.3g} to the deviation; the native op adds epsilon to the variance."
         raise Refusal(Code.EPSILON, node, reason)
-    return Value(layout, _standardize(reading, node, layout, node.attribute("axes", [0, 2, 3]) or range(len(layout)), 0))
+    return Value(
+        layout, _standardize(reading, node, layout, node.attribute("axes", [0, 2, 3]) or range(len(layout)), 0)
+    )
 
 
 def _batch_norm(reading: Reading, node: Node) -> Value:

@@ -34,4 +34,6 @@ def inspect(
     """
     from normviz.ui.inspector import Inspector, Settings
 
-    return Inspector(source, Settings(target, max_opset, shapes, decisions, python), Options(inputs, providers, tolerance))
+    return Inspector(
+        source, Settings(target, max_opset, shapes, decisions, python), Options(inputs, providers, tolerance)
+    )

@@ -1,0 +1,19 @@
+"""The widget's JavaScript and CSS. anywidget takes one module, so ours travel inside a small loader."""
+
+import json
+from pathlib import Path
+
+from normviz.draw.markup import stylesheet
+
+_STATIC = Path(__file__).with_name("static")
+
+
+def script() -> str:
+    sources = {path.name: path.read_text(encoding="utf-8") for path in sorted(_STATIC.glob("*.js"))}
+    loader = sources.pop("loader.js")
+    return f"const SOURCES = {json.dumps(sources)};\n{loader}"
+
+
+def styles() -> str:
+    own = (path.read_text(encoding="utf-8") for path in sorted(_STATIC.glob("*.css")))
+    return "\n".join([str(stylesheet("text")), *own])

@@ -1,0 +1,73 @@
+"""`normviz lab`: put the notebooks in the working folder, and start JupyterLab on one."""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from normviz.errors import NormvizError
+from normviz.model.source import open_model
+
+FOLDER = "normviz-notebooks"
+_FIRST = "1-quick-start.ipynb"
+
+
+def launch(model: str | None, flags: Sequence[str]) -> int:
+    notebook = prepare(model, Path.cwd())
+    command = [sys.executable, "-m", "jupyterlab", f"--LabApp.default_url=/lab/tree/{notebook}", *flags]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in a container, where Jupyter would refuse to start
+        command.append("--allow-root")
+    # The kernel is the first "python" on the path, and it must be the one that has normviz.
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    if os.name == "posix":
+        os.execv(sys.executable, command)  # so that signals reach JupyterLab itself
+    return subprocess.call(command)
+
+
+def prepare(model: str | None, working: Path) -> str:
+    """Write whichever notebooks are missing, and return the address of the one to open. None is ever overwritten."""
+    path = open_model(model).path if model else None  # bad input should fail here, and not in the browser
+    folder = working / FOLDER
+    try:
+        folder.mkdir(exist_ok=True)
+        for original in _bundled():
+            if not (folder / original.name).exists():
+                (folder / original.name).write_bytes(original.read_bytes())
+        name = _notebook_for(path, folder) if path else _FIRST
+    except OSError as error:
+        raise NormvizError(
+            f"Cannot write the notebooks to {folder}: {error.strerror}. Start in another folder."
+        ) from None
+    return f"{FOLDER}/{name}"
+
+
+def _bundled() -> list[Path]:
+    package = Path(__file__).parents[1]
+    in_wheel, in_checkout = package / "notebooks", package.parent / "notebooks"
+    return sorted((in_wheel if in_wheel.is_dir() else in_checkout).glob("*.ipynb"))
+
+
+def _notebook_for(model: Path, folder: Path) -> str:
+    """Many models are called model.onnx, so a notebook is reused only if it was made for this one."""
+    plain = "".join(c if c.isascii() and c.isalnum() else "-" for c in model.stem).strip("-")[:60] or "model"
+    for stem in (f"inspect-{plain}{f'-{number}' * (number > 1)}" for number in itertools.count(1)):
+        file = folder / f"{stem}.ipynb"
+        if not file.exists():
+            file.write_text(json.dumps(_new_notebook(model, f"{stem}.decisions.json"), indent=1))
+        if json.dumps(ascii(str(model))[1:-1])[1:-1].encode() in file.read_bytes():
+            break
+    return file.name
+
+
+def _new_notebook(model: Path, decisions: str) -> dict[str, object]:
+    hint = "Click the cell below and press **Shift+Enter**. Your decisions are saved as you make them."
+    code = f"import normviz\n\ninspector = normviz.inspect({str(model)!a}, decisions={decisions!r})\ninspector"
+    cells: list[dict[str, object]] = [
+        {"id": "hint", "cell_type": "markdown", "metadata": {}, "source": hint},
+        {"id": "open", "cell_type": "code", "metadata": {}, "source": code, "outputs": [], "execution_count": None},
+    ]
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    return {"nbformat": 4, "nbformat_minor": 5, "metadata": {"kernelspec": kernel}, "cells": cells}

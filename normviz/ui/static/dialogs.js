@@ -1,0 +1,77 @@
+// The small forms that open over the inspector: save, load decisions, and copy as code.
+
+import { button, h, select } from "./dom.js";
+
+const SAVEABLE = { model: "Model with the accepted folds", decisions: "Decisions (JSON)", report: "Report (HTML)" };
+
+// `submit` resolves to true when the dialog has done its job. What it throws is shown in the dialog.
+function dialog(root, title, fields, submitLabel, submit) {
+  const opener = document.activeElement;
+  const siblings = [...root.children];
+  const problem = h("p.aside.bad", { role: "alert", hidden: true });
+  const confirm = h("button.button.primary", {}, submitLabel);
+  const close = () => {
+    shade.remove();
+    for (const sibling of siblings) sibling.inert = false;
+    (opener?.isConnected && root.contains(opener) ? opener : root).focus({ preventScroll: true });
+  };
+  const say = (text) => Object.assign(problem, { textContent: text, hidden: !text });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    submit().then((isDone) => isDone && close(), (error) => say(error.message));
+  };
+  const buttons = h("div.bar", {}, h("span.grow"), button("Close", close), confirm);
+  const form = h("form.dialog", { role: "dialog", "aria-label": title, onsubmit }, h("h3", {}, title), ...fields);
+  form.append(problem, buttons);
+  const shade = h("div.shade", { onkeydown: (event) => event.key === "Escape" && close() }, form);
+  root.append(shade);
+  for (const sibling of siblings) sibling.inert = true;
+  form.querySelector("input, textarea").focus();
+  return { confirm, say };
+}
+
+function pathField(value, folder) {
+  const input = h("input", { required: true, spellcheck: "false", value });
+  return [input, [h("label", {}, "File", input), h("p.small", {}, `A plain name is taken from ${folder}`)]];
+}
+
+export async function saveDialog(kernel, root) {
+  const { folder, names } = await kernel.ask("names");
+  const [path, fields] = pathField(names.model, folder);
+  let overwrite = false;
+  const reset = () => {
+    overwrite = false;
+    confirm.textContent = "Save";
+    say("");
+  };
+  const what = select("What to save", SAVEABLE, (value) => ((path.value = names[value]), reset()));
+  path.addEventListener("input", reset);
+  const { confirm, say } = dialog(root, "Save", [h("label", {}, "What", what), ...fields], "Save", async () => {
+    const existing = await kernel.ask("save", { what: what.value, path: path.value, overwrite });
+    if (!existing.length) return true;
+    overwrite = true;
+    confirm.textContent = "Overwrite";
+    say(`${existing.join(" and ")} already ${existing.length > 1 ? "exist" : "exists"}. Overwrite, or choose another name.`);
+    return false;
+  });
+}
+
+export async function loadDialog(kernel, root) {
+  const { folder, names } = await kernel.ask("names");
+  const [path, fields] = pathField(names.decisions, folder);
+  dialog(root, "Load decisions", fields, "Load", () => kernel.ask("load_decisions", { path: path.value }).then(() => true));
+}
+
+export async function codeDialog(kernel, root) {
+  const code = await kernel.ask("code");
+  const area = h("textarea", { readonly: true, rows: 12, wrap: "off", "aria-label": "Python code" }, code);
+  const state = h("p.small", { role: "status" });
+  // The clipboard is closed to pages that are not served securely, as on many remote kernels.
+  const copy = async () => {
+    area.select();
+    const isCopied = await navigator.clipboard?.writeText(code).then(() => true, () => false);
+    state.textContent = isCopied ? "Copied to the clipboard." : "Press Ctrl+C to copy it.";
+  };
+  dialog(root, "Python that repeats your decisions", [area, state], "Copy", copy);
+  await copy();
+}

@@ -1,0 +1,120 @@
+// The frame of the inspector: header, map, list, panel and footer, and the keys that work everywhere in it.
+
+import { codeDialog, loadDialog, saveDialog } from "./dialogs.js";
+import { button, enable, h, select } from "./dom.js";
+import { Kernel } from "./kernel.js";
+import { MatchList } from "./list.js";
+import { modelMap } from "./map.js";
+import { opener } from "./opener.js";
+import { Panel } from "./panel.js";
+
+const TARGETS = { standard: "Target: standard ONNX", "ort-cpu": "Target: ONNX Runtime CPU" };
+
+export function render({ model, el }) {
+  const notice = h("div.notice", { role: "status", hidden: true });
+  const show = ({ text, tone }) => {
+    notice.hidden = !text;
+    notice.dataset.tone = tone;
+    const dismiss = () => (root.focus({ preventScroll: true }), show({}));
+    notice.replaceChildren(h("span", {}, text), button("×", dismiss, { style: "quiet", "aria-label": "Dismiss" }));
+  };
+  const kernel = new Kernel(model, (text) => show({ text, tone: "bad" }));
+  // This attribute keeps JupyterLab from reading our keys as its own shortcuts.
+  const root = h("div.inspector.text", { tabindex: 0, role: "group", "aria-label": "normviz inspector" });
+  root.dataset.lmSuppressShortcuts = "true";
+
+  let state;
+  kernel.watch(["header"], () => {
+    const wanted = kernel.get("header").name === undefined ? "empty" : "open";
+    if (state === wanted) return;
+    root.dataset.state = state = wanted;
+    root.replaceChildren(...(state === "open" ? workspace(kernel, root, notice) : [opener(kernel), notice]));
+  });
+  kernel.watch(["notice"], () => show(kernel.get("notice")));
+  kernel.watch(["detail"], () => (root.dataset.drawn = kernel.get("detail").id ?? ""));
+  root.addEventListener("keydown", letNotebookKeysThrough);
+  el.append(root);
+  kernel.tell("shown");
+  return () => kernel.close();
+}
+
+function workspace(kernel, root, notice) {
+  const list = new MatchList(kernel);
+  const decide = (status) => {
+    const match = kernel.match;
+    if (!match || match.status === "refused") return;
+    kernel.tell("decide", { ids: [match.id], status });
+    if (status !== "open") list.step(1, { onlyOpen: true });
+  };
+  const panel = new Panel(kernel, decide);
+  const keys = {
+    j: () => list.step(1),
+    k: () => list.step(-1),
+    arrowdown: () => list.step(1),
+    arrowup: () => list.step(-1),
+    a: () => decide("accepted"),
+    r: () => decide("rejected"),
+    o: () => decide("open"),
+    u: () => kernel.tell("undo"),
+    "/": () => list.focusFilter(),
+  };
+  root.addEventListener("keydown", (event) => {
+    const action = keys[event.key.toLowerCase()];
+    const isTyping = event.target.closest("input, select, textarea, .nv-dialog");
+    if (!action || isTyping || event.ctrlKey || event.metaKey || event.altKey || event.defaultPrevented) return;
+    event.preventDefault();
+    event.stopPropagation();
+    action();
+  });
+  const body = h("div.body-row", {}, list.element, panel.element);
+  return [header(kernel, root, panel), modelMap(kernel), body, notice, footer(kernel, root)];
+}
+
+function header(kernel, root, panel) {
+  const name = h("strong.name");
+  const change = h("span.muted");
+  const targets = Object.fromEntries(kernel.get("header").targets.map((key) => [key, TARGETS[key] ?? key]));
+  const target = select("Target", targets, (value) => kernel.tell("retarget", { target: value }));
+  kernel.watch(["header"], () => {
+    const state = kernel.get("header");
+    name.textContent = name.title = state.name;
+    change.textContent = state.change;
+    target.value = state.target;
+  });
+  const compare = () => {
+    kernel.select("");
+    panel.show("Accuracy");
+    kernel.tell("measure", { key: "" });
+  };
+  const save = button("Save", () => saveDialog(kernel, root), { style: "primary", "aria-haspopup": "dialog" });
+  return h("div.bar.top", {}, h("div.grow.caption", {}, name, change), target, button("Compare model", compare), save);
+}
+
+function footer(kernel, root) {
+  const tally = h("span.muted.grow.tally");
+  const undo = button("Undo", () => kernel.tell("undo"), { key: "U" });
+  kernel.watch(["header"], () => {
+    tally.textContent = kernel.get("header").tally;
+    enable(undo, kernel.get("header").canUndo);
+  });
+  const recommendation = "Measure every open fold, and accept those that are no slower and no less accurate";
+  return h(
+    "div.bar.bottom",
+    {},
+    tally,
+    undo,
+    button("Recommend", () => kernel.tell("recommend"), { title: recommendation }),
+    button("Load decisions", () => loadDialog(kernel, root)),
+    button("Copy as code", () => codeDialog(kernel, root)),
+  );
+}
+
+// Shift+Enter should still run the cell, so it is sent again from outside the suppressing element.
+function letNotebookKeysThrough(event) {
+  const isSave = (event.ctrlKey || event.metaKey) && event.key === "s";
+  if (!(event.key === "Enter" && event.shiftKey) && !isSave) return;
+  event.preventDefault();
+  const cell = event.currentTarget.closest(".jp-Cell");
+  cell?.focus({ preventScroll: true });
+  cell?.dispatchEvent(new KeyboardEvent("keydown", event));
+}

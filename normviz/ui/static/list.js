@@ -1,0 +1,160 @@
+// The list of matches: filtered, sorted, grouped by module. Only the lines in view exist, so thousands stay quick.
+
+import { button, enable, h, select } from "./dom.js";
+import { SIGNS } from "./kernel.js";
+
+const HEIGHTS = { group: 30, match: 42 };
+const CANNOT_FOLD = Symbol("Cannot fold");
+const ORDERS = { graph: "Graph order", error: "Largest error", time: "Longest time" };
+const STATUSES = { "": "Any status", open: "Open", accepted: "Accepted", rejected: "Rejected", refused: "Cannot fold" };
+
+export class MatchList {
+  #kernel;
+  #filter = { words: [], status: "", order: "graph" };
+  #collapsed = new Set();
+  #shown = [];
+  #lines = [];
+  #elements = new Map();
+
+  constructor(kernel) {
+    this.#kernel = kernel;
+    const refilter = (change) => (Object.assign(this.#filter, change), this.#arrange());
+    this.input = h("input", { type: "search", placeholder: "Filter: name, kind, status", "aria-label": "Filter" });
+    this.input.addEventListener("input", () => refilter({ words: this.input.value.toLowerCase().split(/\s+/) }));
+    this.input.addEventListener("keydown", (event) => {
+      if (event.key !== "Enter" && event.key !== "ArrowDown") return;
+      event.preventDefault();
+      this.scroller.focus();
+      if (this.#shown.length) kernel.select(this.#shown[0].id);
+    });
+    this.content = h("div.lines");
+    this.scroller = h("div.scroller", { tabindex: 0, role: "group", "aria-label": "Matches" }, this.content);
+    this.scroller.addEventListener("scroll", () => this.#draw());
+    this.acceptAll = button("Accept shown", () => this.#decide(this.#shown, "accepted"));
+    this.rejectAll = button("Reject shown", () => this.#decide(this.#shown, "rejected"));
+    const status = select("Status", STATUSES, (value) => refilter({ status: value }));
+    const order = select("Order", ORDERS, (value) => refilter({ order: value }));
+    const controls = h("div.filters", {}, this.input, status, order);
+    this.element = h("div.list", {}, controls, this.scroller, h("div.filters", {}, this.rejectAll, this.acceptAll));
+    kernel.watch(["rows", "statuses", "scores"], () => this.#arrange());
+    kernel.watch(["selected"], () => this.#reveal());
+    new ResizeObserver(() => this.#draw()).observe(this.scroller);
+  }
+
+  focusFilter() {
+    this.input.focus();
+  }
+
+  step(direction, { onlyOpen = false } = {}) {
+    const at = this.#shown.findIndex((match) => match.id === this.#kernel.get("selected"));
+    const ahead = direction > 0 ? this.#shown.slice(at + 1) : this.#shown.slice(0, Math.max(at, 0)).reverse();
+    const next = ahead.find((match) => !onlyOpen || match.status === "open");
+    if (next) this.#kernel.select(next.id);
+  }
+
+  // Approximate folds are accepted one by one, never in bulk.
+  #decide(matches, status) {
+    const eligible = (match) => (status === "accepted" ? match.exact : match.status !== "refused");
+    this.#kernel.tell("decide", { ids: matches.filter(eligible).map((match) => match.id), status });
+  }
+
+  #arrange() {
+    const { words, status, order } = this.#filter;
+    const matches = this.#kernel.matches.filter((match) => {
+      const text = `${match.id} ${match.kind} ${match.summary} ${match.status}`.toLowerCase();
+      return (!status || match.status === status) && words.every((word) => text.includes(word));
+    });
+    if (order !== "graph") matches.sort((a, b) => (b.score?.[order] ?? -1) - (a.score?.[order] ?? -1));
+    const groupOf = (match) => (order === "graph" ? match.group : "");
+    const groups = Map.groupBy(matches.filter((match) => match.status !== "refused"), groupOf);
+    const refused = matches.filter((match) => match.status === "refused");
+    if (refused.length) groups.set(CANNOT_FOLD, refused);
+    this.#shown = [...groups.values()].flat();
+    this.#lines = [];
+    let top = 0;
+    const add = (type, line) => (this.#lines.push({ type, top, ...line }), (top += HEIGHTS[type]));
+    for (const [name, members] of groups) {
+      if (name || (order === "graph" && groups.size > 1 + groups.has(CANNOT_FOLD))) add("group", { name, members });
+      if (!this.#collapsed.has(name)) for (const match of members) add("match", { name, match });
+    }
+    this.content.style.height = `${top}px`;
+    this.content.dataset.empty = this.#kernel.get("rows").length ? "No match fits the filter." : "No matches.";
+    enable(this.acceptAll, matches.some((match) => match.exact && match.status !== "accepted"));
+    enable(this.rejectAll, matches.some((match) => ["open", "accepted"].includes(match.status)));
+    this.#draw();
+  }
+
+  #reveal() {
+    const match = this.#kernel.match;
+    if (match && this.#collapsed.delete(match.status === "refused" ? CANNOT_FOLD : match.group)) this.#arrange();
+    const line = this.#lines.find((each) => each.match && each.match.id === match?.id);
+    if (line && this.scroller.clientHeight) {
+      const least = line.top + HEIGHTS.match - this.scroller.clientHeight;
+      this.scroller.scrollTop = Math.min(Math.max(this.scroller.scrollTop, least), line.top - HEIGHTS.group);
+    }
+    this.#draw();
+  }
+
+  // Lines that look the same are kept, so that an update between press and release does not swallow a click.
+  #draw() {
+    const { scrollTop, clientHeight } = this.scroller;
+    const elements = new Map();
+    for (const line of this.#lines) {
+      if (line.top < scrollTop - 200 || line.top > scrollTop + clientHeight + 200) continue;
+      const key = line.match ? `match ${line.match.id}` : `group ${String(line.name)}`;
+      const element = this.#elements.get(key) ?? (line.match ? this.#matchLine(line) : this.#groupLine(line));
+      element.update(line);
+      element.style.top = `${line.top}px`;
+      elements.set(key, element);
+    }
+    const hadFocus = this.content.contains(document.activeElement);
+    for (const [key, element] of this.#elements) if (!elements.has(key)) element.remove();
+    [...elements.values()].forEach((element, index) => {
+      if (this.content.children[index] !== element) this.content.insertBefore(element, this.content.children[index]);
+    });
+    this.#elements = elements;
+    if (hadFocus && !this.content.contains(document.activeElement)) this.scroller.focus({ preventScroll: true });
+  }
+
+  #matchLine({ match: { id } }) {
+    const [sign, label, facts] = [h("span.sign", { role: "img" }), h("span.label"), h("span.facts")];
+    const onclick = () => (this.scroller.focus({ preventScroll: true }), this.#kernel.select(id));
+    const element = h("button.match", { type: "button", tabindex: -1, title: id, onclick }, sign, label, facts);
+    element.update = ({ name, match }) => {
+      element.dataset.status = match.status;
+      element.setAttribute("aria-current", id === this.#kernel.get("selected"));
+      sign.setAttribute("aria-label", match.status);
+      setText(sign, SIGNS[match.status]);
+      setText(label, name === match.group || !match.group ? match.label : `${match.group} / ${match.label}`);
+      const about = [match.summary, match.score?.text].filter(Boolean).join(" · ");
+      setText(facts, match.status === "refused" ? match.reason : about);
+    };
+    return element;
+  }
+
+  #groupLine({ name }) {
+    const title = name === CANNOT_FOLD ? "Cannot fold" : name || "top level";
+    const toggle = () => (this.#collapsed.delete(name) || this.#collapsed.add(name), this.#arrange());
+    const head = h("button.group-name", { type: "button", title, onclick: toggle }, title);
+    const count = h("span.muted");
+    let members = [];
+    const bulk = (sign, verb, status) =>
+      button(sign, () => this.#decide(members, status), {
+        style: "quiet",
+        title: `${verb} all in ${title}`,
+        "aria-label": `${verb} all in ${title}`,
+      });
+    const actions = name === CANNOT_FOLD ? [] : [bulk("✕", "Reject", "rejected"), bulk("✓", "Accept", "accepted")];
+    const element = h("div.group", {}, head, ...actions, count);
+    element.update = (line) => {
+      members = line.members;
+      setText(count, String(members.length));
+      head.setAttribute("aria-expanded", !this.#collapsed.has(name));
+    };
+    return element;
+  }
+}
+
+function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}

@@ -1,0 +1,104 @@
+// The selected match: its title, the buttons that decide it, its tabs and the cards with the evidence.
+
+import { button, enable, h, markup } from "./dom.js";
+import { evidenceTab } from "./evidence.js";
+import { graphTab } from "./graph.js";
+import { SIGNS } from "./kernel.js";
+import { netronTab } from "./netron.js";
+import { stepsTab } from "./steps.js";
+
+export class Panel {
+  #tabs;
+  #buttons = new Map();
+
+  constructor(kernel, decide) {
+    // A tab is an element with `show`, which is called whenever it comes into view.
+    this.#tabs = new Map([
+      ["Graph", graphTab(kernel)],
+      ["Step by step", stepsTab(kernel)],
+      ["Accuracy", evidenceTab(kernel, "accuracy")],
+      ["Speed", evidenceTab(kernel, "speed")],
+      ["Netron", netronTab(kernel)],
+    ]);
+    for (const [name, tab] of this.#tabs) {
+      tab.setAttribute("role", "tabpanel");
+      tab.setAttribute("aria-label", name);
+      this.#buttons.set(name, h("button.tab", { type: "button", role: "tab", onclick: () => this.show(name) }, name));
+    }
+    const tabList = h("div.tabs", { role: "tablist", onkeydown: (e) => this.#onKey(e) }, ...this.#buttons.values());
+    const stage = h("div.stage", {}, ...this.#tabs.values());
+    this.element = h("div.panel", {}, heading(kernel, decide), tabList, stage, findings(kernel));
+    this.show("Graph");
+  }
+
+  show(wanted) {
+    for (const [name, tab] of this.#tabs) {
+      tab.hidden = name !== wanted;
+      this.#buttons.get(name).setAttribute("aria-selected", name === wanted);
+      this.#buttons.get(name).tabIndex = name === wanted ? 0 : -1;
+    }
+    this.#tabs.get(wanted).show?.();
+  }
+
+  #onKey(event) {
+    const direction = { ArrowRight: 1, ArrowLeft: -1 }[event.key];
+    if (!direction) return;
+    const names = [...this.#tabs.keys()];
+    const name = names.at((names.indexOf(event.target.textContent) + direction) % names.length);
+    this.show(name);
+    this.#buttons.get(name).focus();
+  }
+}
+
+function heading(kernel, decide) {
+  const title = h("strong.name");
+  const status = h("span.status");
+  const reopen = button("Reopen", () => decide("open"), { key: "O" });
+  const reject = button("Reject", () => decide("rejected"), { key: "R" });
+  const accept = button("Accept", () => decide("accepted"), { key: "A", style: "primary" });
+  kernel.watch(["selected", "statuses", "rows"], () => {
+    const match = kernel.match;
+    title.textContent = match ? [match.group, match.label].filter(Boolean).join(" / ") : "The whole model";
+    title.title = match?.id ?? "";
+    status.dataset.status = match?.status ?? "";
+    const word = match?.status === "refused" ? "cannot fold" : match?.status;
+    status.textContent = match && match.status !== "open" ? `${SIGNS[match.status]} ${word}` : "";
+    const canDecide = Boolean(match) && match.status !== "refused";
+    enable(reopen, canDecide && match.status !== "open");
+    enable(reject, canDecide && match.status !== "rejected");
+    enable(accept, canDecide && match.status !== "accepted");
+    reopen.hidden = reopen.disabled;
+    reject.hidden = accept.hidden = !canDecide;
+  });
+  return h("div.bar.heading", {}, h("div.grow.caption", {}, title, status), reopen, reject, accept);
+}
+
+function findings(kernel) {
+  const cards = h("div", { "aria-live": "polite" });
+  const notes = h("div.notes");
+  const message = h("span.grow");
+  const cancel = button("Cancel", () => kernel.tell("cancel"));
+  const progress = h("div.card.progress", { role: "status" }, h("span.spinner"), message, cancel);
+  const measure = button("Measure", () => kernel.tell("measure", { key: kernel.get("selected") }));
+  const prompt = h("div.card.progress", {}, h("span.grow", {}, "Outputs and speed are not measured yet."), measure);
+
+  kernel.watch(["evidence", "task", "selected", "rows"], () => {
+    const [match, task, evidence] = [kernel.match, kernel.get("task"), kernel.get("evidence")];
+    const isRefused = match?.status === "refused";
+    const html = evidence.id === kernel.get("selected") && evidence.cards;
+    if (isRefused) {
+      const card = h("div.card.bad", {}, h("strong", {}, `⊘ Cannot fold: ${match.summary}`), h("span", {}, match.reason));
+      cards.replaceChildren(h("div.cards", {}, card));
+    } else {
+      markup(cards, html || "");
+    }
+    message.textContent = `${task.message}…`;
+    enable(cancel, Boolean(task.cancellable));
+    enable(measure, !task.message);
+    cancel.hidden = !task.cancellable;
+    progress.hidden = !task.message;
+    prompt.hidden = Boolean(task.message || html || isRefused);
+  });
+  kernel.watch(["detail"], () => markup(notes, kernel.get("detail").notes));
+  return h("div.findings", {}, notes, cards, progress, prompt);
+}

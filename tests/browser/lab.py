@@ -1,0 +1,150 @@
+"""Start real JupyterLab through `normviz lab`, and drive its notebooks with Playwright."""
+
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+CHROMIUM_FLAGS = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run"),
+    *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
+]
+_SETTINGS = {
+    "apputils-extension/notification": {"fetchNews": "false"},
+    "notebook-extension/tracker": {"windowingMode": "none"},
+}
+_KERNEL = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
+
+expect.set_options(timeout=60_000)
+
+
+def find_chromium():
+    found = (
+        shutil.which(name) for name in (os.environ.get("CHROMIUM", ""), "chromium", "chromium-browser", "google-chrome")
+    )
+    return next(filter(None, found), None)
+
+
+@contextmanager
+def serve(folder):
+    """Yields the address and the token of a server that works in `folder`, with settings of its own."""
+    private = folder / ".jupyter-private"
+    for name, values in _SETTINGS.items():
+        file = private / "settings" / "@jupyterlab" / f"{name}.jupyterlab-settings"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(values))
+    names = ("JUPYTER_CONFIG", "JUPYTER_DATA", "JUPYTER_RUNTIME", "JUPYTERLAB_SETTINGS", "JUPYTERLAB_WORKSPACES")
+    environment = os.environ | {f"{name}_DIR": str(private / name.split("_")[1].lower()) for name in names}
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    token, address = secrets.token_hex(8), f"http://127.0.0.1:{port}"
+    flags = [
+        *("--no-browser", "--ip", "127.0.0.1", "--port", str(port), f"--IdentityProvider.token={token}"),
+        *("--LabApp.expose_app_in_browser=True", "--LabApp.news_url=None", "--LabApp.extension_manager=readonly"),
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    ]
+    with (private / "log").open("w") as log:
+        command = [sys.executable, "-m", "normviz", "lab", *flags]
+        server = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
+    try:
+        _wait_for(f"{address}/api/status?token={token}", server, private / "log")
+        yield address, token
+    finally:
+        server.terminate()
+        server.wait(60)
+
+
+def _wait_for(url, server, log):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    for _ in range(480):
+        with suppress(OSError), direct.open(url, timeout=5):
+            return
+        if server.poll() is not None:
+            break
+        time.sleep(0.25)
+    raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")
+
+
+class Notebook:
+    """One notebook in one page, with a kernel of its own."""
+
+    def __init__(self, page, server, folder):
+        self.page, (self.address, self.token) = page, server
+        self.folder = Path(folder) / secrets.token_hex(4)
+        self.folder.mkdir()
+        self.requests, self.errors = [], []
+        page.on("request", lambda request: self.requests.append(request.url))
+        page.on("pageerror", lambda error: self.errors.append(str(error)))
+        page.on("dialog", self._on_dialog)
+
+    def _on_dialog(self, dialog):
+        if dialog.type != "beforeunload":
+            self.errors.append(f"a dialog opened: {dialog.message}")
+        dialog.accept()
+
+    def run(self, *sources):
+        """Run these cells in a new notebook, and return the first inspector."""
+        cells = [
+            {"cell_type": "code", "metadata": {}, "source": s, "outputs": [], "execution_count": None} for s in sources
+        ]
+        kernel = {"name": "python3", "display_name": "Python 3"}
+        content = {"nbformat": 4, "nbformat_minor": 4, "metadata": {"kernelspec": kernel}, "cells": cells}
+        (self.folder / "test.ipynb").write_text(json.dumps(content))
+        return self.open(f"/lab/workspaces/{self.folder.name}/tree/{self.folder.name}/test.ipynb")
+
+    def open(self, route, command="notebook:run-all-cells"):
+        self.page.goto(f"{self.address}{route}?token={self.token}")
+        self.wait_for_kernel()
+        self.page.evaluate("jupyterapp.shell.collapseLeft()")
+        self.command(command)
+        inspector = self.page.locator(".nv-inspector").first
+        inspector.wait_for(timeout=120_000)
+        return inspector
+
+    def wait_for_kernel(self):
+        ready = f"{_KERNEL}?.connectionStatus === 'connected' && {_KERNEL}.status === 'idle'"
+        self.page.wait_for_function(ready, timeout=120_000)
+
+    def command(self, name, **arguments):
+        self.page.evaluate(
+            "async ([name, args]) => { await jupyterapp.commands.execute(name, args) }", [name, arguments]
+        )
+
+    def python(self, expression):
+        """The value of an expression in the kernel, through JSON."""
+        script = f"""async (value) => {{
+            const reply = await {_KERNEL}.requestExecute({{code: "", user_expressions: {{value}}}}).done;
+            return reply.content.user_expressions.value;
+        }}"""
+        reply = self.page.evaluate(script, f"__import__('json').dumps({expression}, default=str).encode().hex()")
+        assert reply["status"] == "ok", reply
+        return json.loads(bytes.fromhex(reply["data"]["text/plain"].strip("'")))
+
+    def theme(self, name):
+        self.command("apputils:change-theme", theme=f"JupyterLab {name}")
+        self.page.locator(f"body[data-jp-theme-name='JupyterLab {name}']").wait_for(state="attached")
+        self.page.locator("#jupyterlab-splash").wait_for(state="detached")
+
+    def close(self):
+        with suppress(Exception):
+            self.page.evaluate(f"{_KERNEL}?.shutdown()")
+        self.page.close()
+
+
+def press(scope, name):
+    scope.get_by_role("button", name=name, exact=True).click()
+
+
+def open_tab(inspector, name):
+    inspector.get_by_role("tab", name=name).click()
+    return inspector.get_by_role("tabpanel", name=name)
