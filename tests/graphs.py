@@ -1,0 +1,154 @@
+"""Small graphs in ONNX's text syntax, and checks on ONNX Runtime that share no code with normviz."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+import normviz
+
+DATA = Path(__file__).with_name("data")
+
+GROUP_NORM = """
+    split = Constant<value_ints = [0, 4, -1]>()
+    rows = Reshape(x, split)
+    normed = InstanceNormalization(rows, ones, zeros)
+    shape = Shape(x)
+    core = Reshape(normed, shape)
+    scaled = Mul(core, gamma)
+    y = Add(scaled, beta)
+"""
+LAYER_NORM = """
+    mean = ReduceMean<axes = [-1]>(x)
+    centred = Sub(x, mean)
+    squares = Pow(centred, two)
+    variance = ReduceMean<axes = [-1]>(squares)
+    shifted = Add(variance, eps)
+    deviation = Sqrt(shifted)
+    core = Div(centred, deviation)
+    scaled = Mul(core, gamma)
+    y = Add(scaled, beta)
+"""
+LRN = """
+    squares = Mul(x, x)
+    planes = Unsqueeze(squares, one)
+    pooled = AveragePool<kernel_shape = [3, 1, 1], pads = [1, 0, 0, 1, 0, 0], count_include_pad = 1>(planes)
+    mean = Squeeze(pooled, one)
+    scaled = Mul(mean, alpha)
+    shifted = Add(scaled, k)
+    divisor = Pow(shifted, p)
+    y = Div(x, divisor)
+"""
+CLAMP = "raised = Max(x, low) y = Min(raised, high)"
+
+
+def weight(*shape, dtype=np.float32):
+    return np.random.default_rng(sum(shape)).uniform(0.5, 2, shape).astype(dtype)
+
+
+def model(signature, body, opset=17, *, ir=8, functions="", dtype=np.float32, **weights):
+    """Python floats and lists of them become initializers of `dtype`. Each node is named after its output."""
+    imports = f'"": {opset}, "local": 1, "com.microsoft": 1'
+    proto = onnx.parser.parse_model(
+        f"<ir_version: {ir}, opset_import: [{imports}]> g {signature} {{ {body} }} {functions}"
+    )
+    for name, value in weights.items():
+        array = np.asarray(value)
+        if array.dtype.kind == "f" and not isinstance(value, np.ndarray):
+            array = array.astype(dtype)
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    for node in proto.graph.node:
+        node.name = node.output[0]
+    return proto
+
+
+def _chain(body, shape, defaults, *edits, inputs="", outputs="", kind="float", rank=None, **options):
+    """One of the chains above, with each (old, new) of `edits` replaced in its text."""
+    for old, new in edits:
+        assert old in body
+        body = body.replace(old, new)
+    dims = ", ".join("?" * (shape.count(",") + 1 if rank is None else rank))
+    used = {name: value for name, value in defaults.items() if name in body and f" {name}" not in inputs}
+    return model(f"({kind}[{shape}] x {inputs}) => ({kind}[{dims}] y {outputs})", body, **(used | options))
+
+
+def group_norm(*edits, shape="N, 8, H, W", **options):
+    weights = {
+        "ones": [1.0] * 4,
+        "zeros": [0.0] * 4,
+        "gamma": weight(8, 1, 1).tolist(),
+        "beta": (-weight(8, 1, 1)).tolist(),
+    }
+    return _chain(GROUP_NORM, shape, weights, *edits, **options)
+
+
+def layer_norm(*edits, shape="N, 8, 8", **options):
+    weights = {"two": 2.0, "eps": 1e-5, "gamma": weight(8).tolist(), "beta": (-weight(8)).tolist()}
+    return _chain(LAYER_NORM, shape, weights, *edits, **options)
+
+
+def rms_norm(*edits, **options):
+    uncentred = [("mean = ReduceMean<axes = [-1]>(x)", ""), ("centred = Sub(x, mean)", ""), ("(centred", "(x")]
+    return layer_norm(*uncentred, ("y = Add(scaled, beta)", ""), ("scaled =", "y ="), *edits, **options)
+
+
+def lrn(*edits, shape="N, 8, H, W", **options):
+    return _chain(LRN, shape, {"one": [1], "alpha": 0.8, "k": 1.5, "p": 0.75}, *edits, **options)
+
+
+def clamp(*edits, shape="N, 4", **options):
+    return _chain(CLAMP, shape, {"low": -0.5, "high": 0.5}, *edits, **options)
+
+
+def folded(source, **options):
+    review = normviz.load(source, **options)
+    review.accept_all()
+    return review.model()
+
+
+def ops(proto):
+    return [node.op_type for node in proto.graph.node]
+
+
+def run(proto, feeds, optimize=False):
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    if not optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    source = proto.SerializeToString() if isinstance(proto, onnx.ModelProto) else str(proto)
+    return ort.InferenceSession(source, options).run(None, feeds)
+
+
+def random_feeds(proto, size, scale=1.0, offset=0.0):
+    """Axes of the same name get the same size, and the others differ, so that a mix-up shows."""
+    rng, sizes, feeds = np.random.default_rng(size), {}, {}
+    for value in proto.graph.input:
+        tensor = value.type.tensor_type
+        shape = [dim.dim_value or sizes.setdefault(dim.dim_param, size + len(sizes)) for dim in tensor.shape.dim]
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+        values = rng.standard_normal(shape) * scale + offset if dtype.kind == "f" else np.full(shape, size - 1)
+        if proto.ir_version >= 4 or value.name not in {tensor.name for tensor in proto.graph.initializer}:
+            feeds[value.name] = np.asarray(values, dtype)
+    return feeds
+
+
+def assert_same(original, result, tolerance=1e-4, sizes=(1, 3)):
+    """A valid model with the same outputs, at two sets of sizes. Small inputs expose epsilon, an offset the mean."""
+    onnx.checker.check_model(result, full_check=True)
+    for size in sizes:
+        for scale, offset in ((1, 0), (0.01, 0), (1, 1)):
+            feeds = random_feeds(original, size, scale, offset)
+            for expected, actual in zip(run(original, feeds), run(result, feeds), strict=True):
+                assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+                extent = np.abs(expected[np.isfinite(expected)].astype(float)).max(initial=0)
+                np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * extent)
+    run(result, feeds, optimize=True)
+
+
+def assert_folds_to(original, expected_ops, tolerance=1e-4, **options):
+    result = folded(original, **options)
+    assert ops(result) == expected_ops.split()
+    assert_same(original, result, tolerance)
+    assert not [match for match in normviz.load(result, **options).matches if match.exact]
+    return result

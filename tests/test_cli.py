@@ -1,0 +1,114 @@
+import json
+from pathlib import Path
+
+import onnx
+import pytest
+from graphs import DATA, group_norm, layer_norm, ops, weight
+
+import normviz
+from normviz.cli import main
+from normviz.ui import lab
+
+UNET, VAE = str(normviz.example("unet")), str(normviz.example("vae"))
+
+
+def test_scan_gives_json_and_text(capsys):
+    assert main(["scan", str(normviz.example("lrn-even")), "--json"]) == 0
+    (match,) = json.loads(capsys.readouterr().out)["matches"]
+    assert match.keys() >= {"id", "kind", "nodes", "foldable", "reason", "caveats", "status"}
+    assert (match["kind"], match["status"], match["code"]) == ("LRN", "refused", "window")
+    assert main(["scan", str(normviz.example("lrn-even"))]) == 0
+    assert match["reason"] in capsys.readouterr().out
+
+
+def test_names_cannot_steer_the_terminal(capsys):
+    model = group_norm()
+    model.graph.node[2].name = "\x1b[2Jnorm"
+    onnx.save(model, "model.onnx")
+    main(["scan", "model.onnx"])
+    assert "\\x1b[2Jnorm" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("flags", "groups", "layers"),
+    [
+        ([], 18, 3),
+        (["--only", "LayerNorm"], 0, 3),
+        (["--only", "unet/conv_norm_out", "--only", "*/norm3"], 1, 1),
+        (["--skip", "GroupNormalization", "--skip", "*/norm3"], 0, 2),
+        (["--max-opset", "17"], 0, 3),
+        (["--target", "ort-cpu"], 0, 21),
+    ],
+)
+def test_fold_flags(flags, groups, layers):
+    assert main(["fold", UNET, "-o", "out.onnx", *flags]) == 0
+    result = ops(onnx.load("out.onnx"))
+    assert (result.count("GroupNormalization"), result.count("LayerNormalization")) == (groups, layers)
+
+
+def test_fold_replays_decisions_with_their_settings():
+    assert main(["fold", VAE, "-o", "out.onnx", "--decisions", str(DATA / "decisions-v1.json")]) == 0
+    assert ops(onnx.load("out.onnx")).count("BatchNormalization") == 1
+
+
+def test_an_approximate_fold_needs_its_full_id():
+    path = str(DATA / "normalize_l2_dynamo18.onnx")
+    for pattern, is_folded in (("*", False), (normviz.load(path).matches[0].id, True)):
+        assert main(["fold", path, "-o", "out.onnx", "--only", pattern]) == 0
+        assert ("LpNormalization" in ops(onnx.load("out.onnx"))) == is_folded
+
+
+def test_a_pattern_that_fits_nothing_is_an_error(capsys):
+    assert main(["fold", UNET, "-o", "out.onnx", "--skip", "unet/conv_norm"]) == 2
+    assert "Did you mean" in capsys.readouterr().err
+
+
+def test_a_shape_flag_is_a_promise():
+    onnx.save(group_norm(("[0, 4", "[1, 4")), "model.onnx")
+    assert main(["fold", "model.onnx", "-o", "out.onnx", "--shape", "x=1,8,H,W"]) == 0
+    assert ops(onnx.load("out.onnx")) == ["GroupNormalization"]
+
+
+def test_verify_writes_only_what_passes():
+    assert main(["fold", VAE, "-o", "out.onnx", "--verify", "--tolerance", "1e-12"]) == 1
+    assert not Path("out.onnx").exists()
+    assert main(["fold", VAE, "-o", "out.onnx", "--verify"]) == 0
+    assert Path("out.onnx").exists()
+
+
+def test_compare_fails_on_one_altered_gamma(capsys):
+    onnx.save(layer_norm(), "a.onnx")
+    onnx.save(layer_norm(gamma=weight(8) * 1.1), "b.onnx")
+    assert main(["compare", "a.onnx", "a.onnx"]) == 0
+    capsys.readouterr()
+    assert main(["compare", "a.onnx", "b.onnx", "--json", "--provider", "cpu"]) == 1
+    assert json.loads(capsys.readouterr().out)["passed"] is False
+
+
+def test_the_report_holds_pictures_decisions_and_measurements():
+    assert main(["report", str(normviz.example("groupnorm")), "-o", "report.html"]) == 0
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert all(words in page for words in ("<svg", "1 accepted", "Same outputs", "Error against input mean"))
+
+
+def test_lab_copies_the_notebooks_and_keeps_the_users_edits(tmp_path):
+    first = Path(lab.prepare(None, tmp_path))
+    first.write_text("mine")
+    assert lab.prepare(None, tmp_path) == first.as_posix()
+    assert (first.read_text(), len(list(first.parent.glob("*.ipynb")))) == ("mine", 4)
+
+
+def test_lab_gives_each_model_a_notebook_of_its_own(tmp_path):
+    for folder in ("a", 'b\'s "é"'):
+        Path(folder).mkdir()
+        onnx.save(group_norm(), f"{folder}/model.onnx")
+    names = [lab.prepare(f"{folder}/model.onnx", tmp_path) for folder in ("a", 'b\'s "é"') * 2]
+    assert names[0] == names[2] != names[1] == names[3]
+    scope = {}
+    exec(json.loads(Path(names[1]).read_text())["cells"][1]["source"], scope)
+    assert len(scope["inspector"].review.matches) == 1
+
+
+def test_lab_refuses_a_bad_model_before_it_starts(capsys):
+    assert main(["lab", "absent.onnx", "--no-browser"]) == 2
+    assert "absent.onnx" in capsys.readouterr().err

@@ -1,0 +1,185 @@
+"""Chains that must fold, and what must be left of them."""
+
+import numpy as np
+import onnx
+import pytest
+from graphs import (
+    DATA,
+    assert_folds_to,
+    assert_same,
+    clamp,
+    folded,
+    group_norm,
+    layer_norm,
+    lrn,
+    model,
+    ops,
+    rms_norm,
+    run,
+    weight,
+)
+
+import normviz
+
+GN, LN = "GroupNormalization", "LayerNormalization"
+NO_AFFINE = [("scaled = Mul(core, gamma)", ""), ("y = Add(scaled, beta)", ""), ("core =", "y =")]
+
+
+@pytest.mark.parametrize("rank", range(2, 7))
+@pytest.mark.parametrize(("kind", "dtype", "tolerance"), [("float", np.float32, 2e-3), ("float16", np.float16, 6e-3)])
+def test_group_norm_of_every_rank(rank, kind, dtype, tolerance):
+    per_channel = weight(16, *[1] * (rank - 2), dtype=dtype)
+    shape = ", ".join(["N", "16", *"ABCD"[: rank - 2]])
+    original = group_norm(shape=shape, kind=kind, dtype=dtype, gamma=per_channel, beta=-per_channel)
+    assert_folds_to(original, GN, tolerance)
+
+
+CASES = {
+    "commuted": (group_norm(("Mul(core, gamma)", "Mul(gamma, core)"), ("Add(scaled, beta)", "Add(beta, scaled)")), GN),
+    "no affine": (group_norm(*NO_AFFINE), GN),
+    "no Mul": (group_norm(("scaled = Mul(core, gamma)", ""), ("Add(scaled", "Add(core")), GN),
+    "no Add": (group_norm(("y = Add(scaled, beta)", ""), ("scaled =", "y =")), GN),
+    "inner affine": (group_norm(ones=weight(4), zeros=weight(4)), GN),
+    "gamma of zeros": (group_norm(gamma=np.zeros((8, 1, 1), np.float32)), GN),
+    "gamma on the width": (group_norm(shape="N, 8, H, 8", gamma=weight(8)), f"{GN} Mul Add"),
+    "gamma per sample": (group_norm(shape="2, 8, H, W", inputs=", float[2, 8, 1, 1] gamma"), f"{GN} Mul Add"),
+    "run-time gamma": (group_norm(inputs=", float[8, 1, 1] gamma"), f"Reshape {GN}"),
+    "overridable gamma": (group_norm(inputs=", float[8, 1, 1] gamma", gamma=weight(8, 1, 1)), f"Reshape {GN}"),
+    "run-time inner scale": (
+        group_norm(*NO_AFFINE, inputs=", float[4] ones"),
+        f"Reshape Expand Reshape {GN}",
+    ),
+    "core is an output": (group_norm(outputs=", float[?, ?, ?, ?] core"), f"{GN} Mul Add"),
+    "shape is an output": (group_norm(outputs=", int64[4] shape"), f"Shape {GN}"),
+    "merged last Reshape": (
+        group_norm(("Shape(x)", "Constant<value_ints = [0, 8, -1]>()"), rank=3, gamma=weight(8, 1), beta=weight(8, 1)),
+        f"{GN} Reshape",
+    ),
+    "MeanVarianceNormalization": (
+        group_norm(("InstanceNormalization(rows, ones, zeros)", "MeanVarianceNormalization<axes = [2]>(rows)")),
+        GN,
+    ),
+    "layer": (layer_norm(), LN),
+    "tiny epsilon": (layer_norm(eps=1e-12), LN),
+    "float64": (layer_norm(kind="double", dtype=np.float64), LN),
+    "mean minus x": (layer_norm(("Sub(x, mean)", "Sub(mean, x)")), LN),
+    "unbiased": (layer_norm(("shifted = Add(variance", "more = Mul(variance, c) shifted = Add(more"), c=8 / 7), LN),
+    "mean is an output": (layer_norm(outputs=", float[?, ?, ?] mean"), f"ReduceMean {LN}"),
+    "residual": (layer_norm(("Add(scaled, beta)", "Add(scaled, x)")), f"{LN} Add"),
+    "dynamic width": (layer_norm(*NO_AFFINE, shape="N, 3, W"), f"Shape Expand {LN}"),
+    "channels first": (
+        layer_norm(("[-1]", "[1]"), shape="N, 8, W", gamma=weight(8, 1), beta=weight(8, 1)),
+        f"Transpose {LN} Transpose",
+    ),
+    "instance": (layer_norm(shape="N, 8, W", gamma=weight(8, 1), beta=weight(8, 1)), "InstanceNormalization"),
+    "rms": (rms_norm(), "RMSNormalization"),
+    "rms with a bias": (
+        rms_norm(("y = Mul(core, gamma)", "z = Mul(core, gamma) y = Add(z, beta)"), beta=weight(8)),
+        "RMSNormalization Add",
+    ),
+    "lrn": (lrn(), "LRN"),
+    "lrn at opset 13": (lrn(opset=13), "LRN"),
+    "clip": (clamp(), "Clip"),
+    "clip with attributes": (clamp(opset=9), "Clip"),
+    "clip, Min first": (clamp(("Max(x, low)", "Min(x, high)"), ("Min(raised, high)", "Max(low, raised)")), "Clip"),
+    "clip, crossed as Clip crosses": (clamp(low=1.0, high=-1.0), "Clip"),
+    "clip in float64": (clamp(opset=11, kind="double", dtype=np.float64), "Clip"),
+    "clip on integers": (clamp(kind="int64", low=1, high=2**60 + 1), "Clip"),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_chain_folds(case):
+    assert_folds_to(*CASES[case], tolerance=1e-3)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_chain_folds_for_ort_cpu(case):
+    original = CASES[case][0]
+    result = folded(original, target="ort-cpu")
+    assert GN not in ops(result)
+    assert_same(original, result, 1e-3)
+    assert not [match for match in normviz.load(result, target="ort-cpu").matches if match.foldable]
+
+
+EXPORTS = {
+    "groupnorm_4d_dynamoraw18": GN,
+    "groupnorm_nhwc_flax21": f"Transpose {GN} Transpose",
+    "groupnorm_nhwc_dynamic_keras2_tf18": f"Transpose Conv Transpose Transpose {GN} Transpose Relu",
+    "layernorm_keras2_tf15": LN,
+    "layernorm_channels_first_dynamo18": f"Transpose {LN} Transpose",
+    "lrn_3d_odd_ts11": "Reshape LRN Reshape",
+    "lrn_4d_odd_ts17": "LRN",
+    "rmsnorm_gemma_dynamoraw18": "RMSNormalization",
+    "rmsnorm_llama_fp16_ts17": "RMSNormalization",
+}
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_export_folds_whole(name):
+    assert_folds_to(onnx.load(DATA / f"{name}.onnx"), EXPORTS[name], 6e-3 if "fp16" in name else 3e-4)
+
+
+@pytest.mark.parametrize(("name", "counts"), [("vae", {GN: 14}), ("unet", {GN: 18, LN: 3}), ("bert", {LN: 5})])
+def test_every_norm_of_a_model_folds(name, counts):
+    result = ops(folded(normviz.example(name)))
+    assert {op: result.count(op) for op in counts} == counts
+    assert not {"InstanceNormalization", "ReduceMean"} & set(result)
+
+
+@pytest.mark.parametrize(
+    "name", ["groupnorm_aten_oldts13", "groupnorm_aten_fallback_oldts13", "layernorm_aten_oldts13"]
+)
+def test_aten_node_becomes_runnable(name):
+    result, reference = folded(DATA / f"{name}.onnx"), onnx.load(DATA / f"{name}.reference.onnx")
+    assert ops(result) == [GN if "group" in name else LN]
+    assert_same(reference, result)
+
+
+def test_lp_norm_is_approximate_and_says_where():
+    original = onnx.load(DATA / "normalize_l2_dynamo18.onnx")
+    review = normviz.load(original)
+    (match,) = review.matches
+    review.accept_all()
+    assert (match.foldable, match.exact, match.status) == (True, False, "open")
+    assert "below 1e-12" in match.reason
+    review.accept(match)
+    assert ops(review.model()) == ["LpNormalization"]
+    assert_same(original, review.model())
+
+
+def test_an_existing_weight_is_reused_under_its_name():
+    assert list(folded(layer_norm()).graph.node[0].input) == ["x", "gamma", "beta"]
+
+
+def test_float64_group_norm_keeps_its_precision():
+    spelt_out = "InstanceNormalization(rows, ones, zeros)", "Div(d, s)"
+    before = "m = ReduceMean<axes = [2]>(rows) d = Sub(rows, m) q = Mul(d, d) v = ReduceMean<axes = [2]>(q)"
+    statistics = "normed =", f"{before} e = Add(v, eps) s = Sqrt(e) normed ="
+    assert_folds_to(group_norm(spelt_out, statistics, kind="double", dtype=np.float64, eps=2**-10), GN, 1e-10)
+
+
+def test_ort_cpu_rewrites_the_native_op_and_standard_restores_it():
+    original = group_norm()
+    tuned = folded(folded(original), target="ort-cpu")
+    assert ops(tuned) == ["Reshape", "Shape", "ConstantOfShape", LN, "Shape", "Reshape", "BatchNormalization"]
+    assert_same(original, tuned)
+    assert_folds_to(tuned, GN)
+
+
+@pytest.mark.parametrize(("shape", "size"), [((2, 6, 3), 3), ((2, 6, 3, 2), 4), ((2, 6), 2), ((1, 6, 2, 2, 2), 5)])
+def test_ort_cpu_lowers_an_lrn_that_the_runtime_cannot_run(shape, size):
+    signature = f"(float{list(shape)} x) => (float{list(shape)} y)"
+    native = model(signature, f"y = LRN<size = {size}, alpha = 0.8, beta = 0.6, bias = 1.5>(x)")
+    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    windows = [slice(max(0, c - (size - 1) // 2), c + size // 2 + 1) for c in range(6)]
+    sums = np.stack([(x[:, window] ** 2).sum(1) for window in windows], 1)
+    (y,) = run(folded(native, target="ort-cpu"), {"x": x})
+    np.testing.assert_allclose(y, x / (1.5 + 0.8 / size * sums) ** 0.6, rtol=1e-5)
+
+
+def test_a_match_carries_what_runtimes_need():
+    needs = {entry.runtime: entry for entry in normviz.load(group_norm()).matches[0].support}
+    assert needs.keys() == {"ONNX Runtime", "TensorRT", "OpenVINO", "TVM"}
+    assert "10.9" in needs["TensorRT"].needs
+    assert needs["TensorRT"].source.startswith("https://")

@@ -1,0 +1,50 @@
+"""What "Step by step" says comes from what the recognizer read."""
+
+import pytest
+from graphs import clamp, group_norm, layer_norm, lrn
+
+import normviz
+from normviz.draw import lesson
+
+
+def offer_of(model):
+    return normviz.load(model).matches[0]._offer
+
+
+def test_each_tensor_of_a_layer_norm_has_its_formula():
+    notes = offer_of(layer_norm()).finding.explain().notes
+    assert {name: note.formula for name, note in notes.items()} == {
+        "x": "x",
+        "mean": "μ = mean(x)",
+        "centred": "x − μ",
+        "squares": "(x − μ)²",
+        "variance": "σ² = mean((x − μ)²)",
+        "shifted": "σ² + 1e-05",
+        "deviation": "√(σ² + ε)",
+        "core": "(x − μ) / √(σ² + ε)",
+        "scaled": "γ · (x − μ) / √(σ² + ε)",
+        "y": "γ · (x − μ) / √(σ² + ε) + β",
+    }
+
+
+def test_cells_show_which_elements_share_statistics():
+    notes = (
+        offer_of(group_norm(("[0, 4", "[0, 2"), shape="1, 8, 2, 1", ones=[1.0] * 2, zeros=[0.0] * 2))
+        .finding.explain()
+        .notes
+    )
+    assert notes["x"].cells == [[[0, 0], [0, 0], [1, 1], [1, 1]]]
+    assert notes["rows"].cells == [[[0] * 4, [1] * 4]]
+
+
+@pytest.mark.parametrize(
+    ("model", "words"), [(group_norm(), "8 channels fall into 4 groups"), (lrn(), "spans 3"), (clamp(), "-0.5 and 0.5")]
+)
+def test_conditions_come_with_their_values(model, words):
+    assert words in lesson.conditions(offer_of(model))
+
+
+def test_a_refusal_is_walked_up_to_the_node_at_fault():
+    pages = lesson.pages(offer_of(layer_norm(two=4.0)))
+    assert [page.title for page in pages if "power 4" in page.content] == ["ReduceMean"]
+    assert "less the mean of its group" in pages[2].content

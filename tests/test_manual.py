@@ -1,0 +1,30 @@
+"""Every notebook runs, and so does every Python example in the README and the docs."""
+
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = {
+    f"{page.name} {number}": code
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL), 1)
+}
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_notebook(path):
+    notebook = NotebookClient(nbformat.read(path, 4), timeout=600).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("<svg" in text for output in outputs for text in map(str, output.get("data", {}).values()))
+    assert "Traceback" not in str(notebook.metadata)  # an error under a slider lands in the widget's state
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_example(name):
+    scope = {}
+    exec(EXAMPLES[name], scope)
+    assert "normviz" in scope

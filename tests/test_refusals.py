@@ -1,0 +1,140 @@
+"""Look-alikes: each is listed with its code, the node at fault and a telling reason, and is left as it was."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from graphs import DATA, assert_same, clamp, folded, group_norm, layer_norm, lrn, model, ops, rms_norm, weight
+
+import normviz
+from normviz.norm import Code
+
+VENDOR_OP = ("split =", "z = com.microsoft.Gelu(x) split ="), ("(x, split)", "(z, split)"), ("Shape(x)", "Shape(z)")
+MIN_FIRST = ("Max(x, low)", "Min(x, high)"), ("Min(raised, high)", "Max(raised, low)")
+ROI_ALIGN = "y = Mul(core, gamma)", "z = Mul(core, gamma) y = RoiAlign(z, boxes, batch)"
+
+
+def l2(floor):
+    body = "norm = ReduceL2<axes = [1]>(x) kept = Max(norm, floor) y = Div(x, kept)"
+    return model("(float[2, 4, 3] x) => (float[2, 4, 3] y)", body, floor=floor)
+
+
+# (code, node at fault, words of the reason, model, options)
+CASES = [
+    ("unknown-shape", "z", "shapes={'z'", group_norm(*VENDOR_OP), {}),
+    ("unknown-shape", "rows", "number of channels", group_norm(shape="N, C, H, W"), {}),
+    ("unknown-shape", "core", "nothing proves", group_norm(("Shape(x)", "Shape(z)"), inputs=", float[N, 8, H, W] z"), {}),
+    ("not-constant", "deviation", "'eps' is computed", layer_norm(inputs=", float eps"), {}),
+    ("not-constant", "squares", "override", layer_norm(inputs=", float two", two=2.0), {}),
+    ("not-constant", "raised", "NaN bound", clamp(inputs=", float low"), {}),
+    ("batch-pooled", "rows", "shapes={'x': [1, 8, 4, 4]}", group_norm(("[0, 4", "[1, 4"), shape="N, 8, 4, 4"), {}),
+    ("batch-pooled", "deviation", "axes [0, 2]", layer_norm(("[-1]", "[0, 2]")), {}),
+    ("layout", "rows", "4 groups do not divide 6", group_norm(shape="2, 6, 4, 4", gamma=1.0, beta=0.0), {}),
+    ("layout", "core", "[2, 8, 3, 5]", group_norm(("Shape(x)", "Constant<value_ints = [2, 8, 3, 5]>()"), shape="2, 8, 5, 3"), {}),
+    ("broadcast", "core", "different axes", layer_norm(("[-1]>(squares)", "[-1], keepdims = 0>(squares)"), shape="8, 8, 8"), {}),
+    ("broadcast", "raised", "from 2 to 3", clamp(low=[[[0.0]]], rank=3), {}),
+    ("axes-differ", "core", "different axes", layer_norm(("[-1]>(x)", "[1]>(x)"), ("Pow(centred", "Pow(x")), {}),
+    ("statistic", "variance", "power 4", layer_norm(two=4.0), {}),
+    ("numerator", "core", "without taking off its mean", layer_norm(("Div(centred", "Div(x")), {}),
+    ("numerator", "core", "another tensor", rms_norm(("Div(x", "Div(z"), inputs=", float[N, 8, 8] z", shape="1, 8, 8"), {}),
+    ("epsilon", "shifted", "several values", layer_norm(eps=weight(8)), {}),
+    ("epsilon", "deviation", "under the root", layer_norm(("Add(variance, eps)", "Sqrt(variance)"), ("Sqrt(shifted)", "Add(shifted, eps)")), {}),
+    ("floor", "shifted", "above 1e-05", layer_norm(("Add(variance, eps)", "Max(variance, eps)")), {}),
+    ("floor", "y", "above 0.5", l2(0.5), {}),
+    ("precision", "half", "float32 values to float16", layer_norm(("core = Div(centred", "half = Cast<to = 10>(centred) back = Cast<to = 1>(half) core = Div(back")), {}),
+    ("foreign-op", "bent", "Tanh", layer_norm(("core = Div(centred", "bent = Tanh(centred) core = Div(bent")), {}),
+    ("shared-tensor", "normed", "'normed'", group_norm(outputs=", float[?, ?, ?] normed"), {}),
+    ("shared-tensor", "z", "Neg 'z'", clamp(("y =", "z = Neg(raised) y ="), outputs=", float[?, ?] z"), {}),
+    ("window", "pooled", "2 before and 1 after", lrn(("[3, 1, 1], pads = [1", "[4, 1, 1], pads = [2")), {}),
+    ("window", "pooled", "leaves its padding out", lrn(("pad = 1", "pad = 0")), {}),
+    ("bounds", "y", "crossed", clamp(*MIN_FIRST, low=1.0, high=-1.0), {}),
+    ("bounds", "y", "NaN", clamp(high=float("nan")), {}),
+    ("bounds", "raised", "[4]", clamp(low=weight(4)), {}),
+    ("runtime", "pooled", "odd sizes", lrn(("[3, 1, 1], pads = [1, 0, 0, 1", "[4, 1, 1], pads = [1, 0, 0, 2")), {}),
+    ("runtime", "z", "follows a Relu", clamp(("raised = Max(x", "z = Relu(x) raised = Max(z"), kind="double", dtype=np.float64), {}),
+    ("runtime", "y", "RoiAlign", rms_norm(ROI_ALIGN, shape="1, 8, 8, 8", boxes=[[0.0, 0, 5, 5]], batch=[0]), {}),
+    ("slower", "raised", "float16", clamp(kind="float16", dtype=np.float16), {"target": "ort-cpu"}),
+    ("slower", "norm", "but the last", l2(1e-12), {"target": "ort-cpu"}),
+    ("max-opset", "normed", "Raise max_opset to 21", group_norm(), {"max_opset": 20}),
+    ("opset-conversion", "normed", "Upgrade onnx", group_norm(opset=99), {}),
+    ("quantized", "/1/Reshape_output_0_QuantizeLinear", "Fold first", onnx.load(DATA / "groupnorm_silu_ts17_qdq.onnx"), {}),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("code", "fault", "words", "original", "options"), CASES, ids=[f"{c[0]}: {c[2]}" for c in CASES]
+)
+def test_refusal(code, fault, words, original, options):
+    review = normviz.load(original, **options)
+    match = review.matches[0]
+    assert (match.code, match.fault, match.status, match.foldable) == (code, fault, "refused", False)
+    assert words in match.reason
+    assert "nv-node nv-fault" in match.svg()
+    with pytest.raises(normviz.NormvizError, match="cannot be folded"):
+        review.accept(match.id)
+    review.accept_all()
+    assert review.model() == original
+
+
+def test_every_code_is_tested_and_documented():
+    manual = (Path(__file__).parents[1] / "docs" / "folds.md").read_text(encoding="utf-8")
+    documented = re.findall(r"^\| `([\w-]+)`", manual.split("## Refusals")[1].split("\n## ")[0], re.MULTILINE)
+    assert {case[0] for case in CASES} == set(Code) == set(documented)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "m = ReduceMean<axes = [1]>(x) d = Sub(x, m) q = Mul(d, d) v = ReduceMean<axes = [1]>(q) y = Sqrt(v)",
+        "s = Sqrt(x) y = Div(x, s)",
+        "y = InstanceNormalization(x, w, w)",
+        "y = LayerNormalization(x, w)",
+        "a = Max(x, z) y = Min(a, x)",
+        "q = Mul(x, x) y = AveragePool<kernel_shape = [3]>(q)",
+        "s = Shape(x) r = Reshape(x, s) n = LayerNormalization(r, w) y = Reshape(n, s)",
+    ],
+)
+def test_a_graph_without_a_chain_yields_no_noise(body):
+    original = model("(float[2, 4, 4] x, float[2, 4, 4] z) => (float[?, ?, ?] y)", body, w=weight(4))
+    assert normviz.load(original).matches == []
+
+
+def test_promised_shapes_make_a_fold_and_are_written_into_the_model():
+    original = group_norm(("[0, 4", "[1, 4"), shape="N, 8, 4, 4")
+    result = folded(original, shapes={"x": [1, 8, 4, 4]})
+    assert ops(result) == ["GroupNormalization"]
+    assert result.graph.input[0].type.tensor_type.shape.dim[0].dim_value == 1
+    assert_same(original, result, sizes=[1])
+
+
+def test_a_shape_can_be_promised_for_an_inner_tensor():
+    assert "GroupNormalization" in ops(folded(group_norm(*VENDOR_OP), shapes={"z": ["N", 8, None, None]}))
+
+
+@pytest.mark.parametrize(("stored", "foldable"), [(["N", 8, "H", "W"], True), ([1, 8, 4, 4], False)])
+def test_a_stored_shape_counts_after_a_vendor_op_unless_it_looks_stale(stored, foldable):
+    original = group_norm(*VENDOR_OP)
+    original.graph.value_info.append(onnx.helper.make_tensor_value_info("z", onnx.TensorProto.FLOAT, stored))
+    assert normviz.load(original).matches[0].foldable == foldable
+
+
+def test_a_stored_shape_never_overrules_the_graph():
+    original = group_norm(("split =", "z = Relu(x) split ="), *VENDOR_OP[1:], ("[0, 4", "[1, 4"), shape="N, 8, 4, 4")
+    original.graph.value_info.append(onnx.helper.make_tensor_value_info("z", onnx.TensorProto.FLOAT, [1, 8, 4, 4]))
+    assert normviz.load(original).matches[0].code == "batch-pooled"
+
+
+@pytest.mark.parametrize(
+    ("shapes", "words"),
+    [
+        ({"w": [1]}, "no such tensor"),
+        ({"x": [1, 9, 2, 2]}, "but it is"),
+        ({"x": [1, 8]}, "but it is"),
+        ({"x": 3}, "must list"),
+    ],
+)
+def test_a_wrong_promise_is_an_error(shapes, words):
+    with pytest.raises(normviz.NormvizError, match=words):
+        normviz.load(group_norm(), shapes=shapes)

@@ -1,0 +1,100 @@
+"""The worker process, against stand-ins for a runtime that misbehaves."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from graphs import group_norm
+
+import normviz
+from normviz.measure.bench import Options
+from normviz.measure.runtime import CancelledError, Job
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+@pytest.fixture
+def patch_runtime(tmp_path, monkeypatch):
+    """Have each worker run some code on the real onnxruntime module as it starts."""
+
+    def patch(code):
+        prelude = "import os, sys, time\nif sys.orig_argv[-1].endswith('worker.py'):\n    import onnxruntime as ort\n"
+        Path("sitecustomize.py").write_text(f"{prelude}    open('pid', 'w').write(str(os.getpid()))\n    {code}\n")
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+
+    return patch
+
+
+HANG = "ort.InferenceSession.run = lambda *_: (open('running', 'w').close(), time.sleep(600))"
+
+
+def worker_is_alive():
+    status = Path("/proc", Path("pid").read_text(), "status")
+    return status.exists() and "zombie" not in status.read_text()
+
+
+def wait_until(condition):
+    for _ in range(1200):
+        if condition():
+            return True
+        time.sleep(0.05)
+    return False
+
+
+@pytest.mark.parametrize(("signal", "words"), [(11, "crashed"), (9, "lack of memory")])
+def test_a_crash_harms_no_decision(patch_runtime, signal, words):
+    patch_runtime(f"ort.InferenceSession.run = lambda *_: os.kill(os.getpid(), {signal})")
+    review = normviz.load(group_norm())
+    review.accept_all()
+    with pytest.raises(normviz.NormvizError, match=words):
+        review.compare()
+    assert review.matches[0].status == "accepted"
+
+
+def test_the_time_limit_ends_the_worker(patch_runtime):
+    patch_runtime(HANG)
+    with pytest.raises(normviz.NormvizError, match="time limit of 3 s"):
+        normviz.load(group_norm()).compare(timeout=3)
+    assert not Path("pid").exists() or not worker_is_alive()
+
+
+def test_cancelling_ends_the_worker(patch_runtime):
+    patch_runtime(HANG)
+    job = Job(progress=lambda _: job.cancelled.set())
+    with pytest.raises(CancelledError):
+        normviz.load(group_norm())._record.measure_whole([], job, Options())
+    assert not worker_is_alive()
+
+
+def test_the_worker_does_not_outlive_a_killed_parent(patch_runtime):
+    patch_runtime(HANG)
+    script = "import normviz; normviz.load(normviz.example()).compare()"
+    with subprocess.Popen([sys.executable, "-c", script], env=os.environ | {"TMPDIR": str(Path.cwd())}) as parent:
+        assert wait_until(Path("running").exists)
+        parent.kill()
+    assert wait_until(lambda: not worker_is_alive())
+
+
+def test_a_provider_that_falls_back_is_never_reported_as_a_gpu(patch_runtime):
+    offered = "ort.get_available_providers = lambda: ['CUDAExecutionProvider', 'CPUExecutionProvider']"
+    patch_runtime(f"{offered}; ort.preload_dlls = lambda: None")
+    cpu, cuda = normviz.load(group_norm()).compare(speed=False).runs
+    assert cpu.outputs
+    assert (cuda.outputs, cuda.timing) == ((), None)
+    assert "CUDA did not start" in cuda.unavailable
+
+
+def test_two_runtime_wheels_in_one_environment_are_reported(patch_runtime):
+    patch_runtime("pass")
+    Path("onnxruntime_gpu-1.0.dist-info").mkdir()
+    Path("onnxruntime_gpu-1.0.dist-info/METADATA").write_text("Name: onnxruntime-gpu\nVersion: 1.0\n")
+    assert "onnxruntime and onnxruntime-gpu" in normviz.load(group_norm()).compare(speed=False).notes[0]
+
+
+def test_a_python_without_the_runtime_is_named():
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "bare"], check=True)
+    with pytest.raises(normviz.NormvizError, match="Install numpy and an onnxruntime wheel there"):
+        normviz.load(group_norm()).compare(python="bare/bin/python")
