@@ -1,7 +1,8 @@
 """Find, inspect and fold the normalization layers that exporters take apart in ONNX models."""
 
-from normviz.api import compare, example, fold, load
+from normviz.api import compare, fold, load
 from normviz.errors import NormvizError, OutputsDifferError
+from normviz.examples import example
 from normviz.match import Match
 from normviz.measure.comparison import Comparison
 from normviz.review import Review

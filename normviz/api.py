@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from normviz.decisions import Decisions, read_decisions
 from normviz.errors import NormvizError, OutputsDifferError
@@ -12,28 +11,10 @@ from normviz.measure.inputs import Inputs
 from normviz.measure.runtime import DEFAULT_TIMEOUT, Job, runtime
 from normviz.measure.whole import compare_models
 from normviz.model.inference import Shapes
+from normviz.model.paths import PathLike
 from normviz.model.source import Source, open_model
 from normviz.plan import Plan
-from normviz.review import PathLike, Review
-
-EXAMPLES = {
-    "vae": "A small Stable Diffusion VAE decoder: 14 GroupNorms",
-    "unet": "A small diffusion UNet: GroupNorms and LayerNorms",
-    "bert": "A small BERT: spelt-out LayerNorms",
-    "llama": "A small Llama: RMSNorms",
-    "groupnorm": "One GroupNorm from PyTorch",
-    "groupnorm-keras": "One channels-last GroupNorm from Keras",
-    "gamma-on-width": "A trap: gamma runs along the wrong axis",
-    "clip-rank": "A trap: Max and Min that raise the rank",
-    "lrn-even": "A trap: an LRN with an even window",
-}
-
-
-def example(name: str = "vae") -> Path:
-    """The path of a bundled model."""
-    if name not in EXAMPLES:
-        raise NormvizError(f"There is no example {name!r}. Choose from {', '.join(EXAMPLES)}.")
-    return Path(__file__).with_name("examples") / f"{name}.onnx"
+from normviz.review import Review
 
 
 def load(
@@ -57,6 +38,14 @@ def resume(
     return review, [] if decisions is None else review.load_decisions(decisions)
 
 
+def choose_all(review: Review, decisions: PathLike | None, leftovers: list[str]) -> None:
+    """Without a decisions file, accept every exact fold. A file of which nothing applies is the wrong file."""
+    if decisions is None:
+        review.accept_all()
+    elif leftovers and all(match.status in ("open", "refused") for match in review.matches):
+        raise NormvizError(f"None of the decisions in {decisions} applies to this model.")
+
+
 def fold(
     source: Source,
     output: PathLike,
@@ -77,8 +66,9 @@ def fold(
     review, leftovers = resume(source, decisions, target, max_opset, shapes)
     for sentence in leftovers:
         warnings.warn(sentence, stacklevel=2)
-    if decisions is None:
-        review.accept_all()
+    if not verify and (inputs is not None or tolerance is not None):
+        raise NormvizError("inputs= and tolerance= have no effect without verify=True.")
+    choose_all(review, decisions, leftovers)
     if (
         verify
         and not (found := review.compare(inputs=inputs, providers="cpu", tolerance=tolerance, speed=False)).passed

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import Any
@@ -20,6 +21,7 @@ from normviz.measure.comparison import Comparison
 from normviz.measure.providers import label
 from normviz.measure.runtime import DEFAULT_TIMEOUT, Job
 from normviz.model.save import require_writable
+from normviz.norm import Kind
 from normviz.pages import NOTHING_FOUND
 from normviz.review import Review
 
@@ -92,7 +94,7 @@ def _add_measuring(group: Any) -> None:
     group.add_argument("--provider", action="append", metavar="NAME", help="cpu, gpu, cuda, tensorrt, webgpu; repeats")
     group.add_argument("--python", metavar="PATH", help="the Python whose ONNX Runtime to use")
     group.add_argument("--inputs", metavar="FILE.npz", help="your own inputs")
-    group.add_argument("--tolerance", type=float, metavar="SHARE", help="of an output's range (default: by precision)")
+    group.add_argument("--tolerance", type=float, metavar="SHARE", help="of an output's peak (default: by precision)")
     group.add_argument("--seed", type=int, default=0, metavar="N", help="for made-up inputs")
     group.add_argument("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS")
 
@@ -112,7 +114,7 @@ def _lab(args: argparse.Namespace) -> int:
 
 
 def _scan(args: argparse.Namespace) -> int:
-    review = _review(args)
+    review, _ = _review(args)
     if args.json:
         about = {"model": args.model, "target": review.target}
         print(json.dumps({**about, "matches": [match.to_dict() for match in review.matches]}, indent=2))
@@ -122,11 +124,15 @@ def _scan(args: argparse.Namespace) -> int:
         _say(f"{SIGNS[match.status]} {match.id:{min(width, 60)}}  {match.summary}")
         if match.reason:
             _say(f"    {match.reason}")
+    if any(word in (match.reason or "") for match in review for word in ("shapes=", "max_opset")):
+        _say("Here, shapes= is --shape NAME=1,3,H,W and max_opset is --max-opset N.")
     _say(review._headline() if review.matches else NOTHING_FOUND)
     return DONE
 
 
 def _fold(args: argparse.Namespace) -> int:
+    if not args.verify:
+        _require_no_measuring(args, "without --verify")
     review = _chosen(args)
     if args.verify:
         comparison = review.compare(**{**_measuring(args), "providers": args.provider or "cpu"}, speed=False)
@@ -136,8 +142,14 @@ def _fold(args: argparse.Namespace) -> int:
             return DIFFERENT
     path = review.save(args.output)
     _say(f"Wrote {path}: {counted(len(review._accepted()), 'fold')} · {review._change_summary()}")
-    if left := [match for match in review.matches if not match.exact and match.status != "accepted"]:
-        _say(f"Left as it was: {counted(len(left), 'look-alike or approximate fold')}; 'normviz scan' says why.")
+    left = Counter(match.code or "approximate" for match in review if not match.exact and match.status != "accepted")
+    if left:
+        causes = ", ".join(f"{count} {cause}" for cause, count in left.items())
+        _say(f"Not folded: {causes}. 'normviz scan' with the same settings says why.")
+    if review.target == "standard" and any(offer.finding.kind == Kind.GROUP for offer in review._accepted()):
+        _say(
+            "To run this on ONNX Runtime's CPU provider, which lacks a GroupNormalization kernel, use --target ort-cpu."
+        )
     return DONE
 
 
@@ -151,6 +163,8 @@ def _compare(args: argparse.Namespace) -> int:
 
 
 def _report(args: argparse.Namespace) -> int:
+    if args.no_measure:
+        _require_no_measuring(args, "with --no-measure")
     review, passed = _chosen(args), True
     if not args.no_measure:
         passed = review.compare(**_measuring(args)).passed
@@ -163,20 +177,19 @@ def _report(args: argparse.Namespace) -> int:
     return DONE if passed else DIFFERENT
 
 
-def _review(args: argparse.Namespace) -> Review:
+def _review(args: argparse.Namespace) -> tuple[Review, list[str]]:
     review, leftovers = api.resume(args.model, args.decisions, args.target, args.max_opset, dict(args.shape or ()))
     for sentence in leftovers:
         _say(f"normviz: {sentence}", error=True)
-    return review
+    return review, leftovers
 
 
 def _chosen(args: argparse.Namespace) -> Review:
     """The decisions file's folds, or else every exact one, narrowed by --only and --skip."""
-    review = _review(args)
-    require_writable(args.output, review._plan.model)
+    review, leftovers = _review(args)
+    require_writable(args.output, review._plan.model, is_text=args.run is _report)
     only = {match.id for pattern in args.only or ["*"] * bool(review.matches) for match in _matching(review, pattern)}
-    if not args.decisions:
-        review.accept_all()
+    api.choose_all(review, args.decisions, leftovers)
     review.reopen(*(match for match in review.matches if match.status == "accepted" and match.id not in only))
     review.accept(*only.intersection(args.only or ()))  # named in full, so an approximate fold too
     review.reject(*(match for pattern in args.skip or () for match in _matching(review, pattern)))
@@ -189,6 +202,12 @@ def _matching(review: Review, pattern: str) -> list[Match]:
         return any(name == pattern or fnmatch.fnmatchcase(name, pattern) for name in names)
 
     return list(filter(fits, review.matches)) or [review[pattern]]  # which raises, with a suggestion
+
+
+def _require_no_measuring(args: argparse.Namespace, when: str) -> None:
+    for name in ("provider", "python", "inputs", "tolerance"):
+        if getattr(args, name) is not None:
+            raise NormvizError(f"--{name} has no effect {when}.")
 
 
 def _measuring(args: argparse.Namespace) -> dict[str, Any]:

@@ -1,13 +1,12 @@
 """The decisions file: which matches the user accepted and rejected, and under which settings."""
 
 import json
-import os
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from normviz.errors import NormvizError
 from normviz.model.inference import Shapes
+from normviz.model.paths import PathLike, user_path
 
 FORMAT, VERSION = "normviz-decisions", 1
 
@@ -33,8 +32,8 @@ class Decisions:
         return json.dumps(data, indent=2, ensure_ascii=False, default=int) + "\n"
 
 
-def read_decisions(source: str | os.PathLike[str]) -> Decisions:
-    path = Path(source).expanduser()
+def read_decisions(source: PathLike) -> Decisions:
+    path = user_path(source)
     try:
         data = json.loads(path.read_bytes())  # from bytes, json sees a byte-order mark and UTF-16 for itself
     except OSError as error:

@@ -133,6 +133,8 @@ class Norm:
     after: tuple[Step, ...] = ()
     stretch: bool = False
     """Whether the parameters must be expanded to the normalized axes at run time."""
+    gain: float = 1.0
+    """A constant factor after an op that has no scale of its own."""
     deviation: str | None = None
     """For an approximate fold, where it differs."""
     caveats: tuple[str, ...] = ()

@@ -9,6 +9,7 @@ from normviz.draw import lesson
 from normviz.draw import match as drawing
 from normviz.draw.markup import join, stylesheet, table, tag
 from normviz.draw.numbers import short
+from normviz.examples import FOLDER
 from normviz.match import SIGNS, Match
 from normviz.measure import display
 from normviz.measure.comparison import Comparison
@@ -63,7 +64,10 @@ def report(
 def script(plan: Plan, matches: Sequence[Match]) -> str:
     """Every name from the model goes through repr, so it stays a string."""
     settings = {"target": plan.target != "standard" and plan.target, "max_opset": plan.max_opset, "shapes": plan.shapes}
-    source = repr(str(plan.model.path)) if plan.model.path else "model"
+    path = plan.model.path
+    source = (
+        "model" if path is None else f"normviz.example({path.stem!r})" if path.parent == FOLDER else repr(str(path))
+    )
     arguments = [source, *(f"{name}={value!r}" for name, value in settings.items() if value)]
     lines = ["import normviz", "", f"review = normviz.load({', '.join(arguments)})"]
     for verb in ("accept", "reject"):
@@ -88,5 +92,5 @@ def _section(plan: Plan, match: Match, comparison: Comparison | None, position: 
         parts.append(drawing.as_html(plan, match._offer))
     parts += [lesson.conditions(match._offer)] * (match.foldable or position >= _MAX_PICTURES)
     if comparison:
-        parts += [display.cards(comparison), display.accuracy(comparison), display.speed(comparison)]
+        parts += [display.details(comparison)]
     return tag("details", *parts, open="" if position == 0 else None)

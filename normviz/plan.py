@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +11,7 @@ import onnx
 from normviz.errors import NormvizError
 from normviz.folds import TARGETS, has_form
 from normviz.folds.support import lacks_kernel
+from normviz.model.damage import blaming
 from normviz.model.graph import Node
 from normviz.model.inference import Shapes, analyse
 from normviz.model.liveness import unused_after
@@ -48,20 +49,23 @@ class Plan:
         if max_opset is not None and (type(max_opset) is not int or max_opset < 1):
             raise NormvizError(f"max_opset must be a positive whole number, not {max_opset!r}.")
         self.model, self.target, self.max_opset, self.shapes = model, target, max_opset, shapes
-        self.main = analyse(model, shapes)
         self._conversions: dict[int, Conversion] = {}
         self._obstacles: dict[int, dict[Node, Refusal]] = {}
         self._replacements: dict[tuple[Norm, int], Splice] = {}
-        self.offers: list[Offer] = []
+        with blaming(model.proto):
+            self.main = analyse(model, shapes)
+            self.offers = list(self._offers())
+
+    def _offers(self) -> Iterator[Offer]:
         seen: Counter[str] = Counter()
         for finding in recognize(self.main):
-            if isinstance(finding, LookAlike) or not has_form(finding, target):
+            if isinstance(finding, LookAlike) or not has_form(finding, self.target):
                 name = "/".join(module_path(finding.anchor))
                 seen[name] += 1
                 while seen[name] > 1:
                     name = f"{name}#{seen[name]}"
                     seen[name] += 1
-                self.offers.append(Offer(name, finding, *self._judge(finding)))
+                yield Offer(name, finding, *self._judge(finding))
 
     def summary(self, norm: Norm) -> str:
         return TARGETS[self.target][norm.kind].summary(norm)
@@ -78,9 +82,9 @@ class Plan:
         """The model with these folds. Its large weights are still on disk."""
         opset = self.raised_opset(accepted)
         uncalled = self._conversion(opset).uncalled if opset else []
-        return rewrite(
-            self.model.proto, self.main, self._splices(accepted), opset, uncalled=uncalled, shapes=self.shapes
-        )
+        with blaming(self.model.proto):
+            splices = self._splices(accepted)
+            return rewrite(self.model.proto, self.main, splices, opset, uncalled=uncalled, shapes=self.shapes)
 
     def node_count(self, accepted: Collection[Offer]) -> int:
         return count_nodes(self.main, self._splices(accepted))
@@ -134,7 +138,7 @@ class Plan:
             } | {
                 node: Refusal(Code.RUNTIME, node, f"{need}, at which ONNX Runtime can no longer run {node}.")
                 for node in self.main.walk()
-                if lacks_kernel(node.op, node.scope.opset, opset)
+                if lacks_kernel(node, opset)
             }
         return self._obstacles[opset]
 

@@ -1,9 +1,8 @@
 """Matches, decisions and undo: the one object that every front end holds."""
 
 import difflib
-import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -20,11 +19,10 @@ from normviz.measure.inputs import Inputs
 from normviz.measure.record import Record
 from normviz.measure.runtime import DEFAULT_TIMEOUT, Job
 from normviz.measure.verdicts import is_no_worse
+from normviz.model.paths import PathLike
 from normviz.model.save import save, save_text
 from normviz.model.weights import tensors
 from normviz.plan import Offer, Plan
-
-PathLike = str | os.PathLike[str]
 
 
 class Review:
@@ -59,11 +57,22 @@ class Review:
     def __getitem__(self, match: str | Match) -> Match:
         """The match with this id."""
         key = match.id if isinstance(match, Match) else match
-        if not isinstance(key, str) or key not in self._matches:
-            near = difflib.get_close_matches(str(key), self._matches, 1)
+        if not isinstance(key, str):
+            hint = (
+                "Unpack a list, as in accept(*ids)." if isinstance(key, list | tuple | set) else "See review.matches."
+            )
+            raise NormvizError(f"Expected a match or its id, not {type(key).__name__}. {hint}")
+        if key not in self._matches:
+            near = difflib.get_close_matches(key, self._matches, 1)
             hint = f"Did you mean '{near[0]}'?" if near else "review.matches and 'normviz scan' list the ids."
             raise NormvizError(f"There is no match {key!r}. {hint}")
         return self._matches[key]
+
+    def __iter__(self) -> Iterator[Match]:
+        return iter(self.matches)
+
+    def __contains__(self, match: object) -> bool:
+        return (match.id if isinstance(match, Match) else match) in list(self._matches)
 
     def accept(self, *matches: str | Match) -> None:
         self._decide(matches, "accepted")
@@ -213,13 +222,7 @@ class Review:
 
     def _tally(self) -> str:
         counts = Counter(map(self._status, self._plan.offers))
-        words: dict[Status, str] = {
-            "accepted": "accepted",
-            "rejected": "rejected",
-            "open": "open",
-            "refused": "cannot fold",
-        }
-        return " · ".join(f"{counts[status]:,} {word}" for status, word in words.items())
+        return " · ".join(f"{counts[status]:,} {status}" for status in ("accepted", "rejected", "open", "refused"))
 
     def _change_summary(self) -> str:
         """Such as "519 → 483 nodes · opset 17 → 21"."""

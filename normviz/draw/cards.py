@@ -6,7 +6,7 @@ from typing import Literal
 
 import onnx
 
-from normviz.draw.numbers import ShapeWriter, clipped, short
+from normviz.draw.numbers import ShapeWriter, clipped, counted, short
 from normviz.model.facts import Fact, type_name
 from normviz.model.graph import Node
 from normviz.model.shapes import schema_at
@@ -91,7 +91,7 @@ def attribute_text(node: Node, name: str) -> str:
     if isinstance(value, onnx.TensorProto):
         return f"{type_name(value.data_type)} tensor {list(value.dims)}"
     if isinstance(value, onnx.GraphProto):
-        return f"graph of {len(value.node)} nodes"
+        return f"graph of {counted(len(value.node), 'node')}"
     if name == "to" and isinstance(value, int):
         return type_name(value)
     return short(value, 4) if isinstance(value, float) else " ".join(str(value).split())

@@ -32,7 +32,9 @@ def pages(offer: Offer) -> list[Page]:
         if note.formula:
             parts.append(tag("p", note.formula, class_="nv-formula"))
         if note.cells:
-            caption = "Drawn small: a block for each index of the first axis, a row for each of the second."
+            caption = (
+                "A smaller tensor of the same build, with fewer groups: blocks run along axis 0, rows along axis 1."
+            )
             parts += [tag("div", cells(note.cells), class_="nv-figure"), tag("p", caption, class_="nv-small")]
         if offer.refusal and node is fault:
             parts.append(tag("p", f"✕ {offer.refusal.reason}", class_="nv-aside nv-bad"))

@@ -23,7 +23,7 @@ def caveats(plan: Plan, offer: Offer) -> tuple[str, ...]:
     if (norm := offer.norm) is None:
         return ()
     raised = (
-        f"It needs opset {offer.opset}, so accepting it converts the model from {norm.end.scope.opset}."
+        f"With this fold the model is converted from opset {norm.end.scope.opset} to {offer.opset}."
         if offer.opset
         else None
     )
@@ -44,7 +44,7 @@ def pictures(plan: Plan, offer: Offer, radius: int = 1, key_of: KeyOf = lambda _
     chain = counted(len(diagram.drawn(offer.finding.nodes)), "node")
     before = picture(diagram.before(offer, radius, key_of))
     if (norm := offer.norm) is None:
-        return {f"Look-alike · {chain}": before}
+        return {f"Refused · {chain}": before}
     count = counted(len(plan.replacement(norm, offer.opset).nodes), "node")
     return {f"Before · {chain}": before, f"After · {count}": picture(diagram.after(plan, offer, norm, radius, key_of))}
 

@@ -9,12 +9,13 @@ from onnx import TensorProto
 from normviz.folds.builder import Builder, Fold
 from normviz.model.evaluate import CASTS
 from normviz.model.facts import type_name
+from normviz.model.graph import Node
 from normviz.model.opset import OLDEST
 from normviz.norm import Code, Norm, Refusal
 
 _FUSABLE = {TensorProto.FLOAT, TensorProto.FLOAT16}
 _WITHOUT_KERNEL = {TensorProto.INT16, TensorProto.UINT16, TensorProto.BFLOAT16}
-_OPTIMIZED_AWAY = {"Identity", "Dropout", *CASTS}
+_OPTIMIZED_AWAY = {"Identity", "Dropout", "Add", "Sub", "Mul", "Div", "Expand", "Slice", *CASTS}
 
 
 def _lowest_opset(norm: Norm) -> int:
@@ -23,12 +24,16 @@ def _lowest_opset(norm: Norm) -> int:
     if norm.dtype in _WITHOUT_KERNEL:
         raise Refusal(Code.RUNTIME, norm.anchor, f"ONNX Runtime has no Clip for {type_name(norm.dtype)}.")
     source = norm.anchor.scope.producers.get(norm.x)
-    while source and source.op in _OPTIMIZED_AWAY and source.fact(0).dtype == norm.dtype:
-        source = source.scope.producers.get(source.input(0))
+    while source and source.op in _OPTIMIZED_AWAY and len(data := _data_inputs(source)) == 1:
+        source = source.scope.producers.get(data[0])
     if source and source.op == "Relu":
         reason = f"ONNX Runtime cannot load a {type_name(norm.dtype)} Clip that follows a Relu, here {source}."
         raise Refusal(Code.RUNTIME, source, reason)
     return 12
+
+
+def _data_inputs(node: Node) -> list[str]:
+    return [name for name in node.inputs if name and not node.scope.fact(name).constant]
 
 
 def _bounds(norm: Norm) -> dict[str, float]:

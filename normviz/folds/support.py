@@ -3,6 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from onnx import TensorProto
+
+from normviz.model.graph import Node
+
 
 @dataclass(frozen=True)
 class Support:
@@ -50,9 +54,18 @@ def support_for(ops: Iterable[str]) -> tuple[Support, ...]:
     )
 
 
-def lacks_kernel(op: str, source: int, target: int) -> bool:
-    """Whether ONNX Runtime's CPU provider runs `op` at the first opset and not at the second."""
-    return source < 22 <= target and (op in _STUCK_BELOW_22 or op.startswith("Random"))
+def lacks_kernel(node: Node, target: int) -> bool:
+    """Whether ONNX Runtime's CPU provider runs the node at its own opset, and not at `target`."""
+    source, dtype = node.scope.opset, node.fact(0).dtype
+    if node.op in _INLINED_BELOW_19 and source < 19 <= target:
+        return dtype == TensorProto.INT64 if node.op == "Relu" else dtype not in _HAVE_KERNELS
+    return source < 22 <= target and (node.op in _STUCK_BELOW_22 or node.op.startswith("Random"))
 
 
+_HAVE_KERNELS = {TensorProto.UNDEFINED, TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16}
 _STUCK_BELOW_22 = {"Bernoulli", "GlobalLpPool", "MaxRoiPool", "Multinomial", "RoiAlign"}
+# For a type without a kernel the runtime falls back on the op's definition, which it has for old opsets only.
+_INLINED_BELOW_19 = {
+    *("Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu", "Relu", "Selu", "Softplus", "Softsign"),
+    "ThresholdedRelu",
+}

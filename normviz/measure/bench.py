@@ -3,6 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral, Real
+
+import numpy as np
 
 from normviz.errors import NormvizError
 from normviz.measure import providers
@@ -22,6 +25,12 @@ class Options:
     tolerance: float | None = None
     seed: int = 0
     speed: bool = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.seed, Integral) or self.seed < 0:
+            raise NormvizError(f"The seed must be a whole number, 0 or more, not {self.seed!r}.")
+        if self.tolerance is not None and not (isinstance(self.tolerance, Real) and self.tolerance >= 0):
+            raise NormvizError(f"The tolerance is a share of an output's peak, such as 1e-4, not {self.tolerance!r}.")
 
 
 def on_each_provider(
@@ -74,7 +83,10 @@ def first_run(
     errors = []
     for feeds in guesses(main, given, seed):
         try:
-            return feeds, runtime.run("before", feeds, sampled)
+            outputs = runtime.run("before", feeds, sampled)
+            if outputs and all(array.dtype.kind == "f" and np.isnan(array).all() for array in outputs.values()):
+                raise RunError("it gives nothing but NaN")
+            return feeds, outputs
         except RunError as error:
             errors.append(error)
     if made_up := [f"'{name}'" for name in feeds if name not in given]:

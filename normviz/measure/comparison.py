@@ -7,7 +7,6 @@ from typing import Any
 from onnx import TensorProto
 
 from normviz.draw.markup import styled
-from normviz.errors import NormvizError
 from normviz.measure import display
 from normviz.measure.evidence import Evidence
 from normviz.measure.verdicts import verdicts
@@ -42,8 +41,6 @@ def precision_of(dtypes: set[int]) -> str:
 
 
 def tolerance_for(precision: str, given: float | None) -> float:
-    if given is not None and not (isinstance(given, int | float) and given >= 0):
-        raise NormvizError(f"The tolerance is a share of an output's range, such as 1e-4, not {given!r}.")
     return TOLERANCES[precision] if given is None else given
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from markupsafe import Markup
 
@@ -17,8 +18,12 @@ _EXPONENT = re.compile(r"([\d.]+e-\d+)")
 
 
 def everything(evidence: Evidence) -> Markup:
-    parts = [tag("h3", evidence.subject), cards(evidence), accuracy(evidence)]
-    return join([*parts, speed(evidence)] if evidence.timing else parts)
+    return join([tag("h3", evidence.subject), details(evidence)])
+
+
+def details(evidence: Evidence) -> Markup:
+    timings = speed(replace(evidence, notes=(), inputs={})) if evidence.timing else ""
+    return join([cards(evidence), accuracy(evidence), timings])
 
 
 def cards(evidence: Evidence) -> Markup:
@@ -41,7 +46,8 @@ def accuracy(evidence: Evidence) -> Markup:
         rows = [(f.subject, short(f.difference), short(f.tolerance), _passes(f.passed)) for f in evidence.folds]
         sections += [tag("h4", "Each fold alone"), table(("Fold", "Δ", "Tolerance", "Verdict"), rows)]
     method = (
-        f"Δ is the largest difference as a share of the output's largest magnitude. The tolerance is "
+        f"Δ is the largest difference as a share of the output's peak, its largest magnitude; errors are against "
+        f"float64, in the same unit. The tolerance is "
         f"{short(evidence.tolerance)} ({evidence.precision}). ONNX Runtime {evidence.runtime}, optimizations off."
     )
     return join([*sections, *_footnotes(evidence, method)])
@@ -76,7 +82,7 @@ def _accuracy_on(run: Run, tolerance: float) -> Iterator[Markup]:
         yield tag("p", run.failure, class_="nv-aside")
     figures = []
     if run.probes:
-        head: tuple[str, ...] = ("Input", "Mean ÷ deviation", "Δ", "Error before", "Error after", "Closer to float64")
+        head: tuple[str, ...] = ("Input", "Mean ÷ deviation", "Δ", "Error before", "Error after", "The fold is")
         yield table(head, [_probe_row(probe, tolerance) for probe in run.probes])
         if len(swept := [p for p in run.probes if p.name == "ordinary" or p.name.startswith("mean")]) > 1:
             series = {"before": [p.error_before.share for p in swept], "after": [p.error_after.share for p in swept]}
@@ -90,7 +96,7 @@ def _accuracy_on(run: Run, tolerance: float) -> Iterator[Markup]:
         figures.append(plots.lines("Drift along depth", "fold", [d.name for d in run.drift], series, tolerance))
     if (worst := max(run.outputs, key=lambda output: output.share, default=None)) and worst.histogram:
         ticks = ["0", *(f"1e{decade}" for decade in DECADES[:-1]), "more"]
-        figures.append(plots.bars("Elements by difference", "difference ÷ range, up to", ticks, worst.histogram))
+        figures.append(plots.bars("Elements by difference", "difference ÷ peak, up to", ticks, worst.histogram))
     yield tag("div", *figures, class_="nv-row")
     if run.against_cpu:
         gap = short(max(output.share for output in run.against_cpu))
@@ -98,7 +104,7 @@ def _accuracy_on(run: Run, tolerance: float) -> Iterator[Markup]:
 
 
 def _probe_row(probe: Probe, tolerance: float) -> tuple[str, ...]:
-    closer = "⚠ before" if probe.is_worse(tolerance) else "✓ after" if probe.is_better(tolerance) else "alike"
+    closer = "⚠ worse" if probe.is_worse(tolerance) else "✓ better" if probe.is_better(tolerance) else "alike"
     offset = "–" if probe.offset is None else f"{probe.offset:.2f}" if probe.offset < 10 else f"{probe.offset:.0f}"
     return probe.name, offset, *map(_gap, (probe.difference, probe.error_before, probe.error_after)), closer
 
@@ -120,13 +126,18 @@ def _passes(passed: bool) -> str:
 
 def _kernels(run: Run, side: str) -> Markup:
     kernels = run.kernels[side]
+    seconds = sum(kernel.seconds for kernel in kernels) or 1
     rows = [
-        (k.op if k.provider == run.provider else f"{k.op} (on {label(k.provider)})", str(k.count), duration(k.seconds))
+        (
+            k.op if k.provider == run.provider else f"{k.op} (on {label(k.provider)})",
+            str(k.count),
+            f"{k.seconds / seconds:.0%}",
+        )
         for k in kernels
     ]
     total = sum(kernel.count for kernel in kernels)
     fallen = f", {run.on_cpu(side)} on the CPU" if run.provider != CPU else ""
-    return table((f"{side.capitalize()}: {total} nodes{fallen}", "Count", "Time"), rows)
+    return table((f"{side.capitalize()}: {total} nodes{fallen}", "Count", "Share"), rows)
 
 
 def _footnotes(evidence: Evidence, method: str) -> list[Markup]:

@@ -28,6 +28,7 @@ class Excerpt:
     after: onnx.ModelProto
     free: dict[str, Fact]
     """The inputs: the normalized tensor, and any weights and sizes that come from elsewhere at run time."""
+    constants: dict[str, Array]
 
     def made_up(self, rng: np.random.Generator) -> dict[str, Array]:
         """With a batch of 1, and other dynamic sizes as large as keeps a measurement quick."""
@@ -46,17 +47,19 @@ def excerpt(norm: Norm, replacement: Splice, opset: int) -> Excerpt:
     outside = {name: scope.fact(name) for name in (*norm.reads, *(n for node in nodes for n in node.reads))}
     outside = {name: fact for name, fact in outside.items() if name not in written}
     free = {name: fact for name, fact in outside.items() if fact.numbers is None}
-    constants = [onnx.numpy_helper.from_array(n, name) for name, f in outside.items() if (n := f.numbers) is not None]
+    constants = {name: numbers for name, fact in outside.items() if (numbers := fact.numbers) is not None}
 
     def model(splice: Splice, version: int) -> onnx.ModelProto:
         inputs = [declare(scope, name) for name in free]
         graph = onnx.helper.make_graph(splice.nodes, "fold", inputs, [declare(scope, norm.end.output)])
-        graph.initializer.extend([*splice.constants, *constants])
+        graph.initializer.extend(
+            [*splice.constants, *(onnx.numpy_helper.from_array(a, n) for n, a in constants.items())]
+        )
         opsets = [onnx.helper.make_opsetid("", version)]
         return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=ir_version_for(version))
 
     chain = Splice([node.resolved() for node in nodes])
-    return Excerpt(norm, model(chain, scope.opset), model(replacement, max(opset, scope.opset)), free)
+    return Excerpt(norm, model(chain, scope.opset), model(replacement, max(opset, scope.opset)), free, constants)
 
 
 def declare(scope: Scope, name: str) -> onnx.ValueInfoProto:

@@ -88,7 +88,7 @@ def _measure(
     try:
         providers.start(runtime, "after", models[1], provider, optimize=False)
         for case, feeds, decides in cases:
-            truth, x = reference(part.norm, feeds), feeds[part.norm.x].astype(np.float64)
+            truth, x = reference(part.norm, {**part.constants, **feeds}), feeds[part.norm.x].astype(np.float64)
             before = runtime.run("before", feeds)[name] if runs_before else truth
             after = runtime.run("after", feeds)[name]
             results.append(after)

@@ -16,6 +16,7 @@ from normviz.measure.runtime import RunError
 from normviz.model.evaluate import CASTS, RESHAPES
 from normviz.model.facts import FLOATS, numpy_type
 from normviz.model.graph import Scope
+from normviz.model.paths import user_path
 from normviz.model.sizes import describe
 from normviz.model.weights import Array
 
@@ -30,9 +31,9 @@ _SIZES = (16, 32, 64, 224, 256, 1)
 
 def read_inputs(inputs: Inputs | None, main: Scope) -> dict[str, Array]:
     """The user's arrays, checked against the model and cast to its types."""
-    given = _load(Path(inputs).expanduser()) if isinstance(inputs, str | os.PathLike) else inputs or {}
+    given = {} if inputs is None else _load(user_path(inputs)) if isinstance(inputs, str | os.PathLike) else inputs
     if not isinstance(given, Mapping):
-        raise NormvizError("inputs= takes a dict from input names to arrays, or the path of an .npz file.")
+        raise NormvizError(f"inputs= takes an .npz path, or a dict with an array for any of {_required(main)}.")
     arrays = {}
     for name, value in given.items():
         if name not in main.inputs:

@@ -22,7 +22,7 @@ def _op(norm: Norm, x: Array, parameters: Mapping[str, Array]) -> Array:
         return np.asarray(np.minimum(np.maximum(x, parameters["min"]), parameters["max"]))
     if norm.kind == Kind.LP:
         length = np.linalg.norm(x, given["p"], int(given["axis"]), keepdims=True)
-        return np.where(length > 0, x / length, 0)
+        return np.where(length > 0, norm.gain * x / length, 0)
     if norm.kind == Kind.LRN:
         size = int(given["size"])
         padded = np.pad(x * x, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])

@@ -26,18 +26,18 @@ class Difference:
     """Infinite if the shapes differ, or if only one side is NaN or infinite somewhere."""
     mean: float
     place: tuple[int, ...]
-    range: float
+    peak: float
     """The largest finite magnitude among the expected values."""
     nans_before: int = 0
     nans_after: int = 0
     histogram: tuple[int, ...] = ()
-    """How many elements are equal, then how many differ by up to each power of ten of the range in `DECADES`."""
+    """How many elements are equal, then how many differ by up to each power of ten of the peak in `DECADES`."""
     mismatch: str | None = None
 
     @property
     def share(self) -> float:
-        """The smallest tolerance that would pass: the largest difference as a share of the range."""
-        return self.largest / self.range if self.range else math.inf if self.largest else 0.0
+        """The smallest tolerance that would pass: the largest difference as a share of the peak."""
+        return self.largest / self.peak if self.peak else math.inf if self.largest else 0.0
 
 
 def difference(name: str, expected: Array, actual: Array | None) -> Difference:

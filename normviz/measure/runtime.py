@@ -51,6 +51,12 @@ class Job:
     progress: Callable[[str], object] = lambda message: None
     cancelled: threading.Event = field(default_factory=threading.Event)
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.timeout, int | float) or not self.timeout > 0:
+            raise NormvizError(f"The timeout must be a positive number of seconds, not {self.timeout!r}.")
+        if not callable(self.progress):
+            raise NormvizError("progress= takes a function of one message, such as print.")
+
 
 @dataclass(frozen=True)
 class Staged:
@@ -154,8 +160,6 @@ class Runtime:
 
 @contextmanager
 def runtime(job: Job) -> Iterator[Runtime]:
-    if not isinstance(job.timeout, int | float) or not job.timeout > 0:
-        raise NormvizError(f"The timeout must be a positive number of seconds, not {job.timeout!r}.")
     command = [os.path.expanduser(job.python or sys.executable), str(Path(__file__).with_name("worker.py"))]  # noqa: PTH111
     # Another environment's Python must not import the packages of this one.
     environment = {k: v for k, v in os.environ.items() if not job.python or k not in ("PYTHONPATH", "PYTHONHOME")}

@@ -54,8 +54,10 @@ def _outputs(evidence: Evidence) -> Verdict:
         return (
             Verdict("good", "Each fold agrees", detail) if evidence.passed else Verdict("bad", "A fold differs", detail)
         )
-    detail = f"Δ {short(evidence.difference)} of the range; tolerance {short(evidence.tolerance)}"
+    detail = f"Δ {short(evidence.difference)} of the peak; tolerance {short(evidence.tolerance)}"
     if evidence.passed:
+        if nans := sum(output.nans_before for output in evidence.outputs):
+            return Verdict("warn", "Same outputs, NaNs included", f"{nans:,} NaNs before and after; elsewhere {detail}")
         return Verdict("good", "Same outputs", detail)
     first_bad = next((d.name for run in evidence.runs for d in run.drift if d.share > evidence.tolerance), None)
     return Verdict("bad", "Outputs differ", f"{detail}; first at {first_bad}" if first_bad else detail)
@@ -69,11 +71,14 @@ def _accuracy(run: Run, tolerance: float) -> Iterator[Verdict]:
         return
     # Inputs that decide come first; after them mean 100, which real activations can reach.
     probe = max(candidates, key=lambda p: (p.decides, p.name == "mean 100"))
-    after = "NaN" if probe.error_after.nans_after > probe.error_after.nans_before else short(probe.error_after.share)
-    detail = f"{probe.name}: error {short(probe.error_before.share)} before, {after} after"
+    broken = [p.name for p in worse if p.difference.nans_after > p.difference.nans_before]
+    after = "NaN" if probe.name in broken else short(probe.error_after.share)
+    detail = f"{probe.name}: error {short(probe.error_before.share)} → {after}"
+    if others := [name for name in broken if name != probe.name]:
+        detail += f"; NaN at {' and '.join(others)}"
     when = " off centre" if probe.name.startswith("mean") else ""
     if worse:
-        yield Verdict("warn", f"Less accurate{when}{where}", detail)
+        yield Verdict("warn", f"Less accurate{when}{where}{', even NaN' * bool(broken)}", detail)
     else:
         yield Verdict("good", f"{'More' if better else 'As'} accurate{when}{where}", detail)
 

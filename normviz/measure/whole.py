@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import onnx
 
+from normviz.draw.numbers import counted
 from normviz.errors import NormvizError
 from normviz.measure import bench, providers
 from normviz.measure.bench import Options
@@ -26,7 +27,7 @@ _NORM_OPS = {*Kind, *(f"{a}{b}LayerNormalization" for a in ("", "Skip", "Embed")
 
 
 def compare_folded(runtime: Runtime, plan: Plan, accepted: list[Offer], options: Options) -> Comparison:
-    subject = f"{plan.model.name} with {len(accepted)} fold{'s' * (len(accepted) != 1)}"
+    subject = f"{plan.model.name} with {counted(len(accepted), 'fold')}"
     taps = {norm.end.output: offer.id for offer in accepted if (norm := offer.norm) and norm.end.scope is plan.main}
     try:
         result = _Pair(runtime, plan, plan.skeleton(accepted), plan.model.weights, taps, options).compare(subject)
@@ -38,7 +39,9 @@ def compare_folded(runtime: Runtime, plan: Plan, accepted: list[Offer], options:
         folds = _check_each(runtime, plan, accepted, options)
         first = folds[0]
         return Comparison(subject, first.precision, first.tolerance, {}, (), first.runtime, (note,), folds)
-    if result.precision != "quantized" or not accepted:
+    if not accepted:
+        return replace(result, notes=(*result.notes, "No fold is accepted yet, so this is the model against itself."))
+    if result.precision != "quantized":
         return result
     note = "Rounding in a quantized model magnifies harmless differences, so the verdict rests on each fold alone."
     return replace(result, notes=(*result.notes, note), folds=_check_each(runtime, plan, accepted, options))

@@ -32,6 +32,8 @@ _DEVICES = {
 }
 _MIN_PAIRS, _MAX_PAIRS = 8, 200
 _SHORTEST_SAMPLE = 1e-3  # seconds; quicker runs are timed in batches
+_PROFILED_RUNS = 5
+_KERNEL_TIME = "_kernel_time"
 _TAP_SAMPLE = 1 << 18
 _PR_SET_PDEATHSIG = 1
 
@@ -103,18 +105,19 @@ def race(keys: list[str], feeds: str, seconds: float) -> list[list[float]]:
 
 
 def kernels(key: str, feeds: str) -> list[tuple[str, str, str, float]]:
-    """The node, op, provider and seconds of each kernel in one warm run of a profiled session."""
-    session = _sessions.pop(key)
-    for _ in range(2):
-        session.run(None, _load(feeds, session))
-    events = json.loads(Path(session.end_profiling()).read_text(errors="replace"), strict=False)
-    last_run = max(event["ts"] for event in events if event["name"] == "model_run")
-    suffix = "_kernel_time"
-    return [
-        (event["name"][: -len(suffix)], event["args"]["op_name"], event["args"]["provider"], event["dur"] / 1e6)
-        for event in events
-        if event["name"].endswith(suffix) and event["ts"] >= last_run
-    ]
+    """The node, op, provider and seconds of each kernel of a profiled session: the least of a few runs."""
+    session, runs = _sessions.pop(key), 0
+    arrays, deadline = _load(feeds, session), time.perf_counter() + 1
+    while runs < 2 or (runs < _PROFILED_RUNS and time.perf_counter() < deadline):
+        session.run(None, arrays)
+        runs += 1
+    times: dict[tuple[str, str, str], list[float]] = {}
+    for event in json.loads(Path(session.end_profiling()).read_text(errors="replace"), strict=False):
+        if event["name"].endswith(_KERNEL_TIME):
+            kernel = event["name"][: -len(_KERNEL_TIME)], event["args"]["op_name"], event["args"]["provider"]
+            times.setdefault(kernel, []).append(event["dur"] / 1e6)
+    # A node in a loop runs several times in each run.
+    return [(*kernel, min(each) * len(each) / runs) for kernel, each in times.items()]
 
 
 def _load(path: str, session: Any) -> dict[str, Any]:

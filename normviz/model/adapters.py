@@ -5,6 +5,7 @@ need no entry. `onnx.version_converter` is not used: it drops functions and anno
 GroupNormalization-18, float16 Clip and Resize-10 wrong without a word.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -74,11 +75,10 @@ class Draft:
         """None if the node is right as it stands."""
         node = self.node
         if (self.op, *self.inputs, *self.outputs) == (node.op, *node.inputs, *node.outputs) and (
-            self.attributes == node.attributes
+            self.attributes == node.attributes and len(node.attributes) == len(node.proto.attribute)
         ):
             return None
-        proto = onnx.NodeProto()
-        proto.CopyFrom(node.proto)
+        proto = node.resolved()
         proto.op_type, proto.input[:], proto.output[:] = self.op, self.inputs, self.outputs
         del proto.attribute[:]
         proto.attribute.extend(self.attributes.values())
@@ -204,6 +204,24 @@ def _group_norm_21(draft: Draft) -> None:
         draft.set(stash_type=onnx.TensorProto.DOUBLE)
 
 
+def _mean_variance_norm(draft: Draft) -> None:
+    draft.set(axes=draft.get("axes", [0, 2, 3]))  # From 13 on, onnx's checker stumbles over the default.
+
+
+def _pool_22(draft: Draft) -> None:
+    """With ceil_mode, a last window that starts in the padding used to count."""
+    sizes, kernel = (draft.node.fact(0).shape or ())[2:], draft.get("kernel_shape", [])
+    ones, pads = [1] * len(kernel), draft.get("pads", [0] * 2 * len(kernel))
+    rows = zip(
+        sizes, kernel, draft.get("strides", ones), draft.get("dilations", ones), pads, pads[len(kernel) :], strict=False
+    )
+    for size, width, stride, dilation, before, after in rows if draft.get("ceil_mode") else ():
+        if isinstance(size, int):
+            last = math.ceil((before + size + after - dilation * (width - 1) - 1) / stride) * stride
+            if last >= before + size:
+                raise UnconvertibleError("opset 22 drops its last window, which changes its declared size")
+
+
 def _scan_9(_: Draft) -> None:
     raise UnconvertibleError("Scan lost its batch axis in opset 9")
 
@@ -225,6 +243,7 @@ ADAPTERS: dict[tuple[str, int], Adapter] = {
     ("Dropout", 12): _to_inputs("ratio", dtype=np.float32),
     **{(op, 13): _softmax for op in ("Softmax", "LogSoftmax", "Hardmax")},
     **{(op, 13): _to_inputs("axes") for op in ("ReduceSum", "Squeeze", "Unsqueeze")},
+    ("MeanVarianceNormalization", 13): _mean_variance_norm,
     ("Resize", 13): _resize_13,
     ("Split", 13): _to_inputs("split"),
     ("BatchNormalization", 14): _batch_norm_14,
@@ -234,4 +253,5 @@ ADAPTERS: dict[tuple[str, int], Adapter] = {
     ("DFT", 20): _to_inputs("axis", first=2, default=1),
     ("GridSample", 20): _grid_sample,
     ("GroupNormalization", 21): _group_norm_21,
+    **{(f"{op}Pool", 22): _pool_22 for op in ("Average", "Lp", "Max")},
 }

@@ -14,7 +14,7 @@ from onnx import TensorProto, numpy_helper
 
 from normviz.model.facts import MAX_CONSTANT, Entry, Fact, numpy_type, of_array
 from normviz.model.graph import Node
-from normviz.model.sizes import Symbolic, fresh, product, quotient, static
+from normviz.model.sizes import Shape, Symbolic, fresh, product, quotient, static
 from normviz.model.weights import Array, is_external
 
 RESHAPES = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
@@ -91,23 +91,31 @@ def _filler(node: Node) -> Any:
 def _cast(_: Node, result: Fact, value: Array) -> Array:
     if value.dtype == object and result.dtype not in _HOLD_SIZES:
         raise TypeError("the type may be too narrow for a size")
+    if value.dtype == object:
+        convert = numpy_type(result.dtype).type
+        return np.array([convert(e).item() if isinstance(e, int | float) else e for e in value.flat], dtype=object)
     return value
 
 
 def _slice(node: Node, _: Fact, value: Array, *__: Array) -> Array:
-    if (taken := slices(node, value.ndim)) is None:
+    if (taken := slices(node, value.shape)) is None:
         raise TypeError("symbolic bounds")
     return value[tuple(taken)]
 
 
-def slices(node: Node, rank: int) -> list[slice] | None:
-    """What a Slice takes from each axis, or None if that is computed at run time."""
+def slices(node: Node, shape: Shape) -> list[slice] | None:
+    """What a Slice takes from each axis, or None if that is computed at run time or depends on the runtime."""
     starts, ends, axes, steps = (node.ints(name, k) for k, name in enumerate(("starts", "ends", "axes", "steps"), 1))
     if starts is None or ends is None or axes is None or steps is None:
         return None
+    rank = len(shape)
     taken = [slice(None)] * rank
     for axis, start, end, step in zip(axes or range(rank), starts, ends, steps or [1] * rank, strict=False):
-        taken[axis] = slice(start, end, step)
+        if step < 0 and end >= 2**31 - 1:
+            return None  # empty by the definition, but ONNX Runtime runs on to the first element
+        size = shape[axis]
+        # Backwards from before the first element, ONNX takes that element and Python none.
+        taken[axis] = slice(max(start, -size) if step < 0 and isinstance(size, int) else start, end, step)
     return taken
 
 

@@ -38,7 +38,9 @@ class Fact:
     shape: Shape | None = None
     """None if even the rank is unknown."""
     constant: bool = False
-    """Whether the tensor is the same in every run, even if it is too large to read."""
+    """Whether the tensor is stored or was worked out, even if it is too large to read."""
+    from_weights: bool = False
+    """Whether it is computed from constants alone, in a way that we do not work out."""
     fill: float | Symbolic | None = None
     """The value of every element of a tensor whose shape need not be known: a number, or a count."""
     container: onnx.TypeProto | None = None
@@ -63,6 +65,8 @@ class Fact:
     @property
     def entries(self) -> list[Entry] | None:
         """The elements of a vector of sizes, as far as they are known."""
+        if self.dtype in FLOATS:
+            return None
         if (value := self.value) is not None:
             return list(value.ravel().tolist())
         length = static(self.shape)

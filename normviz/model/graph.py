@@ -31,11 +31,15 @@ class Node:
         """Its place in `scope.nodes`."""
         self.op = proto.op_type if proto.domain in _STANDARD_DOMAINS else f"{proto.domain}::{proto.op_type}"
         self.inputs, self.outputs = tuple(proto.input), tuple(proto.output)
+        if scope.omitted:
+            self.inputs = tuple("" if name in scope.omitted else name for name in self.inputs)
+        "".join((proto.name, *self.inputs, *self.outputs))  # raises if protobuf could not decode one
         self.attributes = _resolved_attributes(proto, scope.arguments)
         self.bodies = {a.name: scope.nested(a.g, self) for a in self.attributes.values() if a.HasField("g")}
         self.function: FunctionKey = proto.domain, proto.op_type, proto.overload
         called = scope.functions.get(self.function)
-        self.callee = function_scope(called, scope, self) if called else None
+        self.callee = function_scope(called, scope, self) if called and not self.bodies else None
+        """A function that is handed a graph stays closed, like a vendor's op."""
         captured = [name for body in self.bodies.values() for name in body.captured]
         self.reads = tuple(dict.fromkeys(name for name in (*self.inputs, *captured) if name))
         """Its inputs, and the outer tensors that its bodies use."""
@@ -65,6 +69,7 @@ class Node:
         """A copy that can stand outside its function, since it refers to no attribute of the call."""
         copy = onnx.NodeProto()
         copy.CopyFrom(self.proto)
+        copy.input[:] = self.inputs
         copy.ClearField("attribute")
         copy.attribute.extend(self.attributes.values())
         return copy
@@ -107,15 +112,19 @@ class Scope:
         _require_shallow(self.depth)
         self.outer: Scope | None = None
         """The scope whose tensors this one can see."""
+        self.omitted: set[str] = set()
+        """The optional inputs of the enclosing function that its call leaves out."""
         self.initializers: dict[str, onnx.TensorProto] = {}
         self.sparse: dict[str, onnx.SparseTensorProto] = {}
         if isinstance(proto, onnx.GraphProto):
             self.outer = owner.scope if owner else None
             self.inputs, self.outputs = [v.name for v in proto.input], [v.name for v in proto.output]
+            self.omitted = self.outer.omitted if self.outer else set()
             self.initializers = {tensor.name: tensor for tensor in proto.initializer}
             self.sparse = {tensor.values.name: tensor for tensor in proto.sparse_initializer}
         else:
             self.inputs, self.outputs = list(proto.input), list(proto.output)
+            self.omitted = {name for k, name in enumerate(self.inputs) if owner and not owner.input(k)}
         self.facts: dict[str, Fact] = {}
         self.nodes = [Node(node, self, index) for index, node in enumerate(proto.node)]
         self._link()

@@ -6,6 +6,7 @@ stale, so it counts only where the graph itself says nothing.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from numbers import Integral
 
 import numpy as np
@@ -14,7 +15,7 @@ from onnx import TensorProto
 
 from normviz.errors import NormvizError
 from normviz.model import facts
-from normviz.model.evaluate import evaluate
+from normviz.model.evaluate import RESHAPES, evaluate
 from normviz.model.facts import FLOATS, UNKNOWN, Fact
 from normviz.model.graph import Node, Scope, index
 from normviz.model.shapes import output_facts
@@ -29,6 +30,7 @@ MAX_COMPUTED = 1 << 24
 """Elements of constants that are worked out in one model. Later constants count as computed at run time."""
 
 _MAX_REVISITS = 50_000  # each level of nested loops can double the work; past this, carried shapes are unknown
+_SAME_TYPE = {"Add", "Sub", "Mul", "Div", "Max", "Min", "InstanceNormalization"}
 _CONSTANT_TYPES = {"value_float": TensorProto.FLOAT, "value_int": TensorProto.INT64}
 
 
@@ -106,9 +108,26 @@ class _Inference:
                 fact = inferred[position] if position < len(inferred) else UNKNOWN
                 if name in stored:
                     fact = self._with_stored(fact, facts.of_declaration(stored[name]))
+                if name in self.shapes and not fact.dtype:
+                    fact = replace(fact, dtype=self._type_from_readers(scope, name))
                 if name:
                     scope.facts[name] = self._promised(name, fact)
         return [scope.fact(name) for name in scope.outputs]
+
+    def _type_from_readers(self, scope: Scope, name: str) -> int:
+        """A vendor's op hides the type with the shape, but a constant that the tensor meets later has it."""
+        names = [name]
+        for current in islice(names, 32):
+            for reader in scope.readers.get(current, ()):
+                for other in reader.inputs if reader.op in _SAME_TYPE else ():
+                    source = scope.producers.get(other)
+                    if dtype := (
+                        self._constant(source) if source and source.op == "Constant" else scope.fact(other)
+                    ).dtype:
+                        return dtype
+                if reader.op in _SAME_TYPE | RESHAPES | {"Transpose", "Pow"} or reader.op.startswith("Reduce"):
+                    names += [reader.output] * (reader.input(0) == current)
+        return TensorProto.UNDEFINED
 
     def _with_stored(self, fact: Fact, stored: Fact) -> Fact:
         if stored.shape is None or fact.shape is not None:
@@ -136,11 +155,13 @@ class _Inference:
         for body in node.bodies.values():
             self.scope(body, {})
         inferred = [] if node.bodies else output_facts(node)
-        if len(inferred) != 1 or self.computed > MAX_COMPUTED:
-            return inferred
-        fact = evaluate(node, inferred[0])
-        self.computed += 0 if fact.value is None else fact.value.size
-        return [fact]
+        if len(inferred) == 1 and self.computed <= MAX_COMPUTED:
+            inferred = [evaluate(node, inferred[0])]
+            self.computed += 0 if (value := inferred[0].value) is None else value.size
+        is_fixed = node.reads and all(f.constant or f.from_weights for f in map(node.scope.fact, node.reads))
+        if is_fixed:
+            return [fact if fact.constant else replace(fact, from_weights=True) for fact in inferred]
+        return inferred
 
     def _constant(self, node: Node) -> Fact:
         for name, attribute in node.attributes.items():

@@ -10,6 +10,8 @@ _SCOPES_KEY = "pkg.torch.onnx.name_scopes"
 def module_path(node: Node) -> list[str]:
     """Such as ['decoder', 'mid_block', 'resnets.0', 'norm1']; the node's own name if nothing better is known."""
     own = _from_metadata(node) or [part for part in node.name.split("/")[:-1] if part] or [node.name]
+    if len(own) == 1 and own[0].isdecimal():  # a member of a bare nn.Sequential
+        own = [f"layer.{own[0]}"]
     if (owner := node.scope.owner) is None:
         return own
     outer = module_path(owner)

@@ -51,11 +51,17 @@ def ir_version_for(opset: int) -> int:
 
 def _standard_nodes(main: Scope, uncalled: list[Scope]) -> Iterator[Node]:
     for scope in (main, *uncalled):
-        yield from (node for node in scope.walk() if "::" not in node.op and not node.callee)
+        yield from (
+            node
+            for node in scope.walk()
+            if not node.callee and ("::" not in node.op or node.function in main.functions)
+        )
 
 
 def _convert(node: Node, target: int, taken: Container[str]) -> Splice | None:
     source = node.scope.opset
+    if node.function in node.scope.functions:
+        raise UnconvertibleError("it passes a graph to a function")
     if source < OLDEST:
         raise UnconvertibleError(f"it is of opset {source}, and conversion starts at {OLDEST}")
     if schema_at(node.op, source) is None:

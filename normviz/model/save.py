@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ import onnx
 
 from normviz.errors import NormvizError
 from normviz.model import wire
+from normviz.model.paths import PathLike, user_path
 from normviz.model.source import Model
 from normviz.model.weights import Extent, Weights, is_external, point_at, tensors
 
@@ -18,7 +18,7 @@ _PROTOBUF_LIMIT = 2**31 - 1
 _PAGE = 4096
 
 
-def save(skeleton: onnx.ModelProto, origin: Model, destination: str | os.PathLike[str]) -> list[Path]:
+def save(skeleton: onnx.ModelProto, origin: Model, destination: PathLike) -> list[Path]:
     """Save a skeleton derived from `origin`, which this call uses up. Returns the files written.
 
     Inline weights stay inline, and external ones go to `<destination>.data`.
@@ -35,9 +35,9 @@ def save(skeleton: onnx.ModelProto, origin: Model, destination: str | os.PathLik
     return files
 
 
-def save_text(text: str, origin: Model, destination: str | os.PathLike[str]) -> Path:
-    """Write a report or a decisions file with the same care, and never over the model."""
-    path = require_writable(destination, origin)
+def save_text(text: str, origin: Model, destination: PathLike) -> Path:
+    """Write a report or a decisions file with the same care, and never over a model."""
+    path = require_writable(destination, origin, is_text=True)
     with _explained(path):
         _replace(path, [text.encode()])
     return path
@@ -51,9 +51,11 @@ def _explained(path: Path) -> Iterator[None]:
         raise NormvizError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def require_writable(destination: str | os.PathLike[str], origin: Model) -> Path:
-    file = Path(destination).expanduser().absolute()
+def require_writable(destination: PathLike, origin: Model, *, is_text: bool = False) -> Path:
+    file = user_path(destination)
     with _explained(file):
+        if is_text and file.suffix.lower() == ".onnx":
+            raise NormvizError(f"{file} is the name of a model. End a report in .html, and decisions in .json.")
         if file.is_dir():
             raise NormvizError(f"{file} is a folder. Give the name of a file in it.")
         if not file.parent.is_dir():
@@ -68,36 +70,32 @@ def require_writable(destination: str | os.PathLike[str], origin: Model) -> Path
 def _save_pair(
     skeleton: onnx.ModelProto, external: list[onnx.TensorProto], origin: Model, path: Path, data: Path
 ) -> None:
-    """Two files cannot be replaced at once, so the model first points at a spare name of the new data."""
-    spans: list[wire.Span] = []
+    """Two files cannot be replaced at once, so an earlier pair is left by way of a spare copy of the new data."""
 
-    def write_model(data_file: Path) -> None:
+    def write(data_file: Path) -> None:
+        spans: list[wire.Span] = []
+        _replace(data_file, _data_bytes(extents, origin.weights, spans))
         for tensor, span in zip(external, spans, strict=True):
             point_at(tensor, data_file.name, span)
-        _replace(path, _model_bytes(skeleton, origin))
-
-    spare = _spare_name(data)
-    with _removed_on_failure(spare):
-        _write(spare, _data_bytes(external, origin.weights, spans))
-        write_model(spare)
-    twin = _spare_name(data)
-    with _removed_on_failure(twin):
         try:
-            twin.hardlink_to(spare)
-        except OSError:  # a file system without links
-            shutil.copyfile(spare, twin)
-        twin.replace(data)
-    write_model(data)
-    spare.unlink()
+            _replace(path, _model_bytes(skeleton, origin))
+        except (OSError, NormvizError):
+            data_file.unlink()  # nothing refers to it yet
+            raise
+
+    extents = [extent for tensor in external if (extent := origin.weights.extent(tensor))]
+    spare = _spare_name(data)
+    if path.exists() and data.exists():
+        write(spare)
+    write(data)
+    spare.unlink(missing_ok=True)
 
 
-def _data_bytes(external: list[onnx.TensorProto], weights: Weights, spans: list[wire.Span]) -> Iterator[bytes]:
+def _data_bytes(extents: list[Extent], weights: Weights, spans: list[wire.Span]) -> Iterator[bytes]:
     """The contents of the data file. Appends the new place of each tensor to `spans`."""
     placed: dict[Extent, wire.Span] = {}
     end = 0
-    for tensor in external:
-        extent = weights.extent(tensor)
-        assert extent, "require_all has found every file"
+    for extent in extents:
         if extent not in placed:
             padding = -end % (_PAGE if extent.span.length >= _PAGE else 16)  # so that runtimes can map the file
             placed[extent] = wire.Span(end + padding, extent.span.length)
@@ -122,15 +120,16 @@ def _model_bytes(skeleton: onnx.ModelProto, origin: Model) -> Iterator[bytes]:
 def _replace(path: Path, chunks: Iterable[bytes]) -> None:
     spare = _spare_name(path)
     with _removed_on_failure(spare):
-        _write(spare, chunks)
+        _write(spare, chunks, durable=path.exists())
         spare.replace(path)
 
 
-def _write(path: Path, chunks: Iterable[bytes]) -> None:
+def _write(path: Path, chunks: Iterable[bytes], *, durable: bool) -> None:
     with path.open("xb") as file:
         file.writelines(chunks)
-        file.flush()
-        os.fsync(file.fileno())
+        if durable:  # so that not even a power cut swaps an earlier file for an empty one
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def _spare_name(path: Path) -> Path:

@@ -4,10 +4,12 @@ onnx's own inference does most ops. The rules here are for those where it forget
 shapes that are computed from other shapes, and products of unknown sizes.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache
 from itertools import zip_longest
 
+import numpy as np
 import onnx
 from onnx import TensorProto
 
@@ -32,7 +34,7 @@ def output_facts(node: Node) -> list[Fact]:
             return [fact]
     except (ArithmeticError, IndexError, TypeError, ValueError):
         return []  # a malformed node, which the runtime will name
-    return [node.fact(0).without_value()] if is_aten_norm(node) else _ask_onnx(node)
+    return [node.fact(0).without_value()] if is_aten_norm(node) else _undisputed(node)
 
 
 def is_aten_norm(node: Node) -> bool:
@@ -57,6 +59,15 @@ def broadcast(*shapes: Shape | None) -> Shape | None:
         # An unknown size must equal a known one or be 1; of two unknown ones either may be the 1.
         result.append(sizes.pop() if len(sizes) == 1 else next((s for s in sizes if isinstance(s, int)), fresh()))
     return tuple(result[::-1])
+
+
+def _undisputed(node: Node) -> list[Fact]:
+    """Where onnx's inference and the runtimes compute different sizes, we claim none."""
+    inferred, is_same = _ask_onnx(node), "SAME" in node.attribute("auto_pad", "")
+    is_dilated = set(node.attribute("dilations", ())) - {1}
+    if not (node.attribute("ceil_mode") or (is_same and (is_dilated or node.op == "ConvTranspose"))):
+        return inferred
+    return [Fact(f.dtype, f.shape and (*f.shape[:2], *(fresh() for _ in f.shape[2:]))) for f in inferred]
 
 
 def _ask_onnx(node: Node) -> list[Fact]:
@@ -97,7 +108,11 @@ def _type_proto(fact: Fact, symbols: dict[str, Size]) -> onnx.TypeProto:
 
 
 def _as_shape(entries: list[Entry] | None) -> Shape | None:
-    return None if entries is None else tuple(fresh() if entry is None else entry for entry in entries)
+    return (
+        None
+        if entries is None
+        else tuple(e if isinstance(e, Symbolic) or (e is not None and e >= 0) else fresh() for e in entries)
+    )
 
 
 def _arithmetic(node: Node) -> Fact:
@@ -139,7 +154,7 @@ def _slice(node: Node) -> Fact | None:
     x, axes, starts = node.fact(0), node.ints("axes", 3), node.fact(1).entries
     if x.shape is None or axes is None:
         return Fact(x.dtype, x.shape and tuple(fresh() for _ in x.shape))
-    if (taken := slices(node, len(x.shape))) is None:
+    if (taken := slices(node, x.shape)) is None:
         cut = {axis % len(x.shape) for axis in axes or range(len(starts or x.shape))}
         return Fact(x.dtype, tuple(fresh() if axis in cut else size for axis, size in enumerate(x.shape)))
 
@@ -152,11 +167,26 @@ def _slice(node: Node) -> Fact | None:
     return Fact(x.dtype, tuple(map(length, x.shape, taken)))
 
 
-def _resize(node: Node) -> Fact | None:
-    if "axes" in node.attributes or node.attribute("keep_aspect_ratio_policy", "stretch") != "stretch":
-        return None
-    sizes = node.fact(3).entries if node.input(3) else None
-    return Fact(node.fact(0).dtype, _as_shape(sizes)) if sizes else None
+def _resize(node: Node) -> Fact:
+    x, sizes = node.fact(0), node.fact(3).entries if node.input(3) else None
+    is_plain = node.attribute("keep_aspect_ratio_policy", "stretch") == "stretch"
+    if x.shape is None:
+        return Fact(x.dtype, _as_shape(sizes) if is_plain and "axes" not in node.attributes else None)
+    scales = node.attribute("scales") or node.fact(1 if len(node.inputs) == 2 else 2).numbers
+    if node.attribute("coordinate_transformation_mode") == "tf_crop_and_resize" or node.input(3):
+        scales = None
+    shape = list(x.shape)
+    for k, axis in enumerate(node.attribute("axes") or range(len(shape))):
+        given = sizes[k] if sizes and is_plain else None if scales is None else _scaled(shape[axis], float(scales[k]))
+        shape[axis] = given or fresh()
+    return Fact(x.dtype, tuple(shape))
+
+
+def _scaled(size: Size, scale: float) -> Size | None:
+    if not isinstance(size, int):
+        return size if scale == 1 else None
+    # 10 × 0.7 is 7 in float32, as runtimes compute it, and just under 7 in float64, as onnx does.
+    return exact if (exact := math.floor(size * scale)) == math.floor(np.float32(size) * np.float32(scale)) else None
 
 
 def _pad(node: Node) -> Fact | None:
@@ -174,19 +204,19 @@ def _pad(node: Node) -> Fact | None:
 
 def _windowed(node: Node) -> Fact | None:
     """A convolution or pooling keeps the size of each axis that it pads in full and does not stride."""
-    x, inferred = node.fact(0), _ask_onnx(node)
-    kernel = node.attribute("kernel_shape") or static((node.fact(1).shape or ())[2:])
+    x, weight, inferred = node.fact(0), node.fact(1).shape, _undisputed(node)
+    if x.shape is None and weight:
+        return Fact(x.dtype, (fresh(), weight[0], *(fresh() for _ in weight[2:])))
+    kernel = node.attribute("kernel_shape") or static((weight or ())[2:])
     if not inferred or not x.shape or not (shape := inferred[0].shape) or not kernel:
         return None
     rank, result = len(kernel), list(shape)
     pads = node.attribute("pads", [0] * 2 * rank)
     strides, dilations = node.attribute("strides", [1] * rank), node.attribute("dilations", [1] * rank)
     for k in range(rank):
-        full = pads[k] + pads[rank + k] == dilations[k] * (kernel[k] - 1) or "SAME" in node.attribute("auto_pad", "")
-        if full and strides[k] == 1:
+        is_automatic = "SAME" in node.attribute("auto_pad", "") and dilations[k] == 1
+        if strides[k] == 1 and (is_automatic or pads[k] + pads[rank + k] == dilations[k] * (kernel[k] - 1)):
             result[2 + k] = x.shape[2 + k]
-        elif node.attribute("ceil_mode"):
-            result[2 + k] = fresh()  # onnx and its runtimes disagree on whether a last window in the padding counts
     return Fact(x.dtype, tuple(result))
 
 
@@ -207,6 +237,7 @@ _RULES: dict[str, Callable[[Node], Fact | None]] = {
     "Pad": _pad,
     "Reshape": _reshape,
     "Resize": _resize,
+    "Upsample": _resize,
     "Shape": _shape,
     "Size": _size,
     "Slice": _slice,

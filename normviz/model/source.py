@@ -16,6 +16,8 @@ from google.protobuf.message import DecodeError
 
 from normviz.errors import NormvizError
 from normviz.model import wire
+from normviz.model.damage import blaming
+from normviz.model.paths import user_path
 from normviz.model.weights import Weights
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | gs.Graph
@@ -49,8 +51,7 @@ class Model:
 def open_model(source: Source) -> Model:
     path = None
     if isinstance(source, str | os.PathLike):
-        # Not resolved: the data file of a linked model lies beside the link.
-        path = Path(source).expanduser().absolute()
+        path = user_path(source)
         proto = _skim_file(path)
     elif isinstance(source, bytes | bytearray | memoryview):
         proto = _parse(bytes(source), "The data")
@@ -67,7 +68,8 @@ def open_model(source: Source) -> Model:
         )
     if not proto.HasField("graph") or not proto.opset_import:
         raise NormvizError(f"{path or 'The model'} has no graph or no opset: it is cut short, or not an ONNX model.")
-    return Model(proto, Weights(proto, path), path)
+    with blaming(proto):
+        return Model(proto, Weights(proto, path), path)
 
 
 def _skim_file(path: Path) -> onnx.ModelProto:

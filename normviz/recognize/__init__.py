@@ -19,6 +19,7 @@ def recognize(main: Scope) -> list[Norm | LookAlike]:
             if not claimed.isdisjoint(finding.nodes):
                 continue
             claimed.update(finding.nodes)
-        if finding:
+        # A look-alike that works on weights alone is folded away by any runtime, and not worth a word.
+        if isinstance(finding, Norm) or (finding and not node.result.from_weights):
             found.append(finding)
     return found

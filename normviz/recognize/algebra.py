@@ -32,7 +32,12 @@ from normviz.recognize.polynomial import (
 )
 
 X, SQUARE, MAGNITUDE = "x", "x²", "|x|"
-_MOMENT_OF = {monomial((X, 1)): X, monomial((X, 2)): SQUARE, monomial((MAGNITUDE, 1)): MAGNITUDE}
+_MOMENT_OF = {
+    monomial((X, 1)): X,
+    monomial((X, 2)): SQUARE,
+    monomial((MAGNITUDE, 1)): MAGNITUDE,
+    monomial((MAGNITUDE, 2)): SQUARE,
+}
 _MAX_POWER = 4
 
 
@@ -79,11 +84,15 @@ class Normalized:
     bias: Polynomial
 
     @property
-    def is_unit_length(self) -> bool:
-        """Whether this is x / ‖x‖ and no more."""
+    def length(self) -> float | None:
+        """The c of c · x / ‖x‖, if that is the best way to read it. Without a floor it is also an RMS norm."""
         spread = self.spread
-        plain = not spread.centred and not spread.epsilon and not self.bias.terms
-        return plain and self.scale.equals(of_size(size_of(spread.group), -spread.degree))
+        if spread.centred or spread.epsilon or self.bias.terms:
+            return None
+        length = (self.scale * of_size(size_of(spread.group), spread.degree)).scalar
+        if length is not None and math.isclose(length, 1, rel_tol=1e-9):
+            return 1.0
+        return length if spread.floor or spread.absolute else None
 
 
 def mean(value: Polynomial, group: Group, factors: Axis, node: Node) -> Polynomial:
@@ -157,13 +166,14 @@ def normalized(value: Polynomial, node: Node) -> Normalized | None:
     if spread is None or not any(atom == X for atoms in parts for atom, _ in atoms):
         return None
     root = (spread, -spread.degree)
+    is_scaled = monomial((X, 1), root) in parts
     scale, shift, bias = (
         total(parts.pop(atoms, []))
         for atoms in (monomial((X, 1), root), monomial((Moment(X, spread.group), 1), root), ONE)
     )
     if any(isinstance(a, Moment) and a.group != spread.group for atoms in parts for a, _ in atoms):
         raise _axes_differ(node)
-    if parts or not scale.terms:
+    if parts or not is_scaled:
         raise Refusal(
             Code.NUMERATOR, node, f"{node} does not give the input divided by its spread, scaled and shifted."
         )
@@ -242,13 +252,14 @@ def _variance(value: Polynomial, node: Node) -> Polynomial:
 
 
 def _with_floor(value: Polynomial, floor: float, *, added: bool) -> Polynomial | None:
-    """Note a floor on the L1 norm, the L2 norm or its square. None for any other value."""
+    """Note a floor on a multiple of the L1 norm, the L2 norm or its square. None for any other value."""
     for spread, exponent in next(iter(value.terms)):
         if isinstance(spread, Spread) and spread == Spread(spread.group, absolute=spread.absolute) and floor > 0:
-            count = of_size(size_of(spread.group), exponent)
-            if exponent in (spread.degree, 1) and value.equals(count * atom(spread, exponent)):
-                on_norm = floor if exponent == spread.degree else math.sqrt(floor)
-                return count * atom(replace(spread, floor=on_norm, floor_is_added=added), exponent)
+            multiple = (value * atom(spread, -exponent) * of_size(size_of(spread.group), -exponent)).scalar
+            if exponent in (spread.degree, 1) and multiple and multiple > 0:
+                on_norm = (floor / multiple) ** (spread.degree / exponent)
+                floored = replace(spread, floor=on_norm, floor_is_added=added)
+                return value * atom(spread, -exponent) * atom(floored, exponent)
     return None
 
 

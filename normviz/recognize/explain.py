@@ -10,7 +10,7 @@ from normviz.model.sizes import Unknown, describe
 from normviz.norm import Cells, Explanation, Kind, Norm, Note, Refusal
 from normviz.recognize import algebra
 from normviz.recognize.algebra import MAGNITUDE, SQUARE, Moment, Normalized, Spread, Weight, X
-from normviz.recognize.layout import Axis, Factor, Group, Layout, flat, reshaped_input, shape_of, size_of
+from normviz.recognize.layout import Axis, Factor, Group, Layout, flat, reshaped_input, size_of
 from normviz.recognize.polynomial import ONE, Polynomial, atom, of_size, uniform
 from normviz.recognize.reading import Reading, Value
 
@@ -28,7 +28,7 @@ def explain_reading(reading: Reading, norm: Norm | None) -> Explanation:
     notes = {reading.x: Note(f"The tensor that goes in. {shared}", "x", _cells(reading.layout, sizes, group))}
     for node, value in values.items():
         notes[node.output] = Note(*_words(reading, node, value, group), _cells(value.layout, sizes, group))
-    return Explanation(notes, tuple(_conditions(reading, norm, spread)) if norm and spread else ())
+    return Explanation(notes, tuple(_conditions(norm, spread)) if norm and spread else ())
 
 
 def _words(reading: Reading, node: Node, value: Value, group: Group | None) -> tuple[str, str]:
@@ -76,8 +76,8 @@ def _meaning_of_spread(polynomial: Polynomial) -> str | None:
 
 
 def _as_norm(normalized: Normalized) -> tuple[str, str]:
-    if normalized.is_unit_length:
-        return "Each vector, scaled to length 1.", "x / ‖x‖"
+    if length := normalized.length:
+        return f"Each vector, scaled to length {length:.4g}.", f"{length:.4g} · x / ‖x‖".removeprefix("1 · ")
     spread, is_scaled = normalized.spread, normalized.scale.scalar != 1
     core = f"{'(x − μ)' if spread.centred else 'x'} / {_POWERS[spread.degree].format(_atom(spread))}"
     formula = f"{'γ · ' * is_scaled}{core}{' + β' * bool(normalized.bias.terms)}"
@@ -114,10 +114,11 @@ def _atom(name: Hashable) -> str:
     return "w" if isinstance(name, Weight) else "n" if isinstance(name, Unknown) else str(name)
 
 
-def _conditions(reading: Reading, norm: Norm, spread: Spread) -> Iterator[str]:
+def _conditions(norm: Norm, spread: Spread) -> Iterator[str]:
     axes = ", ".join(map(str, sorted({factor.axis for factor in spread.group})))
     taken = "The mean and the variance are" if spread.centred else "The statistic is"
-    yield f"{taken} taken over one and the same group: {size_of(spread.group)} elements, along axes {axes}."
+    count = f"{size} elements" if isinstance(size := size_of(spread.group), int) else "elements"
+    yield f"{taken} taken over one and the same group of {count}, along the input's axes {axes}."
     if norm.kind == Kind.GROUP:
         groups, (channels,) = int(norm.attributes["num_groups"]), norm.parameters["scale"].shape
         yield f"The {channels} channels fall into {groups} groups of {channels // groups} neighbours, for each sample."
@@ -125,7 +126,7 @@ def _conditions(reading: Reading, norm: Norm, spread: Spread) -> Iterator[str]:
         yield f"Epsilon is one constant under the root: {spread.epsilon:.3g}."
         shape = describe(norm.parameters["scale"].shape)
         yield f"The scale and bias change only along axes that the op scales, and fit its shape {shape}."
-    yield f"Every element ends where it began, for all sizes of {describe(shape_of(reading.layout))}."
+    yield "Every element ends where it began, for all the sizes that the model allows."
     yield "Nothing outside needs a tensor that the fold removes."
 
 

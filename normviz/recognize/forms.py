@@ -8,6 +8,7 @@ from enum import IntEnum
 import numpy as np
 
 from normviz.model.facts import MAX_CONSTANT
+from normviz.model.inference import MAX_COMPUTED
 from normviz.model.sizes import static
 from normviz.model.weights import Array
 from normviz.norm import Kind, Parameter, Term
@@ -37,12 +38,12 @@ class Form:
 
 
 def forms(norm: Normalized, layout: Layout, statistics: Layout | None, factors: Axis) -> Iterator[Form]:
-    """`statistics` is the layout in which the chain took them, if it may have been made to form groups."""
+    """`statistics` is the layout in which the chain took them, if it reshaped the input to take them."""
     spread, identity = norm.spread, tuple(range(len(layout)))
     inside = [axis for axis in identity if spread.group.intersection(layout[axis])]
     whole = all(spread.group.issuperset(layout[axis]) for axis in inside)
-    if norm.is_unit_length or spread.floor or spread.absolute:
-        if norm.is_unit_length and whole and len(inside) == 1:
+    if norm.length or spread.floor or spread.absolute:
+        if norm.length and whole and len(inside) == 1:
             attributes: dict[str, int | float] = {"axis": inside[0], "p": 1 if spread.absolute else 2}
             yield Form(Kind.LP, Preference.TRAILING_AXES, identity, attributes=attributes)
         return
@@ -83,7 +84,7 @@ def _by_channel(
         return
     perm, epsilon = (0, channel, *rest), norm.spread.epsilon
     # One group, or one per channel, is a GroupNorm if the chain gave the groups an axis.
-    regrouped = statistics is not None and statistics != layout and statistics[:1] == layout[:1]
+    regrouped = statistics is not None and statistics[:1] == layout[:1]
     if (apart and apart != channels) or (regrouped and channels and apart in (statistics or ())[1:]):
         yield Form(Kind.GROUP, Preference.SPLIT_CHANNELS, perm, (channels,), {"num_groups": groups, "epsilon": epsilon})
     elif used:
@@ -123,8 +124,7 @@ def fit(polynomial: Polynomial, axes: Layout, factors: Axis) -> Parameter | None
         if not varying(coefficient, factors).issubset(own):
             return None
         terms.append(Term(_on_grid(coefficient, own, factors), tuple(sorted(tensors))))
-    too_large = math.prod(shape) > MAX_CONSTANT and any(term.coefficient.size > 1 for term in terms)
-    return None if too_large else Parameter(tuple(terms), grid, shape)
+    return None if math.prod(shape) > MAX_COMPUTED else Parameter(tuple(terms), grid, shape)
 
 
 def _on_grid(coefficient: Array, own: Axis, factors: Axis) -> Array:

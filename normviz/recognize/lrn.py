@@ -5,6 +5,7 @@ y = x / (bias + alpha · mean of x² over a window of channels)^beta
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 
 from normviz.model.graph import Node
 from normviz.model.sizes import Shape, describe
@@ -95,10 +96,10 @@ def _prove(x: str, head: list[Node], pool: Node, tail: list[Node], original: Lay
     layout, end = original, tail[-1]
     if head[0].op == "Pow" and not _is_number(head[0], head[0].input(1)):
         raise Refusal(Code.BROADCAST, head[0], f"The exponent of {head[0]} may change the shape.")
-    pad = head[-1] if head[-1].op == "Pad" else None
-    for node in head[1 : -1 if pad else None]:
+    pads = list(takewhile(lambda node: node.op == "Pad", reversed(head)))
+    for node in head[1 : len(head) - len(pads)]:
         layout = _follow(node, layout, x)
-    size = _window(pool, pad, layout, original)
+    size = _window(pool, pads, layout, original)
     terms = _Tail()
     for previous, node in zip([pool, *tail], tail[:-1], strict=False):
         if node.op in _TAIL:
@@ -135,7 +136,7 @@ def _follow(node: Node, layout: Layout, x: str) -> Layout:
     return moved
 
 
-def _window(pool: Node, pad: Node | None, layout: Layout, original: Layout) -> int:
+def _window(pool: Node, pad_nodes: list[Node], layout: Layout, original: Layout) -> int:
     """The number of channels in the window, once it is known to slide as LRN's does."""
     rank, kernel = len(layout), [1, 1, *pool.attribute("kernel_shape", [])]
     wide = [axis for axis, size in enumerate(kernel) if size > 1]
@@ -149,12 +150,13 @@ def _window(pool: Node, pad: Node | None, layout: Layout, original: Layout) -> i
     if any(own) and not pool.attribute("count_include_pad"):
         reason = f"{pool} leaves its padding out of the average, whereas LRN always divides by {size}."
         raise Refusal(Code.WINDOW, pool, reason)
-    pads = [a + b for a, b in zip(own, _zero_padding(pad, rank), strict=True)]
+    pads = list(map(sum, zip(own, *(_zero_padding(pad, rank) for pad in pad_nodes), strict=True)))
+    padder = pad_nodes[-1] if pad_nodes else pool
     before, after = pads[axis], pads[rank + axis]
     if (before, after) != ((size - 1) // 2, size // 2) or sum(map(abs, pads)) != size - 1:
         reason = f"The window of {size} is padded by {before} before and {after} after"
         wanted = f"LRN pads the channels alone, by {(size - 1) // 2} and {size // 2}"
-        raise Refusal(Code.WINDOW, pad or pool, f"{reason} in {pad or pool}; {wanted}, which is another function.")
+        raise Refusal(Code.WINDOW, padder, f"{reason} in {padder}; {wanted}, which is another function.")
     return size
 
 
@@ -166,10 +168,8 @@ def _own_padding(pool: Node, kernel: list[int]) -> list[int]:
     return [0, 0, *pads[:count], 0, 0, *pads[count : 2 * count]]
 
 
-def _zero_padding(pad: Node | None, rank: int) -> list[int]:
+def _zero_padding(pad: Node, rank: int) -> list[int]:
     result = [0] * 2 * rank
-    if pad is None:
-        return result
     pads, axes = pad.ints("pads", 1), pad.ints("axes", 3)
     if pads is None or axes is None:
         raise excuses.not_constant(pad, pad.input(1 if pads is None else 3), "padding")

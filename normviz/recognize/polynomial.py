@@ -68,7 +68,7 @@ def total(terms: Iterable[tuple[Monomial, Array]]) -> Polynomial:
 
 
 def constant(value: ArrayLike) -> Polynomial:
-    return total([(ONE, np.asarray(value, np.float64))])
+    return Polynomial({ONE: np.asarray(value, np.float64)})
 
 
 def atom(name: Hashable, power: float = 1) -> Polynomial:

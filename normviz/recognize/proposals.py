@@ -11,6 +11,7 @@ from normviz.model.facts import FLOATS, numpy_type
 from normviz.model.graph import Node
 from normviz.model.shapes import is_aten_norm
 from normviz.model.sizes import describe
+from normviz.model.weights import Array
 from normviz.norm import Kind, Norm, Parameter, Step
 from normviz.recognize.algebra import Normalized, Spread, X
 from normviz.recognize.explain import explain_reading
@@ -19,6 +20,7 @@ from normviz.recognize.layout import Layout, flat, origin, reshape_target, shape
 from normviz.recognize.reading import Reading, Value
 from normviz.recognize.starts import only_moves, stands_alone
 
+_COARSEST_ROUNDING = 2**-8  # bfloat16's
 _WIDEN_INSIDE = {Kind.GROUP, Kind.LAYER, Kind.RMS}
 """These take their statistics in float32 at least."""
 
@@ -40,10 +42,10 @@ class Proposal:
         read = self.reading.nodes
         removed = [node for node in self.norm.nodes if node in read]
         return (
-            sum(not only_moves(node) for node in removed),
+            sum(not only_moves(node) for node in removed) - (self.norm.gain != 1),
             self.centred,
             self.form.preference == Preference.SPLIT_CHANNELS,
-            -len(self.norm.before) - len(self.norm.after),
+            -len(self.norm.before) - len(self.norm.after) - (self.norm.gain != 1),
             len(removed),
             -self.form.preference,
             -sum(sum(parameter.shape) for parameter in self.norm.parameters.values()),
@@ -54,7 +56,9 @@ def propose(reading: Reading, anchor: Node, end: Node, value: Value, normalized:
     dtype = end.result.dtype
     widest = max(FLOATS[node.result.dtype] for node in reading.nodes if node.order <= end.order)
     cast = () if dtype == reading.scope.fact(reading.x).dtype else (Step("Cast", (dtype,)),)
-    statistics = None if anchor.op == "BatchNormalization" else reading.statistics
+    # A Reshape that changes nothing still tells a GroupNorm with one channel per group from an InstanceNorm.
+    is_regrouped = reading.statistics != reading.layout or reshapes_between(reading, None, anchor)
+    statistics = reading.statistics if is_regrouped and anchor.op != "BatchNormalization" else None
     for layout, before, after in _frames(reading.layout, value.layout):
         for form in forms(normalized, layout, statistics, reading.factors):
             if widest > max(FLOATS[dtype], 32 if form.kind in _WIDEN_INSIDE else 0):
@@ -66,9 +70,16 @@ def propose(reading: Reading, anchor: Node, end: Node, value: Value, normalized:
                 continue
             there, back = _transposes(form.perm)
             steps = (*cast, *before, *there), (*back, *after)
+            gain = normalized.length or 1.0 if form.kind == Kind.LP else 1.0
             stretch = form.preference == Preference.STRETCHED
-            norm = Norm(form.kind, anchor, reading.x, end, form.attributes, parameters, *steps, stretch)
+            norm = Norm(form.kind, anchor, reading.x, end, form.attributes, parameters, *steps, stretch, gain)
             yield Proposal(norm, reading, form, normalized.spread.centred)
+
+
+def reshapes_between(reading: Reading, first: Node | None, last: Node) -> bool:
+    return any(
+        node.op == "Reshape" and (first.order if first else -1) < node.order <= last.order for node in reading.nodes
+    )
 
 
 def annotated(proposal: Proposal, spread: Spread) -> Norm:
@@ -122,13 +133,17 @@ def _parameters(
         parameter = fit(polynomial, form.parameter_axes, reading.factors)
         if parameter is None or any(reading.scope.fact(name).dtype != dtype for name in parameter.tensors):
             return None
-        for term in parameter.terms:
-            with np.errstate(over="ignore"):
-                rounded = term.coefficient.astype(numpy_type(dtype)).astype(np.float64)
-            if not np.isfinite(rounded).all() or (exactly and not np.allclose(rounded, term.coefficient, 1e-7, 0)):
-                return None
+        if not all(_survives(term.coefficient, dtype, exactly=exactly) for term in parameter.terms):
+            return None
         parameters[role] = replace(parameter, stored=_stored_twin(reading, parameter, dtype))
     return parameters
+
+
+def _survives(values: Array, dtype: int, *, exactly: bool) -> bool:
+    """Merged constants can overflow or underflow a type that held each of them."""
+    with np.errstate(over="ignore"):
+        error = abs(values.astype(numpy_type(dtype)).astype(np.float64) - values)
+    return bool((error <= (1e-7 * abs(values) if exactly else _COARSEST_ROUNDING * abs(values).max())).all())
 
 
 def _stored_twin(reading: Reading, parameter: Parameter, dtype: int) -> str | None:
@@ -136,8 +151,8 @@ def _stored_twin(reading: Reading, parameter: Parameter, dtype: int) -> str | No
     if (array := parameter.array) is None:
         return None
     for name in (origin(reading.scope, operand) for operand in reading.operands):
-        fact, producer = reading.scope.fact(name), reading.scope.home(name).producers.get(name)
-        is_stored = fact.dtype == dtype and fact.shape == array.shape and (not producer or producer.op == "Constant")
+        fact = reading.scope.fact(name)
+        is_stored = name in reading.scope.home(name).initializers and (fact.dtype, fact.shape) == (dtype, array.shape)
         if is_stored and fact.numbers is not None and (fact.numbers.astype(np.float64) == array).all():
             return name
     return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from normviz.model.evaluate import CASTS
 from normviz.model.graph import Node
 from normviz.model.shapes import is_aten_norm
-from normviz.model.sizes import product
+from normviz.model.sizes import Shape, product
 from normviz.norm import Kind
 from normviz.recognize.excuses import QUANTIZERS
 from normviz.recognize.layout import reshaped_input
@@ -52,28 +52,41 @@ class Start:
     """The nodes from the anchor to the division, or to the Reshape after a native op."""
 
     @property
+    def divides_its_input(self) -> bool:
+        """False where the root provably divides something else, as in a cosine similarity or a relative error."""
+        if not _is_root(self.anchor):
+            return True
+        fact, division = self.anchor.scope.fact, self.onward[-1]
+        root = (self.anchor, *self.onward)[-2].output
+        numerator = fact(next(name for name in _data_inputs(division) if name != root)).shape
+        inputs = [fact(candidate.name).shape for candidate in self.candidates]
+        return numerator is None or any(shape is None or _bulk_of(shape) <= _bulk_of(numerator) for shape in inputs)
+
+    @property
     def likely_kind(self) -> Kind:
         """What to call the chain if it cannot be read."""
         reductions = [node.op for node in self.walked if node.op in REDUCTIONS]
         if self.anchor.op in (Kind.INSTANCE, Kind.GROUP) or self.anchor.attribute("operator") == "group_norm":
             return Kind.GROUP
-        if len(reductions) != 1:
+        if is_whole(self.anchor) or (len(reductions) > 1 and any(node.op == "Sub" for node in self.walked)):
             return Kind.LAYER
-        return Kind.RMS if reductions[0] in ("ReduceMean", "GlobalAveragePool") else Kind.LP
+        return Kind.RMS if {"ReduceMean", "GlobalAveragePool"} & {*reductions} else Kind.LP
 
 
 def start_at(anchor: Node, claimed: Container[Node]) -> Start | None:
     """None unless a norm may have its root, or its native op, at this node."""
     start = Start(anchor)
     if _is_root(anchor):
-        if not (onward := _way_to_division(anchor, inverted=(_exponent(anchor) or 0) < 0)):
+        source = anchor.scope.producers.get(anchor.input(0))
+        inverted = _inverts(anchor) != (source is not None and _inverts(source))
+        if not (onward := _way_to_division(anchor, inverted=inverted)):
             return None
         start.onward = onward
     elif anchor.op in NATIVE:
         start.onward = _way_to_reshape(anchor)
         if not start.onward:
             return None
-    elif not is_whole(anchor) and not (anchor.op == "BatchNormalization" and anchor.fact(4).is_data):
+    elif not is_whole(anchor) and not _is_fed_statistics(anchor):
         return None
     _walk_back(start, claimed)
     if anchor.op in NATIVE and not any(candidate.reshaped for candidate in start.candidates):
@@ -95,8 +108,16 @@ def only_moves(node: Node) -> bool:
     return node.op in _MOVES or reshaped_input(node) is not None
 
 
+def _is_fed_statistics(node: Node) -> bool:
+    return node.op == "BatchNormalization" and node.fact(4).is_data and not any(node.outputs[1:])
+
+
 def _exponent(node: Node) -> float | None:
     return node.fact(1).uniform if node.op == "Pow" else None
+
+
+def _inverts(node: Node) -> bool:
+    return node.op == "Reciprocal" or (_exponent(node) or 0) < 0 or (node.op == "Div" and not node.fact(0).is_data)
 
 
 def _is_root(node: Node) -> bool:
@@ -145,7 +166,11 @@ def _walk_back(start: Start, claimed: Container[Node]) -> None:
 
 
 def _bulk(anchor: Node, name: str) -> tuple[int, str]:
-    return sum(size != 1 for size in anchor.scope.fact(name).shape or ()), name
+    return _bulk_of(anchor.scope.fact(name).shape or ()), name
+
+
+def _bulk_of(shape: Shape) -> int:
+    return sum(size != 1 for size in shape)
 
 
 def _is_passable(node: Node) -> bool:
@@ -171,10 +196,9 @@ def _way_to_division(node: Node, *, inverted: bool, depth: int = 0) -> list[Node
         others = [name for name in _data_inputs(reader) if name != node.output]
         if reader.op in ("Mul", "Div") and others and inverted != is_divisor:
             return [reader]
-        if only_moves(reader) or (reader.op in ARITHMETIC and not (others and reader.op in ("Mul", "Div"))):
-            flips = is_divisor or reader.op == "Reciprocal" or (_exponent(reader) or 0) < 0
-            if rest := _way_to_division(reader, inverted=inverted != flips, depth=depth + 1):
-                return [reader, *rest]
+        passes = only_moves(reader) or (reader.op in ARITHMETIC and not (others and reader.op in ("Mul", "Div")))
+        if passes and (rest := _way_to_division(reader, inverted=inverted != _inverts(reader), depth=depth + 1)):
+            return [reader, *rest]
     return []
 
 

@@ -14,7 +14,7 @@ from normviz.recognize.explain import explain_reading
 from normviz.recognize.forms import Preference
 from normviz.recognize.layout import Layout, flat, shape_of, with_factors
 from normviz.recognize.ops import ARITHMETIC, rule_for
-from normviz.recognize.proposals import Proposal, annotated, propose
+from normviz.recognize.proposals import Proposal, annotated, propose, reshapes_between
 from normviz.recognize.reading import Reading, Value
 from normviz.recognize.starts import NATIVE, Start, only_moves, stands_alone, start_at
 
@@ -22,6 +22,7 @@ LARGEST_FLOOR = 1e-3
 """Above this, the floor of an L1 or L2 norm is part of the function and not a guard against zero."""
 
 _MAX_ENDS = 32
+_MAX_RANK = 16
 
 
 @dataclass
@@ -49,10 +50,12 @@ def recognize_statistics(anchor: Node, claimed: Container[Node]) -> Norm | LookA
         meant = candidate.reshaped if anchor.op in NATIVE else not position or (near and candidate.centred)
         if attempt.refusal and meant and not (anchor.op in NATIVE and explained):
             explained = candidate.name, attempt.refusal, attempt.reading
+            if position:  # a LayerNorm with a flaw is not helped by an approximate L2 norm of its centred input
+                proposals = [pair for pair in proposals if pair[0].norm.kind != Kind.LP]
     if proposals:
         best, normalized = max(proposals, key=lambda pair: pair[0].merit)
         return annotated(best, normalized.spread)
-    if explained is None or anchor.op in (Kind.LAYER, Kind.GROUP):
+    if explained is None or anchor.op in (Kind.LAYER, Kind.GROUP) or not start.divides_its_input:
         return None
     x, refusal, reading = explained
     first = anchor.scope.producers[x].order if x in anchor.scope.producers else -1
@@ -65,6 +68,8 @@ def _attempt(start: Start, x: str) -> _Attempt:
     fact = start.anchor.scope.fact(x)
     if fact.shape is None:
         return _Attempt(refusal=excuses.unknown_shape(start.anchor, x))
+    if len(fact.shape) > _MAX_RANK:
+        return _Attempt(refusal=Refusal(Code.LAYOUT, start.anchor, f"'{x}' has more than {_MAX_RANK} dimensions."))
     if fact.dtype not in FLOATS:
         reason = f"'{x}' is of {type_name(fact.dtype)}, and the native ops take floating point only."
         return _Attempt(refusal=Refusal(Code.PRECISION, start.anchor, reason))
@@ -80,7 +85,7 @@ def _read(start: Start, x: str, layout: Layout) -> _Attempt:
         settled = any(p.is_constant and n.scale.scalar is None for p, n in attempt.proposals)
         for proposal in propose(reading, anchor, end, value, normalized):
             # Constant weights are worth more than one further Mul or Add that would make them computed.
-            if (settled and not proposal.is_constant) or not _is_progress(proposal, value):
+            if (settled and not proposal.is_constant) or not _is_progress(proposal):
                 continue
             try:
                 _require_small_floor(normalized, end)
@@ -124,12 +129,14 @@ def _may_continue(node: Node, anchor: Node) -> bool:
     return node.op in ARITHMETIC or only_moves(node) or (node.op, anchor.op) == ("BatchNormalization", Kind.LAYER)
 
 
-def _is_progress(proposal: Proposal, value: Value) -> bool:
+def _is_progress(proposal: Proposal) -> bool:
     """A native op is replaced only by another, and only together with the Reshapes around it."""
     norm = proposal.norm
     if norm.anchor.op not in NATIVE:
         return norm.anchor.op != Kind.GROUP or norm.kind == Kind.GROUP
-    if norm.kind == norm.anchor.op or proposal.reading.statistics in (value.layout, proposal.reading.layout):
+    if norm.kind == norm.anchor.op or not all(
+        reshapes_between(proposal.reading, *stretch) for stretch in ((None, norm.anchor), (norm.anchor, norm.end))
+    ):
         return False
     is_split = proposal.form.preference == Preference.SPLIT_CHANNELS
     if norm.anchor.op == "LayerNormalization":
@@ -161,11 +168,15 @@ def _explain(
     if anchor.op in NATIVE and len(anchor.result.shape or ()) != 3:
         return None  # an InstanceNorm that happens to stand between Reshapes
     axes = sorted({factor.axis for factor in normalized.spread.group})
+    if not axes:
+        return Refusal(Code.LAYOUT, anchor, f"{anchor} takes its statistics over one element only.")
     if 0 in axes:
         reason = f"{anchor} takes its statistics over the axes {axes} of '{x}', so they are pooled over the batch."
         return Refusal(Code.BATCH_POOLED, anchor, reason)
-    if normalized.is_unit_length or normalized.spread.floor or normalized.spread.absolute:
-        reason = f"{Kind.LP} takes one axis and no scale, but {end} uses the norm over the axes {axes} of '{x}'."
+    if normalized.length or normalized.spread.floor or normalized.spread.absolute:
+        reason = (
+            f"{Kind.LP} takes one axis and no weights, but {end} has weights or the norm over axes {axes} of '{x}'."
+        )
         return Refusal(Code.LAYOUT, end, reason)
     if anchor.op in NATIVE or value.layout != reading.layout:
         return Refusal(Code.LAYOUT, end, f"No native op has these groups and gives what {end} does: {shapes}.")

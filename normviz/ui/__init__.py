@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 from normviz.measure.bench import Options
 from normviz.measure.inputs import Inputs
 from normviz.model.inference import Shapes
+from normviz.model.paths import PathLike
 from normviz.model.source import Source
-from normviz.review import PathLike, Review
+from normviz.review import Review
 
 if TYPE_CHECKING:
     from normviz.ui.inspector import Inspector

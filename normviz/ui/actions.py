@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from normviz import api
+from normviz import examples
 from normviz.draw.numbers import counted
+from normviz.errors import NormvizError
 from normviz.measure.runtime import Job
 from normviz.model.save import require_writable
 from normviz.model.weights import is_external, tensors
@@ -21,6 +20,7 @@ from normviz.ui.tasks import describe
 if TYPE_CHECKING:
     from normviz.ui.inspector import Inspector
 
+UPLOADS = "normviz-uploads"
 _ENDINGS = {"model": ".folded.onnx", "decisions": ".decisions.json", "report": ".report.html"}
 _MAX_RADIUS = 40
 
@@ -46,12 +46,16 @@ class Actions:
         if self._widget._review:
             self._widget._measure_unasked()
 
+    def do_ping(self) -> None:
+        """Setting a trait fails silently once the kernel is gone; a request does not."""
+
     def do_open(self, path: str = "", example: str = "") -> None:
-        self._widget._open(api.example(example) if example else path.strip().strip("\"'"))
+        self._widget._open(examples.example(example) if example else path.strip().strip("\"'"))
 
     def do_upload(self, name: str, offset: int, data: bytes = b"") -> str:
         """One piece of a file, since a message has a size limit. Returns the file's path."""
-        path = Path(self._uploads.name, Path(name).name)
+        path = Path(UPLOADS, Path(name).name).absolute()
+        path.parent.mkdir(exist_ok=True)
         with path.open("ab" if offset else "wb") as file:
             file.write(data)
         return str(path)
@@ -117,11 +121,15 @@ class Actions:
         requested = widget._options.providers or "cpu"
         provider = requested if isinstance(requested, str) else requested[0]
 
+        if not (total := len(widget.review._undecided())):
+            raise NormvizError("No exact fold is open. Approximate ones are accepted one by one, never recommended.")
+
         def work(job: Job) -> None:
-            total = len(widget.review._undecided())
             chosen = widget.review._recommend(job, replace(widget._options, providers=provider))
             rest = " The others are slower or less accurate there, and stay open." * (len(chosen) < total)
-            widget._tell(f"Measured {counted(total, 'open fold')} on '{provider}' and accepted {len(chosen)}.{rest}")
+            widget._tell(
+                f"Measured {counted(total, 'open fold')} on '{provider}' and accepted {len(chosen)}.{rest}", "plain"
+            )
 
         widget._tasks.start(work)
 
@@ -137,7 +145,7 @@ class Actions:
         """Returns the files that are in the way, unless told to overwrite them."""
         widget, review = self._widget, self._widget.review
         model = review._plan.model
-        files = [require_writable(path.strip(), model)]
+        files = [require_writable(path.strip(), model, is_text=what != "model")]
         if what == "model" and any(map(is_external, tensors(model.proto))):
             files.append(require_writable(f"{files[0]}.data", model))
         if not overwrite and (existing := [str(file) for file in files if file.exists()]):
@@ -148,8 +156,9 @@ class Actions:
             job.progress(f"Writing {files[0].name}")
             content = f"{counted(len(review._accepted()), 'fold')} · {review._change_summary()}"
             write(files[0])
+            tone = "warn" if what == "model" and not review._accepted() else "good"
             written = " and ".join(f"{file} ({_size(file)})" for file in files)
-            widget._tell(f"Saved {written}: {content}." if what == "model" else f"Saved {written}.")
+            widget._tell(f"Saved {written}: {content}." if what == "model" else f"Saved {written}.", tone)
 
         widget._tasks.start(work, cancellable=False)
         return []
@@ -172,10 +181,6 @@ class Actions:
             offers = list(dict.fromkeys([*offers, offer]))
             outputs = [node.output[0] for node in plan.replacement(norm, plan.raised_opset(offers)).nodes]
         return outputs, [netron.without_weights(plan.skeleton(offers if side == "after" else []))]
-
-    @cached_property
-    def _uploads(self) -> tempfile.TemporaryDirectory[str]:
-        return tempfile.TemporaryDirectory(prefix="normviz-upload-")
 
 
 def _size(file: Path) -> str:

@@ -2,7 +2,6 @@
 
 import threading
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import anywidget
@@ -11,13 +10,15 @@ import traitlets
 from normviz import api
 from normviz.draw.numbers import counted
 from normviz.errors import NormvizError
+from normviz.examples import EXAMPLES
 from normviz.folds import TARGETS
 from normviz.match import Match
 from normviz.measure.bench import Options
 from normviz.model.inference import Shapes
+from normviz.model.paths import PathLike, user_path
 from normviz.model.source import Source
 from normviz.pages import NOTHING_FOUND
-from normviz.review import PathLike, Review
+from normviz.review import Review
 from normviz.ui import frontend, views
 from normviz.ui.actions import Actions
 from normviz.ui.tasks import Tasks, describe
@@ -35,13 +36,20 @@ class Settings:
     python: PathLike | None
 
 
+class _MatchId(traitlets.Unicode[str, Any]):
+    """Takes a match as well as its id."""
+
+    def validate(self, obj: Any, value: Any) -> str:
+        return str(obj.review[value].id) if value else ""
+
+
 class Inspector(anywidget.AnyWidget):
     """Get one from `normviz.inspect`. A click changes `review`, and a change of `review` shows here."""
 
     _esm = frontend.script()
     _css = frontend.styles()
 
-    selected = traitlets.Unicode("", help="The id of the match in view; empty for the whole model.").tag(sync=True)
+    selected = _MatchId("", help="The id of the match in view; empty for the whole model.").tag(sync=True)
     _header = traitlets.Dict().tag(sync=True)
     _rows: Any = traitlets.List().tag(sync=True)
     _statuses = traitlets.Unicode("").tag(sync=True)
@@ -57,7 +65,7 @@ class Inspector(anywidget.AnyWidget):
         self._focus, self._radius, self._is_shown = "", 1, False
         self._refreshing = threading.RLock()
         self._tasks = Tasks(settings.python, self._show_progress, lambda text: self._tell(text, "bad"))
-        super().__init__(_header={"examples": api.EXAMPLES})
+        super().__init__(_header={"examples": EXAMPLES})
         self.on_msg(Actions(self).receive)
         self.observe(lambda _: self._look(), names="selected")
         if source is not None:
@@ -85,19 +93,16 @@ class Inspector(anywidget.AnyWidget):
     def __repr__(self) -> str:
         return f"<Inspector of {self._review!r}>"
 
-    @traitlets.validate("selected")
-    def _known_id(self, proposal: Any) -> str:
-        return self.review[proposal["value"]].id if proposal["value"] else ""
-
     def _open(self, source: Source | Review) -> None:
-        settings, leftovers = self._settings, list[str]()
-        if isinstance(source, Review):
-            review = source
-        else:
-            stored = (
-                settings.decisions if settings.decisions and Path(settings.decisions).expanduser().exists() else None
-            )
+        settings = self._settings
+        stored = settings.decisions if settings.decisions and user_path(settings.decisions).exists() else None
+        if not isinstance(source, Review):
             review, leftovers = api.resume(source, stored, settings.target, settings.max_opset, settings.shapes)
+        elif settings.max_opset or settings.shapes:
+            raise NormvizError("A Review has its max_opset and shapes already. Pass them to normviz.load.")
+        else:
+            review, leftovers = source, source.load_decisions(stored) if stored else []
+            review.target = settings.target or review.target
         self._review, self._stored = review, (review._decisions, review.target)
         self._views: views.Views | None = None
         self.set_trait("_notice", {})

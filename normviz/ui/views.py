@@ -10,12 +10,13 @@ from normviz.draw import diagram, lesson
 from normviz.draw import match as drawing
 from normviz.draw.details import details
 from normviz.draw.markup import join, tag
-from normviz.draw.numbers import short
+from normviz.draw.numbers import duration, short
 from normviz.draw.picture import Picture, picture, side_by_side
 from normviz.errors import NormvizError
 from normviz.match import Match
 from normviz.measure import display
 from normviz.measure.comparison import Comparison
+from normviz.measure.verdicts import verdicts
 from normviz.model.graph import Node
 from normviz.plan import Plan
 
@@ -56,7 +57,11 @@ class Views:
         if match and not focus:
             pictures = drawing.pictures(self.plan, match._offer, radius, self._key_of)
         elif node := self._node(focus) if focus else next(iter(diagram.drawn(self.plan.main.nodes)), None):
-            pictures = {f"Around {node.proto.op_type}": picture(diagram.around(node, radius + 1, self._key_of))}
+            pictures = {
+                f"Around {node.proto.op_type}" if focus else "Its first nodes; search, or walk on from one": picture(
+                    diagram.around(node, radius + 1, self._key_of)
+                )
+            }
         else:
             pictures = {}
         return {"panes": _panes(pictures), "radius": radius, "walking": bool(focus)}
@@ -113,13 +118,14 @@ def evidence(comparison: Comparison | None) -> dict[str, str]:
     if comparison is None:
         return {}
     parts = {"cards": display.cards, "accuracy": display.accuracy, "speed": display.speed}
-    return {name: str(render(comparison)) for name, render in parts.items()}
+    warnings = [f"{v.sign} {v.title}" for v in verdicts(comparison) if v.tone in ("warn", "bad")]
+    return {name: str(render(comparison)) for name, render in parts.items()} | {"warnings": "\n".join(warnings)}
 
 
 def score(comparison: Comparison) -> dict[str, Any]:
     """What the list shows and sorts by."""
     timing, error = comparison.timing, comparison.difference
-    text = f"Δ {short(error)}"
+    text = {"error": f"Δ {short(error)}", "time": duration(timing.before) if timing else "no time"}
     return {"error": error if math.isfinite(error) else 1e300, "time": timing.before if timing else None, "text": text}
 
 

@@ -32,11 +32,11 @@ function dialog(root, title, fields, submitLabel, submit) {
 
 function pathField(value, folder) {
   const input = h("input", { required: true, spellcheck: "false", value });
-  return [input, [h("label", {}, "File", input), h("p.small", {}, `A plain name is taken from ${folder}`)]];
+  return [input, [h("label", {}, "File", input), h("p.small", {}, `Relative to ${folder}`)]];
 }
 
 export async function saveDialog(kernel, root) {
-  const { folder, names } = await kernel.ask("names");
+  const { folder, names } = await kernel.need("names");
   const [path, fields] = pathField(names.model, folder);
   let overwrite = false;
   const reset = () => {
@@ -57,13 +57,13 @@ export async function saveDialog(kernel, root) {
 }
 
 export async function loadDialog(kernel, root) {
-  const { folder, names } = await kernel.ask("names");
+  const { folder, names } = await kernel.need("names");
   const [path, fields] = pathField(names.decisions, folder);
   dialog(root, "Load decisions", fields, "Load", () => kernel.ask("load_decisions", { path: path.value }).then(() => true));
 }
 
 export async function codeDialog(kernel, root) {
-  const code = await kernel.ask("code");
+  const code = await kernel.need("code");
   const area = h("textarea", { readonly: true, rows: 12, wrap: "off", "aria-label": "Python code" }, code);
   const state = h("p.small", { role: "status" });
   // The clipboard is closed to pages that are not served securely, as on many remote kernels.

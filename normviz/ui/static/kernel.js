@@ -50,19 +50,29 @@ export class Kernel {
   select(id) {
     this.#model.set("selected", id);
     this.#model.save_changes();
+    this.tell("ping");
   }
 
   ask(action, args = {}, buffers = []) {
     const request = `${this.#prefix}${this.#count++}`;
     return new Promise((resolve, reject) => {
       this.#pending.set(request, { resolve, reject });
-      this.#model.send({ request, action, arguments: args }, undefined, buffers);
+      try {
+        this.#model.send({ request, action, arguments: args }, undefined, buffers);
+      } catch {
+        reject(new Error("This inspector has lost its kernel. Run the cell again."));
+      }
     });
   }
 
   // Like `ask`, but an error goes to the notice bar and the result is then undefined.
   tell(action, args) {
     return this.ask(action, args).catch((error) => this.onError(error.message));
+  }
+
+  // Like `ask`, but an error goes to the notice bar and the caller never goes on.
+  need(action) {
+    return new Promise((resolve) => this.ask(action).then(resolve, (error) => this.onError(error.message)));
   }
 
   close() {

@@ -4,9 +4,9 @@ import { button, enable, h, select } from "./dom.js";
 import { SIGNS } from "./kernel.js";
 
 const HEIGHTS = { group: 30, match: 42 };
-const CANNOT_FOLD = Symbol("Cannot fold");
+const REFUSED = Symbol("Refused");
 const ORDERS = { graph: "Graph order", error: "Largest error", time: "Longest time" };
-const STATUSES = { "": "Any status", open: "Open", accepted: "Accepted", rejected: "Rejected", refused: "Cannot fold" };
+const STATUSES = { "": "Any status", open: "Open", accepted: "Accepted", rejected: "Rejected", refused: "Refused" };
 
 export class MatchList {
   #kernel;
@@ -68,13 +68,13 @@ export class MatchList {
     const groupOf = (match) => (order === "graph" ? match.group : "");
     const groups = Map.groupBy(matches.filter((match) => match.status !== "refused"), groupOf);
     const refused = matches.filter((match) => match.status === "refused");
-    if (refused.length) groups.set(CANNOT_FOLD, refused);
+    if (refused.length) groups.set(REFUSED, refused);
     this.#shown = [...groups.values()].flat();
     this.#lines = [];
     let top = 0;
     const add = (type, line) => (this.#lines.push({ type, top, ...line }), (top += HEIGHTS[type]));
     for (const [name, members] of groups) {
-      if (name || (order === "graph" && groups.size > 1 + groups.has(CANNOT_FOLD))) add("group", { name, members });
+      if (name || (order === "graph" && groups.size > 1 + groups.has(REFUSED))) add("group", { name, members });
       if (!this.#collapsed.has(name)) for (const match of members) add("match", { name, match });
     }
     this.content.style.height = `${top}px`;
@@ -86,7 +86,7 @@ export class MatchList {
 
   #reveal() {
     const match = this.#kernel.match;
-    if (match && this.#collapsed.delete(match.status === "refused" ? CANNOT_FOLD : match.group)) this.#arrange();
+    if (match && this.#collapsed.delete(match.status === "refused" ? REFUSED : match.group)) this.#arrange();
     const line = this.#lines.find((each) => each.match && each.match.id === match?.id);
     if (line && this.scroller.clientHeight) {
       const least = line.top + HEIGHTS.match - this.scroller.clientHeight;
@@ -117,23 +117,26 @@ export class MatchList {
   }
 
   #matchLine({ match: { id } }) {
-    const [sign, label, facts] = [h("span.sign", { role: "img" }), h("span.label"), h("span.facts")];
+    const [sign, label, facts, score] = [h("span.sign", { role: "img" }), h("bdi"), h("span.facts"), h("span.score")];
+    const parts = [sign, h("span.label.tail", {}, label), facts, score];
     const onclick = () => (this.scroller.focus({ preventScroll: true }), this.#kernel.select(id));
-    const element = h("button.match", { type: "button", tabindex: -1, title: id, onclick }, sign, label, facts);
+    const element = h("button.match", { type: "button", tabindex: -1, title: id, onclick }, ...parts);
     element.update = ({ name, match }) => {
       element.dataset.status = match.status;
       element.setAttribute("aria-current", id === this.#kernel.get("selected"));
       sign.setAttribute("aria-label", match.status);
       setText(sign, SIGNS[match.status]);
       setText(label, name === match.group || !match.group ? match.label : `${match.group} / ${match.label}`);
-      const about = [match.summary, match.score?.text].filter(Boolean).join(" · ");
-      setText(facts, match.status === "refused" ? match.reason : about);
+      const { order } = this.#filter;
+      const missing = order === "graph" || match.status === "refused" ? "" : "not measured";
+      setText(facts, match.status === "refused" ? match.reason : match.summary);
+      setText(score, match.score?.text[order === "time" ? "time" : "error"] ?? missing);
     };
     return element;
   }
 
   #groupLine({ name }) {
-    const title = name === CANNOT_FOLD ? "Cannot fold" : name || "top level";
+    const title = name === REFUSED ? "Refused" : name || "top level";
     const toggle = () => (this.#collapsed.delete(name) || this.#collapsed.add(name), this.#arrange());
     const head = h("button.group-name", { type: "button", title, onclick: toggle }, title);
     const count = h("span.muted");
@@ -144,7 +147,7 @@ export class MatchList {
         title: `${verb} all in ${title}`,
         "aria-label": `${verb} all in ${title}`,
       });
-    const actions = name === CANNOT_FOLD ? [] : [bulk("✕", "Reject", "rejected"), bulk("✓", "Accept", "accepted")];
+    const actions = name === REFUSED ? [] : [bulk("✕", "Reject", "rejected"), bulk("✓", "Accept", "accepted")];
     const element = h("div.group", {}, head, ...actions, count);
     element.update = (line) => {
       members = line.members;

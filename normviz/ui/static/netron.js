@@ -35,7 +35,7 @@ export function netronTab(kernel) {
     const mine = ++turn;
     report("drawing", "Netron is drawing the whole model…");
     try {
-      port ??= start(kernel, holder, onReply, () => ((port = undefined), element.show()));
+      port ??= start(kernel, holder, onReply, restart);
       const [channel, { result, buffers }] = await Promise.all([port, kernel.ask("netron_model", { side })]);
       if (mine === turn) channel.postMessage({ turn, model: bytesOf(buffers[0]), outputs: result });
     } catch (error) {
@@ -43,6 +43,11 @@ export function netronTab(kernel) {
       report("failed", error.message);
     }
   };
+  const restart = () => {
+    port = undefined;
+    element.show();
+  };
+  new MutationObserver(restart).observe(document.body, { attributeFilter: ["data-jp-theme-light"] });
   kernel.watch(["selected", "statuses", "rows"], element.show);
   return element;
 }

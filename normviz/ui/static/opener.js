@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 const PIECE = 4 << 20; // the server refuses messages over 10 MB
 
 export function opener(kernel) {
-  const progress = h("p.small", { role: "status" }, "Pick the data file too, if the model has one.");
+  const progress = h("p.small", { role: "status" }, "Pick the data file too, if the model has one. Uploads go to ./normviz-uploads.");
   const example = ([name, about]) =>
     h(
       "button.card.example",

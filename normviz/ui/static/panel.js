@@ -51,7 +51,8 @@ export class Panel {
 }
 
 function heading(kernel, decide) {
-  const title = h("strong.name");
+  const title = h("bdi");
+  const warnings = h("span.warnings");
   const status = h("span.status");
   const reopen = button("Reopen", () => decide("open"), { key: "O" });
   const reject = button("Reject", () => decide("rejected"), { key: "R" });
@@ -61,8 +62,7 @@ function heading(kernel, decide) {
     title.textContent = match ? [match.group, match.label].filter(Boolean).join(" / ") : "The whole model";
     title.title = match?.id ?? "";
     status.dataset.status = match?.status ?? "";
-    const word = match?.status === "refused" ? "cannot fold" : match?.status;
-    status.textContent = match && match.status !== "open" ? `${SIGNS[match.status]} ${word}` : "";
+    status.textContent = match && match.status !== "open" ? `${SIGNS[match.status]} ${match.status}` : "";
     const canDecide = Boolean(match) && match.status !== "refused";
     enable(reopen, canDecide && match.status !== "open");
     enable(reject, canDecide && match.status !== "rejected");
@@ -70,7 +70,15 @@ function heading(kernel, decide) {
     reopen.hidden = reopen.disabled;
     reject.hidden = accept.hidden = !canDecide;
   });
-  return h("div.bar.heading", {}, h("div.grow.caption", {}, title, status), reopen, reject, accept);
+  // On a short screen the cards are out of sight, and bad news must be seen before accepting.
+  kernel.watch(["evidence", "selected"], () => {
+    const evidence = kernel.get("evidence");
+    warnings.title = (evidence.id === kernel.get("selected") && evidence.warnings) || "";
+    const count = warnings.title.split("\n").filter(Boolean).length;
+    warnings.textContent = count ? `⚠ ${count} warning${count > 1 ? "s" : ""}` : "";
+  });
+  const caption = h("div.grow.caption", {}, h("strong.name.tail", {}, title), status, warnings);
+  return h("div.bar.heading", {}, caption, reopen, reject, accept);
 }
 
 function findings(kernel) {
@@ -87,7 +95,7 @@ function findings(kernel) {
     const isRefused = match?.status === "refused";
     const html = evidence.id === kernel.get("selected") && evidence.cards;
     if (isRefused) {
-      const card = h("div.card.bad", {}, h("strong", {}, `⊘ Cannot fold: ${match.summary}`), h("span", {}, match.reason));
+      const card = h("div.card.bad", {}, h("strong", {}, `⊘ Refused: ${match.summary}`), h("span", {}, match.reason));
       cards.replaceChildren(h("div.cards", {}, card));
     } else {
       markup(cards, html || "");

@@ -1,0 +1,25 @@
+"""The bundled models."""
+
+from pathlib import Path
+
+from normviz.errors import NormvizError
+
+FOLDER = Path(__file__).parent
+EXAMPLES = {
+    "vae": "A small Stable Diffusion VAE decoder: 14 GroupNorms",
+    "unet": "A small diffusion UNet: GroupNorms and LayerNorms",
+    "bert": "A small BERT: spelt-out LayerNorms",
+    "llama": "A small Llama: RMSNorms",
+    "groupnorm": "One GroupNorm from PyTorch",
+    "groupnorm-keras": "One channels-last GroupNorm from Keras",
+    "gamma-on-width": "A trap: gamma runs along the wrong axis",
+    "clip-rank": "A trap: Max and Min that raise the rank",
+    "lrn-even": "A trap: an LRN with an even window",
+}
+
+
+def example(name: str = "vae") -> Path:
+    """The path of a bundled model."""
+    if name not in EXAMPLES:
+        raise NormvizError(f"There is no example {name!r}. Choose from {', '.join(EXAMPLES)}.")
+    return FOLDER / f"{name}.onnx"
