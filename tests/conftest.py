@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest.register_assert_rewrite("graphs")
+
 # Seeded and quick. HYPOTHESIS_PROFILE=long searches at random, and much further.
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.register_profile("long", settings.get_profile("quick"), derandomize=False, max_examples=5000)

@@ -121,11 +121,11 @@ def run(proto, feeds, optimize=False):
 
 
 def random_feeds(proto, size, scale=1.0, offset=0.0):
-    """Axes of the same name get the same size, and the others differ, so that a mix-up shows."""
+    """Axes of the same name get the same size, and the others its multiples, so that a mix-up shows."""
     rng, sizes, feeds = np.random.default_rng(size), {}, {}
     for value in proto.graph.input:
         tensor = value.type.tensor_type
-        shape = [dim.dim_value or sizes.setdefault(dim.dim_param, size + len(sizes)) for dim in tensor.shape.dim]
+        shape = [dim.dim_value or sizes.setdefault(dim.dim_param, size * (1 + len(sizes))) for dim in tensor.shape.dim]
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
         values = rng.standard_normal(shape) * scale + offset if dtype.kind == "f" else np.full(shape, size - 1)
         if proto.ir_version >= 4 or value.name not in {tensor.name for tensor in proto.graph.initializer}:

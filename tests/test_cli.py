@@ -63,6 +63,26 @@ def test_a_pattern_that_fits_nothing_is_an_error(capsys):
     assert "Did you mean" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        (["fold", UNET, "-o", "out.onnx", "--tolerance", "1e-9"], "no effect without --verify"),
+        (["fold", UNET, "-o", "out.onnx", "--decisions", str(DATA / "decisions-v1.json")], "no such tensor"),
+        (["report", UNET, "-o", "out.onnx"], "name of a model"),
+    ],
+)
+def test_a_slip_is_an_error_and_not_a_quiet_success(command, words, capsys):
+    assert main(command) == 2
+    assert words in capsys.readouterr().err
+    assert not Path("out.onnx").exists()
+
+
+def test_decisions_of_another_model_are_an_error(capsys):
+    normviz.fold(VAE, "vae.onnx").save_decisions("vae.json")
+    assert main(["fold", UNET, "-o", "out.onnx", "--decisions", "vae.json"]) == 2
+    assert "None of the decisions" in capsys.readouterr().err
+
+
 def test_a_shape_flag_is_a_promise():
     onnx.save(group_norm(("[0, 4", "[1, 4")), "model.onnx")
     assert main(["fold", "model.onnx", "-o", "out.onnx", "--shape", "x=1,8,H,W"]) == 0

@@ -1,5 +1,6 @@
 """Files as users have them open like clean ones, and weights stay on disk."""
 
+import itertools
 import os
 from pathlib import Path
 
@@ -160,7 +161,7 @@ def test_a_deep_graph_meets_no_recursion_limit():
     model = with_conv()
     model.graph.input[0].name = "t0"
     names = [*(f"t{k}" for k in range(5000)), "x"]
-    model.graph.node.extend(helper.make_node("Identity", [a], [b]) for a, b in zip(names, names[1:], strict=False))
+    model.graph.node.extend(helper.make_node("Identity", [a], [b]) for a, b in itertools.pairwise(names))
     model.graph.node.reverse()
     assert ops(folded(model))[-2:] == FOLDED
 

@@ -59,6 +59,7 @@ CASES = {
         group_norm(("InstanceNormalization(rows, ones, zeros)", "MeanVarianceNormalization<axes = [2]>(rows)")),
         GN,
     ),
+    "one channel per group": (group_norm(shape="N, 4, T", gamma=weight(4, 1), beta=weight(4, 1)), GN),
     "layer": (layer_norm(), LN),
     "tiny epsilon": (layer_norm(eps=1e-12), LN),
     "float64": (layer_norm(kind="double", dtype=np.float64), LN),
@@ -66,7 +67,7 @@ CASES = {
     "unbiased": (layer_norm(("shifted = Add(variance", "more = Mul(variance, c) shifted = Add(more"), c=8 / 7), LN),
     "mean is an output": (layer_norm(outputs=", float[?, ?, ?] mean"), f"ReduceMean {LN}"),
     "residual": (layer_norm(("Add(scaled, beta)", "Add(scaled, x)")), f"{LN} Add"),
-    "dynamic width": (layer_norm(*NO_AFFINE, shape="N, 3, W"), f"Shape Expand {LN}"),
+    "dynamic width": (layer_norm(*NO_AFFINE, shape="N, W"), f"Shape Expand {LN}"),
     "channels first": (
         layer_norm(("[-1]", "[1]"), shape="N, 8, W", gamma=weight(8, 1), beta=weight(8, 1)),
         f"Transpose {LN} Transpose",
@@ -76,6 +77,16 @@ CASES = {
     "rms with a bias": (
         rms_norm(("y = Mul(core, gamma)", "z = Mul(core, gamma) y = Add(z, beta)"), beta=weight(8)),
         "RMSNormalization Add",
+    ),
+    "rms of magnitudes": (rms_norm(("squares = Pow(x", "size = Abs(x) squares = Pow(size")), "RMSNormalization"),
+    "lrn with two Pads": (
+        lrn(
+            ("pooled =", "p1 = Pad(planes, pads) p2 = Pad(p1, none) pooled ="),
+            (", pads = [1, 0, 0, 1, 0, 0], count_include_pad = 1>(planes)", ">(p2)"),
+            pads=[0, 0, 1, 0, 0] * 2,
+            none=[0] * 10,
+        ),
+        "LRN",
     ),
     "lrn": (lrn(), "LRN"),
     "lrn at opset 13": (lrn(opset=13), "LRN"),
@@ -146,6 +157,21 @@ def test_lp_norm_is_approximate_and_says_where():
     review.accept(match)
     assert ops(review.model()) == ["LpNormalization"]
     assert_same(original, review.model())
+
+
+def test_a_scaled_l2_norm_keeps_its_factor():
+    body = "norm = ReduceL2<axes = [-1]>(x) rms = Mul(norm, c) kept = Add(rms, eps) y = Div(x, kept)"
+    original = model("(float[N, 4] x) => (float[N, 4] y)", body, c=0.5, eps=1e-8)
+    review = normviz.load(original)
+    review.accept(*review.matches)
+    assert ops(review.model()) == ["LpNormalization", "Mul"]
+    assert_same(original, review.model())
+
+
+def test_scales_are_not_merged_into_a_number_too_small_for_float16():
+    twice = "y = Add(scaled, beta)", "y = Mul(scaled, beta)"
+    original = layer_norm(twice, kind="float16", dtype=np.float16, gamma=1e-4, beta=1e-3)
+    assert ops(folded(original)) == [LN, "Mul"]
 
 
 def test_an_existing_weight_is_reused_under_its_name():

@@ -43,6 +43,14 @@ def test_the_native_group_norm_is_shown_to_lose_accuracy_off_centre():
     assert all(title in comparison._repr_html_() for title in ("Error against input mean", "Elements by difference"))
 
 
+def test_a_nan_from_the_fold_reaches_the_cards():
+    review = normviz.load(group_norm(("Normalization(", "Normalization<epsilon = 1e-9>(")))
+    comparison = review.compare(review.matches[0], **QUICK)
+    broken = [name for name, probe in probes(comparison).items() if probe.difference.nans_after]
+    assert ("even NaN" in repr(comparison)) == bool(broken)
+    assert all(name in repr(comparison) for name in broken)
+
+
 def test_the_ort_cpu_form_is_shown_to_gain_accuracy():
     review = normviz.load(normviz.example("vae"), target="ort-cpu")
     probe = probes(review.compare(review.matches[0], **QUICK))["mean 100"]
@@ -128,7 +136,11 @@ def test_when_made_up_inputs_fail_the_user_is_told_which_to_supply():
         ({"inputs": {"z": [1]}}, "Its inputs: 'x'"),
         ({"inputs": {"x": np.ones((1, 9, 2, 2))}}, "the model takes"),
         ({"inputs": "absent.npz"}, "No such file"),
-        ({"tolerance": -1}, "share of an output's range"),
+        ({"inputs": np.ones((1, 8, 2, 2))}, "dict with an array"),
+        ({"inputs": {"x": np.full((1, 8, 2, 2), np.nan)}}, "nothing but NaN"),
+        ({"seed": -1}, "seed"),
+        ({"progress": True}, "function"),
+        ({"tolerance": -1}, "share of an output's peak"),
         ({"providers": "cuba"}, "no provider 'cuba'"),
         ({"providers": "tensorrt"}, "TensorRT"),
         ({"python": "absent/python"}, "Cannot start"),

@@ -23,7 +23,7 @@ def beside_a_fold(opset, text, rank=4, kind="float", dtype=np.float32, **options
 
 
 NEIGHBOURS = [
-    (7, 'z = Upsample<scales = [1.0, 1.0, 2.0, 1.5]>(x)', {}),
+    (7, "z = Upsample<scales = [1.0, 1.0, 2.0, 1.5]>(x)", {}),
     (7, "z = BatchNormalization<spatial = 1>(x, w, w, w, w)", {}),
     (7, "z, mask = Dropout<ratio = 0.3>(x)", {}),
     (9, 'z = Upsample<mode = "linear">(x, up)', {}),
@@ -35,22 +35,37 @@ NEIGHBOURS = [
     (9, "z = Pad<pads = [0, 0, 1, 2, 0, 0, 0, 1], value = 0.5>(x)", {}),
     (9, 'z = Pad<pads = [0, 0, 1, 2, 0, 0, 0, 1], mode = "reflect">(x)', {}),
     (9, "row = Slice<starts = [1], ends = [2]>(x) z = Scatter(x, places, row)", {}),
-    *((10, f'z = Resize<mode = "{mode}">(x, {scales})', {}) for mode in ("nearest", "linear") for scales in ("up", "down")),
+    *(
+        (10, f'z = Resize<mode = "{mode}">(x, {scales})', {})
+        for mode in ("nearest", "linear")
+        for scales in ("up", "down")
+    ),
     (10, 'z = Resize<mode = "linear">(x, mixed)', {}),
     (10, "z = RoiAlign<output_height = 2, output_width = 3>(x, boxes, batch)", {}),
     (10, "z = AveragePool<kernel_shape = [2, 3], strides = [2, 2], ceil_mode = 1, pads = [0, 1, 0, 1]>(x)", {}),
     (11, "z = Resize(x, none, none, sizes)", {}),
     (11, "z = Resize(x, none, up)", {}),
-    *((11, f"z = {op}{axis}(x)", {}) for op in ("Softmax", "LogSoftmax", "Hardmax") for axis in ("", "<axis = 3>", "<axis = -2>")),
+    *(
+        (11, f"z = {op}{axis}(x)", {})
+        for op in ("Softmax", "LogSoftmax", "Hardmax")
+        for axis in ("", "<axis = 3>", "<axis = -2>")
+    ),
     (11, "z, rest = Split<axis = 1, split = [3, 5]>(x)", {}),
     (11, "z, rest = Split<axis = 1>(x)", {}),
     (11, "wide = Unsqueeze<axes = [0, -1]>(x) z = Squeeze<axes = [0]>(wide)", {"rank": 5}),
     (11, "z = ReduceSum<axes = [1], keepdims = 0>(x)", {"rank": 3}),
-    *((13, f"z = Reduce{op}<axes = [1, 3]>(x)", {}) for op in ("L1", "L2", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")),
+    *(
+        (13, f"z = Reduce{op}<axes = [1, 3]>(x)", {})
+        for op in ("L1", "L2", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
+    ),
     (13, "z = ReduceMax(x)", {}),
-    (16, 'grid = Slice(x, zero, two, last) z = GridSample<mode = "bicubic">(x, grid)', {"zero": [0], "two": [2], "last": [3]}),
+    (
+        16,
+        'grid = Slice(x, zero, two, last) z = GridSample<mode = "bicubic">(x, grid)',
+        {"zero": [0], "two": [2], "last": [3]},
+    ),
     (17, "real = Slice(x, zero, one, last) z = DFT(real)", {"zero": [0], "one": [1], "last": [3]}),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("opset", "text", "options"), NEIGHBOURS, ids=[f"{n[0]}: {n[1]}" for n in NEIGHBOURS])
@@ -132,6 +147,18 @@ def test_functions_and_branches_are_converted_too():
     result = folded(original)
     assert {f.name: f.opset_import[0].version for f in result.functions} == {"Mean": 21, "Mean_2": 21, "Unused": 21}
     assert_same(original, result)
+
+
+def test_what_a_call_leaves_out_stays_out():
+    functions = """<domain: "local", opset_import: ["": 17]>
+        Half <along> (a, sizes) => (b) { first, second = Split(a, sizes) b = ReduceMean<axes: ints = @along>(first) }"""
+    original = beside_a_fold(17, "z = local.Half(x)", functions=functions)
+    assert_same(original, folded(original))
+
+
+def test_a_float64_op_that_the_runtime_would_lose_stops_the_fold():
+    original = beside_a_fold(17, "wide = Cast<to = 11>(x) z = LeakyRelu(wide)", result="double")
+    assert normviz.load(original).matches[0].code == "runtime"
 
 
 def test_weights_of_ir_version_3_do_not_become_overridable():

@@ -36,7 +36,7 @@ def review(request):
 
 
 def before_each_step(monkeypatch, action):
-    """Call `action` before every write, rename, link and removal."""
+    """Call `action` before every write, rename and removal."""
 
     def wrapped(function):
         return lambda *args, **kwargs: (action(), function(*args, **kwargs))[1]
@@ -44,7 +44,7 @@ def before_each_step(monkeypatch, action):
     def write(path, chunks, original=save._write, **options):
         original(path, ((action(), chunk)[1] for chunk in chunks), **options)
 
-    for name in ("replace", "hardlink_to", "unlink"):
+    for name in ("replace", "unlink"):
         monkeypatch.setattr(Path, name, wrapped(getattr(Path, name)))
     monkeypatch.setattr(save, "_write", write)
 
