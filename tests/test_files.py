@@ -133,10 +133,17 @@ def test_a_model_without_its_weights_can_be_explored_but_not_saved():
     assert not Path("out.onnx").exists()
 
 
-def test_opening_leaves_large_weights_on_disk():
-    onnx.save(with_conv(), "model.onnx")
-    held = normviz.load("model.onnx")._plan.model.proto
-    assert {t.name for t in held.graph.initializer if not t.raw_data} == {"kernel"}
+@pytest.mark.parametrize("change", [without_names, as_float_data])
+def test_large_weights_stay_on_disk_and_come_back_as_they_were(change):
+    model = with_conv()
+    change(model)
+    onnx.save(model, "model.onnx")
+    review = normviz.load("model.onnx")
+    assert {t.name for t in review._plan.model.proto.graph.initializer if not t.raw_data and not t.float_data} == {
+        "kernel"
+    }
+    assert review.model() == onnx.load(review.save("copy.onnx")) == model
+    assert_folds("model.onnx")
 
 
 @pytest.mark.parametrize(
@@ -173,6 +180,11 @@ some_tensors = st.builds(
     st.sampled_from([0, 1, 127, 128, 1023, 1024, 16384]),
     st.sampled_from([None, "normviz:inline", "é" * 700]),
     st.sampled_from([{}, {"data_location": 0}]),
+) | st.builds(
+    lambda kind, field, size: onnx.TensorProto(data_type=kind, dims=[size], **{field: range(size)}),
+    st.sampled_from([onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE]),
+    st.sampled_from(["float_data", "double_data", "int64_data"]),
+    st.sampled_from([3, 255, 256, 2000]),
 )
 
 

@@ -5,6 +5,7 @@ Checking every field beforehand would cost more than all the rest of opening a m
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import cast
 
 import onnx
 from google.protobuf.descriptor import FieldDescriptor
@@ -54,5 +55,5 @@ def _node_faults(node: onnx.NodeProto, schema: onnx.defs.OpSchema | None) -> Ite
         yield f"{subject} has the wrong number of inputs or outputs"
     for name in sorted({*given, *schema.attributes}):
         formal = schema.attributes.get(name)
-        if formal is None or (given[name].type != formal.type.value if name in given else formal.required):
+        if formal is None or (given[name].type != cast(int, formal.type) if name in given else formal.required):
             yield f"the attribute '{name}' of {subject} is missing, unknown or of the wrong type"

@@ -10,7 +10,7 @@ import onnx
 from numpy.typing import NDArray
 
 from normviz.errors import NormvizError
-from normviz.model.wire import Span, inline_span
+from normviz.model.wire import Span, inline_span, refill
 
 Array = NDArray[Any]
 
@@ -74,13 +74,15 @@ class Weights:
 
     def embed(self, tensor: onnx.TensorProto) -> None:
         """Make `tensor` hold its own bytes."""
-        if extent := self.extent(tensor):
-            tensor.raw_data = b"".join(self.chunks(extent))
-            if is_external(tensor):
-                tensor.ClearField("external_data")
-                tensor.ClearField("data_location")
-            else:
-                del tensor.external_data[-1]
+        if (extent := self.extent(tensor)) is None:
+            return
+        content = b"".join(self.chunks(extent))
+        if inline_span(tensor):
+            refill(tensor, content)
+        else:
+            tensor.raw_data = content
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
 
     def chunks(self, extent: Extent) -> Iterator[bytes]:
         self._require_unchanged(extent.file)

@@ -1,6 +1,6 @@
 """Take large weights out of a serialized model, and put them back, without parsing or copying them.
 
-A *skeleton* is a ModelProto whose large inline tensors hold, in place of `raw_data`, the position of
+A *skeleton* is a ModelProto whose large inline tensors hold, in place of their data, the position of
 those bytes in the file. Both directions walk the protobuf wire format and rewrite only the length
 prefixes on the way to a tensor, so fields that this version of onnx does not know pass through.
 """
@@ -17,7 +17,12 @@ LARGE = 1024
 
 _MAX_DEPTH = 100  # protobuf's own limit
 _INLINE_KEY = "normviz:inline"
-_RAW_DATA = onnx.TensorProto.RAW_DATA_FIELD_NUMBER
+# The fields that hold a tensor's elements as they lie in memory, and the type that each is for.
+_VERBATIM: dict[int, int | None] = {
+    onnx.TensorProto.RAW_DATA_FIELD_NUMBER: None,
+    onnx.TensorProto.FLOAT_DATA_FIELD_NUMBER: onnx.TensorProto.FLOAT,
+    onnx.TensorProto.DOUBLE_DATA_FIELD_NUMBER: onnx.TensorProto.DOUBLE,
+}
 _LENGTH_DELIMITED = 2
 _FIXED_WIDTHS = {1: 8, 5: 4}
 # For each message, the numbers of the fields that can lead to a tensor.
@@ -52,11 +57,14 @@ def skim(data: _Buffer) -> onnx.ModelProto:
     """Parse a serialized model into its skeleton. Raises DecodeError if `data` is not protobuf."""
 
     def hollow(start: int, end: int) -> list[Piece]:
-        raw = next((field for field in _fields(data, start, end) if field.number == _RAW_DATA), None)
-        if raw is None or raw.end - raw.body < LARGE:
+        held = next((field for field in _fields(data, start, end) if field.number in _VERBATIM), None)
+        if held is None or held.end - held.body < LARGE:
             return [data[start:end]]
-        tensor = onnx.TensorProto.FromString(data[start : raw.start] + data[raw.end : end])
-        tensor.external_data.add(key=_INLINE_KEY, value=f"{raw.body},{raw.end - raw.body}")
+        tensor = onnx.TensorProto.FromString(data[start : held.start] + data[held.end : end])
+        is_in_parts = any(field.number in _VERBATIM for field, _ in tensor.ListFields())
+        if is_in_parts or _VERBATIM[held.number] not in (None, tensor.data_type):
+            return [data[start:end]]
+        tensor.external_data.add(key=_INLINE_KEY, value=f"{held.number},{held.body},{held.end - held.body}")
         return [tensor.SerializeToString()]
 
     pieces = _rewrite(data, "model", 0, len(data), lambda field: field.end - field.body >= LARGE, hollow)
@@ -71,8 +79,8 @@ def flesh_out(skeleton: onnx.ModelProto) -> list[Piece]:
         tensor = onnx.TensorProto.FromString(data[start:end])
         if (span := inline_span(tensor)) is None:
             return [data[start:end]]
-        del tensor.external_data[-1]
-        return [tensor.SerializeToString() + _header(_RAW_DATA, span.length), span]
+        header = _unmark(tensor)
+        return [tensor.SerializeToString() + header, span]
 
     return _rewrite(data, "model", 0, len(data), lambda field: data.find(key, field.body, field.end) >= 0, fill)
 
@@ -81,11 +89,28 @@ def inline_span(tensor: onnx.TensorProto) -> Span | None:
     """Where the bytes of a tensor that `skim` hollowed out lie in the model file."""
     if not tensor.external_data or tensor.external_data[-1].key != _INLINE_KEY:
         return None
-    return Span(*map(int, tensor.external_data[-1].value.split(",")))
+    return Span(*_mark(tensor)[1:])
+
+
+def refill(tensor: onnx.TensorProto, content: bytes) -> None:
+    """Give a hollow tensor its bytes back, in the field where it had them."""
+    tensor.MergeFromString(_unmark(tensor) + content)
 
 
 def size_of(pieces: list[Piece]) -> int:
     return sum(piece.length if isinstance(piece, Span) else len(piece) for piece in pieces)
+
+
+def _mark(tensor: onnx.TensorProto) -> list[int]:
+    """The field number, offset and length."""
+    return list(map(int, tensor.external_data[-1].value.split(",")))
+
+
+def _unmark(tensor: onnx.TensorProto) -> bytes:
+    """Returns the header that its bytes need."""
+    number, _, length = _mark(tensor)
+    del tensor.external_data[-1]
+    return _header(number, length)
 
 
 def _rewrite(

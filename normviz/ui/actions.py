@@ -64,12 +64,12 @@ class Actions:
         review = self._widget.review
         {"accepted": review.accept, "rejected": review.reject, "open": review.reopen}[status](*ids)
 
-    def do_undo(self) -> None:
+    def do_undo(self) -> list[str]:
+        """The matches that changed. The browser selects one itself, since its own last selection may be on its way."""
         review = self._widget.review
         earlier = {match.id: match.status for match in review.matches}
         review.undo()
-        if len(changed := [match.id for match in review.matches if match.status != earlier[match.id]]) == 1:
-            self._widget.selected = changed[0]
+        return [match.id for match in review.matches if match.status != earlier[match.id]]
 
     def do_retarget(self, target: str) -> None:
         self._widget._tasks.cancel()

@@ -79,8 +79,10 @@ def test_names_stay_text_in_the_widget_the_svg_and_the_report(notebook):
     with notebook.page.expect_download() as download:
         press(inspector, "Download as SVG")
     assert MARKUP in "".join(ET.parse(download.value.path()).getroot().itertext())
-    expect(open_tab(inspector, "Accuracy")).to_contain_text(MARKUP)
     expect(open_tab(inspector, "Netron")).to_have_attribute("data-state", "drawn")
+    for name in ("Accept", "Compare model"):
+        press(inspector, name)
+    expect(open_tab(inspector, "Accuracy")).to_contain_text(MARKUP)  # in the plot of the drift
     assert inspector.locator("img").count() == 0
 
     notebook.python("inspector.review.report('report.html')")

@@ -55,7 +55,7 @@ function workspace(kernel, root, notice) {
     a: () => decide("accepted"),
     r: () => decide("rejected"),
     o: () => decide("open"),
-    u: () => kernel.tell("undo"),
+    u: () => undoAndShow(kernel),
     "/": () => list.focusFilter(),
   };
   root.addEventListener("keydown", (event) => {
@@ -68,6 +68,11 @@ function workspace(kernel, root, notice) {
   });
   const body = h("div.body-row", {}, list.element, panel.element);
   return [header(kernel, root, panel), modelMap(kernel), body, notice, footer(kernel, root)];
+}
+
+async function undoAndShow(kernel) {
+  const changed = await kernel.tell("undo");
+  if (changed?.length === 1) kernel.select(changed[0]);
 }
 
 function header(kernel, root, panel) {
@@ -92,7 +97,7 @@ function header(kernel, root, panel) {
 
 function footer(kernel, root) {
   const tally = h("span.muted.grow.tally");
-  const undo = button("Undo", () => kernel.tell("undo"), { key: "U" });
+  const undo = button("Undo", () => undoAndShow(kernel), { key: "U" });
   kernel.watch(["header"], () => {
     tally.textContent = kernel.get("header").tally;
     enable(undo, kernel.get("header").canUndo);
