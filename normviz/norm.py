@@ -80,7 +80,7 @@ class Parameter:
         """What it reads from the graph."""
         return [self.stored] if self.stored else [name for term in self.terms for name, _ in term.tensors]
 
-    @property
+    @cached_property
     def array(self) -> Array | None:
         """Its value, unless that is known only at run time."""
         if any(term.tensors for term in self.terms):

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -43,18 +42,25 @@ def split(size: Size) -> tuple[int, tuple[Unknown, ...]]:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    parts = [split(size) for size in sizes]
-    return _join(math.prod(number for number, _ in parts), (u for _, unknowns in parts for u in unknowns))
+    number, unknowns = 1, list[Unknown]()
+    for size in sizes:
+        if isinstance(size, int):
+            number *= size
+        else:
+            number *= size.coefficient
+            unknowns += size.unknowns
+    return _join(number, unknowns)
 
 
 def quotient(dividend: Size, divisor: Size) -> Size | None:
     """None unless the division is exact for every value of the unknowns."""
     (a, above), (b, below) = split(dividend), split(divisor)
-    left = Counter(above)
-    left.subtract(below)
-    if b <= 0 or a % b or min(left.values(), default=0) < 0:
-        return None
-    return _join(a // b, left.elements())
+    left = list(above)
+    for unknown in below:
+        if unknown not in left:
+            return None
+        left.remove(unknown)
+    return None if b <= 0 or a % b else _join(a // b, left)
 
 
 def static(shape: Iterable[Size] | None) -> tuple[int, ...] | None:

@@ -14,7 +14,7 @@ from normviz.model.wire import Span, inline_span, refill
 
 Array = NDArray[Any]
 
-_CHUNK = 8 << 20
+_CHUNK = 1 << 18  # stays in the processor's cache between reading and writing
 
 
 class Extent(NamedTuple):

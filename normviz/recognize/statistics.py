@@ -43,6 +43,8 @@ def recognize_statistics(anchor: Node, claimed: Container[Node]) -> Norm | LookA
     for position, candidate in enumerate(start.candidates):
         if candidate.rescaled and proposals:
             break
+        if anchor.op in NATIVE and not any(earlier.reshaped for earlier in start.candidates[: position + 1]):
+            continue  # seen from here, the op is what it should be
         attempt = _attempt(start, candidate.name)
         proposals += attempt.proposals
         # The telling refusal is that of the chain as it was meant: with its centring, or with its first Reshape.
