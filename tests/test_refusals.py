@@ -98,7 +98,7 @@ CASES = [
     ),
     ("runtime", "y", "RoiAlign", rms_norm(ROI_ALIGN, shape="1, 8, 8, 8", boxes=[[0.0, 0, 5, 5]], batch=[0]), {}),
     ("slower", "raised", "float16", clamp(kind="float16", dtype=np.float16), {"target": "ort-cpu"}),
-    ("slower", "norm", "but the last", l2(1e-12), {"target": "ort-cpu"}),
+    ("slower", "norm", "on any axis", l2(1e-12), {"target": "ort-cpu"}),
     ("max-opset", "normed", "Raise max_opset to 21", group_norm(), {"max_opset": 20}),
     ("opset-conversion", "normed", "Upgrade onnx", group_norm(opset=99), {}),
     (

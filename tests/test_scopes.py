@@ -1,8 +1,9 @@
 """Folds inside If, Loop and Scan bodies and local functions."""
 
+import numpy as np
 import onnx
 import pytest
-from graphs import DATA, GROUP_NORM, LAYER_NORM, assert_same, folded, model, ops, weight
+from graphs import DATA, GROUP_NORM, LAYER_NORM, assert_same, folded, model, ops, run, weight
 
 import normviz
 
@@ -78,3 +79,25 @@ def test_calls_that_fold_alike_keep_sharing_their_function():
     assert [function.name for function in result.functions] == ["Norm"]
     assert "GroupNormalization" in [node.op_type for node in result.functions[0].node]
     assert_same(original, result)
+
+
+def test_the_input_of_a_body_takes_the_promise_that_its_refusal_asks_for():
+    body = f"b (float[N, 8] x) => (float[N, 8] y) {{ {LAYER_NORM} }}"
+    signature, text = "(seq(float[N, 8]) xs) => (seq(float[N, 8]) ys)", f"ys = SequenceMap<body = {body}>(xs)"
+    original = model(signature, text, two=2.0, eps=1e-5, gamma=weight(8), beta=weight(8))
+    assert "shapes={'x'" in normviz.load(original).matches[0].reason
+    result, feeds = folded(original, shapes={"x": [None, 8]}), {"xs": [weight(2, 8), weight(2, 8) ** 2]}
+    assert all_ops(result.graph) == ["SequenceMap", "LayerNormalization"]
+    np.testing.assert_allclose(run(result, feeds), run(original, feeds), atol=1e-5)
+
+
+def test_a_promise_about_the_main_graph_says_nothing_of_a_namesake_in_a_function():
+    pooled = GROUP_NORM.replace("[0, 4", "[1, 4")
+    header = '<domain: "local", opset_import: ["": 17]> F (one, ones, zeros, gamma, beta) => (y)'
+    original = model(
+        "(float[N, 8, 2, 2] x, float[M, 8, 2, 2] many) => (float[?, ?, ?, ?] z)",
+        "z = local.F(many, ones, zeros, gamma, beta)",
+        functions=f"{header} {{ x = Relu(one) {pooled} }}",
+        **WEIGHTS,
+    )
+    assert normviz.load(original, shapes={"x": [1, 8, 2, 2]}).matches[0].code == "batch-pooled"

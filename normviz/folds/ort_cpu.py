@@ -81,9 +81,7 @@ def _clip_opset(norm: Norm) -> int:
 
 
 def _lp_opset(norm: Norm) -> int:
-    if norm.attributes["axis"] + 1 != norm.end.result.rank:
-        raise _slower(norm, "on any axis but the last")
-    return lp_norm.FOLD.lowest_opset(norm)
+    raise _slower(norm, "on any axis")
 
 
 def _slower(norm: Norm, where: str) -> Refusal:

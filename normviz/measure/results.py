@@ -10,7 +10,7 @@ import numpy as np
 from normviz.model.weights import Array
 
 NOISE = 0.05
-"""Two sessions of one model differ in speed by up to this share, from where their memory happens to lie."""
+"""Two sessions of one model can differ in speed by a few per cent, however long they are timed."""
 
 _CONFIDENCE = 0.99
 _WORSE = 4

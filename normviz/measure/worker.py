@@ -58,6 +58,7 @@ def start(key: str, path: str, folder: str | None, provider: str, optimize: bool
     options.log_severity_level = 3
     # Two sessions take turns, and the idle one's threads must not spin on the cores of the other.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.use_env_allocators", "1")
     if folder:
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
     if not optimize:
@@ -163,6 +164,12 @@ def _time(run_once: Callable[[], object], batch: int) -> float:
     return (time.perf_counter() - began) / batch
 
 
+def _share_memory() -> None:
+    """With an arena each, two sessions of one model differ in speed by up to a tenth, from where their pages lie."""
+    cpu = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator(cpu, ort.OrtArenaCfg({}))
+
+
 def _listen(requests: Queue[str]) -> None:
     """Standard input closes when the parent dies, however it dies."""
     for line in sys.stdin:
@@ -177,6 +184,7 @@ def main() -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # what the runtime prints must not pass for a reply
+    _share_memory()
     requests: Queue[str] = Queue()
     threading.Thread(target=_listen, args=[requests], daemon=True).start()
     verbs: dict[str, Callable[..., Any]] = {verb.__name__: verb for verb in (about, start, stop, run, race, kernels)}

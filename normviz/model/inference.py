@@ -71,24 +71,27 @@ class _Inference:
         for value in self.model.proto.graph.input:
             # Before IR version 4 every weight had to be an input. Since then such a weight can be overridden.
             if value.name not in self.main.initializers or self.model.proto.ir_version >= 4:
-                given[value.name] = fact = self._promised(value.name, facts.of_declaration(value))
+                given[value.name] = fact = self._promised(self.main, value.name, facts.of_declaration(value))
                 self.input_sizes.update(size for size in fact.shape or () if isinstance(size, Symbolic))
         self.scope(self.main, given)
 
     def _check_promises(self) -> None:
         if not isinstance(self.shapes, Mapping):
             raise NormvizError("shapes= takes a dict from tensor names to shapes, such as {'x': [1, 3, None, None]}.")
-        written = {name for node in self.main.walk() for name in node.outputs} if self.shapes else set()
+        scopes = {self.main, *(node.scope for node in self.main.walk())} if self.shapes else set()
         for name, shape in self.shapes.items():
-            if name not in self.main.inputs and name not in written:
+            if not any(name in scope.producers or name in scope.inputs for scope in scopes):
                 inputs = ", ".join(f"'{name}'" for name in self.main.inputs if name not in self.main.initializers)
                 raise NormvizError(f"shapes= names '{name}', but the model has no such tensor. Its inputs: {inputs}.")
             if not isinstance(shape, list | tuple) or not all(map(_is_promised_size, shape)):
                 raise NormvizError(f"The shape of '{name}' must list positive numbers, names or None, not {shape!r}.")
 
-    def _promised(self, name: str, fact: Fact) -> Fact:
-        if (promise := self.shapes.get(name)) is None:
+    def _promised(self, scope: Scope, name: str, fact: Fact) -> Fact:
+        # A function may use a name of the main graph for a tensor of its own, which the user did not mean.
+        if (promise := self.shapes.get(name)) is None or (scope is not self.main and name in self.main.defined):
             return fact
+        if not fact.dtype:
+            fact = replace(fact, dtype=self._type_from_readers(scope, name))
         known = fact.shape or tuple(fresh(str(size or f"{name}.shape[{k}]")) for k, size in enumerate(promise))
         shape = tuple(int(p) if isinstance(p, Integral) else size for p, size in zip(promise, known, strict=False))
         changed = any(isinstance(size, int) and size != new for size, new in zip(known, shape, strict=False))
@@ -100,6 +103,8 @@ class _Inference:
         scope.facts = {name: facts.of_tensor(t, self.model.weights) for name, t in scope.initializers.items()}
         scope.facts |= {name: Fact(t.values.data_type, tuple(t.dims)) for name, t in scope.sparse.items()}
         scope.facts |= given
+        for name in self.shapes.keys() & scope.inputs:
+            scope.facts[name] = self._promised(scope, name, scope.facts.get(name, UNKNOWN))
         outputs = scope.proto.output if isinstance(scope.proto, onnx.GraphProto) else ()
         stored = {value.name: value for value in (*scope.proto.value_info, *outputs)}
         for node in scope.nodes:
@@ -108,10 +113,8 @@ class _Inference:
                 fact = inferred[position] if position < len(inferred) else UNKNOWN
                 if name in stored:
                     fact = self._with_stored(fact, facts.of_declaration(stored[name]))
-                if name in self.shapes and not fact.dtype:
-                    fact = replace(fact, dtype=self._type_from_readers(scope, name))
                 if name:
-                    scope.facts[name] = self._promised(name, fact)
+                    scope.facts[name] = self._promised(scope, name, fact)
         return [scope.fact(name) for name in scope.outputs]
 
     def _type_from_readers(self, scope: Scope, name: str) -> int:
@@ -121,10 +124,9 @@ class _Inference:
             for reader in scope.readers.get(current, ()):
                 for other in reader.inputs if reader.op in _SAME_TYPE else ():
                     source = scope.producers.get(other)
-                    if dtype := (
-                        self._constant(source) if source and source.op == "Constant" else scope.fact(other)
-                    ).dtype:
-                        return dtype
+                    fact = self._constant(source) if source and source.op == "Constant" else scope.fact(other)
+                    if fact.dtype:
+                        return fact.dtype
                 if reader.op in _SAME_TYPE | RESHAPES | {"Transpose", "Pow"} or reader.op.startswith("Reduce"):
                     names += [reader.output] * (reader.input(0) == current)
         return TensorProto.UNDEFINED
