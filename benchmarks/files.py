@@ -1,0 +1,68 @@
+"""Time and peak memory of whole processes that read a model and write it again.
+
+Usage: python files.py VAE UNET   (needs onnxslim, onnxsim and onnxscript beside normviz; Linux)
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+ROUNDS = 5
+PRELUDE = "import sys; source, output, external = sys.argv[1], sys.argv[2], sys.argv[3] == 'True'; "
+SAVE = "onnx.save(model, output, save_as_external_data=external)"
+SCRIPTS = {
+    "onnx-graphsurgeon": (
+        f"import onnx, onnx_graphsurgeon as gs; model = gs.export_onnx(gs.import_onnx(onnx.load(source))); {SAVE}"
+    ),
+    "onnxslim": "import onnxslim; onnxslim.slim(source, output)",
+    "onnxsim": f"import onnx, onnxsim; model, _ = onnxsim.simplify(source); {SAVE}",
+    "onnxscript": (
+        "import onnx_ir as ir; from onnxscript import optimizer; "
+        "model = ir.load(source); optimizer.optimize(model); ir.save(model, output)"
+    ),
+}
+
+
+def command(tool, source, folder):
+    files, output = list(source.parent.glob(f"{source.name}*")), folder / "out.onnx"
+    if tool == "cp":
+        return ["cp", *files, folder]
+    if tool == "normviz":
+        return [Path(sys.executable).with_name("normviz"), "fold", source, "-o", output]
+    return [sys.executable, "-c", PRELUDE + SCRIPTS[tool], source, output, str(len(files) > 1)]
+
+
+def measure(tool, source):
+    """Seconds and megabytes. The source is in the page cache, and earlier writes have reached the disk."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.sync()
+        began = time.perf_counter()
+        process = subprocess.Popen(command(tool, source, Path(folder)), stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            raise RuntimeError(f"{tool} failed on {source}")
+        return time.perf_counter() - began, usage.ru_maxrss / 1e3
+
+
+def compare(source, tools):
+    measure("cp", source)
+    rounds = [[measure(tool, source) for tool in tools] for _ in range(ROUNDS)]
+    for tool, samples in zip(tools, zip(*rounds, strict=True), strict=True):
+        seconds, megabytes = zip(*samples, strict=True)
+        print(f"| {source.name} | {tool} | {median(seconds):.2f} s | {max(megabytes):,.0f} MB |", flush=True)
+
+
+if __name__ == "__main__":
+    vae, unet = map(Path, sys.argv[1:])
+    compare(vae, ["cp", "normviz", *SCRIPTS])
+    compare(unet, ["cp", "normviz", "onnx-graphsurgeon"])
+    with tempfile.TemporaryDirectory() as scratch:
+        inline = Path(scratch, "inline.onnx")
+        # In a process of its own, since a child's peak memory starts at that of its parent.
+        build = f"import synthetic; synthetic.save_inline({str(inline)!r}, 1.5)"
+        subprocess.run([sys.executable, "-c", build], cwd=Path(__file__).parent, check=True)
+        compare(inline, ["cp", "normviz"])
