@@ -83,7 +83,7 @@ def run(key: str, feeds: str, results: str, sampled: list[str]) -> list[str]:
     session = _sessions[key]
     names = [output.name for output in session.get_outputs()]
     arrays = {}
-    for name, result in zip(names, session.run(None, _load(feeds, session))):  # noqa: B905 (older Pythons)
+    for name, result in zip(names, session.run(None, _wanted(_load(feeds), session))):  # noqa: B905 (older Pythons)
         for part, array in _arrays(name, result):
             arrays[part] = array.ravel()[:: array.size // _TAP_SAMPLE | 1] if name in sampled else array
     np.savez(results, *arrays.values())
@@ -92,7 +92,8 @@ def run(key: str, feeds: str, results: str, sampled: list[str]) -> list[str]:
 
 def race(keys: list[str], feeds: str, seconds: float) -> list[list[float]]:
     """Seconds per run for each session, taken in turns and in alternating order so that drift hits all alike."""
-    runs = [_bound_run(_sessions[key], feeds) for key in keys]
+    arrays = _load(feeds)  # once: where an input's pages lie would favour one side
+    runs = [_bound_run(_sessions[key], _wanted(arrays, _sessions[key])) for key in keys]
     warm = [min(_time(run_once, 1) for _ in range(2)) for run_once in runs]
     batch = max(1, round(_SHORTEST_SAMPLE / min(warm)))
     samples: list[list[float]] = [[] for _ in keys]
@@ -108,7 +109,7 @@ def race(keys: list[str], feeds: str, seconds: float) -> list[list[float]]:
 def kernels(key: str, feeds: str) -> list[tuple[str, str, str, float]]:
     """The node, op, provider and seconds of each kernel of a profiled session: the least of a few runs."""
     session, runs = _sessions.pop(key), 0
-    arrays, deadline = _load(feeds, session), time.perf_counter() + 1
+    arrays, deadline = _wanted(_load(feeds), session), time.perf_counter() + 1
     while runs < 2 or (runs < _PROFILED_RUNS and time.perf_counter() < deadline):
         session.run(None, arrays)
         runs += 1
@@ -121,10 +122,14 @@ def kernels(key: str, feeds: str) -> list[tuple[str, str, str, float]]:
     return [(*kernel, min(each) * len(each) / runs) for kernel, each in times.items()]
 
 
-def _load(path: str, session: Any) -> dict[str, Any]:
-    wanted = {value.name for value in (*session.get_inputs(), *session.get_overridable_initializers())}
+def _load(path: str) -> dict[str, Any]:
     with np.load(path) as stored:
-        return {name: stored[f"arr_{k}"] for k, name in enumerate(stored["names"].tolist()) if name in wanted}
+        return {name: stored[f"arr_{k}"] for k, name in enumerate(stored["names"].tolist())}
+
+
+def _wanted(arrays: dict[str, Any], session: Any) -> dict[str, Any]:
+    names = {value.name for value in (*session.get_inputs(), *session.get_overridable_initializers())}
+    return {name: array for name, array in arrays.items() if name in names}
 
 
 def _arrays(name: str, result: Any) -> Iterator[tuple[str, Any]]:
@@ -137,9 +142,8 @@ def _arrays(name: str, result: Any) -> Iterator[tuple[str, Any]]:
         yield name, array.astype(str) if array.dtype == object else array
 
 
-def _bound_run(session: Any, feeds: str) -> Callable[[], object]:
+def _bound_run(session: Any, arrays: dict[str, Any]) -> Callable[[], object]:
     """On a GPU the tensors stay on the device, and a run ends only when the device has finished."""
-    arrays = _load(feeds, session)
     if (device := _DEVICES.get(session.get_providers()[0])) is None:
         return lambda: session.run(None, arrays)
     binding = session.io_binding()
