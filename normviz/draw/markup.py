@@ -9,6 +9,8 @@ from markupsafe import Markup, escape
 # XML has no way to write these, and a browser would refuse a whole SVG file over one.
 _UNWRITABLE = dict.fromkeys([*range(9), 11, 12, *range(14, 32), 0xFFFE, 0xFFFF], "\N{REPLACEMENT CHARACTER}")
 
+_UNBROKEN = 10  # characters; a cell such as "1.9e-7" or "✓ passes" stays on one line
+
 
 def tag(name: str, /, *children: object, **attributes: object) -> Markup:
     """An element. `class_` becomes `class` and `data_id` becomes `data-id`; attributes that are None are left out."""
@@ -25,8 +27,11 @@ def join(parts: Iterable[object]) -> Markup:
 
 
 def table(head: Sequence[object], rows: Iterable[Sequence[object]]) -> Markup:
-    header = tag("thead", tag("tr", *(tag("th", cell, scope="col") for cell in head)))
-    body = tag("tbody", *(tag("tr", *(tag("td", cell) for cell in row)) for row in rows))
+    def cell(content: object) -> Markup:
+        return tag("td", content, class_="nv-number" if len(str(content)) <= _UNBROKEN else None)
+
+    header = tag("thead", tag("tr", *(tag("th", title, scope="col") for title in head)))
+    body = tag("tbody", *(tag("tr", *map(cell, row)) for row in rows))
     return tag("div", tag("table", header, body), class_="nv-table")
 
 

@@ -14,7 +14,7 @@ from normviz.measure.providers import CPU, label
 from normviz.measure.results import DECADES, NOISE, Difference, Probe, Run
 from normviz.measure.verdicts import verdicts
 
-_EXPONENT = re.compile(r"([\d.]+e-\d+)")
+_FIGURE = re.compile(r"([\d.]+(?:e-\d+| [mµ]?s\b))")
 
 
 def everything(evidence: Evidence) -> Markup:
@@ -28,10 +28,8 @@ def details(evidence: Evidence) -> Markup:
 
 def cards(evidence: Evidence) -> Markup:
     def unbroken(text: str) -> list[object]:
-        """A browser would break the line inside 1e-4."""
-        return [
-            tag("span", part, class_="nv-number") if k % 2 else part for k, part in enumerate(_EXPONENT.split(text))
-        ]
+        """A browser would break the line inside 1e-4 or 5 ms."""
+        return [tag("span", part, class_="nv-number") if k % 2 else part for k, part in enumerate(_FIGURE.split(text))]
 
     def card(tone: str, title: str, detail: str) -> Markup:
         return tag("div", tag("strong", title), tag("span", *unbroken(detail)), class_=f"nv-card nv-{tone}")

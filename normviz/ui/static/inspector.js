@@ -99,7 +99,7 @@ function footer(kernel, root) {
   const tally = h("span.muted.grow.tally");
   const undo = button("Undo", () => undoAndShow(kernel), { key: "U" });
   kernel.watch(["header"], () => {
-    tally.textContent = kernel.get("header").tally;
+    tally.textContent = kernel.get("header").tally.replace(/(\d) /g, "$1\u00a0");
     enable(undo, kernel.get("header").canUndo);
   });
   const recommendation = "Measure every open fold, and accept those that are no slower and no less accurate";
