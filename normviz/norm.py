@@ -120,7 +120,7 @@ class Explanation:
 
 @dataclass(frozen=True, eq=False)
 class Norm:
-    """A proof that `end` computes `after(op(before(x), *parameters))`."""
+    """A proof that `end` computes `gain · after(op(before(x), *parameters))`."""
 
     kind: Kind
     anchor: Node
@@ -133,14 +133,16 @@ class Norm:
     after: tuple[Step, ...] = ()
     stretch: bool = False
     """Whether the parameters must be expanded to the normalized axes at run time."""
-    gain: float = 1.0
-    """A constant factor after an op that has no scale of its own."""
+    gain: Array | None = None
+    """A constant factor that the op cannot take, in a shape that broadcasts to the result."""
     deviation: str | None = None
     """For an approximate fold, where it differs."""
     caveats: tuple[str, ...] = ()
     roles: Mapping[str, str] = field(default_factory=dict)
     """The symbol of each operand in the formula, such as γ."""
     explain: Callable[[], Explanation] = Explanation
+    fallback: "Norm | None" = None
+    """The same chain as an op that every opset has."""
 
     @property
     def dtype(self) -> int:

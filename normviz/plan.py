@@ -65,7 +65,11 @@ class Plan:
                 while seen[name] > 1:
                     name = f"{name}#{seen[name]}"
                     seen[name] += 1
-                yield Offer(name, finding, *self._judge(finding))
+                offer = Offer(name, finding, *self._judge(finding))
+                if offer.refusal and isinstance(finding, Norm) and (other := finding.fallback):
+                    second = Offer(name, other, *self._judge(other))
+                    offer = offer if second.refusal else second
+                yield offer
 
     def summary(self, norm: Norm) -> str:
         return TARGETS[self.target][norm.kind].summary(norm)

@@ -23,6 +23,10 @@ import normviz
 
 GN, LN = "GroupNormalization", "LayerNormalization"
 NO_AFFINE = [("scaled = Mul(core, gamma)", ""), ("y = Add(scaled, beta)", ""), ("core =", "y =")]
+SCALED_FIRST = (
+    ("core = Div(x, deviation)", "scaled = Mul(x, gamma)"),
+    ("y = Mul(core, gamma)", "y = Div(scaled, deviation)"),
+)
 
 
 @pytest.mark.parametrize("rank", range(2, 7))
@@ -77,6 +81,22 @@ CASES = {
     "rms with a bias": (
         rms_norm(("y = Mul(core, gamma)", "z = Mul(core, gamma) y = Add(z, beta)"), beta=weight(8)),
         "RMSNormalization Add",
+    ),
+    "a scale that does not fit, before the division": (
+        rms_norm(*SCALED_FIRST, shape="N, 8, 4", gamma=weight(8, 1)),
+        "RMSNormalization Mul",
+    ),
+    "an L2 norm over several axes": (
+        model("(float[N, 4, 3] x) => (float[N, 4, 3] y)", "norm = ReduceL2<axes = [1, 2]>(x) y = Div(x, norm)"),
+        "RMSNormalization",
+    ),
+    "a vendor's op before a Conv": (
+        group_norm(
+            ("split =", "g = com.microsoft.Gelu(x) z = Conv(g, kernel) split ="),
+            *(("(x, split)", "(z, split)"), ("Shape(x)", "Shape(z)")),
+            kernel=weight(8, 8, 1, 1) - 1.25,
+        ),
+        f"Gelu Conv {GN}",
     ),
     "rms of magnitudes": (rms_norm(("squares = Pow(x", "size = Abs(x) squares = Pow(size")), "RMSNormalization"),
     "lrn with two Pads": (
@@ -159,13 +179,29 @@ def test_lp_norm_is_approximate_and_says_where():
     assert_same(original, review.model())
 
 
-def test_a_scaled_l2_norm_keeps_its_factor():
-    body = "norm = ReduceL2<axes = [-1]>(x) rms = Mul(norm, c) kept = Add(rms, eps) y = Div(x, kept)"
-    original = model("(float[N, 4] x) => (float[N, 4] y)", body, c=0.5, eps=1e-8)
+@pytest.mark.parametrize(
+    ("tail", "c"),
+    [
+        ("rms = Mul(norm, c) kept = Add(rms, eps) y = Div(x, kept)", 0.5),
+        ("kept = Max(norm, eps) scaled = Mul(x, c) y = Div(scaled, kept)", weight(4)),
+    ],
+)
+def test_a_scaled_l2_norm_keeps_its_factor(tail, c):
+    original = model("(float[N, 4] x) => (float[N, 4] y)", f"norm = ReduceL2<axes = [-1]>(x) {tail}", c=c, eps=1e-8)
     review = normviz.load(original)
     review.accept(*review.matches)
     assert ops(review.model()) == ["LpNormalization", "Mul"]
     assert_same(original, review.model())
+    assert review.compare(review.matches[0], providers="cpu", speed=False).runs[0].probes[0].error_before.share < 1e-6
+
+
+def test_under_a_low_max_opset_one_channel_per_group_becomes_instance_norm():
+    edits = ("mean =", "rows = Reshape(x, split) mean ="), ("[-1]>(x)", "[-1]>(rows)"), ("Sub(x", "Sub(rows")
+    back = "scaled = Mul(core", "shape = Shape(x) back = Reshape(core, shape) scaled = Mul(back"
+    weights = {"split": [0, 8, -1], "gamma": weight(8, 1, 1), "beta": weight(8, 1, 1)}
+    original = layer_norm(*edits, back, shape="N, 8, 3, W", opset=11, **weights)
+    assert_folds_to(original, GN, 1e-3)
+    assert_folds_to(original, "InstanceNormalization", max_opset=11)
 
 
 def test_scales_are_not_merged_into_a_number_too_small_for_float16():

@@ -107,5 +107,7 @@ class Fold:
     def replacement(self, norm: Norm, opset: int, name: Namer) -> Splice:
         """The nodes for a model of this opset."""
         builder = Builder(norm, opset, name)
-        result = self.build(builder, builder.steps(builder.input, norm.before))
-        return builder.finish(builder.steps(result, norm.after))
+        result = builder.steps(self.build(builder, builder.steps(builder.input, norm.before)), norm.after)
+        if norm.gain is not None:
+            result = builder.node("Mul", result, builder.constant("gain", norm.gain))
+        return builder.finish(result)

@@ -13,7 +13,8 @@ def reference(norm: Norm, feeds: Mapping[str, Array]) -> Array:
     x = feeds[norm.x].astype(np.float64)
     parameters = {role: _value(parameter, feeds) for role, parameter in norm.parameters.items()}
     with np.errstate(all="ignore"):
-        return _apply(_op(norm, _apply(x, norm.before, x.shape), parameters), norm.after, x.shape)
+        y = _apply(_op(norm, _apply(x, norm.before, x.shape), parameters), norm.after, x.shape)
+    return y if norm.gain is None else y * norm.gain
 
 
 def _op(norm: Norm, x: Array, parameters: Mapping[str, Array]) -> Array:
@@ -22,7 +23,7 @@ def _op(norm: Norm, x: Array, parameters: Mapping[str, Array]) -> Array:
         return np.asarray(np.minimum(np.maximum(x, parameters["min"]), parameters["max"]))
     if norm.kind == Kind.LP:
         length = np.linalg.norm(x, given["p"], int(given["axis"]), keepdims=True)
-        return np.where(length > 0, norm.gain * x / length, 0)
+        return np.where(length > 0, x / length, 0)
     if norm.kind == Kind.LRN:
         size = int(given["size"])
         padded = np.pad(x * x, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])

@@ -33,8 +33,9 @@ class Node:
         self.inputs, self.outputs = tuple(proto.input), tuple(proto.output)
         if scope.omitted:
             self.inputs = tuple("" if name in scope.omitted else name for name in self.inputs)
-        "".join((proto.name, *self.inputs, *self.outputs))  # raises if protobuf could not decode one
         self.attributes = _resolved_attributes(proto, scope.arguments)
+        # Protobuf hands over a name that is not UTF-8 as bytes. Fail here, where the model gets the blame.
+        "".join((proto.name, proto.op_type, *self.inputs, *self.outputs, *self.attributes))
         self.bodies = {a.name: scope.nested(a.g, self) for a in self.attributes.values() if a.HasField("g")}
         self.function: FunctionKey = proto.domain, proto.op_type, proto.overload
         called = scope.functions.get(self.function)

@@ -205,8 +205,8 @@ def _pad(node: Node) -> Fact | None:
 def _windowed(node: Node) -> Fact | None:
     """A convolution or pooling keeps the size of each axis that it pads in full and does not stride."""
     x, weight, inferred = node.fact(0), node.fact(1).shape, _undisputed(node)
-    if x.shape is None and weight:
-        return Fact(x.dtype, (fresh(), weight[0], *(fresh() for _ in weight[2:])))
+    if (x.shape is None or not x.dtype) and weight:
+        return Fact(x.dtype or node.fact(1).dtype, (fresh(), weight[0], *(fresh() for _ in weight[2:])))
     kernel = node.attribute("kernel_shape") or static((weight or ())[2:])
     if not inferred or not x.shape or not (shape := inferred[0].shape) or not kernel:
         return None

@@ -115,10 +115,11 @@ def _atom(name: Hashable) -> str:
 
 
 def _conditions(norm: Norm, spread: Spread) -> Iterator[str]:
-    axes = ", ".join(map(str, sorted({factor.axis for factor in spread.group})))
+    numbers = sorted({factor.axis for factor in spread.group})
+    axes = f"{'axis' if len(numbers) == 1 else 'axes'} {', '.join(map(str, numbers))}"
     taken = "The mean and the variance are" if spread.centred else "The statistic is"
     count = f"{size} elements" if isinstance(size := size_of(spread.group), int) else "elements"
-    yield f"{taken} taken over one and the same group of {count}, along the input's axes {axes}."
+    yield f"{taken} taken over one and the same group of {count}, along the input's {axes}."
     if norm.kind == Kind.GROUP:
         groups, (channels,) = int(norm.attributes["num_groups"]), norm.parameters["scale"].shape
         yield f"The {channels} channels fall into {groups} groups of {channels // groups} neighbours, for each sample."

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 import numpy as np
@@ -14,7 +14,7 @@ from normviz.model.weights import Array
 from normviz.norm import Kind, Parameter, Term
 from normviz.recognize.algebra import Normalized, Weight, varying
 from normviz.recognize.layout import Axis, Group, Layout, flat, size_of
-from normviz.recognize.polynomial import Polynomial
+from normviz.recognize.polynomial import Polynomial, constant, of_size
 
 
 class Preference(IntEnum):
@@ -42,10 +42,11 @@ def forms(norm: Normalized, layout: Layout, statistics: Layout | None, factors: 
     spread, identity = norm.spread, tuple(range(len(layout)))
     inside = [axis for axis in identity if spread.group.intersection(layout[axis])]
     whole = all(spread.group.issuperset(layout[axis]) for axis in inside)
-    if norm.length or spread.floor or spread.absolute:
-        if norm.length and whole and len(inside) == 1:
-            attributes: dict[str, int | float] = {"axis": inside[0], "p": 1 if spread.absolute else 2}
-            yield Form(Kind.LP, Preference.TRAILING_AXES, identity, attributes=attributes)
+    if norm.length and whole and len(inside) == 1:
+        attributes: dict[str, int | float] = {"axis": inside[0], "p": 1 if spread.absolute else 2}
+        yield Form(Kind.LP, Preference.TRAILING_AXES, identity, attributes=attributes)
+        return
+    if spread.floor or spread.absolute:
         return
     used = _used_factors(norm, factors)
     if whole and inside:
@@ -106,6 +107,18 @@ def _used_factors(norm: Normalized, factors: Axis) -> set[object]:
         used |= varying(coefficient, factors)
         used.update(factor for atom, _ in atoms if isinstance(atom, Weight) for factor in atom.factors)
     return used
+
+
+def without_scale(norm: Normalized, layout: Layout, factors: Axis) -> tuple[Normalized, Array] | None:
+    """The bare norm, and its constant scale as an operand for a Mul after it."""
+    spread = norm.spread
+    degree = spread.degree if spread.floor or spread.absolute else 0  # a bare L1 or L2 norm has length 1
+    count, used = size_of(spread.group), _used_factors(norm, factors)
+    axes = tuple(axis if used.intersection(axis) else () for axis in layout)
+    gain = fit(norm.scale * of_size(count, degree), axes, factors)
+    if norm.bias.terms or gain is None or gain.array is None:
+        return None
+    return replace(norm, scale=of_size(count, -degree) if degree else constant(1)), gain.array
 
 
 def fit(polynomial: Polynomial, axes: Layout, factors: Axis) -> Parameter | None:

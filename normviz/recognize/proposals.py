@@ -42,17 +42,20 @@ class Proposal:
         read = self.reading.nodes
         removed = [node for node in self.norm.nodes if node in read]
         return (
-            sum(not only_moves(node) for node in removed) - (self.norm.gain != 1),
+            sum(not only_moves(node) for node in removed) - (self.norm.gain is not None),
             self.centred,
             self.form.preference == Preference.SPLIT_CHANNELS,
-            -len(self.norm.before) - len(self.norm.after) - (self.norm.gain != 1),
+            -len(self.norm.before) - len(self.norm.after) - (self.norm.gain is not None),
             len(removed),
             -self.form.preference,
             -sum(sum(parameter.shape) for parameter in self.norm.parameters.values()),
         )
 
 
-def propose(reading: Reading, anchor: Node, end: Node, value: Value, normalized: Normalized) -> Iterator[Proposal]:
+def propose(
+    reading: Reading, anchor: Node, end: Node, value: Value, normalized: Normalized, gain: Array | None = None
+) -> Iterator[Proposal]:
+    """`gain` is a scale that has been taken out of `normalized`."""
     dtype = end.result.dtype
     widest = max(FLOATS[node.result.dtype] for node in reading.nodes if node.order <= end.order)
     cast = () if dtype == reading.scope.fact(reading.x).dtype else (Step("Cast", (dtype,)),)
@@ -70,9 +73,12 @@ def propose(reading: Reading, anchor: Node, end: Node, value: Value, normalized:
                 continue
             there, back = _transposes(form.perm)
             steps = (*cast, *before, *there), (*back, *after)
-            gain = normalized.length or 1.0 if form.kind == Kind.LP else 1.0
+            length = normalized.length if form.kind == Kind.LP else 1
+            factor = gain if length == 1 else np.asarray(length)
+            if factor is not None and not _survives(factor, dtype, exactly=widest > FLOATS[dtype]):
+                continue
             stretch = form.preference == Preference.STRETCHED
-            norm = Norm(form.kind, anchor, reading.x, end, form.attributes, parameters, *steps, stretch, gain)
+            norm = Norm(form.kind, anchor, reading.x, end, form.attributes, parameters, *steps, stretch, factor)
             yield Proposal(norm, reading, form, normalized.spread.centred)
 
 
@@ -96,6 +102,8 @@ def annotated(proposal: Proposal, spread: Spread) -> Norm:
         caveats.append("No runtime executes the ATen node, so this fold is what makes it runnable.")
     if not proposal.is_constant:
         caveats.append("The scale or bias is passed on as a tensor; some runtimes want a constant there.")
+    if norm.gain is not None:
+        caveats.append(f"The scale does not fit {norm.kind}, so a Mul after it applies that.")
     caveats += _left_outside(norm)
     deviation = _deviation(spread) if norm.kind == Kind.LP else None
     roles, explain = _roles(proposal.reading, norm), partial(explain_reading, proposal.reading, norm)

@@ -1,17 +1,17 @@
 """Recognize the norms that divide by a statistic: group, layer, RMS, instance and Lp."""
 
-from collections.abc import Container
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from normviz.model.facts import FLOATS, type_name
 from normviz.model.graph import Node
-from normviz.model.sizes import describe
+from normviz.model.sizes import Unknown, describe
 from normviz.norm import Code, Explanation, Kind, LookAlike, Norm, Refusal
 from normviz.recognize import algebra, excuses
 from normviz.recognize.algebra import Normalized
 from normviz.recognize.explain import explain_reading
-from normviz.recognize.forms import Preference
+from normviz.recognize.forms import Preference, without_scale
 from normviz.recognize.layout import Layout, flat, shape_of, with_factors
 from normviz.recognize.ops import ARITHMETIC, rule_for
 from normviz.recognize.proposals import Proposal, annotated, propose, reshapes_between
@@ -32,6 +32,20 @@ class _Attempt:
     proposals: list[tuple[Proposal, Normalized]] = field(default_factory=list)
     refusal: Refusal | None = None
     reading: Reading | None = None
+
+    def consider(self, proposals: Iterable[Proposal], normalized: Normalized) -> None:
+        settled = any(p.is_constant and n.scale.scalar is None for p, n in self.proposals)
+        for proposal in proposals:
+            # Constant weights are worth more than one further Mul or Add that would make them computed.
+            if (settled and not proposal.is_constant) or not _is_progress(proposal):
+                continue
+            try:
+                _require_small_floor(normalized, proposal.norm.end)
+                excuses.require_removable(proposal.norm)
+            except Refusal as refusal:
+                self.refusal = self.refusal or refusal
+            else:
+                self.proposals.append((proposal, normalized))
 
 
 def recognize_statistics(anchor: Node, claimed: Container[Node]) -> Norm | LookAlike | None:
@@ -55,8 +69,7 @@ def recognize_statistics(anchor: Node, claimed: Container[Node]) -> Norm | LookA
             if position:  # a LayerNorm with a flaw is not helped by an approximate L2 norm of its centred input
                 proposals = [pair for pair in proposals if pair[0].norm.kind != Kind.LP]
     if proposals:
-        best, normalized = max(proposals, key=lambda pair: pair[0].merit)
-        return annotated(best, normalized.spread)
+        return _best(proposals)
     if explained is None or anchor.op in (Kind.LAYER, Kind.GROUP) or not start.divides_its_input:
         return None
     x, refusal, reading = explained
@@ -66,12 +79,23 @@ def recognize_statistics(anchor: Node, claimed: Container[Node]) -> Norm | LookA
     return LookAlike(start.likely_kind, anchor, x, sorted(nodes, key=lambda node: node.order), refusal, explain)
 
 
+def _best(proposals: list[tuple[Proposal, Normalized]]) -> Norm:
+    best, normalized = max(proposals, key=lambda pair: pair[0].merit)
+    norm = annotated(best, normalized.spread)
+    twins = (p for p, _ in proposals if (p.norm.kind, p.norm.x, p.norm.end) == (Kind.INSTANCE, norm.x, norm.end))
+    twin = next(twins, None) if norm.kind != Kind.INSTANCE else None
+    return replace(norm, fallback=annotated(twin, normalized.spread)) if twin else norm
+
+
 def _attempt(start: Start, x: str) -> _Attempt:
     fact = start.anchor.scope.fact(x)
     if fact.shape is None:
         return _Attempt(refusal=excuses.unknown_shape(start.anchor, x))
     if len(fact.shape) > _MAX_RANK:
         return _Attempt(refusal=Refusal(Code.LAYOUT, start.anchor, f"'{x}' has more than {_MAX_RANK} dimensions."))
+    if not fact.dtype:
+        reason = f"The type of '{x}' is not known. Name it in shapes=, and it takes that of the chain's constants."
+        return _Attempt(refusal=Refusal(Code.UNKNOWN_SHAPE, start.anchor, reason))
     if fact.dtype not in FLOATS:
         reason = f"'{x}' is of {type_name(fact.dtype)}, and the native ops take floating point only."
         return _Attempt(refusal=Refusal(Code.PRECISION, start.anchor, reason))
@@ -84,18 +108,11 @@ def _read(start: Start, x: str, layout: Layout) -> _Attempt:
     ends, refusals = _find_ends(reading, anchor)
     attempt = _Attempt(reading=reading)
     for end, value, normalized in ends:
-        settled = any(p.is_constant and n.scale.scalar is None for p, n in attempt.proposals)
-        for proposal in propose(reading, anchor, end, value, normalized):
-            # Constant weights are worth more than one further Mul or Add that would make them computed.
-            if (settled and not proposal.is_constant) or not _is_progress(proposal):
-                continue
-            try:
-                _require_small_floor(normalized, end)
-                excuses.require_removable(proposal.norm)
-            except Refusal as refusal:
-                attempt.refusal = attempt.refusal or refusal
-            else:
-                attempt.proposals.append((proposal, normalized))
+        attempt.consider(propose(reading, anchor, end, value, normalized), normalized)
+    # A scale that does not fit usually stays where it is. One that comes before the division must move behind the op.
+    for end, value, normalized in ends[:1] if not attempt.proposals else ():
+        if bare := without_scale(normalized, value.layout, reading.factors):
+            attempt.consider(propose(reading, anchor, end, value, *bare), normalized)
     if not attempt.proposals and not attempt.refusal:
         attempt.refusal = _explain(start, reading, ends, refusals)
     return attempt
@@ -175,12 +192,16 @@ def _explain(
     if 0 in axes:
         reason = f"{anchor} takes its statistics over the axes {axes} of '{x}', so they are pooled over the batch."
         return Refusal(Code.BATCH_POOLED, anchor, reason)
-    if normalized.length or normalized.spread.floor or normalized.spread.absolute:
+    is_lp = normalized.spread.floor or normalized.spread.absolute
+    if is_lp and normalized.spread.group not in map(frozenset, reading.layout):
         reason = (
-            f"{Kind.LP} takes one axis and no weights, but {end} has weights or the norm over axes {axes} of '{x}'."
+            f"{Kind.LP} takes one whole axis, but the norm of {anchor} covers several axes of '{x}', or part of one."
         )
-        return Refusal(Code.LAYOUT, end, reason)
+        return Refusal(Code.LAYOUT, anchor, reason)
     if anchor.op in NATIVE or value.layout != reading.layout:
         return Refusal(Code.LAYOUT, end, f"No native op has these groups and gives what {end} does: {shapes}.")
-    reason = f"The scale of {end} changes with a dynamic size or along an axis that the native op cannot scale."
-    return Refusal(Code.BROADCAST, end, f"{reason} If sizes are fixed, give them with shapes=.")
+    if any(isinstance(atom, Unknown) for atoms in normalized.scale.terms for atom, _ in atoms) and not is_lp:
+        reason = f"The scale of {end} changes with a dynamic size of '{x}'. If that is fixed, give it with shapes=."
+        return Refusal(Code.UNKNOWN_SHAPE, end, reason)
+    reason = f"The scale or bias of {end} does not fit the native op, and no tensor before it is the bare norm."
+    return Refusal(Code.BROADCAST, end, f"{reason} Apply them after the division.")
