@@ -3,10 +3,10 @@
 import argparse
 import fnmatch
 import json
+import math
 import os
 import re
 import sys
-from collections import Counter
 from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import Any
@@ -124,8 +124,9 @@ def _scan(args: argparse.Namespace) -> int:
         _say(f"{SIGNS[match.status]} {match.id:{min(width, 60)}}  {match.summary}")
         if match.reason:
             _say(f"    {match.reason}")
-    if any(word in (match.reason or "") for match in review for word in ("shapes=", "max_opset")):
-        _say("Here, shapes= is --shape NAME=1,3,H,W and max_opset is --max-opset N.")
+    for argument, flag in {"shapes=": "--shape NAME=1,3,H,W", "max_opset": "--max-opset N"}.items():
+        if any(argument in (match.reason or "") for match in review):
+            _say(f"On the command line, {argument} is {flag}.")
     _say(review._headline() if review.matches else NOTHING_FOUND)
     return DONE
 
@@ -142,14 +143,14 @@ def _fold(args: argparse.Namespace) -> int:
             return DIFFERENT
     path = review.save(args.output)
     _say(f"Wrote {path}: {counted(len(review._accepted()), 'fold')} · {review._change_summary()}")
-    left = Counter(match.code or "approximate" for match in review if not match.exact and match.status != "accepted")
-    if left:
-        causes = ", ".join(f"{count} {cause}" for cause, count in left.items())
-        _say(f"Not folded: {causes}. 'normviz scan' with the same settings says why.")
+    if refused := [match.code for match in review if match.code]:
+        causes = ", ".join(dict.fromkeys(refused))
+        _say(f"Refused: {counted(len(refused), 'chain')} ({causes}). 'normviz scan' with the same settings says why.")
+    if approximate := [match.id for match in review if not match.exact and match.status == "open"]:
+        _say(f"Left: {counted(len(approximate), 'approximate fold')}. To take one, give --only its full id.")
     if review.target == "standard" and any(offer.finding.kind == Kind.GROUP for offer in review._accepted()):
-        _say(
-            "To run this on ONNX Runtime's CPU provider, which lacks a GroupNormalization kernel, use --target ort-cpu."
-        )
+        risk = "is slower than the chain, and less accurate or NaN on inputs far from zero mean"
+        _say(f"On ONNX Runtime's CPU provider GroupNormalization {risk}. --target ort-cpu avoids that.")
     return DONE
 
 
@@ -225,7 +226,8 @@ def _print_comparison(comparison: Comparison) -> None:
             figures = f"largest {short(output.largest)} at {list(output.place)}, mean {short(output.mean)}"
             nans = f", NaNs {output.nans_before} before and {output.nans_after} after"
             nans *= bool(output.nans_before or output.nans_after)
-            _say(f"  output {output.name} on {label(run.provider)}: {figures}{nans}; passes at {short(output.share)}")
+            least = f"passes at {short(output.share)}" if math.isfinite(output.share) else "no tolerance passes"
+            _say(f"  output {output.name} on {label(run.provider)}: {figures}{nans}; {least}")
 
 
 def _progress(message: str) -> None:

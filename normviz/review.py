@@ -11,6 +11,7 @@ import onnx
 from normviz import pages
 from normviz.decisions import Decision, Decisions, read_decisions
 from normviz.draw.markup import styled
+from normviz.draw.numbers import counted
 from normviz.errors import NormvizError
 from normviz.match import Match, Status
 from normviz.measure.bench import Options
@@ -227,9 +228,9 @@ class Review:
     def _change_summary(self) -> str:
         """Such as "519 → 483 nodes · opset 17 → 21"."""
         plan, accepted = self._plan, self._accepted()
-        nodes = dict.fromkeys(f"{plan.node_count(offers):,}" for offers in ([], accepted))
+        before, after = (plan.node_count(offers) for offers in ([], accepted))
         opsets = dict.fromkeys(map(str, (plan.main.opset, max(plan.main.opset, plan.raised_opset(accepted)))))
-        return f"{' → '.join(nodes)} nodes · opset {' → '.join(opsets)}"
+        return f"{f'{before:,} → ' * (before != after)}{counted(after, 'node')} · opset {' → '.join(opsets)}"
 
     def _headline(self) -> str:
         return f"{self._change_summary()} · target {self.target} · {self._tally()}"

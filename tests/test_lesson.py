@@ -4,7 +4,7 @@ import pytest
 from graphs import clamp, group_norm, layer_norm, lrn
 
 import normviz
-from normviz.draw import lesson
+from normviz.draw import diagram, lesson
 
 
 def offer_of(model):
@@ -48,3 +48,11 @@ def test_a_refusal_is_walked_up_to_the_node_at_fault():
     pages = lesson.pages(offer_of(layer_norm(two=4.0)))
     assert [page.title for page in pages if "power 4" in page.content] == ["ReduceMean"]
     assert "less the mean of its group" in pages[2].content
+
+
+def test_many_nodes_for_sizes_are_drawn_only_in_a_wider_neighbourhood():
+    plumbing = "s = Shape(x) n = Gather(s, first) rest = Gather(s, others) shape = Concat<axis = 0>(n, rest)"
+    offer = offer_of(group_norm(("shape = Shape(x)", plumbing), first=[0], others=[1, 2, 3]))
+    near, wide = ([card.title for card in diagram.before(offer, radius).cards] for radius in (1, 2))
+    assert near == ["Reshape", "InstanceNormalization", "Reshape", "Mul", "Add", "x", "sizes", "y"]
+    assert wide.count("Gather") == 2

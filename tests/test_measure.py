@@ -15,6 +15,7 @@ import normviz
 from normviz.measure import bench, results
 from normviz.measure.bench import Options
 from normviz.measure.runtime import Job
+from normviz.measure.verdicts import is_no_worse
 
 QUICK = {"providers": "cpu", "speed": False}
 
@@ -207,3 +208,13 @@ def test_webgpu_beside_the_cpu_with_placement_from_the_profile(webgpu):
         assert {k.provider for k in gpu.kernels["before"] if k.op == "InstanceNormalization"} == {gpu.provider}
         assert 0 < gpu.on_cpu("after") < sum(kernel.count for kernel in gpu.kernels["after"]) / 2
         assert "fell back to the CPU" in repr(comparison)
+
+
+def test_a_noisy_timing_that_leans_slower_is_not_recommended():
+    def judged(ratios):
+        run = results.Run("CPUExecutionProvider", timing=results.timing([1.0] * len(ratios), ratios))
+        return normviz.Comparison("fold", "float32", 1e-4, {}, (run,), "1")
+
+    noisy, quiet = judged([0.8, *[2.0] * 7]), judged([1.01] * 8)
+    assert "noisy, the ratio lies between 0.8 and 2" in repr(noisy)
+    assert (is_no_worse(noisy), is_no_worse(quiet)) == (False, True)

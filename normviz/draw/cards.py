@@ -21,9 +21,7 @@ _CATEGORIES = {
 # Where each constant of a chain ends up in the native op.
 _DESTINATIONS = {
     "γ": "scale",
-    "Scale": "scale",
     "β": "bias",
-    "B": "bias",
     "ε": "epsilon",
     "eps": "epsilon",
     "α": "alpha",
@@ -110,7 +108,7 @@ def _rows(node: Node, symbols: Mapping[str, str], write: ShapeWriter) -> Iterato
         if name and (fact := node.fact(position)).constant:
             is_operand = node.op in ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min")
             label = symbols.get(name, "constant") if is_operand else input_label(node, position)
-            yield row("bias" if label == "B" else label, value_text(fact, write))
+            yield row({"B": "bias", "Scale": "scale"}.get(label, label), value_text(fact, write))
     for name in node.attributes:
         if name not in _UNREMARKABLE or node.attribute(name) != _UNREMARKABLE[name]:
             yield row(name, attribute_text(node, name))

@@ -13,6 +13,8 @@ from normviz.plan import Offer, Plan
 MAX_NODES = 300
 """Graphviz takes a few tenths of a second for this many, and minutes for thousands."""
 
+_MAX_FOR_SIZES = 3
+
 KeyOf = Callable[[Node], str | None]
 
 
@@ -36,10 +38,17 @@ def drawn(nodes: Iterable[Node]) -> list[Node]:
     return [node for node in nodes if not node.result.constant]
 
 
+def hidden(offer: Offer, radius: int) -> list[Node]:
+    """The nodes that only work out sizes, if they would bury the arithmetic. A wider neighbourhood shows them."""
+    fault = offer.refusal.node if offer.refusal else None
+    sizes = [node for node in drawn(offer.finding.nodes) if not node.result.is_data and node is not fault]
+    return sizes if radius == 1 and len(sizes) > _MAX_FOR_SIZES else []
+
+
 def before(offer: Offer, radius: int = 1, key_of: KeyOf = lambda _: None) -> Diagram:
     finding = offer.finding
     roles: dict[Node, Role] = dict.fromkeys(_neighbours(offer, radius), "neighbour")
-    roles |= dict.fromkeys(drawn(finding.nodes), "chain")
+    roles |= dict.fromkeys(_shown(offer, radius), "chain")
     if offer.refusal:
         roles[offer.refusal.node] = "fault"
     symbols = finding.roles if isinstance(finding, Norm) else {}
@@ -65,9 +74,13 @@ def shape_writer(offer: Offer) -> ShapeWriter:
     return ShapeWriter(offer.finding.anchor.scope.fact(offer.finding.x).shape)
 
 
+def _shown(offer: Offer, radius: int) -> list[Node]:
+    left_out = hidden(offer, radius)
+    return [node for node in drawn(offer.finding.nodes) if node not in left_out]
+
+
 def _neighbours(offer: Offer, radius: int) -> list[Node]:
-    chain = drawn(offer.finding.nodes)
-    return [node for node in _grow(chain, radius) if node not in chain]
+    return [node for node in _grow(_shown(offer, radius), radius) if node not in offer.finding.nodes]
 
 
 def _grow(nodes: Collection[Node], radius: int) -> list[Node]:
@@ -95,8 +108,8 @@ def _connect(
     diagram = Diagram([card(node, roles[node], key_of(node), symbols, write) for node in nodes])
     sources = {name: position for position, node in enumerate(nodes) for name in node.outputs}
 
-    def terminal(name: str) -> int:
-        diagram.cards.append(Card(clipped(name, 26), name, "neighbour"))
+    def terminal(name: str, *, is_data: bool = True) -> int:
+        diagram.cards.append(Card(clipped(name, 26) if is_data else "sizes", name, "neighbour"))
         return len(diagram.cards) - 1
 
     def edge(source: int, target: int, scope: Scope, name: str) -> None:
@@ -108,7 +121,7 @@ def _connect(
             is_from_outside = name not in node.scope.home(name).producers or roles[node] in ("chain", "native")
             is_shown = is_from_outside and roles[node] != "neighbour" and not node.scope.fact(name).constant
             if is_shown and name not in sources:
-                sources[name] = terminal(name)
+                sources[name] = terminal(name, is_data=node.scope.fact(name).is_data)
             if name in sources and not (compact and diagram.cards[sources[name]].role == roles[node] == "neighbour"):
                 edge(sources[name], position, node.scope, name)
         home = node.scope.outer if roles[node] == "native" and node.scope.outer else node.scope

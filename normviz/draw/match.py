@@ -35,13 +35,15 @@ def caveats(plan: Plan, offer: Offer) -> tuple[str, ...]:
 
 def support(plan: Plan, offer: Offer) -> tuple[Support, ...]:
     if (norm := offer.norm) is None:
-        return support_for([offer.finding.kind])
+        return support_for([offer.finding.kind.value])
     return support_for(node.op_type for node in plan.replacement(norm, offer.opset).nodes)
 
 
 def pictures(plan: Plan, offer: Offer, radius: int = 1, key_of: KeyOf = lambda _: None) -> dict[str, Picture]:
     """By heading: the chain, and its replacement if it folds."""
     chain = counted(len(diagram.drawn(offer.finding.nodes)), "node")
+    if hidden := diagram.hidden(offer, radius):
+        chain += f", {len(hidden)} for sizes not drawn"
     before = picture(diagram.before(offer, radius, key_of))
     if (norm := offer.norm) is None:
         return {f"Refused · {chain}": before}

@@ -103,6 +103,8 @@ def _accuracy_on(run: Run, tolerance: float) -> Iterator[Markup]:
 
 def _probe_row(probe: Probe, tolerance: float) -> tuple[str, ...]:
     closer = "⚠ worse" if probe.is_worse(tolerance) else "✓ better" if probe.is_better(tolerance) else "alike"
+    if closer == "alike" and probe.is_worse(0):
+        closer = "tolerable"
     offset = "–" if probe.offset is None else f"{probe.offset:.2f}" if probe.offset < 10 else f"{probe.offset:.0f}"
     return probe.name, offset, *map(_gap, (probe.difference, probe.error_before, probe.error_after)), closer
 
@@ -135,7 +137,7 @@ def _kernels(run: Run, side: str) -> Markup:
     ]
     total = sum(kernel.count for kernel in kernels)
     fallen = f", {run.on_cpu(side)} on the CPU" if run.provider != CPU else ""
-    return table((f"{side.capitalize()}: {total} nodes{fallen}", "Count", "Share"), rows)
+    return table((f"{side.capitalize()}: {total} kernels{fallen}", "Count", "Share"), rows)
 
 
 def _footnotes(evidence: Evidence, method: str) -> list[Markup]:

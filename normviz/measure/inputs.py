@@ -25,8 +25,8 @@ Inputs = Mapping[str, ArrayLike] | str | os.PathLike[str]
 MAX_ELEMENTS = 1 << 28
 """The largest input that is made up."""
 
-_SIZES = (16, 32, 64, 224, 256, 1)
-"""Tried in turn for the dynamic axes other than the batch."""
+_SIZES = ((1, 16), (1, 32), (1, 64), (2, 16), (1, 224), (1, 256), (1, 1))
+"""Tried in turn: a size for the batch, and one for the other dynamic axes."""
 
 
 def read_inputs(inputs: Inputs | None, main: Scope) -> dict[str, Array]:
@@ -61,7 +61,7 @@ def guesses(main: Scope, given: Mapping[str, Array], seed: int) -> Iterator[dict
     named = {d.dim_param: n for name, a in given.items() for d, n in zip(declared[name], a.shape, strict=False)}
     missing = [name for name in _required(main) if name not in given]
     tried: list[dict[str, tuple[int, ...]]] = []
-    for size in _SIZES:
+    for batch, size in _SIZES:
         chosen, shapes = {key: n for key, n in named.items() if key}, {}
         for name in missing:
             fact = main.fact(name)
@@ -69,7 +69,7 @@ def guesses(main: Scope, given: Mapping[str, Array], seed: int) -> Iterator[dict
                 raise RunError(f"The model does not say what its input '{name}' is. Supply it with inputs=.")
             keys = [dim.dim_param for dim in declared[name]] or [""] * len(fact.shape)
             shapes[name] = tuple(
-                n if isinstance(n, int) else chosen.setdefault(key or f"{name}:{axis}", size if axis else 1)
+                n if isinstance(n, int) else chosen.setdefault(key or f"{name}:{axis}", size if axis else batch)
                 for axis, (n, key) in enumerate(zip(fact.shape, keys, strict=True))
             )
         too_large = next((name for name in missing if math.prod(shapes[name]) > MAX_ELEMENTS), None)

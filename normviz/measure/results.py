@@ -13,6 +13,7 @@ NOISE = 0.05
 """Two sessions of one model can differ in speed by a few per cent, however long they are timed."""
 
 _CONFIDENCE = 0.99
+_NOISY = 1.3  # the width of the interval, from which the machine was most likely busy
 _WORSE = 4
 DECADES = range(-10, 1)
 
@@ -99,6 +100,10 @@ class Timing:
     @property
     def is_faster(self) -> bool:
         return self.high < 1 / (1 + NOISE)
+
+    @property
+    def is_noisy(self) -> bool:
+        return self.high > _NOISY * self.low
 
     @property
     def verdict(self) -> str:

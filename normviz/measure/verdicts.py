@@ -7,7 +7,7 @@ from typing import Literal
 from normviz.draw.numbers import duration, short
 from normviz.measure.evidence import Evidence
 from normviz.measure.providers import CPU, label
-from normviz.measure.results import Run
+from normviz.measure.results import NOISE, Run
 
 _SIGNS = {"good": "✓", "warn": "⚠", "bad": "✕", "plain": "–"}
 
@@ -91,5 +91,8 @@ def _speed(run: Run) -> Iterator[Verdict]:
         detail += f"; norms take {run.norm_share:.0%}"
     if fallen := run.on_cpu("after"):
         detail += f"; {fallen} node{'s' * (fallen != 1)} fell back to the CPU"
+    if timing.is_noisy:
+        detail += f"; noisy, the ratio lies between {timing.low:.2g} and {timing.high:.2g}"
+    is_doubtful = timing.is_slower or (timing.is_noisy and timing.ratio > 1 + NOISE)
     title = f"{timing.verdict[0].upper()}{timing.verdict[1:]} on {label(run.provider)}"
-    yield Verdict("warn" if timing.is_slower else "good" if timing.is_faster else "plain", title, detail)
+    yield Verdict("warn" if is_doubtful else "good" if timing.is_faster else "plain", title, detail)

@@ -77,7 +77,7 @@ async function undoAndShow(kernel) {
 
 function header(kernel, root, panel) {
   const name = h("strong.name");
-  const change = h("span.muted");
+  const change = h("span.muted", { title: "Constant nodes count here; pictures write them on their readers' cards." });
   const targets = Object.fromEntries(kernel.get("header").targets.map((key) => [key, TARGETS[key] ?? key]));
   const target = select("Target", targets, (value) => kernel.tell("retarget", { target: value }));
   kernel.watch(["header"], () => {
