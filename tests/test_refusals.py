@@ -99,6 +99,14 @@ CASES = [
     ("runtime", "y", "RoiAlign", rms_norm(ROI_ALIGN, shape="1, 8, 8, 8", boxes=[[0.0, 0, 5, 5]], batch=[0]), {}),
     ("slower", "raised", "float16", clamp(kind="float16", dtype=np.float16), {"target": "ort-cpu"}),
     ("slower", "norm", "on any axis", l2(1e-12), {"target": "ort-cpu"}),
+    ("broadcast", "normed", "needs 4 numbers in 'ones'", group_norm(ones=[1.0, 2.0]), {}),
+    (
+        "not-constant",
+        "y",
+        "not numbers",
+        model("(float[2, 4] x) => (float[2, 4] y)", 'y = ATen<operator = "group_norm", num_groups = 2, eps = "a">(x)'),
+        {},
+    ),
     ("max-opset", "normed", "Raise max_opset to 21", group_norm(), {"max_opset": 20}),
     ("opset-conversion", "normed", "Upgrade onnx", group_norm(opset=99), {}),
     (

@@ -17,6 +17,7 @@ MAX_CONSTANT = 1 << 16
 """Tensors of more elements are never read or computed; a fold refers to them by name."""
 
 _MAX_RANK = 32
+_NOT_REAL = {TensorProto.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128}
 
 FLOATS: dict[int, int] = {
     TensorProto.FLOAT16: 16,
@@ -109,7 +110,7 @@ def of_entries(entries: Iterable[Entry], shape: tuple[int, ...] = (-1,)) -> Fact
 
 
 def of_tensor(tensor: TensorProto, weights: Weights) -> Fact:
-    readable = math.prod(tensor.dims) <= MAX_CONSTANT and tensor.data_type != TensorProto.STRING
+    readable = math.prod(tensor.dims) <= MAX_CONSTANT and tensor.data_type not in _NOT_REAL
     read = cache(lambda: weights.array(tensor) if readable else None)
     return Fact(tensor.data_type, tuple(tensor.dims), constant=True, read=read)
 

@@ -203,11 +203,14 @@ def _batch_norm(reading: Reading, node: Node) -> Value:
     return _affine(reading, node, (value.polynomial - mean) * root, node.input(1), node.input(2), value.layout)
 
 
-def aten_arguments(node: Node) -> tuple[list[int], float, str, str]:
+def _aten_arguments(node: Node) -> tuple[list[int], float, str, str]:
     """The number of groups or the normalized shape, epsilon, scale and bias, in either layout of an ATen node."""
     extent = node.attribute("num_groups") or node.attribute("normalized_shape")
     if extent:
-        return np.ravel(extent).tolist(), node.attribute("eps", _DEFAULT_EPSILON), node.input(1), node.input(2)
+        listed, given = extent if isinstance(extent, list) else [extent], node.attribute("eps", _DEFAULT_EPSILON)
+        if not isinstance(given, int | float) or not all(isinstance(size, int) for size in listed):
+            raise Refusal(Code.NOT_CONSTANT, node, f"The epsilon or the sizes of {node} are not numbers.")
+        return listed, given, node.input(1), node.input(2)
     if not (sizes := node.fact(1).ints):
         raise excuses.not_constant(node, node.input(1), "second argument")
     if (epsilon := node.fact(4).uniform) is None:
@@ -217,7 +220,7 @@ def aten_arguments(node: Node) -> tuple[list[int], float, str, str]:
 
 def _aten(reading: Reading, node: Node) -> Value:
     layout = reading.data(node).layout
-    sizes, epsilon, scale, bias = aten_arguments(node)
+    sizes, epsilon, scale, bias = _aten_arguments(node)
     if node.attribute("operator") == "layer_norm":
         core = _standardize(reading, node, layout, range(-len(sizes), 0), epsilon)
         return _affine(reading, node, core, scale, bias)

@@ -8,7 +8,7 @@ import numpy as np
 
 from normviz.model.facts import FLOATS, MAX_CONSTANT
 from normviz.model.graph import Node, Scope
-from normviz.model.sizes import Shape, Symbolic, describe, static
+from normviz.model.sizes import Shape, Symbolic, describe, product, static
 from normviz.model.weights import Array
 from normviz.norm import Code, Refusal
 from normviz.recognize import excuses
@@ -98,9 +98,12 @@ class Reading:
 
     def align(self, node: Node, layout: Layout, operand: Operand) -> tuple[Layout, Axis]:
         """The layout after broadcasting with a tensor from outside, and the factors that this runs along."""
-        shape = operand.shape or self.scope.fact(operand.name).shape
-        if shape is None:
+        own = self.scope.fact(operand.name).shape
+        if (shape := operand.shape or own) is None:
             raise excuses.unknown_shape(node, operand.name)
+        if static(own) and static(shape) and product(own or ()) != product(shape):
+            reason = f"{node} needs {product(shape)} numbers in '{operand.name}', which is {describe(own or ())}."
+            raise Refusal(Code.BROADCAST, node, reason)
         axes = [*[()] * (len(shape) - len(layout)), *layout]
         for back in (back for back in range(-len(shape), 0) if shape[back] != 1):
             # A statistic is the same all along a reduced axis, so that axis may take its factors back.
