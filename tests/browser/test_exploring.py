@@ -20,6 +20,9 @@ def test_the_graph_tab(notebook):
     inspector = inspect(notebook, "normviz.example('vae')")
     before, after = (inspector.locator(".nv-pane").nth(k) for k in (0, 1))
     expect(inspector.locator(".nv-findings")).to_contain_text("on CPU")
+    expect(inspector.locator(".nv-spinner")).to_be_hidden()
+    # The picture is fitted anew, a frame after the cards have taken their room.
+    notebook.page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
     before.get_by_text("γ").hover()
     expect(after.locator(".nv-lit")).to_have_text("scale ⟨16⟩")
 
