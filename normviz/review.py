@@ -138,7 +138,7 @@ class Review:
 
     def save(self, path: PathLike) -> Path:
         """Write the model with the accepted folds. External weights go to `<path>.data`."""
-        return save(self._plan.skeleton(self._accepted()), self._plan.model, path)[0]
+        return save(self._plan.skeleton(self._accepted()), self._plan.model, path)
 
     def save_decisions(self, path: PathLike) -> Path:
         plan = self._plan

@@ -18,21 +18,22 @@ _PROTOBUF_LIMIT = 2**31 - 1
 _PAGE = 4096
 
 
-def save(skeleton: onnx.ModelProto, origin: Model, destination: PathLike) -> list[Path]:
-    """Save a skeleton derived from `origin`, which this call uses up. Returns the files written.
-
-    Inline weights stay inline, and external ones go to `<destination>.data`.
-    """
-    path = require_writable(destination, origin)
+def save(skeleton: onnx.ModelProto, origin: Model, destination: PathLike) -> Path:
+    """Save a skeleton derived from `origin`, which this call uses up."""
+    path, *data = files_for(skeleton, origin, destination)
     origin.weights.require_all()
-    external = [tensor for tensor in tensors(skeleton) if is_external(tensor)]
-    files = [path, require_writable(f"{path}.data", origin)] if external else [path]
     with _explained(path):
-        if external:
-            _save_pair(skeleton, external, origin, *files)
+        if data:
+            _save_pair(skeleton, origin, path, *data)
         else:
             _replace(path, _model_bytes(skeleton, origin))
-    return files
+    return path
+
+
+def files_for(skeleton: onnx.ModelProto, origin: Model, destination: PathLike) -> list[Path]:
+    """What a save writes. Inline weights stay inline, and external ones go to `<destination>.data`."""
+    path = require_writable(destination, origin)
+    return [path, require_writable(f"{path}.data", origin)] if any(map(is_external, tensors(skeleton))) else [path]
 
 
 def save_text(text: str, origin: Model, destination: PathLike) -> Path:
@@ -67,9 +68,7 @@ def require_writable(destination: PathLike, origin: Model, *, is_text: bool = Fa
     return file
 
 
-def _save_pair(
-    skeleton: onnx.ModelProto, external: list[onnx.TensorProto], origin: Model, path: Path, data: Path
-) -> None:
+def _save_pair(skeleton: onnx.ModelProto, origin: Model, path: Path, data: Path) -> None:
     """Two files cannot be replaced at once, so an earlier pair is left by way of a spare copy of the new data."""
 
     def write(data_file: Path) -> None:
@@ -83,6 +82,7 @@ def _save_pair(
             data_file.unlink()  # nothing refers to it yet
             raise
 
+    external = [tensor for tensor in tensors(skeleton) if is_external(tensor)]
     extents = [extent for tensor in external if (extent := origin.weights.extent(tensor))]
     spare = _spare_name(data)
     if path.exists() and data.exists():

@@ -11,8 +11,7 @@ from normviz import examples
 from normviz.draw.numbers import counted
 from normviz.errors import NormvizError
 from normviz.measure.runtime import Job
-from normviz.model.save import require_writable
-from normviz.model.weights import is_external, tensors
+from normviz.model.save import files_for, require_writable
 from normviz.pages import default_name
 from normviz.ui import netron
 from normviz.ui.tasks import describe
@@ -144,10 +143,11 @@ class Actions:
     def do_save(self, what: str, path: str, overwrite: bool) -> list[str]:
         """Returns the files that are in the way, unless told to overwrite them."""
         widget, review = self._widget, self._widget.review
-        model = review._plan.model
-        files = [require_writable(path.strip(), model, is_text=what != "model")]
-        if what == "model" and any(map(is_external, tensors(model.proto))):
-            files.append(require_writable(f"{files[0]}.data", model))
+        plan = review._plan
+        if what == "model":
+            files = files_for(plan.skeleton(review._accepted()), plan.model, path.strip())
+        else:
+            files = [require_writable(path.strip(), plan.model, is_text=True)]
         if not overwrite and (existing := [str(file) for file in files if file.exists()]):
             return existing
         write = {"model": review.save, "decisions": review.save_decisions, "report": review.report}[what]

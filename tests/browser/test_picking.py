@@ -3,7 +3,7 @@
 import json
 
 import onnx
-from graphs import assert_same
+from graphs import assert_same, group_norm
 from lab import open_tab, press
 from playwright.sync_api import expect
 
@@ -137,6 +137,16 @@ def test_saving_asks_before_it_overwrites_and_shows_errors(notebook):
     inspector.press("a")
     press(inspector, "Copy as code")
     assert f"review.accept(\n    {IDS[0]!r},\n)" in inspector.get_by_label("Python code").input_value()
+
+
+def test_saving_names_no_data_file_when_the_folds_took_every_external_weight(notebook):
+    onnx.save(group_norm(), notebook.folder / "model.onnx", save_as_external_data=True, size_threshold=0)
+    inspector = notebook.run("import normviz\nnormviz.inspect('model.onnx')")
+    inspector.press("a")
+    tally(inspector).to_contain_text("1 accepted")
+    save_as(inspector, "out.onnx")
+    expect(inspector.locator(".nv-notice")).to_contain_text("Saved")
+    assert [path.name for path in notebook.folder.glob("out.*")] == ["out.onnx"]
 
 
 def test_cancel_stops_a_measurement_while_the_kernel_stays_responsive(notebook):
