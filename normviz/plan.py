@@ -93,6 +93,10 @@ class Plan:
     def node_count(self, accepted: Collection[Offer]) -> int:
         return count_nodes(self.main, self._splices(accepted))
 
+    @cached_property
+    def original_node_count(self) -> int:
+        return self.node_count([])
+
     @staticmethod
     def raised_opset(accepted: Collection[Offer]) -> int:
         return max((offer.opset for offer in accepted), default=0)

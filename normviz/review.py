@@ -73,7 +73,8 @@ class Review:
         return iter(self.matches)
 
     def __contains__(self, match: object) -> bool:
-        return (match.id if isinstance(match, Match) else match) in list(self._matches)
+        key = match.id if isinstance(match, Match) else match
+        return isinstance(key, str) and key in self._matches
 
     def accept(self, *matches: str | Match) -> None:
         self._decide(matches, "accepted")
@@ -228,7 +229,7 @@ class Review:
     def _change_summary(self) -> str:
         """Such as "519 → 483 nodes · opset 17 → 21"."""
         plan, accepted = self._plan, self._accepted()
-        before, after = (plan.node_count(offers) for offers in ([], accepted))
+        before, after = plan.original_node_count, plan.node_count(accepted)
         opsets = dict.fromkeys(map(str, (plan.main.opset, max(plan.main.opset, plan.raised_opset(accepted)))))
         return f"{f'{before:,} → ' * (before != after)}{counted(after, 'node')} · opset {' → '.join(opsets)}"
 

@@ -17,7 +17,6 @@ _COLOURS = 8
 @dataclass(frozen=True)
 class Page:
     title: str
-    node: Node | None
     content: Markup
 
 
@@ -38,7 +37,7 @@ def pages(offer: Offer) -> list[Page]:
             parts += [tag("div", cells(note.cells), class_="nv-figure"), tag("p", caption, class_="nv-small")]
         if offer.refusal and node is fault:
             parts.append(tag("p", f"✕ {offer.refusal.reason}", class_="nv-aside nv-bad"))
-        return Page(title, node, join(parts))
+        return Page(title, join(parts))
 
     result = [page("Input", None, finding.x, notes.get(finding.x, Note("The tensor that goes in.", "x")))]
     for node in diagram.drawn(finding.nodes):

@@ -23,8 +23,8 @@ def duration(seconds: float) -> str:
     return f"{short(seconds * scale, 3)} {unit}"
 
 
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun if count == 1 else noun + 's'}"
 
 
 def clipped(text: str, length: int) -> str:

@@ -102,11 +102,17 @@ def _accuracy_on(run: Run, tolerance: float) -> Iterator[Markup]:
 
 
 def _probe_row(probe: Probe, tolerance: float) -> tuple[str, ...]:
-    closer = "⚠ worse" if probe.is_worse(tolerance) else "✓ better" if probe.is_better(tolerance) else "alike"
-    if closer == "alike" and probe.is_worse(0):
-        closer = "tolerable"
     offset = "–" if probe.offset is None else f"{probe.offset:.2f}" if probe.offset < 10 else f"{probe.offset:.0f}"
-    return probe.name, offset, *map(_gap, (probe.difference, probe.error_before, probe.error_after)), closer
+    gaps = map(_gap, (probe.difference, probe.error_before, probe.error_after))
+    return probe.name, offset, *gaps, _judged(probe, tolerance)
+
+
+def _judged(probe: Probe, tolerance: float) -> str:
+    if probe.is_worse(tolerance):
+        return "⚠ worse"
+    if probe.is_better(tolerance):
+        return "✓ better"
+    return "tolerable" if probe.is_worse(0) else "alike"
 
 
 def _output_row(output: Difference, tolerance: float) -> tuple[str, ...]:

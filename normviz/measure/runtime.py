@@ -20,6 +20,7 @@ import numpy as np
 import onnx
 
 from normviz.errors import NormvizError
+from normviz.model.paths import PathLike
 from normviz.model.weights import Array, Weights, point_at, tensors
 
 Feeds = Mapping[str, Array]
@@ -46,7 +47,7 @@ class RunError(NormvizError):
 class Job:
     """The handle on one measurement. `cancelled` may be set from any thread."""
 
-    python: str | os.PathLike[str] | None = None
+    python: PathLike | None = None
     timeout: float = DEFAULT_TIMEOUT
     progress: Callable[[str], object] = lambda message: None
     cancelled: threading.Event = field(default_factory=threading.Event)

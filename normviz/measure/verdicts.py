@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from normviz.draw.numbers import duration, short
+from normviz.draw.numbers import counted, duration, short
 from normviz.measure.evidence import Evidence
 from normviz.measure.providers import CPU, label
 from normviz.measure.results import NOISE, Run
@@ -90,7 +90,7 @@ def _speed(run: Run) -> Iterator[Verdict]:
     if run.norm_share is not None:
         detail += f"; norms take {run.norm_share:.0%}"
     if fallen := run.on_cpu("after"):
-        detail += f"; {fallen} node{'s' * (fallen != 1)} fell back to the CPU"
+        detail += f"; {counted(fallen, 'node')} fell back to the CPU"
     if timing.is_noisy:
         detail += f"; noisy, the ratio lies between {timing.low:.2g} and {timing.high:.2g}"
     is_doubtful = timing.is_slower or (timing.is_noisy and timing.ratio > 1 + NOISE)

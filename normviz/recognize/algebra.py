@@ -62,6 +62,11 @@ class Spread:
     floor_is_added: bool = False
 
     @property
+    def is_lp(self) -> bool:
+        """Whether only an L1 or L2 norm can stand for it."""
+        return bool(self.floor) or self.absolute
+
+    @property
     def degree(self) -> float:
         """The power at which it grows as x does."""
         return 1 if self.absolute else 0.5
@@ -92,7 +97,7 @@ class Normalized:
         length = (self.scale * of_size(size_of(spread.group), spread.degree)).scalar
         if length is not None and math.isclose(length, 1, rel_tol=1e-9):
             return 1.0
-        return length if spread.floor or spread.absolute else None
+        return length if spread.is_lp else None
 
 
 def mean(value: Polynomial, group: Group, factors: Axis, node: Node) -> Polynomial:

@@ -46,7 +46,7 @@ def forms(norm: Normalized, layout: Layout, statistics: Layout | None, factors: 
         attributes: dict[str, int | float] = {"axis": inside[0], "p": 1 if spread.absolute else 2}
         yield Form(Kind.LP, Preference.TRAILING_AXES, identity, attributes=attributes)
         return
-    if spread.floor or spread.absolute:
+    if spread.is_lp:
         return
     used = _used_factors(norm, factors)
     if whole and inside:
@@ -112,7 +112,7 @@ def _used_factors(norm: Normalized, factors: Axis) -> set[object]:
 def without_scale(norm: Normalized, layout: Layout, factors: Axis) -> tuple[Normalized, Array] | None:
     """The bare norm, and its constant scale as an operand for a Mul after it."""
     spread = norm.spread
-    degree = spread.degree if spread.floor or spread.absolute else 0  # a bare L1 or L2 norm has length 1
+    degree = spread.degree if spread.is_lp else 0  # a bare L1 or L2 norm has length 1
     count, used = size_of(spread.group), _used_factors(norm, factors)
     axes = tuple(axis if used.intersection(axis) else () for axis in layout)
     gain = fit(norm.scale * of_size(count, degree), axes, factors)

@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 from dataclasses import dataclass, field
+from itertools import dropwhile
 
 from normviz.model.evaluate import CASTS
 from normviz.model.graph import Node
@@ -89,8 +90,8 @@ def start_at(anchor: Node, claimed: Container[Node]) -> Start | None:
     elif not is_whole(anchor) and not _is_fed_statistics(anchor):
         return None
     _walk_back(start, claimed)
-    if anchor.op in NATIVE and not any(candidate.reshaped for candidate in start.candidates):
-        return None
+    if anchor.op in NATIVE:  # Seen from this side of a Reshape, the op is what it should be.
+        start.candidates = list(dropwhile(lambda candidate: not candidate.reshaped, start.candidates))
     return start if start.candidates else None
 
 

@@ -57,8 +57,6 @@ def recognize_statistics(anchor: Node, claimed: Container[Node]) -> Norm | LookA
     for position, candidate in enumerate(start.candidates):
         if candidate.rescaled and proposals:
             break
-        if anchor.op in NATIVE and not any(earlier.reshaped for earlier in start.candidates[: position + 1]):
-            continue  # seen from here, the op is what it should be
         attempt = _attempt(start, candidate.name)
         proposals += attempt.proposals
         # The telling refusal is that of the chain as it was meant: with its centring, or with its first Reshape.
@@ -110,7 +108,8 @@ def _read(start: Start, x: str, layout: Layout) -> _Attempt:
     for end, value, normalized in ends:
         attempt.consider(propose(reading, anchor, end, value, normalized), normalized)
     # A scale that does not fit usually stays where it is. One that comes before the division must move behind the op.
-    for end, value, normalized in ends[:1] if not attempt.proposals else ():
+    if ends and not attempt.proposals:
+        end, value, normalized = ends[0]
         if bare := without_scale(normalized, value.layout, reading.factors):
             attempt.consider(propose(reading, anchor, end, value, *bare), normalized)
     if not attempt.proposals and not attempt.refusal:
@@ -192,7 +191,7 @@ def _explain(
     if 0 in axes:
         reason = f"{anchor} takes its statistics over the axes {axes} of '{x}', so they are pooled over the batch."
         return Refusal(Code.BATCH_POOLED, anchor, reason)
-    is_lp = normalized.spread.floor or normalized.spread.absolute
+    is_lp = normalized.spread.is_lp
     if is_lp and normalized.spread.group not in map(frozenset, reading.layout):
         reason = (
             f"{Kind.LP} takes one whole axis, but the norm of {anchor} covers several axes of '{x}', or part of one."

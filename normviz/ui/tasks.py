@@ -1,13 +1,13 @@
 """Slow work off the kernel's main thread, so that the notebook stays responsive."""
 
 import logging
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from normviz.errors import NormvizError
 from normviz.measure.runtime import CancelledError, Job
+from normviz.model.paths import PathLike
 
 _SETTLE = 0.3  # seconds; holding down an arrow key must not start a worker for every match passed
 
@@ -25,7 +25,7 @@ class Tasks:
 
     def __init__(
         self,
-        python: str | os.PathLike[str] | None,
+        python: PathLike | None,
         on_progress: Callable[[str, bool], None],
         on_error: Callable[[str], None],
     ) -> None:

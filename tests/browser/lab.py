@@ -130,11 +130,6 @@ class Notebook:
         assert reply["status"] == "ok", reply
         return json.loads(bytes.fromhex(reply["data"]["text/plain"].strip("'")))
 
-    def theme(self, name):
-        self.command("apputils:change-theme", theme=f"JupyterLab {name}")
-        self.page.locator(f"body[data-jp-theme-name='JupyterLab {name}']").wait_for(state="attached")
-        self.page.locator("#jupyterlab-splash").wait_for(state="detached")
-
     def close(self):
         with suppress(Exception):
             self.page.evaluate(f"{_KERNEL}?.shutdown()")
