@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 
 from normviz.decisions import Decisions, read_decisions
 from normviz.errors import NormvizError, OutputsDifferError
+from normviz.files.paths import PathLike
+from normviz.files.source import Source, open_model
+from normviz.graph.inference import Shapes
 from normviz.measure.bench import Options
 from normviz.measure.comparison import Comparison
 from normviz.measure.inputs import Inputs
 from normviz.measure.runtime import DEFAULT_TIMEOUT, Job, runtime
 from normviz.measure.whole import compare_models
-from normviz.model.inference import Shapes
-from normviz.model.paths import PathLike
-from normviz.model.source import Source, open_model
 from normviz.plan import Plan
 from normviz.review import Review
 

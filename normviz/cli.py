@@ -12,17 +12,17 @@ from importlib import metadata
 from typing import Any
 
 from normviz import api
-from normviz.draw.numbers import counted, short
 from normviz.errors import NormvizError
+from normviz.files.save import require_writable
 from normviz.folds import TARGETS
 from normviz.match import SIGNS, Match
 from normviz.measure.bench import Options
 from normviz.measure.comparison import Comparison
 from normviz.measure.providers import label
 from normviz.measure.runtime import DEFAULT_TIMEOUT, Job
-from normviz.model.save import require_writable
-from normviz.norm import Kind
 from normviz.pages import NOTHING_FOUND
+from normviz.recognize.finding import Kind
+from normviz.render.numbers import counted, short
 from normviz.review import Review
 
 DONE, DIFFERENT, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from normviz.errors import NormvizError
-from normviz.model.inference import Shapes
-from normviz.model.paths import PathLike, user_path
+from normviz.files.paths import PathLike, user_path
+from normviz.graph.inference import Shapes
 
 FORMAT, VERSION = "normviz-decisions", 1
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
-from normviz.draw import match as drawing
-from normviz.draw.markup import join, styled, tag
 from normviz.folds.support import Support
 from normviz.plan import Offer, Plan
+from normviz.render import match as drawing
+from normviz.render.markup import join, styled, tag
 
 Status = Literal["open", "accepted", "rejected", "refused"]
 SIGNS: dict[Status, str] = {"open": "○", "accepted": "✓", "rejected": "✕", "refused": "⊘"}

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from normviz.draw import lesson
-from normviz.draw import match as drawing
-from normviz.draw.markup import join, stylesheet, table, tag
-from normviz.draw.numbers import short
 from normviz.examples import FOLDER
 from normviz.match import SIGNS, Match
 from normviz.measure import display
 from normviz.measure.comparison import Comparison
 from normviz.plan import Plan
+from normviz.render import lesson
+from normviz.render import match as drawing
+from normviz.render.markup import join, stylesheet, table, tag
+from normviz.render.numbers import short
 
 _MAX_ROWS = 60
 _MAX_PICTURES = 500

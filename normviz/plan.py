@@ -9,19 +9,19 @@ from functools import cached_property
 import onnx
 
 from normviz.errors import NormvizError
+from normviz.files.damage import blaming
+from normviz.files.source import Model
 from normviz.folds import TARGETS, has_form
 from normviz.folds.support import lacks_kernel
-from normviz.model.damage import blaming
-from normviz.model.graph import Node
-from normviz.model.inference import Shapes, analyse
-from normviz.model.liveness import unused_after
-from normviz.model.naming import module_path
-from normviz.model.opset import Conversion, convert
-from normviz.model.source import Model
-from normviz.model.splice import Namer, Splice, names_in
-from normviz.norm import Code, LookAlike, Norm, Refusal
+from normviz.graph.edit import count_nodes, rewrite
+from normviz.graph.index import Node
+from normviz.graph.inference import Shapes, analyse
+from normviz.graph.liveness import unused_after
+from normviz.graph.naming import module_path
+from normviz.graph.opset import Conversion, convert
+from normviz.graph.patch import Namer, Patch, names_in
 from normviz.recognize import recognize
-from normviz.rewrite import count_nodes, rewrite
+from normviz.recognize.finding import Code, LookAlike, Norm, Refusal
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ class Plan:
         self.model, self.target, self.max_opset, self.shapes = model, target, max_opset, shapes
         self._conversions: dict[int, Conversion] = {}
         self._obstacles: dict[int, dict[Node, Refusal]] = {}
-        self._replacements: dict[tuple[Norm, int], Splice] = {}
+        self._replacements: dict[tuple[Norm, int], Patch] = {}
         with blaming(model.proto):
             self.main = analyse(model, shapes)
             self.offers = list(self._offers())
@@ -74,7 +74,7 @@ class Plan:
     def summary(self, norm: Norm) -> str:
         return TARGETS[self.target][norm.kind].summary(norm)
 
-    def replacement(self, norm: Norm, opset: int) -> Splice:
+    def replacement(self, norm: Norm, opset: int) -> Patch:
         """The nodes that replace `norm` once the model is at `opset` at least."""
         key = norm, max(opset, norm.end.scope.opset)
         if key not in self._replacements:
@@ -87,8 +87,8 @@ class Plan:
         opset = self.raised_opset(accepted)
         uncalled = self._conversion(opset).uncalled if opset else []
         with blaming(self.model.proto):
-            splices = self._splices(accepted)
-            return rewrite(self.model.proto, self.main, splices, opset, uncalled=uncalled, shapes=self.shapes)
+            patches = self._splices(accepted)
+            return rewrite(self.model.proto, self.main, patches, opset, uncalled=uncalled, shapes=self.shapes)
 
     def node_count(self, accepted: Collection[Offer]) -> int:
         return count_nodes(self.main, self._splices(accepted))
@@ -101,14 +101,14 @@ class Plan:
     def raised_opset(accepted: Collection[Offer]) -> int:
         return max((offer.opset for offer in accepted), default=0)
 
-    def _splices(self, accepted: Collection[Offer]) -> dict[Node, Splice]:
+    def _splices(self, accepted: Collection[Offer]) -> dict[Node, Patch]:
         opset = self.raised_opset(accepted)
         folds = {norm.end: self.replacement(norm, opset) for offer in accepted if (norm := offer.norm)}
         if not opset:
             return folds
-        removed = unused_after({end: splice.reads for end, splice in folds.items()}).nodes
-        converted = self._conversion(opset).splices
-        return folds | {node: splice for node, splice in converted.items() if not _is_within(node, removed)}
+        removed = unused_after({end: patch.reads for end, patch in folds.items()}).nodes
+        converted = self._conversion(opset).patches
+        return folds | {node: patch for node, patch in converted.items() if not _is_within(node, removed)}
 
     def _judge(self, finding: Norm | LookAlike) -> tuple[Refusal | None, int]:
         if isinstance(finding, LookAlike):

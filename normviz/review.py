@@ -10,9 +10,10 @@ import onnx
 
 from normviz import pages
 from normviz.decisions import Decision, Decisions, read_decisions
-from normviz.draw.markup import styled
-from normviz.draw.numbers import counted
 from normviz.errors import NormvizError
+from normviz.files.paths import PathLike
+from normviz.files.save import save, save_text
+from normviz.files.weights import tensors
 from normviz.match import Match, Status
 from normviz.measure.bench import Options
 from normviz.measure.comparison import Comparison
@@ -20,10 +21,9 @@ from normviz.measure.inputs import Inputs
 from normviz.measure.record import Record
 from normviz.measure.runtime import DEFAULT_TIMEOUT, Job
 from normviz.measure.verdicts import is_no_worse
-from normviz.model.paths import PathLike
-from normviz.model.save import save, save_text
-from normviz.model.weights import tensors
 from normviz.plan import Offer, Plan
+from normviz.render.markup import styled
+from normviz.render.numbers import counted
 
 
 class Review:

@@ -18,7 +18,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 import normviz
-from normviz.model import wire
+from normviz.files import wire
 
 
 def damaged(data, rng):

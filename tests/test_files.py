@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
 import normviz
-from normviz.model import wire
-from normviz.model.weights import tensors
+from normviz.files import wire
+from normviz.files.weights import tensors
 
 FOLDED = ["Conv", "GroupNormalization"]
 

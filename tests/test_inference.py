@@ -6,9 +6,9 @@ import pytest
 from graphs import DATA, model, random_feeds, run, weight
 
 import normviz
-from normviz.model.inference import analyse
-from normviz.model.sizes import bind, split
-from normviz.model.source import open_model
+from normviz.files.source import open_model
+from normviz.graph.inference import analyse
+from normviz.graph.sizes import bind, split
 
 CONSTANTS = {"w": weight(4, 4, 3, 3), "shrink": [1.0, 1, 0.7, 1.4], "half": 0.5, "two": [2], "back": [-1]}
 CONSTANTS |= {"low": [-100], "lowest": [-(2**63)], "highest": [2**63 - 1]}

@@ -4,7 +4,7 @@ import pytest
 from graphs import clamp, group_norm, layer_norm, lrn
 
 import normviz
-from normviz.draw import diagram, lesson
+from normviz.render import diagram, lesson
 
 
 def offer_of(model):

@@ -6,7 +6,7 @@ import pytest
 from graphs import GROUP_NORM, assert_same, folded, group_norm, layer_norm, model, ops, weight
 
 import normviz
-from normviz.model.adapters import ADAPTERS
+from normviz.graph.adapters import ADAPTERS
 
 SCALES = {"up": [1.0, 1, 1.5, 2.5], "down": [1.0, 1, 0.6, 0.75], "mixed": [1.0, 1, 2, 0.6]}
 CONSTANTS = SCALES | {"none": np.zeros(0, np.float32), "sizes": [2, 8, 7, 9], "w": weight(8)}

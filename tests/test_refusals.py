@@ -9,7 +9,7 @@ import pytest
 from graphs import DATA, assert_same, clamp, folded, group_norm, layer_norm, lrn, model, ops, rms_norm, weight
 
 import normviz
-from normviz.norm import Code
+from normviz.recognize.finding import Code
 
 VENDOR_OP = ("split =", "z = com.microsoft.Gelu(x) split ="), ("(x, split)", "(z, split)"), ("Shape(x)", "Shape(z)")
 MIN_FIRST = ("Max(x, low)", "Min(x, high)"), ("Min(raised, high)", "Max(raised, low)")

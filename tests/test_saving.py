@@ -12,7 +12,7 @@ from graphs import folded
 from test_files import save_external, with_conv
 
 import normviz
-from normviz.model import save
+from normviz.files import save
 
 
 def contents(path):

@@ -2,7 +2,7 @@
 
 from normviz.folds import clip, group_norm, instance_norm, layer_norm, lp_norm, lrn, ort_cpu, rms_norm
 from normviz.folds.builder import Fold
-from normviz.norm import Kind, Norm
+from normviz.recognize.finding import Kind, Norm
 
 _STANDARD: dict[Kind, Fold] = {
     Kind.GROUP: group_norm.FOLD,

@@ -8,9 +8,9 @@ import numpy as np
 import onnx_graphsurgeon as gs
 from numpy.typing import ArrayLike
 
-from normviz.model.facts import numpy_type
-from normviz.model.splice import Namer, Splice
-from normviz.norm import Norm, Parameter, Step, Term
+from normviz.graph.facts import numpy_type
+from normviz.graph.patch import Namer, Patch
+from normviz.recognize.finding import Norm, Parameter, Step, Term
 
 
 class Builder:
@@ -57,11 +57,11 @@ class Builder:
                 x = self.node("Cast", x, to=step.argument[0])
         return x
 
-    def finish(self, result: gs.Variable) -> Splice:
+    def finish(self, result: gs.Variable) -> Patch:
         result.name = self.norm.end.output
         self._graph.inputs, self._graph.outputs = list(self._outer.values()), [result]
         graph = gs.export_onnx(self._graph, do_type_check=False).graph
-        return Splice(list(graph.node), list(graph.initializer))
+        return Patch(list(graph.node), list(graph.initializer))
 
     def _parameter(self, role: str, parameter: Parameter) -> gs.Tensor:
         if parameter.stored:
@@ -104,7 +104,7 @@ class Fold:
     """A few words that tell this norm from others of its kind."""
     build: Callable[[Builder, gs.Tensor], gs.Variable] = Builder.native
 
-    def replacement(self, norm: Norm, opset: int, name: Namer) -> Splice:
+    def replacement(self, norm: Norm, opset: int, name: Namer) -> Patch:
         """The nodes for a model of this opset."""
         builder = Builder(norm, opset, name)
         result = builder.steps(self.build(builder, builder.steps(builder.input, norm.before)), norm.after)

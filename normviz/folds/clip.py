@@ -7,11 +7,11 @@ import onnx_graphsurgeon as gs
 from onnx import TensorProto
 
 from normviz.folds.builder import Builder, Fold
-from normviz.model.evaluate import CASTS
-from normviz.model.facts import type_name
-from normviz.model.graph import Node
-from normviz.model.opset import OLDEST
-from normviz.norm import Code, Norm, Refusal
+from normviz.graph.constant_folding import CASTS
+from normviz.graph.facts import type_name
+from normviz.graph.index import Node
+from normviz.graph.opset import OLDEST
+from normviz.recognize.finding import Code, Norm, Refusal
 
 _FUSABLE = {TensorProto.FLOAT, TensorProto.FLOAT16}
 _WITHOUT_KERNEL = {TensorProto.INT16, TensorProto.UINT16, TensorProto.BFLOAT16}

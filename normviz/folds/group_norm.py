@@ -8,7 +8,7 @@ import onnx_graphsurgeon as gs
 from onnx import TensorProto
 
 from normviz.folds.builder import Builder, Fold
-from normviz.norm import Norm
+from normviz.recognize.finding import Norm
 
 
 def _build(builder: Builder, x: gs.Tensor) -> gs.Variable:

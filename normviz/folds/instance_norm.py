@@ -5,6 +5,6 @@ and γ and β hold one number per channel. Every opset has it.
 """
 
 from normviz.folds.builder import Fold
-from normviz.model.opset import OLDEST
+from normviz.graph.opset import OLDEST
 
 FOLD = Fold(lambda norm: OLDEST, lambda norm: f"{norm.parameters['scale'].shape[0]} channels")

@@ -5,7 +5,7 @@ left out. Opset 17.
 """
 
 from normviz.folds.builder import Fold
-from normviz.norm import Norm
+from normviz.recognize.finding import Norm
 
 
 def summary(norm: Norm) -> str:

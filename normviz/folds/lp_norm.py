@@ -4,6 +4,6 @@ It has no floor under the norm, so the fold is approximate. Every opset has it.
 """
 
 from normviz.folds.builder import Fold
-from normviz.model.opset import OLDEST
+from normviz.graph.opset import OLDEST
 
 FOLD = Fold(lambda norm: OLDEST, lambda norm: f"L{norm.attributes['p']}, axis {norm.attributes['axis']}")

@@ -6,9 +6,9 @@ ONNX Runtime runs it on four dimensions, odd sizes and float32 or float16 only. 
 from onnx import TensorProto
 
 from normviz.folds.builder import Fold
-from normviz.model.facts import type_name
-from normviz.model.opset import OLDEST
-from normviz.norm import Code, Norm, Refusal
+from normviz.graph.facts import type_name
+from normviz.graph.opset import OLDEST
+from normviz.recognize.finding import Code, Norm, Refusal
 
 
 def _lowest_opset(norm: Norm) -> int:

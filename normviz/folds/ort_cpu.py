@@ -14,8 +14,8 @@ from onnx import TensorProto
 
 from normviz.folds import clip, group_norm, lp_norm, lrn
 from normviz.folds.builder import Builder, Fold
-from normviz.model.facts import FLOATS, numpy_type
-from normviz.norm import Code, Kind, Norm, Refusal
+from normviz.graph.facts import FLOATS, numpy_type
+from normviz.recognize.finding import Code, Kind, Norm, Refusal
 
 
 def _group_norm(builder: Builder, x: gs.Tensor) -> gs.Variable:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from onnx import TensorProto
 
-from normviz.model.graph import Node
+from normviz.graph.index import Node
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from numbers import Integral, Real
 import numpy as np
 
 from normviz.errors import NormvizError
+from normviz.files.weights import Array
+from normviz.graph.index import Scope
 from normviz.measure import providers
 from normviz.measure.inputs import Inputs, guesses
 from normviz.measure.results import Kernel, Run, difference, timing
 from normviz.measure.runtime import Feeds, RunError, Runtime, Staged
-from normviz.model.graph import Scope
-from normviz.model.weights import Array
 
 SIDES = ("before", "after")
 

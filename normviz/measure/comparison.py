@@ -6,10 +6,10 @@ from typing import Any
 
 from onnx import TensorProto
 
-from normviz.draw.markup import styled
 from normviz.measure import display
 from normviz.measure.evidence import Evidence
 from normviz.measure.verdicts import verdicts
+from normviz.render.markup import styled
 
 TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2, "quantized": 4e-2}
 """As a share of an output's largest magnitude."""

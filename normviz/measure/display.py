@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from markupsafe import Markup
 
-from normviz.draw import plots
-from normviz.draw.markup import join, table, tag
-from normviz.draw.numbers import duration, short
 from normviz.measure.evidence import Evidence
 from normviz.measure.providers import CPU, label
 from normviz.measure.results import DECADES, NOISE, Difference, Probe, Run
 from normviz.measure.verdicts import verdicts
+from normviz.render import plots
+from normviz.render.markup import join, table, tag
+from normviz.render.numbers import duration, short
 
 _FIGURE = re.compile(r"([\d.]+(?:e-\d+| [mµ]?s\b))")
 

@@ -8,14 +8,14 @@ import numpy as np
 import onnx
 
 from normviz.errors import NormvizError
-from normviz.model.facts import Fact, numpy_type
-from normviz.model.graph import Node, Scope
-from normviz.model.liveness import needed_for
-from normviz.model.opset import ir_version_for
-from normviz.model.sizes import Symbolic, Unknown, bind, split
-from normviz.model.splice import Splice
-from normviz.model.weights import Array
-from normviz.norm import Norm
+from normviz.files.weights import Array
+from normviz.graph.facts import Fact, numpy_type
+from normviz.graph.index import Node, Scope
+from normviz.graph.liveness import needed_for
+from normviz.graph.opset import ir_version_for
+from normviz.graph.patch import Patch
+from normviz.graph.sizes import Symbolic, Unknown, bind, split
+from normviz.recognize.finding import Norm
 
 _LARGEST_SIZE = 64
 _MAX_ELEMENTS = 1 << 20
@@ -41,7 +41,7 @@ class Excerpt:
         return {name: _made_up(name, fact, sizes, rng) for name, fact in self.free.items()}
 
 
-def excerpt(norm: Norm, replacement: Splice, opset: int) -> Excerpt:
+def excerpt(norm: Norm, replacement: Patch, opset: int) -> Excerpt:
     scope, nodes = norm.end.scope, _computation(norm)
     written = {name for node in nodes for name in node.outputs}
     outside = {name: scope.fact(name) for name in (*norm.reads, *(n for node in nodes for n in node.reads))}
@@ -49,16 +49,16 @@ def excerpt(norm: Norm, replacement: Splice, opset: int) -> Excerpt:
     free = {name: fact for name, fact in outside.items() if fact.numbers is None}
     constants = {name: numbers for name, fact in outside.items() if (numbers := fact.numbers) is not None}
 
-    def model(splice: Splice, version: int) -> onnx.ModelProto:
+    def model(patch: Patch, version: int) -> onnx.ModelProto:
         inputs = [declare(scope, name) for name in free]
-        graph = onnx.helper.make_graph(splice.nodes, "fold", inputs, [declare(scope, norm.end.output)])
+        graph = onnx.helper.make_graph(patch.nodes, "fold", inputs, [declare(scope, norm.end.output)])
         graph.initializer.extend(
-            [*splice.constants, *(onnx.numpy_helper.from_array(a, n) for n, a in constants.items())]
+            [*patch.constants, *(onnx.numpy_helper.from_array(a, n) for n, a in constants.items())]
         )
         opsets = [onnx.helper.make_opsetid("", version)]
         return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=ir_version_for(version))
 
-    chain = Splice([node.resolved() for node in nodes])
+    chain = Patch([node.resolved() for node in nodes])
     return Excerpt(norm, model(chain, scope.opset), model(replacement, max(opset, scope.opset)), free, constants)
 
 

@@ -7,6 +7,8 @@ from functools import partial
 import numpy as np
 
 from normviz.errors import NormvizError
+from normviz.files.weights import Array
+from normviz.graph.liveness import needed_for
 from normviz.measure import bench, providers
 from normviz.measure.bench import Options
 from normviz.measure.comparison import Comparison, precision_of, tolerance_for
@@ -15,10 +17,8 @@ from normviz.measure.inputs import read_inputs
 from normviz.measure.reference import reference
 from normviz.measure.results import Probe, Run, difference
 from normviz.measure.runtime import Feeds, RunError, Runtime, Staged
-from normviz.model.liveness import needed_for
-from normviz.model.weights import Array
-from normviz.norm import Kind
 from normviz.plan import Offer, Plan
+from normviz.recognize.finding import Kind
 
 REAL = "real activations"
 MEANS = (1, 10, 100, 1000)

@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike
 from onnx import TensorProto
 
 from normviz.errors import NormvizError
+from normviz.files.paths import user_path
+from normviz.files.weights import Array
+from normviz.graph.constant_folding import CASTS, RESHAPES
+from normviz.graph.facts import FLOATS, numpy_type
+from normviz.graph.index import Scope
+from normviz.graph.sizes import describe
 from normviz.measure.runtime import RunError
-from normviz.model.evaluate import CASTS, RESHAPES
-from normviz.model.facts import FLOATS, numpy_type
-from normviz.model.graph import Scope
-from normviz.model.paths import user_path
-from normviz.model.sizes import describe
-from normviz.model.weights import Array
 
 Inputs = Mapping[str, ArrayLike] | str | os.PathLike[str]
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from normviz.model.weights import Array
-from normviz.norm import Kind, Norm, Parameter, Step
+from normviz.files.weights import Array
+from normviz.recognize.finding import Kind, Norm, Parameter, Step
 
 
 def reference(norm: Norm, feeds: Mapping[str, Array]) -> Array:

@@ -7,7 +7,7 @@ from statistics import median
 
 import numpy as np
 
-from normviz.model.weights import Array
+from normviz.files.weights import Array
 
 NOISE = 0.05
 """Two sessions of one model can differ in speed by a few per cent, however long they are timed."""

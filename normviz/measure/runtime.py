@@ -20,8 +20,8 @@ import numpy as np
 import onnx
 
 from normviz.errors import NormvizError
-from normviz.model.paths import PathLike
-from normviz.model.weights import Array, Weights, point_at, tensors
+from normviz.files.paths import PathLike
+from normviz.files.weights import Array, Weights, point_at, tensors
 
 Feeds = Mapping[str, Array]
 

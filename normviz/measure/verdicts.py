@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from normviz.draw.numbers import counted, duration, short
 from normviz.measure.evidence import Evidence
 from normviz.measure.providers import CPU, label
 from normviz.measure.results import NOISE, Run
+from normviz.render.numbers import counted, duration, short
 
 _SIGNS = {"good": "✓", "warn": "⚠", "bad": "✕", "plain": "–"}
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 import onnx
 
-from normviz.draw.numbers import counted
 from normviz.errors import NormvizError
+from normviz.files.weights import Array, Weights
+from normviz.graph.shapes import is_aten_norm
 from normviz.measure import bench, providers
 from normviz.measure.bench import Options
 from normviz.measure.comparison import Comparison, precision_of, tolerance_for
@@ -15,10 +16,9 @@ from normviz.measure.fold import compare_fold
 from normviz.measure.inputs import described, read_inputs
 from normviz.measure.results import Run, difference
 from normviz.measure.runtime import Feeds, RunError, Runtime, Staged
-from normviz.model.shapes import is_aten_norm
-from normviz.model.weights import Array, Weights
-from normviz.norm import Kind
 from normviz.plan import Offer, Plan
+from normviz.recognize.finding import Kind
+from normviz.render.numbers import counted
 
 _TIMING_SECONDS = 1.5
 _NORM_OPS = {*Kind, *(f"{a}{b}LayerNormalization" for a in ("", "Skip", "Embed") for b in ("", "Simplified"))} - {

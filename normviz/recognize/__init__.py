@@ -1,8 +1,8 @@
 """From a graph to norms and look-alikes. Nothing here changes the graph."""
 
-from normviz.model.graph import Node, Scope
-from normviz.norm import LookAlike, Norm
+from normviz.graph.index import Node, Scope
 from normviz.recognize.clip import recognize_clip
+from normviz.recognize.finding import LookAlike, Norm
 from normviz.recognize.lrn import recognize_lrn
 from normviz.recognize.statistics import recognize_statistics
 

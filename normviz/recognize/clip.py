@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from normviz.model.graph import Node
-from normviz.model.sizes import describe
-from normviz.norm import Code, Explanation, Kind, LookAlike, Norm, Note, Parameter, Refusal, Term
-from normviz.recognize import excuses
+from normviz.graph.index import Node
+from normviz.graph.sizes import describe
+from normviz.recognize import refusals
+from normviz.recognize.finding import Code, Explanation, Kind, LookAlike, Norm, Note, Parameter, Refusal, Term
 
 _PARTNER = {"Max": "Min", "Min": "Max"}
 
@@ -61,7 +61,7 @@ def _prove(x: str, first: Node, second: Node) -> Norm:
     roles = {names["Max"]: "min", names["Min"]: "max"}
     explain = partial(Explanation, _notes(first, second), conditions)
     norm = Norm(Kind.CLIP, first, x, second, parameters=parameters, roles=roles, explain=explain)
-    excuses.require_removable(norm)
+    refusals.require_removable(norm)
     return norm
 
 
@@ -74,7 +74,7 @@ def _bound(node: Node, operand: str, x: str) -> str:
     name = node.inputs[node.inputs[0] == operand]
     bound, rank = node.scope.fact(name), node.scope.fact(x).rank
     if bound.numbers is None:
-        refusal = excuses.not_constant(node, name, "bound")
+        refusal = refusals.not_constant(node, name, "bound")
         raise Refusal(
             refusal.code, node, f"{refusal.reason} A NaN bound spreads through {node.op}, but not through Clip."
         )
@@ -86,7 +86,7 @@ def _bound(node: Node, operand: str, x: str) -> str:
             Code.BOUNDS, node, f"The bound '{name}' is NaN, which spreads through {node} but not through Clip."
         )
     if bound.rank and rank is None:
-        refusal = excuses.unknown_shape(node, x)
+        refusal = refusals.unknown_shape(node, x)
         reason = f"The bound '{name}' of {node} is not 0-D, so it may add dimensions, which Clip would not."
         raise Refusal(refusal.code, node, f"{reason} {refusal.reason}")
     if bound.numbers.ndim > (rank or 0):

@@ -5,14 +5,14 @@ from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from itertools import product
 
-from normviz.model.graph import Node
-from normviz.model.sizes import Unknown, describe
-from normviz.norm import Cells, Explanation, Kind, Norm, Note, Refusal
-from normviz.recognize import algebra
-from normviz.recognize.algebra import MAGNITUDE, SQUARE, Moment, Normalized, Spread, Weight, X
-from normviz.recognize.layout import Axis, Factor, Group, Layout, flat, reshaped_input, size_of
-from normviz.recognize.polynomial import ONE, Polynomial, atom, of_size, uniform
-from normviz.recognize.reading import Reading, Value
+from normviz.graph.index import Node
+from normviz.graph.sizes import Unknown, describe
+from normviz.recognize.finding import Cells, Explanation, Kind, Norm, Note, Refusal
+from normviz.recognize.interpreter import algebra
+from normviz.recognize.interpreter.algebra import MAGNITUDE, SQUARE, Moment, Normalized, Spread, Weight, X
+from normviz.recognize.interpreter.interpreter import Reading, Value
+from normviz.recognize.interpreter.layout import Axis, Factor, Group, Layout, flat, reshaped_input, size_of
+from normviz.recognize.interpreter.polynomial import ONE, Polynomial, atom, of_size, uniform
 
 _MAX_CELLS = 96
 _POWERS = {1: "{}", 2: "{}²", 3: "{}³", 4: "{}⁴", 0.5: "√{}", -0.5: "1/√{}", -1: "1/{}"}

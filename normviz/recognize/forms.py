@@ -7,14 +7,14 @@ from enum import IntEnum
 
 import numpy as np
 
-from normviz.model.facts import MAX_CONSTANT
-from normviz.model.inference import MAX_COMPUTED
-from normviz.model.sizes import static
-from normviz.model.weights import Array
-from normviz.norm import Kind, Parameter, Term
-from normviz.recognize.algebra import Normalized, Weight, varying
-from normviz.recognize.layout import Axis, Group, Layout, flat, size_of
-from normviz.recognize.polynomial import Polynomial, constant, of_size
+from normviz.files.weights import Array
+from normviz.graph.facts import MAX_CONSTANT
+from normviz.graph.inference import MAX_COMPUTED
+from normviz.graph.sizes import static
+from normviz.recognize.finding import Kind, Parameter, Term
+from normviz.recognize.interpreter.algebra import Normalized, Weight, varying
+from normviz.recognize.interpreter.layout import Axis, Group, Layout, flat, size_of
+from normviz.recognize.interpreter.polynomial import Polynomial, constant, of_size
 
 
 class Preference(IntEnum):

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
 
-from normviz.model.graph import Node
-from normviz.model.sizes import Shape, describe
-from normviz.norm import Code, Explanation, Kind, LookAlike, Norm, Note, Refusal, Step
-from normviz.recognize import excuses
-from normviz.recognize.layout import Layout, reshaped, reshaped_input, shape_of, transposed, with_factors
+from normviz.graph.index import Node
+from normviz.graph.sizes import Shape, describe
+from normviz.recognize import refusals
+from normviz.recognize.finding import Code, Explanation, Kind, LookAlike, Norm, Note, Refusal, Step
+from normviz.recognize.interpreter.layout import Layout, reshaped, reshaped_input, shape_of, transposed, with_factors
 
 _TAIL = {
     "Mul": ("Scaled by a constant.", "α · {}"),
@@ -46,7 +46,7 @@ def recognize_lrn(pool: Node) -> Norm | LookAlike | None:
         return None
     try:
         if (shape := pool.scope.fact(x).shape) is None:
-            raise excuses.unknown_shape(pool, x)
+            raise refusals.unknown_shape(pool, x)
         return with_factors(shape, partial(_prove, x, head, pool, tail))
     except Refusal as refusal:
         return LookAlike(Kind.LRN, pool, x, [*head, pool, *tail], refusal, partial(_explain, head, pool, tail))
@@ -69,7 +69,7 @@ def _explain(head: list[Node], pool: Node, tail: list[Node], *conditions: str) -
 
 
 def _moves(node: Node) -> bool:
-    return node.op == "Transpose" or node.op in excuses.QUANTIZERS or reshaped_input(node) is not None
+    return node.op == "Transpose" or node.op in refusals.QUANTIZERS or reshaped_input(node) is not None
 
 
 def _back_to_square(pool: Node) -> list[Node]:
@@ -122,7 +122,7 @@ def _prove(x: str, head: list[Node], pool: Node, tail: list[Node], original: Lay
     explain = partial(_explain, head, pool, tail, *conditions)
     before, after = _through_rank_four(shape_of(original))
     norm = Norm(Kind.LRN, pool, x, end, attributes, before=before, after=after, roles=roles, explain=explain)
-    excuses.require_removable(norm)
+    refusals.require_removable(norm)
     return norm
 
 
@@ -130,9 +130,9 @@ def _follow(node: Node, layout: Layout, x: str) -> Layout:
     if node.op == "Transpose" and (moved := transposed(layout, node)):
         return moved
     if not reshaped_input(node):
-        raise excuses.foreign(node)
+        raise refusals.foreign(node)
     if node.result.shape is None or (moved := reshaped(layout, node.result.shape)) is None:
-        raise excuses.lost_in_reshape(node, x, shape_of(layout))
+        raise refusals.lost_in_reshape(node, x, shape_of(layout))
     return moved
 
 
@@ -172,7 +172,7 @@ def _zero_padding(pad: Node, rank: int) -> list[int]:
     result = [0] * 2 * rank
     pads, axes = pad.ints("pads", 1), pad.ints("axes", 3)
     if pads is None or axes is None:
-        raise excuses.not_constant(pad, pad.input(1 if pads is None else 3), "padding")
+        raise refusals.not_constant(pad, pad.input(1 if pads is None else 3), "padding")
     value = pad.fact(2).uniform if pad.input(2) else pad.attribute("value", 0)
     if pad.attribute("mode", "constant") != "constant" or value != 0 or min(pads, default=0) < 0:
         raise Refusal(Code.WINDOW, pad, f"{pad} does not pad with zeros, as LRN does.")
@@ -187,7 +187,7 @@ def _extend(terms: _Tail, node: Node, operand: str) -> _Tail:
     is_first = node.input(0) == operand
     name = node.input(1 if is_first else 0)
     if (number := node.scope.fact(name).uniform) is None:
-        raise excuses.not_constant(node, name, "operand")
+        raise refusals.not_constant(node, name, "operand")
     if not _is_number(node, name):
         raise Refusal(Code.BROADCAST, node, f"The operand '{name}' of {node} may change the shape.")
     if node.op == "Pow" and is_first and terms.bias >= 0:
@@ -199,7 +199,7 @@ def _extend(terms: _Tail, node: Node, operand: str) -> _Tail:
     if terms.power == 1 and number and (node.op == "Mul" or (node.op == "Div" and is_first)):
         factor = number if node.op == "Mul" else 1 / number
         return _Tail(terms.alpha * factor, terms.bias * factor)
-    raise excuses.foreign(node)
+    raise refusals.foreign(node)
 
 
 def _is_number(node: Node, name: str) -> bool:

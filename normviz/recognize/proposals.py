@@ -7,17 +7,17 @@ from functools import partial
 import numpy as np
 from onnx import TensorProto
 
-from normviz.model.facts import FLOATS, numpy_type
-from normviz.model.graph import Node
-from normviz.model.shapes import is_aten_norm
-from normviz.model.sizes import describe
-from normviz.model.weights import Array
-from normviz.norm import Kind, Norm, Parameter, Step
-from normviz.recognize.algebra import Normalized, Spread, X
+from normviz.files.weights import Array
+from normviz.graph.facts import FLOATS, numpy_type
+from normviz.graph.index import Node
+from normviz.graph.shapes import is_aten_norm
+from normviz.graph.sizes import describe
 from normviz.recognize.explain import explain_reading
+from normviz.recognize.finding import Kind, Norm, Parameter, Step
 from normviz.recognize.forms import Form, Preference, fit, forms
-from normviz.recognize.layout import Layout, flat, origin, reshape_target, shape_of
-from normviz.recognize.reading import Reading, Value
+from normviz.recognize.interpreter.algebra import Normalized, Spread, X
+from normviz.recognize.interpreter.interpreter import Reading, Value
+from normviz.recognize.interpreter.layout import Layout, flat, origin, reshape_target, shape_of
 from normviz.recognize.starts import only_moves, stands_alone
 
 _COARSEST_ROUNDING = 2**-8  # bfloat16's

@@ -4,14 +4,14 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from itertools import dropwhile
 
-from normviz.model.evaluate import CASTS
-from normviz.model.graph import Node
-from normviz.model.shapes import is_aten_norm
-from normviz.model.sizes import Shape, product
-from normviz.norm import Kind
-from normviz.recognize.excuses import QUANTIZERS
-from normviz.recognize.layout import reshaped_input
-from normviz.recognize.ops import ARITHMETIC, REDUCTIONS
+from normviz.graph.constant_folding import CASTS
+from normviz.graph.index import Node
+from normviz.graph.shapes import is_aten_norm
+from normviz.graph.sizes import Shape, product
+from normviz.recognize.finding import Kind
+from normviz.recognize.interpreter.layout import reshaped_input
+from normviz.recognize.interpreter.ops import ARITHMETIC, REDUCTIONS
+from normviz.recognize.refusals import QUANTIZERS
 
 NATIVE = {"InstanceNormalization", "LayerNormalization"}
 """Ops that are at their goal unless Reshapes make another norm of them."""

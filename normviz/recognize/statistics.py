@@ -4,18 +4,19 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from normviz.model.facts import FLOATS, type_name
-from normviz.model.graph import Node
-from normviz.model.sizes import Unknown, describe
-from normviz.norm import Code, Explanation, Kind, LookAlike, Norm, Refusal
-from normviz.recognize import algebra, excuses
-from normviz.recognize.algebra import Normalized
+from normviz.graph.facts import FLOATS, type_name
+from normviz.graph.index import Node
+from normviz.graph.sizes import Unknown, describe
+from normviz.recognize import refusals
 from normviz.recognize.explain import explain_reading
+from normviz.recognize.finding import Code, Explanation, Kind, LookAlike, Norm, Refusal
 from normviz.recognize.forms import Preference, without_scale
-from normviz.recognize.layout import Layout, flat, shape_of, with_factors
-from normviz.recognize.ops import ARITHMETIC, rule_for
+from normviz.recognize.interpreter import algebra
+from normviz.recognize.interpreter.algebra import Normalized
+from normviz.recognize.interpreter.interpreter import Reading, Value
+from normviz.recognize.interpreter.layout import Layout, flat, shape_of, with_factors
+from normviz.recognize.interpreter.ops import ARITHMETIC, rule_for
 from normviz.recognize.proposals import Proposal, annotated, propose, reshapes_between
-from normviz.recognize.reading import Reading, Value
 from normviz.recognize.starts import NATIVE, Start, only_moves, stands_alone, start_at
 
 LARGEST_FLOOR = 1e-3
@@ -41,7 +42,7 @@ class _Attempt:
                 continue
             try:
                 _require_small_floor(normalized, proposal.norm.end)
-                excuses.require_removable(proposal.norm)
+                refusals.require_removable(proposal.norm)
             except Refusal as refusal:
                 self.refusal = self.refusal or refusal
             else:
@@ -88,7 +89,7 @@ def _best(proposals: list[tuple[Proposal, Normalized]]) -> Norm:
 def _attempt(start: Start, x: str) -> _Attempt:
     fact = start.anchor.scope.fact(x)
     if fact.shape is None:
-        return _Attempt(refusal=excuses.unknown_shape(start.anchor, x))
+        return _Attempt(refusal=refusals.unknown_shape(start.anchor, x))
     if len(fact.shape) > _MAX_RANK:
         return _Attempt(refusal=Refusal(Code.LAYOUT, start.anchor, f"'{x}' has more than {_MAX_RANK} dimensions."))
     if not fact.dtype:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from normviz.files.paths import PathLike
+from normviz.files.source import Source
+from normviz.graph.inference import Shapes
 from normviz.measure.bench import Options
 from normviz.measure.inputs import Inputs
-from normviz.model.inference import Shapes
-from normviz.model.paths import PathLike
-from normviz.model.source import Source
 from normviz.review import Review
 
 if TYPE_CHECKING:

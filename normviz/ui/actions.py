@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from normviz import examples
-from normviz.draw.numbers import counted
 from normviz.errors import NormvizError
+from normviz.files.save import files_for, require_writable
 from normviz.measure.runtime import Job
-from normviz.model.save import files_for, require_writable
 from normviz.pages import default_name
+from normviz.render.numbers import counted
 from normviz.ui import netron
 from normviz.ui.tasks import describe
 

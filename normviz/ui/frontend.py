@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from normviz.draw.markup import stylesheet
+from normviz.render.markup import stylesheet
 
 _STATIC = Path(__file__).with_name("static")
 

@@ -8,16 +8,16 @@ import anywidget
 import traitlets
 
 from normviz import api
-from normviz.draw.numbers import counted
 from normviz.errors import NormvizError
 from normviz.examples import EXAMPLES
+from normviz.files.paths import PathLike, user_path
+from normviz.files.source import Source
 from normviz.folds import TARGETS
+from normviz.graph.inference import Shapes
 from normviz.match import Match
 from normviz.measure.bench import Options
-from normviz.model.inference import Shapes
-from normviz.model.paths import PathLike, user_path
-from normviz.model.source import Source
 from normviz.pages import NOTHING_FOUND
+from normviz.render.numbers import counted
 from normviz.review import Review
 from normviz.ui import frontend, views
 from normviz.ui.actions import Actions

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from normviz.errors import NormvizError
-from normviz.model.source import open_model
+from normviz.files.source import open_model
 
 FOLDER = "normviz-notebooks"
 _FIRST = "1-quick-start.ipynb"

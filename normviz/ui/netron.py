@@ -9,8 +9,8 @@ from pathlib import Path
 import onnx
 
 from normviz.errors import NormvizError
-from normviz.model.weights import point_at, tensors
-from normviz.model.wire import LARGE, Span, inline_span
+from normviz.files.weights import point_at, tensors
+from normviz.files.wire import LARGE, Span, inline_span
 
 _MODULES = (
     *("base", "grapher", "view", "browser", "dagre", "zip", "tar", "text"),

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from normviz.errors import NormvizError
+from normviz.files.paths import PathLike
 from normviz.measure.runtime import CancelledError, Job
-from normviz.model.paths import PathLike
 
 _SETTLE = 0.3  # seconds; holding down an arrow key must not start a worker for every match passed
 

@@ -6,19 +6,19 @@ from functools import cached_property
 from itertools import islice, takewhile
 from typing import Any
 
-from normviz.draw import diagram, lesson
-from normviz.draw import match as drawing
-from normviz.draw.details import details
-from normviz.draw.markup import join, tag
-from normviz.draw.numbers import duration, short
-from normviz.draw.picture import Picture, picture, side_by_side
 from normviz.errors import NormvizError
+from normviz.graph.index import Node
 from normviz.match import Match
 from normviz.measure import display
 from normviz.measure.comparison import Comparison
 from normviz.measure.verdicts import verdicts
-from normviz.model.graph import Node
 from normviz.plan import Plan
+from normviz.render import diagram, lesson
+from normviz.render import match as drawing
+from normviz.render.details import details
+from normviz.render.markup import join, tag
+from normviz.render.numbers import duration, short
+from normviz.render.picture import Picture, picture, side_by_side
 
 _MAX_HITS = 30
 

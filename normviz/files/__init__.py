@@ -1,0 +1,1 @@
+"""Open a model without its weights, tell whether it is damaged, and save it atomically."""

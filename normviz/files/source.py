@@ -1,0 +1,120 @@
+"""Open a model from a path, bytes, a ModelProto or an onnx-graphsurgeon Graph."""
+
+import itertools
+import mmap
+import os
+import re
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import onnx
+import onnx_graphsurgeon as gs
+from google.protobuf import json_format, text_format
+from google.protobuf.message import DecodeError
+
+from normviz.errors import NormvizError
+from normviz.files import wire
+from normviz.files.damage import blaming
+from normviz.files.paths import user_path
+from normviz.files.weights import Weights
+
+Source: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | gs.Graph
+
+_MAX_TEXT = 256 << 20
+_MAX_BRACKETS = 100
+# (offset, bytes found there, what the file is)
+_IMPOSTORS = [
+    (0, b"version https://git-lfs", "a Git LFS pointer, not the model. Fetch the model with 'git lfs pull'"),
+    (0, b"<", "an HTML or XML page, not a model. Download the file itself, not the page that shows it"),
+    (0, b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint. Unpack it, or export it with torch.onnx.export"),
+    (0, b"\x80\x02", "a pickle, such as a PyTorch checkpoint. Export it with torch.onnx.export"),
+    (4, b"ORTM", "in ONNX Runtime's own format. Open the .onnx file that it was made from"),
+    (7, b'\0{"', "a safetensors file, which has weights but no graph. Export the model to ONNX"),
+]
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model whose large weights stay on disk. Nothing ever changes `proto`."""
+
+    proto: onnx.ModelProto
+    weights: Weights
+    path: Path | None
+
+    @property
+    def name(self) -> str:
+        return self.path.name if self.path else self.proto.graph.name or "model"
+
+
+def open_model(source: Source) -> Model:
+    path = None
+    if isinstance(source, str | os.PathLike):
+        path = user_path(source)
+        proto = _skim_file(path)
+    elif isinstance(source, bytes | bytearray | memoryview):
+        proto = _parse(bytes(source), "The data")
+    elif isinstance(source, onnx.ModelProto):
+        proto = onnx.ModelProto()
+        proto.CopyFrom(source)
+    elif isinstance(source, gs.Graph):
+        proto = gs.export_onnx(source, do_type_check=False)
+        if source.ir_version is None:  # onnx would pick its newest, which runtimes may not load yet
+            proto.ir_version = max(onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True), 8)
+    else:
+        raise NormvizError(
+            f"A model is a path, bytes, an onnx.ModelProto or an onnx_graphsurgeon.Graph, not {type(source).__name__}."
+        )
+    if not proto.HasField("graph") or not proto.opset_import:
+        raise NormvizError(f"{path or 'The model'} has no graph or no opset: it is cut short, or not an ONNX model.")
+    with blaming(proto):
+        return Model(proto, Weights(proto, path), path)
+
+
+def _skim_file(path: Path) -> onnx.ModelProto:
+    if path.is_dir():
+        raise NormvizError(f"{path} is a folder. Name the .onnx file in it.")
+    try:
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size == 0:
+                return _parse(b"", str(path))
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                return _parse(data, str(path))
+    except OSError as error:
+        raise NormvizError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _parse(data: bytes | mmap.mmap, subject: str) -> onnx.ModelProto:
+    if not len(data):
+        raise NormvizError(f"{subject} is empty. Export or download the model again.")
+    head = data[:64].lstrip()
+    for offset, magic, what in _IMPOSTORS:
+        if data[offset : offset + len(magic)] == magic or (offset == 0 and head.startswith(magic)):
+            if parsed := _parse_text(data):  # ONNX's own syntax begins with "<" too
+                return parsed
+            raise NormvizError(f"{subject} is {what}.")
+    try:
+        return onnx.ModelProto.FromString(data) if isinstance(data, bytes) else wire.skim(data)
+    except DecodeError as error:
+        if parsed := _parse_text(data):
+            return parsed
+        raise NormvizError(
+            f"{subject} is cut short or is not an ONNX model ({error}). Export or download it again."
+        ) from None
+
+
+def _parse_text(data: bytes | mmap.mmap) -> onnx.ModelProto | None:
+    """ONNX's own syntax, protobuf text or JSON, whatever the file is called."""
+    if len(data) > _MAX_TEXT or not re.search(rb"ir_?[vV]ersion|opset_?[iI]mport", data[:4096]):
+        return None
+    depths = itertools.accumulate(1 if found[0] in b"{(" else -1 for found in re.finditer(rb"[{}()]", data))
+    if max(depths, default=0) > _MAX_BRACKETS:  # the parsers recurse
+        return None
+    for form in ("onnxtxt", "textproto", "json"):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return onnx.load_model_from_string(data[:].decode("utf-8-sig"), form)
+        except (ValueError, RuntimeError, onnx.parser.ParseError, text_format.Error, json_format.Error):
+            continue
+    return None

@@ -1,0 +1,182 @@
+"""Find and read the bytes of tensors that were left on disk when the model was opened."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any, NamedTuple
+
+import onnx
+from numpy.typing import NDArray
+
+from normviz.errors import NormvizError
+from normviz.files.wire import Span, inline_span, refill
+
+Array = NDArray[Any]
+
+_CHUNK = 1 << 18  # stays in the processor's cache between reading and writing
+
+
+class Extent(NamedTuple):
+    """Where a tensor's bytes lie."""
+
+    file: Path
+    span: Span
+
+
+class Weights:
+    """The files that hold one model's weights, as they were when it was opened."""
+
+    def __init__(self, model: onnx.ModelProto, path: Path | None) -> None:
+        self._path = path
+        self._stamps = {path: _stamp(path)} if path else {}
+        self.missing: list[str] = []
+        """The data files that the model names and that could not be found."""
+        for tensor in filter(is_external, tensors(model)):
+            self._register(tensor)
+
+    @property
+    def files(self) -> list[Path]:
+        return list(self._stamps)
+
+    def require_all(self) -> None:
+        """Raise unless every weight can still be read as it was."""
+        if self.missing:
+            mend = f"Put it in {self._path.parent}" if self._path else "Open the model by its path"
+            raise NormvizError(f"The weights file '{self.missing[0]}' cannot be found. {mend}.")
+        for file in self._stamps:
+            self._require_unchanged(file)
+
+    def extent(self, tensor: onnx.TensorProto) -> Extent | None:
+        """None for a tensor that holds its own bytes, or whose file is missing."""
+        if self._path and (span := inline_span(tensor)):
+            return Extent(self._path, span)
+        if not self._path or not is_external(tensor):
+            return None
+        location, offset, length = _external_entries(tensor)
+        file = self._path.parent / location
+        if file not in self._stamps:
+            return None
+        size = self._stamps[file][0]
+        return Extent(file, Span(offset, _byte_size(tensor) or size - offset if length is None else length))
+
+    def array(self, tensor: onnx.TensorProto) -> Array | None:
+        """The tensor's values, or None if its file is missing."""
+        if is_external(tensor) and self.extent(tensor) is None:
+            return None
+        whole = onnx.TensorProto()
+        whole.CopyFrom(tensor)
+        self.embed(whole)
+        try:
+            return onnx.numpy_helper.to_array(whole)
+        except (ValueError, TypeError, KeyError) as error:
+            raise NormvizError(f"The tensor '{tensor.name}' is damaged: {error}. Export the model again.") from None
+
+    def embed(self, tensor: onnx.TensorProto) -> None:
+        """Make `tensor` hold its own bytes."""
+        if (extent := self.extent(tensor)) is None:
+            return
+        content = b"".join(self.chunks(extent))
+        if inline_span(tensor):
+            refill(tensor, content)
+        else:
+            tensor.raw_data = content
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
+
+    def chunks(self, extent: Extent) -> Iterator[bytes]:
+        self._require_unchanged(extent.file)
+        with extent.file.open("rb") as file:
+            file.seek(extent.span.offset)
+            for done in range(0, extent.span.length, _CHUNK):
+                yield file.read(min(_CHUNK, extent.span.length - done))
+        self._require_unchanged(extent.file)
+
+    def _register(self, tensor: onnx.TensorProto) -> None:
+        location = _external_entries(tensor)[0]
+        file = self._path.parent / location if self._path else None
+        if file is None or not (file in self._stamps or file.is_file()):
+            if location not in self.missing:
+                self.missing.append(location)
+            return
+        if file not in self._stamps:
+            self._stamps[file] = _stamp(file)
+        extent, size = self.extent(tensor), self._stamps[file][0]
+        if extent and not 0 <= extent.span.length <= size - extent.span.offset:
+            raise NormvizError(
+                f"The tensor '{tensor.name}' lies past the end of {file}, which has {size:,} bytes. "
+                "The file is cut short or belongs to another model: copy it again."
+            )
+
+    def _require_unchanged(self, file: Path) -> None:
+        if not file.is_file() or _stamp(file) != self._stamps[file]:
+            raise NormvizError(f"{file} has changed on disk since it was opened. Open the model again.")
+
+
+def is_external(tensor: onnx.TensorProto) -> bool:
+    return tensor.data_location == onnx.TensorProto.EXTERNAL
+
+
+def point_at(tensor: onnx.TensorProto, location: str, span: Span) -> None:
+    """Make `tensor` refer to bytes in another file."""
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    tensor.ClearField("external_data")
+    for key, value in (("location", location), ("offset", span.offset), ("length", span.length)):
+        tensor.external_data.add(key=key, value=str(value))
+
+
+def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Every tensor of the model: initializers and attributes, in nested graphs and functions too."""
+    yield from _graph_tensors(model.graph)
+    for function in model.functions:
+        yield from _attribute_tensors(function.attribute_proto)
+        for node in function.node:
+            yield from _attribute_tensors(node.attribute)
+
+
+def _graph_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+    for node in graph.node:
+        yield from _attribute_tensors(node.attribute)
+
+
+def _attribute_tensors(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.TensorProto]:
+    for attribute in attributes:
+        if attribute.HasField("t"):
+            yield attribute.t
+        elif attribute.HasField("g"):
+            yield from _graph_tensors(attribute.g)
+        elif attribute.HasField("sparse_tensor"):
+            yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
+        yield from attribute.tensors
+        for graph in attribute.graphs:
+            yield from _graph_tensors(graph)
+
+
+def _external_entries(tensor: onnx.TensorProto) -> tuple[str, int, int | None]:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location, offset, length = entries.get("location", ""), entries.get("offset", "0"), entries.get("length")
+    # A model must not make us copy an arbitrary file of this machine into the saved result.
+    readings = PurePosixPath(location), PureWindowsPath(location)
+    if not location or "\0" in location or any(path.anchor or ".." in path.parts for path in readings):
+        raise NormvizError(
+            f"The tensor '{tensor.name}' keeps its data at '{location}', which is outside the model's folder. "
+            "Save the model with its data file beside it."
+        )
+    if not offset.isdecimal() or not (length or "0").isdecimal():
+        raise NormvizError(f"The tensor '{tensor.name}' has an offset or length that is not a count of bytes.")
+    return location, int(offset), int(length) if length else None
+
+
+def _byte_size(tensor: onnx.TensorProto) -> int | None:
+    """None for the types that pack several elements into a byte."""
+    if not onnx.TensorProto.FLOAT <= tensor.data_type <= onnx.TensorProto.FLOAT8E5M2FNUZ:
+        return None
+    return math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+
+
+def _stamp(file: os.PathLike[str]) -> tuple[int, int]:
+    status = Path(file).stat()
+    return status.st_size, status.st_mtime_ns

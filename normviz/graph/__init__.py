@@ -1,0 +1,1 @@
+"""The index of a graph, its shapes and constants, dead-code elimination, patches and opset conversion."""

@@ -1,0 +1,151 @@
+"""What is known about a tensor before the model runs."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto
+
+from normviz.files.weights import Array, Weights
+from normviz.graph.sizes import Shape, Size, Symbolic, fresh, static
+
+MAX_CONSTANT = 1 << 16
+"""Tensors of more elements are never read or computed; a fold refers to them by name."""
+
+_MAX_RANK = 32
+_NOT_REAL = {TensorProto.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128}
+
+FLOATS: dict[int, int] = {
+    TensorProto.FLOAT16: 16,
+    TensorProto.BFLOAT16: 16,
+    TensorProto.FLOAT: 32,
+    TensorProto.DOUBLE: 64,
+}
+"""The types that can be normalized, and their widths in bits."""
+
+Entry = Size | None
+"""An element of a computed shape. None stands for any number, zero and negative ones included."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fact:
+    """Holds for every non-empty input that the model allows."""
+
+    dtype: int = TensorProto.UNDEFINED
+    shape: Shape | None = None
+    """None if even the rank is unknown."""
+    constant: bool = False
+    """Whether the tensor is stored or was worked out, even if it is too large to read."""
+    from_weights: bool = False
+    """Whether it is computed from constants alone, in a way that we do not work out."""
+    fill: float | Symbolic | None = None
+    """The value of every element of a tensor whose shape need not be known: a number, or a count."""
+    container: onnx.TypeProto | None = None
+    """The type of a sequence, map or optional."""
+    read: Callable[[], Array | None] = field(default=lambda: None, repr=False)
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def value(self) -> Array | None:
+        """The elements. If they depend on run-time sizes, the array has dtype object and holds `Entry`s."""
+        return self.read()
+
+    @property
+    def numbers(self) -> Array | None:
+        """The elements, if they are all plain numbers."""
+        value = self.value
+        return None if value is None or value.dtype == object else value
+
+    @property
+    def entries(self) -> list[Entry] | None:
+        """The elements of a vector of sizes, as far as they are known."""
+        if self.dtype in FLOATS:
+            return None
+        if (value := self.value) is not None:
+            return list(value.ravel().tolist())
+        length = static(self.shape)
+        return [None] * length[0] if length and len(length) == 1 and length[0] <= _MAX_RANK else None
+
+    @property
+    def ints(self) -> list[int] | None:
+        numbers = self.numbers
+        return None if numbers is None else [int(number) for number in numbers.ravel()]
+
+    @property
+    def uniform(self) -> float | None:
+        """The value that all elements share."""
+        numbers = self.numbers
+        if numbers is None or not numbers.size:
+            return None if isinstance(self.fill, Symbolic) else self.fill
+        return float(numbers.flat[0]) if numbers.size == 1 or (numbers == numbers.flat[0]).all() else None
+
+    @property
+    def is_data(self) -> bool:
+        """Whether it can depend on the values of the inputs, and not just on their shapes."""
+        return not self.constant and self.fill is None and self.value is None
+
+    def without_value(self) -> "Fact":
+        return Fact(self.dtype, self.shape, container=self.container)
+
+
+UNKNOWN = Fact()
+
+
+def of_array(value: Array, dtype: int) -> Fact:
+    """The fact of a computed value. An object array that holds only numbers becomes a plain one."""
+    if value.dtype == object and not any(entry is None or isinstance(entry, Symbolic) for entry in value.flat):
+        value = value.astype(numpy_type(dtype))
+    return Fact(dtype, value.shape, constant=value.dtype != object, read=lambda: value)
+
+
+def of_entries(entries: Iterable[Entry], shape: tuple[int, ...] = (-1,)) -> Fact:
+    return of_array(np.array(list(entries), dtype=object).reshape(shape), TensorProto.INT64)
+
+
+def of_tensor(tensor: TensorProto, weights: Weights) -> Fact:
+    readable = math.prod(tensor.dims) <= MAX_CONSTANT and tensor.data_type not in _NOT_REAL
+    read = cache(lambda: weights.array(tensor) if readable else None)
+    return Fact(tensor.data_type, tuple(tensor.dims), constant=True, read=read)
+
+
+def of_type(declared: onnx.TypeProto, size_named: Callable[[str, int], Size]) -> Fact:
+    """`size_named(dim_param, axis)` gives the size of each axis that has no number."""
+    if not declared.HasField("tensor_type"):
+        return Fact(container=declared) if declared.WhichOneof("value") else UNKNOWN
+    tensor = declared.tensor_type
+    if not tensor.HasField("shape"):
+        return Fact(tensor.elem_type)
+    shape = tuple(
+        dim.dim_value if dim.dim_value > 0 else size_named(dim.dim_param, axis)
+        for axis, dim in enumerate(tensor.shape.dim)
+    )
+    return Fact(tensor.elem_type, shape)
+
+
+def of_declaration(declared: onnx.ValueInfoProto) -> Fact:
+    """Each dynamic axis gets a size of its own: no runtime checks that equal names mean equal sizes."""
+    if not declared.type.HasField("tensor_type"):
+        return UNKNOWN
+    return of_type(declared.type, lambda name, axis: fresh(name or f"{declared.name}.shape[{axis}]"))
+
+
+def either(a: Fact, b: Fact) -> Fact:
+    """What holds of a tensor that may be one or the other."""
+    if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
+        return Fact(a.dtype or b.dtype)
+    return Fact(a.dtype or b.dtype, tuple(m if m == n else fresh() for m, n in zip(a.shape, b.shape, strict=True)))
+
+
+def numpy_type(dtype: int) -> np.dtype[Any]:
+    return onnx.helper.tensor_dtype_to_np_dtype(dtype)
+
+
+def type_name(dtype: int) -> str:
+    return numpy_type(dtype).name if dtype in onnx.helper.get_all_tensor_dtypes() else "an unknown type"

@@ -1,0 +1,254 @@
+"""An index over a model: nodes in order, who writes and reads each tensor, and nested scopes."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import onnx
+
+from normviz.errors import NormvizError
+from normviz.graph.facts import UNKNOWN, Fact
+
+MAX_NESTING = 24
+MAX_EXPANDED = 1_000_000
+_STANDARD_DOMAINS = ("", "ai.onnx")
+
+FunctionKey = tuple[str, str, str]
+
+
+class Node:
+    """One node at one place. In a function there is one per call, with that call's attributes."""
+
+    def __init__(self, proto: onnx.NodeProto, scope: Scope, index: int) -> None:
+        self.proto, self.scope = proto, scope
+        self.index = index
+        """Its place in the file."""
+        self.order = index
+        """Its place in `scope.nodes`."""
+        self.op = proto.op_type if proto.domain in _STANDARD_DOMAINS else f"{proto.domain}::{proto.op_type}"
+        self.inputs, self.outputs = tuple(proto.input), tuple(proto.output)
+        if scope.omitted:
+            self.inputs = tuple("" if name in scope.omitted else name for name in self.inputs)
+        self.attributes = _resolved_attributes(proto, scope.arguments)
+        # Protobuf hands over a name that is not UTF-8 as bytes. Fail here, where the model gets the blame.
+        "".join((proto.name, proto.op_type, *self.inputs, *self.outputs, *self.attributes))
+        self.bodies = {a.name: scope.nested(a.g, self) for a in self.attributes.values() if a.HasField("g")}
+        self.function: FunctionKey = proto.domain, proto.op_type, proto.overload
+        called = scope.functions.get(self.function)
+        self.callee = function_scope(called, scope, self) if called and not self.bodies else None
+        """A function that is handed a graph stays closed, like a vendor's op."""
+        captured = [name for body in self.bodies.values() for name in body.captured]
+        self.reads = tuple(dict.fromkeys(name for name in (*self.inputs, *captured) if name))
+        """Its inputs, and the outer tensors that its bodies use."""
+
+    def __str__(self) -> str:
+        return f"{self.proto.op_type} '{self.name}'"
+
+    @property
+    def name(self) -> str:
+        """A node without a name goes by its output."""
+        return self.proto.name or self.output
+
+    @property
+    def output(self) -> str:
+        return self.outputs[0] if self.outputs else ""
+
+    @property
+    def inner(self) -> list[Scope]:
+        """Its bodies, or the function that it calls."""
+        return [self.callee] if self.callee else list(self.bodies.values())
+
+    @property
+    def result(self) -> Fact:
+        return self.scope.fact(self.output)
+
+    def resolved(self) -> onnx.NodeProto:
+        """A copy that can stand outside its function, since it refers to no attribute of the call."""
+        copy = onnx.NodeProto()
+        copy.CopyFrom(self.proto)
+        copy.input[:] = self.inputs
+        copy.ClearField("attribute")
+        copy.attribute.extend(self.attributes.values())
+        return copy
+
+    def input(self, position: int) -> str:
+        """The empty string for an input that is left out."""
+        return self.inputs[position] if position < len(self.inputs) else ""
+
+    def fact(self, position: int) -> Fact:
+        return self.scope.fact(self.input(position))
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        if name not in self.attributes:
+            return default
+        value = onnx.helper.get_attribute_value(self.attributes[name])
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def ints(self, name: str, position: int) -> list[int] | None:
+        """A list that is an attribute in old opsets and an input in new ones: [] if absent, None if computed."""
+        if name in self.attributes:
+            return list(self.attributes[name].ints)
+        return self.fact(position).ints if self.input(position) else []
+
+
+class Scope:
+    """The main graph, the body of an If, Loop or Scan, or one call of a local function."""
+
+    def __init__(
+        self,
+        proto: onnx.GraphProto | onnx.FunctionProto,
+        functions: Mapping[FunctionKey, onnx.FunctionProto],
+        opsets: Mapping[str, int],
+        owner: Node | None = None,
+        arguments: Mapping[str, onnx.AttributeProto] | None = None,
+    ) -> None:
+        self.proto, self.functions, self.opsets, self.owner = proto, functions, opsets, owner
+        self.arguments = arguments
+        """The attributes of the enclosing function call; None outside functions."""
+        self.depth: int = owner.scope.depth + 1 if owner else 0
+        _require_shallow(self.depth)
+        self.outer: Scope | None = None
+        """The scope whose tensors this one can see."""
+        self.omitted: set[str] = set()
+        """The optional inputs of the enclosing function that its call leaves out."""
+        self.initializers: dict[str, onnx.TensorProto] = {}
+        self.sparse: dict[str, onnx.SparseTensorProto] = {}
+        if isinstance(proto, onnx.GraphProto):
+            self.outer = owner.scope if owner else None
+            self.inputs, self.outputs = [v.name for v in proto.input], [v.name for v in proto.output]
+            self.omitted = self.outer.omitted if self.outer else set()
+            self.initializers = {tensor.name: tensor for tensor in proto.initializer}
+            self.sparse = {tensor.values.name: tensor for tensor in proto.sparse_initializer}
+        else:
+            self.inputs, self.outputs = list(proto.input), list(proto.output)
+            self.omitted = {name for k, name in enumerate(self.inputs) if owner and not owner.input(k)}
+        self.facts: dict[str, Fact] = {}
+        self.nodes = [Node(node, self, index) for index, node in enumerate(proto.node)]
+        self._link()
+        self._sort()
+
+    @property
+    def opset(self) -> int:
+        return self.opsets.get("", 0)
+
+    @cached_property
+    def returned(self) -> frozenset[str]:
+        return frozenset(self.outputs)
+
+    def home(self, name: str) -> Scope:
+        """The scope that defines a tensor which this one can see."""
+        return self if name in self.defined or self.outer is None else self.outer.home(name)
+
+    def fact(self, name: str) -> Fact:
+        return self.home(name).facts.get(name, UNKNOWN)
+
+    def walk(self) -> Iterator[Node]:
+        """Every node in order, each followed by those of its bodies and of the function that it calls."""
+        for node in self.nodes:
+            yield node
+            for inner in node.inner:
+                yield from inner.walk()
+
+    def nested(self, graph: onnx.GraphProto, owner: Node) -> Scope:
+        return Scope(graph, self.functions, self.opsets, owner, self.arguments)
+
+    def _link(self) -> None:
+        self.producers: dict[str, Node] = {}
+        self.readers: dict[str, list[Node]] = defaultdict(list)
+        self.defined = {*self.inputs, *self.initializers, *self.sparse}
+        for node in self.nodes:
+            for name in filter(None, node.outputs):
+                if name in self.defined:
+                    raise NormvizError(f"The model is not valid: {node} writes '{name}', which has another source too.")
+                self.defined.add(name)
+                self.producers[name] = node
+            for name in node.reads:
+                self.readers[name].append(node)
+        self.captured: list[str] = [name for name in (*self.readers, *self.outputs) if name not in self.defined]
+        if self.captured and self.outer is None:
+            name = self.captured[0]
+            user = self.readers[name][0] if self.readers[name] else "an output"
+            raise NormvizError(f"The model is not valid: {user} needs '{name}', which no node, input or weight gives.")
+
+    def _sort(self) -> None:
+        """Order the nodes so that each follows its producers, moving as few as it must."""
+        waiting = [sum(name in self.producers for name in node.reads) for node in self.nodes]
+        ready = [index for index, count in enumerate(waiting) if not count]
+        ordered: list[Node] = []
+        while ready:
+            node = self.nodes[heapq.heappop(ready)]
+            node.order = len(ordered)
+            ordered.append(node)
+            for reader in (reader for name in node.outputs for reader in self.readers.get(name, ())):
+                waiting[reader.index] -= 1
+                if not waiting[reader.index]:
+                    heapq.heappush(ready, reader.index)
+        if len(ordered) < len(self.nodes):
+            stuck = next(node for node in self.nodes if waiting[node.index])
+            raise NormvizError(f"The model is not valid: its graph has a cycle, on which {stuck} depends.")
+        self.nodes = ordered
+
+
+def index(model: onnx.ModelProto) -> Scope:
+    functions = {function_key(f): f for f in model.functions}
+    if functions:
+        _require_modest_expansion(model.graph, functions)
+    return Scope(model.graph, functions, _opsets(model))
+
+
+def _require_modest_expansion(graph: onnx.GraphProto, functions: Mapping[FunctionKey, onnx.FunctionProto]) -> None:
+    """Each call gets a copy of its function, so a few functions that call each other can make billions of nodes."""
+    sizes: dict[FunctionKey, int] = {}
+
+    def size(body: onnx.GraphProto | onnx.FunctionProto, depth: int) -> int:
+        _require_shallow(depth)
+        total = 0
+        for node in body.node:
+            key = node.domain, node.op_type, node.overload
+            if key in functions and key not in sizes:
+                sizes[key] = size(functions[key], depth + 1)
+            total += 1 + sizes.get(key, 0) + sum(size(a.g, depth + 1) for a in node.attribute if a.HasField("g"))
+        return total
+
+    if (total := size(graph, 0)) > MAX_EXPANDED:
+        raise NormvizError(f"The model's functions expand to {total:,} nodes, and the limit is {MAX_EXPANDED:,}.")
+
+
+def _require_shallow(depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise NormvizError(f"Graphs and functions nest more than {MAX_NESTING} deep, or a function calls itself.")
+
+
+def function_scope(function: onnx.FunctionProto, caller: Scope, call: Node | None) -> Scope:
+    arguments = {default.name: default for default in function.attribute_proto} | (call.attributes if call else {})
+    return Scope(function, caller.functions, {**caller.opsets, **_opsets(function)}, call, arguments)
+
+
+def function_key(function: onnx.FunctionProto) -> FunctionKey:
+    return function.domain, function.name, function.overload
+
+
+def is_standard(opset: onnx.OperatorSetIdProto) -> bool:
+    return opset.domain in _STANDARD_DOMAINS
+
+
+def _opsets(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {"" if is_standard(opset) else opset.domain: opset.version for opset in proto.opset_import}
+
+
+def _resolved_attributes(
+    proto: onnx.NodeProto, arguments: Mapping[str, onnx.AttributeProto] | None
+) -> dict[str, onnx.AttributeProto]:
+    resolved = {}
+    for attribute in proto.attribute:
+        if not attribute.ref_attr_name:
+            resolved[attribute.name] = attribute
+        elif arguments and attribute.ref_attr_name in arguments:
+            resolved[attribute.name] = given = onnx.AttributeProto()
+            given.CopyFrom(arguments[attribute.ref_attr_name])
+            given.name = attribute.name
+    return resolved

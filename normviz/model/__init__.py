@@ -1,1 +1,0 @@
-"""Open a model without its weights, index it, work out its shapes and constants, and save it."""

@@ -1,0 +1,49 @@
+"""Everything about one node, as HTML."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from markupsafe import Markup
+
+from normviz.files.weights import Weights
+from normviz.graph.facts import type_name
+from normviz.graph.index import Node
+from normviz.graph.sizes import describe
+from normviz.render.cards import attribute_text, input_label, value_text
+from normviz.render.markup import join, tag
+from normviz.render.numbers import ShapeWriter, clipped, short
+
+_MAX_READ = 1 << 25
+
+
+def details(node: Node, weights: Weights) -> Markup:
+    inputs = [(input_label(node, k), _tensor(node, name, weights)) for k, name in enumerate(node.inputs) if name]
+    sections: dict[str, Sequence[tuple[str, str]]] = {
+        "Attributes": [(name, clipped(attribute_text(node, name), 200)) for name in node.attributes],
+        "Inputs": inputs,
+        "Outputs": [(f"output {k}", _tensor(node, name, weights)) for k, name in enumerate(node.outputs) if name],
+    }
+    parts = [tag("h3", node.proto.op_type), tag("p", node.name, class_="nv-small")]
+    for heading, entries in sections.items():
+        if entries:
+            parts += [
+                tag("h4", heading),
+                tag("dl", *(join([tag("dt", term), tag("dd", text)]) for term, text in entries)),
+            ]
+    return join(parts)
+
+
+def _tensor(node: Node, name: str, weights: Weights) -> Markup:
+    fact = node.scope.fact(name)
+    lines = [name, f"{type_name(fact.dtype)} {'of unknown shape' if fact.shape is None else describe(fact.shape)}"]
+    stored, values = node.scope.home(name).initializers.get(name), fact.numbers
+    if values is None and stored is not None and np.prod(stored.dims) <= _MAX_READ:
+        values = weights.array(stored)
+    if values is not None and values.size and values.dtype.kind not in "Oc":
+        if values.size == 1 or (values.size <= 8 and values.dtype.kind in "iu" and fact.constant):
+            lines.append(value_text(fact, ShapeWriter(None)))
+        else:
+            wide = values.astype(np.float32)
+            figures = {"min": wide.min(), "max": wide.max(), "mean": wide.mean(), "deviation": wide.std()}
+            lines.append(", ".join(f"{word} {short(float(figure), 3)}" for word, figure in figures.items()))
+    return join(tag("div", line) for line in lines)

@@ -1,0 +1,76 @@
+"""Two small plots: errors on a logarithmic axis, and a histogram."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from markupsafe import Markup
+
+from normviz.render.markup import svg, tag
+from normviz.render.numbers import short
+
+_WIDTH, _HEIGHT = 330, 196
+_LEFT, _RIGHT, _TOP, _BOTTOM = 46, 318, 34, 156
+_MAX_TICKS = 7
+
+
+def lines(
+    title: str, x_title: str, ticks: Sequence[str], series: Mapping[str, Sequence[float]], limit: float
+) -> Markup:
+    """Zero sits on the floor, and NaN or infinity on the ceiling as a cross."""
+    finite = [value for values in series.values() for value in values if 0 < value < math.inf] + [limit or 1e-7]
+    low, high = math.floor(math.log10(min(finite)) - 0.2), math.ceil(math.log10(max(finite)) + 0.2)
+
+    def height(value: float) -> float:
+        decade = low if value <= 0 else min(math.log10(value), high)
+        return _BOTTOM - (_BOTTOM - _TOP) * (decade - low) / (high - low)
+
+    grid = {short(10.0**decade): height(10.0**decade) for decade in range(low, high + 1, (high - low) // 5 + 1)}
+    # Long names are left to the tooltips, and the points are numbered.
+    labels = ticks if max(map(len, ticks)) <= 6 else [str(k + 1) for k in range(len(ticks))]
+    parts = [*_frame(title, x_title, labels, grid)]
+    parts.append(tag("path", d=f"M{_LEFT} {height(limit):.1f}H{_RIGHT}", class_="nv-limit"))
+    parts.append(tag("text", "tolerance", x=_LEFT + 4, y=height(limit) - 4, class_="nv-faint"))
+    for position, (name, values) in enumerate(series.items()):
+        parts.append(_series(name, ticks, values, height))
+        if len(series) > 1:
+            key = f"{'○' if name == 'before' else '●'} {name}"
+            parts.append(tag("text", key, x=_RIGHT - 108 + 62 * position, y=16, class_=f"nv-key nv-{name}"))
+    return svg(title, _WIDTH, _HEIGHT, *parts, kind="plot")
+
+
+def bars(title: str, x_title: str, ticks: Sequence[str], counts: Sequence[int]) -> Markup:
+    total = sum(counts)
+    top = math.ceil(5 * max(counts) / total) / 5
+    grid = {f"{top * k / 2:.0%}": _BOTTOM - (_BOTTOM - _TOP) * k / 2 for k in range(3)}
+    parts, width = [*_frame(title, x_title, ticks, grid)], 0.8 * (_RIGHT - _LEFT) / len(counts)
+    for k, count in enumerate(counts):
+        height = max((_BOTTOM - _TOP) * count / total / top, 1.5 * (count > 0))
+        place = {"x": _across(k, len(counts)) - width / 2, "y": _BOTTOM - height, "width": width, "height": height}
+        parts.append(tag("rect", tag("title", f"{ticks[k]}: {count:,} elements"), class_="nv-bar", **place))
+    return svg(title, _WIDTH, _HEIGHT, *parts, kind="plot")
+
+
+def _across(position: int, count: int) -> float:
+    return _LEFT + (_RIGHT - _LEFT) * (position + 0.5) / count
+
+
+def _frame(title: str, x_title: str, ticks: Sequence[str], grid: Mapping[str, float]) -> Iterator[Markup]:
+    yield tag("text", title, x=6, y=16, class_="nv-bold")
+    for text, y in grid.items():
+        yield tag("path", d=f"M{_LEFT} {y:.1f}H{_RIGHT}", class_="nv-grid")
+        yield tag("text", text, x=_LEFT - 5, y=y + 4, class_="nv-faint", text_anchor="end")
+    for k in range(0, len(ticks), math.ceil(len(ticks) / _MAX_TICKS)):
+        yield tag("text", ticks[k], x=_across(k, len(ticks)), y=_BOTTOM + 15, class_="nv-faint", text_anchor="middle")
+    yield tag("text", x_title, x=(_LEFT + _RIGHT) / 2, y=_BOTTOM + 32, class_="nv-faint", text_anchor="middle")
+
+
+def _series(name: str, ticks: Sequence[str], values: Sequence[float], height: Callable[[float], float]) -> Markup:
+    points = [(_across(k, len(values)), height(value)) for k, value in enumerate(values)]
+    marks = [tag("path", d="M" + "L".join(f"{x:.1f} {y:.1f}" for x, y in points), class_="nv-line")]
+    for (x, y), tick, value in zip(points, ticks, values, strict=True):
+        tip = tag("title", f"{tick}: {short(value)}")
+        if math.isfinite(value):
+            marks.append(tag("circle", tip, cx=x, cy=y, r=3.5 if len(values) < 30 else 2))
+        else:
+            marks.append(tag("text", tip, "✕ NaN" if len(values) < 9 else "✕", x=x - 5, y=y + 4, class_="nv-key"))
+    return tag("g", *marks, class_=f"nv-series nv-{name}")
