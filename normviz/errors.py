@@ -1,8 +1,8 @@
-"""The errors that a user can mend."""
+"""The errors that a user can fix."""
 
 
 class NormvizError(Exception):
-    """Bad input or usage. The message names the cause and, where there is one, the mend."""
+    """Bad input or usage. The message names the cause and, where there is one, the fix."""
 
 
 class OutputsDifferError(NormvizError):

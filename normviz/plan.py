@@ -13,9 +13,9 @@ from normviz.files.damage import blaming
 from normviz.files.source import Model
 from normviz.folds import TARGETS, has_form
 from normviz.folds.support import lacks_kernel
-from normviz.graph.edit import count_nodes, rewrite
+from normviz.graph.edit import apply_patches, count_nodes
 from normviz.graph.index import Node
-from normviz.graph.inference import Shapes, analyse
+from normviz.graph.inference import Shapes, infer
 from normviz.graph.liveness import unused_after
 from normviz.graph.naming import module_path
 from normviz.graph.opset import Conversion, convert
@@ -53,7 +53,7 @@ class Plan:
         self._obstacles: dict[int, dict[Node, Refusal]] = {}
         self._replacements: dict[tuple[Norm, int], Patch] = {}
         with blaming(model.proto):
-            self.main = analyse(model, shapes)
+            self.main = infer(model, shapes)
             self.offers = list(self._offers())
 
     def _offers(self) -> Iterator[Offer]:
@@ -88,7 +88,7 @@ class Plan:
         uncalled = self._conversion(opset).uncalled if opset else []
         with blaming(self.model.proto):
             patches = self._splices(accepted)
-            return rewrite(self.model.proto, self.main, patches, opset, uncalled=uncalled, shapes=self.shapes)
+            return apply_patches(self.model.proto, self.main, patches, opset, uncalled=uncalled, shapes=self.shapes)
 
     def node_count(self, accepted: Collection[Offer]) -> int:
         return count_nodes(self.main, self._splices(accepted))

@@ -7,7 +7,7 @@ from graphs import DATA, model, random_feeds, run, weight
 
 import normviz
 from normviz.files.source import open_model
-from normviz.graph.inference import analyse
+from normviz.graph.inference import infer
 from normviz.graph.sizes import bind, split
 
 CONSTANTS = {"w": weight(4, 4, 3, 3), "shrink": [1.0, 1, 0.7, 1.4], "half": 0.5, "two": [2], "back": [-1]}
@@ -31,7 +31,7 @@ EXPORTS = [
 
 
 def assert_claims_hold(proto):
-    main, feeds = analyse(open_model(proto)), random_feeds(proto, 4)
+    main, feeds = infer(open_model(proto)), random_feeds(proto, 4)
     del proto.graph.output[:]
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in main.producers)
     sizes = {}

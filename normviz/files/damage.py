@@ -37,6 +37,10 @@ def _faults(message: Message, opset: int) -> Iterator[str]:
                     yield f"the {field.name} {value[:60]!r} is not valid UTF-8"
                 elif isinstance(value, Message):
                     yield from _faults(value, opset)
+    yield from _own_faults(message, opset)
+
+
+def _own_faults(message: Message, opset: int) -> Iterator[str]:
     if isinstance(message, onnx.TensorProto):
         if min(message.dims, default=0) < 0 or message.data_type not in onnx.helper.get_all_tensor_dtypes():
             yield f"the tensor '{message.name}' has a negative size or an unknown type"

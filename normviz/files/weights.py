@@ -42,8 +42,8 @@ class Weights:
     def require_all(self) -> None:
         """Raise unless every weight can still be read as it was."""
         if self.missing:
-            mend = f"Put it in {self._path.parent}" if self._path else "Open the model by its path"
-            raise NormvizError(f"The weights file '{self.missing[0]}' cannot be found. {mend}.")
+            fix = f"Put it in {self._path.parent}" if self._path else "Open the model by its path"
+            raise NormvizError(f"The weights file '{self.missing[0]}' cannot be found. {fix}.")
         for file in self._stamps:
             self._require_unchanged(file)
 

@@ -1,4 +1,4 @@
-"""Compute the values of nodes whose inputs are constants or vectors of sizes.
+"""Constant folding: compute the values of nodes whose inputs are constants or vectors of sizes.
 
 Ops that only move elements work on symbolic sizes unchanged, since NumPy moves objects as it does numbers.
 """

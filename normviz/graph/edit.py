@@ -1,19 +1,20 @@
-"""The only code that edits a model: it patches new nodes into a copy of the original."""
+"""The only code that edits a model: it applies patches to a copy of the original."""
 
-from collections.abc import Mapping, MutableSequence, Sequence
+from collections.abc import Iterable, Mapping, MutableSequence, Sequence
 from numbers import Integral
 from typing import Any
 
 import onnx
 
-from normviz.graph.index import FunctionKey, Node, Scope, function_key, is_standard
+from normviz.errors import NormvizError
+from normviz.graph.index import FunctionKey, Node, Scope, function_key, is_standard, topological_order
 from normviz.graph.inference import Shapes
 from normviz.graph.liveness import unused_after
 from normviz.graph.opset import ir_version_for
 from normviz.graph.patch import Patch
 
 
-def rewrite(
+def apply_patches(
     original: onnx.ModelProto,
     main: Scope,
     patches: Mapping[Node, Patch],
@@ -30,14 +31,14 @@ def rewrite(
     model.CopyFrom(original)
     if not patches:
         return model
-    rewriter = _Rewriter(main, patches, opset, weights_are_not_inputs=original.ir_version < 4)
-    rewriter.graph(main, model.graph)
+    editor = _Editor(main, patches, opset, weights_are_not_inputs=original.ir_version < 4)
+    editor.graph(main, model.graph)
     for scope in uncalled:
-        rewriter.function(scope)
-    functions = [variant for f in original.functions for variant in rewriter.variants.get(function_key(f), [f])]
+        editor.function(scope)
+    functions = [variant for function in original.functions for variant in editor.variants_of(function)]
     del model.functions[:]
     model.functions.extend(functions)
-    _raise_opset(model, opset)
+    _import_opsets(model, opset, patches.values())
     if opset > main.opset or original.ir_version < 4:
         model.ir_version = max(model.ir_version, ir_version_for(opset))
     _fix_input_shapes(model.graph, shapes or {})
@@ -56,15 +57,18 @@ def count_nodes(main: Scope, patches: Mapping[Node, Patch]) -> int:
     return count(main)
 
 
-class _Rewriter:
+class _Editor:
     def __init__(self, main: Scope, patches: Mapping[Node, Patch], opset: int, *, weights_are_not_inputs: bool) -> None:
         self.patches, self.opset = patches, opset
         self.unused = unused_after({node: patch.reads for node, patch in patches.items()})
         self.weights_are_not_inputs = weights_are_not_inputs
         """Raising the IR version past 3 would let callers override every weight that stayed an input."""
-        self.variants: dict[FunctionKey, list[onnx.FunctionProto]] = {}
-        """The bodies that the calls of each function have ended up with."""
+        self._variants: dict[FunctionKey, dict[bytes, onnx.FunctionProto]] = {}
+        """The bodies that the calls of each function have ended up with, by their content."""
         self._function_names = {(domain, name) for domain, name, _ in main.functions}
+
+    def variants_of(self, function: onnx.FunctionProto) -> list[onnx.FunctionProto]:
+        return list(self._variants.get(function_key(function), {}).values()) or [function]
 
     def graph(self, scope: Scope, graph: onnx.GraphProto) -> None:
         """Edit `graph`, a copy of the scope's own."""
@@ -84,38 +88,51 @@ class _Rewriter:
         body = onnx.FunctionProto()
         body.CopyFrom(scope.proto)
         self._nodes(scope, body)
-        _raise_opset(body, self.opset)
-        variants = self.variants.setdefault(function_key(scope.proto), [])
-        for variant in variants:
-            body.name = variant.name
-            if body == variant:
-                return body.name
-        number = 1
-        while variants and (body.domain, body.name) in self._function_names:
-            number += 1
-            body.name = f"{scope.proto.name}_{number}"
-        self._function_names.add((body.domain, body.name))
-        variants.append(body)
-        return body.name
+        _import_opsets(body, self.opset, (self.patches[node] for node in scope.walk() if node in self.patches))
+        variants, content = self._variants.setdefault(function_key(scope.proto), {}), body.SerializeToString()
+        if content not in variants:
+            if variants:
+                body.name = self._new_name(scope.proto, len(variants) + 1)
+            variants[content] = body
+        return variants[content].name
+
+    def _new_name(self, function: onnx.FunctionProto, number: int) -> str:
+        name = f"{function.name}_{number}"
+        while (function.domain, name) in self._function_names:
+            name += f"_{number}"
+        self._function_names.add((function.domain, name))
+        return name
 
     def _nodes(self, scope: Scope, proto: onnx.GraphProto | onnx.FunctionProto) -> list[onnx.TensorProto]:
         """Put the new nodes into `proto`, in order. Returns the constants that are still to be stored."""
         nodes: list[onnx.NodeProto] = []
         constants: list[onnx.TensorProto] = []
-        for node in scope.nodes:
-            if patch := self.patches.get(node):
-                if scope.arguments is None:
-                    constants += patch.constants
-                else:  # a function has no initializers
-                    nodes += [onnx.helper.make_node("Constant", [], [t.name], value=t) for t in patch.constants]
-                nodes += patch.nodes
-            elif node not in self.unused.nodes:
+        for node in self._survivors(scope):
+            if (patch := self.patches.get(node)) is None:
                 nodes.append(self._with_inner_scopes(node, proto.node[node.index]))
+                continue
+            if scope.arguments is None:
+                constants += patch.constants
+            else:  # a function has no initializers
+                nodes += [onnx.helper.make_node("Constant", [], [t.name], value=t) for t in patch.constants]
+            nodes += patch.nodes
         written = {name for node in nodes for name in node.output}
         _remove(proto.value_info, scope.producers.keys() - written)
         proto.ClearField("node")
         proto.node.extend(nodes)
         return constants
+
+    def _survivors(self, scope: Scope) -> list[Node]:
+        """The nodes that stay or get a patch. One with several outputs may have to move before their readers."""
+        nodes = [node for node in scope.nodes if node in self.patches or node not in self.unused.nodes]
+        order = topological_order([
+            (patch.reads, patch.writes) if (patch := self.patches.get(node)) else (node.reads, node.outputs)
+            for node in nodes
+        ])  # fmt: skip
+        if len(order) < len(nodes):
+            stuck = nodes[min(set(range(len(nodes))).difference(order))]
+            raise NormvizError(f"Two accepted forms need each other's outputs, at {stuck}. Reopen one of them.")
+        return [nodes[position] for position in order]
 
     def _with_inner_scopes(self, node: Node, copy: onnx.NodeProto) -> onnx.NodeProto:
         for attribute in copy.attribute if node.bodies else ():
@@ -131,17 +148,22 @@ def _remove(entries: MutableSequence[Any], names: set[str]) -> None:
         del entries[position]
 
 
-def _raise_opset(proto: onnx.ModelProto | onnx.FunctionProto, opset: int) -> None:
-    for entry in filter(is_standard, proto.opset_import):
-        entry.version = max(entry.version, opset)
+def _import_opsets(proto: onnx.ModelProto | onnx.FunctionProto, opset: int, patches: Iterable[Patch]) -> None:
+    """Raise the standard opset, and add the domains that the patches bring."""
+    domains = {domain: version for patch in patches for domain, version in patch.domains.items()}
+    for entry in proto.opset_import:
+        domains.pop(entry.domain, None)
+        if is_standard(entry):
+            entry.version = max(entry.version, opset)
+    proto.opset_import.extend(onnx.helper.make_opsetid(*domain) for domain in domains.items())
 
 
 def _fix_input_shapes(graph: onnx.GraphProto, shapes: Shapes) -> None:
-    """The folds were proved for the promised sizes, so the saved model must accept no others."""
+    """The folds were proved for the overridden sizes, so the saved model must accept no others."""
     for value in graph.input:
-        if (promise := shapes.get(value.name)) is not None:
+        if (override := shapes.get(value.name)) is not None:
             dims = value.type.tensor_type.shape.dim
-            dims.extend(onnx.TensorShapeProto.Dimension() for _ in promise[len(dims) :])
-            for dim, size in zip(dims, promise, strict=True):
+            dims.extend(onnx.TensorShapeProto.Dimension() for _ in override[len(dims) :])
+            for dim, size in zip(dims, override, strict=True):
                 if isinstance(size, Integral):
                     dim.dim_value = int(size)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -65,6 +65,10 @@ class Node:
     @property
     def result(self) -> Fact:
         return self.scope.fact(self.output)
+
+    def lies_within(self, nodes: Collection[Node]) -> bool:
+        """Whether it is one of these, or lies in a body of one."""
+        return self in nodes or (self.scope.owner is not None and self.scope.owner.lies_within(nodes))
 
     def resolved(self) -> onnx.NodeProto:
         """A copy that can stand outside its function, since it refers to no attribute of the call."""
@@ -175,22 +179,37 @@ class Scope:
             raise NormvizError(f"The model is not valid: {user} needs '{name}', which no node, input or weight gives.")
 
     def _sort(self) -> None:
-        """Order the nodes so that each follows its producers, moving as few as it must."""
-        waiting = [sum(name in self.producers for name in node.reads) for node in self.nodes]
-        ready = [index for index, count in enumerate(waiting) if not count]
-        ordered: list[Node] = []
-        while ready:
-            node = self.nodes[heapq.heappop(ready)]
-            node.order = len(ordered)
-            ordered.append(node)
-            for reader in (reader for name in node.outputs for reader in self.readers.get(name, ())):
-                waiting[reader.index] -= 1
-                if not waiting[reader.index]:
-                    heapq.heappush(ready, reader.index)
+        ordered = [self.nodes[k] for k in topological_order([(node.reads, node.outputs) for node in self.nodes])]
         if len(ordered) < len(self.nodes):
-            stuck = next(node for node in self.nodes if waiting[node.index])
+            stuck = min(set(self.nodes).difference(ordered), key=lambda node: node.index)
             raise NormvizError(f"The model is not valid: its graph has a cycle, on which {stuck} depends.")
         self.nodes = ordered
+        for order, node in enumerate(ordered):
+            node.order = order
+
+
+def topological_order(steps: Sequence[tuple[Collection[str], Collection[str]]]) -> list[int]:
+    """The positions of steps, each given by what it reads and writes, so that each follows its producers.
+
+    As few move as must. Those that depend on a cycle are left out.
+    """
+    writers = {name: position for position, (_, writes) in enumerate(steps) for name in writes}
+    followers: list[list[int]] = [[] for _ in steps]
+    waiting = [0] * len(steps)
+    for position, (reads, _) in enumerate(steps):
+        for name in reads:
+            if name in writers:
+                followers[writers[name]].append(position)
+                waiting[position] += 1
+    ready = [position for position, count in enumerate(waiting) if not count]
+    ordered = []
+    while ready:
+        ordered.append(heapq.heappop(ready))
+        for follower in followers[ordered[-1]]:
+            waiting[follower] -= 1
+            if not waiting[follower]:
+                heapq.heappush(ready, follower)
+    return ordered
 
 
 def index(model: onnx.ModelProto) -> Scope:

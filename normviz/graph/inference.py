@@ -24,7 +24,7 @@ from normviz.graph.shapes import output_facts
 from normviz.graph.sizes import Size, Symbolic, describe, fresh, static
 
 Shapes = Mapping[str, Sequence[int | str | None]]
-"""The user's promise about some tensors: a number for each fixed axis, a name or None for each dynamic one."""
+"""Shape overrides, by tensor: a number for each fixed axis, a name or None for each dynamic one."""
 
 MAX_COMPUTED = 1 << 24
 """Elements of constants that are worked out in one model. Later constants count as computed at run time."""
@@ -34,19 +34,22 @@ _SAME_TYPE = {"Add", "Sub", "Mul", "Div", "Max", "Min", "InstanceNormalization"}
 _CONSTANT_TYPES = {"value_float": TensorProto.FLOAT, "value_int": TensorProto.INT64}
 
 
-def analyse(model: Model, shapes: Shapes | None = None) -> Scope:
+def infer(model: Model, shapes: Shapes | None = None) -> Scope:
     """The indexed main graph, with facts for it and for every scope inside it."""
     main = index(model.proto)
     _Inference(model, main, shapes or {}).run()
     return main
 
 
-def analyse_patch(model: Model, replaced: Node, patch: Patch) -> Scope:
+def infer_patch(model: Model, replaced: Node, patch: Patch) -> Scope:
     """The new nodes as a scope of their own, which sees the tensors around the node that they replace."""
     graph = onnx.helper.make_graph(patch.nodes, "patch", [], [], patch.constants)
-    opsets = {"": onnx.defs.onnx_opset_version()}
+    opsets = {"": onnx.defs.onnx_opset_version(), **patch.domains}
     scope = Scope(graph, {}, opsets, replaced)
     _Inference(model, scope, {}).scope(scope, {})
+    for name in scope.producers.keys() & replaced.scope.producers.keys():
+        if scope.fact(name).shape is None:  # onnx cannot infer a vendor's op, but its output is what it was
+            scope.facts[name] = replaced.scope.fact(name)
     return scope
 
 
@@ -66,16 +69,16 @@ class _Inference:
         self.computed = self.revisits = 0
 
     def run(self) -> None:
-        self._check_promises()
+        self._check_overrides()
         given = {}
         for value in self.model.proto.graph.input:
             # Before IR version 4 every weight had to be an input. Since then such a weight can be overridden.
             if value.name not in self.main.initializers or self.model.proto.ir_version >= 4:
-                given[value.name] = fact = self._promised(self.main, value.name, facts.of_declaration(value))
+                given[value.name] = fact = self._overridden(self.main, value.name, facts.of_declaration(value))
                 self.input_sizes.update(size for size in fact.shape or () if isinstance(size, Symbolic))
         self.scope(self.main, given)
 
-    def _check_promises(self) -> None:
+    def _check_overrides(self) -> None:
         if not isinstance(self.shapes, Mapping):
             raise NormvizError("shapes= takes a dict from tensor names to shapes, such as {'x': [1, 3, None, None]}.")
         scopes = {self.main, *(node.scope for node in self.main.walk())} if self.shapes else set()
@@ -83,20 +86,20 @@ class _Inference:
             if not any(name in scope.producers or name in scope.inputs for scope in scopes):
                 inputs = ", ".join(f"'{name}'" for name in self.main.inputs if name not in self.main.initializers)
                 raise NormvizError(f"shapes= names '{name}', but the model has no such tensor. Its inputs: {inputs}.")
-            if not isinstance(shape, list | tuple) or not all(map(_is_promised_size, shape)):
+            if not isinstance(shape, list | tuple) or not all(map(_is_valid_size, shape)):
                 raise NormvizError(f"The shape of '{name}' must list positive numbers, names or None, not {shape!r}.")
 
-    def _promised(self, scope: Scope, name: str, fact: Fact) -> Fact:
+    def _overridden(self, scope: Scope, name: str, fact: Fact) -> Fact:
         # A function may use a name of the main graph for a tensor of its own, which the user did not mean.
-        if (promise := self.shapes.get(name)) is None or (scope is not self.main and name in self.main.defined):
+        if (override := self.shapes.get(name)) is None or (scope is not self.main and name in self.main.defined):
             return fact
         if not fact.dtype:
             fact = replace(fact, dtype=self._type_from_readers(scope, name))
-        known = fact.shape or tuple(fresh(str(size or f"{name}.shape[{k}]")) for k, size in enumerate(promise))
-        shape = tuple(int(p) if isinstance(p, Integral) else size for p, size in zip(promise, known, strict=False))
+        known = fact.shape or tuple(fresh(str(size or f"{name}.shape[{k}]")) for k, size in enumerate(override))
+        shape = tuple(int(p) if isinstance(p, Integral) else size for p, size in zip(override, known, strict=False))
         changed = any(isinstance(size, int) and size != new for size, new in zip(known, shape, strict=False))
-        if changed or fact.rank not in (None, len(promise)):
-            raise NormvizError(f"shapes= gives '{name}' the shape {list(promise)}, but it is {describe(known)}.")
+        if changed or fact.rank not in (None, len(override)):
+            raise NormvizError(f"shapes= gives '{name}' the shape {list(override)}, but it is {describe(known)}.")
         return replace(fact, shape=shape)
 
     def scope(self, scope: Scope, given: Mapping[str, Fact]) -> list[Fact]:
@@ -104,7 +107,7 @@ class _Inference:
         scope.facts |= {name: Fact(t.values.data_type, tuple(t.dims)) for name, t in scope.sparse.items()}
         scope.facts |= given
         for name in self.shapes.keys() & scope.inputs:
-            scope.facts[name] = self._promised(scope, name, scope.facts.get(name, UNKNOWN))
+            scope.facts[name] = self._overridden(scope, name, scope.facts.get(name, UNKNOWN))
         outputs = scope.proto.output if isinstance(scope.proto, onnx.GraphProto) else ()
         stored = {value.name: value for value in (*scope.proto.value_info, *outputs)}
         for node in scope.nodes:
@@ -114,7 +117,7 @@ class _Inference:
                 if name in stored:
                     fact = self._with_stored(fact, facts.of_declaration(stored[name]))
                 if name:
-                    scope.facts[name] = self._promised(scope, name, fact)
+                    scope.facts[name] = self._overridden(scope, name, fact)
         return [scope.fact(name) for name in scope.outputs]
 
     def _type_from_readers(self, scope: Scope, name: str) -> int:
@@ -127,8 +130,9 @@ class _Inference:
                     fact = self._constant(source) if source and source.op == "Constant" else scope.fact(other)
                     if fact.dtype:
                         return fact.dtype
-                if reader.op in _SAME_TYPE | RESHAPES | {"Transpose", "Pow"} or reader.op.startswith("Reduce"):
-                    names += [reader.output] * (reader.input(0) == current)
+                keeps_type = reader.op in _SAME_TYPE | RESHAPES | {"Transpose", "Pow"} or reader.op.startswith("Reduce")
+                if keeps_type and reader.input(0) == current:
+                    names.append(reader.output)
         return TensorProto.UNDEFINED
 
     def _with_stored(self, fact: Fact, stored: Fact) -> Fact:
@@ -156,7 +160,10 @@ class _Inference:
             return self._repeat(node, node.bodies["body"])
         for body in node.bodies.values():
             self.scope(body, {})
-        inferred = [] if node.bodies else output_facts(node)
+        return [] if node.bodies else self._plain_node(node)
+
+    def _plain_node(self, node: Node) -> list[Fact]:
+        inferred = output_facts(node)
         if len(inferred) == 1 and self.computed <= MAX_COMPUTED:
             inferred = [evaluate(node, inferred[0])]
             self.computed += 0 if (value := inferred[0].value) is None else value.size
@@ -235,5 +242,5 @@ def _with_new_axis(fact: Fact, axis: int) -> Fact:
     return Fact(fact.dtype, tuple(shape))
 
 
-def _is_promised_size(size: object) -> bool:
+def _is_valid_size(size: object) -> bool:
     return size is None or isinstance(size, str) or (isinstance(size, Integral) and int(size) > 0)

@@ -1,4 +1,4 @@
-"""Which nodes and weights are left without a reader when some nodes are replaced."""
+"""Dead-code elimination: which nodes and weights are left without a reader when some nodes are replaced."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
@@ -33,31 +33,43 @@ def unused_after(replacements: Mapping[Node, Collection[str]]) -> Unused:
 
     What nothing read before is the user's business, and stays.
     """
-    unused = Unused(set(replacements))
-    kept = {(node.scope.home(name), name) for node, names in replacements.items() for name in names}
-    departed: dict[Tensor, set[Node]] = defaultdict(set)
-
-    def is_read(scope: Scope, name: str) -> bool:
-        if not name:
-            return False
-        readers = scope.readers.get(name, ())
-        return (scope, name) in kept or name in scope.returned or len(departed[scope, name]) < len(readers)
-
+    elimination = _Elimination(replacements)
     pending = [(node, name) for node in replacements for name in node.reads]
     while pending:
-        reader, name = pending.pop()
+        pending += elimination.drop_read(*pending.pop())
+    return elimination.unused
+
+
+class _Elimination:
+    """Counts the readers that each tensor has lost, so the work grows with what is removed and not with the model."""
+
+    def __init__(self, replacements: Mapping[Node, Collection[str]]) -> None:
+        self.unused = Unused(set(replacements))
+        self._kept = {(node.scope.home(name), name) for node, names in replacements.items() for name in names}
+        self._departed: dict[Tensor, set[Node]] = defaultdict(set)
+
+    def drop_read(self, reader: Node, name: str) -> list[tuple[Node, str]]:
+        """Note that a node no longer reads a tensor. Returns the reads that go with it."""
         scope = reader.scope
-        departed[scope, name].add(reader)
-        if is_read(scope, name):
-            continue
+        self._departed[scope, name].add(reader)
+        if self._is_read(scope, name):
+            return []
         if name in scope.initializers:
-            unused.weights.add((scope, name))
+            self.unused.weights.add((scope, name))
         elif producer := scope.producers.get(name):
-            if producer not in unused.nodes and not any(is_read(scope, output) for output in producer.outputs):
-                unused.nodes.add(producer)
-                pending += [(producer, read) for read in producer.reads]
-        elif name not in scope.defined and (owner := scope.owner):
-            still_captured = any(is_read(body, name) for body in owner.bodies.values() if name not in body.defined)
-            if not still_captured and name not in owner.inputs:
-                pending.append((owner, name))
-    return unused
+            if producer not in self.unused.nodes and not any(self._is_read(scope, each) for each in producer.outputs):
+                self.unused.nodes.add(producer)
+                return [(producer, read) for read in producer.reads]
+        elif name not in scope.defined and scope.owner and not self._is_read_by(scope.owner, name):
+            return [(scope.owner, name)]
+        return []
+
+    def _is_read(self, scope: Scope, name: str) -> bool:
+        if not name:
+            return False
+        has_readers = len(self._departed[scope, name]) < len(scope.readers.get(name, ()))
+        return has_readers or (scope, name) in self._kept or name in scope.returned
+
+    def _is_read_by(self, owner: Node, name: str) -> bool:
+        capturing = (body for body in owner.bodies.values() if name not in body.defined)
+        return name in owner.inputs or any(self._is_read(body, name) for body in capturing)

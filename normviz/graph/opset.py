@@ -68,8 +68,12 @@ def _convert(node: Node, target: int, taken: Container[str]) -> Patch | None:
         if node.op in _EXPERIMENTS or (schema_at(node.op, target) and node.op not in _ADOPTED):
             raise UnconvertibleError(f"opset {source} does not define it, so its meaning at {target} may be another")
         return None  # ATen, or a runtime's plug-in: no opset has a say in what it means.
-    draft = Draft(node, target, Namer(taken, node.output or node.name))
-    for version in range(source + 1, target + 1):
+    return _adapt(Draft(node, target, Namer(taken, node.output or node.name)))
+
+
+def _adapt(draft: Draft) -> Patch | None:
+    node, target = draft.node, draft.target
+    for version in range(node.scope.opset + 1, target + 1):
         if adapter := ADAPTERS.get((draft.op, version)):
             if node.scope.owner is None and len(node.attributes) < len(node.proto.attribute):
                 raise UnconvertibleError("it takes an attribute from a function that is never called")

@@ -1,7 +1,8 @@
 """New nodes that take the place of one node."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import onnx
 
@@ -10,16 +11,24 @@ from normviz.graph.index import Scope
 
 @dataclass
 class Patch:
-    """Writes the same outputs as the node that it replaces."""
+    """Writes the outputs of the node that it replaces.
+
+    Where several nodes become one patch, the last of them gets it and the others get an empty one.
+    """
 
     nodes: list[onnx.NodeProto] = field(default_factory=list)
     constants: list[onnx.TensorProto] = field(default_factory=list)
+    domains: Mapping[str, int] = field(default_factory=dict)
+    """The version of each domain that it uses beside the standard one."""
 
-    @property
+    @cached_property
+    def writes(self) -> set[str]:
+        return {name for node in self.nodes for name in node.output} | {tensor.name for tensor in self.constants}
+
+    @cached_property
     def reads(self) -> set[str]:
         """The tensors that it needs from the graph around it."""
-        own = {name for node in self.nodes for name in node.output} | {tensor.name for tensor in self.constants}
-        return {name for node in self.nodes for name in node.input if name} - own
+        return {name for node in self.nodes for name in node.input if name} - self.writes
 
 
 class Namer:

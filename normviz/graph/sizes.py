@@ -25,7 +25,8 @@ class Symbolic:
     unknowns: tuple[Unknown, ...]
 
     def __str__(self) -> str:
-        return "·".join([str(self.coefficient)] * (self.coefficient != 1) + [u.label for u in self.unknowns])
+        unknowns = "·".join(unknown.label for unknown in self.unknowns)
+        return unknowns if self.coefficient == 1 else f"{self.coefficient}·{unknowns}"
 
 
 Size = int | Symbolic

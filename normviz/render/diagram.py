@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from normviz.graph.index import Node, Scope
-from normviz.graph.inference import analyse_patch
+from normviz.graph.inference import infer_patch
 from normviz.plan import Offer, Plan
 from normviz.recognize.finding import Norm
 from normviz.render.cards import Card, Role, card
@@ -67,7 +67,7 @@ def around(centre: Node, radius: int, key_of: KeyOf) -> Diagram:
 
 
 def new_nodes(plan: Plan, offer: Offer, norm: Norm) -> Scope:
-    return analyse_patch(plan.model, norm.end, plan.replacement(norm, offer.opset))
+    return infer_patch(plan.model, norm.end, plan.replacement(norm, offer.opset))
 
 
 def shape_writer(offer: Offer) -> ShapeWriter:
