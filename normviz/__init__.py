@@ -3,13 +3,16 @@
 from normviz.api import compare, fold, load
 from normviz.errors import NormvizError, OutputsDifferError
 from normviz.examples import example
-from normviz.match import Match
-from normviz.measure.comparison import Comparison
-from normviz.review import Review
+from normviz.forms.form import Form
+from normviz.review.comparison import Comparison, FormComparison
+from normviz.review.match import Match
+from normviz.review.review import Review
 from normviz.ui import inspect
 
 __all__ = [
     "Comparison",
+    "Form",
+    "FormComparison",
     "Match",
     "NormvizError",
     "OutputsDifferError",

@@ -3,29 +3,32 @@
 import warnings
 from collections.abc import Callable, Sequence
 
-from normviz.decisions import Decisions, read_decisions
 from normviz.errors import NormvizError, OutputsDifferError
 from normviz.files.paths import PathLike
 from normviz.files.source import Source, open_model
+from normviz.forms.rewriter import Rewriter
 from normviz.graph.inference import Shapes
-from normviz.measure.bench import Options
-from normviz.measure.comparison import Comparison
 from normviz.measure.inputs import Inputs
+from normviz.measure.options import Options
 from normviz.measure.runtime import DEFAULT_TIMEOUT, Job, runtime
 from normviz.measure.whole import compare_models
-from normviz.plan import Plan
-from normviz.review import Review
+from normviz.review.comparison import Comparison
+from normviz.review.decisions import Decisions, read_decisions
+from normviz.review.plan import Plan
+from normviz.review.review import Review
+from normviz.targets import DEFAULT_TARGET, target_named
 
 
 def load(
-    source: Source, target: str = "standard", max_opset: int | None = None, shapes: Shapes | None = None
+    source: Source, target: str = DEFAULT_TARGET, max_opset: int | None = None, shapes: Shapes | None = None
 ) -> Review:
     """Find the norms of a model, without reading its weights.
 
     `source` is a path, bytes, an `onnx.ModelProto` or an `onnx_graphsurgeon.Graph`. No fold raises the opset
-    past `max_opset`. `shapes` promises sizes that the graph does not prove, as in `{"x": [1, 3, None, None]}`.
+    past `max_opset`. `shapes` overrides sizes that the graph does not prove, as in `{"x": [1, 3, None, None]}`.
     """
-    return Review(Plan(open_model(source), target, max_opset, shapes))
+    chosen = target_named(target)
+    return Review(Plan(Rewriter(open_model(source), shapes), chosen, max_opset))
 
 
 def resume(
@@ -38,11 +41,9 @@ def resume(
     return review, [] if decisions is None else review.load_decisions(decisions)
 
 
-def choose_all(review: Review, decisions: PathLike | None, leftovers: list[str]) -> None:
-    """Without a decisions file, accept every exact fold. A file of which nothing applies is the wrong file."""
-    if decisions is None:
-        review.accept_all()
-    elif leftovers and all(match.status in ("open", "refused") for match in review.matches):
+def require_some_apply(review: Review, decisions: PathLike, leftovers: list[str]) -> None:
+    """A decisions file of which nothing applies is the wrong file."""
+    if leftovers and all(match.status in ("open", "refused") for match in review.matches):
         raise NormvizError(f"None of the decisions in {decisions} applies to this model.")
 
 
@@ -68,12 +69,14 @@ def fold(
         warnings.warn(sentence, stacklevel=2)
     if not verify and (inputs is not None or tolerance is not None):
         raise NormvizError("inputs= and tolerance= have no effect without verify=True.")
-    choose_all(review, decisions, leftovers)
-    if (
-        verify
-        and not (found := review.compare(inputs=inputs, providers="cpu", tolerance=tolerance, speed=False)).passed
-    ):
-        raise OutputsDifferError(f"Nothing was written. {found!r}")
+    if decisions is None:
+        review.accept_all()
+    else:
+        require_some_apply(review, decisions, leftovers)
+    if verify:
+        found = review.compare(inputs=inputs, providers="cpu", tolerance=tolerance, speed=False)
+        if not found.passed:
+            raise OutputsDifferError(f"Nothing was written. {found!r}")
     review.save(output)
     return review
 
@@ -92,6 +95,6 @@ def compare(
     progress: Callable[[str], object] = lambda message: None,
 ) -> Comparison:
     """Measure the outputs and times of two models with the same inputs and outputs."""
-    first, second = (Plan(open_model(source), "standard", None, None) for source in (before, after))
+    first, second = (Rewriter(open_model(source)) for source in (before, after))
     with runtime(Job(python, timeout, progress)) as worker:
-        return compare_models(worker, first, second, Options(inputs, providers, tolerance, seed, speed))
+        return Comparison.of(compare_models(worker, first, second, Options(inputs, providers, tolerance, seed, speed)))

@@ -139,9 +139,9 @@ def test_large_weights_stay_on_disk_and_come_back_as_they_were(change):
     change(model)
     onnx.save(model, "model.onnx")
     review = normviz.load("model.onnx")
-    assert {t.name for t in review._plan.model.proto.graph.initializer if not t.raw_data and not t.float_data} == {
-        "kernel"
-    }
+    assert {
+        t.name for t in review.snapshot().source.proto.graph.initializer if not t.raw_data and not t.float_data
+    } == {"kernel"}
     assert review.model() == onnx.load(review.save("copy.onnx")) == model
     assert_folds("model.onnx")
 

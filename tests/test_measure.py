@@ -12,10 +12,10 @@ from graphs import DATA, group_norm, layer_norm, model, weight
 from test_folds import CASES, EXPORTS
 
 import normviz
-from normviz.measure import bench, results
-from normviz.measure.bench import Options
+from normviz.measure import metrics
+from normviz.measure.evidence import Drawback, Run
+from normviz.measure.options import Options
 from normviz.measure.runtime import Job
-from normviz.measure.verdicts import is_no_worse
 
 QUICK = {"providers": "cpu", "speed": False}
 
@@ -30,7 +30,7 @@ def probes(comparison):
     return {probe.name: probe for probe in comparison.runs[0].probes}
 
 
-def test_the_native_group_norm_is_shown_to_lose_accuracy_off_centre():
+def test_the_native_group_norm_is_shown_to_lose_accuracy_at_non_zero_mean():
     review = normviz.load(normviz.example("vae"))
     comparison = review.compare(review.matches[0])
     found = probes(comparison)
@@ -38,7 +38,7 @@ def test_the_native_group_norm_is_shown_to_lose_accuracy_off_centre():
     assert found["mean 100"].error_after.largest > 20 * found["mean 100"].error_before.largest
     assert found["mean 100"].offset == pytest.approx(100, rel=0.05)
     assert 0 < found["real activations"].offset < 1
-    assert "Less accurate off centre" in repr(comparison)
+    assert "Less accurate at non-zero mean" in repr(comparison)
     assert comparison.timing.low <= comparison.timing.ratio <= comparison.timing.high
     assert "InstanceNormalization" in [kernel.op for kernel in comparison.runs[0].kernels["before"]]
     assert all(title in comparison._repr_html_() for title in ("Error against input mean", "Elements by difference"))
@@ -59,13 +59,15 @@ def test_the_ort_cpu_form_is_shown_to_gain_accuracy():
 
 
 @pytest.mark.parametrize("name", [*CASES, *EXPORTS, "groupnorm_functions_ts17", "groupnorm_in_loop_ts17"])
-def test_chain_replacement_and_numpy_reference_agree(name):
+def test_chain_forms_and_numpy_reference_agree(name):
     review = normviz.load(CASES[name][0] if name in CASES else DATA / f"{name}.onnx")
-    (comparison,) = review._record.measure_folds([review.matches[0]._offer], Job(), Options(**QUICK), real=False)
-    ordinary = probes(comparison)["ordinary"]
-    assert comparison.passed
-    assert max(ordinary.error_before.share, ordinary.error_after.share) < comparison.tolerance
-    assert not comparison.notes
+    forms = review.matches[0].forms
+    comparisons = review.results.measure_forms(review.snapshot(), forms, Job(), Options(**QUICK), real=False)
+    assert list(comparisons) == forms != []
+    for comparison in comparisons.values():
+        ordinary = probes(comparison)["ordinary"]
+        assert comparison.passed
+        assert max(ordinary.error_before.share, ordinary.error_after.share) < comparison.tolerance
 
 
 def test_an_aten_node_is_held_against_numpy():
@@ -111,7 +113,7 @@ def test_tolerances_follow_the_precision():
 
 
 @pytest.mark.parametrize("name", ["bert", "llama", "unet"])
-def test_made_up_inputs_are_valid_and_seeded(name):
+def test_random_inputs_are_valid_and_seeded(name):
     review = accepted(normviz.example(name))
     first, again, other = (review.compare(seed=seed, **QUICK) for seed in (0, 0, 1))
     assert first.passed
@@ -123,7 +125,7 @@ def test_dynamic_sizes_are_tried_until_the_model_accepts_one():
     assert "[1, 64]" in normviz.compare(picky, picky, **QUICK).inputs["x"]
 
 
-def test_when_made_up_inputs_fail_the_user_is_told_which_to_supply():
+def test_when_random_inputs_fail_the_user_is_told_which_to_supply():
     picky = model("(float[1, W] x) => (float[?, 7] y)", "y = Reshape(x, shape)", shape=[3, 7])
     with pytest.raises(normviz.NormvizError, match="Supply 'x'"):
         normviz.compare(picky, picky, **QUICK)
@@ -160,8 +162,8 @@ def test_an_input_too_large_to_make_up_is_refused():
 
 def test_a_nan_on_one_side_never_passes_and_on_both_is_equal():
     a, b = np.array([1, np.nan, np.inf]), np.array([np.nan, np.nan, np.inf])
-    assert results.difference("y", a, a).share == 0
-    found = results.difference("y", a, b)
+    assert metrics.difference("y", a, a).share == 0
+    found = metrics.difference("y", a, b)
     assert (found.share, found.place, found.nans_before, found.nans_after) == (math.inf, (0,), 1, 2)
 
 
@@ -176,15 +178,7 @@ def test_a_nan_on_one_side_never_passes_and_on_both_is_equal():
 )
 def test_the_verdict_on_paired_times(factor, noise, verdict):
     before, after = np.exp(np.random.default_rng(0).normal(0, noise, (2, 200)))
-    assert results.timing(before.tolist(), (factor * after).tolist()).verdict == verdict
-
-
-@pytest.mark.parametrize(("target", "ratio", "chosen"), [("ort-cpu", 1, 1), ("ort-cpu", 2, 0), ("standard", 0.5, 0)])
-def test_recommend_takes_only_what_is_neither_slower_nor_less_accurate(monkeypatch, target, ratio, chosen):
-    monkeypatch.setattr(bench, "timing", lambda *_: results.Timing(1, ratio, ratio, ratio, ratio, 8))
-    review = normviz.load(group_norm(), target=target)
-    assert len(review.recommend()) == chosen
-    assert review.matches[0].status == ("accepted" if chosen else "open")
+    assert metrics.timing(before.tolist(), (factor * after).tolist()).verdict == verdict
 
 
 @pytest.fixture
@@ -212,9 +206,9 @@ def test_webgpu_beside_the_cpu_with_placement_from_the_profile(webgpu):
 
 def test_a_noisy_timing_that_leans_slower_is_not_recommended():
     def judged(ratios):
-        run = results.Run("CPUExecutionProvider", timing=results.timing([1.0] * len(ratios), ratios))
+        run = Run("CPUExecutionProvider", timing=metrics.timing([1.0] * len(ratios), ratios))
         return normviz.Comparison("fold", "float32", 1e-4, {}, (run,), "1")
 
     noisy, quiet = judged([0.8, *[2.0] * 7]), judged([1.01] * 8)
     assert "noisy, the ratio lies between 0.8 and 2" in repr(noisy)
-    assert (is_no_worse(noisy), is_no_worse(quiet)) == (False, True)
+    assert (noisy.runs[0].drawbacks(1e-4), quiet.runs[0].drawbacks(1e-4)) == ([Drawback.SLOWER], [])

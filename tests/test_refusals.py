@@ -137,7 +137,8 @@ def test_refusal(code, fault, words, original, options):
 def test_every_code_is_tested_and_documented():
     manual = (Path(__file__).parents[1] / "docs" / "folds.md").read_text(encoding="utf-8")
     documented = re.findall(r"^\| `([\w-]+)`", manual.split("## Refusals")[1].split("\n## ")[0], re.MULTILINE)
-    assert {case[0] for case in CASES} == set(Code) == set(documented)
+    tested = {case[0] for case in CASES} | {"overlap"}  # that one takes a toy form; see test_extending.py
+    assert tested == set(Code) == set(documented)
 
 
 @pytest.mark.parametrize(

@@ -88,9 +88,10 @@ def test_on_a_new_export_decisions_that_do_not_apply_are_reported_and_kept():
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"version": 1', '"version": 2', "Upgrade"),
+        ('"version": 1', '"version": 3', "Upgrade"),
         ("{", "", "not valid JSON"),
         ("rejected", "maybe", "Decision 2"),
+        ('"accepted"', '"accepted", "form": 1', "Decision 1 .* has the form 1"),
         ("normviz-", "", "not a decisions file"),
     ],
 )
@@ -132,5 +133,5 @@ def test_the_picture_has_shapes_and_constants(review):
 def test_importing_and_folding_load_no_heavy_package():
     script = "import normviz, sys; normviz.fold(normviz.example(), 'out.onnx'); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert "normviz.plan" in loaded
+    assert "normviz.review.plan" in loaded
     assert not loaded & {"IPython", "ipywidgets", "jupyterlab", "netron", "onnxruntime", "pygraphviz"}

@@ -10,7 +10,7 @@ import pytest
 from graphs import group_norm
 
 import normviz
-from normviz.measure.bench import Options
+from normviz.measure.options import Options
 from normviz.measure.runtime import CancelledError, Job
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -64,8 +64,9 @@ def test_the_time_limit_ends_the_worker(patch_runtime):
 def test_cancelling_ends_the_worker(patch_runtime):
     patch_runtime(HANG)
     job = Job(progress=lambda _: job.cancelled.set())
+    review = normviz.load(group_norm())
     with pytest.raises(CancelledError):
-        normviz.load(group_norm())._record.measure_whole([], job, Options())
+        review.results.measure_model(review.snapshot(), job, Options())
     assert not worker_is_alive()
 
 

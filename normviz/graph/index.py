@@ -139,6 +139,10 @@ class Scope:
     def opset(self) -> int:
         return self.opsets.get("", 0)
 
+    @property
+    def main(self) -> Scope:
+        return self.owner.scope.main if self.owner else self
+
     @cached_property
     def returned(self) -> frozenset[str]:
         return frozenset(self.outputs)

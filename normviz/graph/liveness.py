@@ -1,7 +1,7 @@
 """Dead-code elimination: which nodes and weights are left without a reader when some nodes are replaced."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from normviz.graph.index import Node, Scope
@@ -38,6 +38,12 @@ def unused_after(replacements: Mapping[Node, Collection[str]]) -> Unused:
     while pending:
         pending += elimination.drop_read(*pending.pop())
     return elimination.unused
+
+
+def removed_with(replaced: Sequence[Node], reads: Collection[str]) -> tuple[Node, ...]:
+    """What one patch that has these reads removes from its own graph, in order."""
+    unused, scope = unused_after(dict.fromkeys(replaced, reads)).nodes, replaced[0].scope
+    return tuple(sorted((node for node in unused if node.scope is scope), key=lambda node: node.order))
 
 
 class _Elimination:

@@ -1,1 +1,1 @@
-"""Measure what folds do to outputs and speed. ONNX Runtime runs in a worker process, never in this one."""
+"""Measure what forms do to outputs and speed, and return data. ONNX Runtime runs in a worker process."""

@@ -1,9 +1,8 @@
-"""Steps that the comparison of a fold and that of a whole model share."""
+"""Steps that the comparison of a form and that of a whole model share."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,26 +10,13 @@ from normviz.errors import NormvizError
 from normviz.files.weights import Array
 from normviz.graph.index import Scope
 from normviz.measure import providers
-from normviz.measure.inputs import Inputs, guesses
-from normviz.measure.results import Kernel, Run, difference, timing
+from normviz.measure.evidence import Kernel, Run
+from normviz.measure.inputs import random_inputs
+from normviz.measure.metrics import difference, timing
+from normviz.measure.options import Options
 from normviz.measure.runtime import Feeds, RunError, Runtime, Staged
 
 SIDES = ("before", "after")
-
-
-@dataclass(frozen=True)
-class Options:
-    inputs: Inputs | None = None
-    providers: str | Sequence[str] | None = None
-    tolerance: float | None = None
-    seed: int = 0
-    speed: bool = True
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.seed, Integral) or self.seed < 0:
-            raise NormvizError(f"The seed must be a whole number, 0 or more, not {self.seed!r}.")
-        if self.tolerance is not None and not (isinstance(self.tolerance, Real) and self.tolerance >= 0):
-            raise NormvizError(f"The tolerance is a share of an output's peak, such as 1e-4, not {self.tolerance!r}.")
 
 
 def on_each_provider(
@@ -62,14 +48,14 @@ def with_speed(
     try:
         for side, model in zip(SIDES, models, strict=True):
             providers.start(runtime, side, model, run.provider, optimize=True)
-        times = timing(*runtime.race(list(SIDES), feeds, seconds))
+        times = timing(*runtime.benchmark(list(SIDES), feeds, seconds))
         runtime.stop()
         runtime.job.progress(f"Profiling on {name}")
         for side, model in zip(SIDES, models, strict=True):
             providers.start(runtime, side, model, run.provider, optimize=True, profile=True)
             events = runtime.kernels(side, feeds)
             kernels[side] = _by_op(events)
-            if side == "before" and norms and (total := sum(kernel.seconds for kernel in kernels[side])):
+            if side == "before" and norms and (total := sum(seconds for *_, seconds in events)):
                 share = sum(seconds for node, op, _, seconds in events if node in norms or op in norms) / total
     except RunError as error:
         return replace(run, failure=f"With the runtime's optimizations on: {error}")
@@ -81,7 +67,7 @@ def first_run(
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     """Inputs that the session "before" accepts, and its outputs."""
     errors = []
-    for feeds in guesses(main, given, seed):
+    for feeds in random_inputs(main, given, seed):
         try:
             outputs = runtime.run("before", feeds, sampled)
             if outputs and all(array.dtype.kind == "f" and np.isnan(array).all() for array in outputs.values()):
@@ -89,10 +75,10 @@ def first_run(
             return feeds, outputs
         except RunError as error:
             errors.append(error)
-    if made_up := [f"'{name}'" for name in feeds if name not in given]:
+    if missing := [f"'{name}'" for name in feeds if name not in given]:
         raise RunError(
-            f"The original model fails on made-up inputs ({errors[0]}). "
-            f"Supply {', '.join(made_up)} with inputs= or --inputs FILE.npz."
+            f"The original model fails on random inputs ({errors[0]}). "
+            f"Supply {', '.join(missing)} with inputs= or --inputs FILE.npz."
         )
     raise RunError(f"The original model fails on your inputs: {errors[0]}.")
 

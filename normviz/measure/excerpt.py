@@ -1,7 +1,8 @@
-"""One chain and its replacement as two small models with the same inputs, and made-up values for those."""
+"""One chain and one form of it as two small models with the same inputs, and random values for those."""
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,57 +10,58 @@ import onnx
 
 from normviz.errors import NormvizError
 from normviz.files.weights import Array
+from normviz.forms.form import Form
 from normviz.graph.facts import Fact, numpy_type
 from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import needed_for
 from normviz.graph.opset import ir_version_for
 from normviz.graph.patch import Patch
-from normviz.graph.sizes import Symbolic, Unknown, bind, split
-from normviz.recognize.finding import Norm
+from normviz.graph.sizes import Shape, Symbolic, Unknown, bind, split
 
-_LARGEST_SIZE = 64
+_DYNAMIC_SIZES = (64, 32, 16, 8, 4)
 _MAX_ELEMENTS = 1 << 20
 
 
 @dataclass(frozen=True)
 class Excerpt:
-    norm: Norm
+    form: Form
     before: onnx.ModelProto
     after: onnx.ModelProto
     free: dict[str, Fact]
-    """The inputs: the normalized tensor, and any weights and sizes that come from elsewhere at run time."""
+    """The inputs: the data, and any weights and sizes that come from elsewhere at run time."""
     constants: dict[str, Array]
 
-    def made_up(self, rng: np.random.Generator) -> dict[str, Array]:
+    @property
+    def data(self) -> str:
+        return self.form.inputs[0]
+
+    def random_inputs(self, rng: np.random.Generator) -> dict[str, Array]:
         """With a batch of 1, and other dynamic sizes as large as keeps a measurement quick."""
-        shape = self.free[self.norm.x].shape or ()
-        sizes: dict[Unknown, int] = {}
-        for size in (_LARGEST_SIZE >> halvings for halvings in range(5)):
-            sizes = defaultdict(size.__int__, dict.fromkeys(split(shape[0])[1] if len(shape) > 1 else (), 1))
+        shape = self.free[self.data].shape or ()
+        for size in _DYNAMIC_SIZES:
+            sizes = _batch_of_one(shape, size)
             if math.prod(bind(axis, sizes) for axis in shape) <= _MAX_ELEMENTS:
                 break
-        return {name: _made_up(name, fact, sizes, rng) for name, fact in self.free.items()}
+        return {name: _random(name, fact, sizes, rng) for name, fact in self.free.items()}
 
 
-def excerpt(norm: Norm, replacement: Patch, opset: int) -> Excerpt:
-    scope, nodes = norm.end.scope, _computation(norm)
-    written = {name for node in nodes for name in node.outputs}
-    outside = {name: scope.fact(name) for name in (*norm.reads, *(n for node in nodes for n in node.reads))}
-    outside = {name: fact for name, fact in outside.items() if name not in written}
+def excerpt(form: Form, patch: Patch) -> Excerpt:
+    scope, chain = form.finding.scope, _computation(form)
+    written = {name for node in chain for name in node.outputs}
+    read = [*form.inputs, *(name for node in chain for name in node.reads), *sorted(patch.reads)]
+    outside = {name: scope.fact(name) for name in read if name not in written}
     free = {name: fact for name, fact in outside.items() if fact.numbers is None}
     constants = {name: numbers for name, fact in outside.items() if (numbers := fact.numbers) is not None}
 
-    def model(patch: Patch, version: int) -> onnx.ModelProto:
-        inputs = [declare(scope, name) for name in free]
-        graph = onnx.helper.make_graph(patch.nodes, "fold", inputs, [declare(scope, norm.end.output)])
-        graph.initializer.extend(
-            [*patch.constants, *(onnx.numpy_helper.from_array(a, n) for n, a in constants.items())]
-        )
-        opsets = [onnx.helper.make_opsetid("", version)]
-        return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=ir_version_for(version))
+    def model(body: Patch, opset: int) -> onnx.ModelProto:
+        inputs, outputs = ([declare(scope, name) for name in names] for names in (free, form.outputs))
+        stored = [onnx.numpy_helper.from_array(array, name) for name, array in constants.items()]
+        graph = onnx.helper.make_graph(body.nodes, "fold", inputs, outputs, [*body.constants, *stored])
+        opsets = [onnx.helper.make_opsetid(*entry) for entry in {**body.domains, "": opset}.items()]
+        return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=ir_version_for(opset))
 
-    chain = Patch([node.resolved() for node in nodes])
-    return Excerpt(norm, model(chain, scope.opset), model(replacement, max(opset, scope.opset)), free, constants)
+    original = Patch([node.resolved() for node in chain], domains=scope.opsets)
+    return Excerpt(form, model(original, scope.opset), model(patch, form.opset), free, constants)
 
 
 def declare(scope: Scope, name: str) -> onnx.ValueInfoProto:
@@ -68,26 +70,29 @@ def declare(scope: Scope, name: str) -> onnx.ValueInfoProto:
     return onnx.helper.make_tensor_value_info(name, fact.dtype, dims)
 
 
-def _computation(norm: Norm) -> list[Node]:
-    """The nodes that compute the result from the op's inputs, whether or not the fold removes them."""
-    scope, reached = norm.end.scope, set(norm.reads)
+def _computation(form: Form) -> list[Node]:
+    """The nodes that compute the form's outputs from its inputs, whether or not it removes them."""
+    scope, reached = form.finding.scope, set(form.inputs)
     nodes = []
-    for node in needed_for(
-        scope, [norm.end.output], lambda name: name in reached or scope.fact(name).numbers is not None
-    ):
+    for node in needed_for(scope, form.outputs, lambda name: name in reached or scope.fact(name).numbers is not None):
         if not reached.isdisjoint(node.reads):
             nodes.append(node)
             reached.update(node.outputs)
     return nodes
 
 
-def _made_up(name: str, fact: Fact, sizes: dict[Unknown, int], rng: np.random.Generator) -> Array:
+def _batch_of_one(shape: Shape, other_sizes: int) -> Mapping[Unknown, int]:
+    batch = split(shape[0])[1] if len(shape) > 1 else ()
+    return defaultdict(lambda: other_sizes, dict.fromkeys(batch, 1))
+
+
+def _random(name: str, fact: Fact, sizes: Mapping[Unknown, int], rng: np.random.Generator) -> Array:
     def number(entry: object) -> object:
         return bind(entry, sizes) if isinstance(entry, Symbolic) else entry
 
     entries = None if fact.value is None else fact.value.ravel().tolist()
     if not fact.dtype or None in (entries or ()):
-        raise NormvizError(f"The chain reads '{name}', which cannot be made up. Compare the whole model instead.")
+        raise NormvizError(f"The chain reads '{name}', which cannot be generated. Compare the whole model instead.")
     shape = [bind(size, sizes) for size in (fact.shape if fact.shape is not None else (1024,))]
     if entries is not None:
         return np.array(list(map(number, entries))).reshape(shape).astype(numpy_type(fact.dtype))

@@ -23,7 +23,7 @@ from normviz.measure.runtime import RunError
 Inputs = Mapping[str, ArrayLike] | str | os.PathLike[str]
 
 MAX_ELEMENTS = 1 << 28
-"""The largest input that is made up."""
+"""The largest input that is filled at random."""
 
 _SIZES = ((1, 16), (1, 32), (1, 64), (2, 16), (1, 224), (1, 256), (1, 1))
 """Tried in turn: a size for the batch, and one for the other dynamic axes."""
@@ -53,39 +53,50 @@ def read_inputs(inputs: Inputs | None, main: Scope) -> dict[str, Array]:
     return arrays
 
 
-def guesses(main: Scope, given: Mapping[str, Array], seed: int) -> Iterator[dict[str, Array]]:
+def random_inputs(main: Scope, given: Mapping[str, Array], seed: int) -> Iterator[dict[str, Array]]:
     """Full sets of inputs, with one size after another for the dynamic axes that `given` leaves open."""
-    assert isinstance(main.proto, onnx.GraphProto)
-    declared = {value.name: value.type.tensor_type.shape.dim for value in main.proto.input}
-    # Equal names prove nothing, but they are the best guess at what the model expects.
-    named = {d.dim_param: n for name, a in given.items() for d, n in zip(declared[name], a.shape, strict=False)}
-    missing = [name for name in _required(main) if name not in given]
     tried: list[dict[str, tuple[int, ...]]] = []
     for batch, size in _SIZES:
-        chosen, shapes = {key: n for key, n in named.items() if key}, {}
-        for name in missing:
-            fact = main.fact(name)
-            if fact.shape is None or not (fact.dtype in FLOATS or 0 < fact.dtype <= TensorProto.UINT64):
-                raise RunError(f"The model does not say what its input '{name}' is. Supply it with inputs=.")
-            keys = [dim.dim_param for dim in declared[name]] or [""] * len(fact.shape)
-            shapes[name] = tuple(
-                n if isinstance(n, int) else chosen.setdefault(key or f"{name}:{axis}", size if axis else batch)
-                for axis, (n, key) in enumerate(zip(fact.shape, keys, strict=True))
-            )
-        too_large = next((name for name in missing if math.prod(shapes[name]) > MAX_ELEMENTS), None)
+        shapes = _missing_shapes(main, given, batch, size)
+        too_large = next((name for name, shape in shapes.items() if math.prod(shape) > MAX_ELEMENTS), None)
         if too_large and not tried:
             raise RunError(f"The input '{too_large}' {list(shapes[too_large])} is too large to make up. Supply it.")
         if not too_large and shapes not in tried:
             tried.append(shapes)
             rng = np.random.default_rng(seed)
-            yield {**given, **{name: _made_up(main, name, shapes[name], rng) for name in missing}}
+            yield {**given, **{name: _random(main, name, shape, rng) for name, shape in shapes.items()}}
+
+
+def _missing_shapes(main: Scope, given: Mapping[str, Array], batch: int, size: int) -> dict[str, tuple[int, ...]]:
+    """Equal names of axes prove nothing, but they are the best guess at what the model expects."""
+    chosen = {key: n for name in given for key, n in zip(_axis_names(main, name), given[name].shape, strict=False)}
+    shapes = {}
+    for name in _required(main):
+        if name in given:
+            continue
+        fact = main.fact(name)
+        if fact.shape is None or not (fact.dtype in FLOATS or 0 < fact.dtype <= TensorProto.UINT64):
+            raise RunError(f"The model does not say what its input '{name}' is. Supply it with inputs=.")
+        shapes[name] = tuple(
+            n if isinstance(n, int) else chosen.setdefault(key, size if axis else batch)
+            for axis, (n, key) in enumerate(zip(fact.shape, _axis_names(main, name), strict=True))
+        )
+    return shapes
+
+
+def _axis_names(main: Scope, name: str) -> list[str]:
+    """An axis without a name gets one of its own."""
+    assert isinstance(main.proto, onnx.GraphProto)
+    declared = main.proto.input[main.inputs.index(name)].type.tensor_type.shape.dim
+    names = [dim.dim_param for dim in declared] or [""] * (main.fact(name).rank or 0)
+    return [key or f"{name}:{axis}" for axis, key in enumerate(names)]
 
 
 def described(name: str, array: Array, given: Mapping[str, Array], seed: int) -> str:
     if name in given:
         values = "yours"
     elif array.dtype.kind == "U" or not array.size:
-        values = "made up"
+        values = "generated"
     elif array.min() == array.max():
         values = f"all {array.flat[0]:g}" if array.dtype != bool else "all true"
     else:
@@ -111,7 +122,7 @@ def _load(path: Path) -> dict[str, Array]:
         ) from None
 
 
-def _made_up(main: Scope, name: str, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+def _random(main: Scope, name: str, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     dtype = numpy_type(main.fact(name).dtype)
     if dtype.kind == "O":
         return np.full(shape, "text")

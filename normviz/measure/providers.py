@@ -19,7 +19,7 @@ _LABELS = {"WebGpu": "WebGPU", "Tensorrt": "TensorRT", "Dml": "DirectML"}
 
 
 class UnavailableError(NormvizError):
-    """A provider did not start. The message gives the cause and the mend."""
+    """A provider did not start. The message gives the cause and the fix."""
 
 
 def label(provider: str) -> str:

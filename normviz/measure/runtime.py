@@ -107,8 +107,8 @@ class Runtime:
         with np.load(results) as stored:
             return {name: stored[f"arr_{k}"] for k, name in enumerate(names)}
 
-    def race(self, keys: list[str], feeds: Feeds, seconds: float) -> list[list[float]]:
-        return list(self._ask("race", keys=keys, feeds=self._save(feeds), seconds=seconds))
+    def benchmark(self, keys: list[str], feeds: Feeds, seconds: float) -> list[list[float]]:
+        return list(self._ask("benchmark", keys=keys, feeds=self._save(feeds), seconds=seconds))
 
     def kernels(self, key: str, feeds: Feeds) -> list[tuple[str, str, str, float]]:
         return list(self._ask("kernels", key=key, feeds=self._save(feeds)))

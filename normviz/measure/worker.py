@@ -69,7 +69,7 @@ def start(key: str, path: str, folder: str | None, provider: str, optimize: bool
         ort.preload_dlls()
     # TF32 rounds to 10 bits, which would hide or fake a difference.
     exact = {"use_tf32": "0"} if provider == "CUDAExecutionProvider" and not optimize else {}
-    providers = [(provider, exact)] + [(CPU, {})] * (provider != CPU)
+    providers = [CPU] if provider == CPU else [(provider, exact), CPU]
     _sessions[key] = session = ort.InferenceSession(Path(path).read_bytes(), options, providers, enable_fallback=0)
     return list(session.get_providers())
 
@@ -90,7 +90,7 @@ def run(key: str, feeds: str, results: str, sampled: list[str]) -> list[str]:
     return list(arrays)
 
 
-def race(keys: list[str], feeds: str, seconds: float) -> list[list[float]]:
+def benchmark(keys: list[str], feeds: str, seconds: float) -> list[list[float]]:
     """Seconds per run for each session, taken in turns and in alternating order so that drift hits all alike."""
     arrays = _load(feeds)  # once: where an input's pages lie would favour one side
     runs = [_bound_run(_sessions[key], _wanted(arrays, _sessions[key])) for key in keys]
@@ -191,7 +191,9 @@ def main() -> None:
     _share_memory()
     requests: Queue[str] = Queue()
     threading.Thread(target=_listen, args=[requests], daemon=True).start()
-    verbs: dict[str, Callable[..., Any]] = {verb.__name__: verb for verb in (about, start, stop, run, race, kernels)}
+    verbs: dict[str, Callable[..., Any]] = {
+        verb.__name__: verb for verb in (about, start, stop, run, benchmark, kernels)
+    }
     while True:
         verb, arguments = json.loads(requests.get())
         try:

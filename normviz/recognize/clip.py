@@ -1,19 +1,19 @@
 """Recognize Max and Min in a row as Clip, which computes min(max(x, low), high)."""
 
 import math
-from functools import partial
 
 import numpy as np
 
 from normviz.graph.index import Node
 from normviz.graph.sizes import describe
 from normviz.recognize import refusals
-from normviz.recognize.finding import Code, Explanation, Kind, LookAlike, Norm, Note, Parameter, Refusal, Term
+from normviz.recognize.finding import Code, Finding, Refusal
+from normviz.recognize.meaning import Kind, Meaning, Parameter, Term
 
 _PARTNER = {"Max": "Min", "Min": "Max"}
 
 
-def recognize_clip(first: Node) -> Norm | LookAlike | None:
+def recognize_clip(first: Node) -> Finding | None:
     if first.op not in _PARTNER or not _has_bound(first):
         return None
     readers = first.scope.readers.get(first.output, ())
@@ -25,16 +25,7 @@ def recognize_clip(first: Node) -> Norm | LookAlike | None:
     try:
         return _prove(x, first, second)
     except Refusal as refusal:
-        return LookAlike(Kind.CLIP, first, x, [first, second], refusal, partial(Explanation, _notes(first, second)))
-
-
-def _notes(first: Node, second: Node) -> dict[str, Note]:
-    notes, formula = {}, "x"
-    for node in (first, second):
-        bound, side = ("low", "Raises what is below") if node.op == "Max" else ("high", "Lowers what is above")
-        formula = f"{node.op.lower()}({formula}, {bound})"
-        notes[node.output] = Note(f"{side} the {bound} bound to that bound, one element at a time.", formula)
-    return notes
+        return Finding.refused(Kind.CLIP, first, x, [first, second], refusal)
 
 
 def _has_bound(node: Node) -> bool:
@@ -43,7 +34,7 @@ def _has_bound(node: Node) -> bool:
     return len(facts) > 1 and any(f.constant or (f.shape is not None and set(f.shape) <= {1}) for f in facts)
 
 
-def _prove(x: str, first: Node, second: Node) -> Norm:
+def _prove(x: str, first: Node, second: Node) -> Finding:
     scope = first.scope
     names = {first.op: _bound(first, x, x), second.op: _bound(second, first.output, x)}
     low, high = (np.asarray(scope.fact(names[op]).numbers).reshape(()) for op in ("Max", "Min"))
@@ -51,18 +42,9 @@ def _prove(x: str, first: Node, second: Node) -> Norm:
         reason = f"The bounds are crossed: {second} gives {low} everywhere, where Clip would give {high}."
         raise Refusal(Code.BOUNDS, second, reason)
     parameters = {"min": Parameter((Term(low),)), "max": Parameter((Term(high),))}
-    conditions = (
-        f"Each bound is one constant number, and neither is NaN: {low:g} and {high:g}.",
-        "Neither bound has more dimensions than the input, so the shape stays.",
-        "Max comes first, as in Clip."
-        if first.op == "Max"
-        else "The bounds do not cross, so their order is no matter.",
-    )
-    roles = {names["Max"]: "min", names["Min"]: "max"}
-    explain = partial(Explanation, _notes(first, second), conditions)
-    norm = Norm(Kind.CLIP, first, x, second, parameters=parameters, roles=roles, explain=explain)
-    refusals.require_removable(norm)
-    return norm
+    finding = Finding.proved(first, x, second, Meaning(Kind.CLIP, parameters=parameters))
+    refusals.require_removable(finding)
+    return finding
 
 
 def _bound(node: Node, operand: str, x: str) -> str:
@@ -71,13 +53,12 @@ def _bound(node: Node, operand: str, x: str) -> str:
         raise Refusal(
             Code.BOUNDS, node, f"{node} has {len(node.inputs)} inputs, and Clip takes one bound on each side."
         )
-    name = node.inputs[node.inputs[0] == operand]
+    name = node.input(1 if node.input(0) == operand else 0)
     bound, rank = node.scope.fact(name), node.scope.fact(x).rank
     if bound.numbers is None:
         refusal = refusals.not_constant(node, name, "bound")
-        raise Refusal(
-            refusal.code, node, f"{refusal.reason} A NaN bound spreads through {node.op}, but not through Clip."
-        )
+        reason = f"{refusal.reason} A NaN bound spreads through {node.op}, but not through Clip."
+        raise Refusal(refusal.code, node, reason, refusal.setting)
     if bound.numbers.size != 1:
         reason = f"The bound '{name}' of {node} has the shape {describe(bound.numbers.shape)}; Clip takes one number."
         raise Refusal(Code.BOUNDS, node, reason)
@@ -88,7 +69,7 @@ def _bound(node: Node, operand: str, x: str) -> str:
     if bound.rank and rank is None:
         refusal = refusals.unknown_shape(node, x)
         reason = f"The bound '{name}' of {node} is not 0-D, so it may add dimensions, which Clip would not."
-        raise Refusal(refusal.code, node, f"{reason} {refusal.reason}")
+        raise Refusal(refusal.code, node, f"{reason} {refusal.reason}", refusal.setting)
     if bound.numbers.ndim > (rank or 0):
         reason = f"The bound '{name}' raises the rank of '{x}' from {rank} to {bound.rank} in {node}; Clip would not."
         raise Refusal(Code.BROADCAST, node, reason)

@@ -8,20 +8,13 @@ from functools import partial
 from itertools import takewhile
 
 from normviz.graph.index import Node
-from normviz.graph.sizes import Shape, describe
+from normviz.graph.sizes import describe
 from normviz.recognize import refusals
-from normviz.recognize.finding import Code, Explanation, Kind, LookAlike, Norm, Note, Refusal, Step
+from normviz.recognize.finding import Code, Finding, Refusal
 from normviz.recognize.interpreter.layout import Layout, reshaped, reshaped_input, shape_of, transposed, with_factors
+from normviz.recognize.meaning import Kind, Meaning
 
-_TAIL = {
-    "Mul": ("Scaled by a constant.", "α · {}"),
-    "Div": ("A division with a constant.", "({} ÷ c)"),
-    "Add": ("With a constant added, which keeps the divisor from zero.", "(k + {})"),
-    "Pow": ("Raised to a constant power.", "{}^p"),
-    "Sqrt": ("Its square root.", "√{}"),
-    "Reciprocal": ("Its reciprocal.", "1 / {}"),
-}
-_ROLES = {"Mul": "α", "Add": "k", "Pow": "p"}
+_TAIL = {"Mul", "Div", "Add", "Pow", "Sqrt", "Reciprocal"}
 _MAX_STEPS = 16
 _DEFAULTS = {"size": 0, "alpha": 1e-4, "beta": 0.75, "bias": 1.0}
 
@@ -35,37 +28,26 @@ class _Tail:
     power: float = 1.0
 
 
-def recognize_lrn(pool: Node) -> Norm | LookAlike | None:
+def recognize_lrn(pool: Node) -> Finding | None:
     if pool.op == Kind.LRN and (pool.result.rank or 0) >= 2 and "size" in pool.attributes:
         attributes = {name: pool.attribute(name, default) for name, default in _DEFAULTS.items()}
-        return Norm(Kind.LRN, pool, pool.input(0), pool, attributes)
-    if pool.op != "AveragePool" or not (head := _back_to_square(pool)):
+        return Finding.proved(pool, pool.input(0), pool, Meaning(Kind.LRN, attributes))
+    head, tail = nodes_around(pool)
+    if not tail:
         return None
     x = head[0].input(0)
-    if not (tail := _on_to_division(pool, x)):
-        return None
     try:
         if (shape := pool.scope.fact(x).shape) is None:
             raise refusals.unknown_shape(pool, x)
         return with_factors(shape, partial(_prove, x, head, pool, tail))
     except Refusal as refusal:
-        return LookAlike(Kind.LRN, pool, x, [*head, pool, *tail], refusal, partial(_explain, head, pool, tail))
+        return Finding.refused(Kind.LRN, pool, x, [*head, pool, *tail], refusal)
 
 
-def _explain(head: list[Node], pool: Node, tail: list[Node], *conditions: str) -> Explanation:
-    size = min(max(pool.attribute("kernel_shape", [1])), 7)
-    window = [[[0 if 1 <= channel <= size else -1] * 4 for channel in range(size + 2)]]
-    notes = {node.output: Note("The squares, rearranged or padded for pooling.", "x²") for node in head}
-    notes[head[0].output] = Note("Each element squared.", "x²")
-    formula = "mean(x²)"
-    notes[pool.output] = Note("The mean square in a window that slides along the channels.", formula, window)
-    for node in tail[:-1]:
-        meaning, pattern = _TAIL.get(node.op, ("The same numbers, rearranged.", "{}"))
-        formula = pattern.format(formula)
-        notes[node.output] = Note(meaning, formula)
-    end = f"x {'/' if tail[-1].op == 'Div' else '·'} {formula}"
-    notes[tail[-1].output] = Note("Each element, damped by the energy of its neighbouring channels.", end)
-    return Explanation(notes, conditions)
+def nodes_around(pool: Node) -> tuple[list[Node], list[Node]]:
+    """From the square up to the pooling, and from there on to the division. The second is empty if there is none."""
+    head = _back_to_square(pool) if pool.op == "AveragePool" else []
+    return head, _on_to_division(pool, head[0].input(0)) if head else []
 
 
 def _moves(node: Node) -> bool:
@@ -92,7 +74,7 @@ def _on_to_division(node: Node, x: str, depth: int = 0) -> list[Node]:
     return []
 
 
-def _prove(x: str, head: list[Node], pool: Node, tail: list[Node], original: Layout) -> Norm:
+def _prove(x: str, head: list[Node], pool: Node, tail: list[Node], original: Layout) -> Finding:
     layout, end = original, tail[-1]
     if head[0].op == "Pow" and not _is_number(head[0], head[0].input(1)):
         raise Refusal(Code.BROADCAST, head[0], f"The exponent of {head[0]} may change the shape.")
@@ -113,17 +95,9 @@ def _prove(x: str, head: list[Node], pool: Node, tail: list[Node], original: Lay
         reason = f"{end} does not divide '{x}' by a positive power of a growing sum of squares, as LRN does."
         raise Refusal(Code.STATISTIC, end, reason)
     attributes = {"size": size, "alpha": terms.alpha, "beta": beta, "bias": terms.bias}
-    conditions = (
-        f"The window runs along the channels alone, and spans {size} of them.",
-        f"It is padded with zeros as LRN's is, by {(size - 1) // 2} before and {size // 2} after, and they count.",
-        f"The rest is (k + α · mean)^p with constants: k = {terms.bias:.4g}, α = {terms.alpha:.4g}, p = {beta:.4g}.",
-    )
-    roles = {name: _ROLES[node.op] for node in tail[:-1] if node.op in _ROLES for name in node.inputs}
-    explain = partial(_explain, head, pool, tail, *conditions)
-    before, after = _through_rank_four(shape_of(original))
-    norm = Norm(Kind.LRN, pool, x, end, attributes, before=before, after=after, roles=roles, explain=explain)
-    refusals.require_removable(norm)
-    return norm
+    finding = Finding.proved(pool, x, end, Meaning(Kind.LRN, attributes))
+    refusals.require_removable(finding)
+    return finding
 
 
 def _follow(node: Node, layout: Layout, x: str) -> Layout:
@@ -207,13 +181,3 @@ def _is_number(node: Node, name: str) -> bool:
     shape = node.scope.fact(name).shape
     others = [node.scope.fact(other).rank or 0 for other in node.inputs if other != name]
     return shape is not None and set(shape) <= {1} and len(shape) <= max(others, default=0)
-
-
-def _through_rank_four(shape: Shape) -> tuple[tuple[Step, ...], tuple[Step, ...]]:
-    """ONNX Runtime runs LRN on four dimensions only."""
-    if len(shape) == 4:
-        return (), ()
-    there = (0, 0, 1, 1) if len(shape) == 2 else (0, 0, 0, -1)
-    rest = [size if isinstance(size, int) else -1 for size in shape[3:]]
-    back = (*[0] * min(len(shape), 3), *rest) if rest.count(-1) <= 1 else None
-    return (Step("Reshape", there),), (Step("Reshape", back),)

@@ -1,9 +1,11 @@
 """Refusals that several recognizers share."""
 
+from collections.abc import Iterable
+
 from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import needed_for
-from normviz.graph.sizes import Shape, Symbolic, describe, quotient, split, static
-from normviz.recognize.finding import Code, Norm, Refusal
+from normviz.graph.sizes import Shape, Size, Symbolic, describe, quotient, static
+from normviz.recognize.finding import Code, Finding, Refusal, Setting
 from normviz.recognize.interpreter.layout import origin
 
 QUANTIZERS = {
@@ -17,22 +19,24 @@ def unknown_shape(node: Node, name: str) -> Refusal:
     cause = _where_shape_is_lost(node.scope, name)
     lost = f", because nothing is known of what {cause} gives" if cause and cause.output != name else ""
     hint = f"Say what it is with shapes={{{name!r}: [...]}}."
-    return Refusal(Code.UNKNOWN_SHAPE, cause or node, f"The shape of '{name}' cannot be worked out{lost}. {hint}")
+    reason = f"The shape of '{name}' cannot be worked out{lost}. {hint}"
+    return Refusal(Code.UNKNOWN_SHAPE, cause or node, reason, "shapes")
 
 
 def not_constant(node: Node, name: str, role: str) -> Refusal:
     source = origin(node.scope, name)
     home = node.scope.home(source)
     why = "is computed at run time."
+    setting: Setting | None = None
     if source in home.initializers and source in home.inputs:
         why = "is also an input of the model, so a caller can override it. Export without keep_initializers_as_inputs."
     elif home.fact(source).value is not None and not home.fact(source).constant:
-        why = "depends on dynamic sizes. Fix them with shapes=."
+        why, setting = "depends on dynamic sizes. Fix them with shapes=.", "shapes"
     elif home.fact(source).numbers is not None:
         why = "is not one finite number."
     elif home.fact(source).constant or home.fact(source).from_weights:
         why = "is not at hand: it is quantized, too large or in a missing file, or takes too much to work out."
-    return Refusal(Code.NOT_CONSTANT, node, f"{node} needs a constant {role}, but '{source}' {why}")
+    return Refusal(Code.NOT_CONSTANT, node, f"{node} needs a constant {role}, but '{source}' {why}", setting)
 
 
 def foreign(node: Node) -> Refusal:
@@ -52,36 +56,41 @@ def lost_in_reshape(node: Node, x: str, before: Shape) -> Refusal:
     if after is None:
         return unknown_shape(node, node.output)
     change = f"{node} turns {describe(before)} into {describe(after)}"
-    sizes = {unknown for size in whole for unknown in split(size)[1]}
-    if before == whole and whole and isinstance(whole[0], Symbolic) and after[:1] == (1,):
-        hint = f"If the batch is always 1, say so with shapes={{{x!r}: {_template((1, *whole[1:]))}}}."
-        return Refusal(Code.BATCH_POOLED, node, f"{change}, so statistics are pooled over the batch. {hint}")
-    if before == whole and len(whole) > 1 and len(after) > 1 and after[0] == whole[0] and isinstance(after[1], int):
-        if isinstance(whole[1], Symbolic):
-            hint = f"Give it with shapes={{{x!r}: {_template(whole).replace(', None', ', <channels>', 1)}}}."
-            return Refusal(Code.UNKNOWN_SHAPE, node, f"{change}, but the number of channels is not known. {hint}")
-        if quotient(whole[1], after[1]) is None:
-            return Refusal(Code.LAYOUT, node, f"{change}: {after[1]} groups do not divide {whole[1]} channels.")
-    if sizes or static(after) is None:
-        reason = (
-            f"{change}, and nothing proves that these sizes agree for every input. Fix the dynamic ones with shapes=."
-        )
-        return Refusal(Code.UNKNOWN_SHAPE, node, reason)
+    if before == whole and (refusal := _lost_in_grouping(node, x, whole, after, change)):
+        return refusal
+    if static(whole) is None or static(after) is None:
+        reason = f"{change}, and nothing proves that these sizes agree for every input."
+        return Refusal(Code.UNKNOWN_SHAPE, node, f"{reason} Fix the dynamic ones with shapes=.", "shapes")
     return Refusal(Code.LAYOUT, node, f"{change}, which cuts across the axes of '{x}' {describe(whole)}.")
 
 
-def require_removable(norm: Norm) -> None:
+def _lost_in_grouping(node: Node, x: str, shape: Shape, grouped: Shape, change: str) -> Refusal | None:
+    """The usual flaws of the Reshape that turns [N, C, …] into [N, groups, …]."""
+    if shape and isinstance(shape[0], Symbolic) and grouped[:1] == (1,):
+        hint = f"If the batch is always 1, say so with shapes={{{x!r}: {_example((1, *shape[1:]))}}}."
+        return Refusal(Code.BATCH_POOLED, node, f"{change}, so statistics are pooled over the batch. {hint}", "shapes")
+    if len(shape) < 2 or len(grouped) < 2 or grouped[0] != shape[0] or not isinstance(grouped[1], int):
+        return None
+    if isinstance(shape[1], Symbolic):
+        hint = f"Give it with shapes={{{x!r}: {_example((shape[0], '<channels>', *shape[2:]))}}}."
+        return Refusal(Code.UNKNOWN_SHAPE, node, f"{change}, but the number of channels is not known. {hint}", "shapes")
+    if quotient(shape[1], grouped[1]) is None:
+        return Refusal(Code.LAYOUT, node, f"{change}: {grouped[1]} groups do not divide {shape[1]} channels.")
+    return None
+
+
+def require_removable(finding: Finding) -> None:
     """A fold that leaves the heart of its chain running would only add work."""
-    scope, removed = norm.end.scope, set(norm.nodes)
-    if norm.anchor in removed:
+    scope, removed = finding.scope, set(finding.nodes)
+    if finding.anchor in removed:
         return
-    pending = [norm.anchor]
-    inside = needed_for(scope, [norm.end.output], lambda name: scope.producers[name].order < norm.anchor.order)
+    pending = [finding.anchor]
+    inside = needed_for(scope, [finding.end.output], lambda name: scope.producers[name].order < finding.anchor.order)
     for node in pending:  # grows: a node may survive only because a later one does
         for name in node.outputs:
             survivors = [reader for reader in scope.readers.get(name, ()) if reader not in removed]
             outsider = next((reader for reader in survivors if reader not in inside), None)
-            if outsider or name in scope.returned or name in norm.reads:
+            if outsider or name in scope.returned or name in finding.inputs:
                 use = f"read by {outsider}" if outsider else "an output" if name in scope.returned else "the scale"
                 reason = (
                     f"'{name}', inside the chain, is also {use}, so the chain would have to stay beside the new op."
@@ -98,5 +107,6 @@ def _where_shape_is_lost(scope: Scope, name: str) -> Node | None:
     return node
 
 
-def _template(shape: Shape) -> str:
-    return str([size if isinstance(size, int) else None for size in shape])
+def _example(shape: Iterable[Size | str]) -> str:
+    """As the user would write it in shapes=."""
+    return f"[{', '.join('None' if isinstance(size, Symbolic) else str(size) for size in shape)}]"

@@ -1,1 +1,1 @@
-"""Subgraphs, plots and lessons as SVG and HTML. Text from a model is always escaped."""
+"""Pictures, plots, lessons, tables and the report, from plain records. Text from a model is always escaped."""

@@ -100,8 +100,11 @@ def _whole(number: int) -> str:
 
 
 def _rows(node: Node, symbols: Mapping[str, str], write: ShapeWriter) -> Iterator[Row]:
+    # Of a chain's Reshapes, the one that leaves a size open makes the groups.
+    makes_groups = node.op == "Reshape" and -1 in (node.fact(1).ints or ())
+
     def row(label: str, text: str) -> Row:
-        link = "" if label == "shape" and "-1" not in text else _DESTINATIONS.get(label, label)
+        link = "" if label == "shape" and not makes_groups else _DESTINATIONS.get(label, label)
         return Row(clipped(label, 18), clipped(text, 26), link)
 
     for position, name in enumerate(node.inputs):

@@ -1,14 +1,12 @@
-"""Choose the nodes and edges to show: a chain or its replacement among its neighbours, or any neighbourhood."""
+"""Choose the nodes and edges to show: one side of a region among its neighbours, or any neighbourhood."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from normviz.graph.index import Node, Scope
-from normviz.graph.inference import infer_patch
-from normviz.plan import Offer, Plan
-from normviz.recognize.finding import Norm
 from normviz.render.cards import Card, Role, card
 from normviz.render.numbers import ShapeWriter, clipped
+from normviz.render.region import Region
 
 MAX_NODES = 300
 """Graphviz takes a few tenths of a second for this many, and minutes for thousands."""
@@ -38,27 +36,24 @@ def drawn(nodes: Iterable[Node]) -> list[Node]:
     return [node for node in nodes if not node.result.constant]
 
 
-def hidden(offer: Offer, radius: int) -> list[Node]:
+def hidden(region: Region, radius: int) -> list[Node]:
     """The nodes that only work out sizes, if they would bury the arithmetic. A wider neighbourhood shows them."""
-    fault = offer.refusal.node if offer.refusal else None
-    sizes = [node for node in drawn(offer.finding.nodes) if not node.result.is_data and node is not fault]
+    sizes = [node for node in drawn(region.before) if not node.result.is_data and node is not region.fault]
     return sizes if radius == 1 and len(sizes) > _MAX_FOR_SIZES else []
 
 
-def before(offer: Offer, radius: int = 1, key_of: KeyOf = lambda _: None) -> Diagram:
-    finding = offer.finding
-    roles: dict[Node, Role] = dict.fromkeys(_neighbours(offer, radius), "neighbour")
-    roles |= dict.fromkeys(_shown(offer, radius), "chain")
-    if offer.refusal:
-        roles[offer.refusal.node] = "fault"
-    symbols = finding.roles if isinstance(finding, Norm) else {}
-    return _connect(roles, key_of, symbols, shape_writer(offer), compact=radius == 1)
+def before(region: Region, radius: int, key_of: KeyOf) -> Diagram:
+    roles: dict[Node, Role] = dict.fromkeys(_neighbours(region, radius), "neighbour")
+    roles |= dict.fromkeys(_shown(region, radius), "chain")
+    if region.fault:
+        roles[region.fault] = "fault"
+    return _connect(roles, key_of, region.symbols, ShapeWriter(region.shape), compact=radius == 1)
 
 
-def after(plan: Plan, offer: Offer, norm: Norm, radius: int = 1, key_of: KeyOf = lambda _: None) -> Diagram:
-    roles: dict[Node, Role] = dict.fromkeys(_neighbours(offer, radius), "neighbour")
-    roles |= dict.fromkeys(new_nodes(plan, offer, norm).nodes, "native")
-    return _connect(roles, key_of, {}, shape_writer(offer), compact=radius == 1)
+def after(region: Region, radius: int, key_of: KeyOf) -> Diagram:
+    roles: dict[Node, Role] = dict.fromkeys(_neighbours(region, radius), "neighbour")
+    roles |= dict.fromkeys(region.after or (), "native")
+    return _connect(roles, key_of, {}, ShapeWriter(region.shape), compact=radius == 1)
 
 
 def around(centre: Node, radius: int, key_of: KeyOf) -> Diagram:
@@ -66,21 +61,13 @@ def around(centre: Node, radius: int, key_of: KeyOf) -> Diagram:
     return _connect(roles | {centre: "chain"}, key_of, {}, ShapeWriter(centre.result.shape))
 
 
-def new_nodes(plan: Plan, offer: Offer, norm: Norm) -> Scope:
-    return infer_patch(plan.model, norm.end, plan.replacement(norm, offer.opset))
+def _shown(region: Region, radius: int) -> list[Node]:
+    left_out = hidden(region, radius)
+    return [node for node in drawn(region.before) if node not in left_out]
 
 
-def shape_writer(offer: Offer) -> ShapeWriter:
-    return ShapeWriter(offer.finding.anchor.scope.fact(offer.finding.x).shape)
-
-
-def _shown(offer: Offer, radius: int) -> list[Node]:
-    left_out = hidden(offer, radius)
-    return [node for node in drawn(offer.finding.nodes) if node not in left_out]
-
-
-def _neighbours(offer: Offer, radius: int) -> list[Node]:
-    return [node for node in _grow(_shown(offer, radius), radius) if node not in offer.finding.nodes]
+def _neighbours(region: Region, radius: int) -> list[Node]:
+    return [node for node in _grow(_shown(region, radius), radius) if node not in region.before]
 
 
 def _grow(nodes: Collection[Node], radius: int) -> list[Node]:
@@ -118,14 +105,22 @@ def _connect(
 
     for position, node in enumerate(nodes):
         for name in node.reads:
-            is_from_outside = name not in node.scope.home(name).producers or roles[node] in ("chain", "native")
-            is_shown = is_from_outside and roles[node] != "neighbour" and not node.scope.fact(name).constant
-            if is_shown and name not in sources:
+            if name not in sources and _needs_source(node, roles[node], name):
                 sources[name] = terminal(name, is_data=node.scope.fact(name).is_data)
             if name in sources and not (compact and diagram.cards[sources[name]].role == roles[node] == "neighbour"):
                 edge(sources[name], position, node.scope, name)
-        home = node.scope.outer if roles[node] == "native" and node.scope.outer else node.scope
-        for name in node.outputs:
-            if name in home.returned and roles[node] != "neighbour":
-                edge(position, terminal(name), node.scope, name)
+        for name in _returned(node, roles[node]):
+            edge(position, terminal(name), node.scope, name)
     return diagram
+
+
+def _needs_source(node: Node, role: Role, name: str) -> bool:
+    """Whether a tensor that no card gives gets a card of its own."""
+    if role == "neighbour" or node.scope.fact(name).constant:
+        return False
+    return role in ("chain", "native") or name not in node.scope.home(name).producers
+
+
+def _returned(node: Node, role: Role) -> list[str]:
+    home = node.scope.outer if role == "native" and node.scope.outer else node.scope
+    return [] if role == "neighbour" else [name for name in node.outputs if name in home.returned]

@@ -58,5 +58,7 @@ class ShapeWriter:
         number, unknowns = split(size)
         if any(unknown not in self._letters for unknown in unknowns):
             return "?"
-        parts = [str(number)] * (number != 1 or not unknowns) + [self._letters[unknown] for unknown in unknowns]
+        parts = [self._letters[unknown] for unknown in unknowns]
+        if number != 1 or not parts:
+            parts.insert(0, str(number))
         return parts[0] if len(parts) == 1 else f"({'·'.join(parts)})"

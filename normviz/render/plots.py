@@ -44,7 +44,7 @@ def bars(title: str, x_title: str, ticks: Sequence[str], counts: Sequence[int]) 
     grid = {f"{top * k / 2:.0%}": _BOTTOM - (_BOTTOM - _TOP) * k / 2 for k in range(3)}
     parts, width = [*_frame(title, x_title, ticks, grid)], 0.8 * (_RIGHT - _LEFT) / len(counts)
     for k, count in enumerate(counts):
-        height = max((_BOTTOM - _TOP) * count / total / top, 1.5 * (count > 0))
+        height = max((_BOTTOM - _TOP) * count / total / top, 1.5) if count else 0
         place = {"x": _across(k, len(counts)) - width / 2, "y": _BOTTOM - height, "width": width, "height": height}
         parts.append(tag("rect", tag("title", f"{ticks[k]}: {count:,} elements"), class_="nv-bar", **place))
     return svg(title, _WIDTH, _HEIGHT, *parts, kind="plot")

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from normviz.files.paths import PathLike
 from normviz.files.source import Source
 from normviz.graph.inference import Shapes
-from normviz.measure.bench import Options
 from normviz.measure.inputs import Inputs
-from normviz.review import Review
+from normviz.measure.options import Options
+from normviz.review.review import Review
 
 if TYPE_CHECKING:
     from normviz.ui.inspector import Inspector
@@ -33,7 +33,8 @@ def inspect(
     Without a source it offers the examples, a path and an upload. `decisions` names a file that is loaded if it
     exists and rewritten after each change. The other arguments are those of `load` and `Review.compare`.
     """
-    from normviz.ui.inspector import Inspector, Settings
+    from normviz.ui.controller import Settings
+    from normviz.ui.inspector import Inspector
 
     return Inspector(
         source, Settings(target, max_opset, shapes, decisions, python), Options(inputs, providers, tolerance)

@@ -1,23 +1,26 @@
-"""What the browser can ask of the inspector. Each request gets one reply: a result or an error."""
+"""What the browser can ask of the inspector. Each request gets one reply: a result or an error.
 
-from __future__ import annotations
+Slow work is queued with the snapshot and the options of the moment of the request, whenever it comes to run.
+"""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from normviz import examples
 from normviz.errors import NormvizError
-from normviz.files.save import files_for, require_writable
+from normviz.files.save import require_writable
+from normviz.forms.rewriter import raised_opset
 from normviz.measure.runtime import Job
-from normviz.pages import default_name
 from normviz.render.numbers import counted
+from normviz.review import export
 from normviz.ui import netron
+from normviz.ui.controller import Controller
 from normviz.ui.tasks import describe
-
-if TYPE_CHECKING:
-    from normviz.ui.inspector import Inspector
+from normviz.ui.views import View
 
 UPLOADS = "normviz-uploads"
 _ENDINGS = {"model": ".folded.onnx", "decisions": ".decisions.json", "report": ".report.html"}
@@ -25,10 +28,10 @@ _MAX_RADIUS = 40
 
 
 class Actions:
-    def __init__(self, widget: Inspector) -> None:
-        self._widget = widget
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
 
-    def receive(self, _: object, message: dict[str, Any], buffers: list[memoryview]) -> None:
+    def answer(self, message: dict[str, Any], buffers: list[memoryview]) -> tuple[dict[str, Any], list[bytes]]:
         reply: dict[str, Any] = {"request": message["request"]}
         attachments = []
         try:
@@ -37,19 +40,16 @@ class Actions:
             reply["result"], attachments = result if isinstance(result, tuple) else (result, [])
         except Exception as error:
             reply["error"] = describe(error)
-        self._widget.send(reply, attachments)
+        return reply, attachments
 
     def do_shown(self) -> None:
-        """Nothing is measured for a widget that nobody sees."""
-        self._widget._is_shown = True
-        if self._widget._review:
-            self._widget._measure_unasked()
+        self._controller.mark_shown()
 
     def do_ping(self) -> None:
         """Setting a trait fails silently once the kernel is gone; a request does not."""
 
     def do_open(self, path: str = "", example: str = "") -> None:
-        self._widget._open(examples.example(example) if example else path.strip().strip("\"'"))
+        self._controller.open(examples.example(example) if example else path.strip().strip("\"'"))
 
     def do_upload(self, name: str, offset: int, data: bytes = b"") -> str:
         """One piece of a file, since a message has a size limit. Returns the file's path."""
@@ -59,128 +59,157 @@ class Actions:
             file.write(data)
         return str(path)
 
-    def do_decide(self, ids: list[str], status: str) -> None:
-        review = self._widget.review
-        {"accepted": review.accept, "rejected": review.reject, "open": review.reopen}[status](*ids)
+    def do_decide(self, ids: list[str], status: str, form: str | None = None) -> None:
+        review = self._controller.review
+        if status == "accepted":
+            review.accept(*ids, form=form)
+        elif status == "rejected":
+            review.reject(*ids)
+        else:
+            review.reopen(*ids)
 
     def do_undo(self) -> list[str]:
         """The matches that changed. The browser selects one itself, since its own last selection may be on its way."""
-        review = self._widget.review
-        earlier = {match.id: match.status for match in review.matches}
+        review = self._controller.review
+        earlier = review.snapshot().decisions
         review.undo()
-        return [match.id for match in review.matches if match.status != earlier[match.id]]
+        later = review.snapshot()
+        return [key for key in later.plan.by_id if earlier.get(key) != later.decisions.get(key)]
 
     def do_retarget(self, target: str) -> None:
-        self._widget._tasks.cancel()
-        self._widget.review.target = target
+        self._controller.tasks.cancel()
+        self._controller.tell_all(self._controller.review.retarget(target))
+
+    def do_pick(self, key: str, form: str) -> None:
+        """Show another form of a match, without accepting it."""
+        self._controller.review[key].form_named(form)
+        if key == self._controller.view.id:
+            self._controller.look(picked=form, focus="", radius=1)
 
     def do_look(self, focus: str | None = None, wider: int = 0) -> None:
-        widget = self._widget
-        radius = widget._radius + wider * max(1, widget._radius // 3) if focus is None else 1
-        widget._look(widget._focus if focus is None else focus, min(max(radius, 1), _MAX_RADIUS))
+        if focus is not None:
+            self._controller.look(focus=focus, radius=1)
+            return
+        radius = self._controller.view.radius
+        self._controller.look(radius=min(max(radius + wider * max(1, radius // 3), 1), _MAX_RADIUS))
 
     def do_details(self, key: str) -> dict[str, Any]:
-        return self._widget._current_views().details(key)
+        return self._controller.views.details(key)
 
     def do_search(self, text: str) -> list[dict[str, str]]:
-        return self._widget._current_views().search(text)
+        return self._controller.views.search(text)
 
     def do_lesson(self, key: str) -> dict[str, Any]:
-        return self._widget._current_views().lesson(self._widget.review[key])
+        view = self._view_of(key)
+        assert view.match
+        return self._controller.views.lesson(view.match, view.form)
 
     def do_svg(self) -> str:
-        widget = self._widget
-        return widget._current_views().svg(widget._match(), widget._focus, widget._radius)
+        return self._controller.views.svg(self._controller.view)
 
     def do_code(self) -> str:
-        return self._widget.review.code()
+        return self._controller.review.code()
 
     def do_options(self) -> dict[str, Any]:
-        options = self._widget._options
+        options = self._controller.options
         inputs = options.inputs if isinstance(options.inputs, str | os.PathLike) else ""
         return {"tolerance": options.tolerance, "seed": options.seed, "inputs": str(inputs)}
 
     def do_measure(self, key: str, changes: dict[str, Any] | None = None) -> None:
         """`key` is a match's id, or empty for the whole model."""
-        widget, review = self._widget, self._widget.review
+        controller, view = self._controller, self._view_of(key)
         if changes:
-            from_python = widget._options.inputs if isinstance(widget._options.inputs, dict) else None
-            widget._options = replace(
-                widget._options, **{**changes, "inputs": changes["inputs"].strip() or from_python}
+            from_python = controller.options.inputs if isinstance(controller.options.inputs, dict) else None
+            inputs = changes["inputs"].strip() or from_python
+            controller.options = replace(
+                controller.options, inputs=inputs, tolerance=changes["tolerance"], seed=changes["seed"]
             )
-        record, options, accepted = review._record, widget._options, review._accepted()
-        if key:
-            offer = review[key]._offer
-            widget._tasks.start(lambda job: record.measure_folds([offer], job, options, real=True))
+        if view.match is None:
+            results, options = controller.review.results, controller.options
+            controller.tasks.start(lambda job: results.measure_model(view.snapshot, job, options))
+        elif view.form:
+            controller.measure(view.snapshot, view.form, real=True)
         else:
-            widget._tasks.start(lambda job: record.measure_whole(accepted, job, options))
+            raise NormvizError(f"'{key}' does not fold, so there is nothing to compare.")
 
     def do_recommend(self) -> None:
-        widget = self._widget
-        requested = widget._options.providers or "cpu"
+        controller, review = self._controller, self._controller.review
+        snapshot, requested = review.snapshot(), controller.options.providers or "cpu"
         provider = requested if isinstance(requested, str) else requested[0]
-
-        if not (total := len(widget.review._undecided())):
+        options = replace(controller.options, providers=provider)
+        if not (total := len(snapshot.recommendable(snapshot.plan.by_id))):
             raise NormvizError("No exact fold is open. Approximate ones are accepted one by one, never recommended.")
 
         def work(job: Job) -> None:
-            chosen = widget.review._recommend(job, replace(widget._options, providers=provider))
-            rest = " The others are slower or less accurate there, and stay open." * (len(chosen) < total)
-            widget._tell(
-                f"Measured {counted(total, 'open fold')} on '{provider}' and accepted {len(chosen)}.{rest}", "plain"
-            )
+            chosen = review.recommend_among(snapshot, snapshot.plan.by_id, job, options)
+            if not chosen and review.target != snapshot.target.name:
+                controller.tell("The target changed during the measurement, so nothing was accepted.", "warn")
+            else:
+                outcome = f"Measured the forms of {counted(total, 'chain')} on '{provider}' and accepted {len(chosen)}."
+                controller.tell(f"{outcome} Each match says why, under its picture.", "plain")
 
-        widget._tasks.start(work)
+        controller.tasks.start(work)
 
     def do_cancel(self) -> None:
-        self._widget._tasks.cancel()
-        self._widget._tell("The measurement was cancelled.", "plain")
+        self._controller.tasks.cancel()
+        self._controller.tell("The measurement was cancelled.", "plain")
 
     def do_names(self) -> dict[str, Any]:
-        plan = self._widget.review._plan
-        return {"folder": str(Path.cwd()), "names": {what: default_name(plan, end) for what, end in _ENDINGS.items()}}
+        snapshot = self._controller.review.snapshot()
+        names = {what: export.default_name(snapshot, ending) for what, ending in _ENDINGS.items()}
+        return {"folder": str(Path.cwd()), "names": names}
 
     def do_save(self, what: str, path: str, overwrite: bool) -> list[str]:
         """Returns the files that are in the way, unless told to overwrite them."""
-        widget, review = self._widget, self._widget.review
-        plan = review._plan
-        if what == "model":
-            files = files_for(plan.skeleton(review._accepted()), plan.model, path.strip())
-        else:
-            files = [require_writable(path.strip(), plan.model, is_text=True)]
+        controller, review = self._controller, self._controller.review
+        snapshot, path = review.snapshot(), path.strip()
+        files = snapshot.files(path) if what == "model" else [require_writable(path, snapshot.source, is_text=True)]
         if not overwrite and (existing := [str(file) for file in files if file.exists()]):
             return existing
-        write = {"model": review.save, "decisions": review.save_decisions, "report": review.report}[what]
+        writers: dict[str, Callable[[Path], Path]] = {
+            "model": snapshot.save,
+            "decisions": snapshot.save_decisions,
+            "report": partial(export.save_report, snapshot, review.results),
+        }
 
         def work(job: Job) -> None:
             job.progress(f"Writing {files[0].name}")
-            content = f"{counted(len(review._accepted()), 'fold')} · {review._change_summary()}"
-            write(files[0])
-            tone = "warn" if what == "model" and not review._accepted() else "good"
+            writers[what](files[0])
             written = " and ".join(f"{file} ({_size(file)})" for file in files)
-            widget._tell(f"Saved {written}: {content}." if what == "model" else f"Saved {written}.", tone)
+            if what == "model":
+                controller.tell(
+                    f"Saved {written}: {snapshot.folds_summary()}.", "good" if snapshot.accepted else "warn"
+                )
+            else:
+                controller.tell(f"Saved {written}.")
 
-        widget._tasks.start(work, cancellable=False)
+        controller.tasks.start(work, cancellable=False)
         return []
 
     def do_load_decisions(self, path: str) -> None:
-        leftovers = self._widget.review.load_decisions(path.strip())
-        self._widget._tell(f"Loaded the decisions in {path}.")
-        self._widget._tell_all(leftovers)
+        leftovers = self._controller.review.load_decisions(path.strip())
+        self._controller.tell(f"Loaded the decisions in {path}.")
+        self._controller.tell_all(leftovers)
 
     def do_netron_viewer(self) -> tuple[list[str], list[bytes]]:
         return list(netron.FILES), netron.viewer_files()
 
     def do_netron_model(self, side: str) -> tuple[list[str], list[bytes]]:
-        """The model as it was, or with the accepted folds and the selected one; and the outputs to highlight."""
-        review, match = self._widget.review, self._widget._match()
-        plan, offer = review._plan, match._offer if match else None
-        norm, offers = offer.norm if offer else None, review._accepted()
-        outputs = [node.output for node in offer.finding.nodes] if offer else []
-        if side == "after" and offer and norm:
-            offers = list(dict.fromkeys([*offers, offer]))
-            outputs = [node.output[0] for node in plan.replacement(norm, plan.raised_opset(offers)).nodes]
-        return outputs, [netron.without_weights(plan.skeleton(offers if side == "after" else []))]
+        """The model as it was, or with the accepted forms and the one in view; and the outputs to highlight."""
+        view = self._controller.view
+        rewriter, form = view.snapshot.rewriter, view.form
+        nodes = form.nodes if form else view.match.finding.nodes if view.match else ()
+        outputs, forms = [node.output for node in nodes], []
+        if side == "after":
+            forms = view.snapshot.accepted_beside(form)
+            if form:
+                outputs = [node.output[0] for node in rewriter.patch(form, raised_opset(forms)).nodes]
+        return outputs, [netron.without_weights(rewriter.skeleton(forms))]
+
+    def _view_of(self, key: str) -> View:
+        """The browser may ask about a match that is no longer in view."""
+        view, review = self._controller.view, self._controller.review
+        return view if view.id == key else View(review.snapshot(), review[key].id if key else "")
 
 
 def _size(file: Path) -> str:

@@ -53,13 +53,21 @@ def _bundled() -> list[Path]:
 def _notebook_for(model: Path, folder: Path) -> str:
     """Many models are called model.onnx, so a notebook is reused only if it was made for this one."""
     plain = "".join(c if c.isascii() and c.isalnum() else "-" for c in model.stem).strip("-")[:60] or "model"
-    for stem in (f"inspect-{plain}{f'-{number}' * (number > 1)}" for number in itertools.count(1)):
+    for number in itertools.count(1):
+        stem = f"inspect-{plain}" if number == 1 else f"inspect-{plain}-{number}"
         file = folder / f"{stem}.ipynb"
         if not file.exists():
             file.write_text(json.dumps(_new_notebook(model, f"{stem}.decisions.json"), indent=1))
-        if json.dumps(ascii(str(model))[1:-1])[1:-1].encode() in file.read_bytes():
+        if _mentions(file, model):
             break
     return file.name
+
+
+def _mentions(notebook: Path, model: Path) -> bool:
+    """The path stands in a Python string, which stands in a JSON string."""
+    in_python = ascii(str(model))[1:-1]
+    in_json = json.dumps(in_python)[1:-1]
+    return in_json.encode() in notebook.read_bytes()
 
 
 def _new_notebook(model: Path, decisions: str) -> dict[str, object]:

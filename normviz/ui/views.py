@@ -1,89 +1,107 @@
-"""What the browser is sent: summaries, and the pictures in view. Never weights."""
+"""What the browser is sent of the one thing in view: its pictures, its lesson and its nodes."""
 
-import math
-from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice, takewhile
+from itertools import islice
 from typing import Any
 
 from normviz.errors import NormvizError
+from normviz.forms.form import Form
+from normviz.forms.rewriter import Rewriter
 from normviz.graph.index import Node
-from normviz.match import Match
-from normviz.measure import display
-from normviz.measure.comparison import Comparison
-from normviz.measure.verdicts import verdicts
-from normviz.plan import Plan
-from normviz.render import diagram, lesson
-from normviz.render import match as drawing
+from normviz.render import before_after, diagram
 from normviz.render.details import details
-from normviz.render.markup import join, tag
-from normviz.render.numbers import duration, short
-from normviz.render.picture import Picture, picture, side_by_side
+from normviz.render.lesson.pages import conditions, pages
+from normviz.render.markup import join, table, tag
+from normviz.render.picture import Picture, picture
+from normviz.review.match import Match
+from normviz.review.snapshot import Snapshot
 
 _MAX_HITS = 30
 
 
-class Views:
-    """For one plan. The browser knows a node by its key: its place in a walk over the whole model."""
+@dataclass(frozen=True)
+class View:
+    """What the user is looking at, in one snapshot."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        self._nodes = list(plan.main.walk())
-        self._new_nodes: dict[str, Node] = {}
+    snapshot: Snapshot
+    id: str = ""
+    """Of the match; empty for the whole model."""
+    picked: str | None = None
+    """The name of a form to show in place of the match's own."""
+    focus: str = ""
+    """The key of a node whose neighbourhood is shown instead."""
+    radius: int = 1
 
     @cached_property
-    def _keys(self) -> dict[Node, str]:
-        return {node: str(place) for place, node in enumerate(self._nodes)}
+    def match(self) -> Match | None:
+        choices = self.snapshot.plan.by_id.get(self.id)
+        return Match(self.snapshot, choices.finding) if choices else None
 
-    def rows(self, matches: Sequence[Match]) -> list[dict[str, Any]]:
-        paths = [match.id.split("/") for match in matches]
-        columns = zip(*(path[:-1] for path in paths), strict=False)
-        shared = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
-        rows = []
-        for match, path in zip(matches, paths, strict=True):
-            *module, leaf = path[shared:]
-            # A group ends at the first numbered module, such as up_blocks.0, unless a block like mid_block holds it.
-            depth = next((k + 1 for k, part in enumerate(module[:2]) if part[-1:].isdecimal()), 1)
-            depth = 1 if len(module) > 1 and "block" in module[0] else depth
-            place = int(self._keys[match._offer.finding.anchor]) / max(len(self._nodes) - 1, 1)
-            names = {"group": " / ".join(module[:depth]), "label": " / ".join([*module[depth:], leaf])}
-            rows.append({"id": match.id, "summary": match.summary, "kind": match.kind, "exact": match.exact} | names)
-            rows[-1] |= {"place": round(place, 4), "reason": match.reason}
-        return rows
+    @cached_property
+    def form(self) -> Form | None:
+        return self.match.form_named(self.picked) if self.match else None
 
-    def graph(self, match: Match | None, focus: str, radius: int) -> dict[str, Any]:
-        """The pictures of a match, or of the neighbourhood of the node `focus`."""
-        self._new_nodes = {}
-        if match and not focus:
-            pictures = drawing.pictures(self.plan, match._offer, radius, self._key_of)
-        elif node := self._node(focus) if focus else next(iter(diagram.drawn(self.plan.main.nodes)), None):
-            pictures = {
-                f"Around {node.proto.op_type}" if focus else "Its first nodes; search, or walk on from one": picture(
-                    diagram.around(node, radius + 1, self._key_of)
-                )
-            }
-        else:
-            pictures = {}
-        return {"panes": _panes(pictures), "radius": radius, "walking": bool(focus)}
+    def at(self, snapshot: Snapshot) -> "View":
+        """The same in a later snapshot. Once the match's own form has changed, that one is shown."""
+        if snapshot.plan is not self.snapshot.plan:
+            return View(snapshot, self.id if self.id in snapshot.plan.by_id else "")
+        later = replace(self, snapshot=snapshot)
+        if self.match and later.match and self.match.form != later.match.form:
+            return View(snapshot, self.id)
+        return later
 
-    def svg(self, match: Match | None, focus: str, radius: int) -> str:
-        if match and not focus:
-            return str(side_by_side(match.id, drawing.pictures(self.plan, match._offer, radius)))
-        return str(self.graph(None, focus, radius)["panes"][0]["svg"])
+    def looks_like(self, other: "View") -> bool:
+        def appearance(view: View) -> object:
+            notes = (view.match.form, view.match.reason, view.match.recommendation) if view.match else None
+            return view.snapshot.plan, view.id, view.form, view.focus, view.radius, notes
 
-    def notes(self, match: Match | None) -> str:
-        return str(join(tag("p", caveat, class_="nv-small") for caveat in (match.caveats if match else ())))
+        return appearance(self) == appearance(other)
 
-    def lesson(self, match: Match) -> dict[str, Any]:
-        pages = [{"title": page.title, "html": str(page.content)} for page in lesson.pages(match._offer)]
-        checks = [tag("h4", "What was checked"), lesson.conditions(match._offer)]
-        if support := drawing.support_table(self.plan, match._offer):
-            checks += [tag("h4", "What runtimes need"), support]
-        return {"pages": pages, "checks": str(join(checks))}
+
+class Views:
+    """For one model. The browser knows a node by its key: its place in a walk over the whole model."""
+
+    def __init__(self, rewriter: Rewriter) -> None:
+        self._main, self._weights = rewriter.main, rewriter.model.weights
+        self._nodes = list(rewriter.main.walk())
+        self._places = {node: place for place, node in enumerate(self._nodes)}
+        self._new_nodes: dict[str, Node] = {}
+        """Those of the form that was drawn last."""
+
+    def place_of(self, node: Node) -> float:
+        """From 0 to 1."""
+        return self._places[node] / max(len(self._nodes) - 1, 1)
+
+    def detail(self, view: View) -> dict[str, Any]:
+        match = view.match
+        notes = [*match.caveats_of(view.form), match.recommendation] if match else []
+        return {
+            "id": view.id,
+            "form": view.form.name if view.form else "",
+            "forms": {form.name: f"{form.name}: {form.summary}" for form in (match.forms if match else ())},
+            "notes": str(join(tag("p", note, class_="nv-small") for note in notes if note)),
+            "panes": [{"heading": name, "svg": str(part.svg(name))} for name, part in self._pictures(view).items()],
+            "radius": view.radius,
+            "walking": bool(view.focus),
+        }
+
+    def svg(self, view: View) -> str:
+        if view.match and not view.focus:
+            return str(before_after.as_svg(view.match.region(view.form), view.radius))
+        return "".join(part.svg(name) for name, part in self._pictures(view).items())
+
+    def lesson(self, match: Match, form: Form | None) -> dict[str, Any]:
+        refusal = None if form else match.refusal
+        checks = [tag("h4", "What was checked"), conditions(match.finding, refusal)]
+        if needs := [(entry.runtime, entry.op, entry.needs) for entry in match.support_of(form)]:
+            checks += [tag("h4", "What runtimes need"), table(("Runtime", "Op", "Needs"), needs)]
+        steps = [{"title": page.title, "html": str(page.content)} for page in pages(match.finding, refusal)]
+        return {"pages": steps, "checks": str(join(checks))}
 
     def details(self, key: str) -> dict[str, Any]:
         node = self._node(key)
-        return {"html": str(details(node, self.plan.model.weights)), "walkable": key not in self._new_nodes}
+        return {"html": str(details(node, self._weights)), "walkable": key not in self._new_nodes}
 
     def search(self, text: str) -> list[dict[str, str]]:
         """Nodes by name or op, and tensors by name, through the node that writes or first reads them."""
@@ -96,13 +114,24 @@ class Views:
                 return None
             if node.result.constant:  # it has no card, so show the node that it is written on
                 node = next(iter(node.scope.readers.get(node.output, ())), node)
-            return {"key": self._keys[node], "op": node.proto.op_type, "name": node.name if name == node.op else name}
+            return {"key": self._key_of(node), "op": node.proto.op_type, "name": node.name if name == node.op else name}
 
         return list(islice(filter(None, map(hit, self._nodes)), _MAX_HITS))
 
+    def _pictures(self, view: View) -> dict[str, Picture]:
+        """Those of a match, or of the neighbourhood of a node."""
+        self._new_nodes = {}
+        if view.match and not view.focus:
+            return before_after.pictures(view.match.region(view.form), view.radius, self._key_of)
+        centre = self._node(view.focus) if view.focus else next(iter(diagram.drawn(self._main.nodes)), None)
+        if centre is None:
+            return {}
+        heading = f"Around {centre.proto.op_type}" if view.focus else "Its first nodes; search, or walk on from one"
+        return {heading: picture(diagram.around(centre, view.radius + 1, self._key_of))}
+
     def _key_of(self, node: Node) -> str:
-        if node in self._keys:
-            return self._keys[node]
+        if node in self._places:
+            return str(self._places[node])
         self._new_nodes[f"new:{node.order}"] = node
         return f"new:{node.order}"
 
@@ -112,22 +141,3 @@ class Views:
         if not key.isdecimal() or int(key) >= len(self._nodes):
             raise NormvizError("That node is no longer in view.")
         return self._nodes[int(key)]
-
-
-def evidence(comparison: Comparison | None) -> dict[str, str]:
-    if comparison is None:
-        return {}
-    parts = {"cards": display.cards, "accuracy": display.accuracy, "speed": display.speed}
-    warnings = [f"{v.sign} {v.title}" for v in verdicts(comparison) if v.tone in ("warn", "bad")]
-    return {name: str(render(comparison)) for name, render in parts.items()} | {"warnings": "\n".join(warnings)}
-
-
-def score(comparison: Comparison) -> dict[str, Any]:
-    """What the list shows and sorts by."""
-    timing, error = comparison.timing, comparison.difference
-    text = {"error": f"Δ {short(error)}", "time": duration(timing.before) if timing else "no time"}
-    return {"error": error if math.isfinite(error) else 1e300, "time": timing.before if timing else None, "text": text}
-
-
-def _panes(pictures: dict[str, Picture]) -> list[dict[str, str]]:
-    return [{"heading": heading, "svg": str(part.svg(heading))} for heading, part in pictures.items()]

@@ -35,7 +35,7 @@ def test_from_normviz_lab_to_a_saved_model(notebook, lab_folder):
     notebook.page.locator(".jp-CodeCell .cm-content").first.click()
     notebook.page.keyboard.press("Shift+Enter")
     inspector = notebook.page.locator(".nv-inspector")
-    expect(inspector.locator(".nv-findings")).to_contain_text("Less accurate off centre")
+    expect(inspector.locator(".nv-findings")).to_contain_text("Less accurate at non-zero mean")
     expect(inspector.locator(".nv-findings")).to_contain_text("of the peak")
     expect(open_tab(inspector, "Speed")).to_contain_text("After ÷ before")
 
@@ -164,4 +164,4 @@ def test_cancel_stops_a_measurement_while_the_kernel_stays_responsive(notebook):
 def test_the_recommend_button(notebook):
     inspector = notebook.run("import normviz\nnormviz.inspect(normviz.example('groupnorm'))")
     press(inspector, "Recommend")
-    expect(inspector.locator(".nv-notice")).to_contain_text("Measured 1 open fold on 'cpu' and accepted 0")
+    expect(inspector.locator(".nv-notice")).to_contain_text("Measured the forms of 1 chain on 'cpu'")

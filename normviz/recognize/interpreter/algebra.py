@@ -162,33 +162,48 @@ def at_least(value: Polynomial, floor: float, node: Node) -> Polynomial:
 
 
 def normalized(value: Polynomial, node: Node) -> Normalized | None:
-    """Read the polynomial as a norm. None if it does not yet divide anything by a spread."""
+    """Read the polynomial as a norm. None if it does not yet divide anything by a spread.
+
+    For example, w·X·R − w·M·R + b has the scale w, the shift −w and the bias b.
+    """
+    parts = _by_inner_atoms(value)
+    atoms = [pair for inner in parts for pair in inner]
+    spread = next((name for name, power in atoms if isinstance(name, Spread) and power < 0), None)
+    if spread is None or not any(name == X for name, _ in atoms):
+        return None
+    root = (spread, -spread.degree)
+    scaled, shifted = monomial((X, 1), root), monomial((Moment(X, spread.group), 1), root)
+    strays = [name for inner in parts.keys() - {scaled, shifted, ONE} for name, _ in inner]
+    if any(isinstance(name, Moment) and name.group != spread.group for name in strays):
+        raise _axes_differ(node)
+    if strays or scaled not in parts:
+        raise Refusal(
+            Code.NUMERATOR, node, f"{node} does not give the input divided by its spread, scaled and shifted."
+        )
+    scale, shift, bias = (total(parts.get(inner, [])) for inner in (scaled, shifted, ONE))
+    if not shift.equals(-scale if spread.centred else constant(0)):
+        raise _wrong_numerator(spread, shift, node)
+    return Normalized(spread, scale, bias)
+
+
+def _by_inner_atoms(value: Polynomial) -> dict[Monomial, list[tuple[Monomial, Array]]]:
+    """Group the terms by their atoms that come from X. What is left of each is weights and sizes."""
     parts: dict[Monomial, list[tuple[Monomial, Array]]] = {}
     for atoms, coefficient in value.terms.items():
         outer = frozenset(pair for pair in atoms if isinstance(pair[0], Weight | Unknown))
         parts.setdefault(atoms - outer, []).append((outer, coefficient))
-    spread = next((a for atoms in parts for a, p in atoms if isinstance(a, Spread) and p < 0), None)
-    if spread is None or not any(atom == X for atoms in parts for atom, _ in atoms):
-        return None
-    root = (spread, -spread.degree)
-    is_scaled = monomial((X, 1), root) in parts
-    scale, shift, bias = (
-        total(parts.pop(atoms, []))
-        for atoms in (monomial((X, 1), root), monomial((Moment(X, spread.group), 1), root), ONE)
-    )
-    if any(isinstance(a, Moment) and a.group != spread.group for atoms in parts for a, _ in atoms):
-        raise _axes_differ(node)
-    if parts or not is_scaled:
-        raise Refusal(
-            Code.NUMERATOR, node, f"{node} does not give the input divided by its spread, scaled and shifted."
-        )
-    if not shift.equals(-scale if spread.centred else constant(0)):
-        numerator = "the input less its mean" if shift.terms else "the input itself, without taking off its mean,"
-        if spread.centred and shift.terms:
-            numerator = "the input less something other than its mean"
-        divisor = "standard deviation" if spread.centred else "root mean square"
-        raise Refusal(Code.NUMERATOR, node, f"{node} divides {numerator} by the {divisor}; no native op does that.")
-    return Normalized(spread, scale, bias)
+    return parts
+
+
+def _wrong_numerator(spread: Spread, shift: Polynomial, node: Node) -> Refusal:
+    if not shift.terms:
+        numerator = "the input itself, without taking off its mean,"
+    elif spread.centred:
+        numerator = "the input less something other than its mean"
+    else:
+        numerator = "the input less its mean"
+    divisor = "standard deviation" if spread.centred else "root mean square"
+    return Refusal(Code.NUMERATOR, node, f"{node} divides {numerator} by the {divisor}; no native op does that.")
 
 
 def _varies(name: Hashable, group: Group) -> bool:
@@ -205,16 +220,18 @@ def _is_invertible(value: Polynomial) -> bool:
 def _as_spread(value: Polynomial, node: Node) -> Polynomial:
     """Rewrite k·(Q − c·M²) + e as k times one atom."""
     terms = dict(value.terms)
-    if any(isinstance(a, Weight) for atoms in terms for a, _ in atoms):
-        name = next(a.name for atoms in terms for a, _ in atoms if isinstance(a, Weight))
-        raise refusals.not_constant(node, name, "operand")
+    if weight := next((a for atoms in terms for a, _ in atoms if isinstance(a, Weight)), None):
+        raise refusals.not_constant(node, weight.name, "operand")
     adder = _adder_before(node)
     if (added := uniform(terms.pop(ONE, np.zeros(())))) is None:
         raise Refusal(Code.EPSILON, adder, f"The epsilon of {adder} has several values, and the native op takes one.")
     rest = Polynomial(terms)
     spread = rest if _is_invertible(rest) else _variance(rest, node)
-    if not added:
-        return spread
+    return _with_epsilon(spread, added, adder, node) if added else spread
+
+
+def _with_epsilon(spread: Polynomial, added: float, adder: Node, node: Node) -> Polynomial:
+    """A number added to a variance is an epsilon, and one added to an L1 or L2 norm is a floor."""
     ((atoms, coefficient),) = spread.terms.items()
     inner, exponent = next(((a, p) for a, p in atoms if isinstance(a, Spread)), (None, 0))
     if inner and exponent == inner.degree:
@@ -230,7 +247,7 @@ def _as_spread(value: Polynomial, node: Node) -> Polynomial:
         )
     if len(atoms) > 1:
         reason = f"The epsilon at {node} is added to a sum over a dynamic axis, so its weight changes with the size."
-        raise Refusal(Code.EPSILON, node, f"{reason} Fix the size with shapes=.")
+        raise Refusal(Code.EPSILON, node, f"{reason} Fix the size with shapes=.", "shapes")
     return constant(k) * atom(replace(inner, epsilon=inner.epsilon + added / k))
 
 

@@ -1,7 +1,7 @@
 """Interpret the tensors that follow one tensor X as layouts with polynomials."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,27 +36,26 @@ class Operand:
     shape: Shape | None = None
 
 
-Rule = Callable[["Reading", Node], Value]
+Rule = Callable[["Interpreter", Node], Value]
 
 
-class Reading:
+class Interpreter:
     """Each tensor is a `Value`, or is refused, or has nothing to do with X."""
 
-    def __init__(self, scope: Scope, x: str, layout: Layout, rule_for: Callable[[Node], Rule | None]) -> None:
+    def __init__(
+        self, scope: Scope, x: str, layout: Layout, rule_for: Callable[[Node], Rule | None], opaque: Container[str]
+    ) -> None:
+        """The constants named in `opaque` count as weights of any value."""
         self.scope, self.x, self.layout, self.factors = scope, x, layout, flat(layout)
         self.statistics: Layout | None = None
         """The layout in which the first statistic was taken."""
         self.operands: dict[str, Node] = {}
         """The constants and weights that were met, and where."""
-        self._rule_for = rule_for
+        self.results: dict[Node, Value] = {}
+        """For each node that has been read so far."""
+        self._rule_for, self._opaque = rule_for, opaque
         self._start = scope.producers[x].order if x in scope.producers else -1
         self._values: dict[str, Value | Refusal | None] = {x: Value(layout, atom(X))}
-
-    @property
-    def nodes(self) -> Mapping[Node, Value]:
-        """The nodes that have been read so far."""
-        values = self._values.items()
-        return {self.scope.producers[name]: v for name, v in values if isinstance(v, Value) and name != self.x}
 
     def value(self, name: str) -> Value | None:
         """None for a tensor that does not come from X. Raises the first refusal on the way to it."""
@@ -105,15 +104,19 @@ class Reading:
             reason = f"{node} needs {product(shape)} numbers in '{operand.name}', which is {describe(own or ())}."
             raise Refusal(Code.BROADCAST, node, reason)
         axes = [*[()] * (len(shape) - len(layout)), *layout]
-        for back in (back for back in range(-len(shape), 0) if shape[back] != 1):
-            # A statistic is the same all along a reduced axis, so that axis may take its factors back.
-            remembered = [other[back] for other in (self.statistics or (), self.layout) if len(other) >= -back]
-            options = [axes[back]] if axes[back] else [axis for axis in remembered if not {*axis} & {*flat(axes)}]
+        varying = [back for back in range(-len(shape), 0) if shape[back] != 1]
+        for back in varying:
+            options = [axes[back]] if axes[back] else self._reduced_axes(back, flat(axes))
             if not (fitting := [axis for axis in options if size_of(axis) == shape[back]]):
                 shapes = f"'{operand.name}' {describe(shape)} against {describe(shape_of(layout))}"
                 raise Refusal(Code.BROADCAST, node, f"{node} broadcasts {shapes}, which may change the shape.")
             axes[back] = fitting[0]
-        return tuple(axes), flat(axes[back] for back in range(-len(shape), 0) if shape[back] != 1)
+        return tuple(axes), flat(axes[back] for back in varying)
+
+    def _reduced_axes(self, back: int, present: Axis) -> list[Axis]:
+        """A statistic is the same all along a reduced axis, so that axis may take its factors back."""
+        earlier = (layout[back] for layout in (self.statistics or (), self.layout) if len(layout) >= -back)
+        return [axis for axis in earlier if set(axis).isdisjoint(present)]
 
     def _interpret(self, name: str) -> Value | None:
         node = self.scope.producers.get(name)
@@ -126,9 +129,12 @@ class Reading:
         value = rule(self, node)
         if len(value.polynomial.terms) > _MAX_TERMS or node.result.dtype not in FLOATS:
             raise refusals.foreign(node)
+        self.results[node] = value
         return value
 
     def _outsider(self, node: Node, name: str, factors: Axis) -> Polynomial:
+        if name in self._opaque:
+            return atom(Weight(origin(self.scope, name), factors))
         fact = self.scope.fact(name)
         count = fact.value.flat[0] if fact.value is not None and fact.value.size == 1 else fact.fill
         if isinstance(count, Symbolic):

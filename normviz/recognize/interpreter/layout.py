@@ -39,7 +39,7 @@ class _TooCoarseError(Exception):
 
 def with_factors(shape: Shape, follow: Callable[[Layout], T]) -> T:
     """Call `follow` with the layout of `shape`, and again with finer factors whenever a Reshape cuts one."""
-    cuts = [[size] * (size != 1) for size in shape]
+    cuts = [[] if size == 1 else [size] for size in shape]
     while True:
         try:
             return follow(tuple(tuple(Factor(a, p, s) for p, s in enumerate(sizes)) for a, sizes in enumerate(cuts)))

@@ -15,7 +15,7 @@ from normviz.recognize import refusals
 from normviz.recognize.finding import Code, Refusal
 from normviz.recognize.interpreter import algebra
 from normviz.recognize.interpreter.algebra import Moment
-from normviz.recognize.interpreter.interpreter import Operand, Reading, Rule, Value
+from normviz.recognize.interpreter.interpreter import Interpreter, Operand, Rule, Value
 from normviz.recognize.interpreter.layout import Layout, flat, reshaped, reshaped_input, shape_of, size_of, transposed
 from normviz.recognize.interpreter.polynomial import Polynomial, constant, of_size
 
@@ -33,36 +33,36 @@ def rule_for(node: Node) -> Rule | None:
     return _reshape if reshaped_input(node) else _RULES.get(node.op)
 
 
-def _reshape(reading: Reading, node: Node) -> Value:
-    value, shape = reading.data(node, reshaped_input(node)), node.result.shape
+def _reshape(interpreter: Interpreter, node: Node) -> Value:
+    value, shape = interpreter.data(node, reshaped_input(node)), node.result.shape
     if shape is None or (layout := reshaped(value.layout, shape)) is None:
-        raise refusals.lost_in_reshape(node, reading.x, shape_of(value.layout))
+        raise refusals.lost_in_reshape(node, interpreter.x, shape_of(value.layout))
     return Value(layout, value.polynomial)
 
 
-def _transpose(reading: Reading, node: Node) -> Value:
-    value = reading.data(node)
+def _transpose(interpreter: Interpreter, node: Node) -> Value:
+    value = interpreter.data(node)
     if (layout := transposed(value.layout, node)) is None:
         raise refusals.foreign(node)
     return Value(layout, value.polynomial)
 
 
-def _expand(reading: Reading, node: Node) -> Value:
-    value = reading.data(node)
-    return Value(reading.align(node, value.layout, Operand(node.output))[0], value.polynomial)
+def _expand(interpreter: Interpreter, node: Node) -> Value:
+    value = interpreter.data(node)
+    return Value(interpreter.align(node, value.layout, Operand(node.output))[0], value.polynomial)
 
 
-def _cast(reading: Reading, node: Node) -> Value:
-    original, to = reading.scope.fact(reading.x).dtype, node.result.dtype
+def _cast(interpreter: Interpreter, node: Node) -> Value:
+    original, to = interpreter.scope.fact(interpreter.x).dtype, node.result.dtype
     if to != original and FLOATS.get(to, 0) <= FLOATS[original]:
         reason = f"{node} rounds {type_name(original)} values to {type_name(to)} inside the chain; the op would not."
         raise Refusal(Code.PRECISION, node, reason)
-    return reading.data(node)
+    return interpreter.data(node)
 
 
 def _elementwise(compute: Callable[[Node, list[Polynomial]], Polynomial]) -> Rule:
-    def rule(reading: Reading, node: Node) -> Value:
-        layout, operands = reading.combine(node, *(Operand(name) for name in node.inputs if name))
+    def rule(interpreter: Interpreter, node: Node) -> Value:
+        layout, operands = interpreter.combine(node, *(Operand(name) for name in node.inputs if name))
         return Value(layout, compute(node, operands))
 
     return rule
@@ -110,8 +110,8 @@ def _where(node: Node, operands: list[Polynomial]) -> Polynomial:
     return operands[1 if condition else 2]
 
 
-def _reduce(reading: Reading, node: Node) -> Value:
-    value = reading.data(node)
+def _reduce(interpreter: Interpreter, node: Node) -> Value:
+    value = interpreter.data(node)
     rank, terms = len(value.layout), value.polynomial
     if node.op == "GlobalAveragePool":
         axes: Iterable[int] = range(2, rank)
@@ -125,10 +125,10 @@ def _reduce(reading: Reading, node: Node) -> Value:
         terms = algebra.magnitude(terms, node)
     elif node.op in ("ReduceSumSquare", "ReduceL2"):
         terms = terms * terms
-    terms = algebra.mean(terms, group, reading.factors, node)
+    terms = algebra.mean(terms, group, interpreter.factors, node)
     if node.op not in ("ReduceMean", "GlobalAveragePool"):
         terms = terms * of_size(size_of(group))
-    reading.statistics = reading.statistics or value.layout
+    interpreter.statistics = interpreter.statistics or value.layout
     kept = (axis for axis in range(rank) if node.attribute("keepdims", 1) or axis not in reduced)
     layout = tuple(() if axis in reduced else value.layout[axis] for axis in kept)
     return Value(layout, algebra.power(terms, 0.5, node) if node.op == "ReduceL2" else terms)
@@ -140,25 +140,27 @@ def _axes(node: Node, axes: Iterable[int], rank: int) -> set[int]:
     return {axis % rank for axis in axes}
 
 
-def _standardize(reading: Reading, node: Node, layout: Layout, axes: Iterable[int], epsilon: float) -> Polynomial:
+def _standardize(
+    interpreter: Interpreter, node: Node, layout: Layout, axes: Iterable[int], epsilon: float
+) -> Polynomial:
     """The first input, seen in `layout`, less its mean and divided by its deviation."""
-    x = reading.data(node).polynomial
+    x = interpreter.data(node).polynomial
     group = frozenset(flat(layout[axis] for axis in _axes(node, axes, len(layout))))
-    reading.statistics = reading.statistics or layout
-    centred = x - algebra.mean(x, group, reading.factors, node)
-    variance = algebra.mean(centred * centred, group, reading.factors, node)
+    interpreter.statistics = interpreter.statistics or layout
+    centred = x - algebra.mean(x, group, interpreter.factors, node)
+    variance = algebra.mean(centred * centred, group, interpreter.factors, node)
     return centred * algebra.power(variance + constant(epsilon), -0.5, node)
 
 
 def _affine(
-    reading: Reading, node: Node, core: Polynomial, scale: str, bias: str, by_channel: Layout | None = None
+    interpreter: Interpreter, node: Node, core: Polynomial, scale: str, bias: str, by_channel: Layout | None = None
 ) -> Value:
     """The weights broadcast as usual, or run along axis 1 of the layout `by_channel`."""
-    layout = by_channel or reading.data(node).layout
+    layout = by_channel or interpreter.data(node).layout
     for name, apply in ((scale, Polynomial.__mul__), (bias, Polynomial.__add__)):
         if name:
             operand = _on_channels(name, layout) if by_channel else Operand(name)
-            layout, (weight,) = reading.combine(node, operand, base=layout)
+            layout, (weight,) = interpreter.combine(node, operand, base=layout)
             core = apply(core, weight)
     return Value(layout, core)
 
@@ -168,40 +170,42 @@ def _on_channels(name: str, layout: Layout) -> Operand:
     return Operand(name, (size_of(flat(layout[1:2])), *[1] * (len(layout) - 2)))
 
 
-def _instance_norm(reading: Reading, node: Node) -> Value:
-    layout = reading.data(node).layout
-    core = _standardize(reading, node, layout, range(2, len(layout)), node.attribute("epsilon", _DEFAULT_EPSILON))
-    return _affine(reading, node, core, node.input(1), node.input(2), layout)
+def _instance_norm(interpreter: Interpreter, node: Node) -> Value:
+    layout = interpreter.data(node).layout
+    core = _standardize(interpreter, node, layout, range(2, len(layout)), node.attribute("epsilon", _DEFAULT_EPSILON))
+    return _affine(interpreter, node, core, node.input(1), node.input(2), layout)
 
 
-def _layer_norm(reading: Reading, node: Node) -> Value:
-    layout = reading.data(node).layout
+def _layer_norm(interpreter: Interpreter, node: Node) -> Value:
+    layout = interpreter.data(node).layout
     (axis,) = _axes(node, [node.attribute("axis", -1)], len(layout))
-    core = _standardize(reading, node, layout, range(axis, len(layout)), node.attribute("epsilon", _DEFAULT_EPSILON))
-    return _affine(reading, node, core, node.input(1), node.input(2))
+    core = _standardize(
+        interpreter, node, layout, range(axis, len(layout)), node.attribute("epsilon", _DEFAULT_EPSILON)
+    )
+    return _affine(interpreter, node, core, node.input(1), node.input(2))
 
 
-def _mean_variance_norm(reading: Reading, node: Node) -> Value:
-    layout = reading.data(node).layout
+def _mean_variance_norm(interpreter: Interpreter, node: Node) -> Value:
+    layout = interpreter.data(node).layout
     if "across_channels" in node.attributes or "normalize_variance" in node.attributes:
         raise refusals.foreign(node)
     if (outside := node.attribute("epsilon", 0)) > 1e-8:
         reason = f"{node} adds {outside:.3g} to the deviation; the native op adds epsilon to the variance."
         raise Refusal(Code.EPSILON, node, reason)
     return Value(
-        layout, _standardize(reading, node, layout, node.attribute("axes", [0, 2, 3]) or range(len(layout)), 0)
+        layout, _standardize(interpreter, node, layout, node.attribute("axes", [0, 2, 3]) or range(len(layout)), 0)
     )
 
 
-def _batch_norm(reading: Reading, node: Node) -> Value:
+def _batch_norm(interpreter: Interpreter, node: Node) -> Value:
     """Keras 2 computes a mean and a variance and hands them to this op."""
-    value = reading.data(node)
+    value = interpreter.data(node)
     if node.attribute("training_mode") or any(node.outputs[1:]) or not node.attribute("spatial", 1):
         raise refusals.foreign(node)
     statistics = (_on_channels(node.input(k), value.layout) for k in (3, 4))
-    _, (mean, variance) = reading.combine(node, *statistics, base=value.layout)
+    _, (mean, variance) = interpreter.combine(node, *statistics, base=value.layout)
     root = algebra.power(variance + constant(node.attribute("epsilon", _DEFAULT_EPSILON)), -0.5, node)
-    return _affine(reading, node, (value.polynomial - mean) * root, node.input(1), node.input(2), value.layout)
+    return _affine(interpreter, node, (value.polynomial - mean) * root, node.input(1), node.input(2), value.layout)
 
 
 def _aten_arguments(node: Node) -> tuple[list[int], float, str, str]:
@@ -219,34 +223,34 @@ def _aten_arguments(node: Node) -> tuple[list[int], float, str, str]:
     return sizes, epsilon, node.input(2), node.input(3)
 
 
-def _aten(reading: Reading, node: Node) -> Value:
-    layout = reading.data(node).layout
+def _aten(interpreter: Interpreter, node: Node) -> Value:
+    layout = interpreter.data(node).layout
     sizes, epsilon, scale, bias = _aten_arguments(node)
     if node.attribute("operator") == "layer_norm":
-        core = _standardize(reading, node, layout, range(-len(sizes), 0), epsilon)
-        return _affine(reading, node, core, scale, bias)
-    grouped = _grouped(reading, node, sizes[0])
-    core = _standardize(reading, node, grouped, range(2, len(grouped)), epsilon)
-    return _affine(reading, node, core, scale, bias, layout)
+        core = _standardize(interpreter, node, layout, range(-len(sizes), 0), epsilon)
+        return _affine(interpreter, node, core, scale, bias)
+    grouped = _grouped(interpreter, node, sizes[0])
+    core = _standardize(interpreter, node, grouped, range(2, len(grouped)), epsilon)
+    return _affine(interpreter, node, core, scale, bias, layout)
 
 
-def _group_norm(reading: Reading, node: Node) -> Value:
-    grouped = _grouped(reading, node, node.attribute("num_groups", 0))
-    core = _standardize(reading, node, grouped, range(2, len(grouped)), node.attribute("epsilon", _DEFAULT_EPSILON))
+def _group_norm(interpreter: Interpreter, node: Node) -> Value:
+    grouped = _grouped(interpreter, node, node.attribute("num_groups", 0))
+    core = _standardize(interpreter, node, grouped, range(2, len(grouped)), node.attribute("epsilon", _DEFAULT_EPSILON))
     is_per_group = node.scope.opset < 21 and node.fact(1).shape == (size_of(grouped[1]),)
-    layout = reading.data(node).layout
-    scaled = _affine(reading, node, core, node.input(1), node.input(2), grouped if is_per_group else layout)
+    layout = interpreter.data(node).layout
+    scaled = _affine(interpreter, node, core, node.input(1), node.input(2), grouped if is_per_group else layout)
     return Value(layout, scaled.polynomial)
 
 
-def _grouped(reading: Reading, node: Node, groups: int) -> Layout:
+def _grouped(interpreter: Interpreter, node: Node, groups: int) -> Layout:
     """The layout of the first input with its channels split into groups."""
-    layout = reading.data(node).layout
+    layout = interpreter.data(node).layout
     shape = shape_of(layout)
     per_group = quotient(shape[1], groups) if len(shape) > 1 else None
     if not per_group or not (grouped := reshaped(layout, (shape[0], groups, per_group, *shape[2:]))):
         reason = f"Nothing proves that the {groups} groups of {node} divide the channels of {describe(shape)}."
-        raise Refusal(Code.UNKNOWN_SHAPE, node, f"{reason} Give the shape of '{reading.x}' with shapes=.")
+        raise Refusal(Code.UNKNOWN_SHAPE, node, f"{reason} Give the shape of '{interpreter.x}' with shapes=.", "shapes")
     return grouped
 
 

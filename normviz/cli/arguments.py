@@ -1,0 +1,102 @@
+"""The commands' flags."""
+
+import argparse
+from collections.abc import Callable
+from importlib import metadata
+from typing import Any
+
+from normviz.cli import commands
+from normviz.measure.runtime import DEFAULT_TIMEOUT
+from normviz.targets import DEFAULT_TARGET, TARGETS
+
+_EXIT_STATUS = "Exit status: 0 done, 1 the outputs differ, 2 bad input or usage."
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    """`run` is the command, and `rest` what goes on to JupyterLab."""
+    own = len(words)
+    if words[:1] == ["lab"]:  # What follows the model is JupyterLab's, whose flags take values that look like models.
+        second = words[1] if len(words) > 1 else "--"
+        own = 2 if second in ("-h", "--help") or not second.startswith("-") else 1
+    args = _parser().parse_args(words[:own])
+    args.rest = words[own:]
+    return args
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="normviz", description="Inspect and fold the norms of ONNX models.", epilog=_EXIT_STATUS
+    )
+    parser.add_argument("--version", action="version", version=f"normviz {metadata.version('normviz')}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: Callable[[argparse.Namespace], int], text: str) -> argparse.ArgumentParser:
+        sub = subparsers.add_parser(name, help=text, description=text)
+        sub.set_defaults(run=run)
+        return sub
+
+    lab = command("lab", commands.lab, "open JupyterLab on the inspector; further flags go to JupyterLab")
+    lab.add_argument("model", nargs="?", help="a bundled model if left out")
+    scan = command("scan", commands.scan, "list the matches with their forms, and why look-alikes do not fold")
+    fold = command("fold", commands.fold, "apply folds and save the model")
+    compare = command("compare", commands.compare, "compare the outputs and times of two models")
+    report = command("report", commands.report, "write the review as one offline HTML page")
+    compare.add_argument("before")
+    compare.add_argument("after")
+    for sub in (scan, fold, report):
+        sub.add_argument("model")
+        sub.add_argument(
+            "--target",
+            choices=list(TARGETS),
+            help=f"where the model is to run, which decides the forms (default: {DEFAULT_TARGET})",
+        )
+        sub.add_argument("--max-opset", type=int, metavar="N", help="never raise the opset past N")
+        sub.add_argument(
+            "--shape", type=_shape, action="append", metavar="NAME=1,3,H,W", help="override a shape; repeats"
+        )
+        sub.add_argument("--decisions", metavar="FILE", help="use the decisions and settings of this file")
+    for sub in (fold, report):
+        sub.add_argument("-o", "--output", required=True, metavar="OUT")
+        sub.add_argument(
+            "--only", action="append", metavar="PATTERN", help="ids or kinds to fold, with * and ?; repeats"
+        )
+        sub.add_argument("--skip", action="append", metavar="PATTERN", help="ids or kinds to leave; repeats")
+        sub.add_argument(
+            "--form",
+            type=_form,
+            action="append",
+            metavar="PATTERN=NAME",
+            help="the form for these ids or kinds; repeats",
+        )
+    for sub in (scan, compare):
+        sub.add_argument("--json", action="store_true", help="print JSON")
+    fold.add_argument("--verify", action="store_true", help="compare outputs first, and write nothing if they differ")
+    fold.add_argument("--recommend", metavar="PROVIDER", help="measure there, and take each match's best form or none")
+    report.add_argument("--no-measure", action="store_true", help="pictures and decisions only")
+    for sub in (fold, compare, report):
+        _add_measuring(sub.add_argument_group("measuring"))
+    return parser
+
+
+def _add_measuring(group: Any) -> None:
+    group.add_argument("--provider", action="append", metavar="NAME", help="cpu, gpu, cuda, tensorrt, webgpu; repeats")
+    group.add_argument("--python", metavar="PATH", help="the Python whose ONNX Runtime to use")
+    group.add_argument("--inputs", metavar="FILE.npz", help="your own inputs")
+    group.add_argument("--tolerance", type=float, metavar="SHARE", help="of an output's peak (default: by precision)")
+    group.add_argument("--seed", type=int, default=0, metavar="N", help="for random inputs")
+    group.add_argument("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS")
+
+
+def _shape(text: str) -> tuple[str, list[int | str]]:
+    name, equals, sizes = text.rpartition("=")
+    if not name or not equals:
+        raise argparse.ArgumentTypeError(f"'{text}' is not like x=1,3,H,W")
+    parts = [part.strip() for part in sizes.strip("[]()").split(",") if part.strip()]
+    return name, [int(part) if part.lstrip("-").isdecimal() else part for part in parts]
+
+
+def _form(text: str) -> tuple[str, str]:
+    pattern, _, name = text.rpartition("=")
+    if not pattern or not name:
+        raise argparse.ArgumentTypeError(f"'{text}' is not like GroupNorm=layer-norm or '*=native'")
+    return pattern, name

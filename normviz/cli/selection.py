@@ -1,0 +1,65 @@
+"""Turn --decisions, --only, --skip, --form and --recommend into decisions."""
+
+import argparse
+import fnmatch
+
+from normviz.cli.terminal import progress, say
+from normviz.errors import NormvizError
+from normviz.measure.options import Options
+from normviz.measure.runtime import Job
+from normviz.render.numbers import counted
+from normviz.render.words import short_name
+from normviz.review.match import Match
+from normviz.review.review import Review
+
+
+def decide(review: Review, args: argparse.Namespace, recommend: str | None = None) -> None:
+    """The review holds the decisions of the file, if there is one. Without one, every exact fold is wanted."""
+    allowed = set(_matching(review, args.only) if args.only else review)
+    skipped = _matching(review, args.skip or [])
+    named = [match for match in review if match.id in (args.only or ())]  # in full, so approximate folds too
+    review.reopen(*(match for match in review if match.status == "accepted" and match not in allowed))
+    review.reject(*skipped)
+    allowed.difference_update(skipped)
+
+    def is_wanted(match: Match) -> bool:
+        is_exact = any(form.trust == "proved" for form in match.forms)
+        return match in named or match.status == "accepted" or (is_exact and not args.decisions)
+
+    wanted = [match for match in review if match in allowed and is_wanted(match)]
+    for pattern, name in args.form or ():
+        _accept_as(review, pattern, name, wanted)
+    review.accept(*(match for match in named if match in allowed))
+    rest = [match for match in review if match in allowed]
+    if recommend:
+        job, options = (
+            Job(args.python, args.timeout, progress),
+            Options(args.inputs, recommend, args.tolerance, args.seed),
+        )
+        review.recommend_among(review.snapshot(), [match.id for match in rest], job, options)
+    elif not args.decisions:
+        for match in rest:  # one by one, since a form may take away the next match's
+            if match.status == "open" and match.exact:
+                review.accept(match)
+
+
+def _accept_as(review: Review, pattern: str, name: str, wanted: list[Match]) -> None:
+    fitting = set(_matching(review, [pattern]))
+    matches = [match for match in wanted if match in fitting]
+    if not matches:
+        raise NormvizError(f"--form {pattern}={name} names no match that is being folded.")
+    having = [match for match in matches if any(form.name == name for form in match.forms)]
+    review.accept(*(having or matches), form=name)  # if none has it, this says why
+    if lacking := len(matches) - len(having):
+        say(f"normviz: '{pattern}' also fits {counted(lacking, 'chain')} without the form '{name}'.", error=True)
+
+
+def _matching(review: Review, patterns: list[str]) -> list[Match]:
+    def fits(match: Match, pattern: str) -> bool:
+        names = match.id, match.kind, short_name(match.kind)
+        return any(name == pattern or fnmatch.fnmatchcase(name, pattern) for name in names)
+
+    found = []
+    for pattern in patterns:
+        found += [match for match in review if fits(match, pattern)] or [review[pattern]]  # which raises, with a hint
+    return found

@@ -1,0 +1,123 @@
+"""Write the nodes of one form with onnx-graphsurgeon."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial, reduce
+
+import numpy as np
+import onnx_graphsurgeon as gs
+from numpy.typing import ArrayLike
+
+from normviz.files.weights import Array
+from normviz.graph.facts import numpy_type
+from normviz.graph.patch import Namer, Patch
+from normviz.recognize.finding import Finding
+from normviz.recognize.interpreter.layout import origin
+from normviz.recognize.meaning import Meaning, Parameter, Step, Term
+
+
+class Builder:
+    """The graph of one patch. Tensors of the model around it are its inputs.
+
+    Most forms call `enter`, add their nodes, and hand the result of `leave` to `output`.
+    """
+
+    def __init__(self, finding: Finding, meaning: Meaning, opset: int, name: Namer) -> None:
+        self.opset = opset
+        self._finding, self._meaning, self._name = finding, meaning, name
+        self._graph = gs.Graph(opset=opset)
+        self._outer: dict[str, gs.Variable] = {}
+
+    def outer(self, name: str) -> gs.Variable:
+        """A tensor of the model."""
+        return self._outer.setdefault(name, gs.Variable(name))
+
+    def enter(self, x: gs.Tensor | None = None) -> gs.Tensor:
+        """The chain's input, or `x` in its place, with the type and the axes that the formula takes."""
+        return self._steps(self.outer(self._finding.x) if x is None else x, self._meaning.before)
+
+    def leave(self, y: gs.Tensor) -> gs.Tensor:
+        """What the chain gives, from the result of the formula."""
+        y = self._steps(y, self._meaning.after)
+        return y if self._meaning.gain is None else self.node("Mul", y, self.constant("gain", self._meaning.gain))
+
+    def output(self, result: gs.Tensor, name: str | None = None) -> None:
+        """Make a new node's result the chain's output, or the model's tensor of this name."""
+        result.name = name or self._finding.end.output
+        self._graph.outputs.append(result)
+
+    def node(self, op: str, *inputs: gs.Tensor, **attributes: object) -> gs.Variable:
+        """An op outside the standard domain is written domain::op."""
+        return self.node_with_outputs(1, op, *inputs, **attributes)[0]
+
+    def node_with_outputs(self, count: int, op: str, *inputs: gs.Tensor, **attributes: object) -> list[gs.Variable]:
+        domain, _, op_type = op.rpartition("::")
+        outputs = [gs.Variable(self._name(f"{op_type}_output")) for _ in range(count)]
+        name = self._name(op_type)
+        self._graph.nodes.append(gs.Node(op_type, name, attributes, list(inputs), outputs, domain or None))
+        return outputs
+
+    def constant(self, part: str, value: ArrayLike, dtype: int | None = None) -> gs.Constant:
+        """In the type of the chain's result, unless another is given."""
+        return gs.Constant(self._name(part), np.array(value).astype(numpy_type(dtype or self._finding.dtype)))
+
+    def sizes(self, sizes: Iterable[int]) -> gs.Constant:
+        return gs.Constant(self._name("shape"), np.array(list(sizes), np.int64))
+
+    def reshape(self, x: gs.Tensor, shape: Iterable[int]) -> gs.Variable:
+        return self.node("Reshape", x, self.sizes(shape))
+
+    def parameters(self) -> list[gs.Tensor]:
+        """The scale and the bias, or the bounds, in the order in which the op of the kind takes them."""
+        return [self._parameter(role, parameter) for role, parameter in self._meaning.parameters.items()]
+
+    def finish(self, domains: Mapping[str, int]) -> Patch:
+        self._graph.inputs = list(self._outer.values())
+        graph = gs.export_onnx(self._graph, do_type_check=False).graph
+        return Patch(list(graph.node), list(graph.initializer), domains)
+
+    def _steps(self, x: gs.Tensor, steps: Iterable[Step]) -> gs.Tensor:
+        for step in steps:
+            if step.op == "Reshape":
+                x = self.reshape(x, step.argument)
+            elif step.op == "Transpose":
+                x = self.node("Transpose", x, perm=list(step.argument))
+            else:
+                x = self.node("Cast", x, to=step.argument[0])
+        return x
+
+    def _parameter(self, role: str, parameter: Parameter) -> gs.Tensor:
+        if (array := parameter.array) is not None:
+            stored = self._stored_twin(array) if array.ndim else None
+            return self.outer(stored) if stored else self.constant(role, array)
+        first, *others = parameter.terms
+        if not others and (first.coefficient == 1).all() and [dims for _, dims in first.tensors] == [parameter.grid]:
+            return self._viewed(first.tensors[0][0], parameter.shape)
+        total = reduce(partial(self.node, "Add"), (self._term(role, term) for term in parameter.terms))
+        covered = [dims for term in parameter.terms for dims in (term.coefficient.shape, *dict(term.tensors).values())]
+        if np.broadcast_shapes(*covered) != parameter.grid:
+            total = self.node("Expand", total, self.sizes(parameter.grid))
+        return total if parameter.grid == parameter.shape else self.reshape(total, parameter.shape)
+
+    def _stored_twin(self, array: Array) -> str | None:
+        """Reusing the model's own weight keeps its name, and its place in the data file."""
+        scope = self._finding.scope
+        for name in (origin(scope, operand) for node in self._finding.nodes for operand in node.inputs):
+            fact = scope.fact(name)
+            is_alike = (fact.dtype, fact.shape) == (self._finding.dtype, array.shape)
+            if is_alike and name in scope.home(name).initializers and _are_equal(fact.numbers, array):
+                return name
+        return None
+
+    def _term(self, role: str, term: Term) -> gs.Tensor:
+        factors = [self._viewed(name, dims) for name, dims in term.tensors]
+        if not factors or term.coefficient.ndim or term.coefficient != 1:
+            factors.append(self.constant(role, term.coefficient))
+        return reduce(partial(self.node, "Mul"), factors)
+
+    def _viewed(self, name: str, shape: tuple[int, ...]) -> gs.Tensor:
+        fits = self._finding.scope.fact(name).shape == shape
+        return self.outer(name) if fits else self.reshape(self.outer(name), shape)
+
+
+def _are_equal(stored: Array | None, exact: Array) -> bool:
+    return stored is not None and bool((stored.astype(np.float64) == exact).all())

@@ -1,0 +1,68 @@
+"""What the user should know of a meaning, whichever form writes it."""
+
+from collections.abc import Container, Iterator
+
+import numpy as np
+
+from normviz.graph.index import Node
+from normviz.graph.shapes import is_aten_norm
+from normviz.graph.sizes import describe
+from normviz.recognize.finding import Finding
+from normviz.recognize.meaning import Kind, Meaning
+from normviz.recognize.statistics.anchors import stands_alone
+
+_ROLES = {"Mul": "scale", "Add": "bias"}
+
+
+def deviation(meaning: Meaning) -> str | None:
+    """Where the op of its kind differs from the chain, if it does."""
+    if meaning.kind != Kind.LP:
+        return None
+    norm = f"L{meaning.attributes['p']} norm"
+    if meaning.floor_is_added:
+        return (
+            f"The chain adds {meaning.floor:.3g} to the {norm} and LpNormalization does not, "
+            f"so results differ by the share {meaning.floor:.3g} ÷ norm."
+        )
+    if meaning.floor:
+        return f"LpNormalization has no floor, so results differ wherever the {norm} is below {meaning.floor:.3g}."
+    return "For a vector of zeros the chain gives NaN, and LpNormalization gives zeros."
+
+
+def caveats_of(finding: Finding, meaning: Meaning, taken_in: Container[Node]) -> Iterator[str]:
+    if difference := deviation(meaning):
+        yield difference
+    if any(step.op == "Transpose" for step in meaning.before):
+        yield f"{meaning.kind} wants the axes in another order, so it stands between two Transposes."
+    if finding.anchor.op == "MeanVarianceNormalization":
+        yield (
+            "MeanVarianceNormalization counts as epsilon 0, as ONNX Runtime runs it. The ONNX definition adds "
+            "1e-9 to the deviation, which matters only where a whole group is constant."
+        )
+    if is_aten_norm(finding.anchor):
+        yield "No runtime executes the ATen node, so this fold is what makes it runnable."
+    if meaning.tensors:
+        yield "The scale or bias is passed on as a tensor; some runtimes want a constant there."
+    if meaning.gain is not None:
+        yield f"The scale does not fit {meaning.kind}, so a Mul after it applies that."
+    if (reader := _affine_reader(finding)) and reader not in taken_in:
+        yield from _left_outside(reader, finding.end, meaning)
+
+
+def _affine_reader(finding: Finding) -> Node | None:
+    """The Mul or Add that alone reads the chain's result, and that the user may have expected to go too."""
+    scope, result = finding.scope, finding.end.output
+    if finding.kind in (Kind.LRN, Kind.CLIP) or result in scope.returned or stands_alone(finding.anchor):
+        return None
+    readers = scope.readers.get(result, [])
+    return readers[0] if len(readers) == 1 and readers[0].op in _ROLES else None
+
+
+def _left_outside(reader: Node, end: Node, meaning: Meaning) -> Iterator[str]:
+    operand = end.scope.fact(next((name for name in reader.inputs if name != end.output), ""))
+    if operand.shape is None or (operand.shape == end.result.shape and operand.is_data):
+        return  # a residual or a gate, and no weight
+    role = _ROLES[reader.op]
+    taken = meaning.parameters.get(role)
+    if taken is None or (taken.array is not None and np.ptp(taken.array) == 0):
+        yield f"{reader} stays outside: its operand {describe(operand.shape)} does not fit {meaning.kind} as a {role}."

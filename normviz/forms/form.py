@@ -1,0 +1,144 @@
+"""What every form is: one way to write one finding."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Literal
+
+from normviz.files.weights import Array
+from normviz.forms.builder import Builder
+from normviz.forms.caveats import caveats_of, deviation
+from normviz.forms.reference import reference
+from normviz.graph.index import Node
+from normviz.graph.liveness import needed_for, removed_with
+from normviz.graph.opset import OLDEST
+from normviz.recognize.finding import Code, Finding, Refusal
+from normviz.recognize.meaning import Meaning
+
+Trust = Literal["proved", "approximate", "measured"]
+
+
+@dataclass(frozen=True, repr=False)
+class Form(ABC):
+    """One way to write a match. Get them from `Match.forms`.
+
+    A subclass gives `name`, `op`, `fits` and `write`. The defaults of the rest suit a form that replaces just the
+    chain, with standard ops that every opset has.
+    """
+
+    finding: Finding
+
+    name: ClassVar[str]
+    domains: ClassVar[Mapping[str, int]] = {}
+    """The version of each domain that it uses beside the standard one."""
+
+    @property
+    @abstractmethod
+    def op(self) -> str:
+        """The op that does the work, by which a target judges the form. Outside the standard domain: domain::op."""
+
+    @abstractmethod
+    def fits(self) -> bool:
+        """Whether this is a way to write the finding. Nothing else is asked of a form that does not fit."""
+
+    @abstractmethod
+    def write(self, builder: Builder) -> None:
+        """Add the new nodes, and give the builder each of `outputs`."""
+
+    def is_written(self) -> bool:
+        """Whether the model has the finding in this form already."""
+        return False
+
+    @property
+    def lowest_opset(self) -> int:
+        return OLDEST
+
+    @property
+    def meaning(self) -> Meaning:
+        """The one of the finding's equal meanings that it writes."""
+        return self.finding.meaning
+
+    @property
+    def neighbours(self) -> tuple[Node, ...]:
+        """Nodes of the chain's graph that it replaces too."""
+        return ()
+
+    def reference(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        """Each of `outputs` in float64 NumPy. A form with neighbours adds what they compute."""
+        return {self.finding.end.output: reference(self.meaning, feeds[self.finding.x], feeds)}
+
+    @property
+    def summary(self) -> str:
+        """What it writes, in a few words."""
+        return self.op
+
+    @property
+    def trust(self) -> Trust:
+        """Only a proved form is accepted without being named."""
+        return "proved" if deviation(self.meaning) is None else "approximate"
+
+    @property
+    def caveats(self) -> list[str]:
+        """What to know before accepting it, as sentences."""
+        sentences = list(caveats_of(self.finding, self.meaning, self.neighbours))
+        if self.raised_opset:
+            present = self.finding.scope.opset
+            sentences.append(f"With this fold the model is converted from opset {present} to {self.raised_opset}.")
+        return sentences
+
+    # The rest follows from the above.
+
+    @property
+    def opset(self) -> int:
+        """The opset that the model has with this form."""
+        return self.raised_opset or self.finding.scope.opset
+
+    @property
+    def raised_opset(self) -> int:
+        """The opset to which it raises the model; 0 if the model's will do."""
+        scope = self.finding.scope
+        return max(self.lowest_opset, scope.main.opset) if self.lowest_opset > scope.opset else 0
+
+    @cached_property
+    def replaced(self) -> list[Node]:
+        """The chain's last node and the neighbours, in order."""
+        return sorted({self.finding.end, *self.neighbours}, key=lambda node: node.order)
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        """What its outputs are computed from, constants aside. The first is the data."""
+        names: list[str] = []
+        for node in self.replaced:
+            is_end = node is self.finding.end
+            names += self.finding.inputs if is_end else [n for n in node.reads if node.scope.fact(n).is_data]
+        own = {name for node in self.replaced for name in node.outputs}
+        return [name for name in dict.fromkeys(names) if name not in own]
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """All that it removes from its graph, in order."""
+        return removed_with(self.replaced, self.inputs) if self.neighbours else self.finding.nodes
+
+    @cached_property
+    def outputs(self) -> list[str]:
+        """The tensors that it must write: those of its nodes that something else reads, or else its last."""
+        scope = self.finding.scope
+
+        def is_needed(name: str) -> bool:
+            return name in scope.returned or any(reader not in self.nodes for reader in scope.readers.get(name, ()))
+
+        names = [name for node in self.replaced for name in node.outputs if name and is_needed(name)]
+        return names or [self.replaced[-1].output]
+
+    def cycle(self) -> Refusal | None:
+        """A refusal if one of its inputs is computed from one of its outputs."""
+        scope, first = self.finding.scope, self.replaced[0]
+        sources = needed_for(scope, self.inputs, lambda name: scope.producers[name].order < first.order)
+        if (node := next((node for node in sources if node in self.replaced), None)) is None:
+            return None
+        reason = f"The form '{self.name}' would replace {node}, but one of its own inputs is computed from that."
+        return Refusal(Code.SHARED_TENSOR, node, reason)
+
+    def __repr__(self) -> str:
+        return f"<Form {self.name!r}: {self.summary}, opset {self.opset}, {self.trust}>"

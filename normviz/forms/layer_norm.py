@@ -1,0 +1,59 @@
+"""The form `layer-norm`: a GroupNorm as LayerNormalization on one row for each group."""
+
+import numpy as np
+import onnx_graphsurgeon as gs
+from onnx import TensorProto
+
+from normviz.forms.builder import Builder
+from normviz.forms.form import Form
+from normviz.graph.facts import FLOATS, numpy_type
+from normviz.recognize.meaning import Kind
+
+
+class LayerNorm(Form):
+    """Reshape to [N, groups, -1], LayerNormalization with a scale of ones, Reshape back, BatchNormalization.
+
+    With mean 0, variance 1 and epsilon 0, BatchNormalization is γ·x + β for each channel, in one pass. It is left
+    out if γ is 1 and β is 0. The form fits every GroupNorm, and needs opset 17.
+    """
+
+    name = "layer-norm"
+    op = "LayerNormalization"
+    lowest_opset = 17
+
+    @property
+    def summary(self) -> str:
+        return "LayerNormalization and BatchNormalization" if self._is_affine else "LayerNormalization of each group"
+
+    def fits(self) -> bool:
+        return self.finding.kind == Kind.GROUP
+
+    def is_written(self) -> bool:
+        return self.finding.anchor.op == self.op
+
+    def write(self, builder: Builder) -> None:
+        narrow = self.finding.dtype
+        wide = narrow if FLOATS[narrow] > 16 else TensorProto.FLOAT  # rounding between the ops would double the error
+
+        def cast(tensor: gs.Tensor, to: int) -> gs.Tensor:
+            return tensor if wide == narrow else builder.node("Cast", tensor, to=int(to))
+
+        x, attributes = builder.enter(), self.meaning.attributes
+        rows = builder.reshape(cast(x, wide), (0, int(attributes["num_groups"]), -1))
+        # A one-element scale would do, but broadcasting it is several times slower.
+        one = gs.Constant("one", np.ones(1, numpy_type(wide)))
+        ones = builder.node("ConstantOfShape", builder.node("Shape", rows, start=2), value=one)
+        normalized = builder.node(self.op, rows, ones, epsilon=attributes["epsilon"])
+        y = builder.node("Reshape", normalized, builder.node("Shape", x))
+        if self._is_affine:
+            channels = self.meaning.parameters["scale"].shape
+            mean = builder.constant("mean", np.zeros(channels), wide)
+            variance = builder.constant("var", np.ones(channels), wide)
+            scale, bias = (cast(parameter, wide) for parameter in builder.parameters())
+            y = builder.node("BatchNormalization", y, scale, bias, mean, variance, epsilon=0.0)
+        builder.output(builder.leave(cast(y, narrow)))
+
+    @property
+    def _is_affine(self) -> bool:
+        scale, bias = (parameter.array for parameter in self.meaning.parameters.values())
+        return scale is None or bias is None or bool((scale != 1).any() or bias.any())

@@ -1,0 +1,67 @@
+"""The form `native`: the standard op of the finding's kind."""
+
+import onnx_graphsurgeon as gs
+from onnx import TensorProto
+
+from normviz.forms.builder import Builder
+from normviz.forms.form import Form
+from normviz.graph.opset import OLDEST
+from normviz.recognize.meaning import Kind
+
+_SINCE = {Kind.GROUP: 21, Kind.LAYER: 17, Kind.RMS: 23}
+
+
+class Native(Form):
+    """The op whose definition is the finding's formula, so it fits every finding.
+
+    GroupNormalization needs opset 21, since version 18 takes γ per group and is deprecated. LayerNormalization
+    needs 17, and RMSNormalization 23. Clip needs 12 for types other than float32 and float16. Every opset has
+    InstanceNormalization, LRN and LpNormalization. The last has no floor under its norm, so it is approximate.
+    """
+
+    name = "native"
+
+    @property
+    def op(self) -> str:
+        return self.meaning.kind.value
+
+    @property
+    def lowest_opset(self) -> int:
+        if self.meaning.kind == Kind.CLIP and self.finding.dtype not in (TensorProto.FLOAT, TensorProto.FLOAT16):
+            return 12
+        return _SINCE.get(self.meaning.kind, OLDEST)
+
+    def fits(self) -> bool:
+        return True
+
+    def is_written(self) -> bool:
+        return self.finding.is_native
+
+    def write(self, builder: Builder) -> None:
+        x, kind = builder.enter(), self.meaning.kind
+        if kind == Kind.CLIP and builder.opset < 11:  # its bounds were attributes then
+            bounds = {role: float(bound.terms[0].coefficient) for role, bound in self.meaning.parameters.items()}
+            y = builder.node("Clip", x, **bounds)
+        elif kind == Kind.LRN and self.finding.end.result.rank != 4:
+            y = self._lrn_on_four_axes(builder, x)
+        else:
+            y = self._op_on(builder, x)
+        builder.output(builder.leave(y))
+
+    def _op_on(self, builder: Builder, x: gs.Tensor) -> gs.Variable:
+        parameters, attributes = builder.parameters(), dict(self.meaning.attributes)
+        if self.meaning.stretch:
+            normalized_axes = builder.node("Shape", x, start=attributes["axis"])
+            parameters = [builder.node("Expand", parameter, normalized_axes) for parameter in parameters]
+        if self.meaning.kind == Kind.GROUP and self.finding.dtype == TensorProto.DOUBLE:
+            attributes["stash_type"] = int(TensorProto.DOUBLE)  # The default would round x to float32.
+        return builder.node(self.op, x, *parameters, **attributes)
+
+    def _lrn_on_four_axes(self, builder: Builder, x: gs.Tensor) -> gs.Variable:
+        """The op is implemented for images. Its window runs along axis 1, so the later axes may be regrouped."""
+        shape = self.finding.scope.fact(self.finding.x).shape or ()
+        y = self._op_on(builder, builder.reshape(x, (0, 0, 1, 1) if len(shape) == 2 else (0, 0, 0, -1)))
+        rest = [size if isinstance(size, int) else -1 for size in shape[3:]]
+        if rest.count(-1) > 1:
+            return builder.node("Reshape", y, builder.node("Shape", x))
+        return builder.reshape(y, [0] * min(len(shape), 3) + rest)

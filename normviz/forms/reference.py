@@ -1,0 +1,57 @@
+"""What a meaning gives in float64 NumPy: the truth that both the chain and its forms are held against."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from normviz.files.weights import Array
+from normviz.recognize.meaning import Kind, Meaning, Parameter, Step
+
+
+def reference(meaning: Meaning, x: Array, feeds: Mapping[str, Array]) -> Array:
+    """`feeds` holds the tensors that its parameters read."""
+    parameters = {role: _value(parameter, feeds) for role, parameter in meaning.parameters.items()}
+    with np.errstate(all="ignore"):
+        y = _apply(_op(meaning, _apply(x.astype(np.float64), meaning.before), parameters), meaning.after)
+    return y if meaning.gain is None else y * meaning.gain
+
+
+def _op(meaning: Meaning, x: Array, parameters: Mapping[str, Array]) -> Array:
+    given = meaning.attributes
+    if meaning.kind == Kind.CLIP:
+        return np.asarray(np.minimum(np.maximum(x, parameters["min"]), parameters["max"]))
+    if meaning.kind == Kind.LP:
+        length = np.linalg.norm(x, given["p"], int(given["axis"]), keepdims=True)
+        return np.where(length > 0, x / length, 0)
+    if meaning.kind == Kind.LRN:
+        size = int(given["size"])
+        padded = np.pad(x * x, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
+        mean = sum(padded[:, k : k + x.shape[1]] for k in range(size)) / size
+        return np.asarray(x / (given["bias"] + given["alpha"] * mean) ** given["beta"])
+    scale, bias = parameters["scale"], parameters.get("bias", np.zeros(()))
+    if meaning.kind in (Kind.GROUP, Kind.INSTANCE):
+        rows = x.reshape(x.shape[0] * int(given.get("num_groups", x.shape[1])), -1)
+        scale, bias = (parameter.reshape(-1, *[1] * (x.ndim - 2)) for parameter in (scale, bias))
+    else:
+        rows = x.reshape(-1, math.prod(x.shape[int(given["axis"]) :]))
+    if meaning.kind != Kind.RMS:
+        rows = rows - rows.mean(1, keepdims=True)
+    core = rows / np.sqrt((rows * rows).mean(1, keepdims=True) + given["epsilon"])
+    return np.asarray(core.reshape(x.shape) * scale + bias)
+
+
+def _value(parameter: Parameter, feeds: Mapping[str, Array]) -> Array:
+    total = np.zeros(parameter.grid)
+    for term in parameter.terms:
+        total = total + math.prod((feeds[name].reshape(dims) for name, dims in term.tensors), start=term.coefficient)
+    return total.reshape(parameter.shape)
+
+
+def _apply(x: Array, steps: tuple[Step, ...]) -> Array:
+    for step in steps:
+        if step.op == "Transpose":
+            x = x.transpose(step.argument)
+        elif step.op == "Reshape":
+            x = x.reshape([size or x.shape[axis] for axis, size in enumerate(step.argument)])
+    return x

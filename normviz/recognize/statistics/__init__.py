@@ -1,0 +1,1 @@
+"""The norms that divide by a statistic: group, layer, RMS, instance and Lp."""

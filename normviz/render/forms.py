@@ -1,0 +1,101 @@
+"""A chain and its forms side by side, as a table and as the reason for a recommendation."""
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+
+from markupsafe import Markup
+
+from normviz.measure.evidence import Drawback, Evidence, Run
+from normviz.measure.form import TELLING_MEAN
+from normviz.measure.providers import label
+from normviz.render.evidence import error_text
+from normviz.render.markup import join, table, tag
+from normviz.render.numbers import duration
+from normviz.render.verdicts import not_measured
+
+_HEAD = ("Form", "Opset", "Error", f"At mean {TELLING_MEAN}", "Time", "Verdict")
+_DRAWBACKS = {
+    Drawback.FAILS: "does not run",
+    Drawback.DIFFERS: "outputs differ",
+    Drawback.NANS: "NaN before and after",
+    Drawback.LESS_ACCURATE: "less accurate",
+    Drawback.SLOWER: "slower",
+}
+
+
+class FormTable:
+    """`opsets` and `best` call the chain itself None."""
+
+    def __init__(
+        self, evidence: Mapping[str, Evidence], opsets: Mapping[str | None, int], best: Mapping[str, str | None]
+    ) -> None:
+        self._evidence, self._opsets, self._best = evidence, opsets, best
+
+    def text(self) -> str:
+        lines = []
+        for provider in self._best:
+            rows = [_HEAD, *self._rows(provider)]
+            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+            lines.append(f"On {label(provider)}:")
+            lines += [f"  {'  '.join(map(str.ljust, row, widths))}".rstrip() for row in rows]
+        return "\n".join([*lines, *self._notes()])
+
+    def html(self) -> Markup:
+        parts = []
+        for provider in self._best:
+            parts += [tag("h4", f"On {label(provider)}"), table(_HEAD, self._rows(provider))]
+        return join([*parts, *(tag("p", note, class_="nv-small") for note in self._notes())])
+
+    def _rows(self, provider: str) -> Iterator[Sequence[str]]:
+        runs = {name: evidence.on(provider) for name, evidence in self._evidence.items()}
+        # Each form was measured beside the chain, on the same inputs.
+        beside = max(runs.values(), key=lambda run: bool(run.probes))
+        time = duration(beside.timing.before) if beside.timing else "–"
+        verdict = "✓ best" if self._best[provider] is None else ""
+        yield "as exported", str(self._opsets[None]), *_errors(beside, of_chain=True), time, verdict
+        for name, run in runs.items():
+            time = f"{run.timing.ratio:.2f}×" if run.timing else "–"
+            verdict = _against(run, self._evidence[name].tolerance)
+            verdict = "✓ best" if name == self._best[provider] else f"⚠ {verdict}" if verdict else "no worse"
+            yield name, str(self._opsets[name]), *_errors(run, of_chain=False), time, verdict
+
+    def _notes(self) -> list[str]:
+        first = next(iter(self._evidence.values()))
+        inputs = "; ".join(f"{name}: {text}" for name, text in first.inputs.items())
+        failures = [
+            f"'{name}' does not run on {label(run.provider)}: {run.failure}."
+            for name, evidence in self._evidence.items()
+            for run in evidence.runs
+            if run.failure
+        ]
+        notes = dict.fromkeys(note for evidence in self._evidence.values() for note in evidence.notes)
+        method = "Errors are relative, against float64. A form's time is a multiple of the chain's."
+        return [*failures, *map(str, not_measured(first)), *notes, f"{method} Random inputs, {inputs}."]
+
+
+def recommendation(
+    provider: str, evidence: Mapping[str, Evidence], chosen: str | None, overlapping: Container[str]
+) -> str:
+    """What was chosen, and then a sentence on each form."""
+    winner = f"the form '{chosen}'" if chosen else "the chain"
+    sentences = [f"On {label(provider)} {winner} is best."]
+    for name, found in evidence.items():
+        run = found.on(provider)
+        gain = run.timing.verdict if run.timing and run.timing.is_faster else "no worse"
+        overlap = ", but it overlaps an accepted form" if name in overlapping else ""
+        sentences.append(f"'{name}': {_against(run, found.tolerance) or gain}{overlap}.")
+    return " ".join(sentences)
+
+
+def _against(run: Run, tolerance: float) -> str:
+    words = dict(_DRAWBACKS)
+    if run.timing:
+        words[Drawback.SLOWER] = run.timing.verdict if run.timing.is_slower else "perhaps slower, in a noisy timing"
+    return ", ".join(words[drawback] for drawback in run.drawbacks(tolerance))
+
+
+def _errors(run: Run, *, of_chain: bool) -> Iterator[str]:
+    for mean in (0, TELLING_MEAN):
+        if probe := run.probe_at(mean):
+            yield error_text(probe.error_before if of_chain else probe.error_after)
+        else:
+            yield "–"

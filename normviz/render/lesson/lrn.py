@@ -1,0 +1,49 @@
+"""The lesson of a local response normalization that was lowered to pooling."""
+
+from collections.abc import Iterator
+
+from normviz.recognize.finding import Finding
+from normviz.recognize.lrn import nodes_around
+from normviz.render.lesson.notes import Explanation, Note
+
+_STEPS = {
+    "Mul": ("Scaled by a constant.", "α · {}"),
+    "Div": ("A division with a constant.", "({} ÷ c)"),
+    "Add": ("With a constant added, which keeps the divisor from zero.", "(k + {})"),
+    "Pow": ("Raised to a constant power.", "{}^p"),
+    "Sqrt": ("Its square root.", "√{}"),
+    "Reciprocal": ("Its reciprocal.", "1 / {}"),
+}
+_SYMBOLS = {"Mul": "α", "Add": "k", "Pow": "p"}
+
+
+def explain(finding: Finding) -> Explanation:
+    if finding.is_native:
+        return Explanation()
+    pool = finding.anchor
+    head, tail = nodes_around(pool)
+    size = min(max(pool.attribute("kernel_shape", [1])), 7)
+    window = [[[0 if 1 <= channel <= size else -1] * 4 for channel in range(size + 2)]]
+    notes = {node.output: Note("The squares, rearranged or padded for pooling.", "x²") for node in head}
+    notes[head[0].output] = Note("Each element squared.", "x²")
+    formula = "mean(x²)"
+    notes[pool.output] = Note("The mean square in a window that slides along the channels.", formula, window)
+    for node in tail[:-1]:
+        meaning, pattern = _STEPS.get(node.op, ("The same numbers, rearranged.", "{}"))
+        formula = pattern.format(formula)
+        notes[node.output] = Note(meaning, formula)
+    end = f"x {'/' if tail[-1].op == 'Div' else '·'} {formula}"
+    notes[tail[-1].output] = Note("Each element, damped by the energy of its neighbouring channels.", end)
+    return Explanation(notes, () if finding.refusal else tuple(_conditions(finding)))
+
+
+def symbols(finding: Finding) -> dict[str, str]:
+    _, tail = nodes_around(finding.anchor)
+    return {name: _SYMBOLS[node.op] for node in tail[:-1] if node.op in _SYMBOLS for name in node.inputs}
+
+
+def _conditions(finding: Finding) -> Iterator[str]:
+    size, bias, alpha, beta = (finding.meaning.attributes[name] for name in ("size", "bias", "alpha", "beta"))
+    yield f"The window runs along the channels alone, and spans {size} of them."
+    yield f"It is padded with zeros as LRN's is, by {(size - 1) // 2} before and {size // 2} after, and they count."
+    yield f"The rest is (k + α · mean)^p with constants: k = {bias:.4g}, α = {alpha:.4g}, p = {beta:.4g}."

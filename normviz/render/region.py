@@ -1,0 +1,20 @@
+"""A part of a graph before and after a change: the record from which every picture of a match is drawn."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from normviz.graph.index import Node
+from normviz.graph.sizes import Shape
+
+
+@dataclass(frozen=True)
+class Region:
+    name: str
+    before: Sequence[Node]
+    after: Sequence[Node] | None = None
+    """The new nodes, in a scope of their own inside that of the old. None if there is no change to show."""
+    fault: Node | None = None
+    shape: Shape | None = None
+    """That of the input, whose dynamic sizes are written as letters."""
+    symbols: Mapping[str, str] = field(default_factory=dict)
+    """What to call a constant, such as γ."""

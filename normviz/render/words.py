@@ -1,0 +1,50 @@
+"""Findings, and the state of a review, in a few words."""
+
+from collections.abc import Mapping
+
+from normviz.recognize.meaning import Kind, Meaning
+from normviz.render.numbers import counted
+
+SIGNS = {"accepted": "✓", "rejected": "✕", "open": "○", "refused": "⊘"}
+NOTHING_FOUND = "No chain to fold: the model has no normalization, or has them as native ops already."
+
+
+def short_name(kind: str) -> str:
+    return kind.removesuffix("alization")
+
+
+def particulars(meaning: Meaning) -> str:
+    """What tells a norm from others of its kind, such as "32 groups"."""
+    attributes, parameters = meaning.attributes, meaning.parameters
+    match meaning.kind:
+        case Kind.GROUP:
+            return counted(int(attributes["num_groups"]), "group")
+        case Kind.INSTANCE:
+            return f"{parameters['scale'].shape[0]} channels"
+        case Kind.LAYER | Kind.RMS:
+            return "dynamic size" if meaning.stretch else f"{'×'.join(map(str, parameters['scale'].shape))} features"
+        case Kind.LP:
+            return f"L{attributes['p']}, axis {attributes['axis']}"
+        case Kind.LRN:
+            return f"window of {attributes['size']}"
+        case Kind.CLIP:
+            return " to ".join(f"{float(bound.terms[0].coefficient):.4g}" for bound in parameters.values())
+
+
+def tally(counts: Mapping[str, int]) -> list[str]:
+    return [f"{counts.get(status, 0):,} {status}" for status in SIGNS]
+
+
+def folds(counts: Mapping[str, int]) -> str:
+    """`counts` is by the name of the form."""
+    total, each = counted(sum(counts.values()), "fold"), ", ".join(f"{n:,} {name}" for name, n in counts.items())
+    return f"{total} ({each if len(counts) > 1 else next(iter(counts))})" if counts else total
+
+
+def change(nodes: tuple[int, int], opsets: tuple[int, int]) -> str:
+    """Such as "519 → 483 nodes · opset 17 → 21"."""
+
+    def arrow(before: int, after: int) -> str:
+        return "" if before == after else f"{before:,} → "
+
+    return f"{arrow(*nodes)}{counted(nodes[1], 'node')} · opset {arrow(*opsets)}{opsets[1]}"

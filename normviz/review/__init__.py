@@ -1,0 +1,1 @@
+"""Matches, decisions, snapshots, undo and stored results: what every front end works through."""

@@ -1,0 +1,82 @@
+"""Measurements as users get them: the evidence, able to display itself."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, Self
+
+from normviz.forms.form import Form
+from normviz.measure.evidence import Evidence
+from normviz.measure.metrics import Difference, Timing
+from normviz.measure.ranking import rank_forms
+from normviz.render import evidence, verdicts
+from normviz.render.forms import FormTable
+from normviz.render.markup import join, styled, tag
+
+_DERIVED: dict[type, tuple[str, ...]] = {
+    Difference: ("relative_error", "share", "largest", "place"),
+    Timing: ("verdict",),
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Evidence):
+    """Outputs and timings of one form, or of a whole model, before and after."""
+
+    @classmethod
+    def of(cls, found: Evidence) -> Self:
+        return replace(cls(**vars(found)), folds=tuple(map(cls.of, found.folds)))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that is valid JSON: a number that is not finite becomes None."""
+        return {"passed": self.passed, **_plain(self)}
+
+    def __repr__(self) -> str:
+        lines = [f"  {verdict}" for verdict in (*verdicts.verdicts(self), *verdicts.not_measured(self))]
+        return "\n".join([self.subject, *lines, *self.notes])
+
+    def _repr_html_(self) -> str:
+        return styled(evidence.everything(self))
+
+
+class FormComparison(Mapping[str, Comparison]):
+    """One chain beside each of its forms. It maps the name of each form to its `Comparison` with the chain."""
+
+    def __init__(self, subject: str, comparisons: Mapping[Form, Comparison]) -> None:
+        self._subject = subject
+        self._by_name = {form.name: comparison for form, comparison in comparisons.items()}
+        first_form, first = next(iter(comparisons.items()))
+        proved = {form.name: comparison for form, comparison in comparisons.items() if form.trust == "proved"}
+        self.best = {run.provider: next(iter(rank_forms(proved, run.provider)), None) for run in first.completed}
+        """For each provider that started, the name of the best proved form, or None if the chain is best."""
+        opsets = {None: first_form.finding.scope.opset} | {form.name: form.opset for form in comparisons}
+        self._table = FormTable(self._by_name, opsets, self.best)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"match": self._subject, "best": self.best, "forms": {name: self[name].to_dict() for name in self}}
+
+    def __getitem__(self, name: str) -> Comparison:
+        return self._by_name[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_name)
+
+    def __len__(self) -> int:
+        return len(self._by_name)
+
+    def __repr__(self) -> str:
+        return f"{self._subject}\n{self._table.text()}"
+
+    def _repr_html_(self) -> str:
+        return styled(join([tag("h3", self._subject), self._table.html()]))
+
+
+def _plain(data: Any) -> Any:
+    if is_dataclass(data):
+        names = (*(field.name for field in fields(data)), *_DERIVED.get(type(data), ()))
+        return {name: _plain(getattr(data, name)) for name in names}
+    if isinstance(data, dict):
+        return {key: _plain(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_plain(value) for value in data]
+    return None if isinstance(data, float) and not math.isfinite(data) else data

@@ -1,0 +1,75 @@
+"""The decisions file: which matches the user accepted and rejected, in which forms, and under which settings."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from normviz.errors import NormvizError
+from normviz.files.paths import PathLike, user_path
+from normviz.graph.inference import Shapes
+from normviz.targets import DEFAULT_TARGET
+
+FORMAT, VERSION = "normviz-decisions", 2
+
+
+class Decision(NamedTuple):
+    kind: str
+    status: Literal["accepted", "rejected"]
+    form: str | None = None
+    """If it is None, the match takes the first choice of whatever the target is."""
+
+
+@dataclass(frozen=True)
+class Decisions:
+    model: str = ""
+    """The file name, for people. The decisions apply to any export whose matches have the same ids."""
+    target: str = DEFAULT_TARGET
+    max_opset: int | None = None
+    shapes: Shapes | None = None
+    by_id: dict[str, Decision] = field(default_factory=dict)
+
+    def to_json(self) -> str:
+        entries = []
+        for key, (kind, status, form) in self.by_id.items():
+            entries.append({"id": key, "kind": kind, "status": status} | ({"form": form} if form else {}))
+        # A reader of version 1 would pass over a form, and save another model than was meant. Without one it may read.
+        version = VERSION if any(decision.form for decision in self.by_id.values()) else 1
+        settings = {"model": self.model, "target": self.target, "max_opset": self.max_opset, "shapes": self.shapes}
+        data = {"format": FORMAT, "version": version, **settings, "decisions": entries}
+        return json.dumps(data, indent=2, ensure_ascii=False, default=int) + "\n"
+
+
+def read_decisions(source: PathLike) -> Decisions:
+    path = user_path(source)
+    try:
+        data = json.loads(path.read_bytes())  # from bytes, json sees a byte-order mark and UTF-16 for itself
+    except OSError as error:
+        raise NormvizError(f"Cannot read the decisions in {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise NormvizError(f"{path} is not a decisions file: it is not valid JSON ({error}).") from None
+    if not isinstance(data, dict) or data.get("format") != FORMAT or not isinstance(data.get("version"), int):
+        raise NormvizError(f'{path} is not a decisions file: it lacks "format": "{FORMAT}" or a "version".')
+    if data["version"] > VERSION:
+        raise NormvizError(
+            f"{path} has format version {data['version']}, and this normviz reads {VERSION}. Upgrade it."
+        )
+    if not isinstance(entries := data.get("decisions"), list):
+        raise NormvizError(f'{path} has no list of "decisions".')
+    by_id = dict(_entry(entry, f"Decision {number} in {path}") for number, entry in enumerate(entries, 1))
+    settings = (
+        str(data.get("model", "")),
+        str(data.get("target", DEFAULT_TARGET)),
+        data.get("max_opset"),
+        data.get("shapes"),
+    )
+    return Decisions(*settings, by_id)
+
+
+def _entry(entry: Any, subject: str) -> tuple[str, Decision]:
+    if not isinstance(entry, dict) or not all(isinstance(entry.get(key), str) for key in ("id", "kind")):
+        raise NormvizError(f'{subject} needs an "id" and a "kind".')
+    if entry.get("status") not in ("accepted", "rejected"):
+        raise NormvizError(f'{subject} has the status {entry.get("status")!r}; it must be "accepted" or "rejected".')
+    if not isinstance(form := entry.get("form"), str | None):
+        raise NormvizError(f'{subject} has the form {form!r}; it must be a name, such as "layer-norm".')
+    return entry["id"], Decision(entry["kind"], entry["status"], form or None)

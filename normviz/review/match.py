@@ -1,0 +1,196 @@
+"""One chain as the user sees it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from markupsafe import Markup
+
+from normviz.errors import NormvizError
+from normviz.forms.caveats import deviation
+from normviz.forms.form import Form
+from normviz.graph.inference import infer_patch
+from normviz.recognize.finding import Finding, Refusal
+from normviz.render import before_after, forms, lesson, words
+from normviz.render.markup import join, styled, tag
+from normviz.render.region import Region
+from normviz.review.plan import Choices
+from normviz.review.snapshot import Snapshot, Status
+from normviz.targets.support import Support, support_for
+
+_FIELDS = (
+    *("id", "kind", "summary", "nodes", "foldable", "exact", "reason", "code", "fault", "caveats", "status"),
+    "recommendation",
+)
+_FORM_FIELDS = ("name", "summary", "opset", "trust", "caveats")
+
+
+class Match:
+    """A chain with its forms, or a look-alike that has none. Get them from `Review.matches`.
+
+    It holds no state, and reads the snapshot that `latest` gives: a review's newest, or always the same.
+    """
+
+    def __init__(self, snapshot: Snapshot, finding: Finding, latest: Callable[[], Snapshot] | None = None) -> None:
+        self.finding = finding
+        self._plan, self._latest = snapshot.plan, latest or (lambda: snapshot)
+
+    @property
+    def id(self) -> str:
+        """The layer's module path where the exporter kept it, so the same in a new export."""
+        return self._now()[1].id
+
+    @property
+    def kind(self) -> str:
+        """The native op, such as "GroupNormalization"."""
+        return self._now()[1].meaning.kind.value
+
+    @property
+    def summary(self) -> str:
+        """Such as "GroupNorm · 32 groups"."""
+        snapshot, choices = self._now()
+        parts = [words.short_name(choices.meaning.kind)]
+        if refusal := snapshot.refusal(choices):
+            parts.append(refusal.code)
+        else:
+            parts.append(words.particulars(choices.meaning))
+        if (form := snapshot.form(choices)) and form.trust != "proved":
+            parts.append(form.trust)
+        return " · ".join(parts)
+
+    @property
+    def nodes(self) -> list[str]:
+        """The names of the chain's nodes, in order. A node without a name goes by its output."""
+        return [node.name for node in self.finding.nodes]
+
+    @property
+    def forms(self) -> list[Form]:
+        """The ways to write it, the target's first choice first."""
+        return list(self._now()[1].forms)
+
+    @property
+    def form(self) -> Form | None:
+        """The accepted form, or the one that `accept` would take."""
+        return Snapshot.form(*self._now())
+
+    @property
+    def status(self) -> Status:
+        return Snapshot.status(*self._now())
+
+    @property
+    def foldable(self) -> bool:
+        return self.form is not None
+
+    @property
+    def exact(self) -> bool:
+        """Whether its form is proved. Any other is accepted only by the match's id."""
+        return (form := self.form) is not None and form.trust == "proved"
+
+    @property
+    def refusal(self) -> Refusal | None:
+        return Snapshot.refusal(*self._now())
+
+    @property
+    def reason(self) -> str | None:
+        """Why it does not fold, or where an approximate fold differs."""
+        return refusal.reason if (refusal := self.refusal) else deviation(self.finding.meaning)
+
+    @property
+    def code(self) -> str | None:
+        """The stable name of the refusal."""
+        return refusal.code.value if (refusal := self.refusal) else None
+
+    @property
+    def fault(self) -> str | None:
+        """The name of the node that stops the fold."""
+        return refusal.node.name if (refusal := self.refusal) else None
+
+    @property
+    def caveats(self) -> list[str]:
+        return self.caveats_of(self.form)
+
+    @property
+    def support(self) -> tuple[Support, ...]:
+        """What its form needs of common runtimes: entries with `op`, `runtime`, `needs` and `source`."""
+        return self.support_of(self.form)
+
+    @property
+    def recommendation(self) -> str | None:
+        """What `recommend` chose for it under this target, and why."""
+        snapshot, choices = self._now()
+        if (made := snapshot.recommendations.get(choices.id)) is None:
+            return None
+        return forms.recommendation(made.provider, made.evidence, made.form, made.overlapping)
+
+    def svg(self, form: str | Form | None = None) -> str:
+        """The chain beside its form, or beside the one that is named, as the text of an SVG file."""
+        return str(before_after.as_svg(self.region(self.form_named(form))))
+
+    def to_dict(self) -> dict[str, Any]:
+        match = self._frozen()
+        return {name: getattr(match, name) for name in _FIELDS} | {
+            "support": list(map(vars, match.support)),
+            "form": match.form.name if match.form else None,
+            "forms": [{name: getattr(form, name) for name in _FORM_FIELDS} for form in match.forms],
+        }
+
+    def __repr__(self) -> str:
+        match = self._frozen()
+        form = f" as {match.form.name}" if match.form and match.status == "accepted" else ""
+        return f"<Match {match.id!r}: {match.summary}, {match.status}{form}>"
+
+    def _repr_html_(self) -> str:
+        match = self._frozen()
+        facts = [match.summary, *([f"form {match.form.name}"] if match.form else [])]
+        about = tag("span", f" {' · '.join(facts)} · {words.SIGNS[match.status]} {match.status}")
+        return styled(join([tag("h4", match.id, about), match.as_html()]))
+
+    # For the front ends, which may show another form than the match's own.
+
+    def form_named(self, form: str | Form | None) -> Form | None:
+        """Its own form if none is named."""
+        return self.form if form is None else Snapshot.require_form(*self._now(), name_of(form))
+
+    def region(self, form: Form | None) -> Region:
+        finding, rewriter = self.finding, self._plan.rewriter
+        shape, symbols = finding.scope.fact(finding.x).shape, lesson.symbols(finding)
+        if form is None:
+            fault = refusal.node if (refusal := self.refusal) else None
+            return Region(self.id, finding.nodes, None, fault, shape, symbols)
+        new = infer_patch(rewriter.model, form.replaced[-1], rewriter.patch(form))
+        return Region(self.id, form.nodes, new.nodes, None, shape, symbols)
+
+    def caveats_of(self, form: Form | None) -> list[str]:
+        if form is None:
+            return []
+        overrides = ["It is proved for the sizes in shapes=, which the saved model's inputs then declare."]
+        return form.caveats + overrides if self._plan.rewriter.shapes else form.caveats
+
+    def support_of(self, form: Form | None) -> tuple[Support, ...]:
+        if form is None:
+            return support_for([self.kind])
+        return support_for(node.op_type for node in self._plan.rewriter.patch(form).nodes)
+
+    def as_html(self) -> Markup:
+        remarks = [self.refusal.reason] if self.refusal else self.caveats
+        return before_after.as_html(self.region(self.form), filter(None, [*remarks, self.recommendation]))
+
+    def _now(self) -> tuple[Snapshot, Choices]:
+        snapshot = self._latest()
+        if self.finding not in snapshot.plan.by_finding:  # It is no match for the present target.
+            snapshot = replace(snapshot, plan=self._plan)
+        return snapshot, snapshot.plan.by_finding[self.finding]
+
+    def _frozen(self) -> "Match":
+        return Match(self._now()[0], self.finding)
+
+
+def matches_of(snapshot: Snapshot) -> list[Match]:
+    """As they were at that moment, for good."""
+    return [Match(snapshot, finding) for finding in snapshot.plan.by_finding]
+
+
+def name_of(form: str | Form) -> str:
+    if not isinstance(form, str | Form):
+        raise NormvizError(f"Expected a form or its name, not {type(form).__name__}. See match.forms.")
+    return form if isinstance(form, str) else form.name

@@ -1,0 +1,17 @@
+"""What `recommend` made of one match, and on what grounds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from normviz.measure.evidence import Evidence
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    provider: str
+    evidence: Mapping[str, Evidence]
+    """By the name of each form that was measured."""
+    form: str | None
+    """None if the chain stays."""
+    overlapping: tuple[str, ...] = ()
+    """Sound forms that were passed over, since an accepted form is in their way."""

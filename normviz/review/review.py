@@ -1,0 +1,240 @@
+"""The one object that every front end holds."""
+
+import difflib
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import onnx
+
+from normviz.errors import NormvizError
+from normviz.files.paths import PathLike
+from normviz.forms.form import Form
+from normviz.measure.inputs import Inputs
+from normviz.measure.options import Options
+from normviz.measure.runtime import DEFAULT_TIMEOUT, Job
+from normviz.recognize.finding import Finding
+from normviz.render.markup import styled
+from normviz.review import export, steps
+from normviz.review.comparison import Comparison, FormComparison
+from normviz.review.decisions import read_decisions
+from normviz.review.history import History
+from normviz.review.match import Match, name_of
+from normviz.review.plan import Choices, Plan
+from normviz.review.results import Results
+from normviz.review.snapshot import Snapshot
+from normviz.targets import target_named
+
+
+class Review:
+    """The matches of one model and the user's decisions on them. Get one from `normviz.load`.
+
+    Each call that changes decisions is one step for `undo`, and may come from any thread. The model itself is
+    never changed.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self._history = History(Snapshot(plan))
+        self._matches: dict[Finding, Match] = {}
+        self.results = Results(self._history.notify)
+
+    @property
+    def matches(self) -> list[Match]:
+        """In graph order, look-alikes included."""
+        snapshot = self.snapshot()
+        return [self._match(snapshot, finding) for finding in snapshot.plan.by_finding]
+
+    @property
+    def target(self) -> str:
+        """Setting it keeps the decisions. A match that was accepted without a form takes the new target's."""
+        return self.snapshot().target.name
+
+    @target.setter
+    def target(self, target: str) -> None:
+        for sentence in self.retarget(target):
+            warnings.warn(sentence, stacklevel=2)
+
+    def __getitem__(self, match: str | Match) -> Match:
+        """The match with this id."""
+        snapshot = self.snapshot()
+        return self._match(snapshot, _find(snapshot, match).finding)
+
+    def __iter__(self) -> Iterator[Match]:
+        return iter(self.matches)
+
+    def __contains__(self, match: object) -> bool:
+        key = match.id if isinstance(match, Match) else match
+        return isinstance(key, str) and key in self.snapshot().plan.by_id
+
+    def accept(self, *matches: str | Match, form: str | Form | None = None) -> None:
+        """Each in its `Match.form`, unless another is named."""
+        name = None if form is None else name_of(form)
+        self._history.commit(lambda now: steps.accept(now, _find_all(now, matches), name))
+
+    def reject(self, *matches: str | Match) -> None:
+        self._history.commit(lambda now: steps.reject(now, _find_all(now, matches)))
+
+    def reopen(self, *matches: str | Match) -> None:
+        self._history.commit(lambda now: steps.reopen(now, _find_all(now, matches)))
+
+    def accept_all(self) -> None:
+        """Accept every exact fold that is still open."""
+        self._history.commit(lambda now: steps.accept_open(now, now.plan.by_id.values()))
+
+    def undo(self) -> bool:
+        """Take back the last change. False if there was none."""
+        return self._history.undo()
+
+    def compare(
+        self,
+        match: str | Match | None = None,
+        *,
+        form: str | Form | None = None,
+        inputs: Inputs | None = None,
+        providers: str | Sequence[str] | None = None,
+        python: PathLike | None = None,
+        tolerance: float | None = None,
+        seed: int = 0,
+        speed: bool = True,
+        timeout: float = DEFAULT_TIMEOUT,
+        progress: Callable[[str], object] = lambda message: None,
+    ) -> Comparison:
+        """Measure outputs and times: of the whole model with the accepted folds, or of one match in one form."""
+        job, options = Job(python, timeout, progress), Options(inputs, providers, tolerance, seed, speed)
+        snapshot = self.snapshot()
+        if match is None:
+            if form is not None:
+                raise NormvizError("form= is for one match. The whole model is measured in its accepted forms.")
+            return self.results.measure_model(snapshot, job, options)
+        frozen = Match(snapshot, _find(snapshot, match).finding)
+        if (chosen := frozen.form_named(form)) is None:
+            raise _nothing_to_compare(frozen)
+        return self.results.measure_forms(snapshot, [chosen], job, options, real=True)[chosen]
+
+    def compare_forms(
+        self,
+        match: str | Match,
+        *,
+        inputs: Inputs | None = None,
+        providers: str | Sequence[str] | None = None,
+        python: PathLike | None = None,
+        tolerance: float | None = None,
+        seed: int = 0,
+        speed: bool = True,
+        timeout: float = DEFAULT_TIMEOUT,
+        progress: Callable[[str], object] = lambda message: None,
+    ) -> FormComparison:
+        """Measure the chain beside each of its forms, on each provider."""
+        job, options = Job(python, timeout, progress), Options(inputs, providers, tolerance, seed, speed)
+        snapshot = self.snapshot()
+        frozen = Match(snapshot, _find(snapshot, match).finding)
+        if not frozen.forms:
+            raise _nothing_to_compare(frozen)
+        return FormComparison(frozen.id, self.results.measure_forms(snapshot, frozen.forms, job, options, real=True))
+
+    def recommend(
+        self,
+        provider: str = "cpu",
+        *,
+        inputs: Inputs | None = None,
+        python: PathLike | None = None,
+        tolerance: float | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        progress: Callable[[str], object] = lambda message: None,
+    ) -> list[Match]:
+        """Measure the proved forms of each undecided match, and accept the best unless the chain is better.
+
+        Returns the matches that it accepted. `Match.recommendation` says why, for the others too.
+        """
+        job, options = Job(python, timeout, progress), Options(inputs, provider, tolerance)
+        snapshot = self.snapshot()
+        return self.recommend_among(snapshot, snapshot.plan.by_id, job, options)
+
+    def model(self) -> onnx.ModelProto:
+        """The model with the accepted folds and all its weights in memory. `save` needs far less."""
+        return self.snapshot().model()
+
+    def save(self, path: PathLike) -> Path:
+        """Write the model with the accepted folds. External weights go to `<path>.data`."""
+        return self.snapshot().save(path)
+
+    def save_decisions(self, path: PathLike) -> Path:
+        return self.snapshot().save_decisions(path)
+
+    def load_decisions(self, path: PathLike) -> list[str]:
+        """Replace the decisions with those of a file. Returns a sentence for each that does not apply here."""
+        decisions = read_decisions(path).by_id
+        after, _ = self._history.commit(lambda now: steps.replace_decisions(now, decisions))
+        return list(after.leftovers().values())
+
+    def code(self) -> str:
+        """Python that repeats the decisions."""
+        return export.script(self.snapshot())
+
+    def report(self, path: PathLike) -> Path:
+        """Write one offline HTML page with the pictures, the decisions and what has been measured."""
+        return export.save_report(self.snapshot(), self.results, path)
+
+    def __repr__(self) -> str:
+        snapshot = self.snapshot()
+        return f"<Review of {snapshot.source.name!r}: {' · '.join(snapshot.tally())}>"
+
+    def _repr_html_(self) -> str:
+        return styled(export.overview(self.snapshot()))
+
+    # These and `results` serve the front ends of this package. They are not part of the public interface.
+
+    def snapshot(self) -> Snapshot:
+        return self._history.snapshot
+
+    @property
+    def can_undo(self) -> bool:
+        return self._history.can_undo
+
+    def observe(self, observer: Callable[[], None]) -> Callable[[], None]:
+        """Have a function called after each change or new result, on the thread that made it. Returns its undoing."""
+        self._history.observers.append(observer)
+        return lambda: self._history.observers.remove(observer)
+
+    def retarget(self, name: str) -> list[str]:
+        """Returns a sentence for each accepted match that the target could fold, but not in the form decided on."""
+        plan, target = self.snapshot().plan, target_named(name)
+        if target is plan.target:
+            return []
+        plan = Plan(plan.rewriter, target, plan.max_opset)
+        after, _ = self._history.commit(lambda now: (Snapshot(plan, now.decisions), []))
+        return [text for key, text in after.leftovers().items() if key in plan.by_id and plan.by_id[key].forms]
+
+    def recommend_among(self, snapshot: Snapshot, ids: Collection[str], job: Job, options: Options) -> list[Match]:
+        """Nothing is accepted if the target is no longer the snapshot's by the time that all is measured."""
+        wanted = snapshot.recommendable(ids)
+        forms = [form for each in wanted.values() for form in each]
+        found = self.results.measure_forms(snapshot, forms, job, options, real=options.inputs is not None)
+        measured = {choices: {form: found[form] for form in each} for choices, each in wanted.items()}
+        _, accepted = self._history.commit(
+            lambda now: steps.accept_best(now, measured) if now.target is snapshot.target else (now, [])
+        )
+        return [self._match(snapshot, snapshot.plan.by_id[key].finding) for key in accepted]
+
+    def _match(self, snapshot: Snapshot, finding: Finding) -> Match:
+        return self._matches.get(finding) or self._matches.setdefault(finding, Match(snapshot, finding, self.snapshot))
+
+
+def _find(snapshot: Snapshot, match: str | Match) -> Choices:
+    key, known = match.id if isinstance(match, Match) else match, snapshot.plan.by_id
+    if not isinstance(key, str):
+        hint = "Unpack a list, as in accept(*ids)." if isinstance(key, list | tuple | set) else "See review.matches."
+        raise NormvizError(f"Expected a match or its id, not {type(key).__name__}. {hint}")
+    if key not in known:
+        near = difflib.get_close_matches(key, known, 1)
+        hint = f"Did you mean '{near[0]}'?" if near else "review.matches and 'normviz scan' list the ids."
+        raise NormvizError(f"There is no match {key!r}. {hint}")
+    return known[key]
+
+
+def _find_all(snapshot: Snapshot, matches: Iterable[str | Match]) -> list[Choices]:
+    return [_find(snapshot, match) for match in matches]
+
+
+def _nothing_to_compare(match: Match) -> NormvizError:
+    return NormvizError(f"'{match.id}' does not fold, so there is nothing to compare. {match.reason}")

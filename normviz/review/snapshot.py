@@ -1,0 +1,199 @@
+"""A review at one moment. Whatever saves, measures or draws takes one, so nothing changes beneath it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import onnx
+from rpds import HashTrieMap
+
+from normviz.errors import NormvizError
+from normviz.files.paths import PathLike
+from normviz.files.save import files_for, save, save_text
+from normviz.files.source import Model
+from normviz.files.weights import tensors
+from normviz.forms.form import Form
+from normviz.forms.rewriter import Rewriter, raised_opset
+from normviz.recognize.finding import Code, Refusal
+from normviz.render import words
+from normviz.review.decisions import Decision, Decisions
+from normviz.review.plan import Choices, Plan
+from normviz.review.recommendation import Recommendation
+from normviz.targets.target import Target
+
+Status = Literal["open", "accepted", "rejected", "refused"]
+Changes = Mapping[str, Decision | None]
+"""By id. None takes a decision back."""
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """Its maps are persistent: the next snapshot shares all but what changed, so taking one costs nothing."""
+
+    plan: Plan
+    decisions: HashTrieMap[str, Decision] = field(default_factory=HashTrieMap)
+    """Those on matches that this export or target lacks are kept too, so that saving loses none."""
+    recommendations: HashTrieMap[str, Recommendation] = field(default_factory=HashTrieMap)
+
+    @property
+    def rewriter(self) -> Rewriter:
+        return self.plan.rewriter
+
+    @property
+    def source(self) -> Model:
+        return self.rewriter.model
+
+    @property
+    def target(self) -> Target:
+        return self.plan.target
+
+    def changed(self, changes: Changes) -> Snapshot:
+        decisions = self.decisions
+        for key, decision in changes.items():
+            decisions = decisions.discard(key) if decision is None else decisions.insert(key, decision)
+        return replace(self, decisions=decisions)
+
+    # One match
+
+    def status(self, choices: Choices) -> Status:
+        if self.accepted_form(choices):
+            return "accepted"
+        if self.refusal(choices):
+            return "refused"
+        return "open" if self.is_undecided(choices) else "rejected"
+
+    def is_undecided(self, choices: Choices) -> bool:
+        decision = self._decision(choices)
+        return not self.accepted_form(choices) and not (decision and decision.status == "rejected")
+
+    def form(self, choices: Choices) -> Form | None:
+        """The accepted form, or else the best that no accepted form is in the way of."""
+        return self.accepted_form(choices) or next((f for f in choices.preferred if not self.overlap(f)), None)
+
+    def refusal(self, choices: Choices) -> Refusal | None:
+        return None if self.form(choices) else choices.refusal or self.overlap(choices.preferred[0])
+
+    def accepted_form(self, choices: Choices) -> Form | None:
+        """A file or a change of target can bring two decisions that overlap. Then the earlier in the graph holds."""
+        if (form := self._decided_form(choices)) is None:
+            return None
+        for rival, other, _ in self.plan.overlaps(form):
+            if self._decided_form(rival) == other and rival.finding.anchor.order < choices.finding.anchor.order:
+                return None
+        return form
+
+    def overlap(self, form: Form) -> Refusal | None:
+        """A refusal if another match was accepted in a form that removes one of the same nodes."""
+        for rival, other, node in self.plan.overlaps(form):
+            if self._decided_form(rival) == other:
+                reason = (
+                    f"The form '{form.name}' would replace {node}, as the form '{other.name}' of '{rival.id}' does."
+                )
+                return Refusal(Code.OVERLAP, node, f"{reason} Reopen that match, or choose other forms.")
+        return None
+
+    def acceptance(self, choices: Choices, name: str | None) -> Decision:
+        """The decision that accepts a match. Raises if it cannot be had in that form."""
+        if name is None and self.accepted_form(choices):
+            return self.decisions[choices.id]
+        form = self.form(choices) if name is None else self.require_form(choices, name)
+        if refusal := self.overlap(form) if form else self.refusal(choices):
+            raise NormvizError(f"'{choices.id}' cannot be folded. {refusal.reason}")
+        assert form
+        follows_target = name is None and form == choices.preferred[0]
+        return Decision(choices.meaning.kind.value, "accepted", None if follows_target else form.name)
+
+    def require_form(self, choices: Choices, name: str) -> Form:
+        if form := choices.named(name):
+            return form
+        raise NormvizError(f"'{choices.id}' cannot be folded as {name!r}. {self.plan.why_not(choices, name)}")
+
+    def _decision(self, choices: Choices) -> Decision | None:
+        decision = self.decisions.get(choices.id)
+        return decision if decision and decision.kind == choices.meaning.kind else None
+
+    def _decided_form(self, choices: Choices) -> Form | None:
+        decision = self._decision(choices)
+        return choices.named(decision.form) if decision and decision.status == "accepted" else None
+
+    # All matches
+
+    @cached_property
+    def accepted(self) -> dict[str, Form]:
+        """By id, in graph order."""
+        return {key: form for key, choices in self.plan.by_id.items() if (form := self.accepted_form(choices))}
+
+    def accepted_beside(self, form: Form | None) -> list[Form]:
+        """The forms that there would be if this one were accepted too, in place of any that it overlaps."""
+        if form is None:
+            return list(self.accepted.values())
+        return [*(other for other in self.accepted.values() if set(other.nodes).isdisjoint(form.nodes)), form]
+
+    def recommendable(self, ids: Iterable[str]) -> dict[Choices, list[Form]]:
+        """The proved forms of those matches that are undecided and have any."""
+        undecided = filter(self.is_undecided, map(self.plan.by_id.__getitem__, ids))
+        proved = {choices: [form for form in choices.forms if form.trust == "proved"] for choices in undecided}
+        return {choices: forms for choices, forms in proved.items() if forms}
+
+    def leftovers(self) -> dict[str, str]:
+        """By id, a sentence for each decision that does not apply."""
+        sentences = {}
+        for key, (kind, status, name) in self._stored().by_id.items():
+            choices = self.plan.by_id.get(key)
+            if choices is None or not self._decision(choices):
+                sentences[key] = f"'{key}' was {status}, but this model has no such {kind}."
+            elif status == "accepted" and key not in self.accepted:
+                form = choices.named(name)
+                refusal = self.overlap(form) if form else None if name else choices.refusal
+                why = refusal.reason if refusal else self.plan.why_not(choices, name or "")
+                sentences[key] = f"'{key}' was accepted{f' as {name!r}' if name else ''}, but does not fold here. {why}"
+        return sentences
+
+    def tally(self) -> list[str]:
+        return words.tally(Counter(map(self.status, self.plan.by_id.values())))
+
+    def change_summary(self) -> str:
+        rewriter, forms = self.rewriter, self.accepted.values()
+        opsets = rewriter.main.opset, max(rewriter.main.opset, raised_opset(forms))
+        return words.change((rewriter.original_node_count, rewriter.node_count(forms)), opsets)
+
+    def folds_summary(self) -> str:
+        """Such as "14 folds (12 native, 2 layer-norm) · 296 → 190 nodes · opset 17 → 21"."""
+        return f"{words.folds(Counter(form.name for form in self.accepted.values()))} · {self.change_summary()}"
+
+    def headline(self) -> str:
+        return " · ".join([self.change_summary(), f"target {self.target.name}", *self.tally()])
+
+    # The result
+
+    def skeleton(self) -> onnx.ModelProto:
+        return self.rewriter.skeleton(self.accepted.values())
+
+    def model(self) -> onnx.ModelProto:
+        self.source.weights.require_all()
+        model = self.skeleton()
+        for tensor in tensors(model):
+            self.source.weights.embed(tensor)
+        return model
+
+    def files(self, path: PathLike) -> list[Path]:
+        """What `save` would write."""
+        return files_for(self.skeleton(), self.source, path)
+
+    def save(self, path: PathLike) -> Path:
+        return save(self.skeleton(), self.source, path)
+
+    def save_decisions(self, path: PathLike) -> Path:
+        return save_text(self._stored().to_json(), self.source, path)
+
+    def _stored(self) -> Decisions:
+        """In graph order, and then those that have no match here."""
+        keys = [key for key in self.plan.by_id if key in self.decisions]
+        keys += sorted(key for key in self.decisions if key not in self.plan.by_id)
+        by_id = {key: self.decisions[key] for key in keys}
+        return Decisions(self.source.name, self.target.name, self.plan.max_opset, self.rewriter.shapes, by_id)

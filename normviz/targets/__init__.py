@@ -1,0 +1,23 @@
+"""Where a model is to run. Each target is one file of data."""
+
+from normviz.errors import NormvizError
+from normviz.targets import ort_cpu, standard
+from normviz.targets.target import Target
+
+DEFAULT_TARGET = standard.TARGET.name
+TARGETS: dict[str, Target] = {}
+"""The commands and the inspector offer whatever is in here."""
+
+
+def register(target: Target) -> None:
+    TARGETS[target.name] = target
+
+
+def target_named(name: str) -> Target:
+    if not isinstance(name, str) or name not in TARGETS:
+        raise NormvizError(f"There is no target {name!r}. Choose {' or '.join(map(repr, TARGETS))}.")
+    return TARGETS[name]
+
+
+register(standard.TARGET)
+register(ort_cpu.TARGET)

@@ -1,0 +1,107 @@
+"""The target `ort-cpu`: standard ONNX, in the forms that ONNX Runtime's CPU provider runs best.
+
+That provider has no GroupNormalization kernel, and expands the op into a slow one-pass variance. Its
+LayerNormalization is fast and accurate. benchmarks/forms.py measures these forms and their rivals.
+"""
+
+from onnx import TensorProto
+
+from normviz.forms.instance_norm import InstanceNorm
+from normviz.forms.layer_norm import LayerNorm
+from normviz.forms.native import Native
+from normviz.forms.plain import Plain
+from normviz.graph.constant_folding import CASTS
+from normviz.graph.facts import type_name
+from normviz.graph.index import Node
+from normviz.recognize.finding import Code, Finding, Refusal
+from normviz.targets.target import Objection, Target
+
+_COMMON_TYPES = {TensorProto.FLOAT, TensorProto.FLOAT16}
+_TYPES_WITHOUT_CLIP = {TensorProto.INT16, TensorProto.UINT16, TensorProto.BFLOAT16}
+_OPTIMIZED_AWAY = {"Identity", "Dropout", "Add", "Sub", "Mul", "Div", "Expand", "Slice", *CASTS}
+_STUCK_BELOW_22 = {"Bernoulli", "GlobalLpPool", "MaxRoiPool", "Multinomial", "RoiAlign"}
+# For a type without a kernel the runtime falls back on the op's definition, which it has for old opsets only.
+_INLINED_BELOW_19 = {
+    *("Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu", "Relu", "Selu", "Softplus", "Softsign"),
+    "ThresholdedRelu",
+}
+
+
+def loses_kernel(node: Node, opset: int) -> Refusal | None:
+    """A refusal if the provider runs the node at its own opset, and not at this one."""
+    present = node.scope.opset
+    if node.op in _INLINED_BELOW_19 and present < 19 <= opset:
+        dtype, safe = node.fact(0).dtype, {TensorProto.UNDEFINED, TensorProto.BFLOAT16, *_COMMON_TYPES}
+        is_lost = dtype == TensorProto.INT64 if node.op == "Relu" else dtype not in safe
+    else:
+        is_lost = present < 22 <= opset and (node.op in _STUCK_BELOW_22 or node.op.startswith("Random"))
+    if not is_lost:
+        return None
+    return Refusal(
+        Code.RUNTIME, node, f"This fold needs opset {opset}, at which ONNX Runtime can no longer run {node}."
+    )
+
+
+def _cannot_run_clip(finding: Finding) -> Refusal | None:
+    if finding.dtype in _COMMON_TYPES:
+        return None
+    if finding.dtype in _TYPES_WITHOUT_CLIP:
+        return Refusal(Code.RUNTIME, finding.anchor, f"ONNX Runtime has no Clip for {type_name(finding.dtype)}.")
+    source = finding.scope.producers.get(finding.x)
+    while source and source.op in _OPTIMIZED_AWAY:
+        variables = [name for name in source.inputs if name and not source.scope.fact(name).constant]
+        source = source.scope.producers.get(variables[0]) if len(variables) == 1 else None
+    if source and source.op == "Relu":
+        reason = f"ONNX Runtime cannot load a {type_name(finding.dtype)} Clip that follows a Relu, here {source}."
+        return Refusal(Code.RUNTIME, source, reason)
+    return None
+
+
+def _cannot_run_lrn(finding: Finding) -> Refusal | None:
+    anchor, size = finding.anchor, finding.meaning.attributes["size"]
+    if size % 2 == 0:
+        reason = f"The window of {anchor} spans {size} channels, and ONNX Runtime runs LRN with odd sizes only."
+        return Refusal(Code.RUNTIME, anchor, reason)
+    # Lowering a native LRN would not help with its type, for which pooling has no kernel either.
+    if finding.dtype not in _COMMON_TYPES and not finding.is_native:
+        return Refusal(Code.RUNTIME, anchor, f"ONNX Runtime has no LRN for {type_name(finding.dtype)}.")
+    return None
+
+
+def _lrn_needs_reshapes(finding: Finding) -> Refusal | None:
+    if finding.end.result.rank == 4:
+        return None
+    reason = f"ONNX Runtime's LRN takes four dimensions only, so for this target {finding.anchor} stays as it is."
+    return Refusal(Code.RUNTIME, finding.anchor, reason)
+
+
+def _slower_clip(finding: Finding) -> Refusal | None:
+    return _slower(finding, "in float16") if finding.dtype == TensorProto.FLOAT16 else None
+
+
+def _slower(finding: Finding, where: str) -> Refusal:
+    reason = f"On ONNX Runtime's CPU provider {finding.kind} is slower than this chain {where}, so it is left alone."
+    return Refusal(Code.SLOWER, finding.anchor, f"{reason} The target 'standard' folds it.")
+
+
+CANNOT_RUN: dict[str, Objection] = {"Clip": _cannot_run_clip, "LRN": _cannot_run_lrn}
+
+WARNINGS = {
+    "GroupNormalization": (
+        "On ONNX Runtime's CPU provider GroupNormalization is slower than the chain, and less accurate or NaN on "
+        "inputs with a large mean. The form 'layer-norm', which the target 'ort-cpu' prefers, avoids that."
+    )
+}
+
+TARGET = Target(
+    name="ort-cpu",
+    label="ONNX Runtime CPU",
+    preferred=(LayerNorm, Native, InstanceNorm, Plain),
+    objections={
+        "Clip": lambda finding: _slower_clip(finding) or _cannot_run_clip(finding),
+        "LRN": lambda finding: _cannot_run_lrn(finding) or _lrn_needs_reshapes(finding),
+        "LpNormalization": lambda finding: _slower(finding, "on any axis"),
+    },
+    objection_to_opset=loses_kernel,
+    warnings=WARNINGS,
+)

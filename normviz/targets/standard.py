@@ -1,0 +1,17 @@
+"""The target `standard`: native ops, in a model that still runs on ONNX Runtime's CPU provider if it did before."""
+
+from normviz.forms.instance_norm import InstanceNorm
+from normviz.forms.layer_norm import LayerNorm
+from normviz.forms.native import Native
+from normviz.targets import ort_cpu
+from normviz.targets.target import Target
+
+TARGET = Target(
+    name="standard",
+    label="standard ONNX",
+    preferred=(Native, InstanceNorm),
+    on_request=(LayerNorm,),
+    objections=ort_cpu.CANNOT_RUN,
+    objection_to_opset=ort_cpu.loses_kernel,
+    warnings=ort_cpu.WARNINGS,
+)

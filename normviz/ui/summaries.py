@@ -1,0 +1,84 @@
+"""What the browser is sent of all matches at once: the header, the list and the figures. Never weights."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import takewhile
+from typing import Any
+
+from normviz.graph.index import Node
+from normviz.render.evidence import accuracy, cards, speed
+from normviz.render.numbers import duration, short
+from normviz.render.verdicts import verdicts
+from normviz.review.comparison import Comparison
+from normviz.review.match import Match
+from normviz.review.results import Results
+from normviz.review.snapshot import Snapshot
+from normviz.targets import TARGETS
+
+_LETTERS = {"open": "o", "accepted": "a", "rejected": "r", "refused": "x"}
+
+
+def header(snapshot: Snapshot, *, can_undo: bool) -> dict[str, Any]:
+    return {
+        "name": snapshot.source.name,
+        "change": snapshot.change_summary(),
+        "tally": snapshot.tally(),
+        "target": snapshot.target.name,
+        "targets": {name: target.label for name, target in TARGETS.items()},
+        "canUndo": can_undo,
+    }
+
+
+def statuses(matches: Sequence[Match]) -> str:
+    return "".join(_LETTERS[match.status] for match in matches)
+
+
+def rows(matches: Sequence[Match], place_of: Callable[[Node], float]) -> list[dict[str, Any]]:
+    paths = [match.id.split("/") for match in matches]
+    columns = zip(*(path[:-1] for path in paths), strict=False)
+    shared = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
+    return [
+        {
+            "id": match.id,
+            "summary": match.summary,
+            "kind": match.kind,
+            "exact": match.exact,
+            "reason": match.reason,
+            "form": match.form.name if match.form else "",
+            "place": round(place_of(match.finding.anchor), 4),
+            **_group_and_label(path[shared:]),
+        }
+        for match, path in zip(matches, paths, strict=True)
+    ]
+
+
+def scores(snapshot: Snapshot, matches: Sequence[Match], results: Results) -> dict[str, dict[str, Any]]:
+    """What the list shows and sorts by."""
+    return {match.id: _score(found) for match in matches if (found := results.of_form(snapshot, match.form))}
+
+
+def evidence(comparison: Comparison | None) -> dict[str, Any]:
+    if comparison is None:
+        return {}
+    return {
+        "cards": str(cards(comparison)),
+        "accuracy": str(accuracy(comparison)),
+        "speed": str(speed(comparison)),
+        "warnings": [verdict.heading for verdict in verdicts(comparison) if verdict.tone in ("warn", "bad")],
+    }
+
+
+def _group_and_label(path: list[str]) -> dict[str, str]:
+    """A group ends at the first numbered module, such as up_blocks.0, unless a block like mid_block holds it."""
+    *module, leaf = path
+    if len(module) > 1 and "block" in module[0]:
+        depth = 1
+    else:
+        depth = next((k + 1 for k, part in enumerate(module[:2]) if part[-1:].isdecimal()), 1)
+    return {"group": " / ".join(module[:depth]), "label": " / ".join([*module[depth:], leaf])}
+
+
+def _score(comparison: Comparison) -> dict[str, Any]:
+    timing, error = comparison.timing, comparison.difference
+    text = {"error": f"Δ {short(error)}", "time": duration(timing.before) if timing else "no time"}
+    return {"error": error if math.isfinite(error) else 1e300, "time": timing.before if timing else None, "text": text}
