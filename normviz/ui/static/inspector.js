@@ -8,8 +8,6 @@ import { modelMap } from "./map.js";
 import { opener } from "./opener.js";
 import { Panel } from "./panel.js";
 
-const TARGETS = { standard: "Target: standard ONNX", "ort-cpu": "Target: ONNX Runtime CPU" };
-
 export function render({ model, el }) {
   const notice = h("div.notice", { role: "status", hidden: true });
   const show = ({ text, tone }) => {
@@ -78,8 +76,8 @@ async function undoAndShow(kernel) {
 function header(kernel, root, panel) {
   const name = h("strong.name");
   const change = h("span.muted", { title: "Constant nodes count here; pictures write them on their readers' cards." });
-  const targets = Object.fromEntries(kernel.get("header").targets.map((key) => [key, TARGETS[key] ?? key]));
-  const target = select("Target", targets, (value) => kernel.tell("retarget", { target: value }));
+  const labels = Object.entries(kernel.get("header").targets).map(([key, label]) => [key, `Target: ${label}`]);
+  const target = select("Target", Object.fromEntries(labels), (value) => kernel.tell("retarget", { target: value }));
   kernel.watch(["header"], () => {
     const state = kernel.get("header");
     name.textContent = name.title = state.name;
@@ -99,7 +97,8 @@ function footer(kernel, root) {
   const tally = h("span.muted.grow.tally");
   const undo = button("Undo", () => undoAndShow(kernel), { key: "U" });
   kernel.watch(["header"], () => {
-    tally.textContent = kernel.get("header").tally.replace(/(\d) /g, "$1\u00a0");
+    const counts = kernel.get("header").tally.map((count) => h("span.number", {}, count));
+    tally.replaceChildren(...counts.flatMap((count, index) => (index ? [" · ", count] : [count])));
     enable(undo, kernel.get("header").canUndo);
   });
   const recommendation = "Measure every open fold, and accept those that are no slower and no less accurate";

@@ -73,8 +73,9 @@ function heading(kernel, decide) {
   // On a short screen the cards are out of sight, and bad news must be seen before accepting.
   kernel.watch(["evidence", "selected"], () => {
     const evidence = kernel.get("evidence");
-    warnings.title = (evidence.id === kernel.get("selected") && evidence.warnings) || "";
-    const count = warnings.title.split("\n").filter(Boolean).length;
+    const titles = (evidence.id === kernel.get("selected") && evidence.warnings) || [];
+    const count = titles.length;
+    warnings.title = titles.join("\n");
     warnings.textContent = count ? `⚠ ${count} warning${count > 1 ? "s" : ""}` : "";
   });
   const caption = h("div.grow.caption", {}, h("strong.name.tail", {}, title), status, warnings);
