@@ -2,12 +2,17 @@
 
 import { button, h, select } from "./dom.js";
 
+/** @import { Kernel } from "./kernel.js" */
+
 const SAVEABLE = { model: "Model with the accepted folds", decisions: "Decisions (JSON)", report: "Report (HTML)" };
 
-// `submit` resolves to true when the dialog has done its job. What it throws is shown in the dialog.
+/**
+ * @param {HTMLElement} root @param {string} title @param {HTMLElement[]} fields @param {string} submitLabel
+ * @param {() => Promise<boolean>} submit Resolves to true to close the dialog. What it throws is shown in the dialog.
+ */
 function dialog(root, title, fields, submitLabel, submit) {
-  const opener = document.activeElement;
-  const siblings = [...root.children];
+  const opener = /** @type {HTMLElement | null} */ (document.activeElement);
+  const siblings = [...root.children].filter((child) => child instanceof HTMLElement);
   const problem = h("p.aside.bad", { role: "alert", hidden: true });
   const confirm = h("button.button.primary", {}, submitLabel);
   const close = () => {
@@ -15,10 +20,15 @@ function dialog(root, title, fields, submitLabel, submit) {
     for (const sibling of siblings) sibling.inert = false;
     (opener?.isConnected && root.contains(opener) ? opener : root).focus({ preventScroll: true });
   };
+  /** @param {string} text */
   const say = (text) => Object.assign(problem, { textContent: text, hidden: !text });
+  /** @param {SubmitEvent} event */
   const onsubmit = (event) => {
     event.preventDefault();
-    submit().then((isDone) => isDone && close(), (error) => say(error.message));
+    submit().then(
+      (isDone) => isDone && close(),
+      (error) => say(error.message),
+    );
   };
   const buttons = h("div.bar", {}, h("span.grow"), button("Close", close), confirm);
   const form = h("form.dialog", { role: "dialog", "aria-label": title, onsubmit }, h("h3", {}, title), ...fields);
@@ -26,42 +36,56 @@ function dialog(root, title, fields, submitLabel, submit) {
   const shade = h("div.shade", { onkeydown: (event) => event.key === "Escape" && close() }, form);
   root.append(shade);
   for (const sibling of siblings) sibling.inert = true;
-  form.querySelector("input, textarea").focus();
+  (form.querySelector("input") ?? form.querySelector("textarea"))?.focus();
   return { confirm, say };
 }
 
+/** @param {string} value @param {string} folder */
 function pathField(value, folder) {
-  const input = h("input", { required: true, spellcheck: "false", value });
-  return [input, [h("label", {}, "File", input), h("p.small", {}, `Relative to ${folder}`)]];
+  const path = h("input", { required: true, spellcheck: "false", value });
+  return { path, fields: [h("label", {}, "File", path), h("p.small", {}, `Relative to ${folder}`)] };
 }
 
+/** @param {Kernel} kernel @param {HTMLElement} root */
 export async function saveDialog(kernel, root) {
   const { folder, names } = await kernel.need("names");
-  const [path, fields] = pathField(names.model, folder);
+  const { path, fields } = pathField(names.model, folder);
+  /** @type {Saveable} */
+  let what = "model";
   let overwrite = false;
   const reset = () => {
     overwrite = false;
     confirm.textContent = "Save";
     say("");
   };
-  const what = select("What to save", SAVEABLE, (value) => ((path.value = names[value]), reset()));
+  const choice = select("What to save", SAVEABLE, (value) => {
+    what = value;
+    path.value = names[value];
+    reset();
+  });
   path.addEventListener("input", reset);
-  const { confirm, say } = dialog(root, "Save", [h("label", {}, "What", what), ...fields], "Save", async () => {
-    const existing = await kernel.ask("save", { what: what.value, path: path.value, overwrite });
+  const { confirm, say } = dialog(root, "Save", [h("label", {}, "What", choice), ...fields], "Save", async () => {
+    const existing = await kernel.ask("save", { what, path: path.value, overwrite });
     if (!existing.length) return true;
     overwrite = true;
     confirm.textContent = "Overwrite";
-    say(`${existing.join(" and ")} already ${existing.length > 1 ? "exist" : "exists"}. Overwrite, or choose another name.`);
+    const verb = existing.length > 1 ? "exist" : "exists";
+    say(`${existing.join(" and ")} already ${verb}. Overwrite, or choose another name.`);
     return false;
   });
 }
 
+/** @param {Kernel} kernel @param {HTMLElement} root */
 export async function loadDialog(kernel, root) {
   const { folder, names } = await kernel.need("names");
-  const [path, fields] = pathField(names.decisions, folder);
-  dialog(root, "Load decisions", fields, "Load", () => kernel.ask("load_decisions", { path: path.value }).then(() => true));
+  const { path, fields } = pathField(names.decisions, folder);
+  dialog(root, "Load decisions", fields, "Load", async () => {
+    await kernel.ask("load_decisions", { path: path.value });
+    return true;
+  });
 }
 
+/** @param {Kernel} kernel @param {HTMLElement} root */
 export async function codeDialog(kernel, root) {
   const code = await kernel.need("code");
   const area = h("textarea", { readonly: true, rows: 12, wrap: "off", "aria-label": "Python code" }, code);
@@ -69,8 +93,12 @@ export async function codeDialog(kernel, root) {
   // The clipboard is closed to pages that are not served securely, as on many remote kernels.
   const copy = async () => {
     area.select();
-    const isCopied = await navigator.clipboard?.writeText(code).then(() => true, () => false);
+    const isCopied = await navigator.clipboard?.writeText(code).then(
+      () => true,
+      () => false,
+    );
     state.textContent = isCopied ? "Copied to the clipboard." : "Press Ctrl+C to copy it.";
+    return false;
   };
   dialog(root, "Python that repeats your decisions", [area, state], "Copy", copy);
   await copy();

@@ -3,6 +3,9 @@
 import { h } from "./dom.js";
 import { showWithFigures } from "./figures.js";
 
+/** @import { Kernel } from "./kernel.js" */
+
+/** @param {Kernel} kernel @param {"accuracy" | "speed"} part @returns {Tab} */
 export function evidenceTab(kernel, part) {
   const content = h("div");
   const fields = {
@@ -10,6 +13,7 @@ export function evidenceTab(kernel, part) {
     tolerance: h("input", { type: "number", min: 0, step: "any", placeholder: "by precision" }),
     seed: h("input", { type: "number", min: 0, step: 1 }),
   };
+  /** @param {SubmitEvent} event */
   const onsubmit = (event) => {
     event.preventDefault();
     const { inputs, tolerance, seed } = fields;
@@ -27,12 +31,14 @@ export function evidenceTab(kernel, part) {
     if (content.contains(document.activeElement)) element.focus({ preventScroll: true });
     if (evidence.id === kernel.get("selected") && evidence[part]) return showWithFigures(content, evidence[part]);
     const subject = kernel.match ? "This fold" : "The model with the folds accepted now";
-    const text = form.hidden ? "This chain does not fold, so there is nothing to measure." : `${subject} is not measured yet.`;
-    content.replaceChildren(h("p.muted", {}, text));
+    const refusal = "This chain does not fold, so there is nothing to measure.";
+    content.replaceChildren(h("p.muted", {}, form.hidden ? refusal : `${subject} is not measured yet.`));
   });
-  element.show = async () => {
-    const options = (await kernel.tell("options")) ?? {};
-    for (const [name, input] of Object.entries(fields)) if (input !== document.activeElement) input.value = options[name] ?? "";
+  const show = async () => {
+    const options = await kernel.tell("options");
+    for (const name of /** @type {(keyof typeof fields)[]} */ (Object.keys(fields))) {
+      if (fields[name] !== document.activeElement) fields[name].value = String(options?.[name] ?? "");
+    }
   };
-  return element;
+  return { element, show };
 }

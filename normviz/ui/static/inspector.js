@@ -1,19 +1,24 @@
 // The frame of the inspector: header, map, list, panel and footer, and the keys that work everywhere in it.
 
 import { codeDialog, loadDialog, saveDialog } from "./dialogs.js";
-import { button, enable, h, select } from "./dom.js";
+import { button, closest, enable, h, select } from "./dom.js";
 import { Kernel } from "./kernel.js";
 import { MatchList } from "./list.js";
 import { modelMap } from "./map.js";
 import { opener } from "./opener.js";
 import { Panel } from "./panel.js";
 
+/** @param {RenderContext} context */
 export function render({ model, el }) {
   const notice = h("div.notice", { role: "status", hidden: true });
+  /** @param {Traits["notice"]} message @returns {undefined} */
   const show = ({ text, tone }) => {
     notice.hidden = !text;
     notice.dataset.tone = tone;
-    const dismiss = () => (root.focus({ preventScroll: true }), show({}));
+    const dismiss = () => {
+      root.focus({ preventScroll: true });
+      show({});
+    };
     notice.replaceChildren(h("span", {}, text), button("×", dismiss, { style: "quiet", "aria-label": "Dismiss" }));
   };
   const kernel = new Kernel(model, (text) => show({ text, tone: "bad" }));
@@ -21,23 +26,28 @@ export function render({ model, el }) {
   const root = h("div.inspector.text", { tabindex: 0, role: "group", "aria-label": "normviz inspector" });
   root.dataset.lmSuppressShortcuts = "true";
 
-  let state;
   kernel.watch(["header"], () => {
-    const wanted = kernel.get("header").name === undefined ? "empty" : "open";
-    if (state === wanted) return;
-    root.dataset.state = state = wanted;
-    root.replaceChildren(...(state === "open" ? workspace(kernel, root, notice) : [opener(kernel), notice]));
+    const state = kernel.get("header");
+    const wanted = state.name === undefined ? "empty" : "open";
+    if (root.dataset.state === wanted) return;
+    root.dataset.state = wanted;
+    if (state.name === undefined) root.replaceChildren(opener(kernel, state.examples), notice);
+    else root.replaceChildren(...workspace(kernel, root, notice, state.targets));
   });
   kernel.watch(["notice"], () => show(kernel.get("notice")));
-  kernel.watch(["detail"], () => (root.dataset.drawn = kernel.get("detail").id ?? ""));
+  kernel.watch(["detail"], () => {
+    root.dataset.drawn = kernel.get("detail").id ?? "";
+  });
   root.addEventListener("keydown", letNotebookKeysThrough);
   el.append(root);
   kernel.tell("shown");
   return () => kernel.close();
 }
 
-function workspace(kernel, root, notice) {
+/** @param {Kernel} kernel @param {HTMLElement} root @param {HTMLElement} notice @param {Header["targets"]} targets */
+function workspace(kernel, root, notice, targets) {
   const list = new MatchList(kernel);
+  /** @param {Decision} status */
   const decide = (status) => {
     const match = kernel.match;
     if (!match || match.status === "refused") return;
@@ -45,6 +55,7 @@ function workspace(kernel, root, notice) {
     if (status !== "open") list.step(1, { onlyOpen: true });
   };
   const panel = new Panel(kernel, decide);
+  /** @type {Record<string, (() => void) | undefined>} */
   const keys = {
     j: () => list.step(1),
     k: () => list.step(-1),
@@ -58,28 +69,31 @@ function workspace(kernel, root, notice) {
   };
   root.addEventListener("keydown", (event) => {
     const action = keys[event.key.toLowerCase()];
-    const isTyping = event.target.closest("input, select, textarea, .nv-dialog");
+    const isTyping = closest(event.target, "input, select, textarea, .nv-dialog");
     if (!action || isTyping || event.ctrlKey || event.metaKey || event.altKey || event.defaultPrevented) return;
     event.preventDefault();
     event.stopPropagation();
     action();
   });
   const body = h("div.body-row", {}, list.element, panel.element);
-  return [header(kernel, root, panel), modelMap(kernel), body, notice, footer(kernel, root)];
+  return [header(kernel, root, panel, targets), modelMap(kernel), body, notice, footer(kernel, root)];
 }
 
+/** @param {Kernel} kernel */
 async function undoAndShow(kernel) {
   const changed = await kernel.tell("undo");
   if (changed?.length === 1) kernel.select(changed[0]);
 }
 
-function header(kernel, root, panel) {
+/** @param {Kernel} kernel @param {HTMLElement} root @param {Panel} panel @param {Header["targets"]} targets */
+function header(kernel, root, panel, targets) {
   const name = h("strong.name");
   const change = h("span.muted", { title: "Constant nodes count here; pictures write them on their readers' cards." });
-  const labels = Object.entries(kernel.get("header").targets).map(([key, label]) => [key, `Target: ${label}`]);
+  const labels = Object.entries(targets).map(([key, label]) => [key, `Target: ${label}`]);
   const target = select("Target", Object.fromEntries(labels), (value) => kernel.tell("retarget", { target: value }));
   kernel.watch(["header"], () => {
     const state = kernel.get("header");
+    if (state.name === undefined) return;
     name.textContent = name.title = state.name;
     change.textContent = state.change;
     target.value = state.target;
@@ -93,13 +107,16 @@ function header(kernel, root, panel) {
   return h("div.bar.top", {}, h("div.grow.caption", {}, name, change), target, button("Compare model", compare), save);
 }
 
+/** @param {Kernel} kernel @param {HTMLElement} root */
 function footer(kernel, root) {
   const tally = h("span.muted.grow.tally");
   const undo = button("Undo", () => undoAndShow(kernel), { key: "U" });
   kernel.watch(["header"], () => {
-    const counts = kernel.get("header").tally.map((count) => h("span.number", {}, count));
+    const state = kernel.get("header");
+    if (state.name === undefined) return;
+    const counts = state.tally.map((count) => h("span.number", {}, count));
     tally.replaceChildren(...counts.flatMap((count, index) => (index ? [" · ", count] : [count])));
-    enable(undo, kernel.get("header").canUndo);
+    enable(undo, state.canUndo);
   });
   const recommendation = "Measure every open fold, and accept those that are no slower and no less accurate";
   return h(
@@ -114,11 +131,12 @@ function footer(kernel, root) {
 }
 
 // Shift+Enter should still run the cell, so it is sent again from outside the suppressing element.
+/** @param {KeyboardEvent} event */
 function letNotebookKeysThrough(event) {
   const isSave = (event.ctrlKey || event.metaKey) && event.key === "s";
   if (!(event.key === "Enter" && event.shiftKey) && !isSave) return;
   event.preventDefault();
-  const cell = event.currentTarget.closest(".jp-Cell");
+  const cell = closest(event.currentTarget, ".jp-Cell");
   cell?.focus({ preventScroll: true });
   cell?.dispatchEvent(new KeyboardEvent("keydown", event));
 }

@@ -1,16 +1,20 @@
 // The line to Python: traits to read and watch, and requests that resolve with their reply.
 
+/** @type {Record<string, Status>} */
 const STATUSES = { o: "open", a: "accepted", r: "rejected", x: "refused" };
 
 export const SIGNS = { open: "○", accepted: "✓", rejected: "✕", refused: "⊘" };
 
 export class Kernel {
   #model;
+  /** @type {Map<string, { resolve: (result: unknown) => void, reject: (error: Error) => void }>} */
   #pending = new Map();
+  /** @type {[string, ModelListener][]} */
   #listeners = [];
   #prefix = Math.random().toString(36).slice(2); // replies reach every view of the widget
   #count = 0;
 
+  /** @param {WidgetModel} model @param {(text: string) => undefined} onError */
   constructor(model, onError) {
     this.#model = model;
     this.onError = onError;
@@ -22,16 +26,19 @@ export class Kernel {
     });
   }
 
+  /** @template {keyof Traits} T @param {T} name */
   get(name) {
-    return this.#model.get(name === "selected" ? name : `_${name}`);
+    return /** @type {Traits[T]} */ (this.#model.get(traitName(name)));
   }
 
   // Calls `callback` now, and whenever one of the traits changes.
+  /** @param {(keyof Traits)[]} names @param {() => void} callback */
   watch(names, callback) {
-    for (const name of names) this.#listen(`change:${name === "selected" ? name : `_${name}`}`, callback);
+    for (const name of names) this.#listen(`change:${traitName(name)}`, callback);
     callback();
   }
 
+  /** @returns {Match[]} */
   get matches() {
     const statuses = this.get("statuses");
     const scores = this.get("scores");
@@ -42,20 +49,24 @@ export class Kernel {
     }));
   }
 
+  /** @returns {Match | undefined} */
   get match() {
     const index = this.get("rows").findIndex((row) => row.id === this.get("selected"));
     return index < 0 ? undefined : { ...this.get("rows")[index], status: STATUSES[this.get("statuses")[index]] };
   }
 
+  /** @param {string} id */
   select(id) {
     this.#model.set("selected", id);
     this.#model.save_changes();
     this.tell("ping");
   }
 
-  ask(action, args = {}, buffers = []) {
+  /** @template {Action} A @param {A} action @param {Arguments<A>} rest */
+  ask(action, ...rest) {
+    const [args = {}, buffers = []] = rest;
     const request = `${this.#prefix}${this.#count++}`;
-    return new Promise((resolve, reject) => {
+    const reply = new Promise((resolve, reject) => {
       this.#pending.set(request, { resolve, reject });
       try {
         this.#model.send({ request, action, arguments: args }, undefined, buffers);
@@ -63,24 +74,33 @@ export class Kernel {
         reject(new Error("This inspector has lost its kernel. Run the cell again."));
       }
     });
+    return /** @type {Promise<Result<A>>} */ (reply);
   }
 
   // Like `ask`, but an error goes to the notice bar and the result is then undefined.
-  tell(action, args) {
-    return this.ask(action, args).catch((error) => this.onError(error.message));
+  /** @template {Action} A @param {A} action @param {Arguments<A>} rest */
+  tell(action, ...rest) {
+    return this.ask(action, ...rest).catch((error) => this.onError(error.message));
   }
 
   // Like `ask`, but an error goes to the notice bar and the caller never goes on.
-  need(action) {
-    return new Promise((resolve) => this.ask(action).then(resolve, (error) => this.onError(error.message)));
+  /** @template {Action} A @param {A} action @param {Arguments<A>} rest @returns {Promise<Result<A>>} */
+  need(action, ...rest) {
+    return new Promise((resolve) => this.ask(action, ...rest).then(resolve, (error) => this.onError(error.message)));
   }
 
   close() {
     for (const [event, callback] of this.#listeners) this.#model.off(event, callback);
   }
 
+  /** @param {string} event @param {ModelListener} callback */
   #listen(event, callback) {
     this.#listeners.push([event, callback]);
     this.#model.on(event, callback);
   }
+}
+
+/** @param {keyof Traits} name */
+function traitName(name) {
+  return name === "selected" ? name : `_${name}`;
 }

@@ -3,6 +3,13 @@
 import { button, enable, h, select } from "./dom.js";
 import { SIGNS } from "./kernel.js";
 
+/** @import { Kernel } from "./kernel.js" */
+/** @typedef {{ words: string[], status: keyof typeof STATUSES, order: keyof typeof ORDERS }} Filter */
+/** @typedef {string | typeof REFUSED} GroupName */
+// The line of a match has that match as its only member.
+/** @typedef {{ type: keyof typeof HEIGHTS, top: number, name: GroupName, members: Match[] }} Line */
+/** @typedef {{ element: HTMLElement, update: (line: Line) => void }} LineView */
+
 const HEIGHTS = { group: 30, match: 42 };
 const REFUSED = Symbol("Refused");
 const ORDERS = { graph: "Graph order", error: "Largest error", time: "Longest time" };
@@ -10,15 +17,25 @@ const STATUSES = { "": "Any status", open: "Open", accepted: "Accepted", rejecte
 
 export class MatchList {
   #kernel;
+  /** @type {Filter} */
   #filter = { words: [], status: "", order: "graph" };
+  /** @type {Set<GroupName>} */
   #collapsed = new Set();
+  /** @type {Match[]} */
   #shown = [];
+  /** @type {Line[]} */
   #lines = [];
-  #elements = new Map();
+  /** @type {Map<string, LineView>} */
+  #views = new Map();
 
+  /** @param {Kernel} kernel */
   constructor(kernel) {
     this.#kernel = kernel;
-    const refilter = (change) => (Object.assign(this.#filter, change), this.#arrange());
+    /** @param {Partial<Filter>} change */
+    const refilter = (change) => {
+      Object.assign(this.#filter, change);
+      this.#arrange();
+    };
     this.input = h("input", { type: "search", placeholder: "Filter: name, kind, status", "aria-label": "Filter" });
     this.input.addEventListener("input", () => refilter({ words: this.input.value.toLowerCase().split(/\s+/) }));
     this.input.addEventListener("keydown", (event) => {
@@ -45,6 +62,7 @@ export class MatchList {
     this.input.focus();
   }
 
+  /** @param {1 | -1} direction */
   step(direction, { onlyOpen = false } = {}) {
     const at = this.#shown.findIndex((match) => match.id === this.#kernel.get("selected"));
     const ahead = direction > 0 ? this.#shown.slice(at + 1) : this.#shown.slice(0, Math.max(at, 0)).reverse();
@@ -53,9 +71,10 @@ export class MatchList {
   }
 
   // Approximate folds are accepted one by one, never in bulk.
+  /** @param {Match[]} matches @param {Decision} status */
   #decide(matches, status) {
-    const eligible = (match) => (status === "accepted" ? match.exact : match.status !== "refused");
-    this.#kernel.tell("decide", { ids: matches.filter(eligible).map((match) => match.id), status });
+    const eligible = matches.filter((match) => (status === "accepted" ? match.exact : match.status !== "refused"));
+    this.#kernel.tell("decide", { ids: eligible.map((match) => match.id), status });
   }
 
   #arrange() {
@@ -65,29 +84,36 @@ export class MatchList {
       return (!status || match.status === status) && words.every((word) => text.includes(word));
     });
     if (order !== "graph") matches.sort((a, b) => (b.score?.[order] ?? -1) - (a.score?.[order] ?? -1));
-    const groupOf = (match) => (order === "graph" ? match.group : "");
-    const groups = Map.groupBy(matches.filter((match) => match.status !== "refused"), groupOf);
+    const foldable = matches.filter((match) => match.status !== "refused");
+    /** @type {Map<GroupName, Match[]>} */
+    const groups = Map.groupBy(foldable, (match) => (order === "graph" ? match.group : ""));
     const refused = matches.filter((match) => match.status === "refused");
     if (refused.length) groups.set(REFUSED, refused);
     this.#shown = [...groups.values()].flat();
     this.#lines = [];
     let top = 0;
-    const add = (type, line) => (this.#lines.push({ type, top, ...line }), (top += HEIGHTS[type]));
+    /** @param {Line["type"]} type @param {GroupName} name @param {Match[]} members */
+    const add = (type, name, members) => {
+      this.#lines.push({ type, top, name, members });
+      top += HEIGHTS[type];
+    };
     for (const [name, members] of groups) {
-      if (name || (order === "graph" && groups.size > 1 + groups.has(REFUSED))) add("group", { name, members });
-      if (!this.#collapsed.has(name)) for (const match of members) add("match", { name, match });
+      if (name || (order === "graph" && groups.size > (refused.length ? 2 : 1))) add("group", name, members);
+      if (!this.#collapsed.has(name)) for (const match of members) add("match", name, [match]);
     }
     this.content.style.height = `${top}px`;
     this.content.dataset.empty = this.#kernel.get("rows").length ? "No match fits the filter." : "No matches.";
-    enable(this.acceptAll, matches.some((match) => match.exact && match.status !== "accepted"));
-    enable(this.rejectAll, matches.some((match) => ["open", "accepted"].includes(match.status)));
+    const canAccept = matches.some((match) => match.exact && match.status !== "accepted");
+    const canReject = matches.some((match) => match.status === "open" || match.status === "accepted");
+    enable(this.acceptAll, canAccept);
+    enable(this.rejectAll, canReject);
     this.#draw();
   }
 
   #reveal() {
     const match = this.#kernel.match;
     if (match && this.#collapsed.delete(match.status === "refused" ? REFUSED : match.group)) this.#arrange();
-    const line = this.#lines.find((each) => each.match && each.match.id === match?.id);
+    const line = this.#lines.find((each) => each.type === "match" && each.members[0].id === match?.id);
     if (line && this.scroller.clientHeight) {
       const least = line.top + HEIGHTS.match - this.scroller.clientHeight;
       this.scroller.scrollTop = Math.min(Math.max(this.scroller.scrollTop, least), line.top - HEIGHTS.group);
@@ -98,32 +124,39 @@ export class MatchList {
   // Lines that look the same are kept, so that an update between press and release does not swallow a click.
   #draw() {
     const { scrollTop, clientHeight } = this.scroller;
-    const elements = new Map();
+    /** @type {Map<string, LineView>} */
+    const views = new Map();
     for (const line of this.#lines) {
       if (line.top < scrollTop - 200 || line.top > scrollTop + clientHeight + 200) continue;
-      const key = line.match ? `match ${line.match.id}` : `group ${String(line.name)}`;
-      const element = this.#elements.get(key) ?? (line.match ? this.#matchLine(line) : this.#groupLine(line));
-      element.update(line);
-      element.style.top = `${line.top}px`;
-      elements.set(key, element);
+      const isMatch = line.type === "match";
+      const key = isMatch ? `match ${line.members[0].id}` : `group ${String(line.name)}`;
+      const view = this.#views.get(key) ?? (isMatch ? this.#matchLine(line.members[0].id) : this.#groupLine(line.name));
+      view.update(line);
+      view.element.style.top = `${line.top}px`;
+      views.set(key, view);
     }
     const hadFocus = this.content.contains(document.activeElement);
-    for (const [key, element] of this.#elements) if (!elements.has(key)) element.remove();
-    [...elements.values()].forEach((element, index) => {
+    for (const [key, { element }] of this.#views) if (!views.has(key)) element.remove();
+    [...views.values()].forEach(({ element }, index) => {
       if (this.content.children[index] !== element) this.content.insertBefore(element, this.content.children[index]);
     });
-    this.#elements = elements;
+    this.#views = views;
     if (hadFocus && !this.content.contains(document.activeElement)) this.scroller.focus({ preventScroll: true });
   }
 
-  #matchLine({ match: { id } }) {
+  /** @param {string} id @returns {LineView} */
+  #matchLine(id) {
     const [sign, label, facts, score] = [h("span.sign", { role: "img" }), h("bdi"), h("span.facts"), h("span.score")];
     const parts = [sign, h("span.label.tail", {}, label), facts, score];
-    const onclick = () => (this.scroller.focus({ preventScroll: true }), this.#kernel.select(id));
+    const onclick = () => {
+      this.scroller.focus({ preventScroll: true });
+      this.#kernel.select(id);
+    };
     const element = h("button.match", { type: "button", tabindex: -1, title: id, onclick }, ...parts);
-    element.update = ({ name, match }) => {
+    /** @param {Line} line */
+    const update = ({ name, members: [match] }) => {
       element.dataset.status = match.status;
-      element.setAttribute("aria-current", id === this.#kernel.get("selected"));
+      element.setAttribute("aria-current", String(id === this.#kernel.get("selected")));
       sign.setAttribute("aria-label", match.status);
       setText(sign, SIGNS[match.status]);
       setText(label, name === match.group || !match.group ? match.label : `${match.group} / ${match.label}`);
@@ -132,15 +165,21 @@ export class MatchList {
       setText(facts, match.status === "refused" ? match.reason : match.summary);
       setText(score, match.score?.text[order === "time" ? "time" : "error"] ?? missing);
     };
-    return element;
+    return { element, update };
   }
 
-  #groupLine({ name }) {
+  /** @param {GroupName} name @returns {LineView} */
+  #groupLine(name) {
     const title = name === REFUSED ? "Refused" : name || "top level";
-    const toggle = () => (this.#collapsed.delete(name) || this.#collapsed.add(name), this.#arrange());
+    const toggle = () => {
+      if (!this.#collapsed.delete(name)) this.#collapsed.add(name);
+      this.#arrange();
+    };
     const head = h("button.group-name", { type: "button", title, onclick: toggle }, title);
     const count = h("span.muted");
+    /** @type {Match[]} */
     let members = [];
+    /** @param {string} sign @param {string} verb @param {Decision} status */
     const bulk = (sign, verb, status) =>
       button(sign, () => this.#decide(members, status), {
         style: "quiet",
@@ -149,15 +188,17 @@ export class MatchList {
       });
     const actions = name === REFUSED ? [] : [bulk("✕", "Reject", "rejected"), bulk("✓", "Accept", "accepted")];
     const element = h("div.group", {}, head, ...actions, count);
-    element.update = (line) => {
+    /** @param {Line} line */
+    const update = (line) => {
       members = line.members;
       setText(count, String(members.length));
-      head.setAttribute("aria-expanded", !this.#collapsed.has(name));
+      head.setAttribute("aria-expanded", String(!this.#collapsed.has(name)));
     };
-    return element;
+    return { element, update };
   }
 }
 
+/** @param {HTMLElement} element @param {string | null} text */
 function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }

@@ -1,17 +1,21 @@
 // Turns SOURCES, which frontend.py puts above this, into modules that can import each other.
 
-const urls = new Map();
+/** @type {Record<string, string>} */
+const urls = {};
 
+/** @param {string} name @returns {string} */
 function urlOf(name) {
-  if (!urls.has(name)) {
+  if (!urls[name]) {
     const source = SOURCES[name].replace(/from "\.\/([\w-]+\.js)"/g, (_, other) => `from "${urlOf(other)}"`);
-    urls.set(name, URL.createObjectURL(new Blob([source], { type: "text/javascript" })));
+    urls[name] = URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
   }
-  return urls.get(name);
+  return urls[name];
 }
 
 export default {
+  /** @param {RenderContext} context */
   async render(context) {
+    /** @type {typeof import("./inspector.js")} */
     const { render } = await import(urlOf("inspector.js"));
     return render(context);
   },

@@ -1,9 +1,13 @@
 // Runs inside the frame, where it arrives as text: it can use nothing from outside its own body.
 // It relies on Netron's private interfaces, which the browser tests cover.
 
+/** @typedef {{ outputs: { value: { name: string }[] }[] }} NetronNode */
+
 export function netronHost() {
+  /** @param {Record<string, string>} files */
   async function startViewer(files) {
     // A blob module has no folder, so Netron's relative imports become names in an import map.
+    /** @type {Record<string, string>} */
     const imports = {};
     for (const [name, source] of Object.entries(files).filter(([name]) => name.endsWith(".js"))) {
       const mapped = source.replace(/(from |import\()'\.\//g, "$1'netron/");
@@ -12,20 +16,26 @@ export function netronHost() {
     const map = Object.assign(document.createElement("script"), { type: "importmap" });
     map.textContent = JSON.stringify({ imports });
     document.head.append(map);
-    window.exports = {};
-    const [base, browser, viewer] = await Promise.all(["base", "browser", "view"].map((id) => import(`netron/${id}.js`)));
+    Object.assign(window, { exports: {} });
+    /** @param {string} id */
+    const load = (id) => import(`netron/${id}.js`);
+    const [base, browser, viewer] = await Promise.all(["base", "browser", "view"].map(load));
 
     class Host extends browser.Host {
+      /** @param {unknown} view */
       async view(view) {
         this._view = view;
       }
       async start() {}
+      /** @param {string} name */
       environment(name) {
         return name === "serial" || (name !== "menu" && super.environment(name));
       }
+      /** @param {string} id */
       require(id) {
-        return import(`netron/${id.replace("./", "")}.js`);
+        return load(id.replace("./", ""));
       }
+      /** @param {string} name */
       async asset(name) {
         return files[name];
       }
@@ -36,22 +46,27 @@ export function netronHost() {
     const host = new Host();
     const view = new viewer.View(host);
     await view.start();
+    /** @param {Uint8Array} bytes */
     const contextOf = (bytes) => ({
       identifier: "model.onnx",
       stream: new base.BinaryStream(bytes),
-      asset: (name) => host.asset(name),
-      require: (id) => host.require(id),
+      asset: host.asset.bind(host),
+      require: host.require.bind(host),
+      /** @param {string} name */
       fetch: async (name) => Promise.reject(new Error(`${name} is not here.`)),
       error() {},
     });
     return { view, contextOf };
   }
 
-  window.addEventListener("message", ({ data: files, ports: [port] }) => {
+  /** @param {MessageEvent<Record<string, string>>} event */
+  function serve({ data: files, ports: [port] }) {
     const started = startViewer(files);
+    /** @type {Uint8Array} */
     let shown = new Uint8Array();
     let queue = Promise.resolve();
 
+    /** @param {DrawRequest} request */
     async function draw({ model, outputs }) {
       const { view, contextOf } = await started;
       if (model.length !== shown.length || model.some((byte, index) => byte !== shown[index])) {
@@ -59,17 +74,21 @@ export function netronHost() {
         view.show(null);
         shown = model;
       }
+      /** @param {NetronNode} node */
       const isWanted = (node) => node.outputs.some((output) => output.value.some((v) => outputs.includes(v.name)));
       const nodes = view.activeTarget.nodes.filter(isWanted);
       view.target.scrollTo(view.target.select(nodes), "instant");
       return { selected: nodes.length };
     }
 
+    /** @param {MessageEvent<DrawRequest>} event */
     port.onmessage = ({ data }) => {
       queue = queue
         .then(() => draw(data))
         .catch((error) => ({ error: error.message }))
-        .then((reply) => port.postMessage({ turn: data.turn, ...reply }));
+        .then((reply) => port.postMessage(/** @satisfies {DrawReply} */ ({ turn: data.turn, ...reply })));
     };
-  }, { once: true });
+  }
+
+  window.addEventListener("message", serve, { once: true });
 }

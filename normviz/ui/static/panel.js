@@ -7,49 +7,57 @@ import { SIGNS } from "./kernel.js";
 import { netronTab } from "./netron.js";
 import { stepsTab } from "./steps.js";
 
-export class Panel {
-  #tabs;
-  #buttons = new Map();
+/** @import { Kernel } from "./kernel.js" */
+/** @typedef {"Graph" | "Step by step" | "Accuracy" | "Speed" | "Netron"} TabName */
 
+export class Panel {
+  /** @type {(Tab & { name: TabName, control: HTMLButtonElement })[]} */
+  #tabs = [];
+
+  /** @param {Kernel} kernel @param {(status: Decision) => void} decide */
   constructor(kernel, decide) {
-    // A tab is an element with `show`, which is called whenever it comes into view.
-    this.#tabs = new Map([
-      ["Graph", graphTab(kernel)],
-      ["Step by step", stepsTab(kernel)],
-      ["Accuracy", evidenceTab(kernel, "accuracy")],
-      ["Speed", evidenceTab(kernel, "speed")],
-      ["Netron", netronTab(kernel)],
-    ]);
-    for (const [name, tab] of this.#tabs) {
-      tab.setAttribute("role", "tabpanel");
-      tab.setAttribute("aria-label", name);
-      this.#buttons.set(name, h("button.tab", { type: "button", role: "tab", onclick: () => this.show(name) }, name));
-    }
-    const tabList = h("div.tabs", { role: "tablist", onkeydown: (e) => this.#onKey(e) }, ...this.#buttons.values());
-    const stage = h("div.stage", {}, ...this.#tabs.values());
+    this.#add("Graph", graphTab(kernel));
+    this.#add("Step by step", stepsTab(kernel));
+    this.#add("Accuracy", evidenceTab(kernel, "accuracy"));
+    this.#add("Speed", evidenceTab(kernel, "speed"));
+    this.#add("Netron", netronTab(kernel));
+    const tabList = h("div.tabs", { role: "tablist" }, ...this.#tabs.map((tab) => tab.control));
+    const stage = h("div.stage", {}, ...this.#tabs.map((tab) => tab.element));
     this.element = h("div.panel", {}, heading(kernel, decide), tabList, stage, findings(kernel));
     this.show("Graph");
   }
 
+  /** @param {TabName} wanted */
   show(wanted) {
-    for (const [name, tab] of this.#tabs) {
-      tab.hidden = name !== wanted;
-      this.#buttons.get(name).setAttribute("aria-selected", name === wanted);
-      this.#buttons.get(name).tabIndex = name === wanted ? 0 : -1;
+    for (const { name, element, control } of this.#tabs) {
+      element.hidden = name !== wanted;
+      control.setAttribute("aria-selected", String(name === wanted));
+      control.tabIndex = name === wanted ? 0 : -1;
     }
-    this.#tabs.get(wanted).show?.();
+    this.#tabs.find((tab) => tab.name === wanted)?.show?.();
   }
 
-  #onKey(event) {
+  /** @param {TabName} name @param {Tab} tab */
+  #add(name, tab) {
+    const index = this.#tabs.length;
+    const control = h("button.tab", { type: "button", role: "tab", onclick: () => this.show(name) }, name);
+    control.addEventListener("keydown", (event) => this.#onKey(event, index));
+    tab.element.setAttribute("role", "tabpanel");
+    tab.element.setAttribute("aria-label", name);
+    this.#tabs.push({ ...tab, name, control });
+  }
+
+  /** @param {KeyboardEvent} event @param {number} index */
+  #onKey(event, index) {
     const direction = { ArrowRight: 1, ArrowLeft: -1 }[event.key];
     if (!direction) return;
-    const names = [...this.#tabs.keys()];
-    const name = names.at((names.indexOf(event.target.textContent) + direction) % names.length);
+    const { name, control } = this.#tabs[(index + direction + this.#tabs.length) % this.#tabs.length];
     this.show(name);
-    this.#buttons.get(name).focus();
+    control.focus();
   }
 }
 
+/** @param {Kernel} kernel @param {(status: Decision) => void} decide */
 function heading(kernel, decide) {
   const title = h("bdi");
   const warnings = h("span.warnings");
@@ -63,7 +71,7 @@ function heading(kernel, decide) {
     title.title = match?.id ?? "";
     status.dataset.status = match?.status ?? "";
     status.textContent = match && match.status !== "open" ? `${SIGNS[match.status]} ${match.status}` : "";
-    const canDecide = Boolean(match) && match.status !== "refused";
+    const canDecide = match !== undefined && match.status !== "refused";
     enable(reopen, canDecide && match.status !== "open");
     enable(reject, canDecide && match.status !== "rejected");
     enable(accept, canDecide && match.status !== "accepted");
@@ -82,6 +90,7 @@ function heading(kernel, decide) {
   return h("div.bar.heading", {}, caption, reopen, reject, accept);
 }
 
+/** @param {Kernel} kernel */
 function findings(kernel) {
   const cards = h("div", { "aria-live": "polite" });
   const notes = h("div.notes");

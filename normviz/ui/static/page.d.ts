@@ -1,0 +1,34 @@
+// Types that the modules share and Python does not see. These names are global too.
+
+/** The text of each module by its file name. Only loader.js has it. */
+declare const SOURCES: Record<string, string>;
+
+type RenderContext = { model: WidgetModel; el: HTMLElement };
+type ModelListener = (reply: Reply, buffers?: DataView[]) => void;
+
+/** The part of anywidget's model that kernel.js uses. */
+interface WidgetModel {
+  get(name: string): unknown;
+  set(name: "selected", value: string): void;
+  save_changes(): void;
+  send(question: Question, callbacks: undefined, buffers: ArrayBuffer[]): void;
+  on(event: string, listener: ModelListener): void;
+  off(event: string, listener: ModelListener): void;
+}
+
+type Match = Row & { status: Status; score?: Score };
+
+/** `show` is called whenever the tab comes into view. */
+type Tab = { element: HTMLElement; show?: () => void };
+
+// The messages to and from Netron's frame.
+type DrawRequest = { turn: number; model: Uint8Array; outputs: string[] };
+type DrawReply = { turn: number; selected?: number; error?: string };
+
+// What `h` takes and gives.
+type Tags = HTMLElementTagNameMap & Pick<SVGElementTagNameMap, "svg" | "path">;
+type TagWithClasses = keyof Tags | `${keyof Tags}.${string}`;
+type ElementOf<N> = Tags[(N extends `${infer Tag}.${string}` ? Tag : N) & keyof Tags];
+type Handlers = { [E in keyof HTMLElementEventMap as `on${E}`]?: (event: HTMLElementEventMap[E]) => void };
+type Attributes = Handlers & Record<string, string | number | boolean | undefined | ((event: never) => void)>;
+type Child = Node | string | false | null | undefined;
