@@ -33,7 +33,8 @@ export function button(label, onclick, { style = "", key, ...attributes } = {}) 
  */
 export function select(label, options, onchange) {
   const choices = Object.entries(options).map(([value, text]) => h("option", { value }, text));
-  const element = h("select", { "aria-label": label }, ...choices);
+  // JupyterLab looks for this attribute on the focused element itself before it takes a key.
+  const element = h("select", { "aria-label": label, "data-lm-suppress-shortcuts": "true" }, ...choices);
   element.addEventListener("change", () => onchange(/** @type {V} */ (element.value)));
   return element;
 }

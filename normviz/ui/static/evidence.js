@@ -9,7 +9,7 @@ import { showWithFigures } from "./figures.js";
 export function evidenceTab(kernel, part) {
   const content = h("div");
   const fields = {
-    inputs: h("input", { placeholder: "made up, or an .npz path", size: 22 }),
+    inputs: h("input", { placeholder: "random, or an .npz path", size: 22 }),
     tolerance: h("input", { type: "number", min: 0, step: "any", placeholder: "by precision" }),
     seed: h("input", { type: "number", min: 0, step: 1 }),
   };
@@ -25,9 +25,9 @@ export function evidenceTab(kernel, part) {
   const form = h("form.settings", { onsubmit }, ...labels.map(([text, input]) => h("label", {}, text, input)), again);
   const element = h("div.prose", { tabindex: 0 }, content, form);
 
-  kernel.watch(["evidence", "selected"], () => {
+  kernel.watch(["evidence", "selected", "detail"], () => {
     const evidence = kernel.get("evidence");
-    form.hidden = kernel.match?.status === "refused";
+    form.hidden = kernel.match?.status === "refused" && !kernel.get("detail").form;
     if (content.contains(document.activeElement)) element.focus({ preventScroll: true });
     if (evidence.id === kernel.get("selected") && evidence[part]) return showWithFigures(content, evidence[part]);
     const subject = kernel.match ? "This fold" : "The model with the folds accepted now";

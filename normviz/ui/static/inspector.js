@@ -2,6 +2,7 @@
 
 import { codeDialog, loadDialog, saveDialog } from "./dialogs.js";
 import { button, closest, enable, h, select } from "./dom.js";
+import { FormSelector } from "./forms.js";
 import { Kernel } from "./kernel.js";
 import { MatchList } from "./list.js";
 import { modelMap } from "./map.js";
@@ -47,14 +48,16 @@ export function render({ model, el }) {
 /** @param {Kernel} kernel @param {HTMLElement} root @param {HTMLElement} notice @param {Header["targets"]} targets */
 function workspace(kernel, root, notice, targets) {
   const list = new MatchList(kernel);
+  const forms = new FormSelector(kernel);
   /** @param {Decision} status */
   const decide = (status) => {
     const match = kernel.match;
-    if (!match || match.status === "refused") return;
-    kernel.tell("decide", { ids: [match.id], status });
+    const form = status === "accepted" ? forms.picked : undefined;
+    if (!match || (match.status === "refused" && !form)) return;
+    kernel.tell("decide", { ids: [match.id], status, form });
     if (status !== "open") list.step(1, { onlyOpen: true });
   };
-  const panel = new Panel(kernel, decide);
+  const panel = new Panel(kernel, forms, decide);
   /** @type {Record<string, (() => void) | undefined>} */
   const keys = {
     j: () => list.step(1),
@@ -64,12 +67,15 @@ function workspace(kernel, root, notice, targets) {
     a: () => decide("accepted"),
     r: () => decide("rejected"),
     o: () => decide("open"),
+    f: () => forms.showNext(),
     u: () => undoAndShow(kernel),
     "/": () => list.focusFilter(),
   };
   root.addEventListener("keydown", (event) => {
     const action = keys[event.key.toLowerCase()];
-    const isTyping = closest(event.target, "input, select, textarea, .nv-dialog");
+    // Having picked a form, the user goes on with a letter. The arrows stay the selector's own.
+    const isOnForms = event.target === forms.element && !event.key.startsWith("Arrow");
+    const isTyping = !isOnForms && closest(event.target, "input, select, textarea, .nv-dialog");
     if (!action || isTyping || event.ctrlKey || event.metaKey || event.altKey || event.defaultPrevented) return;
     event.preventDefault();
     event.stopPropagation();
@@ -118,7 +124,7 @@ function footer(kernel, root) {
     tally.replaceChildren(...counts.flatMap((count, index) => (index ? [" · ", count] : [count])));
     enable(undo, state.canUndo);
   });
-  const recommendation = "Measure every open fold, and accept those that are no slower and no less accurate";
+  const recommendation = "Measure the forms of every open match, and accept the best unless the chain is better";
   return h(
     "div.bar.bottom",
     {},

@@ -38,6 +38,19 @@ export class Kernel {
     callback();
   }
 
+  // Calls `callback` now, and whenever Python has drawn another match or another form.
+  /** @param {() => void} callback */
+  watchShown(callback) {
+    /** @type {Traits["detail"] | undefined} */
+    let shown;
+    this.watch(["detail"], () => {
+      const detail = this.get("detail");
+      const isSame = shown !== undefined && shown.id === detail.id && shown.form === detail.form;
+      shown = detail;
+      if (!isSame) callback();
+    });
+  }
+
   /** @returns {Match[]} */
   get matches() {
     const statuses = this.get("statuses");

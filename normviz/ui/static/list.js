@@ -80,7 +80,7 @@ export class MatchList {
   #arrange() {
     const { words, status, order } = this.#filter;
     const matches = this.#kernel.matches.filter((match) => {
-      const text = `${match.id} ${match.kind} ${match.summary} ${match.status}`.toLowerCase();
+      const text = `${match.id} ${match.kind} ${match.summary} ${match.form} ${match.status}`.toLowerCase();
       return (!status || match.status === status) && words.every((word) => text.includes(word));
     });
     if (order !== "graph") matches.sort((a, b) => (b.score?.[order] ?? -1) - (a.score?.[order] ?? -1));
@@ -162,7 +162,8 @@ export class MatchList {
       setText(label, name === match.group || !match.group ? match.label : `${match.group} / ${match.label}`);
       const { order } = this.#filter;
       const missing = order === "graph" || match.status === "refused" ? "" : "not measured";
-      setText(facts, match.status === "refused" ? match.reason : match.summary);
+      const about = match.status === "accepted" ? `${match.form} · ${match.summary}` : match.summary;
+      setText(facts, match.status === "refused" ? match.reason : about);
       setText(score, match.score?.text[order === "time" ? "time" : "error"] ?? missing);
     };
     return { element, update };

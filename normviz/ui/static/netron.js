@@ -57,7 +57,8 @@ export function netronTab(kernel) {
     show();
   };
   new MutationObserver(restart).observe(document.body, { attributeFilter: ["data-jp-theme-light"] });
-  kernel.watch(["selected", "statuses", "rows"], show);
+  kernel.watchShown(show);
+  kernel.watch(["statuses", "rows"], show);
   return { element, show };
 }
 

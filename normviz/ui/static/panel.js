@@ -7,6 +7,7 @@ import { SIGNS } from "./kernel.js";
 import { netronTab } from "./netron.js";
 import { stepsTab } from "./steps.js";
 
+/** @import { FormSelector } from "./forms.js" */
 /** @import { Kernel } from "./kernel.js" */
 /** @typedef {"Graph" | "Step by step" | "Accuracy" | "Speed" | "Netron"} TabName */
 
@@ -14,16 +15,17 @@ export class Panel {
   /** @type {(Tab & { name: TabName, control: HTMLButtonElement })[]} */
   #tabs = [];
 
-  /** @param {Kernel} kernel @param {(status: Decision) => void} decide */
-  constructor(kernel, decide) {
+  /** @param {Kernel} kernel @param {FormSelector} forms @param {(status: Decision) => void} decide */
+  constructor(kernel, forms, decide) {
     this.#add("Graph", graphTab(kernel));
     this.#add("Step by step", stepsTab(kernel));
     this.#add("Accuracy", evidenceTab(kernel, "accuracy"));
     this.#add("Speed", evidenceTab(kernel, "speed"));
     this.#add("Netron", netronTab(kernel));
     const tabList = h("div.tabs", { role: "tablist" }, ...this.#tabs.map((tab) => tab.control));
+    const tabRow = h("div.tab-row", {}, tabList, forms.element);
     const stage = h("div.stage", {}, ...this.#tabs.map((tab) => tab.element));
-    this.element = h("div.panel", {}, heading(kernel, decide), tabList, stage, findings(kernel));
+    this.element = h("div.panel", {}, heading(kernel, forms, decide), tabRow, stage, findings(kernel));
     this.show("Graph");
   }
 
@@ -57,26 +59,28 @@ export class Panel {
   }
 }
 
-/** @param {Kernel} kernel @param {(status: Decision) => void} decide */
-function heading(kernel, decide) {
+/** @param {Kernel} kernel @param {FormSelector} forms @param {(status: Decision) => void} decide */
+function heading(kernel, forms, decide) {
   const title = h("bdi");
   const warnings = h("span.warnings");
   const status = h("span.status");
   const reopen = button("Reopen", () => decide("open"), { key: "O" });
   const reject = button("Reject", () => decide("rejected"), { key: "R" });
   const accept = button("Accept", () => decide("accepted"), { key: "A", style: "primary" });
-  kernel.watch(["selected", "statuses", "rows"], () => {
+  kernel.watch(["selected", "statuses", "rows", "detail"], () => {
     const match = kernel.match;
     title.textContent = match ? [match.group, match.label].filter(Boolean).join(" / ") : "The whole model";
     title.title = match?.id ?? "";
     status.dataset.status = match?.status ?? "";
-    status.textContent = match && match.status !== "open" ? `${SIGNS[match.status]} ${match.status}` : "";
+    const form = match?.status === "accepted" ? ` as ${match.form}` : "";
+    status.textContent = match && match.status !== "open" ? `${SIGNS[match.status]} ${match.status}${form}` : "";
     const canDecide = match !== undefined && match.status !== "refused";
     enable(reopen, canDecide && match.status !== "open");
     enable(reject, canDecide && match.status !== "rejected");
-    enable(accept, canDecide && match.status !== "accepted");
+    enable(accept, forms.picked !== undefined || (canDecide && match.status !== "accepted"));
     reopen.hidden = reopen.disabled;
-    reject.hidden = accept.hidden = !canDecide;
+    reject.hidden = !canDecide;
+    accept.hidden = !canDecide && accept.disabled;
   });
   // On a short screen the cards are out of sight, and bad news must be seen before accepting.
   kernel.watch(["evidence", "selected"], () => {
@@ -100,9 +104,9 @@ function findings(kernel) {
   const measure = button("Measure", () => kernel.tell("measure", { key: kernel.get("selected") }));
   const prompt = h("div.card.progress", {}, h("span.grow", {}, "Outputs and speed are not measured yet."), measure);
 
-  kernel.watch(["evidence", "task", "selected", "rows"], () => {
+  kernel.watch(["evidence", "task", "selected", "rows", "detail"], () => {
     const [match, task, evidence] = [kernel.match, kernel.get("task"), kernel.get("evidence")];
-    const isRefused = match?.status === "refused";
+    const isRefused = match?.status === "refused" && !kernel.get("detail").form;
     const html = evidence.id === kernel.get("selected") && evidence.cards;
     if (isRefused) {
       const card = h("div.card.bad", {}, h("strong", {}, `⊘ Refused: ${match.summary}`), h("span", {}, match.reason));

@@ -23,9 +23,10 @@ interface Actions {
   ping(): null;
   open(args: { path: string } | { example: string }): null;
   upload(args: { name: string; offset: number }, buffers: ArrayBuffer[]): string;
-  decide(args: { ids: string[]; status: Decision }): null;
+  decide(args: { ids: string[]; status: Decision; form?: string }): null;
   undo(): string[];
   retarget(args: { target: string }): null;
+  pick(args: { key: string; form: string }): null;
   look(args: { focus: string } | { wider: 1 | -1 }): null;
   details(args: { key: string }): { html: string; walkable: boolean };
   search(args: { text: string }): Hit[];
@@ -79,6 +80,8 @@ interface Row {
   summary: string;
   kind: string;
   exact: boolean;
+  /** The accepted form, or the one that accepting would take; empty if it is refused. */
+  form: string;
   group: string;
   label: string;
   /** Where it lies in the model, from 0 to 1. */
@@ -94,6 +97,9 @@ interface Score {
 
 interface Detail {
   id: string;
+  /** The form in view; empty if there is none. */
+  form: string;
+  forms: { name: string; about: string }[];
   /** HTML. */
   notes: string;
   panes: { heading: string; svg: string }[];

@@ -46,6 +46,6 @@ export function stepsTab(kernel) {
     if (direction) turnTo(at + direction);
   });
   element.hidden = true;
-  kernel.watch(["selected"], show);
+  kernel.watchShown(show);
   return { element, show };
 }
