@@ -1,7 +1,13 @@
+import itertools
 import os
+from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from normviz.measure import bench
+from normviz.measure.metrics import Timing
+from normviz.targets import TARGETS
 
 pytest.register_assert_rewrite("graphs")
 
@@ -20,3 +26,22 @@ def skip_outside_ci():
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _with_the_usual_targets():
+    usual = dict(TARGETS)
+    yield
+    TARGETS.clear()
+    TARGETS.update(usual)
+
+
+@pytest.fixture
+def timed_as(monkeypatch):
+    """Have the forms that are timed from now on take these multiples of the chain's time, in turn."""
+
+    def replace_timing(*ratios):
+        timings = (Timing(1, ratio, ratio, 0.99 * ratio, 1.01 * ratio, 8) for ratio in itertools.cycle(ratios))
+        monkeypatch.setattr(bench, "with_speed", lambda runtime, run, *_: replace(run, timing=next(timings)))
+
+    return replace_timing

@@ -1,5 +1,6 @@
 """Small graphs in ONNX's text syntax, and checks on ONNX Runtime that share no code with normviz."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -99,6 +100,24 @@ def lrn(*edits, shape="N, 8, H, W", **options):
 
 def clamp(*edits, shape="N, 4", **options):
     return _chain(CLAMP, shape, {"low": -0.5, "high": 0.5}, *edits, **options)
+
+
+def per_channel_norm(**options):
+    """A GroupNorm with one channel to a group, as in wav2vec2."""
+    return group_norm(shape="N, 4, T", gamma=weight(4, 1), beta=-weight(4, 1), **options)
+
+
+def residual_blocks(count):
+    """LayerNorms in a row. Each reads the sum of the one before and of z, and each sum is an output too."""
+    body, weights = "y0 = Neg(x) z = Tanh(x)", {}
+    for k in range(1, count + 1):
+        chain = re.sub(
+            r"\b(mean|centred|squares|variance|shifted|deviation|core|scaled|gamma|beta|y)\b", rf"\g<1>{k}", LAYER_NORM
+        )
+        body += f" sum{k} = Add(y{k - 1}, z) seen{k} = Abs(sum{k}) " + re.sub(r"\bx\b", f"sum{k}", chain)
+        weights |= {f"gamma{k}": weight(8) + k, f"beta{k}": weight(8) - k}
+    outputs = ", ".join(f"float[N, 3, 8] {name}" for name in (f"y{count}", *(f"seen{k}" for k in range(1, count + 1))))
+    return model(f"(float[N, 3, 8] x) => ({outputs})", body, two=2.0, eps=1e-5, **weights)
 
 
 def folded(source, **options):

@@ -121,7 +121,7 @@ def _instance(w, x, shape, _):
 
 
 def _group(w, x, shape, _):
-    shape[1], groups = 24, w.pick(1, 2, 3)
+    shape[1], groups = 24, w.pick(1, 2, 3, *([24] if len(shape) > 2 and shape[2] != 1 else []))
     rows = w.Reshape(x, [0, groups, -1])
     if w.dtype != np.float64 and w.pick(True, False):
         core = w.InstanceNormalization(rows, w.rng.uniform(0.5, 2, groups), w.rng.uniform(0, 1, groups), epsilon=1e-3)

@@ -83,7 +83,7 @@ def test_decisions_of_another_model_are_an_error(capsys):
     assert "None of the decisions" in capsys.readouterr().err
 
 
-def test_a_shape_flag_is_a_promise():
+def test_a_shape_flag_is_a_shape_override():
     onnx.save(group_norm(("[0, 4", "[1, 4")), "model.onnx")
     assert main(["fold", "model.onnx", "-o", "out.onnx", "--shape", "x=1,8,H,W"]) == 0
     assert ops(onnx.load("out.onnx")) == ["GroupNormalization"]

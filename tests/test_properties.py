@@ -1,12 +1,13 @@
-"""Every spelling folds; no mutation of one folds wrongly; any subset of folds is a valid model."""
+"""Every spelling folds; no mutation of one folds wrongly; any forms on any subset give the same outputs."""
 
 import numpy as np
 import onnx
 import pytest
-from graphs import DATA, assert_same, clamp, folded, lrn, ops, random_feeds, run
+from graphs import DATA, assert_same, clamp, folded, lrn, ops, random_feeds, residual_blocks, run
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from spellings import norms
+from toys import register_toys
 
 import normviz
 
@@ -74,18 +75,52 @@ def test_a_mutated_chain_is_refused_or_folds_to_the_same(model, data):
             np.testing.assert_allclose(actual, expected, rtol=0, atol=5e-3 * max(np.abs(expected).max(), 1))
 
 
+def accept_at_random(data, review):
+    """Some matches, in any order, each in any of its forms. Returns the forms that were accepted, by id."""
+    chosen = {}
+    for match in data.draw(st.lists(st.sampled_from(review.matches), min_size=1, max_size=25)):
+        form = data.draw(st.sampled_from(match.forms))
+        try:
+            review.accept(match, form=form.name)
+        except normviz.NormvizError:
+            assert any(set(form.nodes) & set(other.nodes) for key, other in chosen.items() if key != match.id)
+        else:
+            chosen[match.id] = form
+    assert {match.id: match.form for match in review if match.status == "accepted"} == chosen
+    return chosen
+
+
 @pytest.mark.parametrize(
     "path",
     [normviz.example("unet"), DATA / "groupnorm_functions_ts17.onnx", DATA / "groupnorm_in_if_ts17.onnx"],
     ids=lambda path: path.stem,
 )
-@settings(max_examples=8)
+@settings(max_examples=settings.default.max_examples // 8)
 @given(data=st.data())
-def test_any_subset_of_folds_is_a_valid_model(path, data):
+def test_any_forms_on_any_subset_give_the_same_outputs(path, data):
     review = normviz.load(path, target=data.draw(st.sampled_from(["standard", "ort-cpu"])))
-    chosen = data.draw(st.sets(st.sampled_from([match.id for match in review.matches])))
-    review.accept(*chosen)
+    chosen = accept_at_random(data, review)
     result = review.model()
     assert_same(onnx.load(path), result, 1e-3, sizes=[4])
-    left = normviz.load(result, target=review.target).matches
-    assert len(left) == len(review.matches) - len(chosen)
+    native = sum(form.name == "native" for form in chosen.values())
+    assert len(normviz.load(result).matches) == len(review.matches) - native
+    assert normviz.fold(path, "out.onnx", decisions=review.save_decisions("mine.json")).model() == result
+
+
+@more
+@given(norms(), st.sampled_from(["standard", "ort-cpu"]), st.data())
+def test_any_form_of_any_spelling_gives_the_same_outputs(case, target, data):
+    original, _, tolerance = case
+    review = normviz.load(original, target)
+    accept_at_random(data, review)
+    assert_same(original, review.model(), tolerance)
+
+
+@given(st.data())
+def test_any_forms_with_neighbours_on_any_subset_give_the_same_outputs(data):
+    register_toys()
+    original = residual_blocks(5)
+    review = normviz.load(original, "toy")
+    accept_at_random(data, review)
+    review.accept_all()
+    assert_same(original, review.model(), sizes=[2])

@@ -159,7 +159,7 @@ def test_a_graph_without_a_chain_yields_no_noise(body):
     assert normviz.load(original).matches == []
 
 
-def test_promised_shapes_make_a_fold_and_are_written_into_the_model():
+def test_shape_overrides_make_a_fold_and_are_written_into_the_model():
     original = group_norm(("[0, 4", "[1, 4"), shape="N, 8, 4, 4")
     result = folded(original, shapes={"x": [1, 8, 4, 4]})
     assert ops(result) == ["GroupNormalization"]
@@ -167,7 +167,7 @@ def test_promised_shapes_make_a_fold_and_are_written_into_the_model():
     assert_same(original, result, sizes=[1])
 
 
-def test_a_shape_can_be_promised_for_an_inner_tensor():
+def test_a_shape_can_be_overridden_for_an_inner_tensor():
     assert "GroupNormalization" in ops(folded(group_norm(*VENDOR_OP), shapes={"z": ["N", 8, None, None]}))
 
 
@@ -193,6 +193,6 @@ def test_a_stored_shape_never_overrules_the_graph():
         ({"x": 3}, "must list"),
     ],
 )
-def test_a_wrong_promise_is_an_error(shapes, words):
+def test_a_wrong_shape_override_is_an_error(shapes, words):
     with pytest.raises(normviz.NormvizError, match=words):
         normviz.load(group_norm(), shapes=shapes)

@@ -81,7 +81,7 @@ def test_calls_that_fold_alike_keep_sharing_their_function():
     assert_same(original, result)
 
 
-def test_the_input_of_a_body_takes_the_promise_that_its_refusal_asks_for():
+def test_the_input_of_a_body_takes_the_shape_override_that_its_refusal_asks_for():
     body = f"b (float[N, 8] x) => (float[N, 8] y) {{ {LAYER_NORM} }}"
     signature, text = "(seq(float[N, 8]) xs) => (seq(float[N, 8]) ys)", f"ys = SequenceMap<body = {body}>(xs)"
     original = model(signature, text, two=2.0, eps=1e-5, gamma=weight(8), beta=weight(8))
@@ -91,7 +91,7 @@ def test_the_input_of_a_body_takes_the_promise_that_its_refusal_asks_for():
     np.testing.assert_allclose(run(result, feeds), run(original, feeds), atol=1e-5)
 
 
-def test_a_promise_about_the_main_graph_says_nothing_of_a_namesake_in_a_function():
+def test_a_shape_override_in_the_main_graph_says_nothing_of_a_namesake_in_a_function():
     pooled = GROUP_NORM.replace("[0, 4", "[1, 4")
     header = '<domain: "local", opset_import: ["": 17]> F (one, ones, zeros, gamma, beta) => (y)'
     original = model(
@@ -101,3 +101,20 @@ def test_a_promise_about_the_main_graph_says_nothing_of_a_namesake_in_a_function
         **WEIGHTS,
     )
     assert normviz.load(original, shapes={"x": [1, 8, 2, 2]}).matches[0].code == "batch-pooled"
+
+
+@pytest.mark.parametrize("taken", ["F_2", "other"])
+def test_calls_with_differing_attributes_get_a_function_each_under_a_free_name(taken):
+    body = GROUP_NORM.replace("InstanceNormalization(", "InstanceNormalization<epsilon: float = @e>(")
+    head = '<domain: "local", opset_import: ["": 17]>'
+    functions = (
+        f"{head} F <e> (x, ones, zeros, gamma, beta) => (y) {{ {body} }} {head} {taken} (x) => (y) {{ y = Neg(x) }}"
+    )
+    epsilons = [0.1, 0.2, 0.1, 0.3]
+    calls = [f"t{k + 1} = local.F<e = {e}>(t{k}, ones, zeros, gamma, beta)" for k, e in enumerate(epsilons)]
+    weights = {"ones": [1.0] * 4, "zeros": [0.0] * 4, "gamma": weight(8, 1, 1), "beta": weight(8, 1, 1)}
+    signature = "(float[N, 8, H, W] t0) => (float[N, 8, H, W] y)"
+    original = model(signature, f"{' '.join(calls)} y = local.{taken}(t4)", functions=functions, **weights)
+    result = folded(original)
+    assert len({function.name for function in result.functions}) == len(result.functions) == 4
+    assert_same(original, result)

@@ -22,7 +22,9 @@ def module_path(node: Node) -> list[str]:
 
 
 def _from_metadata(node: Node) -> list[str]:
-    recorded = next((entry.value for entry in node.proto.metadata_props if entry.key == _SCOPES_KEY), "[]")
+    recorded = next((entry.value for entry in node.proto.metadata_props if entry.key == _SCOPES_KEY), None)
+    if recorded is None:
+        return []
     try:
         dotted = str(ast.literal_eval(recorded[:4096])[-2])
     except (IndexError, KeyError, MemoryError, RecursionError, SyntaxError, TypeError, ValueError):

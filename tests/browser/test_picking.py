@@ -72,6 +72,36 @@ def test_the_keyboard(notebook):
     expect(notebook.page.locator(".jp-Cell").first.locator(".jp-InputPrompt")).to_have_text("[3]:")
 
 
+def test_picking_a_form(notebook):
+    inspector = notebook.run(VAE)
+    selector, after = inspector.get_by_label("Form", exact=True), inspector.locator(".nv-pane").nth(1)
+    selector.focus()
+    notebook.page.keyboard.press("ArrowDown")
+    expect(after).to_contain_text("BatchNormalization")
+    notebook.page.keyboard.press("a")
+    expect(inspector).to_have_attribute("data-drawn", IDS[1])
+    expect(selector).to_have_value("native")
+    expect(notebook.page.locator(".jp-Cell")).to_have_count(1)  # "a" would have added one
+
+    notebook.page.keyboard.press("k")
+    expect(inspector.locator(".nv-status")).to_have_text("✓ accepted as layer-norm")
+    expect(selector).to_have_value("layer-norm")
+    expect(inspector.get_by_role("button", name="Accept", exact=True)).to_be_disabled()
+    notebook.page.keyboard.press("f")
+    expect(after).to_contain_text("GroupNormalization")
+    assert notebook.python("inspector.review.matches[0].form.name") == "layer-norm"
+    press(inspector, "Accept")
+    expect(inspector.locator(".nv-match").first).to_contain_text("native")
+
+
+def test_a_form_for_a_match_that_max_opset_refuses(notebook):
+    inspector = notebook.run(VAE.replace("'))", "'), max_opset=17)"))
+    expect(inspector.locator(".nv-findings")).to_contain_text("Or name the form 'layer-norm'")
+    inspector.get_by_label("Form", exact=True).select_option("layer-norm")
+    press(inspector, "Accept")
+    tally(inspector).to_contain_text("1 accepted · 0 rejected · 0 open · 13 refused")
+
+
 def test_filters_and_bulk_decisions(notebook):
     inspector = notebook.run(VAE)
     inspector.get_by_label("Filter").fill("up_blocks.1 norm2")

@@ -1,0 +1,184 @@
+"""Toy forms and targets, added from outside: neighbours, several outputs, another domain, and overlaps."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+import pytest
+from graphs import LAYER_NORM, assert_same, folded, group_norm, layer_norm, model, ops, residual_blocks, weight
+from toys import Skip, WithResidual, register_toys
+from widget import Browser
+
+import normviz
+from normviz.cli import main
+from normviz.targets import TARGETS, register
+
+FIRST, SECOND = "deviation1", "deviation2"
+SKIP = "SkipLayerNormalization"
+
+
+@pytest.fixture(autouse=True)
+def _toys(_with_the_usual_targets):
+    register_toys()
+
+
+@pytest.fixture
+def blocks():
+    original = residual_blocks(2)
+    del original.opset_import[1:]  # so that the form must bring its domain
+    return original
+
+
+def forms(review):
+    return [(match.status, match.form and match.form.name) for match in review]
+
+
+def test_they_show_in_scan_and_in_a_saved_model(blocks, capsys):
+    onnx.save(blocks, "model.onnx")
+    assert main(["scan", "model.onnx", "--target", "toy"]) == 0
+    assert "skip [native, with-residual]" in capsys.readouterr().out
+    assert main(["fold", "model.onnx", "-o", "out.onnx", "--target", "toy", "--verify"]) == 0
+    saved = onnx.load("out.onnx")
+    assert ops(saved) == ["Neg", "Tanh", SKIP, "Abs", SKIP, "Abs"]  # each Abs came before its chain
+    assert {entry.domain: entry.version for entry in saved.opset_import} == {"": 17, "com.microsoft": 1}
+    assert_same(blocks, saved)
+
+
+def test_they_show_in_the_widget(blocks):
+    browser = Browser(blocks)
+    assert browser["header"]["targets"]["toy"] == "A toy runtime"
+    browser.ask("retarget", target="toy")
+    assert [form["name"] for form in browser["detail"]["forms"]] == ["skip", "native", "with-residual"]
+    before, after = browser["detail"]["panes"]
+    assert (before["heading"], after["heading"]) == ("Before · 10 nodes", "After · 1 node")
+    assert SKIP in after["svg"]
+    browser.ask("decide", ids=[FIRST], status="accepted")
+    browser.ask("save", what="model", path="out.onnx", overwrite=False)
+    browser.finish_tasks()
+    assert ops(onnx.load("out.onnx")).count(SKIP) == 1
+
+
+def test_each_is_measured_with_its_neighbours_and_all_its_outputs(blocks, monkeypatch):
+    review = normviz.load(blocks, "toy")
+    found = review.compare_forms(FIRST, providers="cpu", speed=False)
+    assert {name: found[name].passed for name in found} == {"skip": True, "native": True, "with-residual": True}
+    assert list(found["skip"].inputs) == ["y0", "z"]
+    assert found["skip"].runs[0].probes[0].error_after.share < 1e-5
+
+    def with_a_wrong_sum(self, builder):
+        first, second = map(builder.outer, self.neighbours[0].inputs)
+        builder.output(builder.node(self.op, first, second, *builder.parameters(), epsilon=1e-5))
+        builder.output(builder.node("Sub", first, second), self.finding.x)
+
+    monkeypatch.setattr(Skip, "write", with_a_wrong_sum)
+    wrong = normviz.load(blocks, "toy").compare(FIRST, providers="cpu", speed=False)
+    assert (wrong.passed, wrong.outputs[0].name) == (False, "sum1")
+
+
+def test_a_form_in_a_function_brings_its_domain_there():
+    body = f"x = Add(a, b) {LAYER_NORM}"
+    constants = "two = Constant<value_float = 2.0>() eps = Constant<value_float = 1e-5>()"
+    function = f'<domain: "local", opset_import: ["": 17]> F (a, b, gamma, beta) => (y) {{ {constants} {body} }}'
+    signature, weights = "(float[N, 3, 8] x) => (float[N, 3, 8] y)", {"gamma": weight(8), "beta": -weight(8)}
+    original = model(signature, "y = local.F(x, x, gamma, beta)", functions=function, **weights)
+    result = folded(original, target="toy")
+    assert [node.op_type for node in result.functions[0].node] == [SKIP]
+    assert_same(original, result)
+
+
+def test_the_targets_objection_leads_to_the_next_form_or_is_the_refusal():
+    edits = ("mean =", "s = Add(x, x) mean ="), ("[-1]>(x)", "[-1]>(s)"), ("Sub(x", "Sub(s")
+    flat = layer_norm(*edits, shape="N, 8")
+    assert forms(normviz.load(flat, "toy")) == [("open", "native")]
+    (match,) = normviz.load(flat, "strict-toy")
+    assert (match.code, match.reason, match.forms) == ("runtime", "The toy runtime takes three dimensions.", [])
+
+
+def test_a_form_that_would_read_its_own_output_is_refused():
+    """The Add after the norm also reads something that is computed from the norm."""
+
+    class Greedy(WithResidual):
+        @property
+        def neighbours(self):
+            return (self.finding.scope.producers["y"],)
+
+    register(replace(TARGETS["standard"], name="greedy", preferred=(Greedy,)))
+    original = layer_norm(("y = Add(scaled, beta)", "n = Add(scaled, beta) t = Tanh(n) y = Add(n, t)"))
+    (match,) = normviz.load(original, "greedy")
+    assert (match.code, match.fault) == ("shared-tensor", "n")
+
+
+def test_a_form_that_leaves_out_an_output_writes_no_model(blocks, monkeypatch):
+    monkeypatch.setattr(Skip, "write", lambda self, builder: builder.output(builder.node("Neg", builder.outer("z"))))
+    with pytest.raises(ValueError, match=r"does not write \['sum1'\]"):
+        normviz.fold(blocks, "out.onnx", "toy")
+    assert not Path("out.onnx").exists()
+
+
+def test_accepting_a_form_that_overlaps_is_an_error_and_changes_nothing(blocks):
+    review = normviz.load(blocks, "toy")
+    review.accept(SECOND)
+    with pytest.raises(normviz.NormvizError, match=f"replace Add 'sum2', as the form 'skip' of '{SECOND}' does"):
+        review.accept(FIRST, form="with-residual")
+    assert forms(review) == [("open", "skip"), ("accepted", "skip")]
+
+
+def test_without_a_name_a_match_takes_the_next_form_that_is_free(blocks):
+    review = normviz.load(blocks, "toy")
+    review.accept(FIRST, form="with-residual")
+    assert review[SECOND].form.name == "native"
+    review.accept_all()
+    assert_same(blocks, review.model())
+    replayed = normviz.fold(blocks, "out.onnx", decisions=review.save_decisions("mine.json"))
+    assert forms(replayed) == forms(review) == [("accepted", "with-residual"), ("accepted", "native")]
+
+
+def test_a_match_with_no_free_form_is_refused_for_as_long_as_that_lasts(blocks):
+    review = normviz.load(blocks, "strict-toy")
+    review.accept(FIRST, form="with-residual")
+    review.accept_all()
+    assert (review[SECOND].status, review[SECOND].code, review[SECOND].fault) == ("refused", "overlap", "sum2")
+    review.undo()
+    assert review[SECOND].status == "open"
+
+
+def test_a_file_with_two_forms_that_overlap_applies_the_first_and_reports_the_second(blocks):
+    review = normviz.load(blocks, "toy")
+    review.accept(FIRST, SECOND, form="skip")
+    stored = json.loads(review.save_decisions("mine.json").read_text())
+    stored["decisions"][0]["form"] = "with-residual"
+    Path("mine.json").write_text(json.dumps(stored))
+    (sentence,) = review.load_decisions("mine.json")
+    assert sentence.startswith(f"'{SECOND}' was accepted as 'skip', but does not fold here.")
+    assert [match.status for match in review] == ["accepted", "open"]
+    assert_same(blocks, review.model())
+
+
+def test_a_change_of_target_warns_of_an_overlap_and_of_a_form_that_it_lacks(blocks):
+    register(replace(TARGETS["standard"], name="residual", on_request=(WithResidual,)))
+    review = normviz.load(blocks, "residual")
+    review.accept(FIRST, form="with-residual")
+    review.accept(SECOND)
+    with pytest.warns(UserWarning, match="would replace Add 'sum2'"):
+        review.target = "toy"
+    assert_same(blocks, review.model())
+    with pytest.warns(UserWarning, match="accepted as 'with-residual', but does not fold here"):
+        review.target = "standard"
+    review.target = "residual"
+    assert forms(review) == [("accepted", "with-residual"), ("accepted", "native")]
+
+
+def test_recommend_passes_over_a_form_that_overlaps_and_says_so(blocks, timed_as):
+    timed_as(0.9, 1, 0.5, 0.6, 1)  # skip, native and with-residual for the first; skip and native for the second
+    review = normviz.load(blocks, "toy")
+    review.recommend()
+    assert forms(review) == [("accepted", "with-residual"), ("accepted", "native")]
+    assert "'skip': 1.7× faster, but it overlaps an accepted form." in review[SECOND].recommendation
+
+
+def test_a_copy_of_a_target_behaves_as_the_original():
+    register(replace(TARGETS["standard"], name="copy"))
+    native = folded(group_norm(), target="copy")
+    assert ops(native) == ["GroupNormalization"]
+    assert normviz.load(native, "copy").matches == []
