@@ -58,3 +58,11 @@ def test_ops_on_which_onnx_and_the_runtime_disagree(body):
 @pytest.mark.parametrize("path", EXPORTS, ids=lambda path: path.stem)
 def test_real_exports(path):
     assert_claims_hold(onnx.load(path))
+
+
+def test_a_repeated_layer_keeps_the_sizes_of_each_of_its_inputs():
+    body = "a = ReduceMax<axes = [1]>(x) b = ReduceMax<axes = [1]>(z) c = Tile(x, r) d = Tile(x, r) y = Neg(a)"
+    main = infer(open_model(model("(float[N, 4] x, float[N, 4] z, int64[2] r) => (float y)", body)))
+    first = {name: main.fact(name).shape[0] for name in "xzabcd"}
+    assert first["x"] == first["a"] != first["z"] == first["b"]
+    assert first["c"] != first["d"]

@@ -30,6 +30,8 @@ def evaluate(node: Node, result: Fact) -> Fact:
     """`result`, with its value or its fill where the inputs decide it."""
     if result.dtype not in _PLAIN_TYPES or (compute := _RULES.get(node.op)) is None:
         return result
+    if node.op != "ConstantOfShape" and node.fact(0).is_data:  # as for most nodes
+        return result
     used = node.inputs[:1] if node.op in RESHAPES | CASTS | {"Expand"} else node.inputs
     facts = [node.scope.fact(name) for name in used if name]
     shape = static(result.shape)

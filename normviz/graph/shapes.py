@@ -9,14 +9,13 @@ from collections.abc import Callable
 from itertools import zip_longest
 
 import numpy as np
-import onnx
 from onnx import TensorProto
 
-from normviz.files.schemas import schema_at
 from normviz.graph import facts
 from normviz.graph.constant_folding import slices
-from normviz.graph.facts import UNKNOWN, Entry, Fact
+from normviz.graph.facts import Entry, Fact
 from normviz.graph.index import Node
+from normviz.graph.onnx_inference import ask_onnx
 from normviz.graph.sizes import Shape, Size, Symbolic, fresh, product, quotient, static
 
 _LIKE_INPUT = {
@@ -24,7 +23,6 @@ _LIKE_INPUT = {
     *("Softmax", "Sqrt", "Tanh", "GroupNormalization", "InstanceNormalization", "MeanVarianceNormalization"),
     *("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"),
 }
-_SMALL = 64  # onnx's inference reads only short inputs: axes, scales, pads
 
 
 def output_facts(node: Node) -> list[Fact]:
@@ -55,48 +53,11 @@ def broadcast(*shapes: Shape | None) -> Shape | None:
 
 def _undisputed(node: Node) -> list[Fact]:
     """Where onnx's inference and the runtimes compute different sizes, we claim none."""
-    inferred, is_same = _ask_onnx(node), "SAME" in node.attribute("auto_pad", "")
+    inferred, is_same = ask_onnx(node), "SAME" in node.attribute("auto_pad", "")
     is_dilated = set(node.attribute("dilations", ())) - {1}
     if not (node.attribute("ceil_mode") or (is_same and (is_dilated or node.op == "ConvTranspose"))):
         return inferred
     return [Fact(f.dtype, f.shape and (*f.shape[:2], *(fresh() for _ in f.shape[2:]))) for f in inferred]
-
-
-def _ask_onnx(node: Node) -> list[Fact]:
-    domain = node.proto.domain if "::" in node.op else ""
-    schema = schema_at(node.proto.op_type, node.scope.opsets.get(domain, 0), domain)
-    if schema is None:
-        return []
-    symbols: dict[str, Size] = {}
-    types, data = {}, {}
-    for name in filter(None, node.inputs):
-        fact = node.scope.fact(name)
-        if not fact.dtype and not fact.container:
-            return []
-        types[name] = fact.container or _type_proto(fact, symbols)
-        if len(shape := static(fact.shape) or ()) <= 1 and sum(shape) <= _SMALL and fact.numbers is not None:
-            data[name] = onnx.numpy_helper.from_array(fact.numbers)
-    proto = node.resolved()
-    proto.domain = domain
-    opsets = [onnx.helper.make_opsetid(*item) for item in node.scope.opsets.items()]
-    try:
-        inferred = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=opsets)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError):
-        return []
-    return [
-        facts.of_type(inferred[name], lambda key, _: symbols.get(key) or fresh()) if name in inferred else UNKNOWN
-        for name in node.outputs
-    ]
-
-
-def _type_proto(fact: Fact, symbols: dict[str, Size]) -> onnx.TypeProto:
-    def named(size: Symbolic) -> str:
-        key = f"{size.coefficient}:{[unknown.serial for unknown in size.unknowns]}"
-        symbols[key] = size
-        return key
-
-    dims = None if fact.shape is None else [size if isinstance(size, int) else named(size) for size in fact.shape]
-    return onnx.helper.make_tensor_type_proto(fact.dtype, dims)
 
 
 def _as_shape(entries: list[Entry] | None) -> Shape | None:
