@@ -12,9 +12,9 @@ import normviz
 GROUPS = 32
 
 
-def fold_alone(proto, target):
-    review = normviz.load(proto, target=target)
-    return review.compare(review.matches[0], providers="cpu")
+def fold_alone(proto, form):
+    review = normviz.load(proto)
+    return review.compare(review.matches[0], form=form, providers="cpu")
 
 
 def ratio(comparison):
@@ -50,11 +50,11 @@ def rivals(shape):
 
 
 def group_norms(shape):
-    for target, dtype in (("standard", np.float32), ("ort-cpu", np.float32), ("ort-cpu", np.float16)):
-        comparison = fold_alone(chains(1, shape, GROUPS, dtype), target)
+    for form, dtype in (("native", np.float32), ("layer-norm", np.float32), ("layer-norm", np.float16)):
+        comparison = fold_alone(chains(1, shape, GROUPS, dtype), form)
         probes = [probe for probe in comparison.runs[0].probes if probe.name in ("ordinary", "mean 100", "mean 1000")]
-        errors = " | ".join(f"{p.error_before.largest:.1e} → {p.error_after.largest:.1e}" for p in probes)
-        print(f"| {shape} | {target}, {dtype.__name__} | {ratio(comparison)} | {errors} |")
+        errors = " | ".join(f"{p.error_before.max_abs_error:.1e} → {p.error_after.max_abs_error:.1e}" for p in probes)
+        print(f"| {shape} | {form}, {dtype.__name__} | {ratio(comparison)} | {errors} |")
     for name, rival in rivals(shape):
         chain = chains(1, shape, GROUPS)
         rival.graph.node[-1].output[0] = rival.graph.output[0].name = chain.graph.output[0].name
@@ -65,12 +65,10 @@ def left_alone(shape):
     clamp = [make_node("Max", ["x", "low"], ["a"]), make_node("Min", ["a", "high"], ["y"])]
     for dtype in (np.float32, np.float16):
         proto = model(clamp, shape, dtype, {"low": dtype(0), "high": dtype(1)})
-        print(f"| Clip, {dtype.__name__} | {ratio(fold_alone(proto, 'standard'))} |")
+        print(f"| Clip, {dtype.__name__} | {ratio(fold_alone(proto, 'native'))} |")
     for axis in (1, 3):
         nodes = [make_node("ReduceL2", ["x"], ["n"], axes=[axis]), make_node("Div", ["x", "n"], ["y"])]
-        print(
-            f"| LpNormalization, axis {axis} | {ratio(fold_alone(model(nodes, shape, np.float32, {}), 'standard'))} |"
-        )
+        print(f"| LpNormalization, axis {axis} | {ratio(fold_alone(model(nodes, shape, np.float32, {}), 'native'))} |")
 
 
 if __name__ == "__main__":

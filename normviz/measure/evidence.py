@@ -34,6 +34,8 @@ class Probe:
     """Whether the verdict rests on it. Extreme inputs only warn."""
     mean: int | None = None
     """For random inputs of deviation 1, their mean."""
+    is_real: bool = False
+    """Whether the input is what reached the chain in a run of the model."""
 
     @property
     def adds_nans(self) -> bool:

@@ -31,6 +31,7 @@ class _Case(NamedTuple):
     feeds: Feeds
     decides: bool
     mean: int | None = None
+    is_real: bool = False
 
 
 class FormMeter:
@@ -98,7 +99,7 @@ class FormMeter:
         x = case.feeds[part.data].astype(np.float64)
         offset = float(abs(x.mean()) / x.std()) if x.size and np.ptp(x) > 0 else None
         errors = worst(before, after), worst(truth, before), worst(truth, after)
-        return Probe(case.name, offset, *errors, case.decides, case.mean)
+        return Probe(case.name, offset, *errors, case.decides, case.mean, case.is_real)
 
     def _activations(self, part: Excerpt) -> Feeds:
         runtime, main, weights = self._runtime, self._rewriter.main, self._rewriter.model.weights
@@ -130,7 +131,7 @@ def _cases(x: str, feeds: Feeds, activations: Feeds | None, rng: np.random.Gener
     is_float = dtype.kind not in "iu"
     yield _Case("ordinary", having(noise if is_float else abs(noise) * 30), decides=True, mean=0)
     if activations:
-        yield _Case("real activations", activations, decides=True)
+        yield _Case("real activations", activations, decides=True, is_real=True)
     if is_float:
         yield _Case("tiny", having(noise * 1e-3), decides=True)
         for mean in MEANS:

@@ -12,7 +12,7 @@ from normviz.render.markup import join, table, tag
 from normviz.render.numbers import duration
 from normviz.render.verdicts import not_measured
 
-_HEAD = ("Form", "Opset", "Error", f"At mean {TELLING_MEAN}", "Time", "Verdict")
+_HEAD = ("Form", "Opset", "Error", f"At mean {TELLING_MEAN}", "On real activations", "Time", "Verdict")
 _DRAWBACKS = {
     Drawback.FAILS: "does not run",
     Drawback.DIFFERS: "outputs differ",
@@ -68,8 +68,8 @@ class FormTable:
             if run.failure
         ]
         notes = dict.fromkeys(note for evidence in self._evidence.values() for note in evidence.notes)
-        method = "Errors are relative, against float64. A form's time is a multiple of the chain's."
-        return [*failures, *map(str, not_measured(first)), *notes, f"{method} Random inputs, {inputs}."]
+        method = "Errors are relative, against float64; the first two are on random inputs. A form's time is a multiple of the chain's."
+        return [*failures, *map(str, not_measured(first)), *notes, f"{method} Inputs: {inputs}."]
 
 
 def recommendation(
@@ -94,8 +94,9 @@ def _against(run: Run, tolerance: float) -> str:
 
 
 def _errors(run: Run, *, of_chain: bool) -> Iterator[str]:
-    for mean in (0, TELLING_MEAN):
-        if probe := run.probe_at(mean):
+    real = next((probe for probe in run.probes if probe.is_real), None)
+    for probe in (run.probe_at(0), run.probe_at(TELLING_MEAN), real):
+        if probe:
             yield error_text(probe.error_before if of_chain else probe.error_after)
         else:
             yield "–"
