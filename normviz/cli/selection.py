@@ -15,32 +15,32 @@ from normviz.review.review import Review
 
 def decide(review: Review, args: argparse.Namespace, recommend: str | None = None) -> None:
     """The review holds the decisions of the file, if there is one. Without one, every exact fold is wanted."""
-    allowed = set(_matching(review, args.only) if args.only else review)
-    skipped = _matching(review, args.skip or [])
-    named = [match for match in review if match.id in (args.only or ())]  # in full, so approximate folds too
-    review.reopen(*(match for match in review if match.status == "accepted" and match not in allowed))
-    review.reject(*skipped)
-    allowed.difference_update(skipped)
-
-    def is_wanted(match: Match) -> bool:
-        is_exact = any(form.trust == "proved" for form in match.forms)
-        return match in named or match.status == "accepted" or (is_exact and not args.decisions)
-
-    wanted = [match for match in review if match in allowed and is_wanted(match)]
+    allowed = _narrow(review, args.only, args.skip or [])
+    named = [match for match in allowed if match.id in (args.only or ())]  # in full, so approximate folds too
+    wanted = [match for match in allowed if match in named or _is_wanted(match, has_file=bool(args.decisions))]
     for pattern, name in args.form or ():
         _accept_as(review, pattern, name, wanted)
-    review.accept(*(match for match in named if match in allowed))
-    rest = [match for match in review if match in allowed]
+    review.accept(*named)
     if recommend:
-        job, options = (
-            Job(args.python, args.timeout, progress),
-            Options(args.inputs, recommend, args.tolerance, args.seed),
-        )
-        review.recommend_among(review.snapshot(), [match.id for match in rest], job, options)
+        options = Options(args.inputs, recommend, args.tolerance, args.seed)
+        ids, job = [match.id for match in allowed], Job(args.python, args.timeout, progress)
+        review.recommend_among(review.snapshot(), ids, job, options)
     elif not args.decisions:
-        for match in rest:  # one by one, since a form may take away the next match's
+        for match in allowed:  # one by one, since a form may take away the next match's
             if match.status == "open" and match.exact:
                 review.accept(match)
+
+
+def _narrow(review: Review, only: list[str] | None, skip: list[str]) -> list[Match]:
+    """Take back what --only leaves out, and reject what --skip names. Returns the rest."""
+    allowed, skipped = set(_matching(review, only) if only else review), set(_matching(review, skip))
+    review.reopen(*(match for match in review if match.status == "accepted" and match not in allowed))
+    review.reject(*skipped)
+    return [match for match in review if match in allowed and match not in skipped]
+
+
+def _is_wanted(match: Match, *, has_file: bool) -> bool:
+    return match.status == "accepted" if has_file else any(form.trust == "proved" for form in match.forms)
 
 
 def _accept_as(review: Review, pattern: str, name: str, wanted: list[Match]) -> None:

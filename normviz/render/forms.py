@@ -68,7 +68,10 @@ class FormTable:
             if run.failure
         ]
         notes = dict.fromkeys(note for evidence in self._evidence.values() for note in evidence.notes)
-        method = "Errors are relative, against float64; the first two are on random inputs. A form's time is a multiple of the chain's."
+        method = (
+            "Errors are relative, against float64; the first two are on random inputs. "
+            "A form's time is a multiple of the chain's."
+        )
         return [*failures, *map(str, not_measured(first)), *notes, f"{method} Inputs: {inputs}."]
 
 

@@ -89,7 +89,7 @@ CANNOT_RUN: dict[str, Objection] = {"Clip": _cannot_run_clip, "LRN": _cannot_run
 WARNINGS = {
     "GroupNormalization": (
         "On ONNX Runtime's CPU provider GroupNormalization is slower than the chain, and less accurate or NaN on "
-        "inputs with a large mean. The form 'layer-norm', which the target 'ort-cpu' prefers, is made for that provider."
+        "inputs with a large mean. The form 'layer-norm', which the target 'ort-cpu' prefers, is made for it."
     )
 }
 
