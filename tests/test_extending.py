@@ -95,7 +95,8 @@ def test_the_targets_objection_leads_to_the_next_form_or_is_the_refusal():
     assert (match.code, match.reason, match.forms) == ("runtime", "The toy runtime takes three dimensions.", [])
 
 
-def test_a_form_that_would_read_its_own_output_is_refused():
+@pytest.mark.parametrize("reader", ["t = Tanh(n)", "s = Shape<end = 1>(n) t = Cast<to = 1>(s)"])
+def test_a_form_that_would_read_its_own_output_is_refused(reader):
     """The Add after the norm also reads something that is computed from the norm."""
 
     class Greedy(WithResidual):
@@ -104,7 +105,7 @@ def test_a_form_that_would_read_its_own_output_is_refused():
             return (self.finding.scope.producers["y"],)
 
     register(replace(TARGETS["standard"], name="greedy", preferred=(Greedy,)))
-    original = layer_norm(("y = Add(scaled, beta)", "n = Add(scaled, beta) t = Tanh(n) y = Add(n, t)"))
+    original = layer_norm(("y = Add(scaled, beta)", f"n = Add(scaled, beta) {reader} y = Add(n, t)"))
     (match,) = normviz.load(original, "greedy")
     assert (match.code, match.fault) == ("shared-tensor", "n")
 
@@ -114,6 +115,33 @@ def test_a_form_that_leaves_out_an_output_writes_no_model(blocks, monkeypatch):
     with pytest.raises(ValueError, match=r"does not write \['sum1'\]"):
         normviz.fold(blocks, "out.onnx", "toy")
     assert not Path("out.onnx").exists()
+
+
+def test_a_form_that_reads_what_it_replaces_writes_no_model(blocks, monkeypatch):
+    def write(self, builder):
+        builder.output(builder.node("Neg", builder.outer(self.finding.end.output)), self.neighbours[0].output)
+
+    monkeypatch.setattr(WithResidual, "write", write)
+    review = normviz.load(blocks, "toy")
+    review.accept(FIRST, form="with-residual")
+    with pytest.raises(ValueError, match="reads a result of Add 'y1'"):
+        review.model()
+
+
+def test_a_form_is_refused_if_the_model_has_another_version_of_its_domain(blocks):
+    blocks.opset_import.add(domain="com.microsoft", version=2)
+    assert "needs version 1 of 'com.microsoft'" in normviz.load(blocks, "strict-toy")[FIRST].reason
+
+
+def test_undo_under_another_target_brings_no_overlap_back(blocks):
+    register(replace(TARGETS["standard"], name="residual", on_request=(WithResidual,)))
+    review = normviz.load(blocks, "residual")
+    review.accept(FIRST, form="with-residual")
+    review.accept(SECOND)
+    review.reject(SECOND)
+    review.target = "toy"
+    review.undo()
+    assert [match.status for match in review] == ["accepted", "open"]
 
 
 def test_accepting_a_form_that_overlaps_is_an_error_and_changes_nothing(blocks):
@@ -150,9 +178,11 @@ def test_a_file_with_two_forms_that_overlap_applies_the_first_and_reports_the_se
     stored["decisions"][0]["form"] = "with-residual"
     Path("mine.json").write_text(json.dumps(stored))
     (sentence,) = review.load_decisions("mine.json")
-    assert sentence.startswith(f"'{SECOND}' was accepted as 'skip', but does not fold here.")
+    assert sentence.startswith(f"'{SECOND}' was accepted, but is open again: its form 'skip' would replace Add")
     assert [match.status for match in review] == ["accepted", "open"]
     assert_same(blocks, review.model())
+    review.reject(FIRST)
+    assert review[SECOND].status == "open"
 
 
 def test_a_change_of_target_warns_of_an_overlap_and_of_a_form_that_it_lacks(blocks):
@@ -166,6 +196,8 @@ def test_a_change_of_target_warns_of_an_overlap_and_of_a_form_that_it_lacks(bloc
     with pytest.warns(UserWarning, match="accepted as 'with-residual', but does not fold here"):
         review.target = "standard"
     review.target = "residual"
+    assert forms(review) == [("accepted", "with-residual"), ("open", "native")]
+    review.undo()
     assert forms(review) == [("accepted", "with-residual"), ("accepted", "native")]
 
 

@@ -11,6 +11,8 @@ from spellings import norms
 import normviz
 from normviz.recognize.statistics import reuse
 
+NO_BIAS = "y = Add(scaled, beta)", ""
+RESHAPED = [("scaled = Mul(core", "s = Shape(core) same = Reshape(core, s) scaled = Mul(same")]
 CHANGES = {
     "other values": lambda values: values[..., ::-1] * 1.5,
     "ones": np.ones_like,
@@ -109,10 +111,22 @@ def test_a_chain_that_differs_in_one_thing(other):
             group_norm(shape="N, 8, H, 8", gamma=weight(8, 1, 8)),
             group_norm(shape="N, 8, H, 8", gamma=weight(8, 1, 1).repeat(8, 2)),
         ),
+        (
+            layer_norm(NO_BIAS, ("scaled =", "y ="), shape="1, 8", inputs=", float[1, 8] gamma"),
+            layer_norm(NO_BIAS, ("scaled = Mul(core, gamma)", "g = Tanh(x) y = Mul(core, g)"), shape="1, 8"),
+        ),
+        (layer_norm(*RESHAPED, outputs=", int64[3] s"), layer_norm(*RESHAPED)),
     ],
-    ids=["batch", "epsilon", "sizes from another source", "a scale that fits by its values"],
+    ids=[
+        "batch",
+        "epsilon",
+        "sizes from elsewhere",
+        "a scale that fits by its values",
+        "a scale from x",
+        "a shape that leaves",
+    ],
 )
-def test_a_group_norm_that_differs_in_one_thing(usual, other):
+def test_a_chain_whose_surroundings_differ(usual, other):
     assert_as_without_reuse(side_by_side(usual, usual, usual, other))
 
 

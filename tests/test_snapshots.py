@@ -5,7 +5,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import onnx
-from graphs import folded, group_norm, layer_norm, ops, residual_blocks
+from graphs import GROUP_NORM, folded, group_norm, layer_norm, model, ops, residual_blocks, weight
 
 import normviz
 from normviz.forms import rewriter
@@ -87,6 +87,36 @@ def test_a_match_that_the_new_target_lacks_still_reads():
     review.target = "standard"
     assert (review.matches, match.id, match.status) == ([], "y", "accepted")
     assert ops(review.model()) == ["GroupNormalization"]
+
+
+def test_a_decision_stays_with_its_chain_when_a_target_numbers_the_ids_anew():
+    body = f"x = GroupNormalization<num_groups = 2>(start, w, w) {GROUP_NORM}"
+    weights = {"ones": [1.0] * 4, "zeros": [0.0] * 4, "gamma": weight(8, 1, 1), "beta": weight(8, 1, 1), "w": weight(8)}
+    original = model("(float[N, 8, H, W] start) => (float[N, 8, H, W] y)", body, 21, ir=10, **weights)
+    for node in original.graph.node:
+        node.name = f"/block/{node.name}"
+    review = normviz.load(original)
+    review.reject("block")
+    review.target = "ort-cpu"
+    assert [(match.id, match.status) for match in review] == [("block", "open"), ("block#2", "rejected")]
+    review.accept("block")
+    review.target = "standard"
+    assert [(match.id, match.status) for match in review] == [("block", "rejected")]
+    assert review.load_decisions(review.save_decisions("mine.json")) == []
+    assert review["block"].status == "rejected"
+
+
+def test_two_threads_that_save_to_one_path_leave_one_whole_pair():
+    onnx.save(onnx.load(normviz.example("vae")), "model.onnx", save_as_external_data=True, size_threshold=0)
+    review = normviz.load("model.onnx")
+    snapshots = [review.snapshot()]
+    review.accept_all()
+    snapshots.append(review.snapshot())
+    expected = [[t.raw_data for t in snapshot.model().graph.initializer] for snapshot in snapshots]
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(30):
+            list(pool.map(lambda snapshot: snapshot.save("out.onnx"), snapshots))
+            assert [tensor.raw_data for tensor in onnx.load("out.onnx").graph.initializer] in expected
 
 
 def test_a_change_of_target_recognizes_nothing_anew(monkeypatch):

@@ -139,6 +139,37 @@ def test_a_save_that_waits_behind_recommend_writes_what_was_on_the_screen(what, 
         assert "1 accepted" in Path("saved").read_text(encoding="utf-8")
 
 
+def test_saving_the_decisions_never_puts_older_ones_into_the_file_that_is_kept_current():
+    browser = Browser(VAE, decisions="mine.json")
+    release = browser.hold_tasks()
+    browser.ask("save", what="decisions", path="mine.json", overwrite=True)
+    browser.ask("decide", ids=IDS[:1], status="accepted")
+    release.set()
+    browser.finish_tasks()
+    assert IDS[0] in Path("mine.json").read_text()
+
+
+def test_an_unasked_measurement_does_not_replace_one_that_was_asked_for():
+    browser = Browser(group_norm())
+    release = browser.hold_tasks()
+    browser.ask("shown")
+    browser.inspector.review.compare("normed", providers="cpu", speed=False, tolerance=1e-12)
+    release.set()
+    browser.finish_tasks()
+    assert "✕ Outputs differ" in browser["evidence"]["warnings"]
+
+
+def test_opening_another_model_cancels_a_recommend(timed_as):
+    timed_as(0.5)
+    browser = Browser(layer_norm())
+    release = browser.hold_tasks()
+    browser.ask("recommend")
+    browser.ask("open", example="bert")
+    release.set()
+    browser.finish_tasks()
+    assert (browser["notice"], browser["statuses"]) == ({}, "ooooo")
+
+
 def test_recommend_shows_why(timed_as):
     timed_as(2)
     browser = Browser(layer_norm())

@@ -55,11 +55,11 @@ class WithResidual(Form):
     def write(self, builder):
         (add,) = self.neighbours
         y = builder.node(self.op, builder.enter(), *builder.parameters(), **self.meaning.attributes)
-        builder.output(builder.node("Sum", y, builder.outer(add.input(1))), add.output)
+        builder.output(builder.node("Sum", y, builder.outer(self.inputs[-1])), add.output)
 
     def reference(self, feeds):
         (add,) = self.neighbours
-        return {add.output: super().reference(feeds)[self.finding.end.output] + feeds[add.input(1)]}
+        return {add.output: super().reference(feeds)[self.finding.end.output] + feeds[self.inputs[-1]]}
 
 
 def _three_axes_only(finding):

@@ -26,9 +26,7 @@ def decide(review: Review, args: argparse.Namespace, recommend: str | None = Non
         ids, job = [match.id for match in allowed], Job(args.python, args.timeout, progress)
         review.recommend_among(review.snapshot(), ids, job, options)
     elif not args.decisions:
-        for match in allowed:  # one by one, since a form may take away the next match's
-            if match.status == "open" and match.exact:
-                review.accept(match)
+        review.accept_open(allowed)
 
 
 def _narrow(review: Review, only: list[str] | None, skip: list[str]) -> list[Match]:
@@ -40,7 +38,7 @@ def _narrow(review: Review, only: list[str] | None, skip: list[str]) -> list[Mat
 
 
 def _is_wanted(match: Match, *, has_file: bool) -> bool:
-    return match.status == "accepted" if has_file else any(form.trust == "proved" for form in match.forms)
+    return match.status == "accepted" if has_file else any(form.is_proved for form in match.forms)
 
 
 def _accept_as(review: Review, pattern: str, name: str, wanted: list[Match]) -> None:

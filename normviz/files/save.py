@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,13 +17,14 @@ from normviz.files.weights import Extent, Weights, is_external, point_at, tensor
 
 _PROTOBUF_LIMIT = 2**31 - 1
 _PAGE = 4096
+_saving = threading.Lock()  # or one thread's model could end up beside another's data
 
 
 def save(skeleton: onnx.ModelProto, origin: Model, destination: PathLike) -> Path:
     """Save a skeleton derived from `origin`, which this call uses up."""
     path, *data = files_for(skeleton, origin, destination)
     origin.weights.require_all()
-    with _explained(path):
+    with _saving, _explained(path):
         if data:
             _save_pair(skeleton, origin, path, *data)
         else:

@@ -1,7 +1,7 @@
 """What every form is: one way to write one finding."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Literal
@@ -13,10 +13,10 @@ from normviz.forms.reference import reference
 from normviz.graph.index import Node
 from normviz.graph.liveness import needed_for, removed_with
 from normviz.graph.opset import OLDEST
-from normviz.recognize.finding import Code, Finding, Refusal
+from normviz.recognize.finding import Finding
 from normviz.recognize.meaning import Meaning
 
-Trust = Literal["proved", "approximate", "measured"]
+Trust = Literal["proved", "approximate"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,6 +90,10 @@ class Form(ABC):
     # The rest follows from the above.
 
     @property
+    def is_proved(self) -> bool:
+        return self.trust == "proved"
+
+    @property
     def opset(self) -> int:
         """The opset that the model has with this form."""
         return self.raised_opset or self.finding.scope.opset
@@ -107,13 +111,13 @@ class Form(ABC):
 
     @cached_property
     def inputs(self) -> list[str]:
-        """What its outputs are computed from, constants aside. The first is the data."""
+        """What its outputs are computed from. The first is the data."""
         names: list[str] = []
         for node in self.replaced:
-            is_end = node is self.finding.end
-            names += self.finding.inputs if is_end else [n for n in node.reads if node.scope.fact(n).is_data]
+            names += self.finding.inputs if node is self.finding.end else node.reads
         own = {name for node in self.replaced for name in node.outputs}
-        return [name for name in dict.fromkeys(names) if name not in own]
+        outer = [name for name in dict.fromkeys(names) if name not in own]
+        return sorted(outer, key=lambda name: not self.finding.scope.fact(name).is_data)
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
@@ -131,14 +135,11 @@ class Form(ABC):
         names = [name for node in self.replaced for name in node.outputs if name and is_needed(name)]
         return names or [self.replaced[-1].output]
 
-    def cycle(self) -> Refusal | None:
-        """A refusal if one of its inputs is computed from one of its outputs."""
+    def source_among_replaced(self, names: Collection[str]) -> Node | None:
+        """A node that it replaces, and from which one of these tensors is computed. It could not read that tensor."""
         scope, first = self.finding.scope, self.replaced[0]
-        sources = needed_for(scope, self.inputs, lambda name: scope.producers[name].order < first.order)
-        if (node := next((node for node in sources if node in self.replaced), None)) is None:
-            return None
-        reason = f"The form '{self.name}' would replace {node}, but one of its own inputs is computed from that."
-        return Refusal(Code.SHARED_TENSOR, node, reason)
+        sources = needed_for(scope, names, lambda name: scope.producers[name].order < first.order)
+        return next((node for node in sources if node in self.replaced), None)
 
     def __repr__(self) -> str:
         return f"<Form {self.name!r}: {self.summary}, opset {self.opset}, {self.trust}>"

@@ -44,8 +44,7 @@ class Rewriter:
             builder = Builder(form.finding, form.meaning, opset, Namer(self._taken, self._stem(form.finding)))
             form.write(builder)
             patch = builder.finish(form.domains)
-            if missing := set(form.outputs) - patch.writes:
-                raise ValueError(f"The form '{form.name}' does not write {sorted(missing)}, which the model reads.")
+            _require_closed(form, patch)
             self._patches[form, opset] = patch
         return self._patches[form, opset]
 
@@ -99,6 +98,14 @@ class Rewriter:
         module = posixpath.dirname(finding.anchor.name)
         is_free = module.strip("/") and module not in self._taken and len(self._ends_by_module[module]) == 1
         return module if is_free else finding.end.output
+
+
+def _require_closed(form: Form, patch: Patch) -> None:
+    """A mistake in a form must not reach a model."""
+    if missing := set(form.outputs) - patch.writes:
+        raise ValueError(f"The form '{form.name}' does not write {sorted(missing)}, which the model reads.")
+    if node := form.source_among_replaced(patch.reads):
+        raise ValueError(f"The form '{form.name}' reads a result of {node}, which it replaces.")
 
 
 def raised_opset(forms: Collection[Form]) -> int:

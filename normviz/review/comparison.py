@@ -46,7 +46,7 @@ class FormComparison(Mapping[str, Comparison]):
         self._subject = subject
         self._by_name = {form.name: comparison for form, comparison in comparisons.items()}
         first_form, first = next(iter(comparisons.items()))
-        proved = {form.name: comparison for form, comparison in comparisons.items() if form.trust == "proved"}
+        proved = {form.name: comparison for form, comparison in comparisons.items() if form.is_proved}
         self.best = {run.provider: next(iter(rank_forms(proved, run.provider)), None) for run in first.completed}
         """For each provider that started, the name of the best proved form, or None if the chain is best."""
         opsets = {None: first_form.finding.scope.opset} | {form.name: form.opset for form in comparisons}

@@ -1,7 +1,7 @@
 """The decisions file: which matches the user accepted and rejected, in which forms, and under which settings."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from normviz.errors import NormvizError
@@ -13,6 +13,7 @@ FORMAT, VERSION = "normviz-decisions", 2
 
 
 class Decision(NamedTuple):
+    id: str
     kind: str
     status: Literal["accepted", "rejected"]
     form: str | None = None
@@ -26,14 +27,14 @@ class Decisions:
     target: str = DEFAULT_TARGET
     max_opset: int | None = None
     shapes: Shapes | None = None
-    by_id: dict[str, Decision] = field(default_factory=dict)
+    entries: tuple[Decision, ...] = ()
 
     def to_json(self) -> str:
-        entries = []
-        for key, (kind, status, form) in self.by_id.items():
-            entries.append({"id": key, "kind": kind, "status": status} | ({"form": form} if form else {}))
+        entries = [
+            {name: value for name, value in each._asdict().items() if value is not None} for each in self.entries
+        ]
         # A reader of version 1 would pass over a form, and save another model than was meant. Without one it may read.
-        version = VERSION if any(decision.form for decision in self.by_id.values()) else 1
+        version = VERSION if any(decision.form for decision in self.entries) else 1
         settings = {"model": self.model, "target": self.target, "max_opset": self.max_opset, "shapes": self.shapes}
         data = {"format": FORMAT, "version": version, **settings, "decisions": entries}
         return json.dumps(data, indent=2, ensure_ascii=False, default=int) + "\n"
@@ -55,21 +56,23 @@ def read_decisions(source: PathLike) -> Decisions:
         )
     if not isinstance(entries := data.get("decisions"), list):
         raise NormvizError(f'{path} has no list of "decisions".')
-    by_id = dict(_entry(entry, f"Decision {number} in {path}") for number, entry in enumerate(entries, 1))
+    decisions = tuple(_entry(entry, f"Decision {number} in {path}") for number, entry in enumerate(entries, 1))
     settings = (
         str(data.get("model", "")),
         str(data.get("target", DEFAULT_TARGET)),
         data.get("max_opset"),
         data.get("shapes"),
     )
-    return Decisions(*settings, by_id)
+    return Decisions(*settings, decisions)
 
 
-def _entry(entry: Any, subject: str) -> tuple[str, Decision]:
+def _entry(entry: Any, subject: str) -> Decision:
     if not isinstance(entry, dict) or not all(isinstance(entry.get(key), str) for key in ("id", "kind")):
         raise NormvizError(f'{subject} needs an "id" and a "kind".')
     if entry.get("status") not in ("accepted", "rejected"):
         raise NormvizError(f'{subject} has the status {entry.get("status")!r}; it must be "accepted" or "rejected".')
     if not isinstance(form := entry.get("form"), str | None):
         raise NormvizError(f'{subject} has the form {form!r}; it must be a name, such as "layer-norm".')
-    return entry["id"], Decision(entry["kind"], entry["status"], form or None)
+    return Decision(
+        entry["id"], entry["kind"], entry["status"], form if form and entry["status"] == "accepted" else None
+    )

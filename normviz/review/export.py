@@ -18,6 +18,8 @@ from normviz.review.results import Results
 from normviz.review.snapshot import Snapshot
 from normviz.targets import DEFAULT_TARGET
 
+_VERBS = {"accepted": "accept", "rejected": "reject"}
+
 
 def overview(snapshot: Snapshot) -> Markup:
     return report.overview(snapshot.source.name, snapshot.headline(), list(map(_entry, matches_of(snapshot))))
@@ -32,11 +34,10 @@ def save_report(snapshot: Snapshot, results: Results, path: PathLike) -> Path:
 def script(snapshot: Snapshot) -> str:
     """Every name from the model goes through repr, so it stays a string."""
     calls: dict[tuple[str, str | None], list[str]] = defaultdict(list)
-    for match in matches_of(snapshot):
-        if match.status == "accepted":
-            calls["accept", snapshot.decisions[match.id].form].append(match.id)
-        elif match.status == "rejected":
-            calls["reject", None].append(match.id)
+    for key, choices in snapshot.plan.by_id.items():
+        status, decision = snapshot.status(choices), snapshot.decision(choices)
+        if decision and status in _VERBS:
+            calls[_VERBS[status], decision.form].append(key)
     lines = ["import normviz", "", f"review = normviz.load({', '.join(_load_arguments(snapshot))})"]
     for verb, form in sorted(calls, key=lambda call: call[0]):
         lines += [f"review.{verb}(", *(f"    {key!r}," for key in calls[verb, form])]

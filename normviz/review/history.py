@@ -1,10 +1,11 @@
 """The one place where a review changes."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from normviz.review.snapshot import Changes, Snapshot
-from normviz.review.steps import Outcome
+from normviz.review.steps import Step
 
 
 class History:
@@ -22,23 +23,25 @@ class History:
     def can_undo(self) -> bool:
         return bool(self._undo)
 
-    def commit(self, step: Callable[[Snapshot], Outcome]) -> Outcome:
-        """Take one step from the newest snapshot. If it raises, nothing changes."""
+    @contextmanager
+    def step(self) -> Iterator[Step]:
+        """A step from the newest snapshot, which is committed when the block ends. If that raises, nothing changes."""
         with self._lock:
-            before = self.snapshot
-            after, keys = step(before)
-            earlier = {key: before.decisions.get(key) for key in keys}
-            if changes := {key: old for key, old in earlier.items() if old != after.decisions.get(key)}:
-                self._undo.append(changes)
-            self.snapshot = after
+            step = Step(self.snapshot)
+            yield step
+            after = step.snapshot.decisions
+            if changed := {key: old for key, old in step.earlier.items() if old != after.get(key)}:
+                self._undo.append(changed)
+            self.snapshot = step.snapshot
         self.notify()
-        return after, keys
 
     def undo(self) -> bool:
         with self._lock:
             if not self._undo:
                 return False
-            self.snapshot = self.snapshot.changed(self._undo.pop())
+            step = Step(self.snapshot)
+            step.restore(self._undo.pop())
+            self.snapshot = step.snapshot
         self.notify()
         return True
 

@@ -54,7 +54,7 @@ class Match:
             parts.append(refusal.code)
         else:
             parts.append(words.particulars(choices.meaning))
-        if (form := snapshot.form(choices)) and form.trust != "proved":
+        if (form := snapshot.form(choices)) and not form.is_proved:
             parts.append(form.trust)
         return " · ".join(parts)
 
@@ -71,11 +71,13 @@ class Match:
     @property
     def form(self) -> Form | None:
         """The accepted form, or the one that `accept` would take."""
-        return Snapshot.form(*self._now())
+        snapshot, choices = self._now()
+        return snapshot.form(choices)
 
     @property
     def status(self) -> Status:
-        return Snapshot.status(*self._now())
+        snapshot, choices = self._now()
+        return snapshot.status(choices)
 
     @property
     def foldable(self) -> bool:
@@ -84,11 +86,12 @@ class Match:
     @property
     def exact(self) -> bool:
         """Whether its form is proved. Any other is accepted only by the match's id."""
-        return (form := self.form) is not None and form.trust == "proved"
+        return (form := self.form) is not None and form.is_proved
 
     @property
     def refusal(self) -> Refusal | None:
-        return Snapshot.refusal(*self._now())
+        snapshot, choices = self._now()
+        return snapshot.refusal(choices)
 
     @property
     def reason(self) -> str | None:
@@ -149,7 +152,8 @@ class Match:
 
     def form_named(self, form: str | Form | None) -> Form | None:
         """Its own form if none is named."""
-        return self.form if form is None else Snapshot.require_form(*self._now(), name_of(form))
+        snapshot, choices = self._now()
+        return snapshot.form(choices) if form is None else snapshot.require_form(choices, name_of(form))
 
     def region(self, form: Form | None) -> Region:
         finding, rewriter = self.finding, self._plan.rewriter

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import onnx
 
@@ -15,6 +16,7 @@ from normviz.graph.index import Node
 from normviz.graph.naming import module_path
 from normviz.recognize.finding import Code, Finding, Refusal
 from normviz.recognize.meaning import Kind, Meaning
+from normviz.review.decisions import Decision
 from normviz.targets.target import Target
 
 
@@ -36,6 +38,9 @@ class Choices:
         """A spelt-out chain goes by the kind of its first choice; one around a native op by what it was found as."""
         is_spelt_out = self.finding.anchor.op not in tuple(Kind)
         return self.preferred[0].meaning if self.preferred and is_spelt_out else self.finding.meaning
+
+    def decision(self, status: Literal["accepted", "rejected"], form: str | None = None) -> Decision:
+        return Decision(self.id, self.meaning.kind.value, status, form)
 
     def named(self, name: str | None) -> Form | None:
         """The first choice, if no name is given."""
@@ -63,7 +68,8 @@ class Plan:
             return Refusal(Code.OPSET_CONVERSION, form.finding.anchor, f"{reason} Upgrade onnx.")
         return (
             self.target.objection_to(form)
-            or (form.cycle() if form.neighbours else None)
+            or _refusal_of_cycle(form)
+            or _refusal_of_domains(form)
             or (self._refusal_of_opset(form) if form.raised_opset else None)
         )
 
@@ -76,6 +82,10 @@ class Plan:
                 return refusal.reason
         names = ", ".join(repr(form.name) for form in choices.forms) or "none"
         return f"Its forms for the target '{self.target.name}' are: {names}."
+
+    @property
+    def has_overlaps(self) -> bool:
+        return bool(self._contested)
 
     def overlaps(self, form: Form) -> list[tuple[Choices, Form, Node]]:
         """The forms of other matches that remove a node which this one removes too."""
@@ -148,6 +158,24 @@ class Plan:
             for node in reached.intersection(form.nodes):
                 contested[node].append((choices, form))
         return contested
+
+
+def _refusal_of_cycle(form: Form) -> Refusal | None:
+    if not form.neighbours or (node := form.source_among_replaced(form.inputs)) is None:
+        return None
+    reason = f"The form '{form.name}' would replace {node}, but one of its own inputs is computed from that."
+    return Refusal(Code.SHARED_TENSOR, node, reason)
+
+
+def _refusal_of_domains(form: Form) -> Refusal | None:
+    """Only the standard domain can be converted."""
+    for domain, needed in form.domains.items():
+        if (present := form.finding.scope.opsets.get(domain, needed)) != needed:
+            reason = (
+                f"The form '{form.name}' needs version {needed} of '{domain}', and the model has version {present}."
+            )
+            return Refusal(Code.OPSET_CONVERSION, form.finding.anchor, reason)
+    return None
 
 
 def _fitting(classes: tuple[type[Form], ...], finding: Finding) -> Iterator[Form]:

@@ -15,7 +15,7 @@ from normviz.measure.options import Options
 from normviz.measure.runtime import DEFAULT_TIMEOUT, Job
 from normviz.recognize.finding import Finding
 from normviz.render.markup import styled
-from normviz.review import export, steps
+from normviz.review import export
 from normviz.review.comparison import Comparison, FormComparison
 from normviz.review.decisions import read_decisions
 from normviz.review.history import History
@@ -68,18 +68,21 @@ class Review:
 
     def accept(self, *matches: str | Match, form: str | Form | None = None) -> None:
         """Each in its `Match.form`, unless another is named."""
-        name = None if form is None else name_of(form)
-        self._history.commit(lambda now: steps.accept(now, _find_all(now, matches), name))
+        with self._history.step() as step:
+            step.accept(_find_all(step.snapshot, matches), None if form is None else name_of(form))
 
     def reject(self, *matches: str | Match) -> None:
-        self._history.commit(lambda now: steps.reject(now, _find_all(now, matches)))
+        with self._history.step() as step:
+            step.reject(_find_all(step.snapshot, matches))
 
     def reopen(self, *matches: str | Match) -> None:
-        self._history.commit(lambda now: steps.reopen(now, _find_all(now, matches)))
+        with self._history.step() as step:
+            step.reopen(_find_all(step.snapshot, matches))
 
     def accept_all(self) -> None:
         """Accept every exact fold that is still open."""
-        self._history.commit(lambda now: steps.accept_open(now, now.plan.by_id.values()))
+        with self._history.step() as step:
+            step.accept_open(step.snapshot.plan.by_id.values())
 
     def undo(self) -> bool:
         """Take back the last change. False if there was none."""
@@ -163,9 +166,10 @@ class Review:
 
     def load_decisions(self, path: PathLike) -> list[str]:
         """Replace the decisions with those of a file. Returns a sentence for each that does not apply here."""
-        decisions = read_decisions(path).by_id
-        after, _ = self._history.commit(lambda now: steps.replace_decisions(now, decisions))
-        return list(after.leftovers().values())
+        decisions = read_decisions(path).entries
+        with self._history.step() as step:
+            step.replace_decisions(decisions)
+        return [*step.snapshot.leftovers().values(), *step.notes]
 
     def code(self) -> str:
         """Python that repeats the decisions."""
@@ -202,8 +206,15 @@ class Review:
         if target is plan.target:
             return []
         plan = Plan(plan.rewriter, target, plan.max_opset)
-        after, _ = self._history.commit(lambda now: (Snapshot(plan, now.decisions), []))
-        return [text for key, text in after.leftovers().items() if key in plan.by_id and plan.by_id[key].forms]
+        with self._history.step() as step:
+            step.retarget(plan)
+        leftovers = step.snapshot.leftovers()
+        return [*(text for key, text in leftovers.items() if key in plan.by_id and plan.by_id[key].forms), *step.notes]
+
+    def accept_open(self, matches: Iterable[str | Match]) -> None:
+        """As `accept_all`, for some."""
+        with self._history.step() as step:
+            step.accept_open(_find_all(step.snapshot, matches))
 
     def recommend_among(self, snapshot: Snapshot, ids: Collection[str], job: Job, options: Options) -> list[Match]:
         """Nothing is accepted if the target is no longer the snapshot's by the time that all is measured."""
@@ -211,10 +222,9 @@ class Review:
         forms = [form for each in wanted.values() for form in each]
         found = self.results.measure_forms(snapshot, forms, job, options, real=options.inputs is not None)
         measured = {choices: {form: found[form] for form in each} for choices, each in wanted.items()}
-        _, accepted = self._history.commit(
-            lambda now: steps.accept_best(now, measured) if now.target is snapshot.target else (now, [])
-        )
-        return [self._match(snapshot, snapshot.plan.by_id[key].finding) for key in accepted]
+        with self._history.step() as step:
+            step.accept_best(snapshot.target, measured)
+        return [self._match(snapshot, choices.finding) for choices in step.accepted]
 
     def _match(self, snapshot: Snapshot, finding: Finding) -> Match:
         return self._matches.get(finding) or self._matches.setdefault(finding, Match(snapshot, finding, self.snapshot))

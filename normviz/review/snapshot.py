@@ -19,7 +19,7 @@ from normviz.files.source import Model
 from normviz.files.weights import tensors
 from normviz.forms.form import Form
 from normviz.forms.rewriter import Rewriter, raised_opset
-from normviz.recognize.finding import Code, Refusal
+from normviz.recognize.finding import Code, Finding, Refusal
 from normviz.render import words
 from normviz.review.decisions import Decision, Decisions
 from normviz.review.plan import Choices, Plan
@@ -27,16 +27,23 @@ from normviz.review.recommendation import Recommendation
 from normviz.targets.target import Target
 
 Status = Literal["open", "accepted", "rejected", "refused"]
-Changes = Mapping[str, Decision | None]
-"""By id. None takes a decision back."""
+Key = Finding | str
+"""A decision is held under its finding, since targets can number ids differently. One from a file that had no match
+when it was read is held under its id."""
+
+Changes = Mapping[Key, Decision | None]
+"""None takes a decision back."""
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """Its maps are persistent: the next snapshot shares all but what changed, so taking one costs nothing."""
+    """Its maps are immutable, and the next snapshot shares all of them but what changed, so taking one costs nothing.
+
+    No two of its accepted forms overlap: every step that makes one sees to that.
+    """
 
     plan: Plan
-    decisions: HashTrieMap[str, Decision] = field(default_factory=HashTrieMap)
+    decisions: HashTrieMap[Key, Decision] = field(default_factory=HashTrieMap)
     """Those on matches that this export or target lacks are kept too, so that saving loses none."""
     recommendations: HashTrieMap[str, Recommendation] = field(default_factory=HashTrieMap)
 
@@ -68,7 +75,7 @@ class Snapshot:
         return "open" if self.is_undecided(choices) else "rejected"
 
     def is_undecided(self, choices: Choices) -> bool:
-        decision = self._decision(choices)
+        decision = self.decision(choices)
         return not self.accepted_form(choices) and not (decision and decision.status == "rejected")
 
     def form(self, choices: Choices) -> Form | None:
@@ -79,47 +86,30 @@ class Snapshot:
         return None if self.form(choices) else choices.refusal or self.overlap(choices.preferred[0])
 
     def accepted_form(self, choices: Choices) -> Form | None:
-        """A file or a change of target can bring two decisions that overlap. Then the earlier in the graph holds."""
-        if (form := self._decided_form(choices)) is None:
-            return None
-        for rival, other, _ in self.plan.overlaps(form):
-            if self._decided_form(rival) == other and rival.finding.anchor.order < choices.finding.anchor.order:
-                return None
-        return form
+        decision = self.decision(choices)
+        return choices.named(decision.form) if decision and decision.status == "accepted" else None
 
     def overlap(self, form: Form) -> Refusal | None:
         """A refusal if another match was accepted in a form that removes one of the same nodes."""
         for rival, other, node in self.plan.overlaps(form):
-            if self._decided_form(rival) == other:
+            if self.accepted_form(rival) == other:
                 reason = (
                     f"The form '{form.name}' would replace {node}, as the form '{other.name}' of '{rival.id}' does."
                 )
                 return Refusal(Code.OVERLAP, node, f"{reason} Reopen that match, or choose other forms.")
         return None
 
-    def acceptance(self, choices: Choices, name: str | None) -> Decision:
-        """The decision that accepts a match. Raises if it cannot be had in that form."""
-        if name is None and self.accepted_form(choices):
-            return self.decisions[choices.id]
-        form = self.form(choices) if name is None else self.require_form(choices, name)
-        if refusal := self.overlap(form) if form else self.refusal(choices):
-            raise NormvizError(f"'{choices.id}' cannot be folded. {refusal.reason}")
-        assert form
-        follows_target = name is None and form == choices.preferred[0]
-        return Decision(choices.meaning.kind.value, "accepted", None if follows_target else form.name)
-
     def require_form(self, choices: Choices, name: str) -> Form:
         if form := choices.named(name):
             return form
         raise NormvizError(f"'{choices.id}' cannot be folded as {name!r}. {self.plan.why_not(choices, name)}")
 
-    def _decision(self, choices: Choices) -> Decision | None:
-        decision = self.decisions.get(choices.id)
+    def decision(self, choices: Choices) -> Decision | None:
+        decision = self._held_for(choices)
         return decision if decision and decision.kind == choices.meaning.kind else None
 
-    def _decided_form(self, choices: Choices) -> Form | None:
-        decision = self._decision(choices)
-        return choices.named(decision.form) if decision and decision.status == "accepted" else None
+    def _held_for(self, choices: Choices) -> Decision | None:
+        return self.decisions.get(choices.finding) or self.decisions.get(choices.id)
 
     # All matches
 
@@ -137,21 +127,21 @@ class Snapshot:
     def recommendable(self, ids: Iterable[str]) -> dict[Choices, list[Form]]:
         """The proved forms of those matches that are undecided and have any."""
         undecided = filter(self.is_undecided, map(self.plan.by_id.__getitem__, ids))
-        proved = {choices: [form for form in choices.forms if form.trust == "proved"] for choices in undecided}
+        proved = {choices: [form for form in choices.forms if form.is_proved] for choices in undecided}
         return {choices: forms for choices, forms in proved.items() if forms}
 
     def leftovers(self) -> dict[str, str]:
         """By id, a sentence for each decision that does not apply."""
         sentences = {}
-        for key, (kind, status, name) in self._stored().by_id.items():
+        for key, kind, status, name in self._stored().entries:
             choices = self.plan.by_id.get(key)
-            if choices is None or not self._decision(choices):
+            if choices is None or not self.decision(choices):
                 sentences[key] = f"'{key}' was {status}, but this model has no such {kind}."
-            elif status == "accepted" and key not in self.accepted:
-                form = choices.named(name)
-                refusal = self.overlap(form) if form else None if name else choices.refusal
-                why = refusal.reason if refusal else self.plan.why_not(choices, name or "")
-                sentences[key] = f"'{key}' was accepted{f' as {name!r}' if name else ''}, but does not fold here. {why}"
+            elif status == "accepted" and name and key not in self.accepted:
+                why = self.plan.why_not(choices, name)
+                sentences[key] = f"'{key}' was accepted as {name!r}, but does not fold here. {why}"
+            elif status == "accepted" and not name and choices.refusal:
+                sentences[key] = f"'{key}' was accepted, but does not fold here. {choices.refusal.reason}"
         return sentences
 
     def tally(self) -> list[str]:
@@ -193,7 +183,8 @@ class Snapshot:
 
     def _stored(self) -> Decisions:
         """In graph order, and then those that have no match here."""
-        keys = [key for key in self.plan.by_id if key in self.decisions]
-        keys += sorted(key for key in self.decisions if key not in self.plan.by_id)
-        by_id = {key: self.decisions[key] for key in keys}
-        return Decisions(self.source.name, self.target.name, self.plan.max_opset, self.rewriter.shapes, by_id)
+        plan = self.plan
+        entries = [held._replace(id=key) for key, choices in plan.by_id.items() if (held := self._held_for(choices))]
+        unmatched = {held.id: held for key, held in self.decisions.items() if key not in plan.by_finding}
+        entries += [unmatched[key] for key in sorted(unmatched) if key not in plan.by_id]
+        return Decisions(self.source.name, self.target.name, plan.max_opset, self.rewriter.shapes, tuple(entries))

@@ -1,62 +1,110 @@
-"""The steps by which one snapshot follows another. Each gives the new one, and the ids that it decided."""
+"""The steps by which one snapshot follows another."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
+from normviz.errors import NormvizError
 from normviz.forms.form import Form
 from normviz.measure.evidence import Evidence
 from normviz.measure.ranking import rank_forms
 from normviz.review.decisions import Decision
-from normviz.review.plan import Choices
+from normviz.review.plan import Choices, Plan
 from normviz.review.recommendation import Recommendation
-from normviz.review.snapshot import Snapshot
-
-Outcome = tuple[Snapshot, list[str]]
-
-
-def accept(snapshot: Snapshot, matches: list[Choices], form: str | None) -> Outcome:
-    for choices in matches:  # one by one, since each form must keep clear of those before it
-        snapshot = snapshot.changed({choices.id: snapshot.acceptance(choices, form)})
-    return snapshot, [choices.id for choices in matches]
+from normviz.review.snapshot import Changes, Key, Snapshot
+from normviz.targets.target import Target
 
 
-def accept_open(snapshot: Snapshot, matches: Iterable[Choices]) -> Outcome:
-    """Each that is open and proved."""
-    keys = []
-    for choices in matches:
-        if snapshot.status(choices) == "open" and (form := snapshot.form(choices)) and form.trust == "proved":
-            snapshot, _ = accept(snapshot, [choices], None)
-            keys.append(choices.id)
-    return snapshot, keys
+@dataclass
+class Step:
+    """One change of a review in the making. Each method moves `snapshot` on."""
+
+    snapshot: Snapshot
+    earlier: dict[Key, Decision | None] = field(default_factory=dict)
+    """What the decisions that it touched were before it."""
+    accepted: list[Choices] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What it had to do unasked."""
+
+    def accept(self, matches: Iterable[Choices], name: str | None = None) -> None:
+        for choices in matches:  # one by one, since each form must keep clear of those before it
+            if name is not None or not self.snapshot.accepted_form(choices):
+                self._decide(choices, _acceptance(self.snapshot, choices, name))
+                self.accepted.append(choices)
+
+    def accept_open(self, matches: Iterable[Choices]) -> None:
+        """Each that is open and proved."""
+        for choices in matches:
+            if self.snapshot.is_undecided(choices) and (form := self.snapshot.form(choices)) and form.is_proved:
+                self.accept([choices])
+
+    def accept_best(self, target: Target, measured: Mapping[Choices, Mapping[Form, Evidence]]) -> None:
+        """Record a recommendation for each match, and follow it unless the user has decided in the meantime."""
+        if self.snapshot.target is not target:
+            return
+        for choices, by_form in measured.items():
+            made = _recommend(self.snapshot, choices, {form.name: evidence for form, evidence in by_form.items()})
+            recommendations = self.snapshot.recommendations.insert(choices.id, made)
+            self.snapshot = replace(self.snapshot, recommendations=recommendations)
+            if made.form and self.snapshot.is_undecided(choices):
+                self.accept([choices], made.form)
+
+    def reject(self, matches: Iterable[Choices]) -> None:
+        """A match that does not fold anyway keeps whatever decision it has for other settings."""
+        for choices in matches:
+            if choices.preferred or self.snapshot.accepted_form(choices):
+                self._decide(choices, choices.decision("rejected"))
+
+    def reopen(self, matches: Iterable[Choices]) -> None:
+        for choices in matches:
+            self._decide(choices, None)
+
+    def replace_decisions(self, decisions: Iterable[Decision]) -> None:
+        known = self.snapshot.plan.by_id
+        changes: dict[Key, Decision | None] = dict.fromkeys(self.snapshot.decisions)
+        for decision in decisions:
+            changes[known[decision.id].finding if decision.id in known else decision.id] = decision
+        self.restore(changes)
+
+    def restore(self, changes: Changes) -> None:
+        """Put in decisions that were made under other circumstances."""
+        self._change(changes)
+        self._reopen_overlapping()
+
+    def retarget(self, plan: Plan) -> None:
+        self.snapshot = Snapshot(plan, self.snapshot.decisions)
+        self._reopen_overlapping()
+
+    def _reopen_overlapping(self) -> None:
+        """Of two accepted forms that overlap, the earlier in the graph stays."""
+        plan = self.snapshot.plan
+        for choices in plan.by_id.values() if plan.has_overlaps else ():
+            if (form := self.snapshot.accepted_form(choices)) is None:
+                continue
+            for rival, other, node in plan.overlaps(form):
+                if self.snapshot.accepted_form(rival) == other:
+                    self.reopen([rival])
+                    self.notes.append(
+                        f"'{rival.id}' was accepted, but is open again: its form '{other.name}' would replace {node}, "
+                        f"as the form '{form.name}' of '{choices.id}' does."
+                    )
+
+    def _decide(self, choices: Choices, decision: Decision | None) -> None:
+        self._change({choices.id: None, choices.finding: decision})
+
+    def _change(self, changes: Changes) -> None:
+        for key in changes:
+            self.earlier.setdefault(key, self.snapshot.decisions.get(key))
+        self.snapshot = self.snapshot.changed(changes)
 
 
-def reject(snapshot: Snapshot, matches: list[Choices]) -> Outcome:
-    """A match that does not fold anyway keeps whatever decision it has for other settings."""
-    foldable = [choices for choices in matches if choices.preferred or snapshot.accepted_form(choices)]
-    changes = {choices.id: Decision(choices.meaning.kind.value, "rejected") for choices in foldable}
-    return snapshot.changed(changes), list(changes)
-
-
-def reopen(snapshot: Snapshot, matches: list[Choices]) -> Outcome:
-    keys = [choices.id for choices in matches]
-    return snapshot.changed(dict.fromkeys(keys)), keys
-
-
-def replace_decisions(snapshot: Snapshot, decisions: Mapping[str, Decision]) -> Outcome:
-    changes = {key: decisions.get(key) for key in (*snapshot.decisions, *decisions)}
-    return snapshot.changed(changes), list(changes)
-
-
-def accept_best(snapshot: Snapshot, measured: Mapping[Choices, Mapping[Form, Evidence]]) -> Outcome:
-    """Record a recommendation for each match, and follow it unless the user has decided in the meantime."""
-    keys = []
-    for choices, by_form in measured.items():
-        made = _recommend(snapshot, choices, {form.name: evidence for form, evidence in by_form.items()})
-        snapshot = replace(snapshot, recommendations=snapshot.recommendations.insert(choices.id, made))
-        if made.form and snapshot.is_undecided(choices):
-            snapshot, _ = accept(snapshot, [choices], made.form)
-            keys.append(choices.id)
-    return snapshot, keys
+def _acceptance(snapshot: Snapshot, choices: Choices, name: str | None) -> Decision:
+    """Raises if the match cannot be had in that form."""
+    form = snapshot.form(choices) if name is None else snapshot.require_form(choices, name)
+    if refusal := snapshot.overlap(form) if form else snapshot.refusal(choices):
+        raise NormvizError(f"'{choices.id}' cannot be folded. {refusal.reason}")
+    assert form
+    follows_target = name is None and form == choices.preferred[0]
+    return choices.decision("accepted", None if follows_target else form.name)
 
 
 def _recommend(snapshot: Snapshot, choices: Choices, evidence: Mapping[str, Evidence]) -> Recommendation:

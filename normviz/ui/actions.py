@@ -71,10 +71,12 @@ class Actions:
     def do_undo(self) -> list[str]:
         """The matches that changed. The browser selects one itself, since its own last selection may be on its way."""
         review = self._controller.review
-        earlier = review.snapshot().decisions
+        earlier = review.snapshot()
         review.undo()
         later = review.snapshot()
-        return [key for key in later.plan.by_id if earlier.get(key) != later.decisions.get(key)]
+        return [
+            key for key, choices in later.plan.by_id.items() if earlier.decision(choices) != later.decision(choices)
+        ]
 
     def do_retarget(self, target: str) -> None:
         self._controller.tasks.cancel()
@@ -183,7 +185,10 @@ class Actions:
             else:
                 controller.tell(f"Saved {written}.")
 
-        controller.tasks.start(work, cancellable=False)
+        if what == "decisions":  # At once: the file may be the one that is rewritten after each later decision.
+            work(Job())
+        else:
+            controller.tasks.start(work, cancellable=False)
         return []
 
     def do_load_decisions(self, path: str) -> None:

@@ -13,6 +13,7 @@ from normviz.files.source import Source
 from normviz.forms.form import Form
 from normviz.graph.inference import Shapes
 from normviz.measure.options import Options
+from normviz.measure.runtime import Job
 from normviz.render.numbers import counted
 from normviz.render.verdicts import Tone
 from normviz.render.words import NOTHING_FOUND
@@ -73,6 +74,7 @@ class Controller:
 
     def open(self, source: Source | Review) -> None:
         review, leftovers = self._resume(source)
+        self.tasks.cancel()
         with self._lock:
             self._stop_observing()
             self._review, self._stop_observing = review, review.observe(self._refresh)
@@ -112,9 +114,13 @@ class Controller:
 
     def measure(self, snapshot: Snapshot, form: Form, *, real: bool, automatic: bool = False) -> None:
         results, options = self.review.results, self.options
-        self.tasks.start(
-            lambda job: results.measure_forms(snapshot, [form], job, options, real=real), automatic=automatic
-        )
+
+        def work(job: Job) -> None:
+            # What the user has had measured in the meantime is not replaced unasked.
+            if not (automatic and results.of_form(snapshot, form)):
+                results.measure_forms(snapshot, [form], job, options, real=real)
+
+        self.tasks.start(work, automatic=automatic)
 
     def tell(self, text: str, tone: Tone = "good") -> None:
         # The serial makes the same message show again, since an equal value would not be sent.

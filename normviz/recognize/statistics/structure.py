@@ -38,6 +38,7 @@ class Structure:
         return len(self.ahead) < MAX_AHEAD and not any(node.bodies for node in self.nodes)
 
     def _grow(self) -> None:
+        """Follow `continuations` as a trace does, but without reading, and so at least as far."""
         for node in self.ahead:
             if self._take_in(node):
                 self.meets_other_data = True
@@ -60,18 +61,39 @@ class Structure:
         return is_mixed
 
     def _describe(self) -> Hashable:
+        """Tensors and dynamic sizes are numbered as they are met, so the tensors are described last."""
         nodes = tuple(map(self._node, self.nodes))
         dominators = tuple(self._number(dominator.name) for dominator in self.walk.dominators)
         origins = tuple(self._number(origin(self.scope, name)) for name in list(self._numbers))
         tensors = tuple(self._tensor(name, self.scope.fact(name)) for name in self._numbers)
-        return self.scope.opset, self.nodes.index(self.walk.anchor), nodes, dominators, origins, tensors
+        return (
+            self.scope.opset,
+            self.nodes.index(self.walk.anchor),
+            self.meets_other_data,
+            nodes,
+            dominators,
+            origins,
+            tensors,
+        )
 
     def _node(self, node: Node) -> Hashable:
         attributes = tuple(attribute.SerializeToString() for attribute in node.attributes.values())
         wiring = tuple(map(self._number, node.inputs)), tuple(map(self._number, node.outputs))
         readers = [reader for name in node.outputs for reader in self.scope.readers.get(name, ())]
-        outsiders = tuple(reader.op for reader in readers if reader not in self._members)
+        outsiders = tuple(self._outsider(reader) for reader in readers if reader not in self._members)
         return node.op, attributes, wiring, outsiders, node.output in self.scope.returned
+
+    def _outsider(self, reader: Node) -> Hashable:
+        """A node that only works out sizes goes with the last member that needs them, unless they leave too."""
+        pending, users = [reader], set()
+        for node in pending:
+            if node in self._members:
+                users.add(self.nodes.index(node))
+            elif node.result.is_data or not self.scope.returned.isdisjoint(node.outputs) or len(pending) > MAX_AHEAD:
+                return reader.op
+            else:
+                pending += [later for name in node.outputs for later in self.scope.readers.get(name, ())]
+        return reader.op, frozenset(users)
 
     def _number(self, name: str) -> int:
         return self._numbers.setdefault(name, len(self._numbers)) if name else -1

@@ -67,6 +67,7 @@ def trace_from(x: str, anchor: Node, opaque: Container[str] = ()) -> Trace:
 
 
 def _follow(anchor: Node, interpreter: Interpreter) -> Trace:
+    """`Structure` must cover whatever this visits."""
     trace = Trace(anchor, interpreter)
     queue = [(anchor, False)]
     for node, is_past_an_end in queue:
