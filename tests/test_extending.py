@@ -49,7 +49,7 @@ def test_they_show_in_the_widget(blocks):
     browser = Browser(blocks)
     assert browser["header"]["targets"]["toy"] == "A toy runtime"
     browser.ask("retarget", target="toy")
-    assert [form["name"] for form in browser["detail"]["forms"]] == ["skip", "native", "with-residual"]
+    assert browser["rows"][0]["forms"] == ["skip", "native", "with-residual"]
     before, after = browser["detail"]["panes"]
     assert (before["heading"], after["heading"]) == ("Before · 10 nodes", "After · 1 node")
     assert SKIP in after["svg"]

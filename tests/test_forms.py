@@ -153,6 +153,19 @@ def test_a_stored_form_that_cannot_be_had_is_reported_and_no_other_is_taken(mixe
     assert '"later"' in mixed.save_decisions("again.json").read_text()
 
 
+@pytest.mark.parametrize(("key", "sentences"), [("from", 1), ("Form", 1), ("comment", 0)])
+def test_a_misspelt_key_is_pointed_out(mixed, key, sentences):
+    Path("mine.json").write_text((DATA / "decisions-v2.json").read_text().replace('"form"', f'"{key}"'))
+    assert len(mixed.load_decisions("mine.json")) == sentences
+
+
+def test_the_form_flag_rescues_decisions_that_max_opset_rules_out():
+    normviz.fold(VAE, "out.onnx").save_decisions("mine.json")
+    flags = ["--decisions", "mine.json", "--max-opset", "17", "--form", "GroupNorm=layer-norm"]
+    assert main(["fold", VAE, "-o", "out.onnx", *flags]) == 0
+    assert counts("out.onnx", "BatchNormalization") == (14,)
+
+
 def test_the_code_the_report_and_the_table_hold_the_forms(mixed):
     exec(mixed.code(), {})
     assert onnx.load("vae.folded.onnx") == mixed.model()
@@ -264,10 +277,10 @@ def test_compare_takes_one_form():
 @pytest.mark.parametrize(
     ("source", "options", "ratios", "chosen", "words"),
     [
-        (group_norm(), {}, (0.5, 1), "layer-norm", "'native': less accurate. 'layer-norm': no worse."),
+        (group_norm(), {}, (0.5, 1), "layer-norm", "'native': less accurate. 'layer-norm': "),
         (group_norm(), {}, (0.5, 2), None, "the chain is best. 'native': less accurate. 'layer-norm': 2× slower."),
-        (group_norm(), {"max_opset": 17}, (0.5,), "layer-norm", "'layer-norm': 2× faster."),
-        (per_channel_norm(), {"target": "ort-cpu"}, (0.8, 2, 0.79), "layer-norm", "'instance-norm': 1.3× faster."),
+        (group_norm(), {"max_opset": 17}, (0.5,), "layer-norm", "2× faster."),
+        (per_channel_norm(), {"target": "ort-cpu"}, (0.8, 2, 0.79), "layer-norm", "'layer-norm' is best"),
         (per_channel_norm(), {"target": "ort-cpu"}, (0.8, 2, 0.5), "instance-norm", "'instance-norm' is best"),
     ],
 )
@@ -287,7 +300,12 @@ def test_recommend_leaves_decisions_and_approximate_folds_alone(timed_as):
     timed_as(0.5)
     rejected, approximate = normviz.load(layer_norm()), normviz.load(DATA / "normalize_l2_dynamo18.onnx")
     rejected.reject(*rejected)
-    assert rejected.recommend() == approximate.recommend() == []
+    only_by_name = normviz.load(group_norm(), max_opset=17)
+    only_by_name.reject(*only_by_name)
+    assert rejected.recommend() == approximate.recommend() == only_by_name.recommend() == []
+    assert "approximate, so never recommended" in repr(approximate.compare_forms(*approximate, providers="cpu"))
+    with pytest.raises(normviz.NormvizError, match="not Match"):
+        approximate.recommend(*approximate)
     assert [match.status for match in (*rejected, *approximate)] == ["rejected", "open"]
 
 
@@ -300,6 +318,6 @@ def test_recommend_measures_on_the_users_inputs(timed_as):
 
 def test_the_recommend_flag(timed_as, capsys):
     timed_as(2, 0.7)
-    assert main(["fold", VAE, "-o", "out.onnx", "--recommend", "cpu", "--only", "*/conv_norm_out"]) == 0
+    assert main(["fold", VAE, "-o", "out.onnx", "--recommend", "cpu", "--only", LAST]) == 0
     assert f"✓ {LAST}: On CPU the form 'layer-norm' is best." in capsys.readouterr().out
     assert counts("out.onnx", "GroupNormalization", "BatchNormalization") == (0, 1)

@@ -177,6 +177,14 @@ def test_recommend_shows_why(timed_as):
     browser.finish_tasks()
     assert "accepted 0" in browser["notice"]["text"]
     assert "the chain is best" in browser["detail"]["notes"]
+    assert browser["rows"][0]["keepChain"]
+
+
+def test_loading_decisions_that_were_made_for_another_target_says_so():
+    normviz.fold(VAE, "out.onnx", "ort-cpu").save_decisions("mine.json")
+    browser = Browser(VAE)
+    browser.ask("load_decisions", path="mine.json")
+    assert "made for the target 'ort-cpu'" in browser["notice"]["text"]
 
 
 @pytest.mark.parametrize("from_python", [False, True])

@@ -17,16 +17,15 @@ def decide(review: Review, args: argparse.Namespace, recommend: str | None = Non
     """The review holds the decisions of the file, if there is one. Without one, every exact fold is wanted."""
     allowed = _narrow(review, args.only, args.skip or [])
     named = [match for match in allowed if match.id in (args.only or ())]  # in full, so approximate folds too
-    wanted = [match for match in allowed if match in named or _is_wanted(match, has_file=bool(args.decisions))]
+    wanted = [match for match in allowed if match in named or _is_wanted(review, match, args)]
     for pattern, name in args.form or ():
         _accept_as(review, pattern, name, wanted)
-    review.accept(*named)
     if recommend:
-        options = Options(args.inputs, recommend, args.tolerance, args.seed)
-        ids, job = [match.id for match in allowed], Job(args.python, args.timeout, progress)
-        review.recommend_among(review.snapshot(), ids, job, options)
-    elif not args.decisions:
-        review.accept_open(allowed)
+        review.accept(*(match for match in named if not _has_proved_form(match)))
+        _recommend(review, allowed, args, recommend)
+    else:
+        review.accept(*named)
+        review.accept_open([] if args.decisions else allowed)
 
 
 def _narrow(review: Review, only: list[str] | None, skip: list[str]) -> list[Match]:
@@ -37,8 +36,25 @@ def _narrow(review: Review, only: list[str] | None, skip: list[str]) -> list[Mat
     return [match for match in review if match in allowed and match not in skipped]
 
 
-def _is_wanted(match: Match, *, has_file: bool) -> bool:
-    return match.status == "accepted" if has_file else any(form.is_proved for form in match.forms)
+def _is_wanted(review: Review, match: Match, args: argparse.Namespace) -> bool:
+    """What a file accepts is wanted even if it needs another form under these settings."""
+    if not args.decisions:
+        return _has_proved_form(match)
+    snapshot = review.snapshot()
+    decision = snapshot.decision(snapshot.plan.by_id[match.id])
+    return decision is not None and decision.status == "accepted"
+
+
+def _has_proved_form(match: Match) -> bool:
+    return any(form.is_proved for form in match.forms)
+
+
+def _recommend(review: Review, matches: list[Match], args: argparse.Namespace, provider: str) -> None:
+    snapshot, ids = review.snapshot(), [match.id for match in matches]
+    if not snapshot.recommendable(ids):
+        say("normviz: no match with a proved form is left for --recommend to decide.", error=True)
+    options = Options(args.inputs, provider, args.tolerance, args.seed)
+    review.recommend_among(snapshot, ids, Job(args.python, args.timeout, progress), options)
 
 
 def _accept_as(review: Review, pattern: str, name: str, wanted: list[Match]) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 
 from markupsafe import Markup
 
+from normviz.forms.form import Form
 from normviz.measure.evidence import Drawback, Evidence, Run
 from normviz.measure.form import TELLING_MEAN
 from normviz.measure.providers import label
@@ -23,12 +24,10 @@ _DRAWBACKS = {
 
 
 class FormTable:
-    """`opsets` and `best` call the chain itself None."""
+    """`best` gives the name of a form for each provider, or None for the chain."""
 
-    def __init__(
-        self, evidence: Mapping[str, Evidence], opsets: Mapping[str | None, int], best: Mapping[str, str | None]
-    ) -> None:
-        self._evidence, self._opsets, self._best = evidence, opsets, best
+    def __init__(self, evidence: Mapping[Form, Evidence], best: Mapping[str, str | None]) -> None:
+        self._evidence, self._best = evidence, best
 
     def text(self) -> str:
         lines = []
@@ -46,24 +45,29 @@ class FormTable:
         return join([*parts, *(tag("p", note, class_="nv-small") for note in self._notes())])
 
     def _rows(self, provider: str) -> Iterator[Sequence[str]]:
-        runs = {name: evidence.on(provider) for name, evidence in self._evidence.items()}
+        runs = {form: evidence.on(provider) for form, evidence in self._evidence.items()}
         # Each form was measured beside the chain, on the same inputs.
-        beside = max(runs.values(), key=lambda run: bool(run.probes))
-        time = duration(beside.timing.before) if beside.timing else "–"
+        first = max(runs, key=lambda form: bool(runs[form].probes))
+        time = duration(timing.before) if (timing := runs[first].timing) else "–"
         verdict = "✓ best" if self._best[provider] is None else ""
-        yield "as exported", str(self._opsets[None]), *_errors(beside, of_chain=True), time, verdict
-        for name, run in runs.items():
+        yield "as exported", str(first.finding.scope.opset), *_errors(runs[first], of_chain=True), time, verdict
+        for form, run in runs.items():
             time = f"{run.timing.ratio:.2f}×" if run.timing else "–"
-            verdict = _against(run, self._evidence[name].tolerance)
-            verdict = "✓ best" if name == self._best[provider] else f"⚠ {verdict}" if verdict else "no worse"
-            yield name, str(self._opsets[name]), *_errors(run, of_chain=False), time, verdict
+            yield form.name, str(form.opset), *_errors(run, of_chain=False), time, self._verdict(form, run)
+
+    def _verdict(self, form: Form, run: Run) -> str:
+        if form.name == self._best[run.provider]:
+            return "✓ best"
+        if against := _against(run, self._evidence[form].tolerance):
+            return f"⚠ {against}"
+        return "no worse" if form.is_proved else f"{form.trust}, so never recommended"
 
     def _notes(self) -> list[str]:
         first = next(iter(self._evidence.values()))
         inputs = "; ".join(f"{name}: {text}" for name, text in first.inputs.items())
         failures = [
-            f"'{name}' does not run on {label(run.provider)}: {run.failure}."
-            for name, evidence in self._evidence.items()
+            f"'{form.name}' does not run on {label(run.provider)}: {run.failure}."
+            for form, evidence in self._evidence.items()
             for run in evidence.runs
             if run.failure
         ]
@@ -83,10 +87,16 @@ def recommendation(
     sentences = [f"On {label(provider)} {winner} is best."]
     for name, found in evidence.items():
         run = found.on(provider)
-        gain = run.timing.verdict if run.timing and run.timing.is_faster else "no worse"
         overlap = ", but it overlaps an accepted form" if name in overlapping else ""
-        sentences.append(f"'{name}': {_against(run, found.tolerance) or gain}{overlap}.")
+        sentences.append(f"'{name}': {_against(run, found.tolerance) or _in_favour(run, found.tolerance)}{overlap}.")
     return " ".join(sentences)
+
+
+def _in_favour(run: Run, tolerance: float) -> str:
+    gains = ["more accurate"] if any(probe.is_better(tolerance) for probe in run.probes) else []
+    if run.timing and run.timing.is_faster:
+        gains.append(run.timing.verdict)
+    return ", ".join(gains) or "no worse"
 
 
 def _against(run: Run, tolerance: float) -> str:

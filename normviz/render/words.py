@@ -1,12 +1,13 @@
 """Findings, and the state of a review, in a few words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from normviz.recognize.meaning import Kind, Meaning
 from normviz.render.numbers import counted
 
 SIGNS = {"accepted": "✓", "rejected": "✕", "open": "○", "refused": "⊘"}
 NOTHING_FOUND = "No chain to fold: the model has no normalization, or has them as native ops already."
+_MAX_SENTENCES = 3
 
 
 def short_name(kind: str) -> str:
@@ -39,6 +40,11 @@ def folds(counts: Mapping[str, int]) -> str:
     """`counts` is by the name of the form."""
     total, each = counted(sum(counts.values()), "fold"), ", ".join(f"{n:,} {name}" for name, n in counts.items())
     return f"{total} ({each if len(counts) > 1 else next(iter(counts))})" if counts else total
+
+
+def first_few(sentences: Sequence[str]) -> str:
+    shown, rest = " ".join(sentences[:_MAX_SENTENCES]), sentences[_MAX_SENTENCES:]
+    return f"{shown} And {counted(len(rest), 'other')}." if rest else shown
 
 
 def change(nodes: tuple[int, int], opsets: tuple[int, int]) -> str:

@@ -45,12 +45,11 @@ class FormComparison(Mapping[str, Comparison]):
     def __init__(self, subject: str, comparisons: Mapping[Form, Comparison]) -> None:
         self._subject = subject
         self._by_name = {form.name: comparison for form, comparison in comparisons.items()}
-        first_form, first = next(iter(comparisons.items()))
+        first = next(iter(comparisons.values()))
         proved = {form.name: comparison for form, comparison in comparisons.items() if form.is_proved}
         self.best = {run.provider: next(iter(rank_forms(proved, run.provider)), None) for run in first.completed}
         """For each provider that started, the name of the best proved form, or None if the chain is best."""
-        opsets = {None: first_form.finding.scope.opset} | {form.name: form.opset for form in comparisons}
-        self._table = FormTable(self._by_name, opsets, self.best)
+        self._table = FormTable(comparisons, self.best)
 
     def to_dict(self) -> dict[str, Any]:
         return {"match": self._subject, "best": self.best, "forms": {name: self[name].to_dict() for name in self}}

@@ -1,5 +1,6 @@
 """The decisions file: which matches the user accepted and rejected, in which forms, and under which settings."""
 
+import difflib
 import json
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -28,6 +29,8 @@ class Decisions:
     max_opset: int | None = None
     shapes: Shapes | None = None
     entries: tuple[Decision, ...] = ()
+    slips: tuple[str, ...] = ()
+    """A sentence for each key of a file that looks like a misspelt "form"."""
 
     def to_json(self) -> str:
         entries = [
@@ -63,7 +66,13 @@ def read_decisions(source: PathLike) -> Decisions:
         data.get("max_opset"),
         data.get("shapes"),
     )
-    return Decisions(*settings, decisions)
+    slips = tuple(
+        f"'{entry['id']}' has the key {key!r}, which means nothing. Did you mean 'form'?"
+        for entry in entries
+        for key in entry.keys() - set(Decision._fields)
+        if difflib.get_close_matches(key.lower(), ["form"], cutoff=0.7)
+    )
+    return Decisions(*settings, decisions, slips)
 
 
 def _entry(entry: Any, subject: str) -> Decision:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from normviz.measure.evidence import Evidence
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Recommendation:
     provider: str
     evidence: Mapping[str, Evidence]

@@ -14,6 +14,7 @@ from normviz.measure.inputs import Inputs
 from normviz.measure.options import Options
 from normviz.measure.runtime import DEFAULT_TIMEOUT, Job
 from normviz.recognize.finding import Finding
+from normviz.render import words
 from normviz.render.markup import styled
 from normviz.review import export
 from normviz.review.comparison import Comparison, FormComparison
@@ -51,8 +52,8 @@ class Review:
 
     @target.setter
     def target(self, target: str) -> None:
-        for sentence in self.retarget(target):
-            warnings.warn(sentence, stacklevel=2)
+        if sentences := self.retarget(target):
+            warnings.warn(words.first_few(sentences), stacklevel=2)
 
     def __getitem__(self, match: str | Match) -> Match:
         """The match with this id."""
@@ -166,10 +167,10 @@ class Review:
 
     def load_decisions(self, path: PathLike) -> list[str]:
         """Replace the decisions with those of a file. Returns a sentence for each that does not apply here."""
-        decisions = read_decisions(path).entries
+        stored = read_decisions(path)
         with self._history.step() as step:
-            step.replace_decisions(decisions)
-        return [*step.snapshot.leftovers().values(), *step.notes]
+            step.replace_decisions(stored.entries)
+        return [*stored.slips, *step.snapshot.leftovers().values(), *step.notes]
 
     def code(self) -> str:
         """Python that repeats the decisions."""
@@ -237,7 +238,7 @@ def _find(snapshot: Snapshot, match: str | Match) -> Choices:
         raise NormvizError(f"Expected a match or its id, not {type(key).__name__}. {hint}")
     if key not in known:
         near = difflib.get_close_matches(key, known, 1)
-        hint = f"Did you mean '{near[0]}'?" if near else "review.matches and 'normviz scan' list the ids."
+        hint = f"Did you mean '{near[0]}'?" if near else "'normviz scan' and review.matches list the ids and kinds."
         raise NormvizError(f"There is no match {key!r}. {hint}")
     return known[key]
 

@@ -49,9 +49,9 @@ class Step:
                 self.accept([choices], made.form)
 
     def reject(self, matches: Iterable[Choices]) -> None:
-        """A match that does not fold anyway keeps whatever decision it has for other settings."""
+        """A match without a form keeps whatever decision it has for other settings."""
         for choices in matches:
-            if choices.preferred or self.snapshot.accepted_form(choices):
+            if choices.forms:
                 self._decide(choices, choices.decision("rejected"))
 
     def reopen(self, matches: Iterable[Choices]) -> None:

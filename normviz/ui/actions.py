@@ -18,7 +18,7 @@ from normviz.measure.runtime import Job
 from normviz.render.numbers import counted
 from normviz.review import export
 from normviz.ui import netron
-from normviz.ui.controller import Controller
+from normviz.ui.controller import Controller, load_decisions
 from normviz.ui.tasks import describe
 from normviz.ui.views import View
 
@@ -192,7 +192,7 @@ class Actions:
         return []
 
     def do_load_decisions(self, path: str) -> None:
-        leftovers = self._controller.review.load_decisions(path.strip())
+        leftovers = load_decisions(self._controller.review, path.strip())
         self._controller.tell(f"Loaded the decisions in {path}.")
         self._controller.tell_all(leftovers)
 

@@ -14,9 +14,9 @@ from normviz.forms.form import Form
 from normviz.graph.inference import Shapes
 from normviz.measure.options import Options
 from normviz.measure.runtime import Job
-from normviz.render.numbers import counted
 from normviz.render.verdicts import Tone
-from normviz.render.words import NOTHING_FOUND
+from normviz.render.words import NOTHING_FOUND, first_few
+from normviz.review.decisions import read_decisions
 from normviz.review.match import matches_of
 from normviz.review.review import Review
 from normviz.review.snapshot import Snapshot
@@ -26,8 +26,6 @@ from normviz.ui.views import View, Views
 
 _SMALL_MODEL = 64 << 20
 """Up to this many bytes, running a model just to fetch real activations is quick enough to do unasked."""
-
-_MAX_SENTENCES = 3
 
 
 @dataclass(frozen=True)
@@ -128,11 +126,8 @@ class Controller:
             self._publish({"notice": {"text": text, "tone": tone, "serial": next(self._serials)}})
 
     def tell_all(self, sentences: list[str]) -> None:
-        shown, rest = sentences[:_MAX_SENTENCES], sentences[_MAX_SENTENCES:]
-        if rest:
-            shown.append(f"And {counted(len(rest), 'other')}.")
-        if shown:
-            self.tell(" ".join(shown), "warn")
+        if sentences:
+            self.tell(first_few(sentences), "warn")
 
     def _resume(self, source: Source | Review) -> tuple[Review, list[str]]:
         settings = self._settings
@@ -142,7 +137,7 @@ class Controller:
         if settings.max_opset or settings.shapes:
             raise NormvizError("A Review has its max_opset and shapes already. Pass them to normviz.load.")
         leftovers = source.retarget(settings.target or source.target)
-        return source, source.load_decisions(stored) if stored else leftovers
+        return source, load_decisions(source, stored) if stored else leftovers
 
     def _refresh(self) -> None:
         """Bring every trait up to date with the review."""
@@ -155,8 +150,8 @@ class Controller:
                 "statuses": summaries.statuses(matches),
                 "scores": summaries.scores(snapshot, matches, review.results),
             }
-            if self._listed != (snapshot.plan, forms):
-                self._listed, state["rows"] = (snapshot.plan, forms), summaries.rows(matches, self.views.place_of)
+            if self._listed != (listed := (snapshot.plan, snapshot.recommendations, forms)):
+                self._listed, state["rows"] = listed, summaries.rows(snapshot, matches, self.views.place_of)
             view = self.view.at(snapshot)
             if view.id != self.view.id:
                 state["selected"] = view.id
@@ -201,3 +196,11 @@ class Controller:
     def _show_progress(self, message: str, cancellable: bool) -> None:
         with self._lock:
             self._publish({"task": {"message": message, "cancellable": cancellable}})
+
+
+def load_decisions(review: Review, path: PathLike) -> list[str]:
+    """As the review's own, with a sentence if the file's target is another, since the forms may then differ."""
+    sentences, made_for = review.load_decisions(path), read_decisions(path).target
+    if made_for != review.target:
+        sentences.insert(0, f"These decisions were made for the target '{made_for}', and here it is '{review.target}'.")
+    return sentences

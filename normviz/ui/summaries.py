@@ -33,7 +33,8 @@ def statuses(matches: Sequence[Match]) -> str:
     return "".join(_LETTERS[match.status] for match in matches)
 
 
-def rows(matches: Sequence[Match], place_of: Callable[[Node], float]) -> list[dict[str, Any]]:
+def rows(snapshot: Snapshot, matches: Sequence[Match], place_of: Callable[[Node], float]) -> list[dict[str, Any]]:
+    kept = {key for key, made in snapshot.recommendations.items() if made.form is None}
     paths = [match.id.split("/") for match in matches]
     columns = zip(*(path[:-1] for path in paths), strict=False)
     shared = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
@@ -45,6 +46,8 @@ def rows(matches: Sequence[Match], place_of: Callable[[Node], float]) -> list[di
             "exact": match.exact,
             "reason": match.reason,
             "form": match.form.name if match.form else "",
+            "forms": [form.name for form in match.forms],
+            "keepChain": match.id in kept,
             "place": round(place_of(match.finding.anchor), 4),
             **_group_and_label(path[shared:]),
         }

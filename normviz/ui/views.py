@@ -79,10 +79,7 @@ class Views:
         return {
             "id": view.id,
             "form": view.form.name if view.form else "",
-            "forms": [
-                {"name": form.name, "about": f"{form.summary}, at opset {form.opset}"}
-                for form in (match.forms if match else ())
-            ],
+            "about": f"{view.form.summary}, at opset {view.form.opset}." if view.form else "",
             "notes": str(join(tag("p", note, class_="nv-small") for note in notes if note)),
             "panes": [{"heading": name, "svg": str(part.svg(name))} for name, part in self._pictures(view).items()],
             "radius": view.radius,

@@ -94,12 +94,29 @@ def test_picking_a_form(notebook):
     expect(inspector.locator(".nv-match").first).to_contain_text("native")
 
 
+def test_forms_picked_faster_than_python_answers(notebook):
+    inspector = notebook.run(VAE)
+    expect(inspector).to_have_attribute("data-drawn", IDS[0])
+    inspector.evaluate(
+        "(root) => [...'fafafaffaf'].map((key) => root.dispatchEvent(new KeyboardEvent('keydown', {key})))"
+    )
+    expect(inspector).to_have_attribute("data-drawn", IDS[4])
+    expect(inspector.locator(".nv-pane").nth(1)).to_contain_text("BatchNormalization")
+    inspector.get_by_label("Target").select_option("ort-cpu")  # the native form was picked, so it stays
+    expect(inspector.locator(".nv-top")).to_contain_text("opset 17 → 21")
+    forms = notebook.python("[match.form.name for match in inspector.review if match.status == 'accepted']")
+    assert forms == ["layer-norm"] * 3 + ["native"]
+
+
 def test_a_form_for_a_match_that_max_opset_refuses(notebook):
     inspector = notebook.run(VAE.replace("'))", "'), max_opset=17)"))
     expect(inspector.locator(".nv-findings")).to_contain_text("Or name the form 'layer-norm'")
     inspector.get_by_label("Form", exact=True).select_option("layer-norm")
     press(inspector, "Accept")
     tally(inspector).to_contain_text("1 accepted · 0 rejected · 0 open · 13 refused")
+    inspector.press("f")
+    press(inspector, "All as layer-norm")
+    tally(inspector).to_contain_text("14 accepted")
 
 
 def test_filters_and_bulk_decisions(notebook):

@@ -47,13 +47,13 @@ export function render({ model, el }) {
 
 /** @param {Kernel} kernel @param {HTMLElement} root @param {HTMLElement} notice @param {Header["targets"]} targets */
 function workspace(kernel, root, notice, targets) {
-  const list = new MatchList(kernel);
   const forms = new FormSelector(kernel);
+  const list = new MatchList(kernel, forms);
   /** @param {Decision} status */
   const decide = (status) => {
     const match = kernel.match;
     const form = status === "accepted" ? forms.picked : undefined;
-    if (!match || (match.status === "refused" && !form)) return;
+    if (!match || (match.status === "refused" && !form && status !== "open")) return;
     kernel.tell("decide", { ids: [match.id], status, form });
     if (status !== "open") list.step(1, { onlyOpen: true });
   };

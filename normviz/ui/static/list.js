@@ -3,6 +3,7 @@
 import { button, enable, h, select } from "./dom.js";
 import { SIGNS } from "./kernel.js";
 
+/** @import { FormSelector } from "./forms.js" */
 /** @import { Kernel } from "./kernel.js" */
 /** @typedef {{ words: string[], status: keyof typeof STATUSES, order: keyof typeof ORDERS }} Filter */
 /** @typedef {string | typeof REFUSED} GroupName */
@@ -17,6 +18,7 @@ const STATUSES = { "": "Any status", open: "Open", accepted: "Accepted", rejecte
 
 export class MatchList {
   #kernel;
+  #forms;
   /** @type {Filter} */
   #filter = { words: [], status: "", order: "graph" };
   /** @type {Set<GroupName>} */
@@ -28,8 +30,9 @@ export class MatchList {
   /** @type {Map<string, LineView>} */
   #views = new Map();
 
-  /** @param {Kernel} kernel */
-  constructor(kernel) {
+  /** @param {Kernel} kernel @param {FormSelector} forms */
+  constructor(kernel, forms) {
+    this.#forms = forms;
     this.#kernel = kernel;
     /** @param {Partial<Filter>} change */
     const refilter = (change) => {
@@ -47,7 +50,7 @@ export class MatchList {
     this.content = h("div.lines");
     this.scroller = h("div.scroller", { tabindex: 0, role: "group", "aria-label": "Matches" }, this.content);
     this.scroller.addEventListener("scroll", () => this.#draw());
-    this.acceptAll = button("Accept shown", () => this.#decide(this.#shown, "accepted"));
+    this.acceptAll = button("Accept shown", () => this.#decide(this.#shown, "accepted", forms.picked));
     this.rejectAll = button("Reject shown", () => this.#decide(this.#shown, "rejected"));
     const status = select("Status", STATUSES, (value) => refilter({ status: value }));
     const order = select("Order", ORDERS, (value) => refilter({ order: value }));
@@ -55,6 +58,7 @@ export class MatchList {
     this.element = h("div.list", {}, controls, this.scroller, h("div.filters", {}, this.rejectAll, this.acceptAll));
     kernel.watch(["rows", "statuses", "scores"], () => this.#arrange());
     kernel.watch(["selected"], () => this.#reveal());
+    forms.watch(() => this.#offerAcceptAll());
     new ResizeObserver(() => this.#draw()).observe(this.scroller);
   }
 
@@ -66,15 +70,29 @@ export class MatchList {
   step(direction, { onlyOpen = false } = {}) {
     const at = this.#shown.findIndex((match) => match.id === this.#kernel.get("selected"));
     const ahead = direction > 0 ? this.#shown.slice(at + 1) : this.#shown.slice(0, Math.max(at, 0)).reverse();
-    const next = ahead.find((match) => !onlyOpen || match.status === "open");
+    const next = ahead.find((match) => !onlyOpen || match.status === "open" || needsName(match));
     if (next) this.#kernel.select(next.id);
   }
 
   // Approximate folds are accepted one by one, never in bulk.
-  /** @param {Match[]} matches @param {Decision} status */
-  #decide(matches, status) {
-    const eligible = matches.filter((match) => (status === "accepted" ? match.exact : match.status !== "refused"));
-    this.#kernel.tell("decide", { ids: eligible.map((match) => match.id), status });
+  /** @param {Match[]} matches @param {Decision} status @param {string} [form] */
+  #decide(matches, status, form) {
+    const eligible = matches.filter((match) =>
+      status === "accepted" ? takes(match, form) : match.status !== "refused",
+    );
+    this.#kernel.tell("decide", { ids: eligible.map((match) => match.id), status, form });
+  }
+
+  // Once a form is picked, the button gives it to every listed match that has it.
+  #offerAcceptAll() {
+    const form = this.#forms.picked;
+    /** @param {Match} match */
+    const wouldChange = (match) => match.status !== "accepted" || (form !== undefined && match.form !== form);
+    setText(this.acceptAll, form ? `All as ${form}` : "Accept shown");
+    enable(
+      this.acceptAll,
+      this.#shown.some((match) => takes(match, form) && wouldChange(match)),
+    );
   }
 
   #arrange() {
@@ -103,9 +121,8 @@ export class MatchList {
     }
     this.content.style.height = `${top}px`;
     this.content.dataset.empty = this.#kernel.get("rows").length ? "No match fits the filter." : "No matches.";
-    const canAccept = matches.some((match) => match.exact && match.status !== "accepted");
     const canReject = matches.some((match) => match.status === "open" || match.status === "accepted");
-    enable(this.acceptAll, canAccept);
+    this.#offerAcceptAll();
     enable(this.rejectAll, canReject);
     this.#draw();
   }
@@ -162,7 +179,8 @@ export class MatchList {
       setText(label, name === match.group || !match.group ? match.label : `${match.group} / ${match.label}`);
       const { order } = this.#filter;
       const missing = order === "graph" || match.status === "refused" ? "" : "not measured";
-      const about = match.status === "accepted" ? `${match.form} · ${match.summary}` : match.summary;
+      const lead = match.status === "accepted" ? match.form : match.keepChain && "chain is best";
+      const about = lead ? `${lead} · ${match.summary}` : match.summary;
       setText(facts, match.status === "refused" ? match.reason : about);
       setText(score, match.score?.text[order === "time" ? "time" : "error"] ?? missing);
     };
@@ -202,4 +220,16 @@ export class MatchList {
 /** @param {HTMLElement} element @param {string | null} text */
 function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
+}
+
+// It is refused as things stand, but has a form that can be named.
+/** @param {Match} match */
+function needsName(match) {
+  return match.status === "refused" && match.forms.length > 0;
+}
+
+// Whether it may be accepted along with others, in this form or else in its own.
+/** @param {Match} match @param {string | undefined} form */
+function takes(match, form) {
+  return form ? match.forms.includes(form) && (match.exact || needsName(match)) : match.exact;
 }

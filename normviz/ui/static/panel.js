@@ -67,7 +67,7 @@ function heading(kernel, forms, decide) {
   const reopen = button("Reopen", () => decide("open"), { key: "O" });
   const reject = button("Reject", () => decide("rejected"), { key: "R" });
   const accept = button("Accept", () => decide("accepted"), { key: "A", style: "primary" });
-  kernel.watch(["selected", "statuses", "rows", "detail"], () => {
+  const update = () => {
     const match = kernel.match;
     title.textContent = match ? [match.group, match.label].filter(Boolean).join(" / ") : "The whole model";
     title.title = match?.id ?? "";
@@ -75,13 +75,16 @@ function heading(kernel, forms, decide) {
     const form = match?.status === "accepted" ? ` as ${match.form}` : "";
     status.textContent = match && match.status !== "open" ? `${SIGNS[match.status]} ${match.status}${form}` : "";
     const canDecide = match !== undefined && match.status !== "refused";
+    const isOtherForm = forms.picked !== undefined && forms.picked !== match?.form;
     enable(reopen, canDecide && match.status !== "open");
     enable(reject, canDecide && match.status !== "rejected");
-    enable(accept, forms.picked !== undefined || (canDecide && match.status !== "accepted"));
+    enable(accept, isOtherForm || (canDecide && match.status !== "accepted"));
     reopen.hidden = reopen.disabled;
     reject.hidden = !canDecide;
     accept.hidden = !canDecide && accept.disabled;
-  });
+  };
+  kernel.watch(["statuses"], update);
+  forms.watch(update);
   // On a short screen the cards are out of sight, and bad news must be seen before accepting.
   kernel.watch(["evidence", "selected"], () => {
     const evidence = kernel.get("evidence");
@@ -109,7 +112,8 @@ function findings(kernel) {
     const isRefused = match?.status === "refused" && !kernel.get("detail").form;
     const html = evidence.id === kernel.get("selected") && evidence.cards;
     if (isRefused) {
-      const card = h("div.card.bad", {}, h("strong", {}, `⊘ Refused: ${match.summary}`), h("span", {}, match.reason));
+      const reason = match.forms.length ? `${match.reason} Pick it beside the tabs, or press F.` : match.reason;
+      const card = h("div.card.bad", {}, h("strong", {}, `⊘ Refused: ${match.summary}`), h("span", {}, reason));
       cards.replaceChildren(h("div.cards", {}, card));
     } else {
       markup(cards, html || "");

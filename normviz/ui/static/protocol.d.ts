@@ -82,6 +82,9 @@ interface Row {
   exact: boolean;
   /** The accepted form, or the one that accepting would take; empty if it is refused. */
   form: string;
+  forms: string[];
+  /** Whether Recommend found the chain better than its forms. */
+  keepChain: boolean;
   group: string;
   label: string;
   /** Where it lies in the model, from 0 to 1. */
@@ -99,7 +102,8 @@ interface Detail {
   id: string;
   /** The form in view; empty if there is none. */
   form: string;
-  forms: { name: string; about: string }[];
+  /** A sentence on that form. */
+  about: string;
   /** HTML. */
   notes: string;
   panes: { heading: string; svg: string }[];
