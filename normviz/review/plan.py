@@ -91,7 +91,7 @@ class Plan:
         """The forms of other matches that remove a node which this one removes too."""
         return [
             (choices, other, node)
-            for node in form.nodes
+            for node in (form.nodes if self.has_overlaps else ())
             for choices, other in self._contested.get(node, ())
             if choices.finding is not form.finding
         ]

@@ -68,11 +68,7 @@ class Snapshot:
     # One match
 
     def status(self, choices: Choices) -> Status:
-        if self.accepted_form(choices):
-            return "accepted"
-        if self.refusal(choices):
-            return "refused"
-        return "open" if self.is_undecided(choices) else "rejected"
+        return self._status(choices, self.form(choices))
 
     def is_undecided(self, choices: Choices) -> bool:
         decision = self.decision(choices)
@@ -108,15 +104,30 @@ class Snapshot:
         decision = self._held_for(choices)
         return decision if decision and decision.kind == choices.meaning.kind else None
 
+    def _status(self, choices: Choices, form: Form | None) -> Status:
+        if form is None:
+            return "refused"
+        decision = self.decision(choices)
+        if decision is None or (decision.status == "accepted" and not choices.named(decision.form)):
+            return "open"
+        return decision.status
+
     def _held_for(self, choices: Choices) -> Decision | None:
         return self.decisions.get(choices.finding) or self.decisions.get(choices.id)
 
-    # All matches
+    # All matches, by id and in graph order
+
+    @cached_property
+    def forms(self) -> dict[str, Form | None]:
+        return {key: self.form(choices) for key, choices in self.plan.by_id.items()}
+
+    @cached_property
+    def statuses(self) -> dict[str, Status]:
+        return {key: self._status(self.plan.by_id[key], form) for key, form in self.forms.items()}
 
     @cached_property
     def accepted(self) -> dict[str, Form]:
-        """By id, in graph order."""
-        return {key: form for key, choices in self.plan.by_id.items() if (form := self.accepted_form(choices))}
+        return {key: form for key, form in self.forms.items() if form and self.statuses[key] == "accepted"}
 
     def accepted_beside(self, form: Form | None) -> list[Form]:
         """The forms that there would be if this one were accepted too, in place of any that it overlaps."""
@@ -145,7 +156,7 @@ class Snapshot:
         return sentences
 
     def tally(self) -> list[str]:
-        return words.tally(Counter(map(self.status, self.plan.by_id.values())))
+        return words.tally(Counter(self.statuses.values()))
 
     def change_summary(self) -> str:
         rewriter, forms = self.rewriter, self.accepted.values()

@@ -17,7 +17,6 @@ from normviz.measure.runtime import Job
 from normviz.render.verdicts import Tone
 from normviz.render.words import NOTHING_FOUND, first_few
 from normviz.review.decisions import read_decisions
-from normviz.review.match import matches_of
 from normviz.review.review import Review
 from normviz.review.snapshot import Snapshot
 from normviz.ui import summaries
@@ -143,15 +142,13 @@ class Controller:
         """Bring every trait up to date with the review."""
         with self._lock:
             review, snapshot = self.review, self.review.snapshot()
-            matches = matches_of(snapshot)
-            forms = [match.form for match in matches]
             state: dict[str, Any] = {
                 "header": summaries.header(snapshot, can_undo=review.can_undo),
-                "statuses": summaries.statuses(matches),
-                "scores": summaries.scores(snapshot, matches, review.results),
+                "statuses": summaries.statuses(snapshot),
+                "scores": summaries.scores(snapshot, review.results),
             }
-            if self._listed != (listed := (snapshot.plan, snapshot.recommendations, forms)):
-                self._listed, state["rows"] = listed, summaries.rows(snapshot, matches, self.views.place_of)
+            if self._listed != (listed := (snapshot.plan, snapshot.recommendations, snapshot.forms)):
+                self._listed, state["rows"] = listed, summaries.rows(snapshot, self.views.place_of)
             view = self.view.at(snapshot)
             if view.id != self.view.id:
                 state["selected"] = view.id

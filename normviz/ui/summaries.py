@@ -1,7 +1,7 @@
 """What the browser is sent of all matches at once: the header, the list and the figures. Never weights."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import takewhile
 from typing import Any
 
@@ -10,7 +10,7 @@ from normviz.render.evidence import accuracy, cards, speed
 from normviz.render.numbers import duration, short
 from normviz.render.verdicts import verdicts
 from normviz.review.comparison import Comparison
-from normviz.review.match import Match
+from normviz.review.match import matches_of
 from normviz.review.results import Results
 from normviz.review.snapshot import Snapshot
 from normviz.targets import TARGETS
@@ -29,11 +29,12 @@ def header(snapshot: Snapshot, *, can_undo: bool) -> dict[str, Any]:
     }
 
 
-def statuses(matches: Sequence[Match]) -> str:
-    return "".join(_LETTERS[match.status] for match in matches)
+def statuses(snapshot: Snapshot) -> str:
+    return "".join(_LETTERS[status] for status in snapshot.statuses.values())
 
 
-def rows(snapshot: Snapshot, matches: Sequence[Match], place_of: Callable[[Node], float]) -> list[dict[str, Any]]:
+def rows(snapshot: Snapshot, place_of: Callable[[Node], float]) -> list[dict[str, Any]]:
+    matches = matches_of(snapshot)
     kept = {key for key, made in snapshot.recommendations.items() if made.form is None}
     paths = [match.id.split("/") for match in matches]
     columns = zip(*(path[:-1] for path in paths), strict=False)
@@ -55,9 +56,9 @@ def rows(snapshot: Snapshot, matches: Sequence[Match], place_of: Callable[[Node]
     ]
 
 
-def scores(snapshot: Snapshot, matches: Sequence[Match], results: Results) -> dict[str, dict[str, Any]]:
+def scores(snapshot: Snapshot, results: Results) -> dict[str, dict[str, Any]]:
     """What the list shows and sorts by."""
-    return {match.id: _score(found) for match in matches if (found := results.of_form(snapshot, match.form))}
+    return {key: _score(found) for key, form in snapshot.forms.items() if (found := results.of_form(snapshot, form))}
 
 
 def evidence(comparison: Comparison | None) -> dict[str, Any]:
