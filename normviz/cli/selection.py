@@ -25,7 +25,8 @@ def decide(review: Review, args: argparse.Namespace, recommend: str | None = Non
         _recommend(review, allowed, args, recommend)
     else:
         review.accept(*named)
-        review.accept_open([] if args.decisions else allowed)
+        if not args.decisions:
+            review.accept_open(allowed)
 
 
 def _narrow(review: Review, only: list[str] | None, skip: list[str]) -> list[Match]:

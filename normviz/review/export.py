@@ -35,7 +35,7 @@ def script(snapshot: Snapshot) -> str:
     """Every name from the model goes through repr, so it stays a string."""
     calls: dict[tuple[str, str | None], list[str]] = defaultdict(list)
     for key, choices in snapshot.plan.by_id.items():
-        status, decision = snapshot.status(choices), snapshot.decision(choices)
+        status, decision = snapshot.statuses[key], snapshot.decision(choices)
         if decision and status in _VERBS:
             calls[_VERBS[status], decision.form].append(key)
     lines = ["import normviz", "", f"review = normviz.load({', '.join(_load_arguments(snapshot))})"]

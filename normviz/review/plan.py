@@ -19,6 +19,8 @@ from normviz.recognize.meaning import Kind, Meaning
 from normviz.review.decisions import Decision
 from normviz.targets.target import Target
 
+_NATIVE_OPS = frozenset(kind.value for kind in Kind)
+
 
 @dataclass(frozen=True, eq=False)
 class Choices:
@@ -36,7 +38,7 @@ class Choices:
     @property
     def meaning(self) -> Meaning:
         """A spelt-out chain goes by the kind of its first choice; one around a native op by what it was found as."""
-        is_spelt_out = self.finding.anchor.op not in tuple(Kind)
+        is_spelt_out = self.finding.anchor.op not in _NATIVE_OPS
         return self.preferred[0].meaning if self.preferred and is_spelt_out else self.finding.meaning
 
     def decision(self, status: Literal["accepted", "rejected"], form: str | None = None) -> Decision:
@@ -105,7 +107,7 @@ class Plan:
                 yield self._choices(key, finding, wanted) if wanted else Choices(key, finding, refusal=finding.refusal)
 
     def _wanted(self, finding: Finding) -> list[Form]:
-        """The preferred forms that fit. None if the model already has the first that the target would take."""
+        """The preferred forms that fit. Empty if the model already has the first that the target would take."""
         wanted: list[Form] = []
         for form in _fitting(self.target.preferred, finding):
             if not form.is_written():

@@ -203,8 +203,8 @@ class Actions:
         """The model as it was, or with the accepted forms and the one in view; and the outputs to highlight."""
         view = self._controller.view
         rewriter, form = view.snapshot.rewriter, view.form
-        nodes = form.nodes if form else view.match.finding.nodes if view.match else ()
-        outputs, forms = [node.output for node in nodes], []
+        chain = view.match.finding.nodes if view.match else ()
+        outputs, forms = [node.output for node in (form.nodes if form else chain)], []
         if side == "after":
             forms = view.snapshot.accepted_beside(form)
             if form:
