@@ -1,6 +1,7 @@
 """Decisions, undo, and what is stored and shown of them."""
 
 import json
+import re
 import subprocess
 import sys
 import xml.etree.ElementTree as ET
@@ -134,4 +135,15 @@ def test_importing_and_folding_load_no_heavy_package():
     script = "import normviz, sys; normviz.fold(normviz.example(), 'out.onnx'); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "normviz.review.plan" in loaded
-    assert not loaded & {"IPython", "ipywidgets", "jupyterlab", "netron", "onnxruntime", "pygraphviz"}
+    assert not loaded & {"IPython", "ipywidgets", "jupyterlab", "netron", "onnxruntime"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads what the loader has mapped")
+def test_drawing_needs_no_desktop_library():
+    """A server's image has none of these. LD_DEBUG lists what each process loads, the layout program too."""
+    script = "import normviz; print(normviz.load(normviz.example()).matches[0].svg())"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, env={"LD_DEBUG": "files"}, check=True)
+    loaded = set(re.findall(r"file=(?:\S*/)?(lib[^\s.]+)", done.stderr.decode()))
+    assert b"GroupNormalization" in done.stdout
+    assert "libc" in loaded
+    assert not [name for name in loaded if re.match(r"lib(X|xcb|GL|glib|gobject|cairo|pango|fontconfig|gvc)", name)]

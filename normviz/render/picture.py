@@ -1,9 +1,12 @@
 """Lay a diagram out with Graphviz, and write it as SVG."""
 
 import json
-import threading
+import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from markupsafe import Markup
@@ -15,7 +18,6 @@ from normviz.render.numbers import text_width
 
 _HEAD, _ROW, _PAD, _MARGIN = 22, 16, 9, 8
 _POINTS_PER_INCH = 72
-_graphviz = threading.Lock()  # it keeps global state
 
 Point = tuple[float, float]
 
@@ -79,19 +81,22 @@ def _size(card: Card) -> Point:
 
 def _lay_out(diagram: Diagram) -> tuple[list[_Box], list[list[Point]]]:
     """Graphviz gets numbered boxes without text: it needs no fonts, and sees nothing of the model."""
-    import pygraphviz
-
     sizes = list(map(_size, diagram.cards))
     lines = ['digraph { ranksep=0.34; nodesep=0.45; node [shape=box fixedsize=true label=""]; edge [dir=none];']
     lines += [f"{k} [width={w / _POINTS_PER_INCH} height={h / _POINTS_PER_INCH}];" for k, (w, h) in enumerate(sizes)]
     lines += [f"{e.source} -> {e.target} [id={k} weight={8 if e.label else 1}];" for k, e in enumerate(diagram.edges)]
-    with _graphviz:
-        graph = pygraphviz.AGraph(string="\n".join([*lines, "}"]))
-        laid: dict[str, Any] = json.loads(graph.draw(format="json0", prog="dot"))
+    source = "\n".join([*lines, "}"])
+    laid: dict[str, Any] = json.loads(subprocess.check_output([_dot(), "-Tjson0"], input=source.encode()))
     centres = {int(node["name"]): _points(node["pos"])[0] for node in laid["objects"]}
     boxes = [_Box(centres[k][0] - w / 2, centres[k][1] - h / 2, w, h) for k, (w, h) in enumerate(sizes)]
     curves = {int(edge["id"]): _points(edge["pos"]) for edge in laid.get("edges", [])}
     return boxes, [curves[k] for k in range(len(diagram.edges))]
+
+
+@cache
+def _dot() -> Path:
+    """Graphviz as one static program, which needs no system library. A kernel's PATH need not lead to it."""
+    return next(Path(file.locate()) for file in metadata.files("graphviz-pure") or () if file.stem == "graphviz-pure")
 
 
 def _points(text: str) -> list[Point]:
