@@ -69,6 +69,7 @@ def fold(
         warnings.warn(sentence, stacklevel=2)
     if not verify and (inputs is not None or tolerance is not None):
         raise NormvizError("inputs= and tolerance= have no effect without verify=True.")
+    review.keep(inputs)
     if decisions is None:
         review.accept_all()
     else:

@@ -76,6 +76,25 @@ def test_external_weights_stay_external(options):
     assert stored["kernel"].external_data[0].value == "out.onnx.data"
 
 
+@pytest.mark.parametrize("length", [None, "0", ""])
+@pytest.mark.parametrize(
+    ("dtype", "count", "size"),
+    [("INT4", 7, 4), ("FLOAT4E2M1", 8, 4), ("FLOAT", 3, 12), ("BOOL", 5, 5), ("FLOAT", 0, 0)],
+)
+def test_external_data_without_a_length_is_as_long_as_its_tensor(dtype, count, size, length):
+    model, content = with_conv(), bytes(range(1, 100))
+    tensor = model.graph.initializer.add(name="t", dims=[count], data_location="EXTERNAL")
+    tensor.data_type = getattr(onnx.TensorProto, dtype)
+    for key, value in {"location": "weights", "offset": "8", "length": length}.items():
+        if value is not None:
+            tensor.external_data.add(key=key, value=value)
+    Path("model.onnx").write_bytes(model.SerializeToString())
+    Path("weights").write_bytes(content)
+    review = normviz.fold("model.onnx", "out.onnx")
+    assert Path("out.onnx.data").read_bytes() == content[8 : 8 + size]
+    assert [t.raw_data for t in review.model().graph.initializer if t.name == "t"] == [content[8 : 8 + size]]
+
+
 def test_the_links_of_a_hugging_face_cache():
     for folder in ("blobs", "snapshot"):
         Path(folder).mkdir()

@@ -1,18 +1,26 @@
-"""Whenever a save dies, the source and the earlier output are whole."""
+"""However a save goes, no file is lost: not the source, the earlier output, or the user's decisions."""
 
+import contextlib
 import errno
+import gc
 import itertools
 import os
 import shutil
+import stat
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
-from graphs import folded
-from test_files import save_external, with_conv
+from graphs import assert_same, folded
+from test_files import as_float_data, save_external, with_conv
 
 import normviz
-from normviz.files import save
+from normviz.cli import main
+from normviz.files import replace, wire
 
 
 def contents(path):
@@ -41,12 +49,12 @@ def before_each_step(monkeypatch, action):
     def wrapped(function):
         return lambda *args, **kwargs: (action(), function(*args, **kwargs))[1]
 
-    def write(path, chunks, original=save._write, **options):
-        original(path, ((action(), chunk)[1] for chunk in chunks), **options)
+    def write(file, chunks, original=replace._write, **options):
+        original(file, ((action(), chunk)[1] for chunk in chunks), **options)
 
     for name in ("replace", "unlink"):
         monkeypatch.setattr(Path, name, wrapped(getattr(Path, name)))
-    monkeypatch.setattr(save, "_write", write)
+    monkeypatch.setattr(replace, "_write", write)
 
 
 def test_a_kill_at_any_point_leaves_the_old_model_or_the_new(review, monkeypatch):
@@ -73,14 +81,163 @@ def test_a_full_disk_at_any_point_is_an_error_that_damages_nothing(review):
             before_each_step(patch, fail)
             try:
                 review.save(f"{folder}/result.onnx")
-                message = "No space left"
+                message = ""
             except normviz.NormvizError as error:
                 message = str(error)
-        assert "No space left" in message
-        assert contents(f"{folder}/result.onnx") in (old, new)
+        assert not message or "No space left" in message
+        assert contents(f"{folder}/result.onnx") == (old if message else new)
+        assert b".part" not in Path(folder, "result.onnx").read_bytes()
         if next(steps) <= failing:
             break
     assert failing > 3
+
+
+def test_an_interrupt_at_any_point_leaves_one_pair_and_nothing_else(review):
+    old, new = contents("out/result.onnx"), contents(review.save("whole.onnx"))
+    for failing in itertools.count():
+        steps, folder = itertools.count(), shutil.copytree("out", f"stopped{failing}")
+
+        def interrupt(steps=steps, failing=failing):
+            if next(steps) == failing:
+                raise KeyboardInterrupt
+
+        with pytest.MonkeyPatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+            before_each_step(patch, interrupt)
+            review.save(f"{folder}/result.onnx")
+        assert contents(f"{folder}/result.onnx") in (old, new)
+        assert b".part" not in Path(folder, "result.onnx").read_bytes()
+        if next(steps) <= failing:
+            break
+    assert failing > 3
+
+
+def save_pair(path, megabytes, fill=1):
+    proto = with_conv()
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.full(megabytes << 20, fill, np.uint8), "bulk"))
+    onnx.save(proto, path, save_as_external_data=True, location=f"{Path(path).name}.data")
+
+
+@pytest.mark.parametrize(("earlier", "free", "succeeds"), [(8, 12, True), (1, 9, True), (8, 7, False)])
+def test_a_pair_needs_room_for_one_copy_of_its_data(earlier, free, succeeds, monkeypatch):
+    def used():
+        return sum(file.stat().st_size for file in Path("out").iterdir())
+
+    def write(file, chunks, original=replace._write, **options):
+        content = b"".join(chunks)
+        if used() + len(content) > capacity:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        original(file, [content], **options)
+
+    Path("out").mkdir()
+    save_pair("model.onnx", 8)
+    save_pair("out/result.onnx", earlier, fill=2)
+    normviz.fold("model.onnx", "whole.onnx")
+    expected, capacity = contents("whole.onnx" if succeeds else "out/result.onnx"), used() + (free << 20)
+    monkeypatch.setattr(replace, "_write", write)
+    assert main(["fold", "model.onnx", "-o", "out/result.onnx"]) == (0 if succeeds else 2)
+    assert contents("out/result.onnx") == expected
+    assert sorted(os.listdir("out")) == ["result.onnx", "result.onnx.data"]  # noqa: PTH208
+
+
+SLOW_SAVER = """
+import pathlib, random, sys, time, normviz
+rename = pathlib.Path.replace
+pathlib.Path.replace = lambda *paths: time.sleep(random.random() / 100) or rename(*paths)
+review = normviz.load(sys.argv[1])
+for _ in sys.stdin:
+    print(review.save("result.onnx"), flush=True)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="only threads take turns there")
+def test_two_processes_that_save_to_one_path_leave_the_pair_of_one():
+    save_pair("a.onnx", 1, fill=1)
+    save_pair("b.onnx", 2, fill=2)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with (
+        subprocess.Popen([sys.executable, "-c", SLOW_SAVER, "a.onnx"], **pipes) as first,
+        subprocess.Popen([sys.executable, "-c", SLOW_SAVER, "b.onnx"], **pipes) as second,
+    ):
+        for _ in range(20):
+            for saver in (first, second):
+                print(file=saver.stdin, flush=True)
+            assert all(saver.stdout.readline() for saver in (first, second))
+            assert contents("result.onnx") in (contents("a.onnx"), contents("b.onnx"))
+
+
+def test_a_file_keeps_its_mode(review):
+    files = [*Path("out").iterdir(), review.save_decisions("mine.json"), review.report("page.html")]
+    for file in files:
+        file.chmod(0o640)
+    for save, path in (
+        (review.save, "out/result.onnx"),
+        (review.save_decisions, "mine.json"),
+        (review.report, "page.html"),
+    ):
+        save(path)
+    assert {stat.S_IMODE(file.stat().st_mode) for file in files} == {0o640}
+
+
+@pytest.mark.parametrize("link", ["out/latest.onnx", "latest.onnx"])
+def test_a_link_is_written_through(review, link):
+    Path(link).symlink_to(Path("out/result.onnx").absolute())
+    for _ in range(2):
+        assert review.save(link) == Path(link).absolute()
+    assert Path(link).is_symlink()
+    assert contents("out/result.onnx") == contents(review.save("whole.onnx"))
+    assert normviz.load(link).model() == review.model()
+
+
+def test_a_link_beside_other_data_of_the_same_name_is_refused():
+    Path("out").mkdir()
+    for path in ("model.onnx", "out/result.onnx", "result.onnx"):
+        save_pair(path, 1)
+    Path("latest.onnx").symlink_to("out/result.onnx")
+    with pytest.raises(normviz.NormvizError, match="would take the weights from"):
+        normviz.fold("model.onnx", "latest.onnx")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "fold model.onnx -o mine.json --decisions mine.json",
+        "fold model.onnx -o link --decisions mine.json",
+        "report model.onnx -o mine.json --decisions mine.json --no-measure",
+        "fold model.onnx -o x.npz --inputs x.npz --verify",
+    ],
+)
+def test_a_file_that_was_read_is_not_written_over(review, command, capsys):
+    np.savez("x.npz", x=np.ones((1, 64, 2, 2), np.float32))
+    Path("link").symlink_to(review.save_decisions("mine.json"))
+    before = [Path(name).read_bytes() for name in ("mine.json", "x.npz")]
+    assert main(command.split()) == 2
+    assert "holds your decisions or inputs" in capsys.readouterr().err
+    assert [Path(name).read_bytes() for name in ("mine.json", "x.npz")] == before
+
+
+def test_only_decisions_replace_a_decisions_file(review):
+    review.load_decisions(review.save_decisions("mine.json"))
+    with pytest.raises(normviz.NormvizError, match="holds your decisions"):
+        review.save("mine.json")
+    review.reject(*review.matches)
+    assert "rejected" in review.save_decisions("mine.json").read_text()
+
+
+@pytest.mark.parametrize("store", [lambda proto: None, as_float_data])
+def test_a_model_in_memory_that_protobuf_cannot_serialize_is_saved_with_external_data(store, monkeypatch):
+    monkeypatch.setattr(wire, "PROTOBUF_LIMIT", 2000)  # less than the Conv's weight
+    monkeypatch.setattr(tempfile, "tempdir", tempfile.mkdtemp(dir="."))
+    proto = with_conv()
+    store(proto)
+    untouched = proto.SerializeToString()
+    review = normviz.fold(proto, "out.onnx", verify=True)
+    assert Path("out.onnx.data").stat().st_size == 2048
+    for result in (onnx.load("out.onnx"), review.model()):
+        assert_same(with_conv(), result, 1e-3)
+    assert proto.SerializeToString() == untouched
+    del review
+    gc.collect()
+    assert not list(Path(tempfile.tempdir).iterdir())
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,11 @@
 """The command line."""
 
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 from normviz.cli.arguments import parse
 from normviz.cli.commands import BAD_INPUT, DONE, INTERRUPTED
@@ -13,12 +16,39 @@ from normviz.errors import NormvizError
 def main(argv: Sequence[str] | None = None) -> int:
     args = parse(list(sys.argv[1:] if argv is None else argv))
     try:
-        return int(args.run(args))
+        with _unwinding_on_signals():
+            status = int(args.run(args))
+            sys.stdout.flush()
     except NormvizError as error:
         say(f"normviz: {error}", error=True)
         return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:  # as in `normviz scan model.onnx | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         return DONE
+    except OSError as error:
+        say(f"normviz: Cannot {f'use {error.filename}' if error.filename else 'print'}: {error.strerror}.", error=True)
+        _discard_output()
+        return BAD_INPUT
+    return status
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """By default these end Python on the spot, which would leave temporary and half-written files behind."""
+    is_main = threading.current_thread() is threading.main_thread()
+    endings = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")] if is_main else []
+    with ExitStack() as restore:
+        for ending in endings:
+            if signal.getsignal(ending) == signal.SIG_DFL:  # not under nohup
+                restore.callback(signal.signal, ending, signal.signal(ending, lambda number, _: sys.exit(128 + number)))
+        yield
+
+
+def _discard_output() -> None:
+    """If what is buffered cannot be written, Python would try again as it exits, and complain."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

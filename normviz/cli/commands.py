@@ -106,7 +106,8 @@ def _open(args: argparse.Namespace) -> tuple[Review, list[str]]:
 def _open_to_write(args: argparse.Namespace, *, is_text: bool) -> Review:
     """A bad destination or the wrong decisions file should fail before anything is measured."""
     review, leftovers = _open(args)
-    require_writable(args.output, review.snapshot().source, is_text=is_text)
+    review.keep(args.inputs)
+    require_writable(args.output, review.snapshot().source, review.snapshot().kept, is_text=is_text)
     if args.decisions and not args.form:  # which may make them apply, and says so if it finds none
         api.require_some_apply(review, args.decisions, leftovers)
     return review

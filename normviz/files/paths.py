@@ -1,6 +1,9 @@
 """Paths as users give them."""
 
+import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from normviz.errors import NormvizError
@@ -12,7 +15,21 @@ def user_path(given: PathLike) -> Path:
     """Absolute, with ~ expanded. Links are kept: the data file of a linked model lies beside the link."""
     if not isinstance(given, str | os.PathLike) or "\0" in str(given):
         raise NormvizError(f"Expected the path of a file, not {str(given)[:60]!r}.")
+    path = Path(os.path.expanduser(given)).absolute()  # noqa: PTH111 (Path's raises if ~name is nobody's home)
     try:
-        return Path(given).expanduser().absolute()
-    except RuntimeError:  # a name that begins with ~ and is nobody's home
-        return Path(given).absolute()
+        path.stat()
+    except OSError as error:
+        if error.errno in (errno.ENAMETOOLONG, errno.ELOOP):  # Even asking whether it exists would raise.
+            raise NormvizError(f"Cannot use {path}: {error.strerror}.") from None
+    return path
+
+
+@contextmanager
+def in_temporary_folder() -> Iterator[None]:
+    """Around work whose files all lie there."""
+    try:
+        yield
+    except OSError as error:
+        raise NormvizError(
+            f"Cannot write to the temporary folder: {error.strerror}. Make room there, or name another in TMPDIR."
+        ) from None

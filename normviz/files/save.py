@@ -1,9 +1,6 @@
-"""Write a skeleton and its weights so that the destination is whole at every moment."""
+"""Write a skeleton with its weights, or a text, to a place where it destroys nothing that is in use."""
 
-import os
-import secrets
-import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,49 +9,50 @@ import onnx
 from normviz.errors import NormvizError
 from normviz.files import wire
 from normviz.files.paths import PathLike, user_path
+from normviz.files.replace import replace_file, replace_pair
 from normviz.files.source import Model
-from normviz.files.weights import Extent, Weights, is_external, point_at, tensors
+from normviz.files.weights import Extent, Weights, is_external, point_at, require_nameable, tensors
 
-_PROTOBUF_LIMIT = 2**31 - 1
 _PAGE = 4096
-_saving = threading.Lock()  # or one thread's model could end up beside another's data
 
 
-def save(skeleton: onnx.ModelProto, origin: Model, destination: PathLike) -> Path:
-    """Save a skeleton derived from `origin`, which this call uses up."""
-    path, *data = files_for(skeleton, origin, destination)
+def save(skeleton: onnx.ModelProto, origin: Model, destination: PathLike, kept: Collection[Path]) -> Path:
+    """Save a skeleton derived from `origin`, which this call uses up. The files in `kept` are not written over."""
+    path, *data = files_for(skeleton, origin, destination, kept)
     origin.weights.require_all()
-    with _saving, _explained(path):
+    with _explained(path):
         if data:
             _save_pair(skeleton, origin, path, *data)
         else:
-            _replace(path, _model_bytes(skeleton, origin))
+            replace_file(path, _model_bytes(skeleton, origin))
     return path
 
 
-def files_for(skeleton: onnx.ModelProto, origin: Model, destination: PathLike) -> list[Path]:
+def files_for(skeleton: onnx.ModelProto, origin: Model, destination: PathLike, kept: Collection[Path]) -> list[Path]:
     """What a save writes. Inline weights stay inline, and external ones go to `<destination>.data`."""
-    path = require_writable(destination, origin)
-    return [path, require_writable(f"{path}.data", origin)] if any(map(is_external, tensors(skeleton))) else [path]
+    path = require_writable(destination, origin, kept)
+    if not any(map(is_external, tensors(skeleton))):
+        return [path]
+    data = require_writable(f"{path.resolve() if path.is_symlink() else path}.data", origin, kept)
+    require_nameable(data.name)
+    beside_link = path.with_name(data.name)
+    if beside_link.exists() and beside_link.resolve() != data.resolve():
+        raise NormvizError(
+            f"{path} is a link, and a runtime would take the weights from {beside_link} instead of {data}. "
+            "Move that file away, or save under another name."
+        )
+    return [path, data]
 
 
-def save_text(text: str, origin: Model, destination: PathLike) -> Path:
+def save_text(text: str, origin: Model, destination: PathLike, kept: Collection[Path]) -> Path:
     """Write a report or a decisions file with the same care, and never over a model."""
-    path = require_writable(destination, origin, is_text=True)
+    path = require_writable(destination, origin, kept, is_text=True)
     with _explained(path):
-        _replace(path, [text.encode()])
+        replace_file(path, [text.encode(errors="replace")])
     return path
 
 
-@contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise NormvizError(f"Cannot write {path}: {error.strerror}.") from None
-
-
-def require_writable(destination: PathLike, origin: Model, *, is_text: bool = False) -> Path:
+def require_writable(destination: PathLike, origin: Model, kept: Collection[Path], *, is_text: bool = False) -> Path:
     file = user_path(destination)
     with _explained(file):
         if is_text and file.suffix.lower() == ".onnx":
@@ -65,51 +63,61 @@ def require_writable(destination: PathLike, origin: Model, *, is_text: bool = Fa
             raise NormvizError(f"The folder {file.parent} does not exist. Create it, or save elsewhere.")
         if file.exists() and not file.is_file():
             raise NormvizError(f"{file} is not an ordinary file. Save under another name.")
-        if file.exists() and any(source.exists() and file.samefile(source) for source in origin.weights.files):
+        if _is_among(file, origin.weights.files):
             raise NormvizError(f"{file} belongs to the original model, which is still in use. Save under another name.")
+        if _is_among(file, kept):
+            raise NormvizError(f"{file} holds your decisions or inputs. Save under another name.")
     return file
 
 
+def _is_among(file: Path, others: Collection[Path]) -> bool:
+    return file.exists() and any(other.exists() and file.samefile(other) for other in others)
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise NormvizError(f"Cannot write {path}: {error.strerror}.") from None
+
+
 def _save_pair(skeleton: onnx.ModelProto, origin: Model, path: Path, data: Path) -> None:
-    """Two files cannot be replaced at once, so an earlier pair is left by way of a spare copy of the new data."""
+    extents = [(t, extent) for t in filter(is_external, tensors(skeleton)) if (extent := origin.weights.extent(t))]
+    places = _places([extent for _, extent in extents])
 
-    def write(data_file: Path) -> None:
-        spans: list[wire.Span] = []
-        _replace(data_file, _data_bytes(extents, origin.weights, spans))
-        for tensor, span in zip(external, spans, strict=True):
-            point_at(tensor, data_file.name, span)
-        try:
-            _replace(path, _model_bytes(skeleton, origin))
-        except (OSError, NormvizError):
-            data_file.unlink()  # nothing refers to it yet
-            raise
+    def model_bytes(data_name: str) -> Iterator[bytes]:
+        for tensor, extent in extents:
+            point_at(tensor, data_name, places[extent])
+        return _model_bytes(skeleton, origin)
 
-    external = [tensor for tensor in tensors(skeleton) if is_external(tensor)]
-    extents = [extent for tensor in external if (extent := origin.weights.extent(tensor))]
-    spare = _spare_name(data)
-    if path.exists() and data.exists():
-        write(spare)
-    write(data)
-    spare.unlink(missing_ok=True)
+    replace_pair(path.resolve(), data, _data_bytes(places, origin.weights), model_bytes)
+    # Runtimes look for the data beside the name that they are given, which may be a link in another folder.
+    if not (beside_link := path.with_name(data.name)).exists():
+        beside_link.symlink_to(data)
 
 
-def _data_bytes(extents: list[Extent], weights: Weights, spans: list[wire.Span]) -> Iterator[bytes]:
-    """The contents of the data file. Appends the new place of each tensor to `spans`."""
-    placed: dict[Extent, wire.Span] = {}
+def _places(extents: list[Extent]) -> dict[Extent, wire.Span]:
+    """Where each goes in the new data file."""
+    places, end = {}, 0
+    for extent in dict.fromkeys(extents):
+        end += -end % (_PAGE if extent.span.length >= _PAGE else 16)  # so that runtimes can map the file
+        places[extent] = wire.Span(end, extent.span.length)
+        end += extent.span.length
+    return places
+
+
+def _data_bytes(places: dict[Extent, wire.Span], weights: Weights) -> Iterator[bytes]:
     end = 0
-    for extent in extents:
-        if extent not in placed:
-            padding = -end % (_PAGE if extent.span.length >= _PAGE else 16)  # so that runtimes can map the file
-            placed[extent] = wire.Span(end + padding, extent.span.length)
-            end += padding + extent.span.length
-            yield bytes(padding)
-            yield from weights.chunks(extent)
-        spans.append(placed[extent])
+    for extent, place in places.items():
+        yield bytes(place.offset - end)
+        yield from weights.chunks(extent)
+        end = place.offset + place.length
 
 
 def _model_bytes(skeleton: onnx.ModelProto, origin: Model) -> Iterator[bytes]:
     pieces = wire.flesh_out(skeleton)
-    if wire.size_of(pieces) > _PROTOBUF_LIMIT:
+    if wire.size_of(pieces) > wire.PROTOBUF_LIMIT:
         raise NormvizError("The model would pass the 2 GB limit of one ONNX file. Export it with external data.")
     for piece in pieces:
         if isinstance(piece, bytes):
@@ -117,31 +125,3 @@ def _model_bytes(skeleton: onnx.ModelProto, origin: Model) -> Iterator[bytes]:
         else:
             assert origin.path, "only a file is skimmed"
             yield from origin.weights.chunks(Extent(origin.path, piece))
-
-
-def _replace(path: Path, chunks: Iterable[bytes]) -> None:
-    spare = _spare_name(path)
-    with _removed_on_failure(spare):
-        _write(spare, chunks, durable=path.exists())
-        spare.replace(path)
-
-
-def _write(path: Path, chunks: Iterable[bytes], *, durable: bool) -> None:
-    with path.open("xb") as file:
-        file.writelines(chunks)
-        if durable:  # so that not even a power cut swaps an earlier file for an empty one
-            file.flush()
-            os.fsync(file.fileno())
-
-
-def _spare_name(path: Path) -> Path:
-    return path.with_name(f"{path.name[:40]}.{secrets.token_hex(4)}.part")
-
-
-@contextmanager
-def _removed_on_failure(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        path.unlink(missing_ok=True)
-        raise

@@ -18,6 +18,7 @@ from normviz.errors import NormvizError
 from normviz.files import wire
 from normviz.files.damage import blaming
 from normviz.files.paths import user_path
+from normviz.files.spill import is_too_large, spill
 from normviz.files.weights import Weights
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | gs.Graph
@@ -45,7 +46,7 @@ class Model:
 
     @property
     def name(self) -> str:
-        return self.path.name if self.path else self.proto.graph.name or "model"
+        return os.fsencode(self.path.name).decode(errors="replace") if self.path else self.proto.graph.name or "model"
 
 
 def open_model(source: Source) -> Model:
@@ -69,13 +70,14 @@ def open_model(source: Source) -> Model:
     if not proto.HasField("graph") or not proto.opset_import:
         raise NormvizError(f"{path or 'The model'} has no graph or no opset: it is cut short, or not an ONNX model.")
     with blaming(proto):
-        return Model(proto, Weights(proto, path), path)
+        proto, weights = spill(proto) if path is None and is_too_large(proto) else (proto, Weights(proto, path))
+    return Model(proto, weights, path)
 
 
 def _skim_file(path: Path) -> onnx.ModelProto:
-    if path.is_dir():
-        raise NormvizError(f"{path} is a folder. Name the .onnx file in it.")
     try:
+        if path.is_dir():
+            raise NormvizError(f"{path} is a folder. Name the .onnx file in it.")
         with path.open("rb") as file:
             if os.fstat(file.fileno()).st_size == 0:
                 return _parse(b"", str(path))

@@ -2,10 +2,13 @@
 
 import math
 import os
+import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 from numpy.typing import NDArray
 
@@ -27,8 +30,9 @@ class Extent(NamedTuple):
 class Weights:
     """The files that hold one model's weights, as they were when it was opened."""
 
-    def __init__(self, model: onnx.ModelProto, path: Path | None) -> None:
-        self._path = path
+    def __init__(self, model: onnx.ModelProto, path: Path | None, folder: Path | None = None) -> None:
+        """External data lies in `folder`, or else beside the model's file."""
+        self._path, self._folder = path, path.parent if path else folder
         self._stamps = {path: _stamp(path)} if path else {}
         self.missing: list[str] = []
         """The data files that the model names and that could not be found."""
@@ -51,14 +55,13 @@ class Weights:
         """None for a tensor that holds its own bytes, or whose file is missing."""
         if self._path and (span := inline_span(tensor)):
             return Extent(self._path, span)
-        if not self._path or not is_external(tensor):
+        if not self._folder or not is_external(tensor):
             return None
         location, offset, length = _external_entries(tensor)
-        file = self._path.parent / location
+        file = self._folder / location
         if file not in self._stamps:
             return None
-        size = self._stamps[file][0]
-        return Extent(file, Span(offset, _byte_size(tensor) or size - offset if length is None else length))
+        return Extent(file, Span(offset, length or byte_size(tensor)))  # to runtimes, a length of 0 is none
 
     def array(self, tensor: onnx.TensorProto) -> Array | None:
         """The tensor's values, or None if its file is missing."""
@@ -94,8 +97,8 @@ class Weights:
 
     def _register(self, tensor: onnx.TensorProto) -> None:
         location = _external_entries(tensor)[0]
-        file = self._path.parent / location if self._path else None
-        if file is None or not (file in self._stamps or file.is_file()):
+        file = self._folder / location if self._folder else None
+        if file is None or not (file in self._stamps or os.path.isfile(file)):  # noqa: PTH113 (Path's can raise)
             if location not in self.missing:
                 self.missing.append(location)
             return
@@ -117,6 +120,19 @@ def is_external(tensor: onnx.TensorProto) -> bool:
     return tensor.data_location == onnx.TensorProto.EXTERNAL
 
 
+def byte_size(tensor: onnx.TensorProto) -> int:
+    """What its elements take as raw data, in which the narrowest types share bytes."""
+    return (math.prod(tensor.dims) * _bits(tensor.data_type) + 7) // 8
+
+
+def require_nameable(location: str) -> None:
+    """A file system takes any bytes as a name, but a model refers to its data in UTF-8."""
+    try:
+        location.encode()
+    except UnicodeEncodeError:
+        raise NormvizError(f"The name {location} is not UTF-8, so no model can refer to it. Choose another.") from None
+
+
 def point_at(tensor: onnx.TensorProto, location: str, span: Span) -> None:
     """Make `tensor` refer to bytes in another file."""
     tensor.data_location = onnx.TensorProto.EXTERNAL
@@ -128,6 +144,8 @@ def point_at(tensor: onnx.TensorProto, location: str, span: Span) -> None:
 def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     """Every tensor of the model: initializers and attributes, in nested graphs and functions too."""
     yield from _graph_tensors(model.graph)
+    for training in model.training_info:
+        yield from (*_graph_tensors(training.initialization), *_graph_tensors(training.algorithm))
     for function in model.functions:
         yield from _attribute_tensors(function.attribute_proto)
         for node in function.node:
@@ -165,16 +183,17 @@ def _external_entries(tensor: onnx.TensorProto) -> tuple[str, int, int | None]:
             f"The tensor '{tensor.name}' keeps its data at '{location}', which is outside the model's folder. "
             "Save the model with its data file beside it."
         )
-    if not offset.isdecimal() or not (length or "0").isdecimal():
+    if not all(re.fullmatch("[0-9]{1,19}", count) for count in (offset, length or "0")):
         raise NormvizError(f"The tensor '{tensor.name}' has an offset or length that is not a count of bytes.")
     return location, int(offset), int(length) if length else None
 
 
-def _byte_size(tensor: onnx.TensorProto) -> int | None:
-    """None for the types that pack several elements into a byte."""
-    if not onnx.TensorProto.FLOAT <= tensor.data_type <= onnx.TensorProto.FLOAT8E5M2FNUZ:
-        return None
-    return math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+@cache
+def _bits(dtype: int) -> int:
+    if dtype == onnx.TensorProto.STRING or dtype not in onnx.helper.get_all_tensor_dtypes():
+        return 0
+    eight_elements = np.zeros(8, onnx.helper.tensor_dtype_to_np_dtype(dtype))
+    return len(onnx.numpy_helper.from_array(eight_elements).raw_data)
 
 
 def _stamp(file: os.PathLike[str]) -> tuple[int, int]:

@@ -15,6 +15,8 @@ from google.protobuf.message import DecodeError
 LARGE = 1024
 """Tensors of fewer bytes stay in the skeleton: shapes, axes and epsilons are always at hand."""
 
+PROTOBUF_LIMIT = 2**31 - 1
+
 _MAX_DEPTH = 100  # protobuf's own limit
 _INLINE_KEY = "normviz:inline"
 # The fields that hold a tensor's elements as they lie in memory, and the type that each is for.

@@ -87,7 +87,9 @@ class _Inference:
                 inputs = ", ".join(f"'{name}'" for name in self.main.inputs if name not in self.main.initializers)
                 raise NormvizError(f"shapes= names '{name}', but the model has no such tensor. Its inputs: {inputs}.")
             if not isinstance(shape, list | tuple) or not all(map(_is_valid_size, shape)):
-                raise NormvizError(f"The shape of '{name}' must list positive numbers, names or None, not {shape!r}.")
+                raise NormvizError(
+                    f"The shape of '{name}' must list positive 64-bit numbers, names or None, not {shape!r}."
+                )
 
     def _overridden(self, scope: Scope, name: str, fact: Fact) -> Fact:
         # A function may use a name of the main graph for a tensor of its own, which the user did not mean.
@@ -243,4 +245,4 @@ def _with_new_axis(fact: Fact, axis: int) -> Fact:
 
 
 def _is_valid_size(size: object) -> bool:
-    return size is None or isinstance(size, str) or (isinstance(size, Integral) and int(size) > 0)
+    return size is None or isinstance(size, str) or (isinstance(size, Integral) and 0 < int(size) < 2**63)

@@ -2,7 +2,6 @@
 
 import math
 import os
-import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -110,13 +109,10 @@ def _required(main: Scope) -> list[str]:
 
 def _load(path: Path) -> dict[str, Array]:
     try:
-        stored = np.load(path)
-        if isinstance(stored, np.ndarray):
-            raise ValueError("it holds one array without a name")
-        with stored:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
             return dict(stored)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it is not an .npz file of named arrays"
+    except Exception as error:  # zipfile, zlib and NumPy's header parser each raise their own
+        cause = getattr(error, "strerror", None) or "it is damaged, or is not an .npz file of named arrays"
         raise NormvizError(
             f"Cannot read inputs from {path}: {cause}. Write it with numpy.savez(path, x=...)."
         ) from None

@@ -10,7 +10,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from queue import Empty, Queue
@@ -20,8 +20,8 @@ import numpy as np
 import onnx
 
 from normviz.errors import NormvizError
-from normviz.files.paths import PathLike
-from normviz.files.weights import Array, Weights, point_at, tensors
+from normviz.files.paths import PathLike, in_temporary_folder
+from normviz.files.weights import Array, Weights, point_at, require_nameable, tensors
 
 Feeds = Mapping[str, Array]
 
@@ -84,11 +84,14 @@ class Runtime:
             # The runtime refuses a link that leaves the folder, so name the real files.
             real = {file: file.resolve() for file in weights.files}
             folder = os.path.commonpath([file.parent for file in real.values()]) if real else None
+            for file in real.values():
+                require_nameable(str(file))
             for tensor in tensors(model):
                 if folder and (extent := weights.extent(tensor)):
                     point_at(tensor, real[extent.file].relative_to(folder).as_posix(), extent.span)
         path = self._new_file("onnx")
-        path.write_bytes(model.SerializeToString())
+        with in_temporary_folder():
+            path.write_bytes(model.SerializeToString())
         return Staged(str(path), folder)
 
     def start(self, key: str, model: Staged, provider: str, *, optimize: bool, profile: bool = False) -> bool:
@@ -123,7 +126,8 @@ class Runtime:
 
     def _save(self, feeds: Feeds) -> str:
         path = self._scratch / "feeds.npz"
-        np.savez(path, *feeds.values(), names=np.array(list(feeds), str))
+        with in_temporary_folder():
+            np.savez(path, *feeds.values(), names=np.array(list(feeds), str))
         return str(path)
 
     def _ask(self, verb: str, **arguments: object) -> Any:
@@ -143,6 +147,9 @@ class Runtime:
         if not line.startswith("{"):
             raise NormvizError(self._obituary())
         reply = json.loads(line)
+        if "errno" in reply:  # no fault of the model's, so no RunError
+            with in_temporary_folder():
+                raise OSError(reply["errno"], os.strerror(reply["errno"]))
         if "error" in reply:
             raise RunError(_plain(reply["error"]))
         return reply["result"]
@@ -164,7 +171,10 @@ def runtime(job: Job) -> Iterator[Runtime]:
     command = [os.path.expanduser(job.python or sys.executable), str(Path(__file__).with_name("worker.py"))]  # noqa: PTH111
     # Another environment's Python must not import the packages of this one.
     environment = {k: v for k, v in os.environ.items() if not job.python or k not in ("PYTHONPATH", "PYTHONHOME")}
-    with tempfile.TemporaryDirectory(prefix="normviz-") as scratch, Path(scratch, "log").open("w") as log:
+    with ExitStack() as files:
+        with in_temporary_folder():
+            scratch = files.enter_context(tempfile.TemporaryDirectory(prefix="normviz-"))
+            log = files.enter_context(Path(scratch, "log").open("w"))
         try:
             process = subprocess.Popen(
                 command,

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import errno
 import json
 import os
 import signal
@@ -36,6 +37,7 @@ _PROFILED_RUNS = 5
 _KERNEL_TIME = "_kernel_time"
 _TAP_SAMPLE = 1 << 18
 _PR_SET_PDEATHSIG = 1
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 _sessions: dict[str, Any] = {}
 
@@ -199,7 +201,8 @@ def main() -> None:
         try:
             reply = {"result": verbs[verb](**arguments)}
         except Exception as error:
-            reply = {"error": str(error) or type(error).__name__}
+            code = getattr(error, "errno", None)
+            reply = {"errno": code} if code in _NO_ROOM else {"error": str(error) or type(error).__name__}
         print(json.dumps(reply), file=replies, flush=True)
 
 

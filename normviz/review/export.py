@@ -28,7 +28,7 @@ def overview(snapshot: Snapshot) -> Markup:
 def save_report(snapshot: Snapshot, results: Results, path: PathLike) -> Path:
     entries = [_entry(match, results.of_form(snapshot, match.form)) for match in matches_of(snapshot)]
     page = report.report(snapshot.source.name, snapshot.headline(), entries, results.of_model(snapshot))
-    return save_text(page, snapshot.source, path)
+    return save_text(page, snapshot.source, path, snapshot.kept)
 
 
 def script(snapshot: Snapshot) -> str:

@@ -1,6 +1,7 @@
 """The one object that every front end holds."""
 
 import difflib
+import os
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import onnx
 
 from normviz.errors import NormvizError
-from normviz.files.paths import PathLike
+from normviz.files.paths import PathLike, user_path
 from normviz.forms.form import Form
 from normviz.measure.inputs import Inputs
 from normviz.measure.options import Options
@@ -170,6 +171,7 @@ class Review:
         stored = read_decisions(path)
         with self._history.step() as step:
             step.replace_decisions(stored.entries)
+            step.keep(user_path(path))
         return [*stored.slips, *step.snapshot.leftovers().values(), *step.notes]
 
     def code(self) -> str:
@@ -200,6 +202,12 @@ class Review:
         """Have a function called after each change or new result, on the thread that made it. Returns its undoing."""
         self._history.observers.append(observer)
         return lambda: self._history.observers.remove(observer)
+
+    def keep(self, source: PathLike | Inputs | None) -> None:
+        """If it names a file, never write a model or a report over that."""
+        if isinstance(source, str | os.PathLike):
+            with self._history.step() as step:
+                step.keep(user_path(source))
 
     def retarget(self, name: str) -> list[str]:
         """Returns a sentence for each accepted match that the target could fold, but not in the form decided on."""

@@ -46,6 +46,8 @@ class Snapshot:
     decisions: HashTrieMap[Key, Decision] = field(default_factory=HashTrieMap)
     """Those on matches that this export or target lacks are kept too, so that saving loses none."""
     recommendations: HashTrieMap[str, Recommendation] = field(default_factory=HashTrieMap)
+    kept: frozenset[Path] = frozenset()
+    """The user's files of decisions and inputs, over which no model or report is written."""
 
     @property
     def rewriter(self) -> Rewriter:
@@ -184,13 +186,13 @@ class Snapshot:
 
     def files(self, path: PathLike) -> list[Path]:
         """What `save` would write."""
-        return files_for(self.skeleton(), self.source, path)
+        return files_for(self.skeleton(), self.source, path, self.kept)
 
     def save(self, path: PathLike) -> Path:
-        return save(self.skeleton(), self.source, path)
+        return save(self.skeleton(), self.source, path, self.kept)
 
     def save_decisions(self, path: PathLike) -> Path:
-        return save_text(self._stored().to_json(), self.source, path)
+        return save_text(self._stored().to_json(), self.source, path, kept=())
 
     def _stored(self) -> Decisions:
         """In graph order, and then those that have no match here."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from normviz.errors import NormvizError
 from normviz.forms.form import Form
@@ -47,6 +48,9 @@ class Step:
             self.snapshot = replace(self.snapshot, recommendations=recommendations)
             if made.form and self.snapshot.is_undecided(choices):
                 self.accept([choices], made.form)
+
+    def keep(self, file: Path) -> None:
+        self.snapshot = replace(self.snapshot, kept=self.snapshot.kept | {file})
 
     def reject(self, matches: Iterable[Choices]) -> None:
         """A match without a form keeps whatever decision it has for other settings."""

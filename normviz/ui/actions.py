@@ -164,8 +164,12 @@ class Actions:
     def do_save(self, what: str, path: str, overwrite: bool) -> list[str]:
         """Returns the files that are in the way, unless told to overwrite them."""
         controller, review = self._controller, self._controller.review
+        review.keep(controller.options.inputs)
         snapshot, path = review.snapshot(), path.strip()
-        files = snapshot.files(path) if what == "model" else [require_writable(path, snapshot.source, is_text=True)]
+        if what == "model":
+            files = snapshot.files(path)
+        else:
+            files = [require_writable(path, snapshot.source, snapshot.kept if what == "report" else (), is_text=True)]
         if not overwrite and (existing := [str(file) for file in files if file.exists()]):
             return existing
         writers: dict[str, Callable[[Path], Path]] = {

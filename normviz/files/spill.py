@@ -1,0 +1,49 @@
+"""Move the weights of a model in memory to a temporary file, if they are more than protobuf can serialize."""
+
+import shutil
+import tempfile
+import weakref
+from pathlib import Path
+
+import onnx
+
+from normviz.files import wire
+from normviz.files.paths import in_temporary_folder
+from normviz.files.weights import Weights, byte_size, is_external, point_at, tensors
+
+_ROOM_FOR_THE_GRAPH = 1 << 24
+_FILE = "normviz-weights"
+_DATA_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
+
+
+def is_too_large(model: onnx.ModelProto) -> bool:
+    inline = sum(byte_size(tensor) for tensor in tensors(model) if not is_external(tensor))
+    return inline > wire.PROTOBUF_LIMIT - _ROOM_FOR_THE_GRAPH
+
+
+def spill(model: onnx.ModelProto) -> tuple[onnx.ModelProto, Weights]:
+    """Uses up `model`. The result has external data, in a file that lives as long as its `Weights`."""
+    with in_temporary_folder():
+        folder = Path(tempfile.mkdtemp(prefix="normviz-"))
+        try:
+            _move_out(model, folder / _FILE)
+            # Protobuf frees the memory of a cleared field only with the whole message.
+            skeleton = onnx.ModelProto.FromString(model.SerializeToString())
+            weights = Weights(skeleton, None, folder)
+        except BaseException:
+            shutil.rmtree(folder)
+            raise
+    weakref.finalize(weights, shutil.rmtree, folder, ignore_errors=True)
+    return skeleton, weights
+
+
+def _move_out(model: onnx.ModelProto, path: Path) -> None:
+    with path.open("wb") as file:
+        for tensor in tensors(model):
+            if is_external(tensor) or byte_size(tensor) < wire.LARGE:
+                continue
+            content = tensor.raw_data or onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor)).raw_data
+            point_at(tensor, path.name, wire.Span(file.tell(), len(content)))
+            file.write(content)
+            for field in _DATA_FIELDS:
+                tensor.ClearField(field)
