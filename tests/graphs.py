@@ -10,6 +10,7 @@ import onnxruntime as ort
 import normviz
 
 DATA = Path(__file__).with_name("data")
+RUNTIME_VERSION = tuple(map(int, ort.__version__.split(".")[:2]))
 
 GROUP_NORM = """
     split = Constant<value_ints = [0, 4, -1]>()
@@ -130,13 +131,18 @@ def ops(proto):
     return [node.op_type for node in proto.graph.node]
 
 
-def run(proto, feeds, optimize=False):
+def session(proto, optimize=False):
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    source = proto.SerializeToString() if isinstance(proto, onnx.ModelProto) else str(proto)
-    return ort.InferenceSession(source, options).run(None, feeds)
+    return ort.InferenceSession(
+        proto.SerializeToString() if isinstance(proto, onnx.ModelProto) else str(proto), options
+    )
+
+
+def run(proto, feeds, optimize=False):
+    return session(proto, optimize).run(None, feeds)
 
 
 def random_feeds(proto, size, scale=1.0, offset=0.0):

@@ -12,6 +12,8 @@ from widget import Browser
 
 import normviz
 from normviz.cli import main
+from normviz.forms.layer_norm import LayerNorm
+from normviz.forms.native import Native
 from normviz.targets import TARGETS, register
 
 FIRST, SECOND = "deviation1", "deviation2"
@@ -110,22 +112,53 @@ def test_a_form_that_would_read_its_own_output_is_refused(reader):
     assert (match.code, match.fault) == ("shared-tensor", "n")
 
 
-def test_a_form_that_leaves_out_an_output_writes_no_model(blocks, monkeypatch):
+@pytest.mark.parametrize(
+    ("write", "words"),
+    [
+        (lambda b, x: b.node("Gelu", x), "opset 17 has no Gelu"),
+        (lambda b, x: b.node("Neg", x, axis=1), "Unrecognized attribute: axis"),
+        (lambda b, x: b.node("Neg", x, x), "input size 2"),
+        (lambda b, x: b.node("Add", x, b.constant("c", 1, onnx.TensorProto.FLOAT16)), "inconsistent type"),
+        (lambda b, x: b.node("Cast", x, to=10), "'y1' would change from float32 [N, 3, 8] to float16"),
+        (lambda b, x: b.node("Flatten", x), "to float32 [N, 24]"),
+    ],
+)
+def test_a_form_with_a_mistake_is_not_offered(blocks, monkeypatch, write, words):
+    def mistaken(form, builder):
+        builder.output(write(builder, builder.enter()))
+
+    monkeypatch.setattr(Native, "write", mistaken)
+    review = normviz.load(blocks)
+    assert {(match.code, len(match.forms)) for match in review} == {("invalid", 0)}
+    assert words in review[FIRST].reason
+
+
+def test_a_form_that_leaves_out_an_output_is_not_offered(blocks, monkeypatch):
     monkeypatch.setattr(Skip, "write", lambda self, builder: builder.output(builder.node("Neg", builder.outer("z"))))
-    with pytest.raises(ValueError, match=r"does not write \['sum1'\]"):
-        normviz.fold(blocks, "out.onnx", "toy")
-    assert not Path("out.onnx").exists()
+    with pytest.raises(normviz.NormvizError, match=r"does not write \['sum1'\]"):
+        normviz.load(blocks, "toy").accept(FIRST, form=Skip.name)
 
 
-def test_a_form_that_reads_what_it_replaces_writes_no_model(blocks, monkeypatch):
+def test_a_form_that_reads_what_it_replaces_is_not_offered(blocks, monkeypatch):
     def write(self, builder):
         builder.output(builder.node("Neg", builder.outer(self.finding.end.output)), self.neighbours[0].output)
 
     monkeypatch.setattr(WithResidual, "write", write)
-    review = normviz.load(blocks, "toy")
-    review.accept(FIRST, form="with-residual")
-    with pytest.raises(ValueError, match="reads a result of Add 'y1'"):
-        review.model()
+    with pytest.raises(normviz.NormvizError, match="reads a result of Add 'y1'"):
+        normviz.load(blocks, "toy").accept(FIRST, form="with-residual")
+
+
+def test_a_form_that_is_valid_at_its_own_opset_only_writes_no_model(monkeypatch):
+    def old_style(form, builder):
+        mean = builder.node("ReduceMean", builder.enter(), axes=[0])
+        builder.output(builder.node("Add", builder.enter(), mean))
+
+    monkeypatch.setattr(LayerNorm, "write", old_style)
+    review = normviz.load(normviz.example("vae"))
+    review.accept(review.matches[0], form="layer-norm")
+    review.accept_all()
+    with pytest.raises(normviz.NormvizError, match="ReduceMean of opset 21 does not allow it"):
+        review.save("out.onnx")
 
 
 def test_a_form_is_refused_if_the_model_has_another_version_of_its_domain(blocks):

@@ -1,10 +1,14 @@
 """Chains that must fold, and what must be left of them."""
 
+import re
+
 import numpy as np
 import onnx
+import onnx.inliner
 import pytest
 from graphs import (
     DATA,
+    LAYER_NORM,
     assert_folds_to,
     assert_same,
     clamp,
@@ -69,7 +73,58 @@ CASES = {
     "float64": (layer_norm(kind="double", dtype=np.float64), LN),
     "mean minus x": (layer_norm(("Sub(x, mean)", "Sub(mean, x)")), LN),
     "unbiased": (layer_norm(("shifted = Add(variance", "more = Mul(variance, c) shifted = Add(more"), c=8 / 7), LN),
-    "mean is an output": (layer_norm(outputs=", float[?, ?, ?] mean"), f"ReduceMean {LN}"),
+    "mean is an output": (layer_norm(outputs=", float[?, ?, ?] mean"), LN),
+    "the inverse deviation is read": (
+        layer_norm(("y =", "r = Reciprocal(deviation) z = Tanh(r) y ="), outputs=", float[?, ?, ?] z"),
+        f"{LN} Tanh",
+    ),
+    "the mean is read twice": (
+        layer_norm(("y =", "same = Identity(mean) y ="), outputs=", float[?, ?, ?] mean, float[?, ?, ?] same"),
+        f"{LN} Identity",
+    ),
+    "the mean is read in another shape": (
+        layer_norm(("y =", "z = Squeeze(mean, last) y ="), outputs=", float[?, ?] z", last=[-1]),
+        f"{LN} Reshape",
+    ),
+    "the mean is read, channels first": (
+        layer_norm(
+            ("[-1]", "[1]"), shape="N, 8, H, W", gamma=weight(8, 1, 1), beta=0.5, outputs=", float[?, ?, ?, ?] mean"
+        ),
+        f"Transpose {LN} Transpose Transpose",
+    ),
+    "the mean is read in float16": (
+        layer_norm(kind="float16", dtype=np.float16, outputs=", float16[?, ?, ?] mean"),
+        f"{LN} Cast",
+    ),
+    "the mean is read in float64": (
+        layer_norm(kind="double", dtype=np.float64, outputs=", double[?, ?, ?] mean"),
+        f"ReduceMean {LN}",
+    ),
+    "the scale comes from the mean": (
+        layer_norm(
+            ("scaled = Mul(core, gamma)", "t = Tanh(mean) g = Mul(t, gamma) scaled = Mul(core, g)"), shape="1, 8"
+        ),
+        f"{LN} Tanh Mul Mul Add",
+    ),
+    "a dead reader": (layer_norm(("y =", "r = Reciprocal(deviation) z = Mul(r, two) y =")), LN),
+    "a dead reader of the input stays": (layer_norm(("mean =", "z = Mul(x, two) mean =")), f"Mul {LN}"),
+    "a dead reader in a GroupNorm": (group_norm(("y =", "z = Tanh(normed) y =")), GN),
+    "a scale whose type is borrowed": (
+        layer_norm(("scaled = Mul(core, gamma)", "g = CastLike(gamma, core) scaled = Mul(core, g)")),
+        LN,
+    ),
+    "computed weights at opset 7": (
+        layer_norm(shape="1, 8, 3", opset=7, inputs=", float[8, 1] gamma, float[1] beta"),
+        "Reshape Mul InstanceNormalization",
+    ),
+    "bfloat16 between Casts": (
+        rms_norm(
+            ("squares = Pow(x", "h = Cast<to = 16>(x) z = Cast<to = 1>(h) squares = Pow(z"),
+            ("Div(x", "Div(z"),
+            ("y = Mul(core, gamma)", "n = Cast<to = 16>(core) y = Cast<to = 1>(n)"),
+        ),
+        "Cast Cast RMSNormalization Cast Cast",
+    ),
     "residual": (layer_norm(("Add(scaled, beta)", "Add(scaled, x)")), f"{LN} Add"),
     "dynamic width": (layer_norm(*NO_AFFINE, shape="N, W"), f"Shape Expand {LN}"),
     "channels first": (
@@ -109,11 +164,33 @@ CASES = {
         "LRN",
     ),
     "lrn": (lrn(), "LRN"),
+    "lrn with Sum": (lrn(("Add(", "Sum(")), "LRN"),
+    "lrn with a borrowed type": (
+        lrn(("scaled = Mul(mean, alpha)", "a = CastLike(alpha, mean) scaled = Mul(mean, a)")),
+        "LRN",
+    ),
+    "lrn to the power 2": (lrn(p=2.0), "LRN"),
+    "lrn to a negative power": (lrn(("Div(x, divisor)", "Mul(divisor, x)"), p=-0.75), "LRN"),
+    "lrn that squares after it has reshaped": (
+        lrn(("squares = Mul(x, x)", "wide = Unsqueeze(x, one)"), ("Unsqueeze(squares, one)", "Mul(wide, wide)")),
+        "LRN",
+    ),
+    "lrn that scales before it pools": (
+        lrn(("planes = Unsqueeze(squares", "more = Mul(squares, k) planes = Unsqueeze(more")),
+        "LRN",
+    ),
     "lrn at opset 13": (lrn(opset=13), "LRN"),
     "clip": (clamp(), "Clip"),
     "clip with attributes": (clamp(opset=9), "Clip"),
     "clip, Min first": (clamp(("Max(x, low)", "Min(x, high)"), ("Min(raised, high)", "Max(low, raised)")), "Clip"),
     "clip, crossed as Clip crosses": (clamp(low=1.0, high=-1.0), "Clip"),
+    "clip, crossed at opset 9": (clamp(low=1.0, high=-1.0, opset=9), "Clip"),
+    "Relu and Min": (clamp(("Max(x, low)", "Relu(x)")), "Clip"),
+    "Min and Relu": (clamp(("Max(x, low)", "Min(x, high)"), ("Min(raised, high)", "Relu(raised)")), "Clip"),
+    "Relu, Min and Max": (
+        clamp(("raised = Max(x, low)", "z = Relu(x) raised = Min(z, high)"), ("Min(raised, high)", "Max(raised, low)")),
+        "Relu Clip",
+    ),
     "clip in float64": (clamp(opset=11, kind="double", dtype=np.float64), "Clip"),
     "clip on integers": (clamp(kind="int64", low=1, high=2**60 + 1), "Clip"),
 }
@@ -208,6 +285,105 @@ def test_scales_are_not_merged_into_a_number_too_small_for_float16():
     twice = "y = Add(scaled, beta)", "y = Mul(scaled, beta)"
     original = layer_norm(twice, kind="float16", dtype=np.float16, gamma=1e-4, beta=1e-3)
     assert ops(folded(original)) == [LN, "Mul"]
+
+
+def test_one_merged_scale_may_not_vanish_beside_the_others():
+    gamma = np.array([1] * 7 + [1e-5], np.float16)
+    original = layer_norm(("Add(scaled", "Mul(scaled"), kind="float16", dtype=np.float16, gamma=gamma, beta=gamma)
+    assert ops(folded(original)) == [LN, "Mul"]
+
+
+def test_float16_weights_that_cannot_be_seen_are_not_multiplied_together():
+    inputs = ", float16[8] gamma, float16[8] beta"
+    original = layer_norm(("Add(scaled", "Mul(scaled"), kind="float16", dtype=np.float16, inputs=inputs)
+    assert ops(folded(original)) == [LN, "Mul"]
+
+
+@pytest.mark.parametrize("factors", [[1 - 2**-11], [3, 1 / 3]], ids=["near 1", "3 and a third"])
+def test_factors_near_1_do_not_add_up_unseen(factors):
+    steps = " ".join(f"m{k + 1} = Mul(m{k}, c{k % len(factors)})" for k in range(20))
+    edits = ("mean =", "m0 ="), ("centred = Sub(x, mean)", f"{steps} centred = Sub(x, m20)")
+    constants = {f"c{k}": float(factor) for k, factor in enumerate(factors)}
+    assert LN not in ops(folded(layer_norm(*edits, kind="float16", dtype=np.float16, **constants)))
+
+
+@pytest.mark.parametrize(("make", "target"), [(layer_norm, "standard"), (rms_norm, "standard"), (None, "ort-cpu")])
+def test_float64_statistics_stay_float64(make, target):
+    double = {"kind": "double", "dtype": np.float64}
+    native = model("(double[2, 4, 3] x) => (double[2, 4, 3] y)", f"y = {GN}<num_groups = 2>(x, w, w)", 21, w=np.ones(4))
+    result = folded(make(**double) if make else native, target=target)
+    assert [a.i for node in result.graph.node for a in node.attribute if a.name == "stash_type"] == [11]
+    onnx.checker.check_model(result, full_check=True)
+
+
+def test_an_epsilon_of_0_has_a_caveat():
+    assert [
+        "epsilon is 0" in " ".join(normviz.load(layer_norm(eps=eps)).matches[0].caveats) for eps in (0.0, 1e-9)
+    ] == [True, False]
+
+
+@pytest.mark.parametrize("outputs", ["y", "y, mean", "y, mean, inverse"])
+@pytest.mark.parametrize(("shape", "axis"), [("2, 3, 8", -1), ("N, S, 8", -1), ("N, 3, 8", 1)])
+def test_the_expansion_of_onnx_folds_back(outputs, shape, axis):
+    signature = f"(float[{shape}] x) => ({', '.join(f'float[?, ?, ?] {name}' for name in outputs.split(', '))})"
+    weights = {"w": weight(8) if axis == -1 else weight(3, 8)}
+    native = model(signature, f"{outputs} = {LN}<axis = {axis}>(x, w, w)", 18, **weights)
+    (node,) = native.graph.node
+    body = onnx.defs.get_schema(LN, 18).get_context_dependent_function_with_opset_version(
+        18, node.SerializeToString(), [value.type.SerializeToString() for value in [native.graph.input[0]] * 3]
+    )
+    function = onnx.FunctionProto.FromString(body)
+    function.domain = node.domain = "local"
+    native.functions.append(function)
+    original = onnx.inliner.inline_local_functions(native)
+    review = normviz.load(original)
+    assert review.compare(review.matches[0], providers="cpu", speed=False).passed
+    assert_folds_to(original, LN, 1e-3)
+
+
+def test_a_dead_chain_keeps_the_tensor_that_it_reads():
+    dead = "r = Neg(deviation) a = Max(r, eps) b = Min(a, two) y ="
+    original = layer_norm(("y =", dead))
+    assert [match.foldable for match in normviz.load(original)] == [True, True]
+    assert_same(original, folded(original))
+
+
+def test_two_norms_that_meet_in_one_sum_both_fold():
+    first = LAYER_NORM.replace("y = Add(scaled, beta)", "")
+    second = re.sub(r"\b(x|mean|centred|squares|variance|shifted|deviation|core|scaled)\b", r"\g<1>2", first)
+    body, weights = f"{first} {second} y = Add(scaled, scaled2)", {"two": 2.0, "eps": 1e-5, "gamma": 1.0}
+    original = model("(float[1, 8] x, float[1, 8] x2) => (float[1, 8] y)", body, **weights)
+    assert_folds_to(original, f"{LN} Reshape {LN}")
+
+
+def test_a_norm_of_a_weight_folds_by_name_or_where_the_opset_rises_anyway():
+    edits = (
+        ("(x)", "(t)"),
+        ("Sub(x", "Sub(t"),
+        ("mean =", "t = Tanh(w) mean ="),
+        ("y = Add(scaled, beta)", "y = MatMul(x, scaled)"),
+    )
+    review = normviz.load(layer_norm(*edits, opset=13, w=weight(8, 8)))
+    review.accept(review.matches[0], form="native")
+    assert ops(review.model()) == ["Tanh", LN, "MatMul"]
+    beside = "y = MatMul(x, scaled)", "z = MatMul(x, scaled) y = MeanVarianceNormalization<axes = [2]>(z)"
+    assert ops(folded(layer_norm(*edits, beside, opset=13, w=weight(8, 8)))) == ["Tanh", LN, "MatMul", LN]
+
+
+def test_a_clip_with_a_relu_takes_no_id_from_another_match():
+    original = layer_norm(
+        ("mean = ReduceMean<axes = [-1]>(x)", "r = Relu(x) z = Min(r, two) mean = ReduceMean<axes = [-1]>(z)"),
+        ("Sub(x", "Sub(z"),
+    )
+    for node in original.graph.node:
+        node.name = f"/block/{node.name}"
+    assert [(match.id, match.kind) for match in normviz.load(original)] == [("block#2", "Clip"), ("block", LN)]
+
+
+def test_a_lowered_float16_lrn_keeps_a_tiny_alpha():
+    native = model("(float16[1, 3] x) => (float16[1, 3] y)", "y = LRN<size = 3, alpha = 0.00000001, beta = 1.0>(x)")
+    (y,) = run(folded(native, target="ort-cpu"), {"x": np.full((1, 3), 1e4, np.float16)})
+    np.testing.assert_allclose(y, [[6000, 5000, 6000]], rtol=1e-3)
 
 
 def test_an_existing_weight_is_reused_under_its_name():

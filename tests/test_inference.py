@@ -3,14 +3,18 @@
 import numpy as np
 import onnx
 import pytest
-from graphs import DATA, model, random_feeds, run, weight
+from claims import all_tensors, false_claims
+from graphs import DATA, assert_same, group_norm, layer_norm, model, ops, random_feeds, weight
+from hypothesis import given
+from hypothesis import strategies as st
 
 import normviz
 from normviz.files.source import open_model
 from normviz.graph.inference import infer
-from normviz.graph.sizes import bind, split
+from normviz.graph.sizes import bind, fresh, is_positive, product, sources, total
 
-CONSTANTS = {"w": weight(4, 4, 3, 3), "shrink": [1.0, 1, 0.7, 1.4], "half": 0.5, "two": [2], "back": [-1]}
+CONSTANTS = {"w": weight(4, 4, 3, 3), "shrink": [1.0, 1, 0.7, 1.4], "half": 0.5, "back": [-1]}
+CONSTANTS |= {"zero": [0], "one": [1], "two": [2], "three": [3], "pads": [0, 0, 1, 0] * 2}
 CONSTANTS |= {"low": [-100], "lowest": [-(2**63)], "highest": [2**63 - 1]}
 DISPUTED = [
     'y = Resize(x, "", shrink)',
@@ -20,6 +24,8 @@ DISPUTED = [
     "y = Slice(x, low, lowest, two, back)",
     "y = Slice(x, back, highest, two, back)",
     "s = Shape(x) f = Cast<to = 1>(s) g = Mul(f, shrink) h = Mul(g, half) i = Cast<to = 7>(h) y = Cast<to = 1>(i)",
+    'm = ReduceMax<axes = [1]>(x) y = Einsum<equation = "bchw,bchw->bwhc">(m, x)',
+    'm = ReduceMax<axes = [0]>(x) y = Einsum<equation = "...hw,...hv">(m, x)',
 ]
 EXPORTS = [
     *map(normviz.example, ["vae", "unet"]),
@@ -30,24 +36,12 @@ EXPORTS = [
 ]
 
 
-def assert_claims_hold(proto):
-    main, feeds = infer(open_model(proto)), random_feeds(proto, 4)
-    del proto.graph.output[:]
-    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in main.producers)
-    sizes = {}
-    for name, array in (feeds | dict(zip(main.producers, run(proto, feeds), strict=True))).items():
-        fact = main.fact(name)
-        assert fact.rank == array.ndim, name
-        claims = list(zip(fact.shape, array.shape, strict=True))
-        if fact.value is not None:
-            claims += zip(fact.value.ravel().tolist(), array.ravel().tolist(), strict=True)
-        for claimed, actual in (pair for pair in claims if pair[0] is not None):
-            if isinstance(claimed, int | float):
-                assert np.isclose(claimed, actual), name
-                continue
-            for unknown in split(claimed)[1]:
-                sizes.setdefault(unknown, actual)  # each first appears alone, as the size of an axis
-            assert bind(claimed, sizes) == actual, name
+def assert_claims_hold(proto, size=4):
+    """Returns the inferred graph, in which every rank is known."""
+    main = infer(open_model(proto))
+    assert not list(false_claims(proto, all_tensors(proto, random_feeds(proto, size))))
+    assert [name for name in main.producers if main.fact(name).rank is None] == []
+    return main
 
 
 @pytest.mark.parametrize("body", DISPUTED)
@@ -66,3 +60,83 @@ def test_a_repeated_layer_keeps_the_sizes_of_each_of_its_inputs():
     first = {name: main.fact(name).shape[0] for name in "xzabcd"}
     assert first["x"] == first["a"] != first["z"] == first["b"]
     assert first["c"] != first["d"]
+
+
+HEIGHT = "h = Shape<start = 2, end = 3>(x)"
+SUMS = {
+    "y = Concat<axis = 2>(x, x)": "2·H",
+    "y = Pad(x, pads)": "(H + 2)",
+    "p = Pad(x, pads) y = Conv<pads = [0, 1, 0, 1]>(p, w)": "H",
+    'p = Pad(x, pads) y = MaxPool<auto_pad = "VALID", kernel_shape = [2, 1]>(p)': "(H + 1)",
+    "first = Slice(x, zero, one, two) longer = Concat<axis = 2>(first, x) y = Slice(longer, one, highest, two)": "H",
+    f"{HEIGHT} p = Pad(x, pads) end = Add(h, one) y = Slice(p, one, end, two)": "H",
+    "y = Slice(x, zero, back, two)": "(H − 1)",
+    # With a height of 1, these bounds are clamped and this entry means "copy".
+    "rest = Slice(x, two, highest, two) p = Pad(rest, pads) y = Neg(p)": "(? + 2)",
+    "y = Slice(x, zero, three, two)": "?",
+    f"{HEIGHT} less = Sub(h, one) s = Concat<axis = 0>(zero, zero, less, back) p = Pad(x, pads) y = Reshape(p, s)": "?",
+}
+
+
+@pytest.mark.parametrize("body", SUMS)
+def test_sizes_are_followed_through_sums(body):
+    for size in (1, 2, 3):
+        proto = model("(float[2, 4, H, 2] x) => (float y)", body, **CONSTANTS)
+        tensors = all_tensors(proto, random_feeds(proto, size))
+        assert tensors.get("rest", np.ones(1)).size == 0 or not list(false_claims(proto, tensors))
+    assert str(infer(open_model(proto)).fact("y").shape[2]) == SUMS[body]
+
+
+@pytest.mark.parametrize(("grown", "step"), [("Pad(x, pads)", "Add(h, two)"), ("Conv(x, kernel)", "Sub(h, two)")])
+def test_a_chain_whose_shape_is_worked_out_with_sums_folds(grown, step):
+    sizes = f"{HEIGHT} new = {step} front = Shape<end = 2>(x) last = Shape<start = 3>(x) shape = Concat<axis = 0>"
+    edits = ("split =", f"z = {grown} split ="), ("(x, split)", "(z, split)")
+    weights = {"pads": CONSTANTS["pads"], "two": [2], "kernel": weight(8, 8, 3, 1) - 1.25}
+    original = group_norm(*edits, ("shape = Shape(x)", f"{sizes}(front, new, last)"), shape="N, 8, H, W", **weights)
+    review = normviz.load(original)
+    assert review.compare(review.matches[0], providers="cpu", speed=False).passed
+    review.accept_all()
+    assert_same(original, review.model(), sizes=[2, 3])
+    assert ops(review.model()) == [grown.split("(")[0], "GroupNormalization"]
+
+
+def test_a_chain_on_an_axis_that_needs_a_long_input_can_be_measured():
+    edits = ("mean =", "z = MaxPool<kernel_shape = [400]>(x) mean ="), ("[-1]>(x)", "[-1]>(z)"), ("Sub(x", "Sub(z")
+    review = normviz.load(layer_norm(*edits, shape="N, 8, T", gamma=weight(8, 1), beta=weight(8, 1)))
+    assert review.compare(review.matches[0], providers="cpu", speed=False).passed
+
+
+expressions = st.recursive(
+    st.sampled_from("ab") | st.integers(1, 3), lambda inner: st.tuples(st.sampled_from("+-*"), inner, inner)
+)
+
+
+@given(expressions, st.integers(1, 5), st.integers(1, 5))
+def test_the_arithmetic_of_sizes_agrees_with_that_of_numbers(expression, a, b):
+    symbols = {"a": fresh("a"), "b": fresh("b")}
+    values = dict(zip(sources(symbols.values()), (a, b), strict=True))
+
+    def evaluate(part):
+        if not isinstance(part, tuple):
+            return symbols.get(part, part), {"a": a, "b": b}.get(part, part)
+        (m, i), (n, j) = map(evaluate, part[1:])
+        number = {"+": i + j, "-": i - j, "*": i * j}[part[0]]
+        size = None
+        if m is not None and n is not None and (part[0] != "*" or all(map(is_positive, (m, n)))):
+            size = total(m, n) if part[0] == "+" else total(m, less=n) if part[0] == "-" else product((m, n))
+        if size is not None and set(sources([size])) <= values.keys():
+            assert bind(size, values) == number
+            assert number > 0 or not is_positive(size)
+            return size, number
+        return None, number
+
+    evaluate(expression)
+
+
+def test_a_stored_shape_proves_nothing():
+    edits = ("mean =", "z = Squeeze(x) mean ="), ("[-1]>(x)", "[1]>(z)"), ("[-1]", "[1]"), ("Sub(x", "Sub(z")
+    original = layer_norm(*edits, shape="N, 8, 8")
+    original.graph.value_info.append(onnx.helper.make_tensor_value_info("z", onnx.TensorProto.FLOAT, ["a", 8]))
+    (match,) = normviz.load(original).matches
+    assert (match.code, match.fault) == ("unknown-shape", "z")
+    assert "shapes={'z': [None, 8]}" in match.reason

@@ -3,13 +3,27 @@
 import numpy as np
 import onnx
 import pytest
-from graphs import GROUP_NORM, assert_same, folded, group_norm, layer_norm, model, ops, weight
+from graphs import (
+    GROUP_NORM,
+    RUNTIME_VERSION,
+    assert_same,
+    folded,
+    group_norm,
+    layer_norm,
+    model,
+    ops,
+    random_feeds,
+    rms_norm,
+    run,
+    weight,
+)
 
 import normviz
 from normviz.graph.adapters import ADAPTERS
 
 SCALES = {"up": [1.0, 1, 1.5, 2.5], "down": [1.0, 1, 0.6, 0.75], "mixed": [1.0, 1, 2, 0.6]}
 CONSTANTS = SCALES | {"none": np.zeros(0, np.float32), "sizes": [2, 8, 7, 9], "w": weight(8)}
+CONSTANTS |= {"kernel": weight(8, 2, 3, 3)}
 CONSTANTS |= {"boxes": [[0.3, 0.2, 3.1, 4.0]], "batch": [1], "places": np.zeros((1, 8, 5, 6), np.int64)}
 
 
@@ -43,6 +57,12 @@ NEIGHBOURS = [
     (10, 'z = Resize<mode = "linear">(x, mixed)', {}),
     (10, "z = RoiAlign<output_height = 2, output_width = 3>(x, boxes, batch)", {}),
     (10, "z = AveragePool<kernel_shape = [2, 3], strides = [2, 2], ceil_mode = 1, pads = [0, 1, 0, 1]>(x)", {}),
+    (10, "z, mask = Dropout(x)", {}),
+    (9, "most = ArgMax<axis = 1, keepdims = 0>(x) z = OneHot(most, depth, values)", {"depth": 8, "values": [0.0, 1]}),
+    (10, "z = ConvTranspose<strides = [2, 2], pads = [0, 1, 1, 0]>(x, kernel)", {}),
+    (10, 'z = ConvTranspose<auto_pad = "SAME_UPPER">(x, kernel)', {}),
+    (10, "z = ConvTranspose<strides = [2, 2], output_shape = [9, 11]>(x, kernel)", {}),
+    (12, "z = LayerNormalization<axis = -1>(x, six, six)", {"six": weight(6)}),
     (11, "z = Resize(x, none, none, sizes)", {}),
     (11, "z = Resize(x, none, up)", {}),
     *(
@@ -82,6 +102,12 @@ def test_a_neighbour_keeps_its_meaning(opset, text, options):
     [
         (7, "z = BatchNormalization<spatial = 0>(x, w, w, w, w)", "spatial=0"),
         (7, "kept, z = Dropout(x)", "mask"),
+        (11, "kept, z = Dropout(x)", "mask"),
+        (10, "ids = Cast<to = 7>(x) z = OneHot(ids, batch, w)", "may be negative"),
+        (10, 'z = ConvTranspose<auto_pad = "SAME_UPPER", strides = [2, 2]>(x, kernel)', "padding"),
+        (10, "z = ConvTranspose<strides = [2, 2], output_shape = [10, 12]>(x, kernel)", "padding"),
+        (12, "half = Cast<to = 10>(x) z = LayerNormalization<axis = 1>(x, half)", "must have one type"),
+        (12, "z = LayerNormalization<axis = 1>(x, x, x, x)", "LayerNormalization of opset 21 does not allow it"),
         (8, "z = ImageScaler<scale = 2.0>(x)", "does not define it"),
         (10, "z = Resize(x, mixed)", "rounding"),
         (11, 'z = Resize<coordinate_transformation_mode = "tf_half_pixel_for_nn">(x, none, up)', "tf_half_pixel"),
@@ -159,6 +185,48 @@ def test_what_a_call_leaves_out_stays_out():
 def test_a_float64_op_that_the_runtime_would_lose_stops_the_fold():
     original = beside_a_fold(17, "wide = Cast<to = 11>(x) z = LeakyRelu(wide)", result="double")
     assert normviz.load(original).matches[0].code == "runtime"
+
+
+def test_float16_is_still_quantized_by_a_division_in_float32():
+    text = "q = QuantizeLinear(x, step, zero) y = Mul(core, gamma)"
+    constants = {"step": 0.00731, "zero": np.int8(0), "last": [-1], "dtype": np.float16}
+    edits = ("y = Mul(core, gamma)", text), ("<axes = [-1]>(squares)", "(squares, last)")
+    original = rms_norm(*edits, shape="999, 8", opset=21, ir=10, kind="float16", outputs=", int8[?, ?] q", **constants)
+    result, feeds = folded(original), random_feeds(original, 1)
+    assert [a.i for node in result.graph.node for a in node.attribute if a.name == "precision"] == [1]
+    if RUNTIME_VERSION >= (1, 24):  # 1.23 has no kernel that fits QuantizeLinear-23
+        np.testing.assert_array_equal(run(result, feeds)[1], run(original, feeds)[1])
+
+
+def with_training(original, reads, updates):
+    step = onnx.parser.parse_graph(f"step () => (float[8] new) {{ new = ReduceMean<axes = [0, 1]>({reads}) }}")
+    original.training_info.add(algorithm=step).update_binding.add(key=updates, value="new")
+    return original
+
+
+def test_a_model_with_training_graphs_keeps_its_opset():
+    (match,) = normviz.load(with_training(layer_norm(opset=13), "y", "beta"))
+    assert match.code == "opset-conversion"
+    assert "training_info" in match.reason
+
+
+def test_what_a_training_graph_reads_or_updates_stays():
+    twice = "y = Add(scaled, beta)", "z = Mul(scaled, two) y = Add(z, beta)"
+    result = folded(with_training(layer_norm(twice), "z", "gamma"))
+    assert [(node.op_type, node.output[0]) for node in result.graph.node][1:] == [
+        ("LayerNormalization", "z"),
+        ("Add", "y"),
+    ]
+    assert result.graph.node[0].input[0] == "gamma"
+
+
+def test_an_initializer_that_an_annotation_names_stays():
+    original = layer_norm(opset=13)
+    annotation = original.graph.quantization_annotation.add(tensor_name="y")
+    annotation.quant_parameter_tensor_names.add(key="SCALE_TENSOR", value="eps")
+    result = folded(original)
+    assert {tensor.name for tensor in result.graph.initializer} == {"gamma", "beta", "eps"}
+    assert list(result.graph.quantization_annotation) == [annotation]
 
 
 def test_weights_of_ir_version_3_do_not_become_overridable():

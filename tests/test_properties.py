@@ -1,21 +1,20 @@
 """Every spelling folds; no mutation of one folds wrongly; any forms on any subset give the same outputs."""
 
+import contextlib
+import itertools
+
 import numpy as np
 import onnx
 import pytest
-from graphs import DATA, assert_same, clamp, folded, lrn, ops, random_feeds, residual_blocks, run
-from hypothesis import assume, given, settings
+from graphs import DATA, assert_same, folded, ops, random_feeds, residual_blocks, run, session
+from hypothesis import assume, given, note, settings
 from hypothesis import strategies as st
+from mutations import TYPES, mutants
 from spellings import norms
 from toys import register_toys
 
 import normviz
 
-SWAPS = [
-    ["Add", "Sub", "Mul", "Div", "Max", "Min"],
-    ["Sqrt", "Reciprocal", "Neg", "Abs", "Relu"],
-    ["ReduceMean", "ReduceMax", "ReduceL2", "ReduceL1", "ReduceSumSquare"],
-]
 more = settings(max_examples=3 * settings.default.max_examples)
 
 
@@ -30,49 +29,63 @@ def test_every_spelling_folds_whole(case, target):
     assert normviz.load(result, target=target).matches == []
 
 
-def mutate(data, model):
-    """Change one op, operand, axis or constant."""
-
-    def pick(options):
-        assume(options)
-        return data.draw(st.sampled_from(list(options)))
-
-    nodes = model.graph.node
-    position = pick(range(len(nodes)))
-    node, how = nodes[position], pick(["op", "operand", "order", "attribute", "constant"])
-    if how == "op":
-        node.op_type = pick([op for family in SWAPS if node.op_type in family for op in family])
-    elif how == "operand":
-        node.input[pick(range(len(node.input)))] = pick(["x", *(earlier.output[0] for earlier in nodes[:position])])
-    elif how == "order":
-        node.input.reverse()
-    elif how == "attribute":
-        lists = pick([attribute.ints for each in nodes for attribute in each.attribute if attribute.ints])
-        lists[pick(range(len(lists)))] += pick([-1, 1])
-    else:
-        tensor = pick(model.graph.initializer)
-        value = onnx.numpy_helper.to_array(tensor)
-        changes = [value + 1, value * 2, -value, value * 0, value[..., None], value[None], value.T, np.roll(value, 1)]
-        tensor.CopyFrom(onnx.numpy_helper.from_array(np.asarray(pick(changes)), tensor.name))
-    for output in model.graph.output:
-        output.type.tensor_type.ClearField("shape")
-
-
-@more
-@given(norms([np.float32]).map(lambda case: case[0]) | st.builds(lrn) | st.builds(clamp), st.data())
-def test_a_mutated_chain_is_refused_or_folds_to_the_same(model, data):
-    mutate(data, model)
-    result = folded(model)
+def runs_of(model):
+    """The inputs and outputs at those sizes at which a mutant is a valid model."""
     for size in (1, 3):
         feeds = random_feeds(model, size)
-        try:
-            (expected,) = run(model, feeds)
-        except Exception:  # the mutant is no valid model, at least at this size
-            continue
-        (actual,) = run(result, feeds)
-        assert actual.shape == expected.shape
-        if np.isfinite(expected).all():
-            np.testing.assert_allclose(actual, expected, rtol=0, atol=5e-3 * max(np.abs(expected).max(), 1))
+        with contextlib.suppress(Exception):
+            yield feeds, run(model, feeds)
+
+
+def succeeds(function, *arguments):
+    with contextlib.suppress(Exception):
+        function(*arguments)
+        return True
+    return False
+
+
+def assert_close(expected, actual, nudged, tolerance):
+    """A mutant may magnify rounding without bound. `nudged` shows how far it does."""
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    expected, actual, nudged = (array.astype(float) for array in (expected, actual, nudged))
+    if np.isfinite(expected).all() and np.isfinite(nudged).all():
+        allowed = tolerance * np.abs(expected).max(initial=1) + 10 * np.abs(nudged - expected).max(initial=0)
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=allowed)
+
+
+TOLERANCES = {"float16": 1e-2, "bfloat16": 2e-2, "float32": 2e-3, "float64": 1e-6}
+LEAST_SHARE_THAT_FOLDS = 0.2
+"""Of the mutants that run. Refusing them all would be no wrong fold either."""
+
+
+@pytest.mark.parametrize(
+    ("family", "type_name"),
+    [pair for pair in itertools.product(["norms", "LRN", "Clip"], TYPES) if pair != ("LRN", "float64")],  # no kernel
+)
+def test_a_mutated_chain_is_refused_or_folds_to_the_same(family, type_name):
+    outcomes = []
+
+    @settings(max_examples=(3 if family == "norms" else 1) * settings.default.max_examples)
+    @given(mutants(family, type_name), st.sampled_from(["standard", "standard", "ort-cpu"]))
+    def check(model, target):
+        note(onnx.printer.to_text(model))
+        result, runs = folded(model, target=target), list(runs_of(model))
+        assume(runs)
+        outcomes.append(result != model)
+        if succeeds(session, model, True):
+            session(result, optimize=True)
+        if succeeds(onnx.shape_inference.infer_shapes, model, True, True):
+            onnx.shape_inference.infer_shapes(result, check_type=True, strict_mode=True)
+        for feeds, outputs in runs:
+            x = feeds["x"]
+            signs = np.random.default_rng(0).choice([-1, 1], x.shape)
+            nudged = run(model, {"x": (x * (1 + signs * np.finfo(x.dtype).eps)).astype(x.dtype)})
+            for arrays in zip(outputs, run(result, feeds), nudged, strict=True):
+                assert_close(*arrays, TOLERANCES[type_name])
+
+    check()
+    print(f"{family} in {type_name}: {sum(outcomes)} of {len(outcomes)} mutants fold")
+    assert np.mean(outcomes) >= LEAST_SHARE_THAT_FOLDS
 
 
 def accept_at_random(data, review):

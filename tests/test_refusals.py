@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -11,7 +12,8 @@ from graphs import DATA, assert_same, clamp, folded, group_norm, layer_norm, lrn
 import normviz
 from normviz.recognize.finding import Code
 
-VENDOR_OP = ("split =", "z = com.microsoft.Gelu(x) split ="), ("(x, split)", "(z, split)"), ("Shape(x)", "Shape(z)")
+VENDOR_OP = ("split =", "z = local.Plugin(x) split ="), ("(x, split)", "(z, split)"), ("Shape(x)", "Shape(z)")
+LONG_SLICE = ("split =", "z = Slice(x, zero, end) split ="), ("(x, split)", "(z, split)")
 MIN_FIRST = ("Max(x, low)", "Min(x, high)"), ("Min(raised, high)", "Max(raised, low)")
 ROI_ALIGN = "y = Mul(core, gamma)", "z = Mul(core, gamma) y = RoiAlign(z, boxes, batch)"
 
@@ -107,6 +109,51 @@ CASES = [
         model("(float[2, 4] x) => (float[2, 4] y)", 'y = ATen<operator = "group_norm", num_groups = 2, eps = "a">(x)'),
         {},
     ),
+    ("unknown-shape", "z", "its end, 1000000000", group_norm(*LONG_SLICE, zero=[0], end=[10**9]), {}),
+    (
+        "unknown-shape",
+        "z",
+        "channels is not known since Slice 'z'",
+        group_norm(
+            ("split =", "z = Slice(x, one, end, one) split ="), *VENDOR_OP[1:], inputs=", int64[1] end", one=[1]
+        ),
+        {},
+    ),
+    ("epsilon", "deviation", "in float32, as 0", layer_norm(kind="double", dtype=np.float64, eps=1e-50), {}),
+    ("epsilon", "deviation", "in float32, as inf", rms_norm(kind="double", dtype=np.float64, eps=1e50), {}),
+    (
+        "precision",
+        "pooled",
+        "alpha",
+        lrn(("shifted = Add(scaled", "s = Mul(scaled, alpha) shifted = Add(s"), alpha=1e-30),
+        {},
+    ),
+    (
+        "precision",
+        "b",
+        "too large or too small",
+        rms_norm(
+            ("shifted = Add(variance", "a = Mul(variance, c) b = Mul(a, c) shifted = Add(b"),
+            kind="double",
+            dtype=np.float64,
+            c=1e-200,
+        ),
+        {},
+    ),
+    (
+        "statistic",
+        "divisor",
+        "neither a variance",
+        lrn(("Add(scaled, k)", "Mul(scaled, scaled)"), alpha=-1.0, p=0.5),
+        {},
+    ),
+    (
+        "constant-input",
+        "deviation",
+        "no reason to raise the opset to 23",
+        layer_norm(("(x", "(w"), ("y = Add(scaled, beta)", "y = MatMul(x, scaled)"), w=weight(8, 8)),
+        {},
+    ),
     ("max-opset", "normed", "Raise max_opset to 21", group_norm(), {"max_opset": 20}),
     ("opset-conversion", "normed", "Upgrade onnx", group_norm(opset=99), {}),
     (
@@ -137,7 +184,7 @@ def test_refusal(code, fault, words, original, options):
 def test_every_code_is_tested_and_documented():
     manual = (Path(__file__).parents[1] / "docs" / "folds.md").read_text(encoding="utf-8")
     documented = re.findall(r"^\| `([\w-]+)`", manual.split("## Refusals")[1].split("\n## ")[0], re.MULTILINE)
-    tested = {case[0] for case in CASES} | {"overlap"}  # that one takes a toy form; see test_extending.py
+    tested = {case[0] for case in CASES} | {"overlap", "invalid"}  # see below, and test_extending.py
     assert tested == set(Code) == set(documented)
 
 
@@ -171,11 +218,45 @@ def test_a_shape_can_be_overridden_for_an_inner_tensor():
     assert "GroupNormalization" in ops(folded(group_norm(*VENDOR_OP), shapes={"z": ["N", 8, None, None]}))
 
 
-@pytest.mark.parametrize(("stored", "foldable"), [(["N", 8, "H", "W"], True), ([1, 8, 4, 4], False)])
-def test_a_stored_shape_counts_after_a_vendor_op_unless_it_looks_stale(stored, foldable):
+@pytest.mark.parametrize(
+    ("stored", "hint"), [(["N", 8, "H", "W"], "[None, 8, None, None]"), ([1, 8, 4, 4], "[1, 8, 4, 4]")]
+)
+def test_a_stored_shape_is_only_suggested(stored, hint):
     original = group_norm(*VENDOR_OP)
     original.graph.value_info.append(onnx.helper.make_tensor_value_info("z", onnx.TensorProto.FLOAT, stored))
-    assert normviz.load(original).matches[0].foldable == foldable
+    assert f"shapes={{'z': {hint}}}" in normviz.load(original).matches[0].reason
+
+
+@pytest.mark.parametrize(
+    "divisor",
+    [
+        "d = CastLike(z, divisor)",
+        """d = If<then_branch = a () => (float[2, 8, 3, 3] p) { p = Identity(z) },
+            else_branch = b () => (float[2, 8, 3, 3] q) { q = Identity(divisor) }>(yes)""",
+    ],
+)
+def test_a_divisor_that_is_only_mentioned_makes_no_lrn(divisor):
+    edit = "y = Div(x, divisor)", f"{divisor} y = Div(x, d)"
+    assert normviz.load(lrn(edit, shape="2, 8, 3, 3", inputs=", float[2, 8, 3, 3] z", yes=True)).matches == []
+
+
+@pytest.mark.parametrize(
+    ("tail", "codes"), [("y = Max(z, low)", [None, "overlap"]), ("w = Max(z, low) y = Min(w, high)", [None, None])]
+)
+def test_an_overlapping_clip_is_listed_unless_others_cover_it(tail, codes):
+    original = clamp(("y = Min(raised, high)", f"z = Min(raised, high) {tail}"))
+    assert [match.code for match in normviz.load(original)] == codes
+    assert_same(original, folded(original))
+
+
+def test_bfloat16_folds_unless_only_the_chain_would_run_on_the_cpu():
+    bfloat16 = {"kind": "bfloat16", "dtype": ml_dtypes.bfloat16}
+    assert ops(folded(rms_norm(**bfloat16))) == ["RMSNormalization"]
+    body = "rows = Reshape(x, split) normed = LayerNormalization(rows, w) s = Shape(x) y = Reshape(normed, s)"
+    signature = "(bfloat16[2, 8, 3] x) => (bfloat16[2, 8, 3] y)"
+    (match,) = normviz.load(model(signature, body, split=[0, 4, -1], w=np.ones(6, ml_dtypes.bfloat16)))
+    assert match.code == "runtime"
+    assert "no GroupNormalization in bfloat16" in match.reason
 
 
 def test_a_stored_shape_never_overrules_the_graph():

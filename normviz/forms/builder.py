@@ -33,15 +33,17 @@ class Builder:
 
     def enter(self, x: gs.Tensor | None = None) -> gs.Tensor:
         """The chain's input, or `x` in its place, with the type and the axes that the formula takes."""
-        return self._steps(self.outer(self._finding.x) if x is None else x, self._meaning.before)
+        return self.steps(self.outer(self._finding.x) if x is None else x, self._meaning.before)
 
     def leave(self, y: gs.Tensor) -> gs.Tensor:
         """What the chain gives, from the result of the formula."""
-        y = self._steps(y, self._meaning.after)
+        y = self.steps(y, self._meaning.after)
         return y if self._meaning.gain is None else self.node("Mul", y, self.constant("gain", self._meaning.gain))
 
     def output(self, result: gs.Tensor, name: str | None = None) -> None:
         """Make a new node's result the chain's output, or the model's tensor of this name."""
+        if any(result is earlier for earlier in self._graph.outputs):
+            result = self.node("Identity", result)
         result.name = name or self._finding.end.output
         self._graph.outputs.append(result)
 
@@ -66,6 +68,9 @@ class Builder:
     def reshape(self, x: gs.Tensor, shape: Iterable[int]) -> gs.Variable:
         return self.node("Reshape", x, self.sizes(shape))
 
+    def cast(self, x: gs.Tensor, source: int, to: int) -> gs.Tensor:
+        return x if source == to else self.node("Cast", x, to=int(to))
+
     def parameters(self) -> list[gs.Tensor]:
         """The scale and the bias, or the bounds, in the order in which the op of the kind takes them."""
         return [self._parameter(role, parameter) for role, parameter in self._meaning.parameters.items()]
@@ -75,7 +80,7 @@ class Builder:
         graph = gs.export_onnx(self._graph, do_type_check=False).graph
         return Patch(list(graph.node), list(graph.initializer), domains)
 
-    def _steps(self, x: gs.Tensor, steps: Iterable[Step]) -> gs.Tensor:
+    def steps(self, x: gs.Tensor, steps: Iterable[Step]) -> gs.Tensor:
         for step in steps:
             if step.op == "Reshape":
                 x = self.reshape(x, step.argument)
@@ -95,8 +100,13 @@ class Builder:
         total = reduce(partial(self.node, "Add"), (self._term(role, term) for term in parameter.terms))
         covered = [dims for term in parameter.terms for dims in (term.coefficient.shape, *dict(term.tensors).values())]
         if np.broadcast_shapes(*covered) != parameter.grid:
-            total = self.node("Expand", total, self.sizes(parameter.grid))
+            total = self._expanded(total, parameter.grid)
         return total if parameter.grid == parameter.shape else self.reshape(total, parameter.shape)
+
+    def _expanded(self, x: gs.Tensor, shape: tuple[int, ...]) -> gs.Variable:
+        if self.opset < 8:  # which brought Expand
+            return self.node("Mul", x, self.constant("ones", np.ones(shape)))
+        return self.node("Expand", x, self.sizes(shape))
 
     def _stored_twin(self, array: Array) -> str | None:
         """Reusing the model's own weight keeps its name, and its place in the data file."""

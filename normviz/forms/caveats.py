@@ -34,19 +34,34 @@ def caveats_of(finding: Finding, meaning: Meaning, taken_in: Container[Node]) ->
         yield difference
     if any(step.op == "Transpose" for step in meaning.before):
         yield f"{meaning.kind} wants the axes in another order, so it stands between two Transposes."
-    if finding.anchor.op == "MeanVarianceNormalization":
-        yield (
-            "MeanVarianceNormalization counts as epsilon 0, as ONNX Runtime runs it. The ONNX definition adds "
-            "1e-9 to the deviation, which matters only where a whole group is constant."
-        )
+    if meaning.attributes.get("epsilon") == 0:
+        yield _without_epsilon(finding.anchor)
+    if names := " and ".join(f"'{statistic.name}'" for statistic in meaning.statistics):
+        yield f"The op's optional outputs give {names}; some runtimes do not have those."
     if is_aten_norm(finding.anchor):
         yield "No runtime executes the ATen node, so this fold is what makes it runnable."
+    yield from _of_weights(finding, meaning, taken_in)
+
+
+def _of_weights(finding: Finding, meaning: Meaning, taken_in: Container[Node]) -> Iterator[str]:
     if meaning.tensors:
         yield "The scale or bias is passed on as a tensor; some runtimes want a constant there."
     if meaning.gain is not None:
         yield f"The scale does not fit {meaning.kind}, so a Mul after it applies that."
     if (reader := _affine_reader(finding)) and reader not in taken_in:
         yield from _left_outside(reader, finding.end, meaning)
+
+
+def _without_epsilon(anchor: Node) -> str:
+    if anchor.op == "MeanVarianceNormalization":
+        return (
+            "MeanVarianceNormalization counts as epsilon 0, as ONNX Runtime runs it. The ONNX definition adds "
+            "1e-9 to the deviation, which matters only where a whole group is constant."
+        )
+    return (
+        "The epsilon is 0, so a group without any spread is divided by zero. "
+        "Rounding decides what that gives, and the op may give NaN where the chain does not."
+    )
 
 
 def _affine_reader(finding: Finding) -> Node | None:

@@ -1,7 +1,7 @@
 """What every form is: one way to write one finding."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Literal
@@ -9,7 +9,7 @@ from typing import ClassVar, Literal
 from normviz.files.weights import Array
 from normviz.forms.builder import Builder
 from normviz.forms.caveats import caveats_of, deviation
-from normviz.forms.reference import reference
+from normviz.forms.reference import reference, statistics
 from normviz.graph.index import Node
 from normviz.graph.liveness import needed_for, removed_with
 from normviz.graph.opset import OLDEST
@@ -32,6 +32,8 @@ class Form(ABC):
     name: ClassVar[str]
     domains: ClassVar[Mapping[str, int]] = {}
     """The version of each domain that it uses beside the standard one."""
+    writes_statistics: ClassVar[bool] = False
+    """Whether it can give the mean and the inverse deviation too. If not, it fits no finding that needs them."""
 
     @property
     @abstractmethod
@@ -66,7 +68,8 @@ class Form(ABC):
 
     def reference(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """Each of `outputs` in float64 NumPy. A form with neighbours adds what they compute."""
-        return {self.finding.end.output: reference(self.meaning, feeds[self.finding.x], feeds)}
+        x = feeds[self.finding.x]
+        return {self.finding.end.output: reference(self.meaning, x, feeds), **statistics(self.meaning, x)}
 
     @property
     def summary(self) -> str:
@@ -106,15 +109,15 @@ class Form(ABC):
 
     @cached_property
     def replaced(self) -> list[Node]:
-        """The chain's last node and the neighbours, in order."""
-        return sorted({self.finding.end, *self.neighbours}, key=lambda node: node.order)
+        """The chain's last nodes and the neighbours, in order."""
+        return sorted({*self.finding.last_nodes, *self.neighbours}, key=lambda node: node.order)
 
     @cached_property
     def inputs(self) -> list[str]:
         """What its outputs are computed from. The first is the data."""
         names: list[str] = []
         for node in self.replaced:
-            names += self.finding.inputs if node is self.finding.end else node.reads
+            names += self.finding.inputs if node in self.finding.last_nodes else node.reads
         own = {name for node in self.replaced for name in node.outputs}
         outer = [name for name in dict.fromkeys(names) if name not in own]
         return sorted(outer, key=lambda name: not self.finding.scope.fact(name).is_data)
@@ -134,6 +137,11 @@ class Form(ABC):
 
         names = [name for node in self.replaced for name in node.outputs if name and is_needed(name)]
         return names or [self.replaced[-1].output]
+
+    @property
+    def likeness(self) -> Hashable:
+        """Forms that have the same write the same nodes on the same types and shapes, so one check serves all."""
+        return type(self), self.finding if self.neighbours else self.finding.template or self.finding
 
     def source_among_replaced(self, names: Collection[str]) -> Node | None:
         """A node that it replaces, and from which one of these tensors is computed. It could not read that tensor."""

@@ -34,24 +34,21 @@ class LayerNorm(Form):
     def write(self, builder: Builder) -> None:
         narrow = self.finding.dtype
         wide = narrow if FLOATS[narrow] > 16 else TensorProto.FLOAT  # rounding between the ops would double the error
-
-        def cast(tensor: gs.Tensor, to: int) -> gs.Tensor:
-            return tensor if wide == narrow else builder.node("Cast", tensor, to=int(to))
-
         x, attributes = builder.enter(), self.meaning.attributes
-        rows = builder.reshape(cast(x, wide), (0, int(attributes["num_groups"]), -1))
+        rows = builder.reshape(builder.cast(x, narrow, wide), (0, int(attributes["num_groups"]), -1))
         # A one-element scale would do, but broadcasting it is several times slower.
         one = gs.Constant("one", np.ones(1, numpy_type(wide)))
         ones = builder.node("ConstantOfShape", builder.node("Shape", rows, start=2), value=one)
-        normalized = builder.node(self.op, rows, ones, epsilon=attributes["epsilon"])
+        stash = {"stash_type": int(wide)} if wide == TensorProto.DOUBLE else {}  # The default is float32.
+        normalized = builder.node(self.op, rows, ones, epsilon=attributes["epsilon"], **stash)
         y = builder.node("Reshape", normalized, builder.node("Shape", x))
         if self._is_affine:
             channels = self.meaning.parameters["scale"].shape
             mean = builder.constant("mean", np.zeros(channels), wide)
             variance = builder.constant("var", np.ones(channels), wide)
-            scale, bias = (cast(parameter, wide) for parameter in builder.parameters())
+            scale, bias = (builder.cast(parameter, narrow, wide) for parameter in builder.parameters())
             y = builder.node("BatchNormalization", y, scale, bias, mean, variance, epsilon=0.0)
-        builder.output(builder.leave(cast(y, narrow)))
+        builder.output(builder.leave(builder.cast(y, wide, narrow)))
 
     @property
     def _is_affine(self) -> bool:

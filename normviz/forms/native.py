@@ -6,7 +6,7 @@ from onnx import TensorProto
 from normviz.forms.builder import Builder
 from normviz.forms.form import Form
 from normviz.graph.opset import OLDEST
-from normviz.recognize.meaning import Kind
+from normviz.recognize.meaning import Kind, Parameter
 
 _SINCE = {Kind.GROUP: 21, Kind.LAYER: 17, Kind.RMS: 23}
 
@@ -15,11 +15,13 @@ class Native(Form):
     """The op whose definition is the finding's formula, so it fits every finding.
 
     GroupNormalization needs opset 21, since version 18 takes γ per group and is deprecated. LayerNormalization
-    needs 17, and RMSNormalization 23. Clip needs 12 for types other than float32 and float16. Every opset has
-    InstanceNormalization, LRN and LpNormalization. The last has no floor under its norm, so it is approximate.
+    needs 17, and RMSNormalization 23. Clip needs 12 for types other than float32 and float16, and 11 for
+    crossed bounds. Every opset has InstanceNormalization, LRN and LpNormalization. The last has no floor under its
+    norm, so it is approximate.
     """
 
     name = "native"
+    writes_statistics = True
 
     @property
     def op(self) -> str:
@@ -29,6 +31,8 @@ class Native(Form):
     def lowest_opset(self) -> int:
         if self.meaning.kind == Kind.CLIP and self.finding.dtype not in (TensorProto.FLOAT, TensorProto.FLOAT16):
             return 12
+        if self.meaning.kind == Kind.CLIP and _are_crossed(*self.meaning.parameters.values()):
+            return 11
         return _SINCE.get(self.meaning.kind, OLDEST)
 
     def fits(self) -> bool:
@@ -53,9 +57,14 @@ class Native(Form):
         if self.meaning.stretch:
             normalized_axes = builder.node("Shape", x, start=attributes["axis"])
             parameters = [builder.node("Expand", parameter, normalized_axes) for parameter in parameters]
-        if self.meaning.kind == Kind.GROUP and self.finding.dtype == TensorProto.DOUBLE:
+        if self.meaning.kind in _SINCE and self.finding.dtype == TensorProto.DOUBLE:
             attributes["stash_type"] = int(TensorProto.DOUBLE)  # The default would round x to float32.
-        return builder.node(self.op, x, *parameters, **attributes)
+        if not self.meaning.statistics:
+            return builder.node(self.op, x, *parameters, **attributes)
+        y, mean, inverse = builder.node_with_outputs(3, self.op, x, *parameters, **attributes)
+        for statistic in self.meaning.statistics:
+            builder.output(builder.steps(mean if statistic.is_mean else inverse, statistic.steps), statistic.name)
+        return y
 
     def _lrn_on_four_axes(self, builder: Builder, x: gs.Tensor) -> gs.Variable:
         """The op is implemented for images. Its window runs along axis 1, so the later axes may be regrouped."""
@@ -65,3 +74,7 @@ class Native(Form):
         if rest.count(-1) > 1:
             return builder.node("Reshape", y, builder.node("Shape", x))
         return builder.reshape(y, [0] * min(len(shape), 3) + rest)
+
+
+def _are_crossed(low: Parameter, high: Parameter) -> bool:
+    return bool(low.terms[0].coefficient > high.terms[0].coefficient)

@@ -1,14 +1,18 @@
 """The form `plain`: a native op in basic ops."""
 
+from onnx import TensorProto
+
 from normviz.forms.builder import Builder
 from normviz.forms.form import Form
+from normviz.graph.facts import FLOATS
 from normviz.recognize.meaning import Kind
 
 
 class Plain(Form):
     """LRN as pooling: y = x / (bias + α · mean of x² over `size` neighbouring channels)^β.
 
-    It fits a native LRN of any rank and size, and pads as the ONNX definition does. It needs opset 13.
+    It fits a native LRN of any rank and size, and pads as the ONNX definition does. 16-bit types are computed in
+    float32. It needs opset 13.
     """
 
     name = "plain"
@@ -20,7 +24,9 @@ class Plain(Form):
         return self.finding.kind == Kind.LRN and self.finding.is_native
 
     def write(self, builder: Builder) -> None:
-        x, attributes = builder.enter(), self.meaning.attributes
+        narrow = self.finding.dtype
+        wide = TensorProto.FLOAT if FLOATS.get(narrow) == 16 else narrow  # α and x² may be out of float16's range
+        x, attributes = builder.cast(builder.enter(), narrow, wide), self.meaning.attributes
         size, later_axes = int(attributes["size"]), (self.finding.end.result.rank or 0) - 2
         squares = builder.node("Mul", x, x)
         if later_axes > 2:  # Pooling takes three spatial axes at most, and the channels become one of them.
@@ -29,6 +35,6 @@ class Plain(Form):
         window, pads = [size, *[1] * later_axes], [(size - 1) // 2, *[0] * later_axes, size // 2, *[0] * later_axes]
         pooled = builder.node(self.op, planes, kernel_shape=window, pads=pads, count_include_pad=1)
         mean = builder.node("Reshape", pooled, builder.node("Shape", x))
-        alpha, bias, beta = (builder.constant(name, attributes[name]) for name in ("alpha", "bias", "beta"))
+        alpha, bias, beta = (builder.constant(name, attributes[name], wide) for name in ("alpha", "bias", "beta"))
         divisor = builder.node("Pow", builder.node("Add", builder.node("Mul", mean, alpha), bias), beta)
-        builder.output(builder.node("Div", x, divisor))
+        builder.output(builder.cast(builder.node("Div", x, divisor), wide, narrow))

@@ -17,6 +17,19 @@ def reference(meaning: Meaning, x: Array, feeds: Mapping[str, Array]) -> Array:
     return y if meaning.gain is None else y * meaning.gain
 
 
+def statistics(meaning: Meaning, x: Array) -> dict[str, Array]:
+    """The further results of a LayerNorm, by name."""
+    results, seen = {}, _apply(x.astype(np.float64), meaning.before)
+    for statistic in meaning.statistics:
+        axes, epsilon = tuple(range(int(meaning.attributes["axis"]), 0)), meaning.attributes["epsilon"]
+        with np.errstate(all="ignore"):
+            inverse = (seen.var(axes, keepdims=True) + epsilon) ** -0.5
+        results[statistic.name] = _apply(
+            seen.mean(axes, keepdims=True) if statistic.is_mean else inverse, statistic.steps
+        )
+    return results
+
+
 def _op(meaning: Meaning, x: Array, parameters: Mapping[str, Array]) -> Array:
     given = meaning.attributes
     if meaning.kind == Kind.CLIP:

@@ -2,21 +2,23 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from functools import cached_property
 
 import onnx
 
+from normviz.errors import NormvizError
 from normviz.files.damage import blaming
 from normviz.files.source import Model
 from normviz.forms.builder import Builder
 from normviz.forms.form import Form
 from normviz.graph.edit import apply_patches, count_nodes
-from normviz.graph.index import Node
-from normviz.graph.inference import Shapes, infer
+from normviz.graph.index import Node, Scope
+from normviz.graph.inference import Shapes, infer, infer_patch
 from normviz.graph.liveness import unused_after
 from normviz.graph.opset import Conversion, convert
 from normviz.graph.patch import Namer, Patch, names_in
+from normviz.graph.validity import fault_of_patch
 from normviz.recognize import recognize
 from normviz.recognize.finding import Finding
 
@@ -31,6 +33,7 @@ class Rewriter:
         self.shapes = {name: list(shape) for name, shape in shapes.items()} if shapes else None
         self._conversions: dict[int, Conversion] = {}
         self._patches: dict[tuple[Form, int], Patch] = {}
+        self._faults: dict[Hashable, str | None] = {}
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -43,16 +46,29 @@ class Rewriter:
         if (form, opset) not in self._patches:
             builder = Builder(form.finding, form.meaning, opset, Namer(self._taken, self._stem(form.finding)))
             form.write(builder)
-            patch = builder.finish(form.domains)
-            _require_closed(form, patch)
-            self._patches[form, opset] = patch
+            self._patches[form, opset] = builder.finish(form.domains)
         return self._patches[form, opset]
+
+    def written(self, form: Form, opset: int = 0) -> Scope:
+        """The form's nodes with their facts."""
+        return infer_patch(self.model, form.replaced[-1], self.patch(form, opset), max(opset, form.opset))
+
+    def fault_of(self, form: Form, opset: int = 0) -> str | None:
+        """The postcondition of every form: a mistake in one must not reach a model."""
+        key = form.likeness, max(opset, form.opset)
+        if key not in self._faults:
+            loose_end = _loose_end(form, self.patch(form, opset))
+            self._faults[key] = loose_end or fault_of_patch(self.written(form, opset))
+        return self._faults[key]
 
     def skeleton(self, forms: Collection[Form] = ()) -> onnx.ModelProto:
         """A new model with these forms, which must not overlap. Its large weights are still on disk."""
         opset = raised_opset(forms)
         uncalled = self.conversion(opset).uncalled if opset else []
         with blaming(self.model.proto):
+            for form in forms:  # Each was checked at its own opset, and another may have raised that.
+                if fault := self.fault_of(form, opset):
+                    raise NormvizError(f"The form '{form.name}' of {form.finding.anchor} is not valid here: {fault}.")
             patches = self._all_patches(forms)
             return apply_patches(self.model.proto, self.main, patches, opset, uncalled=uncalled, shapes=self.shapes)
 
@@ -65,7 +81,7 @@ class Rewriter:
 
     def conversion(self, opset: int) -> Conversion:
         if opset not in self._conversions:
-            self._conversions[opset] = convert(self.main, opset, self._taken)
+            self._conversions[opset] = convert(self.model, self.main, opset, self._taken)
         return self._conversions[opset]
 
     def _all_patches(self, forms: Collection[Form]) -> dict[Node, Patch]:
@@ -100,12 +116,12 @@ class Rewriter:
         return module if is_free else finding.end.output
 
 
-def _require_closed(form: Form, patch: Patch) -> None:
-    """A mistake in a form must not reach a model."""
+def _loose_end(form: Form, patch: Patch) -> str | None:
     if missing := set(form.outputs) - patch.writes:
-        raise ValueError(f"The form '{form.name}' does not write {sorted(missing)}, which the model reads.")
+        return f"it does not write {sorted(missing)}, which the model reads"
     if node := form.source_among_replaced(patch.reads):
-        raise ValueError(f"The form '{form.name}' reads a result of {node}, which it replaces.")
+        return f"it reads a result of {node}, which it replaces"
+    return None
 
 
 def raised_opset(forms: Collection[Form]) -> int:

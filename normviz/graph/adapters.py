@@ -11,79 +11,15 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
-from normviz.graph.facts import numpy_type
-from normviz.graph.index import Node
-from normviz.graph.patch import Namer, Patch
+from normviz.graph.constant_folding import RESHAPES
+from normviz.graph.draft import Draft, UnconvertibleError
+from normviz.graph.facts import numpy_type, type_name
+from normviz.graph.index import Scope
+from normviz.graph.sizes import static
 
-
-class UnconvertibleError(Exception):
-    """Its message completes the sentence "<node> cannot be converted: …"."""
-
-
-class Draft:
-    """One node on its way up. Helper nodes are written for opset 13 or later."""
-
-    def __init__(self, node: Node, target: int, name: Namer) -> None:
-        self.node, self.target, self.name = node, target, name
-        self.op, self.inputs, self.outputs = node.op, list(node.inputs), list(node.outputs)
-        self.attributes = dict(node.attributes)
-        self._before, self._after = Patch(), Patch()
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return onnx.helper.get_attribute_value(self.attributes[name]) if name in self.attributes else default
-
-    def take(self, name: str, default: Any = None) -> Any:
-        value = self.get(name, default)
-        self.attributes.pop(name, None)
-        return value
-
-    def set(self, **attributes: Any) -> None:
-        self.attributes |= {name: onnx.helper.make_attribute(name, value) for name, value in attributes.items()}
-
-    def constant(self, part: str, value: ArrayLike, dtype: DTypeLike = np.int64) -> str:
-        with np.errstate(over="ignore"):  # float32's extremes, as bounds, are float16's infinities
-            tensor = onnx.numpy_helper.from_array(np.asarray(value).astype(dtype), self.name(part))
-        self._before.constants.append(tensor)
-        return tensor.name
-
-    def like_input(self, part: str, value: float) -> str:
-        """A number in the type of the first input."""
-        if dtype := self.node.fact(0).dtype:
-            return self.constant(part, value, numpy_type(dtype))
-        if self.target < 15:
-            raise UnconvertibleError("the type of its input is not known")
-        return self.before("CastLike", self.constant(part, value, np.float32), self.inputs[0])
-
-    def feed(self, position: int, name: str) -> None:
-        self.inputs += [""] * (position + 1 - len(self.inputs))
-        self.inputs[position] = name
-
-    def before(self, op: str, *inputs: str, **attributes: Any) -> str:
-        output = self.name(f"{op}_output")
-        self._before.nodes.append(onnx.helper.make_node(op, inputs, [output], self.name(op), **attributes))
-        return output
-
-    def after(self, op: str, *inputs: str, **attributes: Any) -> None:
-        """Pass the first output through one more node."""
-        final, self.outputs[0] = self.outputs[0], self.name(f"{self.op}_output")
-        node = onnx.helper.make_node(op, [self.outputs[0], *inputs], [final], self.name(op), **attributes)
-        self._after.nodes.append(node)
-
-    def finish(self) -> Patch | None:
-        """None if the node is right as it stands."""
-        node = self.node
-        if (self.op, *self.inputs, *self.outputs) == (node.op, *node.inputs, *node.outputs) and (
-            self.attributes == node.attributes and len(node.attributes) == len(node.proto.attribute)
-        ):
-            return None
-        proto = node.resolved()
-        proto.op_type, proto.input[:], proto.output[:] = self.op, self.inputs, self.outputs
-        del proto.attribute[:]
-        proto.attribute.extend(self.attributes.values())
-        return Patch([*self._before.nodes, proto, *self._after.nodes], self._before.constants)
-
+_KEEP_SIGNS = {*RESHAPES, "Expand", "Gather", "Slice", "Transpose"}
 
 Adapter = Callable[[Draft], None]
 
@@ -178,11 +114,66 @@ def _batch_norm_14(draft: Draft) -> None:
     del draft.outputs[1:]
 
 
-def _dropout_10(draft: Draft) -> None:
+def _dropout_mask(draft: Draft) -> None:
+    """It became boolean at 10. Outside training it is all true from 12 on, and ONNX Runtime's was all false before."""
     scope = draft.node.scope
     if any(scope.readers.get(mask) or mask in scope.returned for mask in draft.outputs[1:] if mask):
-        raise UnconvertibleError("its mask is used, and became boolean in opset 10")
+        raise UnconvertibleError("its mask is used, whose type changed in opset 10 and whose values in opset 12")
     del draft.outputs[1:]
+
+
+def _dropout_12(draft: Draft) -> None:
+    _dropout_mask(draft)
+    _to_inputs("ratio", dtype=np.float32)(draft)
+
+
+def _one_hot_11(draft: Draft) -> None:
+    """A negative index used to select nothing, though ONNX Runtime has always counted it from the end."""
+    if not _is_never_negative(draft.node.scope, draft.inputs[0]):
+        raise UnconvertibleError("its indices may be negative, and from opset 11 those count from the end")
+
+
+def _is_never_negative(scope: Scope, name: str) -> bool:
+    while (source := scope.home(name).producers.get(name)) and source.op in _KEEP_SIGNS:
+        scope, name = source.scope, source.input(0)
+    fact = scope.fact(name)
+    if fact.numbers is not None:
+        return bool((fact.numbers >= 0).all())
+    is_unsigned = fact.dtype and numpy_type(fact.dtype).kind in "ub"
+    return bool(is_unsigned or (source and source.op in ("Abs", "ArgMax", "ArgMin", "NonZero", "Relu", "Shape")))
+
+
+def _conv_transpose_11(draft: Draft) -> None:
+    """Where padding is worked out, an odd one went to the other side. "SAME" also ignored the strides."""
+    x, weight = draft.node.fact(0).shape, draft.node.fact(1).shape
+    wanted, is_same = draft.get("output_shape"), b"SAME" in draft.get("auto_pad", b"")
+    if not wanted and not is_same:
+        return
+    kernel = draft.get("kernel_shape") or static((weight or ())[2:]) or ()
+    ones = [1] * len(kernel)
+    strides, extra = draft.get("strides", ones), draft.get("output_padding", [0] * len(kernel))
+    sizes, wanted = (static((x or ())[2:]) or (), wanted[-len(kernel) :]) if wanted else (ones, strides)
+    rows = zip(sizes, wanted, kernel, strides, draft.get("dilations", ones), extra, strict=False)
+    paddings = [s * (n - 1) + e + (k - 1) * d + 1 - out for n, out, k, s, d, e in rows]
+    is_resized = "output_shape" not in draft.attributes and strides != ones
+    if not paddings or is_resized or any(padding % 2 for padding in paddings):
+        raise UnconvertibleError("opset 11 works out its padding in another way; give it explicit pads")
+
+
+def _layer_norm_17(draft: Draft) -> None:
+    """ONNX Runtime's own op came first. It lets the weights have a type of their own, and keeps float64 as it is."""
+    data, weights = draft.node.fact(0).dtype, draft.node.fact(1).dtype
+    if not data or data != weights:
+        types = f"its data is of {type_name(data)} and its weights of {type_name(weights)}"
+        raise UnconvertibleError(f"{types}, and from opset 17 they must have one type")
+    if data == onnx.TensorProto.DOUBLE:
+        draft.set(stash_type=onnx.TensorProto.DOUBLE)
+
+
+def _quantize_23(draft: Draft) -> None:
+    """From 23 the division is done in the type of the scale. Runtimes did it in float32."""
+    if draft.node.fact(1).dtype != onnx.TensorProto.FLOAT:
+        draft.set(precision=onnx.TensorProto.FLOAT)
 
 
 def _group_norm_21(draft: Draft) -> None:
@@ -232,15 +223,17 @@ ADAPTERS: dict[tuple[str, int], Adapter] = {
     ("BatchNormalization", 9): _batch_norm_9,
     ("Scan", 9): _scan_9,
     ("Upsample", 9): _to_inputs("scales", dtype=np.float32),
-    ("Dropout", 10): _dropout_10,
+    ("Dropout", 10): _dropout_mask,
     ("Slice", 10): _to_inputs("starts", "ends", "axes"),
     ("TopK", 10): _top_k,
     ("Upsample", 10): _rename("Resize"),
     ("Clip", 11): _clip,
+    ("ConvTranspose", 11): _conv_transpose_11,
+    ("OneHot", 11): _one_hot_11,
     ("Pad", 11): _pad,
     ("Resize", 11): _resize_11,
     ("Scatter", 11): _rename("ScatterElements"),
-    ("Dropout", 12): _to_inputs("ratio", dtype=np.float32),
+    ("Dropout", 12): _dropout_12,
     **{(op, 13): _softmax for op in ("Softmax", "LogSoftmax", "Hardmax")},
     **{(op, 13): _to_inputs("axes") for op in ("ReduceSum", "Squeeze", "Unsqueeze")},
     ("MeanVarianceNormalization", 13): _mean_variance_norm,
@@ -248,10 +241,12 @@ ADAPTERS: dict[tuple[str, int], Adapter] = {
     ("Split", 13): _to_inputs("split"),
     ("BatchNormalization", 14): _batch_norm_14,
     ("RoiAlign", 16): _roi_align,
+    ("LayerNormalization", 17): _layer_norm_17,
     **{(f"Reduce{op}", 18): _to_inputs("axes") for op in _REDUCTIONS},
     ("Split", 18): _split_18,
     ("DFT", 20): _to_inputs("axis", first=2, default=1),
     ("GridSample", 20): _grid_sample,
     ("GroupNormalization", 21): _group_norm_21,
     **{(f"{op}Pool", 22): _pool_22 for op in ("Average", "Lp", "Max")},
+    ("QuantizeLinear", 23): _quantize_23,
 }

@@ -15,7 +15,7 @@ from onnx import TensorProto, numpy_helper
 from normviz.files.weights import Array, is_external
 from normviz.graph.facts import MAX_CONSTANT, Entry, Fact, numpy_type, of_array
 from normviz.graph.index import Node
-from normviz.graph.sizes import Shape, Symbolic, fresh, product, quotient, static
+from normviz.graph.sizes import Shape, Size, Symbolic, is_positive, product, quotient, static, total
 
 RESHAPES = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 """The ops that keep every element, in the same order."""
@@ -131,13 +131,21 @@ def _is_size(entry: object) -> bool:
     return isinstance(entry, Symbolic) or (isinstance(entry, int) and entry > 0)
 
 
+def _is_positive(entry: object) -> bool:
+    return isinstance(entry, Size) and is_positive(entry)
+
+
 def _whole(entry: Any) -> Any:
     """Sizes that were cast to float meet float constants."""
     return int(entry) if isinstance(entry, float) and entry.is_integer() else entry
 
 
 def _add(a: Any, b: Any) -> Entry:
-    return a if b == 0 else b if a == 0 else fresh() if _is_size(a) and _is_size(b) else None
+    return total(a, b) if isinstance(a, Size) and isinstance(b, Size) else None
+
+
+def _subtract(a: Any, b: Any) -> Entry:
+    return total(a, less=b) if isinstance(a, Size) and isinstance(b, Size) else None
 
 
 def _multiply(a: Any, b: Any) -> Any:
@@ -150,7 +158,8 @@ def _equal(a: Any, b: Any) -> bool | None:
     if a is None or b is None:
         return None
     # Zero is left open: the non-empty inputs that we reason about may still lead to an empty tensor.
-    return True if a == b else False if any(isinstance(n, int) and n < 0 for n in (a, b)) else None
+    is_negative, is_size = any(isinstance(n, int) and n < 0 for n in (a, b)), any(map(_is_positive, (a, b)))
+    return True if a == b else False if is_negative and is_size else None
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -207,7 +216,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "Transpose": lambda node, result, x: np.transpose(x, node.attribute("perm")),
     "Where": _where,
     "Add": _binary(operator.add, _add),
-    "Sub": _binary(operator.sub, lambda a, b: a if b == 0 else None),
+    "Sub": _binary(operator.sub, _subtract),
     "Mul": _binary(operator.mul, _multiply),
     "Div": _binary(_divide, lambda a, b: quotient(a, b) if _is_size(a) and _is_size(b) else None),
     "Equal": _binary(operator.eq, _equal),

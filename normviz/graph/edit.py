@@ -77,6 +77,9 @@ class _Editor:
         fixed_inputs = scope.initializers.keys() if self.weights_are_not_inputs else set()
         dropped = {name for name in scope.initializers if (scope, name) in self.unused.weights}
         dropped -= set(scope.inputs) - fixed_inputs
+        annotations = graph.quantization_annotation
+        dropped -= {each.tensor_name for each in annotations}
+        dropped -= {entry.value for each in annotations for entry in each.quant_parameter_tensor_names}
         _remove(graph.initializer, dropped)
         _remove(graph.value_info, dropped)
         _remove(graph.input, set(fixed_inputs))

@@ -27,8 +27,16 @@ FLOATS: dict[int, int] = {
 }
 """The types that can be normalized, and their widths in bits."""
 
+ROUNDING: dict[int, float] = {
+    TensorProto.FLOAT16: 2**-11,
+    TensorProto.BFLOAT16: 2**-8,
+    TensorProto.FLOAT: 2**-24,
+    TensorProto.DOUBLE: 2**-53,
+}
+"""The largest relative error of a number that is rounded to each, within its normal range."""
+
 Entry = Size | None
-"""An element of a computed shape. None stands for any number, zero and negative ones included."""
+"""An element of a computed shape. None stands for any number, and a difference of sizes need not be positive."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ import onnx
 
 from normviz.errors import NormvizError
 from normviz.graph.facts import UNKNOWN, Fact
+from normviz.graph.sizes import Unknown, sources
 
 MAX_NESTING = 24
 MAX_EXPANDED = 1_000_000
@@ -130,6 +131,8 @@ class Scope:
         else:
             self.inputs, self.outputs = list(proto.input), list(proto.output)
             self.omitted = {name for k, name in enumerate(self.inputs) if owner and not owner.input(k)}
+        self.used_in_training: set[str] = set()
+        """The tensors that the model's training graphs read or update."""
         self.facts: dict[str, Fact] = {}
         self.nodes = [Node(node, self, index) for index, node in enumerate(proto.node)]
         self._link()
@@ -145,7 +148,36 @@ class Scope:
 
     @cached_property
     def returned(self) -> frozenset[str]:
-        return frozenset(self.outputs)
+        """The tensors that leave it."""
+        return frozenset((*self.outputs, *self.used_in_training))
+
+    @cached_property
+    def declarations(self) -> dict[str, onnx.ValueInfoProto]:
+        """What the file says of the tensors that nodes give."""
+        outputs = self.proto.output if isinstance(self.proto, onnx.GraphProto) else ()
+        return {value.name: value for value in (*self.proto.value_info, *outputs)}
+
+    @cached_property
+    def dead(self) -> frozenset[Node]:
+        """The nodes on which no output depends."""
+        needed, dead = set(self.returned), set()
+        for node in reversed(self.nodes):
+            if node.outputs and needed.isdisjoint(node.outputs):
+                dead.add(node)
+            else:
+                needed.update(node.reads)
+        return frozenset(dead)
+
+    @cached_property
+    def size_sources(self) -> dict[Unknown, tuple[Node, str]]:
+        """For each unknown size that is not an input's, the first node and tensor to have it. Ask after inference."""
+        given = {unknown for name in self.inputs for unknown in sources(self.fact(name).shape or ())}
+        found: dict[Unknown, tuple[Node, str]] = {}
+        for node in self.walk():
+            for name in node.outputs:
+                for unknown in set(sources(node.scope.fact(name).shape or ())) - given:
+                    found.setdefault(unknown, (node, name))
+        return found
 
     def home(self, name: str) -> Scope:
         """The scope that defines a tensor which this one can see."""
@@ -220,7 +252,24 @@ def index(model: onnx.ModelProto) -> Scope:
     functions = {function_key(f): f for f in model.functions}
     if functions:
         _require_modest_expansion(model.graph, functions)
-    return Scope(model.graph, functions, _opsets(model))
+    main = Scope(model.graph, functions, _opsets(model))
+    for training in model.training_info:
+        main.used_in_training.update(main.defined.intersection(_mentioned(training.algorithm)))
+        main.used_in_training.update(main.defined.intersection(_bound_names(training)))
+    return main
+
+
+def _mentioned(graph: onnx.GraphProto) -> Iterator[str]:
+    yield from (value.name for value in graph.output)
+    for node in graph.node:
+        yield from node.input
+        for attribute in node.attribute:
+            yield from _mentioned(attribute.g) if attribute.HasField("g") else ()
+
+
+def _bound_names(training: onnx.TrainingInfoProto) -> Iterator[str]:
+    for binding in (*training.initialization_binding, *training.update_binding):
+        yield from (binding.key, binding.value)
 
 
 def _require_modest_expansion(graph: onnx.GraphProto, functions: Mapping[FunctionKey, onnx.FunctionProto]) -> None:

@@ -1,7 +1,7 @@
 """Fill every scope with facts, from the inputs forward.
 
-Only the model's inputs and the user's `shapes=` are taken on trust. Stored `value_info` is often
-stale, so it counts only where the graph itself says nothing.
+Only the model's inputs and the user's `shapes=` are taken on trust. A shape in `value_info` is not: no runtime
+enforces it, and it often holds for one example input only. A stored type is enforced, and fills a gap.
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ from normviz.graph.facts import FLOATS, UNKNOWN, Fact
 from normviz.graph.index import Node, Scope, index
 from normviz.graph.patch import Patch
 from normviz.graph.shapes import output_facts
-from normviz.graph.sizes import Size, Symbolic, describe, fresh, static
+from normviz.graph.sizes import Size, describe, fresh
 
 Shapes = Mapping[str, Sequence[int | str | None]]
 """Shape overrides, by tensor: a number for each fixed axis, a name or None for each dynamic one."""
@@ -41,15 +41,14 @@ def infer(model: Model, shapes: Shapes | None = None) -> Scope:
     return main
 
 
-def infer_patch(model: Model, replaced: Node, patch: Patch) -> Scope:
+def infer_patch(model: Model, replaced: Node, patch: Patch, opset: int) -> Scope:
     """The new nodes as a scope of their own, which sees the tensors around the node that they replace."""
     graph = onnx.helper.make_graph(patch.nodes, "patch", [], [], patch.constants)
-    opsets = {"": onnx.defs.onnx_opset_version(), **patch.domains}
-    scope = Scope(graph, {}, opsets, replaced)
+    scope = Scope(graph, {}, {"": opset, **patch.domains}, replaced)
     _Inference(model, scope, {}).scope(scope, {})
     for name in scope.producers.keys() & replaced.scope.producers.keys():
-        if scope.fact(name).shape is None:  # onnx cannot infer a vendor's op, but its output is what it was
-            scope.facts[name] = replaced.scope.fact(name)
+        if scope.fact(name).shape is None:  # The op is not known to us, but its output is what it was.
+            scope.facts[name] = Fact(scope.fact(name).dtype, replaced.scope.fact(name).shape)
     return scope
 
 
@@ -63,9 +62,6 @@ def taken_branch(node: Node) -> Scope | None:
 class _Inference:
     def __init__(self, model: Model, main: Scope, shapes: Shapes) -> None:
         self.model, self.main, self.shapes = model, main, shapes
-        self.input_sizes: set[Size] = set()
-        self.stale = False
-        """Whether the graph has contradicted a stored shape."""
         self.computed = self.revisits = 0
 
     def run(self) -> None:
@@ -74,8 +70,11 @@ class _Inference:
         for value in self.model.proto.graph.input:
             # Before IR version 4 every weight had to be an input. Since then such a weight can be overridden.
             if value.name not in self.main.initializers or self.model.proto.ir_version >= 4:
-                given[value.name] = fact = self._overridden(self.main, value.name, facts.of_declaration(value))
-                self.input_sizes.update(size for size in fact.shape or () if isinstance(size, Symbolic))
+                given[value.name] = self._overridden(self.main, value.name, facts.of_declaration(value))
+        for training in self.model.proto.training_info:  # A weight that is trained is no constant.
+            for binding in (*training.initialization_binding, *training.update_binding):
+                if weight := self.main.initializers.get(binding.key):
+                    given.setdefault(weight.name, Fact(weight.data_type, tuple(weight.dims)))
         self.scope(self.main, given)
 
     def _check_overrides(self) -> None:
@@ -110,14 +109,12 @@ class _Inference:
         scope.facts |= given
         for name in self.shapes.keys() & scope.inputs:
             scope.facts[name] = self._overridden(scope, name, scope.facts.get(name, UNKNOWN))
-        outputs = scope.proto.output if isinstance(scope.proto, onnx.GraphProto) else ()
-        stored = {value.name: value for value in (*scope.proto.value_info, *outputs)}
         for node in scope.nodes:
             inferred = self._node(node)
             for position, name in enumerate(node.outputs):
                 fact = inferred[position] if position < len(inferred) else UNKNOWN
-                if name in stored:
-                    fact = self._with_stored(fact, facts.of_declaration(stored[name]))
+                if not fact.dtype and name in scope.declarations:
+                    fact = replace(fact, dtype=scope.declarations[name].type.tensor_type.elem_type)
                 if name:
                     scope.facts[name] = self._overridden(scope, name, fact)
         return [scope.fact(name) for name in scope.outputs]
@@ -136,18 +133,6 @@ class _Inference:
                 if keeps_type and reader.input(0) == current:
                     names.append(reader.output)
         return TensorProto.UNDEFINED
-
-    def _with_stored(self, fact: Fact, stored: Fact) -> Fact:
-        if stored.shape is None or fact.shape is not None:
-            if stored.shape is not None and fact.shape is not None:
-                self.stale |= len(stored.shape) != len(fact.shape) or any(
-                    isinstance(said, int) and said != found and (isinstance(found, int) or found in self.input_sizes)
-                    for said, found in zip(stored.shape, fact.shape, strict=False)
-                )
-            return fact if fact.dtype or not stored.dtype else replace(fact, dtype=stored.dtype)
-        # A fully fixed shape in a dynamic model was most likely recorded for one example input.
-        doubtful = self.stale or (self.input_sizes and static(stored.shape) is not None)
-        return Fact(fact.dtype or stored.dtype, tuple(fresh() for _ in stored.shape) if doubtful else stored.shape)
 
     def _node(self, node: Node) -> list[Fact]:
         if node.callee:

@@ -31,7 +31,7 @@ def needed_for(scope: Scope, names: Collection[str], is_given: Callable[[str], b
 def unused_after(replacements: Mapping[Node, Collection[str]]) -> Unused:
     """`replacements` gives, for each replaced node, the tensors that its successor reads.
 
-    What nothing read before is the user's business, and stays.
+    What nothing read before is the user's business and stays, unless it reads a result that nothing else needs now.
     """
     elimination = _Elimination(replacements)
     pending = [(node, name) for node in replacements for name in node.reads]
@@ -53,6 +53,8 @@ class _Elimination:
         self.unused = Unused(set(replacements))
         self._kept = {(node.scope.home(name), name) for node, names in replacements.items() for name in names}
         self._departed: dict[Tensor, set[Node]] = defaultdict(set)
+        self._revived = {node for scope, name in self._kept if scope.dead for node in self._dead_sources(scope, name)}
+        """The dead nodes whose results a successor reads."""
 
     def drop_read(self, reader: Node, name: str) -> list[tuple[Node, str]]:
         """Note that a node no longer reads a tensor. Returns the reads that go with it."""
@@ -64,16 +66,35 @@ class _Elimination:
             self.unused.weights.add((scope, name))
         elif producer := scope.producers.get(name):
             if producer not in self.unused.nodes and not any(self._is_read(scope, each) for each in producer.outputs):
-                self.unused.nodes.add(producer)
-                return [(producer, read) for read in producer.reads]
+                return self._remove(producer)
         elif name not in scope.defined and scope.owner and not self._is_read_by(scope.owner, name):
             return [(scope.owner, name)]
         return []
 
+    def _remove(self, first: Node) -> list[tuple[Node, str]]:
+        """With the dead nodes that follow from it. Returns their reads."""
+        scope, removed = first.scope, [first]
+        self.unused.nodes.add(first)
+        for node in removed if scope.dead else ():
+            for name in node.outputs:
+                readers = set(scope.readers.get(name, ())) - self.unused.nodes - self._departed[scope, name]
+                self.unused.nodes |= readers
+                removed += readers
+        return [(node, read) for node in removed for read in node.reads]
+
+    def _dead_sources(self, scope: Scope, name: str) -> list[Node]:
+        def stays_anyway(name: str) -> bool:
+            return scope.producers[name] not in scope.dead or scope.producers[name] in self.unused.nodes
+
+        return needed_for(scope, [name], stays_anyway)
+
     def _is_read(self, scope: Scope, name: str) -> bool:
         if not name:
             return False
-        has_readers = len(self._departed[scope, name]) < len(scope.readers.get(name, ()))
+        readers, departed = scope.readers.get(name, ()), self._departed[scope, name]
+        has_readers = len(departed) < len(readers)
+        if has_readers and scope.dead and name in scope.producers and scope.producers[name].op != "Constant":
+            has_readers = any(r not in departed and (r not in scope.dead or r in self._revived) for r in readers)
         return has_readers or (scope, name) in self._kept or name in scope.returned
 
     def _is_read_by(self, owner: Node, name: str) -> bool:

@@ -39,27 +39,37 @@ class _Question(NamedTuple):
 
 def ask_onnx(node: Node) -> list[Fact]:
     """Nothing if onnx does not know the op, or the type of an input, or finds fault with the node."""
-    domain = node.proto.domain if "::" in node.op else ""
-    given = [node.scope.fact(name) if name else None for name in node.inputs]
-    if schema_at(node.proto.op_type, node.scope.opsets.get(domain, 0), domain) is None:
-        return []
-    if any(fact and not fact.dtype and not fact.container for fact in given):
-        return []
     names: dict[Size, str] = {}
-    question = _Question(
+    question = _question(node, node.scope.opset, names)
+    if question is None or isinstance(answer := _ask(question), str):
+        return []
+    # The names inside a sequence's type were given in another question, and stand for other sizes.
+    has_container = any(each and each.container for each in question.inputs)
+    sizes = {} if has_container else {name: size for size, name in names.items()}
+    return [facts.of_type(each, lambda name, _: sizes.get(name) or fresh()) if each else UNKNOWN for each in answer]
+
+
+def complaint_about(node: Node, opset: int) -> str | None:
+    """What onnx says against the types and shapes of the node's inputs, were the model of that opset."""
+    question = _question(node, opset, {})
+    return answer if question and isinstance(answer := _ask(question), str) else None
+
+
+def _question(node: Node, opset: int, names: dict[Size, str]) -> _Question | None:
+    domain, opsets = node.proto.domain if "::" in node.op else "", {**node.scope.opsets, "": opset}
+    given = [node.scope.fact(name) if name else None for name in node.inputs]
+    if schema_at(node.proto.op_type, opsets.get(domain, 0), domain) is None:
+        return None
+    if any(fact and not fact.dtype and not fact.container for fact in given):
+        return None
+    return _Question(
         domain,
         node.proto.op_type,
-        tuple(node.scope.opsets.items()),
+        tuple(opsets.items()),
         tuple(attribute.SerializeToString() for attribute in node.attributes.values()),
         tuple(_describe(fact, names) if fact else None for fact in given),
         tuple(map(bool, node.outputs)),
     )
-    # The names inside a sequence's type were given in another question, and stand for other sizes.
-    has_container = any(fact and fact.container for fact in given)
-    sizes = {} if has_container else {name: size for size, name in names.items()}
-    return [
-        facts.of_type(each, lambda name, _: sizes.get(name) or fresh()) if each else UNKNOWN for each in _ask(question)
-    ]
 
 
 def _describe(fact: Fact, names: dict[Size, str]) -> _Input:
@@ -79,7 +89,8 @@ def _describe(fact: Fact, names: dict[Size, str]) -> _Input:
 
 
 @lru_cache(maxsize=512)
-def _ask(question: _Question) -> tuple[onnx.TypeProto | None, ...]:
+def _ask(question: _Question) -> tuple[onnx.TypeProto | None, ...] | str:
+    """The types of the outputs, or a complaint."""
     inputs = {f"input{k}": each for k, each in enumerate(question.inputs)}
     node = onnx.NodeProto(
         domain=question.domain,
@@ -94,8 +105,8 @@ def _ask(question: _Question) -> tuple[onnx.TypeProto | None, ...]:
     opsets = [onnx.helper.make_opsetid(*opset) for opset in question.opsets]
     try:
         inferred = onnx.shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=opsets)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError):
-        return ()
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError) as error:
+        return str(error)
     return tuple(map(inferred.get, node.output))
 
 

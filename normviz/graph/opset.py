@@ -1,12 +1,18 @@
 """Raise the standard opset of a model by converting just the nodes that need it."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Hashable, Iterator
 from dataclasses import dataclass, field
 
+from onnx import AttributeProto
+
 from normviz.files.schemas import schema_at
-from normviz.graph.adapters import ADAPTERS, Draft, UnconvertibleError
+from normviz.files.source import Model
+from normviz.graph.adapters import ADAPTERS
+from normviz.graph.draft import Draft, UnconvertibleError
 from normviz.graph.index import Node, Scope, function_scope
+from normviz.graph.inference import infer_patch
 from normviz.graph.patch import Namer, Patch
+from normviz.graph.validity import fault_of_node, fault_of_patch
 
 OLDEST = 7
 """Before it, broadcasting and many attributes worked differently."""
@@ -17,8 +23,9 @@ _EXPERIMENTS = {
     *("Affine", "ConstantFill", "Crop", "DynamicSlice", "GRUUnit", "GivenTensorFill", "ImageScaler"),
     *("ParametricSoftplus", "Scale", "ScaledTanh"),
 }
-# ONNX Runtime's own versions of these came before the standard ones, with the same meaning.
+# ONNX Runtime's own versions of these came before the standard ones, with the same formula.
 _ADOPTED = {"LayerNormalization", "ThresholdedRelu"}
+_BULKY = (AttributeProto.TENSOR, AttributeProto.GRAPH)
 
 
 @dataclass
@@ -30,17 +37,26 @@ class Conversion:
     """The local functions that no node calls. They are converted too."""
 
 
-def convert(main: Scope, target: int, taken: Container[str]) -> Conversion:
+def convert(model: Model, main: Scope, target: int, taken: Container[str]) -> Conversion:
     called = {node.function for node in main.walk()}
     conversion = Conversion(
         uncalled=[function_scope(f, main, None) for k, f in main.functions.items() if k not in called]
     )
+    faults: dict[Hashable, str | None] = {}
     for node in _standard_nodes(main, conversion.uncalled):
+        if node.scope.opset >= target:
+            continue
         try:
-            if node.scope.opset < target and (patch := _convert(node, target, taken)):
-                conversion.patches[node] = patch
+            patch = _convert(node, target, taken)
         except UnconvertibleError as error:
             conversion.obstacles[node] = str(error)
+            continue
+        if (likeness := _likeness(node)) not in faults:
+            faults[likeness] = _new_fault(model, node, patch, target)
+        if fault := faults[likeness]:
+            conversion.obstacles[node] = fault
+        elif patch:
+            conversion.patches[node] = patch
     return conversion
 
 
@@ -64,11 +80,28 @@ def _convert(node: Node, target: int, taken: Container[str]) -> Patch | None:
         raise UnconvertibleError("it passes a graph to a function")
     if source < OLDEST:
         raise UnconvertibleError(f"it is of opset {source}, and conversion starts at {OLDEST}")
-    if schema_at(node.op, source) is None:
-        if node.op in _EXPERIMENTS or (schema_at(node.op, target) and node.op not in _ADOPTED):
+    if schema_at(node.op, source) is None and not (node.op in _ADOPTED and schema_at(node.op, target)):
+        if node.op in _EXPERIMENTS or schema_at(node.op, target):
             raise UnconvertibleError(f"opset {source} does not define it, so its meaning at {target} may be another")
         return None  # ATen, or a runtime's plug-in: no opset has a say in what it means.
     return _adapt(Draft(node, target, Namer(taken, node.output or node.name)))
+
+
+def _new_fault(model: Model, node: Node, patch: Patch | None, target: int) -> str | None:
+    """A fault that the node has at the target, and did not have before."""
+    before, after = schema_at(node.op, node.scope.opset), schema_at(node.op, target)
+    if after is None or (patch is None and before and before.since_version == after.since_version):
+        return None
+    fault = fault_of_patch(infer_patch(model, node, patch, target)) if patch else fault_of_node(node, target)
+    was_faulty = fault and before and not before.deprecated and fault_of_node(node, node.scope.opset)
+    return None if was_faulty else fault
+
+
+def _likeness(node: Node) -> Hashable:
+    """Nodes that have the same are valid together, so a layer that repeats is checked once."""
+    tensors = tuple((name != "", node.scope.fact(name).dtype, node.scope.fact(name).rank) for name in node.inputs)
+    attributes = tuple(each.SerializeToString() for each in node.attributes.values() if each.type not in _BULKY)
+    return node.op, node.scope.opset, tensors, attributes, len(node.outputs)
 
 
 def _adapt(draft: Draft) -> Patch | None:

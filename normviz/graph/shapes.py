@@ -1,71 +1,59 @@
 """The type and shape of one node's outputs.
 
-onnx's own inference does most ops. The rules here are for those where it forgets what a proof needs:
-shapes that are computed from other shapes, and products of unknown sizes.
+onnx's own inference does most ops. The rules here are for those where it errs, or forgets what a proof needs:
+shapes that are computed from other shapes, and sums and products of unknown sizes.
 """
 
 import math
+import re
+from collections import defaultdict
 from collections.abc import Callable
-from itertools import zip_longest
 
 import numpy as np
 from onnx import TensorProto
 
 from normviz.graph import facts
 from normviz.graph.constant_folding import slices
+from normviz.graph.delegated import delegated_facts
 from normviz.graph.facts import Entry, Fact
 from normviz.graph.index import Node
-from normviz.graph.onnx_inference import ask_onnx
-from normviz.graph.sizes import Shape, Size, Symbolic, fresh, product, quotient, static
+from normviz.graph.sizes import Shape, Size, Symbolic, broadcast, fresh, is_positive, product, quotient, static, total
+from normviz.graph.vendor_shapes import VENDOR_RULES
 
 _LIKE_INPUT = {
     *("Abs", "Clip", "Cos", "Erf", "Exp", "Gelu", "Identity", "Log", "Neg", "Reciprocal", "Relu", "Sigmoid", "Sin"),
     *("Softmax", "Sqrt", "Tanh", "GroupNormalization", "InstanceNormalization", "MeanVarianceNormalization"),
-    *("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"),
 }
+_NO_END = 2**31 - 1  # exporters write this, or more, for a slice that runs to the end
 
 
 def output_facts(node: Node) -> list[Fact]:
     """Facts for a prefix of the node's outputs, without values."""
     try:
+        if several := _RULES_FOR_SEVERAL.get(node.op):
+            return several(node)
         if len(node.outputs) == 1 and (rule := _RULES.get(node.op)) and (fact := rule(node)):
             return [fact]
-    except (ArithmeticError, IndexError, TypeError, ValueError):
+    except (ArithmeticError, IndexError, KeyError, TypeError, ValueError):
         return []  # a malformed node, which the runtime will name
-    return [node.fact(0).without_value()] if is_aten_norm(node) else _undisputed(node)
+    return [node.fact(0).without_value()] if is_aten_norm(node) else delegated_facts(node)
 
 
 def is_aten_norm(node: Node) -> bool:
     return node.op in ("ATen", "org.pytorch.aten::ATen") and node.attribute("operator") in ("group_norm", "layer_norm")
 
 
-def broadcast(*shapes: Shape | None) -> Shape | None:
-    known = [shape[::-1] for shape in shapes if shape is not None]
-    if len(known) < len(shapes):
-        return None
-    result: list[Size] = []
-    for column in zip_longest(*known, fillvalue=1):
-        sizes = set(column) - {1} or {1}
-        # An unknown size must equal a known one or be 1; of two unknown ones either may be the 1.
-        result.append(sizes.pop() if len(sizes) == 1 else next((s for s in sizes if isinstance(s, int)), fresh()))
-    return tuple(result[::-1])
-
-
-def _undisputed(node: Node) -> list[Fact]:
-    """Where onnx's inference and the runtimes compute different sizes, we claim none."""
-    inferred, is_same = ask_onnx(node), "SAME" in node.attribute("auto_pad", "")
-    is_dilated = set(node.attribute("dilations", ())) - {1}
-    if not (node.attribute("ceil_mode") or (is_same and (is_dilated or node.op == "ConvTranspose"))):
-        return inferred
-    return [Fact(f.dtype, f.shape and (*f.shape[:2], *(fresh() for _ in f.shape[2:]))) for f in inferred]
-
-
 def _as_shape(entries: list[Entry] | None) -> Shape | None:
-    return (
-        None
-        if entries is None
-        else tuple(e if isinstance(e, Symbolic) or (e is not None and e >= 0) else fresh() for e in entries)
-    )
+    if entries is None:
+        return None
+    return tuple(e if isinstance(e, Symbolic) or (e is not None and e >= 0) else fresh() for e in entries)
+
+
+def _sum(*entries: Entry) -> Size:
+    """As the size of an axis."""
+    known = [entry for entry in entries if entry is not None]
+    size = total(*known) if len(known) == len(entries) else None
+    return fresh() if size is None or (isinstance(size, int) and size < 0) else size
 
 
 def _arithmetic(node: Node) -> Fact:
@@ -73,6 +61,50 @@ def _arithmetic(node: Node) -> Fact:
     dtype = operands[0].dtype or (0 if node.op == "Pow" else operands[-1].dtype)
     # Before opset 7 an `axis` attribute could align the operands in another way.
     return Fact(dtype, None if "axis" in node.attributes else broadcast(*(fact.shape for fact in operands)))
+
+
+def _einsum(node: Node) -> Fact:
+    """onnx takes each letter's size from its first operand, but a size of 1 there is broadcast."""
+    operands = [node.scope.fact(name) for name in node.inputs]
+    dtype, equation = operands[0].dtype, node.attribute("equation").replace(" ", "")
+    terms, arrow, result = equation.partition("->")
+    if any(fact.shape is None for fact in operands):
+        return Fact(dtype)
+    sizes: dict[str, list[Shape]] = defaultdict(list)
+    for term, fact in zip(terms.split(","), operands, strict=True):
+        letters, rest = re.findall(r"\.\.\.|.", term), fact.shape or ()
+        for letter in letters:
+            rank = len(fact.shape or ()) - len(letters) + 1 if letter == "..." else 1
+            sizes[letter].append(rest[:rank])
+            rest = rest[rank:]
+    once = sorted(letter for letter, met in sizes.items() if len(met) == 1 and letter != "...")
+    if not arrow and len({letter.isupper() for letter in once}) > 1:
+        return Fact(dtype)  # runtimes order capitals differently
+    letters = re.findall(r"\.\.\.|.", result) if arrow else ["...", *once]
+    return Fact(dtype, tuple(size for letter in letters for size in broadcast(*sizes[letter]) or ()))
+
+
+def _concat(node: Node) -> Fact | None:
+    operands = [node.scope.fact(name) for name in node.inputs]
+    if any(fact.shape is None for fact in operands):
+        return None
+    # ONNX Runtime passes over an empty operand, whatever its other sizes.
+    shapes = [fact.shape for fact in operands if fact.shape and 0 not in fact.shape] or [operands[0].shape or ()]
+    columns = list(zip(*shapes, strict=True))
+    shape = [next((size for size in column if isinstance(size, int)), column[0]) for column in columns]
+    shape[node.attribute("axis")] = _sum(*columns[node.attribute("axis")])
+    return Fact(max(fact.dtype for fact in operands), tuple(shape))
+
+
+def _last_axes_norm(node: Node) -> list[Fact]:
+    """In ONNX Runtime's own versions, as in RMSNormalization, the result has the type of the scale."""
+    x, axis = node.fact(0), node.attribute("axis", -1)
+    is_standard = node.op == "LayerNormalization" and node.scope.opset >= 17
+    result = Fact(x.dtype if is_standard and x.dtype else node.fact(1).dtype, x.shape)
+    if not is_standard or x.shape is None:
+        return [result]
+    statistic = Fact(node.attribute("stash_type", TensorProto.FLOAT), (*x.shape[:axis], *[1] * len(x.shape[axis:])))
+    return [result, statistic, statistic]
 
 
 def _shape(node: Node) -> Fact:
@@ -90,6 +122,8 @@ def _reshape(node: Node) -> Fact:
     x, target = node.fact(0), node.fact(1).entries
     if target is None:
         return Fact(x.dtype)
+    # A difference of sizes may come to 0 or -1, which mean something else here.
+    target = [None if isinstance(e, Symbolic) and not is_positive(e, x.shape or ()) else e for e in target]
     if not node.attribute("allowzero"):
         target = [(x.shape[axis] if x.shape else None) if size == 0 else size for axis, size in enumerate(target)]
     known = [size for size in target if size is not None and size != -1]
@@ -104,20 +138,40 @@ def _flatten(node: Node) -> Fact | None:
 
 
 def _slice(node: Node) -> Fact | None:
-    x, axes, starts = node.fact(0), node.ints("axes", 3), node.fact(1).entries
-    if x.shape is None or axes is None:
-        return Fact(x.dtype, x.shape and tuple(fresh() for _ in x.shape))
-    if (taken := slices(node, x.shape)) is None:
-        cut = {axis % len(x.shape) for axis in axes or range(len(starts or x.shape))}
-        return Fact(x.dtype, tuple(fresh() if axis in cut else size for axis, size in enumerate(x.shape)))
+    x, axes = node.fact(0), node.ints("axes", 3)
+    starts, ends = (node.ints(name, k) or node.fact(k).entries for k, name in ((1, "starts"), (2, "ends")))
+    if x.shape is None or axes is None or starts is None or ends is None:
+        cut = {axis % len(x.shape) for axis in axes or range(len(x.shape))} if x.shape else set()
+        return Fact(x.dtype, x.shape and tuple(fresh() if axis in cut else size for axis, size in enumerate(x.shape)))
+    shape, taken, steps = list(x.shape), slices(node, x.shape), node.ints("steps", 4)
+    for k, axis in enumerate(axes or range(len(starts))):
+        if taken and isinstance(size := shape[axis], int):
+            shape[axis] = len(range(size)[taken[axis]])
+        elif steps is not None and steps[k : k + 1] in ([], [1]):
+            shape[axis] = _length_between(starts[k], ends[k], shape[axis])
+        else:
+            shape[axis] = fresh()
+    return Fact(x.dtype, tuple(shape))
 
-    def length(size: Size, part: slice) -> Size:
-        if isinstance(size, int):
-            return len(range(size)[part])
-        whole = part == slice(None) or (part.start == 0 and part.stop >= 2**31 - 1 and part.step == 1)
-        return size if whole else fresh()
 
-    return Fact(x.dtype, tuple(map(length, x.shape, taken)))
+def _length_between(start: Entry, end: Entry, size: Size) -> Size:
+    """Of a slice of an axis, if its bounds provably need no clamping."""
+
+    def ordered(low: Entry, high: Entry) -> bool:
+        gap = None if low is None or high is None else total(high, 1, less=low)
+        return gap is not None and is_positive(gap)
+
+    def position(bound: Entry) -> Entry:
+        if isinstance(bound, int) and not 0 <= bound < _NO_END:
+            return size if bound > 0 else total(size, bound)
+        return bound
+
+    first, last = position(start), position(end)
+    if first == 0 and last == size:
+        return size
+    if first is None or last is None or not (ordered(0, first) and ordered(first, last) and ordered(last, size)):
+        return fresh()
+    return _sum(total(last, less=first))
 
 
 def _resize(node: Node) -> Fact:
@@ -146,30 +200,25 @@ def _pad(node: Node) -> Fact | None:
     x, pads = node.fact(0), node.attribute("pads") or node.fact(1).entries
     if x.shape is None or pads is None or node.input(3):
         return None
-
-    def padded(size: Size, before: Entry, after: Entry) -> Size:
-        if isinstance(size, int) and isinstance(before, int) and isinstance(after, int):
-            return before + size + after
-        return size if before == after == 0 else fresh()
-
-    return Fact(x.dtype, tuple(map(padded, x.shape, pads, pads[len(x.shape) :])))
+    return Fact(x.dtype, tuple(map(_sum, x.shape, pads, pads[len(x.shape) :])))
 
 
 def _windowed(node: Node) -> Fact | None:
-    """A convolution or pooling keeps the size of each axis that it pads in full and does not stride."""
-    x, weight, inferred = node.fact(0), node.fact(1).shape, _undisputed(node)
+    """Where a convolution or pooling does not stride, its size is that of the input plus a constant."""
+    x, weight, inferred = node.fact(0), node.fact(1).shape, delegated_facts(node)
     if (x.shape is None or not x.dtype) and weight:
         return Fact(x.dtype or node.fact(1).dtype, (fresh(), weight[0], *(fresh() for _ in weight[2:])))
     kernel = node.attribute("kernel_shape") or static((weight or ())[2:])
     if not inferred or not x.shape or not (shape := inferred[0].shape) or not kernel:
         return None
     rank, result = len(kernel), list(shape)
-    pads = node.attribute("pads", [0] * 2 * rank)
+    pads, padding = node.attribute("pads", [0] * 2 * rank), node.attribute("auto_pad") or "NOTSET"
     strides, dilations = node.attribute("strides", [1] * rank), node.attribute("dilations", [1] * rank)
     for k in range(rank):
-        is_automatic = "SAME" in node.attribute("auto_pad", "") and dilations[k] == 1
-        if strides[k] == 1 and (is_automatic or pads[k] + pads[rank + k] == dilations[k] * (kernel[k] - 1)):
-            result[2 + k] = x.shape[2 + k]
+        if strides[k] == 1 and padding == "NOTSET":
+            result[2 + k] = _sum(x.shape[2 + k], pads[k], pads[rank + k], dilations[k] * (1 - kernel[k]))
+        elif strides[k] == dilations[k] == 1:
+            result[2 + k] = _sum(x.shape[2 + k], 0 if "SAME" in padding else 1 - kernel[k])
     return Fact(x.dtype, tuple(result))
 
 
@@ -180,11 +229,13 @@ def _constant_of_shape(node: Node) -> Fact:
 
 _RULES: dict[str, Callable[[Node], Fact | None]] = {
     **dict.fromkeys(_LIKE_INPUT, lambda node: node.fact(0).without_value()),
-    **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum"), _arithmetic),
+    **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "PRelu"), _arithmetic),
     **dict.fromkeys(("Conv", "AveragePool", "MaxPool"), _windowed),
     "Cast": lambda node: Fact(int(node.attribute("to")), node.fact(0).shape),
     "CastLike": lambda node: Fact(node.fact(1).dtype, node.fact(0).shape),
+    "Concat": _concat,
     "ConstantOfShape": _constant_of_shape,
+    "Einsum": _einsum,
     "Expand": lambda node: Fact(node.fact(0).dtype, broadcast(node.fact(0).shape, _as_shape(node.fact(1).entries))),
     "Flatten": _flatten,
     "Pad": _pad,
@@ -194,4 +245,8 @@ _RULES: dict[str, Callable[[Node], Fact | None]] = {
     "Shape": _shape,
     "Size": _size,
     "Slice": _slice,
+}
+_RULES_FOR_SEVERAL: dict[str, Callable[[Node], list[Fact]]] = {
+    **dict.fromkeys(("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"), _last_axes_norm),
+    **VENDOR_RULES,
 }

@@ -1,12 +1,27 @@
-"""Sizes of axes: whole numbers, or products with unknowns that are each at least 1."""
+"""Sizes of axes: whole numbers, or products with unknowns.
+
+A sum such as H + 2 is an unknown too, which knows its terms. Equal sums are the same unknown, so H + 2 − 2 is H again.
+"""
+
+from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import and_
+from typing import NamedTuple
 
 _MAX_UNKNOWNS = 32
+_SUM = -1
 _serials = itertools.count()
+
+
+class Term(NamedTuple):
+    unknowns: tuple[Unknown, ...]
+    coefficient: int
 
 
 @dataclass(frozen=True, order=True)
@@ -15,6 +30,14 @@ class Unknown:
 
     serial: int
     label: str = field(compare=False)
+    terms: tuple[Term, ...] = ()
+    """Of a sum."""
+
+    @property
+    def is_positive(self) -> bool:
+        """An axis has at least one element, but a difference of sizes may be any number."""
+        grows = all(c > 0 and all(u.is_positive for u in unknowns) for unknowns, c in self.terms if unknowns)
+        return not self.terms or (grows and sum(term.coefficient for term in self.terms) > 0)
 
 
 @dataclass(frozen=True)
@@ -25,8 +48,7 @@ class Symbolic:
     unknowns: tuple[Unknown, ...]
 
     def __str__(self) -> str:
-        unknowns = "·".join(unknown.label for unknown in self.unknowns)
-        return unknowns if self.coefficient == 1 else f"{self.coefficient}·{unknowns}"
+        return _spelt(Term(self.unknowns, self.coefficient))
 
 
 Size = int | Symbolic
@@ -40,6 +62,17 @@ def fresh(label: str = "?") -> Symbolic:
 
 def split(size: Size) -> tuple[int, tuple[Unknown, ...]]:
     return (size, ()) if isinstance(size, int) else (size.coefficient, size.unknowns)
+
+
+def is_positive(size: Size, axes: Iterable[Size] = ()) -> bool:
+    """Whether it is at least 1, given that the sizes in `axes` are."""
+    number, unknowns = split(size)
+    return number > 0 and all(u.is_positive or Symbolic(1, (u,)) in _primitive(axes) for u in unknowns)
+
+
+def sources(sizes: Iterable[Size]) -> list[Unknown]:
+    """The unknowns in them that are no sums."""
+    return [source for size in sizes for source in _sources(split(size)[1])]
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -64,6 +97,40 @@ def quotient(dividend: Size, divisor: Size) -> Size | None:
     return None if b <= 0 or a % b else _join(a // b, left)
 
 
+def total(*sizes: Size, less: Size = 0) -> Size | None:
+    """Their sum, with the common factor of its terms taken out: N·H + N + N·H + N is 2·N·(H + 1).
+
+    None if it is too long to follow.
+    """
+    collected: Counter[tuple[Unknown, ...]] = Counter()
+    for sign, size in (*((1, size) for size in sizes), (-1, less)):
+        for unknowns, coefficient in _multiplied_out(size):
+            collected[unknowns] += sign * coefficient
+    terms = [Term(*pair) for pair in collected.items() if pair[1]]
+    if not any(term.unknowns for term in terms):
+        return collected[()]
+    if sum(len(_sources(term.unknowns)) for term in terms) > _MAX_UNKNOWNS:
+        return None
+    if len(terms) == 1:
+        return _join(terms[0].coefficient, terms[0].unknowns) if terms[0].coefficient > 0 else None
+    number = math.gcd(*(term.coefficient for term in terms))
+    common = reduce(and_, (Counter(term.unknowns) for term in terms))
+    rest = [Term(tuple(sorted((Counter(unknowns) - common).elements())), c // number) for unknowns, c in terms]
+    return _join(number, [*common.elements(), _sum_of(rest)])
+
+
+def broadcast(*shapes: Shape | None) -> Shape | None:
+    known = [shape[::-1] for shape in shapes if shape is not None]
+    if len(known) < len(shapes):
+        return None
+    result: list[Size] = []
+    for column in itertools.zip_longest(*known, fillvalue=1):
+        sizes = set(column) - {1} or {1}
+        # An unknown size must equal a known one or be 1; of two unknown ones either may be the 1.
+        result.append(sizes.pop() if len(sizes) == 1 else next((s for s in sizes if isinstance(s, int)), fresh()))
+    return tuple(result[::-1])
+
+
 def static(shape: Iterable[Size] | None) -> tuple[int, ...] | None:
     """The shape if all of it is known."""
     if shape is None:
@@ -74,9 +141,14 @@ def static(shape: Iterable[Size] | None) -> tuple[int, ...] | None:
 
 
 def bind(size: Size, values: Mapping[Unknown, int]) -> int:
-    """The size in one run."""
+    """The size in one run, from the values of its `sources`."""
+
+    def of_term(unknowns: tuple[Unknown, ...], coefficient: int) -> int:
+        factors = (sum(of_term(*term) for term in u.terms) if u.terms else values[u] for u in unknowns)
+        return coefficient * math.prod(factors)
+
     number, unknowns = split(size)
-    return number * math.prod(values[unknown] for unknown in unknowns)
+    return of_term(unknowns, number)
 
 
 def describe(shape: Iterable[Size]) -> str:
@@ -88,3 +160,37 @@ def _join(coefficient: int, unknowns: Iterable[Unknown]) -> Size:
     if len(ordered) > _MAX_UNKNOWNS or coefficient >= 2**63:
         return fresh()  # No real tensor has such a size, and squaring it again and again would never end.
     return Symbolic(coefficient, ordered) if ordered and coefficient else coefficient
+
+
+def _primitive(sizes: Iterable[Size]) -> list[Size]:
+    """Each without those of its factors that are known to be positive."""
+    return [_join(1, (u for u in split(size)[1] if not u.is_positive)) for size in sizes]
+
+
+def _sources(unknowns: Iterable[Unknown]) -> list[Unknown]:
+    nested = ([s for term in u.terms for s in _sources(term.unknowns)] if u.terms else [u] for u in unknowns)
+    return list(itertools.chain.from_iterable(nested))
+
+
+def _multiplied_out(size: Size) -> Iterator[Term]:
+    """A product of several sums stays one term, since its factors could not be found again."""
+    number, unknowns = split(size)
+    sums, others = [u for u in unknowns if u.terms], [u for u in unknowns if not u.terms]
+    if len(sums) != 1:
+        yield Term(unknowns, number)
+        return
+    for inner, coefficient in sums[0].terms:
+        yield Term(tuple(sorted([*others, *inner])), number * coefficient)
+
+
+def _sum_of(terms: list[Term]) -> Unknown:
+    ordered = sorted(terms, key=lambda term: (term.coefficient < 0, not term.unknowns, term))
+    label = " + ".join(map(_spelt, ordered)).replace("+ -", "− ")
+    return Unknown(_SUM, f"({label})", tuple(ordered))
+
+
+def _spelt(term: Term) -> str:
+    factors = [unknown.label for unknown in term.unknowns]
+    if abs(term.coefficient) != 1 or not factors:
+        factors.insert(0, str(abs(term.coefficient)))
+    return ("-" if term.coefficient < 0 else "") + "·".join(factors)

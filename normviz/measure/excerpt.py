@@ -16,9 +16,10 @@ from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import needed_for
 from normviz.graph.opset import ir_version_for
 from normviz.graph.patch import Patch
-from normviz.graph.sizes import Shape, Symbolic, Unknown, bind, split
+from normviz.graph.sizes import Shape, Symbolic, Unknown, bind, sources
 
 _DYNAMIC_SIZES = (64, 32, 16, 8, 4)
+_LEAST = _DYNAMIC_SIZES[-1]
 _MAX_ELEMENTS = 1 << 20
 
 
@@ -38,10 +39,11 @@ class Excerpt:
     def random_inputs(self, rng: np.random.Generator) -> dict[str, Array]:
         """With a batch of 1, and other dynamic sizes as large as keeps a measurement quick."""
         shape = self.free[self.data].shape or ()
-        for size in _DYNAMIC_SIZES:
-            sizes = _batch_of_one(shape, size)
-            if math.prod(bind(axis, sizes) for axis in shape) <= _MAX_ELEMENTS:
-                break
+        options = [_batch_of_one(shape, size) for size in _DYNAMIC_SIZES]
+        # An axis such as T − 399 needs more than the usual sizes.
+        options = [each for each in options if all(bind(axis, each) > 0 for axis in shape)] or [_least_for(shape)]
+        small = (each for each in options if math.prod(bind(axis, each) for axis in shape) <= _MAX_ELEMENTS)
+        sizes = next(small, options[-1])
         return {name: _random(name, fact, sizes, rng) for name, fact in self.free.items()}
 
 
@@ -82,8 +84,18 @@ def _computation(form: Form) -> list[Node]:
 
 
 def _batch_of_one(shape: Shape, other_sizes: int) -> Mapping[Unknown, int]:
-    batch = split(shape[0])[1] if len(shape) > 1 else ()
+    batch = sources(shape[:1]) if len(shape) > 1 else ()
     return defaultdict(lambda: other_sizes, dict.fromkeys(batch, 1))
+
+
+def _least_for(shape: Shape) -> Mapping[Unknown, int]:
+    """Powers of two, raised one at a time for as long as that helps an axis which is still too short."""
+    sizes: dict[Unknown, int] = defaultdict(lambda: 1)
+    for axis in shape:
+        for unknown in sources([axis]):
+            while bind(axis, sizes) < min(_LEAST, bind(axis, sizes | {unknown: 2 * sizes[unknown]})):
+                sizes[unknown] *= 2
+    return sizes
 
 
 def _random(name: str, fact: Fact, sizes: Mapping[Unknown, int], rng: np.random.Generator) -> Array:

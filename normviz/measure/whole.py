@@ -34,7 +34,7 @@ def compare_folded(
         meter = FormMeter(runtime, rewriter, replace(options, speed=False), real=False)
         return tuple(meter.compare(key, form) for key, form in forms.items())
 
-    taps = {form.outputs[-1]: key for key, form in forms.items() if form.finding.scope is rewriter.main}
+    taps = {_result_of(form): key for key, form in forms.items() if form.finding.scope is rewriter.main}
     folded = rewriter.skeleton(forms.values())
     try:
         result = _Pair(runtime, rewriter, folded, rewriter.model.weights, taps, options).compare(subject)
@@ -51,6 +51,11 @@ def compare_folded(
         return result
     note = "Rounding in a quantized model magnifies harmless differences, so the verdict rests on each fold alone."
     return replace(result, notes=(*result.notes, note), folds=each_alone())
+
+
+def _result_of(form: Form) -> str:
+    statistics = {statistic.name for statistic in form.meaning.statistics}
+    return [name for name in form.outputs if name not in statistics][-1]
 
 
 def compare_models(runtime: Runtime, first: Rewriter, second: Rewriter, options: Options) -> Evidence:

@@ -1,30 +1,57 @@
 """From a graph to findings. Nothing here changes the graph, or knows what the findings are wanted for."""
 
+from dataclasses import replace
+
 from normviz.graph.index import Node, Scope
 from normviz.recognize.clip import recognize_clip
-from normviz.recognize.finding import Finding
+from normviz.recognize.finding import Code, Finding, Refusal
 from normviz.recognize.lrn import recognize_lrn
-from normviz.recognize.statistics.anchors import walk_from
+from normviz.recognize.meaning import Kind
+from normviz.recognize.statistics.anchors import Walk, walk_from
 from normviz.recognize.statistics.reuse import Templates
+from normviz.recognize.statistics.search import search
 
 
 def recognize(main: Scope) -> list[Finding]:
-    """Every chain that is, or is near, a norm: in graph order, and with no node in two of the proofs."""
+    """Every chain that is, or is near, a norm: in graph order, and with no live node in two of the proofs."""
     findings: list[Finding] = []
-    claimed: set[Node] = set()
+    claimed: dict[Node, Finding] = {}
     templates = Templates()
     for node in main.walk():
-        if node in claimed or not node.result.is_data:
+        if not node.result.is_data or (node in claimed and claimed[node].kind != Kind.CLIP):
             continue
         walk = walk_from(node, claimed)
         finding = templates.search(walk) if walk else recognize_lrn(node) or recognize_clip(node)
-        if finding is None:
+        if finding and not claimed.keys().isdisjoint(finding.nodes) and (node in claimed or not finding.refusal):
+            finding = replace(_clear_of(claimed, finding, walk), is_numbered_last=True)
+        # A look-alike that works on weights alone is folded away by any runtime, and not worth a word.
+        if finding is None or (finding.refusal and node.result.from_weights):
             continue
-        if finding.refusal:
-            # A look-alike that works on weights alone is folded away by any runtime, and not worth a word.
-            if not node.result.from_weights:
-                findings.append(finding)
-        elif claimed.isdisjoint(finding.nodes):
-            claimed.update(finding.nodes)
-            findings.append(finding)
-    return findings
+        findings.append(finding)
+        if not finding.refusal:
+            claimed |= dict.fromkeys(_own_nodes(finding), finding)
+    return [finding for finding in findings if not _is_covered(finding, claimed)]
+
+
+def _own_nodes(finding: Finding) -> list[Node]:
+    """A dead reader goes with any chain that it reads, so several may list it."""
+    dead = finding.scope.dead
+    return [node for node in finding.nodes if node not in dead or finding.end in dead]
+
+
+def _clear_of(claimed: dict[Node, Finding], finding: Finding, walk: Walk | None) -> Finding:
+    """For a finding that shares a node with an earlier one: a shorter proof, or else a refusal."""
+    if walk and (shorter := search(walk, taken=claimed.keys())) and not shorter.refusal:
+        return shorter
+    shared = next(node for node in finding.nodes if node in claimed)
+    other = claimed[shared]
+    reason = f"{shared} is also part of the {other.kind} around {other.anchor}, and only one of them can replace it."
+    return Finding.refused(
+        finding.kind, finding.anchor, finding.x, finding.nodes, Refusal(Code.OVERLAP, shared, reason)
+    )
+
+
+def _is_covered(finding: Finding, claimed: dict[Node, Finding]) -> bool:
+    """In Max, Min, Max, Min the middle two are a Clip too, but the outer pairs leave nothing of it."""
+    is_overlap = finding.refusal is not None and finding.refusal.code == Code.OVERLAP
+    return is_overlap and finding.anchor in claimed and finding.end in claimed

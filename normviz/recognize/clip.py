@@ -1,54 +1,72 @@
-"""Recognize Max and Min in a row as Clip, which computes min(max(x, low), high)."""
+"""Recognize a lower and an upper bound in a row as Clip, which computes min(max(x, low), high).
+
+The upper bound is a Min. The lower is a Max, or a Relu, whose bound is 0.
+"""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
+from normviz.files.weights import Array
 from normviz.graph.index import Node
 from normviz.graph.sizes import describe
 from normviz.recognize import refusals
 from normviz.recognize.finding import Code, Finding, Refusal
+from normviz.recognize.lost_shapes import unknown_shape
 from normviz.recognize.meaning import Kind, Meaning, Parameter, Term
 
-_PARTNER = {"Max": "Min", "Min": "Max"}
+_PARTNERS = {"Max": ("Min",), "Relu": ("Min",), "Min": ("Max", "Relu")}
 
 
 def recognize_clip(first: Node) -> Finding | None:
-    if first.op not in _PARTNER or not _has_bound(first):
+    if (second := _partner(first)) is None:
         return None
-    readers = first.scope.readers.get(first.output, ())
-    second = next((reader for reader in readers if reader.op == _PARTNER[first.op] and _has_bound(reader)), None)
-    if second is None:
-        return None
+    if first.op == "Relu" and (third := _partner(second)) and third.op == "Max":
+        return None  # The Min goes with the Max.
     facts = {name: first.scope.fact(name) for name in first.inputs}
     x = max(facts, key=lambda name: (facts[name].is_data, set(facts[name].shape or ()) != {1}))
     try:
-        return _prove(x, first, second)
+        finding = _prove(x, first, second)
     except Refusal as refusal:
-        return Finding.refused(Kind.CLIP, first, x, [first, second], refusal)
+        finding = Finding.refused(Kind.CLIP, first, x, [first, second], refusal)
+    return replace(finding, is_numbered_last="Relu" in (first.op, second.op))
+
+
+def _partner(first: Node) -> Node | None:
+    if first.op not in _PARTNERS or not _has_bound(first):
+        return None
+    readers = first.scope.readers.get(first.output, ())
+    partners = [reader for op in _PARTNERS[first.op] for reader in readers if reader.op == op and _has_bound(reader)]
+    return min(partners, key=lambda node: node in node.scope.dead, default=None)
 
 
 def _has_bound(node: Node) -> bool:
     """Without a constant or a single number, it is an elementwise maximum of two tensors and no clamp."""
     facts = [node.scope.fact(name) for name in node.inputs]
+    if node.op == "Relu":
+        return len(facts) == 1
     return len(facts) > 1 and any(f.constant or (f.shape is not None and set(f.shape) <= {1}) for f in facts)
 
 
 def _prove(x: str, first: Node, second: Node) -> Finding:
-    scope = first.scope
-    names = {first.op: _bound(first, x, x), second.op: _bound(second, first.output, x)}
-    low, high = (np.asarray(scope.fact(names[op]).numbers).reshape(()) for op in ("Max", "Min"))
+    bounds = _bound(first, x, x), _bound(second, first.output, x)
+    low, high = bounds[::-1] if first.op == "Min" else bounds
     if first.op == "Min" and low > high:
         reason = f"The bounds are crossed: {second} gives {low} everywhere, where Clip would give {high}."
         raise Refusal(Code.BOUNDS, second, reason)
+    if not second.result.dtype:
+        raise unknown_shape(first, x)
     parameters = {"min": Parameter((Term(low),)), "max": Parameter((Term(high),))}
     finding = Finding.proved(first, x, second, Meaning(Kind.CLIP, parameters=parameters))
     refusals.require_removable(finding)
     return finding
 
 
-def _bound(node: Node, operand: str, x: str) -> str:
+def _bound(node: Node, operand: str, x: str) -> Array:
     """The other input of a Max or Min, once it is known to fit Clip."""
+    if node.op == "Relu":
+        return np.zeros((), np.int8)
     if len(node.inputs) != 2:
         raise Refusal(
             Code.BOUNDS, node, f"{node} has {len(node.inputs)} inputs, and Clip takes one bound on each side."
@@ -67,10 +85,10 @@ def _bound(node: Node, operand: str, x: str) -> str:
             Code.BOUNDS, node, f"The bound '{name}' is NaN, which spreads through {node} but not through Clip."
         )
     if bound.rank and rank is None:
-        refusal = refusals.unknown_shape(node, x)
+        refusal = unknown_shape(node, x)
         reason = f"The bound '{name}' of {node} is not 0-D, so it may add dimensions, which Clip would not."
         raise Refusal(refusal.code, node, f"{reason} {refusal.reason}", refusal.setting)
     if bound.numbers.ndim > (rank or 0):
         reason = f"The bound '{name}' raises the rank of '{x}' from {rank} to {bound.rank} in {node}; Clip would not."
         raise Refusal(Code.BROADCAST, node, reason)
-    return name
+    return bound.numbers.reshape(())

@@ -36,6 +36,8 @@ class Code(StrEnum):
     MAX_OPSET = "max-opset"
     OPSET_CONVERSION = "opset-conversion"
     OVERLAP = "overlap"
+    CONSTANT_INPUT = "constant-input"
+    INVALID = "invalid"
 
 
 class Refusal(Exception):  # noqa: N818 (an answer, not an error)
@@ -65,10 +67,15 @@ class Finding:
     per_channel: Meaning | None = None
     """The same function as an InstanceNormalization, if each group is one channel of one sample."""
     refusal: Refusal | None = None
+    template: "Finding | None" = None
+    """The proof that it was filled in from, which differs from it in names and weights alone."""
+    is_numbered_last: bool = False
+    """Decisions files hold ids such as "block#2" that were given without counting findings of this sort."""
 
     @classmethod
     def proved(cls, anchor: Node, x: str, end: Node, meaning: Meaning, per_channel: Meaning | None = None) -> Self:
-        return cls(anchor, x, end, removed_with([end], [x, *meaning.tensors]), meaning, per_channel)
+        nodes = removed_with(_last_nodes(end, meaning), [x, *meaning.tensors])
+        return cls(anchor, x, end, nodes, meaning, per_channel)
 
     @classmethod
     def refused(cls, kind: Kind, anchor: Node, x: str, nodes: Iterable[Node], refusal: Refusal) -> Self:
@@ -88,6 +95,11 @@ class Finding:
         return self.end.result.dtype
 
     @property
+    def last_nodes(self) -> list[Node]:
+        """Those whose results must be computed in another way: the end, and any statistics that are read."""
+        return _last_nodes(self.end, self.meaning)
+
+    @property
     def inputs(self) -> list[str]:
         return [self.x, *self.meaning.tensors]
 
@@ -95,3 +107,7 @@ class Finding:
     def is_native(self) -> bool:
         """Whether the model already has the op of its kind here."""
         return self.anchor.op == self.kind
+
+
+def _last_nodes(end: Node, meaning: Meaning) -> list[Node]:
+    return [end, *(end.scope.producers[statistic.name] for statistic in meaning.statistics)]

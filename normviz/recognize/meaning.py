@@ -61,6 +61,17 @@ class Step:
     """The type, the shape as Reshape takes it, or the permutation."""
 
 
+@dataclass(frozen=True)
+class Statistic:
+    """A tensor that holds what a LayerNormalization works out on its way."""
+
+    name: str
+    is_mean: bool
+    """Or else the inverse deviation, 1 / √(variance + ε)."""
+    steps: tuple[Step, ...]
+    """From the op's own output, which is of float32 and has size 1 on the normalized axes."""
+
+
 @dataclass(frozen=True, eq=False)
 class Meaning:
     """`gain · after(kind(before(x), *parameters))`, with attributes and parameters as ONNX defines them."""
@@ -77,6 +88,8 @@ class Meaning:
     floor: float = 0.0
     """For an L1 or L2 norm, the least that is let through, or what is added to it."""
     floor_is_added: bool = False
+    statistics: tuple[Statistic, ...] = ()
+    """Further results, which the model reads too."""
 
     @property
     def tensors(self) -> list[str]:

@@ -1,26 +1,23 @@
 """Refusals that several recognizers share."""
 
-from collections.abc import Iterable
+import math
 
-from normviz.graph.index import Node, Scope
+import numpy as np
+from onnx import TensorProto
+
+from normviz.graph.facts import ROUNDING
+from normviz.graph.index import Node
 from normviz.graph.liveness import needed_for
-from normviz.graph.sizes import Shape, Size, Symbolic, describe, quotient, static
+from normviz.graph.sizes import Shape, Symbolic, describe, quotient, static
 from normviz.recognize.finding import Code, Finding, Refusal, Setting
 from normviz.recognize.interpreter.layout import origin
+from normviz.recognize.lost_shapes import as_override, unequal_sizes, unknown_shape
 
 QUANTIZERS = {
     f"{domain}{op}"
     for domain in ("", "com.microsoft::")
     for op in ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 }
-
-
-def unknown_shape(node: Node, name: str) -> Refusal:
-    cause = _where_shape_is_lost(node.scope, name)
-    lost = f", because nothing is known of what {cause} gives" if cause and cause.output != name else ""
-    hint = f"Say what it is with shapes={{{name!r}: [...]}}."
-    reason = f"The shape of '{name}' cannot be worked out{lost}. {hint}"
-    return Refusal(Code.UNKNOWN_SHAPE, cause or node, reason, "shapes")
 
 
 def not_constant(node: Node, name: str, role: str) -> Refusal:
@@ -30,6 +27,8 @@ def not_constant(node: Node, name: str, role: str) -> Refusal:
     setting: Setting | None = None
     if source in home.initializers and source in home.inputs:
         why = "is also an input of the model, so a caller can override it. Export without keep_initializers_as_inputs."
+    elif source in home.initializers and source in home.used_in_training:
+        why = "is updated by the model's training graph."
     elif home.fact(source).value is not None and not home.fact(source).constant:
         why, setting = "depends on dynamic sizes. Fix them with shapes=.", "shapes"
     elif home.fact(source).numbers is not None:
@@ -56,7 +55,8 @@ def lost_in_reshape(node: Node, x: str, before: Shape) -> Refusal:
     if after is None:
         return unknown_shape(node, node.output)
     change = f"{node} turns {describe(before)} into {describe(after)}"
-    if before == whole and (refusal := _lost_in_grouping(node, x, whole, after, change)):
+    in_grouping = _lost_in_grouping(node, x, whole, after, change) if before == whole else None
+    if refusal := in_grouping or unequal_sizes(node, before, after, change):
         return refusal
     if static(whole) is None or static(after) is None:
         reason = f"{change}, and nothing proves that these sizes agree for every input."
@@ -67,13 +67,16 @@ def lost_in_reshape(node: Node, x: str, before: Shape) -> Refusal:
 def _lost_in_grouping(node: Node, x: str, shape: Shape, grouped: Shape, change: str) -> Refusal | None:
     """The usual flaws of the Reshape that turns [N, C, …] into [N, groups, …]."""
     if shape and isinstance(shape[0], Symbolic) and grouped[:1] == (1,):
-        hint = f"If the batch is always 1, say so with shapes={{{x!r}: {_example((1, *shape[1:]))}}}."
+        hint = f"If the batch is always 1, say so with shapes={{{x!r}: {as_override((1, *shape[1:]))}}}."
         return Refusal(Code.BATCH_POOLED, node, f"{change}, so statistics are pooled over the batch. {hint}", "shapes")
     if len(shape) < 2 or len(grouped) < 2 or grouped[0] != shape[0] or not isinstance(grouped[1], int):
         return None
     if isinstance(shape[1], Symbolic):
-        hint = f"Give it with shapes={{{x!r}: {_example((shape[0], '<channels>', *shape[2:]))}}}."
-        return Refusal(Code.UNKNOWN_SHAPE, node, f"{change}, but the number of channels is not known. {hint}", "shapes")
+        hint = f"Give it with shapes={{{x!r}: {as_override((shape[0], '<channels>', *shape[2:]))}}}."
+        lost = unequal_sizes(node, shape[1:2], (), change)
+        since = f" since {lost.node}" if lost else ""
+        reason = f"{change}, but the number of channels is not known{since}. {hint}"
+        return Refusal(Code.UNKNOWN_SHAPE, lost.node if lost else node, reason, "shapes")
     if quotient(shape[1], grouped[1]) is None:
         return Refusal(Code.LAYOUT, node, f"{change}: {grouped[1]} groups do not divide {shape[1]} channels.")
     return None
@@ -99,14 +102,14 @@ def require_removable(finding: Finding) -> None:
             pending += [reader for reader in survivors if reader not in pending]
 
 
-def _where_shape_is_lost(scope: Scope, name: str) -> Node | None:
-    node = None
-    while producer := scope.home(name).producers.get(name):
-        node, scope = producer, producer.scope
-        name = next((read for read in node.reads if scope.fact(read).shape is None), "")
-    return node
-
-
-def _example(shape: Iterable[Size | str]) -> str:
-    """As the user would write it in shapes=."""
-    return f"[{', '.join('None' if isinstance(size, Symbolic) else str(size) for size in shape)}]"
+def require_storable(finding: Finding) -> None:
+    """An op's attributes are float32, whatever the type of its data."""
+    for name, value in finding.meaning.attributes.items():
+        with np.errstate(over="ignore", under="ignore"):
+            stored = float(np.float32(value))
+        if isinstance(value, float) and not math.isclose(stored, value, rel_tol=2 * ROUNDING[TensorProto.FLOAT]):
+            reason = (
+                f"The {name} at {finding.anchor} comes to {value:.3g}, "
+                f"and {finding.kind} would store it in float32, as {stored:.3g}."
+            )
+            raise Refusal(Code.EPSILON if name == "epsilon" else Code.PRECISION, finding.anchor, reason)

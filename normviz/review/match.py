@@ -9,7 +9,6 @@ from markupsafe import Markup
 from normviz.errors import NormvizError
 from normviz.forms.caveats import deviation
 from normviz.forms.form import Form
-from normviz.graph.inference import infer_patch
 from normviz.recognize.finding import Finding, Refusal
 from normviz.render import before_after, forms, lesson, words
 from normviz.render.markup import join, styled, tag
@@ -161,8 +160,7 @@ class Match:
         if form is None:
             fault = refusal.node if (refusal := self.refusal) else None
             return Region(self.id, finding.nodes, None, fault, shape, symbols)
-        new = infer_patch(rewriter.model, form.replaced[-1], rewriter.patch(form))
-        return Region(self.id, form.nodes, new.nodes, None, shape, symbols)
+        return Region(self.id, form.nodes, rewriter.written(form).nodes, None, shape, symbols)
 
     def caveats_of(self, form: Form | None) -> list[str]:
         if form is None:

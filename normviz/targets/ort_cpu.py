@@ -10,7 +10,7 @@ from normviz.forms.instance_norm import InstanceNorm
 from normviz.forms.layer_norm import LayerNorm
 from normviz.forms.native import Native
 from normviz.forms.plain import Plain
-from normviz.graph.constant_folding import CASTS
+from normviz.graph.constant_folding import CASTS, RESHAPES
 from normviz.graph.facts import type_name
 from normviz.graph.index import Node
 from normviz.recognize.finding import Code, Finding, Refusal
@@ -19,12 +19,22 @@ from normviz.targets.target import Objection, Target
 _COMMON_TYPES = {TensorProto.FLOAT, TensorProto.FLOAT16}
 _TYPES_WITHOUT_CLIP = {TensorProto.INT16, TensorProto.UINT16, TensorProto.BFLOAT16}
 _OPTIMIZED_AWAY = {"Identity", "Dropout", "Add", "Sub", "Mul", "Div", "Expand", "Slice", *CASTS}
+_TAKE_BFLOAT16 = {*CASTS, *RESHAPES, "Transpose", "LayerNormalization"}
+_LACK_FLOAT64 = {"AveragePool", "InstanceNormalization", "LRN"}
 _STUCK_BELOW_22 = {"Bernoulli", "GlobalLpPool", "MaxRoiPool", "Multinomial", "RoiAlign"}
 # For a type without a kernel the runtime falls back on the op's definition, which it has for old opsets only.
 _INLINED_BELOW_19 = {
     *("Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu", "Relu", "Selu", "Softplus", "Softsign"),
     "ThresholdedRelu",
 }
+
+
+def has_kernel(node: Node) -> bool:
+    """Float16 always runs, since the provider casts it to float32 where it must."""
+    dtypes = {node.fact(0).dtype, node.result.dtype}
+    if TensorProto.BFLOAT16 in dtypes:
+        return node.op in _TAKE_BFLOAT16 or not node.result.is_data
+    return TensorProto.DOUBLE not in dtypes or node.op not in _LACK_FLOAT64
 
 
 def loses_kernel(node: Node, opset: int) -> Refusal | None:
@@ -103,5 +113,6 @@ TARGET = Target(
         "LpNormalization": lambda finding: _slower(finding, "on any axis"),
     },
     objection_to_opset=loses_kernel,
+    has_kernel=has_kernel,
     warnings=WARNINGS,
 )

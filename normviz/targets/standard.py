@@ -13,5 +13,6 @@ TARGET = Target(
     on_request=(LayerNorm,),
     objections=ort_cpu.CANNOT_RUN,
     objection_to_opset=ort_cpu.loses_kernel,
+    has_kernel=ort_cpu.has_kernel,
     warnings=ort_cpu.WARNINGS,
 )

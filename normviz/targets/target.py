@@ -23,6 +23,8 @@ class Target:
     """By the `op` of a form."""
     objection_to_opset: Callable[[Node, int], Refusal | None] = lambda node, opset: None
     """Why a node that runs today would not once the model is raised to that opset."""
+    has_kernel: Callable[[Node], bool] = lambda node: True
+    """Whether a node of a chain or of a form runs there in its type."""
     warnings: Mapping[str, str] = field(default_factory=dict)
     """By the `op` of a form: a known weakness that is no reason to refuse it."""
 

@@ -143,7 +143,7 @@ def power(value: Polynomial, exponent: float, node: Node) -> Polynomial:
     if not _is_invertible(value):
         value = _as_spread(value, node)
     ((atoms, coefficient),) = value.terms.items()
-    with np.errstate(all="ignore"):
+    with np.errstate(divide="ignore", invalid="ignore"):
         raised = np.asarray(coefficient**exponent)
     if not np.isfinite(raised).all():
         raise Refusal(Code.STATISTIC, node, f"{node} divides by zero or takes the root of a negative number.")
@@ -248,7 +248,7 @@ def _with_epsilon(spread: Polynomial, added: float, adder: Node, node: Node) -> 
     if len(atoms) > 1:
         reason = f"The epsilon at {node} is added to a sum over a dynamic axis, so its weight changes with the size."
         raise Refusal(Code.EPSILON, node, f"{reason} Fix the size with shapes=.", "shapes")
-    return constant(k) * atom(replace(inner, epsilon=inner.epsilon + added / k))
+    return constant(k) * atom(replace(inner, epsilon=inner.epsilon + float(np.divide(added, k))))
 
 
 def _adder_before(node: Node) -> Node:

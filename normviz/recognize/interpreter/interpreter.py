@@ -7,14 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from normviz.files.weights import Array
+from normviz.graph.constant_folding import CASTS
 from normviz.graph.facts import FLOATS, MAX_CONSTANT
 from normviz.graph.index import Node, Scope
-from normviz.graph.sizes import Shape, Symbolic, describe, product, static
+from normviz.graph.sizes import Shape, Symbolic, describe, is_positive, product, static
 from normviz.recognize import refusals
 from normviz.recognize.finding import Code, Refusal
 from normviz.recognize.interpreter.algebra import Weight, X
 from normviz.recognize.interpreter.layout import Axis, Layout, broadcast, flat, origin, shape_of, size_of
 from normviz.recognize.interpreter.polynomial import Polynomial, atom, constant, of_size
+from normviz.recognize.lost_shapes import unequal_sizes, unknown_shape
 
 _MAX_NODES = 120  # the longest exported chain has about 30
 _MAX_TERMS = 24
@@ -53,6 +55,8 @@ class Interpreter:
         """The constants and weights that were met, and where."""
         self.results: dict[Node, Value] = {}
         """For each node that has been read so far."""
+        self.forgiven = 0.0
+        """The relative errors of the constants that were taken for what they round, added up."""
         self._rule_for, self._opaque = rule_for, opaque
         self._start = scope.producers[x].order if x in scope.producers else -1
         self._values: dict[str, Value | Refusal | None] = {x: Value(layout, atom(X))}
@@ -99,7 +103,7 @@ class Interpreter:
         """The layout after broadcasting with a tensor from outside, and the factors that this runs along."""
         own = self.scope.fact(operand.name).shape
         if (shape := operand.shape or own) is None:
-            raise refusals.unknown_shape(node, operand.name)
+            raise unknown_shape(node, operand.name)
         if static(own) and static(shape) and product(own or ()) != product(shape):
             reason = f"{node} needs {product(shape)} numbers in '{operand.name}', which is {describe(own or ())}."
             raise Refusal(Code.BROADCAST, node, reason)
@@ -109,7 +113,9 @@ class Interpreter:
             options = [axes[back]] if axes[back] else self._reduced_axes(back, flat(axes))
             if not (fitting := [axis for axis in options if size_of(axis) == shape[back]]):
                 shapes = f"'{operand.name}' {describe(shape)} against {describe(shape_of(layout))}"
-                raise Refusal(Code.BROADCAST, node, f"{node} broadcasts {shapes}, which may change the shape.")
+                clash, sizes = f"{node} broadcasts {shapes}", [size_of(axis) for axis in options]
+                lost = unequal_sizes(node, [shape[back]], sizes, clash)
+                raise lost or Refusal(Code.BROADCAST, node, f"{clash}, which may change the shape.")
             axes[back] = fitting[0]
         return tuple(axes), flat(axes[back] for back in varying)
 
@@ -122,11 +128,17 @@ class Interpreter:
         node = self.scope.producers.get(name)
         if not node or node.order <= self._start or not self.scope.fact(name).is_data or len(self._values) > _MAX_NODES:
             return None
-        if not any(self.value(read) for read in node.reads if self.scope.fact(read).is_data):
+        reads = node.inputs[:1] if node.op in CASTS else node.reads  # CastLike takes only a type from its second
+        if not any(self.value(read) for read in reads if self.scope.fact(read).is_data):
             return None
         if name != node.output or (rule := self._rule_for(node)) is None:
             raise refusals.foreign(node)
-        value = rule(self, node)
+        try:
+            with np.errstate(over="raise", under="raise"):
+                value = rule(self, node)
+        except FloatingPointError:
+            reason = f"The constants up to {node} are too large or too small to be merged into one."
+            raise Refusal(Code.PRECISION, node, reason) from None
         if len(value.polynomial.terms) > _MAX_TERMS or node.result.dtype not in FLOATS:
             raise refusals.foreign(node)
         self.results[node] = value
@@ -137,7 +149,7 @@ class Interpreter:
             return atom(Weight(origin(self.scope, name), factors))
         fact = self.scope.fact(name)
         count = fact.value.flat[0] if fact.value is not None and fact.value.size == 1 else fact.fill
-        if isinstance(count, Symbolic):
+        if isinstance(count, Symbolic) and is_positive(count, shape_of(self.layout)):
             return of_size(count)
         if (number := fact.uniform) is not None and math.isfinite(number):
             return constant(number)

@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterable
 from functools import reduce
 
 import numpy as np
-from onnx import TensorProto
 
 from normviz.graph.constant_folding import CASTS
-from normviz.graph.facts import FLOATS, type_name
+from normviz.graph.facts import FLOATS, ROUNDING, type_name
 from normviz.graph.index import Node
 from normviz.graph.shapes import is_aten_norm
 from normviz.graph.sizes import describe, quotient
@@ -23,7 +22,7 @@ REDUCTIONS = {"ReduceMean", "ReduceSum", "ReduceSumSquare", "ReduceL1", "ReduceL
 ARITHMETIC = {
     *("Add", "Sum", "Sub", "Mul", "Div", "Neg", "Abs", "Pow", "Sqrt", "Reciprocal", "Max", "Clip", "Relu", "Where")
 }
-_ROUNDING: dict[int, float] = {TensorProto.BFLOAT16: 2**-8, TensorProto.FLOAT16: 2**-11, TensorProto.FLOAT: 2**-24}
+_MOST_FORGIVEN = 4  # roundings of 1/n in one chain
 _DEFAULT_EPSILON = float(np.float32(1e-5))
 
 
@@ -68,19 +67,24 @@ def _elementwise(compute: Callable[[Node, list[Polynomial]], Polynomial]) -> Rul
     return rule
 
 
-def _multiply(node: Node, operands: list[Polynomial]) -> Polynomial:
-    """A sum times 1/n is a mean, although no float holds 1/n exactly."""
-    a, b = operands
+def _multiply(interpreter: Interpreter, node: Node) -> Value:
+    layout, (a, b) = interpreter.combine(node, *map(Operand, node.inputs))
     result = a * (b if node.op == "Mul" else algebra.power(b, -1, node))
-    if a.scalar is None and b.scalar is None:
-        return result
-    rounding = _ROUNDING.get(node.result.dtype, 0)
-    return Polynomial({
-        atoms: np.where(abs(abs(c) - 1) <= rounding, np.sign(c), c)
-        if atoms and all(isinstance(atom, Moment) for atom, _ in atoms)
-        else c
-        for atoms, c in result.terms.items()
-    })  # fmt: skip
+    if b.scalar is not None or (a.scalar is not None and node.op == "Mul"):
+        result = _as_mean(interpreter, a if b.scalar is not None else b, result, ROUNDING.get(node.result.dtype, 0))
+    return Value(layout, result)
+
+
+def _as_mean(interpreter: Interpreter, total: Polynomial, scaled: Polynomial, rounding: float) -> Polynomial:
+    """A sum times 1/n is a mean, although no float holds 1/n exactly. Any other factor near 1 counts for what it is."""
+    terms = dict(scaled.terms)
+    for atoms, coefficient in scaled.terms.items():
+        is_sum = atoms and all(isinstance(atom, Moment) for atom, _ in atoms) and abs(total.terms[atoms]).min() >= 2
+        error = float(abs(abs(coefficient) - 1).max())
+        if is_sum and error <= rounding and interpreter.forgiven + error <= _MOST_FORGIVEN * rounding:
+            interpreter.forgiven += error
+            terms[atoms] = np.sign(coefficient)
+    return Polynomial(terms)
 
 
 def _power(node: Node, operands: list[Polynomial]) -> Polynomial:
@@ -258,7 +262,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(REDUCTIONS, _reduce),
     **dict.fromkeys(CASTS, _cast),
     **dict.fromkeys(("Add", "Sum"), _elementwise(lambda node, operands: reduce(Polynomial.__add__, operands))),
-    **dict.fromkeys(("Mul", "Div"), _elementwise(_multiply)),
+    **dict.fromkeys(("Mul", "Div"), _multiply),
     **dict.fromkeys(("Max", "Clip", "Relu"), _elementwise(_floor)),
     "Sub": _elementwise(lambda node, operands: operands[0] - operands[1]),
     "Neg": _elementwise(lambda node, operands: -operands[0]),

@@ -6,14 +6,14 @@ import numpy as np
 from onnx import TensorProto
 
 from normviz.files.weights import Array
-from normviz.graph.facts import FLOATS, numpy_type
+from normviz.graph.facts import FLOATS, ROUNDING, numpy_type
 from normviz.recognize.interpreter.interpreter import Interpreter
 from normviz.recognize.interpreter.layout import Layout, flat, reshape_target, shape_of
-from normviz.recognize.meaning import Kind, Meaning, Parameter, Step
+from normviz.recognize.meaning import Kind, Meaning, Parameter, Step, Term
+from normviz.recognize.statistics.anchors import only_moves
 from normviz.recognize.statistics.arrangements import Arrangement, Preference, arrangements, fit
 from normviz.recognize.statistics.trace import End, Trace
 
-_COARSEST_ROUNDING = 2**-8  # bfloat16's
 _WIDEN_INSIDE = {Kind.GROUP, Kind.LAYER, Kind.RMS}
 """These take their statistics in float32 at least."""
 
@@ -23,6 +23,8 @@ _Steps = tuple[Step, ...]
 def meanings(trace: Trace, end: End, gain: Array | None = None) -> Iterator[tuple[Meaning, Preference]]:
     """`gain` is a scale that has been taken out of what the end reads as."""
     interpreter, dtype, spread = trace.interpreter, end.node.result.dtype, end.normalized.spread
+    if dtype == TensorProto.BFLOAT16 and not _computes_in(interpreter, end):
+        return  # Many runtimes can cast bfloat16 but not compute in it, so the norm stays between its Casts.
     widest = max(FLOATS[node.result.dtype] for node in interpreter.results if node.order <= end.node.order)
     exactly = widest > FLOATS[dtype]  # a chain that works in a wider type than it gives must lose no weight
     for arrangement, before, after in _views(trace, end):
@@ -97,14 +99,32 @@ def _parameters(
         parameter = fit(polynomial, arrangement.parameter_axes, interpreter.factors)
         if parameter is None or any(interpreter.scope.fact(name).dtype != dtype for name in parameter.tensors):
             return None
-        if not all(_survives(term.coefficient, dtype, exactly=exactly) for term in parameter.terms):
+        if not all(_can_be_merged(term, role, dtype, exactly=exactly) for term in parameter.terms):
             return None
         parameters[role] = parameter
     return parameters
 
 
-def _survives(values: Array, dtype: int, *, exactly: bool) -> bool:
-    """Merged constants can overflow or underflow a type that held each of them."""
-    with np.errstate(over="ignore"):
+def _can_be_merged(term: Term, role: str, dtype: int, *, exactly: bool) -> bool:
+    if term.tensors and dtype == TensorProto.FLOAT16:  # A product of values that we cannot see may leave its range.
+        return len(term.tensors) == 1 and bool((abs(term.coefficient) == 1).all())
+    return _survives(term.coefficient, dtype, exactly=exactly, is_added=role == "bias" and not term.tensors)
+
+
+def _survives(values: Array, dtype: int, *, exactly: bool, is_added: bool = False) -> bool:
+    """Merged constants can overflow or underflow a type that held each of them.
+
+    Each factor must keep its digits. Of numbers that are added, one may vanish beside the others.
+    """
+    with np.errstate(over="ignore", under="ignore"):
         error = abs(values.astype(numpy_type(dtype)).astype(np.float64) - values)
-    return bool((error <= (1e-7 * abs(values) if exactly else _COARSEST_ROUNDING * abs(values).max())).all())
+    magnitude = abs(values).max() if is_added and not exactly else abs(values)
+    return bool((error <= (1e-7 if exactly else 2 * ROUNDING[dtype]) * magnitude).all())
+
+
+def _computes_in(interpreter: Interpreter, end: End) -> bool:
+    """Whether the chain does any arithmetic in the type of its result."""
+    dtypes = (
+        node.result.dtype for node in interpreter.results if node.order <= end.node.order and not only_moves(node)
+    )
+    return end.node.result.dtype in dtypes

@@ -58,13 +58,15 @@ class _Template:
             return None
         finding = Finding.proved(other.walk.anchor, names[proof.x], nodes[proof.end], meaning, per_channel)
         removes_alike = all((old in proof.nodes) == (new in finding.nodes) for old, new in nodes.items())
-        return finding if removes_alike else None
+        return replace(finding, template=proof) if removes_alike else None
 
 
 def _generalize(structure: Structure, found: Finding) -> _Template | None:
     """A template, if the search gives `found` whatever the learnt weights are."""
     general = search(structure.walk, opaque=structure.learnt)
-    if general is None or general.refusal or not _is_told_by(structure, general) or _might_grow(structure, general):
+    if general is None or general.refusal or general.meaning.statistics:
+        return None
+    if not _is_told_by(structure, general) or _might_grow(structure, general):
         return None
     template = _Template(structure, general)
     filled = template.fill(structure)

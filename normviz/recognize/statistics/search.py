@@ -1,8 +1,9 @@
 """Try each input and each end around an anchor, and keep the best proof or the most telling refusal."""
 
-from collections.abc import Container
+from collections.abc import Container, Set
 
 from normviz.files.weights import Array
+from normviz.graph.index import Node
 from normviz.recognize import refusals
 from normviz.recognize.finding import Code, Finding, Refusal
 from normviz.recognize.meaning import Kind, Meaning
@@ -11,14 +12,15 @@ from normviz.recognize.statistics.arrangements import Preference, without_scale
 from normviz.recognize.statistics.diagnosis import diagnose
 from normviz.recognize.statistics.meanings import meanings
 from normviz.recognize.statistics.ranking import Rank, rank
+from normviz.recognize.statistics.side_outputs import with_side_outputs
 from normviz.recognize.statistics.trace import End, Trace, trace_from
 
 _LARGEST_FLOOR = 1e-3
 """Above this, the floor of an L1 or L2 norm is part of the function and not a guard against zero."""
 
 
-def search(walk: Walk, opaque: Container[str] = ()) -> Finding | None:
-    """The proof holds for any values of the constants in `opaque`."""
+def search(walk: Walk, opaque: Container[str] = (), taken: Set[Node] = frozenset()) -> Finding | None:
+    """The proof holds for any values of the constants in `opaque`, and leaves the nodes in `taken` alone."""
     proofs: dict[Finding, Rank] = {}
     flaws: list[tuple[str, Refusal]] = []
     for position, dominator in enumerate(walk.dominators):
@@ -31,8 +33,8 @@ def search(walk: Walk, opaque: Container[str] = ()) -> Finding | None:
                 flaws.append((dominator.name, refusal))
                 # A LayerNorm with a flaw is not helped by an approximate L2 norm of its centred input.
                 proofs = {finding: place for finding, place in proofs.items() if finding.kind != Kind.LP}
-    if proofs:
-        return min(proofs, key=proofs.__getitem__)
+    if free := [finding for finding in proofs if taken.isdisjoint(finding.nodes)]:
+        return min(free, key=proofs.__getitem__)
     return _look_alike(walk, flaws)
 
 
@@ -89,8 +91,10 @@ class _Prover:
                 continue
             other = None if meaning.kind == Kind.INSTANCE else per_channel
             finding = Finding.proved(self.trace.anchor, self.trace.interpreter.x, end.node, meaning, other)
+            finding = with_side_outputs(finding, self.trace, end)
             try:
                 _require_small_floor(finding)
+                refusals.require_storable(finding)
                 refusals.require_removable(finding)
             except Refusal as refusal:
                 self.refusal = self.refusal or refusal

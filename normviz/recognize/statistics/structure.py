@@ -81,7 +81,7 @@ class Structure:
         wiring = tuple(map(self._number, node.inputs)), tuple(map(self._number, node.outputs))
         readers = [reader for name in node.outputs for reader in self.scope.readers.get(name, ())]
         outsiders = tuple(self._outsider(reader) for reader in readers if reader not in self._members)
-        return node.op, attributes, wiring, outsiders, node.output in self.scope.returned
+        return node.op, attributes, wiring, outsiders, node.output in self.scope.returned, node in self.scope.dead
 
     def _outsider(self, reader: Node) -> Hashable:
         """A node that only works out sizes goes with the last member that needs them, unless they leave too."""
@@ -90,7 +90,7 @@ class Structure:
             if node in self._members:
                 users.add(self.nodes.index(node))
             elif node.result.is_data or not self.scope.returned.isdisjoint(node.outputs) or len(pending) > MAX_AHEAD:
-                return reader.op
+                return reader.op, reader in self.scope.dead
             else:
                 pending += [later for name in node.outputs for later in self.scope.readers.get(name, ())]
         return reader.op, frozenset(users)
@@ -115,4 +115,8 @@ class Structure:
     def _size(self, size: Hashable) -> Hashable:
         if not isinstance(size, Symbolic):
             return size
-        return size.coefficient, *(self._unknowns.setdefault(each, len(self._unknowns)) for each in size.unknowns)
+        return size.coefficient, *map(self._unknown, size.unknowns)
+
+    def _unknown(self, unknown: Unknown) -> Hashable:
+        terms = tuple((coefficient, *map(self._unknown, unknowns)) for unknowns, coefficient in unknown.terms)
+        return terms or self._unknowns.setdefault(unknown, len(self._unknowns))

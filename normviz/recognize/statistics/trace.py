@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from normviz.graph.facts import FLOATS, type_name
 from normviz.graph.index import Node
-from normviz.recognize import refusals
 from normviz.recognize.finding import Code, Refusal
 from normviz.recognize.interpreter import algebra
 from normviz.recognize.interpreter.algebra import Normalized
 from normviz.recognize.interpreter.interpreter import Interpreter
 from normviz.recognize.interpreter.layout import Layout, with_factors
 from normviz.recognize.interpreter.ops import rule_for
+from normviz.recognize.lost_shapes import unknown_shape
 from normviz.recognize.statistics.anchors import continuations
 
 MAX_AHEAD = 32
@@ -52,7 +52,7 @@ def trace_from(x: str, anchor: Node, opaque: Container[str] = ()) -> Trace:
     """Raises a refusal if too little is known of `x` to begin."""
     fact = anchor.scope.fact(x)
     if fact.shape is None:
-        raise refusals.unknown_shape(anchor, x)
+        raise unknown_shape(anchor, x)
     if len(fact.shape) > _MAX_RANK:
         raise Refusal(Code.LAYOUT, anchor, f"'{x}' has more than {_MAX_RANK} dimensions.")
     if not fact.dtype:

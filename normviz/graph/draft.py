@@ -1,0 +1,78 @@
+"""One node on its way to another opset, as the adapters edit it."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, DTypeLike
+
+from normviz.graph.facts import numpy_type
+from normviz.graph.index import Node
+from normviz.graph.patch import Namer, Patch
+
+
+class UnconvertibleError(Exception):
+    """Its message completes the sentence "<node> cannot be converted: …"."""
+
+
+class Draft:
+    """Helper nodes are written for opset 13 or later."""
+
+    def __init__(self, node: Node, target: int, name: Namer) -> None:
+        self.node, self.target, self.name = node, target, name
+        self.op, self.inputs, self.outputs = node.op, list(node.inputs), list(node.outputs)
+        self.attributes = dict(node.attributes)
+        self._before, self._after = Patch(), Patch()
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return onnx.helper.get_attribute_value(self.attributes[name]) if name in self.attributes else default
+
+    def take(self, name: str, default: Any = None) -> Any:
+        value = self.get(name, default)
+        self.attributes.pop(name, None)
+        return value
+
+    def set(self, **attributes: Any) -> None:
+        self.attributes |= {name: onnx.helper.make_attribute(name, value) for name, value in attributes.items()}
+
+    def constant(self, part: str, value: ArrayLike, dtype: DTypeLike = np.int64) -> str:
+        with np.errstate(over="ignore"):  # float32's extremes, as bounds, are float16's infinities
+            tensor = onnx.numpy_helper.from_array(np.asarray(value).astype(dtype), self.name(part))
+        self._before.constants.append(tensor)
+        return tensor.name
+
+    def like_input(self, part: str, value: float) -> str:
+        """A number in the type of the first input."""
+        if dtype := self.node.fact(0).dtype:
+            return self.constant(part, value, numpy_type(dtype))
+        if self.target < 15:
+            raise UnconvertibleError("the type of its input is not known")
+        return self.before("CastLike", self.constant(part, value, np.float32), self.inputs[0])
+
+    def feed(self, position: int, name: str) -> None:
+        self.inputs += [""] * (position + 1 - len(self.inputs))
+        self.inputs[position] = name
+
+    def before(self, op: str, *inputs: str, **attributes: Any) -> str:
+        output = self.name(f"{op}_output")
+        self._before.nodes.append(onnx.helper.make_node(op, inputs, [output], self.name(op), **attributes))
+        return output
+
+    def after(self, op: str, *inputs: str, **attributes: Any) -> None:
+        """Pass the first output through one more node."""
+        final, self.outputs[0] = self.outputs[0], self.name(f"{self.op}_output")
+        node = onnx.helper.make_node(op, [self.outputs[0], *inputs], [final], self.name(op), **attributes)
+        self._after.nodes.append(node)
+
+    def finish(self) -> Patch | None:
+        """None if the node is right as it stands."""
+        node = self.node
+        if (self.op, *self.inputs, *self.outputs) == (node.op, *node.inputs, *node.outputs) and (
+            self.attributes == node.attributes and len(node.attributes) == len(node.proto.attribute)
+        ):
+            return None
+        proto = node.resolved()
+        proto.op_type, proto.input[:], proto.output[:] = self.op, self.inputs, self.outputs
+        del proto.attribute[:]
+        proto.attribute.extend(self.attributes.values())
+        return Patch([*self._before.nodes, proto, *self._after.nodes], self._before.constants)

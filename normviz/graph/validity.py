@@ -1,0 +1,68 @@
+"""Postconditions: a node must fit its schema, and new nodes must give what the old ones gave.
+
+Each function returns a fault as a clause, or None.
+"""
+
+import re
+
+import onnx
+
+from normviz.files.schemas import schema_at
+from normviz.graph.facts import Fact, type_name
+from normviz.graph.index import Node, Scope
+from normviz.graph.onnx_inference import complaint_about
+from normviz.graph.sizes import describe
+
+
+def fault_of_node(node: Node, opset: int) -> str | None:
+    """Against the schema of that opset. Only the standard domain has schemas that we know."""
+    if "::" in node.op or node.bodies:
+        return None
+    if (schema := schema_at(node.op, opset)) is None or schema.deprecated:
+        return f"opset {opset} has no {node.op}"
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
+    try:
+        onnx.checker.check_node(_without_tensors(node), context)
+        complaint = complaint_about(node, opset)
+    except onnx.checker.ValidationError as error:
+        complaint = str(error)
+    if complaint is None:
+        return None
+    plain = re.sub(r"^(\[\w+\] )*", "", complaint.splitlines()[0]).rstrip(". ")
+    return f"{node.op} of opset {opset} does not allow it ({plain})"
+
+
+def fault_of_patch(new: Scope) -> str | None:
+    """`new` is what `infer_patch` gives."""
+    assert new.outer
+    for node in new.nodes:
+        if fault := fault_of_node(node, new.opset):
+            return fault
+    for name in sorted(new.producers.keys() & new.outer.producers.keys()):
+        if _contradict(old := new.outer.fact(name), fact := new.fact(name)):
+            return f"'{name}' would change from {_spelt(old)} to {_spelt(fact)}"
+    return None
+
+
+def _without_tensors(node: Node) -> onnx.NodeProto:
+    """The checker would look for their bytes, which may have been left on disk."""
+    proto = node.resolved()
+    proto.domain = ""
+    for attribute in proto.attribute:
+        if attribute.HasField("t"):
+            attribute.t.CopyFrom(onnx.TensorProto(data_type=onnx.TensorProto.FLOAT, float_data=[0]))
+    return proto
+
+
+def _contradict(a: Fact, b: Fact) -> bool:
+    if a.dtype and b.dtype and a.dtype != b.dtype:
+        return True
+    if a.shape is None or b.shape is None:
+        return False
+    sizes = zip(a.shape, b.shape, strict=False)
+    return a.rank != b.rank or any(isinstance(m, int) and isinstance(n, int) and m != n for m, n in sizes)
+
+
+def _spelt(fact: Fact) -> str:
+    return type_name(fact.dtype) + ("" if fact.shape is None else f" {describe(fact.shape)}")

@@ -1,0 +1,107 @@
+"""Whether a form that fits its finding can be had: for this target, at this opset, and as a valid model."""
+
+from collections.abc import Hashable, Iterable
+
+import onnx
+
+from normviz.forms.form import Form
+from normviz.forms.rewriter import Rewriter
+from normviz.graph.facts import type_name
+from normviz.graph.index import Node
+from normviz.recognize.finding import Code, Refusal
+from normviz.targets.target import Target
+
+
+class Legality:
+    def __init__(self, rewriter: Rewriter, target: Target, max_opset: int | None) -> None:
+        self.rewriter, self.target, self.max_opset = rewriter, target, max_opset
+        self._obstacles: dict[int, dict[Node, Refusal]] = {}
+        self._without_kernel: dict[Hashable, Node | None] = {}
+
+    def refusal_of(self, form: Form) -> Refusal | None:
+        present, known = form.finding.scope.opset, onnx.defs.onnx_opset_version()
+        if present > known:
+            reason = f"The model has opset {present}, and the installed onnx knows what ops mean only up to {known}."
+            return Refusal(Code.OPSET_CONVERSION, form.finding.anchor, f"{reason} Upgrade onnx.")
+        return (
+            self.target.objection_to(form)
+            or _refusal_of_cycle(form)
+            or _refusal_of_domains(form)
+            or (self._refusal_of_opset(form) if form.raised_opset else None)
+            or self._refusal_of_nodes(form)
+        )
+
+    def _refusal_of_nodes(self, form: Form) -> Refusal | None:
+        """What it writes must fit the schemas, and run wherever the chain does."""
+        anchor = form.finding.anchor
+        if fault := self.rewriter.fault_of(form):
+            return Refusal(Code.INVALID, anchor, f"The form '{form.name}' would not be valid here: {fault}.")
+        if form.likeness not in self._without_kernel:
+            new = self.rewriter.written(form).nodes if all(map(self.target.has_kernel, form.nodes)) else ()
+            self._without_kernel[form.likeness] = next((node for node in new if not self.target.has_kernel(node)), None)
+        if node := self._without_kernel[form.likeness]:
+            reason = f"ONNX Runtime runs this chain on the CPU, but no {node.op} in {type_name(node.result.dtype)}."
+            return Refusal(Code.RUNTIME, anchor, reason)
+        return None
+
+    def _refusal_of_opset(self, form: Form) -> Refusal | None:
+        needed = form.lowest_opset
+        if self.max_opset is not None and needed > max(self.max_opset, self.rewriter.main.opset):
+            reason = f"This fold needs opset {needed}, and max_opset is {self.max_opset}. Raise max_opset to {needed}."
+            return Refusal(Code.MAX_OPSET, form.finding.anchor, reason, "max_opset")
+        if self.rewriter.model.proto.training_info:
+            reason = f"This fold needs opset {needed}, but the model's training graphs cannot be converted."
+            return Refusal(Code.OPSET_CONVERSION, form.finding.anchor, f"{reason} Remove its training_info.")
+        obstacles = self._obstacles_to(form.raised_opset)
+        return next((refusal for node, refusal in obstacles.items() if not node.lies_within(form.nodes)), None)
+
+    def _obstacles_to(self, opset: int) -> dict[Node, Refusal]:
+        if opset not in self._obstacles:
+            obstacles = {}
+            for node, why in self.rewriter.conversion(opset).obstacles.items():
+                reason = f"This fold needs opset {opset}, but {node} cannot be converted: {why}."
+                obstacles[node] = Refusal(Code.OPSET_CONVERSION, node, f"{reason} Export the model at that opset.")
+            for node in self.rewriter.main.walk():
+                if refusal := self.target.objection_to_opset(node, opset):
+                    obstacles[node] = refusal
+            self._obstacles[opset] = obstacles
+        return self._obstacles[opset]
+
+
+def _refusal_of_cycle(form: Form) -> Refusal | None:
+    if not form.neighbours or (node := form.source_among_replaced(form.inputs)) is None:
+        return None
+    reason = f"The form '{form.name}' would replace {node}, but one of its own inputs is computed from that."
+    return Refusal(Code.SHARED_TENSOR, node, reason)
+
+
+def _refusal_of_domains(form: Form) -> Refusal | None:
+    """Only the standard domain can be converted."""
+    for domain, needed in form.domains.items():
+        if (present := form.finding.scope.opsets.get(domain, needed)) != needed:
+            reason = (
+                f"The form '{form.name}' needs version {needed} of '{domain}', and the model has version {present}."
+            )
+            return Refusal(Code.OPSET_CONVERSION, form.finding.anchor, reason)
+    return None
+
+
+def opset_for_activations(first_choices: Iterable[Form]) -> int:
+    """The highest to which the folds that are worth it raise the model."""
+    return max((form.raised_opset for form in first_choices if not _is_of_a_weight(form)), default=0)
+
+
+def refusal_to_prefer(form: Form, raised_anyway: int) -> Refusal | None:
+    """Why a legal form is taken only by name."""
+    if form.raised_opset <= raised_anyway or not _is_of_a_weight(form):
+        return None
+    reason = (
+        f"'{form.finding.x}' comes from weights alone, so a runtime normalizes it once, when it loads the model. "
+        f"That is no reason to raise the opset to {form.raised_opset}."
+    )
+    return Refusal(Code.CONSTANT_INPUT, form.finding.anchor, reason)
+
+
+def _is_of_a_weight(form: Form) -> bool:
+    x = form.finding.scope.fact(form.finding.x)
+    return x.constant or x.from_weights
