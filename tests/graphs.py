@@ -6,11 +6,15 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime as ort
+import pytest
 
 import normviz
 
 DATA = Path(__file__).with_name("data")
 RUNTIME_VERSION = tuple(map(int, ort.__version__.split(".")[:2]))
+needs_accurate_layer_norm = pytest.mark.skipif(
+    RUNTIME_VERSION < (1, 27), reason="this runtime's LayerNormalization is one-pass, so it is rightly not recommended"
+)
 
 GROUP_NORM = """
     split = Constant<value_ints = [0, 4, -1]>()

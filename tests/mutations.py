@@ -101,7 +101,7 @@ class Mutant:
         ints[self.pick(range(len(ints)))] += self.pick([-1, 1])
 
     def change_constant(self):
-        tensor = self.pick(self.graph.initializer)
+        tensor = self.pick([tensor for tensor in self.graph.initializer if tensor.data_type != onnx.TensorProto.BOOL])
         value = onnx.numpy_helper.to_array(tensor)
         changes = [value + 1, value * 2, -value, value * 0, value[..., None], value[None], value.T, np.roll(value, 1)]
         if value.dtype.kind == "f":

@@ -11,11 +11,11 @@ import numpy as np
 import onnx
 import pytest
 from claims import all_tensors, false_claims
-from graphs import model, random_feeds, session
+from graphs import RUNTIME_VERSION, model, random_feeds, session
 from hypothesis import settings
 from onnx.backend.test.case.node import collect_testcases
 
-from normviz.graph.delegated import DELEGATED
+from normviz.graph.delegated import DELEGATED, RANK_ONLY
 from normviz.graph.opset import OLDEST, ir_version_for
 
 IN_OTHER_NODES = {
@@ -32,7 +32,7 @@ IN_OTHER_NODES = {
     **{op: f"y = {op}(x)" for op in ("RandomNormalLike", "RandomUniformLike")},
 }
 """onnx has no case of these, or none in which the runtime gives a tensor."""
-WITH_RULES = {"Attention", "Einsum", "LayerNormalization", "PRelu", "RMSNormalization"}
+WITH_RULES = {*RANK_ONLY, "Einsum", "LayerNormalization", "PRelu", "RMSNormalization"}
 CASES_FOR_EACH_OP = settings.default.max_examples // 30
 
 
@@ -106,6 +106,8 @@ def runs_of(node, opset, feeds):
 
 @pytest.mark.parametrize("op", sorted(DELEGATED - IN_OTHER_NODES.keys() | WITH_RULES))
 def test_every_claim_holds(op, cases):
+    if RUNTIME_VERSION < (1, 32) and op in ("Col2Im", "GatherND", "MaxUnpool", "Resize"):
+        pytest.skip("an older runtime may crash on shapes that do not go together")
     runs, some = 0, cases[op][:: max(1, len(cases[op]) // CASES_FOR_EACH_OP)]
     for (node, given), opset in itertools.product(some, opsets_of(op)):
         for feeds, outputs in runs_of(node, opset, given):
@@ -113,8 +115,8 @@ def test_every_claim_holds(op, cases):
             for declare in DECLARATIONS:
                 proto = model_of(node, opset, feeds, declare)
                 assert not list(false_claims(proto, feeds | outputs)), (opset, [a.shape for a in feeds.values()])
-    if not runs and min(opsets_of(op), default=99) > 23:
-        pytest.skip("the op is newer than the installed onnx or ONNX Runtime")
+    if not runs and RUNTIME_VERSION < (1, 32):
+        pytest.skip("the installed onnx or ONNX Runtime lacks the op")
     assert runs
 
 

@@ -6,7 +6,18 @@ from pathlib import Path
 
 import onnx
 import pytest
-from graphs import LAYER_NORM, assert_same, folded, group_norm, layer_norm, model, ops, residual_blocks, weight
+from graphs import (
+    LAYER_NORM,
+    assert_same,
+    folded,
+    group_norm,
+    layer_norm,
+    model,
+    needs_accurate_layer_norm,
+    ops,
+    residual_blocks,
+    weight,
+)
 from toys import Skip, WithResidual, register_toys
 from widget import Browser
 
@@ -234,6 +245,7 @@ def test_a_change_of_target_warns_of_an_overlap_and_of_a_form_that_it_lacks(bloc
     assert forms(review) == [("accepted", "with-residual"), ("accepted", "native")]
 
 
+@needs_accurate_layer_norm
 def test_recommend_passes_over_a_form_that_overlaps_and_says_so(blocks, timed_as):
     timed_as(0.9, 1, 0.5, 0.6, 1)  # skip, native and with-residual for the first; skip and native for the second
     review = normviz.load(blocks, "toy")

@@ -14,6 +14,7 @@ from graphs import (
     folded,
     group_norm,
     layer_norm,
+    needs_accurate_layer_norm,
     ops,
     per_channel_norm,
     weight,
@@ -250,6 +251,7 @@ def test_scan_turns_only_a_real_hint_into_a_flag(capsys):
         assert capsys.readouterr().out.count("On the command line") == hints
 
 
+@needs_accurate_layer_norm
 def test_compare_forms_puts_the_chain_beside_each_form(timed_as):
     timed_as(2, 0.7)
     review = normviz.load(VAE)
@@ -284,6 +286,7 @@ def test_compare_takes_one_form():
         (per_channel_norm(), {"target": "ort-cpu"}, (0.8, 2, 0.5), "instance-norm", "'instance-norm' is best"),
     ],
 )
+@needs_accurate_layer_norm
 def test_recommend_takes_the_best_form_or_keeps_the_chain(timed_as, source, options, ratios, chosen, words):
     timed_as(*ratios)
     review = normviz.load(source, **options)
@@ -316,6 +319,7 @@ def test_recommend_measures_on_the_users_inputs(timed_as):
     assert "'native': outputs differ" in review.matches[0].recommendation
 
 
+@needs_accurate_layer_norm
 def test_the_recommend_flag(timed_as, capsys):
     timed_as(2, 0.7)
     assert main(["fold", VAE, "-o", "out.onnx", "--recommend", "cpu", "--only", LAST]) == 0

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from claims import all_tensors, false_claims
-from graphs import DATA, assert_same, group_norm, layer_norm, model, ops, random_feeds, weight
+from graphs import DATA, assert_same, folded, group_norm, layer_norm, model, ops, random_feeds, weight
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -131,6 +131,13 @@ def test_the_arithmetic_of_sizes_agrees_with_that_of_numbers(expression, a, b):
         return None, number
 
     evaluate(expression)
+
+
+@pytest.mark.parametrize(("stored", "stays"), [(["a", 8, 8], True), ([1, 8, 8], False), ([8, 8], False)])
+def test_a_stored_shape_that_the_graph_contradicts_is_not_saved_with_a_fold(stored, stays):
+    original = layer_norm(("y = Add(scaled, beta)", "z = Add(scaled, beta) y = Tanh(z)"))
+    original.graph.value_info.append(onnx.helper.make_tensor_value_info("z", onnx.TensorProto.FLOAT, stored))
+    assert [value.type.tensor_type.HasField("shape") for value in folded(original).graph.value_info] == [stays]
 
 
 def test_a_stored_shape_proves_nothing():

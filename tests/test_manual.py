@@ -1,6 +1,7 @@
 """Every notebook runs, and so does every Python example in the README and the docs."""
 
 import re
+import tomllib
 from pathlib import Path
 
 import nbformat
@@ -28,3 +29,10 @@ def test_example(name):
     scope = {}
     exec(EXAMPLES[name], scope)
     assert "normviz" in scope
+
+
+def test_the_install_line_for_a_gpu_environment_names_every_dependency_but_the_runtime():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    names = [re.match(r"[\w-]+", requirement)[0] for requirement in project["dependencies"]]
+    names.remove("onnxruntime")
+    assert f"pip install {' '.join(names)}\n" in (ROOT / "README.md").read_text(encoding="utf-8")

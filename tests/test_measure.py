@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from graphs import DATA, group_norm, layer_norm, model, weight
+from graphs import DATA, group_norm, layer_norm, model, needs_accurate_layer_norm, weight
 from test_folds import CASES, EXPORTS
 
 import normviz
@@ -52,6 +52,7 @@ def test_a_nan_from_the_fold_reaches_the_cards():
     assert all(name in repr(comparison) for name in broken)
 
 
+@needs_accurate_layer_norm
 def test_the_ort_cpu_form_is_shown_to_gain_accuracy():
     review = normviz.load(normviz.example("vae"), target="ort-cpu")
     probe = probes(review.compare(review.matches[0], **QUICK))["mean 100"]

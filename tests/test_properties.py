@@ -54,7 +54,7 @@ def assert_close(expected, actual, nudged, tolerance):
 
 
 TOLERANCES = {"float16": 1e-2, "bfloat16": 2e-2, "float32": 2e-3, "float64": 1e-6}
-LEAST_SHARE_THAT_FOLDS = 0.2
+LEAST_SHARE_THAT_FOLDS = 0.3
 """Of the mutants that run. Refusing them all would be no wrong fold either."""
 
 

@@ -5,7 +5,17 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import onnx
-from graphs import GROUP_NORM, folded, group_norm, layer_norm, model, ops, residual_blocks, weight
+from graphs import (
+    GROUP_NORM,
+    folded,
+    group_norm,
+    layer_norm,
+    model,
+    needs_accurate_layer_norm,
+    ops,
+    residual_blocks,
+    weight,
+)
 
 import normviz
 from normviz.forms import rewriter
@@ -45,6 +55,7 @@ def test_threads_lose_no_decision():
     assert {match.status for match in review} == {"open"}
 
 
+@needs_accurate_layer_norm
 def test_recommend_accepts_nothing_once_the_target_has_changed(timed_as):
     timed_as(0.5)
     review = normviz.load(layer_norm())
@@ -53,6 +64,7 @@ def test_recommend_accepts_nothing_once_the_target_has_changed(timed_as):
     assert review.recommend() == review.matches
 
 
+@needs_accurate_layer_norm
 def test_recommend_yields_to_a_decision_that_is_made_meanwhile(timed_as):
     timed_as(0.5)
     review = normviz.load(residual_blocks(2))

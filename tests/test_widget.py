@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx
 import pytest
-from graphs import folded, group_norm, layer_norm, ops, residual_blocks
+from graphs import folded, group_norm, layer_norm, needs_accurate_layer_norm, ops, residual_blocks
 from widget import Browser
 
 import normviz
@@ -120,6 +120,7 @@ def test_the_form_in_view_is_measured_once_the_widget_is_seen_and_each_has_its_o
 
 
 @pytest.mark.parametrize("what", ["model", "decisions", "report"])
+@needs_accurate_layer_norm
 def test_a_save_that_waits_behind_recommend_writes_what_was_on_the_screen(what, timed_as):
     timed_as(0.5)
     browser = Browser(residual_blocks(4))

@@ -61,7 +61,8 @@ def open_model(source: Source) -> Model:
         proto.CopyFrom(source)
     elif isinstance(source, gs.Graph):
         proto = gs.export_onnx(source, do_type_check=False)
-        if source.ir_version is None:  # onnx would pick its newest, which runtimes may not load yet
+        # Without a version of its own, onnx would pick its newest, which runtimes may not load yet.
+        if getattr(source, "ir_version", None) is None:
             proto.ir_version = max(onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True), 8)
     else:
         raise NormvizError(

@@ -91,6 +91,7 @@ def _resize_13(draft: Draft) -> None:
 
 def _split_18(draft: Draft) -> None:
     if not any(draft.inputs[1:]):
+        del draft.inputs[1:]
         draft.set(num_outputs=len(draft.outputs))
 
 

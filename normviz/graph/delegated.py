@@ -21,18 +21,20 @@ DELEGATED = frozenset(
     NonMaxSuppression NonZero Not OneHot Or Pad Pow QLinearConv QLinearMatMul QuantizeLinear RNN RandomNormal
     RandomNormalLike RandomUniform RandomUniformLike Range Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp
     ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare RegexFullMatch Relu Reshape Resize
-    ReverseSequence RoiAlign RotaryEmbedding Round STFT Scatter ScatterElements ScatterND Selu SequenceAt
+    ReverseSequence RoiAlign RotaryEmbedding Round Scatter ScatterElements ScatterND Selu SequenceAt
     SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength Shape Shrink Sigmoid Sign Sin Sinh
     Size Slice Softmax Softplus Softsign SpaceToDepth Split SplitToSequence Sqrt Squeeze StringConcat StringNormalizer
     StringSplit Sub Sum Swish Tan Tanh TensorScatter TfIdfVectorizer ThresholdedRelu Tile TopK Transpose Trilu Unique
     Unsqueeze Upsample Where Xor
     """.split()  # noqa: SIM905
 )
+RANK_ONLY = frozenset({"Attention", "STFT"})
+"""ONNX Runtime lets a mask broadcast the result of Attention, and onnx 1.19 miscounts the bins of STFT."""
 
 
 def delegated_facts(node: Node) -> list[Fact]:
     inferred = ask_onnx(node)
-    if node.op == "Attention":  # ONNX Runtime lets the mask broadcast the result
+    if node.op in RANK_ONLY:
         return [Fact(f.dtype, f.shape and tuple(fresh() for _ in f.shape)) for f in inferred[:1]]
     if node.op not in DELEGATED:
         return [Fact(fact.dtype) for fact in inferred]

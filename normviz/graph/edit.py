@@ -7,11 +7,14 @@ from typing import Any
 import onnx
 
 from normviz.errors import NormvizError
+from normviz.graph import facts
 from normviz.graph.index import FunctionKey, Node, Scope, function_key, is_standard, topological_order
 from normviz.graph.inference import Shapes
 from normviz.graph.liveness import unused_after
 from normviz.graph.opset import ir_version_for
 from normviz.graph.patch import Patch
+from normviz.graph.sizes import sources
+from normviz.graph.validity import contradict
 
 
 def apply_patches(
@@ -84,6 +87,9 @@ class _Editor:
         _remove(graph.value_info, dropped)
         _remove(graph.input, set(fixed_inputs))
         graph.initializer.extend(constants)
+        for value in graph.value_info:
+            if _is_false(scope, value):  # ONNX Runtime plans its buffers by these, and a fold changes the plan.
+                value.type.tensor_type.ClearField("shape")
 
     def function(self, scope: Scope) -> str:
         """The name of a function with the body that this call needs. Calls with equal bodies share one."""
@@ -144,6 +150,16 @@ class _Editor:
         if node.callee:
             copy.op_type = self.function(node.callee)
         return copy
+
+
+def _is_false(scope: Scope, value: onnx.ValueInfoProto) -> bool:
+    """Whether the graph contradicts a stored shape, as when it fixes a size that the inputs leave open."""
+    stored, true = facts.of_declaration(value), scope.fact(value.name)
+    if stored.shape is None or true.shape is None:
+        return False
+    fixed = [size for said, size in zip(stored.shape, true.shape, strict=False) if isinstance(said, int)]
+    is_open = any(unknown not in scope.main.size_sources for unknown in sources(fixed))
+    return is_open or contradict(stored, true)
 
 
 def _remove(entries: MutableSequence[Any], names: set[str]) -> None:

@@ -81,7 +81,17 @@ def _einsum(node: Node) -> Fact:
     if not arrow and len({letter.isupper() for letter in once}) > 1:
         return Fact(dtype)  # runtimes order capitals differently
     letters = re.findall(r"\.\.\.|.", result) if arrow else ["...", *once]
-    return Fact(dtype, tuple(size for letter in letters for size in broadcast(*sizes[letter]) or ()))
+    return Fact(dtype, tuple(size for letter in letters for size in _undisputed(sizes[letter])))
+
+
+def _undisputed(shapes: list[Shape]) -> Shape:
+    """Their broadcast, without the sizes that onnx takes for 1: a runtime would reject a native op that needs one."""
+    true = broadcast(*shapes) or ()
+    first = (None,) * (len(true) - len(shapes[0])) + shapes[0] if shapes else ()
+    return tuple(
+        fresh() if taken == 1 and isinstance(size, int) and size > 1 else size
+        for taken, size in zip(first, true, strict=True)
+    )
 
 
 def _concat(node: Node) -> Fact | None:

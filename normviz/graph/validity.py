@@ -40,7 +40,7 @@ def fault_of_patch(new: Scope) -> str | None:
         if fault := fault_of_node(node, new.opset):
             return fault
     for name in sorted(new.producers.keys() & new.outer.producers.keys()):
-        if _contradict(old := new.outer.fact(name), fact := new.fact(name)):
+        if contradict(old := new.outer.fact(name), fact := new.fact(name)):
             return f"'{name}' would change from {_spelt(old)} to {_spelt(fact)}"
     return None
 
@@ -55,7 +55,7 @@ def _without_tensors(node: Node) -> onnx.NodeProto:
     return proto
 
 
-def _contradict(a: Fact, b: Fact) -> bool:
+def contradict(a: Fact, b: Fact) -> bool:
     if a.dtype and b.dtype and a.dtype != b.dtype:
         return True
     if a.shape is None or b.shape is None:

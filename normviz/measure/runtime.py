@@ -1,5 +1,6 @@
 """ONNX Runtime behind a worker process, which may be cancelled, time out or crash without harm."""
 
+import io
 import itertools
 import json
 import os
@@ -125,9 +126,11 @@ class Runtime:
         return self._scratch / f"{next(self._serials)}.{suffix}"
 
     def _save(self, feeds: Feeds) -> str:
-        path = self._scratch / "feeds.npz"
+        path, content = self._scratch / "feeds.npz", io.BytesIO()
+        # Not straight to the file: if that fails, NumPy 1 leaves an archive open, which complains later.
+        np.savez(content, *feeds.values(), names=np.array(list(feeds), str))
         with in_temporary_folder():
-            np.savez(path, *feeds.values(), names=np.array(list(feeds), str))
+            path.write_bytes(content.getbuffer())
         return str(path)
 
     def _ask(self, verb: str, **arguments: object) -> Any:

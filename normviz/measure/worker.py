@@ -84,8 +84,8 @@ def run(key: str, feeds: str, results: str, sampled: list[str]) -> list[str]:
     """Save the outputs in order, and return their names. Of the `sampled` ones an even selection is kept."""
     session = _sessions[key]
     names = [output.name for output in session.get_outputs()]
-    arrays = {}
-    for name, result in zip(names, session.run(None, _wanted(_load(feeds), session))):  # noqa: B905 (older Pythons)
+    inputs, arrays = _wanted(_load(feeds), session), {}  # An output may share an input's memory, so that must live on.
+    for name, result in zip(names, session.run(None, inputs)):  # noqa: B905 (older Pythons)
         for part, array in _arrays(name, result):
             arrays[part] = array.ravel()[:: array.size // _TAP_SAMPLE | 1] if name in sampled else array
     np.savez(results, *arrays.values())

@@ -28,8 +28,16 @@ _NEEDS = {
         "OpenVINO": "lists version 18 of the op only, not version 21",
         "TVM": "a static rank",
     },
-    "LayerNormalization": {"ONNX Runtime": "supported", "TensorRT": "8.6 or later", "OpenVINO": "supported"},
-    "RMSNormalization": {"ONNX Runtime": "1.23 or later", "TensorRT": "10.15 or later", "OpenVINO": "not listed"},
+    "LayerNormalization": {
+        "ONNX Runtime": "supported; before 1.27 its variance on the CPU is one-pass",
+        "TensorRT": "8.6 or later",
+        "OpenVINO": "supported",
+    },
+    "RMSNormalization": {
+        "ONNX Runtime": "1.23 or later; at this opset QuantizeLinear needs 1.24, and LpNormalization 1.25",
+        "TensorRT": "10.15 or later",
+        "OpenVINO": "not listed",
+    },
     "InstanceNormalization": {"ONNX Runtime": "no float64", "TensorRT": "supported", "OpenVINO": "supported"},
     "LpNormalization": {"ONNX Runtime": "supported", "TensorRT": "supported", "OpenVINO": "supported", "TVM": "absent"},
     "LRN": {
