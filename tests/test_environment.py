@@ -62,6 +62,18 @@ def test_a_full_standard_output(flags):
     assert (done.returncode, done.stderr) == (2, "normviz: Cannot print: No space left on device.\n")
 
 
+def test_a_full_standard_error_leaves_the_status_as_it_is():
+    with Path("/dev/full").open("w") as full:
+        assert subprocess.call([*NORMVIZ, "scan", "absent.onnx"], stderr=full) == 2
+
+
+@pytest.mark.parametrize("size", ["6O", "1.5", "1e3", "²", ""])
+def test_a_mistyped_size_is_not_taken_for_a_name(size, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["scan", "model.onnx", "--shape", f"x=1,{size},H"])
+    assert "neither a whole number nor a name" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_leaves_no_temporary_folder(ending, temporary):
     onnx.save(with_conv(), "model.onnx")

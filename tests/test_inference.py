@@ -146,4 +146,5 @@ def test_a_stored_shape_proves_nothing():
     original.graph.value_info.append(onnx.helper.make_tensor_value_info("z", onnx.TensorProto.FLOAT, ["a", 8]))
     (match,) = normviz.load(original).matches
     assert (match.code, match.fault) == ("unknown-shape", "z")
-    assert "shapes={'z': [None, 8]}" in match.reason
+    assert "names no axes" in match.reason
+    assert "shapes={'x': [<size>, 8, 8]}" in match.reason

@@ -33,6 +33,6 @@ def test_example(name):
 
 def test_the_install_line_for_a_gpu_environment_names_every_dependency_but_the_runtime():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    names = [re.match(r"[\w-]+", requirement)[0] for requirement in project["dependencies"]]
-    names.remove("onnxruntime")
-    assert f"pip install {' '.join(names)}\n" in (ROOT / "README.md").read_text(encoding="utf-8")
+    wanted = [f'"{each}"' for each in project["dependencies"] if not each.startswith("onnxruntime")]
+    words = (ROOT / "README.md").read_text(encoding="utf-8").replace("\\\n", "").split()
+    assert f"pip install {' '.join(wanted)} ```" in " ".join(words)

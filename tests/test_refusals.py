@@ -109,7 +109,13 @@ CASES = [
         model("(float[2, 4] x) => (float[2, 4] y)", 'y = ATen<operator = "group_norm", num_groups = 2, eps = "a">(x)'),
         {},
     ),
-    ("unknown-shape", "z", "its end, 1000000000", group_norm(*LONG_SLICE, zero=[0], end=[10**9]), {}),
+    (
+        "unknown-shape",
+        "z",
+        "ends at 1000000000 on an axis of any length",
+        group_norm(*LONG_SLICE, zero=[0], end=[10**9]),
+        {},
+    ),
     (
         "unknown-shape",
         "z",
@@ -215,7 +221,10 @@ def test_shape_overrides_make_a_fold_and_are_written_into_the_model():
 
 
 def test_a_shape_can_be_overridden_for_an_inner_tensor():
-    assert "GroupNormalization" in ops(folded(group_norm(*VENDOR_OP), shapes={"z": ["N", 8, None, None]}))
+    review = normviz.fold(group_norm(*VENDOR_OP), "out.onnx", shapes={"z": ["N", 8, None, None]})
+    assert "GroupNormalization" in ops(review.model())
+    assert "your word for the shape of 'z'" in review.matches[0].caveats[-1]
+    assert "inputs then declare" not in " ".join(review.matches[0].caveats)
 
 
 @pytest.mark.parametrize(
@@ -257,6 +266,12 @@ def test_bfloat16_folds_unless_only_the_chain_would_run_on_the_cpu():
     (match,) = normviz.load(model(signature, body, split=[0, 4, -1], w=np.ones(6, ml_dtypes.bfloat16)))
     assert match.code == "runtime"
     assert "no GroupNormalization in bfloat16" in match.reason
+
+
+def test_a_lost_size_is_traced_to_the_input_that_would_fix_it():
+    original = group_norm(*LONG_SLICE, zero=[0], end=[10**9], shape="N, 8, 2, 2", inputs=", float[M] other")
+    assert "shapes={'x': [<size>, 8, 2, 2]}" in normviz.load(original).matches[0].reason
+    assert normviz.load(original, shapes={"x": [2, 8, 2, 2]}).matches[0].foldable
 
 
 def test_a_stored_shape_never_overrules_the_graph():

@@ -247,6 +247,7 @@ def test_a_model_in_memory_that_protobuf_cannot_serialize_is_saved_with_external
         ("link.onnx", "original"),
         ("other.onnx", "original"),
         (".", "folder"),
+        ("new/", "folder"),
         ("no/x.onnx", "not exist"),
     ],
 )

@@ -5,7 +5,8 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TextIO
 
 from normviz.cli.arguments import parse
 from normviz.cli.commands import BAD_INPUT, DONE, INTERRUPTED
@@ -20,16 +21,15 @@ def main(argv: Sequence[str] | None = None) -> int:
             status = int(args.run(args))
             sys.stdout.flush()
     except NormvizError as error:
-        say(f"normviz: {error}", error=True)
+        _complain(str(error))
         return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:  # as in `normviz scan model.onnx | head`
-        _discard_output()
+        _flush_or_discard(sys.stdout)
         return DONE
     except OSError as error:
-        say(f"normviz: Cannot {f'use {error.filename}' if error.filename else 'print'}: {error.strerror}.", error=True)
-        _discard_output()
+        _complain(f"Cannot {f'use {error.filename}' if error.filename else 'print'}: {error.strerror}.")
         return BAD_INPUT
     return status
 
@@ -46,9 +46,16 @@ def _unwinding_on_signals() -> Iterator[None]:
         yield
 
 
-def _discard_output() -> None:
-    """If what is buffered cannot be written, Python would try again as it exits, and complain."""
+def _complain(sentence: str) -> None:
+    with suppress(OSError):
+        say(f"normviz: {sentence}", error=True)
+    for stream in (sys.stdout, sys.stderr):
+        _flush_or_discard(stream)
+
+
+def _flush_or_discard(stream: TextIO) -> None:
+    """If what is buffered cannot be written, Python would try again as it exits, and change the status."""
     try:
-        sys.stdout.flush()
+        stream.flush()
     except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -91,7 +91,11 @@ def _shape(text: str) -> tuple[str, list[int | str]]:
     name, equals, sizes = text.rpartition("=")
     if not name or not equals:
         raise argparse.ArgumentTypeError(f"'{text}' is not like x=1,3,H,W")
-    parts = [part.strip() for part in sizes.strip("[]()").split(",") if part.strip()]
+    listed = sizes.strip("[]() ,")
+    parts = [part.strip() for part in listed.split(",")] if listed else []
+    for part in parts:
+        if not part or (part[0].isdigit() and not part.isdecimal() and part.replace(".", "").isalnum()):
+            raise argparse.ArgumentTypeError(f"'{part}' in '{text}' is neither a whole number nor a name")
     return name, [int(part) if part.lstrip("-").isdecimal() else part for part in parts]
 
 

@@ -1,5 +1,6 @@
 """Write a skeleton with its weights, or a text, to a place where it destroys nothing that is in use."""
 
+import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,7 +35,7 @@ def files_for(skeleton: onnx.ModelProto, origin: Model, destination: PathLike, k
     if not any(map(is_external, tensors(skeleton))):
         return [path]
     data = require_writable(f"{path.resolve() if path.is_symlink() else path}.data", origin, kept)
-    require_nameable(data.name)
+    require_nameable(data.name, "a model cannot refer to it")
     beside_link = path.with_name(data.name)
     if beside_link.exists() and beside_link.resolve() != data.resolve():
         raise NormvizError(
@@ -57,7 +58,7 @@ def require_writable(destination: PathLike, origin: Model, kept: Collection[Path
     with _explained(file):
         if is_text and file.suffix.lower() == ".onnx":
             raise NormvizError(f"{file} is the name of a model. End a report in .html, and decisions in .json.")
-        if file.is_dir():
+        if file.is_dir() or os.fspath(destination).endswith(("/", os.sep)):
             raise NormvizError(f"{file} is a folder. Give the name of a file in it.")
         if not file.parent.is_dir():
             raise NormvizError(f"The folder {file.parent} does not exist. Create it, or save elsewhere.")
@@ -94,7 +95,7 @@ def _save_pair(skeleton: onnx.ModelProto, origin: Model, path: Path, data: Path)
     replace_pair(path.resolve(), data, _data_bytes(places, origin.weights), model_bytes)
     # Runtimes look for the data beside the name that they are given, which may be a link in another folder.
     if not (beside_link := path.with_name(data.name)).exists():
-        beside_link.symlink_to(data)
+        beside_link.symlink_to(os.path.relpath(data, path.parent.resolve()))
 
 
 def _places(extents: list[Extent]) -> dict[Extent, wire.Span]:

@@ -125,12 +125,12 @@ def byte_size(tensor: onnx.TensorProto) -> int:
     return (math.prod(tensor.dims) * _bits(tensor.data_type) + 7) // 8
 
 
-def require_nameable(location: str) -> None:
+def require_nameable(location: str, consequence: str) -> None:
     """A file system takes any bytes as a name, but a model refers to its data in UTF-8."""
     try:
         location.encode()
     except UnicodeEncodeError:
-        raise NormvizError(f"The name {location} is not UTF-8, so no model can refer to it. Choose another.") from None
+        raise NormvizError(f"The name {location} is not UTF-8, so {consequence}. Choose another.") from None
 
 
 def point_at(tensor: onnx.TensorProto, location: str, span: Span) -> None:

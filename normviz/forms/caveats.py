@@ -1,6 +1,6 @@
 """What the user should know of a meaning, whichever form writes it."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterator
 
 import numpy as np
 
@@ -37,10 +37,18 @@ def caveats_of(finding: Finding, meaning: Meaning, taken_in: Container[Node]) ->
     if meaning.attributes.get("epsilon") == 0:
         yield _without_epsilon(finding.anchor)
     if names := " and ".join(f"'{statistic.name}'" for statistic in meaning.statistics):
-        yield f"The op's optional outputs give {names}; some runtimes do not have those."
+        yield f"The op's optional outputs give {names}. ONNX Runtime has those; check that another runtime does."
     if is_aten_norm(finding.anchor):
         yield "No runtime executes the ATen node, so this fold is what makes it runnable."
     yield from _of_weights(finding, meaning, taken_in)
+
+
+def of_overrides(overridden: Collection[str], inputs: Container[str]) -> Iterator[str]:
+    """`overridden` are the tensors in shapes=."""
+    if any(name in inputs for name in overridden):
+        yield "It is proved for the sizes in shapes=, which the saved model's inputs then declare."
+    if inner := " and ".join(f"'{name}'" for name in overridden if name not in inputs):
+        yield f"It rests on your word for the shape of {inner}. Nothing checks that when the model runs."
 
 
 def _of_weights(finding: Finding, meaning: Meaning, taken_in: Container[Node]) -> Iterator[str]:

@@ -110,6 +110,8 @@ def _required(main: Scope) -> list[str]:
 def _load(path: Path) -> dict[str, Array]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
+            if not stored.files:
+                raise ValueError("it holds no array")
             return dict(stored)
     except Exception as error:  # zipfile, zlib and NumPy's header parser each raise their own
         cause = getattr(error, "strerror", None) or "it is damaged, or is not an .npz file of named arrays"

@@ -86,7 +86,7 @@ class Runtime:
             real = {file: file.resolve() for file in weights.files}
             folder = os.path.commonpath([file.parent for file in real.values()]) if real else None
             for file in real.values():
-                require_nameable(str(file))
+                require_nameable(str(file), "ONNX Runtime cannot be given its weights")
             for tensor in tensors(model):
                 if folder and (extent := weights.extent(tensor)):
                     point_at(tensor, real[extent.file].relative_to(folder).as_posix(), extent.span)

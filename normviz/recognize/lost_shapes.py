@@ -13,9 +13,12 @@ _FOLLOW_SIZES = {"Reshape", "Expand", "Add", "Sub", "Mul", "Div", "Where"}
 
 def unknown_shape(node: Node, name: str) -> Refusal:
     cause = _where_shape_is_lost(node.scope, name)
-    lost = f", because nothing is known of what {cause} gives" if cause and cause.output != name else ""
+    lost = f", because nothing is known of what {cause} gives" if cause else ""
     declared = node.scope.home(name).declarations.get(name)
-    if declared and (stored := facts.of_declaration(declared).shape) is not None:
+    if cause and cause.op == "Squeeze" and cause.ints("axes", 1) == [] and (given := cause.fact(0).shape):
+        lost = f", because {cause} names no axes, and so drops a dynamic one whenever that is 1"
+        hint = _fix_the_inputs(node.scope.main, given)
+    elif declared and (stored := facts.of_declaration(declared).shape) is not None:
         hint = (
             "The file records one, which may hold for a single input only. "
             f"If it always holds, say so with shapes={{{name!r}: {as_override(stored)}}}."
@@ -26,19 +29,27 @@ def unknown_shape(node: Node, name: str) -> Refusal:
     return Refusal(Code.UNKNOWN_SHAPE, cause or node, reason, "shapes")
 
 
-def unequal_sizes(node: Node, first: Iterable[Size], second: Iterable[Size], clash: str) -> Refusal | None:
-    """For sizes that must agree at `node`, as `clash` says. None unless an earlier node lost one of them."""
-    suspects = set(sources(first)) ^ set(sources(second))
-    if (found := _where_size_is_lost(node.scope.main, suspects)) is None or found[0] is node:
+def unequal_sizes(node: Node, first: Iterable[Size], second: Iterable[Size]) -> Refusal | None:
+    """For sizes that must agree at `node`. None unless an earlier node lost one of them."""
+    main, suspects = node.scope.main, set(sources(first)) ^ set(sources(second))
+    if (cause := _where_size_is_lost(main, suspects)) is None or cause is node:
         return None
-    cause, name = found
     ends = cause.ints("ends", 2) if cause.op == "Slice" else None
-    why = f", since the axis may be longer or shorter than its end, {max(ends, key=abs)}" if ends else ""
-    reason = (
-        f"{cause} gives '{name}' a size that cannot be worked out{why}. "
-        f"So nothing proves that the sizes agree where {clash}. Fix the dynamic sizes of the inputs with shapes=."
-    )
-    return Refusal(Code.UNKNOWN_SHAPE, cause, reason, "shapes")
+    why = f", since it ends at {max(ends, key=abs)} on an axis of any length" if ends else ""
+    met = [size for name in cause.reads for size in cause.scope.fact(name).shape or ()]
+    reason = f"A size is lost at {cause}{why}, so nothing proves that the chain's {node.proto.op_type} fits."
+    return Refusal(Code.UNKNOWN_SHAPE, cause, f"{reason} {_fix_the_inputs(main, met)}", "shapes")
+
+
+def _fix_the_inputs(main: Scope, sizes: Iterable[Size]) -> str:
+    """Which inputs of the model these sizes come from, as far as that is known."""
+    wanted, shapes = set(sources(sizes)), {name: main.fact(name).shape or () for name in main.inputs}
+    entries = [
+        f"{name!r}: {as_override('<size>' if wanted.intersection(sources([size])) else size for size in shape)}"
+        for name, shape in shapes.items()
+        if wanted.intersection(sources(shape))
+    ]
+    return f"Fix the dynamic sizes of the inputs with shapes={'{' + ', '.join(entries) + '}' if entries else ''}."
 
 
 def as_override(shape: Iterable[Size | str]) -> str:
@@ -54,16 +65,16 @@ def _where_shape_is_lost(scope: Scope, name: str) -> Node | None:
     return node
 
 
-def _where_size_is_lost(main: Scope, suspects: set[Unknown]) -> tuple[Node, str] | None:
-    found = None
+def _where_size_is_lost(main: Scope, suspects: set[Unknown]) -> Node | None:
+    node = None
     while lost := suspects & main.size_sources.keys():
         oldest = min(lost)
-        node, name = found = main.size_sources[oldest]
+        node, name = main.size_sources[oldest]
         if node.op not in _FOLLOW_SIZES:
             break
         met = {unknown for read in node.reads for unknown in _unknowns_of(node.scope, read) if unknown < oldest}
         suspects = met - set(_unknowns_of(node.scope, name))
-    return found
+    return node
 
 
 def _unknowns_of(scope: Scope, name: str) -> list[Unknown]:

@@ -56,7 +56,7 @@ def lost_in_reshape(node: Node, x: str, before: Shape) -> Refusal:
         return unknown_shape(node, node.output)
     change = f"{node} turns {describe(before)} into {describe(after)}"
     in_grouping = _lost_in_grouping(node, x, whole, after, change) if before == whole else None
-    if refusal := in_grouping or unequal_sizes(node, before, after, change):
+    if refusal := in_grouping or unequal_sizes(node, before, after):
         return refusal
     if static(whole) is None or static(after) is None:
         reason = f"{change}, and nothing proves that these sizes agree for every input."
@@ -73,7 +73,7 @@ def _lost_in_grouping(node: Node, x: str, shape: Shape, grouped: Shape, change: 
         return None
     if isinstance(shape[1], Symbolic):
         hint = f"Give it with shapes={{{x!r}: {as_override((shape[0], '<channels>', *shape[2:]))}}}."
-        lost = unequal_sizes(node, shape[1:2], (), change)
+        lost = unequal_sizes(node, shape[1:2], ())
         since = f" since {lost.node}" if lost else ""
         reason = f"{change}, but the number of channels is not known{since}. {hint}"
         return Refusal(Code.UNKNOWN_SHAPE, lost.node if lost else node, reason, "shapes")

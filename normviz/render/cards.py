@@ -109,7 +109,7 @@ def _rows(node: Node, symbols: Mapping[str, str], write: ShapeWriter) -> Iterato
 
     for position, name in enumerate(node.inputs):
         if name and (fact := node.fact(position)).constant:
-            is_operand = node.op in ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min")
+            is_operand = node.op in ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum")
             label = symbols.get(name, "constant") if is_operand else input_label(node, position)
             yield row({"B": "bias", "Scale": "scale"}.get(label, label), value_text(fact, write))
     for name in node.attributes:

@@ -92,7 +92,7 @@ def opset_for_activations(first_choices: Iterable[Form]) -> int:
 
 
 def refusal_to_prefer(form: Form, raised_anyway: int) -> Refusal | None:
-    """Why a legal form is taken only by name."""
+    """Why a form, even if it is legal, is taken only by name."""
     if form.raised_opset <= raised_anyway or not _is_of_a_weight(form):
         return None
     reason = (

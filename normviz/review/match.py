@@ -7,7 +7,7 @@ from typing import Any
 from markupsafe import Markup
 
 from normviz.errors import NormvizError
-from normviz.forms.caveats import deviation
+from normviz.forms.caveats import deviation, of_overrides
 from normviz.forms.form import Form
 from normviz.recognize.finding import Finding, Refusal
 from normviz.render import before_after, forms, lesson, words
@@ -165,8 +165,7 @@ class Match:
     def caveats_of(self, form: Form | None) -> list[str]:
         if form is None:
             return []
-        overrides = ["It is proved for the sizes in shapes=, which the saved model's inputs then declare."]
-        return form.caveats + overrides if self._plan.rewriter.shapes else form.caveats
+        return [*form.caveats, *of_overrides(self._plan.rewriter.shapes or {}, self._plan.rewriter.main.inputs)]
 
     def support_of(self, form: Form | None) -> tuple[Support, ...]:
         if form is None:

@@ -140,7 +140,7 @@ def _choices(key: str, finding: Finding, offer: _Offer, raised_anyway: int) -> C
     preferred = tuple(form for form in offer.legal_wanted if not refusal_to_prefer(form, raised_anyway))
     by_name = [form for form, refusal in offer.refusals.items() if not refusal and form not in preferred]
     first = offer.wanted[0]
-    refusal = None if preferred else offer.refusals[first] or refusal_to_prefer(first, raised_anyway)
+    refusal = None if preferred else refusal_to_prefer(first, raised_anyway) or offer.refusals[first]
     if refusal and by_name:
         if by_name[0] is first:
             way_out = f"To fold it all the same, name the form '{first.name}'."

@@ -113,9 +113,8 @@ class Interpreter:
             options = [axes[back]] if axes[back] else self._reduced_axes(back, flat(axes))
             if not (fitting := [axis for axis in options if size_of(axis) == shape[back]]):
                 shapes = f"'{operand.name}' {describe(shape)} against {describe(shape_of(layout))}"
-                clash, sizes = f"{node} broadcasts {shapes}", [size_of(axis) for axis in options]
-                lost = unequal_sizes(node, [shape[back]], sizes, clash)
-                raise lost or Refusal(Code.BROADCAST, node, f"{clash}, which may change the shape.")
+                lost = unequal_sizes(node, [shape[back]], map(size_of, options))
+                raise lost or Refusal(Code.BROADCAST, node, f"{node} broadcasts {shapes}, which may change the shape.")
             axes[back] = fitting[0]
         return tuple(axes), flat(axes[back] for back in varying)
 

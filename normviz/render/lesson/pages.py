@@ -45,8 +45,11 @@ def pages(finding: Finding, refusal: Refusal | None) -> list[Page]:
     result = [page("Input", None, finding.x, notes.get(finding.x, Note("The tensor that goes in.", "x")))]
     for node in diagram.drawn(finding.nodes):
         unread = "Here the chain stops being a norm." if node is fault else "The recognizer could not read this result."
+        note = notes.get(node.output, Note(unread))
+        if node in scope.dead and finding.end not in scope.dead:
+            note = Note("No output of the model depends on this result, so it goes with the chain.", note.formula)
         if node.result.is_data or node is fault:
-            result.append(page(node.proto.op_type, node, node.output, notes.get(node.output, Note(unread))))
+            result.append(page(node.proto.op_type, node, node.output, note))
     return result
 
 
