@@ -164,6 +164,16 @@ CASES = {
         "LRN",
     ),
     "lrn": (lrn(), "LRN"),
+    "lrn of magnitudes": (lrn(("squares = Mul(x, x)", "size = Abs(x) squares = Mul(size, size)")), "LRN"),
+    "lrn with a dead division": (lrn(("y = Div", "z = Div(x, divisor) y = Div")), "LRN"),
+    "lrn that pads before it reshapes": (
+        lrn(
+            ("planes = Unsqueeze(squares", "z = Pad(squares, pads) planes = Unsqueeze(z"),
+            (", pads = [1, 0, 0, 1, 0, 0], count_include_pad = 1", ""),
+            pads=[0, 1, 0, 0] * 2,
+        ),
+        "LRN",
+    ),
     "lrn with Sum": (lrn(("Add(", "Sum(")), "LRN"),
     "lrn with a borrowed type": (
         lrn(("scaled = Mul(mean, alpha)", "a = CastLike(alpha, mean) scaled = Mul(mean, a)")),
@@ -320,6 +330,33 @@ def test_an_epsilon_of_0_has_a_caveat():
     assert [
         "epsilon is 0" in " ".join(normviz.load(layer_norm(eps=eps)).matches[0].caveats) for eps in (0.0, 1e-9)
     ] == [True, False]
+
+
+def test_a_tensor_that_may_be_empty_has_a_caveat():
+    edits = ("(x", "(z"), ("split =", "z = Compress<axis = 0>(x, keep) split =")
+    (match,) = normviz.load(group_norm(*edits, inputs=", bool[N] keep"))
+    assert "Compress 'z' may leave 'z' empty" in match.caveats[0]
+
+
+@pytest.mark.parametrize(
+    ("before", "stored"),
+    [
+        ("z = MaxPool<kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1>(x)", None),
+        ("z = MaxPool<kernel_shape = [1], strides = [2]>(x)", [2, 8, 7]),
+    ],
+    ids=["inferred", "stored"],
+)
+def test_no_form_asks_for_a_shape_that_the_runtime_believes_wrongly(before, stored):
+    edits = ("Shape(x)", "Constant<value_ints = [0, 8, -1]>()"), ("(x", "(z"), ("split =", f"{before} split =")
+    original = group_norm(*edits, shape="2, 8, T" if stored else "2, 8, 5", gamma=weight(8, 1), beta=weight(8, 1))
+    if stored:
+        original.graph.value_info.append(onnx.helper.make_tensor_value_info("z", onnx.TensorProto.FLOAT, stored))
+    review = normviz.load(original, "ort-cpu")
+    with pytest.raises(normviz.NormvizError, match="infers or finds stored for 'z'"):
+        review.accept(review.matches[0], form="layer-norm")
+    review.accept_all()
+    feeds = {"x": weight(2, 8, 5)}
+    np.testing.assert_allclose(run(review.model(), feeds, optimize=True)[0], run(original, feeds)[0], atol=1e-3)
 
 
 @pytest.mark.parametrize("outputs", ["y", "y, mean", "y, mean, inverse"])

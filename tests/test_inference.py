@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import normviz
 from normviz.files.source import open_model
 from normviz.graph.inference import infer
-from normviz.graph.sizes import bind, fresh, is_positive, product, sources, total
+from normviz.graph.sizes import bind, fresh, is_at_most, is_positive, product, sources, total
 
 CONSTANTS = {"w": weight(4, 4, 3, 3), "shrink": [1.0, 1, 0.7, 1.4], "half": 0.5, "back": [-1]}
 CONSTANTS |= {"zero": [0], "one": [1], "two": [2], "three": [3], "pads": [0, 0, 1, 0] * 2}
@@ -74,6 +74,8 @@ SUMS = {
     # With a height of 1, these bounds are clamped and this entry means "copy".
     "rest = Slice(x, two, highest, two) p = Pad(rest, pads) y = Neg(p)": "(? + 2)",
     "y = Slice(x, zero, three, two)": "?",
+    "rest = Slice(x, two, highest, two) y = Slice(rest, back, highest, two)": "?",
+    "rest = Slice(x, two, highest, two) both = Concat<axis = 2>(rest, x) y = Slice(both, zero, two, two)": "?",
     f"{HEIGHT} less = Sub(h, one) s = Concat<axis = 0>(zero, zero, less, back) p = Pad(x, pads) y = Reshape(p, s)": "?",
 }
 
@@ -100,6 +102,16 @@ def test_a_chain_whose_shape_is_worked_out_with_sums_folds(grown, step):
     assert ops(review.model()) == [grown.split("(")[0], "GroupNormalization"]
 
 
+@pytest.mark.parametrize(
+    "shrunk", ["Conv(x, kernel)", "MaxPool<kernel_shape = [2, 2]>(x)", "Slice(x, ones2, ends, axes)"]
+)
+def test_a_group_norm_folds_behind_an_op_that_shrinks_two_dynamic_axes(shrunk):
+    constants = {"kernel": weight(8, 8, 3, 3) - 1.25, "ones2": [1, 1], "ends": [2**62] * 2, "axes": [2, 3]}
+    original = group_norm(("(x", "(z"), ("split =", f"z = {shrunk} split ="), **constants)
+    assert ops(folded(original))[1:] == ["GroupNormalization"]
+    assert_same(original, folded(original), 1e-3, sizes=[2, 3])
+
+
 def test_a_chain_on_an_axis_that_needs_a_long_input_can_be_measured():
     edits = ("mean =", "z = MaxPool<kernel_shape = [400]>(x) mean ="), ("[-1]>(x)", "[-1]>(z)"), ("Sub(x", "Sub(z")
     review = normviz.load(layer_norm(*edits, shape="N, 8, T", gamma=weight(8, 1), beta=weight(8, 1)))
@@ -113,7 +125,7 @@ expressions = st.recursive(
 
 @given(expressions, st.integers(1, 5), st.integers(1, 5))
 def test_the_arithmetic_of_sizes_agrees_with_that_of_numbers(expression, a, b):
-    symbols = {"a": fresh("a"), "b": fresh("b")}
+    symbols = {"a": fresh("a", least=1), "b": fresh("b", least=1)}
     values = dict(zip(sources(symbols.values()), (a, b), strict=True))
 
     def evaluate(part):
@@ -127,6 +139,7 @@ def test_the_arithmetic_of_sizes_agrees_with_that_of_numbers(expression, a, b):
         if size is not None and set(sources([size])) <= values.keys():
             assert bind(size, values) == number
             assert number > 0 or not is_positive(size)
+            assert number >= 2 or not is_at_most(2, size)
             return size, number
         return None, number
 

@@ -220,6 +220,22 @@ def test_what_a_training_graph_reads_or_updates_stays():
     assert result.graph.node[0].input[0] == "gamma"
 
 
+def test_a_function_that_a_training_graph_may_call_keeps_its_body():
+    functions = '<domain: "local", opset_import: ["": 17]> F (a, l, h) => (b) { c = Max(a, l) b = Min(c, h) }'
+    original = model(
+        "(float[8] x) => (float[8] y)", "y = local.F(x, l, h)", functions=functions, l=0.0, h=6.0, w=weight(8)
+    )
+    result = folded(with_training(original, "y", "w"))
+    assert (result.functions[0], ops(result)) == (original.functions[0], ["F_2"])
+
+
+def test_a_function_whose_only_call_goes_with_the_chain_is_not_left_at_the_old_opset():
+    functions = '<domain: "local", opset_import: ["": 17]> F (a) => (b) { b = Shape(a) }'
+    original = group_norm(("Shape(x)", "local.F(x)"), functions=functions)
+    assert ops(folded(original)) == ["GroupNormalization"]
+    assert_same(original, folded(original))
+
+
 def test_an_initializer_that_an_annotation_names_stays():
     original = layer_norm(opset=13)
     annotation = original.graph.quantization_annotation.add(tensor_name="y")

@@ -99,6 +99,18 @@ CASES = [
         {},
     ),
     ("runtime", "y", "RoiAlign", rms_norm(ROI_ALIGN, shape="1, 8, 8, 8", boxes=[[0.0, 0, 5, 5]], batch=[0]), {}),
+    (
+        "runtime",
+        "z",
+        "may leave 'z' empty",
+        group_norm(
+            *(("(x", "(z"), ("split =", "z = Compress<axis = 0>(x, keep) split ="), ("4, -1", "4, 8")),
+            shape="N, 8, 2, 2",
+            inputs=", bool[N] keep",
+        ),
+        {},
+    ),
+    ("runtime", "pooled", "running sum", lrn(k=1e-6), {}),
     ("slower", "raised", "float16", clamp(kind="float16", dtype=np.float16), {"target": "ort-cpu"}),
     ("slower", "norm", "on any axis", l2(1e-12), {"target": "ort-cpu"}),
     ("broadcast", "normed", "needs 4 numbers in 'ones'", group_norm(ones=[1.0, 2.0]), {}),
@@ -256,6 +268,26 @@ def test_an_overlapping_clip_is_listed_unless_others_cover_it(tail, codes):
     original = clamp(("y = Min(raised, high)", f"z = Min(raised, high) {tail}"))
     assert [match.code for match in normviz.load(original)] == codes
     assert_same(original, folded(original))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "r = local.Rectify(x) raised = Max(r, low) y = Min(raised, high)",
+        "r = Relu(x) y = local.Clamp(r, low, high)",
+        "r = Relu(x) s = Transpose(r) t = Transpose(s) raised = Max(t, low) y = Min(raised, high)",
+        """r = If<then_branch = a () => (double[4] p) { p = Relu(x) },
+            else_branch = b () => (double[4] q) { q = Abs(x) }>(yes) raised = Max(r, low) y = Min(raised, high)""",
+    ],
+)
+def test_a_relu_that_the_runtime_would_bring_next_to_a_float64_clip(body):
+    head = '<domain: "local", opset_import: ["": 17]>'
+    functions = (
+        f"{head} Rectify (a) => (b) {{ b = Relu(a) }} {head} Clamp (a, l, h) => (b) {{ c = Max(a, l) b = Min(c, h) }}"
+    )
+    constants = {"low": 1.0, "high": 3.0, "yes": True}
+    original = model("(double[4] x) => (double[4] y)", body, functions=functions, dtype=np.float64, **constants)
+    assert "follows a Relu" in normviz.load(original).matches[0].reason
 
 
 def test_bfloat16_folds_unless_only_the_chain_would_run_on_the_cpu():

@@ -6,7 +6,7 @@ import numpy as np
 
 from normviz.graph.index import Node
 from normviz.graph.shapes import is_aten_norm
-from normviz.graph.sizes import describe
+from normviz.graph.sizes import describe, sources
 from normviz.recognize.finding import Finding
 from normviz.recognize.meaning import Kind, Meaning
 from normviz.recognize.statistics.anchors import stands_alone
@@ -40,7 +40,16 @@ def caveats_of(finding: Finding, meaning: Meaning, taken_in: Container[Node]) ->
         yield f"The op's optional outputs give {names}. ONNX Runtime has those; check that another runtime does."
     if is_aten_norm(finding.anchor):
         yield "No runtime executes the ATen node, so this fold is what makes it runnable."
+    if finding.kind != Kind.CLIP and (chooser := chooser_of_size(finding)):
+        yield f"{chooser} may leave '{finding.x}' empty. The proof does not cover that, and a runtime may then fail."
     yield from _of_weights(finding, meaning, taken_in)
+
+
+def chooser_of_size(finding: Finding) -> Node | None:
+    """A node that makes a size of the input depend on values."""
+    found = finding.scope.main.size_sources
+    nodes = (found[unknown][0] for unknown in sources(finding.scope.fact(finding.x).shape or ()) if unknown in found)
+    return next((node for node in nodes if node.op in ("Compress", "NonMaxSuppression", "NonZero")), None)
 
 
 def of_overrides(overridden: Collection[str], inputs: Container[str]) -> Iterator[str]:

@@ -12,12 +12,14 @@ from normviz.files.damage import blaming
 from normviz.files.source import Model
 from normviz.forms.builder import Builder
 from normviz.forms.form import Form
+from normviz.graph.beliefs import doubtful_sizes
 from normviz.graph.edit import apply_patches, count_nodes
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference import Shapes, infer, infer_patch
 from normviz.graph.liveness import unused_after
 from normviz.graph.opset import Conversion, convert
 from normviz.graph.patch import Namer, Patch, names_in
+from normviz.graph.sizes import Unknown
 from normviz.graph.validity import fault_of_patch
 from normviz.recognize import recognize
 from normviz.recognize.finding import Finding
@@ -78,6 +80,10 @@ class Rewriter:
     @cached_property
     def original_node_count(self) -> int:
         return self.node_count([])
+
+    @cached_property
+    def doubtful_sizes(self) -> dict[Unknown, str]:
+        return doubtful_sizes(self.model.proto, self.main)
 
     def conversion(self, opset: int) -> Conversion:
         if opset not in self._conversions:

@@ -8,12 +8,12 @@ import onnx
 
 from normviz.errors import NormvizError
 from normviz.graph import facts
+from normviz.graph.beliefs import fixed_without_proof
 from normviz.graph.index import FunctionKey, Node, Scope, function_key, is_standard, topological_order
 from normviz.graph.inference import Shapes
 from normviz.graph.liveness import unused_after
 from normviz.graph.opset import ir_version_for
 from normviz.graph.patch import Patch
-from normviz.graph.sizes import sources
 from normviz.graph.validity import contradict
 
 
@@ -35,6 +35,8 @@ def apply_patches(
     if not patches:
         return model
     editor = _Editor(main, patches, opset, weights_are_not_inputs=original.ir_version < 4)
+    for function in original.functions if original.training_info else ():
+        editor.reserve(function)  # A training graph may call it, with other arguments.
     editor.graph(main, model.graph)
     for scope in uncalled:
         editor.function(scope)
@@ -70,8 +72,14 @@ class _Editor:
         """The bodies that the calls of each function have ended up with, by their content."""
         self._function_names = {(domain, name) for domain, name, _ in main.functions}
 
+    def reserve(self, function: onnx.FunctionProto) -> None:
+        """Keep its name for its body as it is."""
+        self._variants[function_key(function)] = {function.SerializeToString(): function}
+
     def variants_of(self, function: onnx.FunctionProto) -> list[onnx.FunctionProto]:
-        return list(self._variants.get(function_key(function), {}).values()) or [function]
+        """One that has lost its last call was not converted, so it cannot stay in a model of a higher opset."""
+        is_behind = any(is_standard(entry) and entry.version < self.opset for entry in function.opset_import)
+        return list(self._variants.get(function_key(function), {}).values()) or ([] if is_behind else [function])
 
     def graph(self, scope: Scope, graph: onnx.GraphProto) -> None:
         """Edit `graph`, a copy of the scope's own."""
@@ -154,12 +162,8 @@ class _Editor:
 
 def _is_false(scope: Scope, value: onnx.ValueInfoProto) -> bool:
     """Whether the graph contradicts a stored shape, as when it fixes a size that the inputs leave open."""
-    stored, true = facts.of_declaration(value), scope.fact(value.name)
-    if stored.shape is None or true.shape is None:
-        return False
-    fixed = [size for said, size in zip(stored.shape, true.shape, strict=False) if isinstance(said, int)]
-    is_open = any(unknown not in scope.main.size_sources for unknown in sources(fixed))
-    return is_open or contradict(stored, true)
+    is_open = any(unknown not in scope.main.size_sources for unknown in fixed_without_proof(scope, value))
+    return is_open or contradict(facts.of_declaration(value), scope.fact(value.name))
 
 
 def _remove(entries: MutableSequence[Any], names: set[str]) -> None:

@@ -141,7 +141,7 @@ def of_declaration(declared: onnx.ValueInfoProto) -> Fact:
     """Each dynamic axis gets a size of its own: no runtime checks that equal names mean equal sizes."""
     if not declared.type.HasField("tensor_type"):
         return UNKNOWN
-    return of_type(declared.type, lambda name, axis: fresh(name or f"{declared.name}.shape[{axis}]"))
+    return of_type(declared.type, lambda name, axis: fresh(name or f"{declared.name}.shape[{axis}]", least=1))
 
 
 def either(a: Fact, b: Fact) -> Fact:

@@ -96,7 +96,9 @@ class _Inference:
             return fact
         if not fact.dtype:
             fact = replace(fact, dtype=self._type_from_readers(scope, name))
-        known = fact.shape or tuple(fresh(str(size or f"{name}.shape[{k}]")) for k, size in enumerate(override))
+        known = fact.shape or tuple(
+            fresh(str(size or f"{name}.shape[{k}]"), least=1) for k, size in enumerate(override)
+        )
         shape = tuple(int(p) if isinstance(p, Integral) else size for p, size in zip(override, known, strict=False))
         changed = any(isinstance(size, int) and size != new for size, new in zip(known, shape, strict=False))
         if changed or fact.rank not in (None, len(override)):

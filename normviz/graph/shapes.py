@@ -17,7 +17,20 @@ from normviz.graph.constant_folding import slices
 from normviz.graph.delegated import delegated_facts
 from normviz.graph.facts import Entry, Fact
 from normviz.graph.index import Node
-from normviz.graph.sizes import Shape, Size, Symbolic, broadcast, fresh, is_positive, product, quotient, static, total
+from normviz.graph.sizes import (
+    Shape,
+    Size,
+    Symbolic,
+    as_axis,
+    broadcast,
+    fresh,
+    is_at_most,
+    is_positive,
+    product,
+    quotient,
+    static,
+    total,
+)
 from normviz.graph.vendor_shapes import VENDOR_RULES
 
 _LIKE_INPUT = {
@@ -44,16 +57,12 @@ def is_aten_norm(node: Node) -> bool:
 
 
 def _as_shape(entries: list[Entry] | None) -> Shape | None:
-    if entries is None:
-        return None
-    return tuple(e if isinstance(e, Symbolic) or (e is not None and e >= 0) else fresh() for e in entries)
+    return None if entries is None else tuple(map(as_axis, entries))
 
 
 def _sum(*entries: Entry) -> Size:
-    """As the size of an axis."""
     known = [entry for entry in entries if entry is not None]
-    size = total(*known) if len(known) == len(entries) else None
-    return fresh() if size is None or (isinstance(size, int) and size < 0) else size
+    return as_axis(total(*known) if len(known) == len(entries) else None)
 
 
 def _arithmetic(node: Node) -> Fact:
@@ -139,7 +148,8 @@ def _reshape(node: Node) -> Fact:
     known = [size for size in target if size is not None and size != -1]
     # The number of elements stays, so it decides one open size: a -1, or a size that we could not follow.
     rest = quotient(product(x.shape), product(known)) if x.shape is not None and len(known) == len(target) - 1 else None
-    return Fact(x.dtype, _as_shape([rest if size in (None, -1) else size for size in target]))
+    sizes = [rest if size in (None, -1) else size for size in target]
+    return Fact(x.dtype, tuple(size if isinstance(size, Symbolic) else as_axis(size) for size in sizes))
 
 
 def _flatten(node: Node) -> Fact | None:
@@ -167,10 +177,6 @@ def _slice(node: Node) -> Fact | None:
 def _length_between(start: Entry, end: Entry, size: Size) -> Size:
     """Of a slice of an axis, if its bounds provably need no clamping."""
 
-    def ordered(low: Entry, high: Entry) -> bool:
-        gap = None if low is None or high is None else total(high, 1, less=low)
-        return gap is not None and is_positive(gap)
-
     def position(bound: Entry) -> Entry:
         if isinstance(bound, int) and not 0 <= bound < _NO_END:
             return size if bound > 0 else total(size, bound)
@@ -179,9 +185,9 @@ def _length_between(start: Entry, end: Entry, size: Size) -> Size:
     first, last = position(start), position(end)
     if first == 0 and last == size:
         return size
-    if first is None or last is None or not (ordered(0, first) and ordered(first, last) and ordered(last, size)):
+    if first is None or last is None or not all(map(is_at_most, (0, first, last), (first, last, size))):
         return fresh()
-    return _sum(total(last, less=first))
+    return as_axis(total(last, less=first))
 
 
 def _resize(node: Node) -> Fact:

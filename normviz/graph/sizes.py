@@ -32,6 +32,8 @@ class Unknown:
     label: str = field(compare=False)
     terms: tuple[Term, ...] = ()
     """Of a sum."""
+    least: int = field(default=0, compare=False)
+    """1 for an axis of an input. An inner tensor can be empty although no input is."""
 
     @property
     def is_positive(self) -> bool:
@@ -55,19 +57,37 @@ Size = int | Symbolic
 Shape = tuple[Size, ...]
 
 
-def fresh(label: str = "?") -> Symbolic:
+def fresh(label: str = "?", least: int = 0) -> Symbolic:
     """A size that equals no other."""
-    return Symbolic(1, (Unknown(next(_serials), label),))
+    return Symbolic(1, (Unknown(next(_serials), label, least=least),))
 
 
 def split(size: Size) -> tuple[int, tuple[Unknown, ...]]:
     return (size, ()) if isinstance(size, int) else (size.coefficient, size.unknowns)
 
 
-def is_positive(size: Size, axes: Iterable[Size] = ()) -> bool:
-    """Whether it is at least 1, given that the sizes in `axes` are."""
+def is_positive(size: Size, axes: Shape = ()) -> bool:
+    """Whether it is at least 1 if no tensor is empty. `axes` is a tensor's shape, so has no negative factor."""
     number, unknowns = split(size)
-    return number > 0 and all(u.is_positive or Symbolic(1, (u,)) in _primitive(axes) for u in unknowns)
+    return number > 0 and all(u.is_positive or any(u in split(axis)[1] for axis in axes) for u in unknowns)
+
+
+def as_axis(size: Size | None) -> Size:
+    """For the size of a tensor. No factor of that may be negative, and of two differences both could be."""
+    if size is None or split(size)[0] < 0 or sum(not unknown.is_positive for unknown in split(size)[1]) > 1:
+        return fresh()
+    return size
+
+
+def is_at_most(low: Size, high: Size) -> bool:
+    """Whether that holds even where an inner tensor is empty."""
+
+    def least(unknowns: tuple[Unknown, ...], coefficient: int) -> float:
+        factors = [sum(least(*term) for term in u.terms) if u.terms else u.least for u in unknowns]
+        return -math.inf if factors and min(coefficient, *factors) < 0 else coefficient * math.prod(factors)
+
+    gap = total(high, less=low)
+    return gap is not None and least(split(gap)[1], split(gap)[0]) >= 0
 
 
 def sources(sizes: Iterable[Size]) -> list[Unknown]:
@@ -160,11 +180,6 @@ def _join(coefficient: int, unknowns: Iterable[Unknown]) -> Size:
     if len(ordered) > _MAX_UNKNOWNS or coefficient >= 2**63:
         return fresh()  # No real tensor has such a size, and squaring it again and again would never end.
     return Symbolic(coefficient, ordered) if ordered and coefficient else coefficient
-
-
-def _primitive(sizes: Iterable[Size]) -> list[Size]:
-    """Each without those of its factors that are known to be positive."""
-    return [_join(1, (u for u in split(size)[1] if not u.is_positive)) for size in sizes]
 
 
 def _sources(unknowns: Iterable[Unknown]) -> list[Unknown]:

@@ -85,7 +85,8 @@ def _divided(division: Node, divisor: Node) -> list[str]:
 
 
 def _on_to_division(node: Node, inputs: list[str], depth: int = 0) -> list[Node]:
-    for reader in node.scope.readers.get(node.output, ()) if depth < _MAX_STEPS else ():
+    readers = node.scope.readers.get(node.output, ()) if depth < _MAX_STEPS else ()
+    for reader in (reader for reader in readers if reader not in node.scope.dead or node in node.scope.dead):
         if not set(inputs).isdisjoint(_divided(reader, node)):
             return [reader]
         is_passable = reader.op in ARITHMETIC or only_moves(reader)

@@ -8,6 +8,7 @@ from normviz.forms.form import Form
 from normviz.forms.rewriter import Rewriter
 from normviz.graph.facts import type_name
 from normviz.graph.index import Node
+from normviz.graph.sizes import sources
 from normviz.recognize.finding import Code, Refusal
 from normviz.targets.target import Target
 
@@ -16,7 +17,8 @@ class Legality:
     def __init__(self, rewriter: Rewriter, target: Target, max_opset: int | None) -> None:
         self.rewriter, self.target, self.max_opset = rewriter, target, max_opset
         self._obstacles: dict[int, dict[Node, Refusal]] = {}
-        self._without_kernel: dict[Hashable, Node | None] = {}
+        self._written: dict[Hashable, list[Node]] = {}
+        """The new nodes of the first form of each likeness."""
 
     def refusal_of(self, form: Form) -> Refusal | None:
         present, known = form.finding.scope.opset, onnx.defs.onnx_opset_version()
@@ -36,12 +38,28 @@ class Legality:
         anchor = form.finding.anchor
         if fault := self.rewriter.fault_of(form):
             return Refusal(Code.INVALID, anchor, f"The form '{form.name}' would not be valid here: {fault}.")
-        if form.likeness not in self._without_kernel:
-            new = self.rewriter.written(form).nodes if all(map(self.target.has_kernel, form.nodes)) else ()
-            self._without_kernel[form.likeness] = next((node for node in new if not self.target.has_kernel(node)), None)
-        if node := self._without_kernel[form.likeness]:
-            reason = f"ONNX Runtime runs this chain on the CPU, but no {node.op} in {type_name(node.result.dtype)}."
+        if form.likeness not in self._written:
+            self._written[form.likeness] = self.rewriter.written(form).nodes
+        new = self._written[form.likeness]
+        lacking = next((node for node in new if not self.target.has_kernel(node)), None)
+        if lacking and all(map(self.target.has_kernel, form.nodes)):
+            reason = (
+                f"ONNX Runtime runs this chain on the CPU, but no {lacking.op} in {type_name(lacking.result.dtype)}."
+            )
             return Refusal(Code.RUNTIME, anchor, reason)
+        is_first_to_ask = any(node.op == "Shape" for node in new) and not any(node.op == "Shape" for node in form.nodes)
+        return self._refusal_of_shape_node(form) if is_first_to_ask else None
+
+    def _refusal_of_shape_node(self, form: Form) -> Refusal | None:
+        finding = form.finding
+        for unknown in sources(finding.scope.fact(finding.x).shape or ()):
+            if tensor := self.rewriter.doubtful_sizes.get(unknown):
+                reason = (
+                    f"The form '{form.name}' asks for the shape of '{finding.x}' at run time. "
+                    f"ONNX Runtime would answer with what it infers or finds stored for '{tensor}', without proof. "
+                    "If the file stores that shape, remove it."
+                )
+                return Refusal(Code.RUNTIME, finding.anchor, reason)
         return None
 
     def _refusal_of_opset(self, form: Form) -> Refusal | None:

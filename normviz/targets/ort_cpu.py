@@ -6,21 +6,24 @@ LayerNormalization is fast and accurate. benchmarks/forms.py measures these form
 
 from onnx import TensorProto
 
+from normviz.forms.caveats import chooser_of_size
 from normviz.forms.instance_norm import InstanceNorm
 from normviz.forms.layer_norm import LayerNorm
 from normviz.forms.native import Native
 from normviz.forms.plain import Plain
 from normviz.graph.constant_folding import CASTS, RESHAPES
 from normviz.graph.facts import type_name
-from normviz.graph.index import Node
+from normviz.graph.index import Node, Scope
 from normviz.recognize.finding import Code, Finding, Refusal
+from normviz.recognize.meaning import Kind
 from normviz.targets.target import Objection, Target
 
 _COMMON_TYPES = {TensorProto.FLOAT, TensorProto.FLOAT16}
 _TYPES_WITHOUT_CLIP = {TensorProto.INT16, TensorProto.UINT16, TensorProto.BFLOAT16}
-_OPTIMIZED_AWAY = {"Identity", "Dropout", "Add", "Sub", "Mul", "Div", "Expand", "Slice", *CASTS}
+_OPTIMIZED_AWAY = {"Identity", "Dropout", "Add", "Sub", "Mul", "Div", "Expand", "Slice", "Transpose", *CASTS}
 _TAKE_BFLOAT16 = {*CASTS, *RESHAPES, "Transpose", "LayerNormalization"}
 _LACK_FLOAT64 = {"AveragePool", "InstanceNormalization", "LRN"}
+_LEAST_LRN_BIAS = 1e-3  # times alpha: the rounding error of the square of 100
 _STUCK_BELOW_22 = {"Bernoulli", "GlobalLpPool", "MaxRoiPool", "Multinomial", "RoiAlign"}
 # For a type without a kernel the runtime falls back on the op's definition, which it has for old opsets only.
 _INLINED_BELOW_19 = {
@@ -57,13 +60,29 @@ def _cannot_run_clip(finding: Finding) -> Refusal | None:
         return None
     if finding.dtype in _TYPES_WITHOUT_CLIP:
         return Refusal(Code.RUNTIME, finding.anchor, f"ONNX Runtime has no Clip for {type_name(finding.dtype)}.")
-    source = finding.scope.producers.get(finding.x)
-    while source and source.op in _OPTIMIZED_AWAY:
-        variables = [name for name in source.inputs if name and not source.scope.fact(name).constant]
-        source = source.scope.producers.get(variables[0]) if len(variables) == 1 else None
-    if source and source.op == "Relu":
-        reason = f"ONNX Runtime cannot load a {type_name(finding.dtype)} Clip that follows a Relu, here {source}."
-        return Refusal(Code.RUNTIME, source, reason)
+    if relu := _relu_before(finding.scope, finding.x):
+        reason = f"ONNX Runtime cannot load a {type_name(finding.dtype)} Clip that follows a Relu, here {relu}."
+        return Refusal(Code.RUNTIME, relu, reason)
+    return None
+
+
+def _relu_before(scope: Scope, name: str) -> Node | None:
+    """One that may give this tensor once the runtime has inlined functions and branches, and removed idle nodes."""
+    pending = [(scope, name)]
+    while pending:
+        scope, name = pending.pop()
+        scope = scope.home(name)
+        if (node := scope.producers.get(name)) is None:
+            if scope.owner and scope is scope.owner.callee and name in scope.inputs:
+                pending.append((scope.owner.scope, scope.owner.input(scope.inputs.index(name))))
+        elif node.op == "Relu":
+            return node
+        elif node.callee or node.op == "If":
+            position = node.outputs.index(name)
+            pending += [(inner, output) for inner in node.inner for output in inner.outputs[position : position + 1]]
+        elif node.op in _OPTIMIZED_AWAY:
+            variables = [each for each in node.inputs if each and not scope.fact(each).constant]
+            pending += [(scope, variables[0])] if len(variables) == 1 else []
     return None
 
 
@@ -75,7 +94,24 @@ def _cannot_run_lrn(finding: Finding) -> Refusal | None:
     # Lowering a native LRN would not help with its type, for which pooling has no kernel either.
     if finding.dtype not in _COMMON_TYPES and not finding.is_native:
         return Refusal(Code.RUNTIME, anchor, f"ONNX Runtime has no LRN for {type_name(finding.dtype)}.")
+    bias, alpha = (finding.meaning.attributes[name] for name in ("bias", "alpha"))
+    if bias < _LEAST_LRN_BIAS * alpha and not finding.is_native:
+        reason = (
+            "ONNX Runtime's LRN keeps a running sum over the channels, which rounding can make negative. "
+            f"With a bias of only {bias:.3g} beside an alpha of {alpha:.3g}, that gives NaN on ordinary inputs."
+        )
+        return Refusal(Code.RUNTIME, anchor, reason)
     return None
+
+
+def _cannot_run_empty_groups(finding: Finding) -> Refusal | None:
+    """Both ways to write a GroupNorm reshape to a size of -1, which an empty tensor leaves undecided."""
+    if finding.kind != Kind.GROUP or finding.is_native or (chooser := chooser_of_size(finding)) is None:
+        return None
+    if any(node.op == "Reshape" and -1 in (node.fact(1).entries or ()) for node in finding.nodes):
+        return None  # So does the chain.
+    reason = f"{chooser} may leave '{finding.x}' empty. ONNX Runtime runs the chain then, but not the op."
+    return Refusal(Code.RUNTIME, chooser, reason)
 
 
 def _lrn_needs_reshapes(finding: Finding) -> Refusal | None:
@@ -94,13 +130,22 @@ def _slower(finding: Finding, where: str) -> Refusal:
     return Refusal(Code.SLOWER, finding.anchor, f"{reason} The target 'standard' folds it.")
 
 
-CANNOT_RUN: dict[str, Objection] = {"Clip": _cannot_run_clip, "LRN": _cannot_run_lrn}
+CANNOT_RUN: dict[str, Objection] = {
+    "Clip": _cannot_run_clip,
+    "LRN": _cannot_run_lrn,
+    "GroupNormalization": _cannot_run_empty_groups,
+    "LayerNormalization": _cannot_run_empty_groups,
+}
 
 WARNINGS = {
     "GroupNormalization": (
         "On ONNX Runtime's CPU provider GroupNormalization is slower than the chain, and less accurate or NaN on "
         "inputs with a large mean. The form 'layer-norm', which the target 'ort-cpu' prefers, is made for it."
-    )
+    ),
+    "LRN": (
+        "On ONNX Runtime's CPU provider LRN is less accurate than the chain after a channel that is thousands of "
+        "times larger than the next."
+    ),
 }
 
 TARGET = Target(
@@ -108,6 +153,7 @@ TARGET = Target(
     label="ONNX Runtime CPU",
     preferred=(LayerNorm, Native, InstanceNorm, Plain),
     objections={
+        **CANNOT_RUN,
         "Clip": lambda finding: _slower_clip(finding) or _cannot_run_clip(finding),
         "LRN": lambda finding: _cannot_run_lrn(finding) or _lrn_needs_reshapes(finding),
         "LpNormalization": lambda finding: _slower(finding, "on any axis"),

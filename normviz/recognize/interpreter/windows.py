@@ -3,6 +3,7 @@
 That mean is a `Moment` whose group is one `Window`, so the algebra of the other norms applies to it unchanged.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from normviz.graph.index import Node
@@ -10,9 +11,9 @@ from normviz.graph.sizes import describe
 from normviz.recognize import refusals
 from normviz.recognize.finding import Code, Refusal
 from normviz.recognize.interpreter import algebra, ops
-from normviz.recognize.interpreter.algebra import SQUARE, Moment, X
+from normviz.recognize.interpreter.algebra import MAGNITUDE, SQUARE, Moment, X
 from normviz.recognize.interpreter.interpreter import Interpreter, Operand, Rule, Value
-from normviz.recognize.interpreter.layout import Factor
+from normviz.recognize.interpreter.layout import Factor, Layout
 from normviz.recognize.interpreter.polynomial import Polynomial, atom, constant, monomial, uniform
 
 
@@ -32,6 +33,8 @@ class _PaddedSquares:
 
 def rule_for(node: Node) -> Rule | None:
     """The rules of `ops`, and those for windows."""
+    if node.op == "Unsqueeze" and _is_padded(node):
+        return _unsqueeze
     return {"Pad": _pad, "AveragePool": _pool, "Pow": _power}.get(node.op) or ops.rule_for(node)
 
 
@@ -49,20 +52,45 @@ def _squares(value: Value, node: Node) -> tuple[Polynomial, tuple[int, ...]]:
     """The factor and the padding of a multiple of x²."""
     for atoms, coefficient in value.polynomial.terms.items():
         padded = next((name for name, _ in atoms if isinstance(name, _PaddedSquares)), None)
-        is_alone = len(value.polynomial.terms) == 1 and (padded or atoms == monomial((X, 2)))
+        is_alone = len(value.polynomial.terms) == 1 and (
+            padded or atoms in (monomial((X, 2)), monomial((MAGNITUDE, 2)))
+        )
         if is_alone and (factor := uniform(coefficient)) is not None:
             return constant(factor), padded.pads if padded else (0,) * 2 * len(value.layout)
     raise Refusal(Code.STATISTIC, node, f"What {node} reads is not the square of the input.")
 
 
+def _is_padded(node: Node) -> bool:
+    source = node.scope.producers.get(node.input(0))
+    return source is not None and source.op == "Pad"
+
+
 def _pad(interpreter: Interpreter, node: Node) -> Value:
     value = interpreter.data(node)
-    for reader in node.scope.readers.get(node.output, ()):
-        if reader.op not in ("Pad", "AveragePool") and reader.result.is_data:
-            raise refusals.foreign(reader)  # No other rule knows of the zeros.
     factor, earlier = _squares(value, node)
     pads = map(sum, zip(earlier, _zero_padding(node, len(value.layout)), strict=True))
-    return Value(value.layout, factor * atom(_PaddedSquares(tuple(pads))))
+    return _padded(node, value.layout, factor, pads)
+
+
+def _unsqueeze(interpreter: Interpreter, node: Node) -> Value:
+    value, axes = interpreter.data(node), node.ints("axes", 1)
+    factor, pads = _squares(value, node)
+    if not axes:
+        raise refusals.not_constant(node, node.input(1), "list of axes")
+    rank = len(value.layout)
+    layout, before, after = list(value.layout), list(pads[:rank]), list(pads[rank:])
+    for axis in sorted(axis % (rank + len(axes)) for axis in axes):
+        layout.insert(axis, ())
+        before.insert(axis, 0)
+        after.insert(axis, 0)
+    return _padded(node, tuple(layout), factor, before + after)
+
+
+def _padded(node: Node, layout: Layout, factor: Polynomial, pads: Iterable[int]) -> Value:
+    for reader in node.scope.readers.get(node.output, ()):
+        if reader.result.is_data and rule_for(reader) not in (_pad, _unsqueeze, _pool):
+            raise refusals.foreign(reader)  # No other rule knows of the zeros.
+    return Value(layout, factor * atom(_PaddedSquares(tuple(pads))))
 
 
 def _pool(interpreter: Interpreter, pool: Node) -> Value:
