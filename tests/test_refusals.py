@@ -110,6 +110,13 @@ CASES = [
         ),
         {},
     ),
+    (
+        "runtime",
+        "z",
+        "Put the larger operand first",
+        layer_norm(("(x", "(z"), ("mean =", 'z = Einsum<equation = "abc,abc->abc">(w, x) mean ='), w=weight(1, 1, 8)),
+        {},
+    ),
     ("runtime", "pooled", "running sum", lrn(k=1e-6), {}),
     ("slower", "raised", "float16", clamp(kind="float16", dtype=np.float16), {"target": "ort-cpu"}),
     ("slower", "norm", "on any axis", l2(1e-12), {"target": "ort-cpu"}),

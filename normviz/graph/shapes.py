@@ -94,13 +94,10 @@ def _einsum(node: Node) -> Fact:
 
 
 def _undisputed(shapes: list[Shape]) -> Shape:
-    """Their broadcast, without the sizes that onnx takes for 1: a runtime would reject a native op that needs one."""
+    """Their broadcast, with a size of its own where onnx wrongly takes 1, so that `beliefs.py` can tell."""
     true = broadcast(*shapes) or ()
     first = (None,) * (len(true) - len(shapes[0])) + shapes[0] if shapes else ()
-    return tuple(
-        fresh() if taken == 1 and isinstance(size, int) and size > 1 else size
-        for taken, size in zip(first, true, strict=True)
-    )
+    return tuple(fresh() if taken == 1 != size else size for taken, size in zip(first, true, strict=True))
 
 
 def _concat(node: Node) -> Fact | None:

@@ -48,12 +48,20 @@ class Legality:
             )
             return Refusal(Code.RUNTIME, anchor, reason)
         is_first_to_ask = any(node.op == "Shape" for node in new) and not any(node.op == "Shape" for node in form.nodes)
-        return self._refusal_of_shape_node(form) if is_first_to_ask else None
+        return self._refusal_of_beliefs(form, asks_for_shape=is_first_to_ask)
 
-    def _refusal_of_shape_node(self, form: Form) -> Refusal | None:
-        finding = form.finding
-        for unknown in sources(finding.scope.fact(finding.x).shape or ()):
-            if tensor := self.rewriter.doubtful_sizes.get(unknown):
+    def _refusal_of_beliefs(self, form: Form, *, asks_for_shape: bool) -> Refusal | None:
+        """A size that the runtime may have wrong matters to a new Shape node. One that it has wrong, to any node."""
+        finding, lost = form.finding, self.rewriter.main.size_sources
+        for unknown in sources(size for name in form.inputs for size in finding.scope.fact(name).shape or ()):
+            einsum = lost[unknown][0] if unknown in lost and lost[unknown][0].op == "Einsum" else None
+            if einsum and unknown in self.rewriter.doubtful_sizes:
+                reason = (
+                    f"{einsum} broadcasts its first operand, so ONNX Runtime infers a wrong shape for it, "
+                    "and may fail on the new nodes. Put the larger operand first."
+                )
+                return Refusal(Code.RUNTIME, einsum, reason)
+            if asks_for_shape and (tensor := self.rewriter.doubtful_sizes.get(unknown)):
                 reason = (
                     f"The form '{form.name}' asks for the shape of '{finding.x}' at run time. "
                     f"ONNX Runtime would answer with what it infers or finds stored for '{tensor}', without proof. "
