@@ -144,9 +144,9 @@ class Mutant:
     def insert_einsum(self):
         assume(self.opset >= 12)
         name = self.tensor()
-        letters = "abcdefgh"[: len(self.types[name].shape.dim)]
+        letters, order = "abcdefgh"[: len(self.types[name].shape.dim)], self.pick([1, -1])
         ones = self.constant(np.ones([1] * len(letters)), like=name)
-        self.follow(name, lambda t: self.add("Einsum", ones, t, equation=f"{letters},{letters}->{letters}"))
+        self.follow(name, lambda t: self.add("Einsum", *[ones, t][::order], equation=f"{letters},{letters}->{letters}"))
 
     def insert_squeeze(self):
         def with_axes(op, t):

@@ -153,6 +153,12 @@ def test_a_stored_shape_that_the_graph_contradicts_is_not_saved_with_a_fold(stor
     assert [value.type.tensor_type.HasField("shape") for value in folded(original).graph.value_info] == [stays]
 
 
+def test_nor_is_a_stored_rank_that_depends_on_the_input():
+    original = layer_norm(("y = Add(scaled, beta)", "y = Add(scaled, beta) z = Squeeze(y)"))
+    original.graph.value_info.append(onnx.helper.make_tensor_value_info("z", onnx.TensorProto.FLOAT, [8, 8]))
+    assert not folded(original).graph.value_info[0].type.tensor_type.HasField("shape")
+
+
 def test_a_stored_shape_proves_nothing():
     edits = ("mean =", "z = Squeeze(x) mean ="), ("[-1]>(x)", "[1]>(z)"), ("[-1]", "[1]"), ("Sub(x", "Sub(z")
     original = layer_norm(*edits, shape="N, 8, 8")

@@ -14,6 +14,7 @@ from normviz.graph.inference import Shapes
 from normviz.graph.liveness import unused_after
 from normviz.graph.opset import ir_version_for
 from normviz.graph.patch import Patch
+from normviz.graph.shapes import has_rank_that_varies
 from normviz.graph.validity import contradict
 
 
@@ -161,9 +162,11 @@ class _Editor:
 
 
 def _is_false(scope: Scope, value: onnx.ValueInfoProto) -> bool:
-    """Whether the graph contradicts a stored shape, as when it fixes a size that the inputs leave open."""
+    """Whether the graph contradicts a stored shape, as when it fixes a size or a rank that the inputs leave open."""
     is_open = any(unknown not in scope.main.size_sources for unknown in fixed_without_proof(scope, value))
-    return is_open or contradict(facts.of_declaration(value), scope.fact(value.name))
+    source = scope.producers.get(value.name)
+    has_open_rank = source is not None and has_rank_that_varies(source)
+    return is_open or has_open_rank or contradict(facts.of_declaration(value), scope.fact(value.name))
 
 
 def _remove(entries: MutableSequence[Any], names: set[str]) -> None:

@@ -5,8 +5,6 @@ shapes that are computed from other shapes, and sums and products of unknown siz
 """
 
 import math
-import re
-from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
@@ -15,6 +13,7 @@ from onnx import TensorProto
 from normviz.graph import facts
 from normviz.graph.constant_folding import slices
 from normviz.graph.delegated import delegated_facts
+from normviz.graph.einsum import einsum_fact
 from normviz.graph.facts import Entry, Fact
 from normviz.graph.index import Node
 from normviz.graph.sizes import (
@@ -56,6 +55,12 @@ def is_aten_norm(node: Node) -> bool:
     return node.op in ("ATen", "org.pytorch.aten::ATen") and node.attribute("operator") in ("group_norm", "layer_norm")
 
 
+def has_rank_that_varies(node: Node) -> bool:
+    """A Squeeze without axes drops a dynamic one whenever that is 1."""
+    shape = node.fact(0).shape
+    return node.op == "Squeeze" and node.ints("axes", 1) == [] and shape is not None and static(shape) is None
+
+
 def _as_shape(entries: list[Entry] | None) -> Shape | None:
     return None if entries is None else tuple(map(as_axis, entries))
 
@@ -70,34 +75,6 @@ def _arithmetic(node: Node) -> Fact:
     dtype = operands[0].dtype or (0 if node.op == "Pow" else operands[-1].dtype)
     # Before opset 7 an `axis` attribute could align the operands in another way.
     return Fact(dtype, None if "axis" in node.attributes else broadcast(*(fact.shape for fact in operands)))
-
-
-def _einsum(node: Node) -> Fact:
-    """onnx takes each letter's size from its first operand, but a size of 1 there is broadcast."""
-    operands = [node.scope.fact(name) for name in node.inputs]
-    dtype, equation = operands[0].dtype, node.attribute("equation").replace(" ", "")
-    terms, arrow, result = equation.partition("->")
-    if any(fact.shape is None for fact in operands):
-        return Fact(dtype)
-    sizes: dict[str, list[Shape]] = defaultdict(list)
-    for term, fact in zip(terms.split(","), operands, strict=True):
-        letters, rest = re.findall(r"\.\.\.|.", term), fact.shape or ()
-        for letter in letters:
-            rank = len(fact.shape or ()) - len(letters) + 1 if letter == "..." else 1
-            sizes[letter].append(rest[:rank])
-            rest = rest[rank:]
-    once = sorted(letter for letter, met in sizes.items() if len(met) == 1 and letter != "...")
-    if not arrow and len({letter.isupper() for letter in once}) > 1:
-        return Fact(dtype)  # runtimes order capitals differently
-    letters = re.findall(r"\.\.\.|.", result) if arrow else ["...", *once]
-    return Fact(dtype, tuple(size for letter in letters for size in _undisputed(sizes[letter])))
-
-
-def _undisputed(shapes: list[Shape]) -> Shape:
-    """Their broadcast, with a size of its own where onnx wrongly takes 1, so that `beliefs.py` can tell."""
-    true = broadcast(*shapes) or ()
-    first = (None,) * (len(true) - len(shapes[0])) + shapes[0] if shapes else ()
-    return tuple(fresh() if taken == 1 != size else size for taken, size in zip(first, true, strict=True))
 
 
 def _concat(node: Node) -> Fact | None:
@@ -248,7 +225,7 @@ _RULES: dict[str, Callable[[Node], Fact | None]] = {
     "CastLike": lambda node: Fact(node.fact(1).dtype, node.fact(0).shape),
     "Concat": _concat,
     "ConstantOfShape": _constant_of_shape,
-    "Einsum": _einsum,
+    "Einsum": einsum_fact,
     "Expand": lambda node: Fact(node.fact(0).dtype, broadcast(node.fact(0).shape, _as_shape(node.fact(1).entries))),
     "Flatten": _flatten,
     "Pad": _pad,

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from normviz.graph import facts
 from normviz.graph.index import Node, Scope
+from normviz.graph.shapes import has_rank_that_varies
 from normviz.graph.sizes import Size, Symbolic, Unknown, sources
 from normviz.recognize.finding import Code, Refusal
 
@@ -15,9 +16,9 @@ def unknown_shape(node: Node, name: str) -> Refusal:
     cause = _where_shape_is_lost(node.scope, name)
     lost = f", because nothing is known of what {cause} gives" if cause else ""
     declared = node.scope.home(name).declarations.get(name)
-    if cause and cause.op == "Squeeze" and cause.ints("axes", 1) == [] and (given := cause.fact(0).shape):
+    if cause and has_rank_that_varies(cause):
         lost = f", because {cause} names no axes, and so drops a dynamic one whenever that is 1"
-        hint = _fix_the_inputs(node.scope.main, given)
+        hint = _fix_the_inputs(node.scope.main, cause.fact(0).shape or ())
     elif declared and (stored := facts.of_declaration(declared).shape) is not None:
         hint = (
             "The file records one, which may hold for a single input only. "

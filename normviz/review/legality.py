@@ -1,11 +1,13 @@
 """Whether a form that fits its finding can be had: for this target, at this opset, and as a valid model."""
 
 from collections.abc import Hashable, Iterable
+from functools import cached_property
 
 import onnx
 
 from normviz.forms.form import Form
 from normviz.forms.rewriter import Rewriter
+from normviz.graph.einsum import is_misinferred
 from normviz.graph.facts import type_name
 from normviz.graph.index import Node
 from normviz.graph.sizes import sources
@@ -27,6 +29,7 @@ class Legality:
             return Refusal(Code.OPSET_CONVERSION, form.finding.anchor, f"{reason} Upgrade onnx.")
         return (
             self.target.objection_to(form)
+            or self._refusal_of_any_change
             or _refusal_of_cycle(form)
             or _refusal_of_domains(form)
             or (self._refusal_of_opset(form) if form.raised_opset else None)
@@ -48,20 +51,12 @@ class Legality:
             )
             return Refusal(Code.RUNTIME, anchor, reason)
         is_first_to_ask = any(node.op == "Shape" for node in new) and not any(node.op == "Shape" for node in form.nodes)
-        return self._refusal_of_beliefs(form, asks_for_shape=is_first_to_ask)
+        return self._refusal_of_shape_node(form) if is_first_to_ask else None
 
-    def _refusal_of_beliefs(self, form: Form, *, asks_for_shape: bool) -> Refusal | None:
-        """A size that the runtime may have wrong matters to a new Shape node. One that it has wrong, to any node."""
-        finding, lost = form.finding, self.rewriter.main.size_sources
-        for unknown in sources(size for name in form.inputs for size in finding.scope.fact(name).shape or ()):
-            einsum = lost[unknown][0] if unknown in lost and lost[unknown][0].op == "Einsum" else None
-            if einsum and unknown in self.rewriter.doubtful_sizes:
-                reason = (
-                    f"{einsum} broadcasts its first operand, so ONNX Runtime infers a wrong shape for it, "
-                    "and may fail on the new nodes. Put the larger operand first."
-                )
-                return Refusal(Code.RUNTIME, einsum, reason)
-            if asks_for_shape and (tensor := self.rewriter.doubtful_sizes.get(unknown)):
+    def _refusal_of_shape_node(self, form: Form) -> Refusal | None:
+        finding = form.finding
+        for unknown in sources(finding.scope.fact(finding.x).shape or ()):
+            if tensor := self.rewriter.doubtful_sizes.get(unknown):
                 reason = (
                     f"The form '{form.name}' asks for the shape of '{finding.x}' at run time. "
                     f"ONNX Runtime would answer with what it infers or finds stored for '{tensor}', without proof. "
@@ -69,6 +64,17 @@ class Legality:
                 )
                 return Refusal(Code.RUNTIME, finding.anchor, reason)
         return None
+
+    @cached_property
+    def _refusal_of_any_change(self) -> Refusal | None:
+        """The runtime shares buffers between tensors that it takes to be alike, so such a model runs by luck."""
+        if (einsum := next(filter(is_misinferred, self.rewriter.main.walk()), None)) is None:
+            return None
+        reason = (
+            f"{einsum} broadcasts its first operand, so ONNX Runtime infers a wrong shape for it, "
+            "and any fold may make the model fail. Put the larger operand first, or expand the smaller."
+        )
+        return Refusal(Code.RUNTIME, einsum, reason)
 
     def _refusal_of_opset(self, form: Form) -> Refusal | None:
         needed = form.lowest_opset
