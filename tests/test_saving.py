@@ -1,6 +1,5 @@
 """However a save goes, no file is lost: not the source, the earlier output, or the user's decisions."""
 
-import contextlib
 import errno
 import gc
 import itertools
@@ -68,47 +67,42 @@ def test_a_kill_at_any_point_leaves_the_old_model_or_the_new(review, monkeypatch
     assert not list(Path("out").glob("*.part"))
 
 
-def test_a_full_disk_at_any_point_is_an_error_that_damages_nothing(review):
-    old, new = contents("out/result.onnx"), contents(review.save("whole.onnx"))
+def saves_that_fail_at_each_step(review, failure):
+    """For one step after another, the destination of a save in which that step raises, and what the save raised."""
     for failing in itertools.count():
-        steps, folder = itertools.count(), shutil.copytree("out", f"full{failing}")
+        steps, raised = itertools.count(), None
+        path = Path(shutil.copytree("out", f"failed{failing}"), "result.onnx")
 
         def fail(steps=steps, failing=failing):
             if next(steps) == failing:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                raise failure
 
         with pytest.MonkeyPatch.context() as patch:
             before_each_step(patch, fail)
             try:
-                review.save(f"{folder}/result.onnx")
-                message = ""
-            except normviz.NormvizError as error:
-                message = str(error)
-        assert not message or "No space left" in message
-        assert contents(f"{folder}/result.onnx") == (old if message else new)
-        assert b".part" not in Path(folder, "result.onnx").read_bytes()
+                review.save(path)
+            except (normviz.NormvizError, KeyboardInterrupt) as error:
+                raised = error
+        yield path, raised
         if next(steps) <= failing:
             break
     assert failing > 3
 
 
-def test_an_interrupt_at_any_point_leaves_one_pair_and_nothing_else(review):
+def test_a_full_disk_at_any_point_is_an_error_that_damages_nothing(review):
     old, new = contents("out/result.onnx"), contents(review.save("whole.onnx"))
-    for failing in itertools.count():
-        steps, folder = itertools.count(), shutil.copytree("out", f"stopped{failing}")
+    for path, error in saves_that_fail_at_each_step(review, OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))):
+        assert error is None or "No space left" in str(error)
+        assert contents(path) == (old if error else new)
+        assert b".part" not in path.read_bytes()
 
-        def interrupt(steps=steps, failing=failing):
-            if next(steps) == failing:
-                raise KeyboardInterrupt
 
-        with pytest.MonkeyPatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
-            before_each_step(patch, interrupt)
-            review.save(f"{folder}/result.onnx")
-        assert contents(f"{folder}/result.onnx") in (old, new)
-        assert b".part" not in Path(folder, "result.onnx").read_bytes()
-        if next(steps) <= failing:
-            break
-    assert failing > 3
+def test_an_interrupt_at_any_point_leaves_the_old_model_or_the_new(review):
+    old, new = contents("out/result.onnx"), contents(review.save("whole.onnx"))
+    for path, error in saves_that_fail_at_each_step(review, KeyboardInterrupt()):
+        assert not isinstance(error, normviz.NormvizError)
+        assert contents(path) in (old, new)
+        assert b".part" not in path.read_bytes()
 
 
 def save_pair(path, megabytes, fill=1):

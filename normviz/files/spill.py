@@ -9,11 +9,10 @@ import onnx
 
 from normviz.files import wire
 from normviz.files.paths import in_temporary_folder
-from normviz.files.weights import Weights, byte_size, is_external, point_at, tensors
+from normviz.files.weights import INLINE_FIELDS, Weights, byte_size, is_external, point_at, tensors
 
 _ROOM_FOR_THE_GRAPH = 1 << 24
 _FILE = "normviz-weights"
-_DATA_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
 
 
 def is_too_large(model: onnx.ModelProto) -> bool:
@@ -45,5 +44,5 @@ def _move_out(model: onnx.ModelProto, path: Path) -> None:
             content = tensor.raw_data or onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor)).raw_data
             point_at(tensor, path.name, wire.Span(file.tell(), len(content)))
             file.write(content)
-            for field in _DATA_FIELDS:
+            for field in INLINE_FIELDS:
                 tensor.ClearField(field)

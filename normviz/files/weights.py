@@ -17,6 +17,9 @@ from normviz.files.wire import Span, inline_span, refill
 
 Array = NDArray[Any]
 
+INLINE_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
+"""Those in which a tensor may hold its numbers itself."""
+
 _CHUNK = 1 << 18  # stays in the processor's cache between reading and writing
 
 

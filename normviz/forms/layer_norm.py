@@ -6,7 +6,7 @@ from onnx import TensorProto
 
 from normviz.forms.builder import Builder
 from normviz.forms.form import Form
-from normviz.graph.facts import FLOATS, numpy_type
+from normviz.graph.facts import numpy_type, widened
 from normviz.recognize.meaning import Kind
 
 
@@ -33,7 +33,7 @@ class LayerNorm(Form):
 
     def write(self, builder: Builder) -> None:
         narrow = self.finding.dtype
-        wide = narrow if FLOATS[narrow] > 16 else TensorProto.FLOAT  # rounding between the ops would double the error
+        wide = widened(narrow)  # rounding between the ops would double the error
         x, attributes = builder.enter(), self.meaning.attributes
         rows = builder.reshape(builder.cast(x, narrow, wide), (0, int(attributes["num_groups"]), -1))
         # A one-element scale would do, but broadcasting it is several times slower.

@@ -1,10 +1,8 @@
 """The form `plain`: a native op in basic ops."""
 
-from onnx import TensorProto
-
 from normviz.forms.builder import Builder
 from normviz.forms.form import Form
-from normviz.graph.facts import FLOATS
+from normviz.graph.facts import widened
 from normviz.recognize.meaning import Kind
 
 
@@ -25,7 +23,7 @@ class Plain(Form):
 
     def write(self, builder: Builder) -> None:
         narrow = self.finding.dtype
-        wide = TensorProto.FLOAT if FLOATS.get(narrow) == 16 else narrow  # α and x² may be out of float16's range
+        wide = widened(narrow)  # α and x² may be out of float16's range
         x, attributes = builder.cast(builder.enter(), narrow, wide), self.meaning.attributes
         size, later_axes = int(attributes["size"]), (self.finding.end.result.rank or 0) - 2
         squares = builder.node("Mul", x, x)

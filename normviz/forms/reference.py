@@ -19,15 +19,13 @@ def reference(meaning: Meaning, x: Array, feeds: Mapping[str, Array]) -> Array:
 
 def statistics(meaning: Meaning, x: Array) -> dict[str, Array]:
     """The further results of a LayerNorm, by name."""
-    results, seen = {}, _apply(x.astype(np.float64), meaning.before)
-    for statistic in meaning.statistics:
-        axes, epsilon = tuple(range(int(meaning.attributes["axis"]), 0)), meaning.attributes["epsilon"]
-        with np.errstate(all="ignore"):
-            inverse = (seen.var(axes, keepdims=True) + epsilon) ** -0.5
-        results[statistic.name] = _apply(
-            seen.mean(axes, keepdims=True) if statistic.is_mean else inverse, statistic.steps
-        )
-    return results
+    if not meaning.statistics:
+        return {}
+    seen, axes = _apply(x.astype(np.float64), meaning.before), tuple(range(int(meaning.attributes["axis"]), 0))
+    with np.errstate(all="ignore"):
+        mean = seen.mean(axes, keepdims=True)
+        inverse = (seen.var(axes, keepdims=True) + meaning.attributes["epsilon"]) ** -0.5
+    return {each.name: _apply(mean if each.is_mean else inverse, each.steps) for each in meaning.statistics}
 
 
 def _op(meaning: Meaning, x: Array, parameters: Mapping[str, Array]) -> Array:

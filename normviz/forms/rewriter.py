@@ -35,6 +35,7 @@ class Rewriter:
         self.shapes = {name: list(shape) for name, shape in shapes.items()} if shapes else None
         self._conversions: dict[int, Conversion] = {}
         self._patches: dict[tuple[Form, int], Patch] = {}
+        self._specimens: dict[Hashable, Scope] = {}
         self._faults: dict[Hashable, str | None] = {}
 
     @cached_property
@@ -55,12 +56,19 @@ class Rewriter:
         """The form's nodes with their facts."""
         return infer_patch(self.model, form.replaced[-1], self.patch(form, opset), max(opset, form.opset))
 
+    def specimen(self, form: Form, opset: int = 0) -> Scope:
+        """What `written` gives for the first form of its likeness, which stands for all of them."""
+        key = form.likeness, max(opset, form.opset)
+        if key not in self._specimens:
+            self._specimens[key] = self.written(form, opset)
+        return self._specimens[key]
+
     def fault_of(self, form: Form, opset: int = 0) -> str | None:
         """The postcondition of every form: a mistake in one must not reach a model."""
         key = form.likeness, max(opset, form.opset)
         if key not in self._faults:
             loose_end = _loose_end(form, self.patch(form, opset))
-            self._faults[key] = loose_end or fault_of_patch(self.written(form, opset))
+            self._faults[key] = loose_end or fault_of_patch(self.specimen(form, opset))
         return self._faults[key]
 
     def skeleton(self, forms: Collection[Form] = ()) -> onnx.ModelProto:

@@ -151,6 +151,11 @@ def either(a: Fact, b: Fact) -> Fact:
     return Fact(a.dtype or b.dtype, tuple(m if m == n else fresh() for m, n in zip(a.shape, b.shape, strict=True)))
 
 
+def widened(dtype: int) -> int:
+    """Float32 for a 16-bit float, and any other type as it is."""
+    return TensorProto.FLOAT if FLOATS.get(dtype) == 16 else dtype
+
+
 def numpy_type(dtype: int) -> np.dtype[Any]:
     return onnx.helper.tensor_dtype_to_np_dtype(dtype)
 

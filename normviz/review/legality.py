@@ -1,6 +1,6 @@
 """Whether a form that fits its finding can be had: for this target, at this opset, and as a valid model."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from functools import cached_property
 
 import onnx
@@ -19,8 +19,6 @@ class Legality:
     def __init__(self, rewriter: Rewriter, target: Target, max_opset: int | None) -> None:
         self.rewriter, self.target, self.max_opset = rewriter, target, max_opset
         self._obstacles: dict[int, dict[Node, Refusal]] = {}
-        self._written: dict[Hashable, list[Node]] = {}
-        """The new nodes of the first form of each likeness."""
 
     def refusal_of(self, form: Form) -> Refusal | None:
         present, known = form.finding.scope.opset, onnx.defs.onnx_opset_version()
@@ -41,9 +39,7 @@ class Legality:
         anchor = form.finding.anchor
         if fault := self.rewriter.fault_of(form):
             return Refusal(Code.INVALID, anchor, f"The form '{form.name}' would not be valid here: {fault}.")
-        if form.likeness not in self._written:
-            self._written[form.likeness] = self.rewriter.written(form).nodes
-        new = self._written[form.likeness]
+        new = self.rewriter.specimen(form).nodes
         lacking = next((node for node in new if not self.target.has_kernel(node)), None)
         if lacking and all(map(self.target.has_kernel, form.nodes)):
             reason = (

@@ -106,10 +106,12 @@ def _cannot_run_lrn(finding: Finding) -> Refusal | None:
 
 def _cannot_run_empty_groups(finding: Finding) -> Refusal | None:
     """Both ways to write a GroupNorm reshape to a size of -1, which an empty tensor leaves undecided."""
-    if finding.kind != Kind.GROUP or finding.is_native or (chooser := chooser_of_size(finding)) is None:
+    if finding.kind != Kind.GROUP or finding.is_native:
         return None
     if any(node.op == "Reshape" and -1 in (node.fact(1).entries or ()) for node in finding.nodes):
         return None  # So does the chain.
+    if (chooser := chooser_of_size(finding)) is None:
+        return None
     reason = f"{chooser} may leave '{finding.x}' empty. ONNX Runtime runs the chain then, but not the op."
     return Refusal(Code.RUNTIME, chooser, reason)
 

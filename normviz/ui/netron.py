@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 
 from normviz.errors import NormvizError
-from normviz.files.weights import point_at, tensors
+from normviz.files.weights import INLINE_FIELDS, point_at, tensors
 from normviz.files.wire import LARGE, Span, inline_span
 
 _MODULES = (
@@ -17,7 +17,6 @@ _MODULES = (
     *("protobuf", "onnx", "onnx-proto", "json", "message", "flatbuffers"),
 )
 FILES = ("index.html", "grapher.css", "onnx-metadata.json", *(f"{module}.js" for module in _MODULES))
-_INLINE_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
 
 
 def viewer_files() -> list[bytes]:
@@ -34,7 +33,7 @@ def viewer_files() -> list[bytes]:
 def without_weights(skeleton: onnx.ModelProto) -> bytes:
     for tensor in tensors(skeleton):
         if inline_span(tensor) or tensor.ByteSize() > 4 * LARGE:
-            for field in _INLINE_FIELDS:
+            for field in INLINE_FIELDS:
                 tensor.ClearField(field)
             point_at(tensor, "weights stay in the kernel", Span(0, 0))
     return bytes(skeleton.SerializeToString())
