@@ -4,12 +4,14 @@ from normviz.api import compare, fold, load
 from normviz.errors import NormvizError, OutputsDifferError
 from normviz.examples import example
 from normviz.forms.form import Form
+from normviz.review.audit import Audit
 from normviz.review.comparison import Comparison, FormComparison
 from normviz.review.match import Match
 from normviz.review.review import Review
 from normviz.ui import inspect
 
 __all__ = [
+    "Audit",
     "Comparison",
     "Form",
     "FormComparison",

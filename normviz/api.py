@@ -8,8 +8,8 @@ from normviz.files.paths import PathLike
 from normviz.files.source import Source, open_model
 from normviz.forms.rewriter import Rewriter
 from normviz.graph.inference import Shapes
-from normviz.measure.inputs import Inputs
-from normviz.measure.options import Options
+from normviz.measure.inputs.given import Inputs
+from normviz.measure.options import Dims, Options
 from normviz.measure.runtime import DEFAULT_TIMEOUT, Job, runtime
 from normviz.measure.whole import compare_models
 from normviz.review.comparison import Comparison
@@ -57,25 +57,26 @@ def fold(
     decisions: PathLike | None = None,
     verify: bool = False,
     inputs: Inputs | None = None,
+    dims: Dims | None = None,
     tolerance: float | None = None,
 ) -> Review:
     """Apply every exact fold, or those that a decisions file accepts, and save.
 
-    With `verify`, outputs are compared on the CPU first; if they differ, `OutputsDifferError` is raised and
+    With `verify`, outputs are compared on the CPU first; unless that passes, `OutputsDifferError` is raised and
     nothing is written.
     """
     review, leftovers = resume(source, decisions, target, max_opset, shapes)
     for sentence in leftovers:
         warnings.warn(sentence, stacklevel=2)
-    if not verify and (inputs is not None or tolerance is not None):
-        raise NormvizError("inputs= and tolerance= have no effect without verify=True.")
+    if not verify and (inputs is not None or dims is not None or tolerance is not None):
+        raise NormvizError("inputs=, dims= and tolerance= have no effect without verify=True.")
     review.keep(inputs)
     if decisions is None:
         review.accept_all()
     else:
         require_some_apply(review, decisions, leftovers)
     if verify:
-        found = review.compare(inputs=inputs, providers="cpu", tolerance=tolerance, speed=False)
+        found = review.compare(inputs=inputs, dims=dims, providers="cpu", tolerance=tolerance, speed=False)
         if not found.passed:
             raise OutputsDifferError(f"Nothing was written. {found!r}")
     review.save(output)
@@ -87,6 +88,7 @@ def compare(
     after: Source,
     *,
     inputs: Inputs | None = None,
+    dims: Dims | None = None,
     providers: str | Sequence[str] | None = None,
     python: PathLike | None = None,
     tolerance: float | None = None,
@@ -96,6 +98,11 @@ def compare(
     progress: Callable[[str], object] = lambda message: None,
 ) -> Comparison:
     """Measure the outputs and times of two models with the same inputs and outputs."""
+    options = Options(inputs, providers, tolerance, seed, speed, dims)
+    return compare_with(before, after, Job(python, timeout, progress), options)
+
+
+def compare_with(before: Source, after: Source, job: Job, options: Options) -> Comparison:
     first, second = (Rewriter(open_model(source)) for source in (before, after))
-    with runtime(Job(python, timeout, progress)) as worker:
-        return Comparison.of(compare_models(worker, first, second, Options(inputs, providers, tolerance, seed, speed)))
+    with runtime(job) as worker:
+        return Comparison.of(compare_models(worker, first, second, options))

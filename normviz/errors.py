@@ -6,4 +6,4 @@ class NormvizError(Exception):
 
 
 class OutputsDifferError(NormvizError):
-    """The folded model was compared with the original, and failed."""
+    """The folded model was compared with the original, and did not pass."""

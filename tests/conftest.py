@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from hypothesis import HealthCheck, settings
 
-from normviz.measure import bench
-from normviz.measure.metrics import Timing
+from normviz.measure import runs
+from normviz.measure.timing import Timing
 from normviz.targets import TARGETS
 
 pytest.register_assert_rewrite("graphs")
@@ -42,6 +42,6 @@ def timed_as(monkeypatch):
 
     def replace_timing(*ratios):
         timings = (Timing(1, ratio, ratio, 0.99 * ratio, 1.01 * ratio, 8) for ratio in itertools.cycle(ratios))
-        monkeypatch.setattr(bench, "with_speed", lambda runtime, run, *_: replace(run, timing=next(timings)))
+        monkeypatch.setattr(runs, "with_speed", lambda runtime, run, *_: replace(run, timing=next(timings)))
 
     return replace_timing

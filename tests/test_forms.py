@@ -279,8 +279,8 @@ def test_compare_takes_one_form():
 @pytest.mark.parametrize(
     ("source", "options", "ratios", "chosen", "words"),
     [
-        (group_norm(), {}, (0.5, 1), "layer-norm", "'native': less accurate. 'layer-norm': "),
-        (group_norm(), {}, (0.5, 2), None, "the chain is best. 'native': less accurate. 'layer-norm': 2× slower."),
+        (group_norm(), {}, (0.5, 1), "layer-norm", "less accurate at mean 100. 'layer-norm': "),
+        (group_norm(), {}, (0.5, 2), None, "the chain is best. 'native': 2× faster, less accurate at mean 100."),
         (group_norm(), {"max_opset": 17}, (0.5,), "layer-norm", "2× faster."),
         (per_channel_norm(), {"target": "ort-cpu"}, (0.8, 2, 0.79), "layer-norm", "'layer-norm' is best"),
         (per_channel_norm(), {"target": "ort-cpu"}, (0.8, 2, 0.5), "instance-norm", "'instance-norm' is best"),

@@ -13,7 +13,7 @@ from test_folds import CASES, EXPORTS
 
 import normviz
 from normviz.measure import metrics
-from normviz.measure.evidence import Drawback, Run
+from normviz.measure.evidence import Run
 from normviz.measure.options import Options
 from normviz.measure.runtime import Job
 

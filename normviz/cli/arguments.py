@@ -1,6 +1,7 @@
 """The commands' flags."""
 
 import argparse
+import ast
 from collections.abc import Callable
 from importlib import metadata
 from typing import Any
@@ -9,7 +10,7 @@ from normviz.cli import commands
 from normviz.measure.runtime import DEFAULT_TIMEOUT
 from normviz.targets import DEFAULT_TARGET, TARGETS
 
-_EXIT_STATUS = "Exit status: 0 done, 1 the outputs differ, 2 bad input or usage."
+_EXIT_STATUS = "Exit status: 0 done, 1 a check did not pass, 2 bad input or usage."
 
 
 def parse(words: list[str]) -> argparse.Namespace:
@@ -41,9 +42,10 @@ def _parser() -> argparse.ArgumentParser:
     fold = command("fold", commands.fold, "apply folds and save the model")
     compare = command("compare", commands.compare, "compare the outputs and times of two models")
     report = command("report", commands.report, "write the review as one offline HTML page")
+    audit = command("audit", commands.audit, "find what overflows or gives NaN in float16, and what fixes it")
     compare.add_argument("before")
     compare.add_argument("after")
-    for sub in (scan, fold, report):
+    for sub in (scan, fold, report, audit):
         sub.add_argument("model")
         sub.add_argument(
             "--target",
@@ -68,23 +70,55 @@ def _parser() -> argparse.ArgumentParser:
             metavar="PATTERN=NAME",
             help="the form for these ids or kinds; repeats",
         )
-    for sub in (scan, compare):
+    for sub in (scan, compare, audit):
         sub.add_argument("--json", action="store_true", help="print JSON")
-    fold.add_argument("--verify", action="store_true", help="compare outputs first, and write nothing if they differ")
+    fold.add_argument("--verify", action="store_true", help="compare outputs first, and write nothing unless they pass")
     fold.add_argument("--recommend", metavar="PROVIDER", help="measure there, and take each match's best form or none")
     report.add_argument("--no-measure", action="store_true", help="pictures and decisions only")
+    audit.add_argument("-o", "--output", metavar="OUT.html", help="also write one offline page")
+    for sub in (fold, compare, report, audit):
+        _add_measuring(sub.add_argument_group("measuring"), compares=sub is not audit)
     for sub in (fold, compare, report):
-        _add_measuring(sub.add_argument_group("measuring"))
+        sub.add_argument("--no-speed", action="store_true", help="compare outputs only, without timing")
     return parser
 
 
-def _add_measuring(group: Any) -> None:
-    group.add_argument("--provider", action="append", metavar="NAME", help="cpu, gpu, cuda, tensorrt, webgpu; repeats")
-    group.add_argument("--python", metavar="PATH", help="the Python whose ONNX Runtime to use")
-    group.add_argument("--inputs", metavar="FILE.npz", help="your own inputs")
-    group.add_argument("--tolerance", type=float, metavar="SHARE", help="of an output's peak (default: by precision)")
+def _add_measuring(group: Any, *, compares: bool) -> None:
+    group.add_argument("--inputs", action="append", metavar="FILE.npz", help="your own inputs; repeats, for samples")
+    group.add_argument(
+        "--value", type=_value, action="append", metavar="NAME=1.0", help="one value for all of an input; repeats"
+    )
+    group.add_argument(
+        "--dim", type=_dim, action="append", metavar="NAME=N", help="the size of a named axis, as in past=128; repeats"
+    )
     group.add_argument("--seed", type=int, default=0, metavar="N", help="for random inputs")
+    if compares:
+        group.add_argument(
+            "--provider", action="append", metavar="NAME", help="cpu, gpu, cuda, tensorrt, webgpu; repeats"
+        )
+        group.add_argument(
+            "--tolerance", type=float, metavar="SHARE", help="of an output's peak (default: by precision)"
+        )
+    group.add_argument("--python", metavar="PATH", help="the Python whose ONNX Runtime to use, and so its GPU")
     group.add_argument("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS")
+
+
+def _value(text: str) -> tuple[str, object]:
+    name, _, value = text.rpartition("=")
+    try:
+        parsed = {"true": True, "false": False}.get(value.strip().lower())
+        if name:
+            return name, ast.literal_eval(value.strip()) if parsed is None else parsed
+    except (SyntaxError, ValueError):
+        pass
+    raise argparse.ArgumentTypeError(f"'{text}' is not like speed=1.0, use_cache=true or scales=0.6,1,0.8")
+
+
+def _dim(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name or not size.strip().isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' is not like past=128")
+    return name.strip(), int(size)
 
 
 def _shape(text: str) -> tuple[str, list[int | str]]:

@@ -2,25 +2,25 @@
 
 import argparse
 import json
-import math
-from typing import Any
+import shlex
+from collections.abc import Iterable, Iterator
 
 from normviz import api
+from normviz.cli import measuring
 from normviz.cli.selection import decide
-from normviz.cli.terminal import progress, say
-from normviz.errors import NormvizError
-from normviz.files.save import require_writable
-from normviz.measure.metrics import Difference
-from normviz.measure.options import Options
-from normviz.measure.providers import label
-from normviz.measure.runtime import Job
-from normviz.render.numbers import counted, short
-from normviz.render.words import NOTHING_FOUND, SIGNS
-from normviz.review.comparison import Comparison
+from normviz.cli.terminal import say
+from normviz.files.save import require_writable, save_text
+from normviz.render import audit as audit_view
+from normviz.render.evidence_text import lines
+from normviz.render.numbers import counted
+from normviz.render.report import page
+from normviz.render.verdicts import verdict
+from normviz.render.words import NOTHING_FOUND, SIGNS, short_name
+from normviz.review.audit import Audit
 from normviz.review.match import Match
 from normviz.review.review import Review
 
-DONE, DIFFERENT, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+DONE, NOT_PASSED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
 _FLAGS = {"shapes": "shapes= is --shape NAME=1,3,H,W", "max_opset": "max_opset is --max-opset N"}
 _WIDEST_ID = 60
@@ -55,45 +55,76 @@ def scan(args: argparse.Namespace) -> int:
 
 def fold(args: argparse.Namespace) -> int:
     if not args.verify:
-        flags = ["provider"] if args.recommend else ["provider", "python", "inputs", "tolerance"]
-        _require_unset(args, flags, "without --verify")
+        measuring.require_unset(args, ["provider"] if args.recommend else measuring.FLAGS, "without --verify")
     review = _open_to_write(args, is_text=False)
     decide(review, args, args.recommend)
-    for match in review:
-        if match.recommendation:
-            say(f"{SIGNS[match.status]} {match.id}: {match.recommendation}")
+    _print_recommendations(review)
+    last = []
     if args.verify:
-        comparison = review.compare(**{**_measuring(args), "providers": args.provider or "cpu"}, speed=False)
-        _print_comparison(comparison)
+        providers = args.provider or (None if args.python else "cpu")  # Another Python is named for its GPU.
+        options = measuring.options_of(args, providers, speed=False)
+        comparison = review.results.measure_model(review.snapshot(), measuring.job_of(args), options)
+        printed = lines(comparison)
+        _print_lines(printed[:-1])
+        last = printed[-1:]
         if not comparison.passed:
-            say("normviz: the outputs differ, so nothing was written.", error=True)
-            return DIFFERENT
+            say("normviz: the check did not pass, so nothing was written.", error=True)
+            _print_lines(last)
+            return NOT_PASSED
     say(f"Wrote {review.save(args.output)}: {review.snapshot().folds_summary()}")
     _print_remarks(review)
+    _print_lines(last)
     return DONE
 
 
 def compare(args: argparse.Namespace) -> int:
-    comparison = api.compare(args.before, args.after, **_measuring(args))
+    options = measuring.options_of(args, args.provider, speed=not args.no_speed)
+    comparison = api.compare_with(args.before, args.after, measuring.job_of(args), options)
     if args.json:
         print(json.dumps(comparison.to_dict(), indent=2))
     else:
-        _print_comparison(comparison)
-    return DONE if comparison.passed else DIFFERENT
+        _print_lines(lines(comparison))
+    return DONE if comparison.passed else NOT_PASSED
 
 
 def report(args: argparse.Namespace) -> int:
     if args.no_measure:
-        _require_unset(args, ["provider", "python", "inputs", "tolerance"], "with --no-measure")
-    review, passed = _open_to_write(args, is_text=True), True
+        measuring.require_unset(args, measuring.FLAGS, "with --no-measure")
+    review = _open_to_write(args, is_text=True)
     decide(review, args)
-    if not args.no_measure:
-        passed = review.compare(**_measuring(args)).passed
-        job, options = Job(args.python, args.timeout, progress), Options(None, args.provider, args.tolerance, args.seed)
-        forms = [match.form for match in review if match.form]
-        review.results.measure_forms(review.snapshot(), forms, job, options, real=False)
-    say(f"Wrote {review.report(args.output)}{'' if passed else ': the outputs differ'}")
-    return DONE if passed else DIFFERENT
+    if args.no_measure:
+        say(f"Wrote {review.report(args.output)}")
+        return DONE
+    snapshot, job = review.snapshot(), measuring.job_of(args)
+    options = measuring.options_of(args, args.provider, speed=not args.no_speed)
+    comparison = review.results.measure_model(snapshot, job, options)
+    review.results.measure_forms(snapshot, [match.form for match in review if match.form], job, options, real=False)
+    _print_lines([f"Wrote {review.report(args.output)}", str(verdict(comparison))])
+    return DONE if comparison.passed else NOT_PASSED
+
+
+def audit(args: argparse.Namespace) -> int:
+    review = _open_to_write(args, is_text=True)
+    found = review.audit_with(measuring.job_of(args), measuring.options_of(args, None, speed=False))
+    *details, last = audit_view.lines(found)
+    if args.output:
+        snapshot = review.snapshot()
+        html = page(found.subject, [audit_view.everything(found)])
+        details.append(f"Wrote {save_text(html, snapshot.source, args.output, snapshot.kept)}")
+    if args.json:
+        print(json.dumps(found.to_dict(), indent=2))
+    else:
+        _print_lines([*details, *_ways_on(found, args), last])
+    return DONE if found.passed else NOT_PASSED
+
+
+def _ways_on(found: Audit, args: argparse.Namespace) -> Iterator[str]:
+    forms = {(short_name(each.match.kind), each.form.name) for each in found.findings if each.match and each.form}
+    if forms:
+        flags = [word for kind, name in sorted(forms) for word in ("--only", kind, "--form", f"{kind}={name}")]
+        yield f"To fold these kinds of norm: {shlex.join(['normviz', 'fold', args.model, '-o', 'fixed.onnx', *flags])}"
+    if found.keep_in_float32 and not args.output:
+        yield "The nodes to keep in float32 are listed by --json and -o OUT.html."
 
 
 def _open(args: argparse.Namespace) -> tuple[Review, list[str]]:
@@ -107,21 +138,11 @@ def _open_to_write(args: argparse.Namespace, *, is_text: bool) -> Review:
     """A bad destination or the wrong decisions file should fail before anything is measured."""
     review, leftovers = _open(args)
     review.keep(args.inputs)
-    require_writable(args.output, review.snapshot().source, review.snapshot().kept, is_text=is_text)
-    if args.decisions and not args.form:  # which may make them apply, and says so if it finds none
+    if args.output is not None:
+        require_writable(args.output, review.snapshot().source, review.snapshot().kept, is_text=is_text)
+    if args.decisions and not getattr(args, "form", None):  # which may make them apply, and says so if it finds none
         api.require_some_apply(review, args.decisions, leftovers)
     return review
-
-
-def _require_unset(args: argparse.Namespace, flags: list[str], when: str) -> None:
-    for name in flags:
-        if getattr(args, name) is not None:
-            raise NormvizError(f"--{name} has no effect {when}.")
-
-
-def _measuring(args: argparse.Namespace) -> dict[str, Any]:
-    given = {name: getattr(args, name) for name in ("inputs", "python", "tolerance", "seed", "timeout")}
-    return {**given, "providers": args.provider, "progress": progress}
 
 
 def _forms(match: Match) -> str:
@@ -142,20 +163,11 @@ def _print_remarks(review: Review) -> None:
             say(warning)
 
 
-def _print_comparison(comparison: Comparison) -> None:
-    for line in repr(comparison).splitlines():
-        say(line)
-    for name, text in comparison.inputs.items():
-        say(f"  input {name}: {text}")
-    for run in comparison.runs:
-        for output in run.outputs:
-            say(f"  output {output.name} on {label(run.provider)}: {_figures(output)}")
+def _print_recommendations(review: Review) -> None:
+    made = [match for match in review if match.recommendation]
+    _print_lines(f"{SIGNS[match.status]} {match.id}: {match.recommendation}" for match in made)
 
 
-def _figures(output: Difference) -> str:
-    text = f"max absolute error {short(output.max_abs_error)} at {list(output.index)}, mean {short(output.mean)}"
-    if output.nans_before or output.nans_after:
-        text += f", NaNs {output.nans_before} before and {output.nans_after} after"
-    if math.isfinite(output.relative_error):
-        return f"{text}; passes at {short(output.relative_error)}"
-    return f"{text}; no tolerance passes"
+def _print_lines(texts: Iterable[str]) -> None:
+    for text in texts:
+        say(text)

@@ -3,10 +3,9 @@
 import argparse
 import fnmatch
 
-from normviz.cli.terminal import progress, say
+from normviz.cli.measuring import job_of, options_of
+from normviz.cli.terminal import say
 from normviz.errors import NormvizError
-from normviz.measure.options import Options
-from normviz.measure.runtime import Job
 from normviz.render.numbers import counted
 from normviz.render.words import short_name
 from normviz.review.match import Match
@@ -54,8 +53,7 @@ def _recommend(review: Review, matches: list[Match], args: argparse.Namespace, p
     snapshot, ids = review.snapshot(), [match.id for match in matches]
     if not snapshot.recommendable(ids):
         say("normviz: no match with a proved form is left for --recommend to decide.", error=True)
-    options = Options(args.inputs, provider, args.tolerance, args.seed)
-    review.recommend_among(snapshot, ids, Job(args.python, args.timeout, progress), options)
+    review.recommend_among(snapshot, ids, job_of(args), options_of(args, provider, speed=not args.no_speed))
 
 
 def _accept_as(review: Review, pattern: str, name: str, wanted: list[Match]) -> None:

@@ -12,6 +12,8 @@ def say(text: str, *, error: bool = False) -> None:
     text = re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
     encoding = stream.encoding or "utf-8"
     text = text.encode(encoding, "replace").decode(encoding)
+    if error:  # so that the two streams keep their order in one file
+        sys.stdout.flush()
     print(_CLEAR_LINE + text if stream.isatty() else text, file=stream)
 
 

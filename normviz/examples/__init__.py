@@ -10,6 +10,7 @@ EXAMPLES = {
     "unet": "A small diffusion UNet: GroupNorms and LayerNorms",
     "bert": "A small BERT: spelt-out LayerNorms",
     "llama": "A small Llama: RMSNorms",
+    "llama-float16": "That Llama in float16, where three norms overflow",
     "groupnorm": "One GroupNorm from PyTorch",
     "groupnorm-keras": "One channels-last GroupNorm from Keras",
     "gamma-on-width": "A trap: gamma runs along the wrong axis",

@@ -68,6 +68,11 @@ class Builder:
     def reshape(self, x: gs.Tensor, shape: Iterable[int]) -> gs.Variable:
         return self.node("Reshape", x, self.sizes(shape))
 
+    def mean(self, x: gs.Tensor, axes: Iterable[int]) -> gs.Variable:
+        if self.opset < 18:  # since which the axes are an input
+            return self.node("ReduceMean", x, axes=list(axes))
+        return self.node("ReduceMean", x, self.sizes(axes))
+
     def cast(self, x: gs.Tensor, source: int, to: int) -> gs.Tensor:
         return x if source == to else self.node("Cast", x, to=int(to))
 

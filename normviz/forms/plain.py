@@ -1,12 +1,70 @@
-"""The form `plain`: a native op in basic ops."""
+"""The form `plain`: basic ops, which compute 16-bit types in float32."""
+
+from collections.abc import Sequence
+
+import onnx_graphsurgeon as gs
 
 from normviz.forms.builder import Builder
 from normviz.forms.form import Form
-from normviz.graph.facts import widened
+from normviz.graph.constant_folding import CASTS, RESHAPES
+from normviz.graph.facts import FLOATS, widened
 from normviz.recognize.meaning import Kind
 
+_MOVING = {*RESHAPES, *CASTS, "Transpose"}
 
-class Plain(Form):
+
+class PlainStatistics(Form):
+    """y = γ · (x − μ) / √(σ² + ε) + β between two Casts, with the mean taken first and then the variance.
+
+    It fits a GroupNorm, LayerNorm, InstanceNorm or RMSNorm whose chain works out any of its statistics in a 16-bit
+    type, in which a square overflows from 256 on. Every opset has it.
+    """
+
+    name = "plain"
+    op = "ReduceMean"
+    summary = "ReduceMean and arithmetic, in float32"
+
+    def fits(self) -> bool:
+        finding = self.finding
+        if finding.kind not in (Kind.GROUP, Kind.LAYER, Kind.INSTANCE, Kind.RMS) or FLOATS.get(finding.dtype) != 16:
+            return False
+        statistics = (node for node in finding.nodes if node.order <= finding.anchor.order and node.result.is_data)
+        return any(FLOATS.get(node.result.dtype) == 16 and node.op not in _MOVING for node in statistics)
+
+    def write(self, builder: Builder) -> None:
+        narrow, kind, attributes = self.finding.dtype, self.meaning.kind, self.meaning.attributes
+        x = builder.cast(builder.enter(), narrow, widened(narrow))
+        weights = [builder.cast(parameter, narrow, widened(narrow)) for parameter in builder.parameters()]
+        if kind in (Kind.GROUP, Kind.INSTANCE):
+            rows = builder.reshape(x, (0, int(attributes.get("num_groups", 0)), -1))
+            channels = builder.reshape(self._standardized(builder, rows, [2]), (0, self._channels, -1))
+            y = _affine(builder, channels, [builder.reshape(weight, (-1, 1)) for weight in weights])
+            y = builder.node("Reshape", y, builder.node("Shape", x))
+        else:
+            y = _affine(builder, self._standardized(builder, x, self._last_axes), weights)
+        builder.output(builder.leave(builder.cast(y, widened(narrow), narrow)))
+
+    @property
+    def _channels(self) -> int:
+        return self.meaning.parameters["scale"].shape[0]
+
+    @property
+    def _last_axes(self) -> range:
+        """Counted from the front, as opsets before 11 want them."""
+        rank = self.finding.scope.fact(self.finding.x).rank or 0
+        for step in self.meaning.before:
+            rank = len(step.argument) if step.op == "Reshape" else rank
+        return range(int(self.meaning.attributes["axis"]) % rank, rank)
+
+    def _standardized(self, builder: Builder, x: gs.Tensor, axes: Sequence[int]) -> gs.Variable:
+        if self.meaning.kind != Kind.RMS:
+            x = builder.node("Sub", x, builder.mean(x, axes))
+        epsilon = builder.constant("epsilon", self.meaning.attributes["epsilon"], widened(self.finding.dtype))
+        variance = builder.mean(builder.node("Mul", x, x), axes)
+        return builder.node("Div", x, builder.node("Sqrt", builder.node("Add", variance, epsilon)))
+
+
+class PlainLrn(Form):
     """LRN as pooling: y = x / (bias + α · mean of x² over `size` neighbouring channels)^β.
 
     It fits a native LRN of any rank and size, and pads as the ONNX definition does. 16-bit types are computed in
@@ -36,3 +94,9 @@ class Plain(Form):
         alpha, bias, beta = (builder.constant(name, attributes[name], wide) for name in ("alpha", "bias", "beta"))
         divisor = builder.node("Pow", builder.node("Add", builder.node("Mul", mean, alpha), bias), beta)
         builder.output(builder.cast(builder.node("Div", x, divisor), wide, narrow))
+
+
+def _affine(builder: Builder, x: gs.Variable, weights: Sequence[gs.Tensor]) -> gs.Variable:
+    for op, weight in zip(("Mul", "Add"), weights, strict=False):
+        x = builder.node(op, x, weight)
+    return x

@@ -35,6 +35,10 @@ ROUNDING: dict[int, float] = {
 }
 """The largest relative error of a number that is rounded to each, within its normal range."""
 
+MAX_FLOAT16 = 65504.0
+OVERFLOWS_FLOAT16 = 65520.0
+"""The least magnitude that rounds to infinity."""
+
 Entry = Size | None
 """An element of a computed shape. None stands for any number, and a difference of sizes need not be positive."""
 

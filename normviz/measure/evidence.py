@@ -1,21 +1,53 @@
-"""All that one comparison measured, and the rules by which it is judged."""
+"""All that one comparison measured, and the verdict that follows from it."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Literal
 
-from normviz.measure.metrics import Difference, Timing
+from normviz.measure.metrics import Difference
+from normviz.measure.timing import Kernel, Timing
 
-_WORSE = 4
+Verdict = Literal["same", "better", "different", "inconclusive"]
+
+WORSE = 4
+"""Two errors within this factor of each other are alike."""
 
 
-class Drawback(StrEnum):
-    """What speaks against a change on one provider."""
+class Outcome(StrEnum):
+    """Of one output on one set of inputs. Of those on several sets, the first in this order counts."""
 
-    FAILS = "fails"
-    DIFFERS = "differs"
-    NANS = "nans"
-    LESS_ACCURATE = "less-accurate"
-    SLOWER = "slower"
+    DIFFERENT = "different"
+    MAGNIFIED = "magnified"
+    """It differs, but so does the original when it is nudged."""
+    BETTER = "better"
+    SAME = "same"
+    BROKEN = "broken"
+    """Both sides are nothing like the result in float64."""
+    NOT_FINITE = "not-finite"
+    EMPTY = "empty"
+
+    @property
+    def rank(self) -> int:
+        return list(Outcome).index(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output(Difference):
+    """After against before, and what was made of that."""
+
+    outcome: Outcome
+    precision: str
+    tolerance: float
+    sample: str
+    """The name of the inputs."""
+    error_before: float | None = None
+    """Against the original in float64, where that was run."""
+    error_after: float | None = None
+    nudged: float | None = None
+    """How far the original moves under a rounding-sized nudge, where that was tried."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +57,7 @@ class Probe:
     name: str
     offset: float | None
     """The input's mean as a multiple of its deviation; None for a constant input."""
-    difference: Difference
+    difference: Output
     """After against before."""
     error_before: Difference
     """Against float64 NumPy."""
@@ -42,20 +74,10 @@ class Probe:
         return self.difference.nans_after > self.difference.nans_before
 
     def is_worse(self, tolerance: float) -> bool:
-        return self.error_after.relative_error > max(tolerance, _WORSE * self.error_before.relative_error)
+        return self.error_after.error > max(tolerance, WORSE * self.error_before.error)
 
     def is_better(self, tolerance: float) -> bool:
-        return self.error_before.relative_error > max(tolerance, _WORSE * self.error_after.relative_error)
-
-
-@dataclass(frozen=True)
-class Kernel:
-    """All runs of one op on one provider during one run of a model."""
-
-    op: str
-    provider: str
-    count: int
-    seconds: float
+        return self.error_before.error > max(tolerance, WORSE * self.error_after.error)
 
 
 @dataclass(frozen=True)
@@ -67,56 +89,73 @@ class Run:
     """Why the provider did not start, and the fix. Then nothing else is set."""
     failure: str | None = None
     """Why the model "after" does not run, although the one "before" does."""
-    outputs: tuple[Difference, ...] = ()
+    unchecked: str | None = None
+    """Why the chain "before" does not run, so that there is nothing to compare with."""
+    outputs: tuple[Output, ...] = ()
+    """Each on the inputs that count for it."""
     against_cpu: tuple[Difference, ...] = ()
     """The outputs "after" on this provider against those on the CPU."""
     probes: tuple[Probe, ...] = ()
     drift: tuple[Difference, ...] = ()
     """The difference at the output of each fold, in graph order."""
     timing: Timing | None = None
-    kernels: dict[str, tuple[Kernel, ...]] = field(default_factory=dict)
+    kernels: Mapping[str, tuple[Kernel, ...]] = field(default_factory=dict)
     """What really ran, under "before" and "after"."""
     norm_share: float | None = None
     """The part of the time "before" that the norms take."""
+    fallbacks: int = 0
+    """How many more nodes compute on the CPU after the change, in place of the provider."""
+    copies: int = 0
+    """How many more copies to and from the device there are."""
 
-    def on_cpu(self, side: str) -> int:
-        """How many nodes fell back from this provider to the CPU."""
-        return sum(kernel.count for kernel in self.kernels.get(side, ()) if kernel.provider != self.provider)
+    @property
+    def deciding(self) -> list[Output]:
+        return [probe.difference for probe in self.probes if probe.decides] or list(self.outputs)
+
+    @property
+    def rests_on_folds(self) -> bool:
+        """Whether the outputs cannot tell, although nothing is wrong with them."""
+        outcomes = {output.outcome for output in self.outputs}
+        return Outcome.MAGNIFIED in outcomes or outcomes == {Outcome.EMPTY}
 
     def probe_at(self, mean: int) -> Probe | None:
         return next((probe for probe in self.probes if probe.mean == mean), None)
 
-    @property
-    def difference(self) -> float:
-        """The largest relative error that the verdict rests on."""
-        deciding = [*self.outputs, *(probe.difference for probe in self.probes if probe.decides)]
-        return max((difference.relative_error for difference in deciding), default=0)
-
-    def drawbacks(self, tolerance: float) -> list[Drawback]:
-        holds = {
-            Drawback.FAILS: bool(self.failure or self.unavailable),
-            Drawback.DIFFERS: self.difference > tolerance or any(output.mismatch for output in self.outputs),
-            Drawback.NANS: any(output.nans_before for output in self.outputs),
-            Drawback.LESS_ACCURATE: any(probe.is_worse(tolerance) for probe in self.probes),
-            Drawback.SLOWER: self.timing is not None and self.timing.may_be_slower,
-        }
-        return [drawback for drawback, is_so in holds.items() if is_so]
+    def verdict(self) -> Verdict:
+        """Single folds aside."""
+        outcomes = {output.outcome for output in self.deciding}
+        if self.failure or Outcome.DIFFERENT in outcomes:
+            return "different"
+        if self.probes:  # An input on which both give NaN, say, leaves the others to tell.
+            shows_nothing = outcomes.isdisjoint((Outcome.SAME, Outcome.BETTER))
+        else:
+            shows_nothing = not outcomes or not outcomes.isdisjoint((Outcome.BROKEN, Outcome.NOT_FINITE))
+        if shows_nothing:
+            return "inconclusive"
+        return "better" if Outcome.BETTER in outcomes else "same"
 
 
 @dataclass(frozen=True, repr=False)
 class Evidence:
     subject: str
     precision: str
+    """The coarsest of any output."""
     tolerance: float
     inputs: dict[str, str]
-    """What each input was, in words."""
+    """What each input of the first sample was, in words."""
     runs: tuple[Run, ...]
     """One for each provider, unavailable ones included."""
     runtime: str
     """The version of ONNX Runtime."""
     notes: tuple[str, ...] = ()
-    folds: tuple["Evidence", ...] = ()
-    """Checks of single folds. If there are any, the verdict rests on them and not on the outputs' values."""
+    samples: tuple[str, ...] = ()
+    """The names of the sets of inputs."""
+    folds: dict[str, Evidence] = field(default_factory=dict)
+    """The check of each accepted fold alone, by the id of its match."""
+    fingerprint: str = ""
+    """Equal for equal inputs of the user's. Empty if there were none."""
+    makes_runnable: bool = False
+    """Whether the runtime cannot run the original, so that definitions of ops stood in."""
 
     def on(self, provider: str) -> Run:
         return next(run for run in self.runs if run.provider == provider)
@@ -126,7 +165,7 @@ class Evidence:
         return [run for run in self.runs if not run.unavailable]
 
     @property
-    def outputs(self) -> tuple[Difference, ...]:
+    def outputs(self) -> tuple[Output, ...]:
         """On the first provider that started."""
         return self.completed[0].outputs if self.completed else ()
 
@@ -136,12 +175,29 @@ class Evidence:
         return self.completed[0].timing if self.completed else None
 
     @property
+    def rests_on_folds(self) -> bool:
+        return any(run.rests_on_folds for run in self.runs)
+
+    @property
     def difference(self) -> float:
-        """The largest relative error that the verdict rests on."""
-        return max((part.difference for part in self.folds or self.runs), default=0)
+        """The largest error that the verdict rests on."""
+        if self.rests_on_folds and self.folds:
+            return max(fold.difference for fold in self.folds.values())
+        return max((output.error for run in self.runs for output in run.deciding), default=0)
+
+    @property
+    def verdict(self) -> Verdict:
+        found = set(self._verdicts())
+        order: tuple[Verdict, ...] = ("different", "inconclusive", "better", "same")
+        return next((verdict for verdict in order if verdict in found), "inconclusive")
 
     @property
     def passed(self) -> bool:
-        if any(run.failure or any(output.mismatch for output in run.outputs) for run in self.runs):
-            return False
-        return all(fold.passed for fold in self.folds) if self.folds else self.difference <= self.tolerance
+        return self.verdict in ("same", "better")
+
+    def _verdicts(self) -> Iterator[Verdict]:
+        yield from (run.verdict() for run in self.completed)
+        # That one fold is better does not make the model's outputs so.
+        yield from (fold.verdict for fold in self.folds.values() if not fold.passed)
+        if self.rests_on_folds and not self.folds:
+            yield "inconclusive"

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from normviz.errors import NormvizError
-from normviz.files.weights import Array
+from normviz.files.source import Model
+from normviz.files.weights import Array, Weights
 from normviz.forms.form import Form
 from normviz.graph.facts import Fact, numpy_type
 from normviz.graph.index import Node, Scope
@@ -17,6 +17,8 @@ from normviz.graph.liveness import needed_for
 from normviz.graph.opset import ir_version_for
 from normviz.graph.patch import Patch
 from normviz.graph.sizes import Shape, Symbolic, Unknown, bind, sources
+from normviz.measure.runtime import RunError
+from normviz.measure.subject import Subject
 
 _DYNAMIC_SIZES = (64, 32, 16, 8, 4)
 _LEAST = _DYNAMIC_SIZES[-1]
@@ -26,8 +28,8 @@ _MAX_ELEMENTS = 1 << 20
 @dataclass(frozen=True)
 class Excerpt:
     form: Form
-    before: onnx.ModelProto
-    after: onnx.ModelProto
+    before: Subject
+    after: Subject
     free: dict[str, Fact]
     """The inputs: the data, and any weights and sizes that come from elsewhere at run time."""
     constants: dict[str, Array]
@@ -36,10 +38,14 @@ class Excerpt:
     def data(self) -> str:
         return self.form.inputs[0]
 
-    def random_inputs(self, rng: np.random.Generator) -> dict[str, Array]:
-        """With a batch of 1, and other dynamic sizes as large as keeps a measurement quick."""
+    def as_declared(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        with np.errstate(over="ignore"):
+            return {name: array.astype(numpy_type(self.free[name].dtype)) for name, array in feeds.items()}
+
+    def random_inputs(self, rng: np.random.Generator, batch: int) -> dict[str, Array]:
+        """With this batch if that is dynamic, and other dynamic sizes as large as keeps a measurement quick."""
         shape = self.free[self.data].shape or ()
-        options = [_batch_of_one(shape, size) for size in _DYNAMIC_SIZES]
+        options = [_with_batch(shape, batch, size) for size in _DYNAMIC_SIZES]
         # An axis such as T − 399 needs more than the usual sizes.
         options = [each for each in options if all(bind(axis, each) > 0 for axis in shape)] or [_least_for(shape)]
         small = (each for each in options if math.prod(bind(axis, each) for axis in shape) <= _MAX_ELEMENTS)
@@ -48,25 +54,35 @@ class Excerpt:
 
 
 def excerpt(form: Form, patch: Patch) -> Excerpt:
-    scope, chain = form.finding.scope, _computation(form)
-    written = {name for node in chain for name in node.outputs}
-    read = [*form.inputs, *(name for node in chain for name in node.reads), *sorted(patch.reads)]
-    outside = {name: scope.fact(name) for name in read if name not in written}
-    free = {name: fact for name, fact in outside.items() if fact.numbers is None}
+    scope, chain, outside = form.finding.scope, _computation(form), _outside(form, patch)
+    free = {name: outside[name] for name in free_inputs(form, patch)}
     constants = {name: numbers for name, fact in outside.items() if (numbers := fact.numbers) is not None}
 
-    def model(body: Patch, opset: int) -> onnx.ModelProto:
-        inputs, outputs = ([declare(scope, name) for name in names] for names in (free, form.outputs))
+    def model(body: Patch, opset: int) -> Model:
+        inputs, outputs = ([_declare(scope, name) for name in names] for names in (free, form.outputs))
         stored = [onnx.numpy_helper.from_array(array, name) for name, array in constants.items()]
         graph = onnx.helper.make_graph(body.nodes, "fold", inputs, outputs, [*body.constants, *stored])
         opsets = [onnx.helper.make_opsetid(*entry) for entry in {**body.domains, "": opset}.items()]
-        return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=ir_version_for(opset))
+        proto = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=ir_version_for(opset))
+        return Model(proto, Weights(proto, None), None)
 
-    original = Patch([node.resolved() for node in chain], domains=scope.opsets)
-    return Excerpt(form, model(original, scope.opset), model(patch, form.opset), free, constants)
+    before = Subject(model(Patch([node.resolved() for node in chain], domains=scope.opsets), scope.opset))
+    return Excerpt(form, before, Subject(model(patch, form.opset), original=before), free, constants)
 
 
-def declare(scope: Scope, name: str) -> onnx.ValueInfoProto:
+def free_inputs(form: Form, patch: Patch) -> list[str]:
+    return [name for name, fact in _outside(form, patch).items() if fact.numbers is None]
+
+
+def _outside(form: Form, patch: Patch) -> dict[str, Fact]:
+    """What the chain or the form reads of the model around it."""
+    chain = _computation(form)
+    written = {name for node in chain for name in node.outputs}
+    read = [*form.inputs, *(name for node in chain for name in node.reads), *sorted(patch.reads)]
+    return {name: form.finding.scope.fact(name) for name in read if name not in written}
+
+
+def _declare(scope: Scope, name: str) -> onnx.ValueInfoProto:
     fact = scope.fact(name)
     dims = None if fact.shape is None else [size if isinstance(size, int) else None for size in fact.shape]
     return onnx.helper.make_tensor_value_info(name, fact.dtype, dims)
@@ -83,9 +99,8 @@ def _computation(form: Form) -> list[Node]:
     return nodes
 
 
-def _batch_of_one(shape: Shape, other_sizes: int) -> Mapping[Unknown, int]:
-    batch = sources(shape[:1]) if len(shape) > 1 else ()
-    return defaultdict(lambda: other_sizes, dict.fromkeys(batch, 1))
+def _with_batch(shape: Shape, batch: int, other_sizes: int) -> Mapping[Unknown, int]:
+    return defaultdict(lambda: other_sizes, dict.fromkeys(sources(shape[:1]) if len(shape) > 1 else (), batch))
 
 
 def _least_for(shape: Shape) -> Mapping[Unknown, int]:
@@ -104,7 +119,7 @@ def _random(name: str, fact: Fact, sizes: Mapping[Unknown, int], rng: np.random.
 
     entries = None if fact.value is None else fact.value.ravel().tolist()
     if not fact.dtype or None in (entries or ()):
-        raise NormvizError(f"The chain reads '{name}', which cannot be generated. Compare the whole model instead.")
+        raise RunError(f"The chain reads '{name}', which cannot be generated. Compare the whole model instead.")
     shape = [bind(size, sizes) for size in (fact.shape if fact.shape is not None else (1024,))]
     if entries is not None:
         return np.array(list(map(number, entries))).reshape(shape).astype(numpy_type(fact.dtype))

@@ -1,139 +1,147 @@
 """Compare one chain with one form of it, and both with the truth."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from normviz.files.weights import Array
 from normviz.forms.form import Form
 from normviz.forms.rewriter import Rewriter
-from normviz.graph.liveness import needed_for
-from normviz.measure import bench, providers
-from normviz.measure.evidence import Evidence, Probe, Run
-from normviz.measure.excerpt import Excerpt, declare, excerpt
-from normviz.measure.inputs import read_inputs
+from normviz.measure import providers, runs
+from normviz.measure.activations import Activations
+from normviz.measure.evidence import Evidence, Outcome, Probe, Run
+from normviz.measure.excerpt import Excerpt, excerpt, free_inputs
+from normviz.measure.inputs.samples import Sample, Sampler
+from normviz.measure.judging import outcome_of_probe, output_of
 from normviz.measure.metrics import Difference, difference
-from normviz.measure.options import Options, precision_of
-from normviz.measure.runtime import Feeds, RunError, Runtime, Staged
-
-MEANS = (1, 10, 100, 1000)
-TELLING_MEAN = 100
-"""Far enough from zero to expose a one-pass variance, and within the reach of real activations."""
+from normviz.measure.options import Options
+from normviz.measure.precision import precision_of
+from normviz.measure.probes import Case, cases
+from normviz.measure.runtime import Feeds, RunError, Runtime
+from normviz.measure.session import Session, arithmetic_on
+from normviz.measure.subject import Subject
+from normviz.measure.variants.arithmetic import FLOAT64
 
 _TIMING_SECONDS = 0.4
-
-
-class _Case(NamedTuple):
-    name: str
-    feeds: Feeds
-    decides: bool
-    mean: int | None = None
-    is_real: bool = False
 
 
 class FormMeter:
     """Measures forms one after another in one worker.
 
-    `real` adds the activations that reach each chain, for which the model must run up to it.
+    The forms in `real` get the activations that reach their chains too, for which the model must run up to each.
+    That is on `samples`, if the model's inputs have been chosen already.
     """
 
-    def __init__(self, runtime: Runtime, rewriter: Rewriter, options: Options, *, real: bool) -> None:
-        self._runtime, self._rewriter, self._options, self._real = runtime, rewriter, options, real
-        self._given = read_inputs(options.inputs, rewriter.main)
-        self._fetched: Feeds = {}
-        """The latest activations. The forms of one match mostly need the same."""
+    def __init__(
+        self,
+        runtime: Runtime,
+        rewriter: Rewriter,
+        options: Options,
+        real: Collection[Form],
+        samples: Sequence[Sample] = (),
+    ) -> None:
+        self._runtime, self._rewriter, self._options, self._real = runtime, rewriter, options, set(real)
+        self._sampler = Sampler(rewriter.main, options)
+        self._activations = activations_of(runtime, rewriter, real, samples or self._sampler)
 
-    def compare(self, subject: str, form: Form) -> Evidence:
-        runtime, options = self._runtime, self._options
-        part = excerpt(form, self._rewriter.patch(form))
-        notes, activations = providers.environment_notes(runtime), None
+    def compare(self, subject: str, form: Form, *, extreme: bool = True) -> Evidence:
+        """`extreme` adds the inputs that only warn."""
+        runtime, options, is_chosen = self._runtime, self._options, self._sampler.is_chosen
+        part, notes, real = excerpt(form, self._rewriter.patch(form)), providers.environment_notes(runtime), []
         try:
-            activations = self._activations(part) if self._real else None
+            real = self._real_inputs(part)
         except RunError as error:
+            if is_chosen and form.finding.scope is self._rewriter.main:
+                raise
             notes.append(f"No real activations: {error}")
-        rng = np.random.default_rng(options.seed)
-        feeds = activations if activations and self._given else part.random_inputs(rng)
-        cases = list(_cases(part.data, feeds, activations, rng))
-        models = runtime.stage(part.before), runtime.stage(part.after)
-        runs = bench.on_each_provider(runtime, options, partial(self._measure, part, models, cases))
-        if options.speed and any(run.probes and not run.timing and not run.failure for run in runs):
-            notes.append(
-                "ONNX Runtime cannot run the original nodes, so “before” is the NumPy reference and has no time."
-            )
-        inputs = {name: f"{array.dtype.name} {list(array.shape)}, seed {options.seed}" for name, array in feeds.items()}
-        precision = precision_of({form.finding.dtype})
-        tolerance = options.tolerance_for(precision)
-        return Evidence(subject, precision, tolerance, inputs, runs, runtime.about["version"], tuple(notes))
+        probed = list(cases(part, real, options.seed, like_real=is_chosen, extreme=extreme))
+        precision = precision_of(form.finding.dtype)
+        results = runs.on_each_provider(runtime, options, _Pair(runtime, part, probed, precision, options).measure)
+        feeds = probed[0].feeds
+        return Evidence(
+            subject,
+            precision,
+            options.tolerance_for(precision),
+            {name: f"{array.dtype.name} {list(array.shape)}, seed {options.seed}" for name, array in feeds.items()},
+            results,
+            runtime.about["version"],
+            (*notes, *runs.notes_on(results, part.before, options)),
+            fingerprint=self._sampler.fingerprint,
+            makes_runnable=bool(part.before.stand_ins),
+        )
 
-    def _measure(
-        self, part: Excerpt, models: tuple[Staged, Staged], cases: list[_Case], provider: str
-    ) -> tuple[Run, Feeds]:
-        runtime, ordinary, runs_before = self._runtime, cases[0].feeds, False
+    def _real_inputs(self, part: Excerpt) -> list[Feeds]:
+        if part.form not in self._real:
+            return []
+        return list(map(part.as_declared, self._activations.of(part.form.finding.scope, list(part.free))))
+
+
+def activations_of(
+    runtime: Runtime, rewriter: Rewriter, forms: Collection[Form], source: Sampler | Sequence[Sample]
+) -> Activations:
+    wanted = [(form.finding.scope, name) for form in forms for name in free_inputs(form, rewriter.patch(form))]
+    return Activations(runtime, Subject(rewriter.model, rewriter.main), wanted, source)
+
+
+def worst_difference(form: Form, expected: Mapping[str, Array], actual: Mapping[str, Array]) -> Difference:
+    return max((difference(name, expected[name], actual[name]) for name in form.outputs), key=lambda each: each.error)
+
+
+@dataclass
+class _Pair:
+    runtime: Runtime
+    part: Excerpt
+    cases: Sequence[Case]
+    precision: str
+    options: Options
+
+    def measure(self, provider: str) -> tuple[Run, Feeds]:
+        runtime, sides = self.runtime, (self.part.before, self.part.after)
         runtime.job.progress(f"Comparing outputs on {providers.label(provider)}")
-        with suppress(RunError):  # an ATen node, or an LRN that the runtime lacks
-            providers.start(runtime, "before", models[0], provider, optimize=False)
-            runs_before = bool(runtime.run("before", ordinary))
+        before, after = (Session.of(runtime, side, arithmetic_on(provider, side), provider) for side in sides)
         try:
-            providers.start(runtime, "after", models[1], provider, optimize=False)
-            outputs = runtime.run("after", ordinary)
-            probes = tuple(self._probe(part, case, runs_before=runs_before) for case in cases)
+            with before:
+                expected = [before.run(case.feeds) for case in self.cases]
+        except RunError as error:
+            return Run(provider, unchecked=str(error)), {}
+        try:
+            with after:
+                actual = [after.run(case.feeds) for case in self.cases]
         except RunError as error:
             return Run(provider, failure=str(error)), {}
+        probes = tuple(map(self._probe, self.cases, expected, actual))
         run = Run(provider, outputs=(probes[0].difference,), probes=probes)
-        if self._options.speed and runs_before:
-            run = bench.with_speed(runtime, run, models, ordinary, _TIMING_SECONDS)
-        return run, outputs
+        if self.options.speed:
+            run = runs.with_speed(runtime, run, sides, self.cases[0].feeds, _TIMING_SECONDS)
+        return run, actual[0]
 
-    def _probe(self, part: Excerpt, case: _Case, *, runs_before: bool) -> Probe:
-        truth = part.form.reference({**part.constants, **case.feeds})
-        before = self._runtime.run("before", case.feeds) if runs_before else truth
-        after = self._runtime.run("after", case.feeds)
+    def _probe(self, case: Case, before: Feeds, after: Feeds) -> Probe:
+        form = self.part.form
+        truth = form.reference({**self.part.constants, **case.feeds})
+        found = output_of(worst_difference(form, before, after), case.name, self.precision, self.options)
+        errors = worst_difference(form, truth, before), worst_difference(form, truth, after)
+        if found.error <= found.tolerance:
+            outcome = _of_alike(before[found.name])
+        elif self._chain_confirms(truth, case.feeds, found.tolerance):
+            is_strict = self.options.is_strict(self.precision)
+            outcome = outcome_of_probe(found, errors[0].error, errors[1].error, is_strict=is_strict)
+        else:
+            outcome = Outcome.DIFFERENT
+        found = replace(found, outcome=outcome, error_before=errors[0].error, error_after=errors[1].error)
+        x = case.feeds[self.part.data].astype(np.float64)
+        offset = float(abs(x.mean()) / x.std()) if x.size and np.isfinite(x).all() and np.ptp(x) > 0 else None
+        return Probe(case.name, offset, found, *errors, case.decides, case.mean, case.is_real)
 
-        def worst(expected: Mapping[str, Array], actual: Mapping[str, Array]) -> Difference:
-            each = (difference(name, expected[name], actual[name]) for name in part.form.outputs)
-            return max(each, key=lambda found: found.relative_error)
-
-        x = case.feeds[part.data].astype(np.float64)
-        offset = float(abs(x.mean()) / x.std()) if x.size and np.ptp(x) > 0 else None
-        errors = worst(before, after), worst(truth, before), worst(truth, after)
-        return Probe(case.name, offset, *errors, case.decides, case.mean, case.is_real)
-
-    def _activations(self, part: Excerpt) -> Feeds:
-        runtime, main, weights = self._runtime, self._rewriter.main, self._rewriter.model.weights
-        if part.form.finding.scope is not main:
-            raise RunError(
-                "the chain lies in a nested graph or a function, whose tensors the runtime does not hand out."
-            )
-        if weights.missing:
-            raise RunError(f"the weights file '{weights.missing[0]}' is missing.")
-        if self._fetched.keys() != part.free.keys():
-            runtime.job.progress("Running the model up to the chain")
-            model = self._rewriter.skeleton()
-            kept = [model.graph.node[node.index] for node in needed_for(main, part.free)]
-            for field in ("node", "output", "value_info"):
-                model.graph.ClearField(field)
-            model.graph.node.extend(kept)
-            model.graph.output.extend(declare(main, name) for name in part.free)
-            providers.start(runtime, "before", runtime.stage(model, weights), providers.CPU, optimize=False)
-            self._fetched = bench.first_run(runtime, main, self._given, self._options.seed)[1]
-        return self._fetched
+    def _chain_confirms(self, truth: Feeds, feeds: Feeds, tolerance: float) -> bool:
+        """The form and its reference come from one proof. If that were wrong, the two would still agree."""
+        with suppress(RunError), Session.of(self.runtime, self.part.before, FLOAT64) as session:
+            return worst_difference(self.part.form, truth, session.run(feeds)).error <= tolerance
+        return False
 
 
-def _cases(x: str, feeds: Feeds, activations: Feeds | None, rng: np.random.Generator) -> Iterator[_Case]:
-    noise, dtype = rng.standard_normal(feeds[x].shape), feeds[x].dtype
-
-    def having(values: Array) -> Feeds:
-        return {**feeds, x: np.asarray(values).astype(dtype)}
-
-    is_float = dtype.kind not in "iu"
-    yield _Case("ordinary", having(noise if is_float else abs(noise) * 30), decides=True, mean=0)
-    if activations:
-        yield _Case("real activations", activations, decides=True, is_real=True)
-    if is_float:
-        yield _Case("tiny", having(noise * 1e-3), decides=True)
-        for mean in MEANS:
-            yield _Case(f"mean {mean}", having(noise + mean), decides=False, mean=mean)
-        yield _Case("constant", having(noise * 0 + 0.7), decides=False)
+def _of_alike(before: Array) -> Outcome:
+    if not before.size:
+        return Outcome.EMPTY
+    return Outcome.SAME if np.isfinite(before).any() else Outcome.NOT_FINITE

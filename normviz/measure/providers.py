@@ -1,6 +1,8 @@
 """Which execution providers to measure on, and why one cannot be used."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from normviz.errors import NormvizError
 from normviz.measure.runtime import RunError, Runtime, Staged
@@ -8,14 +10,42 @@ from normviz.measure.runtime import RunError, Runtime, Staged
 CPU = "CPUExecutionProvider"
 ANY_GPU = "GPU"
 _SUFFIX = "ExecutionProvider"
-_GPU_WHEELS = {
-    "CUDAExecutionProvider": "onnxruntime-gpu[cuda,cudnn]",
-    "TensorrtExecutionProvider": "onnxruntime-gpu, with TensorRT",
-    "WebGpuExecutionProvider": "onnxruntime-webgpu",
-    "DmlExecutionProvider": "onnxruntime-directml",
-    "MIGraphXExecutionProvider": "onnxruntime-migraphx",
-}
+_TENSORRT = "TensorrtExecutionProvider"
 _LABELS = {"WebGpu": "WebGPU", "Tensorrt": "TensorRT", "Dml": "DirectML"}
+_PLATFORMS = {"linux": "Linux", "win32": "Windows", "darwin": "macOS"}
+
+
+class _Source(NamedTuple):
+    """Where to get a provider."""
+
+    packages: str
+    platforms: tuple[str, ...]
+    needs: str
+    """What else it needs in order to start."""
+
+
+_GPUS = {
+    "CUDAExecutionProvider": _Source(
+        '"onnxruntime-gpu[cuda,cudnn]"', ("linux", "win32"), "an NVIDIA GPU with its driver, CUDA and cuDNN"
+    ),
+    _TENSORRT: _Source(
+        '"onnxruntime-gpu[cuda,cudnn]"',
+        ("linux", "win32"),
+        "an NVIDIA GPU with its driver, CUDA and cuDNN, and TensorRT 10 on the library path",
+    ),
+    "WebGpuExecutionProvider": _Source(
+        "onnxruntime and onnxruntime-ep-webgpu", tuple(_PLATFORMS), "a GPU with a Vulkan, Direct3D 12 or Metal driver"
+    ),
+    "DmlExecutionProvider": _Source("onnxruntime-directml", ("win32",), "a GPU with a Direct3D 12 driver"),
+    "MIGraphXExecutionProvider": _Source("onnxruntime-migraphx", ("linux",), "an AMD GPU with ROCm"),
+}
+_SOURCES = {
+    **_GPUS,
+    "OpenVINOExecutionProvider": _Source(
+        "onnxruntime and onnxruntime-ep-openvino", ("linux", "win32"), "an Intel CPU, GPU or NPU"
+    ),
+    "CoreMLExecutionProvider": _Source("onnxruntime", ("darwin",), "Core ML"),
+}
 
 
 class UnavailableError(NormvizError):
@@ -29,8 +59,8 @@ def label(provider: str) -> str:
 
 def resolve(requested: str | Sequence[str] | None, runtime: Runtime) -> list[str]:
     """Full provider names. The default is the CPU and the first GPU provider that the runtime offers."""
-    offered = next((name for name in _GPU_WHEELS if name in runtime.about["providers"]), ANY_GPU)
-    known = [*runtime.about["known"], *_GPU_WHEELS]
+    offered = next((name for name in _GPUS if name in runtime.about["providers"]), ANY_GPU)
+    known = [*runtime.about["known"], *_SOURCES]
     spellings = {
         spelling.lower(): name for name in known for spelling in (name, name.removesuffix(_SUFFIX), label(name))
     }
@@ -44,29 +74,56 @@ def resolve(requested: str | Sequence[str] | None, runtime: Runtime) -> list[str
 def start(runtime: Runtime, key: str, model: Staged, provider: str, *, optimize: bool, profile: bool = False) -> None:
     """Open a session that really has the provider. The runtime itself would fall back to the CPU without a word."""
     if provider not in runtime.about["providers"]:
-        wheel = _GPU_WHEELS.get(provider, "onnxruntime-gpu or onnxruntime-webgpu")
-        lacking = "no GPU provider" if provider == ANY_GPU else f"no {label(provider)} provider"
-        raise UnavailableError(
-            f"This build of ONNX Runtime has {lacking}. "
-            f"Install {wheel} in an environment of its own, and pass its Python as python= or --python."
-        )
+        raise UnavailableError(_how_to_get(provider, runtime.about["platform"]))
+    if provider != CPU:
+        runtime.launch(_variables(provider, optimize=optimize))
     try:
-        started = runtime.start(key, model, provider, optimize=optimize, profile=profile)
+        if runtime.start(key, model, provider, optimize=optimize, profile=profile):
+            return
+        said = runtime.log()
     except RunError as error:
         if provider == CPU or not runtime.start(key, model, CPU, optimize=False):
             raise
-        cause = str(error)  # The model loads, so the fault is the provider's.
-    else:
-        if started:
-            return
-        cause = runtime.last_words() or "the runtime gave no reason"
-    raise UnavailableError(f"{label(provider)} did not start: {cause}. Check the GPU's driver and libraries.")
+        said = [str(error)]  # The model loads, so the fault is the provider's.
+    runtime.stop(key)
+    needs = f" It needs {_SOURCES[provider].needs}." if provider in _SOURCES else ""
+    raise UnavailableError(f"{label(provider)} did not start: {_cause(said)}.{needs}")
 
 
 def environment_notes(runtime: Runtime) -> list[str]:
-    if len(wheels := runtime.about["wheels"]) < 2:
-        return []
-    return [
-        f"The environment holds {' and '.join(wheels)}, which overwrite each other's files. "
-        "Uninstall them all, then install one."
-    ]
+    notes = [f"The plugin {name} did not load: {error}" for name, error in runtime.about["broken_plugins"].items()]
+    if len(wheels := runtime.about["wheels"]) > 1:
+        notes.append(
+            f"The environment holds {' and '.join(wheels)}, which overwrite each other's files. "
+            "Uninstall them all, then install one."
+        )
+    return notes
+
+
+def _variables(provider: str, *, optimize: bool) -> Mapping[str, str]:
+    """TensorRT has no option that turns TF32 off while outputs are compared."""
+    return {"NVIDIA_TF32_OVERRIDE": "0"} if provider == _TENSORRT and not optimize else {}
+
+
+def _how_to_get(provider: str, platform: str) -> str:
+    where = "in an environment of its own, and pass its Python as python= or --python."
+    if provider == ANY_GPU:
+        usual = "CUDAExecutionProvider", "WebGpuExecutionProvider"
+        ways = [f"{_GPUS[name].packages} for {label(name)}" for name in usual if platform in _GPUS[name].platforms]
+        return f"This ONNX Runtime has no GPU provider. Install {', or '.join(ways) or 'one that has'}, {where}"
+    lacking = f"This ONNX Runtime has no {label(provider)} provider"
+    if (source := _SOURCES.get(provider)) is None:
+        return f"{lacking}. Install one that has it {where}"
+    if platform not in source.platforms:
+        return f"{lacking}, which exists only for {' and '.join(map(_PLATFORMS.__getitem__, source.platforms))}."
+    return f"{lacking}, which needs {source.needs}. Install {source.packages} {where}"
+
+
+def _cause(said: Sequence[str]) -> str:
+    """The runtime names a missing library in the middle of a long line, and ends with general advice."""
+    text = " ".join(said)
+    if missing := re.search(r"([\w.+-]+): cannot open shared object|depends on \"([^\"]+)\" which is missing", text):
+        return f"the library {missing[1] or missing[2]} was not found"
+    if failure := re.search(r"CUDA failure \d+: ([^;]+?) ;", text):
+        return failure[1]
+    return said[-1] if said else "the runtime gave no reason"

@@ -11,25 +11,28 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from queue import Empty, Queue
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import onnx
 
 from normviz.errors import NormvizError
 from normviz.files.paths import PathLike, in_temporary_folder
-from normviz.files.weights import Array, Weights, point_at, require_nameable, tensors
+from normviz.files.weights import Array, Weights, byte_size, point_at, require_nameable, tensors
 
 Feeds = Mapping[str, Array]
 
 DEFAULT_TIMEOUT = 1800.0
 _POLL = 0.05
+_SIZE_TYPES = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
+_MAX_INLINE, _MAX_INLINE_SIZES = 1 << 10, 1 << 19  # bytes
 _NOISE = (
     r"\x1b\[[\d;]*m",
+    r"[\d-]+ [\d:.]+ \[\w:onnxruntime:[^\]]*\]",
     r"\[ONNXRuntimeError\] : \d+ : \w+ : ",
     r"\S+\.(cc|h|cpp):\d+ .* was false\.",
     r"\S+\.(cc|h|cpp):\d+ ([^()]*::[^()]*\([^()]*\)( const)?)?",
@@ -66,44 +69,94 @@ class Staged:
 
     path: str
     folder: str | None
+    in_order: bool = False
+    """Whether its nodes must run in the order of the file."""
+
+
+class Event(NamedTuple):
+    """One kernel in a profile."""
+
+    node: str
+    op: str
+    provider: str
+    gives_floats: bool
+    seconds: float
 
 
 class Runtime:
-    def __init__(self, job: Job, process: subprocess.Popen[str], scratch: Path) -> None:
-        self.job, self._process, self._scratch = job, process, scratch
+    def __init__(self, job: Job, scratch: Path) -> None:
+        self.job, self._scratch = job, scratch
         self._deadline = time.monotonic() + job.timeout
         self._serials = itertools.count()
+        self._process: subprocess.Popen[str] | None = None
+        self._variables: Mapping[str, str] | None = None
         self._replies: Queue[str] = Queue()
-        threading.Thread(target=_forward, args=(process.stdout, self._replies), daemon=True).start()
-        self.about: dict[str, Any] = self._ask("about")
+        self._log_start = 0
+        self.about: dict[str, Any] = {}
 
-    def stage(self, model: onnx.ModelProto, weights: Weights | None = None) -> Staged:
+    def launch(self, variables: Mapping[str, str]) -> None:
+        """Have a worker with these further environment variables. A change of them ends all sessions."""
+        if variables == self._variables:
+            return
+        self.close()
+        python = os.path.expanduser(self.job.python or sys.executable)  # noqa: PTH111
+        # Another environment's Python must not import the packages of this one.
+        own = ("PYTHONPATH", "PYTHONHOME") if self.job.python else ()
+        with in_temporary_folder():
+            log = (self._scratch / "log").open("w")
+        try:
+            self._process = subprocess.Popen(
+                [python, str(Path(__file__).with_name("worker.py"))],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                env={name: value for name, value in os.environ.items() if name not in own} | dict(variables),
+                start_new_session=True,  # Ctrl-C is for us; we end the worker
+            )
+        except OSError as error:
+            raise NormvizError(f"Cannot start {python}: {error.strerror}. Name a Python executable.") from None
+        finally:
+            log.close()
+        self._variables, self._replies, self._log_start = variables, Queue(), 0
+        threading.Thread(target=_forward, args=(self._process.stdout, self._replies), daemon=True).start()
+        self.about = self._ask("about")
+
+    def close(self) -> None:
+        if self._process and self._process.stdin:
+            self._process.kill()
+            self._process.wait()
+            with suppress(OSError):
+                self._process.stdin.close()
+
+    def stage(self, model: onnx.ModelProto, weights: Weights, *, in_order: bool = False) -> Staged:
         """Uses up `model`. Its weights are not copied: the runtime reads them where they are."""
-        folder = None
-        if weights:
-            weights.require_all()
-            # The runtime refuses a link that leaves the folder, so name the real files.
-            real = {file: file.resolve() for file in weights.files}
-            folder = os.path.commonpath([file.parent for file in real.values()]) if real else None
-            for file in real.values():
-                require_nameable(str(file), "ONNX Runtime cannot be given its weights")
-            for tensor in tensors(model):
-                if folder and (extent := weights.extent(tensor)):
-                    point_at(tensor, real[extent.file].relative_to(folder).as_posix(), extent.span)
+        weights.require_all()
+        # The runtime refuses a link that leaves the folder, so name the real files.
+        real = {file: file.resolve() for file in weights.files}
+        folder = os.path.commonpath([file.parent for file in real.values()]) if real else None
+        for file in real.values():
+            require_nameable(str(file), "ONNX Runtime cannot be given its weights")
+        for tensor in tensors(model):
+            if _may_decide_a_shape(tensor):
+                weights.embed(tensor)
+            elif folder and (extent := weights.extent(tensor)):
+                point_at(tensor, real[extent.file].relative_to(folder).as_posix(), extent.span)
         path = self._new_file("onnx")
         with in_temporary_folder():
             path.write_bytes(model.SerializeToString())
-        return Staged(str(path), folder)
+        return Staged(str(path), folder, in_order)
 
     def start(self, key: str, model: Staged, provider: str, *, optimize: bool, profile: bool = False) -> bool:
         """Open a session under `key`. False if the runtime quietly went without the provider."""
         prefix = str(self._new_file("profile")) if profile else None
-        arguments = {"path": model.path, "folder": model.folder, "optimize": optimize, "profile": prefix}
-        return provider in self._ask("start", key=key, provider=provider, **arguments)
+        self._log_start = (self._scratch / "log").stat().st_size
+        return provider in self._ask(
+            "start", key=key, provider=provider, optimize=optimize, profile=prefix, **vars(model)
+        )
 
-    def stop(self) -> None:
-        """Close all sessions."""
-        self._ask("stop")
+    def stop(self, key: str) -> None:
+        self._ask("stop", key=key)
 
     def run(self, key: str, feeds: Feeds, sampled: Iterable[str] = ()) -> dict[str, Array]:
         results = self._scratch / "results.npz"
@@ -114,26 +167,28 @@ class Runtime:
     def benchmark(self, keys: list[str], feeds: Feeds, seconds: float) -> list[list[float]]:
         return list(self._ask("benchmark", keys=keys, feeds=self._save(feeds), seconds=seconds))
 
-    def kernels(self, key: str, feeds: Feeds) -> list[tuple[str, str, str, float]]:
-        return list(self._ask("kernels", key=key, feeds=self._save(feeds)))
+    def kernels(self, key: str, feeds: Feeds) -> list[Event]:
+        return [Event(*event) for event in self._ask("kernels", key=key, feeds=self._save(feeds))]
 
-    def last_words(self) -> str:
-        """The end of what the worker has printed."""
-        lines = (self._scratch / "log").read_text(errors="replace").strip().splitlines()
-        return _plain(lines[-1]) if lines else ""
+    def log(self) -> list[str]:
+        """What the worker has printed since it last began to open a session."""
+        text = (self._scratch / "log").read_bytes()[self._log_start :].decode(errors="replace")
+        return list(filter(None, map(_plain, text.splitlines())))
 
     def _new_file(self, suffix: str) -> Path:
         return self._scratch / f"{next(self._serials)}.{suffix}"
 
     def _save(self, feeds: Feeds) -> str:
         path, content = self._scratch / "feeds.npz", io.BytesIO()
+        arrays = (array.astype(np.float32) if array.dtype.name == "bfloat16" else array for array in feeds.values())
         # Not straight to the file: if that fails, NumPy 1 leaves an archive open, which complains later.
-        np.savez(content, *feeds.values(), names=np.array(list(feeds), str))
+        np.savez(content, *arrays, names=np.array(list(feeds), str))
         with in_temporary_folder():
             path.write_bytes(content.getbuffer())
         return str(path)
 
     def _ask(self, verb: str, **arguments: object) -> Any:
+        assert self._process
         with suppress(OSError):  # a dead worker is reported below
             print(json.dumps([verb, arguments]), file=self._process.stdin, flush=True)
         line = None
@@ -148,7 +203,7 @@ class Runtime:
             with suppress(Empty):
                 line = self._replies.get(timeout=_POLL)
         if not line.startswith("{"):
-            raise NormvizError(self._obituary())
+            raise NormvizError(self._obituary(self._process))
         reply = json.loads(line)
         if "errno" in reply:  # no fault of the model's, so no RunError
             with in_temporary_folder():
@@ -157,47 +212,30 @@ class Runtime:
             raise RunError(_plain(reply["error"]))
         return reply["result"]
 
-    def _obituary(self) -> str:
+    def _obituary(self, process: subprocess.Popen[str]) -> str:
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(2)
-        words = self.last_words()
+            process.wait(2)
+        words = "".join(self.log()[-1:])
         if "ModuleNotFoundError" in words:
             python = self.job.python or sys.executable
             return f"{python} cannot run the worker ({words}). Install numpy and an onnxruntime wheel there."
-        cause = "was killed, most likely for lack of memory" if self._process.returncode == -9 else "crashed"
+        cause = "was killed, most likely for lack of memory" if process.returncode == -9 else "crashed"
         detail = f" ({words})" if words else ""
         return f"The process that runs ONNX Runtime {cause}{detail}. Your decisions are safe; try smaller inputs."
 
 
 @contextmanager
 def runtime(job: Job) -> Iterator[Runtime]:
-    command = [os.path.expanduser(job.python or sys.executable), str(Path(__file__).with_name("worker.py"))]  # noqa: PTH111
-    # Another environment's Python must not import the packages of this one.
-    environment = {k: v for k, v in os.environ.items() if not job.python or k not in ("PYTHONPATH", "PYTHONHOME")}
-    with ExitStack() as files:
-        with in_temporary_folder():
-            scratch = files.enter_context(tempfile.TemporaryDirectory(prefix="normviz-"))
-            log = files.enter_context(Path(scratch, "log").open("w"))
-        try:
-            process = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                text=True,
-                env=environment,
-                start_new_session=True,  # Ctrl-C is for us; we end the worker
-            )
-        except OSError as error:
-            raise NormvizError(f"Cannot start {command[0]}: {error.strerror}. Name a Python executable.") from None
-        try:
-            yield Runtime(job, process, Path(scratch))
-        finally:
-            process.kill()
-            process.wait()
-            with suppress(OSError):
-                assert process.stdin
-                process.stdin.close()
+    with in_temporary_folder():
+        scratch = tempfile.TemporaryDirectory(prefix="normviz-")
+    with scratch, closing(Runtime(job, Path(scratch.name).absolute())) as started:
+        started.launch({})
+        yield started
+
+
+def _may_decide_a_shape(tensor: onnx.TensorProto) -> bool:
+    """The runtime infers shapes before it reads external data, and fails on such a tensor if that lies outside."""
+    return byte_size(tensor) <= (_MAX_INLINE_SIZES if tensor.data_type in _SIZE_TYPES else _MAX_INLINE)
 
 
 def _forward(lines: IO[str], replies: Queue[str]) -> None:

@@ -8,8 +8,10 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import errno
+import importlib
 import json
 import os
+import pkgutil
 import signal
 import sys
 import threading
@@ -23,10 +25,10 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-CPU = "CPUExecutionProvider"
+CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
 _DEVICES = {
-    "CUDAExecutionProvider": "cuda",
-    "TensorrtExecutionProvider": "cuda",
+    CUDA: "cuda",
+    TENSORRT: "cuda",
     "NvTensorRTRTXExecutionProvider": "cuda",
     "WebGpuExecutionProvider": "webgpu",
     "DmlExecutionProvider": "dml",
@@ -38,24 +40,31 @@ _KERNEL_TIME = "_kernel_time"
 _TAP_SAMPLE = 1 << 18
 _PR_SET_PDEATHSIG = 1
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_FLOATS = {"tensor(float16)": np.float16, "tensor(float)": np.float32, "tensor(double)": np.float64}
 
 _sessions: dict[str, Any] = {}
+_plugins: list[str] = []
+"""The providers that came as packages of their own."""
 
 
 def about() -> dict[str, Any]:
+    broken = _register_plugins()
     names = {str(wheel.metadata["Name"]).lower().replace("_", "-") for wheel in metadata.distributions()}
     builds = ("", "-gpu", "-webgpu", "-directml", "-openvino", "-rocm", "-migraphx", "-qnn", "-training")
     return {
         "version": ort.__version__,
-        "providers": ort.get_available_providers(),
-        "known": ort.get_all_providers(),
+        "providers": [*ort.get_available_providers(), *_plugins],
+        "known": [*ort.get_all_providers(), *_plugins],
         "wheels": [f"onnxruntime{build}" for build in builds if f"onnxruntime{build}" in names],
+        "broken_plugins": broken,
+        "platform": sys.platform,
     }
 
 
-def start(key: str, path: str, folder: str | None, provider: str, optimize: bool, profile: str | None) -> list[str]:
+def start(
+    key: str, path: str, folder: str | None, provider: str, optimize: bool, in_order: bool, profile: str | None
+) -> list[str]:
     """Open a session, and return the providers that really started."""
-    _sessions.pop(key, None)
     options = ort.SessionOptions()
     options.log_severity_level = 3
     # Two sessions take turns, and the idle one's threads must not spin on the cores of the other.
@@ -65,19 +74,22 @@ def start(key: str, path: str, folder: str | None, provider: str, optimize: bool
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if in_order:  # The default order may put off a tensor's last reader to the end, and so keep every tensor.
+        options.execution_order, options.enable_mem_pattern = ort.ExecutionOrder.PRIORITY_BASED, False
     if profile:
         options.enable_profiling, options.profile_file_prefix = True, profile
-    if provider == "CUDAExecutionProvider" and hasattr(ort, "preload_dlls"):
-        ort.preload_dlls()
-    # TF32 rounds to 10 bits, which would hide or fake a difference.
-    exact = {"use_tf32": "0"} if provider == "CUDAExecutionProvider" and not optimize else {}
-    providers = [CPU] if provider == CPU else [(provider, exact), CPU]
-    _sessions[key] = session = ort.InferenceSession(Path(path).read_bytes(), options, providers, enable_fallback=0)
-    return list(session.get_providers())
+    providers = _providers(provider, options, optimize, Path(path).with_suffix(f".{optimize}.engines"))
+    home, content = Path.cwd(), Path(path).read_bytes()
+    os.chdir(folder or home)  # Before 1.21 the runtime looks for the weights here, whatever it is told.
+    try:
+        _sessions[key] = ort.InferenceSession(content, options, providers, enable_fallback=0)
+    finally:
+        os.chdir(home)
+    return list(_sessions[key].get_providers())
 
 
-def stop() -> None:
-    _sessions.clear()
+def stop(key: str) -> None:
+    _sessions.pop(key, None)
 
 
 def run(key: str, feeds: str, results: str, sampled: list[str]) -> list[str]:
@@ -108,20 +120,52 @@ def benchmark(keys: list[str], feeds: str, seconds: float) -> list[list[float]]:
     return samples
 
 
-def kernels(key: str, feeds: str) -> list[tuple[str, str, str, float]]:
-    """The node, op, provider and seconds of each kernel of a profiled session: the least of a few runs."""
-    session, runs = _sessions.pop(key), 0
+def kernels(key: str, feeds: str) -> list[tuple[str, str, str, bool, float]]:
+    """The node, op and provider of each kernel of a profiled session, whether it gives floats, and its seconds."""
+    session, runs = _sessions[key], 0
     arrays, deadline = _wanted(_load(feeds), session), time.perf_counter() + 1
     while runs < 2 or (runs < _PROFILED_RUNS and time.perf_counter() < deadline):
         session.run(None, arrays)
         runs += 1
-    times: dict[tuple[str, str, str], list[float]] = {}
+    times: dict[tuple[str, str, str, bool], list[float]] = {}
     for event in json.loads(Path(session.end_profiling()).read_text(errors="replace"), strict=False):
         if event["name"].endswith(_KERNEL_TIME):
-            kernel = event["name"][: -len(_KERNEL_TIME)], event["args"]["op_name"], event["args"]["provider"]
-            times.setdefault(kernel, []).append(event["dur"] / 1e6)
-    # A node in a loop runs several times in each run.
+            node, facts = event["name"][: -len(_KERNEL_TIME)], event["args"]
+            types = [name for output in facts.get("output_type_shape", ()) for name in output]
+            gives_floats = any("float" in name.lower() or name == "double" for name in types)
+            times.setdefault((node, facts["op_name"], facts["provider"], gives_floats), []).append(event["dur"] / 1e6)
+    # The least of a few runs. A node in a loop runs several times in each.
     return [(*kernel, min(each) * len(each) / runs) for kernel, each in times.items()]
+
+
+def _register_plugins() -> dict[str, str]:
+    """Returns the error of each package that could not be loaded."""
+    broken = {}
+    for package in {module.name for module in pkgutil.iter_modules() if module.name.startswith("onnxruntime_ep_")}:
+        try:
+            plugin = importlib.import_module(package)
+            ort.register_execution_provider_library(package, plugin.get_library_path())
+            _plugins.extend(plugin.get_ep_names())
+        except Exception as error:
+            broken[package.replace("_", "-")] = str(error)
+    return broken
+
+
+def _providers(provider: str, options: Any, optimize: bool, engines: Path) -> list[Any] | None:
+    """The list that a session takes. A plugin goes into `options` instead."""
+    if provider in _plugins:
+        devices = [device for device in ort.get_ep_devices() if device.ep_name == provider]
+        if not devices:
+            raise RuntimeError("the plugin found no device")
+        options.add_provider_for_devices(devices[:1], {})
+        return None
+    if provider not in (CUDA, TENSORRT):
+        return list(dict.fromkeys([provider, CPU]))
+    if hasattr(ort, "preload_dlls"):
+        ort.preload_dlls()
+    cuda = CUDA, {} if optimize else {"use_tf32": "0"}  # TF32 rounds to 10 bits, which would hide or fake a difference.
+    tensorrt = TENSORRT, {"trt_engine_cache_enable": "True", "trt_engine_cache_path": str(engines)}
+    return [cuda, CPU] if provider == CUDA else [tensorrt, cuda, CPU]
 
 
 def _load(path: str) -> dict[str, Any]:
@@ -130,8 +174,13 @@ def _load(path: str) -> dict[str, Any]:
 
 
 def _wanted(arrays: dict[str, Any], session: Any) -> dict[str, Any]:
-    names = {value.name for value in (*session.get_inputs(), *session.get_overridable_initializers())}
-    return {name: array for name, array in arrays.items() if name in names}
+    """Those that the session takes, with floats in its own type."""
+    types = {value.name: value.type for value in (*session.get_inputs(), *session.get_overridable_initializers())}
+    return {
+        name: array.astype(_FLOATS.get(types[name], array.dtype), copy=False)
+        for name, array in arrays.items()
+        if name in types
+    }
 
 
 def _arrays(name: str, result: Any) -> Iterator[tuple[str, Any]]:

@@ -1,17 +1,31 @@
 """A comparison as HTML: for the notebook, the inspector's tabs and the report."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from markupsafe import Markup
 
-from normviz.measure.evidence import Evidence, Probe, Run
-from normviz.measure.metrics import DECADES, NOISE, Difference
+from normviz.measure.evidence import Evidence, Outcome, Output, Probe, Run
+from normviz.measure.metrics import DECADES, Difference
 from normviz.measure.providers import CPU, label
+from normviz.measure.timing import ALIKE, NOISE
 from normviz.render import plots
+from normviz.render.evidence_text import input_lines, worst_first
 from normviz.render.markup import join, table, tag
 from normviz.render.numbers import duration, short
-from normviz.render.verdicts import Figure, Verdict, verdicts
+from normviz.render.verdicts import Card, Figure, remarks, verdict
+
+_MAX_ROWS = 12
+_OUTCOMES = {
+    Outcome.DIFFERENT: "✕ different",
+    Outcome.MAGNIFIED: "– magnifies rounding",
+    Outcome.BETTER: "✓ better",
+    Outcome.SAME: "✓ same",
+    Outcome.BROKEN: "⚠ both are garbage",
+    Outcome.NOT_FINITE: "⚠ nothing finite",
+    Outcome.EMPTY: "– empty",
+}
+_VERDICTS = {"same": "✓ same", "better": "✓ better", "different": "✕ different", "inconclusive": "⚠ inconclusive"}
 
 
 def everything(evidence: Evidence) -> Markup:
@@ -19,27 +33,33 @@ def everything(evidence: Evidence) -> Markup:
 
 
 def details(evidence: Evidence) -> Markup:
-    timings = speed(replace(evidence, notes=(), inputs={})) if evidence.timing else ""
+    timings = speed(replace(evidence, notes=(), inputs={}, samples=())) if evidence.timing else ""
     return join([cards(evidence), accuracy(evidence), timings])
 
 
 def cards(evidence: Evidence) -> Markup:
-    def card(verdict: Verdict) -> Markup:
-        parts = (tag("span", part, class_="nv-number") if isinstance(part, Figure) else part for part in verdict.detail)
-        return tag("div", tag("strong", verdict.heading), tag("span", *parts), class_=f"nv-card nv-{verdict.tone}")
+    return card_row([verdict(evidence), *remarks(evidence)])
 
-    return tag("div", *map(card, verdicts(evidence)), class_="nv-cards")
+
+def card_row(statements: Iterable[Card]) -> Markup:
+    def card(each: Card) -> Markup:
+        parts = (tag("span", part, class_="nv-number") if isinstance(part, Figure) else part for part in each.detail)
+        return tag("div", tag("strong", each.heading), tag("span", *parts), class_=f"nv-card nv-{each.tone}")
+
+    return tag("div", *map(card, statements), class_="nv-cards")
 
 
 def accuracy(evidence: Evidence) -> Markup:
     sections = [section for run in evidence.completed for section in _accuracy_on(run, evidence.tolerance)]
     if evidence.folds:
-        rows = [(f.subject, short(f.difference), short(f.tolerance), _passes(f.passed)) for f in evidence.folds]
-        sections += [tag("h4", "Each fold alone"), table(("Fold", "Δ", "Tolerance", "Verdict"), rows)]
+        folds = sorted(evidence.folds.values(), key=lambda fold: (fold.passed, -fold.difference))
+        rows = [(f.subject, short(f.difference), short(f.tolerance), _VERDICTS[f.verdict]) for f in folds]
+        sections += [tag("h4", "Each fold alone"), *_first_rows(("Fold", "Δ", "Tolerance", "Verdict"), rows)]
     method = (
-        "Δ is the relative error of after against before: the max absolute error as a share of the output's peak. "
-        "The other errors are against float64, in the same unit. The tolerance is "
-        f"{short(evidence.tolerance)} ({evidence.precision}). ONNX Runtime {evidence.runtime}, optimizations off."
+        "Δ is the relative error of after against before: the max absolute error as a share of the output's peak, "
+        "with outliers judged apart. For integers it is the share that differ. The other errors are against "
+        f"float64, in the same unit. The tolerance is {short(evidence.tolerance)} ({evidence.precision}). "
+        f"ONNX Runtime {evidence.runtime}, optimizations off."
     )
     return join([*sections, *_footnotes(evidence, method)])
 
@@ -62,39 +82,39 @@ def speed(evidence: Evidence) -> Markup:
             sections.append(tag("p", tag("strong", f"{label(run.provider)}: {state}. "), cause, class_="nv-aside"))
     method = (
         "Medians of warm runs, before and after in turns, with the runtime's optimizations on. The interval holds "
-        f"the ratio with 99% confidence; one that comes within {NOISE:.0%} of 1 is no measurable difference."
+        f"the ratio with 99% confidence; one that comes within {NOISE:.0%} of 1 is no measurable difference, "
+        f"unless it reaches further than {ALIKE:.0%} and so is too noisy to tell."
     )
     return join([*sections, *_footnotes(evidence, method)])
 
 
 def _accuracy_on(run: Run, tolerance: float) -> Iterator[Markup]:
     yield tag("h4", f"Outputs on {label(run.provider)}")
-    if run.failure:
-        yield tag("p", run.failure, class_="nv-aside")
+    if cause := run.failure or run.unchecked:
+        yield tag("p", cause, class_="nv-aside")
     if run.probes:
-        head: tuple[str, ...] = ("Input", "Mean ÷ deviation", "Δ", "Error before", "Error after", "The fold is")
+        head = ("Input", "Mean ÷ deviation", "Δ", "Error before", "Error after", "The fold is")
         yield table(head, [_probe_row(probe, tolerance) for probe in run.probes])
     elif run.outputs:
-        head = ("Output", "Δ (least tolerance)", "Max abs. error", "Mean", "Index", "NaNs before, after", "Verdict")
-        yield table(head, [_output_row(output, tolerance) for output in run.outputs])
+        yield from _outputs(run.outputs)
     yield tag("div", *_plots(run, tolerance), class_="nv-row")
     if run.against_cpu:
-        gap = short(max(output.relative_error for output in run.against_cpu))
+        gap = short(max(output.error for output in run.against_cpu))
         yield tag("p", f"After the change, {label(run.provider)} and {label(CPU)} differ by Δ {gap}.")
 
 
 def _plots(run: Run, tolerance: float) -> Iterator[Markup]:
     if len(swept := [probe for probe in run.probes if probe.mean is not None]) > 1:
         series = {
-            "before": [probe.error_before.relative_error for probe in swept],
-            "after": [probe.error_after.relative_error for probe in swept],
+            "before": [probe.error_before.error for probe in swept],
+            "after": [probe.error_after.error for probe in swept],
         }
         ticks = [str(probe.mean) for probe in swept]
         yield plots.lines("Error against input mean", "input mean", ticks, series, tolerance)
     if run.drift:
-        series = {"after": [fold.relative_error for fold in run.drift]}
+        series = {"after": [fold.error for fold in run.drift]}
         yield plots.lines("Drift along depth", "fold", [fold.name for fold in run.drift], series, tolerance)
-    if (worst := max(run.outputs, key=lambda output: output.relative_error, default=None)) and worst.histogram:
+    if (worst := max(run.outputs, key=lambda output: output.error, default=None)) and worst.histogram:
         ticks = ["0", *(f"1e{decade}" for decade in DECADES[:-1]), "more"]
         yield plots.bars("Elements by difference", "difference ÷ peak, up to", ticks, worst.histogram)
 
@@ -110,33 +130,42 @@ def _judged(probe: Probe, tolerance: float) -> str:
         return "⚠ worse"
     if probe.is_better(tolerance):
         return "✓ better"
-    return "tolerable" if probe.is_worse(0) else "alike"
+    return "worse, but within the tolerance" if probe.is_worse(0) else "alike"
 
 
-def _output_row(output: Difference, tolerance: float) -> tuple[str, ...]:
-    nans, verdict = (
-        f"{output.nans_before}, {output.nans_after}",
-        output.mismatch or _passes(output.relative_error <= tolerance),
-    )
-    return (
-        output.name,
-        error_text(output),
-        short(output.max_abs_error),
-        short(output.mean),
-        str(list(output.index)),
-        nans,
-        verdict,
-    )
+def _outputs(outputs: Sequence[Output]) -> Iterator[Markup]:
+    columns: dict[str, Callable[[Output], str]] = {
+        "Output": lambda output: output.name,
+        "Worst on": lambda output: output.sample,
+        "Δ": error_text,
+        "Tolerance": lambda output: short(output.tolerance),
+        "Max abs. error": lambda output: f"{short(output.max_abs_error)} at {list(output.index)}",
+    }
+    if any(output.nans_before or output.nans_after for output in outputs):
+        columns["NaNs before, after"] = lambda output: f"{output.nans_before:,}, {output.nans_after:,}"
+    if any(output.error_before is not None for output in outputs):
+        columns["Error before"] = lambda output: _if_measured(output.error_before)
+        columns["Error after"] = lambda output: _if_measured(output.error_after)
+    if any(output.nudged is not None for output in outputs):
+        columns["Nudged"] = lambda output: _if_measured(output.nudged)
+    columns["Verdict"] = lambda output: _OUTCOMES[output.outcome] + (f": {output.mismatch}" if output.mismatch else "")
+    yield from _first_rows(list(columns), [[cell(each) for cell in columns.values()] for each in worst_first(outputs)])
+
+
+def _first_rows(head: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[Markup]:
+    yield table(head, rows[:_MAX_ROWS])
+    if rest := len(rows[_MAX_ROWS:]):
+        yield tag("p", f"And {rest:,} more, none of them worse.", class_="nv-small")
+
+
+def _if_measured(error: float | None) -> str:
+    return "–" if error is None else short(error)
 
 
 def error_text(difference: Difference) -> str:
     if difference.nans_after > difference.nans_before:
-        return f"NaN in {difference.nans_after / sum(difference.histogram):.0%}"
-    return short(difference.relative_error)
-
-
-def _passes(passed: bool) -> str:
-    return "✓ passes" if passed else "✕ fails"
+        return f"NaN in {difference.nans_after / difference.size:.0%}"
+    return short(difference.error)
 
 
 def _kernels(run: Run, side: str) -> Markup:
@@ -151,11 +180,10 @@ def _kernels(run: Run, side: str) -> Markup:
         for k in kernels
     ]
     total = sum(kernel.count for kernel in kernels)
-    fallen = f", {run.on_cpu(side)} on the CPU" if run.provider != CPU else ""
-    return table((f"{side.capitalize()}: {total} kernels{fallen}", "Count", "Share"), rows)
+    return table((f"{side.capitalize()}: {total} kernels", "Count", "Share"), rows)
 
 
 def _footnotes(evidence: Evidence, method: str) -> list[Markup]:
-    inputs = "; ".join(f"{name}: {text}" for name, text in evidence.inputs.items())
+    inputs = "; ".join(input_lines(evidence.inputs, evidence.samples))
     notes = [tag("p", note, class_="nv-aside") for note in evidence.notes]
-    return [*notes, tag("p", f"Inputs: {inputs}. " if inputs else "", method, class_="nv-small")]
+    return [*notes, tag("p", f"Measured with {inputs}. " if inputs else "", method, class_="nv-small")]

@@ -5,19 +5,20 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from markupsafe import Markup
 
 from normviz.forms.form import Form
-from normviz.measure.evidence import Drawback, Evidence, Run
-from normviz.measure.form import TELLING_MEAN
+from normviz.measure.evidence import Evidence, Outcome, Probe, Run
+from normviz.measure.probes import TELLING_MEAN
 from normviz.measure.providers import label
+from normviz.measure.ranking import Drawback, drawbacks, repairs
 from normviz.render.evidence import error_text
 from normviz.render.markup import join, table, tag
-from normviz.render.numbers import duration
+from normviz.render.numbers import duration, short
 from normviz.render.verdicts import not_measured
 
 _HEAD = ("Form", "Opset", "Error", f"At mean {TELLING_MEAN}", "On real activations", "Time", "Verdict")
 _DRAWBACKS = {
     Drawback.FAILS: "does not run",
     Drawback.DIFFERS: "outputs differ",
-    Drawback.NANS: "NaN before and after",
+    Drawback.UNCHECKED: "could not be checked",
     Drawback.LESS_ACCURATE: "less accurate",
     Drawback.SLOWER: "slower",
 }
@@ -50,6 +51,10 @@ class FormTable:
         first = max(runs, key=lambda form: bool(runs[form].probes))
         time = duration(timing.before) if (timing := runs[first].timing) else "–"
         verdict = "✓ best" if self._best[provider] is None else ""
+        if self._evidence[first].makes_runnable:
+            verdict = "⚠ does not run"
+        elif any(repairs(evidence, provider) for evidence in self._evidence.values()):
+            verdict = "⚠ far off"
         yield "as exported", str(first.finding.scope.opset), *_errors(runs[first], of_chain=True), time, verdict
         for form, run in runs.items():
             time = f"{run.timing.ratio:.2f}×" if run.timing else "–"
@@ -59,7 +64,7 @@ class FormTable:
         if form.name == self._best[run.provider]:
             return "✓ best"
         if against := _against(run, self._evidence[form].tolerance):
-            return f"⚠ {against}"
+            return f"⚠ {', '.join(against)}"
         return "no worse" if form.is_proved else f"{form.trust}, so never recommended"
 
     def _notes(self) -> list[str]:
@@ -83,27 +88,60 @@ def recommendation(
     provider: str, evidence: Mapping[str, Evidence], chosen: str | None, overlapping: Container[str]
 ) -> str:
     """What was chosen, and then a sentence on each form."""
-    winner = f"the form '{chosen}'" if chosen else "the chain"
-    sentences = [f"On {label(provider)} {winner} is best."]
+    needed = [found for found in evidence.values() if found.makes_runnable or repairs(found, provider)]
+    if chosen:
+        sentences = [f"On {label(provider)} the form '{chosen}' is best."]
+    elif needed or overlapping or not any(found.on(provider).probes for found in evidence.values()):
+        sentences = [f"On {label(provider)} no form can be recommended, so the chain stays."]
+    else:
+        sentences = [f"On {label(provider)} the chain is best."]
+    if needed:
+        sentences.append(_why_needed(needed[0], provider))
     for name, found in evidence.items():
         run = found.on(provider)
         overlap = ", but it overlaps an accepted form" if name in overlapping else ""
-        sentences.append(f"'{name}': {_against(run, found.tolerance) or _in_favour(run, found.tolerance)}{overlap}.")
+        remarks = [*_in_favour(run, found.tolerance), *_against(run, found.tolerance, in_detail=True)]
+        sentences.append(f"'{name}': {', '.join(remarks) or 'no worse'}{overlap}.")
     return " ".join(sentences)
 
 
-def _in_favour(run: Run, tolerance: float) -> str:
-    gains = ["more accurate"] if any(probe.is_better(tolerance) for probe in run.probes) else []
-    if run.timing and run.timing.is_faster:
-        gains.append(run.timing.verdict)
-    return ", ".join(gains) or "no worse"
+def _why_needed(evidence: Evidence, provider: str) -> str:
+    if evidence.makes_runnable:
+        return "ONNX Runtime cannot run the chain at all."
+    error = max(probe.error_before.error for probe in evidence.on(provider).probes if probe.is_real)
+    return f"On its real activations the chain has an error of {short(error)}."
 
 
-def _against(run: Run, tolerance: float) -> str:
+def _in_favour(run: Run, tolerance: float) -> Iterator[str]:
+    if run.verdict() in ("same", "better"):
+        if better := [probe for probe in run.probes if probe.is_better(tolerance)]:
+            yield f"more accurate {_on(max(better, key=lambda probe: probe.is_real))}"
+        if run.timing and run.timing.is_faster:
+            yield run.timing.verdict
+
+
+def _against(run: Run, tolerance: float, *, in_detail: bool = False) -> list[str]:
     words = dict(_DRAWBACKS)
     if run.timing:
         words[Drawback.SLOWER] = run.timing.verdict if run.timing.is_slower else "perhaps slower, in a noisy timing"
-    return ", ".join(words[drawback] for drawback in run.drawbacks(tolerance))
+    if in_detail:
+        differing = [probe for probe in run.probes if probe.decides and probe.difference.outcome == Outcome.DIFFERENT]
+        worse = [probe for probe in run.probes if probe.is_worse(tolerance)]
+        words[Drawback.DIFFERS] += (
+            f" {_on(differing[0])}, by Δ {error_text(differing[0].difference)}" if differing else ""
+        )
+        words[Drawback.LESS_ACCURATE] += f" {_on(worse[0])}" if worse else ""
+        words[Drawback.FAILS] += f" ({run.failure})"
+        words[Drawback.UNCHECKED] += (
+            f", since the chain does not run by itself ({run.unchecked})" if run.unchecked else ""
+        )
+    return [words[drawback] for drawback in drawbacks(run, tolerance)]
+
+
+def _on(probe: Probe) -> str:
+    if probe.mean:
+        return f"at {probe.name}"
+    return f"on {probe.name}" if probe.is_real else f"on {probe.name} inputs"
 
 
 def _errors(run: Run, *, of_chain: bool) -> Iterator[str]:

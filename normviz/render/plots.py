@@ -1,4 +1,4 @@
-"""Two small plots: errors on a logarithmic axis, and a histogram."""
+"""Small plots: errors on a logarithmic axis, a histogram, and headroom along a model's depth."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,6 +11,8 @@ from normviz.render.numbers import short
 _WIDTH, _HEIGHT = 330, 196
 _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 318, 34, 156
 _MAX_TICKS = 7
+_WIDE, _COLUMNS = 760, 230
+_LEAST_HEADROOM, _MOST_HEADROOM = -6, 5  # as powers of ten
 
 
 def lines(
@@ -48,6 +50,41 @@ def bars(title: str, x_title: str, ticks: Sequence[str], counts: Sequence[int]) 
         place = {"x": _across(k, len(counts)) - width / 2, "y": _BOTTOM - height, "width": width, "height": height}
         parts.append(tag("rect", tag("title", f"{ticks[k]}: {count:,} elements"), class_="nv-bar", **place))
     return svg(title, _WIDTH, _HEIGHT, *parts, kind="plot")
+
+
+def headroom(series: Mapping[str, Sequence[tuple[str, float]]]) -> Markup:
+    """Each series has a node and a headroom for each tensor. Where several share a column, the least is drawn."""
+    least = min(value for points in series.values() for _, value in points)
+    low, right = math.floor(math.log10(min(max(least, 10.0**_LEAST_HEADROOM), 0.5))), _WIDE - 12
+
+    def height(value: float) -> float:
+        decade = min(math.log10(max(value, 10.0**low)), _MOST_HEADROOM)
+        return _BOTTOM - (_BOTTOM - _TOP) * (decade - low) / (_MOST_HEADROOM - low)
+
+    title, line = "Headroom along the depth", height(1)
+    parts = [tag("text", title, x=6, y=16, class_="nv-bold")]
+    parts.append(tag("rect", x=_LEFT, y=line, width=right - _LEFT, height=_BOTTOM - line, class_="nv-danger"))
+    for decade in (each for each in range(low, _MOST_HEADROOM + 1) if each % 2 == 0):
+        y = height(10.0**decade)
+        parts.append(tag("path", d=f"M{_LEFT} {y:.1f}H{right}", class_="nv-grid" if decade else "nv-limit"))
+        parts.append(tag("text", f"{short(10.0**decade)}×", x=_LEFT - 5, y=y + 4, class_="nv-faint", text_anchor="end"))
+    for position, (name, points) in enumerate(series.items()):
+        count, marks = min(len(points), _COLUMNS), []
+        for k in range(count):
+            node, value = min(points[k * len(points) // count : (k + 1) * len(points) // count], key=lambda p: p[1])
+            place = {
+                "cx": _LEFT + (right - _LEFT) * (k + 0.5) / count,
+                "cy": height(value),
+                "r": 3 if value < 1 else 1.6,
+            }
+            marks.append(tag("circle", tag("title", f"{node}: {short(value)}×"), **place))
+        parts.append(tag("g", *marks, class_=f"nv-series nv-{name}"))
+        if len(series) > 1:
+            key = "○ as it is" if name == "before" else "● with the fixes"
+            parts.append(tag("text", key, x=right - 170 + 72 * position, y=16, class_=f"nv-key nv-{name}"))
+    caption = "tensors, from the inputs to the outputs; those in the red band overflow"
+    parts.append(tag("text", caption, x=(_LEFT + right) / 2, y=_BOTTOM + 18, class_="nv-faint", text_anchor="middle"))
+    return svg(title, _WIDE, _HEIGHT - 14, *parts, kind="plot")
 
 
 def _across(position: int, count: int) -> float:

@@ -59,12 +59,17 @@ def report(name: str, headline: str, entries: Sequence[Entry], whole: Evidence |
         body += [tag("h2", "The whole model"), evidence.everything(whole)]
     body.append(tag("h2", "Matches"))
     body += [_section(entry, position) for position, entry in enumerate(entries)] or [tag("p", NOTHING_FOUND)]
+    return page(name, body)
+
+
+def page(name: str, body: Sequence[Markup]) -> str:
+    """One that needs no network."""
     head = Markup(
         '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
         """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
     ) + join([tag("title", f"{name} · normviz"), tag("style", stylesheet("text"), Markup(_PAGE_STYLE))])
-    page = tag("html", tag("head", head), tag("body", tag("div", *body, class_="nv-text")), lang="en")
-    return f"<!doctype html>\n{page}\n"
+    html = tag("html", tag("head", head), tag("body", tag("div", *body, class_="nv-text")), lang="en")
+    return f"<!doctype html>\n{html}\n"
 
 
 def _status(entry: Entry) -> str:

@@ -1,11 +1,12 @@
-"""A comparison in a few short verdicts: the cards of the inspector, and the lines of the commands."""
+"""A comparison in a few short statements: the cards of the inspector, and the lines of the commands."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from normviz.measure.evidence import Evidence, Run
-from normviz.measure.form import TELLING_MEAN
+from normviz.measure.evidence import Evidence, Outcome, Output, Probe, Run
+from normviz.measure.probes import TELLING_MEAN
 from normviz.measure.providers import CPU, label
 from normviz.render.numbers import counted, duration, short
 
@@ -20,7 +21,7 @@ class Figure(str):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Card:
     tone: Tone
     title: str
     detail: list[str]
@@ -34,17 +35,33 @@ class Verdict:
         return f"{self.heading}: {''.join(self.detail)}"
 
 
-def verdicts(evidence: Evidence) -> list[Verdict]:
-    """On the providers that started."""
-    found = [_failure(evidence) or (_worst_fold(evidence) if evidence.folds else _outputs(evidence))]
-    for run in evidence.completed:
-        found += [*_accuracy(run, evidence.tolerance), *_speed(run)]
-    return found
+def verdict(evidence: Evidence) -> Card:
+    """The one statement that says whether it passed, and on what grounds."""
+    if failure := _failure(evidence):
+        return failure
+    if not evidence.completed:
+        return Card("warn", "Inconclusive", [evidence.notes[0].rstrip(".")])
+    run, output = _telling(evidence)
+    if output and output.outcome == Outcome.DIFFERENT:
+        return _different(run, output)
+    for key, fold in sorted(evidence.folds.items(), key=lambda entry: entry[1].verdict):
+        if not fold.passed:
+            own = verdict(fold)
+            return Card(own.tone, own.title, [f"in the fold of {key}, ", *own.detail])
+    if evidence.verdict == "inconclusive":
+        return Card("warn", "Inconclusive", _why_inconclusive(evidence))
+    assert output
+    return _resting_on_folds(evidence, output) if evidence.rests_on_folds else _passing(evidence, output)
 
 
-def not_measured(evidence: Evidence) -> list[Verdict]:
+def remarks(evidence: Evidence) -> list[Card]:
+    """On accuracy and speed, for each provider that started."""
+    return [card for run in evidence.completed for card in (*_accuracy(run, evidence.tolerance), *_speed(run))]
+
+
+def not_measured(evidence: Evidence) -> list[Card]:
     return [
-        Verdict("plain", f"{label(run.provider)} not measured", [run.unavailable])
+        Card("plain", f"{label(run.provider)} not measured", [run.unavailable])
         for run in evidence.runs
         if run.unavailable
     ]
@@ -54,63 +71,125 @@ def _error(number: float) -> Figure:
     return Figure(short(number))
 
 
-def _failure(evidence: Evidence) -> Verdict | None:
-    for run in (run for part in (evidence, *evidence.folds) for run in part.runs):
-        if run.failure:
-            return Verdict("bad", f"Does not run on {label(run.provider)}", [run.failure])
-        if mismatch := next((output.mismatch for output in run.outputs if output.mismatch), None):
-            return Verdict("bad", "Outputs differ", [mismatch])
-    return None
+def _failure(evidence: Evidence) -> Card | None:
+    run = next((run for run in evidence.runs if run.failure), None)
+    return Card("bad", f"Does not run on {label(run.provider)}", [run.failure]) if run and run.failure else None
 
 
-def _worst_fold(evidence: Evidence) -> Verdict:
-    worst = max(evidence.folds, key=lambda fold: (not fold.passed, fold.difference))
-    detail = ["at worst Δ ", _error(worst.difference), f" in {worst.subject}; tolerance ", _error(worst.tolerance)]
-    return Verdict("good", "Each fold agrees", detail) if worst.passed else Verdict("bad", "A fold differs", detail)
+def _telling(evidence: Evidence) -> tuple[Run, Output | None]:
+    """The output with the outcome that counts, and of those the one that is furthest off."""
+
+    def urgency(found: tuple[Run, Output]) -> tuple[int, float]:
+        return found[1].outcome.rank, -found[1].error / (found[1].tolerance or 1)
+
+    pairs = [(run, output) for run in evidence.completed for output in run.deciding]
+    return min(pairs, key=urgency) if pairs else (evidence.completed[0], None)
 
 
-def _outputs(evidence: Evidence) -> Verdict:
-    detail = ["Δ ", _error(evidence.difference), " of the peak; tolerance ", _error(evidence.tolerance)]
-    if not evidence.passed:
-        drifted = [fold.name for run in evidence.runs for fold in run.drift if fold.relative_error > evidence.tolerance]
-        return Verdict("bad", "Outputs differ", [*detail, f"; first at {drifted[0]}"] if drifted else detail)
-    if nans := sum(output.nans_before for output in evidence.outputs):
-        return Verdict("warn", "Same outputs, NaNs included", [f"{nans:,} NaNs before and after; elsewhere ", *detail])
-    return Verdict("good", "Same outputs", detail)
+def _gap(output: Output) -> list[str]:
+    """Such as "Δ 3e-6, tolerance 1e-4"."""
+    if output.is_discrete:
+        count = round(output.error * output.size)
+        if not count:
+            return [f"'{output.name}' is equal"]
+        return [f"{count:,} of {counted(output.size, 'value')} off, by up to ", _error(output.max_abs_error)]
+    if output.nans_after > output.nans_before:
+        return [f"NaN in {output.nans_after:,} of {counted(output.size, 'value')}"]
+    return ["Δ ", _error(output.error), ", tolerance ", _error(output.tolerance)]
 
 
-def _accuracy(run: Run, tolerance: float) -> Iterator[Verdict]:
+def _different(run: Run, output: Output) -> Card:
+    where = "" if run.provider == CPU else f" on {label(run.provider)}"
+    on = f"{output.sample} inputs" if run.probes and not output.sample.startswith("real") else output.sample
+    detail = [f"{output.mismatch}"] if output.mismatch else [f"'{output.name}' on {on}: ", *_gap(output)]
+    if output.error > output.relative_error and not output.is_discrete:
+        detail.append(", with its outliers set aside")
+    if output.error_before and output.error_after and 4 * output.error_after < output.error_before:
+        detail += ["; it is nearer to float64, but still ", _error(output.error_after), " off"]
+    if drifted := [fold.name for fold in run.drift if fold.error > output.tolerance and not output.is_discrete]:
+        detail.append(f"; the tensors first part at or before {drifted[0]}")
+    return Card("bad", f"Outputs differ{where}", detail)
+
+
+def _why_inconclusive(evidence: Evidence) -> list[str]:
+    if cause := next((run.unchecked for run in evidence.runs if run.unchecked), None):
+        return [f"the chain does not run by itself, so there is nothing to compare with: {cause}"]
+    by_outcome = {output.outcome: output for run in evidence.completed for output in reversed(run.deciding)}
+    if output := by_outcome.get(Outcome.BROKEN):
+        return [
+            f"'{output.name}' is garbage on both sides, with an error of ",
+            _error(output.error_after or 0),
+            " against float64. The audit says where float16 breaks",
+        ]
+    if output := by_outcome.get(Outcome.NOT_FINITE):
+        return [f"'{output.name}' is all NaN or infinite on both sides, which shows nothing. Try other inputs"]
+    if output := by_outcome.get(Outcome.MAGNIFIED):
+        return [*_magnified(output), ". Fold it with --verify, or compare in a review, which checks each fold alone"]
+    return ["every output is empty, which shows nothing. Give inputs that suit the model"]
+
+
+def _magnified(output: Output) -> list[str]:
+    moves = ["by ", _error(output.nudged or 0)] if math.isfinite(output.nudged or 0) else ["as much"]
+    differs = ["changes its shape"] if output.mismatch else ["differs by ", _error(output.error)]
+    return [f"'{output.name}' ", *differs, ", but a nudge as small as rounding moves the original's ", *moves]
+
+
+def _resting_on_folds(evidence: Evidence, output: Output) -> Card:
+    real = all(any(probe.is_real for run in fold.runs for probe in run.probes) for fold in evidence.folds.values())
+    why = _magnified(output) if output.outcome == Outcome.MAGNIFIED else ["the outputs are empty"]
+    basis = f". So the verdict rests on {counted(len(evidence.folds), 'fold')} alone"
+    basis += ", on real activations" if real else ", in a nested graph on random inputs"
+    return Card("good", "Same, fold by fold", [*why, f"{basis}: at worst Δ ", _error(evidence.difference)])
+
+
+def _passing(evidence: Evidence, output: Output) -> Card:
+    if output.outcome == Outcome.BETTER:
+        errors = _error(output.error_before or 0), " to ", _error(output.error_after or 0)
+        return Card("good", "Better outputs", [f"the error of '{output.name}' against float64 falls from ", *errors])
+    detail = _gap(output)
+    if output.error > output.tolerance:
+        detail.append("; rounding moves the original as much")
+    if nans := sum(each.nans_before for each in evidence.outputs):
+        return Card("warn", "Same outputs, NaNs included", [f"{nans:,} NaNs before and after; elsewhere ", *detail])
+    if (far := max((each.error_after or 0 for each in evidence.outputs), default=0)) > 10 * evidence.tolerance:
+        return Card("warn", "Same outputs, but inaccurate", [*detail, "; both are ", _error(far), " from float64"])
+    return Card("good", "Same outputs", detail)
+
+
+def _accuracy(run: Run, tolerance: float) -> Iterator[Card]:
     worse = [probe for probe in run.probes if probe.is_worse(tolerance)]
     better = [probe for probe in run.probes if probe.is_better(tolerance)]
     if not (telling := worse or better or [probe for probe in run.probes if probe.mean]):
         return
     shown = max(telling, key=lambda probe: (probe.decides, probe.mean == TELLING_MEAN))
     with_nans = [probe.name for probe in worse if probe.adds_nans]
-    after = "NaN" if shown.name in with_nans else _error(shown.error_after.relative_error)
-    detail = [f"{shown.name}: error ", _error(shown.error_before.relative_error), " → ", after]
+    after = "NaN" if shown.name in with_nans else _error(shown.error_after.error)
+    detail = [f"{shown.name}: error ", _error(shown.error_before.error), " → ", after]
     if others := [name for name in with_nans if name != shown.name]:
         detail.append(f"; NaN at {' and '.join(others)}")
-    where = _where(run, shown.mean)
+    where = _where(run, shown)
     if worse:
-        yield Verdict("warn", f"Less accurate{where}{', even NaN' if with_nans else ''}", detail)
+        yield Card("warn", f"Less accurate{where}{', even NaN' if with_nans else ''}", detail)
     else:
-        yield Verdict("good", f"{'More' if better else 'As'} accurate{where}", detail)
+        yield Card("good", f"{'More' if better else 'As'} accurate{where}", detail)
 
 
-def _where(run: Run, mean: int | None) -> str:
-    inputs = " at non-zero mean" if mean else ""
+def _where(run: Run, probe: Probe) -> str:
+    inputs = " at non-zero mean" if probe.mean else f" on {probe.name} inputs" if not probe.decides else ""
     return inputs if run.provider == CPU else f"{inputs} on {label(run.provider)}"
 
 
-def _speed(run: Run) -> Iterator[Verdict]:
+def _speed(run: Run) -> Iterator[Card]:
     if not (timing := run.timing):
         return
     detail = [Figure(duration(timing.before)), " before, ", Figure(duration(timing.after)), " after"]
     if run.norm_share is not None:
         detail.append(f"; norms take {run.norm_share:.0%}")
-    if fallen := run.on_cpu("after"):
-        detail.append(f"; {counted(fallen, 'node')} fell back to the CPU")
+    if run.fallbacks:
+        detail.append(f"; the change moves {counted(run.fallbacks, 'node')} to the CPU")
+    if run.copies:
+        detail.append(f"; it adds {counted(run.copies, 'transfer')} to or from the device")
     if timing.is_noisy:
-        detail.append(f"; noisy, the ratio lies between {timing.low:.2g} and {timing.high:.2g}")
+        detail.append(f"; the ratio lies between {timing.low:.2g} and {timing.high:.2g}")
     tone: Tone = "warn" if timing.may_be_slower else "good" if timing.is_faster else "plain"
-    yield Verdict(tone, f"{timing.verdict.capitalize()} on {label(run.provider)}", detail)
+    yield Card(tone, f"{timing.verdict.capitalize()} on {label(run.provider)}", detail)

@@ -1,22 +1,17 @@
 """Measurements as users get them: the evidence, able to display itself."""
 
-import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from normviz.forms.form import Form
 from normviz.measure.evidence import Evidence
-from normviz.measure.metrics import Difference, Timing
 from normviz.measure.ranking import rank_forms
-from normviz.render import evidence, verdicts
+from normviz.render import evidence
+from normviz.render.evidence_text import lines
 from normviz.render.forms import FormTable
 from normviz.render.markup import join, styled, tag
-
-_DERIVED: dict[type, tuple[str, ...]] = {
-    Difference: ("relative_error", "share", "largest", "place"),
-    Timing: ("verdict",),
-}
+from normviz.review.plain_data import plain_data
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,15 +20,14 @@ class Comparison(Evidence):
 
     @classmethod
     def of(cls, found: Evidence) -> Self:
-        return replace(cls(**vars(found)), folds=tuple(map(cls.of, found.folds)))
+        return replace(cls(**vars(found)), folds={key: cls.of(fold) for key, fold in found.folds.items()})
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data that is valid JSON: a number that is not finite becomes None."""
-        return {"passed": self.passed, **_plain(self)}
+        return dict(plain_data(self))
 
     def __repr__(self) -> str:
-        lines = [f"  {verdict}" for verdict in (*verdicts.verdicts(self), *verdicts.not_measured(self))]
-        return "\n".join([self.subject, *lines, *self.notes])
+        return "\n".join(lines(self))
 
     def _repr_html_(self) -> str:
         return styled(evidence.everything(self))
@@ -68,14 +62,3 @@ class FormComparison(Mapping[str, Comparison]):
 
     def _repr_html_(self) -> str:
         return styled(join([tag("h3", self._subject), self._table.html()]))
-
-
-def _plain(data: Any) -> Any:
-    if is_dataclass(data):
-        names = (*(field.name for field in fields(data)), *_DERIVED.get(type(data), ()))
-        return {name: _plain(getattr(data, name)) for name in names}
-    if isinstance(data, dict):
-        return {key: _plain(value) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return [_plain(value) for value in data]
-    return None if isinstance(data, float) and not math.isfinite(data) else data

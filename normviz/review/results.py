@@ -4,10 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from normviz.forms.form import Form
+from normviz.graph.facts import FLOATS
 from normviz.measure.evidence import Evidence
+from normviz.measure.float16.audit import audit
+from normviz.measure.float16.chains import Offer
+from normviz.measure.float16.record import AuditRecord
 from normviz.measure.form import FormMeter
 from normviz.measure.options import Options
 from normviz.measure.providers import CPU
+from normviz.measure.ranking import drawbacks
 from normviz.measure.runtime import Job, runtime
 from normviz.measure.whole import compare_folded
 from normviz.render.numbers import counted
@@ -33,29 +38,79 @@ class Results:
         return self._models.get(_model_key(snapshot))
 
     def measure_model(self, snapshot: Snapshot, job: Job, options: Options) -> Comparison:
-        subject = f"{snapshot.source.name} with {counted(len(snapshot.accepted), 'fold')}"
         with runtime(job) as worker:
-            comparison = Comparison.of(compare_folded(worker, subject, snapshot.rewriter, snapshot.accepted, options))
-        self._models[_model_key(snapshot)] = comparison
+            found = compare_folded(worker, _subject(snapshot), snapshot.rewriter, snapshot.accepted, options)
+        self._models[_model_key(snapshot)] = comparison = Comparison.of(found)
+        for key, fold in found.folds.items():
+            if fold.verdict == "different":
+                self._forms[snapshot.target.name, snapshot.accepted[key]] = Comparison.of(fold)
         self._on_change()
         return comparison
 
     def measure_forms(
-        self, snapshot: Snapshot, forms: Sequence[Form], job: Job, options: Options, *, real: bool
+        self,
+        snapshot: Snapshot,
+        forms: Sequence[Form],
+        job: Job,
+        options: Options,
+        *,
+        real: bool,
+        to_recommend: bool = False,
     ) -> dict[Form, Comparison]:
-        """`real` adds the activations that reach each chain."""
-        comparisons = {}
+        """`real` adds the activations that reach each chain; the user's inputs always do.
+
+        `to_recommend` lets a stored failure on other inputs stand in place of a new result.
+        """
+        comparisons, is_chosen = {}, options.inputs is not None or bool(options.dims)
         with runtime(job) as worker:
-            meter = FormMeter(worker, snapshot.rewriter, options, real=real)
+            real_forms = [form for form in forms if real or is_chosen or (to_recommend and _has_16_bits(form))]
+            meter = FormMeter(worker, snapshot.rewriter, options, real_forms)
             for number, form in enumerate(forms, 1):
                 if len(forms) > 1:
                     job.progress(f"Measuring form {number} of {len(forms)}")
                     worker.job = replace(job, progress=lambda step: None)
                 found = meter.compare(f"{snapshot.plan.by_finding[form.finding].id} as {form.name}", form)
-                comparisons[form] = Comparison.of(_with_warning(found, snapshot.target.warnings.get(form.op)))
-                self._forms[snapshot.target.name, form] = comparisons[form]
-                self._on_change()
+                found = Comparison.of(_with_warning(found, snapshot.target.warnings.get(form.op)))
+                stored = self.of_form(snapshot, form)
+                if to_recommend and stored and _stands_against(stored, found):
+                    comparisons[form] = stored if _differs_on(stored, found.completed[0].provider) else found
+                else:
+                    comparisons[form] = self._forms[snapshot.target.name, form] = found
+                    self._on_change()
         return comparisons
+
+
+def measure_audit(snapshot: Snapshot, job: Job, options: Options) -> AuditRecord:
+    offers = {
+        key: Offer(choices.finding, [form for form in choices.forms if form.is_proved and not snapshot.overlap(form)])
+        for key, choices in snapshot.plan.by_id.items()
+    }
+    subject = _subject(snapshot) if snapshot.accepted else snapshot.source.name
+    with runtime(job) as worker:
+        return audit(worker, subject, snapshot.rewriter, snapshot.accepted, offers, options)
+
+
+def _subject(snapshot: Snapshot) -> str:
+    return f"{snapshot.source.name} with {counted(len(snapshot.accepted), 'fold')}"
+
+
+def _has_16_bits(form: Form) -> bool:
+    """Such a chain may overflow on what reaches it, which would be the best reason to fold it."""
+    return FLOATS.get(form.finding.dtype) == 16
+
+
+def _stands_against(stored: Evidence, new: Evidence) -> bool:
+    """Only a measurement on the same inputs takes a failure back."""
+
+    def inputs_of(found: Evidence) -> object:
+        run = found.completed[0]
+        return found.fingerprint, found.inputs, any(probe.is_real for probe in run.probes)
+
+    return stored.verdict == "different" and inputs_of(stored) != inputs_of(new)
+
+
+def _differs_on(found: Evidence, provider: str) -> bool:
+    return any(run.provider == provider and run.verdict() == "different" for run in found.completed)
 
 
 def _model_key(snapshot: Snapshot) -> tuple[str, tuple[Form, ...]]:
@@ -64,6 +119,6 @@ def _model_key(snapshot: Snapshot) -> tuple[str, tuple[Form, ...]]:
 
 def _with_warning(found: Evidence, warning: str | None) -> Evidence:
     """What the target knows of an op explains a bad result on the CPU."""
-    if warning and any(run.provider == CPU and run.drawbacks(found.tolerance) for run in found.completed):
+    if warning and any(run.provider == CPU and drawbacks(run, found.tolerance) for run in found.completed):
         return replace(found, notes=(*found.notes, warning))
     return found

@@ -11,19 +11,20 @@ import onnx
 from normviz.errors import NormvizError
 from normviz.files.paths import PathLike, user_path
 from normviz.forms.form import Form
-from normviz.measure.inputs import Inputs
-from normviz.measure.options import Options
+from normviz.measure.inputs.given import Inputs, listed
+from normviz.measure.options import Dims, Options
 from normviz.measure.runtime import DEFAULT_TIMEOUT, Job
 from normviz.recognize.finding import Finding
 from normviz.render import words
 from normviz.render.markup import styled
 from normviz.review import export
+from normviz.review.audit import Audit
 from normviz.review.comparison import Comparison, FormComparison
 from normviz.review.decisions import read_decisions
 from normviz.review.history import History
 from normviz.review.match import Match, name_of
 from normviz.review.plan import Choices, Plan
-from normviz.review.results import Results
+from normviz.review.results import Results, measure_audit
 from normviz.review.snapshot import Snapshot
 from normviz.targets import target_named
 
@@ -96,6 +97,7 @@ class Review:
         *,
         form: str | Form | None = None,
         inputs: Inputs | None = None,
+        dims: Dims | None = None,
         providers: str | Sequence[str] | None = None,
         python: PathLike | None = None,
         tolerance: float | None = None,
@@ -105,7 +107,7 @@ class Review:
         progress: Callable[[str], object] = lambda message: None,
     ) -> Comparison:
         """Measure outputs and times: of the whole model with the accepted folds, or of one match in one form."""
-        job, options = Job(python, timeout, progress), Options(inputs, providers, tolerance, seed, speed)
+        job, options = Job(python, timeout, progress), Options(inputs, providers, tolerance, seed, speed, dims)
         snapshot = self.snapshot()
         if match is None:
             if form is not None:
@@ -121,6 +123,7 @@ class Review:
         match: str | Match,
         *,
         inputs: Inputs | None = None,
+        dims: Dims | None = None,
         providers: str | Sequence[str] | None = None,
         python: PathLike | None = None,
         tolerance: float | None = None,
@@ -130,7 +133,7 @@ class Review:
         progress: Callable[[str], object] = lambda message: None,
     ) -> FormComparison:
         """Measure the chain beside each of its forms, on each provider."""
-        job, options = Job(python, timeout, progress), Options(inputs, providers, tolerance, seed, speed)
+        job, options = Job(python, timeout, progress), Options(inputs, providers, tolerance, seed, speed, dims)
         snapshot = self.snapshot()
         frozen = Match(snapshot, _find(snapshot, match).finding)
         if not frozen.forms:
@@ -142,6 +145,7 @@ class Review:
         provider: str = "cpu",
         *,
         inputs: Inputs | None = None,
+        dims: Dims | None = None,
         python: PathLike | None = None,
         tolerance: float | None = None,
         timeout: float = DEFAULT_TIMEOUT,
@@ -151,9 +155,25 @@ class Review:
 
         Returns the matches that it accepted. `Match.recommendation` says why, for the others too.
         """
-        job, options = Job(python, timeout, progress), Options(inputs, provider, tolerance)
+        job, options = Job(python, timeout, progress), Options(inputs, provider, tolerance, dims=dims)
         snapshot = self.snapshot()
         return self.recommend_among(snapshot, snapshot.plan.by_id, job, options)
+
+    def audit(
+        self,
+        inputs: Inputs | None = None,
+        *,
+        dims: Dims | None = None,
+        python: PathLike | None = None,
+        seed: int = 0,
+        timeout: float = DEFAULT_TIMEOUT,
+        progress: Callable[[str], object] = lambda message: None,
+    ) -> Audit:
+        """Find what breaks in float16, in the model with the accepted folds, and the forms that fix it.
+
+        A float32 model is run as if it had been converted. No GPU is needed, and nothing is decided.
+        """
+        return self.audit_with(Job(python, timeout, progress), Options(inputs, seed=seed, dims=dims))
 
     def model(self) -> onnx.ModelProto:
         """The model with the accepted folds and all its weights in memory. `save` needs far less."""
@@ -204,10 +224,11 @@ class Review:
         return lambda: self._history.observers.remove(observer)
 
     def keep(self, source: PathLike | Inputs | None) -> None:
-        """If it names a file, never write a model or a report over that."""
-        if isinstance(source, str | os.PathLike):
-            with self._history.step() as step:
-                step.keep(user_path(source))
+        """If it names files, never write a model or a report over those."""
+        for each in listed(source):
+            if isinstance(each, str | os.PathLike):
+                with self._history.step() as step:
+                    step.keep(user_path(each))
 
     def retarget(self, name: str) -> list[str]:
         """Returns a sentence for each accepted match that the target could fold, but not in the form decided on."""
@@ -225,11 +246,16 @@ class Review:
         with self._history.step() as step:
             step.accept_open(_find_all(step.snapshot, matches))
 
+    def audit_with(self, job: Job, options: Options) -> Audit:
+        snapshot = self.snapshot()
+        record = measure_audit(snapshot, job, options)
+        return Audit.of(record, lambda key: self._match(snapshot, snapshot.plan.by_id[key].finding))
+
     def recommend_among(self, snapshot: Snapshot, ids: Collection[str], job: Job, options: Options) -> list[Match]:
         """Nothing is accepted if the target is no longer the snapshot's by the time that all is measured."""
         wanted = snapshot.recommendable(ids)
         forms = [form for each in wanted.values() for form in each]
-        found = self.results.measure_forms(snapshot, forms, job, options, real=options.inputs is not None)
+        found = self.results.measure_forms(snapshot, forms, job, options, real=False, to_recommend=True)
         measured = {choices: {form: found[form] for form in each} for choices, each in wanted.items()}
         with self._history.step() as step:
             step.accept_best(snapshot.target, measured)

@@ -10,7 +10,7 @@ from normviz.forms.caveats import chooser_of_size
 from normviz.forms.instance_norm import InstanceNorm
 from normviz.forms.layer_norm import LayerNorm
 from normviz.forms.native import Native
-from normviz.forms.plain import Plain
+from normviz.forms.plain import PlainLrn, PlainStatistics
 from normviz.graph.constant_folding import CASTS, RESHAPES
 from normviz.graph.facts import type_name
 from normviz.graph.index import Node, Scope
@@ -153,7 +153,8 @@ WARNINGS = {
 TARGET = Target(
     name="ort-cpu",
     label="ONNX Runtime CPU",
-    preferred=(LayerNorm, Native, InstanceNorm, Plain),
+    preferred=(LayerNorm, Native, InstanceNorm, PlainLrn),
+    on_request=(PlainStatistics,),
     objections={
         **CANNOT_RUN,
         "Clip": lambda finding: _slower_clip(finding) or _cannot_run_clip(finding),

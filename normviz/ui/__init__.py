@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from normviz.files.paths import PathLike
 from normviz.files.source import Source
 from normviz.graph.inference import Shapes
-from normviz.measure.inputs import Inputs
-from normviz.measure.options import Options
+from normviz.measure.inputs.given import Inputs
+from normviz.measure.options import Dims, Options
 from normviz.review.review import Review
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ def inspect(
     *,
     decisions: PathLike | None = None,
     inputs: Inputs | None = None,
+    dims: Dims | None = None,
     providers: str | Sequence[str] | None = None,
     python: PathLike | None = None,
     tolerance: float | None = None,
@@ -36,6 +37,5 @@ def inspect(
     from normviz.ui.controller import Settings
     from normviz.ui.inspector import Inspector
 
-    return Inspector(
-        source, Settings(target, max_opset, shapes, decisions, python), Options(inputs, providers, tolerance)
-    )
+    options = Options(inputs, providers, tolerance, dims=dims)
+    return Inspector(source, Settings(target, max_opset, shapes, decisions, python), options)

@@ -121,7 +121,9 @@ class Actions:
         """`key` is a match's id, or empty for the whole model."""
         controller, view = self._controller, self._view_of(key)
         if changes:
-            from_python = controller.options.inputs if isinstance(controller.options.inputs, dict) else None
+            from_python = (
+                None if isinstance(controller.options.inputs, str | os.PathLike) else controller.options.inputs
+            )
             inputs = changes["inputs"].strip() or from_python
             controller.options = replace(
                 controller.options, inputs=inputs, tolerance=changes["tolerance"], seed=changes["seed"]

@@ -8,7 +8,7 @@ from typing import Any
 from normviz.graph.index import Node
 from normviz.render.evidence import accuracy, cards, speed
 from normviz.render.numbers import duration, short
-from normviz.render.verdicts import verdicts
+from normviz.render.verdicts import remarks, verdict
 from normviz.review.comparison import Comparison
 from normviz.review.match import matches_of
 from normviz.review.results import Results
@@ -68,7 +68,9 @@ def evidence(comparison: Comparison | None) -> dict[str, Any]:
         "cards": str(cards(comparison)),
         "accuracy": str(accuracy(comparison)),
         "speed": str(speed(comparison)),
-        "warnings": [verdict.heading for verdict in verdicts(comparison) if verdict.tone in ("warn", "bad")],
+        "warnings": [
+            card.heading for card in (verdict(comparison), *remarks(comparison)) if card.tone in ("warn", "bad")
+        ],
     }
 
 

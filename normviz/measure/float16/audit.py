@@ -1,0 +1,179 @@
+"""Run a model in float32 and with true float16 rounding, and find where the two part."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from onnx import TensorProto
+
+from normviz.forms.form import Form
+from normviz.forms.rewriter import Rewriter
+from normviz.graph.facts import FLOATS
+from normviz.graph.index import Node, Scope
+from normviz.measure import origins
+from normviz.measure.float16.chains import Chains, Offers
+from normviz.measure.float16.faults import Fault, Survey
+from normviz.measure.float16.record import AuditRecord, Break, TensorRange
+from normviz.measure.float16.search import harmful
+from normviz.measure.inputs.samples import Sampler, Trial
+from normviz.measure.metrics import difference
+from normviz.measure.options import Options
+from normviz.measure.providers import environment_notes
+from normviz.measure.runtime import Feeds, RunError, Runtime
+from normviz.measure.session import Session
+from normviz.measure.subject import Subject
+from normviz.measure.variants.arithmetic import CONVERTED, FLOAT32, TRUE_ROUNDING
+from normviz.measure.variants.watched import Range
+from normviz.measure.whole import folded
+
+
+def audit(
+    runtime: Runtime, subject: str, rewriter: Rewriter, accepted: Mapping[str, Form], offers: Offers, options: Options
+) -> AuditRecord:
+    """Of the model with the accepted forms."""
+    return _Audit(runtime, rewriter, accepted, offers, options).record(subject)
+
+
+class _Audit:
+    def __init__(
+        self, runtime: Runtime, rewriter: Rewriter, accepted: Mapping[str, Form], offers: Offers, options: Options
+    ) -> None:
+        self._runtime, self._rewriter, self._accepted = runtime, rewriter, accepted
+        self._original = Subject(rewriter.model, rewriter.main)
+        self._model = folded(rewriter, accepted, self._original)
+        self._arithmetic = TRUE_ROUNDING if _is_float16(self._model.main) else CONVERTED
+        self._chains = Chains(rewriter, self._model.main, accepted, offers)
+        self._sampler = Sampler(rewriter.main, options)
+        self._errors: dict[frozenset[Node], float] = {}
+        runtime.job.progress("Running the model in float32")
+        self._trials = self._find_trials()
+        self._feeds = [sample.feeds for sample, _ in self._trials]
+
+    def record(self, subject: str) -> AuditRecord:
+        ranges, survey = self._survey(self._model)
+        faults = self._faults(ranges, survey)
+        samples = [sample for sample, _ in self._trials]
+        fixes = self._chains.fixes(self._runtime, faults, self._arithmetic, samples)
+        fixed = folded(self._rewriter, {**self._accepted, **fixes}, self._original) if fixes else None
+        kept = _nodes_of(faults)
+        unchecked = [node.name for node in self._model.main.walk() if _is_untyped(node)]
+        return AuditRecord(
+            subject,
+            self._arithmetic is CONVERTED,
+            tuple(self._break(fault, fixes) for fault in faults),
+            error=self._error_avoiding([]),
+            error_after=self._error(fixed) if fixed else None,
+            error_kept=self._error_avoiding(faults) if kept else None,
+            keep_in_float32=list(dict.fromkeys(node.name for node in self._model.main.walk() if node in kept)),
+            tensors=self._tensors(ranges, survey),
+            tensors_after=self._tensors(*self._survey(fixed)) if fixed else (),
+            unchecked=tuple(unchecked),
+            inputs=dict(samples[0].inputs),
+            samples=tuple(sample.name for sample in samples),
+            notes=tuple(self._notes(ranges, kept)),
+        )
+
+    def _find_trials(self) -> list[Trial]:
+        """Generated inputs on which float32 gives NaN too are at fault themselves, if there are others."""
+        with Session.of(self._runtime, self._model, FLOAT32) as session:
+            trials = self._sampler.trials(session.run, varied=True)
+        usable = [trial for trial in trials if not _has_nan(trial[1])]
+        return trials if self._sampler.is_given else usable or trials
+
+    def _survey(self, model: Subject) -> tuple[list[Range], Survey]:
+        self._runtime.job.progress("Measuring the range of each tensor")
+        ranges = list(origins.watch(self._runtime, model, FLOAT32, self._feeds)[0].values())
+        return ranges, Survey(ranges, set(filter(self._is_narrow, ranges)))
+
+    def _is_narrow(self, each: Range) -> bool:
+        scope, name = each.place
+        return self._arithmetic.rounded.get(scope.fact(name).dtype) == TensorProto.FLOAT16
+
+    def _faults(self, ranges: Sequence[Range], survey: Survey) -> list[Fault]:
+        """In graph order, and one for each chain at most."""
+        found = self._chains.merged([*survey.overflows(), *survey.underflows()])
+        certain = [fault for fault in found if fault.is_certain]
+        suspects = [fault for fault in found if not fault.is_certain]
+        faults = [*certain, *harmful(certain, suspects, self._error_avoiding)]
+        if nan := self._nan_despite(faults, ranges):
+            faults = self._chains.merged([*faults, nan])
+        faults += harmful(faults, self._chains.without(faults), self._error_avoiding)
+        order = {node: position for position, node in enumerate(self._model.main.walk())}
+        return sorted(faults, key=lambda fault: order[fault.node])
+
+    def _nan_despite(self, faults: Collection[Fault], wide: Sequence[Range]) -> Fault | None:
+        """Such as that of a variance which rounding has made negative."""
+        if math.isfinite(self._error_avoiding(faults)) and not any(_has_nan(each) for _, each in self._trials):
+            return None
+        arithmetic = replace(self._arithmetic, kept=_nodes_of(faults))
+        origin = origins.origin_of_nan(origins.watch(self._runtime, self._model, arithmetic, self._feeds)[0])
+        if origin is None or origin.node is None:
+            return None
+        twin = next((each for each in wide if each.place == origin.place), origin)
+        if twin.has_nan:
+            return Fault("nan", origin.node, math.nan, is_certain=True)
+        nodes = {each.node for each in (origin, *origin.operands) if each.node}
+        return Fault("nan", origin.node, twin.peak, is_certain=True, nodes=nodes)
+
+    def _error_avoiding(self, faults: Collection[Fault]) -> float:
+        if (kept := _nodes_of(faults)) not in self._errors:
+            self._errors[kept] = self._error(self._model, kept)
+        return self._errors[kept]
+
+    def _error(self, model: Subject, kept: Collection[Node] = ()) -> float:
+        """Infinite if it does not run, as when a size is worked out in float16."""
+        self._runtime.job.progress("Running the model in float16")
+        errors = [0.0]
+        with Session.of(self._runtime, model, replace(self._arithmetic, kept=kept)) as session:
+            for sample, expected in self._trials:
+                try:
+                    actual = session.run(sample.feeds)
+                except RunError:
+                    return math.inf
+                errors += [difference(name, array, actual.get(name)).error for name, array in expected.items()]
+        return max(errors)
+
+    def _break(self, fault: Fault, fixes: Mapping[str, Form]) -> Break:
+        key = self._chains.id_of(fault.node)
+        return Break(fault.node.name, fault.node.proto.op_type, fault.problem, fault.value, key, fixes.get(key or ""))
+
+    def _tensors(self, ranges: Sequence[Range], survey: Survey) -> tuple[TensorRange, ...]:
+        return tuple(
+            TensorRange(each.place[1], each.node.name, each.low, each.high, survey.peak(each))
+            for each in ranges
+            if each.node and not each.is_fixed and self._is_narrow(each)
+        )
+
+    def _notes(self, ranges: Sequence[Range], kept: Collection[Node]) -> Iterator[str]:
+        yield from (*environment_notes(self._runtime), *self._sampler.notes)
+        reached = {each.node.scope for each in ranges if each.node}
+        for node in self._model.main.walk():
+            for name, body in node.bodies.items():
+                if body not in reached and any(each.result.dtype in FLOATS for each in body.nodes):
+                    yield f"These inputs never reach the {name} of {node}, so that was not audited."
+        if any(not node.proto.name for node in kept):
+            yield "Some of the nodes to keep have no name, and go by their outputs. Name them before you convert."
+
+
+def _is_float16(main: Scope) -> bool:
+    """Whether it has been converted already. A stray Cast does not make it so."""
+    if any(main.fact(name).dtype == TensorProto.FLOAT16 for name in (*main.inputs, *main.outputs)):
+        return True
+    live = (node for node in main.walk() if node not in node.scope.dead and node.result.is_data)
+    counts = Counter(node.result.dtype for node in live if node.op != "Cast")
+    return 3 * counts[TensorProto.FLOAT16] > counts[TensorProto.FLOAT] + counts[TensorProto.BFLOAT16]
+
+
+def _is_untyped(node: Node) -> bool:
+    is_live = node not in node.scope.dead and node.result.is_data
+    return is_live and not node.result.dtype and node.result.container is None and not node.inner
+
+
+def _has_nan(outputs: Feeds) -> bool:
+    return any(array.dtype.kind == "f" and np.isnan(array).any() for array in outputs.values())
+
+
+def _nodes_of(faults: Collection[Fault]) -> frozenset[Node]:
+    return frozenset(node for fault in faults for node in fault.nodes)

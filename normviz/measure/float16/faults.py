@@ -1,0 +1,121 @@
+"""Read off the float32 ranges where float16 would overflow or underflow.
+
+A run in float16 shows only the first such place, since all that follows is garbage. The ranges show them all.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from normviz.graph.facts import OVERFLOWS_FLOAT16
+from normviz.graph.index import Node
+from normviz.measure.variants.watched import Range
+
+Problem = Literal["overflow", "underflow", "nan", "rounding"]
+
+_LEAST_NORMAL = 2**-14
+_LEAST_CONSTANT = 2**-20  # which is still held to within 3%
+_LEAST_MASK = 5e3
+_POLES = {"Log", "Div", "Reciprocal"}
+_SATURATING = {"Clip", "Div", "Erf", "Max", "Min", "Reciprocal", "Sigmoid", "Tanh", "Where"}
+_SATURATING_BELOW = {"Exp", "Relu", "Softmax"}
+
+
+@dataclass(eq=False)
+class Fault:
+    problem: Problem
+    node: Node
+    """Where it begins."""
+    value: float
+    """The magnitude there, in float32."""
+    is_certain: bool = False
+    """Or else it may do no harm, as when a Tanh takes infinity to 1. Only a run can tell."""
+    nodes: set[Node] = field(default_factory=set)
+    """Those that must compute in float32 to avoid it."""
+
+
+class Survey:
+    """`narrow` are the ranges of the tensors that are held in float16."""
+
+    def __init__(self, ranges: Sequence[Range], narrow: Collection[Range]) -> None:
+        self._ranges, self._narrow = ranges, narrow
+        self._readers: dict[Range, list[Range]] = defaultdict(list)
+        self._infinite: set[Range] = set()
+        """By design, like a mask of −∞ or the logarithm of 0."""
+        self._masked: set[Range] = set()
+        for each in ranges:
+            for operand in each.operands:
+                self._readers[operand].append(each)
+            is_given = each.node is None or each.is_fixed
+            is_pole = each.node is not None and each.node.op in _POLES
+            if math.isinf(each.peak) and (is_given or is_pole or not self._infinite.isdisjoint(each.operands)):
+                self._infinite.add(each)
+            if each.low <= -_LEAST_MASK and (each.is_fixed or not self._masked.isdisjoint(each.operands)):
+                self._masked.add(each)
+
+    def peak(self, each: Range) -> float:
+        """Without the side that is a mask, or infinite by design."""
+        sides = [each.high] if each in self._masked else [each.high, -each.low]
+        return max([0, *(side for side in sides if math.isfinite(side) or each not in self._infinite)])
+
+    def overflows(self) -> Iterator[Fault]:
+        def is_too_large(each: Range) -> bool:
+            return each.peak >= OVERFLOWS_FLOAT16 and each not in self._infinite
+
+        for first, region, constant in self._regions(is_too_large, is_too_large):
+            fault = self._fault("overflow", first, region, (constant or first).peak)
+            fault.is_certain = constant is None and not all(self._is_absorbed(each, region) for each in region)
+            yield fault
+
+    def underflows(self) -> Iterator[Fault]:
+        def is_too_small(each: Range) -> bool:
+            is_divisor = any(_magnifies(reader, each) for reader in self._readers[each])
+            return 0 < each.peak < _LEAST_NORMAL or (is_divisor and 0 < each.low < _LEAST_NORMAL)
+
+        for first, region, constant in self._regions(is_too_small, lambda each: 0 < each.peak < _LEAST_CONSTANT):
+            sizes = (each for each in (first.peak, first.low, constant.peak if constant else 0) if each > 0)
+            yield self._fault("underflow", first, region, next(each for each in sizes if each < _LEAST_NORMAL))
+
+    def _regions(
+        self, is_outside: Callable[[Range], bool], is_lost: Callable[[Range], bool]
+    ) -> Iterator[tuple[Range, set[Range], Range | None]]:
+        """Each result at which values leave the range, with those that follow from it and are outside too.
+
+        One that reads a constant or an input which float16 cannot hold begins a region too, and comes with that.
+        """
+        regions: dict[Range, set[Range]] = {}
+        found = []
+        for each in (each for each in self._ranges if each.node and not each.is_fixed):
+            stored = (operand for operand in each.operands if operand.node is None or operand.is_fixed)
+            constant = next((operand for operand in stored if operand in self._narrow and is_lost(operand)), None)
+            parent = next((regions[operand] for operand in each.operands if operand in regions), None)
+            if parent and is_outside(each):
+                parent.add(each)
+                regions[each] = parent
+            elif constant or (each in self._narrow and is_outside(each)):
+                found.append((each, {each} if is_outside(each) else set(), constant))
+                regions |= dict.fromkeys(found[-1][1], found[-1][1])
+        yield from found
+
+    def _fault(self, problem: Problem, first: Range, region: Collection[Range], value: float) -> Fault:
+        assert first.node
+        involved = [first, *region, *(reader for each in region for reader in self._readers[each])]
+        involved += [operand for each in involved for operand in each.operands if operand.is_fixed]
+        return Fault(problem, first.node, value, nodes={each.node for each in involved if each.node})
+
+    def _is_absorbed(self, each: Range, region: Collection[Range]) -> bool:
+        """Whether all that reads it may give the right result for infinity too."""
+        harmless = _SATURATING | (_SATURATING_BELOW if each.high < OVERFLOWS_FLOAT16 else set())
+        leaving = (reader.node for reader in self._readers[each] if reader not in region)
+        return not each.is_output and all(node and node.op in harmless for node in leaving)
+
+
+def _magnifies(reader: Range, operand: Range) -> bool:
+    """Whether a small error in a small operand makes a large one."""
+    if reader.node is None:
+        return False
+    if reader.node.op == "Div":
+        return reader.operands[-1] is operand
+    return reader.node.op in ("Log", "Pow", "Reciprocal", "Sqrt") and reader.operands[0] is operand

@@ -1,0 +1,89 @@
+"""The user's own inputs, checked against the model and cast to its types."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+from onnx import TensorProto
+
+from normviz.errors import NormvizError
+from normviz.files.paths import user_path
+from normviz.files.weights import Array
+from normviz.graph.facts import FLOATS, Fact, numpy_type
+from normviz.graph.index import Scope
+from normviz.graph.sizes import describe
+
+OneSample = Mapping[str, ArrayLike] | str | os.PathLike[str]
+Inputs = OneSample | Sequence[OneSample]
+
+
+def read_inputs(inputs: Inputs | None, main: Scope) -> list[dict[str, Array]]:
+    """One dict for each sample, and an empty one if there are none. A single value stays without dimensions."""
+    samples = []
+    for sample in listed(inputs) or [{}]:
+        given = load_npz(user_path(sample)) if isinstance(sample, str | os.PathLike) else sample
+        if not isinstance(given, Mapping):
+            raise NormvizError(
+                f"inputs= takes an .npz path, a dict with an array for any of {required(main)}, or a list of such."
+            )
+        if unknown := [name for name in given if name not in main.inputs]:
+            names = ", ".join(map(repr, required(main)))
+            raise NormvizError(f"The model has no input {unknown[0]!r}. Its inputs: {names}.")
+        samples.append({name: _checked(name, value, main.fact(name)) for name, value in given.items()})
+    return samples
+
+
+def listed(inputs: Inputs | None) -> list[OneSample]:
+    if isinstance(inputs, list | tuple):
+        return list(inputs)
+    return [] if inputs is None else [inputs]  # type: ignore[list-item]
+
+
+def required(main: Scope) -> list[str]:
+    return [name for name in main.inputs if name not in main.initializers]
+
+
+def load_npz(path: Path) -> dict[str, Array]:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
+            if not stored.files:
+                raise ValueError("it holds no array")
+            return dict(stored)
+    except Exception as error:  # zipfile, zlib and NumPy's header parser each raise their own
+        cause = getattr(error, "strerror", None) or "it is damaged, or is not an .npz file of named arrays"
+        raise NormvizError(
+            f"Cannot read inputs from {path}: {cause}. Write it with numpy.savez(path, x=...)."
+        ) from None
+
+
+def _checked(name: str, value: ArrayLike, fact: Fact) -> Array:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise NormvizError(f"The input '{name}' has rows of different lengths. Pad them to one.") from None
+    shape = array.shape if fact.shape is None or not array.ndim else fact.shape
+    if len(shape) != array.ndim or any(isinstance(a, int) and a != b for a, b in zip(shape, array.shape, strict=True)):
+        raise NormvizError(f"The input '{name}' has the shape {list(array.shape)}; the model takes {describe(shape)}.")
+    if fact.dtype == TensorProto.STRING:
+        return array.astype(str)
+    dtype = numpy_type(fact.dtype or TensorProto.FLOAT)
+    if array.dtype == "V2" and fact.dtype == TensorProto.BFLOAT16:  # as an .npz file holds that type
+        array = array.view(dtype)
+    if array.dtype.name == "bfloat16":
+        array = array.astype(np.float32)
+    return _cast(name, array, dtype, is_float=fact.dtype in FLOATS or not fact.dtype)
+
+
+def _cast(name: str, array: Array, dtype: np.dtype[np.generic], *, is_float: bool) -> Array:
+    kinds = "biuf" if is_float or not array.ndim else "biu"
+    if array.dtype.kind not in kinds and array.dtype != dtype:
+        raise NormvizError(f"The input '{name}' is of {array.dtype}; the model takes {dtype}.")
+    with np.errstate(all="ignore"):
+        cast = array.astype(dtype)
+    if is_float and array.size and np.isnan(array).all():
+        raise NormvizError(f"The input '{name}' holds nothing but NaN.")
+    if (lost := np.isfinite(array) & ~np.isfinite(cast) if is_float else cast != array).any():
+        raise NormvizError(f"The input '{name}' holds {array[lost].flat[0]:g}, which the model's {dtype} cannot.")
+    return cast

@@ -1,0 +1,91 @@
+"""What the graph and the names of its axes say about the sizes of inputs, such as mask = past + new.
+
+None of it is proved. It only has to find sizes at which the model runs.
+"""
+
+import ast
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from itertools import permutations
+from typing import NamedTuple
+
+from normviz.graph.index import Node, Scope
+from normviz.graph.sizes import Size, Unknown, bind, sources, split
+
+_BROADCASTING = {"Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Where", "And", "Or", "Equal", "Less", "Greater"}
+_OPERATORS: dict[type, Callable[[int, int], int]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: lambda a, b: a // max(b, 1),
+}
+_LONGEST_NAME = 200
+
+
+class Relation(NamedTuple):
+    """The size of one axis, from those of others. Axes go by their names."""
+
+    axis: str
+    others: tuple[str, ...]
+    size: Callable[[Mapping[str, int]], int]
+
+
+def from_graph(main: Scope, axes: Mapping[Unknown, str]) -> list[Relation]:
+    """One for each place where an input's axis meets a size that the inputs decide."""
+    found: dict[tuple[str, Size], Relation] = {}
+    for node in main.walk():
+        for one, other in (pair for column in _meeting(node) for pair in permutations(set(column) - {1}, 2)):
+            number, unknowns = split(one)
+            axis = axes.get(unknowns[0]) if (number, len(unknowns)) == (1, 1) else None
+            others = [axes.get(unknown) for unknown in sources([other])]
+            if axis and axis not in others and None not in others:
+                found[axis, other] = _equal_to(axis, other, axes)
+    return list(found.values())
+
+
+def from_name(axis: str) -> Relation | None:
+    """For a name such as "past + 1" or "2*frames"."""
+    try:
+        tree = ast.parse(axis[:_LONGEST_NAME].strip(), mode="eval").body
+        others = tuple(dict.fromkeys(node.id for node in ast.walk(tree) if isinstance(node, ast.Name)))
+        _evaluate(tree, dict.fromkeys(others, 1))
+    except (SyntaxError, ValueError):
+        return None
+    return None if isinstance(tree, ast.Name) else Relation(axis, others, lambda sizes: _evaluate(tree, sizes))
+
+
+def _equal_to(axis: str, size: Size, axes: Mapping[Unknown, str]) -> Relation:
+    own = {unknown: axes[unknown] for unknown in sources([size])}
+
+    def of(sizes: Mapping[str, int]) -> int:
+        return bind(size, {unknown: sizes[name] for unknown, name in own.items()})
+
+    return Relation(axis, tuple(dict.fromkeys(own.values())), of)
+
+
+def _meeting(node: Node) -> Iterator[tuple[Size, ...]]:
+    """Sizes that must be equal, or else 1."""
+    shapes = [shape for name in node.inputs if (shape := node.scope.fact(name).shape)]
+    if node.op in _BROADCASTING:
+        for back in range(1, max(map(len, shapes), default=0) + 1):
+            yield tuple(shape[-back] for shape in shapes if len(shape) >= back)
+    elif node.op == "Concat" and shapes:
+        joined = node.attribute("axis", 0) % len(shapes[0])
+        yield from (column for axis, column in enumerate(zip(*shapes, strict=False)) if axis != joined)
+    elif len(shapes) < 2 or min(len(shapes[0]), len(shapes[1])) < 2:
+        return
+    elif node.op == "MatMul":
+        yield shapes[0][-1], shapes[1][-2]
+    elif node.op == "Conv" and isinstance(per_group := shapes[1][1], int):
+        yield shapes[0][1], per_group * node.attribute("group", 1)
+
+
+def _evaluate(tree: ast.expr, sizes: Mapping[str, int]) -> int:
+    match tree:
+        case ast.Name(name):
+            return sizes[name]
+        case ast.Constant(int(number)):
+            return number
+        case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+            return _OPERATORS[type(op)](_evaluate(left, sizes), _evaluate(right, sizes))
+    raise ValueError("not arithmetic on sizes")

@@ -1,0 +1,170 @@
+"""Choose the sizes of a model's dynamic axes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import onnx
+
+from normviz.errors import NormvizError
+from normviz.graph.facts import FLOATS
+from normviz.graph.index import Scope
+from normviz.graph.sizes import sources
+from normviz.measure.inputs import relations
+from normviz.measure.inputs.given import required
+from normviz.measure.inputs.reach import reach_into
+from normviz.measure.inputs.relations import Relation
+
+_LENGTH, _PAST = 16, 8
+_FEATURE_MAP, _IMAGE, _PHOTO = 32, 64, 224
+_MOST = 1 << 16
+
+
+class Choice(NamedTuple):
+    """How to size the axes that nothing else decides."""
+
+    batch: int = 1
+    length: int | None = None
+    """For all other axes. None leaves each to the graph."""
+    is_longer: bool = False
+    """Whether to lengthen the last axis of each input, so that an image is no square."""
+    has_past: bool = True
+    """Or else a cache is empty."""
+
+
+class Sizes:
+    """Axes go by their declared names. Equal names prove nothing, but are the best guess at what a model expects.
+
+    `others` are further models that are to take the same inputs, and that may fix more of their sizes.
+    """
+
+    def __init__(self, main: Scope, dims: Mapping[str, int], others: Sequence[Scope] = ()) -> None:
+        self._main = main
+        self._axes = {name: _axes_of(main, name) for name in required(main)}
+        unknowns = {
+            unknown: axis
+            for name, axes in self._axes.items()
+            for axis, size in zip(axes, main.fact(name).shape or (), strict=True)
+            for unknown in sources([size])
+        }
+        dynamic = list(dict.fromkeys(unknowns.values()))
+        named = list(filter(None, map(relations.from_name, dynamic)))
+        self._relations = [*relations.from_graph(main, unknowns), *named, *_total_lengths(dynamic)] if dynamic else []
+        self._names = list(dict.fromkeys([*dynamic, *(other for each in named for other in each.others)]))
+        self._fixed = {
+            axis: size
+            for scope in (*others, main)
+            for name, axes in self._axes.items()
+            for axis, size in zip(axes, scope.fact(name).shape or (), strict=False)
+            if isinstance(size, int)
+        }
+        self._dims = {self._axis_named(name): size for name, size in dims.items()}
+        self._batches = self._batch_axes()
+        self._usual: dict[str, tuple[int, int]] = {}
+        """For each axis its size, and the step by which it may grow."""
+        for name, axes in self._axes.items():
+            if free := [axis for axis in axes if axis in dynamic and axis not in self._batches]:
+                self._usual = dict.fromkeys(free, _usual_size(main, name, len(free))) | self._usual
+
+    def shapes(self, choice: Choice, given: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+        """Of every input whose rank is known. `given` are the shapes of the user's arrays."""
+        known = self._fixed | self._dims
+        for name, shape in given.items():
+            for axis, size in zip(self._axes.get(name, ()), shape, strict=False):
+                if self._dims.get(axis, size) != size:
+                    raise NormvizError(
+                        f"'{axis}' is to be {self._dims[axis]}, but in your input '{name}' it is {size}."
+                    )
+                known[axis] = size
+        if not choice.has_past:
+            known |= {axis: 0 for axis in self._names if "past" in axis.lower() and not relations.from_name(axis)}
+        derived = {each.axis for each in self._relations if len(each.others) != 1 or not _is_alias(each)}
+        for axis in sorted(self._names, key=lambda axis: axis in derived):
+            self._propagate(known)
+            known.setdefault(axis, self._default(axis, choice))
+        ranked = (name for name in self._axes if self._main.fact(name).shape is not None)
+        return {name: self._shape(name, known) for name in ranked} | dict(given)
+
+    def _shape(self, name: str, known: Mapping[str, int]) -> tuple[int, ...]:
+        declared = zip(self._axes[name], self._main.fact(name).shape or (), strict=True)
+        return tuple(size if isinstance(size, int) else known[axis] for axis, size in declared)
+
+    def _propagate(self, known: dict[str, int]) -> None:
+        count = -1
+        while count < len(known):
+            count = len(known)
+            for relation in self._relations:
+                known |= _solved(relation, known)
+
+    def _default(self, axis: str, choice: Choice) -> int:
+        if axis in self._batches:
+            return choice.batch
+        if choice.length:
+            return choice.length
+        size, step = (_PAST, 1) if "past" in axis.lower() else self._usual.get(axis, (_LENGTH, 1))
+        is_last = any(axes[-1:] == [axis] for axes in self._axes.values())
+        return size + step if choice.is_longer and is_last else size
+
+    def _batch_axes(self) -> set[str]:
+        """The first axis of an input, unless that is the model's only kind of axis, or is a length elsewhere."""
+        later = {axis for axes in self._axes.values() for axis in axes[1:]}
+        first = {axes[0] for axes in self._axes.values() if axes and later} - later
+        return first | {axis for axis in self._names if "batch" in axis.lower()}
+
+    def _axis_named(self, wanted: str) -> str:
+        """A name may be cut short, as long as only one fits."""
+        plain = [axis for axis in self._names if not relations.from_name(axis)]
+        fitting = [wanted] if wanted in self._names else [axis for axis in plain if axis.startswith(wanted)]
+        if len(fitting) != 1:
+            problem = "several dynamic sizes that begin with" if fitting else "no dynamic size"
+            names = ", ".join(map(repr, fitting or self._names)) or "none"
+            raise NormvizError(f"The model has {problem} {wanted!r}. Its names for them: {names}.")
+        return fitting[0]
+
+
+def _axes_of(main: Scope, name: str) -> list[str]:
+    """An axis without a name is called "input:0" and so on."""
+    assert isinstance(main.proto, onnx.GraphProto)
+    declared = main.proto.input[main.inputs.index(name)].type.tensor_type.shape.dim
+    names = [str(dim.dim_param) for dim in declared] or [""] * (main.fact(name).rank or 0)
+    return [axis if axis not in ("", "?") else f"{name}:{position}" for position, axis in enumerate(names)]
+
+
+def _total_lengths(axes: Sequence[str]) -> list[Relation]:
+    """A fused attention op hides that "total_sequence_length" is the past and the new tokens together."""
+    pasts = [axis for axis in axes if axis.startswith("past") and axis.isidentifier()]
+    parts = [(past, new) for past in pasts for new in axes if past == f"past_{new}"]
+    totals = [axis for axis in axes if axis.startswith("total")] if parts else []
+    return [Relation(axis, parts[0], lambda sizes: sum(sizes[part] for part in parts[0])) for axis in totals]
+
+
+def _is_alias(relation: Relation) -> bool:
+    return all(relation.size({relation.others[0]: size}) == size for size in (1, 2))
+
+
+def _solved(relation: Relation, known: Mapping[str, int]) -> dict[str, int]:
+    """The one size in it that is still open, if that is its own or it is linear in that."""
+    missing = [axis for axis in (relation.axis, *relation.others) if axis not in known]
+    if len(missing) != 1:
+        return {}
+    if missing == [relation.axis]:
+        size = relation.size(known)
+    else:
+        at_0, at_1 = (relation.size({**known, missing[0]: size}) for size in (0, 1))
+        size = (known[relation.axis] - at_0) // (at_1 - at_0) if at_1 != at_0 else -1
+    return {missing[0]: size} if size >= 0 else {}
+
+
+def _usual_size(main: Scope, name: str, free_axes: int) -> tuple[int, int]:
+    """For an input's dynamic axes other than the batch: a size that leaves its windows something to work on."""
+    fact, reach = main.fact(name), reach_into(main, name)
+    stride = round(reach.stride)
+    if fact.rank == 4 and free_axes > 1:
+        is_picture = bool({1, 3} & {*(fact.shape or ())[1:]})
+        wanted = max(reach.least, (_PHOTO if stride >= 8 else _IMAGE) if is_picture else _FEATURE_MAP)
+        stride = math.lcm(stride, 8)
+    elif fact.dtype in FLOATS and free_axes == 1:
+        wanted = reach.least + (_LENGTH - 1) * stride
+    else:
+        wanted = max(reach.least, _LENGTH)
+    return min(stride * math.ceil(wanted / stride), _MOST), max(stride, 4)

@@ -1,0 +1,49 @@
+"""Whether two models take and give the same things, before either is run."""
+
+import onnx
+
+from normviz.errors import NormvizError
+from normviz.graph.facts import FLOATS, type_name
+from normviz.graph.index import Scope
+from normviz.measure.inputs.given import required
+
+
+def require_same_names(first: Scope, second: Scope) -> None:
+    for what, a, b in (("inputs", required(first), required(second)), ("outputs", first.outputs, second.outputs)):
+        if set(a) != set(b):
+            raise NormvizError(f"The models have different {what}, {sorted(a)} and {sorted(b)}, so cannot be compared.")
+
+
+def is_conversion(first: Scope, second: Scope) -> bool:
+    """Whether the second is the first in another float type, at its inputs too if it has floats there."""
+    floats = [name for name in required(first) if first.fact(name).dtype in FLOATS]
+    names = floats or first.outputs
+    return any(_are_other_floats(first.fact(name).dtype, second.fact(name).dtype) for name in names)
+
+
+def mismatches(first: Scope, second: Scope) -> dict[str, str]:
+    """By output, how its type or declared shape has changed."""
+    found, may_convert = {}, is_conversion(first, second)
+    for name in first.outputs:
+        old, new = first.fact(name).dtype, second.fact(name).dtype
+        if old and new and old != new and not (may_convert and _are_other_floats(old, new)):
+            found[name] = f"is of {type_name(new)}, not {type_name(old)}"
+        elif _contradict(*(shapes := [_declared_shape(scope, name) for scope in (first, second)])):
+            found[name] = f"is declared as {shapes[1]}, not {shapes[0]}".replace("None", "?")
+    return found
+
+
+def _are_other_floats(old: int, new: int) -> bool:
+    return old != new and old in FLOATS and new in FLOATS
+
+
+def _declared_shape(main: Scope, name: str) -> list[int | None] | None:
+    declared: onnx.TypeProto.Tensor = main.declarations[name].type.tensor_type
+    return [dim.dim_value if dim.dim_value > 0 else None for dim in declared.shape.dim] or None
+
+
+def _contradict(a: list[int | None] | None, b: list[int | None] | None) -> bool:
+    """One may say more than the other."""
+    if a is None or b is None:
+        return False
+    return len(a) != len(b) or any(m and n and m != n for m, n in zip(a, b, strict=True))

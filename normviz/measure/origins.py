@@ -1,0 +1,39 @@
+"""Where in a model a NaN or an infinity comes from."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from normviz.graph.liveness import Tensor as Place
+from normviz.measure.runtime import Feeds, Runtime
+from normviz.measure.session import Session
+from normviz.measure.subject import Subject
+from normviz.measure.variants.arithmetic import Arithmetic
+from normviz.measure.variants.watched import TABLE, Range, Watched
+
+
+def watch(
+    runtime: Runtime, subject: Subject, arithmetic: Arithmetic, samples: Iterable[Feeds]
+) -> tuple[dict[Place, Range], list[Feeds]]:
+    """The range of each tensor over all samples, and the outputs on each."""
+    variant = Watched(subject, arithmetic)
+    with Session.of_variant(runtime, subject, variant.whole()) as session:
+        results = [session.run(feeds) for feeds in samples]
+    return variant.ranges([outputs.pop(TABLE) for outputs in results]), list(results)
+
+
+def origin_of_nan(ranges: Mapping[Place, Range]) -> Range | None:
+    return _origin(list(ranges.values()), lambda each: each.has_nan)
+
+
+def origin_of_infinity(ranges: Mapping[Place, Range], limit: float = math.inf) -> Range | None:
+    """`limit` is the magnitude from which rounding gives infinity."""
+    return _origin(list(ranges.values()), lambda each: each.peak >= limit)
+
+
+def _origin(ranges: Sequence[Range], has_it: Callable[[Range], bool]) -> Range | None:
+    """The first tensor that has it, and from which it reaches an output. One that is masked on the way is harmless."""
+    reaching = {each for each in ranges if each.is_output and has_it(each)}
+    for each in reversed(ranges):
+        if each in reaching:
+            reaching.update(filter(has_it, each.operands))
+    return next((each for each in ranges if each in reaching), None)

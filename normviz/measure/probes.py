@@ -1,0 +1,48 @@
+"""The kinds of input on which one form is held against its chain."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from normviz.files.weights import Array
+from normviz.measure.excerpt import Excerpt
+from normviz.measure.runtime import Feeds
+
+MEANS = (1, 10, 100, 1000)
+TELLING_MEAN = 100
+"""Far enough from zero to expose a one-pass variance, and within the reach of real activations."""
+
+_TINY, _LARGE = 1e-3, 300
+"""Deviations at which an epsilon matters, and at which a square overflows float16."""
+
+
+class Case(NamedTuple):
+    name: str
+    feeds: Feeds
+    decides: bool
+    mean: int | None = None
+    is_real: bool = False
+
+
+def cases(part: Excerpt, real: Sequence[Feeds], seed: int, *, like_real: bool, extreme: bool) -> Iterator[Case]:
+    """`like_real` takes the sizes from the real activations. `extreme` adds the inputs that only warn."""
+    rng = np.random.default_rng(seed)
+    single = real[0] if real and like_real else part.random_inputs(rng, batch=1)
+    double = part.random_inputs(rng, batch=2)
+    noise, is_float = rng.standard_normal(single[part.data].shape), single[part.data].dtype.kind not in "iu"
+
+    def having(feeds: Feeds, values: Array) -> Feeds:
+        return {**feeds, part.data: np.asarray(values).astype(feeds[part.data].dtype)}
+
+    yield Case("ordinary", having(single, noise if is_float else abs(noise) * 30), decides=True, mean=0)
+    for number, feeds in enumerate(real, 1):
+        yield Case(f"real activations {number}" if real[1:] else "real activations", feeds, decides=True, is_real=True)
+    if not is_float:
+        return
+    yield Case("tiny", having(double, double[part.data].astype(np.float64) * _TINY), decides=True)
+    if extreme:
+        yield Case("large", having(double, double[part.data].astype(np.float64) * _LARGE), decides=False)
+        for mean in MEANS:
+            yield Case(f"mean {mean}", having(single, noise + mean), decides=False, mean=mean)
+        yield Case("constant", having(single, noise * 0 + 0.7), decides=False)

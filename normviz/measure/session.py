@@ -1,0 +1,69 @@
+"""One model open in the worker, with the runtime's optimizations off: they fuse some look-alikes wrongly."""
+
+from collections.abc import Iterable
+from types import TracebackType
+from typing import Self
+
+import onnx
+
+from normviz.files.weights import Array
+from normviz.measure import providers
+from normviz.measure.runtime import Feeds, RunError, Runtime, Staged
+from normviz.measure.subject import Subject
+from normviz.measure.variants.arithmetic import AS_DECLARED, TRUE_ROUNDING, Arithmetic
+from normviz.measure.variants.variant import Variant
+
+
+class Session:
+    """`model` is the subject's own, or a variant of it. It is open inside a `with` block."""
+
+    def __init__(self, runtime: Runtime, subject: Subject, model: Staged, provider: str = providers.CPU) -> None:
+        self._runtime, self._model, self._provider = runtime, model, provider
+        self._is_random, self._has_run = bool(subject.random_nodes), False
+
+    @classmethod
+    def of(cls, runtime: Runtime, subject: Subject, arithmetic: Arithmetic, provider: str = providers.CPU) -> Self:
+        return cls(runtime, subject, stage(runtime, subject, arithmetic), provider)
+
+    @classmethod
+    def of_variant(
+        cls, runtime: Runtime, subject: Subject, variant: onnx.ModelProto, provider: str = providers.CPU
+    ) -> Self:
+        return cls(runtime, subject, runtime.stage(variant, subject.model.weights, in_order=True), provider)
+
+    def run(self, feeds: Feeds, sampled: Iterable[str] = ()) -> dict[str, Array]:
+        """Of the `sampled` outputs, an even selection of elements is kept."""
+        if self._is_random and self._has_run:  # Only a new session draws the same numbers again.
+            self._runtime.stop(self._model.path)
+            self._start()
+        self._has_run = True
+        return self._runtime.run(self._model.path, feeds, sampled)
+
+    def __enter__(self) -> Self:
+        self._start()
+        self._has_run = False
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        if error is None or isinstance(error, RunError):  # After any other, the worker is ended.
+            self._runtime.stop(self._model.path)
+
+    def _start(self) -> None:
+        providers.start(self._runtime, self._model.path, self._model, self._provider, optimize=False)
+
+
+def arithmetic_on(provider: str, subject: Subject) -> Arithmetic:
+    """A GPU rounds by itself."""
+    return TRUE_ROUNDING if provider == providers.CPU and subject.has_16_bits else AS_DECLARED
+
+
+def stage(runtime: Runtime, subject: Subject, arithmetic: Arithmetic = AS_DECLARED) -> Staged:
+    """Where it can be, that is the very model that would be saved."""
+    weights = subject.model.weights
+    if arithmetic is not AS_DECLARED or not subject.runs_as_it_is:
+        return runtime.stage(Variant(subject, arithmetic).whole(), weights, in_order=arithmetic is not AS_DECLARED)
+    model = onnx.ModelProto()
+    model.CopyFrom(subject.model.proto)
+    for node in subject.main.nodes:  # so that a profile or an error can name it
+        model.graph.node[node.index].name = node.name
+    return runtime.stage(model, weights)

@@ -1,0 +1,1 @@
+"""Copies of a model that are made to be measured, and never saved: in other arithmetic, nudged, steered or watched."""

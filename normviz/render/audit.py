@@ -1,0 +1,147 @@
+"""An audit as text and as HTML."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from markupsafe import Markup
+
+from normviz.graph.facts import MAX_FLOAT16
+from normviz.measure.float16.record import BEARABLE, AuditRecord, Break, TensorRange
+from normviz.render import plots
+from normviz.render.evidence import card_row
+from normviz.render.evidence_text import input_lines
+from normviz.render.markup import join, table, tag
+from normviz.render.numbers import counted, short
+from normviz.render.verdicts import Card, Figure
+
+_MAX_LINES, _MAX_ROWS, _TIGHTEST = 5, 100, 8
+_NOUNS = {"overflow": "overflow", "underflow": "underflow", "nan": "NaN", "rounding": "inaccurate norm"}
+_METHOD = (
+    "Each op computes in float32 and its result is rounded to float16, as on a GPU. A runtime that fuses a chain by "
+    "itself may escape a finding. Ranges are from a run in float32, and errors are relative, against that run. "
+    f"Headroom is {MAX_FLOAT16:,.0f} over a tensor's largest magnitude, masks aside."
+)
+
+
+def sentence(found: Break) -> str:
+    return f"{found.op} '{found.node}' {_what_happens(found)}. {_remedy(found)}"
+
+
+def lines(record: AuditRecord) -> list[str]:
+    """The verdict comes last."""
+    body = [*input_lines(record.inputs, record.samples), *map(sentence, record.breaks[:_MAX_LINES])]
+    if rest := record.breaks[_MAX_LINES:]:
+        body.append(f"and {counted(len(rest), 'further finding')}")
+    body += [*record.notes[:_MAX_LINES], *map(str, _remarks(record))]
+    return [_title(record), *(f"  {line}" for line in body), str(_verdict(record))]
+
+
+def everything(record: AuditRecord) -> Markup:
+    parts = [tag("h3", _title(record)), card_row([_verdict(record), *_remarks(record)])]
+    if record.tensors:
+        series = {"before": record.tensors, "after": record.tensors_after}
+        points = {key: [(each.node, each.headroom) for each in value] for key, value in series.items() if value}
+        parts.append(tag("div", plots.headroom(points), class_="nv-figure"))
+    if record.breaks:
+        rows = [(each.node, _what_happens(each), each.match_id or "–", _form_of(each)) for each in record.breaks]
+        parts.append(table(("Node", "Problem", "Match", "Fixed by"), rows[:_TIGHTEST]))
+        if rest := rows[_TIGHTEST:]:
+            parts.append(
+                _folded(counted(len(rest), "further finding"), table(("Node", "Problem", "Match", "Fixed by"), rest))
+            )
+    if record.keep_in_float32:
+        code = tag("pre", f"node_block_list = {record.keep_in_float32!r}", class_="nv-code")
+        parts.append(_folded(f"{counted(len(record.keep_in_float32), 'node')} to keep in float32", code))
+    if record.tensors:
+        parts.append(_folded("The tensors with the least headroom", _ranges(record.tensors)))
+    parts += [tag("p", note, class_="nv-aside") for note in record.notes]
+    inputs = "; ".join(input_lines(record.inputs, record.samples))
+    return join([*parts, tag("p", f"Measured with {inputs}. " if inputs else "", _METHOD, class_="nv-small")])
+
+
+def _title(record: AuditRecord) -> str:
+    return f"{record.subject}, {'if it were converted to' if record.is_converted else 'in'} float16"
+
+
+def _verdict(record: AuditRecord) -> Card:
+    error = (
+        ["the outputs' error is ", _error(record.error)]
+        if math.isfinite(record.error)
+        else ["the outputs are not finite, or of another shape"]
+    )
+    if record.breaks:
+        counts = Counter(_NOUNS[each.problem] for each in record.breaks)
+        found = ", ".join(counted(count, noun) for noun, count in counts.items())
+        return Card("bad", "Breaks in float16", [f"{found}; ", *error])
+    if record.unchecked:
+        untyped = f"{counted(len(record.unchecked), 'node')}, from '{record.unchecked[0]}' on"
+        return Card(
+            "warn", "Inconclusive", [f"the types of {untyped}, are not known. Store them in the model's value_info"]
+        )
+    if record.error > BEARABLE:
+        cause = ". No one node is at fault: rounding adds up, or the model magnifies it"
+        return Card("bad", "Inaccurate in float16", [*error, cause])
+    return Card("good", "Safe in float16", ["on these inputs nothing breaks, and ", *error])
+
+
+def _remarks(record: AuditRecord) -> Iterator[Card]:
+    if record.error_after is not None:
+        forms = Counter(each.form.name for each in record.breaks if each.form)
+        folds = " and ".join(f"{counted(count, 'fold')} as '{name}'" for name, count in forms.items())
+        yield _way_out("Folding", f"with {folds}", record.error_after)
+    if record.error_kept is not None:
+        kept = counted(len(record.keep_in_float32), "node")
+        yield _way_out("Keeping nodes in float32", f"with {kept} left out of the conversion", record.error_kept)
+    if record.tensors and not record.breaks:
+        tightest = min(record.tensors, key=lambda each: each.headroom)
+        yield Card("plain", "Least headroom", [Figure(f"{short(tightest.headroom)}×"), f", at '{tightest.node}'"])
+
+
+def _way_out(title: str, how: str, error: float) -> Card:
+    detail = [f"{how} the error is ", _error(error)]
+    return (
+        Card("good", f"{title} fixes it", detail)
+        if error <= BEARABLE
+        else Card("warn", f"{title} is not enough", detail)
+    )
+
+
+def _what_happens(found: Break) -> str:
+    match found.problem:
+        case "overflow":
+            return f"overflows: it reaches {short(found.value)}"
+        case "underflow":
+            return f"underflows: it needs {short(found.value)}"
+        case "nan":
+            return "gives NaN, in float32 too" if math.isnan(found.value) else "gives NaN"
+        case "rounding":
+            return "loses its accuracy to rounding"
+
+
+def _remedy(found: Break) -> str:
+    if found.form:
+        return f"The form '{found.form.name}' of '{found.match_id}' fixes that."
+    return (
+        f"No form of '{found.match_id}' fixes that."
+        if found.match_id
+        else "It lies outside the norms, so no fold fixes that."
+    )
+
+
+def _form_of(found: Break) -> str:
+    return found.form.name if found.form else "no form"
+
+
+def _ranges(tensors: Sequence[TensorRange]) -> Markup:
+    tightest = sorted(tensors, key=lambda each: each.headroom)[:_MAX_ROWS]
+    rows = [(each.name, short(each.low), short(each.high), f"{short(each.headroom)}×") for each in tightest]
+    return table(("Tensor", "Min", "Max", "Headroom"), rows)
+
+
+def _folded(title: str, content: Markup) -> Markup:
+    return tag("details", tag("summary", title), content, class_="nv-more")
+
+
+def _error(number: float) -> Figure:
+    return Figure(short(number))

@@ -1,0 +1,67 @@
+"""An audit as users get it: the record, with its matches, and able to display itself."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from normviz.forms.form import Form
+from normviz.measure.float16.faults import Problem
+from normviz.measure.float16.record import AuditRecord
+from normviz.render import audit
+from normviz.render.markup import styled
+from normviz.review.match import Match
+from normviz.review.plain_data import plain_data
+
+
+@dataclass(frozen=True, repr=False)
+class AuditFinding:
+    """One place where float16 goes wrong. Get them from `Audit.findings`."""
+
+    node: str
+    problem: Problem
+    summary: str
+    """What happens there, as a sentence."""
+    match: Match | None
+    form: Form | None
+    """None if no form fixes it."""
+
+    def to_dict(self) -> dict[str, Any]:
+        named = {"match": self.match.id if self.match else None, "form": self.form.name if self.form else None}
+        return vars(self) | named
+
+    def __repr__(self) -> str:
+        return f"<AuditFinding {self.problem}: {self.summary}>"
+
+
+@dataclass(frozen=True, repr=False)
+class Audit(AuditRecord):
+    """What breaks in float16. Get one from `Review.audit`."""
+
+    findings: list[AuditFinding] = field(default_factory=list)
+    """In graph order."""
+
+    @classmethod
+    def of(cls, record: AuditRecord, match_with: Callable[[str], Match]) -> Self:
+        findings = [
+            AuditFinding(
+                each.node,
+                each.problem,
+                audit.sentence(each),
+                match_with(each.match_id) if each.match_id else None,
+                each.form,
+            )
+            for each in record.breaks
+        ]
+        return cls(**vars(record), findings=findings)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that is valid JSON: a number that is not finite becomes None."""
+        left_out = ("breaks", "findings", "tensors_after")
+        data = {name: plain_data(value) for name, value in vars(self).items() if name not in left_out}
+        return {"passed": self.passed, "findings": [finding.to_dict() for finding in self.findings], **data}
+
+    def __repr__(self) -> str:
+        return "\n".join(audit.lines(self))
+
+    def _repr_html_(self) -> str:
+        return styled(audit.everything(self))

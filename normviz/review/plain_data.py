@@ -1,0 +1,30 @@
+"""Measurements as data that is valid JSON."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+from normviz.measure.evidence import Evidence
+from normviz.measure.float16.record import TensorRange
+from normviz.measure.metrics import Difference
+from normviz.measure.timing import Timing
+
+_DERIVED: dict[type, tuple[str, ...]] = {
+    Evidence: ("verdict", "passed", "difference"),
+    Difference: ("relative_error", "share", "largest", "place"),
+    Timing: ("verdict",),
+    TensorRange: ("headroom",),
+}
+
+
+def plain_data(data: Any) -> Any:
+    """A number that is not finite becomes None."""
+    if is_dataclass(data):
+        derived = (name for kind, names in _DERIVED.items() if isinstance(data, kind) for name in names)
+        return {name: plain_data(getattr(data, name)) for name in (*derived, *(field.name for field in fields(data)))}
+    if isinstance(data, Mapping):
+        return {key: plain_data(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [plain_data(value) for value in data]
+    return None if isinstance(data, float) and not math.isfinite(data) else data
