@@ -143,7 +143,7 @@ class Pair:
         gap = max(
             (difference(name, array, results[1].get(name)).error for name, array in results[0].items()), default=0
         )
-        self._notes.append(f"As the CPU provider runs the two files, without that rounding, Δ is {gap:.2g}.")
+        self._notes.append(f"As the CPU provider runs the two files, without that rounding, Δ is {gap:.1e}.")
 
     def _run_branches(self, provider: str) -> tuple[list[Trial], list[Feeds]]:
         """With the user's inputs, the question is about the branches that these take."""

@@ -82,9 +82,10 @@ def start(runtime: Runtime, key: str, model: Staged, provider: str, *, optimize:
             return
         said = runtime.log()
     except RunError as error:
+        log = runtime.log()
         if provider == CPU or not runtime.start(key, model, CPU, optimize=False):
             raise
-        said = [str(error)]  # The model loads, so the fault is the provider's.
+        said = [*log, str(error)]  # The model loads, so the fault is the provider's.
     runtime.stop(key)
     needs = f" It needs {_SOURCES[provider].needs}." if provider in _SOURCES else ""
     raise UnavailableError(f"{label(provider)} did not start: {_cause(said)}.{needs}")

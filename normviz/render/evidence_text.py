@@ -56,6 +56,8 @@ def _figures(output: Output) -> str:
         return output.mismatch
     if output.outcome == Outcome.EMPTY:
         return "empty"
+    if output.outcome == Outcome.BETTER:
+        return f"error against float64 {short(output.error_before or 0)} before, {short(output.error_after or 0)} after"
     text = f"Δ {short(output.error)}"
     if output.max_abs_error:
         text += f", max absolute error {short(output.max_abs_error)} at {list(output.index)}, mean {short(output.mean)}"

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from normviz.measure.evidence import Evidence, Outcome, Output, Probe, Run
 from normviz.measure.probes import TELLING_MEAN
-from normviz.measure.providers import CPU, label
+from normviz.measure.providers import ANY_GPU, CPU, label
 from normviz.render.numbers import counted, duration, short
 
 Tone = Literal["good", "warn", "bad", "plain"]
@@ -51,7 +51,10 @@ def verdict(evidence: Evidence) -> Card:
     if evidence.verdict == "inconclusive":
         return Card("warn", "Inconclusive", _why_inconclusive(evidence))
     assert output
-    return _resting_on_folds(evidence, output) if evidence.rests_on_folds else _passing(evidence, output)
+    card = _resting_on_folds(evidence, output) if evidence.rests_on_folds else _passing(evidence, output)
+    if left_out := [label(run.provider) for run in evidence.runs if run.unavailable and run.provider != ANY_GPU]:
+        return replace(card, detail=[*card.detail, f"; not checked on {' or '.join(left_out)}"])
+    return card
 
 
 def remarks(evidence: Evidence) -> list[Card]:
