@@ -10,6 +10,7 @@ import pytest
 
 import normviz
 
+QUICK = {"providers": "cpu", "speed": False}
 DATA = Path(__file__).with_name("data")
 RUNTIME_VERSION = tuple(map(int, ort.__version__.split(".")[:2]))
 needs_accurate_layer_norm = pytest.mark.skipif(
@@ -125,10 +126,51 @@ def residual_blocks(count):
     return model(f"(float[N, 3, 8] x) => ({outputs})", body, two=2.0, eps=1e-5, **weights)
 
 
-def folded(source, **options):
+def in_float16(proto):
+    """As a careless converter does it."""
+    graph = proto.graph
+    for tensor in (*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute)):
+        if tensor.data_type == onnx.TensorProto.FLOAT:
+            tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor).astype("e"), tensor.name))
+    for attribute in (attribute for node in graph.node if node.op_type == "Cast" for attribute in node.attribute):
+        if attribute.i == onnx.TensorProto.FLOAT:
+            attribute.i = onnx.TensorProto.FLOAT16
+    for value in (*graph.input, *graph.output):
+        if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
+            value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    return proto
+
+
+def behind(chain, body, **weights):
+    """The chain's model, with nodes from its input x to `a` put in front of the chain."""
+    front = model("(float x) => (float a)", body, **weights).graph
+    for node in chain.graph.node:
+        node.input[:] = ["a" if name == "x" else name for name in node.input]
+    nodes = [*front.node, *chain.graph.node]
+    chain.graph.ClearField("node")
+    chain.graph.node.extend(nodes)
+    chain.graph.initializer.extend(front.initializer)
+    return chain
+
+
+def followed_by(chain, body, **weights):
+    """The chain's model, with nodes from its result `n` to a new y put behind the chain."""
+    back = model("(float n) => (float y)", body, **weights).graph
+    chain.graph.node[-1].output[0] = chain.graph.node[-1].name = "n"
+    chain.graph.node.extend(back.node)
+    chain.graph.initializer.extend(back.initializer)
+    chain.graph.output[0].ClearField("type")
+    return chain
+
+
+def accepted(source, **options):
     review = normviz.load(source, **options)
     review.accept_all()
-    return review.model()
+    return review
+
+
+def folded(source, **options):
+    return accepted(source, **options).model()
 
 
 def ops(proto):

@@ -1,9 +1,10 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
-from graphs import DATA, group_norm, layer_norm, ops, weight
+from graphs import DATA, group_norm, layer_norm, model, ops, weight
 
 import normviz
 from normviz.cli import main
@@ -115,7 +116,7 @@ def test_lab_copies_the_notebooks_and_keeps_the_users_edits(tmp_path):
     first = Path(lab.prepare(None, tmp_path))
     first.write_text("mine")
     assert lab.prepare(None, tmp_path) == first.as_posix()
-    assert (first.read_text(), len(list(first.parent.glob("*.ipynb")))) == ("mine", 4)
+    assert (first.read_text(), len(list(first.parent.glob("*.ipynb")))) == ("mine", 5)
 
 
 def test_lab_gives_each_model_a_notebook_of_its_own(tmp_path):
@@ -132,3 +133,36 @@ def test_lab_gives_each_model_a_notebook_of_its_own(tmp_path):
 def test_lab_refuses_a_bad_model_before_it_starts(capsys):
     assert main(["lab", "absent.onnx", "--no-browser"]) == 2
     assert "absent.onnx" in capsys.readouterr().err
+
+
+def test_a_verdict_comes_last_and_after_few_lines(capsys):
+    many = ", ".join(f"float[N, 8] {{0}}{k}" for k in range(60))
+    for path, op in (("a.onnx", "Neg"), ("b.onnx", "Abs")):
+        body = " ".join(f"y{k} = {op}(x{k})" for k in range(60))
+        onnx.save(model(f"({many.format('x')}) => ({many.format('y')})", body), path)
+    assert main(["compare", "a.onnx", "b.onnx", "--no-speed", "--provider", "cpu"]) == 1
+    printed = capsys.readouterr().out
+    assert len(printed.splitlines()) <= 10
+    assert printed.splitlines()[-1].startswith("✕ Outputs differ")
+    assert "passes" not in printed
+    assert "µs" not in printed
+    assert main(["fold", str(normviz.example("groupnorm")), "-o", "out.onnx", "--verify"]) == 0
+    assert capsys.readouterr().out.splitlines()[-1].startswith("✓ Same outputs")
+
+
+def test_sizes_values_and_samples_as_flags(capsys):
+    onnx.save(model("(float[N, past] x, float[2] k, bool on) => (float[?, ?] y)", "y = Neg(x)"), "a.onnx")
+    np.savez("first.npz", k=[1.0, 2.0])
+    flags = ["--dim", "past=128", "--value", "on=false", "--inputs", "first.npz", "--inputs", "first.npz"]
+    assert main(["compare", "a.onnx", "a.onnx", "--no-speed", "--json", *flags, "--value", "k=0.5,3"]) == 0
+    stored = json.loads(capsys.readouterr().out)
+    assert (stored["verdict"], stored["samples"]) == ("same", ["your sample 1", "your sample 2"])
+    assert stored["inputs"] == {
+        "k": "float32 [2], yours",
+        "on": "bool [], yours",
+        "x": "float32 [1, 128], normal, seed 0",
+    }
+    for flag, text in (("--dim", "past"), ("--dim", "past=-1"), ("--value", "k=fast"), ("--value", "3")):
+        with pytest.raises(SystemExit):
+            main(["compare", "a.onnx", "a.onnx", flag, text])
+        assert "is not like" in capsys.readouterr().err

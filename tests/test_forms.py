@@ -22,6 +22,9 @@ from graphs import (
 
 import normviz
 from normviz.cli import main
+from normviz.forms.native import Native
+from normviz.targets import register
+from normviz.targets.target import Target
 
 VAE, UNET = str(normviz.example("vae")), str(normviz.example("unet"))
 FIRST, LAST = "decoder/mid_block/resnets.0/norm1", "decoder/conv_norm_out"
@@ -320,6 +323,36 @@ def test_recommend_measures_on_the_users_inputs(timed_as):
 
 
 @needs_accurate_layer_norm
+def test_recommend_lets_a_failure_on_other_inputs_stand(timed_as):
+    timed_as(0.5)
+    review, far_off = normviz.load(per_channel_norm()), {"x": weight(1, 4, 64) + 1000}
+    (match,) = review
+    assert review.compare(match, form="native", inputs=far_off, providers="cpu").verdict == "different"
+    review.recommend(inputs={"x": weight(1, 4, 64)})
+    assert "'native': outputs differ on real activations" in match.recommendation
+    assert review.results.of_form(review.snapshot(), match.forms[0]).verdict == "different"
+
+
+def test_recommend_takes_a_failure_back_on_the_same_inputs(timed_as):
+    timed_as(0.5)
+    review, inputs = normviz.load(layer_norm()), {"x": weight(1, 8, 8)}
+    assert not review.compare(*review, inputs=inputs, tolerance=1e-12, providers="cpu").passed
+    assert review.recommend(inputs=inputs, tolerance=1) == review.matches
+
+
+def test_recommend_fails_if_the_users_inputs_do():
+    review = normviz.load(normviz.example("llama"))
+    with pytest.raises(normviz.NormvizError, match="fails on your inputs"):
+        review.recommend(inputs={"input_ids": [[10_000]]})
+
+
+def test_recommend_takes_a_form_that_makes_an_aten_model_runnable():
+    register(Target("only-native", "native", preferred=(Native,)))
+    review = normviz.load(DATA / "groupnorm_aten_oldts13.onnx", "only-native")
+    assert review.recommend() == review.matches
+    assert "cannot run the chain at all. 'native': less accurate" in review.matches[0].recommendation
+
+
 def test_the_recommend_flag(timed_as, capsys):
     timed_as(2, 0.7)
     assert main(["fold", VAE, "-o", "out.onnx", "--recommend", "cpu", "--only", LAST]) == 0

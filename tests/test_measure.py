@@ -1,29 +1,32 @@
-"""Outputs, inputs and timings. No test here depends on how long anything takes."""
+"""One fold beside its chain, and what a comparison holds. No test here depends on how long anything takes."""
 
 import json
 import math
-import os
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from graphs import DATA, group_norm, layer_norm, model, needs_accurate_layer_norm, weight
+from graphs import (
+    DATA,
+    QUICK,
+    accepted,
+    group_norm,
+    in_float16,
+    layer_norm,
+    needs_accurate_layer_norm,
+    rms_norm,
+    weight,
+)
 from test_folds import CASES, EXPORTS
 
 import normviz
+from normviz.forms.native import Native
 from normviz.measure import metrics
-from normviz.measure.evidence import Run
 from normviz.measure.options import Options
 from normviz.measure.runtime import Job
-
-QUICK = {"providers": "cpu", "speed": False}
-
-
-def accepted(source, **options):
-    review = normviz.load(source, **options)
-    review.accept_all()
-    return review
+from normviz.targets import register
+from normviz.targets.target import Target
 
 
 def probes(comparison):
@@ -45,11 +48,32 @@ def test_the_native_group_norm_is_shown_to_lose_accuracy_at_non_zero_mean():
 
 
 def test_a_nan_from_the_fold_reaches_the_cards():
-    review = normviz.load(group_norm(("Normalization(", "Normalization<epsilon = 1e-9>(")))
+    class NanAbove500(Native):
+        def _op_on(self, builder, x):
+            root = builder.node("Sqrt", builder.node("Sub", builder.constant("limit", 500), x))
+            return builder.node("Add", super()._op_on(builder, x), builder.node("Sub", root, root))
+
+    register(Target("nan", "nan", preferred=(NanAbove500,)))
+    review = normviz.load(layer_norm(), "nan")
     comparison = review.compare(review.matches[0], **QUICK)
-    broken = [name for name, probe in probes(comparison).items() if probe.difference.nans_after]
-    assert ("even NaN" in repr(comparison)) == bool(broken)
-    assert all(name in repr(comparison) for name in broken)
+    assert [name for name, probe in probes(comparison).items() if probe.adds_nans] == ["large", "mean 1000"]
+    assert "even NaN" in repr(comparison)
+    assert "NaN at mean 1000" in repr(comparison)
+
+
+def test_a_float16_chain_is_shown_to_overflow_on_large_inputs_at_batch_2():
+    review = normviz.load(in_float16(rms_norm()))
+    comparison = review.compare(review.matches[0], form="plain", **QUICK)
+    large = probes(comparison)["large"]
+    assert (large.error_before.error, large.error_before.size) == (pytest.approx(1), 2 * 8 * 8)
+    assert large.error_after.error < 2e-3
+    assert "More accurate on large inputs" in repr(comparison)
+
+
+def test_real_activations_are_fetched_from_a_function_but_not_from_a_loop():
+    function, loop = (normviz.load(DATA / f"groupnorm_{name}_ts17.onnx") for name in ("functions", "in_loop"))
+    assert "real activations" in probes(function.compare(function.matches[-1], **QUICK))
+    assert "No real activations" in loop.compare(loop.matches[0], **QUICK).notes[0]
 
 
 @needs_accurate_layer_norm
@@ -68,14 +92,19 @@ def test_chain_forms_and_numpy_reference_agree(name):
     for comparison in comparisons.values():
         ordinary = probes(comparison)["ordinary"]
         assert comparison.passed
+        assert comparison.makes_runnable == ("aten" in name)  # Every other chain has run as it is.
         assert max(ordinary.error_before.share, ordinary.error_after.share) < comparison.tolerance
 
 
-def test_an_aten_node_is_held_against_numpy():
-    review = accepted(DATA / "groupnorm_aten_oldts13.onnx")
+@pytest.mark.parametrize("name", ["groupnorm_aten", "groupnorm_aten_fallback", "layernorm_aten"])
+def test_an_aten_node_is_run_by_its_definition(name):
+    review = accepted(DATA / f"{name}_oldts13.onnx")
     alone, whole = review.compare(review.matches[0], providers="cpu"), review.compare(**QUICK)
-    assert (alone.passed, alone.timing, whole.passed, len(whole.folds)) == (True, None, True, 1)
-    assert "NumPy reference" in " ".join(alone.notes)
+    assert (alone.verdict, alone.timing, whole.verdict) == ("same", None, "same")
+    assert "definition ran in its place" in whole.notes[0]
+    without_aten = onnx.load(DATA / f"{name}_oldts13.reference.onnx")
+    without_aten.graph.node[-1].output[0] = without_aten.graph.output[0].name = "y"
+    assert normviz.compare(DATA / f"{name}_oldts13.onnx", without_aten, **QUICK).difference < 1e-5
 
 
 def test_the_whole_model_has_a_drift_per_fold_and_a_share_for_the_norms():
@@ -87,7 +116,8 @@ def test_the_whole_model_has_a_drift_per_fold_and_a_share_for_the_norms():
     assert [fold.name for fold in cpu.drift] == [match.id for match in review.matches]
     assert 0 < cpu.norm_share < 1
     assert "Timing on CPU" in messages
-    assert gpu.unavailable or gpu.provider != cpu.provider
+    assert (gpu.provider, gpu.outputs, gpu.timing) == ("GPU", (), None)
+    assert "no GPU provider" in gpu.unavailable
     assert json.loads(json.dumps(comparison.to_dict(), allow_nan=False))["passed"] is True
 
 
@@ -113,27 +143,6 @@ def test_tolerances_follow_the_precision():
     assert (quantized.precision, len(quantized.folds), quantized.passed) == ("quantized", 5, True)
 
 
-@pytest.mark.parametrize("name", ["bert", "llama", "unet"])
-def test_random_inputs_are_valid_and_seeded(name):
-    review = accepted(normviz.example(name))
-    first, again, other = (review.compare(seed=seed, **QUICK) for seed in (0, 0, 1))
-    assert first.passed
-    assert first.outputs == again.outputs != other.outputs
-
-
-def test_dynamic_sizes_are_tried_until_the_model_accepts_one():
-    picky = model("(float[1, W] x) => (float[1, 64] y)", "y = Add(x, w)", w=weight(64))
-    assert "[1, 64]" in normviz.compare(picky, picky, **QUICK).inputs["x"]
-
-
-def test_when_random_inputs_fail_the_user_is_told_which_to_supply():
-    picky = model("(float[1, W] x) => (float[?, 7] y)", "y = Reshape(x, shape)", shape=[3, 7])
-    with pytest.raises(normviz.NormvizError, match="Supply 'x'"):
-        normviz.compare(picky, picky, **QUICK)
-    np.savez("inputs.npz", x=np.ones((1, 21)))
-    assert "yours" in normviz.compare(picky, picky, inputs="inputs.npz", **QUICK).inputs["x"]
-
-
 @pytest.mark.parametrize(
     ("options", "words"),
     [
@@ -142,6 +151,12 @@ def test_when_random_inputs_fail_the_user_is_told_which_to_supply():
         ({"inputs": "absent.npz"}, "No such file"),
         ({"inputs": np.ones((1, 8, 2, 2))}, "dict with an array"),
         ({"inputs": {"x": np.full((1, 8, 2, 2), np.nan)}}, "nothing but NaN"),
+        ({"inputs": {"x": "text"}}, "the model takes float32"),
+        ({"inputs": {"x": 1e300}}, "holds 1e.300, which the model's float32 cannot"),
+        ({"inputs": {"x": [[1], [1, 2]]}}, "different lengths"),
+        ({"dims": {"depth": 3}}, "no dynamic size 'depth'. Its names for them: 'N', 'H', 'W'"),
+        ({"dims": {"H": 2.5}}, "whole numbers"),
+        ({"dims": {"H": 3}, "inputs": {"x": np.ones((1, 8, 2, 2))}}, "'H' is to be 3, but in your input 'x' it is 2"),
         ({"seed": -1}, "seed"),
         ({"progress": True}, "function"),
         ({"tolerance": -1}, "share of an output's peak"),
@@ -155,61 +170,8 @@ def test_a_bad_option(options, words):
         normviz.load(group_norm()).compare(**options)
 
 
-def test_an_input_too_large_to_make_up_is_refused():
-    huge = model("(float[100000, 100000] x) => (float[?, ?] y)", "y = Neg(x)")
-    with pytest.raises(normviz.NormvizError, match="too large to make up"):
-        normviz.compare(huge, huge)
-
-
 def test_a_nan_on_one_side_never_passes_and_on_both_is_equal():
     a, b = np.array([1, np.nan, np.inf]), np.array([np.nan, np.nan, np.inf])
     assert metrics.difference("y", a, a).share == 0
     found = metrics.difference("y", a, b)
     assert (found.share, found.place, found.nans_before, found.nans_after) == (math.inf, (0,), 1, 2)
-
-
-@pytest.mark.parametrize(
-    ("factor", "noise", "verdict"),
-    [
-        (2.3, 0.1, "2.3× slower"),
-        (0.5, 0.02, "2× faster"),
-        (1.02, 0.001, "no measurable difference"),
-        (1, 0.5, "no measurable difference"),
-    ],
-)
-def test_the_verdict_on_paired_times(factor, noise, verdict):
-    before, after = np.exp(np.random.default_rng(0).normal(0, noise, (2, 200)))
-    assert metrics.timing(before.tolist(), (factor * after).tolist()).verdict == verdict
-
-
-@pytest.fixture
-def webgpu(skip_outside_ci):
-    if not (python := os.environ.get("NORMVIZ_WEBGPU_PYTHON")):
-        skip_outside_ci("NORMVIZ_WEBGPU_PYTHON does not name a Python with onnxruntime-webgpu; see .ci/run")
-    return python
-
-
-def test_webgpu_beside_the_cpu_with_placement_from_the_profile(webgpu):
-    review = accepted(onnx.load(normviz.example("groupnorm")))
-    for comparison in (review.compare(python=webgpu), review.compare(review.matches[0], python=webgpu)):
-        cpu, gpu = comparison.runs
-        assert (cpu.provider, gpu.provider, gpu.unavailable) == (
-            "CPUExecutionProvider",
-            "WebGpuExecutionProvider",
-            None,
-        )
-        assert comparison.passed
-        assert gpu.against_cpu[0].share < 1e-4
-        assert {k.provider for k in gpu.kernels["before"] if k.op == "InstanceNormalization"} == {gpu.provider}
-        assert 0 < gpu.on_cpu("after") < sum(kernel.count for kernel in gpu.kernels["after"]) / 2
-        assert "fell back to the CPU" in repr(comparison)
-
-
-def test_a_noisy_timing_that_leans_slower_is_not_recommended():
-    def judged(ratios):
-        run = Run("CPUExecutionProvider", timing=metrics.timing([1.0] * len(ratios), ratios))
-        return normviz.Comparison("fold", "float32", 1e-4, {}, (run,), "1")
-
-    noisy, quiet = judged([0.8, *[2.0] * 7]), judged([1.01] * 8)
-    assert "noisy, the ratio lies between 0.8 and 2" in repr(noisy)
-    assert (noisy.runs[0].drawbacks(1e-4), quiet.runs[0].drawbacks(1e-4)) == ([Drawback.SLOWER], [])

@@ -175,7 +175,7 @@ def test_comparison():
         assert (output.name, len(output.place), output.nans_before, output.nans_after) == ("y", 4, 0, 0)
         assert timing.low <= timing.ratio <= timing.high
         assert min(timing.before, timing.after) > 0
-        assert timing.verdict.endswith(("slower", "faster", "difference"))
+        assert timing.verdict.endswith(("slower", "faster", "difference", "too noisy to tell"))
         assert (run.provider, run.unavailable, run.against_cpu) == ("CPUExecutionProvider", None, ())
         assert (run.outputs, run.timing, set(run.kernels)) == ((output,), timing, {"before", "after"})
         stored = json.loads(json.dumps(comparison.to_dict(), allow_nan=False))

@@ -1,5 +1,6 @@
 """The worker process, against stand-ins for a runtime that misbehaves."""
 
+import json
 import os
 import subprocess
 import sys
@@ -86,6 +87,46 @@ def test_a_provider_that_falls_back_is_never_reported_as_a_gpu(patch_runtime):
     assert cpu.outputs
     assert (cuda.outputs, cuda.timing) == ((), None)
     assert "CUDA did not start" in cuda.unavailable
+
+
+def test_tensorrt_has_cuda_behind_it_an_engine_cache_and_no_tf32_while_outputs_are_compared(patch_runtime):
+    names = "['TensorrtExecutionProvider', 'CUDAExecutionProvider', 'CPUExecutionProvider']"
+    patch_runtime(
+        f"""ort.get_available_providers = lambda: {names}
+    ort.preload_dlls = lambda: open('preloaded', 'w').close()
+    import json
+    class Session(ort.InferenceSession):
+        def __init__(self, content, options, providers, **more):
+            is_timed = options.graph_optimization_level != ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+            print(json.dumps([is_timed, os.environ.get('NVIDIA_TF32_OVERRIDE'), providers]), file=open('log', 'a'))
+            super().__init__(content, options, ['CPUExecutionProvider'])
+        def get_providers(self):
+            return ['CPUExecutionProvider', 'TensorrtExecutionProvider']
+    ort.InferenceSession = Session"""
+    )
+    assert normviz.compare(group_norm(), group_norm(), providers="tensorrt").timing
+    sessions = list(map(json.loads, Path("log").read_text().splitlines()))
+    assert {(is_timed, override) for is_timed, override, _ in sessions} == {(False, "0"), (True, None)}
+    for _, _, (tensorrt, cuda, cpu) in sessions:
+        assert (tensorrt[1]["trt_engine_cache_enable"], cuda[0], cpu) == (
+            "True",
+            "CUDAExecutionProvider",
+            "CPUExecutionProvider",
+        )
+    assert Path("preloaded").exists()
+
+
+def test_a_missing_library_is_named(patch_runtime):
+    line = (
+        "Failed to load library libonnxruntime_providers_cuda.so with error: libcudnn.so.9: cannot open shared object"
+    )
+    patch_runtime(
+        "ort.get_available_providers = lambda: ['CUDAExecutionProvider', 'CPUExecutionProvider']; "
+        f"ort.preload_dlls = lambda: print({line!r}, flush=True)"
+    )
+    comparison = normviz.load(group_norm()).compare(speed=False)
+    assert "CUDA did not start: the library libcudnn.so.9 was not found" in comparison.runs[1].unavailable
+    assert repr(comparison).endswith("not checked on CUDA")
 
 
 def test_two_runtime_wheels_in_one_environment_are_reported(patch_runtime):

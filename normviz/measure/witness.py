@@ -12,13 +12,14 @@ from normviz.measure.session import Session, arithmetic_on
 from normviz.measure.subject import Subject
 from normviz.measure.variants.arithmetic import FLOAT64
 from normviz.measure.variants.nudged import Nudged
+from normviz.measure.variants.steered import Steered
 
 _ATTEMPTS = 3
 
 
 @dataclass
 class Variants:
-    """Of the original, each made when it is first needed."""
+    """Of the original, each made when it is first needed. Both follow a sample that forces a branch."""
 
     runtime: Runtime
     rewriter: Rewriter
@@ -26,7 +27,7 @@ class Variants:
 
     @cached_property
     def in_float64(self) -> Session:
-        return Session.of(self.runtime, self.subject, FLOAT64)
+        return Session.of_variant(self.runtime, self.subject, Steered(self.subject, FLOAT64).whole())
 
     @cached_property
     def nudged(self) -> Session:

@@ -6,6 +6,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
+from normviz.files.weights import Array
 from normviz.forms.form import Form
 from normviz.forms.rewriter import Rewriter, raised_opset
 from normviz.graph.index import Node, Scope
@@ -95,11 +98,18 @@ class Chains:
             real = activations.of(form.finding.scope, list(part.free))
         except RunError:  # In a nested graph. The error at the outputs will show how well it does.
             return True
+        with np.errstate(over="ignore"):
+            real = [part.as_declared({name: _in_float16(array) for name, array in feeds.items()}) for feeds in real]
         with Session.of(runtime, part.after, arithmetic) as session:
-            results = [session.run(part.as_declared(feeds)) for feeds in real]
+            results = [session.run(feeds) for feeds in real]
         truths = (form.reference({**part.constants, **feeds}) for feeds in real)
-        errors = (worst_difference(form, *pair).error for pair in zip(truths, results, strict=True))
-        return max(errors) <= TOLERANCES["float16"]
+        errors = [worst_difference(form, *pair) for pair in zip(truths, results, strict=True)]
+        return all(each.error <= TOLERANCES["float16"] and not each.nans_after for each in errors)
+
+
+def _in_float16(array: Array) -> Array:
+    """What rounding does before the chain is no fault of a form's."""
+    return array.astype(np.float16) if array.dtype.kind == "f" else array
 
 
 def _address(scope: Scope) -> tuple[str, ...]:

@@ -88,15 +88,17 @@ class Sampler:
         if any(array.dtype.kind == "f" and np.isnan(array).any() for array in first[1].values()):
             wanted[Style.CAUTIOUS] = [choice]
         for style, choices in wanted.items():
-            failure = None
-            for tried, sample in self._distinct(run, self._given[0], ((each, style) for each in choices)):
+            failures: dict[str, RunError] = {}
+            for _, sample in self._distinct(run, self._given[0], ((each, style) for each in choices)):
                 try:
                     yield sample, run(sample.feeds)
+                    failures.pop(sample.name, None)
                     break
                 except RunError as error:
-                    failure = None if tried.is_longer else f"The original fails on {sample.name} ({error})"
-            if failure:
-                self.notes.append(f"{failure}, so that was left out.")
+                    failures[sample.name] = error
+            self.notes += [
+                f"The original fails on {name} ({error}), so that was left out." for name, error in failures.items()
+            ]
 
     def _distinct(
         self, run: RunModel, given: Feeds, attempts: Iterable[tuple[Choice, Style]]

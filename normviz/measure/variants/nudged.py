@@ -10,19 +10,19 @@ from normviz.graph.liveness import Tensor as Place
 from normviz.measure.runtime import Feeds
 from normviz.measure.subject import Subject
 from normviz.measure.variants.arithmetic import Arithmetic
-from normviz.measure.variants.variant import Variant
+from normviz.measure.variants.steered import Steered
 from normviz.measure.variants.writer import Tensor, Writer
 
 _SIZE, _FREQUENCY = "normviz size", "normviz frequency"
 
 
-class Nudged(Variant):
+class Nudged(Steered):
     """Each such `x` becomes x·(1 + size·sin(frequency·x)): noise that needs no random op, and so no opset."""
 
     def __init__(self, subject: Subject, arithmetic: Arithmetic, chain_ends: Collection[Place]) -> None:
         super().__init__(subject, arithmetic)
         self._chain_ends = chain_ends
-        self._size, self._frequency = (self.add_input(name, TensorProto.FLOAT) for name in (_SIZE, _FREQUENCY))
+        self._size, self._frequency = (self.add_setting(*each) for each in self.settings(0, 0).items())
 
     @staticmethod
     def settings(size: float, attempt: int) -> Feeds:

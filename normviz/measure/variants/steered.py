@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
-from onnx import TensorProto
 
 from normviz.files.weights import Array
 from normviz.graph.constant_folding import RESHAPES
@@ -44,18 +43,20 @@ def settings(ifs: Sequence[Node], branch: Scope) -> Feeds:
 
 
 class Steered(Variant):
-    """Each condition becomes (condition and allow) or force."""
+    """Each condition becomes (condition and allow) or force. Without `settings`, that is the condition."""
 
     def __init__(self, subject: Subject, arithmetic: Arithmetic) -> None:
         super().__init__(subject, arithmetic)
-        self._positions = {node: position for position, node in enumerate(forks(subject.main))}
+        self._switches = {}
+        for position, node in enumerate(forks(subject.main)):
+            allow, force = _switches(position)
+            self._switches[node] = self.add_setting(allow, np.array(True)), self.add_setting(force, np.array(False))
 
     def write_control_flow(
         self, writer: Writer, node: Node, copy: onnx.NodeProto, bodies: Mapping[str, Writer]
     ) -> None:
-        if node in self._positions:
-            allow, force = (self.add_input(name, TensorProto.BOOL) for name in _switches(self._positions[node]))
-            condition = self.tensor(node.scope, node.input(0))
+        if node in self._switches:
+            (allow, force), condition = self._switches[node], self.tensor(node.scope, node.input(0))
             copy.input[0] = writer.node("Or", writer.node("And", condition, allow), force).name
         super().write_control_flow(writer, node, copy, bodies)
 

@@ -7,6 +7,7 @@ from functools import partial
 import onnx
 from onnx import TensorProto
 
+from normviz.files.weights import Array
 from normviz.graph.facts import FLOATS, MAX_FLOAT16
 from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import Tensor as Place
@@ -34,6 +35,7 @@ class Variant:
         self.subject, self.arithmetic = subject, arithmetic
         self._model = onnx.ModelProto(ir_version=max(subject.model.proto.ir_version, 4))
         self._tensors: dict[Place, Tensor] = {}
+        self._settings: list[TensorProto] = []
         self._node_names: set[str] = set()
         self.main = Writer(self._model.graph, subject.main.opset, (f"normviz {k}" for k in itertools.count()))
 
@@ -46,6 +48,9 @@ class Variant:
                 self.add_output(value.name, self._leaving(value.name))
             else:
                 self._model.graph.output.add(name=value.name)
+        for setting in self._settings:
+            self._model.graph.initializer.append(setting)
+            self._model.graph.input.append(onnx.helper.make_tensor_value_info(setting.name, setting.data_type, ()))
         self.finish()
         return self._model
 
@@ -88,10 +93,10 @@ class Variant:
             tensor = writer.cast(tensor, narrow)
         return writer.cast(tensor, dtype)
 
-    def add_input(self, name: str, dtype: int) -> Tensor:
-        """A scalar."""
-        self._model.graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, ()))
-        return Tensor(name, dtype)
+    def add_setting(self, name: str, default: Array) -> Tensor:
+        """A further input, which a run may leave out."""
+        self._settings.append(onnx.numpy_helper.from_array(default, name))
+        return Tensor(name, self._settings[-1].data_type)
 
     def add_output(self, name: str, tensor: Tensor) -> None:
         if tensor.name != name:

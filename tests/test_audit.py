@@ -1,0 +1,232 @@
+"""The float16 audit, and the form `plain` that it recommends."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from graphs import (
+    DATA,
+    QUICK,
+    assert_same,
+    behind,
+    followed_by,
+    group_norm,
+    in_float16,
+    layer_norm,
+    model,
+    ops,
+    per_channel_norm,
+    rms_norm,
+    weight,
+)
+
+import normviz
+from normviz.cli import main
+
+LLAMA = normviz.example("llama-float16")
+LOWEST = float(np.finfo(np.float32).min)
+ONE_PASS = (
+    ("squares = Pow(centred, two)", "squares = Mul(x, x) squared = Mul(mean, mean)"),
+    ("variance = ReduceMean<axes = [-1]>(squares)", "q = ReduceMean<axes = [-1]>(squares) variance = Sub(q, squared)"),
+)
+
+
+def scaled(chain, factor):
+    return behind(chain, "a = Mul(x, k)", k=factor)
+
+
+def small(body, **weights):
+    return model("(float[N, 8] x) => (float[N, 8] y)", body, **weights)
+
+
+def summary(audit):
+    return [(finding.node, finding.problem, finding.form and finding.form.name) for finding in audit.findings]
+
+
+BROKEN = {
+    "square, once converted": (scaled(rms_norm(), 1000.0), ("squares", "overflow", "native")),
+    "square, in float16": (in_float16(scaled(rms_norm(), 1000.0)), ("squares", "overflow", "plain")),
+    "square, at an opset with the op": (in_float16(scaled(layer_norm(), 1000.0)), ("squares", "overflow", "native")),
+    "before the norm": (scaled(layer_norm(), 60000.0), ("a", "overflow", None)),
+    "exponential": (behind(layer_norm(), "b = Mul(x, k) a = Exp(b)", k=5.0), ("a", "overflow", None)),
+    "output": (small("y = Mul(x, k)", k=6e4), ("y", "overflow", None)),
+    "clamped divisor": (small("a = Mul(x, k) y = Div(a, big)", k=100.0, big=1e6), ("y", "overflow", None)),
+    "tiny squares": (scaled(rms_norm(eps=1e-12), 1e-4), ("squares", "underflow", "native")),
+    "epsilon": (scaled(layer_norm(eps=1e-12), 0.0), ("shifted", "underflow", "native")),
+    "tiny tensor": (small("a = Mul(x, k) b = Mul(a, k) c = Div(b, k) y = Div(c, k)", k=1e-4), ("b", "underflow", None)),
+    "negative variance": (behind(layer_norm(*ONE_PASS), "a = Add(x, k)", k=100.0), ("deviation", "nan", "native")),
+    "one-pass variance": (
+        behind(layer_norm(*ONE_PASS, shape="1, 2, 512", gamma=1.0, beta=0.0), "b = Sign(x) a = Add(b, k)", k=15.0),
+        ("deviation", "rounding", "native"),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BROKEN)
+def test_a_finding_names_its_node_and_both_fixes_work(name):
+    source, expected = BROKEN[name]
+    audit = normviz.load(source).audit()
+    assert (audit.passed, summary(audit)) == (False, [expected])
+    assert audit.error_kept < min(audit.error / 4, 0.2 if name == "negative variance" else 1e-2)  # Its input rounds.
+    assert expected[0] in audit.keep_in_float32
+    assert audit.error_after is None if expected[2] is None else audit.error_after < audit.error / 2
+
+
+HEALTHY = {
+    "norm": layer_norm(),
+    "norm in float16": in_float16(group_norm()),
+    "tiny epsilon": layer_norm(eps=1e-12),
+    **{
+        f"mask of {value:g}": small("a = Mul(x, k) b = Add(a, m) y = Softmax(b)", k=2.0, m=[0.0] * 4 + [value] * 4)
+        for value in (-np.inf, LOWEST, -1e9, -65504.0)
+    },
+    "logarithm of 0": small("a = Relu(x) b = Log(a) y = Exp(b)"),
+    "cube under a tanh": small("a = Mul(x, k) b = Pow(a, three) y = Tanh(b)", k=100.0, three=3.0),
+    "logistic function": small("a = Mul(x, k) b = Exp(a) c = Add(b, one) y = Reciprocal(c)", k=10.0, one=1.0),
+    "widest clip": small("y = Clip(x, low, high)", low=0.0, high=-LOWEST),
+    "statistics in float32": DATA / "rmsnorm_llama_fp16_ts17.onnx",
+    **{name: normviz.example(name) for name in ("vae", "bert", "llama")},
+}
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+def test_a_healthy_model_has_no_finding(name):
+    audit = normviz.load(HEALTHY[name]).audit()
+    assert (audit.passed, audit.findings, audit.keep_in_float32, audit.error_after) == (True, [], [], None)
+    assert 0 < audit.error < 2e-2
+    assert repr(audit).splitlines()[-1].startswith("✓ Safe in float16")
+
+
+def test_a_mask_takes_no_headroom():
+    audit = normviz.load(HEALTHY[f"mask of {LOWEST:g}"]).audit(inputs={"x": np.full((1, 8), 5.0)})
+    assert {each.name: (each.high, each.headroom) for each in audit.tensors}["b"] == (10, pytest.approx(6550.4))
+
+
+def test_a_stray_cast_does_not_make_a_model_count_as_converted():
+    source = followed_by(scaled(rms_norm(), 1000.0), "h = Cast<to = 10>(n) y = Cast<to = 1>(h)")
+    assert summary(normviz.load(source).audit()) == [("squares", "overflow", "native")]
+
+
+def test_a_nan_that_float32_gives_too_is_told():
+    audit = normviz.load(small("a = Neg(x) b = Sqrt(a) y = Neg(b)")).audit(inputs={"x": weight(1, 8)})
+    assert (summary(audit), audit.keep_in_float32) == ([("b", "nan", None)], [])
+    assert "gives NaN, in float32 too" in audit.findings[0].summary
+
+
+def test_every_overflowing_norm_is_named_and_the_forms_repair_the_model():
+    review = normviz.load(LLAMA)
+    audit = review.audit()
+    assert [finding.match for finding in audit.findings] == review.matches[2:]
+    assert (audit.error, audit.error_after) == (pytest.approx(1), pytest.approx(0, abs=5e-3))
+    assert {match.status for match in review} == {"open"}
+    first, *others = audit.findings
+    review.accept(first.match, form=first.form)
+    assert review.audit().findings == others
+    review.accept(*(finding.match for finding in others), form="plain")
+    assert review.audit().error == audit.error_after
+    assert normviz.load(review.save("fixed.onnx")).audit().passed
+    assert onnx.load("fixed.onnx").opset_import == onnx.load(LLAMA).opset_import
+
+
+def test_recommend_repairs_a_model_even_with_a_slower_form(timed_as):
+    timed_as(2)
+    review = normviz.load(LLAMA)
+    assert review.recommend() == review.matches[2:]
+    assert "On its real activations the chain has an error of 1." in review.matches[2].recommendation
+    assert "the chain is best" in review.matches[0].recommendation
+
+
+@pytest.mark.parametrize("name", ["functions", "in_if", "in_loop"])
+def test_nested_graphs_and_functions_are_audited(name):
+    source = onnx.load(DATA / f"groupnorm_{name}_ts17.onnx")
+    audit = normviz.load(source).audit()
+    assert audit.passed
+    assert any(
+        "Mul" in each.node and each.node not in {node.name for node in source.graph.node} for each in audit.tensors
+    )
+
+
+def test_an_overflow_in_a_branch_is_found_and_fixed():
+    source = in_float16(scaled(rms_norm(), 1000.0))
+    branch = onnx.helper.make_graph(source.graph.node, "then", [], source.graph.output)
+    other = onnx.helper.make_graph([onnx.helper.make_node("Neg", ["x"], ["y"])], "else", [], source.graph.output)
+    fork = onnx.helper.make_node("If", ["flag"], ["z"], then_branch=branch, else_branch=other)
+    source.graph.ClearField("node")
+    source.graph.node.append(fork)
+    source.graph.input.append(onnx.helper.make_tensor_value_info("flag", onnx.TensorProto.BOOL, []))
+    source.graph.output[0].name = "z"
+    audit = normviz.load(source).audit()
+    assert (summary(audit), audit.error_after < 2e-3) == ([("squares", "overflow", "plain")], True)
+    assert "never reach the then_branch" in normviz.load(source).audit(inputs={"flag": False}).notes[0]
+
+
+def test_the_runtimes_own_converter_takes_the_list():
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    source = followed_by(scaled(rms_norm(), 1000.0), "y = Neg(n)")
+    kept = normviz.load(source).audit().keep_in_float32
+    converted = convert_float_to_float16(source, node_block_list=kept)
+    types = {value.name: value.type.tensor_type.elem_type for value in converted.graph.value_info}
+    squares = next(node for node in converted.graph.node if node.name == "squares")
+    assert (types[squares.input[0]], types["a"]) == (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
+
+
+def test_the_command(capsys):
+    assert main(["audit", str(LLAMA), "-o", "audit.html"]) == 1
+    printed = capsys.readouterr().out.splitlines()
+    assert printed[-1].startswith("✕ Breaks in float16: 3 overflows")
+    assert "Headroom along the depth" in Path("audit.html").read_text(encoding="utf-8")
+    assert main(next(line for line in printed if "normviz fold" in line).split("normviz ", 1)[1].split()) == 0
+    capsys.readouterr()
+    assert main(["audit", "fixed.onnx", "--json", "--dim", "batch=3"]) == 0
+    stored = json.loads(capsys.readouterr().out)
+    assert (stored["passed"], stored["findings"], stored["inputs"]["input_ids"][:9]) == (True, [], "int64 [3,")
+    assert min(each["headroom"] for each in stored["tensors"] if each["headroom"]) > 1
+
+
+def test_a_name_stays_text():
+    source = scaled(rms_norm(), 1000.0)
+    next(node for node in source.graph.node if node.name == "squares").name = "<script>'"
+    audit = normviz.load(source).audit()
+    assert "<script>" not in audit._repr_html_()
+    assert json.loads(json.dumps(audit.to_dict(), allow_nan=False))["findings"][0]["node"] == "<script>'"
+
+
+PLAIN = {
+    "layer": layer_norm,
+    "two axes": lambda: layer_norm(("axes = [-1]", "axes = [-2, -1]")),
+    "dynamic width": lambda: layer_norm(shape="N, T, C", gamma=2.0, beta=1.0),
+    "channels first": lambda: layer_norm(("axes = [-1]", "axes = [1]"), gamma=weight(8, 1), beta=weight(8, 1)),
+    "opset 9": lambda: layer_norm(("axes = [-1]", "axes = [2]"), opset=9),
+    "rms": rms_norm,
+    "group": group_norm,
+    "one channel to a group": per_channel_norm,
+}
+
+
+@pytest.mark.parametrize("name", PLAIN)
+@pytest.mark.parametrize("target", ["standard", "ort-cpu"])
+def test_plain_keeps_the_function_and_the_opset(name, target):
+    assert "plain" not in [form.name for form in normviz.load(PLAIN[name](), target).matches[0].forms]
+    source = in_float16(PLAIN[name]())
+    review = normviz.load(source, target)
+    assert review.matches[0].form.name != "plain"
+    review.accept(*review, form="plain")
+    result = review.model()
+    assert (result.opset_import, "ReduceMean" in ops(result)) == (source.opset_import, True)
+    assert_same(source, result, tolerance=5e-3)
+    assert normviz.load(result).audit(inputs={"x": 300 * np.random.default_rng(0).normal(size=_shape(source))}).passed
+    assert "plain" not in [form.name for match in normviz.load(result, target) for form in match.forms]
+
+
+def _shape(proto):
+    return [dim.dim_value or 5 for dim in proto.graph.input[0].type.tensor_type.shape.dim]
+
+
+def test_plain_follows_an_opset_that_another_fold_raises():
+    review = normviz.load(LLAMA)
+    review.accept(*review.matches[2:], form="plain")
+    review.accept_all()
+    assert (review.model().opset_import[0].version, review.compare(**QUICK).verdict) == (23, "better")

@@ -1,0 +1,108 @@
+"""Other providers and runtimes, and what is made of timings. No test here depends on how long anything takes."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+from graphs import QUICK, accepted, group_norm, layer_norm, weight
+
+import normviz
+from normviz.cli import main
+from normviz.measure import providers
+from normviz.measure.ranking import Drawback, drawbacks
+from normviz.measure.runtime import Event
+from normviz.measure.timing import moved_to_cpu, timing
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+
+
+@pytest.fixture
+def python_in(skip_outside_ci):
+    return lambda variable: os.environ.get(variable) or skip_outside_ci(f"{variable} is not set; see .ci/run")
+
+
+@pytest.mark.parametrize("variable", ["NORMVIZ_WEBGPU_PYTHON", "NORMVIZ_PLUGIN_PYTHON"])
+def test_webgpu_beside_the_cpu_with_placement_from_the_profile(python_in, variable):
+    review, python = accepted(normviz.example("groupnorm")), python_in(variable)
+    for comparison in (review.compare(python=python), review.compare(review.matches[0], python=python)):
+        cpu, gpu = comparison.runs
+        assert (cpu.provider, gpu.provider, gpu.unavailable) == (CPU, "WebGpuExecutionProvider", None)
+        assert comparison.passed
+        assert gpu.against_cpu[0].share < 1e-4
+        assert {k.provider for k in gpu.kernels["before"] if k.op == "InstanceNormalization"} == {gpu.provider}
+
+
+def test_a_model_has_no_fallbacks_against_itself(python_in):
+    bert = normviz.example("bert")
+    (gpu,) = normviz.compare(bert, bert, python=python_in("NORMVIZ_WEBGPU_PYTHON"), providers="gpu").runs
+    assert CPU in {kernel.provider for kernel in gpu.kernels["after"]}
+    assert (gpu.fallbacks, gpu.copies) == (0, 0)
+
+
+def test_verify_with_another_python_includes_its_gpu(python_in, capsys):
+    flags = ["--verify", "--python", python_in("NORMVIZ_WEBGPU_PYTHON")]
+    assert main(["fold", str(normviz.example("groupnorm")), "-o", "out.onnx", *flags]) == 0
+    assert "output y on WebGPU" in capsys.readouterr().out
+
+
+def test_an_old_runtime_reads_each_models_own_weights(python_in, tmp_path):
+    """Before 1.21 it looks in the working folder, where both would find the first model's."""
+    (tmp_path / "other").mkdir()
+    for path, gamma in (("model.onnx", weight(512)), ("other/model.onnx", 2 * weight(512))):
+        onnx.save(layer_norm(shape="N, 512", gamma=gamma, beta=0.0), path)
+    comparison = normviz.compare("model.onnx", "other/model.onnx", python=python_in("NORMVIZ_OLD_PYTHON"), **QUICK)
+    assert (comparison.runtime[:4], comparison.verdict) == ("1.20", "different")
+    assert comparison.difference == pytest.approx(1)
+
+
+def test_only_what_a_change_moves_to_the_cpu_is_a_fallback():
+    sizes, resize = Event("a", "Concat", CPU, False, 1), Event("b", "Resize", CPU, True, 1)
+    before = [sizes, resize, Event("c", "Pad", CUDA, True, 1)]
+    after = [sizes, sizes, resize, Event("c", "Pad", CPU, True, 1), Event("d", "MemcpyToHost", CUDA, True, 1)]
+    assert [moved_to_cpu(before, before), moved_to_cpu(before, after), moved_to_cpu(after, before)] == [
+        (0, 0),
+        (1, 1),
+        (0, 0),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("provider", "platform", "said", "unsaid"),
+    [
+        ("GPU", "linux", "onnxruntime-gpu", "directml"),
+        ("GPU", "darwin", "onnxruntime-ep-webgpu", "cuda"),
+        (CUDA, "darwin", "only for Linux and Windows", "Install"),
+        ("DmlExecutionProvider", "linux", "only for Windows", "Install"),
+        ("TensorrtExecutionProvider", "win32", "TensorRT 10", "webgpu"),
+        ("OpenVINOExecutionProvider", "linux", "onnxruntime-ep-openvino", "onnxruntime-gpu"),
+        ("QNNExecutionProvider", "linux", "no QNN provider", "onnxruntime-gpu"),
+    ],
+)
+def test_advice_fits_the_provider_and_the_platform(provider, platform, said, unsaid):
+    advice = providers._how_to_get(provider, platform)
+    assert (said in advice, unsaid in advice) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("factor", "noise", "verdict"),
+    [
+        (2.3, 0.1, "2.3× slower"),
+        (0.5, 0.02, "2× faster"),
+        (1.02, 0.001, "no measurable difference"),
+        (1, 1, "too noisy to tell"),
+    ],
+)
+def test_the_verdict_on_paired_times(factor, noise, verdict):
+    before, after = np.exp(np.random.default_rng(0).normal(0, noise, (2, 200)))
+    assert timing(before.tolist(), (factor * after).tolist()).verdict == verdict
+
+
+def test_a_noisy_timing_that_leans_slower_says_so_and_is_not_recommended():
+    noisy, quiet = timing([310e-6] * 8, [300e-6, *[2.74e-3] * 7]), timing([1.0] * 8, [1.01] * 8)
+    comparison = accepted(group_norm()).compare(**QUICK)
+    (run,) = comparison.runs
+    shown = repr(replace(comparison, runs=(replace(run, timing=noisy),)))
+    assert "Too noisy to tell on CPU: 310 µs before, 2.74 ms after" in shown
+    assert [drawbacks(replace(run, timing=each), 1e-4) for each in (noisy, quiet)] == [[Drawback.SLOWER], []]
