@@ -1,5 +1,6 @@
 """The float16 audit, and the form `plain` that it recommends."""
 
+import copy
 import json
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from graphs import (
     rms_norm,
     weight,
 )
+from onnxruntime.transformers.onnx_model import OnnxModel
 
 import normviz
 from normviz.cli import main
@@ -52,6 +54,35 @@ BROKEN = {
     "before the norm": (scaled(layer_norm(), 60000.0), ("a", "overflow", None)),
     "exponential": (behind(layer_norm(), "b = Mul(x, k) a = Exp(b)", k=5.0), ("a", "overflow", None)),
     "output": (small("y = Mul(x, k)", k=6e4), ("y", "overflow", None)),
+    "before an integer": (
+        model(
+            "(float[N, 8] x) => (int64[N] y)",
+            "a = Mul(x, k) d = Mul(a, a) y = ArgMin<axis = 1, keepdims = 0>(d)",
+            k=3000.0,
+        ),
+        ("d", "overflow", None),
+    ),
+    "a count": (
+        model(
+            "(float[1, 70000] x) => (float[1, 1] y)", "s = Size(x) n = Cast<to = 1>(s) t = ReduceL1(x) y = Div(t, n)"
+        ),
+        ("n", "overflow", None),
+    ),
+    "in a loop": (
+        small(
+            "z = Loop<body = b (int64 i, bool c, float[N, 8] v) => (bool d, float[N, 8] w) "
+            "{ d = Identity(c) w = Mul(v, k) }>(n, on, x) y = Div(z, big)",
+            n=8,
+            on=True,
+            k=5.0,
+            big=1e3,
+        ),
+        ("w", "overflow", None),
+    ),
+    "one less a probability": (
+        small("a = Mul(x, k) p = Sigmoid(a) q = Sub(one, p) y = Log(q)", k=5.0, one=1.0),
+        ("y", "rounding", None),
+    ),
     "clamped divisor": (small("a = Mul(x, k) y = Div(a, big)", k=100.0, big=1e6), ("y", "overflow", None)),
     "tiny squares": (scaled(rms_norm(eps=1e-12), 1e-4), ("squares", "underflow", "native")),
     "epsilon": (scaled(layer_norm(eps=1e-12), 0.0), ("shifted", "underflow", "native")),
@@ -84,6 +115,9 @@ HEALTHY = {
     },
     "logarithm of 0": small("a = Relu(x) b = Log(a) y = Exp(b)"),
     "cube under a tanh": small("a = Mul(x, k) b = Pow(a, three) y = Tanh(b)", k=100.0, three=3.0),
+    "gelu": small(
+        "a = Mul(x, k) c = Pow(a, three) d = Mul(c, small) e = Add(a, d) y = Tanh(e)", k=30.0, three=3.0, small=0.0447
+    ),
     "logistic function": small("a = Mul(x, k) b = Exp(a) c = Add(b, one) y = Reciprocal(c)", k=10.0, one=1.0),
     "widest clip": small("y = Clip(x, low, high)", low=0.0, high=-LOWEST),
     "statistics in float32": DATA / "rmsnorm_llama_fp16_ts17.onnx",
@@ -96,7 +130,7 @@ def test_a_healthy_model_has_no_finding(name):
     audit = normviz.load(HEALTHY[name]).audit()
     assert (audit.passed, audit.findings, audit.keep_in_float32, audit.error_after) == (True, [], [], None)
     assert 0 < audit.error < 2e-2
-    assert repr(audit).splitlines()[-1].startswith("✓ Safe in float16")
+    assert repr(audit).splitlines()[-1].startswith(("✓ Safe in float16", "⚠ Safe in float16, but barely"))
 
 
 def test_a_mask_takes_no_headroom():
@@ -163,14 +197,26 @@ def test_an_overflow_in_a_branch_is_found_and_fixed():
 
 
 def test_the_runtimes_own_converter_takes_the_list():
-    from onnxruntime.transformers.float16 import convert_float_to_float16
-
     source = followed_by(scaled(rms_norm(), 1000.0), "y = Neg(n)")
-    kept = normviz.load(source).audit().keep_in_float32
-    converted = convert_float_to_float16(source, node_block_list=kept)
-    types = {value.name: value.type.tensor_type.elem_type for value in converted.graph.value_info}
-    squares = next(node for node in converted.graph.node if node.name == "squares")
-    assert (types[squares.input[0]], types["a"]) == (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
+    source.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [None, 8, 8]))
+    verdicts = []
+    for kept in ([], normviz.load(source).audit().keep_in_float32):
+        converted = OnnxModel(copy.deepcopy(source))
+        converted.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=False, node_block_list=kept)
+        verdicts.append(normviz.compare(source, converted.model, **QUICK).verdict)
+    assert verdicts == ["different", "same"]
+
+
+def test_thin_headroom_is_a_warning():
+    audit = normviz.load(rms_norm()).audit(inputs={"x": np.full((1, 8, 8), 200.0)})
+    assert (audit.passed, "⚠ Safe in float16, but barely" in repr(audit)) == (True, True)
+
+
+def test_a_size_that_is_worked_out_in_float16():
+    body = "s = Shape(x) f = Cast<to = 1>(s) g = Mul(f, k) i = Cast<to = 7>(g) "
+        "c = Concat<axis = 1>(x, x) y = Reshape(c, i)"
+    audit = normviz.load(model("(float[1, T] x) => (float[1, ?] y)", body, k=[1.0, 2.0])).audit(dims={"T": 4001})
+    assert (summary(audit), "'y' is never reached" in repr(audit)) == ([("f", "rounding", None)], True)
 
 
 def test_the_command(capsys):

@@ -45,7 +45,7 @@ def samples(proto, **options):
             raise RunError(str(error)) from None
         return dict(zip((output.name for output in runner.get_outputs()), results, strict=True))
 
-    trials = Sampler(infer(open_model(proto)), Options(**options)).trials(run, varied=True)
+    trials = Sampler(infer(open_model(proto)), Options(**options), run).trials(run, varied=True)
     return [sample.feeds for sample, _ in trials], len(failures)
 
 
@@ -70,6 +70,7 @@ def test_a_cache_holds_what_the_model_writes_and_fits_a_given_mask():
     feeds = samples(decoder(), inputs={"attention_mask": np.ones((3, 30), int), "ids": np.ones((3, 2), int)})[0][0]
     assert feeds["past_keys"].shape == (3, 28, 4)
     assert np.isin(feeds["past_keys"], weight(50, 4)).all()
+    assert len(np.unique(feeds["past_keys"][..., 0])) > 16  # so it is no short step, repeated
 
 
 def test_a_signal_is_long_enough_for_its_convolutions():
@@ -109,6 +110,17 @@ def test_values_follow_what_reads_them():
     assert np.ptp(first["bytes"]) > 100
 
 
+def test_a_mask_whose_true_hides_is_mostly_false():
+    proto = model("(float[N, T] x, bool[N, T] padding) => (float[N, T] y)", "y = Where(padding, low, x)", low=-np.inf)
+    assert [feeds["padding"].mean() for feeds in samples(proto)[0]] == [0, 1 / 8, 0]
+
+
+@pytest.mark.parametrize("node", ["Gemm<transB = 1>(x, w)", "LayerNormalization(x, g)", "Add(x, g)"])
+def test_a_weight_fixes_a_dynamic_size(node):
+    found, failures = samples(model("(float[N, F] x) => (float[?, ?] y)", f"y = {node}", w=weight(4, 10), g=weight(10)))
+    assert (found[0]["x"].shape, failures) == ((1, 10), 0)
+
+
 def test_single_values_and_several_samples():
     np.savez("second.npz", x=weight(3, 8, 2, 2) + 1000)
     assert samples(group_norm(), inputs={"x": 0.5}, dims={"H": 5})[0][0]["x"].mean(axis=(0, 1, 3)).tolist() == [0.5] * 5
@@ -121,12 +133,13 @@ def test_sizes_that_the_second_model_fixes_are_used():
     fixed = accepted(group_norm(), shapes={"x": [3, 8, 5, None]}).model()
     comparison = normviz.compare(group_norm(), fixed, **QUICK)
     assert (comparison.passed, comparison.inputs["x"]) == (True, "float32 [3, 8, 5, 32], normal, seed 0")
+    assert "takes 'x' only as [3, 8, 5, W]" in comparison.notes[0]
 
 
 def test_a_batch_that_the_original_cannot_take_is_left_out_and_said_so():
     single = model("(float[N, 4] x) => (float[4] y)", "y = Reshape(x, shape)", shape=[4])
     comparison = normviz.compare(single, single, **QUICK)
-    assert (comparison.passed, comparison.samples) == (True, ("ordinary values", "other values", "small values"))
+    assert (comparison.passed, comparison.samples) == (True, ("ordinary values", "a second set", "small values"))
     assert "fails on a batch of 2" in comparison.notes[0]
 
 

@@ -39,6 +39,26 @@ def with_factor(body, **options):
 DIFFERENT = {
     "logits beside a mask": with_factor("a = Mul(x, f) y = Add(a, mask)", mask=MASK),
     "one logit beside a mask": [small("y = Add(x, mask)", mask=MASK + np.float32([k] + [0] * 7)) for k in (0, 0.01)],
+    "logits beside a mask that keeps their digits": with_factor(
+        "a = Mul(x, f) y = Add(a, mask)", mask=np.float32([0] + [-1e4] * 7)
+    ),
+    "scores beside boxes": [
+        in_float16(
+            model(
+                "(float[N, 64, 8] x) => (float[N, 64, 8] y)",
+                "a = Mul(x, f) s = Sigmoid(a) y = Mul(s, k)",
+                f=[1.0] * 7 + [f],
+                k=[640.0] * 7 + [1.0],
+            )
+        )
+        for f in (1.0, -1.0)
+    ],
+    "behind a Where": [
+        small(
+            "c = Less(x, zero) i = Where(c, zero, x) y = Gather(w, i)", "int64[N, 8] x", zero=0, w=[1.0, 1.0, last] * 9
+        )
+        for last in (1.0, 2.0)
+    ],
     "at a batch of 2": [small(f"m = ReduceMean<axes = {axes}>(x) y = Sub(x, m)") for axes in ([1], [0, 1])],
     "where a mask is 0": [
         small(f"m = Cast<to = 1>(attention_mask) y = {op}", "float[N, 8] x, int64[N, 8] attention_mask")
@@ -98,7 +118,7 @@ def test_each_output_has_the_tolerance_of_its_own_path():
     [
         (small("a = Add(x, k) e = Exp(a) y = Neg(e)", k=1000.0), "first gives infinity at Exp 'e'"),
         (small("a = Sub(x, x) d = Div(a, a) y = Neg(d)"), "first gives NaN at Div 'd'"),
-        (small("a = Less(x, k) y = NonZero(a)", k=-99.0), "every output is empty"),
+        (small("a = Less(x, k) y = NonZero(a)", k=-99.0), "'y' is empty on both sides"),
         (in_float16(behind(layer_norm(), "a = Mul(x, k)", k=1e4)), "garbage on both sides"),
     ],
 )
@@ -106,6 +126,32 @@ def test_outputs_that_show_nothing(source, words):
     comparison = normviz.compare(source, source, **QUICK)
     assert (comparison.verdict, comparison.passed) == ("inconclusive", False)
     assert words in repr(comparison)
+
+
+def test_boxes_that_are_never_there_do_not_pass_on_their_count():
+    body = "a = Less(x, k) boxes = NonZero(a) count = Shape(boxes)"
+    detector = model("(float[N, 8] x) => (int64[2, ?] boxes, int64[2] count)", body, k=-99.0)
+    assert verdict(detector, detector) == "inconclusive"
+    assert verdict(detector, detector, inputs={"x": -100.0}) == "same"
+
+
+def test_an_if_with_its_branches_swapped_and_its_condition_negated_is_the_same():
+    swapped = IF.format("v = Neg(x)").replace("then_", "was_").replace("else_", "then_").replace("was_", "else_")
+    inputs = "float[N, 8] x, bool c"
+    source, negated = (
+        small(IF.format("v = Neg(x)"), inputs),
+        small(f"n = Not(c) {swapped.replace('(c)', '(n)')}", inputs),
+    )
+    assert (verdict(source, negated), verdict(source, small(swapped, inputs))) == ("same", "different")
+
+
+@pytest.mark.parametrize("body", ["s = MatMul(x, w) y = Softmax(s)", "s = MatMul(x, w) y = Add(s, mask)"])
+def test_small_probabilities_and_a_clamped_mask_raise_no_alarm_in_a_conversion(body):
+    def classifier(masked):
+        kernel = np.random.default_rng(0).normal(0, 2, (8, 1000)).astype(np.float16).astype(np.float32)
+        return model("(float[N, 8] x) => (float[N, 1000] y)", body, w=kernel, mask=[0.0, masked] * 500)
+
+    assert verdict(classifier(-3e38), in_float16(classifier(-65504.0))) == "same"
 
 
 def test_a_nan_that_is_masked_on_the_way_is_not_blamed():

@@ -79,14 +79,19 @@ def _parser() -> argparse.ArgumentParser:
     for sub in (fold, compare, report, audit):
         _add_measuring(sub.add_argument_group("measuring"), compares=sub is not audit)
     for sub in (fold, compare, report):
-        sub.add_argument("--no-speed", action="store_true", help="compare outputs only, without timing")
+        text = "let --recommend go by accuracy alone" if sub is fold else "compare outputs only, without timing"
+        sub.add_argument("--no-speed", action="store_true", help=text)
     return parser
 
 
 def _add_measuring(group: Any, *, compares: bool) -> None:
     group.add_argument("--inputs", action="append", metavar="FILE.npz", help="your own inputs; repeats, for samples")
     group.add_argument(
-        "--value", type=_value, action="append", metavar="NAME=1.0", help="one value for all of an input; repeats"
+        "--value",
+        type=_value,
+        action="append",
+        metavar="NAME=1.0",
+        help="one value for all of an input, in place of a file's; repeats",
     )
     group.add_argument(
         "--dim", type=_dim, action="append", metavar="NAME=N", help="the size of a named axis, as in past=128; repeats"

@@ -122,7 +122,8 @@ def _ways_on(found: Audit, args: argparse.Namespace) -> Iterator[str]:
     forms = {(short_name(each.match.kind), each.form.name) for each in found.findings if each.match and each.form}
     if forms:
         flags = [word for kind, name in sorted(forms) for word in ("--only", kind, "--form", f"{kind}={name}")]
-        yield f"To fold these kinds of norm: {shlex.join(['normviz', 'fold', args.model, '-o', 'fixed.onnx', *flags])}"
+        flags += ["--verify", *(word for path in args.inputs or () for word in ("--inputs", path))]
+        yield f"To fold all such norms: {shlex.join(['normviz', 'fold', args.model, '-o', 'fixed.onnx', *flags])}"
     if found.keep_in_float32 and not args.output:
         yield "The nodes to keep in float32 are listed by --json and -o OUT.html."
 

@@ -35,26 +35,22 @@ class PlainStatistics(Form):
         narrow, kind, attributes = self.finding.dtype, self.meaning.kind, self.meaning.attributes
         x = builder.cast(builder.enter(), narrow, widened(narrow))
         weights = [builder.cast(parameter, narrow, widened(narrow)) for parameter in builder.parameters()]
-        if kind in (Kind.GROUP, Kind.INSTANCE):
-            rows = builder.reshape(x, (0, int(attributes.get("num_groups", 0)), -1))
-            channels = builder.reshape(self._standardized(builder, rows, [2]), (0, self._channels, -1))
-            y = _affine(builder, channels, [builder.reshape(weight, (-1, 1)) for weight in weights])
-            y = builder.node("Reshape", y, builder.node("Shape", x))
+        rank = self._rank
+        if kind == Kind.GROUP:
+            rows = self._standardized(builder, builder.reshape(x, (0, int(attributes["num_groups"]), -1)), [2])
+            core = builder.node("Reshape", rows, builder.node("Shape", x))
         else:
-            y = _affine(builder, self._standardized(builder, x, self._last_axes), weights)
-        builder.output(builder.leave(builder.cast(y, widened(narrow), narrow)))
+            # Axes are counted from the front, as opsets before 11 want them.
+            core = self._standardized(builder, x, range(int(attributes.get("axis", 2)) % rank, rank))
+        if kind in (Kind.GROUP, Kind.INSTANCE):
+            weights = [builder.reshape(weight, (-1, *[1] * (rank - 2))) for weight in weights]
+        builder.output(builder.leave(builder.cast(_affine(builder, core, weights), widened(narrow), narrow)))
 
     @property
-    def _channels(self) -> int:
-        return self.meaning.parameters["scale"].shape[0]
-
-    @property
-    def _last_axes(self) -> range:
-        """Counted from the front, as opsets before 11 want them."""
-        rank = self.finding.scope.fact(self.finding.x).rank or 0
-        for step in self.meaning.before:
-            rank = len(step.argument) if step.op == "Reshape" else rank
-        return range(int(self.meaning.attributes["axis"]) % rank, rank)
+    def _rank(self) -> int:
+        """Of what the formula takes."""
+        reshaped = [len(step.argument) for step in self.meaning.before if step.op == "Reshape"]
+        return reshaped[-1] if reshaped else self.finding.scope.fact(self.finding.x).rank or 0
 
     def _standardized(self, builder: Builder, x: gs.Tensor, axes: Sequence[int]) -> gs.Variable:
         if self.meaning.kind != Kind.RMS:

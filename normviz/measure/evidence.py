@@ -22,11 +22,13 @@ class Outcome(StrEnum):
     DIFFERENT = "different"
     MAGNIFIED = "magnified"
     """It differs, but so does the original when it is nudged."""
+    BROKEN = "broken"
+    """The original is nothing like its result in float64, and the change is not much nearer."""
     BETTER = "better"
     SAME = "same"
-    BROKEN = "broken"
-    """Both sides are nothing like the result in float64."""
     NOT_FINITE = "not-finite"
+    NONE_SELECTED = "none-selected"
+    """It is empty, as a detector's boxes are on noise."""
     EMPTY = "empty"
 
     @property
@@ -98,6 +100,8 @@ class Run:
     probes: tuple[Probe, ...] = ()
     drift: tuple[Difference, ...] = ()
     """The difference at the output of each fold, in graph order."""
+    unrounded: float | None = None
+    """For 16-bit models on the CPU: Δ as that provider runs the files, with no rounding between nodes."""
     timing: Timing | None = None
     kernels: Mapping[str, tuple[Kernel, ...]] = field(default_factory=dict)
     """What really ran, under "before" and "after"."""
@@ -116,7 +120,7 @@ class Run:
     def rests_on_folds(self) -> bool:
         """Whether the outputs cannot tell, although nothing is wrong with them."""
         outcomes = {output.outcome for output in self.outputs}
-        return Outcome.MAGNIFIED in outcomes or outcomes == {Outcome.EMPTY}
+        return bool(outcomes & {Outcome.MAGNIFIED, Outcome.NONE_SELECTED}) or outcomes == {Outcome.EMPTY}
 
     def probe_at(self, mean: int) -> Probe | None:
         return next((probe for probe in self.probes if probe.mean == mean), None)
@@ -182,7 +186,7 @@ class Evidence:
     def difference(self) -> float:
         """The largest error that the verdict rests on."""
         if self.rests_on_folds and self.folds:
-            return max(fold.difference for fold in self.folds.values())
+            return max((fold.difference for fold in self.folds.values() if fold.verdict != "better"), default=0)
         return max((output.error for run in self.runs for output in run.deciding), default=0)
 
     @property

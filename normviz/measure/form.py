@@ -1,6 +1,6 @@
 """Compare one chain with one form of it, and both with the truth."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -20,7 +20,7 @@ from normviz.measure.options import Options
 from normviz.measure.precision import precision_of
 from normviz.measure.probes import Case, cases
 from normviz.measure.runtime import Feeds, RunError, Runtime
-from normviz.measure.session import Session, arithmetic_on
+from normviz.measure.session import Session, arithmetic_on, sampler_for
 from normviz.measure.subject import Subject
 from normviz.measure.variants.arithmetic import FLOAT64
 
@@ -43,7 +43,7 @@ class FormMeter:
         samples: Sequence[Sample] = (),
     ) -> None:
         self._runtime, self._rewriter, self._options, self._real = runtime, rewriter, options, set(real)
-        self._sampler = Sampler(rewriter.main, options)
+        self._sampler = sampler_for(runtime, Subject(rewriter.model, rewriter.main), options)
         self._activations = activations_of(runtime, rewriter, real, samples or self._sampler)
 
     def compare(self, subject: str, form: Form, *, extreme: bool = True) -> Evidence:
@@ -67,7 +67,7 @@ class FormMeter:
             {name: f"{array.dtype.name} {list(array.shape)}, seed {options.seed}" for name, array in feeds.items()},
             results,
             runtime.about["version"],
-            (*notes, *runs.notes_on(results, part.before, options)),
+            (*notes, *runs.notes_on(results, part.before, part.after, options)),
             fingerprint=self._sampler.fingerprint,
             makes_runnable=bool(part.before.stand_ins),
         )
@@ -85,8 +85,9 @@ def activations_of(
     return Activations(runtime, Subject(rewriter.model, rewriter.main), wanted, source)
 
 
-def worst_difference(form: Form, expected: Mapping[str, Array], actual: Mapping[str, Array]) -> Difference:
-    return max((difference(name, expected[name], actual[name]) for name in form.outputs), key=lambda each: each.error)
+def worst_difference(form: Form, expected: Feeds, actual: Feeds, precision: str) -> Difference:
+    each = (difference(name, expected[name], actual[name], precision) for name in form.outputs)
+    return max(each, key=lambda found: found.error)
 
 
 @dataclass
@@ -120,8 +121,8 @@ class _Pair:
     def _probe(self, case: Case, before: Feeds, after: Feeds) -> Probe:
         form = self.part.form
         truth = form.reference({**self.part.constants, **case.feeds})
-        found = output_of(worst_difference(form, before, after), case.name, self.precision, self.options)
-        errors = worst_difference(form, truth, before), worst_difference(form, truth, after)
+        found = output_of(self._difference(before, after), case.name, self.precision, self.options)
+        errors = self._difference(truth, before), self._difference(truth, after)
         if found.error <= found.tolerance:
             outcome = _of_alike(before[found.name])
         elif self._chain_confirms(truth, case.feeds, found.tolerance):
@@ -134,10 +135,13 @@ class _Pair:
         offset = float(abs(x.mean()) / x.std()) if x.size and np.isfinite(x).all() and np.ptp(x) > 0 else None
         return Probe(case.name, offset, found, *errors, case.decides, case.mean, case.is_real)
 
+    def _difference(self, expected: Feeds, actual: Feeds) -> Difference:
+        return worst_difference(self.part.form, expected, actual, self.precision)
+
     def _chain_confirms(self, truth: Feeds, feeds: Feeds, tolerance: float) -> bool:
         """The form and its reference come from one proof. If that were wrong, the two would still agree."""
         with suppress(RunError), Session.of(self.runtime, self.part.before, FLOAT64) as session:
-            return worst_difference(self.part.form, truth, session.run(feeds)).error <= tolerance
+            return self._difference(truth, session.run(feeds)).error <= tolerance
         return False
 
 

@@ -1,10 +1,13 @@
 """Whether two models take and give the same things, before either is run."""
 
+from collections.abc import Iterator
+
 import onnx
 
 from normviz.errors import NormvizError
 from normviz.graph.facts import FLOATS, type_name
 from normviz.graph.index import Scope
+from normviz.graph.sizes import describe
 from normviz.measure.inputs.given import required
 
 
@@ -19,6 +22,14 @@ def is_conversion(first: Scope, second: Scope) -> bool:
     floats = [name for name in required(first) if first.fact(name).dtype in FLOATS]
     names = floats or first.outputs
     return any(_are_other_floats(first.fact(name).dtype, second.fact(name).dtype) for name in names)
+
+
+def narrowed_inputs(first: Scope, second: Scope) -> Iterator[tuple[str, str, str]]:
+    """Each input of which the second fixes a size that the first leaves open, with both shapes."""
+    for name in required(first):
+        old, new = first.fact(name).shape or (), second.fact(name).shape or ()
+        if any(isinstance(b, int) and not isinstance(a, int) for a, b in zip(old, new, strict=False)):
+            yield name, describe(old), describe(new)
 
 
 def mismatches(first: Scope, second: Scope) -> dict[str, str]:

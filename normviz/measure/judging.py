@@ -17,7 +17,7 @@ _NUDGES = {"float32": 2**-21, "float16": 2**-10, "bfloat16": 2**-7, "quantized":
 _MARGIN, _MARGIN_IN_STEPS = 10, 3
 """How much further than under a nudge an output may move, before rounding no longer explains that."""
 
-_MINOR = 10
+_MINOR, _MINOR_BY_PEAK = 10, 2  # tolerances
 _GARBAGE = 0.5
 _STILL_USEFUL = 0.1
 
@@ -29,17 +29,19 @@ class Judge:
     name: str
     precision: str
     options: Options
-    is_shaped_by_data: bool
+    is_data: bool
     """False for an output that is rightly all infinite, such as a constant mask."""
+    is_selected: bool
+    """Whether values decide its size, as they do for a detector's boxes."""
     has_folds: bool
     """Whether each change is checked alone too."""
 
     def __call__(self, sample: str, before: Array | None, after: Array | None, witness: Witness) -> Output:
-        found = output_of(difference(self.name, before, after), sample, self.precision, self.options)
+        found = output_of(self._difference(before, after), sample, self.precision, self.options)
         if before is None or after is None:
             return found
         if not before.size and not found.mismatch:
-            return replace(found, outcome=Outcome.EMPTY)
+            return replace(found, outcome=Outcome.NONE_SELECTED if self.is_selected else Outcome.EMPTY)
         is_within = self._is_within(found)
         if not is_within or self.precision in ("float16", "bfloat16"):
             found = self._against_float64(found, before, after, witness)
@@ -48,6 +50,9 @@ class Judge:
         if self._is_better(found):
             return replace(found, outcome=Outcome.BETTER)
         return found if self.options.is_strict(self.precision) else self._under_a_nudge(found, before, witness)
+
+    def _difference(self, expected: Array | None, actual: Array | None) -> Difference:
+        return difference(self.name, expected, actual, self.precision)
 
     def _is_within(self, found: Difference) -> bool:
         """Integers may be off by one at most."""
@@ -60,11 +65,11 @@ class Judge:
     def _against_float64(self, found: Output, before: Array, after: Array, witness: Witness) -> Output:
         if self.precision == "exact" or (truth := witness.in_float64(self.name)) is None:
             return found
-        error_before, error_after = (difference(self.name, truth, side).error for side in (before, after))
+        error_before, error_after = (self._difference(truth, side).error for side in (before, after))
         return replace(found, error_before=error_before, error_after=error_after)
 
     def _of_alike(self, found: Output, before: Array, witness: Witness) -> Outcome:
-        if before.dtype.kind == "f" and self.is_shaped_by_data and not np.isfinite(before).any():
+        if before.dtype.kind == "f" and self.is_data and not np.isfinite(before).any():
             return Outcome.NOT_FINITE
         far = found.error_after or 0
         if far >= _GARBAGE and far > _MARGIN * self._movement(found, before, witness, far / _MARGIN):
@@ -75,28 +80,33 @@ class Judge:
         """To be nearer than garbage is not enough, unless each fold is checked too."""
         if found.error_before is None or found.error_after is None or found.error_after >= found.error_before:
             return False
-        is_much_nearer = WORSE * found.error_after <= min(found.error_before, WORSE * _STILL_USEFUL)
-        may_stay_off = self.has_folds and not self.options.is_strict(self.precision)
-        return found.error_after <= self._tolerance or (may_stay_off and is_much_nearer)
+        is_much_nearer = WORSE * found.error_after <= found.error_before and found.error_after < _GARBAGE
+        return found.error_after <= self._tolerance or (self._trusts_folds and is_much_nearer)
+
+    @property
+    def _trusts_folds(self) -> bool:
+        return self.has_folds and not self.options.is_strict(self.precision)
 
     def _under_a_nudge(self, found: Output, before: Array, witness: Witness) -> Output:
         margin = _MARGIN_IN_STEPS if found.is_discrete or self.precision == "quantized" else _MARGIN
         movement = self._movement(found, before, witness, found.error / margin)
         if found.error > margin * movement:
-            return replace(found, nudged=movement)
+            is_garbage = self._trusts_folds and (found.error_before or 0) >= _GARBAGE  # with which nothing can agree
+            return replace(found, nudged=movement, outcome=Outcome.BROKEN if is_garbage else Outcome.DIFFERENT)
         return replace(found, nudged=movement, outcome=Outcome.SAME if self._is_minor(found) else Outcome.MAGNIFIED)
 
     def _movement(self, found: Difference, before: Array, witness: Witness, enough: float) -> float:
         """The most that nudges move the original, or the first that is `enough`."""
         size, most = max(_NUDGES[self.precision], _NUDGES["quantized"] if found.is_discrete else 0), 0.0
         for nudged in witness.nudged(self.name, size):
-            if (most := max(most, difference(self.name, before, nudged).error)) >= enough:
+            if (most := max(most, self._difference(before, nudged).error)) >= enough:
                 break
         return most
 
     def _is_minor(self, found: Difference) -> bool:
         """Whether, once rounding explains it, it is too little to cast doubt on the output as a whole."""
-        is_slight, by_peak = found.error <= _MINOR * self._tolerance, found.relative_error <= self._tolerance
+        is_slight = found.error <= _MINOR * self._tolerance
+        by_peak = found.relative_error <= _MINOR_BY_PEAK * self._tolerance
         if found.is_discrete:
             return is_slight or (by_peak and found.max_abs_error <= 1)
         return is_slight and by_peak

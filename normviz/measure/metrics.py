@@ -1,6 +1,7 @@
 """How far apart two tensors are."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +13,12 @@ DECADES = range(-10, 1)
 _OUTLIER = 100
 """An element of more than this many typical magnitudes is an outlier, such as a masked logit."""
 
+_APART = 30
+"""A row or column whose peak is this many times below the tensor's has a scale of its own, like scores beside boxes."""
+
+_LEAST_SLICE = 32
 _SAMPLE = 1 << 16
+_MASK, _MASK_IN_FLOAT16 = -1e8, -6e4
 
 
 @dataclass(frozen=True)
@@ -23,7 +29,7 @@ class Difference:
     error: float
     """What is held against the tolerance.
 
-    For floats it is the relative error, but an outlier is judged by its own magnitude and the rest by their peak.
+    For floats it is the relative error, but huge values do not set the scale for the rest: see `_scales`.
     For other types it is the share of the elements that differ.
     """
     max_abs_error: float
@@ -71,8 +77,8 @@ def mismatched(name: str, how: str) -> Difference:
     return Difference(name, math.inf, math.inf, math.inf, (), 0, mismatch=f"'{name}' {how}")
 
 
-def difference(name: str, expected: Array | None, actual: Array | None) -> Difference:
-    """A part of a sequence or an optional is None where it is absent."""
+def difference(name: str, expected: Array | None, actual: Array | None, precision: str = "float32") -> Difference:
+    """A part of a sequence or an optional is None where it is absent. `precision` is that of the coarser side."""
     if expected is None or actual is None:
         return mismatched(name, "is missing" if actual is None else "is there only after the change")
     if expected.shape != actual.shape:
@@ -83,7 +89,9 @@ def difference(name: str, expected: Array | None, actual: Array | None) -> Diffe
         return _of_discrete(name, expected, actual)
     if "U" in (expected.dtype.kind, actual.dtype.kind):
         return mismatched(name, "is text on one side only")
-    return _of_floats(name, expected.astype(np.float64), actual.astype(np.float64))
+    return _of_floats(
+        name, expected.astype(np.float64), actual.astype(np.float64), is_coarse=precision not in ("exact", "float32")
+    )
 
 
 def _of_discrete(name: str, expected: Array, actual: Array) -> Difference:
@@ -95,7 +103,9 @@ def _of_discrete(name: str, expected: Array, actual: Array) -> Difference:
     return replace(_summary(name, gap, float(abs(a).max())), error=float(differs.mean()), is_discrete=True)
 
 
-def _of_floats(name: str, a: Array, b: Array) -> Difference:
+def _of_floats(name: str, a: Array, b: Array, *, is_coarse: bool) -> Difference:
+    if is_coarse and min(a.min(), b.min()) <= _MASK:  # A converter clamps a mask, which stays one.
+        b = np.where((np.minimum(a, b) <= _MASK) & (np.maximum(a, b) <= _MASK_IN_FLOAT16), a, b)
     with np.errstate(invalid="ignore", over="ignore"):
         gap, magnitude = np.asarray(abs(a - b)), np.asarray(abs(a))
     nans = 0, 0
@@ -105,16 +115,37 @@ def _of_floats(name: str, a: Array, b: Array) -> Difference:
         magnitude, nans = np.where(np.isfinite(a), magnitude, 0), (int(np.isnan(a).sum()), int(np.isnan(b).sum()))
     found = _summary(name, gap, float(magnitude.max()))
     error = found.relative_error
-    if 0 < (limit := _OUTLIER * _typical(magnitude)) < found.peak:
-        error = float((gap / np.maximum(magnitude, magnitude[magnitude <= limit].max())).max())
+    if not found.peak and 0 < found.max_abs_error < math.inf:
+        error = 1  # Zeros have no scale, so this is by the other side's peak.
+    elif 0 < error < math.inf:
+        # Probabilities are small, and only as exact as their type is beside 1.
+        finest = min(found.peak, 1) * (1 if is_coarse else 1e-2)
+        error = max(float((gap / np.maximum(scale, finest)).max()) for scale in _scales(magnitude, found.peak, finest))
     return replace(found, error=error, nans_before=nans[0], nans_after=nans[1])
 
 
-def _typical(magnitude: Array) -> float:
-    """The lower quartile of the distinct magnitudes but 0, so that a mask's value counts once however many have it."""
+def _scales(magnitude: Array, peak: float, finest: float) -> Iterator[Array]:
+    """What the errors are held against. For most tensors that is the peak alone.
+
+    Of [0.5, 2, −1e9], the outlier is judged by its own magnitude, and the others by 2.
+    """
+    bulk = _peak_of_bulk(magnitude, finest)
+    yield np.maximum(magnitude, bulk) if bulk < peak else np.array(peak)
+    for axis, length in enumerate(magnitude.shape):
+        if length > 1 and magnitude.size >= _LEAST_SLICE * length:
+            peaks = magnitude.max(axis=tuple(set(range(magnitude.ndim)) - {axis}), keepdims=True)
+            if (are_apart := (peaks > 0) & (_APART * peaks < peak)).any():
+                yield np.where(are_apart, peaks, peak)
+
+
+def _peak_of_bulk(magnitude: Array, finest: float) -> float:
+    """Outliers lie far above the lower quartile, or above a wide gap. Each value counts once, so a mask's does."""
     distinct = np.unique(magnitude.ravel()[:: magnitude.size // _SAMPLE | 1])
-    distinct = distinct[distinct > 0]
-    return float(distinct[len(distinct) // 4]) if distinct.size else 0.0
+    if not (distinct := np.maximum(distinct[distinct > 0], finest)).size:
+        return math.inf
+    below_gaps = distinct[:-1][distinct[1:] > _OUTLIER * distinct[:-1]]
+    limit = _OUTLIER * min([distinct[len(distinct) // 4], *below_gaps[:1]])
+    return float(magnitude.max(where=magnitude <= limit, initial=0))
 
 
 def _summary(name: str, gap: Array, peak: float) -> Difference:

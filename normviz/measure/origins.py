@@ -3,9 +3,13 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+import numpy as np
+
+from normviz.graph.facts import OVERFLOWS_FLOAT16
 from normviz.graph.liveness import Tensor as Place
-from normviz.measure.runtime import Feeds, Runtime
-from normviz.measure.session import Session
+from normviz.measure.providers import CPU
+from normviz.measure.runtime import Feeds, RunError, Runtime
+from normviz.measure.session import Session, arithmetic_on
 from normviz.measure.subject import Subject
 from normviz.measure.variants.arithmetic import Arithmetic
 from normviz.measure.variants.watched import TABLE, Range, Watched
@@ -19,6 +23,25 @@ def watch(
     with Session.of_variant(runtime, subject, variant.whole()) as session:
         results = [session.run(feeds) for feeds in samples]
     return variant.ranges([outputs.pop(TABLE) for outputs in results]), list(results)
+
+
+def is_spoilt(outputs: Feeds) -> bool:
+    """Whether any has a NaN or is all infinite. Some infinities may be a mask."""
+    floats = [array for array in outputs.values() if array.dtype.kind == "f" and array.size]
+    return any(np.isnan(array).any() or np.isinf(array).all() for array in floats)
+
+
+def describe(runtime: Runtime, subject: Subject, feeds: Feeds) -> str | None:
+    """Such as "NaN at Div 'y'". None if it does not come about on the CPU."""
+    try:
+        ranges = watch(runtime, subject, arithmetic_on(CPU, subject), [feeds])[0]
+    except RunError:
+        return None
+    limit = OVERFLOWS_FLOAT16 if subject.has_16_bits else math.inf
+    nan, infinity = origin_of_nan(ranges), origin_of_infinity(ranges, limit)
+    if (origin := nan or infinity) is None:
+        return None
+    return f"{'NaN' if nan else 'infinity'} at {origin.node or repr(origin.place[1])}"
 
 
 def origin_of_nan(ranges: Mapping[Place, Range]) -> Range | None:

@@ -52,7 +52,7 @@ def with_speed(
         return replace(run, failure=f"With the runtime's optimizations on: {error}")
 
 
-def notes_on(runs: Collection[Run], before: Subject, options: Options) -> list[str]:
+def notes_on(runs: Collection[Run], before: Subject, after: Subject, options: Options) -> list[str]:
     """How the two sides were run, where that is not as they are."""
     notes = []
     if before.stand_ins:
@@ -60,7 +60,7 @@ def notes_on(runs: Collection[Run], before: Subject, options: Options) -> list[s
         notes.append(
             f"ONNX Runtime cannot run {node}, so on the original's side that op's definition ran in its place."
         )
-    if before.has_16_bits and any(run.provider == providers.CPU for run in runs):
+    if (before.has_16_bits or after.has_16_bits) and any(run.provider == providers.CPU for run in runs):
         notes.append(
             "On the CPU each 16-bit result was rounded, as on a GPU. "
             "ONNX Runtime's CPU provider alone would compute in float32, and hide any overflow."

@@ -1,6 +1,7 @@
 """One model open in the worker, with the runtime's optimizations off: they fuse some look-alikes wrongly."""
 
 from collections.abc import Iterable
+from functools import partial
 from types import TracebackType
 from typing import Self
 
@@ -8,9 +9,11 @@ import onnx
 
 from normviz.files.weights import Array
 from normviz.measure import providers
+from normviz.measure.inputs.samples import Sampler
+from normviz.measure.options import Options
 from normviz.measure.runtime import Feeds, RunError, Runtime, Staged
 from normviz.measure.subject import Subject
-from normviz.measure.variants.arithmetic import AS_DECLARED, TRUE_ROUNDING, Arithmetic
+from normviz.measure.variants.arithmetic import AS_DECLARED, FLOAT32, TRUE_ROUNDING, Arithmetic
 from normviz.measure.variants.variant import Variant
 
 
@@ -50,6 +53,15 @@ class Session:
 
     def _start(self) -> None:
         providers.start(self._runtime, self._model.path, self._model, self._provider, optimize=False)
+
+
+def sampler_for(runtime: Runtime, subject: Subject, options: Options, *others: Subject) -> Sampler:
+    return Sampler(subject.main, options, partial(_run_in_float32, runtime, subject), [each.main for each in others])
+
+
+def _run_in_float32(runtime: Runtime, subject: Subject, feeds: Feeds) -> Feeds:
+    with Session.of(runtime, subject, FLOAT32) as session:
+        return session.run(feeds)
 
 
 def arithmetic_on(provider: str, subject: Subject) -> Arithmetic:

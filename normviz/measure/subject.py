@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
 from onnx import TensorProto
 
 from normviz.files.damage import blaming
 from normviz.files.source import Model
-from normviz.graph.facts import FLOATS
+from normviz.graph.constant_folding import RESHAPES
+from normviz.graph.facts import FLOATS, Fact
 from normviz.graph.index import Node, Scope
-from normviz.graph.inference import infer
+from normviz.graph.inference import infer, taken_branch
 from normviz.measure.variants.definitions import needs_stand_in
 
+_MAX_SCALES = 5
 _RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli")
 
 
@@ -27,12 +29,12 @@ class Subject:
 
     @cached_property
     def random_nodes(self) -> list[Node]:
-        """If the original has nodes with the same outputs, they come in its order."""
-        nodes = list(filter(_is_random, self.main.walk()))
-        order = [node.output for node in self._original.random_nodes] if self._original else []
-        if len(set(order)) == len(nodes) and set(order) == {node.output for node in nodes}:
-            nodes.sort(key=lambda node: order.index(node.output))
-        return nodes
+        return _in_order_of(self._original.random_nodes if self._original else [], filter(_is_random, self.main.walk()))
+
+    @cached_property
+    def forks(self) -> list[Node]:
+        """The Ifs that may go either way, and that do more than pick a shape."""
+        return _in_order_of(self._original.forks if self._original else [], filter(_is_fork, self.main.walk()))
 
     @cached_property
     def seeds(self) -> dict[Node, int]:
@@ -64,7 +66,7 @@ class Subject:
         for node in self.main.walk():
             floats = (name for name in node.reads if node.scope.fact(name).dtype in FLOATS)
             if all(
-                node.scope.fact(name).uniform is not None or node.scope.producers.get(name) in nodes for name in floats
+                _is_number_or_few(node.scope.fact(name)) or node.scope.producers.get(name) in nodes for name in floats
             ):
                 nodes.add(node)
         for node in reversed(list(self.main.walk())):
@@ -78,6 +80,26 @@ class Subject:
         main = self.main
         has_bfloat16 = any(main.fact(name).dtype == TensorProto.BFLOAT16 for name in (*main.inputs, *main.outputs))
         return not (self.seeds or self.stand_ins or has_bfloat16)
+
+
+def _in_order_of(originals: Sequence[Node], nodes: Iterable[Node]) -> list[Node]:
+    """In that of the originals with the same outputs, if each has one, and otherwise as they come."""
+    nodes, order = list(nodes), [node.output for node in originals]
+    if len(set(order)) == len(nodes) and set(order) == {node.output for node in nodes}:
+        nodes.sort(key=lambda node: order.index(node.output))
+    return nodes
+
+
+def _is_number_or_few(fact: Fact) -> bool:
+    """Such as one scale for each axis, and unlike a weight."""
+    return fact.uniform is not None or (fact.numbers is not None and fact.numbers.size <= _MAX_SCALES)
+
+
+def _is_fork(node: Node) -> bool:
+    if node.op != "If" or taken_branch(node):
+        return False
+    inner = (each for body in node.inner for each in body.walk())
+    return any(each.result.is_data and each.op not in RESHAPES for each in inner)
 
 
 def _is_random(node: Node) -> bool:

@@ -54,7 +54,9 @@ def _each_alone(
     must_tell = whole.rests_on_folds
     options = replace(pair.options, speed=False, providers=[run.provider for run in whole.completed])
     samples = pair.samples if pair.options.inputs is not None else [pair.lightest]
-    meter = FormMeter(runtime, rewriter, options, list(forms.values()) if must_tell else [], samples)
+    meter = FormMeter(
+        runtime, rewriter, options, list(forms.values()) if must_tell or whole.verdict == "better" else [], samples
+    )
     job, found = runtime.job, {}
     runtime.job = replace(job, progress=lambda step: None)
     for number, (key, form) in enumerate(forms.items(), 1):

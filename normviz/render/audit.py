@@ -16,7 +16,8 @@ from normviz.render.numbers import counted, short
 from normviz.render.verdicts import Card, Figure
 
 _MAX_LINES, _MAX_ROWS, _TIGHTEST = 5, 100, 8
-_NOUNS = {"overflow": "overflow", "underflow": "underflow", "nan": "NaN", "rounding": "inaccurate norm"}
+_THIN = 4  # A square then overflows if its operand doubles.
+_NOUNS = {"overflow": "overflow", "underflow": "underflow", "nan": "NaN", "rounding": "inaccurate result"}
 _METHOD = (
     "Each op computes in float32 and its result is rounded to float16, as on a GPU. A runtime that fuses a chain by "
     "itself may escape a finding. Ranges are from a run in float32, and errors are relative, against that run. "
@@ -40,8 +41,9 @@ def lines(record: AuditRecord) -> list[str]:
 def everything(record: AuditRecord) -> Markup:
     parts = [tag("h3", _title(record)), card_row([_verdict(record), *_remarks(record)])]
     if record.tensors:
-        series = {"before": record.tensors, "after": record.tensors_after}
-        points = {key: [(each.node, each.headroom) for each in value] for key, value in series.items() if value}
+        points = {"before": list(_along_depth(record.tensors, record.tensors))}
+        if record.tensors_after:
+            points["after"] = list(_along_depth(record.tensors_after, record.tensors))
         parts.append(tag("div", plots.headroom(points), class_="nv-figure"))
     if record.breaks:
         rows = [(each.node, _what_happens(each), each.match_id or "–", _form_of(each)) for each in record.breaks]
@@ -60,16 +62,23 @@ def everything(record: AuditRecord) -> Markup:
     return join([*parts, tag("p", f"Measured with {inputs}. " if inputs else "", _METHOD, class_="nv-small")])
 
 
+def _along_depth(tensors: Sequence[TensorRange], original: Sequence[TensorRange]) -> Iterator[plots.Point]:
+    """Each where the original has it. A new one goes beside the one before it."""
+    depths, depth = {each.name: (k + 0.5) / len(original) for k, each in enumerate(original)}, 0.0
+    for each in tensors:
+        depth = depths.get(each.name, depth)
+        yield plots.Point(depth, each.node, each.headroom)
+
+
 def _title(record: AuditRecord) -> str:
     return f"{record.subject}, {'if it were converted to' if record.is_converted else 'in'} float16"
 
 
 def _verdict(record: AuditRecord) -> Card:
-    error = (
-        ["the outputs' error is ", _error(record.error)]
-        if math.isfinite(record.error)
-        else ["the outputs are not finite, or of another shape"]
-    )
+    if math.isfinite(record.error):
+        error = ["the outputs are off by ", _error(record.error), " of their peak"]
+    else:
+        error = [record.mismatch or "the outputs hold NaN or infinity"]
     if record.breaks:
         counts = Counter(_NOUNS[each.problem] for each in record.breaks)
         found = ", ".join(counted(count, noun) for noun, count in counts.items())
@@ -82,6 +91,12 @@ def _verdict(record: AuditRecord) -> Card:
     if record.error > BEARABLE:
         cause = ". No one node is at fault: rounding adds up, or the model magnifies it"
         return Card("bad", "Inaccurate in float16", [*error, cause])
+    if min((each.headroom for each in record.tensors), default=math.inf) < _THIN:
+        return Card(
+            "warn",
+            "Safe in float16, but barely",
+            ["slightly larger activations would overflow; on these inputs ", *error],
+        )
     return Card("good", "Safe in float16", ["on these inputs nothing breaks, and ", *error])
 
 

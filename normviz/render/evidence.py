@@ -21,8 +21,9 @@ _OUTCOMES = {
     Outcome.MAGNIFIED: "– magnifies rounding",
     Outcome.BETTER: "✓ better",
     Outcome.SAME: "✓ same",
-    Outcome.BROKEN: "⚠ both are garbage",
+    Outcome.BROKEN: "⚠ garbage",
     Outcome.NOT_FINITE: "⚠ nothing finite",
+    Outcome.NONE_SELECTED: "– empty",
     Outcome.EMPTY: "– empty",
 }
 _VERDICTS = {"same": "✓ same", "better": "✓ better", "different": "✕ different", "inconclusive": "⚠ inconclusive"}
@@ -98,6 +99,8 @@ def _accuracy_on(run: Run, tolerance: float) -> Iterator[Markup]:
     elif run.outputs:
         yield from _outputs(run.outputs)
     yield tag("div", *_plots(run, tolerance), class_="nv-row")
+    if run.unrounded is not None:
+        yield tag("p", f"As the CPU provider runs the files, without true rounding, Δ is {short(run.unrounded)}.")
     if run.against_cpu:
         gap = short(max(output.error for output in run.against_cpu))
         yield tag("p", f"After the change, {label(run.provider)} and {label(CPU)} differ by Δ {gap}.")

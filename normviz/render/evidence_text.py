@@ -1,6 +1,7 @@
 """A comparison in a few lines, for a terminal. The verdict comes last."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from normviz.measure.evidence import Evidence, Outcome, Output
 from normviz.measure.providers import label
@@ -45,16 +46,22 @@ def _output_lines(evidence: Evidence) -> Iterator[str]:
         for output in outputs[:_MAX_OUTPUTS]:
             yield f"output {output.name} on {label(run.provider)}: {_figures(output)}"
         if rest := outputs[_MAX_OUTPUTS:]:
-            yield f"and {counted(len(rest), 'further output')}, with Δ up to {short(max(each.error for each in rest))}"
+            yield f"and {counted(len(rest), 'further output')}: {_tally(each.outcome.value for each in rest)}"
+        if run.unrounded is not None:
+            yield f"as the CPU provider runs the files, without true rounding: Δ {short(run.unrounded)}"
     if evidence.folds:
-        gap = short(max(fold.difference for fold in evidence.folds.values()))
-        yield f"{counted(len(evidence.folds), 'fold')} checked alone: Δ up to {gap}"
+        tally = _tally(fold.verdict for fold in evidence.folds.values())
+        yield f"{counted(len(evidence.folds), 'fold')} checked alone: {tally}"
+
+
+def _tally(words: Iterable[str]) -> str:
+    return ", ".join(f"{count:,} {word}" for word, count in sorted(Counter(words).items()))
 
 
 def _figures(output: Output) -> str:
     if output.mismatch:
         return output.mismatch
-    if output.outcome == Outcome.EMPTY:
+    if not output.size:
         return "empty"
     if output.outcome == Outcome.BETTER:
         return f"error against float64 {short(output.error_before or 0)} before, {short(output.error_after or 0)} after"

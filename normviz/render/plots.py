@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from markupsafe import Markup
 
@@ -11,7 +12,7 @@ from normviz.render.numbers import short
 _WIDTH, _HEIGHT = 330, 196
 _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 318, 34, 156
 _MAX_TICKS = 7
-_WIDE, _COLUMNS = 760, 230
+_WIDE, _COLUMNS = 760, 140
 _LEAST_HEADROOM, _MOST_HEADROOM = -6, 5  # as powers of ten
 
 
@@ -52,9 +53,16 @@ def bars(title: str, x_title: str, ticks: Sequence[str], counts: Sequence[int]) 
     return svg(title, _WIDTH, _HEIGHT, *parts, kind="plot")
 
 
-def headroom(series: Mapping[str, Sequence[tuple[str, float]]]) -> Markup:
-    """Each series has a node and a headroom for each tensor. Where several share a column, the least is drawn."""
-    least = min(value for points in series.values() for _, value in points)
+class Point(NamedTuple):
+    depth: float
+    """From 0 to 1."""
+    node: str
+    headroom: float
+
+
+def headroom(series: Mapping[str, Sequence[Point]]) -> Markup:
+    """Where several points share a column, the least is drawn."""
+    least = min(point.headroom for points in series.values() for point in points)
     low, right = math.floor(math.log10(min(max(least, 10.0**_LEAST_HEADROOM), 0.5))), _WIDE - 12
 
     def height(value: float) -> float:
@@ -69,15 +77,17 @@ def headroom(series: Mapping[str, Sequence[tuple[str, float]]]) -> Markup:
         parts.append(tag("path", d=f"M{_LEFT} {y:.1f}H{right}", class_="nv-grid" if decade else "nv-limit"))
         parts.append(tag("text", f"{short(10.0**decade)}×", x=_LEFT - 5, y=y + 4, class_="nv-faint", text_anchor="end"))
     for position, (name, points) in enumerate(series.items()):
-        count, marks = min(len(points), _COLUMNS), []
-        for k in range(count):
-            node, value = min(points[k * len(points) // count : (k + 1) * len(points) // count], key=lambda p: p[1])
-            place = {
-                "cx": _LEFT + (right - _LEFT) * (k + 0.5) / count,
-                "cy": height(value),
-                "r": 3 if value < 1 else 1.6,
-            }
-            marks.append(tag("circle", tag("title", f"{node}: {short(value)}×"), **place))
+        columns = {int(point.depth * _COLUMNS): point for point in sorted(points, key=lambda each: -each.headroom)}
+        marks = [
+            tag(
+                "circle",
+                tag("title", f"{node}: {short(value)}×"),
+                cx=_LEFT + (right - _LEFT) * depth,
+                cy=height(value),
+                r=3 if value < 1 else 2.4 if name == "before" else 1.1,
+            )
+            for depth, node, value in columns.values()
+        ]
         parts.append(tag("g", *marks, class_=f"nv-series nv-{name}"))
         if len(series) > 1:
             key = "○ as it is" if name == "before" else "● with the fixes"

@@ -11,6 +11,7 @@ from normviz.measure.providers import ANY_GPU, CPU, label
 from normviz.render.numbers import counted, duration, short
 
 Tone = Literal["good", "warn", "bad", "plain"]
+_FAR = 10  # tolerances
 _SIGNS: dict[Tone, str] = {"good": "✓", "warn": "⚠", "bad": "✕", "plain": "–"}
 
 
@@ -51,7 +52,14 @@ def verdict(evidence: Evidence) -> Card:
     if evidence.verdict == "inconclusive":
         return Card("warn", "Inconclusive", _why_inconclusive(evidence))
     assert output
-    card = _resting_on_folds(evidence, output) if evidence.rests_on_folds else _passing(evidence, output)
+    return _passing(evidence, output)
+
+
+def _passing(evidence: Evidence, output: Output) -> Card:
+    if evidence.verdict == "better":
+        card = _better(evidence)
+    else:
+        card = _resting_on_folds(evidence, output) if evidence.rests_on_folds else _same(evidence, output)
     if left_out := [label(run.provider) for run in evidence.runs if run.unavailable and run.provider != ANY_GPU]:
         return replace(card, detail=[*card.detail, f"; not checked on {' or '.join(left_out)}"])
     return card
@@ -106,7 +114,7 @@ def _different(run: Run, output: Output) -> Card:
     on = f"{output.sample} inputs" if run.probes and not output.sample.startswith("real") else output.sample
     detail = [f"{output.mismatch}"] if output.mismatch else [f"'{output.name}' on {on}: ", *_gap(output)]
     if output.error > output.relative_error and not output.is_discrete:
-        detail.append(", with its outliers set aside")
+        detail.append(", with its largest values set aside")
     if output.error_before and output.error_after and 4 * output.error_after < output.error_before:
         detail += ["; it is nearer to float64, but still ", _error(output.error_after), " off"]
     if drifted := [fold.name for fold in run.drift if fold.error > output.tolerance and not output.is_discrete]:
@@ -119,16 +127,16 @@ def _why_inconclusive(evidence: Evidence) -> list[str]:
         return [f"the chain does not run by itself, so there is nothing to compare with: {cause}"]
     by_outcome = {output.outcome: output for run in evidence.completed for output in reversed(run.deciding)}
     if output := by_outcome.get(Outcome.BROKEN):
-        return [
-            f"'{output.name}' is garbage on both sides, with an error of ",
-            _error(output.error_after or 0),
-            " against float64. The audit says where float16 breaks",
-        ]
+        errors = _error(output.error_before or 0), " before and ", _error(output.error_after or 0), " after"
+        advice = ". 'normviz audit' or review.audit() says where float16 breaks"
+        return [f"'{output.name}' is garbage on both sides: its error against float64 is ", *errors, advice]
     if output := by_outcome.get(Outcome.NOT_FINITE):
         return [f"'{output.name}' is all NaN or infinite on both sides, which shows nothing. Try other inputs"]
     if output := by_outcome.get(Outcome.MAGNIFIED):
         return [*_magnified(output), ". Fold it with --verify, or compare in a review, which checks each fold alone"]
-    return ["every output is empty, which shows nothing. Give inputs that suit the model"]
+    empty = by_outcome.get(Outcome.NONE_SELECTED) or by_outcome.get(Outcome.EMPTY)
+    what = f"'{empty.name}' is empty" if empty else "there is no output"
+    return [f"{what} on both sides, which shows nothing. Give inputs that suit the model"]
 
 
 def _magnified(output: Output) -> list[str]:
@@ -139,23 +147,37 @@ def _magnified(output: Output) -> list[str]:
 
 def _resting_on_folds(evidence: Evidence, output: Output) -> Card:
     real = all(any(probe.is_real for run in fold.runs for probe in run.probes) for fold in evidence.folds.values())
-    why = _magnified(output) if output.outcome == Outcome.MAGNIFIED else ["the outputs are empty"]
+    why = _magnified(output) if output.outcome == Outcome.MAGNIFIED else ["an output is empty on these inputs"]
     basis = f". So the verdict rests on {counted(len(evidence.folds), 'fold')} alone"
     basis += ", on real activations" if real else ", in a nested graph on random inputs"
     return Card("good", "Same, fold by fold", [*why, f"{basis}: at worst Δ ", _error(evidence.difference)])
 
 
-def _passing(evidence: Evidence, output: Output) -> Card:
-    if output.outcome == Outcome.BETTER:
-        errors = _error(output.error_before or 0), " to ", _error(output.error_after or 0)
-        return Card("good", "Better outputs", [f"the error of '{output.name}' against float64 falls from ", *errors])
+def _better(evidence: Evidence) -> Card:
+    """It names the first output that was much worse before."""
+    better = [output for run in evidence.completed for output in run.deciding if output.outcome == Outcome.BETTER]
+    most = max(output.error_before or 0 for output in better)
+    output = next(output for output in better if 2 * (output.error_before or 0) >= most)
+    errors = _error(output.error_before or 0), " to ", _error(output.error_after or 0)
+    detail = [f"the error of '{output.name}' against float64 falls from ", *errors]
+    if evidence.rests_on_folds:
+        detail.append(". Other outputs cannot tell, so each fold was checked on its real activations")
+    if any((each.error_after or 0) > _FAR * each.tolerance for each in better):
+        return Card("warn", "Better outputs, but still inaccurate", detail)
+    return Card("good", "Better outputs", detail)
+
+
+def _same(evidence: Evidence, output: Output) -> Card:
     detail = _gap(output)
     if output.error > output.tolerance:
         detail.append("; rounding moves the original as much")
     if nans := sum(each.nans_before for each in evidence.outputs):
         return Card("warn", "Same outputs, NaNs included", [f"{nans:,} NaNs before and after; elsewhere ", *detail])
-    if (far := max((each.error_after or 0 for each in evidence.outputs), default=0)) > 10 * evidence.tolerance:
+    if (far := max((each.error_after or 0 for each in evidence.outputs), default=0)) > _FAR * evidence.tolerance:
         return Card("warn", "Same outputs, but inaccurate", [*detail, "; both are ", _error(far), " from float64"])
+    if (unrounded := max(run.unrounded or 0 for run in evidence.runs)) > evidence.tolerance:
+        on_cpu = "; as the CPU provider runs them, Δ is ", _error(unrounded)
+        return Card("warn", "Same outputs, with true rounding", [*detail, *on_cpu])
     return Card("good", "Same outputs", detail)
 
 
@@ -185,7 +207,7 @@ def _where(run: Run, probe: Probe) -> str:
 def _speed(run: Run) -> Iterator[Card]:
     if not (timing := run.timing):
         return
-    detail = [Figure(duration(timing.before)), " before, ", Figure(duration(timing.after)), " after"]
+    detail = ["a run takes ", Figure(duration(timing.before)), " before, ", Figure(duration(timing.after)), " after"]
     if run.norm_share is not None:
         detail.append(f"; norms take {run.norm_share:.0%}")
     if run.fallbacks:

@@ -105,7 +105,7 @@ def _cannot_run_lrn(finding: Finding) -> Refusal | None:
 
 
 def _cannot_run_empty_groups(finding: Finding) -> Refusal | None:
-    """Both ways to write a GroupNorm reshape to a size of -1, which an empty tensor leaves undecided."""
+    """All ways to write a GroupNorm reshape to a size of -1, which an empty tensor leaves undecided."""
     if finding.kind != Kind.GROUP or finding.is_native:
         return None
     if any(node.op == "Reshape" and -1 in (node.fact(1).entries or ()) for node in finding.nodes):
@@ -137,6 +137,7 @@ CANNOT_RUN: dict[str, Objection] = {
     "LRN": _cannot_run_lrn,
     "GroupNormalization": _cannot_run_empty_groups,
     "LayerNormalization": _cannot_run_empty_groups,
+    "ReduceMean": _cannot_run_empty_groups,
 }
 
 WARNINGS = {

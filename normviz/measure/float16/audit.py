@@ -10,19 +10,19 @@ from onnx import TensorProto
 
 from normviz.forms.form import Form
 from normviz.forms.rewriter import Rewriter
-from normviz.graph.facts import FLOATS
+from normviz.graph.facts import FLOATS, OVERFLOWS_FLOAT16
 from normviz.graph.index import Node, Scope
 from normviz.measure import origins
 from normviz.measure.float16.chains import Chains, Offers
 from normviz.measure.float16.faults import Fault, Survey
 from normviz.measure.float16.record import AuditRecord, Break, TensorRange
-from normviz.measure.float16.search import harmful
-from normviz.measure.inputs.samples import Sampler, Trial
-from normviz.measure.metrics import difference
+from normviz.measure.float16.search import harmful, with_its_causes
+from normviz.measure.inputs.samples import Trial
+from normviz.measure.metrics import Difference, difference, mismatched
 from normviz.measure.options import Options
 from normviz.measure.providers import environment_notes
 from normviz.measure.runtime import Feeds, RunError, Runtime
-from normviz.measure.session import Session
+from normviz.measure.session import Session, sampler_for
 from normviz.measure.subject import Subject
 from normviz.measure.variants.arithmetic import CONVERTED, FLOAT32, TRUE_ROUNDING
 from normviz.measure.variants.watched import Range
@@ -45,8 +45,8 @@ class _Audit:
         self._model = folded(rewriter, accepted, self._original)
         self._arithmetic = TRUE_ROUNDING if _is_float16(self._model.main) else CONVERTED
         self._chains = Chains(rewriter, self._model.main, accepted, offers)
-        self._sampler = Sampler(rewriter.main, options)
-        self._errors: dict[frozenset[Node], float] = {}
+        self._sampler = sampler_for(runtime, self._original, options)
+        self._runs: dict[frozenset[Node], Difference] = {}
         runtime.job.progress("Running the model in float32")
         self._trials = self._find_trials()
         self._feeds = [sample.feeds for sample, _ in self._trials]
@@ -57,14 +57,15 @@ class _Audit:
         samples = [sample for sample, _ in self._trials]
         fixes = self._chains.fixes(self._runtime, faults, self._arithmetic, samples)
         fixed = folded(self._rewriter, {**self._accepted, **fixes}, self._original) if fixes else None
-        kept = _nodes_of(faults)
+        kept, breaks = _nodes_of(faults), tuple(self._break(fault, fixes) for fault in faults)
         unchecked = [node.name for node in self._model.main.walk() if _is_untyped(node)]
         return AuditRecord(
             subject,
             self._arithmetic is CONVERTED,
-            tuple(self._break(fault, fixes) for fault in faults),
+            breaks,
             error=self._error_avoiding([]),
-            error_after=self._error(fixed) if fixed else None,
+            mismatch=self._worst_keeping(frozenset()).mismatch,
+            error_after=self._worst(fixed).error if fixed else None,
             error_kept=self._error_avoiding(faults) if kept else None,
             keep_in_float32=list(dict.fromkeys(node.name for node in self._model.main.walk() if node in kept)),
             tensors=self._tensors(ranges, survey),
@@ -72,7 +73,7 @@ class _Audit:
             unchecked=tuple(unchecked),
             inputs=dict(samples[0].inputs),
             samples=tuple(sample.name for sample in samples),
-            notes=tuple(self._notes(ranges, kept)),
+            notes=tuple(self._notes(ranges, kept, breaks)),
         )
 
     def _find_trials(self) -> list[Trial]:
@@ -97,43 +98,57 @@ class _Audit:
         certain = [fault for fault in found if fault.is_certain]
         suspects = [fault for fault in found if not fault.is_certain]
         faults = [*certain, *harmful(certain, suspects, self._error_avoiding)]
-        if nan := self._nan_despite(faults, ranges):
-            faults = self._chains.merged([*faults, nan])
-        faults += harmful(faults, self._chains.without(faults), self._error_avoiding)
+        if fault := self._not_finite_despite(faults, ranges):
+            faults = self._chains.merged([*faults, fault])
+        faults += harmful(faults, [*self._chains.without(faults), *self._index_suspects()], self._error_avoiding)
         order = {node: position for position, node in enumerate(self._model.main.walk())}
         return sorted(faults, key=lambda fault: order[fault.node])
 
-    def _nan_despite(self, faults: Collection[Fault], wide: Sequence[Range]) -> Fault | None:
-        """Such as that of a variance which rounding has made negative."""
+    def _not_finite_despite(self, faults: Collection[Fault], wide: Sequence[Range]) -> Fault | None:
+        """Such as the root of a variance that rounding has made negative, or log(1 − p) once p has become 1."""
         if math.isfinite(self._error_avoiding(faults)) and not any(_has_nan(each) for _, each in self._trials):
             return None
-        arithmetic = replace(self._arithmetic, kept=_nodes_of(faults))
-        origin = origins.origin_of_nan(origins.watch(self._runtime, self._model, arithmetic, self._feeds)[0])
+        try:
+            arithmetic = replace(self._arithmetic, kept=_nodes_of(faults))
+            ranges = origins.watch(self._runtime, self._model, arithmetic, self._feeds)[0]
+        except RunError:
+            return None
+        origin = origins.origin_of_nan(ranges) or origins.origin_of_infinity(ranges, OVERFLOWS_FLOAT16)
         if origin is None or origin.node is None:
             return None
         twin = next((each for each in wide if each.place == origin.place), origin)
-        if twin.has_nan:
-            return Fault("nan", origin.node, math.nan, is_certain=True)
-        nodes = {each.node for each in (origin, *origin.operands) if each.node}
-        return Fault("nan", origin.node, twin.peak, is_certain=True, nodes=nodes)
+        if twin.has_nan or math.isinf(twin.peak):
+            return Fault("nan", origin.node, math.nan, is_certain=True) if twin.has_nan else None
+        fault = Fault("nan" if origin.has_nan else "rounding", origin.node, twin.peak, is_certain=True)
+        return with_its_causes(fault, origin, lambda wider: self._error_avoiding([*faults, wider]))
+
+    def _index_suspects(self) -> list[Fault]:
+        """Float16 holds whole numbers only up to 2,048, which spoils a size that is worked out in it."""
+        nodes = [node for node in self._model.main.walk() if node in self._model.index_arithmetic]
+        floats = [node for node in nodes if node.result.dtype in FLOATS and node.op != "Constant"]
+        involved = {node for node in nodes if FLOATS.keys() & {node.result.dtype, node.fact(0).dtype}}
+        return [Fault("rounding", floats[0], math.nan, nodes=involved)] if floats else []
 
     def _error_avoiding(self, faults: Collection[Fault]) -> float:
-        if (kept := _nodes_of(faults)) not in self._errors:
-            self._errors[kept] = self._error(self._model, kept)
-        return self._errors[kept]
+        return self._worst_keeping(_nodes_of(faults)).error
 
-    def _error(self, model: Subject, kept: Collection[Node] = ()) -> float:
-        """Infinite if it does not run, as when a size is worked out in float16."""
+    def _worst_keeping(self, kept: frozenset[Node]) -> Difference:
+        if kept not in self._runs:
+            self._runs[kept] = self._worst(self._model, kept)
+        return self._runs[kept]
+
+    def _worst(self, model: Subject, kept: Collection[Node] = ()) -> Difference:
+        """Of any output on any sample. A run may fail, as when a size is worked out in float16."""
         self._runtime.job.progress("Running the model in float16")
-        errors = [0.0]
+        found = [Difference("", 0, 0, 0, (), 0)]
         with Session.of(self._runtime, model, replace(self._arithmetic, kept=kept)) as session:
             for sample, expected in self._trials:
                 try:
                     actual = session.run(sample.feeds)
-                except RunError:
-                    return math.inf
-                errors += [difference(name, array, actual.get(name)).error for name, array in expected.items()]
-        return max(errors)
+                except RunError as error:
+                    return mismatched(model.main.outputs[0], f"is never reached ({error})")
+                found += [difference(name, array, actual.get(name), "float16") for name, array in expected.items()]
+        return max(found, key=lambda each: each.error)
 
     def _break(self, fault: Fault, fixes: Mapping[str, Form]) -> Break:
         key = self._chains.id_of(fault.node)
@@ -146,13 +161,15 @@ class _Audit:
             if each.node and not each.is_fixed and self._is_narrow(each)
         )
 
-    def _notes(self, ranges: Sequence[Range], kept: Collection[Node]) -> Iterator[str]:
+    def _notes(self, ranges: Sequence[Range], kept: Collection[Node], breaks: Sequence[Break]) -> Iterator[str]:
         yield from (*environment_notes(self._runtime), *self._sampler.notes)
         reached = {each.node.scope for each in ranges if each.node}
         for node in self._model.main.walk():
             for name, body in node.bodies.items():
                 if body not in reached and any(each.result.dtype in FLOATS for each in body.nodes):
                     yield f"These inputs never reach the {name} of {node}, so that was not audited."
+        if self._arithmetic is CONVERTED and any(each.match_id and not each.form for each in breaks):
+            yield "Once the model is converted, a norm can also take the form 'plain', at any opset."
         if any(not node.proto.name for node in kept):
             yield "Some of the nodes to keep have no name, and go by their outputs. Name them before you convert."
 
@@ -168,7 +185,8 @@ def _is_float16(main: Scope) -> bool:
 
 def _is_untyped(node: Node) -> bool:
     is_live = node not in node.scope.dead and node.result.is_data
-    return is_live and not node.result.dtype and node.result.container is None and not node.inner
+    is_classical = node.op.startswith("ai.onnx.ml")  # Those take float32 whatever the model's type.
+    return is_live and not (node.result.dtype or node.result.container or node.inner or is_classical)
 
 
 def _has_nan(outputs: Feeds) -> bool:

@@ -103,7 +103,9 @@ class Chains:
         with Session.of(runtime, part.after, arithmetic) as session:
             results = [session.run(feeds) for feeds in real]
         truths = (form.reference({**part.constants, **feeds}) for feeds in real)
-        errors = [worst_difference(form, *pair) for pair in zip(truths, results, strict=True)]
+        errors = [
+            worst_difference(form, truth, result, "float16") for truth, result in zip(truths, results, strict=True)
+        ]
         return all(each.error <= TOLERANCES["float16"] and not each.nans_after for each in errors)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from normviz.graph.constant_folding import CASTS, RESHAPES
 from normviz.graph.facts import OVERFLOWS_FLOAT16
 from normviz.graph.index import Node
 from normviz.measure.variants.watched import Range
@@ -20,7 +21,10 @@ _LEAST_CONSTANT = 2**-20  # which is still held to within 3%
 _LEAST_MASK = 5e3
 _POLES = {"Log", "Div", "Reciprocal"}
 _SATURATING = {"Clip", "Div", "Erf", "Max", "Min", "Reciprocal", "Sigmoid", "Tanh", "Where"}
-_SATURATING_BELOW = {"Exp", "Relu", "Softmax"}
+_SATURATING_BELOW = {"ArgMax", "Exp", "ReduceMax", "Relu", "Softmax"}
+_COMPARING = {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
+_PASSING = {"Add", "Sub", "Mul", "Concat", "Expand", "Slice", "Transpose", *CASTS, *RESHAPES}
+"""They hand infinity on as it is."""
 
 
 @dataclass(eq=False)
@@ -66,7 +70,7 @@ class Survey:
 
         for first, region, constant in self._regions(is_too_large, is_too_large):
             fault = self._fault("overflow", first, region, (constant or first).peak)
-            fault.is_certain = constant is None and not all(self._is_absorbed(each, region) for each in region)
+            fault.is_certain = constant is None and not self._is_absorbed(region)
             yield fault
 
     def underflows(self) -> Iterator[Fault]:
@@ -87,8 +91,8 @@ class Survey:
         """
         regions: dict[Range, set[Range]] = {}
         found = []
-        for each in (each for each in self._ranges if each.node and not each.is_fixed):
-            stored = (operand for operand in each.operands if operand.node is None or operand.is_fixed)
+        for each in (each for each in self._ranges if each.is_computed):
+            stored = (operand for operand in each.operands if operand.node is None or operand.is_stored)
             constant = next((operand for operand in stored if operand in self._narrow and is_lost(operand)), None)
             parent = next((regions[operand] for operand in each.operands if operand in regions), None)
             if parent and is_outside(each):
@@ -103,13 +107,25 @@ class Survey:
         assert first.node
         involved = [first, *region, *(reader for each in region for reader in self._readers[each])]
         involved += [operand for each in involved for operand in each.operands if operand.is_fixed]
-        return Fault(problem, first.node, value, nodes={each.node for each in involved if each.node})
+        nodes = {each.node for each in involved if each.node}
+        return Fault(problem, first.node, value, nodes=nodes.union(*(each.discrete_readers for each in region)))
 
-    def _is_absorbed(self, each: Range, region: Collection[Range]) -> bool:
-        """Whether all that reads it may give the right result for infinity too."""
-        harmless = _SATURATING | (_SATURATING_BELOW if each.high < OVERFLOWS_FLOAT16 else set())
-        leaving = (reader.node for reader in self._readers[each] if reader not in region)
-        return not each.is_output and all(node and node.op in harmless for node in leaving)
+    def _is_absorbed(self, region: Collection[Range]) -> bool:
+        """Whether its infinities all end in ops that may give the right result for them, as GELU's Tanh does."""
+        is_below = all(each.high < OVERFLOWS_FLOAT16 for each in region)
+        harmless = _SATURATING | _COMPARING | (_SATURATING_BELOW if is_below else set())
+        infinite, pending = set(region), list(region)
+        for each in pending:
+            if each.is_output or any(node.op not in harmless for node in each.discrete_readers):
+                return False
+            for reader in self._readers[each]:
+                if reader in infinite or (reader.node and reader.node.op in harmless):
+                    continue
+                if not reader.node or reader.node.op not in _PASSING:
+                    return False
+                infinite.add(reader)
+                pending.append(reader)
+        return True
 
 
 def _magnifies(reader: Range, operand: Range) -> bool:

@@ -49,6 +49,8 @@ class AuditRecord:
     breaks: tuple[Break, ...]
     error: float
     """Of the outputs in float16 against those in float32."""
+    mismatch: str | None
+    """If the error is infinite for another reason than a value: what is wrong with an output."""
     error_after: float | None
     """With the forms that fix a finding; None if there are none."""
     error_kept: float | None

@@ -1,11 +1,15 @@
 """Which of the suspected faults do harm, found by running the model with some of them in float32."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+from normviz.graph.index import Node
 from normviz.measure.float16.faults import Fault
 from normviz.measure.options import TOLERANCES
+from normviz.measure.variants.watched import Range
 
 _MAX_RUNS = 24
+_MAX_STEPS = 6
 _HELPS = 4
 
 
@@ -34,3 +38,15 @@ def harmful(
         return [*needed([*avoided, *of_late], early), *of_late]
 
     return needed(list(certain), suspects)
+
+
+def with_its_causes(fault: Fault, origin: Range, error: Callable[[Fault], float]) -> Fault:
+    """With as many steps before it in float32 as it takes, since the digits may have been lost there."""
+    layer, nodes, tried = [origin], set[Node](), []
+    for _ in range(_MAX_STEPS):
+        nodes |= {each.node for each in layer if each.node}
+        tried.append(replace(fault, nodes=set(nodes)))
+        if error(tried[-1]) <= TOLERANCES["float16"]:
+            break
+        layer = list({operand: None for each in layer for operand in each.operands})
+    return min(tried, key=error)

@@ -10,7 +10,7 @@ from itertools import permutations
 from typing import NamedTuple
 
 from normviz.graph.index import Node, Scope
-from normviz.graph.sizes import Size, Unknown, bind, sources, split
+from normviz.graph.sizes import Shape, Size, Unknown, bind, sources, split
 
 _BROADCASTING = {"Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Where", "And", "Or", "Equal", "Less", "Greater"}
 _OPERATORS: dict[type, Callable[[int, int], int]] = {
@@ -72,12 +72,23 @@ def _meeting(node: Node) -> Iterator[tuple[Size, ...]]:
     elif node.op == "Concat" and shapes:
         joined = node.attribute("axis", 0) % len(shapes[0])
         yield from (column for axis, column in enumerate(zip(*shapes, strict=False)) if axis != joined)
-    elif len(shapes) < 2 or min(len(shapes[0]), len(shapes[1])) < 2:
+    elif len(shapes) > 1 and all(node.fact(position).shape for position in (0, 1)):
+        yield from _meeting_a_weight(node, *shapes[:2])
+
+
+def _meeting_a_weight(node: Node, x: Shape, weight: Shape) -> Iterator[tuple[Size, ...]]:
+    if node.op in ("LayerNormalization", "RMSNormalization"):
+        yield x[-1], weight[-1]
+    elif len(x) < 2:
         return
-    elif node.op == "MatMul":
-        yield shapes[0][-1], shapes[1][-2]
-    elif node.op == "Conv" and isinstance(per_group := shapes[1][1], int):
-        yield shapes[0][1], per_group * node.attribute("group", 1)
+    elif node.op in ("BatchNormalization", "InstanceNormalization"):
+        yield x[1], weight[0]
+    elif len(weight) < 2:
+        return
+    elif node.op in ("Gemm", "MatMul"):
+        yield x[-2 if node.attribute("transA") else -1], weight[-1 if node.attribute("transB") else -2]
+    elif node.op == "Conv" and isinstance(weight[1], int):
+        yield x[1], weight[1] * node.attribute("group", 1)
 
 
 def _evaluate(tree: ast.expr, sizes: Mapping[str, int]) -> int:

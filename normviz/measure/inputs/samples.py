@@ -42,10 +42,10 @@ Trial = tuple[Sample, Feeds]
 
 
 class Sampler:
-    """`others` are further models that are to take the same inputs."""
+    """`first_step` runs the model in float32, to fill a cache. `others` are further models that take the inputs too."""
 
-    def __init__(self, main: Scope, options: Options, others: Sequence[Scope] = ()) -> None:
-        self._main, self._others, self._seed = main, others, options.seed
+    def __init__(self, main: Scope, options: Options, first_step: RunModel, others: Sequence[Scope] = ()) -> None:
+        self._main, self._first_step, self._others, self._seed = main, first_step, others, options.seed
         self._given = read_inputs(options.inputs, main)
         self._sizes = Sizes(main, options.dims or {}, others)
         self.is_chosen = any(self._given) or bool(options.dims)
@@ -58,18 +58,17 @@ class Sampler:
         """One for each of the user's samples. `varied` adds others, in which what is generated differs in kind."""
         trials = []
         for number, given in enumerate(self._given, 1):
-            choice, (sample, outputs) = self._first(run, given)
-            if given:
-                sample = replace(sample, name=f"your sample {number}" if len(self._given) > 1 else "your inputs")
-            trials.append((sample, outputs))
+            name = f"your sample {number}" if len(self._given) > 1 else "your inputs"
+            choice, (sample, outputs) = self._first(run, given, name)
+            trials.append((replace(sample, name=name) if given else sample, outputs))
         if varied and len(trials) == 1 and not self.is_given:
             trials += self._further(run, choice, trials[0])
         return trials
 
-    def _first(self, run: RunModel, given: Feeds) -> tuple[Choice, Trial]:
+    def _first(self, run: RunModel, given: Feeds, whose: str) -> tuple[Choice, Trial]:
         errors: list[RunError] = []
         attempts = ((choice, style) for style in (Style.ORDINARY, Style.CAUTIOUS) for choice in _CHOICES)
-        for choice, sample in self._distinct(run, given, attempts):
+        for choice, sample in self._distinct(given, attempts):
             try:
                 return choice, (sample, run(sample.feeds))
             except RunError as error:
@@ -80,7 +79,7 @@ class Sampler:
                 f"{' and the others' if missing[6:] else ''} with inputs= or --inputs FILE.npz, "
                 "or their sizes with dims= or --dim NAME=N."
             )
-        raise RunError(f"The original model fails on your inputs: {errors[0]}.")
+        raise RunError(f"The original model fails on {whose}: {errors[0]}.")
 
     def _further(self, run: RunModel, choice: Choice, first: Trial) -> Iterator[Trial]:
         batched = choice._replace(batch=2)
@@ -89,7 +88,7 @@ class Sampler:
             wanted[Style.CAUTIOUS] = [choice]
         for style, choices in wanted.items():
             failures: dict[str, RunError] = {}
-            for _, sample in self._distinct(run, self._given[0], ((each, style) for each in choices)):
+            for _, sample in self._distinct(self._given[0], ((each, style) for each in choices)):
                 try:
                     yield sample, run(sample.feeds)
                     failures.pop(sample.name, None)
@@ -100,9 +99,7 @@ class Sampler:
                 f"The original fails on {name} ({error}), so that was left out." for name, error in failures.items()
             ]
 
-    def _distinct(
-        self, run: RunModel, given: Feeds, attempts: Iterable[tuple[Choice, Style]]
-    ) -> Iterator[tuple[Choice, Sample]]:
+    def _distinct(self, given: Feeds, attempts: Iterable[tuple[Choice, Style]]) -> Iterator[tuple[Choice, Sample]]:
         """A sample for each attempt that is of other sizes or values than the earlier ones, and not too large."""
         missing, seen = [name for name in required(self._main) if name not in given], []
         for choice, style in attempts:
@@ -115,14 +112,14 @@ class Sampler:
                 raise RunError(f"The input '{name}' {list(shapes[name])} is too large to make up. Supply it.")
             if not too_large and (key := (shapes, style if missing else None)) not in seen:
                 seen.append(key)
-                yield choice, self._with_own_cache(run, self._sample(given, shapes, choice, style), given, choice)
+                yield choice, self._with_own_cache(self._sample(given, shapes, choice, style), given, choice)
 
-    def _with_own_cache(self, run: RunModel, sample: Sample, given: Feeds, choice: Choice) -> Sample:
+    def _with_own_cache(self, sample: Sample, given: Feeds, choice: Choice) -> Sample:
         if not (cache := cache_of(self._main, (name for name in sample.feeds if name not in given))):
             return sample
-        shapes = self._sizes.shapes(choice._replace(has_past=False), {})
+        shapes = self._sizes.before_the_cache(choice, {name: array.shape for name, array in sample.feeds.items()})
         try:
-            outputs = run(self._sample({}, shapes, choice, Style.ORDINARY).feeds)
+            outputs = self._first_step(self._sample({}, shapes, choice, Style.ORDINARY).feeds)
         except RunError:
             return sample
         own = {name: self._fit_for_all(name, array) for name, array in continued(sample.feeds, cache, outputs)}
@@ -143,8 +140,8 @@ class Sampler:
         has_batch = shapes != self._sizes.shapes(choice._replace(batch=1), {k: shapes[k] for k in given if k in shapes})
         names = {
             Style.ORDINARY: "ordinary values",
-            Style.PADDED: "a batch of 2" if has_batch else "other values",
-            Style.SMALL: "small values" if any(self._main.fact(k).dtype in FLOATS for k in feeds) else "more values",
+            Style.PADDED: "a batch of 2" if has_batch else "a second set",
+            Style.SMALL: "small values" if any(self._main.fact(k).dtype in FLOATS for k in feeds) else "a third set",
             Style.CAUTIOUS: "positive values",
         }
         return Sample(names[style], feeds, inputs)

@@ -17,6 +17,7 @@ from normviz.measure.inputs.relations import Relation
 
 _LENGTH, _PAST = 16, 8
 _FEATURE_MAP, _IMAGE, _PHOTO = 32, 64, 224
+_LONGEST_STEP = 512
 _MOST = 1 << 16
 
 
@@ -28,8 +29,6 @@ class Choice(NamedTuple):
     """For all other axes. None leaves each to the graph."""
     is_longer: bool = False
     """Whether to lengthen the last axis of each input, so that an image is no square."""
-    has_past: bool = True
-    """Or else a cache is empty."""
 
 
 class Sizes:
@@ -76,14 +75,26 @@ class Sizes:
                         f"'{axis}' is to be {self._dims[axis]}, but in your input '{name}' it is {size}."
                     )
                 known[axis] = size
-        if not choice.has_past:
-            known |= {axis: 0 for axis in self._names if "past" in axis.lower() and not relations.from_name(axis)}
-        derived = {each.axis for each in self._relations if len(each.others) != 1 or not _is_alias(each)}
+        return self._completed(known, choice) | dict(given)
+
+    def before_the_cache(self, choice: Choice, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+        """Those of a first step, whose cache is empty and whose new tokens are as many as the cache has in `shapes`."""
+        sizes = {
+            axis: size for name, axes in self._axes.items() for axis, size in zip(axes, shapes[name], strict=False)
+        }
+        pasts = {axis: size for axis, size in sizes.items() if _is_past(axis)}
+        sums = [each for each in self._relations if not pasts.keys().isdisjoint(each.others) and not _is_alias(each)]
+        new = {axis: min(max([*pasts.values(), 1]), _LONGEST_STEP) for each in sums for axis in each.others}
+        batches = {axis: size for axis, size in sizes.items() if axis in self._batches}
+        return self._completed(new | dict.fromkeys(pasts, 0) | batches | self._fixed, choice)
+
+    def _completed(self, known: dict[str, int], choice: Choice) -> dict[str, tuple[int, ...]]:
+        derived = {each.axis for each in self._relations if not _is_alias(each)}
         for axis in sorted(self._names, key=lambda axis: axis in derived):
             self._propagate(known)
             known.setdefault(axis, self._default(axis, choice))
         ranked = (name for name in self._axes if self._main.fact(name).shape is not None)
-        return {name: self._shape(name, known) for name in ranked} | dict(given)
+        return {name: self._shape(name, known) for name in ranked}
 
     def _shape(self, name: str, known: Mapping[str, int]) -> tuple[int, ...]:
         declared = zip(self._axes[name], self._main.fact(name).shape or (), strict=True)
@@ -101,7 +112,7 @@ class Sizes:
             return choice.batch
         if choice.length:
             return choice.length
-        size, step = (_PAST, 1) if "past" in axis.lower() else self._usual.get(axis, (_LENGTH, 1))
+        size, step = (_PAST, 1) if _is_past(axis) else self._usual.get(axis, (_LENGTH, 1))
         is_last = any(axes[-1:] == [axis] for axes in self._axes.values())
         return size + step if choice.is_longer and is_last else size
 
@@ -138,8 +149,12 @@ def _total_lengths(axes: Sequence[str]) -> list[Relation]:
     return [Relation(axis, parts[0], lambda sizes: sum(sizes[part] for part in parts[0])) for axis in totals]
 
 
+def _is_past(axis: str) -> bool:
+    return "past" in axis.lower() and not relations.from_name(axis)
+
+
 def _is_alias(relation: Relation) -> bool:
-    return all(relation.size({relation.others[0]: size}) == size for size in (1, 2))
+    return len(relation.others) == 1 and all(relation.size({relation.others[0]: size}) == size for size in (1, 2))
 
 
 def _solved(relation: Relation, known: Mapping[str, int]) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """Make up the values of an input, from what reads it, or else from its name."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from enum import Enum, auto
 
 import numpy as np
@@ -11,6 +11,8 @@ from normviz.graph.facts import FLOATS, numpy_type
 from normviz.graph.index import Node, Scope
 
 _MOVING = {*RESHAPES, *CASTS, "Transpose", "Slice", "Gather", "Expand", "Tile", "Concat", "Split", "Pad"}
+_MOVED: dict[str, Container[int]] = {"Concat": range(1 << 16), "Where": (1, 2), "Clip": (0,)}
+"""The positions from which further ops hand values on."""
 _COMPARING = {"Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 _SWITCHED = {"If", "Not", "Equal", "Where", *_COMPARING}
 _MAX_SETTINGS = 4
@@ -43,7 +45,7 @@ class Values:
         if dtype.kind == "b" and np.prod(shape) == 1:
             values = self._flag()
         elif dtype.kind == "b" or ("mask" in lower and (not is_float or "attention" in lower)):
-            values = self._mask(shape)
+            values = abs(self._mask(shape) - any(_hides(*use) for use in _uses(self._main, name)))
         else:
             values = self._floats(name, shape) if is_float else self._integers(name, shape, np.iinfo(dtype).max)
         return np.broadcast_to(values, shape).astype(dtype)
@@ -112,12 +114,17 @@ def _uses(main: Scope, name: str) -> Iterator[tuple[Node, int]]:
             for position in (k for k, each in enumerate(reader.inputs) if each == current):
                 if reader.callee:
                     following.append((reader.callee, reader.callee.inputs[position]))
-                elif reader.op in _MOVING and (position == 0 or reader.op == "Concat"):
+                elif position in _MOVED.get(reader.op, (0,) if reader.op in _MOVING else ()):
                     following += [(scope, output) for output in reader.outputs]
                 else:
                     yield reader, position
             pending += [place for place in following if place not in places]
             places |= dict.fromkeys(following)
+
+
+def _hides(node: Node, position: int) -> bool:
+    """Whether true means "masked", as in PyTorch's `masked_fill(mask, −∞)`."""
+    return node.op == "Where" and position == 0 and (node.fact(1).uniform or 0) <= -1e3
 
 
 def _needs_positive(node: Node, position: int) -> bool:

@@ -4,11 +4,12 @@ import itertools
 from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 
+import numpy as np
 import onnx
 from onnx import TensorProto
 
 from normviz.files.weights import Array
-from normviz.graph.facts import FLOATS, MAX_FLOAT16
+from normviz.graph.facts import FLOATS, MAX_FLOAT16, Fact
 from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import Tensor as Place
 from normviz.graph.liveness import needed_for
@@ -88,7 +89,8 @@ class Variant:
         if self.arithmetic.width and not rounded and reader in self.subject.index_arithmetic:
             rounded = TRUE_ROUNDING.rounded
         if (narrow := rounded.get(fact.dtype)) and not self._escapes_rounding(reader, name, tensor):
-            if fact.constant and fact.dtype != narrow:  # Converters clamp a weight, and do not let it overflow.
+            if fact.dtype != narrow and is_stored(tensor.source, fact) and not _fits_float16(fact):
+                # Converters clamp a weight, and do not let it overflow.
                 tensor = writer.clip(writer.cast(tensor, TensorProto.FLOAT), MAX_FLOAT16)
             tensor = writer.cast(tensor, narrow)
         return writer.cast(tensor, dtype)
@@ -169,7 +171,7 @@ class Variant:
     def _types(self, node: Node) -> dict[str, int]:
         """In which the node is to read and give each of its tensors."""
         declared = {name: node.scope.fact(name).dtype for name in (*node.inputs, *node.outputs) if name}
-        if not can_be_widened(node):
+        if not _can_be_widened(node):
             return declared
         # A type that no input has comes from an attribute, or from the op's definition.
         free = {declared[name] for name in node.inputs if name} | {node.attribute("to"), node.attribute("dtype")}
@@ -203,7 +205,7 @@ class Variant:
         for node in body.nodes:
             self._copy_node(writer, node)
         for value in graph.output:
-            result = self.operand(writer, None, body, value.name, body.fact(value.name).dtype)
+            result = self.operand(writer, body.owner, body, value.name, body.fact(value.name).dtype)
             is_own_container = not result.dtype and value.name in body.producers  # which an old Identity refuses
             value.name = result.name if is_own_container else writer.node("Identity", result).name
         return writer
@@ -233,7 +235,21 @@ class Variant:
         return reader in kept and (tensor.source is None or tensor.source in kept)
 
 
-def can_be_widened(node: Node) -> bool:
+def is_stored(source: Node | None, fact: Fact) -> bool:
+    """Whether a tensor's values are written in the file."""
+    return fact.constant if source is None else source.op in ("Constant", "ConstantOfShape")
+
+
+def _fits_float16(fact: Fact) -> bool:
+    """Infinity does."""
+    values = fact.numbers if fact.numbers is not None else fact.uniform
+    if values is None:
+        return False
+    magnitudes = np.abs(np.asarray(values, np.float64))
+    return not (np.isfinite(magnitudes) & (magnitudes > MAX_FLOAT16)).any()
+
+
+def _can_be_widened(node: Node) -> bool:
     is_typed = all(node.scope.fact(name).dtype for name in (*node.inputs, *node.outputs) if name)
     return is_typed and not node.bodies and not any(part in node.op for part in _FIX_THEIR_TYPES)
 

@@ -18,7 +18,7 @@ from normviz.graph.index import Node
 from normviz.graph.liveness import Tensor as Place
 from normviz.measure.subject import Subject
 from normviz.measure.variants.arithmetic import Arithmetic
-from normviz.measure.variants.variant import Variant
+from normviz.measure.variants.variant import Variant, is_stored
 from normviz.measure.variants.writer import Tensor, Writer
 
 TABLE = "normviz ranges"
@@ -52,6 +52,24 @@ class Range:
         """Whether it is a weight or a constant, or follows from those and from sizes."""
         scope, name = self.place
         return not scope.fact(name).is_data
+
+    @property
+    def is_stored(self) -> bool:
+        scope, name = self.place
+        return is_stored(self.node, scope.fact(name))
+
+    @property
+    def is_computed(self) -> bool:
+        """Or else it is stored, or an input of the model or of a body."""
+        scope, name = self.place
+        return name in scope.producers and not self.is_stored
+
+    @property
+    def discrete_readers(self) -> list[Node]:
+        """The nodes that make integers or booleans of its values, and so have no range."""
+        scope, name = self.place
+        readers = (node for node in scope.readers.get(name, ()) if not node.inner and node.op not in ("Shape", "Size"))
+        return [node for node in readers if node.result.dtype not in FLOATS]
 
     @property
     def peak(self) -> float:
