@@ -213,8 +213,10 @@ def test_thin_headroom_is_a_warning():
 
 
 def test_a_size_that_is_worked_out_in_float16():
-    body = "s = Shape(x) f = Cast<to = 1>(s) g = Mul(f, k) i = Cast<to = 7>(g) "
-        "c = Concat<axis = 1>(x, x) y = Reshape(c, i)"
+    body = """
+        s = Shape(x) f = Cast<to = 1>(s) g = Mul(f, k) i = Cast<to = 7>(g)
+        c = Concat<axis = 1>(x, x) y = Reshape(c, i)
+    """
     audit = normviz.load(model("(float[1, T] x) => (float[1, ?] y)", body, k=[1.0, 2.0])).audit(dims={"T": 4001})
     assert (summary(audit), "'y' is never reached" in repr(audit)) == ([("f", "rounding", None)], True)
 

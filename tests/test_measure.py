@@ -42,7 +42,7 @@ def test_the_native_group_norm_is_shown_to_lose_accuracy_at_non_zero_mean():
     assert found["mean 100"].offset == pytest.approx(100, rel=0.05)
     assert 0 < found["real activations"].offset < 1
     assert "Less accurate at non-zero mean" in repr(comparison)
-    assert comparison.timing.low <= comparison.timing.ratio <= comparison.timing.high
+    assert comparison.timing.pairs in range(8, 201, 2)
     assert "InstanceNormalization" in [kernel.op for kernel in comparison.runs[0].kernels["before"]]
     assert all(title in comparison._repr_html_() for title in ("Error against input mean", "Elements by difference"))
 

@@ -99,6 +99,12 @@ def test_the_verdict_on_paired_times(factor, noise, verdict):
     assert timing(before.tolist(), (factor * after).tolist()).verdict == verdict
 
 
+def test_the_interval_is_the_sign_tests():
+    """Of 20 pairs, 3 or fewer lie on one side of the true median with a chance of 0.26%, and 4 or fewer with 1.2%."""
+    found = timing([2.0] * 20, [2.0 * k for k in range(20, 0, -1)])
+    assert (found.low, found.ratio, found.high, found.pairs) == (4, 10.5, 17, 20)
+
+
 def test_a_noisy_timing_that_leans_slower_says_so_and_is_not_recommended():
     noisy, quiet = timing([310e-6] * 8, [300e-6, *[2.74e-3] * 7]), timing([1.0] * 8, [1.01] * 8)
     comparison = accepted(group_norm()).compare(**QUICK)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import normviz
 from normviz.forms.native import Native
+from normviz.forms.rewriter import Rewriter
 from normviz.recognize.meaning import Term
 from normviz.targets import TARGETS, register
 from normviz.targets.target import Target
@@ -201,6 +202,22 @@ def test_an_output_that_is_zero_but_for_rounding():
     comparison = accepted(source).compare(**QUICK)
     assert comparison.outputs[0].relative_error > 0.1
     assert comparison.verdict == "same"
+
+
+def test_a_fault_between_the_folds_shows_although_the_outputs_cannot_tell(monkeypatch):
+    """As a wrong conversion of the opset would be."""
+    source = followed_by(behind(layer_norm(), "a = Relu(x)"), MAGNIFYING, k=1e7)
+    assert accepted(source).compare(**QUICK).verdict == "same"
+    sound = Rewriter.skeleton
+
+    def faulty(rewriter, forms):
+        result = sound(rewriter, forms)
+        result.graph.node[0].op_type = "Abs"
+        return result
+
+    monkeypatch.setattr(Rewriter, "skeleton", faulty)
+    comparison = accepted(source).compare(**QUICK)
+    assert (comparison.verdict, "Inner tensors differ" in repr(comparison)) == ("different", True)
 
 
 def test_two_files_that_magnify_rounding_are_inconclusive_and_a_tight_tolerance_is_taken_at_its_word():

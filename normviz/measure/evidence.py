@@ -100,6 +100,8 @@ class Run:
     probes: tuple[Probe, ...] = ()
     drift: tuple[Difference, ...] = ()
     """The difference at the output of each fold, in graph order."""
+    parting: Difference | None = None
+    """If the outputs cannot tell: the first of those that a nudge does not explain."""
     unrounded: float | None = None
     """For 16-bit models on the CPU: Δ as that provider runs the files, with no rounding between nodes."""
     timing: Timing | None = None
@@ -154,8 +156,10 @@ class Evidence:
     notes: tuple[str, ...] = ()
     samples: tuple[str, ...] = ()
     """The names of the sets of inputs."""
-    folds: dict[str, Evidence] = field(default_factory=dict)
-    """The check of each accepted fold alone, by the id of its match."""
+    folds: tuple[Evidence, ...] = ()
+    """The check of each accepted fold alone."""
+    match: str | None = None
+    """In one of those, the id of its match."""
     fingerprint: str = ""
     """Equal for equal inputs of the user's. Empty if there were none."""
     makes_runnable: bool = False
@@ -183,10 +187,19 @@ class Evidence:
         return any(run.rests_on_folds for run in self.runs)
 
     @property
+    def parting(self) -> Difference | None:
+        """Where inner tensors part for no reason that was found. A fold that is better is such a reason."""
+        if any(fold.verdict == "better" for fold in self.folds):
+            return None
+        return next((run.parting for run in self.runs if run.parting), None)
+
+    @property
     def difference(self) -> float:
         """The largest error that the verdict rests on."""
+        if self.parting:
+            return self.parting.error
         if self.rests_on_folds and self.folds:
-            return max((fold.difference for fold in self.folds.values() if fold.verdict != "better"), default=0)
+            return max((fold.difference for fold in self.folds if fold.verdict != "better"), default=0)
         return max((output.error for run in self.runs for output in run.deciding), default=0)
 
     @property
@@ -202,6 +215,8 @@ class Evidence:
     def _verdicts(self) -> Iterator[Verdict]:
         yield from (run.verdict() for run in self.completed)
         # That one fold is better does not make the model's outputs so.
-        yield from (fold.verdict for fold in self.folds.values() if not fold.passed)
+        yield from (fold.verdict for fold in self.folds if not fold.passed)
         if self.rests_on_folds and not self.folds:
             yield "inconclusive"
+        if self.parting:
+            yield "different"

@@ -11,7 +11,7 @@ from normviz.measure.metrics import Difference, difference
 from normviz.measure.options import Options
 from normviz.measure.witness import Witness
 
-_NUDGES = {"float32": 2**-21, "float16": 2**-10, "bfloat16": 2**-7, "quantized": 2**-13}
+NUDGES = {"float32": 2**-21, "float16": 2**-10, "bfloat16": 2**-7, "quantized": 2**-13}
 """Relative sizes: a few units in the last place, or where values are rounded to steps, enough to cross some."""
 
 _MARGIN, _MARGIN_IN_STEPS = 10, 3
@@ -97,7 +97,7 @@ class Judge:
 
     def _movement(self, found: Difference, before: Array, witness: Witness, enough: float) -> float:
         """The most that nudges move the original, or the first that is `enough`."""
-        size, most = max(_NUDGES[self.precision], _NUDGES["quantized"] if found.is_discrete else 0), 0.0
+        size, most = max(NUDGES[self.precision], NUDGES["quantized"] if found.is_discrete else 0), 0.0
         for nudged in witness.nudged(self.name, size):
             if (most := max(most, self._difference(before, nudged).error)) >= enough:
                 break

@@ -1,15 +1,16 @@
 """Run two whole models on the same inputs, and judge each output."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from normviz.forms.rewriter import Rewriter
 from normviz.graph.facts import type_name
 from normviz.measure import interface, origins, providers, runs
 from normviz.measure.branches import Detours, run_other_branches
+from normviz.measure.drift import Drift
 from normviz.measure.evidence import Evidence, Outcome, Run
 from normviz.measure.inputs.samples import Sample, Trial
-from normviz.measure.metrics import Difference, difference
+from normviz.measure.metrics import difference
 from normviz.measure.options import TOLERANCES, Options
 from normviz.measure.outputs import Outputs
 from normviz.measure.precision import coarsest, precisions
@@ -17,7 +18,6 @@ from normviz.measure.runtime import Feeds, RunError, Runtime
 from normviz.measure.session import Session, arithmetic_on, sampler_for
 from normviz.measure.subject import Subject
 from normviz.measure.variants.arithmetic import AS_DECLARED
-from normviz.measure.variants.variant import Variant
 from normviz.measure.witness import Variants
 from normviz.recognize.meaning import Kind
 
@@ -41,6 +41,7 @@ class Pair:
     def __post_init__(self) -> None:
         self._sampler = sampler_for(self.runtime, self.before, self.options, self.after)
         self._outputs = Outputs(self.before, self.after, self.options, has_folds=self.has_folds)
+        self._precision = coarsest(["float32", *self._outputs.precisions.values()])
         self._notes: list[str] = []
         self.samples: list[Sample] = []
         """They are found on the first provider, and serve all."""
@@ -50,7 +51,6 @@ class Pair:
 
     def compare(self, subject: str) -> Evidence:
         results = runs.on_each_provider(self.runtime, self.options, self._measure)
-        precision = coarsest(["float32", *self._outputs.precisions.values()])
         notes = [
             *providers.environment_notes(self.runtime),
             *runs.notes_on(results, self.before, self.after, self.options),
@@ -60,8 +60,8 @@ class Pair:
         ]
         return Evidence(
             subject,
-            precision,
-            self.options.tolerance_for(precision),
+            self._precision,
+            self.options.tolerance_for(self._precision),
             dict(self.samples[0].inputs),
             results,
             self.runtime.about["version"],
@@ -87,9 +87,7 @@ class Pair:
         self._notes += [*self._notes_on_nans(trials, results), *detours.notes]
         self._forced = [sample for sample, _ in detours.trials]
         self.lightest = min(trials, key=lambda trial: sum(array.size for array in trial[1].values()))[0]
-        differing = {output.sample for output in outputs if output.outcome == Outcome.DIFFERENT}
-        telling = next((sample for sample in self.samples if sample.name in differing), self.lightest)
-        run = Run(provider, outputs=outputs, drift=self._drift(provider, telling), unrounded=unrounded)
+        run = self._with_drift(Run(provider, outputs=outputs, unrounded=unrounded))
         if self.options.speed:
             norms = {node.name for finding in self.rewriter.findings for node in finding.nodes} | _NORM_OPS
             sides = self.before, self.after
@@ -139,18 +137,22 @@ class Pair:
             return Detours([], [], ["Only the branches that your inputs take ran."] if self.before.forks else [])
         return run_other_branches(self.runtime, self.before, self.after, self.samples[0], provider)
 
-    def _drift(self, provider: str, sample: Sample) -> tuple[Difference, ...]:
-        """In runs of its own, since a further output can change how the others are computed."""
+    def _with_drift(self, run: Run) -> Run:
+        """On a sample where the outputs differ, if there is one."""
         if not self.taps:
-            return ()
-        self.runtime.job.progress(f"Following the drift on {providers.label(provider)}")
-        names, results = {f"normviz tap {k}": tap for k, tap in enumerate(self.taps)}, []
-        for side in (self.before, self.after):
-            places = {name: (side.main, tap) for name, tap in names.items()}
-            variant = Variant(side, arithmetic_on(provider, side)).up_to(places)
-            with Session.of_variant(self.runtime, side, variant, provider) as session:
-                results.append(session.run(sample.feeds, sampled=names))
-        return tuple(difference(self.taps[tap], results[0][name], results[1][name]) for name, tap in names.items())
+            return run
+        self.runtime.job.progress(f"Following the drift on {providers.label(run.provider)}")
+        differing = {output.sample for output in run.outputs if output.outcome == Outcome.DIFFERENT}
+        sample = next((each for each in self.samples if each.name in differing), self.lightest)
+        try:
+            drift = Drift(self.runtime, self.before, self.after, self.taps, sample.feeds, run.provider, self._precision)
+            run = replace(run, drift=drift.measure())
+            if run.rests_on_folds:
+                tolerance = self.options.tolerance_for(self._precision)
+                return replace(run, parting=drift.first_unexplained(run.drift, tolerance))
+        except RunError as error:
+            self._notes.append(f"The drift could not be measured: {error}.")
+        return run
 
     def _notes_on_models(self) -> Iterator[str]:
         if self.before.seeds or self.after.seeds:

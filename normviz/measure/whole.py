@@ -49,7 +49,7 @@ def folded(rewriter: Rewriter, forms: Mapping[str, Form], original: Subject) -> 
 
 def _each_alone(
     runtime: Runtime, rewriter: Rewriter, forms: Mapping[str, Form], pair: Pair, whole: Evidence
-) -> dict[str, Evidence]:
+) -> tuple[Evidence, ...]:
     """Where the outputs can tell, a fold of the main graph that cannot be cut out has run all the same."""
     must_tell = whole.rests_on_folds
     options = replace(pair.options, speed=False, providers=[run.provider for run in whole.completed])
@@ -57,7 +57,7 @@ def _each_alone(
     meter = FormMeter(
         runtime, rewriter, options, list(forms.values()) if must_tell or whole.verdict == "better" else [], samples
     )
-    job, found = runtime.job, {}
+    job, found = runtime.job, []
     runtime.job = replace(job, progress=lambda step: None)
     for number, (key, form) in enumerate(forms.items(), 1):
         job.progress(f"Checking fold {number} of {len(forms)}")
@@ -69,9 +69,9 @@ def _each_alone(
         except RunError as error:
             fold = replace(whole, subject=f"{key} as {form.name}", runs=(), notes=(str(error),))
         if not has_run or fold.verdict != "inconclusive":
-            found[key] = fold
+            found.append(replace(fold, match=key))
     runtime.job = job
-    return found
+    return tuple(found)
 
 
 def _result_of(form: Form) -> str:

@@ -13,7 +13,7 @@ from normviz.render.evidence import card_row
 from normviz.render.evidence_text import input_lines
 from normviz.render.markup import join, table, tag
 from normviz.render.numbers import counted, short
-from normviz.render.verdicts import Card, Figure
+from normviz.render.statement import Figure, Statement, figure
 
 _MAX_LINES, _MAX_ROWS, _TIGHTEST = 5, 100, 8
 _THIN = 4  # A square then overflows if its operand doubles.
@@ -59,7 +59,7 @@ def everything(record: AuditRecord) -> Markup:
         parts.append(_folded("The tensors with the least headroom", _ranges(record.tensors)))
     parts += [tag("p", note, class_="nv-aside") for note in record.notes]
     inputs = "; ".join(input_lines(record.inputs, record.samples))
-    return join([*parts, tag("p", f"Measured with {inputs}. " if inputs else "", _METHOD, class_="nv-small")])
+    return join([*parts, tag("p", f"Measured with the {inputs}. " if inputs else "", _METHOD, class_="nv-small")])
 
 
 def _along_depth(tensors: Sequence[TensorRange], original: Sequence[TensorRange]) -> Iterator[plots.Point]:
@@ -74,33 +74,33 @@ def _title(record: AuditRecord) -> str:
     return f"{record.subject}, {'if it were converted to' if record.is_converted else 'in'} float16"
 
 
-def _verdict(record: AuditRecord) -> Card:
+def _verdict(record: AuditRecord) -> Statement:
     if math.isfinite(record.error):
-        error = ["the outputs are off by ", _error(record.error), " of their peak"]
+        error = ["the outputs' relative error is ", figure(record.error)]
     else:
         error = [record.mismatch or "the outputs hold NaN or infinity"]
     if record.breaks:
         counts = Counter(_NOUNS[each.problem] for each in record.breaks)
         found = ", ".join(counted(count, noun) for noun, count in counts.items())
-        return Card("bad", "Breaks in float16", [f"{found}; ", *error])
+        return Statement("bad", "Breaks in float16", [f"{found}; ", *error])
     if record.unchecked:
         untyped = f"{counted(len(record.unchecked), 'node')}, from '{record.unchecked[0]}' on"
-        return Card(
+        return Statement(
             "warn", "Inconclusive", [f"the types of {untyped}, are not known. Store them in the model's value_info"]
         )
     if record.error > BEARABLE:
         cause = ". No one node is at fault: rounding adds up, or the model magnifies it"
-        return Card("bad", "Inaccurate in float16", [*error, cause])
+        return Statement("bad", "Inaccurate in float16", [*error, cause])
     if min((each.headroom for each in record.tensors), default=math.inf) < _THIN:
-        return Card(
+        return Statement(
             "warn",
             "Safe in float16, but barely",
             ["slightly larger activations would overflow; on these inputs ", *error],
         )
-    return Card("good", "Safe in float16", ["on these inputs nothing breaks, and ", *error])
+    return Statement("good", "Safe in float16", ["on these inputs nothing breaks, and ", *error])
 
 
-def _remarks(record: AuditRecord) -> Iterator[Card]:
+def _remarks(record: AuditRecord) -> Iterator[Statement]:
     if record.error_after is not None:
         forms = Counter(each.form.name for each in record.breaks if each.form)
         folds = " and ".join(f"{counted(count, 'fold')} as '{name}'" for name, count in forms.items())
@@ -110,15 +110,15 @@ def _remarks(record: AuditRecord) -> Iterator[Card]:
         yield _way_out("Keeping nodes in float32", f"with {kept} left out of the conversion", record.error_kept)
     if record.tensors and not record.breaks:
         tightest = min(record.tensors, key=lambda each: each.headroom)
-        yield Card("plain", "Least headroom", [Figure(f"{short(tightest.headroom)}×"), f", at '{tightest.node}'"])
+        yield Statement("plain", "Least headroom", [Figure(f"{short(tightest.headroom)}×"), f", at '{tightest.node}'"])
 
 
-def _way_out(title: str, how: str, error: float) -> Card:
-    detail = [f"{how} the error is ", _error(error)]
+def _way_out(title: str, how: str, error: float) -> Statement:
+    detail = [f"{how} the error is ", figure(error)]
     return (
-        Card("good", f"{title} fixes it", detail)
+        Statement("good", f"{title} fixes it", detail)
         if error <= BEARABLE
-        else Card("warn", f"{title} is not enough", detail)
+        else Statement("warn", f"{title} is not enough", detail)
     )
 
 
@@ -156,7 +156,3 @@ def _ranges(tensors: Sequence[TensorRange]) -> Markup:
 
 def _folded(title: str, content: Markup) -> Markup:
     return tag("details", tag("summary", title), content, class_="nv-more")
-
-
-def _error(number: float) -> Figure:
-    return Figure(short(number))

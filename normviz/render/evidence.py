@@ -13,7 +13,9 @@ from normviz.render import plots
 from normviz.render.evidence_text import input_lines, worst_first
 from normviz.render.markup import join, table, tag
 from normviz.render.numbers import duration, short
-from normviz.render.verdicts import Card, Figure, remarks, verdict
+from normviz.render.remarks import remarks
+from normviz.render.statement import Figure, Statement
+from normviz.render.verdicts import verdict
 
 _MAX_ROWS = 12
 _OUTCOMES = {
@@ -42,8 +44,8 @@ def cards(evidence: Evidence) -> Markup:
     return card_row([verdict(evidence), *remarks(evidence)])
 
 
-def card_row(statements: Iterable[Card]) -> Markup:
-    def card(each: Card) -> Markup:
+def card_row(statements: Iterable[Statement]) -> Markup:
+    def card(each: Statement) -> Markup:
         parts = (tag("span", part, class_="nv-number") if isinstance(part, Figure) else part for part in each.detail)
         return tag("div", tag("strong", each.heading), tag("span", *parts), class_=f"nv-card nv-{each.tone}")
 
@@ -53,7 +55,7 @@ def card_row(statements: Iterable[Card]) -> Markup:
 def accuracy(evidence: Evidence) -> Markup:
     sections = [section for run in evidence.completed for section in _accuracy_on(run, evidence.tolerance)]
     if evidence.folds:
-        folds = sorted(evidence.folds.values(), key=lambda fold: (fold.passed, -fold.difference))
+        folds = sorted(evidence.folds, key=lambda fold: (fold.passed, -fold.difference))
         rows = [(f.subject, short(f.difference), short(f.tolerance), _VERDICTS[f.verdict]) for f in folds]
         sections += [tag("h4", "Each fold alone"), *_first_rows(("Fold", "Δ", "Tolerance", "Verdict"), rows)]
     method = (
@@ -189,4 +191,4 @@ def _kernels(run: Run, side: str) -> Markup:
 def _footnotes(evidence: Evidence, method: str) -> list[Markup]:
     inputs = "; ".join(input_lines(evidence.inputs, evidence.samples))
     notes = [tag("p", note, class_="nv-aside") for note in evidence.notes]
-    return [*notes, tag("p", f"Measured with {inputs}. " if inputs else "", method, class_="nv-small")]
+    return [*notes, tag("p", f"Measured with the {inputs}. " if inputs else "", method, class_="nv-small")]

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from normviz.measure.evidence import Evidence, Outcome, Output
 from normviz.measure.providers import label
-from normviz.render import verdicts
 from normviz.render.numbers import counted, short
+from normviz.render.remarks import not_measured, remarks
+from normviz.render.verdicts import verdict
 
 _MAX_INPUTS, _MAX_OUTPUTS, _MAX_SAMPLES, _MAX_NOTES = 4, 3, 3, 8
 
@@ -16,9 +17,9 @@ def lines(evidence: Evidence) -> list[str]:
         *input_lines(evidence.inputs, evidence.samples),
         *_output_lines(evidence),
         *evidence.notes[:_MAX_NOTES],
-        *map(str, (*verdicts.not_measured(evidence), *verdicts.remarks(evidence))),
+        *map(str, (*not_measured(evidence), *remarks(evidence))),
     ]
-    return [evidence.subject, *(f"  {line}" for line in body), str(verdicts.verdict(evidence))]
+    return [evidence.subject, *(f"  {line}" for line in body), str(verdict(evidence))]
 
 
 def input_lines(inputs: Mapping[str, str], samples: Sequence[str]) -> Iterator[str]:
@@ -50,7 +51,7 @@ def _output_lines(evidence: Evidence) -> Iterator[str]:
         if run.unrounded is not None:
             yield f"as the CPU provider runs the files, without true rounding: Δ {short(run.unrounded)}"
     if evidence.folds:
-        tally = _tally(fold.verdict for fold in evidence.folds.values())
+        tally = _tally(fold.verdict for fold in evidence.folds)
         yield f"{counted(len(evidence.folds), 'fold')} checked alone: {tally}"
 
 

@@ -12,7 +12,7 @@ from normviz.measure.ranking import Drawback, drawbacks, repairs
 from normviz.render.evidence import error_text
 from normviz.render.markup import join, table, tag
 from normviz.render.numbers import duration, short
-from normviz.render.verdicts import not_measured
+from normviz.render.remarks import not_measured
 
 _HEAD = ("Form", "Opset", "Error", f"At mean {TELLING_MEAN}", "On real activations", "Time", "Verdict")
 _DRAWBACKS = {

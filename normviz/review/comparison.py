@@ -20,7 +20,7 @@ class Comparison(Evidence):
 
     @classmethod
     def of(cls, found: Evidence) -> Self:
-        return replace(cls(**vars(found)), folds={key: cls.of(fold) for key, fold in found.folds.items()})
+        return replace(cls(**vars(found)), folds=tuple(map(cls.of, found.folds)))
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data that is valid JSON: a number that is not finite becomes None."""

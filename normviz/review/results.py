@@ -41,9 +41,9 @@ class Results:
         with runtime(job) as worker:
             found = compare_folded(worker, _subject(snapshot), snapshot.rewriter, snapshot.accepted, options)
         self._models[_model_key(snapshot)] = comparison = Comparison.of(found)
-        for key, fold in found.folds.items():
-            if fold.verdict == "different":
-                self._forms[snapshot.target.name, snapshot.accepted[key]] = Comparison.of(fold)
+        for fold in found.folds:
+            if fold.match and fold.verdict == "different":
+                self._forms[snapshot.target.name, snapshot.accepted[fold.match]] = Comparison.of(fold)
         self._on_change()
         return comparison
 
@@ -73,7 +73,7 @@ class Results:
                 found = Comparison.of(_with_warning(found, snapshot.target.warnings.get(form.op)))
                 stored = self.of_form(snapshot, form)
                 if to_recommend and stored and _stands_against(stored, found):
-                    comparisons[form] = stored if _differs_on(stored, found.completed[0].provider) else found
+                    comparisons[form] = _failure_on(stored, found.completed[0].provider) or found
                 else:
                     comparisons[form] = self._forms[snapshot.target.name, form] = found
                     self._on_change()
@@ -109,8 +109,9 @@ def _stands_against(stored: Evidence, new: Evidence) -> bool:
     return stored.verdict == "different" and inputs_of(stored) != inputs_of(new)
 
 
-def _differs_on(found: Evidence, provider: str) -> bool:
-    return any(run.provider == provider and run.verdict() == "different" for run in found.completed)
+def _failure_on(found: Comparison, provider: str) -> Comparison | None:
+    runs = tuple(run for run in found.completed if run.provider == provider and run.verdict() == "different")
+    return replace(found, runs=runs) if runs else None
 
 
 def _model_key(snapshot: Snapshot) -> tuple[str, tuple[Form, ...]]:

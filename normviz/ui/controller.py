@@ -14,7 +14,7 @@ from normviz.forms.form import Form
 from normviz.graph.inference import Shapes
 from normviz.measure.options import Options
 from normviz.measure.runtime import Job
-from normviz.render.verdicts import Tone
+from normviz.render.statement import Tone
 from normviz.render.words import NOTHING_FOUND, first_few
 from normviz.review.decisions import read_decisions
 from normviz.review.review import Review

@@ -8,7 +8,8 @@ from typing import Any
 from normviz.graph.index import Node
 from normviz.render.evidence import accuracy, cards, speed
 from normviz.render.numbers import duration, short
-from normviz.render.verdicts import remarks, verdict
+from normviz.render.remarks import remarks
+from normviz.render.verdicts import verdict
 from normviz.review.comparison import Comparison
 from normviz.review.match import matches_of
 from normviz.review.results import Results

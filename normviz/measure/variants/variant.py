@@ -49,9 +49,6 @@ class Variant:
                 self.add_output(value.name, self._leaving(value.name))
             else:
                 self._model.graph.output.add(name=value.name)
-        for setting in self._settings:
-            self._model.graph.initializer.append(setting)
-            self._model.graph.input.append(onnx.helper.make_tensor_value_info(setting.name, setting.data_type, ()))
         self.finish()
         return self._model
 
@@ -96,7 +93,7 @@ class Variant:
         return writer.cast(tensor, dtype)
 
     def add_setting(self, name: str, default: Array) -> Tensor:
-        """A further input, which a run may leave out."""
+        """A further input, which a run may leave out. Add it before the model is written."""
         self._settings.append(onnx.numpy_helper.from_array(default, name))
         return Tensor(name, self._settings[-1].data_type)
 
@@ -120,6 +117,9 @@ class Variant:
                 if declared.elem_type == TensorProto.BFLOAT16:
                     declared.elem_type = TensorProto.FLOAT
                 self._define(self.main, main, value.name, Tensor(value.name, declared.elem_type))
+        for setting in self._settings:
+            graph.initializer.append(setting)
+            graph.input.append(onnx.helper.make_tensor_value_info(setting.name, setting.data_type, ()))
         for node in nodes:
             self._copy_node(self.main, node)
 

@@ -1,0 +1,61 @@
+"""What a comparison says beside its verdict: on accuracy, on speed, and on what was not measured."""
+
+from collections.abc import Iterator
+
+from normviz.measure.evidence import Evidence, Probe, Run
+from normviz.measure.probes import TELLING_MEAN
+from normviz.measure.providers import CPU, label
+from normviz.render.numbers import counted, duration
+from normviz.render.statement import Figure, Statement, Tone, figure
+
+
+def remarks(evidence: Evidence) -> list[Statement]:
+    """On accuracy and speed, for each provider that started."""
+    return [card for run in evidence.completed for card in (*_accuracy(run, evidence.tolerance), *_speed(run))]
+
+
+def not_measured(evidence: Evidence) -> list[Statement]:
+    return [
+        Statement("plain", f"{label(run.provider)} not measured", [run.unavailable])
+        for run in evidence.runs
+        if run.unavailable
+    ]
+
+
+def _accuracy(run: Run, tolerance: float) -> Iterator[Statement]:
+    worse = [probe for probe in run.probes if probe.is_worse(tolerance)]
+    better = [probe for probe in run.probes if probe.is_better(tolerance)]
+    if not (telling := worse or better or [probe for probe in run.probes if probe.mean]):
+        return
+    shown = max(telling, key=lambda probe: (probe.decides, probe.mean == TELLING_MEAN))
+    with_nans = [probe.name for probe in worse if probe.adds_nans]
+    after = "NaN" if shown.name in with_nans else figure(shown.error_after.error)
+    detail = [f"{shown.name}: error ", figure(shown.error_before.error), " → ", after]
+    if others := [name for name in with_nans if name != shown.name]:
+        detail.append(f"; NaN at {' and '.join(others)}")
+    where = _where(run, shown)
+    if worse:
+        yield Statement("warn", f"Less accurate{where}{', even NaN' if with_nans else ''}", detail)
+    else:
+        yield Statement("good", f"{'More' if better else 'As'} accurate{where}", detail)
+
+
+def _where(run: Run, probe: Probe) -> str:
+    inputs = " at non-zero mean" if probe.mean else f" on {probe.name} inputs" if not probe.decides else ""
+    return inputs if run.provider == CPU else f"{inputs} on {label(run.provider)}"
+
+
+def _speed(run: Run) -> Iterator[Statement]:
+    if not (timing := run.timing):
+        return
+    detail = ["a run takes ", Figure(duration(timing.before)), " before, ", Figure(duration(timing.after)), " after"]
+    if run.norm_share is not None:
+        detail.append(f"; norms take {run.norm_share:.0%}")
+    if run.fallbacks:
+        detail.append(f"; the change moves {counted(run.fallbacks, 'node')} to the CPU")
+    if run.copies:
+        detail.append(f"; it adds {counted(run.copies, 'transfer')} to or from the device")
+    if timing.is_noisy:
+        detail.append(f"; the ratio lies between {timing.low:.2g} and {timing.high:.2g}")
+    tone: Tone = "warn" if timing.may_be_slower else "good" if timing.is_faster else "plain"
+    yield Statement(tone, f"{timing.verdict.capitalize()} on {label(run.provider)}", detail)

@@ -1,0 +1,34 @@
+"""One short statement on a measurement: a card in the inspector, and a line in a terminal."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from normviz.render.numbers import short
+
+Tone = Literal["good", "warn", "bad", "plain"]
+_SIGNS: dict[Tone, str] = {"good": "✓", "warn": "⚠", "bad": "✕", "plain": "–"}
+
+
+class Figure(str):
+    """A number such as 1e-4 or 5 ms, inside which a line must not break."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True)
+class Statement:
+    tone: Tone
+    title: str
+    detail: list[str]
+    """The pieces of one sentence."""
+
+    @property
+    def heading(self) -> str:
+        return f"{_SIGNS[self.tone]} {self.title}"
+
+    def __str__(self) -> str:
+        return f"{self.heading}: {''.join(self.detail)}"
+
+
+def figure(number: float) -> Figure:
+    return Figure(short(number))
