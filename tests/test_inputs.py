@@ -110,6 +110,12 @@ def test_values_follow_what_reads_them():
     assert np.ptp(first["bytes"]) > 100
 
 
+def test_a_mask_is_known_by_its_use_whatever_its_name():
+    body = "f = Cast<to = 1>(b) y = Sub(one, f) s = Shape(b)"
+    proto = model("(int64[N, T] b) => (float[N, T] y, int64[2] s)", body, one=1.0)
+    assert [feeds["b"].mean() for feeds in samples(proto)[0]] == [1, 7 / 8, 1]
+
+
 def test_a_mask_whose_true_hides_is_mostly_false():
     proto = model("(float[N, T] x, bool[N, T] padding) => (float[N, T] y)", "y = Where(padding, low, x)", low=-np.inf)
     assert [feeds["padding"].mean() for feeds in samples(proto)[0]] == [0, 1 / 8, 0]

@@ -4,6 +4,7 @@ from collections.abc import Container, Iterator, Mapping
 from enum import Enum, auto
 
 import numpy as np
+from onnx import TensorProto
 
 from normviz.files.weights import Array
 from normviz.graph.constant_folding import CASTS, RESHAPES
@@ -41,14 +42,21 @@ class Values:
         shape, dtype = self._shapes[name], numpy_type(self._main.fact(name).dtype)
         if dtype.kind == "O":
             return np.full(shape, "text")
-        is_float, lower = self._main.fact(name).dtype in FLOATS, name.lower()
+        is_float = self._main.fact(name).dtype in FLOATS
         if dtype.kind == "b" and np.prod(shape) == 1:
             values = self._flag()
-        elif dtype.kind == "b" or ("mask" in lower and (not is_float or "attention" in lower)):
+        elif self._is_mask(name):
             values = abs(self._mask(shape) - any(_hides(*use) for use in _uses(self._main, name)))
         else:
             values = self._floats(name, shape) if is_float else self._integers(name, shape, np.iinfo(dtype).max)
         return np.broadcast_to(values, shape).astype(dtype)
+
+    def _is_mask(self, name: str) -> bool:
+        fact, lower = self._main.fact(name), name.lower()
+        if fact.dtype in FLOATS:  # An image's mask is of floats too.
+            return "mask" in lower and "attention" in lower
+        uses = list(_uses(self._main, name)) if len(self._shapes[name]) > 1 else []
+        return fact.dtype == TensorProto.BOOL or "mask" in lower or (bool(uses) and all(_masks(*use) for use in uses))
 
     def _flag(self) -> Array:
         self._flags += 1
@@ -116,10 +124,16 @@ def _uses(main: Scope, name: str) -> Iterator[tuple[Node, int]]:
                     following.append((reader.callee, reader.callee.inputs[position]))
                 elif position in _MOVED.get(reader.op, (0,) if reader.op in _MOVING else ()):
                     following += [(scope, output) for output in reader.outputs]
-                else:
+                elif reader.op not in ("Shape", "Size"):
                     yield reader, position
             pending += [place for place in following if place not in places]
             places |= dict.fromkeys(following)
+
+
+def _masks(node: Node, position: int) -> bool:
+    """Whether it takes the values as booleans, or as `1 − mask`."""
+    is_inverted = (node.op, position) == ("Sub", 1) and node.fact(0).uniform == 1
+    return is_inverted or node.fact(position).dtype == TensorProto.BOOL
 
 
 def _hides(node: Node, position: int) -> bool:
