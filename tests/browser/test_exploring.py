@@ -101,7 +101,7 @@ def test_names_stay_text_in_the_widget_the_svg_and_the_report(notebook):
 def test_opening_a_model_in_the_widget(notebook, way):
     inspector, path = inspect(notebook, ""), normviz.example("llama")
     if way == "example":
-        inspector.get_by_role("button", name="llama").click()
+        inspector.get_by_role("button", name="llama A small Llama").click()
     elif way == "upload":
         inspector.get_by_label("Upload a model").set_input_files(path)
     else:
