@@ -36,7 +36,7 @@ def test_from_normviz_lab_to_a_saved_model(notebook, lab_folder):
     notebook.page.keyboard.press("Shift+Enter")
     inspector = notebook.page.locator(".nv-inspector")
     expect(inspector.locator(".nv-findings")).to_contain_text("Less accurate at non-zero mean")
-    expect(inspector.locator(".nv-findings")).to_contain_text("of the peak")
+    expect(inspector.locator(".nv-findings")).to_contain_text("Same outputs")
     expect(open_tab(inspector, "Speed")).to_contain_text("After ÷ before")
 
     for name in ("Accept", "Accept", "Reject"):
