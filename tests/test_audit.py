@@ -221,6 +221,13 @@ def test_a_size_that_is_worked_out_in_float16():
     assert (summary(audit), "'y' is never reached" in repr(audit)) == ([("f", "rounding", None)], True)
 
 
+def test_a_shape_that_the_runtime_infers_wrongly_is_no_fault_of_float16():
+    """It takes the Einsum's result for [2, 1, 8], and would store it in a spent tensor of that size."""
+    body = 'a = Einsum<equation = "bsc,bsc->bsc">(ones, x) y = Relu(a)'
+    proto = model("(float[2, 3, 8] x) => (float[?, ?, ?] y)", body, ones=np.ones((2, 1, 8), np.float32))
+    assert normviz.load(proto).audit().passed
+
+
 def test_the_command(capsys):
     assert main(["audit", str(LLAMA), "-o", "audit.html"]) == 1
     printed = capsys.readouterr().out.splitlines()

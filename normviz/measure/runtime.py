@@ -69,8 +69,8 @@ class Staged:
 
     path: str
     folder: str | None
-    in_order: bool = False
-    """Whether its nodes must run in the order of the file."""
+    is_variant: bool = False
+    """Whether it has nodes that are there only to measure."""
 
 
 class Event(NamedTuple):
@@ -129,7 +129,7 @@ class Runtime:
             with suppress(OSError):
                 self._process.stdin.close()
 
-    def stage(self, model: onnx.ModelProto, weights: Weights, *, in_order: bool = False) -> Staged:
+    def stage(self, model: onnx.ModelProto, weights: Weights, *, is_variant: bool = False) -> Staged:
         """Uses up `model`. Its weights are not copied: the runtime reads them where they are."""
         weights.require_all()
         # The runtime refuses a link that leaves the folder, so name the real files.
@@ -145,7 +145,7 @@ class Runtime:
         path = self._new_file("onnx")
         with in_temporary_folder():
             path.write_bytes(model.SerializeToString())
-        return Staged(str(path), folder, in_order)
+        return Staged(str(path), folder, is_variant)
 
     def start(self, key: str, model: Staged, provider: str, *, optimize: bool, profile: bool = False) -> bool:
         """Open a session under `key`. False if the runtime quietly went without the provider."""

@@ -32,7 +32,7 @@ class Session:
     def of_variant(
         cls, runtime: Runtime, subject: Subject, variant: onnx.ModelProto, provider: str = providers.CPU
     ) -> Self:
-        return cls(runtime, subject, runtime.stage(variant, subject.model.weights, in_order=True), provider)
+        return cls(runtime, subject, runtime.stage(variant, subject.model.weights, is_variant=True), provider)
 
     def run(self, feeds: Feeds, sampled: Iterable[str] = ()) -> dict[str, Array]:
         """Of the `sampled` outputs, an even selection of elements is kept."""
@@ -73,7 +73,7 @@ def stage(runtime: Runtime, subject: Subject, arithmetic: Arithmetic = AS_DECLAR
     """Where it can be, that is the very model that would be saved."""
     weights = subject.model.weights
     if arithmetic is not AS_DECLARED or not subject.runs_as_it_is:
-        return runtime.stage(Variant(subject, arithmetic).whole(), weights, in_order=arithmetic is not AS_DECLARED)
+        return runtime.stage(Variant(subject, arithmetic).whole(), weights, is_variant=arithmetic is not AS_DECLARED)
     model = onnx.ModelProto()
     model.CopyFrom(subject.model.proto)
     for node in subject.main.nodes:  # so that a profile or an error can name it

@@ -62,7 +62,7 @@ def about() -> dict[str, Any]:
 
 
 def start(
-    key: str, path: str, folder: str | None, provider: str, optimize: bool, in_order: bool, profile: str | None
+    key: str, path: str, folder: str | None, provider: str, optimize: bool, is_variant: bool, profile: str | None
 ) -> list[str]:
     """Open a session, and return the providers that really started."""
     options = ort.SessionOptions()
@@ -74,8 +74,11 @@ def start(
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    if in_order:  # The default order may put off a tensor's last reader to the end, and so keep every tensor.
+    if is_variant:
+        # The default order may put off a tensor's last reader to the end, and so keep every tensor.
         options.execution_order, options.enable_mem_pattern = ort.ExecutionOrder.PRIORITY_BASED, False
+        # Buffers are reused by declared and inferred shapes. A wrong one may spare the model and still hit added nodes.
+        options.enable_mem_reuse = False
     if profile:
         options.enable_profiling, options.profile_file_prefix = True, profile
     providers = _providers(provider, options, optimize, Path(path).with_suffix(f".{optimize}.engines"))
