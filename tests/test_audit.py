@@ -17,6 +17,7 @@ from graphs import (
     in_float16,
     layer_norm,
     model,
+    needs_accurate_layer_norm,
     ops,
     per_channel_norm,
     rms_norm,
@@ -95,7 +96,9 @@ BROKEN = {
 }
 
 
-@pytest.mark.parametrize("name", BROKEN)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[needs_accurate_layer_norm] * (name == "negative variance")) for name in BROKEN]
+)
 def test_a_finding_names_its_node_and_both_fixes_work(name):
     source, expected = BROKEN[name]
     audit = normviz.load(source).audit()
@@ -120,6 +123,8 @@ HEALTHY = {
     ),
     "logistic function": small("a = Mul(x, k) b = Exp(a) c = Add(b, one) y = Reciprocal(c)", k=10.0, one=1.0),
     "widest clip": small("y = Clip(x, low, high)", low=0.0, high=-LOWEST),
+    "comparison at opset 13": small("keep = GreaterOrEqual(x, k) y = Where(keep, x, k)", opset=13, k=0.5),
+    "selection at opset 9": small("y = Compress<axis = 1>(x, keep)", opset=9, keep=[True] * 8),
     "statistics in float32": DATA / "rmsnorm_llama_fp16_ts17.onnx",
     **{name: normviz.example(name) for name in ("vae", "bert", "llama")},
 }

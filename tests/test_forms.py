@@ -353,6 +353,7 @@ def test_recommend_takes_a_form_that_makes_an_aten_model_runnable():
     assert "cannot run the chain at all. 'native': less accurate" in review.matches[0].recommendation
 
 
+@needs_accurate_layer_norm
 def test_the_recommend_flag(timed_as, capsys):
     timed_as(2, 0.7)
     assert main(["fold", VAE, "-o", "out.onnx", "--recommend", "cpu", "--only", LAST]) == 0

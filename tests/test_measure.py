@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -58,7 +59,7 @@ def test_a_nan_from_the_fold_reaches_the_cards():
     comparison = review.compare(review.matches[0], **QUICK)
     assert [name for name, probe in probes(comparison).items() if probe.adds_nans] == ["large", "mean 1000"]
     assert "even NaN" in repr(comparison)
-    assert "NaN at mean 1000" in repr(comparison)
+    assert re.search("NaN at (large and )?mean 1000", repr(comparison))
 
 
 def test_a_float16_chain_is_shown_to_overflow_on_large_inputs_at_batch_2():

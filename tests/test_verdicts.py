@@ -5,7 +5,19 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
-from graphs import QUICK, accepted, behind, followed_by, group_norm, in_float16, layer_norm, model, rms_norm, weight
+from graphs import (
+    QUICK,
+    RUNTIME_VERSION,
+    accepted,
+    behind,
+    followed_by,
+    group_norm,
+    in_float16,
+    layer_norm,
+    model,
+    rms_norm,
+    weight,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -184,7 +196,6 @@ SOUND = {
     "quantized": (QUANTIZED, {"step": 0.02}, "Same"),
     "probabilities": ("a = Mul(n, k) y = Softmax<axis = 1>(a)", {"k": 5.0}, "Same outputs"),
     "bfloat16": ("y = Cast<to = 16>(n)", {}, "tolerance 0.05"),
-    "many sizes": ("f = Reshape(n, flat) y = SplitToSequence(f, parts)", {"flat": [-1], "parts": [1024] * 128}, "Same"),
 }
 
 
@@ -195,6 +206,12 @@ def test_a_sound_fold(name):
     comparison = accepted("model.onnx").compare(**QUICK)
     assert comparison.verdict == "same"
     assert words in repr(comparison)
+
+
+def test_a_long_list_of_sizes_stays_inline_for_the_runtime():
+    body = "f = Reshape(n, flat) y = SplitToSequence(f, parts)"
+    onnx.save(followed_by(group_norm(shape="1, 8, 128, 128"), body, flat=[-1], parts=[512] * 256), "model.onnx")
+    assert accepted("model.onnx", target="ort-cpu").compare(**QUICK).verdict == "same"
 
 
 def test_an_output_that_is_zero_but_for_rounding():
@@ -319,7 +336,8 @@ def test_no_wrong_replacement_passes(host, mistake, proof_is_wrong):
     TARGETS.pop("wrong", None)
     register(Target("wrong", "wrong", preferred=(Wrong,)))
     comparison = accepted(HOSTS[host](chain()), target="wrong").compare(**QUICK)
-    assert (comparison.verdict, comparison.runs[0].failure) == ("different", None)
+    assert comparison.verdict == "different"
+    assert comparison.runs[0].failure is None or RUNTIME_VERSION < (1, 32)  # An older one refuses the wrong axis.
 
 
 @pytest.mark.parametrize("host", HOSTS)

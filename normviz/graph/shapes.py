@@ -77,6 +77,10 @@ def _arithmetic(node: Node) -> Fact:
     return Fact(dtype, None if "axis" in node.attributes else broadcast(*(fact.shape for fact in operands)))
 
 
+def _comparison(node: Node) -> Fact:
+    return Fact(TensorProto.BOOL, _arithmetic(node).shape)
+
+
 def _concat(node: Node) -> Fact | None:
     operands = [node.scope.fact(name) for name in node.inputs]
     if any(fact.shape is None for fact in operands):
@@ -221,6 +225,9 @@ _RULES: dict[str, Callable[[Node], Fact | None]] = {
     **dict.fromkeys(_LIKE_INPUT, lambda node: node.fact(0).without_value()),
     **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "PRelu"), _arithmetic),
     **dict.fromkeys(("Conv", "AveragePool", "MaxPool"), _windowed),
+    # onnx 1.19 does not even infer the types of these three.
+    **dict.fromkeys(("GreaterOrEqual", "LessOrEqual"), _comparison),
+    "Compress": lambda node: Fact(node.fact(0).dtype) if node.scope.opset < 11 else None,
     "Cast": lambda node: Fact(int(node.attribute("to")), node.fact(0).shape),
     "CastLike": lambda node: Fact(node.fact(1).dtype, node.fact(0).shape),
     "Concat": _concat,
