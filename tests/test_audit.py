@@ -201,8 +201,17 @@ def test_an_overflow_in_a_branch_is_found_and_fixed():
     assert "never reach the then_branch" in normviz.load(source).audit(inputs={"flag": False}).notes[0]
 
 
-def test_the_runtimes_own_converter_takes_the_list():
-    source = followed_by(scaled(rms_norm(), 1000.0), "y = Neg(n)")
+@pytest.mark.parametrize(
+    ("before", "factor"),
+    [
+        ("a = Mul(x, k)", 1000.0),
+        ("b = Mul(x, k) a = Cast<to = 1>(b)", 6e4),
+        ("c = Mul(x, k) b = Cast<to = 1>(c) a = Cast<to = 1>(b)", 6e4),
+    ],
+    ids=["in the norm", "through a Cast", "through two Casts"],
+)
+def test_the_runtimes_own_converter_takes_the_list(before, factor):
+    source = followed_by(behind(rms_norm(), before, k=factor), "y = Neg(n)")
     source.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [None, 8, 8]))
     verdicts = []
     for kept in ([], normviz.load(source).audit().keep_in_float32):
@@ -215,6 +224,30 @@ def test_the_runtimes_own_converter_takes_the_list():
 def test_thin_headroom_is_a_warning():
     audit = normviz.load(rms_norm()).audit(inputs={"x": np.full((1, 8, 8), 200.0)})
     assert (audit.passed, "⚠ Safe in float16, but barely" in repr(audit)) == (True, True)
+
+
+def test_an_overflow_that_does_no_harm_is_called_so():
+    audit = normviz.load(HEALTHY["cube under a tanh"]).audit()
+    assert "at 'b', which overflows and does no harm\n✓ Safe in float16:" in repr(audit)
+
+
+def test_an_error_that_a_comparison_would_refuse_is_a_warning():
+    audit = normviz.load(small("a = Add(x, k) y = Sub(a, k)", k=100.0)).audit({"x": np.linspace(-1, 1, 8)[None]})
+    assert audit.passed
+    assert repr(audit).endswith("past a comparison's tolerance of 0.01")
+
+
+@pytest.mark.parametrize(("limit", "is_told"), [(64504.0, True), (6.0, False)])
+def test_a_clamp_that_hides_an_overflow_is_told(limit, is_told):
+    source = small("a = Mul(x, k) b = Clip(a, low, high) y = Div(b, k)", k=6e4, low=-limit, high=limit)
+    assert ("clamping it, first at Clip 'b'" in repr(normviz.load(in_float16(source)).audit())) == is_told
+
+
+def test_the_command_offers_no_fold_that_is_not_enough(capsys):
+    onnx.save(followed_by(scaled(rms_norm(), 1000.0), "m = Abs(n) y = Mul(m, big)", big=6e4), "model.onnx")
+    assert main(["audit", "model.onnx"]) == 1
+    printed = capsys.readouterr().out
+    assert ("Folding is not enough" in printed, "normviz fold" in printed) == (True, False)
 
 
 def test_a_size_that_is_worked_out_in_float16():

@@ -166,6 +166,8 @@ def test_when_random_inputs_fail_the_user_is_told_which_to_supply():
     picky = model("(float[1, W] x) => (float[?, 7] y)", "y = Reshape(x, shape)", shape=[3, 7])
     with pytest.raises(normviz.NormvizError, match="Supply 'x'"):
         normviz.compare(picky, picky, **QUICK)
+    with pytest.raises(normviz.NormvizError, match=r"fails on your sizes .* Check those, or supply 'x'"):
+        normviz.compare(picky, picky, dims={"W": 20}, **QUICK)
     np.savez("inputs.npz", x=np.ones((1, 21)))
     assert "yours" in normviz.compare(picky, picky, inputs="inputs.npz", **QUICK).inputs["x"]
     assert normviz.compare(picky, picky, dims={"W": 21}, **QUICK).passed

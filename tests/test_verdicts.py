@@ -116,6 +116,20 @@ def test_models_that_differ(name):
     assert verdict(before, before) == "same"
 
 
+def test_a_wrong_factor_does_not_pass_for_the_noise_of_quantization():
+    """A nudge sends a few values a step further, and so the largest error is no greater than its own."""
+    body = "q = QuantizeLinear(x, step) d = DequantizeLinear(q, step) y = Mul(d, f)"
+    before, after = (small(body, "float[8, 4096] x", step=0.2, f=f) for f in (1.0, 1.07))
+    assert verdict(before, after, inputs={"x": weight(8, 4096)}) == "inconclusive"
+
+
+def test_folds_that_are_all_better_claim_no_difference_of_zero():
+    source = in_float16(followed_by(behind(rms_norm(), "a = Mul(x, k)", k=1000.0), MAGNIFYING.replace("k", "g"), g=1e3))
+    comparison = accepted(source).compare(**QUICK)
+    assert repr(comparison).endswith("each is nearer to float64 than its chain")
+    assert comparison.difference > 0
+
+
 def test_each_output_has_the_tolerance_of_its_own_path():
     def with_outputs(on_half, on_single):
         body = "a = Mul(x, f) h = Cast<to = 10>(a) y = Cast<to = 1>(h) z = Mul(x, g)"

@@ -120,12 +120,13 @@ def audit(args: argparse.Namespace) -> int:
 
 def _ways_on(found: Audit, args: argparse.Namespace) -> Iterator[str]:
     forms = {(short_name(each.match.kind), each.form.name) for each in found.findings if each.match and each.form}
-    if forms:
+    if forms and found.is_fixed_by_folds:
         flags = [word for kind, name in sorted(forms) for word in ("--only", kind, "--form", f"{kind}={name}")]
         flags += ["--verify", *(word for path in args.inputs or () for word in ("--inputs", path))]
         yield f"To fold all such norms: {shlex.join(['normviz', 'fold', args.model, '-o', 'fixed.onnx', *flags])}"
-    if found.keep_in_float32 and not args.output:
-        yield "The nodes to keep in float32 are listed by --json and -o OUT.html."
+    if found.keep_in_float32:
+        where = "on that page, and by --json" if args.output else "by --json and -o OUT.html"
+        yield f"The nodes to keep in float32 are listed {where}."
 
 
 def _open(args: argparse.Namespace) -> tuple[Review, list[str]]:

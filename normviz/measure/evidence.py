@@ -199,7 +199,8 @@ class Evidence:
         if self.parting:
             return self.parting.error
         if self.rests_on_folds and self.folds:
-            return max((fold.difference for fold in self.folds if fold.verdict != "better"), default=0)
+            alike = [fold for fold in self.folds if fold.verdict != "better"]
+            return max(fold.difference for fold in alike or self.folds)
         return max((output.error for run in self.runs for output in run.deciding), default=0)
 
     @property

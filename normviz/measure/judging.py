@@ -93,7 +93,8 @@ class Judge:
         if found.error > margin * movement:
             is_garbage = self._trusts_folds and (found.error_before or 0) >= _GARBAGE  # with which nothing can agree
             return replace(found, nudged=movement, outcome=Outcome.BROKEN if is_garbage else Outcome.DIFFERENT)
-        return replace(found, nudged=movement, outcome=Outcome.SAME if self._is_minor(found) else Outcome.MAGNIFIED)
+        outcome = Outcome.SAME if self._is_minor(found, before) else Outcome.MAGNIFIED
+        return replace(found, nudged=movement, outcome=outcome)
 
     def _movement(self, found: Difference, before: Array, witness: Witness, enough: float) -> float:
         """The most that nudges move the original, or the first that is `enough`."""
@@ -103,13 +104,15 @@ class Judge:
                 break
         return most
 
-    def _is_minor(self, found: Difference) -> bool:
+    def _is_minor(self, found: Difference, before: Array) -> bool:
         """Whether, once rounding explains it, it is too little to cast doubt on the output as a whole."""
         is_slight = found.error <= _MINOR * self._tolerance
         by_peak = found.relative_error <= _MINOR_BY_PEAK * self._tolerance
         if found.is_discrete:
             return is_slight or (by_peak and found.max_abs_error <= 1)
-        return is_slight and by_peak
+        # A wrong factor puts every value past the tolerance, and rounding only a few.
+        magnitudes = np.abs(before[np.isfinite(before)], dtype=np.float64)
+        return is_slight and by_peak and found.mean * magnitudes.size <= self._tolerance * magnitudes.sum()
 
 
 def output_of(found: Difference, sample: str, precision: str, options: Options) -> Output:

@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from normviz.graph.facts import MAX_FLOAT16
 from normviz.measure.float16.record import BEARABLE, AuditRecord, Break, TensorRange
+from normviz.measure.options import TOLERANCES
 from normviz.render import plots
 from normviz.render.evidence import card_row
 from normviz.render.evidence_text import input_lines
@@ -18,6 +19,11 @@ from normviz.render.statement import Figure, Statement, figure
 _MAX_LINES, _MAX_ROWS, _TIGHTEST = 5, 100, 8
 _THIN = 4  # A square then overflows if its operand doubles.
 _NOUNS = {"overflow": "overflow", "underflow": "underflow", "nan": "NaN", "rounding": "inaccurate result"}
+_REST = ": rounding adds up, or the model magnifies it. Judge it on your own task, or leave it in float32"
+_HOW_TO_KEEP = (
+    "Give this list to the converter of the float32 model, such as OnnxModel.convert_float_to_float16 of "
+    "onnxruntime.transformers, and audit the result."
+)
 _METHOD = (
     "Each op computes in float32 and its result is rounded to float16, as on a GPU. A runtime that fuses a chain by "
     "itself may escape a finding. Ranges are from a run in float32, and errors are relative, against that run. "
@@ -53,8 +59,9 @@ def everything(record: AuditRecord) -> Markup:
                 _folded(counted(len(rest), "further finding"), table(("Node", "Problem", "Match", "Fixed by"), rest))
             )
     if record.keep_in_float32:
+        how = tag("p", _HOW_TO_KEEP, class_="nv-small")
         code = tag("pre", f"node_block_list = {record.keep_in_float32!r}", class_="nv-code")
-        parts.append(_folded(f"{counted(len(record.keep_in_float32), 'node')} to keep in float32", code))
+        parts.append(_folded(f"{counted(len(record.keep_in_float32), 'node')} to keep in float32", join([how, code])))
     if record.tensors:
         parts.append(_folded("The tensors with the least headroom", _ranges(record.tensors)))
     parts += [tag("p", note, class_="nv-aside") for note in record.notes]
@@ -89,14 +96,18 @@ def _verdict(record: AuditRecord) -> Statement:
             "warn", "Inconclusive", [f"the types of {untyped}, are not known. Store them in the model's value_info"]
         )
     if record.error > BEARABLE:
-        cause = ". No one node is at fault: rounding adds up, or the model magnifies it"
-        return Statement("bad", "Inaccurate in float16", [*error, cause])
-    if min((each.headroom for each in record.tensors), default=math.inf) < _THIN:
-        return Statement(
-            "warn",
-            "Safe in float16, but barely",
-            ["slightly larger activations would overflow; on these inputs ", *error],
-        )
+        return Statement("bad", "Inaccurate in float16", [*error, ". No one node is at fault", _REST])
+    return _safe(record, error)
+
+
+def _safe(record: AuditRecord, error: Sequence[str]) -> Statement:
+    """A tensor that overflows and is no finding has been shown to do no harm."""
+    barely = "Safe in float16, but barely"
+    if any(1 <= each.headroom < _THIN for each in record.tensors):
+        return Statement("warn", barely, ["slightly larger activations would overflow; on these inputs ", *error])
+    if record.error > (tolerance := TOLERANCES["float16"]):
+        past = ", past a comparison's tolerance of ", figure(tolerance)
+        return Statement("warn", barely, ["on these inputs nothing breaks, but ", *error, *past])
     return Statement("good", "Safe in float16", ["on these inputs nothing breaks, and ", *error])
 
 
@@ -107,19 +118,19 @@ def _remarks(record: AuditRecord) -> Iterator[Statement]:
         yield _way_out("Folding", f"with {folds}", record.error_after)
     if record.error_kept is not None:
         kept = counted(len(record.keep_in_float32), "node")
-        yield _way_out("Keeping nodes in float32", f"with {kept} left out of the conversion", record.error_kept)
+        how = f"with {kept} left out of the conversion"
+        yield _way_out("Keeping nodes in float32", how, record.error_kept, f". No further node is at fault{_REST}")
     if record.tensors and not record.breaks:
         tightest = min(record.tensors, key=lambda each: each.headroom)
-        yield Statement("plain", "Least headroom", [Figure(f"{short(tightest.headroom)}×"), f", at '{tightest.node}'"])
+        where = f", at '{tightest.node}'{', which overflows and does no harm' if tightest.headroom < 1 else ''}"
+        yield Statement("plain", "Least headroom", [Figure(f"{short(tightest.headroom)}×"), where])
 
 
-def _way_out(title: str, how: str, error: float) -> Statement:
+def _way_out(title: str, how: str, error: float, if_not_enough: str = "") -> Statement:
     detail = [f"{how} the error is ", figure(error)]
-    return (
-        Statement("good", f"{title} fixes it", detail)
-        if error <= BEARABLE
-        else Statement("warn", f"{title} is not enough", detail)
-    )
+    if error <= BEARABLE:
+        return Statement("good", f"{title} fixes it", detail)
+    return Statement("warn", f"{title} is not enough", [*detail, if_not_enough if math.isfinite(error) else ""])
 
 
 def _what_happens(found: Break) -> str:

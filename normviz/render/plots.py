@@ -90,7 +90,7 @@ def headroom(series: Mapping[str, Sequence[Point]]) -> Markup:
         ]
         parts.append(tag("g", *marks, class_=f"nv-series nv-{name}"))
         if len(series) > 1:
-            key = "○ as it is" if name == "before" else "● with the fixes"
+            key = "○ as it is" if name == "before" else "● with the folds"
             parts.append(tag("text", key, x=right - 170 + 72 * position, y=16, class_=f"nv-key nv-{name}"))
     caption = "tensors, from the inputs to the outputs; those in the red band overflow"
     parts.append(tag("text", caption, x=(_LEFT + right) / 2, y=_BOTTOM + 18, class_="nv-faint", text_anchor="middle"))

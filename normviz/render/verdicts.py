@@ -98,7 +98,8 @@ def _why_inconclusive(evidence: Evidence) -> list[str]:
     if output := by_outcome.get(Outcome.NOT_FINITE):
         return [f"'{output.name}' is all NaN or infinite on both sides, which shows nothing. Try other inputs"]
     if output := by_outcome.get(Outcome.MAGNIFIED):
-        return [*_magnified(output), ". Fold it with --verify, or compare in a review, which checks each fold alone"]
+        advice = ". For folds, use --verify or a review, which check each alone; for a float16 copy, the audit"
+        return [*_magnified(output), advice]
     empty = by_outcome.get(Outcome.NONE_SELECTED) or by_outcome.get(Outcome.EMPTY)
     what = f"'{empty.name}' is empty" if empty else "there is no output"
     return [f"{what} on both sides, which shows nothing. Give inputs that suit the model"]
@@ -115,6 +116,8 @@ def _resting_on_folds(evidence: Evidence, output: Output) -> Statement:
     why = _magnified(output) if output.outcome == Outcome.MAGNIFIED else ["an output is empty on these inputs"]
     basis = f". So the verdict rests on {counted(len(evidence.folds), 'fold')} alone"
     basis += ", on real activations" if real else ", in a nested graph on random inputs"
+    if all(fold.verdict == "better" for fold in evidence.folds):
+        return Statement("good", "Same, fold by fold", [*why, f"{basis}: each is nearer to float64 than its chain"])
     return Statement("good", "Same, fold by fold", [*why, f"{basis}: at worst Δ ", figure(evidence.difference)])
 
 

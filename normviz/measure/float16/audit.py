@@ -67,13 +67,13 @@ class _Audit:
             mismatch=self._worst_keeping(frozenset()).mismatch,
             error_after=self._worst(fixed).error if fixed else None,
             error_kept=self._error_avoiding(faults) if kept else None,
-            keep_in_float32=list(dict.fromkeys(node.name for node in self._model.main.walk() if node in kept)),
+            keep_in_float32=_block_list(self._model.main, kept),
             tensors=self._tensors(ranges, survey),
             tensors_after=self._tensors(*self._survey(fixed)) if fixed else (),
             unchecked=tuple(unchecked),
             inputs=dict(samples[0].inputs),
             samples=tuple(sample.name for sample in samples),
-            notes=tuple(self._notes(ranges, kept, breaks)),
+            notes=(*self._notes_on_runs(ranges, survey), *self._notes_on_fixes(kept, breaks)),
         )
 
     def _find_trials(self) -> list[Trial]:
@@ -161,13 +161,22 @@ class _Audit:
             if each.node and not each.is_fixed and self._is_narrow(each)
         )
 
-    def _notes(self, ranges: Sequence[Range], kept: Collection[Node], breaks: Sequence[Break]) -> Iterator[str]:
+    def _notes_on_runs(self, ranges: Sequence[Range], survey: Survey) -> Iterator[str]:
         yield from (*environment_notes(self._runtime), *self._sampler.notes)
         reached = {each.node.scope for each in ranges if each.node}
         for node in self._model.main.walk():
             for name, body in node.bodies.items():
                 if body not in reached and any(each.result.dtype in FLOATS for each in body.nodes):
                     yield f"These inputs never reach the {name} of {node}, so that was not audited."
+        if clamp := survey.first_clamp():
+            yield (
+                f"The model hides an overflow by clamping it, first at {clamp}. The run in float32 is clamped too, so "
+                "the errors leave that out: compare with the float32 model."
+            )
+
+    def _notes_on_fixes(self, kept: Collection[Node], breaks: Sequence[Break]) -> Iterator[str]:
+        if self._arithmetic is TRUE_ROUNDING and kept and not all(each.form for each in breaks):
+            yield "To convert anew, take the nodes to keep from an audit of the float32 model, whose names may differ."
         if self._arithmetic is CONVERTED and any(each.match_id and not each.form for each in breaks):
             yield "Once the model is converted, a norm can also take the form 'plain', at any opset."
         if any(not node.proto.name for node in kept):
@@ -181,6 +190,20 @@ def _is_float16(main: Scope) -> bool:
     live = (node for node in main.walk() if node not in node.scope.dead and node.result.is_data)
     counts = Counter(node.result.dtype for node in live if node.op != "Cast")
     return 3 * counts[TensorProto.FLOAT16] > counts[TensorProto.FLOAT] + counts[TensorProto.BFLOAT16]
+
+
+def _block_list(main: Scope, kept: Collection[Node]) -> list[str]:
+    """Without the Casts that only hand on a kept float.
+
+    ONNX Runtime's converter puts Casts around each listed node and then merges neighbouring ones. It merges such a Cast
+    away with them, but if that is listed too, a Cast to float16 stays behind.
+    """
+
+    def hands_on(node: Node) -> bool:
+        is_between_floats = node.op == "Cast" and {node.fact(0).dtype, node.result.dtype} <= FLOATS.keys()
+        return is_between_floats and node.scope.home(node.inputs[0]).producers.get(node.inputs[0]) in kept
+
+    return list(dict.fromkeys(node.name for node in main.walk() if node in kept and not hands_on(node)))
 
 
 def _is_untyped(node: Node) -> bool:

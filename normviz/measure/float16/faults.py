@@ -19,6 +19,7 @@ Problem = Literal["overflow", "underflow", "nan", "rounding"]
 _LEAST_NORMAL = 2**-14
 _LEAST_CONSTANT = 2**-20  # which is still held to within 3%
 _LEAST_MASK = 5e3
+_LEAST_CLAMP = 6e4
 _POLES = {"Log", "Div", "Reciprocal"}
 _SATURATING = {"Clip", "Div", "Erf", "Max", "Min", "Reciprocal", "Sigmoid", "Tanh", "Where"}
 _SATURATING_BELOW = {"ArgMax", "Exp", "ReduceMax", "Relu", "Softmax"}
@@ -81,6 +82,15 @@ class Survey:
         for first, region, constant in self._regions(is_too_small, lambda each: 0 < each.peak < _LEAST_CONSTANT):
             sizes = (each for each in (first.peak, first.low, constant.peak if constant else 0) if each > 0)
             yield self._fault("underflow", first, region, next(each for each in sizes if each < _LEAST_NORMAL))
+
+    def first_clamp(self) -> Node | None:
+        """That cuts values which overflow down to about the largest float16, as T5 does when it is exported so."""
+        for each in self._ranges:
+            is_at_limit = each in self._narrow and _LEAST_CLAMP <= self.peak(each) < OVERFLOWS_FLOAT16
+            is_clamp = is_at_limit and each.node and each.node.op in ("Clip", "Max", "Min")
+            if is_clamp and any(self.peak(x) >= OVERFLOWS_FLOAT16 for x in each.operands if not x.is_fixed):
+                return each.node
+        return None
 
     def _regions(
         self, is_outside: Callable[[Range], bool], is_lost: Callable[[Range], bool]

@@ -66,5 +66,9 @@ class AuditRecord:
     notes: tuple[str, ...]
 
     @property
+    def is_fixed_by_folds(self) -> bool:
+        return self.error_after is not None and self.error_after <= BEARABLE
+
+    @property
     def passed(self) -> bool:
         return not self.breaks and not self.unchecked and self.error <= BEARABLE

@@ -73,13 +73,19 @@ class Sampler:
                 return choice, (sample, run(sample.feeds))
             except RunError as error:
                 errors.append(error)
-        if missing := [f"'{name}'" for name in required(self._main) if name not in given]:
-            raise RunError(
-                f"The original model fails on generated inputs ({errors[0]}). Supply {', '.join(missing[:6])}"
-                f"{' and the others' if missing[6:] else ''} with inputs= or --inputs FILE.npz, "
-                "or their sizes with dims= or --dim NAME=N."
-            )
-        raise RunError(f"The original model fails on {whose}: {errors[0]}.")
+        raise RunError(self._failure(errors[0], given, whose))
+
+    def _failure(self, error: RunError, given: Feeds, whose: str) -> str:
+        if not (missing := [f"'{name}'" for name in required(self._main) if name not in given]):
+            return f"The original model fails on {whose}: {error}."
+        supply = f"{', '.join(missing[:6])}{' and the others' if missing[6:] else ''} with inputs= or --inputs FILE.npz"
+        if self.is_chosen:
+            yours = whose if given else "your sizes"
+            return f"The original model fails on {yours} ({error}). Check those, or supply {supply}."
+        return (
+            f"The original model fails on generated inputs ({error}). "
+            f"Supply {supply}, or their sizes with dims= or --dim NAME=N."
+        )
 
     def _further(self, run: RunModel, choice: Choice, first: Trial) -> Iterator[Trial]:
         batched = choice._replace(batch=2)
@@ -141,7 +147,7 @@ class Sampler:
         names = {
             Style.ORDINARY: "ordinary values",
             Style.PADDED: "a batch of 2" if has_batch else "a second set",
-            Style.SMALL: "small values" if any(self._main.fact(k).dtype in FLOATS for k in feeds) else "a third set",
+            Style.SMALL: "small values" if any(self._main.fact(k).dtype in FLOATS for k in feeds) else "other values",
             Style.CAUTIOUS: "positive values",
         }
         return Sample(names[style], feeds, inputs)
