@@ -21,6 +21,9 @@ RESHAPES = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 """The ops that keep every element, in the same order."""
 
 CASTS = {"Cast", "CastLike"}
+INEQUALITIES = {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
+SIZE_READERS = {"Shape", "Size"}
+"""They read no values."""
 
 _HOLD_SIZES = {TensorProto.INT32, TensorProto.INT64, TensorProto.FLOAT, TensorProto.DOUBLE}
 _PLAIN_TYPES = set(range(TensorProto.FLOAT, TensorProto.UINT64 + 1)) - {TensorProto.STRING} | {TensorProto.BFLOAT16}

@@ -54,8 +54,9 @@ class Excerpt:
 
 
 def excerpt(form: Form, patch: Patch) -> Excerpt:
-    scope, chain, outside = form.finding.scope, _computation(form), _outside(form, patch)
-    free = {name: outside[name] for name in free_inputs(form, patch)}
+    scope, chain = form.finding.scope, _computation(form)
+    outside = _outside(form, chain, patch)
+    free = _free(outside)
     constants = {name: numbers for name, fact in outside.items() if (numbers := fact.numbers) is not None}
 
     def model(body: Patch, opset: int) -> Model:
@@ -71,12 +72,15 @@ def excerpt(form: Form, patch: Patch) -> Excerpt:
 
 
 def free_inputs(form: Form, patch: Patch) -> list[str]:
-    return [name for name, fact in _outside(form, patch).items() if fact.numbers is None]
+    return list(_free(_outside(form, _computation(form), patch)))
 
 
-def _outside(form: Form, patch: Patch) -> dict[str, Fact]:
+def _free(outside: Mapping[str, Fact]) -> dict[str, Fact]:
+    return {name: fact for name, fact in outside.items() if fact.numbers is None}
+
+
+def _outside(form: Form, chain: list[Node], patch: Patch) -> dict[str, Fact]:
     """What the chain or the form reads of the model around it."""
-    chain = _computation(form)
     written = {name for node in chain for name in node.outputs}
     read = [*form.inputs, *(name for node in chain for name in node.reads), *sorted(patch.reads)]
     return {name: form.finding.scope.fact(name) for name in read if name not in written}

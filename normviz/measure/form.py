@@ -20,7 +20,7 @@ from normviz.measure.options import Options
 from normviz.measure.precision import precision_of
 from normviz.measure.probes import Case, cases
 from normviz.measure.runtime import Feeds, RunError, Runtime
-from normviz.measure.session import Session, arithmetic_on, sampler_for
+from normviz.measure.session import Session, sampler_for
 from normviz.measure.subject import Subject
 from normviz.measure.variants.arithmetic import FLOAT64
 
@@ -101,7 +101,7 @@ class _Pair:
     def measure(self, provider: str) -> tuple[Run, Feeds]:
         runtime, sides = self.runtime, (self.part.before, self.part.after)
         runtime.job.progress(f"Comparing outputs on {providers.label(provider)}")
-        before, after = (Session.of(runtime, side, arithmetic_on(provider, side), provider) for side in sides)
+        before, after = (Session.on(runtime, side, provider) for side in sides)
         try:
             with before:
                 expected = [before.run(case.feeds) for case in self.cases]

@@ -1,12 +1,11 @@
 """Where in a model a NaN or an infinity comes from."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from normviz.graph.facts import OVERFLOWS_FLOAT16
-from normviz.graph.liveness import Tensor as Place
 from normviz.measure.providers import CPU
 from normviz.measure.runtime import Feeds, RunError, Runtime
 from normviz.measure.session import Session, arithmetic_on
@@ -15,14 +14,12 @@ from normviz.measure.variants.arithmetic import Arithmetic
 from normviz.measure.variants.watched import TABLE, Range, Watched
 
 
-def watch(
-    runtime: Runtime, subject: Subject, arithmetic: Arithmetic, samples: Iterable[Feeds]
-) -> tuple[dict[Place, Range], list[Feeds]]:
-    """The range of each tensor over all samples, and the outputs on each."""
+def watch(runtime: Runtime, subject: Subject, arithmetic: Arithmetic, samples: Iterable[Feeds]) -> list[Range]:
+    """The range of each tensor over all samples, in graph order."""
     variant = Watched(subject, arithmetic)
     with Session.of_variant(runtime, subject, variant.whole()) as session:
-        results = [session.run(feeds) for feeds in samples]
-    return variant.ranges([outputs.pop(TABLE) for outputs in results]), list(results)
+        tables = [session.run(feeds)[TABLE] for feeds in samples]
+    return list(variant.ranges(tables).values())
 
 
 def is_spoilt(outputs: Feeds) -> bool:
@@ -34,7 +31,7 @@ def is_spoilt(outputs: Feeds) -> bool:
 def describe(runtime: Runtime, subject: Subject, feeds: Feeds) -> str | None:
     """Such as "NaN at Div 'y'". None if it does not come about on the CPU."""
     try:
-        ranges = watch(runtime, subject, arithmetic_on(CPU, subject), [feeds])[0]
+        ranges = watch(runtime, subject, arithmetic_on(CPU, subject), [feeds])
     except RunError:
         return None
     limit = OVERFLOWS_FLOAT16 if subject.has_16_bits else math.inf
@@ -44,13 +41,13 @@ def describe(runtime: Runtime, subject: Subject, feeds: Feeds) -> str | None:
     return f"{'NaN' if nan else 'infinity'} at {origin.node or repr(origin.place[1])}"
 
 
-def origin_of_nan(ranges: Mapping[Place, Range]) -> Range | None:
-    return _origin(list(ranges.values()), lambda each: each.has_nan)
+def origin_of_nan(ranges: Sequence[Range]) -> Range | None:
+    return _origin(ranges, lambda each: each.has_nan)
 
 
-def origin_of_infinity(ranges: Mapping[Place, Range], limit: float = math.inf) -> Range | None:
+def origin_of_infinity(ranges: Sequence[Range], limit: float) -> Range | None:
     """`limit` is the magnitude from which rounding gives infinity."""
-    return _origin(list(ranges.values()), lambda each: each.peak >= limit)
+    return _origin(ranges, lambda each: each.peak >= limit)
 
 
 def _origin(ranges: Sequence[Range], has_it: Callable[[Range], bool]) -> Range | None:

@@ -76,7 +76,7 @@ class Pair:
         trials = self._run_original(provider)
         self.runtime.job.progress(f"Running the changed model on {providers.label(provider)}")
         try:
-            with self._session(self.after, provider) as session:
+            with Session.on(self.runtime, self.after, provider) as session:
                 results = [session.run(sample.feeds) for sample in self.samples]
             unrounded = self._as_the_cpu_runs_them(provider)
             detours = self._run_branches(provider)
@@ -94,11 +94,8 @@ class Pair:
             run = runs.with_speed(self.runtime, run, sides, self.samples[0].feeds, _TIMING_SECONDS, norms)
         return run, results[0]
 
-    def _session(self, subject: Subject, provider: str) -> Session:
-        return Session.of(self.runtime, subject, arithmetic_on(provider, subject), provider)
-
     def _run_original(self, provider: str) -> list[Trial]:
-        session, is_open = self._session(self.before, provider), False
+        session, is_open = Session.on(self.runtime, self.before, provider), False
         try:
             with session:
                 is_open = True

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from onnx import TensorProto
 
-from normviz.graph.constant_folding import RESHAPES
+from normviz.graph.constant_folding import RESHAPES, SIZE_READERS
 from normviz.graph.facts import FLOATS
 from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import Tensor as Place
@@ -32,7 +32,7 @@ def precisions(main: Scope) -> dict[str, str]:
 
     def visit(scope: Scope) -> None:
         for node in scope.nodes:
-            before = [of(scope, name) for name in node.reads] if node.op not in ("Shape", "Size") else []
+            before = [of(scope, name) for name in node.reads] if node.op not in SIZE_READERS else []
             for inner in node.inner:
                 found.update(((inner, name), coarsest(before)) for name in inner.inputs)
                 visit(inner)
@@ -52,6 +52,6 @@ def rounding_of(node: Node) -> str:
     if data and any(mark in node.op for mark in _QUANTIZING):
         return "quantized"
     if not data or node.op in _KEEP_VALUES or (node.result.dtype and node.result.dtype not in FLOATS):
-        is_decided_by_floats = node.op not in ("Shape", "Size") and any(fact.dtype in FLOATS for fact in data)
+        is_decided_by_floats = node.op not in SIZE_READERS and any(fact.dtype in FLOATS for fact in data)
         return "float32" if is_decided_by_floats else "exact"
     return precision_of(node.result.dtype) if any(fact.dtype in FLOATS for fact in data) else "float32"

@@ -29,6 +29,11 @@ class Session:
         return cls(runtime, subject, stage(runtime, subject, arithmetic), provider)
 
     @classmethod
+    def on(cls, runtime: Runtime, subject: Subject, provider: str) -> Self:
+        """In the arithmetic in which outputs are compared there."""
+        return cls.of(runtime, subject, arithmetic_on(provider, subject), provider)
+
+    @classmethod
     def of_variant(
         cls, runtime: Runtime, subject: Subject, variant: onnx.ModelProto, provider: str = providers.CPU
     ) -> Self:

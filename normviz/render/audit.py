@@ -16,7 +16,8 @@ from normviz.render.markup import join, table, tag
 from normviz.render.numbers import counted, short
 from normviz.render.statement import Figure, Statement, figure
 
-_MAX_LINES, _MAX_ROWS, _TIGHTEST = 5, 100, 8
+_MAX_LINES, _MAX_ROWS, _OPEN_ROWS = 5, 100, 8
+_FINDINGS_HEAD = ("Node", "Problem", "Match", "Fixed by")
 _THIN = 4  # A square then overflows if its operand doubles.
 _NOUNS = {"overflow": "overflow", "underflow": "underflow", "nan": "NaN", "rounding": "inaccurate result"}
 _REST = ": rounding adds up, or the model magnifies it. Judge it on your own task, or leave it in float32"
@@ -53,11 +54,9 @@ def everything(record: AuditRecord) -> Markup:
         parts.append(tag("div", plots.headroom(points), class_="nv-figure"))
     if record.breaks:
         rows = [(each.node, _what_happens(each), each.match_id or "–", _form_of(each)) for each in record.breaks]
-        parts.append(table(("Node", "Problem", "Match", "Fixed by"), rows[:_TIGHTEST]))
-        if rest := rows[_TIGHTEST:]:
-            parts.append(
-                _folded(counted(len(rest), "further finding"), table(("Node", "Problem", "Match", "Fixed by"), rest))
-            )
+        parts.append(table(_FINDINGS_HEAD, rows[:_OPEN_ROWS]))
+        if rest := rows[_OPEN_ROWS:]:
+            parts.append(_folded(counted(len(rest), "further finding"), table(_FINDINGS_HEAD, rest)))
     if record.keep_in_float32:
         how = tag("p", _HOW_TO_KEEP, class_="nv-small")
         code = tag("pre", f"node_block_list = {record.keep_in_float32!r}", class_="nv-code")

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from normviz.measure.evidence import Evidence, Outcome, Output, Run
+from normviz.measure.evidence import WORSE, Evidence, Outcome, Output, Run
 from normviz.measure.providers import ANY_GPU, CPU, label
 from normviz.render.numbers import counted
 from normviz.render.statement import Statement, figure
@@ -80,7 +80,7 @@ def _different(run: Run, output: Output) -> Statement:
     detail = [f"{output.mismatch}"] if output.mismatch else [f"'{output.name}' on {on}: ", *_gap(output)]
     if output.error > output.relative_error and not output.is_discrete:
         detail.append(", with its largest values set aside")
-    if output.error_before and output.error_after and 4 * output.error_after < output.error_before:
+    if output.error_before and output.error_after and WORSE * output.error_after < output.error_before:
         detail += ["; it is nearer to float64, but still ", figure(output.error_after), " off"]
     if drifted := [fold.name for fold in run.drift if fold.error > output.tolerance and not output.is_discrete]:
         detail.append(f"; the tensors first part at or before {drifted[0]}")

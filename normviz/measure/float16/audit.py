@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
 from onnx import TensorProto
 
 from normviz.forms.form import Form
@@ -17,11 +16,11 @@ from normviz.measure.float16.chains import Chains, Offers
 from normviz.measure.float16.faults import Fault, Survey
 from normviz.measure.float16.record import AuditRecord, Break, TensorRange
 from normviz.measure.float16.search import harmful, with_its_causes
-from normviz.measure.inputs.samples import Trial
+from normviz.measure.inputs.samples import Trial, has_nan
 from normviz.measure.metrics import Difference, difference, mismatched
 from normviz.measure.options import Options
 from normviz.measure.providers import environment_notes
-from normviz.measure.runtime import Feeds, RunError, Runtime
+from normviz.measure.runtime import RunError, Runtime
 from normviz.measure.session import Session, sampler_for
 from normviz.measure.subject import Subject
 from normviz.measure.variants.arithmetic import CONVERTED, FLOAT32, TRUE_ROUNDING
@@ -80,12 +79,12 @@ class _Audit:
         """Generated inputs on which float32 gives NaN too are at fault themselves, if there are others."""
         with Session.of(self._runtime, self._model, FLOAT32) as session:
             trials = self._sampler.trials(session.run, varied=True)
-        usable = [trial for trial in trials if not _has_nan(trial[1])]
+        usable = [trial for trial in trials if not has_nan(trial[1])]
         return trials if self._sampler.is_given else usable or trials
 
     def _survey(self, model: Subject) -> tuple[list[Range], Survey]:
         self._runtime.job.progress("Measuring the range of each tensor")
-        ranges = list(origins.watch(self._runtime, model, FLOAT32, self._feeds)[0].values())
+        ranges = origins.watch(self._runtime, model, FLOAT32, self._feeds)
         return ranges, Survey(ranges, set(filter(self._is_narrow, ranges)))
 
     def _is_narrow(self, each: Range) -> bool:
@@ -106,11 +105,11 @@ class _Audit:
 
     def _not_finite_despite(self, faults: Collection[Fault], wide: Sequence[Range]) -> Fault | None:
         """Such as the root of a variance that rounding has made negative, or log(1 − p) once p has become 1."""
-        if math.isfinite(self._error_avoiding(faults)) and not any(_has_nan(each) for _, each in self._trials):
+        if math.isfinite(self._error_avoiding(faults)) and not any(has_nan(each) for _, each in self._trials):
             return None
         try:
             arithmetic = replace(self._arithmetic, kept=_nodes_of(faults))
-            ranges = origins.watch(self._runtime, self._model, arithmetic, self._feeds)[0]
+            ranges = origins.watch(self._runtime, self._model, arithmetic, self._feeds)
         except RunError:
             return None
         origin = origins.origin_of_nan(ranges) or origins.origin_of_infinity(ranges, OVERFLOWS_FLOAT16)
@@ -210,10 +209,6 @@ def _is_untyped(node: Node) -> bool:
     is_live = node not in node.scope.dead and node.result.is_data
     is_classical = node.op.startswith("ai.onnx.ml")  # Those take float32 whatever the model's type.
     return is_live and not (node.result.dtype or node.result.container or node.inner or is_classical)
-
-
-def _has_nan(outputs: Feeds) -> bool:
-    return any(array.dtype.kind == "f" and np.isnan(array).any() for array in outputs.values())
 
 
 def _nodes_of(faults: Collection[Fault]) -> frozenset[Node]:

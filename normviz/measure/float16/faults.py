@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from normviz.graph.constant_folding import CASTS, RESHAPES
+from normviz.graph.constant_folding import CASTS, INEQUALITIES, RESHAPES
 from normviz.graph.facts import OVERFLOWS_FLOAT16
 from normviz.graph.index import Node
 from normviz.measure.variants.watched import Range
@@ -23,7 +23,6 @@ _LEAST_CLAMP = 6e4
 _POLES = {"Log", "Div", "Reciprocal"}
 _SATURATING = {"Clip", "Div", "Erf", "Max", "Min", "Reciprocal", "Sigmoid", "Tanh", "Where"}
 _SATURATING_BELOW = {"ArgMax", "Exp", "ReduceMax", "Relu", "Softmax"}
-_COMPARING = {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 _PASSING = {"Add", "Sub", "Mul", "Concat", "Expand", "Slice", "Transpose", *CASTS, *RESHAPES}
 """They hand infinity on as it is."""
 
@@ -109,8 +108,9 @@ class Survey:
                 parent.add(each)
                 regions[each] = parent
             elif constant or (each in self._narrow and is_outside(each)):
-                found.append((each, {each} if is_outside(each) else set(), constant))
-                regions |= dict.fromkeys(found[-1][1], found[-1][1])
+                region = {each} if is_outside(each) else set()
+                found.append((each, region, constant))
+                regions |= dict.fromkeys(region, region)
         yield from found
 
     def _fault(self, problem: Problem, first: Range, region: Collection[Range], value: float) -> Fault:
@@ -123,7 +123,7 @@ class Survey:
     def _is_absorbed(self, region: Collection[Range]) -> bool:
         """Whether its infinities all end in ops that may give the right result for them, as GELU's Tanh does."""
         is_below = all(each.high < OVERFLOWS_FLOAT16 for each in region)
-        harmless = _SATURATING | _COMPARING | (_SATURATING_BELOW if is_below else set())
+        harmless = _SATURATING | INEQUALITIES | (_SATURATING_BELOW if is_below else set())
         infinite, pending = set(region), list(region)
         for each in pending:
             if each.is_output or any(node.op not in harmless for node in each.discrete_readers):

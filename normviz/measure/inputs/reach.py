@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from normviz.graph.constant_folding import SIZE_READERS
 from normviz.graph.index import Node, Scope
 
 _WINDOWED = {"Conv", "ConvInteger", "QLinearConv", "AveragePool", "MaxPool", "LpPool", "com.microsoft::FusedConv"}
@@ -23,7 +24,7 @@ def reach_into(main: Scope, name: str) -> Reach:
     found, most = {name: Reach()}, Reach()
     for node in main.nodes:
         operands = [found[each] for each in node.reads if each in found]
-        if operands and node.op not in ("Shape", "Size"):
+        if operands and node.op not in SIZE_READERS:
             reach = _after(node, max(operands, key=lambda each: each.stride))
             found |= dict.fromkeys(node.outputs, reach)
             most = most.join(reach)

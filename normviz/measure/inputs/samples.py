@@ -90,7 +90,7 @@ class Sampler:
     def _further(self, run: RunModel, choice: Choice, first: Trial) -> Iterator[Trial]:
         batched = choice._replace(batch=2)
         wanted = {Style.PADDED: [batched._replace(is_longer=True), batched, choice], Style.SMALL: [choice]}
-        if any(array.dtype.kind == "f" and np.isnan(array).any() for array in first[1].values()):
+        if has_nan(first[1]):
             wanted[Style.CAUTIOUS] = [choice]
         for style, choices in wanted.items():
             failures: dict[str, RunError] = {}
@@ -158,6 +158,10 @@ class Sampler:
             if dtype in FLOATS:
                 array = array.astype(numpy_type(dtype)).astype(array.dtype)
         return array
+
+
+def has_nan(outputs: Feeds) -> bool:
+    return any(array.dtype.kind == "f" and np.isnan(array).any() for array in outputs.values())
 
 
 def _described(array: Array, seed: int | None) -> str:

@@ -7,15 +7,14 @@ import numpy as np
 from onnx import TensorProto
 
 from normviz.files.weights import Array
-from normviz.graph.constant_folding import CASTS, RESHAPES
+from normviz.graph.constant_folding import CASTS, INEQUALITIES, RESHAPES, SIZE_READERS
 from normviz.graph.facts import FLOATS, numpy_type
 from normviz.graph.index import Node, Scope
 
 _MOVING = {*RESHAPES, *CASTS, "Transpose", "Slice", "Gather", "Expand", "Tile", "Concat", "Split", "Pad"}
 _MOVED: dict[str, Container[int]] = {"Concat": range(1 << 16), "Where": (1, 2), "Clip": (0,)}
 """The positions from which further ops hand values on."""
-_COMPARING = {"Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
-_SWITCHED = {"If", "Not", "Equal", "Where", *_COMPARING}
+_SWITCHED = {"If", "Not", "Equal", "Where", *INEQUALITIES}
 _MAX_SETTINGS = 4
 _SMALL = 0.1
 
@@ -124,7 +123,7 @@ def _uses(main: Scope, name: str) -> Iterator[tuple[Node, int]]:
                     following.append((reader.callee, reader.callee.inputs[position]))
                 elif position in _MOVED.get(reader.op, (0,) if reader.op in _MOVING else ()):
                     following += [(scope, output) for output in reader.outputs]
-                elif reader.op not in ("Shape", "Size"):
+                elif reader.op not in SIZE_READERS:
                     yield reader, position
             pending += [place for place in following if place not in places]
             places |= dict.fromkeys(following)
@@ -161,7 +160,7 @@ def _bounds_a_range(node: Node, position: int) -> bool:
     """As in `Range(0, T) < lengths`, or as the lengths of a recurrent op."""
     if node.op in ("LSTM", "GRU", "RNN", "ReverseSequence"):
         return True
-    other = node.scope.producers.get(node.input(1 - position)) if node.op in _COMPARING else None
+    other = node.scope.producers.get(node.input(1 - position)) if node.op in INEQUALITIES else None
     while other and other.op in _MOVING:
         other = node.scope.producers.get(other.input(0))
     return other is not None and other.op == "Range"

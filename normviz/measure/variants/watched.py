@@ -13,6 +13,7 @@ import onnx
 from onnx import TensorProto
 
 from normviz.files.weights import Array
+from normviz.graph.constant_folding import SIZE_READERS
 from normviz.graph.facts import FLOATS
 from normviz.graph.index import Node
 from normviz.graph.liveness import Tensor as Place
@@ -68,7 +69,7 @@ class Range:
     def discrete_readers(self) -> list[Node]:
         """The nodes that make integers or booleans of its values, and so have no range."""
         scope, name = self.place
-        readers = (node for node in scope.readers.get(name, ()) if not node.inner and node.op not in ("Shape", "Size"))
+        readers = (node for node in scope.readers.get(name, ()) if not node.inner and node.op not in SIZE_READERS)
         return [node for node in readers if node.result.dtype not in FLOATS]
 
     @property
