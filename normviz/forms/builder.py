@@ -1,6 +1,6 @@
 """Write the nodes of one form with onnx-graphsurgeon."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial, reduce
 
 import numpy as np
@@ -33,11 +33,20 @@ class Builder:
 
     def enter(self, x: gs.Tensor | None = None) -> gs.Tensor:
         """The chain's input, or `x` in its place, with the type and the axes that the formula takes."""
-        return self.steps(self.outer(self._finding.x) if x is None else x, self._meaning.before)
+        x = self.outer(self._finding.x) if x is None else x
+        for addend in self._meaning.addends:
+            x = self.node("Add", x, self.steps(self.outer(addend.name), addend.steps))
+        if self._meaning.total:
+            self.output(x, self._meaning.total)
+        return self.steps(x, self._meaning.before)
 
     def leave(self, y: gs.Tensor) -> gs.Tensor:
         """What the chain gives, from the result of the formula."""
-        y = self.steps(y, self._meaning.after)
+        if self._meaning.silu:
+            y = self.node("Mul", y, self.node("Sigmoid", y))
+        return self.with_gain(self.steps(y, self._meaning.after))
+
+    def with_gain(self, y: gs.Tensor) -> gs.Tensor:
         return y if self._meaning.gain is None else self.node("Mul", y, self.constant("gain", self._meaning.gain))
 
     def output(self, result: gs.Tensor, name: str | None = None) -> None:
@@ -51,12 +60,16 @@ class Builder:
         """An op outside the standard domain is written domain::op."""
         return self.node_with_outputs(1, op, *inputs, **attributes)[0]
 
-    def node_with_outputs(self, count: int, op: str, *inputs: gs.Tensor, **attributes: object) -> list[gs.Variable]:
+    def node_with_outputs(
+        self, wanted: int | Sequence[bool], op: str, *inputs: gs.Tensor, **attributes: object
+    ) -> list[gs.Variable]:
+        """`wanted` is the number of outputs, or says of each whether the node is to give it."""
         domain, _, op_type = op.rpartition("::")
-        outputs = [gs.Variable(self._name(f"{op_type}_output")) for _ in range(count)]
+        flags = [True] * wanted if isinstance(wanted, int) else wanted
+        outputs = [gs.Variable(self._name(f"{op_type}_output") if flag else "") for flag in flags]
         name = self._name(op_type)
         self._graph.nodes.append(gs.Node(op_type, name, attributes, list(inputs), outputs, domain or None))
-        return outputs
+        return [output for output in outputs if output.name]
 
     def constant(self, part: str, value: ArrayLike, dtype: int | None = None) -> gs.Constant:
         """In the type of the chain's result, unless another is given."""
@@ -76,9 +89,13 @@ class Builder:
     def cast(self, x: gs.Tensor, source: int, to: int) -> gs.Tensor:
         return x if source == to else self.node("Cast", x, to=int(to))
 
-    def parameters(self) -> list[gs.Tensor]:
-        """The scale and the bias, or the bounds, in the order in which the op of the kind takes them."""
-        return [self._parameter(role, parameter) for role, parameter in self._meaning.parameters.items()]
+    def parameters(self, dtype: int = 0) -> list[gs.Tensor]:
+        """The scale and the bias, or the bounds, in the order in which the op of the kind takes them.
+
+        They have the formula's type, unless another is given.
+        """
+        dtype = dtype or self._finding.formula_type
+        return [self._as(dtype, role, parameter) for role, parameter in self._meaning.parameters.items()]
 
     def finish(self, domains: Mapping[str, int]) -> Patch:
         self._graph.inputs = list(self._outer.values())
@@ -94,6 +111,13 @@ class Builder:
             else:
                 x = self.node("Cast", x, to=step.argument[0])
         return x
+
+    def _as(self, dtype: int, role: str, parameter: Parameter) -> gs.Tensor:
+        if parameter.name:
+            return self.cast(self.outer(parameter.name), self._finding.scope.fact(parameter.name).dtype, dtype)
+        if parameter.array is not None and dtype != self._finding.dtype:
+            return self.constant(role, parameter.array, dtype)
+        return self.cast(self._parameter(role, parameter), self._finding.dtype, dtype)
 
     def _parameter(self, role: str, parameter: Parameter) -> gs.Tensor:
         if (array := parameter.array) is not None:

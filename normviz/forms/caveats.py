@@ -5,11 +5,16 @@ from collections.abc import Collection, Container, Iterator
 import numpy as np
 
 from normviz.graph.index import Node
-from normviz.graph.shapes import is_aten_norm
-from normviz.graph.sizes import describe, sources
+from normviz.graph.shapes import chooser_among, is_aten_norm
+from normviz.graph.sizes import describe
 from normviz.recognize.finding import Finding
 from normviz.recognize.meaning import Kind, Meaning
 from normviz.recognize.statistics.anchors import stands_alone
+
+ONE_PASS = (
+    "The kernel takes its variance in one pass, so its error grows with the square of a group's mean: about 1e-2 at "
+    "100 deviations from zero, and garbage at 1,000. A comparison checks the real activations for that."
+)
 
 _ROLES = {"Mul": "scale", "Add": "bias"}
 
@@ -32,24 +37,26 @@ def deviation(meaning: Meaning) -> str | None:
 def caveats_of(finding: Finding, meaning: Meaning, taken_in: Container[Node]) -> Iterator[str]:
     if difference := deviation(meaning):
         yield difference
-    if any(step.op == "Transpose" for step in meaning.before):
-        yield f"{meaning.kind} wants the axes in another order, so it stands between two Transposes."
+    if meaning.kind == Kind.CONV:
+        return
     if meaning.attributes.get("epsilon") == 0:
         yield _without_epsilon(finding.anchor)
-    if names := " and ".join(f"'{statistic.name}'" for statistic in meaning.statistics):
-        yield f"The op's optional outputs give {names}. ONNX Runtime has those; check that another runtime does."
     if is_aten_norm(finding.anchor):
         yield "No runtime executes the ATen node, so this fold is what makes it runnable."
     if finding.kind != Kind.CLIP and (chooser := chooser_of_size(finding)):
         yield f"{chooser} may leave '{finding.x}' empty. The proof does not cover that, and a runtime may then fail."
-    yield from _of_weights(finding, meaning, taken_in)
+    if not finding.is_op:
+        yield from _of_weights(finding, meaning, taken_in)
+
+
+def of_transposes(meaning: Meaning) -> Iterator[str]:
+    if any(step.op == "Transpose" for step in meaning.before):
+        yield f"{meaning.kind} wants the axes in another order, so it stands between two Transposes."
 
 
 def chooser_of_size(finding: Finding) -> Node | None:
     """A node that makes a size of the input depend on values."""
-    found = finding.scope.main.size_sources
-    nodes = (found[unknown][0] for unknown in sources(finding.scope.fact(finding.x).shape or ()) if unknown in found)
-    return next((node for node in nodes if node.op in ("Compress", "NonMaxSuppression", "NonZero")), None)
+    return chooser_among(finding.scope, finding.scope.fact(finding.x).shape or ())
 
 
 def of_overrides(overridden: Collection[str], inputs: Container[str]) -> Iterator[str]:

@@ -8,8 +8,8 @@ from typing import ClassVar, Literal
 
 from normviz.files.weights import Array
 from normviz.forms.builder import Builder
-from normviz.forms.caveats import caveats_of, deviation
-from normviz.forms.reference import reference, statistics
+from normviz.forms.caveats import ONE_PASS, caveats_of, deviation, of_transposes
+from normviz.forms.reference import reference, statistics, with_addends
 from normviz.graph.index import Node
 from normviz.graph.liveness import needed_for, removed_with
 from normviz.graph.opset import OLDEST
@@ -28,12 +28,16 @@ class Form(ABC):
     """
 
     finding: Finding
+    ceiling: int = 0
+    """The opset to which the model is lowered if it is higher, and past which it is not raised. 0 for none."""
 
     name: ClassVar[str]
     domains: ClassVar[Mapping[str, int]] = {}
     """The version of each domain that it uses beside the standard one."""
     writes_statistics: ClassVar[bool] = False
     """Whether it can give the mean and the inverse deviation too. If not, it fits no finding that needs them."""
+    is_for_cuda: ClassVar[bool] = False
+    """Whether it is written for ONNX Runtime's CUDA kernels, so that a run elsewhere does not show what they do."""
 
     @property
     @abstractmethod
@@ -68,8 +72,23 @@ class Form(ABC):
 
     def reference(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """Each of `outputs` in float64 NumPy. A form with neighbours adds what they compute."""
-        x = feeds[self.finding.x]
-        return {self.finding.end.output: reference(self.meaning, x, feeds), **statistics(self.meaning, x)}
+        meaning = self.meaning
+        x = with_addends(meaning, feeds[self.finding.x], feeds)
+        return {self.finding.end.output: reference(meaning, x, feeds), **statistics(meaning, x), meaning.total: x}
+
+    @property
+    def is_one_pass(self) -> bool:
+        """Whether its kernel takes the variance as mean(x²) − μ², which cancels far from zero."""
+        return False
+
+    def largest_offset(self, feeds: Mapping[str, Array]) -> float:
+        """For such a form, the most deviations by which the mean of any group lies from zero."""
+        raise NotImplementedError
+
+    @property
+    def data_inputs(self) -> list[str]:
+        """Those of `inputs` that are normalized: the data, and what is added to it first."""
+        return [self.inputs[0], *(addend.name for addend in self.meaning.addends)]
 
     @property
     def summary(self) -> str:
@@ -85,6 +104,10 @@ class Form(ABC):
     def caveats(self) -> list[str]:
         """What to know before accepting it, as sentences."""
         sentences = list(caveats_of(self.finding, self.meaning, self.neighbours))
+        if not self.is_for_cuda:  # Those kernels have a layout of their own.
+            sentences += of_transposes(self.meaning)
+        if self.is_one_pass:
+            sentences.append(ONE_PASS)
         if self.raised_opset:
             present = self.finding.scope.opset
             sentences.append(f"With this fold the model is converted from opset {present} to {self.raised_opset}.")
@@ -99,13 +122,18 @@ class Form(ABC):
     @property
     def opset(self) -> int:
         """The opset that the model has with this form."""
-        return self.raised_opset or self.finding.scope.opset
+        return self._capped(self.raised_opset or self.finding.scope.opset)
 
     @property
     def raised_opset(self) -> int:
         """The opset to which it raises the model; 0 if the model's will do."""
         scope = self.finding.scope
-        return max(self.lowest_opset, scope.main.opset) if self.lowest_opset > scope.opset else 0
+        return self._capped(max(self.lowest_opset, scope.main.opset)) if self.lowest_opset > scope.opset else 0
+
+    @property
+    def changes_layout(self) -> bool:
+        """Whether it may bring Transposes that another form, or the model, undoes at once."""
+        return self.is_for_cuda or self.finding.is_vendor_op
 
     @cached_property
     def replaced(self) -> list[Node]:
@@ -148,6 +176,9 @@ class Form(ABC):
         scope, first = self.finding.scope, self.replaced[0]
         sources = needed_for(scope, names, lambda name: scope.producers[name].order < first.order)
         return next((node for node in sources if node in self.replaced), None)
+
+    def _capped(self, opset: int) -> int:
+        return min(opset, self.ceiling or opset)
 
     def __repr__(self) -> str:
         return f"<Form {self.name!r}: {self.summary}, opset {self.opset}, {self.trust}>"

@@ -26,13 +26,13 @@ class LayerNorm(Form):
         return "LayerNormalization and BatchNormalization" if self._is_affine else "LayerNormalization of each group"
 
     def fits(self) -> bool:
-        return self.finding.kind == Kind.GROUP
+        return self.finding.kind == Kind.GROUP and bool(self.meaning.parameters["scale"].shape)
 
     def is_written(self) -> bool:
         return self.finding.anchor.op == self.op
 
     def write(self, builder: Builder) -> None:
-        narrow = self.finding.dtype
+        narrow = self.finding.formula_type
         wide = widened(narrow)  # rounding between the ops would double the error
         x, attributes = builder.enter(), self.meaning.attributes
         rows = builder.reshape(builder.cast(x, narrow, wide), (0, int(attributes["num_groups"]), -1))

@@ -12,7 +12,7 @@ _SINCE = {Kind.GROUP: 21, Kind.LAYER: 17, Kind.RMS: 23}
 
 
 class Native(Form):
-    """The op whose definition is the finding's formula, so it fits every finding.
+    """The op whose definition is the finding's formula, so it fits every norm.
 
     GroupNormalization needs opset 21, since version 18 takes γ per group and is deprecated. LayerNormalization
     needs 17, and RMSNormalization 23. Clip needs 12 for types other than float32 and float16, and 11 for
@@ -35,8 +35,15 @@ class Native(Form):
             return 11
         return _SINCE.get(self.meaning.kind, OLDEST)
 
+    @property
+    def caveats(self) -> list[str]:
+        names = " and ".join(f"'{statistic.name}'" for statistic in self.meaning.statistics)
+        outputs = f"The op's optional outputs give {names}. ONNX Runtime has those; check that another runtime does."
+        return [*super().caveats, *([outputs] if names else [])]
+
     def fits(self) -> bool:
-        return True
+        """RMSNormalization has no output for its inverse deviation."""
+        return self.meaning.kind != Kind.CONV and not (self.meaning.kind == Kind.RMS and self.meaning.statistics)
 
     def is_written(self) -> bool:
         return self.finding.is_native
@@ -57,7 +64,7 @@ class Native(Form):
         if self.meaning.stretch:
             normalized_axes = builder.node("Shape", x, start=attributes["axis"])
             parameters = [builder.node("Expand", parameter, normalized_axes) for parameter in parameters]
-        if self.meaning.kind in _SINCE and self.finding.dtype == TensorProto.DOUBLE:
+        if self.meaning.kind in _SINCE and self.finding.formula_type == TensorProto.DOUBLE:
             attributes["stash_type"] = int(TensorProto.DOUBLE)  # The default would round x to float32.
         if not self.meaning.statistics:
             return builder.node(self.op, x, *parameters, **attributes)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import onnx_graphsurgeon as gs
+from onnx import TensorProto
 
 from normviz.forms.builder import Builder
 from normviz.forms.form import Form
@@ -13,51 +14,78 @@ from normviz.recognize.meaning import Kind
 _MOVING = {*RESHAPES, *CASTS, "Transpose"}
 
 
-class PlainStatistics(Form):
-    """y = γ · (x − μ) / √(σ² + ε) + β between two Casts, with the mean taken first and then the variance.
+class Plain(Form):
+    """y = γ · (x − μ) / √(σ² + ε) + β in basic ops, with the mean taken first and then the variance.
 
-    It fits a GroupNorm, LayerNorm, InstanceNorm or RMSNorm whose chain works out any of its statistics in a 16-bit
-    type, in which a square overflows from 256 on. Every opset has it.
+    It fits every GroupNorm, LayerNorm, InstanceNorm and RMSNorm, and every opset has it. A 16-bit type is computed in
+    float32, between two Casts.
     """
 
     name = "plain"
     op = "ReduceMean"
-    summary = "ReduceMean and arithmetic, in float32"
+    writes_statistics = True
+
+    @property
+    def summary(self) -> str:
+        return "ReduceMean and arithmetic" + (", in float32" if FLOATS[self.finding.dtype] == 16 else "")
+
+    def fits(self) -> bool:
+        return self.finding.kind in (Kind.GROUP, Kind.LAYER, Kind.INSTANCE, Kind.RMS)
+
+    def write(self, builder: Builder) -> None:
+        narrow = self.finding.formula_type
+        x = builder.cast(builder.enter(), narrow, self._wide)
+        weights = [builder.cast(parameter, narrow, self._wide) for parameter in builder.parameters()]
+        if self.meaning.kind in (Kind.LAYER, Kind.RMS):
+            y = _affine(builder, self._standardized(builder, x, self._last_axes), weights)
+        elif (rank := self.finding.formula_rank) is not None:
+            y = self._by_channel(builder, x, rank, weights)
+        else:
+            rows = self._by_channel(builder, builder.reshape(x, (0, 0, -1)), 3, weights)
+            y = builder.node("Reshape", rows, builder.node("Shape", x))
+        builder.output(builder.leave(builder.cast(y, self._wide, narrow)))
+
+    @property
+    def _wide(self) -> int:
+        return widened(self.finding.formula_type)
+
+    @property
+    def _last_axes(self) -> range:
+        """Counted from the front where they can be, as opsets before 11 want them."""
+        rank = self.finding.formula_rank or 0
+        return range(rank + int(self.meaning.attributes["axis"]), rank)
+
+    def _by_channel(self, builder: Builder, x: gs.Tensor, rank: int, weights: Sequence[gs.Tensor]) -> gs.Variable:
+        if self.meaning.kind == Kind.GROUP:
+            rows = builder.reshape(x, (0, int(self.meaning.attributes["num_groups"]), -1))
+            core = builder.node("Reshape", self._standardized(builder, rows, [2]), builder.node("Shape", x))
+        else:
+            core = self._standardized(builder, x, range(2, rank))
+        return _affine(builder, core, [builder.reshape(weight, (-1, *[1] * (rank - 2))) for weight in weights])
+
+    def _standardized(self, builder: Builder, x: gs.Tensor, axes: Sequence[int]) -> gs.Variable:
+        mean = None
+        if self.meaning.kind != Kind.RMS:
+            x = builder.node("Sub", x, mean := builder.mean(x, axes))
+        epsilon = builder.constant("epsilon", self.meaning.attributes["epsilon"], self._wide)
+        root = builder.node("Sqrt", builder.node("Add", builder.mean(builder.node("Mul", x, x), axes), epsilon))
+        for statistic in self.meaning.statistics:
+            value = mean if mean and statistic.is_mean else builder.node("Reciprocal", root)
+            is_cast_anyway = any(step.op == "Cast" for step in statistic.steps)
+            value = value if is_cast_anyway else builder.cast(value, self._wide, TensorProto.FLOAT)
+            builder.output(builder.steps(value, statistic.steps), statistic.name)
+        return builder.node("Div", x, root)
+
+
+class PlainFor16Bits(Plain):
+    """The same, only for a chain that works out a statistic in a 16-bit type, where a square overflows from 256 on."""
 
     def fits(self) -> bool:
         finding = self.finding
-        if finding.kind not in (Kind.GROUP, Kind.LAYER, Kind.INSTANCE, Kind.RMS) or FLOATS.get(finding.dtype) != 16:
+        if not super().fits() or finding.is_op or FLOATS.get(finding.dtype) != 16:
             return False
         statistics = (node for node in finding.nodes if node.order <= finding.anchor.order and node.result.is_data)
         return any(FLOATS.get(node.result.dtype) == 16 and node.op not in _MOVING for node in statistics)
-
-    def write(self, builder: Builder) -> None:
-        narrow, kind, attributes = self.finding.dtype, self.meaning.kind, self.meaning.attributes
-        x = builder.cast(builder.enter(), narrow, widened(narrow))
-        weights = [builder.cast(parameter, narrow, widened(narrow)) for parameter in builder.parameters()]
-        rank = self._rank
-        if kind == Kind.GROUP:
-            rows = self._standardized(builder, builder.reshape(x, (0, int(attributes["num_groups"]), -1)), [2])
-            core = builder.node("Reshape", rows, builder.node("Shape", x))
-        else:
-            # Axes are counted from the front, as opsets before 11 want them.
-            core = self._standardized(builder, x, range(int(attributes.get("axis", 2)) % rank, rank))
-        if kind in (Kind.GROUP, Kind.INSTANCE):
-            weights = [builder.reshape(weight, (-1, *[1] * (rank - 2))) for weight in weights]
-        builder.output(builder.leave(builder.cast(_affine(builder, core, weights), widened(narrow), narrow)))
-
-    @property
-    def _rank(self) -> int:
-        """Of what the formula takes."""
-        reshaped = [len(step.argument) for step in self.meaning.before if step.op == "Reshape"]
-        return reshaped[-1] if reshaped else self.finding.scope.fact(self.finding.x).rank or 0
-
-    def _standardized(self, builder: Builder, x: gs.Tensor, axes: Sequence[int]) -> gs.Variable:
-        if self.meaning.kind != Kind.RMS:
-            x = builder.node("Sub", x, builder.mean(x, axes))
-        epsilon = builder.constant("epsilon", self.meaning.attributes["epsilon"], widened(self.finding.dtype))
-        variance = builder.mean(builder.node("Mul", x, x), axes)
-        return builder.node("Div", x, builder.node("Sqrt", builder.node("Add", variance, epsilon)))
 
 
 class PlainLrn(Form):

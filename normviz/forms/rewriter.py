@@ -1,9 +1,10 @@
 """One model with its findings, and the model that any choice of forms makes of it."""
 
+import copy
 import posixpath
 from collections import defaultdict
-from collections.abc import Collection, Hashable
-from functools import cached_property
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from functools import cache, cached_property, partial
 
 import onnx
 
@@ -12,28 +13,36 @@ from normviz.files.damage import blaming
 from normviz.files.source import Model
 from normviz.forms.builder import Builder
 from normviz.forms.form import Form
+from normviz.graph import lowering
 from normviz.graph.beliefs import doubtful_sizes
 from normviz.graph.edit import apply_patches, count_nodes
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference import Shapes, infer, infer_patch
 from normviz.graph.liveness import unused_after
-from normviz.graph.opset import Conversion, convert
+from normviz.graph.opset import Conversion, convert, uncalled_functions
 from normviz.graph.patch import Namer, Patch, names_in
 from normviz.graph.sizes import Unknown
+from normviz.graph.transposes import without_opposite_transposes
 from normviz.graph.validity import fault_of_patch
 from normviz.recognize import recognize
 from normviz.recognize.finding import Finding
 
 
 class Rewriter:
-    """It knows no target and no decision, so one serves a review for life. Its only state is caches."""
+    """It knows no target and no decision, so one serves a review for life. Its only state is caches.
+
+    One with a `ceiling` lowers every model that it builds to that opset.
+    """
 
     def __init__(self, model: Model, shapes: Shapes | None = None) -> None:
         self.model = model
         with blaming(model.proto):
             self.main = infer(model, shapes)
         self.shapes = {name: list(shape) for name, shape in shapes.items()} if shapes else None
+        self.ceiling = 0
         self._conversions: dict[int, Conversion] = {}
+        self._lowerings: dict[int, Conversion] = {}
+        self._uncalled = cache(partial(uncalled_functions, self.main))
         self._patches: dict[tuple[Form, int], Patch] = {}
         self._specimens: dict[Hashable, Scope] = {}
         self._faults: dict[Hashable, str | None] = {}
@@ -42,6 +51,19 @@ class Rewriter:
     def findings(self) -> list[Finding]:
         with blaming(self.model.proto):
             return recognize(self.main)
+
+    @property
+    def chains(self) -> list[Finding]:
+        return [finding for finding in self.findings if not finding.is_op]
+
+    def with_ceiling(self, ceiling: int) -> "Rewriter":
+        """A twin that shares its findings and caches."""
+        if 0 < ceiling < min(lowering.LOWEST, self.main.opset):
+            reason = f"The model has opset {self.main.opset}, and can be lowered as far as {lowering.LOWEST}"
+            raise NormvizError(f"{reason}, not to {ceiling}.")
+        twin = copy.copy(self)
+        twin.findings, twin.ceiling = self.findings, ceiling
+        return twin
 
     def patch(self, form: Form, opset: int = 0) -> Patch:
         """The form's nodes, for a model that other forms may have raised to `opset`."""
@@ -74,20 +96,43 @@ class Rewriter:
     def skeleton(self, forms: Collection[Form] = ()) -> onnx.ModelProto:
         """A new model with these forms, which must not overlap. Its large weights are still on disk."""
         opset = raised_opset(forms)
-        uncalled = self.conversion(opset).uncalled if opset else []
+        if obstacles := self.obstacles(forms):
+            node, why = next(iter(obstacles.items()))
+            raise NormvizError(f"{node} cannot be lowered to opset {self.ceiling}: {why}.")
         with blaming(self.model.proto):
             for form in forms:  # Each was checked at its own opset, and another may have raised that.
                 if fault := self.fault_of(form, opset):
                     raise NormvizError(f"The form '{form.name}' of {form.finding.anchor} is not valid here: {fault}.")
-            patches = self._all_patches(forms)
-            return apply_patches(self.model.proto, self.main, patches, opset, uncalled=uncalled, shapes=self.shapes)
+            return apply_patches(
+                self.model.proto,
+                self.main,
+                self._all_patches(forms),
+                opset,
+                ceiling=self.ceiling,
+                uncalled=self._uncalled() if opset or self.ceiling else [],
+                shapes=self.shapes,
+            )
+
+    def opset_with(self, forms: Collection[Form]) -> int:
+        opset = max(self.main.opset, raised_opset(forms))
+        return min(opset, self.ceiling or opset)
+
+    def survivors(self, nodes: Iterable[Node], forms: Collection[Form]) -> list[Node]:
+        """Those of the nodes that these forms do not remove."""
+        removed = _removed_by(self._patches_of(forms)) if (nodes := list(nodes)) else set()
+        return [node for node in nodes if not node.lies_within(removed)]
+
+    def obstacles(self, forms: Collection[Form]) -> dict[Node, str]:
+        """The nodes that would stay and cannot be lowered, and why."""
+        found = self._lowering.obstacles
+        return {node: found[node] for node in self.survivors(found, forms)}
 
     def node_count(self, forms: Collection[Form]) -> int:
         return count_nodes(self.main, self._all_patches(forms))
 
     @cached_property
     def original_node_count(self) -> int:
-        return self.node_count([])
+        return count_nodes(self.main, {})
 
     @cached_property
     def doubtful_sizes(self) -> dict[Unknown, str]:
@@ -95,39 +140,60 @@ class Rewriter:
 
     def conversion(self, opset: int) -> Conversion:
         if opset not in self._conversions:
-            self._conversions[opset] = convert(self.model, self.main, opset, self._taken)
+            self._conversions[opset] = convert(self.model, self.main, self._uncalled(), opset, self._taken)
         return self._conversions[opset]
 
+    @property
+    def _lowering(self) -> Conversion:
+        if not (ceiling := self.ceiling):
+            return Conversion()
+        if ceiling not in self._lowerings:
+            with blaming(self.model.proto):
+                self._lowerings[ceiling] = lowering.lower(self.model, self.main, self._uncalled(), ceiling, self._taken)
+        return self._lowerings[ceiling]
+
     def _all_patches(self, forms: Collection[Form]) -> dict[Node, Patch]:
-        """Those of the forms, and those that convert the remaining nodes to the opset that the forms need."""
+        """Those of the forms, and those that convert the remaining nodes to the opset that the model is to have."""
+        patches, opset = self._patches_of(forms), raised_opset(forms)
+        if converted := (self.conversion(opset).patches if opset else {}) | self._lowering.patches:
+            removed = _removed_by(patches)
+            patches |= {node: patch for node, patch in converted.items() if not node.lies_within(removed)}
+        transposing = {form.replaced[-1] for form in forms if form.changes_layout}
+        return without_opposite_transposes(patches, transposing) if transposing else patches
+
+    def _patches_of(self, forms: Collection[Form]) -> dict[Node, Patch]:
         opset = raised_opset(forms)
         patches: dict[Node, Patch] = {}
         for form in forms:
             *earlier, last = form.replaced
             patches |= {node: Patch() for node in earlier} | {last: self.patch(form, opset)}
-        if not opset:
-            return patches
-        removed = unused_after({node: patch.reads for node, patch in patches.items()}).nodes
-        converted = self.conversion(opset).patches
-        return patches | {node: patch for node, patch in converted.items() if not node.lies_within(removed)}
+        return patches
 
     @cached_property
     def _taken(self) -> set[str]:
         return names_in(self.main)
 
     @cached_property
-    def _ends_by_module(self) -> dict[str, set[str]]:
-        ends = defaultdict(set)
+    def _by_module(self) -> dict[str, list[Finding]]:
+        found = defaultdict(list)
         for finding in self.findings:
             if not finding.refusal:
-                ends[posixpath.dirname(finding.anchor.name)].add(finding.end.output)
-        return ends
+                found[posixpath.dirname(finding.anchor.name)].append(finding)
+        return found
 
     def _stem(self, finding: Finding) -> str:
-        """New nodes are named after the chain's module if it has that to itself, or else after its output."""
+        """New nodes are named after the chain's module if it has that to itself, or else after its output.
+
+        A chain need not share it with an op.
+        """
         module = posixpath.dirname(finding.anchor.name)
-        is_free = module.strip("/") and module not in self._taken and len(self._ends_by_module[module]) == 1
-        return module if is_free else finding.end.output
+        rivals = (each for each in self._by_module[module] if finding.is_op or not each.is_op)
+        is_alone = all(each.end.output == finding.end.output for each in rivals)
+        return module if module.strip("/") and module not in self._taken and is_alone else finding.end.output
+
+
+def _removed_by(patches: Mapping[Node, Patch]) -> set[Node]:
+    return unused_after({node: patch.reads for node, patch in patches.items()}).nodes
 
 
 def _loose_end(form: Form, patch: Patch) -> str | None:

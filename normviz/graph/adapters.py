@@ -117,8 +117,7 @@ def _batch_norm_14(draft: Draft) -> None:
 
 def _dropout_mask(draft: Draft) -> None:
     """It became boolean at 10. Outside training it is all true from 12 on, and ONNX Runtime's was all false before."""
-    scope = draft.node.scope
-    if any(scope.readers.get(mask) or mask in scope.returned for mask in draft.outputs[1:] if mask):
+    if draft.is_read(1):
         raise UnconvertibleError("its mask is used, whose type changed in opset 10 and whose values in opset 12")
     del draft.outputs[1:]
 
@@ -200,7 +199,7 @@ def _mean_variance_norm(draft: Draft) -> None:
     draft.set(axes=draft.get("axes", [0, 2, 3]))  # From 13 on, onnx's checker stumbles over the default.
 
 
-def _pool_22(draft: Draft) -> None:
+def require_same_windows(draft: Draft) -> None:
     """With ceil_mode, a last window that starts in the padding used to count."""
     sizes, kernel = (draft.node.fact(0).shape or ())[2:], draft.get("kernel_shape", [])
     ones, pads = [1] * len(kernel), draft.get("pads", [0] * 2 * len(kernel))
@@ -211,14 +210,14 @@ def _pool_22(draft: Draft) -> None:
         if isinstance(size, int):
             last = math.ceil((before + size + after - dilation * (width - 1) - 1) / stride) * stride
             if last >= before + size:
-                raise UnconvertibleError("opset 22 drops its last window, which changes its declared size")
+                raise UnconvertibleError("its last window counts only before opset 22, which changes its declared size")
 
 
 def _scan_9(_: Draft) -> None:
     raise UnconvertibleError("Scan lost its batch axis in opset 9")
 
 
-_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
+REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
 
 ADAPTERS: dict[tuple[str, int], Adapter] = {
     ("BatchNormalization", 9): _batch_norm_9,
@@ -243,11 +242,11 @@ ADAPTERS: dict[tuple[str, int], Adapter] = {
     ("BatchNormalization", 14): _batch_norm_14,
     ("RoiAlign", 16): _roi_align,
     ("LayerNormalization", 17): _layer_norm_17,
-    **{(f"Reduce{op}", 18): _to_inputs("axes") for op in _REDUCTIONS},
+    **{(f"Reduce{op}", 18): _to_inputs("axes") for op in REDUCTIONS},
     ("Split", 18): _split_18,
     ("DFT", 20): _to_inputs("axis", first=2, default=1),
     ("GridSample", 20): _grid_sample,
     ("GroupNormalization", 21): _group_norm_21,
-    **{(f"{op}Pool", 22): _pool_22 for op in ("Average", "Lp", "Max")},
+    **{(f"{op}Pool", 22): require_same_windows for op in ("Average", "Lp", "Max")},
     ("QuantizeLinear", 23): _quantize_23,
 }

@@ -35,6 +35,15 @@ class Draft:
     def set(self, **attributes: Any) -> None:
         self.attributes |= {name: onnx.helper.make_attribute(name, value) for name, value in attributes.items()}
 
+    def become(self, op: str, inputs: list[str] | None = None, **attributes: Any) -> None:
+        """Another op, with one output. It reads the first input alone, unless others are given."""
+        self.op, self.inputs, self.outputs, self.attributes = op, inputs or self.inputs[:1], self.outputs[:1], {}
+        self.set(**attributes)
+
+    def is_read(self, position: int) -> bool:
+        """Whether anything needs this output."""
+        return any(self.node.scope.is_read(name) for name in self.node.outputs[position : position + 1])
+
     def constant(self, part: str, value: ArrayLike, dtype: DTypeLike = np.int64) -> str:
         with np.errstate(over="ignore"):  # float32's extremes, as bounds, are float16's infinities
             tensor = onnx.numpy_helper.from_array(np.asarray(value).astype(dtype), self.name(part))
@@ -62,7 +71,7 @@ class Draft:
         """Pass the first output through one more node."""
         final, self.outputs[0] = self.outputs[0], self.name(f"{self.op}_output")
         node = onnx.helper.make_node(op, [self.outputs[0], *inputs], [final], self.name(op), **attributes)
-        self._after.nodes.append(node)
+        self._after.nodes.insert(0, node)
 
     def finish(self) -> Patch | None:
         """None if the node is right as it stands."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, MutableSequence, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 
@@ -12,6 +12,7 @@ from normviz.graph.beliefs import fixed_without_proof
 from normviz.graph.index import FunctionKey, Node, Scope, function_key, is_standard, topological_order
 from normviz.graph.inference import Shapes
 from normviz.graph.liveness import unused_after
+from normviz.graph.lowering.ir_version import lower_ir_version
 from normviz.graph.opset import ir_version_for
 from normviz.graph.patch import Patch
 from normviz.graph.shapes import has_rank_that_varies
@@ -24,18 +25,21 @@ def apply_patches(
     patches: Mapping[Node, Patch],
     opset: int,
     *,
+    ceiling: int = 0,
     uncalled: Sequence[Scope] = (),
     shapes: Shapes | None = None,
 ) -> onnx.ModelProto:
     """A copy with the patches in place and without what only the replaced nodes needed.
 
-    Graphs and functions below `opset` are raised to it, so the patches must include their conversion.
+    Graphs and functions below `opset` are raised to it, and those above a `ceiling` are lowered to that, so the
+    patches must include their conversion.
     """
     model = onnx.ModelProto()
     model.CopyFrom(original)
-    if not patches:
+    if not patches and not ceiling:
         return model
-    editor = _Editor(main, patches, opset, weights_are_not_inputs=original.ir_version < 4)
+    opsets = _Range(opset, ceiling)
+    editor = _Editor(main, patches, opsets, weights_are_not_inputs=original.ir_version < 4)
     for function in original.functions if original.training_info else ():
         editor.reserve(function)  # A training graph may call it, with other arguments.
     editor.graph(main, model.graph)
@@ -44,9 +48,11 @@ def apply_patches(
     functions = [variant for function in original.functions for variant in editor.variants_of(function)]
     del model.functions[:]
     model.functions.extend(functions)
-    _import_opsets(model, opset, patches.values())
+    _import_opsets(model, opsets, patches.values())
     if opset > main.opset or original.ir_version < 4:
         model.ir_version = max(model.ir_version, ir_version_for(opset))
+    if ceiling:
+        lower_ir_version(model)
     _fix_input_shapes(model.graph, shapes or {})
     return model
 
@@ -63,9 +69,22 @@ def count_nodes(main: Scope, patches: Mapping[Node, Patch]) -> int:
     return count(main)
 
 
+class _Range(NamedTuple):
+    """The standard opsets that graphs and functions may have. 0 is no bound."""
+
+    floor: int
+    ceiling: int
+
+    def nearest(self, opset: int) -> int:
+        raised = max(opset, self.floor)
+        return min(raised, self.ceiling or raised)
+
+
 class _Editor:
-    def __init__(self, main: Scope, patches: Mapping[Node, Patch], opset: int, *, weights_are_not_inputs: bool) -> None:
-        self.patches, self.opset = patches, opset
+    def __init__(
+        self, main: Scope, patches: Mapping[Node, Patch], opsets: _Range, *, weights_are_not_inputs: bool
+    ) -> None:
+        self.patches, self.opsets = patches, opsets
         self.unused = unused_after({node: patch.reads for node, patch in patches.items()})
         self.weights_are_not_inputs = weights_are_not_inputs
         """Raising the IR version past 3 would let callers override every weight that stayed an input."""
@@ -78,9 +97,10 @@ class _Editor:
         self._variants[function_key(function)] = {function.SerializeToString(): function}
 
     def variants_of(self, function: onnx.FunctionProto) -> list[onnx.FunctionProto]:
-        """One that has lost its last call was not converted, so it cannot stay in a model of a higher opset."""
-        is_behind = any(is_standard(entry) and entry.version < self.opset for entry in function.opset_import)
-        return list(self._variants.get(function_key(function), {}).values()) or ([] if is_behind else [function])
+        """One that has lost its last call was not converted, so it cannot stay in a model of another opset."""
+        versions = (entry.version for entry in function.opset_import if is_standard(entry))
+        fits = all(version == self.opsets.nearest(version) for version in versions)
+        return list(self._variants.get(function_key(function), {}).values()) or ([function] if fits else [])
 
     def graph(self, scope: Scope, graph: onnx.GraphProto) -> None:
         """Edit `graph`, a copy of the scope's own."""
@@ -106,7 +126,7 @@ class _Editor:
         body = onnx.FunctionProto()
         body.CopyFrom(scope.proto)
         self._nodes(scope, body)
-        _import_opsets(body, self.opset, (self.patches[node] for node in scope.walk() if node in self.patches))
+        _import_opsets(body, self.opsets, (self.patches[node] for node in scope.walk() if node in self.patches))
         variants, content = self._variants.setdefault(function_key(scope.proto), {}), body.SerializeToString()
         if content not in variants:
             if variants:
@@ -174,13 +194,15 @@ def _remove(entries: MutableSequence[Any], names: set[str]) -> None:
         del entries[position]
 
 
-def _import_opsets(proto: onnx.ModelProto | onnx.FunctionProto, opset: int, patches: Iterable[Patch]) -> None:
-    """Raise the standard opset, and add the domains that the patches bring."""
+def _import_opsets(proto: onnx.ModelProto | onnx.FunctionProto, opsets: _Range, patches: Iterable[Patch]) -> None:
+    """Move the standard opset, and add the domains that the patches bring."""
     domains = {domain: version for patch in patches for domain, version in patch.domains.items()}
+    if opsets.floor and not any(map(is_standard, proto.opset_import)):
+        domains[""] = opsets.floor
     for entry in proto.opset_import:
         domains.pop(entry.domain, None)
         if is_standard(entry):
-            entry.version = max(entry.version, opset)
+            entry.version = opsets.nearest(entry.version)
     proto.opset_import.extend(onnx.helper.make_opsetid(*domain) for domain in domains.items())
 
 

@@ -186,6 +186,10 @@ class Scope:
     def fact(self, name: str) -> Fact:
         return self.home(name).facts.get(name, UNKNOWN)
 
+    def is_read(self, name: str) -> bool:
+        """Whether a node reads a tensor that this scope defines, or it leaves the scope."""
+        return bool(name) and (bool(self.readers.get(name)) or name in self.returned)
+
     def walk(self) -> Iterator[Node]:
         """Every node in order, each followed by those of its bodies and of the function that it calls."""
         for node in self.nodes:

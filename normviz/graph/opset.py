@@ -1,6 +1,6 @@
-"""Raise the standard opset of a model by converting just the nodes that need it."""
+"""Raise the standard opset of a model by converting just the nodes that need it. `lowering/` goes the other way."""
 
-from collections.abc import Container, Hashable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from onnx import AttributeProto
@@ -33,21 +33,28 @@ class Conversion:
     patches: dict[Node, Patch] = field(default_factory=dict)
     obstacles: dict[Node, str] = field(default_factory=dict)
     """The nodes that cannot be converted, and why."""
-    uncalled: list[Scope] = field(default_factory=list)
-    """The local functions that no node calls. They are converted too."""
 
 
-def convert(model: Model, main: Scope, target: int, taken: Container[str]) -> Conversion:
+def uncalled_functions(main: Scope) -> list[Scope]:
+    """They must be converted too."""
     called = {node.function for node in main.walk()}
-    conversion = Conversion(
-        uncalled=[function_scope(f, main, None) for k, f in main.functions.items() if k not in called]
-    )
+    return [function_scope(function, main, None) for key, function in main.functions.items() if key not in called]
+
+
+def convert(model: Model, main: Scope, uncalled: Sequence[Scope], target: int, taken: Container[str]) -> Conversion:
+    nodes = (node for node in standard_nodes(main, uncalled) if node.scope.opset < target)
+    return convert_each(model, nodes, target, lambda node: _convert(node, target, taken))
+
+
+def convert_each(
+    model: Model, nodes: Iterable[Node], target: int, rewrite: Callable[[Node], Patch | None]
+) -> Conversion:
+    """Whatever `rewrite` makes of a node, or leaves as it is, is held to the schemas of the target."""
+    conversion = Conversion()
     faults: dict[Hashable, str | None] = {}
-    for node in _standard_nodes(main, conversion.uncalled):
-        if node.scope.opset >= target:
-            continue
+    for node in nodes:
         try:
-            patch = _convert(node, target, taken)
+            patch = rewrite(node)
         except UnconvertibleError as error:
             conversion.obstacles[node] = str(error)
             continue
@@ -65,7 +72,7 @@ def ir_version_for(opset: int) -> int:
     return next((ir for floor, ir in _LOWEST_IR.items() if opset >= floor), 4)
 
 
-def _standard_nodes(main: Scope, uncalled: list[Scope]) -> Iterator[Node]:
+def standard_nodes(main: Scope, uncalled: Sequence[Scope]) -> Iterator[Node]:
     for scope in (main, *uncalled):
         yield from (
             node
@@ -74,10 +81,14 @@ def _standard_nodes(main: Scope, uncalled: list[Scope]) -> Iterator[Node]:
         )
 
 
-def _convert(node: Node, target: int, taken: Container[str]) -> Patch | None:
-    source = node.scope.opset
+def require_open(node: Node) -> None:
     if node.function in node.scope.functions:
         raise UnconvertibleError("it passes a graph to a function")
+
+
+def _convert(node: Node, target: int, taken: Container[str]) -> Patch | None:
+    source = node.scope.opset
+    require_open(node)
     if source < OLDEST:
         raise UnconvertibleError(f"it is of opset {source}, and conversion starts at {OLDEST}")
     if schema_at(node.op, source) is None and not (node.op in _ADOPTED and schema_at(node.op, target)):
@@ -90,7 +101,7 @@ def _convert(node: Node, target: int, taken: Container[str]) -> Patch | None:
 def _new_fault(model: Model, node: Node, patch: Patch | None, target: int) -> str | None:
     """A fault that the node has at the target, and did not have before."""
     before, after = schema_at(node.op, node.scope.opset), schema_at(node.op, target)
-    if after is None or (patch is None and before and before.since_version == after.since_version):
+    if patch is None and (after is None or (before and before.since_version == after.since_version)):
         return None
     fault = fault_of_patch(infer_patch(model, node, patch, target)) if patch else fault_of_node(node, target)
     was_faulty = fault and before and not before.deprecated and fault_of_node(node, node.scope.opset)
@@ -99,7 +110,11 @@ def _new_fault(model: Model, node: Node, patch: Patch | None, target: int) -> st
 
 def _likeness(node: Node) -> Hashable:
     """Nodes that have the same are valid together, so a layer that repeats is checked once."""
-    tensors = tuple((name != "", node.scope.fact(name).dtype, node.scope.fact(name).rank) for name in node.inputs)
+    facts = {name: node.scope.fact(name) for name in (*node.inputs, *node.outputs)}
+    tensors = tuple(
+        (name != "", facts[name].dtype, facts[name].rank, str(facts[name].container))
+        for name in (*node.inputs, *node.outputs)
+    )
     attributes = tuple(each.SerializeToString() for each in node.attributes.values() if each.type not in _BULKY)
     return node.op, node.scope.opset, tensors, attributes, len(node.outputs)
 

@@ -1,6 +1,6 @@
 """New nodes that take the place of one node."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Container, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -29,6 +29,15 @@ class Patch:
     def reads(self) -> set[str]:
         """The tensors that it needs from the graph around it."""
         return {name for node in self.nodes for name in node.input if name} - self.writes
+
+    def trimmed_to(self, outputs: Collection[str]) -> "Patch":
+        """Without the nodes and constants that these do not need."""
+        needed, nodes = set(outputs) - {""}, []
+        for node in reversed(self.nodes):
+            if not needed.isdisjoint(node.output):
+                nodes.append(node)
+                needed.update(filter(None, node.input))
+        return Patch(nodes[::-1], [tensor for tensor in self.constants if tensor.name in needed], self.domains)
 
 
 class Namer:

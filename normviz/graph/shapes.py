@@ -5,7 +5,7 @@ shapes that are computed from other shapes, and sums and products of unknown siz
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from onnx import TensorProto
@@ -15,7 +15,7 @@ from normviz.graph.constant_folding import slices
 from normviz.graph.delegated import delegated_facts
 from normviz.graph.einsum import einsum_fact
 from normviz.graph.facts import Entry, Fact
-from normviz.graph.index import Node
+from normviz.graph.index import Node, Scope
 from normviz.graph.sizes import (
     Shape,
     Size,
@@ -27,6 +27,7 @@ from normviz.graph.sizes import (
     is_positive,
     product,
     quotient,
+    sources,
     static,
     total,
 )
@@ -59,6 +60,13 @@ def has_rank_that_varies(node: Node) -> bool:
     """A Squeeze without axes drops a dynamic one whenever that is 1."""
     shape = node.fact(0).shape
     return node.op == "Squeeze" and node.ints("axes", 1) == [] and shape is not None and static(shape) is None
+
+
+def chooser_among(scope: Scope, sizes: Iterable[Size]) -> Node | None:
+    """A node that makes one of these sizes depend on values, so that it may be 0."""
+    found = scope.main.size_sources
+    nodes = (found[unknown][0] for unknown in sources(sizes) if unknown in found)
+    return next((node for node in nodes if node.op in ("Compress", "NonMaxSuppression", "NonZero")), None)
 
 
 def _as_shape(entries: list[Entry] | None) -> Shape | None:

@@ -34,6 +34,8 @@ class Unknown:
     """Of a sum."""
     least: int = field(default=0, compare=False)
     """1 for an axis of an input. An inner tensor can be empty although no input is."""
+    covers: frozenset[Size] = field(default=frozenset(), compare=False)
+    """The sizes that were broadcast to make it. Each is 1 or equal to it, so to meet one again changes nothing."""
 
     @property
     def is_positive(self) -> bool:
@@ -145,10 +147,28 @@ def broadcast(*shapes: Shape | None) -> Shape | None:
         return None
     result: list[Size] = []
     for column in itertools.zip_longest(*known, fillvalue=1):
-        sizes = set(column) - {1} or {1}
-        # An unknown size must equal a known one or be 1; of two unknown ones either may be the 1.
-        result.append(sizes.pop() if len(sizes) == 1 else next((s for s in sizes if isinstance(s, int)), fresh()))
+        result.append(_common(set(column) - {1} or {1}))
     return tuple(result[::-1])
+
+
+def _common(sizes: set[Size]) -> Size:
+    """An unknown size must equal a known one or be 1. Of two unknown ones either may be the 1."""
+    if len(sizes) == 1:
+        return sizes.pop()
+    if known := [size for size in sizes if isinstance(size, int)]:
+        return known[0]
+    covered = {size: _covered_by(size) for size in sizes}
+    every = frozenset(sizes).union(*covered.values())
+    if widest := next((size for size in sizes if sizes - {size} <= covered[size]), None):
+        return widest
+    return Symbolic(1, (Unknown(next(_serials), "?", covers=every if len(every) <= _MAX_UNKNOWNS else frozenset()),))
+
+
+def _covered_by(size: Size) -> frozenset[Size]:
+    match split(size):
+        case 1, (only,):
+            return only.covers
+    return frozenset()
 
 
 def static(shape: Iterable[Size] | None) -> tuple[int, ...] | None:

@@ -13,13 +13,17 @@ from normviz.graph.index import Node, Scope
 from normviz.graph.onnx_inference import complaint_about
 from normviz.graph.sizes import describe
 
+_CONTAINERS = {"sequence_type": "sequence", "map_type": "map", "optional_type": "optional"}
+
 
 def fault_of_node(node: Node, opset: int) -> str | None:
     """Against the schema of that opset. Only the standard domain has schemas that we know."""
-    if "::" in node.op or node.bodies:
+    if "::" in node.op:
         return None
     if (schema := schema_at(node.op, opset)) is None or schema.deprecated:
         return f"opset {opset} has no {node.op}"
+    if (fault := _fault_of_types(node, schema, opset)) or node.bodies:
+        return fault
     context = onnx.checker.C.CheckerContext()
     context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
     try:
@@ -43,6 +47,23 @@ def fault_of_patch(new: Scope) -> str | None:
         if contradict(old := new.outer.fact(name), fact := new.fact(name)):
             return f"'{name}' would change from {_spelt(old)} to {_spelt(fact)}"
     return None
+
+
+def _fault_of_types(node: Node, schema: onnx.defs.OpSchema, opset: int) -> str | None:
+    """onnx checks types only once it knows those of all inputs, and never those of the outputs."""
+    for names, formals in ((node.inputs, schema.inputs), (node.outputs, schema.outputs)):
+        for position, name in enumerate(names if formals else ()):
+            fact, allowed = node.scope.fact(name), formals[min(position, len(formals) - 1)].types
+            kind = _CONTAINERS.get(fact.container.WhichOneof("value") or "") if fact.container else None
+            if kind and not any(each.startswith(kind[:3]) for each in allowed):
+                return f"{node.op} of opset {opset} does not allow the {kind} '{name}'"
+            if fact.dtype in onnx.TensorProto.DataType.values()[1:] and _type_string(fact.dtype) not in allowed:
+                return f"{node.op} of opset {opset} does not allow {type_name(fact.dtype)}"
+    return None
+
+
+def _type_string(dtype: int) -> str:
+    return f"tensor({onnx.TensorProto.DataType.Name(dtype).lower()})"
 
 
 def _without_tensors(node: Node) -> onnx.NodeProto:

@@ -1,18 +1,35 @@
 """From a graph to findings. Nothing here changes the graph, or knows what the findings are wanted for."""
 
+import heapq
 from dataclasses import replace
 
 from normviz.graph.index import Node, Scope
 from normviz.recognize.clip import recognize_clip
+from normviz.recognize.convs import recognize_convs
 from normviz.recognize.finding import Code, Finding, Refusal
 from normviz.recognize.lrn import recognize_lrn
 from normviz.recognize.meaning import Kind
+from normviz.recognize.norm_ops import recognize_norm_op
 from normviz.recognize.statistics.anchors import Walk, walk_from
 from normviz.recognize.statistics.reuse import Templates
 from normviz.recognize.statistics.search import search
 
 
 def recognize(main: Scope) -> list[Finding]:
+    """The chains, the norm ops that are part of none, and the Convs beside either, in graph order."""
+    chains = _chains(main)
+    claimed = {node for finding in chains if not finding.refusal for node in finding.nodes}
+    norms = list(filter(None, (recognize_norm_op(node) for node in main.walk() if node not in claimed)))
+    convs = [conv for conv in recognize_convs(main, [*chains, *norms]) if conv.anchor not in claimed]
+    places = {node: place for place, node in enumerate(main.walk())}
+
+    def place(finding: Finding) -> int:
+        return places[finding.anchor]
+
+    return list(heapq.merge(chains, sorted([*norms, *convs], key=place), key=place))
+
+
+def _chains(main: Scope) -> list[Finding]:
     """Every chain that is, or is near, a norm: in graph order, and with no live node in two of the proofs."""
     findings: list[Finding] = []
     claimed: dict[Node, Finding] = {}

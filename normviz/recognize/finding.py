@@ -38,6 +38,7 @@ class Code(StrEnum):
     OVERLAP = "overlap"
     CONSTANT_INPUT = "constant-input"
     INVALID = "invalid"
+    AT_ITS_BEST = "at-its-best"
 
 
 class Refusal(Exception):  # noqa: N818 (an answer, not an error)
@@ -71,11 +72,19 @@ class Finding:
     """The proof that it was filled in from, which differs from it in names and weights alone."""
     is_numbered_last: bool = False
     """Decisions files hold ids such as "block#2" that were given without counting findings of this sort."""
+    is_op: bool = False
+    """Whether it is one node that was taken at its word: a norm op or a Conv. Not every target considers those."""
+    beside: tuple["Finding", ...] = ()
+    """For a Conv, the GroupNorms whose layout bears on its own."""
 
     @classmethod
     def proved(cls, anchor: Node, x: str, end: Node, meaning: Meaning, per_channel: Meaning | None = None) -> Self:
         nodes = removed_with(_last_nodes(end, meaning), [x, *meaning.tensors])
         return cls(anchor, x, end, nodes, meaning, per_channel)
+
+    @classmethod
+    def of_op(cls, node: Node, meaning: Meaning, beside: tuple["Finding", ...] = ()) -> Self:
+        return cls(node, node.input(0), node, (node,), meaning, is_numbered_last=True, is_op=True, beside=beside)
 
     @classmethod
     def refused(cls, kind: Kind, anchor: Node, x: str, nodes: Iterable[Node], refusal: Refusal) -> Self:
@@ -95,18 +104,34 @@ class Finding:
         return self.end.result.dtype
 
     @property
+    def formula_type(self) -> int:
+        """In which the formula takes its operands. Only an op that mixes types makes it another than the result's."""
+        casts = [step.argument[0] for step in self.meaning.before if step.op == "Cast"]
+        return casts[-1] if casts else self.scope.fact(self.x).dtype or self.dtype
+
+    @property
+    def formula_rank(self) -> int | None:
+        """Of the tensor that the formula takes. Only for an op may it be unknown."""
+        ranks = [len(step.argument) for step in self.meaning.before if step.op != "Cast"]
+        return ranks[-1] if ranks else self.scope.fact(self.x).rank
+
+    @property
     def last_nodes(self) -> list[Node]:
         """Those whose results must be computed in another way: the end, and any statistics that are read."""
         return _last_nodes(self.end, self.meaning)
 
     @property
     def inputs(self) -> list[str]:
-        return [self.x, *self.meaning.tensors]
+        return [self.x, *(addend.name for addend in self.meaning.addends), *self.meaning.tensors]
 
     @property
     def is_native(self) -> bool:
         """Whether the model already has the op of its kind here."""
         return self.anchor.op == self.kind
+
+    @property
+    def is_vendor_op(self) -> bool:
+        return self.is_op and not self.is_native
 
 
 def _last_nodes(end: Node, meaning: Meaning) -> list[Node]:

@@ -20,6 +20,8 @@ class Kind(StrEnum):
     LP = "LpNormalization"
     LRN = "LRN"
     CLIP = "Clip"
+    CONV = "Conv"
+    """No norm, but its layout is chosen together with theirs."""
 
 
 @dataclass(frozen=True)
@@ -37,16 +39,18 @@ class Parameter:
     terms: tuple[Term, ...]
     grid: tuple[int, ...] = ()
     shape: tuple[int, ...] = ()
+    name: str = ""
+    """In place of terms, the operand of an op, as it is. Its shape is then empty unless it is known."""
 
     @property
     def tensors(self) -> list[str]:
         """What it reads from the graph."""
-        return [name for term in self.terms for name, _ in term.tensors]
+        return [self.name] if self.name else [name for term in self.terms for name, _ in term.tensors]
 
     @cached_property
     def array(self) -> Array | None:
         """Its value, unless that is known only at run time."""
-        if any(term.tensors for term in self.terms):
+        if self.tensors:
             return None
         (total,) = [term.coefficient for term in self.terms] or [np.zeros(())]
         return np.broadcast_to(total, self.grid).reshape(self.shape)
@@ -59,6 +63,34 @@ class Step:
     op: str
     argument: tuple[int, ...]
     """The type, the shape as Reshape takes it, or the permutation."""
+
+    def undone(self) -> "Step":
+        """Of a Transpose."""
+        return Step(self.op, tuple(map(self.argument.index, range(len(self.argument)))))
+
+
+CHANNELS_LAST = Step("Transpose", (0, 2, 3, 1))
+CHANNELS_FIRST = CHANNELS_LAST.undone()
+
+
+def merged(*steps: Step) -> tuple[Step, ...]:
+    """With each run of Transposes as one, or as none if it leaves the axes in their order."""
+    result: list[Step] = []
+    for step in steps:
+        if step.op == "Transpose" and result and result[-1].op == "Transpose":
+            earlier = result.pop().argument
+            step = Step("Transpose", tuple(earlier[axis] for axis in step.argument))
+        if step.op != "Transpose" or step.argument != tuple(sorted(step.argument)):
+            result.append(step)
+    return tuple(result)
+
+
+@dataclass(frozen=True)
+class Addend:
+    """A tensor that a vendor's op adds to its input, with the steps after which it broadcasts as usual."""
+
+    name: str
+    steps: tuple[Step, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -74,7 +106,10 @@ class Statistic:
 
 @dataclass(frozen=True, eq=False)
 class Meaning:
-    """`gain · after(kind(before(x), *parameters))`, with attributes and parameters as ONNX defines them."""
+    """`gain · after(kind(before(x), *parameters))`, with attributes and parameters as ONNX defines them.
+
+    A vendor's op may first add to x, and apply SiLU to the result of the formula.
+    """
 
     kind: Kind
     attributes: Mapping[str, int | float] = field(default_factory=dict)
@@ -90,6 +125,10 @@ class Meaning:
     floor_is_added: bool = False
     statistics: tuple[Statistic, ...] = ()
     """Further results, which the model reads too."""
+    addends: tuple[Addend, ...] = ()
+    total: str = ""
+    """The name of x with its addends, if the model reads that."""
+    silu: bool = False
 
     @property
     def tensors(self) -> list[str]:

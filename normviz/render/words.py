@@ -18,18 +18,25 @@ def particulars(meaning: Meaning) -> str:
     """What tells a norm from others of its kind, such as "32 groups"."""
     attributes, parameters = meaning.attributes, meaning.parameters
     match meaning.kind:
+        case Kind.CONV:
+            return _sized("weight {}", meaning, "weight")
         case Kind.GROUP:
             return counted(int(attributes["num_groups"]), "group")
         case Kind.INSTANCE:
-            return f"{parameters['scale'].shape[0]} channels"
+            return _sized("{} channels", meaning, "scale")
         case Kind.LAYER | Kind.RMS:
-            return "dynamic size" if meaning.stretch else f"{'×'.join(map(str, parameters['scale'].shape))} features"
+            return _sized("{} features", meaning, "scale")
         case Kind.LP:
             return f"L{attributes['p']}, axis {attributes['axis']}"
         case Kind.LRN:
             return f"window of {attributes['size']}"
         case Kind.CLIP:
             return " to ".join(f"{float(bound.terms[0].coefficient):.4g}" for bound in parameters.values())
+
+
+def _sized(phrase: str, meaning: Meaning, role: str) -> str:
+    shape = meaning.parameters[role].shape
+    return phrase.format("×".join(map(str, shape))) if shape and not meaning.stretch else "dynamic size"
 
 
 def tally(counts: Mapping[str, int]) -> list[str]:

@@ -30,6 +30,7 @@ class Legality:
             or self._refusal_of_any_change
             or _refusal_of_cycle(form)
             or _refusal_of_domains(form)
+            or self._refusal_of_ceiling(form)
             or (self._refusal_of_opset(form) if form.raised_opset else None)
             or self._refusal_of_nodes(form)
         )
@@ -72,11 +73,16 @@ class Legality:
         )
         return Refusal(Code.RUNTIME, einsum, reason)
 
+    def _refusal_of_ceiling(self, form: Form) -> Refusal | None:
+        needed, limit = form.lowest_opset, self.max_opset
+        if needed <= (form.ceiling or (needed if limit is None else max(limit, self.rewriter.main.opset))):
+            return None
+        bound = f"max_opset is {limit}. Raise" if limit else f"the target keeps the model's {form.ceiling}. Set"
+        reason = f"This fold needs opset {needed}, and {bound} max_opset to {needed}."
+        return Refusal(Code.MAX_OPSET, form.finding.anchor, reason, "max_opset")
+
     def _refusal_of_opset(self, form: Form) -> Refusal | None:
         needed = form.lowest_opset
-        if self.max_opset is not None and needed > max(self.max_opset, self.rewriter.main.opset):
-            reason = f"This fold needs opset {needed}, and max_opset is {self.max_opset}. Raise max_opset to {needed}."
-            return Refusal(Code.MAX_OPSET, form.finding.anchor, reason, "max_opset")
         if self.rewriter.model.proto.training_info:
             reason = f"This fold needs opset {needed}, but the model's training graphs cannot be converted."
             return Refusal(Code.OPSET_CONVERSION, form.finding.anchor, f"{reason} Remove its training_info.")

@@ -55,18 +55,21 @@ class _Offer(NamedTuple):
     """The target's preferred forms that fit."""
     refusals: dict[Form, Refusal | None]
     """For those, and then for the ones on request."""
+    reluctance: dict[Form, Refusal | None]
+    """For those that are wanted."""
 
     @property
-    def legal_wanted(self) -> list[Form]:
-        return [form for form in self.wanted if not self.refusals[form]]
+    def first_choices(self) -> list[Form]:
+        return [form for form in self.wanted if not self.refusals[form] and not self.reluctance[form]]
 
 
 class Plan:
     def __init__(self, rewriter: Rewriter, target: Target, max_opset: int | None) -> None:
         if max_opset is not None and (type(max_opset) is not int or max_opset < 1):
             raise NormvizError(f"max_opset must be a positive whole number, not {max_opset!r}.")
-        self.rewriter, self.target, self.max_opset = rewriter, target, max_opset
-        self._legality = Legality(rewriter, target, max_opset)
+        self.rewriter = rewriter.with_ceiling((max_opset or rewriter.main.opset) if target.lowers else 0)
+        self.target, self.max_opset = target, max_opset
+        self._legality = Legality(self.rewriter, target, max_opset)
         with blaming(rewriter.model.proto):
             self.by_finding = {choices.finding: choices for choices in self._all_choices()}
         self.by_id = {choices.id: choices for choices in self.by_finding.values()}
@@ -76,7 +79,7 @@ class Plan:
         """Why a name is not among a match's forms."""
         if choices.finding.refusal:
             return choices.finding.refusal.reason
-        for form in _fitting((*self.target.preferred, *self.target.on_request), choices.finding):
+        for form in self._fitting((*self.target.preferred, *self.target.on_request), choices.finding):
             if form.name == name and not form.is_written() and (refusal := self._legality.refusal_of(form)):
                 return refusal.reason
         names = ", ".join(repr(form.name) for form in choices.forms) or "none"
@@ -96,31 +99,38 @@ class Plan:
         ]
 
     def _all_choices(self) -> Iterator[Choices]:
-        offers = {finding: self._offer(finding) for finding in self.rewriter.findings}
+        offers = {finding: self._offer(finding) for finding in filter(self.target.considers, self.rewriter.findings)}
         listed = [finding for finding, offer in offers.items() if finding.refusal or offer.wanted]
         seen: Counter[str] = Counter()
         ids = {
             finding: _unique("/".join(module_path(finding.anchor)), seen)
             for finding in sorted(listed, key=lambda finding: finding.is_numbered_last)
         }
-        raised_anyway = opset_for_activations(form for offer in offers.values() for form in offer.legal_wanted[:1])
+        raised_anyway = opset_for_activations(form for offer in offers.values() for form in offer.first_choices[:1])
         for finding in listed:
             yield _choices(ids[finding], finding, offers[finding], raised_anyway)
 
     def _offer(self, finding: Finding) -> _Offer:
         wanted = [] if finding.refusal else self._wanted(finding)
-        others = [form for form in _fitting(self.target.on_request, finding) if not form.is_written()] if wanted else []
-        return _Offer(wanted, {form: self._legality.refusal_of(form) for form in (*wanted, *others)})
+        others = [
+            form for form in self._fitting(self.target.on_request if wanted else (), finding) if not form.is_written()
+        ]
+        refusals = {form: self._legality.refusal_of(form) for form in (*wanted, *others)}
+        return _Offer(wanted, refusals, {form: self.target.reluctance(form) for form in wanted})
 
     def _wanted(self, finding: Finding) -> list[Form]:
         """The preferred forms that fit. Empty if the model already has the first that the target would take."""
         wanted: list[Form] = []
-        for form in _fitting(self.target.preferred, finding):
+        for form in self._fitting(self.target.preferred, finding):
             if not form.is_written():
                 wanted.append(form)
-            elif not wanted and not self.target.objection_to(form):
+            elif not wanted and not self.target.lowers and not self.target.objection_to(form):
                 return []
         return wanted
+
+    def _fitting(self, classes: tuple[type[Form], ...], finding: Finding) -> Iterator[Form]:
+        able = (each for each in classes if each.writes_statistics or not finding.meaning.statistics)
+        return (form for form in (each(finding, self.rewriter.ceiling) for each in able) if form.fits())
 
     @cached_property
     def _contested(self) -> dict[Node, list[tuple[Choices, Form]]]:
@@ -137,10 +147,11 @@ class Plan:
 def _choices(key: str, finding: Finding, offer: _Offer, raised_anyway: int) -> Choices:
     if finding.refusal:
         return Choices(key, finding, refusal=finding.refusal)
-    preferred = tuple(form for form in offer.legal_wanted if not refusal_to_prefer(form, raised_anyway))
+    preferred = tuple(form for form in offer.first_choices if not refusal_to_prefer(form, raised_anyway))
     by_name = [form for form, refusal in offer.refusals.items() if not refusal and form not in preferred]
     first = offer.wanted[0]
-    refusal = None if preferred else refusal_to_prefer(first, raised_anyway) or offer.refusals[first]
+    against_first = refusal_to_prefer(first, raised_anyway) or offer.refusals[first] or offer.reluctance[first]
+    refusal = None if preferred else against_first
     if refusal and by_name:
         if by_name[0] is first:
             way_out = f"To fold it all the same, name the form '{first.name}'."
@@ -148,11 +159,6 @@ def _choices(key: str, finding: Finding, offer: _Offer, raised_anyway: int) -> C
             way_out = f"Or name the form '{by_name[0].name}', which makes do with opset {by_name[0].opset}."
         refusal = Refusal(refusal.code, refusal.node, f"{refusal.reason} {way_out}", refusal.setting)
     return Choices(key, finding, (*preferred, *by_name), preferred, refusal)
-
-
-def _fitting(classes: tuple[type[Form], ...], finding: Finding) -> Iterator[Form]:
-    able = (each for each in classes if each.writes_statistics or not finding.meaning.statistics)
-    return (form for form in (each(finding) for each in able) if form.fits())
 
 
 def _unique(name: str, seen: Counter[str]) -> str:

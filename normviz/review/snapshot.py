@@ -18,7 +18,7 @@ from normviz.files.save import files_for, save, save_text
 from normviz.files.source import Model
 from normviz.files.weights import tensors
 from normviz.forms.form import Form
-from normviz.forms.rewriter import Rewriter, raised_opset
+from normviz.forms.rewriter import Rewriter
 from normviz.recognize.finding import Code, Finding, Refusal
 from normviz.render import words
 from normviz.review.decisions import Decision, Decisions
@@ -162,7 +162,7 @@ class Snapshot:
 
     def change_summary(self) -> str:
         rewriter, forms = self.rewriter, self.accepted.values()
-        opsets = rewriter.main.opset, max(rewriter.main.opset, raised_opset(forms))
+        opsets = rewriter.main.opset, rewriter.opset_with(forms)
         return words.change((rewriter.original_node_count, rewriter.node_count(forms)), opsets)
 
     def folds_summary(self) -> str:

@@ -1,7 +1,7 @@
 """Where a model is to run. Each target is one file of data."""
 
 from normviz.errors import NormvizError
-from normviz.targets import ort_cpu, standard
+from normviz.targets import ort_cpu, ort_cuda, portable, standard
 from normviz.targets.target import Target
 
 DEFAULT_TARGET = standard.TARGET.name
@@ -15,9 +15,11 @@ def register(target: Target) -> None:
 
 def target_named(name: str) -> Target:
     if not isinstance(name, str) or name not in TARGETS:
-        raise NormvizError(f"There is no target {name!r}. Choose {' or '.join(map(repr, TARGETS))}.")
+        raise NormvizError(f"There is no target {name!r}. Choose one of {', '.join(map(repr, TARGETS))}.")
     return TARGETS[name]
 
 
 register(standard.TARGET)
 register(ort_cpu.TARGET)
+register(ort_cuda.TARGET)
+register(portable.TARGET)

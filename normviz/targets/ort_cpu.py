@@ -10,7 +10,7 @@ from normviz.forms.caveats import chooser_of_size
 from normviz.forms.instance_norm import InstanceNorm
 from normviz.forms.layer_norm import LayerNorm
 from normviz.forms.native import Native
-from normviz.forms.plain import PlainLrn, PlainStatistics
+from normviz.forms.plain import PlainFor16Bits, PlainLrn
 from normviz.graph.constant_folding import CASTS, RESHAPES
 from normviz.graph.facts import type_name
 from normviz.graph.index import Node, Scope
@@ -104,9 +104,9 @@ def _cannot_run_lrn(finding: Finding) -> Refusal | None:
     return None
 
 
-def _cannot_run_empty_groups(finding: Finding) -> Refusal | None:
+def cannot_run_empty_groups(finding: Finding) -> Refusal | None:
     """All ways to write a GroupNorm reshape to a size of -1, which an empty tensor leaves undecided."""
-    if finding.kind != Kind.GROUP or finding.is_native:
+    if finding.kind != Kind.GROUP or finding.is_native or finding.is_op:
         return None
     if any(node.op == "Reshape" and -1 in (node.fact(1).entries or ()) for node in finding.nodes):
         return None  # So does the chain.
@@ -135,9 +135,9 @@ def _slower(finding: Finding, where: str) -> Refusal:
 CANNOT_RUN: dict[str, Objection] = {
     "Clip": _cannot_run_clip,
     "LRN": _cannot_run_lrn,
-    "GroupNormalization": _cannot_run_empty_groups,
-    "LayerNormalization": _cannot_run_empty_groups,
-    "ReduceMean": _cannot_run_empty_groups,
+    "GroupNormalization": cannot_run_empty_groups,
+    "LayerNormalization": cannot_run_empty_groups,
+    "ReduceMean": cannot_run_empty_groups,
 }
 
 WARNINGS = {
@@ -155,7 +155,7 @@ TARGET = Target(
     name="ort-cpu",
     label="ONNX Runtime CPU",
     preferred=(LayerNorm, Native, InstanceNorm, PlainLrn),
-    on_request=(PlainStatistics,),
+    on_request=(PlainFor16Bits,),
     objections={
         **CANNOT_RUN,
         "Clip": lambda finding: _slower_clip(finding) or _cannot_run_clip(finding),

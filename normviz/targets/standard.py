@@ -3,7 +3,7 @@
 from normviz.forms.instance_norm import InstanceNorm
 from normviz.forms.layer_norm import LayerNorm
 from normviz.forms.native import Native
-from normviz.forms.plain import PlainStatistics
+from normviz.forms.plain import PlainFor16Bits
 from normviz.targets import ort_cpu
 from normviz.targets.target import Target
 
@@ -11,7 +11,7 @@ TARGET = Target(
     name="standard",
     label="standard ONNX",
     preferred=(Native, InstanceNorm),
-    on_request=(LayerNorm, PlainStatistics),
+    on_request=(LayerNorm, PlainFor16Bits),
     objections=ort_cpu.CANNOT_RUN,
     objection_to_opset=ort_cpu.loses_kernel,
     has_kernel=ort_cpu.has_kernel,

@@ -21,12 +21,22 @@ class Target:
     """Further forms, which are taken only by name."""
     objections: Mapping[str, Objection] = field(default_factory=dict)
     """By the `op` of a form."""
+    reluctance: Callable[[Form], Refusal | None] = lambda form: None
+    """Why a preferred form is taken only by name after all."""
     objection_to_opset: Callable[[Node, int], Refusal | None] = lambda node, opset: None
     """Why a node that runs today would not once the model is raised to that opset."""
     has_kernel: Callable[[Node], bool] = lambda node: True
     """Whether a node of a chain or of a form runs there in its type."""
     warnings: Mapping[str, str] = field(default_factory=dict)
     """By the `op` of a form: a known weakness that is no reason to refuse it."""
+    considers: Callable[[Finding], bool] = lambda finding: not finding.is_op
+    """Which findings may be matches."""
+    lowers: bool = False
+    """Whether the whole model comes down to `max_opset`. A norm is then a match even if it has its best form."""
+    provider: str = "cpu"
+    """Where forms are recommended, and verified beside the CPU, unless the user says otherwise."""
+    judges_whole_model: bool = False
+    """Whether its forms pay off only together, so that their own times cannot choose between them."""
 
     def objection_to(self, form: Form) -> Refusal | None:
         objection = self.objections.get(form.op)

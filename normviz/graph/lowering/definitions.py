@@ -1,0 +1,100 @@
+"""An op that an opset lacks, as the nodes that define it."""
+
+import onnx
+import onnx.inliner
+from onnx import TensorProto
+
+from normviz.files.schemas import schema_at
+from normviz.graph.draft import Draft, UnconvertibleError
+from normviz.graph.facts import Fact
+from normviz.graph.index import Node
+from normviz.graph.opset import ir_version_for
+from normviz.graph.patch import Namer, Patch
+
+_OF_OUR_OWN = 13
+_KINDS_OF_BODY = ("has_function", "has_context_dependent_function")
+_ONE_PASS = ("GroupNormalization", "LayerNormalization", "MeanVarianceNormalization", "RMSNormalization")
+"""ONNX's definitions of these lose accuracy. The form `plain` stands in for them."""
+
+
+def has_definition(node: Node) -> bool:
+    schema = schema_at(node.op, node.scope.opset)
+    is_function = schema is not None and any(getattr(schema, kind) for kind in _KINDS_OF_BODY)
+    return node.op in _OUR_OWN or (is_function and node.op not in _ONE_PASS and not node.bodies)
+
+
+def defined(node: Node, name: Namer) -> tuple[Patch, int]:
+    """The nodes, and the opset that they are written for."""
+    if write := _OUR_OWN.get(node.op):
+        write(draft := Draft(node, _OF_OUR_OWN, name))
+        patch = draft.finish()
+        assert patch
+        return patch, _OF_OUR_OWN
+    return _renamed(node, _inlined(node), name), node.scope.opset
+
+
+def _cast_like(draft: Draft) -> None:
+    if not (dtype := draft.node.fact(1).dtype):
+        raise UnconvertibleError(f"the type of '{draft.node.input(1)}' is not known")
+    draft.become("Cast", to=dtype)
+
+
+def _trilu(draft: Draft) -> None:
+    """The upper triangle has the elements whose column less their row is at least k."""
+    x, k = draft.inputs[0], draft.node.input(1) or draft.constant("k", 0)
+    shape, zero, one = draft.before("Shape", x), draft.constant("zero", 0), draft.constant("one", 1)
+    rows, columns = (
+        draft.before("Range", zero, draft.before("Gather", shape, draft.constant("axis", axis)), one)
+        for axis in (-2, -1)
+    )
+    offsets = draft.before("Sub", columns, draft.before("Unsqueeze", rows, draft.constant("axes", [1])))
+    is_outside = draft.before("Less" if draft.get("upper", 1) else "Greater", offsets, k)
+    if draft.node.fact(0).dtype == TensorProto.BOOL:
+        draft.become("And", [x, draft.before("Not", is_outside)])
+    else:
+        draft.become("Where", [is_outside, draft.like_input("zero", 0), x])
+
+
+_OUR_OWN = {"CastLike": _cast_like, "Trilu": _trilu}
+
+
+def _inlined(node: Node) -> list[onnx.NodeProto]:
+    """onnx builds a definition from the node's attributes and the types of its inputs."""
+    opset, proto = node.scope.opset, node.resolved()
+    schema = schema_at(node.op, opset)
+    assert schema
+    defaults = (each.default_value for key, each in schema.attributes.items() if key not in node.attributes)
+    proto.attribute.extend(default for default in defaults if default.name)
+    proto.domain = ""
+    inputs = [_declaration(name, node.scope.fact(name)) for name in node.reads]
+    outputs = [onnx.ValueInfoProto(name=name) for name in node.outputs if name]
+    model = onnx.helper.make_model(
+        onnx.helper.make_graph([proto], "definition", inputs, outputs),
+        opset_imports=[onnx.helper.make_opsetid("", opset)],
+        ir_version=ir_version_for(opset),
+    )
+    try:
+        nodes = onnx.inliner.inline_selected_functions(model, [("", node.op)], inline_schema_functions=True).graph.node
+    except (RuntimeError, ValueError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise UnconvertibleError(f"onnx cannot spell it out ({str(error).splitlines()[0]})") from None
+    if any(each.op_type == node.op for each in nodes):
+        raise UnconvertibleError("onnx cannot spell it out with these types and attributes")
+    if any(attribute.HasField("g") for each in nodes for attribute in each.attribute):
+        raise UnconvertibleError("its definition has nested graphs")
+    return list(nodes)
+
+
+def _declaration(name: str, fact: Fact) -> onnx.ValueInfoProto:
+    if not fact.dtype:
+        raise UnconvertibleError(f"the type of '{name}' is not known")
+    dims = None if fact.shape is None else [size if isinstance(size, int) else None for size in fact.shape]
+    return onnx.helper.make_tensor_value_info(name, fact.dtype, dims)
+
+
+def _renamed(node: Node, nodes: list[onnx.NodeProto], name: Namer) -> Patch:
+    names = {each: each for each in ("", *node.inputs, *node.outputs)}
+    for each in nodes:
+        names |= {output: name(f"{each.op_type}_output") for output in each.output if output not in names}
+        each.name = name(each.op_type)
+        each.input[:], each.output[:] = [names[old] for old in each.input], [names[old] for old in each.output]
+    return Patch(nodes)

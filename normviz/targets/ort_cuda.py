@@ -1,0 +1,123 @@
+"""The target `ort-cuda`: ONNX Runtime's own fused kernels, for its CUDA provider. No other writes a vendor's ops.
+
+That provider has no GroupNormalization kernel either. It has `com.microsoft` GroupNorm, for images with the channels
+last, and NhwcConv, which keeps them so from one norm to the next. The kernels' limits are those of their source, in
+onnxruntime/contrib_ops/cuda/diffusion. benchmarks/gpu.py measures the result.
+"""
+
+import math
+
+from onnx import TensorProto
+
+from normviz.forms.conv import ChannelsLast
+from normviz.forms.form import Form
+from normviz.forms.fusable import Fusable
+from normviz.forms.fused_cuda import FusedGroupNorm, FusedLastAxis, FusedWithoutAdd
+from normviz.forms.instance_norm import InstanceNorm
+from normviz.forms.layer_norm import LayerNorm
+from normviz.forms.native import Native
+from normviz.forms.plain import PlainFor16Bits
+from normviz.graph.facts import type_name
+from normviz.graph.index import Node
+from normviz.graph.shapes import is_aten_norm
+from normviz.recognize.convs import NHWC_CONV
+from normviz.recognize.finding import Code, Finding, Refusal
+from normviz.recognize.meaning import Kind
+from normviz.targets import ort_cpu
+from normviz.targets.target import Target
+
+_TYPES = (TensorProto.FLOAT16, TensorProto.FLOAT)
+_MOST_CHANNELS_IN_A_GROUP = 512
+_MOST_SAMPLES, _MOST_ELEMENTS = 2**16 - 1, 2**31 - 1  # of a CUDA grid's third axis, and of an int32 offset
+
+
+def _outside_group_norm_kernel(finding: Finding) -> Refusal | None:
+    if (why := _limit_passed_by(finding)) is None:
+        return ort_cpu.cannot_run_empty_groups(finding)
+    return Refusal(Code.RUNTIME, finding.anchor, f"ONNX Runtime's CUDA GroupNorm {why}.")
+
+
+def _limit_passed_by(finding: Finding) -> str | None:
+    meaning, shape = finding.meaning, finding.scope.fact(finding.x).shape or ()
+    if finding.formula_type not in _TYPES:
+        return f"takes float16 or float32, and this one is of {type_name(finding.formula_type)}"
+    if not meaning.parameters["scale"].shape:
+        return f"depends on the number of channels, which is not known. Give the shape of '{finding.x}' with shapes="
+    each = meaning.parameters["scale"].shape[0] // int(meaning.attributes["num_groups"])
+    if each % 2 or each > _MOST_CHANNELS_IN_A_GROUP:
+        return (
+            f"takes an even number of channels in a group, up to {_MOST_CHANNELS_IN_A_GROUP}, and here that is {each}"
+        )
+    batch, *rest = (size if isinstance(size, int) else 1 for size in shape or (1,))
+    if batch > _MOST_SAMPLES or math.prod(rest) > _MOST_ELEMENTS:
+        return f"takes up to {_MOST_SAMPLES:,} samples of up to {_MOST_ELEMENTS:,} elements, and '{finding.x}' has more"
+    return None
+
+
+def _outside_skip_kernel(finding: Finding) -> Refusal | None:
+    if finding.dtype in _TYPES:
+        return None
+    return Refusal(Code.RUNTIME, finding.anchor, f"ONNX Runtime has no such kernel for {type_name(finding.dtype)}.")
+
+
+def _conv_stays(finding: Finding) -> Refusal | None:
+    node, weight = finding.anchor, finding.anchor.fact(1)
+    if all(map(_outside_group_norm_kernel, finding.beside)):
+        reason = f"No GroupNorm beside {node} can be fused, so Transposes around it would only cost time."
+        return Refusal(Code.SLOWER, node, reason)
+    source = node.scope.home(node.input(1)).producers.get(node.input(1))
+    if not (weight.constant or weight.from_weights) or (source and source.op == "DequantizeLinear"):
+        return Refusal(Code.SLOWER, node, f"The weight of {node} is computed, and would be transposed in every run.")
+    if finding.dtype not in _TYPES:
+        return Refusal(Code.RUNTIME, node, f"ONNX Runtime has no NhwcConv for {type_name(finding.dtype)}.")
+    if not _pads_evenly(node):
+        reason = f"{node} may pad its two sides unequally, which normviz does not trust NhwcConv with."
+        return Refusal(Code.RUNTIME, node, f"{reason} Pad in a node of its own.")
+    return None
+
+
+def _pads_evenly(node: Node) -> bool:
+    if "SAME" in node.attribute("auto_pad", ""):
+        is_odd = all(isinstance(size, int) and size % 2 for size in (node.fact(1).shape or ())[2:])
+        return is_odd and set(node.attribute("strides", [1])) == {1}
+    pads = node.attribute("pads", [0] * 4)
+    return bool(pads[:2] == pads[2:])
+
+
+def _reluctance(form: Form) -> Refusal | None:
+    finding = form.finding
+    if form.op == Kind.GROUP and not is_aten_norm(finding.anchor):
+        reason = "The CUDA provider expands GroupNormalization into 29 nodes, which are mostly slower than the chain."
+        return Refusal(Code.SLOWER, finding.anchor, reason)
+    if isinstance(form, FusedLastAxis) and (finding.kind, finding.dtype) == (Kind.RMS, TensorProto.FLOAT16):
+        reason = "With its Add, a float16 RMSNorm overflows on older runtimes where the residual stream is large."
+        return Refusal(Code.RUNTIME, finding.anchor, reason)
+    if form.op == Kind.RMS and form.raised_opset and Fusable(finding).fits():
+        reason = (
+            "ONNX Runtime makes one kernel of this chain when it loads the model. RMSNormalization would raise the "
+            "opset to 23, at which older runtimes lack CUDA kernels."
+        )
+        return Refusal(Code.AT_ITS_BEST, finding.anchor, reason)
+    return None
+
+
+TARGET = Target(
+    name="ort-cuda",
+    label="ONNX Runtime CUDA",
+    provider="cuda",
+    considers=lambda finding: not finding.is_vendor_op,
+    preferred=(FusedGroupNorm, FusedWithoutAdd, FusedLastAxis, ChannelsLast, Native, InstanceNorm, Fusable),
+    on_request=(LayerNorm, PlainFor16Bits),
+    objections={
+        **ort_cpu.CANNOT_RUN,
+        "com.microsoft::GroupNorm": _outside_group_norm_kernel,
+        "com.microsoft::SkipGroupNorm": _outside_group_norm_kernel,
+        "com.microsoft::SkipLayerNormalization": _outside_skip_kernel,
+        "com.microsoft::SkipSimplifiedLayerNormalization": _outside_skip_kernel,
+        NHWC_CONV: _conv_stays,
+    },
+    reluctance=_reluctance,
+    objection_to_opset=ort_cpu.loses_kernel,
+    has_kernel=ort_cpu.has_kernel,
+    judges_whole_model=True,
+)

@@ -1,0 +1,49 @@
+"""The target `portable`: standard ONNX alone, at `max_opset` or below, for an older runtime, an NPU or a converter.
+
+Without `max_opset` the model keeps its opset. Like `standard`, it still runs on ONNX Runtime's CPU provider.
+"""
+
+from normviz.forms.conv import StandardConv
+from normviz.forms.form import Form
+from normviz.forms.instance_norm import InstanceNorm
+from normviz.forms.layer_norm import LayerNorm
+from normviz.forms.native import Native
+from normviz.forms.plain import Plain, PlainFor16Bits, PlainLrn
+from normviz.graph.shapes import is_aten_norm
+from normviz.recognize.finding import Code, Finding, Refusal
+from normviz.recognize.meaning import Kind
+from normviz.targets import ort_cpu
+from normviz.targets.target import Target
+
+_SINCE = {"LayerNormalization": 17, "GroupNormalization": 21, "RMSNormalization": 23}
+"""GroupNormalization-18 is deprecated, and a LayerNormalization before 17 is ONNX Runtime's own."""
+
+
+def _reluctance(form: Form) -> Refusal | None:
+    finding, anchor = form.finding, form.finding.anchor
+    if finding.is_vendor_op or is_aten_norm(anchor) or min(anchor.scope.opset, form.opset) < _SINCE.get(anchor.op, 0):
+        return None  # The node cannot stay.
+    if finding.is_native and not _is_unfit_lrn(finding):
+        return Refusal(Code.AT_ITS_BEST, anchor, f"Opset {form.opset} has {anchor.op}, so the node stays.")
+    if isinstance(form, Plain) and not PlainFor16Bits(finding).fits():
+        return Refusal(Code.AT_ITS_BEST, anchor, f"Opset {form.opset} has every op of this chain, so it stays.")
+    return None
+
+
+def _is_unfit_lrn(finding: Finding) -> bool:
+    return finding.kind == Kind.LRN and ort_cpu.TARGET.objections[Kind.LRN](finding) is not None
+
+
+TARGET = Target(
+    name="portable",
+    label="portable ONNX",
+    considers=lambda finding: finding.anchor.op != "Conv",
+    preferred=(Native, InstanceNorm, StandardConv, Plain, PlainLrn),
+    on_request=(LayerNorm,),
+    objections=ort_cpu.CANNOT_RUN,
+    reluctance=_reluctance,
+    objection_to_opset=ort_cpu.loses_kernel,
+    has_kernel=ort_cpu.has_kernel,
+    warnings=ort_cpu.WARNINGS,
+    lowers=True,
+)
