@@ -12,6 +12,7 @@ from normviz.measure.inputs.given import Inputs
 from normviz.measure.options import Dims, Options
 from normviz.measure.runtime import DEFAULT_TIMEOUT, Job, runtime
 from normviz.measure.whole import compare_models
+from normviz.review import notices
 from normviz.review.comparison import Comparison
 from normviz.review.decisions import Decisions, read_decisions
 from normviz.review.plan import Plan
@@ -25,10 +26,12 @@ def load(
     """Find the norms of a model, without reading its weights.
 
     `source` is a path, bytes, an `onnx.ModelProto` or an `onnx_graphsurgeon.Graph`. No fold raises the opset
-    past `max_opset`. `shapes` overrides sizes that the graph does not prove, as in `{"x": [1, 3, None, None]}`.
+    past `max_opset`, and the target "portable" lowers the model to it. `shapes` overrides sizes that the graph does
+    not prove, as in `{"x": [1, 3, None, None]}`.
     """
-    chosen = target_named(target)
-    return Review(Plan(Rewriter(open_model(source), shapes), chosen, max_opset))
+    review = _review(source, target, max_opset, shapes)
+    _warn(notices.of_settings(review.snapshot().plan))
+    return review
 
 
 def resume(
@@ -37,7 +40,7 @@ def resume(
     """A review with the decisions of a file, and those that do not apply. The file fills in missing settings."""
     stored = Decisions() if decisions is None else read_decisions(decisions)
     max_opset = stored.max_opset if max_opset is None else max_opset
-    review = load(source, target or stored.target, max_opset, shapes or stored.shapes)
+    review = _review(source, target or stored.target, max_opset, shapes or stored.shapes)
     return review, [] if decisions is None else review.load_decisions(decisions)
 
 
@@ -62,12 +65,11 @@ def fold(
 ) -> Review:
     """Apply every exact fold, or those that a decisions file accepts, and save.
 
-    With `verify`, outputs are compared on the CPU first; unless that passes, `OutputsDifferError` is raised and
-    nothing is written.
+    With `verify`, outputs are compared first, on the CPU and on the target's provider if that starts; unless that
+    passes, `OutputsDifferError` is raised and nothing is written.
     """
     review, leftovers = resume(source, decisions, target, max_opset, shapes)
-    for sentence in leftovers:
-        warnings.warn(sentence, stacklevel=2)
+    _warn([*notices.of_settings(review.snapshot().plan), *leftovers])
     if not verify and (inputs is not None or dims is not None or tolerance is not None):
         raise NormvizError("inputs=, dims= and tolerance= have no effect without verify=True.")
     review.keep(inputs)
@@ -76,10 +78,12 @@ def fold(
     else:
         require_some_apply(review, decisions, leftovers)
     if verify:
-        found = review.compare(inputs=inputs, dims=dims, providers="cpu", tolerance=tolerance, speed=False)
+        providers = review.snapshot().target.verified_on
+        found = review.compare(inputs=inputs, dims=dims, providers=providers, tolerance=tolerance, speed=False)
         if not found.passed:
             raise OutputsDifferError(f"Nothing was written. {found!r}")
     review.save(output)
+    _warn(notices.of_vendor_ops(review.snapshot()))
     return review
 
 
@@ -106,3 +110,13 @@ def compare_with(before: Source, after: Source, job: Job, options: Options) -> C
     first, second = (Rewriter(open_model(source)) for source in (before, after))
     with runtime(job) as worker:
         return Comparison.of(compare_models(worker, first, second, options))
+
+
+def _review(source: Source, target: str, max_opset: int | None, shapes: Shapes | None) -> Review:
+    chosen = target_named(target)
+    return Review(Plan(Rewriter(open_model(source), shapes), chosen, max_opset))
+
+
+def _warn(sentences: list[str]) -> None:
+    for sentence in sentences:
+        warnings.warn(sentence, stacklevel=3)

@@ -52,7 +52,9 @@ def _parser() -> argparse.ArgumentParser:
             choices=list(TARGETS),
             help=f"where the model is to run, which decides the forms (default: {DEFAULT_TARGET})",
         )
-        sub.add_argument("--max-opset", type=int, metavar="N", help="never raise the opset past N")
+        sub.add_argument(
+            "--max-opset", type=int, metavar="N", help="never raise the opset past N; --target portable lowers it to N"
+        )
         sub.add_argument(
             "--shape", type=_shape, action="append", metavar="NAME=1,3,H,W", help="override a shape; repeats"
         )

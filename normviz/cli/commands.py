@@ -7,15 +7,16 @@ from collections.abc import Iterable, Iterator
 
 from normviz import api
 from normviz.cli import measuring
+from normviz.cli.remarks import remarks
 from normviz.cli.selection import decide
 from normviz.cli.terminal import say
 from normviz.files.save import require_writable, save_text
 from normviz.render import audit as audit_view
 from normviz.render.evidence_text import lines
-from normviz.render.numbers import counted
 from normviz.render.report import page
 from normviz.render.verdicts import verdict
 from normviz.render.words import NOTHING_FOUND, SIGNS, short_name
+from normviz.review import notices
 from normviz.review.audit import Audit
 from normviz.review.match import Match
 from normviz.review.review import Review
@@ -49,7 +50,10 @@ def scan(args: argparse.Namespace) -> int:
             say(f"On the command line, {_FLAGS[setting]}.")
     if any(form != match.form for match in review for form in match.forms):
         say("To take a form in brackets, give 'normviz fold' --form PATTERN=NAME.")
-    say(review.snapshot().headline() if review.matches else NOTHING_FOUND)
+    headline = review.snapshot().headline() if review.matches else NOTHING_FOUND
+    if not args.decisions:
+        review.accept_all()  # to see what would be in the way of 'normviz fold'
+    _print_lines([*notices.of_obstacles(review.snapshot()), *notices.of_vendor_ops(review.snapshot()), headline])
     return DONE
 
 
@@ -59,9 +63,11 @@ def fold(args: argparse.Namespace) -> int:
     review = _open_to_write(args, is_text=False)
     decide(review, args, args.recommend)
     _print_recommendations(review)
+    review.snapshot().require_lowerable()
     last = []
     if args.verify:
-        providers = args.provider or (None if args.python else "cpu")  # Another Python is named for its GPU.
+        # Another Python is named for its GPU.
+        providers = args.provider or (None if args.python else review.snapshot().target.verified_on)
         options = measuring.options_of(args, providers, speed=False)
         comparison = review.results.measure_model(review.snapshot(), measuring.job_of(args), options)
         printed = lines(comparison)
@@ -72,7 +78,7 @@ def fold(args: argparse.Namespace) -> int:
             _print_lines(last)
             return NOT_PASSED
     say(f"Wrote {review.save(args.output)}: {review.snapshot().folds_summary()}")
-    _print_remarks(review)
+    _print_lines(remarks(review, is_verified=args.verify))
     _print_lines(last)
     return DONE
 
@@ -131,7 +137,7 @@ def _ways_on(found: Audit, args: argparse.Namespace) -> Iterator[str]:
 
 def _open(args: argparse.Namespace) -> tuple[Review, list[str]]:
     review, leftovers = api.resume(args.model, args.decisions, args.target, args.max_opset, dict(args.shape or ()))
-    for sentence in leftovers:
+    for sentence in (*notices.of_settings(review.snapshot().plan), *leftovers):
         say(f"normviz: {sentence}", error=True)
     return review, leftovers
 
@@ -151,18 +157,6 @@ def _forms(match: Match) -> str:
     """Such as "native [layer-norm]": the form that it takes, and in brackets the others."""
     others = ", ".join(form.name for form in match.forms if form != match.form)
     return " ".join(filter(None, [match.form.name if match.form else "", f"[{others}]" if others else ""]))
-
-
-def _print_remarks(review: Review) -> None:
-    if refused := [match.code for match in review if match.code]:
-        causes = ", ".join(dict.fromkeys(refused))
-        say(f"Refused: {counted(len(refused), 'chain')} ({causes}). 'normviz scan' with the same settings says why.")
-    if inexact := [match for match in review if match.status == "open" and not match.exact]:
-        say(f"Left: {counted(len(inexact), 'approximate fold')}. To take one, give --only its full id.")
-    snapshot = review.snapshot()
-    for op in dict.fromkeys(form.op for form in snapshot.accepted.values()):
-        if warning := snapshot.target.warnings.get(op):
-            say(warning)
 
 
 def _print_recommendations(review: Review) -> None:

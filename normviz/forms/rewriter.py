@@ -93,8 +93,11 @@ class Rewriter:
             self._faults[key] = loose_end or fault_of_patch(self.specimen(form, opset))
         return self._faults[key]
 
-    def skeleton(self, forms: Collection[Form] = ()) -> onnx.ModelProto:
-        """A new model with these forms, which must not overlap. Its large weights are still on disk."""
+    def skeleton(self, forms: Collection[Form] = (), *, keeps_outputs: bool = False) -> onnx.ModelProto:
+        """A new model with these forms, which must not overlap. Its large weights are still on disk.
+
+        With `keeps_outputs` no Transposes cancel, so that the outputs of every form are there to be looked at.
+        """
         opset = raised_opset(forms)
         if obstacles := self.obstacles(forms):
             node, why = next(iter(obstacles.items()))
@@ -106,7 +109,7 @@ class Rewriter:
             return apply_patches(
                 self.model.proto,
                 self.main,
-                self._all_patches(forms),
+                self._converted(forms) if keeps_outputs else self._all_patches(forms),
                 opset,
                 ceiling=self.ceiling,
                 uncalled=self._uncalled() if opset or self.ceiling else [],
@@ -135,6 +138,10 @@ class Rewriter:
         return count_nodes(self.main, {})
 
     @cached_property
+    def ops(self) -> set[str]:
+        return {node.op for node in self.main.walk()}
+
+    @cached_property
     def doubtful_sizes(self) -> dict[Unknown, str]:
         return doubtful_sizes(self.model.proto, self.main)
 
@@ -153,13 +160,16 @@ class Rewriter:
         return self._lowerings[ceiling]
 
     def _all_patches(self, forms: Collection[Form]) -> dict[Node, Patch]:
+        patches, transposing = self._converted(forms), {form.replaced[-1] for form in forms if form.changes_layout}
+        return without_opposite_transposes(patches, transposing) if transposing else patches
+
+    def _converted(self, forms: Collection[Form]) -> dict[Node, Patch]:
         """Those of the forms, and those that convert the remaining nodes to the opset that the model is to have."""
         patches, opset = self._patches_of(forms), raised_opset(forms)
         if converted := (self.conversion(opset).patches if opset else {}) | self._lowering.patches:
             removed = _removed_by(patches)
             patches |= {node: patch for node, patch in converted.items() if not node.lies_within(removed)}
-        transposing = {form.replaced[-1] for form in forms if form.changes_layout}
-        return without_opposite_transposes(patches, transposing) if transposing else patches
+        return patches
 
     def _patches_of(self, forms: Collection[Form]) -> dict[Node, Patch]:
         opset = raised_opset(forms)

@@ -8,12 +8,21 @@ from enum import StrEnum
 from typing import Literal
 
 from normviz.measure.metrics import Difference
+from normviz.measure.providers import RUN_CUDA_OPS
 from normviz.measure.timing import Kernel, Timing
 
 Verdict = Literal["same", "better", "different", "inconclusive"]
 
 WORSE = 4
 """Two errors within this factor of each other are alike."""
+
+FAR = 10
+"""An error of this many tolerances is no matter of rounding."""
+
+
+def one_pass_error(offset: float) -> float:
+    """What CUDA's GroupNorm loses on a group whose mean is this many deviations: on an H100, 1e-2 at 100."""
+    return 1e-6 * offset * offset
 
 
 class Outcome(StrEnum):
@@ -70,6 +79,8 @@ class Probe:
     """For random inputs of deviation 1, their mean."""
     is_real: bool = False
     """Whether the input is what reached the chain in a run of the model."""
+    group_offset: float | None = None
+    """For real activations and a one-pass variance: the most deviations by which any group's mean lies from zero."""
 
     @property
     def adds_nans(self) -> bool:
@@ -93,6 +104,8 @@ class Run:
     """Why the model "after" does not run, although the one "before" does."""
     unchecked: str | None = None
     """Why the chain "before" does not run, so that there is nothing to compare with."""
+    is_stand_in: bool = False
+    """Whether the provider lacks kernels of the model "after", so that their plain equivalents ran."""
     outputs: tuple[Output, ...] = ()
     """Each on the inputs that count for it."""
     against_cpu: tuple[Difference, ...] = ()
@@ -123,6 +136,10 @@ class Run:
         """Whether the outputs cannot tell, although nothing is wrong with them."""
         outcomes = {output.outcome for output in self.outputs}
         return bool(outcomes & {Outcome.MAGNIFIED, Outcome.NONE_SELECTED}) or outcomes == {Outcome.EMPTY}
+
+    @property
+    def group_offset(self) -> float | None:
+        return max((probe.group_offset for probe in self.probes if probe.group_offset is not None), default=None)
 
     def probe_at(self, mean: int) -> Probe | None:
         return next((probe for probe in self.probes if probe.mean == mean), None)
@@ -164,6 +181,8 @@ class Evidence:
     """Equal for equal inputs of the user's. Empty if there were none."""
     makes_runnable: bool = False
     """Whether the runtime cannot run the original, so that definitions of ops stood in."""
+    is_for_cuda: bool = False
+    """Whether the change is written for CUDA's kernels."""
 
     def on(self, provider: str) -> Run:
         return next(run for run in self.runs if run.provider == provider)
@@ -185,6 +204,23 @@ class Evidence:
     @property
     def rests_on_folds(self) -> bool:
         return any(run.rests_on_folds for run in self.runs)
+
+    @property
+    def lacks_cuda(self) -> bool:
+        """Whether it is written for CUDA's kernels, and these have not run."""
+        return self.is_for_cuda and not any(run.provider in RUN_CUDA_OPS for run in self.completed)
+
+    @property
+    def group_offset(self) -> float | None:
+        """The largest of any probe, in its folds too."""
+        offsets = [*(run.group_offset for run in self.runs), *(fold.group_offset for fold in self.folds)]
+        return max((offset for offset in offsets if offset is not None), default=None)
+
+    @property
+    def may_cancel(self) -> bool:
+        """Whether a one-pass variance that has not run would be far off on its real activations."""
+        offsets = [run.group_offset or 0 for run in self.runs]
+        return self.lacks_cuda and one_pass_error(max(offsets, default=0)) > FAR * self.tolerance
 
     @property
     def parting(self) -> Difference | None:
@@ -217,7 +253,7 @@ class Evidence:
         yield from (run.verdict() for run in self.completed)
         # That one fold is better does not make the model's outputs so.
         yield from (fold.verdict for fold in self.folds if not fold.passed)
-        if self.rests_on_folds and not self.folds:
+        if self.may_cancel or (self.rests_on_folds and not self.folds):
             yield "inconclusive"
         if self.parting:
             yield "different"

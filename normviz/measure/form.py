@@ -69,7 +69,8 @@ class FormMeter:
             runtime.about["version"],
             (*notes, *runs.notes_on(results, part.before, part.after, options)),
             fingerprint=self._sampler.fingerprint,
-            makes_runnable=bool(part.before.stand_ins),
+            makes_runnable=bool(part.before.stand_ins or part.before.cuda_only),
+            is_for_cuda=form.is_for_cuda,
         )
 
     def _real_inputs(self, part: Excerpt) -> list[Feeds]:
@@ -113,7 +114,7 @@ class _Pair:
         except RunError as error:
             return Run(provider, failure=str(error)), {}
         probes = tuple(map(self._probe, self.cases, expected, actual))
-        run = Run(provider, outputs=(probes[0].difference,), probes=probes)
+        run = replace(runs.run_of(provider, self.part.after), outputs=(probes[0].difference,), probes=probes)
         if self.options.speed:
             run = runs.with_speed(runtime, run, sides, self.cases[0].feeds, _TIMING_SECONDS)
         return run, actual[0]
@@ -133,7 +134,8 @@ class _Pair:
         found = replace(found, outcome=outcome, error_before=errors[0].error, error_after=errors[1].error)
         x = case.feeds[self.part.data].astype(np.float64)
         offset = float(abs(x.mean()) / x.std()) if x.size and np.isfinite(x).all() and np.ptp(x) > 0 else None
-        return Probe(case.name, offset, found, *errors, case.decides, case.mean, case.is_real)
+        group_offset = form.largest_offset(case.feeds) if case.is_real and form.is_one_pass else None
+        return Probe(case.name, offset, found, *errors, case.decides, case.mean, case.is_real, group_offset)
 
     def _difference(self, expected: Feeds, actual: Feeds) -> Difference:
         return worst_difference(self.part.form, expected, actual, self.precision)

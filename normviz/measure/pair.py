@@ -23,7 +23,7 @@ from normviz.recognize.meaning import Kind
 
 _TIMING_SECONDS = 1.5
 _FUSED_NORMS = {f"{a}{b}LayerNormalization" for a in ("", "Skip", "Embed") for b in ("", "Simplified")}
-_NORM_OPS = _FUSED_NORMS | set(Kind) - {Kind.CLIP}
+_NORM_OPS = _FUSED_NORMS | {"GroupNorm", "SkipGroupNorm"} | set(Kind) - {Kind.CLIP, Kind.CONV}
 
 
 @dataclass
@@ -37,6 +37,8 @@ class Pair:
     taps: Mapping[str, str] = field(default_factory=dict)
     """Inner tensors to compare, and the fold that each is the output of."""
     has_folds: bool = False
+    tapped: Subject | None = None
+    """Stands for `after` where those are compared, if it has lost some of them."""
 
     def __post_init__(self) -> None:
         self._sampler = sampler_for(self.runtime, self.before, self.options, self.after)
@@ -68,7 +70,8 @@ class Pair:
             tuple(dict.fromkeys(notes)),
             tuple(sample.name for sample in (*self.samples, *self._forced)),
             fingerprint=self._sampler.fingerprint,
-            makes_runnable=bool(self.before.stand_ins) and not self.after.stand_ins,
+            makes_runnable=self.before.needs_stand_ins(providers.CPU) and not self.after.needs_stand_ins(providers.CPU),
+            is_for_cuda=bool(self.after.cuda_only),
         )
 
     def _measure(self, provider: str) -> tuple[Run, Feeds]:
@@ -87,9 +90,9 @@ class Pair:
         self._notes += [*self._notes_on_nans(trials, results), *detours.notes]
         self._forced = [sample for sample, _ in detours.trials]
         self.lightest = min(trials, key=lambda trial: sum(array.size for array in trial[1].values()))[0]
-        run = self._with_drift(Run(provider, outputs=outputs, unrounded=unrounded))
+        run = self._with_drift(replace(runs.run_of(provider, self.after), outputs=outputs, unrounded=unrounded))
         if self.options.speed:
-            norms = {node.name for finding in self.rewriter.findings for node in finding.nodes} | _NORM_OPS
+            norms = {node.name for finding in self.rewriter.chains for node in finding.nodes} | _NORM_OPS
             sides = self.before, self.after
             run = runs.with_speed(self.runtime, run, sides, self.samples[0].feeds, _TIMING_SECONDS, norms)
         return run, results[0]
@@ -111,7 +114,7 @@ class Pair:
 
     def _as_the_cpu_runs_them(self, provider: str) -> float | None:
         """Δ without true rounding. With it a variant runs; the changed file must too, if the original does."""
-        if arithmetic_on(provider, self.after) is AS_DECLARED:
+        if not arithmetic_on(provider, self.after).width or self.after.cuda_only:
             return None
         before, after = (Session.of(self.runtime, side, AS_DECLARED) for side in (self.before, self.after))
         expected = None
@@ -142,7 +145,15 @@ class Pair:
         differing = {output.sample for output in run.outputs if output.outcome == Outcome.DIFFERENT}
         sample = next((each for each in self.samples if each.name in differing), self.lightest)
         try:
-            drift = Drift(self.runtime, self.before, self.after, self.taps, sample.feeds, run.provider, self._precision)
+            drift = Drift(
+                self.runtime,
+                self.before,
+                self.tapped or self.after,
+                self.taps,
+                sample.feeds,
+                run.provider,
+                self._precision,
+            )
             run = replace(run, drift=drift.measure())
             if run.rests_on_folds:
                 tolerance = self.options.tolerance_for(self._precision)

@@ -40,9 +40,18 @@ def cases(part: Excerpt, real: Sequence[Feeds], seed: int, *, like_real: bool, e
         yield Case(f"real activations {number}" if real[1:] else "real activations", feeds, decides=True, is_real=True)
     if not is_float:
         return
-    yield Case("tiny", having(double, double[part.data].astype(np.float64) * _TINY), decides=True)
+    yield Case("tiny", _scaled(part, double, _TINY), decides=True)
     if extreme:
-        yield Case("large", having(double, double[part.data].astype(np.float64) * _LARGE), decides=False)
+        yield Case("large", _scaled(part, double, _LARGE), decides=False)
         for mean in MEANS:
             yield Case(f"mean {mean}", having(single, noise + mean), decides=False, mean=mean)
         yield Case("constant", having(single, noise * 0 + 0.7), decides=False)
+
+
+def _scaled(part: Excerpt, feeds: Feeds, factor: float) -> Feeds:
+    """What is added to the data is scaled with it."""
+    names = [name for name in part.form.data_inputs if name in feeds]
+    return {
+        **feeds,
+        **{name: np.asarray(feeds[name].astype(np.float64) * factor).astype(feeds[name].dtype) for name in names},
+    }

@@ -11,6 +11,9 @@ CPU = "CPUExecutionProvider"
 ANY_GPU = "GPU"
 _SUFFIX = "ExecutionProvider"
 _TENSORRT = "TensorrtExecutionProvider"
+RUN_CUDA_OPS = ("CUDAExecutionProvider", _TENSORRT)
+"""TensorRT has CUDA behind it."""
+
 _LABELS = {"WebGpu": "WebGPU", "Tensorrt": "TensorRT", "Dml": "DirectML"}
 _PLATFORMS = {"linux": "Linux", "win32": "Windows", "darwin": "macOS"}
 

@@ -9,7 +9,7 @@ from normviz.measure.evidence import Run
 from normviz.measure.metrics import difference
 from normviz.measure.options import Options
 from normviz.measure.runtime import Feeds, RunError, Runtime
-from normviz.measure.session import stage
+from normviz.measure.session import as_declared_on, stage
 from normviz.measure.subject import Subject
 
 
@@ -40,16 +40,21 @@ def with_speed(
     seconds: float,
     norms: Collection[str] = (),
 ) -> Run:
-    """An original that does not run as it is has no time. `norms` names nodes and ops."""
-    if sides[0].stand_ins:
+    """A side that does not run as it is has no time. `norms` names nodes and ops."""
+    if sides[0].needs_stand_ins(run.provider) or run.is_stand_in:
         return run
-    models = [stage(runtime, side) for side in sides]
+    models = [stage(runtime, side, as_declared_on(run.provider)) for side in sides]
     try:
         return replace(run, **timing.measure_speed(runtime, run.provider, models, feeds, seconds, norms)._asdict())
     except RunError as error:
         if not _runs_optimized(runtime, sides[0], run.provider, feeds):
             return run
         return replace(run, failure=f"With the runtime's optimizations on: {error}")
+
+
+def run_of(provider: str, after: Subject) -> Run:
+    """Before anything is measured."""
+    return Run(provider, is_stand_in=bool(after.cuda_only) and provider not in providers.RUN_CUDA_OPS)
 
 
 def notes_on(runs: Collection[Run], before: Subject, after: Subject, options: Options) -> list[str]:
@@ -60,19 +65,26 @@ def notes_on(runs: Collection[Run], before: Subject, after: Subject, options: Op
         notes.append(
             f"ONNX Runtime cannot run {node}, so on the original's side that op's definition ran in its place."
         )
+    elsewhere = [run for run in runs if run.outputs and run.provider not in providers.RUN_CUDA_OPS]
+    if elsewhere and (nodes := [*before.cuda_only, *after.cuda_only]):
+        ops = ", ".join(dict.fromkeys(node.proto.op_type for node in nodes))
+        notes.append(
+            f"Only CUDA runs {ops}. On {providers.label(elsewhere[0].provider)} the same function ran in plain ops, "
+            "which checks the graph but shows neither the kernels' speed nor their rounding."
+        )
     if (before.has_16_bits or after.has_16_bits) and any(run.provider == providers.CPU for run in runs):
         notes.append(
             "On the CPU each 16-bit result was rounded, as on a GPU. "
             "ONNX Runtime's CPU provider alone would compute in float32, and hide any overflow."
         )
-    if options.speed and any(run.outputs and not run.timing and not run.failure for run in runs):
+    if options.speed and any(run.outputs and not (run.timing or run.failure or run.is_stand_in) for run in runs):
         notes.append("The original does not run as it is, so there is no timing.")
     return notes
 
 
 def _runs_optimized(runtime: Runtime, subject: Subject, provider: str, feeds: Feeds) -> bool:
     try:
-        providers.start(runtime, "before", stage(runtime, subject), provider, optimize=True)
+        providers.start(runtime, "before", stage(runtime, subject, as_declared_on(provider)), provider, optimize=True)
         runtime.run("before", feeds)
     except RunError:
         return False

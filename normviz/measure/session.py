@@ -13,7 +13,7 @@ from normviz.measure.inputs.samples import Sampler
 from normviz.measure.options import Options
 from normviz.measure.runtime import Feeds, RunError, Runtime, Staged
 from normviz.measure.subject import Subject
-from normviz.measure.variants.arithmetic import AS_DECLARED, FLOAT32, TRUE_ROUNDING, Arithmetic
+from normviz.measure.variants.arithmetic import AS_DECLARED, FLOAT32, ON_CUDA, TRUE_ROUNDING, Arithmetic
 from normviz.measure.variants.variant import Variant
 
 
@@ -71,14 +71,18 @@ def _run_in_float32(runtime: Runtime, subject: Subject, feeds: Feeds) -> Feeds:
 
 def arithmetic_on(provider: str, subject: Subject) -> Arithmetic:
     """A GPU rounds by itself."""
-    return TRUE_ROUNDING if provider == providers.CPU and subject.has_16_bits else AS_DECLARED
+    return TRUE_ROUNDING if provider == providers.CPU and subject.has_16_bits else as_declared_on(provider)
 
 
-def stage(runtime: Runtime, subject: Subject, arithmetic: Arithmetic = AS_DECLARED) -> Staged:
+def as_declared_on(provider: str) -> Arithmetic:
+    return ON_CUDA if provider in providers.RUN_CUDA_OPS else AS_DECLARED
+
+
+def stage(runtime: Runtime, subject: Subject, arithmetic: Arithmetic) -> Staged:
     """Where it can be, that is the very model that would be saved."""
-    weights = subject.model.weights
-    if arithmetic is not AS_DECLARED or not subject.runs_as_it_is:
-        return runtime.stage(Variant(subject, arithmetic).whole(), weights, is_variant=arithmetic is not AS_DECLARED)
+    weights, is_widened = subject.model.weights, bool(arithmetic.width)
+    if is_widened or not subject.runs_as_it_is or (subject.cuda_only and not arithmetic.is_on_cuda):
+        return runtime.stage(Variant(subject, arithmetic).whole(), weights, is_variant=is_widened)
     model = onnx.ModelProto()
     model.CopyFrom(subject.model.proto)
     for node in subject.main.nodes:  # so that a profile or an error can name it

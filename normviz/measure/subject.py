@@ -13,6 +13,8 @@ from normviz.graph.constant_folding import RESHAPES
 from normviz.graph.facts import FLOATS, Fact
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference import infer, taken_branch
+from normviz.measure.providers import RUN_CUDA_OPS
+from normviz.measure.variants.cuda_ops import is_cuda_only
 from normviz.measure.variants.definitions import needs_stand_in
 
 _MAX_SCALES = 5
@@ -49,6 +51,14 @@ class Subject:
             return nodes
         inherited = {(node.op, node.output) for node in self._original.stand_ins}
         return dict.fromkeys(node for node in nodes if (node.op, node.output) in inherited)
+
+    @cached_property
+    def cuda_only(self) -> list[Node]:
+        """Nodes that are spelt out on every other provider."""
+        return list(filter(is_cuda_only, self.main.walk()))
+
+    def needs_stand_ins(self, provider: str) -> bool:
+        return bool(self.stand_ins or (self.cuda_only and provider not in RUN_CUDA_OPS))
 
     @cached_property
     def has_16_bits(self) -> bool:

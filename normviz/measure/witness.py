@@ -31,7 +31,7 @@ class Variants:
 
     @cached_property
     def nudged(self) -> Session:
-        ends = {(finding.scope, finding.end.output) for finding in self.rewriter.findings}
+        ends = {(finding.scope, finding.end.output) for finding in self.rewriter.chains}
         variant = Nudged(self.subject, arithmetic_on(CPU, self.subject), ends).whole()
         return Session.of_variant(self.runtime, self.subject, variant)
 

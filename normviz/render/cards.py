@@ -14,7 +14,7 @@ from normviz.render.numbers import ShapeWriter, clipped, counted, short
 Role = Literal["chain", "native", "fault", "neighbour", "plain"]
 
 _CATEGORIES = {
-    "layer": ("Conv", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger", "Attention", "LSTM", "GRU"),
+    "layer": ("Conv", "NhwcConv", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger", "Attention", "LSTM", "GRU"),
     "shape": ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Concat", "Slice", "Expand", "Pad", "Gather"),
     "activation": ("Relu", "Sigmoid", "Tanh", "Gelu", "Erf", "Softmax", "Clip", "LeakyRelu", "HardSwish"),
 }

@@ -8,15 +8,17 @@ from normviz.forms.form import Form
 from normviz.measure.evidence import Evidence, Outcome, Probe, Run
 from normviz.measure.probes import TELLING_MEAN
 from normviz.measure.providers import label
-from normviz.measure.ranking import Drawback, drawbacks, repairs
+from normviz.measure.ranking import Drawback, drawbacks, is_needed, repairs, worse_probes
 from normviz.render.evidence import error_text
 from normviz.render.markup import join, table, tag
 from normviz.render.numbers import duration, short
-from normviz.render.remarks import not_measured
+from normviz.render.remarks import not_measured, of_one_pass
+from normviz.render.verdicts import verdict
 
 _HEAD = ("Form", "Opset", "Error", f"At mean {TELLING_MEAN}", "On real activations", "Time", "Verdict")
 _DRAWBACKS = {
     Drawback.FAILS: "does not run",
+    Drawback.NO_KERNEL: "no kernel here",
     Drawback.DIFFERS: "outputs differ",
     Drawback.UNCHECKED: "could not be checked",
     Drawback.LESS_ACCURATE: "less accurate",
@@ -50,12 +52,12 @@ class FormTable:
         # Each form was measured beside the chain, on the same inputs.
         first = max(runs, key=lambda form: bool(runs[form].probes))
         time = duration(timing.before) if (timing := runs[first].timing) else "–"
-        verdict = "✓ best" if self._best[provider] is None else ""
+        mark = "✓ best" if self._best[provider] is None else ""
         if self._evidence[first].makes_runnable:
-            verdict = "⚠ does not run"
+            mark = "⚠ does not run"
         elif any(repairs(evidence, provider) for evidence in self._evidence.values()):
-            verdict = "⚠ far off"
-        yield "as exported", str(first.finding.scope.opset), *_errors(runs[first], of_chain=True), time, verdict
+            mark = "⚠ far off"
+        yield "as exported", str(first.finding.scope.opset), *_errors(runs[first], of_chain=True), time, mark
         for form, run in runs.items():
             time = f"{run.timing.ratio:.2f}×" if run.timing else "–"
             yield form.name, str(form.opset), *_errors(run, of_chain=False), time, self._verdict(form, run)
@@ -81,28 +83,44 @@ class FormTable:
             "Errors are relative, against float64; the first two are on random inputs. "
             "A form's time is a multiple of the chain's."
         )
-        return [*failures, *map(str, not_measured(first)), *notes, f"{method} Inputs: {inputs}."]
+        one_pass = dict.fromkeys(str(card) for evidence in self._evidence.values() for card in of_one_pass(evidence))
+        return [*failures, *map(str, not_measured(first)), *one_pass, *notes, f"{method} Inputs: {inputs}."]
 
 
 def recommendation(
-    provider: str, evidence: Mapping[str, Evidence], chosen: str | None, overlapping: Container[str]
+    provider: str,
+    evidence: Mapping[str, Evidence],
+    chosen: str | None,
+    overlapping: Container[str],
+    whole: Evidence | None = None,
 ) -> str:
-    """What was chosen, and then a sentence on each form."""
-    needed = [found for found in evidence.values() if found.makes_runnable or repairs(found, provider)]
+    """What was chosen, and then a sentence on each form. `whole` is of all that were put forward, together."""
+    needed = [found for found in evidence.values() if is_needed(found, provider)]
     if chosen:
         sentences = [f"On {label(provider)} the form '{chosen}' is best."]
+    elif whole:
+        sentences = [f"On {label(provider)} it stays as it is."]
     elif needed or overlapping or not any(found.on(provider).probes for found in evidence.values()):
         sentences = [f"On {label(provider)} no form can be recommended, so the chain stays."]
     else:
         sentences = [f"On {label(provider)} the chain is best."]
     if needed:
         sentences.append(_why_needed(needed[0], provider))
+    if whole:
+        sentences.append(f"{_together(whole)} Alone:")
     for name, found in evidence.items():
         run = found.on(provider)
         overlap = ", but it overlaps an accepted form" if name in overlapping else ""
         remarks = [*_in_favour(run, found.tolerance), *_against(run, found.tolerance, in_detail=True)]
         sentences.append(f"'{name}': {', '.join(remarks) or 'no worse'}{overlap}.")
     return " ".join(sentences)
+
+
+def _together(whole: Evidence) -> str:
+    if whole.verdict == "different":
+        return f"With all the forms that were put forward, the model fails. {verdict(whole)}."
+    speed = whole.timing.verdict if whole.timing else "not timed"
+    return f"The whole model, with all the forms that were put forward: {speed}."
 
 
 def _why_needed(evidence: Evidence, provider: str) -> str:
@@ -126,11 +144,11 @@ def _against(run: Run, tolerance: float, *, in_detail: bool = False) -> list[str
         words[Drawback.SLOWER] = run.timing.verdict if run.timing.is_slower else "perhaps slower, in a noisy timing"
     if in_detail:
         differing = [probe for probe in run.probes if probe.decides and probe.difference.outcome == Outcome.DIFFERENT]
-        worse = [probe for probe in run.probes if probe.is_worse(tolerance)]
+        worse = worse_probes(run, tolerance)
         words[Drawback.DIFFERS] += (
             f" {_on(differing[0])}, by Δ {error_text(differing[0].difference)}" if differing else ""
         )
-        words[Drawback.LESS_ACCURATE] += f" {_on(worse[0])}" if worse else ""
+        words[Drawback.LESS_ACCURATE] += f" {_on(worse[0])}" if worse else " on its real activations"
         words[Drawback.FAILS] += f" ({run.failure})"
         words[Drawback.UNCHECKED] += (
             f", since the chain does not run by itself ({run.unchecked})" if run.unchecked else ""

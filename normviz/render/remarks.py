@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from normviz.measure.evidence import Evidence, Probe, Run
+from normviz.measure.evidence import Evidence, Probe, Run, one_pass_error
 from normviz.measure.probes import TELLING_MEAN
 from normviz.measure.providers import CPU, label
 from normviz.render.numbers import counted, duration
@@ -11,7 +11,21 @@ from normviz.render.statement import Figure, Statement, Tone, figure
 
 def remarks(evidence: Evidence) -> list[Statement]:
     """On accuracy and speed, for each provider that started."""
-    return [card for run in evidence.completed for card in (*_accuracy(run, evidence.tolerance), *_speed(run))]
+    cards = [card for run in evidence.completed for card in (*_accuracy(run, evidence.tolerance), *_speed(run))]
+    return [*of_one_pass(evidence), *cards]
+
+
+def of_one_pass(evidence: Evidence) -> list[Statement]:
+    """Whether the real activations suit the fused kernels' variance. It names the fold that fares worst."""
+    checked = [each for each in evidence.folds or [evidence] if each.group_offset is not None]
+    if not checked:
+        return []
+    worst = max(checked, key=lambda each: one_pass_error(each.group_offset or 0) / (each.tolerance or 1))
+    offset, where = worst.group_offset or 0, f" in {worst.match}" if worst.match else ""
+    detail = ["on real activations a group's mean lies up to ", figure(offset), f" deviations from zero{where}"]
+    if (error := one_pass_error(offset)) <= worst.tolerance:
+        return [Statement("good", "One-pass variance is safe", detail)]
+    return [Statement("warn", "One-pass variance may cancel", [*detail, ", which would cost about ", figure(error)])]
 
 
 def not_measured(evidence: Evidence) -> list[Statement]:
@@ -23,6 +37,8 @@ def not_measured(evidence: Evidence) -> list[Statement]:
 
 
 def _accuracy(run: Run, tolerance: float) -> Iterator[Statement]:
+    if run.is_stand_in:  # Its accuracy is not the kernel's.
+        return
     worse = [probe for probe in run.probes if probe.is_worse(tolerance)]
     better = [probe for probe in run.probes if probe.is_better(tolerance)]
     if not (telling := worse or better or [probe for probe in run.probes if probe.mean]):

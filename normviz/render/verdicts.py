@@ -3,12 +3,10 @@
 import math
 from dataclasses import replace
 
-from normviz.measure.evidence import WORSE, Evidence, Outcome, Output, Run
+from normviz.measure.evidence import FAR, WORSE, Evidence, Outcome, Output, Run
 from normviz.measure.providers import ANY_GPU, CPU, label
 from normviz.render.numbers import counted
 from normviz.render.statement import Statement, figure
-
-_FAR = 10  # tolerances
 
 
 def verdict(evidence: Evidence) -> Statement:
@@ -42,6 +40,8 @@ def _passing(evidence: Evidence, output: Output) -> Statement:
         card = _better(evidence)
     else:
         card = _resting_on_folds(evidence, output) if evidence.rests_on_folds else _same(evidence, output)
+    if evidence.lacks_cuda:
+        return replace(card, title=f"{card.title}, not run on CUDA")
     if left_out := [label(run.provider) for run in evidence.runs if run.unavailable and run.provider != ANY_GPU]:
         return replace(card, detail=[*card.detail, f"; not checked on {' or '.join(left_out)}"])
     return card
@@ -90,6 +90,13 @@ def _different(run: Run, output: Output) -> Statement:
 def _why_inconclusive(evidence: Evidence) -> list[str]:
     if cause := next((run.unchecked for run in evidence.runs if run.unchecked), None):
         return [f"the chain does not run by itself, so there is nothing to compare with: {cause}"]
+    if evidence.may_cancel:
+        reach = figure(evidence.group_offset or 0), " deviations from zero"
+        return [
+            "a group's mean lies ",
+            *reach,
+            ", too far for CUDA's one-pass variance. Reject this fold, or run it there",
+        ]
     by_outcome = {output.outcome: output for run in evidence.completed for output in reversed(run.deciding)}
     if output := by_outcome.get(Outcome.BROKEN):
         errors = figure(output.error_before or 0), " before and ", figure(output.error_after or 0), " after"
@@ -130,7 +137,7 @@ def _better(evidence: Evidence) -> Statement:
     detail = [f"the error of '{output.name}' against float64 falls from ", *errors]
     if evidence.rests_on_folds:
         detail.append(". Other outputs cannot tell, so each fold was checked on its real activations")
-    if any((each.error_after or 0) > _FAR * each.tolerance for each in better):
+    if any((each.error_after or 0) > FAR * each.tolerance for each in better):
         return Statement("warn", "Better outputs, but still inaccurate", detail)
     return Statement("good", "Better outputs", detail)
 
@@ -143,7 +150,7 @@ def _same(evidence: Evidence, output: Output) -> Statement:
         return Statement(
             "warn", "Same outputs, NaNs included", [f"{nans:,} NaNs before and after; elsewhere ", *detail]
         )
-    if (far := max((each.error_after or 0 for each in evidence.outputs), default=0)) > _FAR * evidence.tolerance:
+    if (far := max((each.error_after or 0 for each in evidence.outputs), default=0)) > FAR * evidence.tolerance:
         return Statement("warn", "Same outputs, but inaccurate", [*detail, "; both are ", figure(far), " from float64"])
     if (unrounded := max(run.unrounded or 0 for run in evidence.runs)) > evidence.tolerance:
         on_cpu = "; as the CPU provider runs them, Δ is ", figure(unrounded)

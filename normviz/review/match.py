@@ -9,13 +9,13 @@ from markupsafe import Markup
 from normviz.errors import NormvizError
 from normviz.forms.caveats import deviation, of_overrides
 from normviz.forms.form import Form
-from normviz.recognize.finding import Finding, Refusal
+from normviz.recognize.finding import Code, Finding, Refusal
 from normviz.render import before_after, forms, lesson, words
 from normviz.render.markup import join, styled, tag
 from normviz.render.region import Region
 from normviz.review.plan import Choices
 from normviz.review.snapshot import Snapshot, Status
-from normviz.targets.support import Support, support_for
+from normviz.targets.support import Support, support_at, support_for, support_of_op
 
 _FIELDS = (
     *("id", "kind", "summary", "nodes", "foldable", "exact", "reason", "code", "fault", "caveats", "status"),
@@ -49,7 +49,7 @@ class Match:
         """Such as "GroupNorm · 32 groups"."""
         snapshot, choices = self._now()
         parts = [words.short_name(choices.meaning.kind)]
-        if refusal := snapshot.refusal(choices):
+        if (refusal := snapshot.refusal(choices)) and refusal.code != Code.AT_ITS_BEST:
             parts.append(refusal.code)
         else:
             parts.append(words.particulars(choices.meaning))
@@ -122,7 +122,7 @@ class Match:
         snapshot, choices = self._now()
         if (made := snapshot.recommendations.get(choices.id)) is None:
             return None
-        return forms.recommendation(made.provider, made.evidence, made.form, made.overlapping)
+        return forms.recommendation(made.provider, made.evidence, made.form, made.overlapping, made.whole)
 
     def svg(self, form: str | Form | None = None) -> str:
         """The chain beside its form, or beside the one that is named, as the text of an SVG file."""
@@ -169,8 +169,10 @@ class Match:
 
     def support_of(self, form: Form | None) -> tuple[Support, ...]:
         if form is None:
-            return support_for([self.kind])
-        return support_for(node.op_type for node in self._plan.rewriter.patch(form).nodes)
+            return support_of_op(self.kind)
+        rewriter = self._plan.rewriter
+        at_opset = support_at(form.opset, rewriter.main.opset, rewriter.ops) if form.raised_opset else ()
+        return *support_for(rewriter.specimen(form).nodes), *at_opset
 
     def as_html(self) -> Markup:
         remarks = [self.refusal.reason] if self.refusal else self.caveats

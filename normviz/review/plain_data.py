@@ -11,7 +11,7 @@ from normviz.measure.metrics import Difference
 from normviz.measure.timing import Timing
 
 _DERIVED: dict[type, tuple[str, ...]] = {
-    Evidence: ("verdict", "passed", "difference"),
+    Evidence: ("verdict", "passed", "difference", "lacks_cuda", "group_offset"),
     Difference: ("relative_error", "share", "largest", "place"),
     Timing: ("verdict",),
     TensorRange: ("headroom",),

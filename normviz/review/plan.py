@@ -85,6 +85,10 @@ class Plan:
         names = ", ".join(repr(form.name) for form in choices.forms) or "none"
         return f"Its forms for the target '{self.target.name}' are: {names}."
 
+    def containing(self, node: Node) -> Choices | None:
+        """The match whose proof covers a node."""
+        return self._by_node.get(node)
+
     @property
     def has_overlaps(self) -> bool:
         return bool(self._contested)
@@ -131,6 +135,11 @@ class Plan:
     def _fitting(self, classes: tuple[type[Form], ...], finding: Finding) -> Iterator[Form]:
         able = (each for each in classes if each.writes_statistics or not finding.meaning.statistics)
         return (form for form in (each(finding, self.rewriter.ceiling) for each in able) if form.fits())
+
+    @cached_property
+    def _by_node(self) -> dict[Node, Choices]:
+        proved = (choices for choices in self.by_id.values() if not choices.finding.refusal)
+        return {node: choices for choices in proved for node in choices.finding.nodes}
 
     @cached_property
     def _contested(self) -> dict[Node, list[tuple[Choices, Form]]]:

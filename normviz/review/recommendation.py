@@ -15,3 +15,5 @@ class Recommendation:
     """None if the chain stays."""
     overlapping: tuple[str, ...] = ()
     """Sound forms that were passed over, since an accepted form is in their way."""
+    whole: Evidence | None = None
+    """Of the model with all the forms that were put forward, if the target is judged so."""

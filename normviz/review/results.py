@@ -15,6 +15,7 @@ from normviz.measure.providers import CPU
 from normviz.measure.ranking import drawbacks
 from normviz.measure.runtime import Job, runtime
 from normviz.measure.whole import compare_folded
+from normviz.recognize.meaning import Kind
 from normviz.render.numbers import counted
 from normviz.review.comparison import Comparison
 from normviz.review.snapshot import Snapshot
@@ -29,7 +30,7 @@ class Results:
     def __init__(self, on_change: Callable[[], None]) -> None:
         self._on_change = on_change
         self._forms: dict[tuple[str, Form], Comparison] = {}
-        self._models: dict[tuple[str, tuple[Form, ...]], Comparison] = {}
+        self._models: dict[tuple[str, int, tuple[Form, ...]], Comparison] = {}
 
     def of_form(self, snapshot: Snapshot, form: Form | None) -> Comparison | None:
         return self._forms.get((snapshot.target.name, form)) if form else None
@@ -38,6 +39,7 @@ class Results:
         return self._models.get(_model_key(snapshot))
 
     def measure_model(self, snapshot: Snapshot, job: Job, options: Options) -> Comparison:
+        snapshot.require_lowerable()
         with runtime(job) as worker:
             found = compare_folded(worker, _subject(snapshot), snapshot.rewriter, snapshot.accepted, options)
         self._models[_model_key(snapshot)] = comparison = Comparison.of(found)
@@ -63,7 +65,7 @@ class Results:
         """
         comparisons, is_chosen = {}, options.inputs is not None or bool(options.dims)
         with runtime(job) as worker:
-            real_forms = [form for form in forms if real or is_chosen or (to_recommend and _has_16_bits(form))]
+            real_forms = [form for form in forms if real or is_chosen or (to_recommend and _depends_on_inputs(form))]
             meter = FormMeter(worker, snapshot.rewriter, options, real_forms)
             for number, form in enumerate(forms, 1):
                 if len(forms) > 1:
@@ -85,6 +87,7 @@ def measure_audit(snapshot: Snapshot, job: Job, options: Options) -> AuditRecord
         key: Offer(choices.finding, [form for form in choices.forms if form.is_proved and not snapshot.overlap(form)])
         for key, choices in snapshot.plan.by_id.items()
     }
+    snapshot.require_lowerable()
     subject = _subject(snapshot) if snapshot.accepted else snapshot.source.name
     with runtime(job) as worker:
         return audit(worker, subject, snapshot.rewriter, snapshot.accepted, offers, options)
@@ -94,9 +97,9 @@ def _subject(snapshot: Snapshot) -> str:
     return f"{snapshot.source.name} with {counted(len(snapshot.accepted), 'fold')}"
 
 
-def _has_16_bits(form: Form) -> bool:
-    """Such a chain may overflow on what reaches it, which would be the best reason to fold it."""
-    return FLOATS.get(form.finding.dtype) == 16
+def _depends_on_inputs(form: Form) -> bool:
+    """A 16-bit chain may overflow on what reaches it, the best reason to fold it. A one-pass variance may cancel."""
+    return form.is_one_pass or (FLOATS.get(form.finding.dtype) == 16 and form.finding.kind != Kind.CONV)
 
 
 def _stands_against(stored: Evidence, new: Evidence) -> bool:
@@ -114,8 +117,8 @@ def _failure_on(found: Comparison, provider: str) -> Comparison | None:
     return replace(found, runs=runs) if runs else None
 
 
-def _model_key(snapshot: Snapshot) -> tuple[str, tuple[Form, ...]]:
-    return snapshot.target.name, tuple(snapshot.accepted.values())
+def _model_key(snapshot: Snapshot) -> tuple[str, int, tuple[Form, ...]]:
+    return snapshot.target.name, snapshot.rewriter.ceiling, tuple(snapshot.accepted.values())
 
 
 def _with_warning(found: Evidence, warning: str | None) -> Evidence:

@@ -17,9 +17,10 @@ from normviz.measure.runtime import DEFAULT_TIMEOUT, Job
 from normviz.recognize.finding import Finding
 from normviz.render import words
 from normviz.render.markup import styled
-from normviz.review import export
+from normviz.review import export, notices
 from normviz.review.audit import Audit
 from normviz.review.comparison import Comparison, FormComparison
+from normviz.review.confirmation import confirm
 from normviz.review.decisions import read_decisions
 from normviz.review.history import History
 from normviz.review.match import Match, name_of
@@ -142,7 +143,7 @@ class Review:
 
     def recommend(
         self,
-        provider: str = "cpu",
+        provider: str | None = None,
         *,
         inputs: Inputs | None = None,
         dims: Dims | None = None,
@@ -153,10 +154,12 @@ class Review:
     ) -> list[Match]:
         """Measure the proved forms of each undecided match, and accept the best unless the chain is better.
 
-        Returns the matches that it accepted. `Match.recommendation` says why, for the others too.
+        The provider is the CPU, or CUDA for the target "ort-cuda". Returns the matches that it accepted.
+        `Match.recommendation` says why, for the others too.
         """
-        job, options = Job(python, timeout, progress), Options(inputs, provider, tolerance, dims=dims)
         snapshot = self.snapshot()
+        job = Job(python, timeout, progress)
+        options = Options(inputs, snapshot.target.provider if provider is None else provider, tolerance, dims=dims)
         return self.recommend_among(snapshot, snapshot.plan.by_id, job, options)
 
     def audit(
@@ -231,15 +234,19 @@ class Review:
                     step.keep(user_path(each))
 
     def retarget(self, name: str) -> list[str]:
-        """Returns a sentence for each accepted match that the target could fold, but not in the form decided on."""
+        return self.replan(name, self.snapshot().plan.max_opset)
+
+    def replan(self, name: str, max_opset: int | None) -> list[str]:
+        """Returns a sentence for each accepted match that these settings could fold, but not in the form decided on."""
         plan, target = self.snapshot().plan, target_named(name)
-        if target is plan.target:
+        if (target, max_opset) == (plan.target, plan.max_opset):
             return []
-        plan = Plan(plan.rewriter, target, plan.max_opset)
+        plan = Plan(plan.rewriter, target, max_opset)
         with self._history.step() as step:
             step.retarget(plan)
         leftovers = step.snapshot.leftovers()
-        return [*(text for key, text in leftovers.items() if key in plan.by_id and plan.by_id[key].forms), *step.notes]
+        lost = (text for key, text in leftovers.items() if key in plan.by_id and plan.by_id[key].forms)
+        return [*notices.of_settings(plan), *lost, *step.notes]
 
     def accept_open(self, matches: Iterable[str | Match]) -> None:
         """As `accept_all`, for some."""
@@ -252,13 +259,14 @@ class Review:
         return Audit.of(record, lambda key: self._match(snapshot, snapshot.plan.by_id[key].finding))
 
     def recommend_among(self, snapshot: Snapshot, ids: Collection[str], job: Job, options: Options) -> list[Match]:
-        """Nothing is accepted if the target is no longer the snapshot's by the time that all is measured."""
+        """Nothing is accepted if the settings are no longer the snapshot's by the time that all is measured."""
         wanted = snapshot.recommendable(ids)
         forms = [form for each in wanted.values() for form in each]
         found = self.results.measure_forms(snapshot, forms, job, options, real=False, to_recommend=True)
         measured = {choices: {form: found[form] for form in each} for choices, each in wanted.items()}
+        confirmation = confirm(snapshot, measured, job, options) if snapshot.target.judges_whole_model else None
         with self._history.step() as step:
-            step.accept_best(snapshot.target, measured)
+            step.accept_best(snapshot.plan, measured, confirmation)
         return [self._match(snapshot, choices.finding) for choices in step.accepted]
 
     def _match(self, snapshot: Snapshot, finding: Finding) -> Match:

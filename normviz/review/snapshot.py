@@ -21,6 +21,7 @@ from normviz.forms.form import Form
 from normviz.forms.rewriter import Rewriter
 from normviz.recognize.finding import Code, Finding, Refusal
 from normviz.render import words
+from normviz.review import notices
 from normviz.review.decisions import Decision, Decisions
 from normviz.review.plan import Choices, Plan
 from normviz.review.recommendation import Recommendation
@@ -174,7 +175,12 @@ class Snapshot:
 
     # The result
 
+    def require_lowerable(self) -> None:
+        if sentences := notices.of_obstacles(self):
+            raise NormvizError(" ".join(sentences))
+
     def skeleton(self) -> onnx.ModelProto:
+        self.require_lowerable()
         return self.rewriter.skeleton(self.accepted.values())
 
     def model(self) -> onnx.ModelProto:

@@ -5,14 +5,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from normviz.errors import NormvizError
-from normviz.forms.form import Form
 from normviz.measure.evidence import Evidence
 from normviz.measure.ranking import rank_forms
+from normviz.review.confirmation import Confirmation, Measured
 from normviz.review.decisions import Decision
 from normviz.review.plan import Choices, Plan
 from normviz.review.recommendation import Recommendation
 from normviz.review.snapshot import Changes, Key, Snapshot
-from normviz.targets.target import Target
 
 
 @dataclass
@@ -38,12 +37,15 @@ class Step:
             if self.snapshot.is_undecided(choices) and (form := self.snapshot.form(choices)) and form.is_proved:
                 self.accept([choices])
 
-    def accept_best(self, target: Target, measured: Mapping[Choices, Mapping[Form, Evidence]]) -> None:
+    def accept_best(self, plan: Plan, measured: Measured, confirmation: Confirmation | None = None) -> None:
         """Record a recommendation for each match, and follow it unless the user has decided in the meantime."""
-        if self.snapshot.target is not target:
+        if self.snapshot.plan is not plan:
             return
         for choices, by_form in measured.items():
             made = _recommend(self.snapshot, choices, {form.name: evidence for form, evidence in by_form.items()})
+            if confirmation:
+                free = (form for form in by_form if form in confirmation.forms and not self.snapshot.overlap(form))
+                made = replace(made, form=next((form.name for form in free), None), whole=confirmation.evidence)
             recommendations = self.snapshot.recommendations.insert(choices.id, made)
             self.snapshot = replace(self.snapshot, recommendations=recommendations)
             if made.form and self.snapshot.is_undecided(choices):

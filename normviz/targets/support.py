@@ -1,7 +1,11 @@
-"""What each native op needs of the common runtimes, where that is known. It is shown whatever the target."""
+"""What ops and opsets need of the common runtimes, where that is known. It is shown whatever the target."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+
+from normviz.graph.index import Node
+
+_SUPPORTED = "supported"
 
 
 @dataclass(frozen=True)
@@ -13,46 +17,87 @@ class Support:
     needs: str
     source: str
 
+    @property
+    def is_limit(self) -> bool:
+        return self.needs != _SUPPORTED
 
+
+_MEASURED = "measured with OpenVINO 2026.5 on the CPU"
 _SOURCES = {
     "ONNX Runtime": "https://github.com/microsoft/onnxruntime/blob/main/docs/OperatorKernels.md",
     "TensorRT": "https://github.com/onnx/onnx-tensorrt/blob/main/docs/operators.md",
     "OpenVINO": "https://github.com/openvinotoolkit/openvino/blob/master/src/frontends/onnx/docs/supported_ops.md",
     "TVM": "https://github.com/apache/tvm/blob/main/python/tvm/relax/frontend/onnx/onnx_frontend.py",
 }
+_OTHER_SOURCES = {
+    ("GroupNormalization", "OpenVINO"): _MEASURED,
+    ("RMSNormalization", "OpenVINO"): _MEASURED,
+    ("LRN", "OpenVINO"): _MEASURED,
+    ("RMSNormalization", "ONNX Runtime's transformer optimizer"): "measured with ONNX Runtime 1.32 on T5",
+    ("LayerNormalization", "TVM"): "https://github.com/apache/tvm/pull/19772",
+}
+_OF_LOST_KERNELS = "https://github.com/microsoft/onnxruntime/issues/26393 and 27728"
+
+_CUDA_ONLY = {"ONNX Runtime": "the CUDA provider. The op is its own, and no standard ONNX"}
+_SKIP = {"ONNX Runtime": "in float16 on CUDA, a build of June 2026 or later. The op is its own, and no standard ONNX"}
 
 _NEEDS = {
     "GroupNormalization": {
         "ONNX Runtime": "1.18 or later; it has no kernel, and expands the op into a one-pass variance",
         "TensorRT": "10.9 or later; a single group is reported wrong in 10.16",
-        "OpenVINO": "lists version 18 of the op only, not version 21",
+        "OpenVINO": "supported, but 2026.5 does not compile it inside If or Loop",
         "TVM": "a static rank",
     },
     "LayerNormalization": {
         "ONNX Runtime": "supported; before 1.27 its variance on the CPU is one-pass",
         "TensorRT": "8.6 or later",
-        "OpenVINO": "supported",
+        "OpenVINO": _SUPPORTED,
+        "TVM": "a bias, before mid-2026",
     },
     "RMSNormalization": {
         "ONNX Runtime": "1.23 or later; at this opset QuantizeLinear needs 1.24, and LpNormalization 1.25",
+        "ONNX Runtime's transformer optimizer": "the chain, since it no longer makes its fusions after this fold",
         "TensorRT": "10.15 or later",
-        "OpenVINO": "not listed",
+        "OpenVINO": _SUPPORTED,
     },
-    "InstanceNormalization": {"ONNX Runtime": "no float64", "TensorRT": "supported", "OpenVINO": "supported"},
-    "LpNormalization": {"ONNX Runtime": "supported", "TensorRT": "supported", "OpenVINO": "supported", "TVM": "absent"},
+    "InstanceNormalization": {"ONNX Runtime": "no float64", "TensorRT": _SUPPORTED, "OpenVINO": _SUPPORTED},
+    "LpNormalization": {"ONNX Runtime": _SUPPORTED, "TensorRT": _SUPPORTED, "OpenVINO": _SUPPORTED, "TVM": "absent"},
     "LRN": {
         "ONNX Runtime": "four dimensions, an odd size, no float64",
         "TensorRT": "an odd size up to 15",
-        "OpenVINO": "supported",
+        "OpenVINO": "a bias that is a whole number: with 0.5 or 1.5, 2026.5 gives wrong values",
         "TVM": "three or four dimensions, which it lowers to pooling",
     },
-    "Clip": {"ONNX Runtime": "supported", "TensorRT": "supported", "OpenVINO": "supported"},
+    "Clip": {"ONNX Runtime": _SUPPORTED, "TensorRT": _SUPPORTED, "OpenVINO": _SUPPORTED},
+    **dict.fromkeys(("GroupNorm", "SkipGroupNorm", "NhwcConv"), _CUDA_ONLY),
+    **dict.fromkeys(("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"), _SKIP),
+}
+
+_WITHOUT_CUDA_KERNEL_FROM = {
+    "Pad": 19,
+    **dict.fromkeys(("ConstantOfShape", "Flatten", "Identity", "If", "Loop"), 21),
+    **dict.fromkeys(("ConvTranspose", "MaxPool"), 22),
 }
 
 
-def support_for(ops: Iterable[str]) -> tuple[Support, ...]:
+def support_of_op(op: str) -> tuple[Support, ...]:
     return tuple(
-        Support(op, runtime, needs, _SOURCES[runtime])
-        for op in dict.fromkeys(ops)
+        Support(op, runtime, needs, _OTHER_SOURCES.get((op, runtime)) or _SOURCES[runtime])
         for runtime, needs in _NEEDS.get(op, {}).items()
     )
+
+
+def support_for(nodes: Iterable[Node]) -> tuple[Support, ...]:
+    return tuple(need for op in dict.fromkeys(node.proto.op_type for node in nodes) for need in support_of_op(op))
+
+
+def support_at(opset: int, present: int, ops: Iterable[str]) -> Iterator[Support]:
+    """What raising the opset does to the other ops of the model."""
+    for op in sorted(ops):
+        if present < (since := _WITHOUT_CUDA_KERNEL_FROM.get(op, 0)) <= opset:
+            needs = f"on CUDA, a later version than 1.23, which lacks kernels for opset {since} and some later ones"
+            yield Support(op, "ONNX Runtime", needs, _OF_LOST_KERNELS)
+        if op == "DFT" and present < 20 <= opset:
+            yield Support(
+                op, "OpenVINO", "opset 19 or lower: from 20 on, 2026.5 gives other values for axis 2", _MEASURED
+            )

@@ -38,6 +38,10 @@ class Target:
     judges_whole_model: bool = False
     """Whether its forms pay off only together, so that their own times cannot choose between them."""
 
+    @property
+    def verified_on(self) -> list[str]:
+        return list(dict.fromkeys(["cpu", self.provider]))
+
     def objection_to(self, form: Form) -> Refusal | None:
         objection = self.objections.get(form.op)
         return objection(form.finding) if objection else None

@@ -16,7 +16,7 @@ from normviz.files.save import require_writable
 from normviz.forms.rewriter import raised_opset
 from normviz.measure.runtime import Job
 from normviz.render.numbers import counted
-from normviz.review import export
+from normviz.review import export, notices
 from normviz.ui import netron
 from normviz.ui.controller import Controller, load_decisions
 from normviz.ui.tasks import describe
@@ -82,6 +82,11 @@ class Actions:
         self._controller.tasks.cancel()
         self._controller.tell_all(self._controller.review.retarget(target))
 
+    def do_limit_opset(self, opset: int | None) -> None:
+        review = self._controller.review
+        self._controller.tasks.cancel()
+        self._controller.tell_all(review.replan(review.target, opset))
+
     def do_pick(self, key: str, form: str) -> None:
         """Show another form of a match, without accepting it."""
         self._controller.review[key].form_named(form)
@@ -138,7 +143,7 @@ class Actions:
 
     def do_recommend(self) -> None:
         controller, review = self._controller, self._controller.review
-        snapshot, requested = review.snapshot(), controller.options.providers or "cpu"
+        snapshot, requested = review.snapshot(), controller.options.providers or review.snapshot().target.provider
         provider = requested if isinstance(requested, str) else requested[0]
         options = replace(controller.options, providers=provider)
         if not (total := len(snapshot.recommendable(snapshot.plan.by_id))):
@@ -146,7 +151,7 @@ class Actions:
 
         def work(job: Job) -> None:
             chosen = review.recommend_among(snapshot, snapshot.plan.by_id, job, options)
-            if not chosen and review.target != snapshot.target.name:
+            if not chosen and review.snapshot().plan is not snapshot.plan:
                 controller.tell("The target changed during the measurement, so nothing was accepted.", "warn")
             else:
                 outcome = f"Measured the forms of {counted(total, 'chain')} on '{provider}' and accepted {len(chosen)}."
@@ -185,9 +190,10 @@ class Actions:
             writers[what](files[0])
             written = " and ".join(f"{file} ({_size(file)})" for file in files)
             if what == "model":
-                controller.tell(
-                    f"Saved {written}: {snapshot.folds_summary()}.", "good" if snapshot.accepted else "warn"
-                )
+                remarks = notices.of_vendor_ops(snapshot)
+                is_good = (snapshot.accepted or snapshot.target.lowers) and not remarks
+                text = " ".join([f"Saved {written}: {snapshot.folds_summary()}.", *remarks])
+                controller.tell(text, "good" if is_good else "warn")
             else:
                 controller.tell(f"Saved {written}.")
 
@@ -208,7 +214,8 @@ class Actions:
     def do_netron_model(self, side: str) -> tuple[list[str], list[bytes]]:
         """The model as it was, or with the accepted forms and the one in view; and the outputs to highlight."""
         view = self._controller.view
-        rewriter, form = view.snapshot.rewriter, view.form
+        # It is drawn at its own opset, since it cannot be lowered until enough is accepted.
+        rewriter, form = view.snapshot.rewriter.with_ceiling(0), view.form
         chain = view.match.finding.nodes if view.match else ()
         outputs, forms = [node.output for node in (form.nodes if form else chain)], []
         if side == "after":

@@ -16,6 +16,7 @@ from normviz.measure.options import Options
 from normviz.measure.runtime import Job
 from normviz.render.statement import Tone
 from normviz.render.words import NOTHING_FOUND, first_few
+from normviz.review import notices
 from normviz.review.decisions import read_decisions
 from normviz.review.review import Review
 from normviz.review.snapshot import Snapshot
@@ -82,11 +83,12 @@ class Controller:
             self._refresh()
             self._show(View(review.snapshot(), first))
             self._publish({"selected": first})
+        leftovers = [*notices.of_settings(snapshot.plan), *leftovers]
         if missing := snapshot.source.weights.missing:
             leftovers.insert(
                 0, f"The weights file '{missing[0]}' is missing: you can explore the model, but not save it."
             )
-        self.tell_all(leftovers if leftovers or first else [NOTHING_FOUND])
+        self.tell_all(list(dict.fromkeys(leftovers)) if leftovers or first else [NOTHING_FOUND])
 
     def close(self) -> None:
         self.tasks.close()
@@ -183,7 +185,7 @@ class Controller:
 
     def _store_decisions(self, snapshot: Snapshot) -> None:
         stored, path = self._stored, self._settings.decisions
-        if path and (snapshot.decisions, snapshot.target.name) != (stored.decisions, stored.target.name):
+        if path and (snapshot.decisions, snapshot.plan) != (stored.decisions, stored.plan):
             try:
                 snapshot.save_decisions(path)
                 self._stored = snapshot

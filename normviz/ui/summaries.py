@@ -6,6 +6,7 @@ from itertools import takewhile
 from typing import Any
 
 from normviz.graph.index import Node
+from normviz.graph.lowering import LOWEST
 from normviz.render.evidence import accuracy, cards, speed
 from normviz.render.numbers import duration, short
 from normviz.render.remarks import remarks
@@ -26,6 +27,8 @@ def header(snapshot: Snapshot, *, can_undo: bool) -> dict[str, Any]:
         "tally": snapshot.tally(),
         "target": snapshot.target.name,
         "targets": {name: target.label for name, target in TARGETS.items()},
+        "maxOpset": snapshot.plan.max_opset,
+        "opsets": _opsets(snapshot),
         "canUndo": can_undo,
     }
 
@@ -73,6 +76,12 @@ def evidence(comparison: Comparison | None) -> dict[str, Any]:
             card.heading for card in (verdict(comparison), *remarks(comparison)) if card.tone in ("warn", "bad")
         ],
     }
+
+
+def _opsets(snapshot: Snapshot) -> list[int]:
+    """To choose from, if the target lowers the model."""
+    own, chosen = snapshot.rewriter.main.opset, snapshot.rewriter.ceiling
+    return sorted({*range(LOWEST, own), own, chosen}, reverse=True) if snapshot.target.lowers else []
 
 
 def _group_and_label(path: list[str]) -> dict[str, str]:

@@ -41,7 +41,7 @@ class _Audit:
     ) -> None:
         self._runtime, self._rewriter, self._accepted = runtime, rewriter, accepted
         self._original = Subject(rewriter.model, rewriter.main)
-        self._model = folded(rewriter, accepted, self._original)
+        self._model = folded(rewriter, accepted.values(), self._original)
         self._arithmetic = TRUE_ROUNDING if _is_float16(self._model.main) else CONVERTED
         self._chains = Chains(rewriter, self._model.main, accepted, offers)
         self._sampler = sampler_for(runtime, self._original, options)
@@ -55,7 +55,7 @@ class _Audit:
         faults = self._faults(ranges, survey)
         samples = [sample for sample, _ in self._trials]
         fixes = self._chains.fixes(self._runtime, faults, self._arithmetic, samples)
-        fixed = folded(self._rewriter, {**self._accepted, **fixes}, self._original) if fixes else None
+        fixed = folded(self._rewriter, [*self._accepted.values(), *fixes.values()], self._original) if fixes else None
         kept, breaks = _nodes_of(faults), tuple(self._break(fault, fixes) for fault in faults)
         unchecked = [node.name for node in self._model.main.walk() if _is_untyped(node)]
         return AuditRecord(

@@ -40,27 +40,27 @@ def needs_stand_in(node: Node) -> bool:
 
 
 def _instance(writer: Writer, node: Node, x: Tensor, operand: Operand) -> Tensor:
-    core = _standardized(writer, x, range(2, node.fact(0).rank or 0), _epsilon(writer, node, x))
-    return _affine(writer, core, operand(1), operand(2), _per_channel(node))
+    core = standardized(writer, x, range(2, node.fact(0).rank or 0), _epsilon(writer, node, x))
+    return affine(writer, core, operand(1), operand(2), _per_channel(node))
 
 
 def _group(writer: Writer, node: Node, x: Tensor, operand: Operand) -> Tensor:
     groups = node.attribute("num_groups")
-    rows = _standardized(writer, writer.reshape(x, (0, groups, -1)), [2], _epsilon(writer, node, x))
+    rows = standardized(writer, writer.reshape(x, (0, groups, -1)), [2], _epsilon(writer, node, x))
     if node.scope.opset < 21 and node.fact(1).shape == (groups,):
-        return writer.reshape_like(_affine(writer, rows, operand(1), operand(2), (-1, 1)), x)
-    return _affine(writer, writer.reshape_like(rows, x), operand(1), operand(2), _per_channel(node))
+        return writer.reshape_like(affine(writer, rows, operand(1), operand(2), (-1, 1)), x)
+    return affine(writer, writer.reshape_like(rows, x), operand(1), operand(2), _per_channel(node))
 
 
 def _last_axes(writer: Writer, node: Node, x: Tensor, operand: Operand) -> Tensor:
     rank = node.fact(0).rank or 0
     axes = range(node.attribute("axis", -1) % rank, rank)
-    core = _standardized(writer, x, axes, _epsilon(writer, node, x), centred=node.op == "LayerNormalization")
-    return _affine(writer, core, operand(1), operand(2))
+    core = standardized(writer, x, axes, _epsilon(writer, node, x), centred=node.op == "LayerNormalization")
+    return affine(writer, core, operand(1), operand(2))
 
 
 def _mean_variance(writer: Writer, node: Node, x: Tensor, operand: Operand) -> Tensor:
-    return _standardized(writer, x, node.attribute("axes", [0, 2, 3]), writer.constant(0, x.dtype))
+    return standardized(writer, x, node.attribute("axes", [0, 2, 3]), writer.constant(0, x.dtype))
 
 
 def _lrn(writer: Writer, node: Node, x: Tensor, operand: Operand) -> Tensor:
@@ -82,9 +82,9 @@ def _aten(writer: Writer, node: Node, x: Tensor, operand: Operand) -> Tensor:
     else:
         scale, bias, epsilon = operand(1), operand(2), _epsilon(writer, node, x, "eps")
     if node.attribute("operator") == "layer_norm":
-        return _affine(writer, _standardized(writer, x, range(rank - len(sizes), rank), epsilon), scale, bias)
-    rows = _standardized(writer, writer.reshape(x, (0, sizes[0], -1)), [2], epsilon)
-    return _affine(writer, writer.reshape_like(rows, x), scale, bias, _per_channel(node))
+        return affine(writer, standardized(writer, x, range(rank - len(sizes), rank), epsilon), scale, bias)
+    rows = standardized(writer, writer.reshape(x, (0, sizes[0], -1)), [2], epsilon)
+    return affine(writer, writer.reshape_like(rows, x), scale, bias, _per_channel(node))
 
 
 def _aten_sizes(node: Node) -> list[int]:
@@ -101,14 +101,14 @@ def _per_channel(node: Node) -> tuple[int, ...]:
     return (-1, *[1] * ((node.fact(0).rank or 0) - 2))
 
 
-def _standardized(writer: Writer, x: Tensor, axes: Sequence[int], epsilon: Tensor, *, centred: bool = True) -> Tensor:
+def standardized(writer: Writer, x: Tensor, axes: Sequence[int], epsilon: Tensor, *, centred: bool = True) -> Tensor:
     if centred:
         x = writer.node("Sub", x, writer.reduce("ReduceMean", x, list(axes)))
     variance = writer.reduce("ReduceMean", writer.node("Mul", x, x), list(axes))
     return writer.node("Div", x, writer.node("Sqrt", writer.node("Add", variance, epsilon)))
 
 
-def _affine(writer: Writer, x: Tensor, scale: Tensor | None, bias: Tensor | None, shape: Sequence[int] = ()) -> Tensor:
+def affine(writer: Writer, x: Tensor, scale: Tensor | None, bias: Tensor | None, shape: Sequence[int] = ()) -> Tensor:
     for op, weight in (("Mul", scale), ("Add", bias)):
         if weight:
             weight = writer.cast(weight, x.dtype)

@@ -1,7 +1,7 @@
 """Copy a model node by node, in some arithmetic. Subclasses add nodes on the way."""
 
 import itertools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 
 import numpy as np
@@ -15,7 +15,8 @@ from normviz.graph.liveness import Tensor as Place
 from normviz.graph.liveness import needed_for
 from normviz.measure.subject import Subject
 from normviz.measure.variants.arithmetic import TRUE_ROUNDING, Arithmetic
-from normviz.measure.variants.definitions import definition_of
+from normviz.measure.variants.cuda_ops import is_cuda_only, spelt_out
+from normviz.measure.variants.definitions import Operand, definition_of
 from normviz.measure.variants.writer import Tensor, Writer
 
 _FIX_THEIR_TYPES = ("Sequence", "Optional", "Constant", "EyeLike", "BitCast", "Window", "MelWeight", "ai.onnx.ml")
@@ -136,12 +137,21 @@ class Variant:
         if node.callee:
             self._inline(writer, node, node.callee)
         elif (define := definition_of(node)) and self._spells_out(node):
-            operand = partial(self._input_of_definition, writer, node)
-            x = operand(0)
-            assert x
-            self._define(writer, node.scope, node.output, define(writer, node, x, operand)._replace(source=node))
+            self._spell_out(writer, node, lambda *arguments: [define(*arguments)])
+        elif is_cuda_only(node) and not self.arithmetic.is_on_cuda:
+            self._spell_out(writer, node, spelt_out)
         else:
             self._write(writer, node)
+
+    def _spell_out(
+        self, writer: Writer, node: Node, define: Callable[[Writer, Node, Tensor, Operand], list[Tensor]]
+    ) -> None:
+        operand = partial(self._input_of_definition, writer, node)
+        x = operand(0)
+        assert x
+        for name, result in zip(node.outputs, define(writer, node, x, operand), strict=False):
+            if name:
+                self._define(writer, node.scope, name, result._replace(source=node))
 
     def _spells_out(self, node: Node) -> bool:
         return node in self.subject.stand_ins or self.arithmetic.width == TensorProto.DOUBLE

@@ -3,16 +3,18 @@
 from normviz.recognize.finding import Finding
 from normviz.recognize.meaning import Kind
 from normviz.render.lesson import clip, lrn, statistics
-from normviz.render.lesson.notes import Explanation
+from normviz.render.lesson.notes import Explanation, Note
 
 _EXPLAIN = {Kind.CLIP: clip.explain, Kind.LRN: lrn.explain}
 _SYMBOLS = {Kind.CLIP: clip.symbols, Kind.LRN: lrn.symbols}
 
 
 def explain(finding: Finding) -> Explanation:
+    if finding.is_op:  # Nothing was proved.
+        return Explanation({finding.end.output: Note("The whole layer, in one op.")})
     return _EXPLAIN.get(finding.kind, statistics.explain)(finding)
 
 
 def symbols(finding: Finding) -> dict[str, str]:
     """The symbol that each constant has in the formula, such as γ."""
-    return {} if finding.refusal else _SYMBOLS.get(finding.kind, statistics.symbols)(finding)
+    return {} if finding.refusal or finding.is_op else _SYMBOLS.get(finding.kind, statistics.symbols)(finding)

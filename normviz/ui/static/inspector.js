@@ -97,9 +97,13 @@ function header(kernel, root, panel, targets) {
   const change = h("span.muted", { title: "Constant nodes count here; pictures write them on their readers' cards." });
   const labels = Object.entries(targets).map(([key, label]) => [key, `Target: ${label}`]);
   const target = select("Target", Object.fromEntries(labels), (value) => kernel.tell("retarget", { target: value }));
+  const opset = select("Opset", {}, (value) => kernel.tell("limit_opset", { opset: Number(value) }));
   kernel.watch(["header"], () => {
     const state = kernel.get("header");
     if (state.name === undefined) return;
+    opset.hidden = !state.opsets.length;
+    opset.replaceChildren(...state.opsets.map((each) => h("option", { value: each }, `Opset ${each}`)));
+    opset.value = String(state.maxOpset ?? state.opsets[0]);
     name.textContent = name.title = state.name;
     change.textContent = state.change;
     target.value = state.target;
@@ -110,7 +114,8 @@ function header(kernel, root, panel, targets) {
     kernel.tell("measure", { key: "" });
   };
   const save = button("Save", () => saveDialog(kernel, root), { style: "primary", "aria-haspopup": "dialog" });
-  return h("div.bar.top", {}, h("div.grow.caption", {}, name, change), target, button("Compare model", compare), save);
+  const caption = h("div.grow.caption", {}, name, change);
+  return h("div.bar.top", {}, caption, target, opset, button("Compare model", compare), save);
 }
 
 /** @param {Kernel} kernel @param {HTMLElement} root */

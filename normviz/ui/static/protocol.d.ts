@@ -26,6 +26,7 @@ interface Actions {
   decide(args: { ids: string[]; status: Decision; form?: string }): null;
   undo(): string[];
   retarget(args: { target: string }): null;
+  limit_opset(args: { opset: number }): null;
   pick(args: { key: string; form: string }): null;
   look(args: { focus: string } | { wider: 1 | -1 }): null;
   details(args: { key: string }): { html: string; walkable: boolean };
@@ -72,6 +73,9 @@ interface Header {
   target: string;
   /** A label by the target's name. */
   targets: Record<string, string>;
+  maxOpset: number | null;
+  /** Those to choose from, the highest first; none unless the target lowers the model. */
+  opsets: number[];
   canUndo: boolean;
 }
 

@@ -1,0 +1,41 @@
+"""What `normviz fold` says of a model that it has written."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from normviz.recognize.finding import Code
+from normviz.render.numbers import counted
+from normviz.review import notices
+from normviz.review.review import Review
+from normviz.review.snapshot import Snapshot
+
+
+def remarks(review: Review, *, is_verified: bool) -> Iterator[str]:
+    snapshot = review.snapshot()
+    yield from _left(review)
+    yield from notices.of_vendor_ops(snapshot)
+    ops = dict.fromkeys(form.op for form in snapshot.accepted.values())
+    yield from filter(None, map(snapshot.target.warnings.get, ops))
+    yield from _needs(snapshot)
+    if not is_verified and any(form.is_for_cuda for form in snapshot.accepted.values()):
+        yield "Not run on CUDA. --verify runs it there if it can, and checks that its activations suit these kernels."
+
+
+def _left(review: Review) -> Iterator[str]:
+    """Under a target that lowers, a chain that would need a higher opset is just what was asked for."""
+    expected = {Code.AT_ITS_BEST, *([Code.MAX_OPSET] if review.snapshot().target.lowers else [])}
+    if refused := [match.code for match in review if match.code and match.code not in expected]:
+        causes = ", ".join(dict.fromkeys(refused))
+        yield f"Refused: {counted(len(refused), 'chain')} ({causes}). 'normviz scan' with the same settings says why."
+    if inexact := [match for match in review if match.status == "open" and not match.exact]:
+        yield f"Left: {counted(len(inexact), 'approximate fold')}. To take one, give --only its full id."
+
+
+def _needs(snapshot: Snapshot) -> Iterator[str]:
+    ops: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for need in notices.runtime_needs(snapshot):
+        if need.is_limit:
+            ops[need.runtime, need.needs].append(need.op)
+    if ops:
+        yield "What runtimes need:"
+        yield from (f"  {runtime}, for {', '.join(ops[runtime, needs])}: {needs}" for runtime, needs in sorted(ops))

@@ -1,0 +1,66 @@
+"""Choose among sets of forms by the whole model, for a target whose forms pay off only together."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from normviz.forms.form import Form
+from normviz.measure.evidence import Evidence
+from normviz.measure.options import Options
+from normviz.measure.ranking import is_needed, rank_forms
+from normviz.measure.runtime import Job, runtime
+from normviz.measure.whole import compare_choices
+from normviz.review.plan import Choices
+from normviz.review.snapshot import Snapshot
+
+Measured = Mapping[Choices, Mapping[Form, Evidence]]
+"""For each match, its forms alone."""
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    forms: frozenset[Form]
+    """Those to accept."""
+    evidence: Evidence
+    """Of the model with the best set against the model as it is. If that is no gain, only needed forms are left."""
+
+
+def confirm(snapshot: Snapshot, measured: Measured, job: Job, options: Options) -> Confirmation | None:
+    """None if no form is sound. Two sets are tried: each match's first sound form, and its best by its own time."""
+    present = list(snapshot.accepted.values())
+    candidates = dict.fromkeys(_chosen(snapshot, measured, by_time=by_time) for by_time in (False, True))
+    with runtime(job) as worker:
+        tried = {
+            forms: compare_choices(worker, snapshot.rewriter, present, [*present, *forms], options)
+            for forms in candidates
+            if forms
+        }
+    if not tried:
+        return None
+    best = min(tried, key=lambda forms: (not _is_gain(tried[forms]), _ratio(tried[forms])))
+    if _is_gain(tried[best]):
+        return Confirmation(frozenset(best), tried[best])
+    evidence = {form: found for each in measured.values() for form, found in each.items()}
+    needed = (form for form in best if is_needed(evidence[form], evidence[form].completed[0].provider))
+    return Confirmation(frozenset(needed), tried[best])
+
+
+def _chosen(snapshot: Snapshot, measured: Measured, *, by_time: bool) -> tuple[Form, ...]:
+    """One for each match at most, and none that overlap."""
+    chosen, removed = [], {node for form in snapshot.accepted.values() for node in form.nodes}
+    for choices, by_form in measured.items():
+        by_name = {form.name: found for form, found in by_form.items() if by_time or form in choices.preferred}
+        ranked = rank_forms(by_name, next(iter(by_form.values())).completed[0].provider, by_time=by_time)
+        forms = (snapshot.require_form(choices, name) for name in ranked)
+        if form := next((each for each in forms if removed.isdisjoint(each.nodes)), None):
+            chosen.append(form)
+            removed.update(form.nodes)
+    return tuple(chosen)
+
+
+def _is_gain(whole: Evidence) -> bool:
+    """Or no loss. Each form has passed alone, so outputs that cannot tell do not speak against them."""
+    return whole.verdict != "different" and not (whole.timing and whole.timing.may_be_slower)
+
+
+def _ratio(whole: Evidence) -> float:
+    return whole.timing.ratio if whole.timing else 1
