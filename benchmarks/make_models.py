@@ -1,4 +1,4 @@
-"""Write the full-size models that the other benchmarks take. They have random weights.
+"""Write the full-size models that the other benchmarks take. They have random weights, in two types.
 
 Usage: python make_models.py FOLDER   (needs torch, diffusers and onnx, and about 16 GB of memory)
 """
@@ -38,15 +38,19 @@ def main(folder):
     blocks = {"down_block_types": ["DownEncoderBlock2D"] * 4, "up_block_types": ["UpDecoderBlock2D"] * 4}
     vae = AutoencoderKL(**blocks, block_out_channels=(128, 256, 512, 512), layers_per_block=2, sample_size=512)
     latent = torch.randn(1, 4, 8, 8)
-    export(FirstOutput(vae, "decode"), (latent,), {"latent": IMAGE}, 17, folder / "vae.onnx")
+    decoder = FirstOutput(vae, "decode")
+    export(decoder, (latent,), {"latent": IMAGE}, 17, folder / "vae.onnx")
+    export(decoder.half(), (latent.half(),), {"latent": IMAGE}, 17, folder / "vae_float16.onnx")
 
     unet = FirstOutput(UNet2DConditionModel(sample_size=64, cross_attention_dim=768), "forward")
     axes = {"sample": IMAGE, "timestep": {0: "batch"}, "context": {0: "batch", 1: "tokens"}}
-    with tempfile.TemporaryDirectory() as scratch:
-        export(unet, (latent, torch.tensor([10.0]), torch.randn(1, 77, 768)), axes, 14, Path(scratch, "unet.onnx"))
-        model = onnx.load(Path(scratch, "unet.onnx"))
-    (folder / "unet.onnx.data").unlink(missing_ok=True)
-    onnx.save(model, folder / "unet.onnx", save_as_external_data=True, location="unet.onnx.data")
+    inputs = latent, torch.tensor([10.0]), torch.randn(1, 77, 768)
+    for name, dtype in (("unet.onnx", torch.float32), ("unet_float16.onnx", torch.float16)):
+        with tempfile.TemporaryDirectory() as scratch:
+            export(unet.to(dtype), tuple(each.to(dtype) for each in inputs), axes, 14, Path(scratch, name))
+            model = onnx.load(Path(scratch, name))
+        (folder / f"{name}.data").unlink(missing_ok=True)
+        onnx.save(model, folder / name, save_as_external_data=True, location=f"{name}.data")
 
 
 if __name__ == "__main__":

@@ -150,3 +150,49 @@ def norms(draw, dtypes=tuple(TYPES)):
     shape = [w.pick(1, 2, 3, f"size{axis}") for axis in range(draw(st.integers(2, 5)))]
     y = _KINDS[kind](w, w.Cast("x", to=TensorProto.FLOAT) if widen else "x", shape, kind)
     return w.model(shape, w.Cast(y, to=TensorProto.FLOAT16) if widen else y, dtype), kind, TYPES[dtype]
+
+
+def _conv(w, x, rank, channels_last):
+    """From 24 channels to 24."""
+    size, groups = w.pick(1, 3), w.pick(1, 2)
+    kernel = w.rng.normal(0, 0.1, (24, 24 // groups, *[size] * (rank - 2)))
+    x = w.Transpose(x, perm=[0, rank - 1, *range(1, rank - 1)]) if channels_last else x
+    y = w.Conv(x, kernel, *w.pick([], [w.rng.normal(0, 0.1, 24)]), group=groups, pads=[size // 2] * 2 * (rank - 2))
+    return w.Transpose(y, perm=[0, *range(2, rank), 1]) if channels_last else y
+
+
+def _group_of_last(w, x, shape):
+    """As Keras writes it."""
+    rank, groups = len(shape), w.pick(1, 2, 3)
+    split = w.Reshape(x, [0] * (rank - 1) + [groups, 24 // groups])
+    core = w.normalize(split, [*range(1, rank - 1), rank], None, True, (None, None))
+    return w.affine(w.Reshape(core, w.Shape(x)), (w.rng.uniform(0.5, 2, 24), w.rng.uniform(0, 1, 24)))
+
+
+def _block(w, x, shape, channels_last):
+    rank = len(shape)
+    h = _conv(w, x, rank, channels_last) if rank > 2 and w.pick(True, True, False) else w.Tanh(x)
+    spatial = list(range(1, rank - 1) if channels_last else range(2, rank))
+    match w.pick("nothing", "residual", "embedding" if spatial else "residual"):
+        case "residual":
+            h = w.Add(h, x)
+        case "embedding":
+            h = w.Add(h, w.reduce("ReduceMax", x, spatial))
+    h = w.Div(h, 1.0) if w.pick(False, False, True) else h
+    y = _group_of_last(w, h, shape) if channels_last else _group(w, h, list(shape), None)
+    y = w.Mul(y, w.Sigmoid(y)) if w.pick(True, True, False) else y
+    return w.Add(y, h) if w.pick(False, True) else y
+
+
+@st.composite
+def blocks(draw):
+    """GroupNorms of any rank and layout among the Convs, Adds and SiLUs of a diffusion model, and the tolerance."""
+    dtype = draw(st.sampled_from([np.float32, np.float32, np.float16]))
+    w = Writer(draw, draw(st.sampled_from([13, 17, 18])), dtype)
+    rank, channels_last = w.pick(4, 4, 3, 2, 5), w.pick(False, False, True)
+    shape = [w.pick(2, "N"), *(w.pick(3, f"size{axis}") for axis in range(rank - 2))]
+    shape.insert(rank - 1 if channels_last else 1, 24)
+    x = "x"
+    for _ in range(w.pick(1, 2, 3)):
+        x = _block(w, x, shape, channels_last)
+    return w.model(shape, x, dtype), 3 * TYPES[dtype]

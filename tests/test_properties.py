@@ -6,11 +6,12 @@ import itertools
 import numpy as np
 import onnx
 import pytest
+from cuda_kernels import assert_same_on_cuda, opposite_transposes
 from graphs import DATA, assert_same, folded, ops, random_feeds, residual_blocks, run, session
 from hypothesis import assume, given, note, settings
 from hypothesis import strategies as st
 from mutations import TYPES, mutants
-from spellings import norms
+from spellings import blocks, norms
 from toys import register_toys
 
 import normviz
@@ -27,6 +28,41 @@ def test_every_spelling_folds_whole(case, target):
         assert [op for op in ops(result) if op != "Cast"] == [kind]
     assert_same(original, result, tolerance)
     assert normviz.load(result, target=target).matches == []
+
+
+@given(norms(), st.sampled_from([11, 13, 16]))
+def test_native_to_plain_to_native(case, opset):
+    original, kind, tolerance = case
+    native = folded(original)
+    review = normviz.load(native, "portable", opset)
+    review.accept(*review.matches, form="plain")
+    plain = review.model()
+    assert plain.opset_import[0].version <= opset
+    assert not [op for op in ops(plain) if op.endswith("Normalization")]
+    assert_same(original, plain, tolerance)
+    again = folded(plain)
+    # InstanceNormalization does not promise float32 statistics for float16, so there the other op takes its place.
+    is_widened = kind == "InstanceNormalization" and "Cast" in ops(plain)
+    assert [op for op in ops(again) if op != "Cast"] == ["GroupNormalization" if is_widened else kind]
+    assert_same(original, again, tolerance)
+
+
+@more
+@given(blocks(), st.sampled_from([None, 13, 21]), st.data())
+def test_fused_to_portable(case, opset, data):
+    original, tolerance = case
+    review = normviz.load(original, "ort-cuda")
+    if data.draw(st.booleans()):
+        accept_at_random(data, review)
+    review.accept_all()
+    fused = review.model()
+    note(onnx.printer.to_text(fused))
+    assert_same_on_cuda(original, fused, tolerance)
+    if all(match.form.is_for_cuda for match in review if match.form):
+        assert not opposite_transposes(fused)
+    portable = folded(fused, target="portable", max_opset=opset)
+    assert {entry.domain for entry in portable.opset_import} == {""}
+    assert_same(original, portable, tolerance)
 
 
 def runs_of(model):

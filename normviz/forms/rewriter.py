@@ -106,7 +106,7 @@ class Rewriter:
             for form in forms:  # Each was checked at its own opset, and another may have raised that.
                 if fault := self.fault_of(form, opset):
                     raise NormvizError(f"The form '{form.name}' of {form.finding.anchor} is not valid here: {fault}.")
-            return apply_patches(
+            model = apply_patches(
                 self.model.proto,
                 self.main,
                 self._converted(forms) if keeps_outputs else self._all_patches(forms),
@@ -115,6 +115,9 @@ class Rewriter:
                 uncalled=self._uncalled() if opset or self.ceiling else [],
                 shapes=self.shapes,
             )
+        if 0 < self.ceiling < self.main.opset:
+            lowering.require_no_new_fault(self.model.proto, model, self.ceiling)
+        return model
 
     def opset_with(self, forms: Collection[Form]) -> int:
         opset = max(self.main.opset, raised_opset(forms))

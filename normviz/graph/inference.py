@@ -4,7 +4,7 @@ Only the model's inputs and the user's `shapes=` are taken on trust. A shape in 
 enforces it, and it often holds for one example input only. A stored type is enforced, and fills a gap.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from numbers import Integral
@@ -41,9 +41,11 @@ def infer(model: Model, shapes: Shapes | None = None) -> Scope:
     return main
 
 
-def infer_patch(model: Model, replaced: Node, patch: Patch, opset: int) -> Scope:
+def infer_patch(model: Model, replaced: Node, patch: Patch, opset: int, outputs: Iterable[str] = ()) -> Scope:
     """The new nodes as a scope of their own, which sees the tensors around the node that they replace."""
-    graph = onnx.helper.make_graph(patch.nodes, "patch", [], [], patch.constants)
+    graph = onnx.helper.make_graph(
+        patch.nodes, "patch", [], [onnx.ValueInfoProto(name=n) for n in outputs], patch.constants
+    )
     scope = Scope(graph, {}, {"": opset, **patch.domains}, replaced)
     _Inference(model, scope, {}).scope(scope, {})
     for name in scope.producers.keys() & replaced.scope.producers.keys():

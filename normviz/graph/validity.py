@@ -33,8 +33,16 @@ def fault_of_node(node: Node, opset: int) -> str | None:
         complaint = str(error)
     if complaint is None:
         return None
-    plain = re.sub(r"^(\[\w+\] )*", "", complaint.splitlines()[0]).rstrip(". ")
-    return f"{node.op} of opset {opset} does not allow it ({plain})"
+    return f"{node.op} of opset {opset} does not allow it ({_plain(complaint)})"
+
+
+def fault_of_model(model: onnx.ModelProto) -> str | None:
+    """By onnx's inference, which names the node."""
+    try:
+        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        return _plain(str(error))
+    return None
 
 
 def fault_of_patch(new: Scope) -> str | None:
@@ -83,6 +91,10 @@ def contradict(a: Fact, b: Fact) -> bool:
         return False
     sizes = zip(a.shape, b.shape, strict=False)
     return a.rank != b.rank or any(isinstance(m, int) and isinstance(n, int) and m != n for m, n in sizes)
+
+
+def _plain(complaint: str) -> str:
+    return re.sub(r"\[\w+Error\] |Inference error\(s\): ", "", complaint.splitlines()[0]).rstrip(". ")
 
 
 def _spelt(fact: Fact) -> str:

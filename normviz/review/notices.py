@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from normviz.files.schemas import schema_at
 from normviz.graph.index import Node
+from normviz.recognize.meaning import Kind
 from normviz.render.numbers import counted
 from normviz.review.plan import Plan
 from normviz.targets.support import Support, support_at, support_for
@@ -67,7 +68,7 @@ def _is_foreign(node: Node) -> bool:
 
 def _way_out(snapshot: Snapshot, node: Node) -> str:
     if (choices := snapshot.plan.containing(node)) is None:
-        is_norm = node.op.endswith("Normalization")
+        is_norm = node.op in (Kind.GROUP, Kind.LAYER, Kind.RMS)
         return " To spell it out, normviz needs the type and shape of its input: give shapes=." if is_norm else ""
     if refusal := snapshot.refusal(choices):
         return f" Its match does not fold. {refusal.reason}"

@@ -23,7 +23,7 @@ def _reluctance(form: Form) -> Refusal | None:
     finding, anchor = form.finding, form.finding.anchor
     if finding.is_vendor_op or is_aten_norm(anchor) or min(anchor.scope.opset, form.opset) < _SINCE.get(anchor.op, 0):
         return None  # The node cannot stay.
-    if finding.is_native and not _is_unfit_lrn(finding):
+    if (finding.is_native and not _is_unfit_lrn(finding)) or anchor.op == "MeanVarianceNormalization":
         return Refusal(Code.AT_ITS_BEST, anchor, f"Opset {form.opset} has {anchor.op}, so the node stays.")
     if isinstance(form, Plain) and not PlainFor16Bits(finding).fits():
         return Refusal(Code.AT_ITS_BEST, anchor, f"Opset {form.opset} has every op of this chain, so it stays.")

@@ -10,6 +10,7 @@ from collections.abc import Container, Sequence
 
 import onnx
 
+from normviz.errors import NormvizError
 from normviz.files.schemas import schema_at
 from normviz.files.source import Model
 from normviz.graph import adapters as raising
@@ -20,7 +21,7 @@ from normviz.graph.lowering.adapters import ADAPTERS, NEWEST
 from normviz.graph.lowering.definitions import defined, has_definition
 from normviz.graph.opset import Conversion, convert_each, require_open, standard_nodes
 from normviz.graph.patch import Namer, Patch
-from normviz.graph.validity import fault_of_node
+from normviz.graph.validity import fault_of_model, fault_of_node
 
 LOWEST = 11
 """Before it, no axis could be negative, and much that is an input now was an attribute."""
@@ -35,6 +36,12 @@ def lower(model: Model, main: Scope, uncalled: Sequence[Scope], target: int, tak
 
     nodes = (node for node in standard_nodes(main, uncalled) if node.scope.opset > target)
     return convert_each(model, nodes, target, rewrite)
+
+
+def require_no_new_fault(original: onnx.ModelProto, lowered: onnx.ModelProto, target: int) -> None:
+    """The last postcondition. onnx follows the types of sequences and optionals further than the facts do."""
+    if (fault := fault_of_model(lowered)) and not fault_of_model(original):
+        raise NormvizError(f"The model cannot be lowered to opset {target}: {fault}.")
 
 
 def _lowered(model: Model, node: Node, target: int, name: Namer) -> Patch | None:
@@ -93,7 +100,7 @@ def _drop_later_attributes(draft: Draft) -> None:
 def _each_lowered(model: Model, node: Node, patch: Patch, opset: int, target: int, name: Namer) -> Patch:
     """A patch for `opset`, made one for `target`."""
     nodes, constants = [], list(patch.constants)
-    for inner in infer_patch(model, node, patch, opset).nodes:
+    for inner in infer_patch(model, node, patch, opset, filter(node.scope.is_read, node.outputs)).nodes:
         try:
             lowered = _lowered(model, inner, target, name)
             if lowered is None and (fault := fault_of_node(inner, target)):

@@ -12,7 +12,7 @@ from onnx import TensorProto
 from normviz.graph.adapters import REDUCTIONS, Adapter, require_same_windows
 from normviz.graph.draft import Draft, UnconvertibleError
 from normviz.graph.facts import FLOATS, type_name
-from normviz.graph.index import Node
+from normviz.graph.index import Node, Scope
 from normviz.graph.shapes import chooser_among
 from normviz.graph.sizes import quotient, static
 
@@ -101,14 +101,18 @@ def _is_inf_20(draft: Draft) -> None:
 
 def _shape_15(draft: Draft) -> None:
     start, end = draft.take("start", 0), draft.take("end", _TO_THE_END)
-    if (start, end) != (0, _TO_THE_END):
+    if (start, end) == (0, _TO_THE_END):
+        return
+    if (sizes := draft.node.result.numbers) is not None:  # An older runtime might not follow them through the Slice.
+        draft.become("Identity", [draft.constant("sizes", sizes)])
+    else:
         draft.after("Slice", draft.constant("starts", [start]), draft.constant("ends", [end]))
 
 
 def _reshape_14(draft: Draft) -> None:
     """With allowzero a 0 is a size, and without it a copy of the input's. Only an empty tensor has such a size.
 
-    Where values may make one, -1 stands in for the 0: the other sizes then decide it.
+    Where values or a declared input may make one, -1 stands in for the 0: the other sizes then decide it.
     """
     if not draft.take("allowzero"):
         return
@@ -116,9 +120,21 @@ def _reshape_14(draft: Draft) -> None:
     if entries and entries.count(0) > 1:
         raise UnconvertibleError("it makes several empty axes, which needs allowzero and opset 14")
     known = [entry for entry in entries or () if entry is not None]
-    if known != entries or 0 in known or chooser_among(draft.node.scope, known):
+    scope, sizes = draft.node.scope, draft.node.fact(1).ints
+    if sizes is not None:  # From a computed shape, Reshape of opset 13 infers not even a rank.
+        if 0 in sizes or draft.inputs[1] not in scope.home(draft.inputs[1]).initializers:
+            draft.inputs[1] = draft.constant("shape", [size or -1 for size in sizes])
+    elif -1 in known:
+        return  # allowzero forbids a 0 beside it
+    elif known != entries or 0 in known or chooser_among(scope, known) or _has_empty_input(scope.main):
         is_zero = draft.before("Equal", draft.inputs[1], draft.constant("zero", 0))
         draft.inputs[1] = draft.before("Where", is_zero, draft.constant("rest", -1), draft.inputs[1])
+
+
+def _has_empty_input(main: Scope) -> bool:
+    assert isinstance(main.proto, onnx.GraphProto)
+    dims = (dim for value in main.proto.input for dim in value.type.tensor_type.shape.dim)
+    return any(dim.HasField("dim_value") and not dim.dim_value for dim in dims)
 
 
 def _split_18(draft: Draft) -> None:
@@ -309,7 +325,6 @@ ADAPTERS: dict[tuple[str, int], Adapter] = {
     ("Gemm", 29): _unless(lambda node: node.fact(0).rank != 2, "its input may be no matrix, which needs opset 29"),
     ("HammingWindow", 29): _changed("its coefficients changed in opset 29"),
     ("LinearAttention", 29): _changed("its heads changed in opset 29"),
-    ("MeanVarianceNormalization", 29): _unless(
-        lambda node: node.attribute("axes") == [], "an empty list of axes needs opset 29"
-    ),
+    ("MeanVarianceNormalization", 29): _changed("its variance changed in opset 29"),
+    **{(op, 29): _without("reduction", "mean") for op in _SCATTERS},
 }

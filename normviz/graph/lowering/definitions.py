@@ -13,7 +13,7 @@ from normviz.graph.patch import Namer, Patch
 
 _OF_OUR_OWN = 13
 _KINDS_OF_BODY = ("has_function", "has_context_dependent_function")
-_ONE_PASS = ("GroupNormalization", "LayerNormalization", "MeanVarianceNormalization", "RMSNormalization")
+_ONE_PASS = ("GroupNormalization", "LayerNormalization", "RMSNormalization")
 """ONNX's definitions of these lose accuracy. The form `plain` stands in for them."""
 
 
@@ -80,7 +80,7 @@ def _inlined(node: Node) -> list[onnx.NodeProto]:
     if any(each.op_type == node.op for each in nodes):
         raise UnconvertibleError("onnx cannot spell it out with these types and attributes")
     if any(attribute.HasField("g") for each in nodes for attribute in each.attribute):
-        raise UnconvertibleError("its definition has nested graphs")
+        raise UnconvertibleError(f"the opset has no {node.op}, and its definition has nested graphs")
     return list(nodes)
 
 

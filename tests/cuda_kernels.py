@@ -1,0 +1,71 @@
+"""ONNX Runtime's CUDA-only kernels in NumPy, with their limits, for onnx's reference evaluator.
+
+They share no code with normviz.
+"""
+
+import numpy as np
+import onnx
+from graphs import model, random_feeds, run
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
+
+
+def _silu(y):
+    return y / (1 + np.exp(-y))
+
+
+class SkipGroupNorm(OpRun):
+    op_domain = "com.microsoft"
+
+    def _run(self, x, gamma, beta, skip=None, bias=None, *, groups, activation, epsilon=1e-5):
+        n, _, _, c = x.shape
+        assert x.dtype in (np.float16, np.float32)
+        assert (gamma.dtype, gamma.shape, beta.dtype, beta.shape) == (np.float32, (c,)) * 2
+        assert c % (2 * groups) == 0
+        assert c // groups <= 512
+        if skip is not None:
+            assert skip.dtype == x.dtype
+            assert skip.shape in (x.shape, (n, 1, 1, c), (n, c))
+            x = x + (skip.reshape(n, 1, 1, c) if skip.ndim == 2 else skip) + (0 if bias is None else bias)
+        grouped = x.astype(float).reshape(n, -1, groups, c // groups)
+        core = (grouped - grouped.mean((1, 3), keepdims=True)) / np.sqrt(grouped.var((1, 3), keepdims=True) + epsilon)
+        y = core.reshape(x.shape) * gamma + beta
+        return ((_silu(y) if activation else y).astype(x.dtype), x)[: len(self.output)]
+
+
+class GroupNorm(SkipGroupNorm):
+    def _run(self, x, gamma, beta, **attributes):
+        return super()._run(x, gamma, beta, **attributes)
+
+
+class NhwcConv(OpRun):
+    op_domain = "com.microsoft"
+
+    def _run(self, x, w, *bias, **attributes):
+        conv = model("(float x, float w, float b) => (float y)", "y = Conv(x, w, b)")
+        conv.graph.node[0].attribute.extend(self.onnx_node.attribute)
+        for value in (*conv.graph.input, *conv.graph.output):
+            value.type.tensor_type.ClearField("shape")
+        operands = x.transpose(0, 3, 1, 2), w.transpose(0, 3, 1, 2), *(bias or [np.zeros(len(w))])
+        (y,) = run(conv, {name: each.astype(np.float32) for name, each in zip("xwb", operands, strict=True)})
+        return (y.transpose(0, 2, 3, 1).astype(x.dtype),)
+
+
+def run_on_cuda(proto, feeds):
+    return ReferenceEvaluator(proto, new_ops=[GroupNorm, SkipGroupNorm, NhwcConv]).run(None, feeds)
+
+
+def assert_same_on_cuda(original, fused, tolerance=1e-4):
+    onnx.checker.check_model(fused, full_check=True)
+    for size, scale in ((2, 1), (3, 0.01)):
+        feeds = random_feeds(original, size, scale)
+        for expected, actual in zip(run(original, feeds), run_on_cuda(fused, feeds), strict=True):
+            assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+            np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max())
+
+
+def opposite_transposes(proto):
+    """The outputs of those that directly undo the one before them."""
+    nodes = {node.output[0]: node for node in proto.graph.node if node.op_type == "Transpose"}
+    orders = {name: list(node.attribute[0].ints) for name, node in nodes.items()}
+    return [name for name, node in nodes.items() if np.argsort(orders.get(node.input[0], [])).tolist() == orders[name]]
