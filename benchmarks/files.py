@@ -14,6 +14,7 @@ from statistics import median
 ROUNDS = 5
 PRELUDE = "import sys; source, output, external = sys.argv[1], sys.argv[2], sys.argv[3] == 'True'; "
 SAVE = "onnx.save(model, output, save_as_external_data=external)"
+TARGETS = ("normviz --target ort-cuda", "normviz --target portable --max-opset 13")
 SCRIPTS = {
     "onnx-graphsurgeon": (
         f"import onnx, onnx_graphsurgeon as gs; model = gs.export_onnx(gs.import_onnx(onnx.load(source))); {SAVE}"
@@ -31,8 +32,8 @@ def command(tool, source, folder):
     files, output = list(source.parent.glob(f"{source.name}*")), folder / "out.onnx"
     if tool == "cp":
         return ["cp", *files, folder]
-    if tool == "normviz":
-        return [Path(sys.executable).with_name("normviz"), "fold", source, "-o", output]
+    if tool.startswith("normviz"):
+        return [Path(sys.executable).with_name("normviz"), "fold", source, "-o", output, *tool.split()[1:]]
     return [sys.executable, "-c", PRELUDE + SCRIPTS[tool], source, output, str(len(files) > 1)]
 
 
@@ -59,7 +60,7 @@ def compare(source, tools):
 if __name__ == "__main__":
     vae, unet = map(Path, sys.argv[1:])
     compare(vae, ["cp", "normviz", *SCRIPTS])
-    compare(unet, ["cp", "normviz", "onnx-graphsurgeon"])
+    compare(unet, ["cp", "normviz", *TARGETS, "onnx-graphsurgeon"])
     with tempfile.TemporaryDirectory() as scratch:
         inline = Path(scratch, "inline.onnx")
         # In a process of its own, since a child's peak memory starts at that of its parent.

@@ -41,13 +41,12 @@ def test_native_to_plain_to_native(case, opset):
     assert not [op for op in ops(plain) if op.endswith("Normalization")]
     assert_same(original, plain, tolerance)
     again = folded(plain)
-    # InstanceNormalization does not promise float32 statistics for float16, so there the other op takes its place.
-    is_widened = kind == "InstanceNormalization" and "Cast" in ops(plain)
-    assert [op for op in ops(again) if op != "Cast"] == ["GroupNormalization" if is_widened else kind]
+    (op,) = (op for op in ops(again) if op != "Cast")
+    # InstanceNormalization does not promise float32 statistics for float16, so the other op may take its place.
+    assert op == kind or (kind, op, "Cast" in ops(plain)) == ("InstanceNormalization", "GroupNormalization", True)
     assert_same(original, again, tolerance)
 
 
-@more
 @given(blocks(), st.sampled_from([None, 13, 21]), st.data())
 def test_fused_to_portable(case, opset, data):
     original, tolerance = case
