@@ -29,7 +29,7 @@ class FirstOutput(torch.nn.Module):
 
 def export(module, inputs, axes, opset, path):
     options = {"dynamo": False, "opset_version": opset, "input_names": list(axes), "dynamic_axes": axes}
-    torch.onnx.export(module.eval(), inputs, str(path), **options)
+    torch.onnx.export(module.eval(), inputs, str(path), output_names=["output"], **options)
 
 
 @torch.no_grad()

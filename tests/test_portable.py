@@ -171,6 +171,14 @@ def test_a_rejected_op_that_the_opset_lacks_stops_the_save():
         review.save("out.onnx")
 
 
+def test_recommend_takes_a_slower_form_if_the_op_cannot_stay(timed_as):
+    timed_as(3)
+    original = one_op("y = LayerNormalization(x, w, b)", 17)
+    (match,) = normviz.load(original, **TO_13).recommend()
+    assert "cannot keep the op" in match.recommendation
+    assert normviz.load(original, "portable").recommend() == []
+
+
 def test_other_vendor_ops_are_listed(capsys):
     onnx.save(one_op("a = com.microsoft.Gelu(x) y = com.microsoft.Gelu(a)", 17), "model.onnx")
     with pytest.warns(UserWarning, match=r"2 nodes outside standard ONNX will stay: com.microsoft::Gelu \(2\)"):

@@ -1,8 +1,6 @@
 """One model with its findings, and the model that any choice of forms makes of it."""
 
 import copy
-import posixpath
-from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from functools import cache, cached_property, partial
 
@@ -13,6 +11,7 @@ from normviz.files.damage import blaming
 from normviz.files.source import Model
 from normviz.forms.builder import Builder
 from normviz.forms.form import Form
+from normviz.forms.stems import Stems
 from normviz.graph import lowering
 from normviz.graph.beliefs import doubtful_sizes
 from normviz.graph.edit import apply_patches, count_nodes
@@ -69,7 +68,7 @@ class Rewriter:
         """The form's nodes, for a model that other forms may have raised to `opset`."""
         opset = max(opset, form.opset)
         if (form, opset) not in self._patches:
-            builder = Builder(form.finding, form.meaning, opset, Namer(self._taken, self._stem(form.finding)))
+            builder = Builder(form.finding, form.meaning, opset, Namer(self._taken, self._stems.of(form.finding)))
             form.write(builder)
             self._patches[form, opset] = builder.finish(form.domains)
         return self._patches[form, opset]
@@ -133,6 +132,10 @@ class Rewriter:
         found = self._lowering.obstacles
         return {node: found[node] for node in self.survivors(found, forms)}
 
+    def cannot_stay(self, finding: Finding) -> bool:
+        """Whether a model that is lowered needs some form of it."""
+        return bool(self.ceiling) and (finding.is_vendor_op or finding.anchor in self._lowering.obstacles)
+
     def node_count(self, forms: Collection[Form]) -> int:
         return count_nodes(self.main, self._all_patches(forms))
 
@@ -187,22 +190,8 @@ class Rewriter:
         return names_in(self.main)
 
     @cached_property
-    def _by_module(self) -> dict[str, list[Finding]]:
-        found = defaultdict(list)
-        for finding in self.findings:
-            if not finding.refusal:
-                found[posixpath.dirname(finding.anchor.name)].append(finding)
-        return found
-
-    def _stem(self, finding: Finding) -> str:
-        """New nodes are named after the chain's module if it has that to itself, or else after its output.
-
-        A chain need not share it with an op.
-        """
-        module = posixpath.dirname(finding.anchor.name)
-        rivals = (each for each in self._by_module[module] if finding.is_op or not each.is_op)
-        is_alone = all(each.end.output == finding.end.output for each in rivals)
-        return module if module.strip("/") and module not in self._taken and is_alone else finding.end.output
+    def _stems(self) -> Stems:
+        return Stems(self.findings, self._taken)
 
 
 def _removed_by(patches: Mapping[Node, Patch]) -> set[Node]:

@@ -181,6 +181,8 @@ class Evidence:
     """Equal for equal inputs of the user's. Empty if there were none."""
     makes_runnable: bool = False
     """Whether the runtime cannot run the original, so that definitions of ops stood in."""
+    makes_portable: bool = False
+    """Whether the original is a norm that a lowered model cannot keep."""
     is_for_cuda: bool = False
     """Whether the change is written for CUDA's kernels."""
 

@@ -69,7 +69,8 @@ class FormMeter:
             runtime.about["version"],
             (*notes, *runs.notes_on(results, part.before, part.after, options)),
             fingerprint=self._sampler.fingerprint,
-            makes_runnable=bool(part.before.stand_ins or part.before.cuda_only),
+            makes_runnable=bool(part.before.stand_ins),
+            makes_portable=self._rewriter.cannot_stay(form.finding),
             is_for_cuda=form.is_for_cuda,
         )
 

@@ -70,7 +70,7 @@ class Pair:
             tuple(dict.fromkeys(notes)),
             tuple(sample.name for sample in (*self.samples, *self._forced)),
             fingerprint=self._sampler.fingerprint,
-            makes_runnable=self.before.needs_stand_ins(providers.CPU) and not self.after.needs_stand_ins(providers.CPU),
+            makes_runnable=bool(self.before.stand_ins) and not self.after.stand_ins,
             is_for_cuda=bool(self.after.cuda_only),
         )
 

@@ -49,7 +49,7 @@ def cancels(run: Run, tolerance: float) -> bool:
 
 def is_needed(evidence: Evidence, provider: str) -> bool:
     """Whether the chain is no option."""
-    return evidence.makes_runnable or repairs(evidence, provider)
+    return evidence.makes_runnable or evidence.makes_portable or repairs(evidence, provider)
 
 
 def repairs(evidence: Evidence, provider: str) -> bool:
@@ -61,7 +61,7 @@ def repairs(evidence: Evidence, provider: str) -> bool:
 def rank_forms(evidence: Mapping[str, Evidence], provider: str, *, by_time: bool = True) -> list[str]:
     """The names of the forms that beat the chain, best first. None at all means that the chain is best.
 
-    A form with a drawback does so only if the chain is no option: it does not run, or gives garbage. `evidence`
+    A form with a drawback does so only if the chain is no option: it does not run, cannot be lowered, or gives garbage. `evidence`
     comes in the target's order. A form overtakes an equal one only if it is measurably faster, so that noise does not
     reshuffle them. Without `by_time` its own time does not count at all.
     """

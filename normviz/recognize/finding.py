@@ -84,7 +84,7 @@ class Finding:
 
     @classmethod
     def of_op(cls, node: Node, meaning: Meaning, beside: tuple["Finding", ...] = ()) -> Self:
-        return cls(node, node.input(0), node, (node,), meaning, is_numbered_last=True, is_op=True, beside=beside)
+        return cls(node, node.input(0), node, (node,), meaning, is_op=True, beside=beside)
 
     @classmethod
     def refused(cls, kind: Kind, anchor: Node, x: str, nodes: Iterable[Node], refusal: Refusal) -> Self:

@@ -55,6 +55,8 @@ class FormTable:
         mark = "✓ best" if self._best[provider] is None else ""
         if self._evidence[first].makes_runnable:
             mark = "⚠ does not run"
+        elif self._evidence[first].makes_portable:
+            mark = "⚠ not portable"
         elif any(repairs(evidence, provider) for evidence in self._evidence.values()):
             mark = "⚠ far off"
         yield "as exported", str(first.finding.scope.opset), *_errors(runs[first], of_chain=True), time, mark
@@ -126,6 +128,8 @@ def _together(whole: Evidence) -> str:
 def _why_needed(evidence: Evidence, provider: str) -> str:
     if evidence.makes_runnable:
         return "ONNX Runtime cannot run the chain at all."
+    if evidence.makes_portable:
+        return "The portable model cannot keep the op."
     error = max(probe.error_before.error for probe in evidence.on(provider).probes if probe.is_real)
     return f"On its real activations the chain has an error of {short(error)}."
 

@@ -108,7 +108,7 @@ class Plan:
         seen: Counter[str] = Counter()
         ids = {
             finding: _unique("/".join(module_path(finding.anchor)), seen)
-            for finding in sorted(listed, key=lambda finding: finding.is_numbered_last)
+            for finding in sorted(listed, key=lambda finding: (finding.is_op, finding.is_numbered_last))
         }
         raised_anyway = opset_for_activations(form for offer in offers.values() for form in offer.first_choices[:1])
         for finding in listed:
@@ -116,9 +116,8 @@ class Plan:
 
     def _offer(self, finding: Finding) -> _Offer:
         wanted = [] if finding.refusal else self._wanted(finding)
-        others = [
-            form for form in self._fitting(self.target.on_request if wanted else (), finding) if not form.is_written()
-        ]
+        on_request = self._fitting(self.target.on_request, finding) if wanted else ()
+        others = [form for form in on_request if not form.is_written()]
         refusals = {form: self._legality.refusal_of(form) for form in (*wanted, *others)}
         return _Offer(wanted, refusals, {form: self.target.reluctance(form) for form in wanted})
 
