@@ -61,9 +61,9 @@ def repairs(evidence: Evidence, provider: str) -> bool:
 def rank_forms(evidence: Mapping[str, Evidence], provider: str, *, by_time: bool = True) -> list[str]:
     """The names of the forms that beat the chain, best first. None at all means that the chain is best.
 
-    A form with a drawback does so only if the chain is no option: it does not run, cannot be lowered, or gives garbage. `evidence`
-    comes in the target's order. A form overtakes an equal one only if it is measurably faster, so that noise does not
-    reshuffle them. Without `by_time` its own time does not count at all.
+    A form with a drawback does so only if the chain is no option: it does not run, cannot be lowered, or gives
+    garbage. `evidence` comes in the target's order. A form overtakes an equal one only if it is measurably faster, so
+    that noise does not reshuffle them. Without `by_time` its own time does not count at all.
     """
     against = {name: set(drawbacks(found.on(provider), found.tolerance)) for name, found in evidence.items()}
 
