@@ -83,7 +83,6 @@ def fold(
         if not found.passed:
             raise OutputsDifferError(f"Nothing was written. {found!r}")
     review.save(output)
-    _warn(notices.of_vendor_ops(review.snapshot()))
     return review
 
 

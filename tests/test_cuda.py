@@ -28,7 +28,10 @@ from graphs import (
 
 import normviz
 from normviz.cli import main
+from normviz.files.source import open_model
 from normviz.forms.fused_cuda import FusedGroupNorm
+from normviz.graph.inference import infer
+from normviz.graph.sizes import describe
 from normviz.measure import providers, runs
 from normviz.measure.timing import Timing
 
@@ -124,7 +127,8 @@ def test_only_a_silu_that_alone_reads_the_norm_is_taken_in(body, activation):
         ("t = Tanh(x) s = Add(x, t) a = Div(s, two)", "", "GroupNorm"),
         ("t = ReduceMax<axes = [2, 3]>(x) a = Add(t, x)", "", "SkipGroupNorm"),
         ("t = ReduceMax<axes = [2]>(x) a = Add(x, t)", "", "GroupNorm"),
-        ("t = ReduceMax<axes = [0, 2, 3]>(x) a = Add(x, t)", "", "GroupNorm"),
+        ("t = ReduceMax<axes = [0, 2, 3]>(x) a = Add(x, t)", "", "SkipGroupNorm"),
+        ("h = Add(x, z) a = Add(h, z)", ", float[N, 8, 1, 1] z", "SkipGroupNorm"),
         ("a = Add(x, z)", ", float[N, 8, 1, 1] z", "GroupNorm"),  # A shared name proves nothing.
         (
             "h = Add(x, z) t = ReduceMax<axes = [2, 3]>(h) g = Add(h, x) a = Add(g, t)",
@@ -134,7 +138,9 @@ def test_only_a_silu_that_alone_reads_the_norm_is_taken_in(body, activation):
     ],
 )
 def test_an_add_is_taken_in_only_if_its_shapes_provably_suit_the_kernel(body, inputs, op):
-    assert op in ops(fused(behind(group_norm(inputs=inputs), body, one=1.0, two=2.0)))
+    original = behind(group_norm(inputs=inputs), body, one=1.0, two=2.0)
+    assert op in ops(fused(original))
+    assert normviz.load(original, **CUDA).compare("normed", **QUICK).verdict == "same"
 
 
 def test_two_norms_of_one_sum_share_it():
@@ -191,6 +197,27 @@ def test_a_conv_goes_channels_last_only_with_even_padding(conv, code):
     if code is None:
         found = review.compare(review.matches[-1], **QUICK)
         assert found.runs[0].probes[0].error_after.error < 1e-5  # against its float64 reference
+
+
+def test_convs_without_their_norms_get_a_warning():
+    review = normviz.load(resnet(), **CUDA)
+    review.reject(review.matches[1])
+    review.accept_all()
+    with pytest.warns(UserWarning, match="2 Convs went channels last beside no fused GroupNorm"):
+        review.save("out.onnx")
+
+
+def test_a_form_of_another_target_names_that():
+    with pytest.raises(normviz.NormvizError, match="The target 'ort-cuda' has 'fused-cuda'"):
+        normviz.load(group_norm()).accept("normed", form="fused-cuda")
+
+
+@pytest.mark.parametrize("shape", ["N, 8, H, W", "2, 8, 9, 8"])
+@pytest.mark.parametrize("conv", [CONV, "Conv<strides = [2, 1], dilations = [1, 2], pads = [1, 2, 1, 2]>", "Conv"])
+def test_sizes_are_followed_through_a_conv_with_the_channels_last(conv, shape):
+    original = resnet(conv, shape=shape)
+    before, after = (infer(open_model(each)).fact("y").shape for each in (original, folded(original, **CUDA)))
+    assert describe(before) == describe(after)
 
 
 def test_a_conv_with_a_computed_weight_stays():
@@ -257,7 +284,7 @@ def test_it_is_verified_by_plain_equivalents_and_says_so(convert, capsys):
     *_, last = printed = capsys.readouterr().out.splitlines()
     assert last.startswith("✓ Same outputs, not run on CUDA")
     assert any("3 folds checked alone: 3 same" in line for line in printed)
-    assert any("One-pass variance is safe" in line for line in printed)
+    assert any("One-pass variance holds on generated inputs" in line for line in printed)
     assert normviz.compare("model.onnx", "out.onnx", providers="cpu").to_dict()["lacks_cuda"]
 
 
@@ -267,6 +294,7 @@ def test_a_stand_in_has_no_time_and_is_never_recommended():
     assert table["fused-cuda"].passed
     assert table["fused-cuda"].timing is None
     assert "no kernel here" in repr(table)
+    assert table["fused-cuda"].runs[0].probe_at(100) is None  # It would show an accuracy that the kernel lacks.
     assert not [match for match in review.recommend("cpu") if match.form.is_for_cuda]
     with pytest.raises(normviz.NormvizError, match="no CUDA provider"):
         normviz.load(resnet(), **CUDA).recommend()
@@ -288,7 +316,7 @@ def test_a_wrong_fused_node_does_not_pass(slip, monkeypatch):
 
 @pytest.mark.parametrize(
     ("mean", "verdict", "remark"),
-    [(3.0, "same", "is safe"), (20.0, "same", "may cancel"), (300.0, "inconclusive", "may cancel")],
+    [(3.0, "same", "suits your inputs"), (20.0, "same", "may cancel"), (300.0, "inconclusive", "may cancel")],
 )
 def test_the_one_pass_variance_is_checked_on_real_activations(mean, verdict, remark):
     review = accepted(behind(group_norm(), "a = Add(x, mean)", mean=mean), **CUDA)
@@ -302,7 +330,7 @@ def test_the_one_pass_variance_is_checked_on_real_activations(mean, verdict, rem
 def test_matches_are_drawn_and_decisions_kept():
     review = accepted(resnet(), **CUDA)
     assert "NhwcConv" in review.matches[0].svg()
-    assert "SiLU" in review.matches[1].form.summary
+    assert review.matches[1].summary == "GroupNorm · 4 groups · with SiLU"
     assert "NhwcConv" in review.report("report.html").read_text(encoding="utf-8")
     assert normviz.fold(resnet(), "out.onnx", decisions=review.save_decisions("mine.json")).model() == review.model()
 

@@ -1,5 +1,6 @@
 """Lowering the opset: every node means the same afterwards, or is named and nothing is written."""
 
+import re
 import warnings
 from collections import Counter
 from contextlib import suppress
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from graphs import accepted, assert_same, folded, model, ops, run, weight
+from graphs import accepted, assert_same, folded, group_norm, model, ops, run, weight
 from onnx.backend.test.case.node import collect_testcases
 from onnx.reference import ReferenceEvaluator
 
@@ -130,12 +131,14 @@ CONSTANTS = {"one": [1], "last": [-1], "pads": [1, 2], "twice": np.float32([2]),
         ("y = Trilu<upper = 0>(x)", 3),
         ("p = Greater(x, twice) q = Trilu(p) r = ReduceMax(q, one) y = CastLike(r, x)", 3),
         ("y = Softmax<axis = 1>(x)", 3),
+        ("i = Cast<to = 7>(x) m = Max(i, zero, last) c = Clip(m, , zero) n = Min(c, one) y = Cast<to = 1>(n)", 3),
+        ("d = Cast<to = 11>(x) b = Cast<to = 11>(zero) c = Clip(d, b) p = Pow(c, one) y = Cast<to = 1>(p)", 3),
         ('g = Gelu<approximate = "tanh">(x) h = HardSwish(g) y = Mish(h)', 3),
     ],
 )
 @pytest.mark.parametrize("opset", [13, LOWEST])
 def test_with_dynamic_sizes(body, rank, opset):
-    used = {name: value for name, value in CONSTANTS.items() if f" {name}" in body}
+    used = {name: value for name, value in CONSTANTS.items() if re.search(rf"\b{name}\b", body)}
     original = model(f"(float[N, 4, T] x) => (float[{', '.join('?' * rank)}] y)", body, 20, ir=9, **used)
     assert_same(original, lowered(original, opset), sizes=(4, 5))
 
@@ -151,6 +154,27 @@ def test_a_reshape_that_values_may_leave_empty():
     assert run(result, {"x": np.zeros((2, 3), np.float32)})[0].shape == (0, 2)
 
 
+@pytest.mark.parametrize("order", ["[0, 1, 2, 3]", "[0, 2, 1, 3]", "[2, 1, 0, 3]"])
+def test_a_reshape_of_an_empty_cache(order):
+    body = f"s = Shape(x) o = Constant<value_ints = {order}>() t = Gather(s, o) y = Reshape<allowzero = 1>(x, t)"
+    original = model("(float[N, 2, past, 4] x) => (float[?, ?, ?, ?] y)", body)
+    for past in (0, 5):
+        feeds = {"x": np.arange(24 * past, dtype=np.float32).reshape(3, 2, past, 4)}
+        np.testing.assert_array_equal(run(lowered(original, 13), feeds)[0], run(original, feeds)[0], strict=True)
+
+
+def test_a_chain_is_still_proved_once_its_reshapes_are_lowered():
+    original = group_norm(("Reshape(normed", "Reshape<allowzero = 1>(normed"))
+    assert "Where" in ops(result := lowered(original, 13))
+    assert ops(folded(result)) == ["GroupNormalization"]
+
+
+def test_a_function_that_nothing_calls_is_named_as_the_obstacle():
+    original = model("(float[N, 8] x, bool c) => (float[N, 8] y)", NESTED, 20, ir=10, functions=FUNCTIONS, w=weight(8))
+    with pytest.raises(normviz.NormvizError, match="a function that nothing calls"):
+        lowered(original, 13)
+
+
 NESTED = """
     y = If(c) <then_branch = a () => (float[N, 8] p) { p = local.Norm<epsilon = 0.5>(x, w) },
         else_branch = b () => (float[N, 8] q) { r = local.Norm(x, w) q = Gelu(r) }>
@@ -162,12 +186,12 @@ FUNCTIONS = """
         m = ReduceMax(n, axes)
         y = Sub(n, m)
     }
-    <domain: "local", opset_import: ["": 20]> Unused (x) => (y) { y = HardSwish(x) }
+    <domain: "local", opset_import: ["": 20]> Unused (x) => (y) { y = Gelu(x) }
 """
 
 
 def test_nested_graphs_and_functions_come_down_with_the_ir_version():
-    options = {"ir": 10, "functions": FUNCTIONS.replace("y = HardSwish(x)", "y = ReduceMax(x)"), "w": weight(8)}
+    options = {"ir": 10, "functions": FUNCTIONS.replace("y = Gelu(x)", "y = ReduceMax(x)"), "w": weight(8)}
     original = model("(float[N, 8] x, bool c) => (float[N, 8] y)", NESTED, 20, **options)
     result = lowered(original, 13)
     assert (opsets(result), result.ir_version) == ({13}, 8)

@@ -160,6 +160,8 @@ def test_an_op_that_the_opset_has_stays_unless_plain_is_named(limit):
 def test_a_chain_is_native_where_the_opset_has_the_op(original, limit, form, opset):
     (match,) = review = accepted(original, target="portable", max_opset=limit)
     assert (match.form and match.form.name, review.model().opset_import[0].version) == (form, opset)
+    assert match.code == (None if form else "at-its-best")
+    assert "nv-node nv-fault" not in match.svg()
     assert all(each.opset <= (limit or opset) for each in match.forms)
     assert_same(original, review.model(), 1e-2)
 
@@ -167,7 +169,7 @@ def test_a_chain_is_native_where_the_opset_has_the_op(original, limit, form, ops
 def test_a_rejected_op_that_the_opset_lacks_stops_the_save():
     review = normviz.load(one_op("y = LayerNormalization(x, w, b)", 17), **TO_13)
     review.reject(review.matches[0])
-    with pytest.raises(normviz.NormvizError, match=r"LayerNormalization 'y' cannot be lowered .* Accept its match"):
+    with pytest.raises(normviz.NormvizError, match=r"LayerNormalization 'y' cannot be lowered .* Accept the match"):
         review.save("out.onnx")
 
 
@@ -202,12 +204,26 @@ def test_the_inspector_chooses_the_opset():
     browser = Browser(one_op("y = LayerNormalization(x, w, b)", 17))
     assert browser["header"]["opsets"] == []
     browser.ask("retarget", target="portable")
-    assert (browser["header"]["opsets"], browser["statuses"]) == ([17, 16, 15, 14, 13, 12, 11], "x")
+    assert (browser["header"]["opsets"], browser["statuses"]) == (list(range(23, 10, -1)), "x")
     browser.ask("limit_opset", opset=13)
     (row,) = browser["rows"]
+    assert "To reach opset 13, 1 open fold must be accepted" in browser["notice"]["text"]
     browser.ask("decide", ids=[row["id"]], status="accepted")
     assert browser["header"]["change"].endswith("opset 17 → 13")
     assert browser.ask("lesson", key=row["id"])["pages"]
+    browser.ask("retarget", target="standard")
+    assert "max_opset" not in browser.ask("code")
+
+
+def test_the_inspector_names_an_obstacle_at_once():
+    browser = Browser(one_op("y = GridSample(x, x)", 17, shape="N, 2, 2, 2"), **TO_13)
+    assert "GridSample 'y' cannot be lowered" in browser["notice"]["text"]
+
+
+def test_a_model_for_cuda_points_here_under_the_other_targets():
+    original = one_op("y = com.microsoft.GroupNorm<groups = 4, activation = 0>(x, w, b)", 17, shape=IMAGE)
+    with pytest.warns(UserWarning, match="only CUDA runs: .*'portable'"):
+        normviz.load(original, "ort-cpu").save("out.onnx")
 
 
 def test_fold_says_what_runtimes_need(capsys):

@@ -50,10 +50,8 @@ def scan(args: argparse.Namespace) -> int:
             say(f"On the command line, {_FLAGS[setting]}.")
     if any(form != match.form for match in review for form in match.forms):
         say("To take a form in brackets, give 'normviz fold' --form PATTERN=NAME.")
-    headline = review.snapshot().headline() if review.matches else NOTHING_FOUND
-    if not args.decisions:
-        review.accept_all()  # to see what would be in the way of 'normviz fold'
-    _print_lines([*notices.of_obstacles(review.snapshot()), *notices.of_vendor_ops(review.snapshot()), headline])
+    _print_lines(notices.of_outlook(review.snapshot()))
+    say(review.snapshot().headline() if review.matches else NOTHING_FOUND)
     return DONE
 
 
@@ -77,7 +75,7 @@ def fold(args: argparse.Namespace) -> int:
             say("normviz: the check did not pass, so nothing was written.", error=True)
             _print_lines(last)
             return NOT_PASSED
-    say(f"Wrote {review.save(args.output)}: {review.snapshot().folds_summary()}")
+    say(f"Wrote {review.snapshot().save(args.output)}: {review.snapshot().folds_summary()}")
     _print_lines(remarks(review, is_verified=args.verify))
     _print_lines(last)
     return DONE

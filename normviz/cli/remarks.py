@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from normviz.recognize.finding import Code
 from normviz.render.numbers import counted
 from normviz.review import notices
 from normviz.review.review import Review
@@ -13,7 +12,7 @@ from normviz.review.snapshot import Snapshot
 def remarks(review: Review, *, is_verified: bool) -> Iterator[str]:
     snapshot = review.snapshot()
     yield from _left(review)
-    yield from notices.of_vendor_ops(snapshot)
+    yield from notices.of_result(snapshot)
     ops = dict.fromkeys(form.op for form in snapshot.accepted.values())
     yield from filter(None, map(snapshot.target.warnings.get, ops))
     yield from _needs(snapshot)
@@ -22,9 +21,7 @@ def remarks(review: Review, *, is_verified: bool) -> Iterator[str]:
 
 
 def _left(review: Review) -> Iterator[str]:
-    """Under a target that lowers, a chain that would need a higher opset is just what was asked for."""
-    expected = {Code.AT_ITS_BEST, *([Code.MAX_OPSET] if review.snapshot().target.lowers else [])}
-    if refused := [match.code for match in review if match.code and match.code not in expected]:
+    if refused := [match.refusal.code.value for match in review if match.refusal and match.refusal.is_fault]:
         causes = ", ".join(dict.fromkeys(refused))
         yield f"Refused: {counted(len(refused), 'chain')} ({causes}). 'normviz scan' with the same settings says why."
     if inexact := [match for match in review if match.status == "open" and not match.exact]:

@@ -12,8 +12,8 @@ from normviz.recognize.meaning import Kind, Meaning
 from normviz.recognize.statistics.anchors import stands_alone
 
 ONE_PASS = (
-    "The kernel takes its variance in one pass, so its error grows with the square of a group's mean: about 1e-2 at "
-    "100 deviations from zero, and garbage at 1,000. A comparison checks the real activations for that."
+    "The kernel takes its variance in one pass, so its error grows with the square of a group's mean: for GroupNorm "
+    "about 1e-2 at 100 deviations, and garbage at 1,000. A comparison checks the real activations for that."
 )
 
 _ROLES = {"Mul": "scale", "Add": "bias"}

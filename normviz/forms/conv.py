@@ -39,7 +39,7 @@ class ChannelsLast(Form):
     @property
     def caveats(self) -> list[str]:
         return [
-            "Alone it is slower than the Conv. It pays off where its Transposes cancel those of the fused GroupNorms "
+            "Alone, its Transposes may cost more than it gains. It pays where they cancel those of the fused norms "
             "and Convs around it, so judge it by the whole model.",
             *super().caveats,
         ]

@@ -70,6 +70,11 @@ class Form(ABC):
         """Nodes of the chain's graph that it replaces too."""
         return ()
 
+    @property
+    def taken_in(self) -> Mapping[str, str]:
+        """What those are called, each with a sentence on why it may go."""
+        return {}
+
     def reference(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """Each of `outputs` in float64 NumPy. A form with neighbours adds what they compute."""
         meaning = self.meaning

@@ -35,6 +35,11 @@ class _Fused(Form):
     def is_one_pass(self) -> bool:
         return self.finding.kind != Kind.RMS
 
+    @property
+    def taken_in(self) -> Mapping[str, str]:
+        why = "The Add before it has operands whose shapes suit the kernel, which gives the sum too where that is read."
+        return {"Add": why} if self.residual else {}
+
     @cached_property
     def inputs(self) -> list[str]:
         return list(dict.fromkeys([*self.data_inputs, *self.meaning.tensors]))
@@ -59,7 +64,7 @@ class FusedGroupNorm(_Fused):
 
     It fits every GroupNorm. The kernel takes [N, H, W, C] and float32 weights, so it stands between Transposes, and
     for other ranks between Reshapes. It takes in a SiLU that alone reads the result, and an Add of a tensor that
-    provably has the shape of x, or one value for each sample and channel.
+    provably has the shape of x, or one value for each channel.
     """
 
     @property
@@ -83,15 +88,19 @@ class FusedGroupNorm(_Fused):
     def neighbours(self) -> tuple[Node, ...]:
         return (*self.residual.nodes, *self._silu) if self.residual else self._silu
 
+    @property
+    def taken_in(self) -> Mapping[str, str]:
+        why = "The result y is read only by y · sigmoid(y), which is SiLU."
+        return {**super().taken_in, **({"SiLU": why} if self._silu else {})}
+
     def write(self, builder: Builder) -> None:
         x, *skip = (builder.steps(builder.outer(name), self._inward) for name in self.data_inputs)
         operands = self._as_image(builder, x), *builder.parameters(TensorProto.FLOAT)
         given = self.meaning.attributes
         attributes = {"groups": given["num_groups"], "epsilon": given["epsilon"], "activation": int(bool(self._silu))}
         gives_total = self.finding.x in self.outputs
-        y, *total = builder.node_with_outputs(
-            2 if gives_total else 1, self.op, *operands, *(self._as_image(builder, each) for each in skip), **attributes
-        )
+        skip = [self._for_each_sample(builder, self._as_image(builder, each), x) for each in skip]
+        y, *total = builder.node_with_outputs(2 if gives_total else 1, self.op, *operands, *skip, **attributes)
         y = builder.steps(self._shaped_like(builder, y, x), merged(self._to_channels_first, *self.meaning.after))
         builder.output(builder.with_gain(y), self._result)
         if gives_total:
@@ -125,7 +134,14 @@ class FusedGroupNorm(_Fused):
 
     def _is_per_channel(self, shape: Shape, total: Shape) -> bool:
         order = next((step.argument for step in self._inward), range(self._rank))
-        return [shape[axis] for axis in order] == [total[order[0]], *[1] * (self._rank - 2), total[order[-1]]]
+        return [shape[axis] for axis in order[1:]] == [*[1] * (self._rank - 2), total[order[-1]]]
+
+    def _for_each_sample(self, builder: Builder, skip: gs.Tensor, x: gs.Tensor) -> gs.Tensor:
+        """An Add would broadcast a batch of 1, and the kernel does not."""
+        if len({(self.finding.scope.fact(name).shape or ())[0] for name in self.data_inputs}) == 1:
+            return skip
+        batch = builder.node("Gather", builder.node("Shape", x), builder.sizes([0]))
+        return builder.node("Expand", skip, builder.node("Concat", batch, builder.sizes([1, 1, 1]), axis=0))
 
     def _as_image(self, builder: Builder, x: gs.Tensor) -> gs.Tensor:
         (channels,) = self.meaning.parameters["scale"].shape or (-1,)

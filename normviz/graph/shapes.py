@@ -112,6 +112,18 @@ def _last_axes_norm(node: Node) -> list[Fact]:
     return [result, statistic, statistic]
 
 
+def _attention(node: Node) -> list[Fact]:
+    """ONNX Runtime lets a mask broadcast the result, so beside one only the type and the rank are sure."""
+    query, values = node.fact(0), node.fact(2).shape
+    if node.input(3) or not query.shape or not values:
+        return delegated_facts(node)
+    width: Size | None = values[-1]
+    if query.rank == 3:  # The heads lie side by side.
+        head = quotient(values[-1], node.attribute("kv_num_heads", 1))
+        width = head and product([head, node.attribute("q_num_heads", 1)])
+    return [Fact(query.dtype, (*query.shape[:-1], width or fresh())), *delegated_facts(node)[1:]]
+
+
 def _shape(node: Node) -> Fact:
     if (shape := node.fact(0).shape) is None:
         return Fact(TensorProto.INT64, (fresh(),))
@@ -124,7 +136,7 @@ def _size(node: Node) -> Fact | None:
 
 
 def _reshape(node: Node) -> Fact:
-    x, target = node.fact(0), node.fact(1).entries
+    x, target = node.fact(0), node.scope.fact(_unguarded(node.scope, node.input(1))).entries
     if target is None:
         return Fact(x.dtype)
     # A difference of sizes may come to 0 or -1, which mean something else here.
@@ -136,6 +148,17 @@ def _reshape(node: Node) -> Fact:
     rest = quotient(product(x.shape), product(known)) if x.shape is not None and len(known) == len(target) - 1 else None
     sizes = [rest if size in (None, -1) else size for size in target]
     return Fact(x.dtype, tuple(size if isinstance(size, Symbolic) else as_axis(size) for size in sizes))
+
+
+def _unguarded(scope: Scope, name: str) -> str:
+    """Lowering makes a target s into Where(Equal(s, 0), -1, s), which is s unless the tensor is empty."""
+    where = scope.producers.get(name)
+    if where is None or where.op != "Where" or where.fact(1).ints != [-1]:
+        return name
+    test, sizes = scope.producers.get(where.input(0)), where.fact(2).entries or [0]
+    is_guard = test and (test.op, test.input(0), test.fact(1).ints) == ("Equal", where.input(2), [0])
+    is_filled = all(size is None or size == -1 or is_positive(size) for size in sizes)
+    return where.input(2) if is_guard and is_filled else name
 
 
 def _flatten(node: Node) -> Fact | None:
@@ -253,5 +276,6 @@ _RULES: dict[str, Callable[[Node], Fact | None]] = {
 }
 _RULES_FOR_SEVERAL: dict[str, Callable[[Node], list[Fact]]] = {
     **dict.fromkeys(("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"), _last_axes_norm),
+    "Attention": _attention,
     **VENDOR_RULES,
 }

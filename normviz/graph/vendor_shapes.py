@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 from normviz.graph.facts import UNKNOWN, Fact
 from normviz.graph.index import Node
-from normviz.graph.sizes import Shape, Size, broadcast, fresh, product, quotient
+from normviz.graph.sizes import Shape, Size, as_axis, broadcast, fresh, product, quotient, total
 
 
 def _like_input(node: Node) -> list[Fact]:
@@ -94,8 +94,20 @@ def _conv(node: Node) -> list[Fact]:
     x, weight = node.fact(0), node.fact(1).shape
     if not weight:
         return [Fact(x.dtype)]
-    batch, spatial = x.shape[0] if x.shape else fresh(), [fresh() for _ in weight[2:]]
-    return [Fact(x.dtype, (batch, *spatial, weight[0]) if "Nhwc" in node.op else (batch, weight[0], *spatial))]
+    shape, is_last = x.shape or tuple(fresh() for _ in weight), "Nhwc" in node.op
+    axes = slice(1, -1) if is_last else slice(2, None)
+    spatial = [_slid(node, axis, *sizes) for axis, sizes in enumerate(zip(shape[axes], weight[axes], strict=True))]
+    return [Fact(x.dtype, (shape[0], *spatial, weight[0]) if is_last else (shape[0], weight[0], *spatial))]
+
+
+def _slid(node: Node, axis: int, size: Size, width: Size) -> Size:
+    """The size of a spatial axis after a convolution."""
+    rank = (node.fact(1).rank or 0) - 2
+    stride, dilation = (node.attribute(name, [1] * rank)[axis] for name in ("strides", "dilations"))
+    if not isinstance(width, int) or node.attribute("auto_pad", "NOTSET") != "NOTSET":
+        return fresh()
+    places = as_axis(total(size, sum(node.attribute("pads", [0] * 2 * rank)[axis::rank]), dilation * (1 - width)))
+    return (places - 1) // stride + 1 if isinstance(places, int) else places if stride == 1 else fresh()
 
 
 def _gather_quantized(node: Node) -> list[Fact]:

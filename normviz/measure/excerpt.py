@@ -104,7 +104,10 @@ def _computation(form: Form) -> list[Node]:
 
 
 def _with_batch(shape: Shape, batch: int, other_sizes: int) -> Mapping[Unknown, int]:
-    return defaultdict(lambda: other_sizes, dict.fromkeys(sources(shape[:1]) if len(shape) > 1 else (), batch))
+    """A batch that came of broadcasting must equal those that it came of."""
+    own = sources(shape[:1]) if len(shape) > 1 else []
+    covered = sources(size for unknown in own for size in unknown.covers)
+    return defaultdict(lambda: other_sizes, dict.fromkeys([*own, *covered], batch))
 
 
 def _least_for(shape: Shape) -> Mapping[Unknown, int]:

@@ -104,17 +104,20 @@ class _Pair:
         runtime, sides = self.runtime, (self.part.before, self.part.after)
         runtime.job.progress(f"Comparing outputs on {providers.label(provider)}")
         before, after = (Session.on(runtime, side, provider) for side in sides)
+        # Extreme inputs try a kernel's arithmetic, which another provider's would misrepresent.
+        is_elsewhere = self.part.form.is_for_cuda and provider not in providers.RUN_CUDA_OPS
+        tried = [case for case in self.cases if case.decides or not is_elsewhere]
         try:
             with before:
-                expected = [before.run(case.feeds) for case in self.cases]
+                expected = [before.run(case.feeds) for case in tried]
         except RunError as error:
             return Run(provider, unchecked=str(error)), {}
         try:
             with after:
-                actual = [after.run(case.feeds) for case in self.cases]
+                actual = [after.run(case.feeds) for case in tried]
         except RunError as error:
             return Run(provider, failure=str(error)), {}
-        probes = tuple(map(self._probe, self.cases, expected, actual))
+        probes = tuple(map(self._probe, tried, expected, actual))
         run = replace(runs.run_of(provider, self.part.after), outputs=(probes[0].difference,), probes=probes)
         if self.options.speed:
             run = runs.with_speed(runtime, run, sides, self.cases[0].feeds, _TIMING_SECONDS)

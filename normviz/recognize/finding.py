@@ -50,6 +50,11 @@ class Refusal(Exception):  # noqa: N818 (an answer, not an error)
         self.setting = setting
         """The setting that the reason asks for."""
 
+    @property
+    def is_fault(self) -> bool:
+        """False for a norm that is just as the target wants it."""
+        return self.code != Code.AT_ITS_BEST
+
 
 @dataclass(frozen=True, eq=False)
 class Finding:

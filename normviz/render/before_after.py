@@ -19,7 +19,7 @@ def pictures(region: Region, radius: int = 1, key_of: KeyOf = lambda _: None) ->
         count += f", {len(hidden)} for sizes not drawn"
     before = picture(diagram.before(region, radius, key_of))
     if region.after is None:
-        return {f"Refused · {count}": before}
+        return {f"{'Refused' if region.fault else 'As it stays'} · {count}": before}
     after = picture(diagram.after(region, radius, key_of))
     return {f"Before · {count}": before, f"After · {counted(len(region.after), 'node')}": after}
 

@@ -29,7 +29,15 @@ _DESTINATIONS = {
     "p": "beta",
     "kernel_shape": "size",
     "axes": "axis",
+    "groups": "num_groups",
     "shape": "num_groups",
+}
+_VENDOR_INPUTS = {
+    **dict.fromkeys(("GroupNorm", "SkipGroupNorm"), ("X", "scale", "bias", "skip", "skip bias")),
+    "SkipLayerNormalization": ("X", "skip", "scale", "bias", "skip bias"),
+    "SkipSimplifiedLayerNormalization": ("X", "skip", "scale", "skip bias"),
+    "SimplifiedLayerNormalization": ("X", "scale"),
+    "NhwcConv": ("X", "W", "B"),
 }
 _UNREMARKABLE = {"allowzero": 0, "keepdims": 1, "noop_with_empty_axes": 0, "start": 0, "ceil_mode": 0, "group": 1}
 _MAX_ROWS = 6
@@ -67,8 +75,8 @@ def card(node: Node, role: Role, key: str | None, symbols: Mapping[str, str], wr
 
 def input_label(node: Node, position: int) -> str:
     schema = schema_at(node.op, node.scope.opset)
-    formal = schema.inputs if schema else []
-    return formal[position].name if position < len(formal) else f"input {position}"
+    formal = [each.name for each in schema.inputs] if schema else _VENDOR_INPUTS.get(node.proto.op_type, ())
+    return formal[position] if position < len(formal) else f"input {position}"
 
 
 def value_text(fact: Fact, write: ShapeWriter) -> str:
@@ -90,6 +98,8 @@ def attribute_text(node: Node, name: str) -> str:
         return f"{type_name(value.data_type)} tensor {list(value.dims)}"
     if isinstance(value, onnx.GraphProto):
         return f"graph of {counted(len(value.node), 'node')}"
+    if name == "activation" and node.op.endswith("GroupNorm"):
+        return "SiLU" if value else "none"
     if name == "to" and isinstance(value, int):
         return type_name(value)
     return short(value, 4) if isinstance(value, float) else " ".join(str(value).split())

@@ -12,7 +12,7 @@ from normviz.measure.timing import ALIKE, NOISE
 from normviz.render import plots
 from normviz.render.evidence_text import input_lines, worst_first
 from normviz.render.markup import join, table, tag
-from normviz.render.numbers import duration, short
+from normviz.render.numbers import counted, duration, short
 from normviz.render.remarks import remarks
 from normviz.render.statement import Figure, Statement
 from normviz.render.verdicts import verdict
@@ -88,11 +88,13 @@ def speed(evidence: Evidence) -> Markup:
         f"the ratio with 99% confidence; one that comes within {NOISE:.0%} of 1 is no measurable difference, "
         f"unless it reaches further than {ALIKE:.0%} and so is too noisy to tell."
     )
-    return join([*sections, *_footnotes(evidence, method)])
+    return join([*sections, *_footnotes(evidence, method if timed else "Nothing was timed.")])
 
 
 def _accuracy_on(run: Run, tolerance: float) -> Iterator[Markup]:
-    yield tag("h4", f"Outputs on {label(run.provider)}")
+    yield tag(
+        "h4", f"Outputs on {label(run.provider)}", ", with plain ops for CUDA's kernels" if run.is_stand_in else ""
+    )
     if cause := run.failure or run.unchecked:
         yield tag("p", cause, class_="nv-aside")
     if run.probes:
@@ -185,7 +187,7 @@ def _kernels(run: Run, side: str) -> Markup:
         for k in kernels
     ]
     total = sum(kernel.count for kernel in kernels)
-    return table((f"{side.capitalize()}: {total} kernels", "Count", "Share"), rows)
+    return table((f"{side.capitalize()}: {counted(total, 'kernel')}", "Count", "Share"), rows)
 
 
 def _footnotes(evidence: Evidence, method: str) -> list[Markup]:

@@ -50,7 +50,7 @@ class FormTable:
     def _rows(self, provider: str) -> Iterator[Sequence[str]]:
         runs = {form: evidence.on(provider) for form, evidence in self._evidence.items()}
         # Each form was measured beside the chain, on the same inputs.
-        first = max(runs, key=lambda form: bool(runs[form].probes))
+        first = max(runs, key=lambda form: len(runs[form].probes))
         time = duration(timing.before) if (timing := runs[first].timing) else "–"
         mark = "✓ best" if self._best[provider] is None else ""
         if self._evidence[first].makes_runnable:
@@ -120,9 +120,9 @@ def recommendation(
 
 def _together(whole: Evidence) -> str:
     if whole.verdict == "different":
-        return f"With all the forms that were put forward, the model fails. {verdict(whole)}."
-    speed = whole.timing.verdict if whole.timing else "not timed"
-    return f"The whole model, with all the forms that were put forward: {speed}."
+        return f"With all such forms the whole model fails. {verdict(whole)}."
+    speed = whole.timing.verdict if whole.timing else f"{whole.verdict} outputs, not timed"
+    return f"The whole model with all such forms: {speed}."
 
 
 def _why_needed(evidence: Evidence, provider: str) -> str:

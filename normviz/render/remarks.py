@@ -22,10 +22,12 @@ def of_one_pass(evidence: Evidence) -> list[Statement]:
         return []
     worst = max(checked, key=lambda each: one_pass_error(each.group_offset or 0) / (each.tolerance or 1))
     offset, where = worst.group_offset or 0, f" in {worst.match}" if worst.match else ""
-    detail = ["on real activations a group's mean lies up to ", figure(offset), f" deviations from zero{where}"]
-    if (error := one_pass_error(offset)) <= worst.tolerance:
-        return [Statement("good", "One-pass variance is safe", detail)]
-    return [Statement("warn", "One-pass variance may cancel", [*detail, ", which would cost about ", figure(error)])]
+    detail = ["a group's mean reaches ", figure(offset), f" times its deviation{where}"]
+    if (error := one_pass_error(offset)) > worst.tolerance:
+        return [Statement("warn", "One-pass variance may cancel", [*detail, ", for an error of about ", figure(error)])]
+    if evidence.fingerprint:
+        return [Statement("good", "One-pass variance suits your inputs", detail)]
+    return [Statement("plain", "One-pass variance holds on generated inputs", [*detail, ". Real ones may differ"])]
 
 
 def not_measured(evidence: Evidence) -> list[Statement]:

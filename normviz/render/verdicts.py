@@ -91,11 +91,11 @@ def _why_inconclusive(evidence: Evidence) -> list[str]:
     if cause := next((run.unchecked for run in evidence.runs if run.unchecked), None):
         return [f"the chain does not run by itself, so there is nothing to compare with: {cause}"]
     if evidence.may_cancel:
-        reach = figure(evidence.group_offset or 0), " deviations from zero"
+        reach = figure(evidence.group_offset or 0), " times its deviation"
         return [
-            "a group's mean lies ",
+            "a group's mean reaches ",
             *reach,
-            ", too far for CUDA's one-pass variance. Reject this fold, or run it there",
+            ", too much for CUDA's one-pass variance. Reject this fold, or run it there",
         ]
     by_outcome = {output.outcome: output for run in evidence.completed for output in reversed(run.deciding)}
     if output := by_outcome.get(Outcome.BROKEN):

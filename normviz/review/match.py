@@ -9,7 +9,7 @@ from markupsafe import Markup
 from normviz.errors import NormvizError
 from normviz.forms.caveats import deviation, of_overrides
 from normviz.forms.form import Form
-from normviz.recognize.finding import Code, Finding, Refusal
+from normviz.recognize.finding import Finding, Refusal
 from normviz.render import before_after, forms, lesson, words
 from normviz.render.markup import join, styled, tag
 from normviz.render.region import Region
@@ -49,12 +49,14 @@ class Match:
         """Such as "GroupNorm · 32 groups"."""
         snapshot, choices = self._now()
         parts = [words.short_name(choices.meaning.kind)]
-        if (refusal := snapshot.refusal(choices)) and refusal.code != Code.AT_ITS_BEST:
+        if (refusal := snapshot.refusal(choices)) and refusal.is_fault:
             parts.append(refusal.code)
         else:
             parts.append(words.particulars(choices.meaning))
         if (form := snapshot.form(choices)) and not form.is_proved:
             parts.append(form.trust)
+        if form and form.taken_in:
+            parts.append(f"with {' and '.join(form.taken_in)}")
         return " · ".join(parts)
 
     @property
@@ -158,7 +160,7 @@ class Match:
         finding, rewriter = self.finding, self._plan.rewriter
         shape, symbols = finding.scope.fact(finding.x).shape, lesson.symbols(finding)
         if form is None:
-            fault = refusal.node if (refusal := self.refusal) else None
+            fault = refusal.node if (refusal := self.refusal) and refusal.is_fault else None
             return Region(self.id, finding.nodes, None, fault, shape, symbols)
         return Region(self.id, form.nodes, rewriter.written(form).nodes, None, shape, symbols)
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from normviz.files.schemas import schema_at
 from normviz.graph.index import Node
+from normviz.measure.variants.cuda_ops import is_cuda_only
 from normviz.recognize.meaning import Kind
 from normviz.render.numbers import counted
 from normviz.review.plan import Plan
@@ -28,14 +30,18 @@ def of_settings(plan: Plan) -> list[str]:
     ]
 
 
-def of_vendor_ops(snapshot: Snapshot) -> list[str]:
-    """Those that stay, under a target that is to leave none."""
-    if not snapshot.target.lowers:
-        return []
-    foreign = filter(_is_foreign, snapshot.rewriter.main.walk())
-    counts = Counter(node.op for node in snapshot.rewriter.survivors(foreign, snapshot.accepted.values()))
-    listed = ", ".join(f"{op} ({count:,})" for op, count in sorted(counts.items()))
-    return [f"{counted(counts.total(), 'node')} outside standard ONNX will stay: {listed}."] if counts else []
+def of_result(snapshot: Snapshot) -> list[str]:
+    return [*_of_vendor_ops(snapshot), *_of_lone_convs(snapshot)]
+
+
+def of_outlook(snapshot: Snapshot) -> list[str]:
+    """What saving would meet, once every open fold is accepted."""
+    open_forms = (form for key, form in snapshot.forms.items() if form and snapshot.statuses[key] == "open")
+    needed = [form.finding for form in open_forms if snapshot.rewriter.cannot_stay(form.finding)]
+    choices = snapshot.plan.by_finding
+    later = snapshot.changed({finding: choices[finding].decision("accepted") for finding in needed})
+    pending = f"To reach opset {snapshot.rewriter.ceiling}, {counted(len(needed), 'open fold')} must be accepted."
+    return [*of_obstacles(later), *([pending] if needed else []), *_of_vendor_ops(later)]
 
 
 def of_obstacles(snapshot: Snapshot) -> list[str]:
@@ -59,7 +65,28 @@ def runtime_needs(snapshot: Snapshot) -> list[Support]:
     needs = [need for form in specimens for need in support_for(rewriter.specimen(form).nodes)]
     if (opset := rewriter.opset_with(forms)) > rewriter.main.opset:
         needs += support_at(opset, rewriter.main.opset, rewriter.ops)
-    return list(dict.fromkeys(needs))
+    is_bound = any(form.is_for_cuda for form in forms)  # to ONNX Runtime, by ops that no other has
+    return [need for need in dict.fromkeys(needs) if need.runtime == "ONNX Runtime" or not is_bound]
+
+
+def _of_vendor_ops(snapshot: Snapshot) -> Iterator[str]:
+    """Those that stay although the target is to leave none, or cannot run them."""
+    target, rewriter = snapshot.target, snapshot.rewriter
+    if target.provider == "cuda":
+        return
+    unwanted = filter(_is_foreign if target.lowers else is_cuda_only, rewriter.main.walk())
+    counts = Counter(node.op for node in rewriter.survivors(unwanted, snapshot.accepted.values()))
+    nodes, listed = counted(counts.total(), "node"), ", ".join(f"{op} ({n:,})" for op, n in sorted(counts.items()))
+    if counts and target.lowers:
+        yield f"{nodes} outside standard ONNX will stay: {listed}."
+    elif counts:
+        yield f"The model has {nodes} that only CUDA runs: {listed}. The target 'portable' makes standard ops of those."
+
+
+def _of_lone_convs(snapshot: Snapshot) -> Iterator[str]:
+    fused = {form.finding for form in snapshot.accepted.values() if form.is_for_cuda}
+    if lone := sum(bool(finding.beside) and fused.isdisjoint(finding.beside) for finding in fused):
+        yield f"{counted(lone, 'Conv')} went channels last beside no fused GroupNorm, which only costs time."
 
 
 def _is_foreign(node: Node) -> bool:
@@ -67,9 +94,11 @@ def _is_foreign(node: Node) -> bool:
 
 
 def _way_out(snapshot: Snapshot, node: Node) -> str:
+    if node.scope.main is not snapshot.rewriter.main:
+        return " It lies in a function that nothing calls: remove that."
     if (choices := snapshot.plan.containing(node)) is None:
         is_norm = node.op in (Kind.GROUP, Kind.LAYER, Kind.RMS)
         return " To spell it out, normviz needs the type and shape of its input: give shapes=." if is_norm else ""
     if refusal := snapshot.refusal(choices):
         return f" Its match does not fold. {refusal.reason}"
-    return " Accept its match."
+    return " Accept the match of each such node."

@@ -16,6 +16,7 @@ from normviz.recognize.finding import Finding, Refusal
 from normviz.recognize.meaning import Kind, Meaning
 from normviz.review.decisions import Decision
 from normviz.review.legality import Legality, opset_for_activations, refusal_to_prefer
+from normviz.targets import TARGETS
 from normviz.targets.target import Target
 
 _NATIVE_OPS = frozenset(kind.value for kind in Kind)
@@ -39,6 +40,10 @@ class Choices:
         """A spelt-out chain goes by the kind of its first choice; one around a native op by what it was found as."""
         is_spelt_out = self.finding.anchor.op not in _NATIVE_OPS
         return self.preferred[0].meaning if self.preferred and is_spelt_out else self.finding.meaning
+
+    @property
+    def is_at_its_best(self) -> bool:
+        return self.refusal is not None and not self.refusal.is_fault
 
     def decision(self, status: Literal["accepted", "rejected"], form: str | None = None) -> Decision:
         return Decision(self.id, self.meaning.kind.value, status, form)
@@ -83,7 +88,9 @@ class Plan:
             if form.name == name and not form.is_written() and (refusal := self._legality.refusal_of(form)):
                 return refusal.reason
         names = ", ".join(repr(form.name) for form in choices.forms) or "none"
-        return f"Its forms for the target '{self.target.name}' are: {names}."
+        owners = [each.name for each in TARGETS.values() if each.has_form(name)]
+        elsewhere = f" The target '{owners[0]}' has '{name}'." if owners and not self.target.has_form(name) else ""
+        return f"Its forms for the target '{self.target.name}' are: {names}.{elsewhere}"
 
     def containing(self, node: Node) -> Choices | None:
         """The match whose proof covers a node."""
@@ -159,10 +166,11 @@ def _choices(key: str, finding: Finding, offer: _Offer, raised_anyway: int) -> C
     by_name = [form for form, refusal in offer.refusals.items() if not refusal and form not in preferred]
     first = offer.wanted[0]
     against_first = refusal_to_prefer(first, raised_anyway) or offer.refusals[first] or offer.reluctance[first]
-    refusal = None if preferred else against_first
+    contentment = (each for form in by_name if (each := offer.reluctance.get(form)) and not each.is_fault)
+    refusal = None if preferred else next(contentment, against_first)
     if refusal and by_name:
-        if by_name[0] is first:
-            way_out = f"To fold it all the same, name the form '{first.name}'."
+        if by_name[0] is first or not refusal.is_fault:
+            way_out = f"To fold it all the same, name the form '{by_name[0].name}'."
         else:
             way_out = f"Or name the form '{by_name[0].name}', which makes do with opset {by_name[0].opset}."
         refusal = Refusal(refusal.code, refusal.node, f"{refusal.reason} {way_out}", refusal.setting)

@@ -40,6 +40,7 @@ class Results:
 
     def measure_model(self, snapshot: Snapshot, job: Job, options: Options) -> Comparison:
         snapshot.require_lowerable()
+        options = _with_providers(snapshot, options)
         with runtime(job) as worker:
             found = compare_folded(worker, _subject(snapshot), snapshot.rewriter, snapshot.accepted, options)
         self._models[_model_key(snapshot)] = comparison = Comparison.of(found)
@@ -66,7 +67,7 @@ class Results:
         comparisons, is_chosen = {}, options.inputs is not None or bool(options.dims)
         with runtime(job) as worker:
             real_forms = [form for form in forms if real or is_chosen or (to_recommend and _depends_on_inputs(form))]
-            meter = FormMeter(worker, snapshot.rewriter, options, real_forms)
+            meter = FormMeter(worker, snapshot.rewriter, _with_providers(snapshot, options), real_forms)
             for number, form in enumerate(forms, 1):
                 if len(forms) > 1:
                     job.progress(f"Measuring form {number} of {len(forms)}")
@@ -91,6 +92,12 @@ def measure_audit(snapshot: Snapshot, job: Job, options: Options) -> AuditRecord
     subject = _subject(snapshot) if snapshot.accepted else snapshot.source.name
     with runtime(job) as worker:
         return audit(worker, subject, snapshot.rewriter, snapshot.accepted, offers, options)
+
+
+def _with_providers(snapshot: Snapshot, options: Options) -> Options:
+    """Under a target for one GPU provider, that takes the place of whichever the runtime offers."""
+    is_for_gpu = snapshot.target.provider != "cpu"
+    return replace(options, providers=snapshot.target.verified_on) if is_for_gpu and not options.providers else options
 
 
 def _subject(snapshot: Snapshot) -> str:

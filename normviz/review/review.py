@@ -184,7 +184,11 @@ class Review:
 
     def save(self, path: PathLike) -> Path:
         """Write the model with the accepted folds. External weights go to `<path>.data`."""
-        return self.snapshot().save(path)
+        snapshot = self.snapshot()
+        written = snapshot.save(path)
+        for sentence in notices.of_result(snapshot):
+            warnings.warn(sentence, stacklevel=2)
+        return written
 
     def save_decisions(self, path: PathLike) -> Path:
         return self.snapshot().save_decisions(path)
@@ -245,7 +249,8 @@ class Review:
         with self._history.step() as step:
             step.retarget(plan)
         leftovers = step.snapshot.leftovers()
-        lost = (text for key, text in leftovers.items() if key in plan.by_id and plan.by_id[key].forms)
+        known = {key: plan.by_id[key] for key in leftovers if key in plan.by_id}
+        lost = (leftovers[key] for key, each in known.items() if each.forms and not each.is_at_its_best)
         return [*notices.of_settings(plan), *lost, *step.notes]
 
     def accept_open(self, matches: Iterable[str | Match]) -> None:

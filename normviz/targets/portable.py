@@ -1,6 +1,6 @@
 """The target `portable`: standard ONNX alone, at `max_opset` or below, for an older runtime, an NPU or a converter.
 
-Without `max_opset` the model keeps its opset. Like `standard`, it still runs on ONNX Runtime's CPU provider.
+Without `max_opset` the model keeps its opset. Like `standard`, it keeps to forms that ONNX Runtime runs on the CPU.
 """
 
 from normviz.forms.conv import StandardConv

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from onnx import TensorProto
+
 from normviz.graph.index import Node
 
 _SUPPORTED = "supported"
@@ -23,8 +25,9 @@ class Support:
 
 
 _MEASURED = "measured with OpenVINO 2026.5 on the CPU"
+_REPOSITORY = "https://github.com/microsoft/onnxruntime"
 _SOURCES = {
-    "ONNX Runtime": "https://github.com/microsoft/onnxruntime/blob/main/docs/OperatorKernels.md",
+    "ONNX Runtime": f"{_REPOSITORY}/blob/main/docs/OperatorKernels.md",
     "TensorRT": "https://github.com/onnx/onnx-tensorrt/blob/main/docs/operators.md",
     "OpenVINO": "https://github.com/openvinotoolkit/openvino/blob/master/src/frontends/onnx/docs/supported_ops.md",
     "TVM": "https://github.com/apache/tvm/blob/main/python/tvm/relax/frontend/onnx/onnx_frontend.py",
@@ -36,10 +39,11 @@ _OTHER_SOURCES = {
     ("RMSNormalization", "ONNX Runtime's transformer optimizer"): "measured with ONNX Runtime 1.32 on T5",
     ("LayerNormalization", "TVM"): "https://github.com/apache/tvm/pull/19772",
 }
-_OF_LOST_KERNELS = "https://github.com/microsoft/onnxruntime/issues/26393 and 27728"
+_OF_LOST_KERNELS = f"{_REPOSITORY}/issues/26393 and 27728"
 
-_CUDA_ONLY = {"ONNX Runtime": "the CUDA provider. The op is its own, and no standard ONNX"}
-_SKIP = {"ONNX Runtime": "in float16 on CUDA, a build of June 2026 or later. The op is its own, and no standard ONNX"}
+_CUDA_ONLY = {"ONNX Runtime": "the CUDA provider; not standard ONNX"}
+_SKIP = {"ONNX Runtime": "its own op, not standard ONNX"}
+_SKIP_IN_FLOAT16 = "on CUDA in float16, a build of June 2026 or later, which sums the squares in float32"
 
 _NEEDS = {
     "GroupNormalization": {
@@ -52,7 +56,7 @@ _NEEDS = {
         "ONNX Runtime": "supported; before 1.27 its variance on the CPU is one-pass",
         "TensorRT": "8.6 or later",
         "OpenVINO": _SUPPORTED,
-        "TVM": "a bias, before mid-2026",
+        "TVM": "a build from mid-2026 on, unless the op has a bias",
     },
     "RMSNormalization": {
         "ONNX Runtime": "1.23 or later; at this opset QuantizeLinear needs 1.24, and LpNormalization 1.25",
@@ -88,7 +92,12 @@ def support_of_op(op: str) -> tuple[Support, ...]:
 
 
 def support_for(nodes: Iterable[Node]) -> tuple[Support, ...]:
-    return tuple(need for op in dict.fromkeys(node.proto.op_type for node in nodes) for need in support_of_op(op))
+    needs: list[Support] = []
+    for node in nodes:
+        needs += support_of_op(op := node.proto.op_type)
+        if _NEEDS.get(op) is _SKIP and node.result.dtype == TensorProto.FLOAT16:
+            needs.append(Support(op, "ONNX Runtime", _SKIP_IN_FLOAT16, f"{_REPOSITORY}/pull/28682"))
+    return tuple(dict.fromkeys(needs))
 
 
 def support_at(opset: int, present: int, ops: Iterable[str]) -> Iterator[Support]:

@@ -42,6 +42,9 @@ class Target:
     def verified_on(self) -> list[str]:
         return list(dict.fromkeys(["cpu", self.provider]))
 
+    def has_form(self, name: str) -> bool:
+        return any(each.name == name for each in (*self.preferred, *self.on_request))
+
     def objection_to(self, form: Form) -> Refusal | None:
         objection = self.objections.get(form.op)
         return objection(form.finding) if objection else None

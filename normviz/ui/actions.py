@@ -79,13 +79,10 @@ class Actions:
         ]
 
     def do_retarget(self, target: str) -> None:
-        self._controller.tasks.cancel()
-        self._controller.tell_all(self._controller.review.retarget(target))
+        self._controller.replan(target)
 
-    def do_limit_opset(self, opset: int | None) -> None:
-        review = self._controller.review
-        self._controller.tasks.cancel()
-        self._controller.tell_all(review.replan(review.target, opset))
+    def do_limit_opset(self, opset: int) -> None:
+        self._controller.replan(self._controller.review.target, opset)
 
     def do_pick(self, key: str, form: str) -> None:
         """Show another form of a match, without accepting it."""
@@ -190,7 +187,7 @@ class Actions:
             writers[what](files[0])
             written = " and ".join(f"{file} ({_size(file)})" for file in files)
             if what == "model":
-                remarks = notices.of_vendor_ops(snapshot)
+                remarks = notices.of_result(snapshot)
                 is_good = (snapshot.accepted or snapshot.target.lowers) and not remarks
                 text = " ".join([f"Saved {written}: {snapshot.folds_summary()}.", *remarks])
                 controller.tell(text, "good" if is_good else "warn")

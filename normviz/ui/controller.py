@@ -57,6 +57,8 @@ class Controller:
         self.view: View
         self._stored: Snapshot
         """What the decisions file was last written from."""
+        self._max_opset: int | None
+        """For the targets that do not lower, under which the inspector has no control for it."""
         self._listed: object = None
         """What the rows were last made from."""
 
@@ -77,18 +79,25 @@ class Controller:
             self._stop_observing()
             self._review, self._stop_observing = review, review.observe(self._refresh)
             self._stored = snapshot = review.snapshot()
+            self._max_opset = None if snapshot.target.lowers else snapshot.plan.max_opset
             self.views, self.view = Views(snapshot.rewriter), View(snapshot)
             first = next(iter(snapshot.plan.by_id), "")
             self._publish({"notice": {}})
             self._refresh()
             self._show(View(review.snapshot(), first))
             self._publish({"selected": first})
-        leftovers = [*notices.of_settings(snapshot.plan), *leftovers]
+        leftovers = [*notices.of_settings(snapshot.plan), *notices.of_outlook(snapshot), *leftovers]
         if missing := snapshot.source.weights.missing:
             leftovers.insert(
                 0, f"The weights file '{missing[0]}' is missing: you can explore the model, but not save it."
             )
         self.tell_all(list(dict.fromkeys(leftovers)) if leftovers or first else [NOTHING_FOUND])
+
+    def replan(self, target: str, lowered_to: int | None = None) -> None:
+        self.tasks.cancel()
+        self._publish({"notice": {}})
+        sentences = self.review.replan(target, lowered_to or self._max_opset)
+        self.tell_all([*notices.of_outlook(self.review.snapshot()), *sentences])
 
     def close(self) -> None:
         self.tasks.close()

@@ -17,6 +17,7 @@ from normviz.review.results import Results
 from normviz.review.snapshot import Snapshot
 from normviz.targets import TARGETS
 
+_WITH_EVERY_NORM = 23  # the opset
 _LETTERS = {"open": "o", "accepted": "a", "rejected": "r", "refused": "x"}
 
 
@@ -27,7 +28,7 @@ def header(snapshot: Snapshot, *, can_undo: bool) -> dict[str, Any]:
         "tally": snapshot.tally(),
         "target": snapshot.target.name,
         "targets": {name: target.label for name, target in TARGETS.items()},
-        "maxOpset": snapshot.plan.max_opset,
+        "opset": snapshot.rewriter.ceiling,
         "opsets": _opsets(snapshot),
         "canUndo": can_undo,
     }
@@ -52,6 +53,7 @@ def rows(snapshot: Snapshot, place_of: Callable[[Node], float]) -> list[dict[str
             "reason": match.reason,
             "form": match.form.name if match.form else "",
             "forms": [form.name for form in match.forms],
+            "isAtItsBest": snapshot.plan.by_id[match.id].is_at_its_best,
             "keepChain": match.id in kept,
             "place": round(place_of(match.finding.anchor), 4),
             **_group_and_label(path[shared:]),
@@ -81,7 +83,11 @@ def evidence(comparison: Comparison | None) -> dict[str, Any]:
 def _opsets(snapshot: Snapshot) -> list[int]:
     """To choose from, if the target lowers the model."""
     own, chosen = snapshot.rewriter.main.opset, snapshot.rewriter.ceiling
-    return sorted({*range(LOWEST, own), own, chosen}, reverse=True) if snapshot.target.lowers else []
+    return (
+        sorted({*range(LOWEST, max(own, _WITH_EVERY_NORM) + 1), own, chosen}, reverse=True)
+        if snapshot.target.lowers
+        else []
+    )
 
 
 def _group_and_label(path: list[str]) -> dict[str, str]:

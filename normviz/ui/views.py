@@ -93,7 +93,10 @@ class Views:
 
     def lesson(self, match: Match, form: Form | None) -> dict[str, Any]:
         refusal = None if form else match.refusal
-        checks = [tag("h4", "What was checked"), conditions(match.finding, refusal)]
+        checks = [
+            tag("h4", "What was checked"),
+            conditions(match.finding, refusal, form.taken_in.values() if form else ()),
+        ]
         if needs := [(entry.runtime, entry.op, entry.needs) for entry in match.support_of(form)]:
             checks += [tag("h4", "What runtimes need"), table(("Runtime", "Op", "Needs"), needs)]
         steps = [{"title": page.title, "html": str(page.content)} for page in pages(match.finding, refusal)]

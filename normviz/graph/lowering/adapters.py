@@ -12,13 +12,14 @@ from onnx import TensorProto
 from normviz.graph.adapters import REDUCTIONS, Adapter, require_same_windows
 from normviz.graph.draft import Draft, UnconvertibleError
 from normviz.graph.facts import FLOATS, type_name
-from normviz.graph.index import Node, Scope
+from normviz.graph.index import Node
 from normviz.graph.shapes import chooser_among
 from normviz.graph.sizes import quotient, static
 
 NEWEST = 29
 """The last opset whose changes have been gone through."""
 
+_INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)
 _TO_THE_END = 2**63 - 1
 
 
@@ -110,31 +111,36 @@ def _shape_15(draft: Draft) -> None:
 
 
 def _reshape_14(draft: Draft) -> None:
-    """With allowzero a 0 is a size, and without it a copy of the input's. Only an empty tensor has such a size.
+    """With allowzero a 0 is a size, and without it a copy of the input's.
 
-    Where values or a declared input may make one, -1 stands in for the 0: the other sizes then decide it.
+    The two agree on an axis that keeps its size. On another, -1 stands in for the 0, and the other sizes decide it.
     """
     if not draft.take("allowzero"):
         return
-    entries = draft.node.fact(1).entries
-    if entries and entries.count(0) > 1:
+    name, entries = draft.inputs[1], draft.node.fact(1).entries or []
+    if entries.count(0) > 1:
         raise UnconvertibleError("it makes several empty axes, which needs allowzero and opset 14")
-    known = [entry for entry in entries or () if entry is not None]
-    scope, sizes = draft.node.scope, draft.node.fact(1).ints
-    if sizes is not None:  # From a computed shape, Reshape of opset 13 infers not even a rank.
-        if 0 in sizes or draft.inputs[1] not in scope.home(draft.inputs[1]).initializers:
-            draft.inputs[1] = draft.constant("shape", [size or -1 for size in sizes])
-    elif -1 in known:
-        return  # allowzero forbids a 0 beside it
-    elif known != entries or 0 in known or chooser_among(scope, known) or _has_empty_input(scope.main):
-        is_zero = draft.before("Equal", draft.inputs[1], draft.constant("zero", 0))
-        draft.inputs[1] = draft.before("Where", is_zero, draft.constant("rest", -1), draft.inputs[1])
+    if (sizes := _fixed_target(draft.node)) is not None:
+        # Better than a computed one in any case: from that, Reshape of opset 13 infers not even a rank.
+        if sizes != entries or name not in draft.node.scope.home(name).initializers:
+            draft.inputs[1] = draft.constant("shape", sizes)
+    elif -1 not in entries:  # allowzero forbids a 0 beside that
+        is_zero = draft.before("Equal", name, draft.constant("zero", 0))
+        draft.inputs[1] = draft.before("Where", is_zero, draft.constant("rest", -1), name)
 
 
-def _has_empty_input(main: Scope) -> bool:
-    assert isinstance(main.proto, onnx.GraphProto)
-    dims = (dim for value in main.proto.input for dim in value.type.tensor_type.shape.dim)
-    return any(dim.HasField("dim_value") and not dim.dim_value for dim in dims)
+def _fixed_target(reshape: Node) -> list[int] | None:
+    """The shape in numbers, 0s and at most one -1, if it can be had so. From [N, 2, T, 4], [N, 2, 1, T, 4] is
+    [0, 2, 1, -1, 4]. Beside an axis that is empty, -1 means nothing, so values must not decide any size.
+    """
+    shape, entries = reshape.fact(0).shape or (), reshape.fact(1).entries
+    if entries is None or None in entries or chooser_among(reshape.scope, shape):
+        return None
+    sizes = [
+        (entry or -1) if isinstance(entry, int) else 0 if shape[axis : axis + 1] == (entry,) else -1
+        for axis, entry in enumerate(entries)
+    ]
+    return sizes if sizes.count(-1) <= 1 else None
 
 
 def _split_18(draft: Draft) -> None:
@@ -215,6 +221,32 @@ def _constant_12(draft: Draft) -> None:
         draft.set(value=onnx.numpy_helper.from_array(np.array(draft.take(name), dtype)))
 
 
+def _extreme_12(draft: Draft) -> None:
+    """Max and Min took floats alone."""
+    if draft.node.result.dtype in _INDEX_TYPES:
+        _bounded(draft, [(draft.op, name) for name in draft.inputs[1:]])
+
+
+def _clip_12(draft: Draft) -> None:
+    """It took floats alone, and ONNX Runtime runs it in no float64."""
+    if draft.node.result.dtype in (*_INDEX_TYPES, TensorProto.DOUBLE):
+        _bounded(draft, [(op, name) for op, name in zip(("Max", "Min"), draft.inputs[1:], strict=False) if name])
+
+
+def _bounded(draft: Draft, bounds: list[tuple[str, str]]) -> None:
+    """The first input after a Max or a Min with each tensor in turn, by comparisons."""
+    x = draft.inputs[0]
+    for op, bound in bounds:
+        x = draft.before("Where", draft.before("Less" if op == "Max" else "Greater", x, bound), bound, x)
+    draft.become("Identity", [x])
+
+
+def _pow_12(draft: Draft) -> None:
+    base, exponent = draft.node.fact(0).dtype, draft.node.fact(1).dtype
+    if base in FLOATS and exponent and exponent != base:
+        draft.inputs[1] = draft.before("Cast", draft.inputs[1], to=base)
+
+
 def _dropout_12(draft: Draft) -> None:
     if (draft.node.input(2) and draft.node.fact(2).uniform != 0) or draft.is_read(1):
         raise UnconvertibleError("it may be training, or its mask is used, and both changed in opset 12")
@@ -285,6 +317,9 @@ def _may_lack_optional(node: Node) -> bool:
 _SCATTERS = ("ScatterElements", "ScatterND")
 
 ADAPTERS: dict[tuple[str, int], Adapter] = {
+    ("Clip", 12): _clip_12,
+    **{(op, 12): _extreme_12 for op in ("Max", "Min")},
+    ("Pow", 12): _pow_12,
     ("Constant", 12): _constant_12,
     ("Dropout", 12): _dropout_12,
     **{(op, 13): _softmax_13 for op in ("Softmax", "LogSoftmax", "Hardmax")},

@@ -10,8 +10,9 @@ _SYMBOLS = {Kind.CLIP: clip.symbols, Kind.LRN: lrn.symbols}
 
 
 def explain(finding: Finding) -> Explanation:
-    if finding.is_op:  # Nothing was proved.
-        return Explanation({finding.end.output: Note("The whole layer, in one op.")})
+    if finding.is_op:
+        condition = f"It is one {finding.anchor.proto.op_type} node, so its attributes say what it computes."
+        return Explanation({finding.end.output: Note("The whole layer, in one op.")}, (condition,))
     return _EXPLAIN.get(finding.kind, statistics.explain)(finding)
 
 

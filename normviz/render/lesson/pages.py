@@ -1,5 +1,6 @@
 """A chain one node at a time, as HTML."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from markupsafe import Markup
@@ -26,7 +27,7 @@ def pages(finding: Finding, refusal: Refusal | None) -> list[Page]:
     """`refusal` is the finding's own, or why a proved one does not fold."""
     notes, scope = explain(finding).notes, finding.scope
     write = ShapeWriter(scope.fact(finding.x).shape)
-    fault = refusal.node if refusal else None
+    fault = refusal.node if refusal and refusal.is_fault else None
 
     def page(title: str, node: Node | None, tensor: str, note: Note) -> Page:
         shape = write(scope.fact(tensor).shape)
@@ -53,10 +54,12 @@ def pages(finding: Finding, refusal: Refusal | None) -> list[Page]:
     return result
 
 
-def conditions(finding: Finding, refusal: Refusal | None) -> Markup:
-    items = [tag("li", f"✓ {text}") for text in explain(finding).conditions]
+def conditions(finding: Finding, refusal: Refusal | None, of_form: Iterable[str] = ()) -> Markup:
+    items = [tag("li", f"✓ {text}") for text in (*explain(finding).conditions, *of_form)]
     if refusal:
-        items.append(tag("li", f"✕ {refusal.reason}", class_="nv-bad"))
+        items.append(
+            tag("li", f"✕ {refusal.reason}", class_="nv-bad") if refusal.is_fault else tag("li", refusal.reason)
+        )
     return tag("ul", *items, class_="nv-conditions")
 
 

@@ -103,7 +103,7 @@ function header(kernel, root, panel, targets) {
     if (state.name === undefined) return;
     opset.hidden = !state.opsets.length;
     opset.replaceChildren(...state.opsets.map((each) => h("option", { value: each }, `Opset ${each}`)));
-    opset.value = String(state.maxOpset ?? state.opsets[0]);
+    opset.value = String(state.opset);
     name.textContent = name.title = state.name;
     change.textContent = state.change;
     target.value = state.target;

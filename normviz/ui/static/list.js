@@ -210,6 +210,7 @@ export class MatchList {
     /** @param {Line} line */
     const update = (line) => {
       members = line.members;
+      setText(head, name === REFUSED && members.every((match) => match.isAtItsBest) ? "Staying as they are" : title);
       setText(count, String(members.length));
       head.setAttribute("aria-expanded", String(!this.#collapsed.has(name)));
     };

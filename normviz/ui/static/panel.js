@@ -73,7 +73,8 @@ function heading(kernel, forms, decide) {
     title.title = match?.id ?? "";
     status.dataset.status = match?.status ?? "";
     const form = match?.status === "accepted" ? ` as ${match.form}` : "";
-    status.textContent = match && match.status !== "open" ? `${SIGNS[match.status]} ${match.status}${form}` : "";
+    const word = match?.status === "refused" && match.isAtItsBest ? "stays" : match?.status;
+    status.textContent = match && match.status !== "open" ? `${SIGNS[match.status]} ${word}${form}` : "";
     const canDecide = match !== undefined && match.status !== "refused";
     const isOtherForm = forms.picked !== undefined && forms.picked !== match?.form;
     enable(reopen, canDecide && match.status !== "open");
@@ -113,7 +114,8 @@ function findings(kernel) {
     const html = evidence.id === kernel.get("selected") && evidence.cards;
     if (isRefused) {
       const reason = match.forms.length ? `${match.reason} Pick it beside the tabs, or press F.` : match.reason;
-      const card = h("div.card.bad", {}, h("strong", {}, `⊘ Refused: ${match.summary}`), h("span", {}, reason));
+      const title = h("strong", {}, `⊘ ${match.isAtItsBest ? "Stays as it is" : "Refused"}: ${match.summary}`);
+      const card = h(match.isAtItsBest ? "div.card.plain" : "div.card.bad", {}, title, h("span", {}, reason));
       cards.replaceChildren(h("div.cards", {}, card));
     } else {
       markup(cards, html || "");

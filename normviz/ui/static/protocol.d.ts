@@ -73,7 +73,7 @@ interface Header {
   target: string;
   /** A label by the target's name. */
   targets: Record<string, string>;
-  maxOpset: number | null;
+  opset: number;
   /** Those to choose from, the highest first; none unless the target lowers the model. */
   opsets: number[];
   canUndo: boolean;
@@ -89,6 +89,8 @@ interface Row {
   forms: string[];
   /** Whether Recommend found the chain better than its forms. */
   keepChain: boolean;
+  /** It counts as refused, but only because the target wants it as it is. */
+  isAtItsBest: boolean;
   group: string;
   label: string;
   /** Where it lies in the model, from 0 to 1. */
