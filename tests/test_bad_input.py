@@ -72,7 +72,7 @@ def test_a_bad_file(words, capsys):
         (lambda: normviz.load("."), "is a folder"),
         (lambda: normviz.load("absent.onnx"), "No such file"),
         (lambda: normviz.load(42), "not int"),
-        (lambda: normviz.load(VAE, target="gpu"), "'standard' or 'ort-cpu'"),
+        (lambda: normviz.load(VAE, target="gpu"), "'standard', 'ort-cpu', 'ort-cuda', 'portable'"),
         (lambda: normviz.load(VAE, max_opset="17"), "whole number"),
         (lambda: normviz.load(VAE).save(None), "path of a file"),
         (lambda: normviz.load(VAE).accept(["a", "b"]), "Unpack a list"),

@@ -140,7 +140,8 @@ def test_the_opset_rises_only_as_far_as_the_accepted_folds_need():
         review.accept(next(match for match in review.matches if match.kind == kind))
         versions.append(review.model().opset_import[0].version)
     assert versions == [14, 17, 21]
-    assert folded(layer_norm(), max_opset=11).opset_import[0].version == 17
+    with pytest.warns(UserWarning, match="'portable' lowers it"):
+        assert folded(layer_norm(), max_opset=11).opset_import[0].version == 17
 
 
 def test_group_norm_18_gets_a_scale_per_channel():

@@ -133,7 +133,7 @@ def test_a_mutated_chain_is_refused_or_folds_to_the_same(family, type_name):
 def accept_at_random(data, review):
     """Some matches, in any order, each in any of its forms. Returns the forms that were accepted, by id."""
     chosen = {}
-    for match in data.draw(st.lists(st.sampled_from(review.matches), min_size=1, max_size=25)):
+    for match in data.draw(st.lists(st.sampled_from([each for each in review if each.forms]), min_size=1, max_size=25)):
         form = data.draw(st.sampled_from(match.forms))
         try:
             review.accept(match, form=form.name)

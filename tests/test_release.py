@@ -5,6 +5,7 @@ Programs are written against these, so tests are added to this file and never lo
 
 import json
 import sys
+import warnings
 from collections import Counter
 from pathlib import Path
 
@@ -49,7 +50,9 @@ def sources():
 
 
 def outcome(source, target, max_opset):
-    review = normviz.load(source, target, max_opset)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* The target 'portable' lowers it")
+        review = normviz.load(source, target, max_opset)
     review.accept_all()
     model = review.model()
 

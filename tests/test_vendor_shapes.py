@@ -99,7 +99,7 @@ UNRUN = [
     ("GemmFastGelu", "y = @(x, m)", "N S 8"),
     ("GroupNorm", f"{IMAGE} y = @<groups = 2, activation = 0>(image, v, v)", "N 1 S 16"),
     ("SkipGroupNorm", f"{IMAGE} a, y = @<groups = 2, activation = 0>(image, v, v, image)", "N 1 S 16"),
-    ("NhwcConv", f"{IMAGE} y = @(image, kernel)", "N ? ? 5"),
+    ("NhwcConv", f"{IMAGE} y = @(image, kernel)", "N 1 S 5"),
     *((op, "y = @(x, v, experts)", "N S 16") for op in ("MoE", "QMoE")),
 ]
 

@@ -7,12 +7,12 @@ from onnx import TensorProto
 
 from normviz.graph.index import Node
 
-_SUPPORTED = "supported"
+_SUPPORTED, _TRIED = "supported", "supported, as measured on 2026.5"
 
 
 @dataclass(frozen=True)
 class Support:
-    """What one op needs of one runtime, and where that is stated."""
+    """What one op needs of one runtime, and where to read on. What names a version's fault was measured."""
 
     op: str
     runtime: str
@@ -21,25 +21,21 @@ class Support:
 
     @property
     def is_limit(self) -> bool:
-        return self.needs != _SUPPORTED
+        return self.needs not in (_SUPPORTED, _TRIED)
 
 
-_MEASURED = "measured with OpenVINO 2026.5 on the CPU"
 _REPOSITORY = "https://github.com/microsoft/onnxruntime"
 _SOURCES = {
     "ONNX Runtime": f"{_REPOSITORY}/blob/main/docs/OperatorKernels.md",
+    "ONNX Runtime's transformer optimizer": f"{_REPOSITORY}/tree/main/onnxruntime/python/tools/transformers",
     "TensorRT": "https://github.com/onnx/onnx-tensorrt/blob/main/docs/operators.md",
     "OpenVINO": "https://github.com/openvinotoolkit/openvino/blob/master/src/frontends/onnx/docs/supported_ops.md",
     "TVM": "https://github.com/apache/tvm/blob/main/python/tvm/relax/frontend/onnx/onnx_frontend.py",
 }
 _OTHER_SOURCES = {
-    ("GroupNormalization", "OpenVINO"): _MEASURED,
-    ("RMSNormalization", "OpenVINO"): _MEASURED,
-    ("LRN", "OpenVINO"): _MEASURED,
-    ("RMSNormalization", "ONNX Runtime's transformer optimizer"): "measured with ONNX Runtime 1.32 on T5",
     ("LayerNormalization", "TVM"): "https://github.com/apache/tvm/pull/19772",
 }
-_OF_LOST_KERNELS = f"{_REPOSITORY}/issues/26393 and 27728"
+_OF_LOST_KERNELS = f"{_REPOSITORY}/issues/26393"  # and 27728
 
 _CUDA_ONLY = {"ONNX Runtime": "the CUDA provider; not standard ONNX"}
 _SKIP = {"ONNX Runtime": "its own op, not standard ONNX"}
@@ -60,9 +56,9 @@ _NEEDS = {
     },
     "RMSNormalization": {
         "ONNX Runtime": "1.23 or later; at this opset QuantizeLinear needs 1.24, and LpNormalization 1.25",
-        "ONNX Runtime's transformer optimizer": "the chain, since it no longer makes its fusions after this fold",
+        "ONNX Runtime's transformer optimizer": "the chain: after this fold, 1.32 no longer makes its fusions",
         "TensorRT": "10.15 or later",
-        "OpenVINO": _SUPPORTED,
+        "OpenVINO": _TRIED,
     },
     "InstanceNormalization": {"ONNX Runtime": "no float64", "TensorRT": _SUPPORTED, "OpenVINO": _SUPPORTED},
     "LpNormalization": {"ONNX Runtime": _SUPPORTED, "TensorRT": _SUPPORTED, "OpenVINO": _SUPPORTED, "TVM": "absent"},
@@ -108,5 +104,8 @@ def support_at(opset: int, present: int, ops: Iterable[str]) -> Iterator[Support
             yield Support(op, "ONNX Runtime", needs, _OF_LOST_KERNELS)
         if op == "DFT" and present < 20 <= opset:
             yield Support(
-                op, "OpenVINO", "opset 19 or lower: from 20 on, 2026.5 gives other values for axis 2", _MEASURED
+                op,
+                "OpenVINO",
+                "opset 19 or lower: from 20 on, 2026.5 gives other values for axis 2",
+                _SOURCES["OpenVINO"],
             )
