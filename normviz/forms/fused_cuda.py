@@ -73,7 +73,7 @@ class FusedGroupNorm(_Fused):
 
     @property
     def summary(self) -> str:
-        parts = ["Add"] * bool(self.residual) + ["GroupNorm"] + ["SiLU"] * bool(self._silu)
+        parts = (part for part in ("Add", "GroupNorm", "SiLU") if part == "GroupNorm" or part in self.taken_in)
         return f"{' + '.join(parts)} in one CUDA kernel"
 
     def fits(self) -> bool:

@@ -35,7 +35,7 @@ def of_result(snapshot: Snapshot) -> list[str]:
 
 
 def of_outlook(snapshot: Snapshot) -> list[str]:
-    """What saving would meet, once every open fold is accepted."""
+    """What saving would meet, once the open folds that it needs are accepted."""
     open_forms = (form for key, form in snapshot.forms.items() if form and snapshot.statuses[key] == "open")
     needed = [form.finding for form in open_forms if snapshot.rewriter.cannot_stay(form.finding)]
     choices = snapshot.plan.by_finding
@@ -90,7 +90,8 @@ def _of_lone_convs(snapshot: Snapshot) -> Iterator[str]:
 
 
 def _is_foreign(node: Node) -> bool:
-    return node.function not in node.scope.functions and schema_at(node.op, node.scope.opset) is None
+    is_standard = node.proto.domain == "ai.onnx.ml" or schema_at(node.op, node.scope.opset) is not None
+    return not is_standard and node.function not in node.scope.functions
 
 
 def _way_out(snapshot: Snapshot, node: Node) -> str:
