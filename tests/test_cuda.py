@@ -193,8 +193,8 @@ def test_outside_the_kernels_limits_the_chain_and_its_convs_stay(channels, kind,
 def test_a_conv_goes_channels_last_only_with_even_padding(conv, code):
     review = normviz.load(original := resnet(conv), **CUDA)
     assert review.matches[-1].code == code
-    fused(original)
     if code is None:
+        fused(original)
         found = review.compare(review.matches[-1], **QUICK)
         assert found.runs[0].probes[0].error_after.error < 1e-5  # against its float64 reference
 

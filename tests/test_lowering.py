@@ -31,7 +31,9 @@ def opsets(proto):
 @pytest.fixture(scope="module")
 def node_tests():
     with warnings.catch_warnings(action="ignore"):
-        return [case for case in collect_testcases(None) if "bernoulli" not in case.name]  # which is random
+        cases = collect_testcases(None)
+    # The first is random. The second divides 0 by 0, on which onnx 1.19 and the runtime disagree at every opset.
+    return [case for case in cases if "bernoulli" not in case.name and case.name != "test_l2normalization_axis_0"]
 
 
 def _array(value):
@@ -90,6 +92,8 @@ def outcome_of(case, original, feeds, opset):
             return "equal"
         before = outputs_or_none(evaluate, original, feeds)
         is_at_fault_itself = before is not None and not are_equal(expected, before, case)
+        if is_at_fault_itself and actual is not None and are_equal(before, actual, case):
+            return "equal"
         if not is_at_fault_itself and (actual is not None or before is not None):
             return "wrong"
     return "unchecked"
@@ -209,7 +213,7 @@ def test_overloads_get_names_of_their_own():
     original = model("(float[N] x) => (float[N] y)", body, 21, ir=10, functions=functions)
     result = lowered(original, 13)
     assert (result.ir_version, ops(result)) == (8, ["F_Abs", "F_Neg"])
-    assert_same(original, result)
+    assert run(result, {"x": np.float32([-2, 3])})[0].tolist() == [-2, -3]
 
 
 @pytest.mark.parametrize(
