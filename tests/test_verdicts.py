@@ -241,8 +241,8 @@ def test_a_fault_between_the_folds_shows_although_the_outputs_cannot_tell(monkey
     assert accepted(source).compare(**QUICK).verdict == "same"
     sound = Rewriter.skeleton
 
-    def faulty(rewriter, forms):
-        result = sound(rewriter, forms)
+    def faulty(rewriter, forms, **options):
+        result = sound(rewriter, forms, **options)
         result.graph.node[0].op_type = "Abs"
         return result
 
