@@ -8,7 +8,8 @@ from normviz.forms.form import Form
 from normviz.graph.opset import OLDEST
 from normviz.recognize.meaning import Kind, Parameter
 
-_SINCE = {Kind.GROUP: 21, Kind.LAYER: 17, Kind.RMS: 23}
+SINCE: dict[str, int] = {Kind.GROUP: 21, Kind.LAYER: 17, Kind.RMS: 23}
+"""GroupNormalization-18 is deprecated, and a LayerNormalization before 17 is ONNX Runtime's own."""
 
 
 class Native(Form):
@@ -33,7 +34,7 @@ class Native(Form):
             return 12
         if self.meaning.kind == Kind.CLIP and _are_crossed(*self.meaning.parameters.values()):
             return 11
-        return _SINCE.get(self.meaning.kind, OLDEST)
+        return SINCE.get(self.meaning.kind, OLDEST)
 
     @property
     def caveats(self) -> list[str]:
@@ -64,7 +65,7 @@ class Native(Form):
         if self.meaning.stretch:
             normalized_axes = builder.node("Shape", x, start=attributes["axis"])
             parameters = [builder.node("Expand", parameter, normalized_axes) for parameter in parameters]
-        if self.meaning.kind in _SINCE and self.finding.formula_type == TensorProto.DOUBLE:
+        if self.meaning.kind in SINCE and self.finding.formula_type == TensorProto.DOUBLE:
             attributes["stash_type"] = int(TensorProto.DOUBLE)  # The default would round x to float32.
         if not self.meaning.statistics:
             return builder.node(self.op, x, *parameters, **attributes)

@@ -64,6 +64,11 @@ class Fact:
     def rank(self) -> int | None:
         return None if self.shape is None else len(self.shape)
 
+    def declaration(self, name: str) -> onnx.ValueInfoProto:
+        """As a graph's input or output. Sizes that are not numbers are left open."""
+        dims = None if self.shape is None else [size if isinstance(size, int) else None for size in self.shape]
+        return onnx.helper.make_tensor_value_info(name, self.dtype, dims)
+
     @property
     def value(self) -> Array | None:
         """The elements. If they depend on run-time sizes, the array has dtype object and holds `Entry`s."""

@@ -86,6 +86,11 @@ def require_open(node: Node) -> None:
         raise UnconvertibleError("it passes a graph to a function")
 
 
+def require_known_attributes(node: Node) -> None:
+    if node.scope.owner is None and len(node.attributes) < len(node.proto.attribute):
+        raise UnconvertibleError("it takes an attribute from a function that is never called")
+
+
 def _convert(node: Node, target: int, taken: Container[str]) -> Patch | None:
     source = node.scope.opset
     require_open(node)
@@ -123,8 +128,7 @@ def _adapt(draft: Draft) -> Patch | None:
     node, target = draft.node, draft.target
     for version in range(node.scope.opset + 1, target + 1):
         if adapter := ADAPTERS.get((draft.op, version)):
-            if node.scope.owner is None and len(node.attributes) < len(node.proto.attribute):
-                raise UnconvertibleError("it takes an attribute from a function that is never called")
+            require_known_attributes(node)
             adapter(draft)
     schema = schema_at(draft.op, target)
     if schema is None or schema.deprecated or not draft.attributes.keys() <= schema.attributes.keys():

@@ -12,7 +12,7 @@ from normviz.files.source import Model
 from normviz.files.weights import Array, Weights
 from normviz.forms.form import Form
 from normviz.graph.facts import Fact, numpy_type
-from normviz.graph.index import Node, Scope
+from normviz.graph.index import Node
 from normviz.graph.liveness import needed_for
 from normviz.graph.opset import ir_version_for
 from normviz.graph.patch import Patch
@@ -60,7 +60,7 @@ def excerpt(form: Form, patch: Patch) -> Excerpt:
     constants = {name: numbers for name, fact in outside.items() if (numbers := fact.numbers) is not None}
 
     def model(body: Patch, opset: int) -> Model:
-        inputs, outputs = ([_declare(scope, name) for name in names] for names in (free, form.outputs))
+        inputs, outputs = ([scope.fact(name).declaration(name) for name in names] for names in (free, form.outputs))
         stored = [onnx.numpy_helper.from_array(array, name) for name, array in constants.items()]
         graph = onnx.helper.make_graph(body.nodes, "fold", inputs, outputs, [*body.constants, *stored])
         opsets = [onnx.helper.make_opsetid(*entry) for entry in {**body.domains, "": opset}.items()]
@@ -84,12 +84,6 @@ def _outside(form: Form, chain: list[Node], patch: Patch) -> dict[str, Fact]:
     written = {name for node in chain for name in node.outputs}
     read = [*form.inputs, *(name for node in chain for name in node.reads), *sorted(patch.reads)]
     return {name: form.finding.scope.fact(name) for name in read if name not in written}
-
-
-def _declare(scope: Scope, name: str) -> onnx.ValueInfoProto:
-    fact = scope.fact(name)
-    dims = None if fact.shape is None else [size if isinstance(size, int) else None for size in fact.shape]
-    return onnx.helper.make_tensor_value_info(name, fact.dtype, dims)
 
 
 def _computation(form: Form) -> list[Node]:

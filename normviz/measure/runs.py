@@ -41,7 +41,7 @@ def with_speed(
     norms: Collection[str] = (),
 ) -> Run:
     """A side that does not run as it is has no time. `norms` names nodes and ops."""
-    if sides[0].needs_stand_ins(run.provider) or run.is_stand_in:
+    if sides[0].stand_ins or sides[0].lacks_cuda_ops_on(run.provider) or run.is_stand_in:
         return run
     models = [stage(runtime, side, as_declared_on(run.provider)) for side in sides]
     try:
@@ -54,7 +54,7 @@ def with_speed(
 
 def run_of(provider: str, after: Subject) -> Run:
     """Before anything is measured."""
-    return Run(provider, is_stand_in=bool(after.cuda_only) and provider not in providers.RUN_CUDA_OPS)
+    return Run(provider, is_stand_in=after.lacks_cuda_ops_on(provider))
 
 
 def notes_on(runs: Collection[Run], before: Subject, after: Subject, options: Options) -> list[str]:

@@ -57,8 +57,8 @@ class Subject:
         """Nodes that are spelt out on every other provider."""
         return list(filter(is_cuda_only, self.main.walk()))
 
-    def needs_stand_ins(self, provider: str) -> bool:
-        return bool(self.stand_ins or (self.cuda_only and provider not in RUN_CUDA_OPS))
+    def lacks_cuda_ops_on(self, provider: str) -> bool:
+        return bool(self.cuda_only) and provider not in RUN_CUDA_OPS
 
     @cached_property
     def has_16_bits(self) -> bool:

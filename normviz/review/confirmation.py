@@ -27,15 +27,14 @@ class Confirmation:
 def confirm(snapshot: Snapshot, measured: Measured, job: Job, options: Options) -> Confirmation | None:
     """None if no form is sound. Two sets are tried: each match's first sound form, and its best by its own time."""
     present = list(snapshot.accepted.values())
-    candidates = dict.fromkeys(_chosen(snapshot, measured, by_time=by_time) for by_time in (False, True))
+    sets = dict.fromkeys(_chosen(snapshot, measured, by_time=by_time) for by_time in (False, True))
+    if not (candidates := [forms for forms in sets if forms]):
+        return None
     with runtime(job) as worker:
         tried = {
             forms: compare_choices(worker, snapshot.rewriter, present, [*present, *forms], options)
             for forms in candidates
-            if forms
         }
-    if not tried:
-        return None
     best = min(tried, key=lambda forms: (not _is_gain(tried[forms]), _ratio(tried[forms])))
     if _is_gain(tried[best]):
         return Confirmation(frozenset(best), tried[best])

@@ -75,7 +75,9 @@ class Legality:
 
     def _refusal_of_ceiling(self, form: Form) -> Refusal | None:
         needed, limit = form.lowest_opset, self.max_opset
-        if needed <= (form.ceiling or (needed if limit is None else max(limit, self.rewriter.main.opset))):
+        # Only a target that lowers gives a form a ceiling. Under the others, the model's own opset is always allowed.
+        highest = form.ceiling or (None if limit is None else max(limit, self.rewriter.main.opset))
+        if highest is None or needed <= highest:
             return None
         bound = f"max_opset is {limit}. Raise" if limit else f"the target keeps the model's {form.ceiling}. Set"
         reason = f"This fold needs opset {needed}, and {bound} max_opset to {needed}."

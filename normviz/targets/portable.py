@@ -7,7 +7,7 @@ from normviz.forms.conv import StandardConv
 from normviz.forms.form import Form
 from normviz.forms.instance_norm import InstanceNorm
 from normviz.forms.layer_norm import LayerNorm
-from normviz.forms.native import Native
+from normviz.forms.native import SINCE, Native
 from normviz.forms.plain import Plain, PlainFor16Bits, PlainLrn
 from normviz.graph.shapes import is_aten_norm
 from normviz.recognize.finding import Code, Finding, Refusal
@@ -15,13 +15,10 @@ from normviz.recognize.meaning import Kind
 from normviz.targets import ort_cpu
 from normviz.targets.target import Target
 
-_SINCE = {"LayerNormalization": 17, "GroupNormalization": 21, "RMSNormalization": 23}
-"""GroupNormalization-18 is deprecated, and a LayerNormalization before 17 is ONNX Runtime's own."""
-
 
 def _reluctance(form: Form) -> Refusal | None:
     finding, anchor = form.finding, form.finding.anchor
-    if finding.is_vendor_op or is_aten_norm(anchor) or min(anchor.scope.opset, form.opset) < _SINCE.get(anchor.op, 0):
+    if finding.is_vendor_op or is_aten_norm(anchor) or min(anchor.scope.opset, form.opset) < SINCE.get(anchor.op, 0):
         return None  # The node cannot stay.
     if (finding.is_native and not _is_unfit_lrn(finding)) or anchor.op == "MeanVarianceNormalization":
         return Refusal(Code.AT_ITS_BEST, anchor, f"Opset {form.opset} has {anchor.op}, so the node stays.")

@@ -17,17 +17,14 @@ from normviz.graph import adapters as raising
 from normviz.graph.draft import Draft, UnconvertibleError
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference import infer_patch
-from normviz.graph.lowering.adapters import ADAPTERS, NEWEST
+from normviz.graph.lowering.adapters import ADAPTERS, NEWEST, OF_HELPERS
 from normviz.graph.lowering.definitions import defined, has_definition
-from normviz.graph.opset import Conversion, convert_each, require_open, standard_nodes
+from normviz.graph.opset import Conversion, convert_each, require_known_attributes, require_open, standard_nodes
 from normviz.graph.patch import Namer, Patch
 from normviz.graph.validity import fault_of_model, fault_of_node
 
 LOWEST = 11
 """Before it, no axis could be negative, and much that is an input now was an attribute."""
-
-_OF_HELPERS = 13
-"""The opset for which adapters write their helper nodes."""
 
 
 def lower(model: Model, main: Scope, uncalled: Sequence[Scope], target: int, taken: Container[str]) -> Conversion:
@@ -54,8 +51,7 @@ def _lowered(model: Model, node: Node, target: int, name: Namer) -> Patch | None
         return None
     if schema.since_version > NEWEST:
         raise UnconvertibleError(f"it changed in opset {schema.since_version}, and normviz knows those up to {NEWEST}")
-    if node.scope.owner is None and len(node.attributes) < len(node.proto.attribute):
-        raise UnconvertibleError("it takes an attribute from a function that is never called")
+    require_known_attributes(node)
     patch, opset = _one_stage_down(node, target, name)
     if opset == target:
         return patch
@@ -64,7 +60,7 @@ def _lowered(model: Model, node: Node, target: int, name: Namer) -> Patch | None
 
 def _one_stage_down(node: Node, target: int, name: Namer) -> tuple[Patch | None, int]:
     """What takes the node's place, and the opset that this is written for."""
-    stage = max(target, _OF_HELPERS) if node.scope.opset > _OF_HELPERS and not node.bodies else target
+    stage = max(target, OF_HELPERS) if node.scope.opset > OF_HELPERS and not node.bodies else target
     try:
         return _adapted(Draft(node, stage, name)), stage
     except UnconvertibleError:

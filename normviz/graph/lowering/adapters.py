@@ -19,6 +19,9 @@ from normviz.graph.sizes import quotient, static
 NEWEST = 29
 """The last opset whose changes have been gone through."""
 
+OF_HELPERS = 13
+"""The opset for which adapters, and our own definitions of ops, write their nodes."""
+
 _INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)
 _TO_THE_END = 2**63 - 1
 

@@ -8,10 +8,10 @@ from normviz.files.schemas import schema_at
 from normviz.graph.draft import Draft, UnconvertibleError
 from normviz.graph.facts import Fact
 from normviz.graph.index import Node
+from normviz.graph.lowering.adapters import OF_HELPERS
 from normviz.graph.opset import ir_version_for
 from normviz.graph.patch import Namer, Patch
 
-_OF_OUR_OWN = 13
 _KINDS_OF_BODY = ("has_function", "has_context_dependent_function")
 _ONE_PASS = ("GroupNormalization", "LayerNormalization", "RMSNormalization")
 """ONNX's definitions of these lose accuracy. The form `plain` stands in for them."""
@@ -26,10 +26,10 @@ def has_definition(node: Node) -> bool:
 def defined(node: Node, name: Namer) -> tuple[Patch, int]:
     """The nodes, and the opset that they are written for."""
     if write := _OUR_OWN.get(node.op):
-        write(draft := Draft(node, _OF_OUR_OWN, name))
+        write(draft := Draft(node, OF_HELPERS, name))
         patch = draft.finish()
         assert patch
-        return patch, _OF_OUR_OWN
+        return patch, OF_HELPERS
     return _renamed(node, _inlined(node), name), node.scope.opset
 
 
@@ -87,8 +87,7 @@ def _inlined(node: Node) -> list[onnx.NodeProto]:
 def _declaration(name: str, fact: Fact) -> onnx.ValueInfoProto:
     if not fact.dtype:
         raise UnconvertibleError(f"the type of '{name}' is not known")
-    dims = None if fact.shape is None else [size if isinstance(size, int) else None for size in fact.shape]
-    return onnx.helper.make_tensor_value_info(name, fact.dtype, dims)
+    return fact.declaration(name)
 
 
 def _renamed(node: Node, nodes: list[onnx.NodeProto], name: Namer) -> Patch:

@@ -74,7 +74,8 @@ def _frames(first: Layout, last: Layout) -> Iterator[tuple[Layout, _Steps, _Step
 def _transposes(perm: tuple[int, ...]) -> tuple[_Steps, _Steps]:
     if perm == tuple(sorted(perm)):
         return (), ()
-    return (Step("Transpose", perm),), (Step("Transpose", tuple(map(perm.index, range(len(perm))))),)
+    there = Step("Transpose", perm)
+    return (there,), (there.undone(),)
 
 
 def _is_precise_enough(kind: Kind, dtype: int, widest: int) -> bool:
