@@ -42,6 +42,17 @@ def text_width(text: str, size: float = 12) -> float:
     return size * sum(map(ems, text))
 
 
+def shape_text(shape: Iterable[Size] | None) -> str:
+    """Such as batch×4×(4·height·width). A dynamic size goes by the model's name for it, as it does in a refusal."""
+
+    def size_text(size: Size) -> str:
+        number, unknowns = split(size)
+        is_product = len(unknowns) + (number != 1) > 1
+        return f"({size})" if is_product else str(size)
+
+    return "unknown shape" if shape is None else "×".join(map(size_text, shape)) or "scalar"
+
+
 class ShapeWriter:
     """Writes shapes as N×512×H×W, with letters for the dynamic sizes of one tensor."""
 
