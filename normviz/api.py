@@ -39,8 +39,7 @@ def resume(
 ) -> tuple[Review, list[str]]:
     """A review with the decisions of a file, and those that do not apply. The file fills in missing settings."""
     stored = Decisions() if decisions is None else read_decisions(decisions)
-    max_opset = stored.max_opset if max_opset is None else max_opset
-    review = _review(source, target or stored.target, max_opset, shapes or stored.shapes)
+    review = _review(source, *stored.filling_in(target, max_opset, shapes))
     return review, [] if decisions is None else review.load_decisions(decisions)
 
 

@@ -110,5 +110,5 @@ def test_a_noisy_timing_that_leans_slower_says_so_and_is_not_recommended():
     comparison = accepted(group_norm()).compare(**QUICK)
     (run,) = comparison.runs
     shown = repr(replace(comparison, runs=(replace(run, timing=noisy),)))
-    assert "Too noisy to tell on CPU: a run takes 310 µs before, 2.74 ms after" in shown
+    assert "Speed: too noisy to tell on CPU: a run takes 310 µs before, 2.74 ms after" in shown
     assert [drawbacks(replace(run, timing=each), 1e-4) for each in (noisy, quiet)] == [[Drawback.SLOWER], []]

@@ -7,7 +7,9 @@ from importlib import metadata
 from typing import Any
 
 from normviz.cli import commands
+from normviz.errors import NormvizError
 from normviz.measure.runtime import DEFAULT_TIMEOUT
+from normviz.review.typed import parse_dim, parse_shape
 from normviz.targets import DEFAULT_TARGET, TARGETS
 
 _EXIT_STATUS = "Exit status: 0 done, 1 a check did not pass, 2 bad input or usage."
@@ -56,7 +58,11 @@ def _parser() -> argparse.ArgumentParser:
             "--max-opset", type=int, metavar="N", help="never raise the opset past N; --target portable lowers it to N"
         )
         sub.add_argument(
-            "--shape", type=_shape, action="append", metavar="NAME=1,3,H,W", help="override a shape; repeats"
+            "--shape",
+            type=_as_argument(parse_shape),
+            action="append",
+            metavar="NAME=1,3,H,W",
+            help="override a shape; repeats",
         )
         sub.add_argument("--decisions", metavar="FILE", help="use the decisions and settings of this file")
     for sub in (fold, report):
@@ -96,7 +102,11 @@ def _add_measuring(group: Any, *, compares: bool) -> None:
         help="one value for all of an input, in place of a file's; repeats",
     )
     group.add_argument(
-        "--dim", type=_dim, action="append", metavar="NAME=N", help="the size of a named axis, as in past=128; repeats"
+        "--dim",
+        type=_as_argument(parse_dim),
+        action="append",
+        metavar="NAME=N",
+        help="the size of a named axis, as in past=128; repeats",
     )
     group.add_argument("--seed", type=int, default=0, metavar="N", help="for random inputs")
     if compares:
@@ -121,23 +131,14 @@ def _value(text: str) -> tuple[str, object]:
     raise argparse.ArgumentTypeError(f"'{text}' is not like speed=1.0, use_cache=true or scales=0.6,1,0.8")
 
 
-def _dim(text: str) -> tuple[str, int]:
-    name, _, size = text.rpartition("=")
-    if not name or not size.strip().isdecimal():
-        raise argparse.ArgumentTypeError(f"'{text}' is not like past=128")
-    return name.strip(), int(size)
+def _as_argument(parse_text: Callable[[str], object]) -> Callable[[str], object]:
+    def parse_argument(text: str) -> object:
+        try:
+            return parse_text(text)
+        except NormvizError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
 
-
-def _shape(text: str) -> tuple[str, list[int | str]]:
-    name, equals, sizes = text.rpartition("=")
-    if not name or not equals:
-        raise argparse.ArgumentTypeError(f"'{text}' is not like x=1,3,H,W")
-    listed = sizes.strip("[]() ,")
-    parts = [part.strip() for part in listed.split(",")] if listed else []
-    for part in parts:
-        if not part or (part[0].isdigit() and not part.isdecimal() and part.replace(".", "").isalnum()):
-            raise argparse.ArgumentTypeError(f"'{part}' in '{text}' is neither a whole number nor a name")
-    return name, [int(part) if part.lstrip("-").isdecimal() else part for part in parts]
+    return parse_argument
 
 
 def _form(text: str) -> tuple[str, str]:

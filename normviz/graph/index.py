@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -254,21 +254,27 @@ def topological_order(steps: Sequence[tuple[Collection[str], Collection[str]]]) 
 
 def index(model: onnx.ModelProto) -> Scope:
     functions = {function_key(f): f for f in model.functions}
-    if functions:
-        _require_modest_expansion(model.graph, functions)
+    # Each call gets a copy of its function, so a few functions that call each other can make billions of nodes.
+    if functions and (total := sum(expanded_sizes(model))) > MAX_EXPANDED:
+        raise NormvizError(f"The model's functions expand to {total:,} nodes, and the limit is {MAX_EXPANDED:,}.")
     main = Scope(model.graph, functions, _opsets(model))
     for training in model.training_info:
-        main.used_in_training.update(main.defined.intersection(_mentioned(training.algorithm)))
+        main.used_in_training.update(main.defined.intersection(_mentioned_in(training.algorithm)))
         main.used_in_training.update(main.defined.intersection(_bound_names(training)))
     return main
 
 
-def _mentioned(graph: onnx.GraphProto) -> Iterator[str]:
-    yield from (value.name for value in graph.output)
-    for node in graph.node:
+def mentioned(nodes: Iterable[onnx.NodeProto]) -> Iterator[str]:
+    """Every name that they or their bodies read."""
+    for node in nodes:
         yield from node.input
-        for attribute in node.attribute:
-            yield from _mentioned(attribute.g) if attribute.HasField("g") else ()
+        for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+            yield from _mentioned_in(body)
+
+
+def _mentioned_in(graph: onnx.GraphProto) -> Iterator[str]:
+    yield from (value.name for value in graph.output)
+    yield from mentioned(graph.node)
 
 
 def _bound_names(training: onnx.TrainingInfoProto) -> Iterator[str]:
@@ -276,22 +282,20 @@ def _bound_names(training: onnx.TrainingInfoProto) -> Iterator[str]:
         yield from (binding.key, binding.value)
 
 
-def _require_modest_expansion(graph: onnx.GraphProto, functions: Mapping[FunctionKey, onnx.FunctionProto]) -> None:
-    """Each call gets a copy of its function, so a few functions that call each other can make billions of nodes."""
-    sizes: dict[FunctionKey, int] = {}
+def expanded_sizes(model: onnx.ModelProto) -> Iterator[int]:
+    """For each node of the main graph, how many nodes it makes with its bodies and the functions that it calls."""
+    functions = {function_key(function): function for function in model.functions}
+    known: dict[FunctionKey, int] = {}
 
-    def size(body: onnx.GraphProto | onnx.FunctionProto, depth: int) -> int:
+    def sizes(body: onnx.GraphProto | onnx.FunctionProto, depth: int) -> Iterator[int]:
         _require_shallow(depth)
-        total = 0
         for node in body.node:
             key = node.domain, node.op_type, node.overload
-            if key in functions and key not in sizes:
-                sizes[key] = size(functions[key], depth + 1)
-            total += 1 + sizes.get(key, 0) + sum(size(a.g, depth + 1) for a in node.attribute if a.HasField("g"))
-        return total
+            if key in functions and key not in known:
+                known[key] = sum(sizes(functions[key], depth + 1))
+            yield 1 + known.get(key, 0) + sum(sum(sizes(a.g, depth + 1)) for a in node.attribute if a.HasField("g"))
 
-    if (total := size(graph, 0)) > MAX_EXPANDED:
-        raise NormvizError(f"The model's functions expand to {total:,} nodes, and the limit is {MAX_EXPANDED:,}.")
+    return sizes(model.graph, 0)
 
 
 def _require_shallow(depth: int) -> None:

@@ -49,6 +49,7 @@ _SOURCES = {
     ),
     "CoreMLExecutionProvider": _Source("onnxruntime", ("darwin",), "Core ML"),
 }
+KNOWN = (CPU, *_SOURCES)
 
 
 class UnavailableError(NormvizError):
@@ -58,6 +59,12 @@ class UnavailableError(NormvizError):
 def label(provider: str) -> str:
     short = provider.removesuffix(_SUFFIX)
     return _LABELS.get(short, short)
+
+
+def label_of_spelling(spelling: str) -> str:
+    """Of a provider as the user named it, such as "cuda"."""
+    labels = {label(name).lower(): label(name) for name in (*KNOWN, ANY_GPU)}
+    return labels.get(label(str(spelling)).lower(), str(spelling))
 
 
 def resolve(requested: str | Sequence[str] | None, runtime: Runtime) -> list[str]:

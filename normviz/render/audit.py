@@ -53,7 +53,7 @@ def everything(record: AuditRecord) -> Markup:
             points["after"] = list(_along_depth(record.tensors_after, record.tensors))
         parts.append(tag("div", plots.headroom(points), class_="nv-figure"))
     if record.breaks:
-        rows = [(each.node, _what_happens(each), each.match_id or "–", _form_of(each)) for each in record.breaks]
+        rows = [(each.node, _what_happens(each), _match_of(each), _form_of(each)) for each in record.breaks]
         parts.append(table(_FINDINGS_HEAD, rows[:_OPEN_ROWS]))
         if rest := rows[_OPEN_ROWS:]:
             parts.append(_folded(counted(len(rest), "further finding"), table(_FINDINGS_HEAD, rest)))
@@ -152,6 +152,10 @@ def _remedy(found: Break) -> str:
         if found.match_id
         else "It lies outside the norms, so no fold fixes that."
     )
+
+
+def _match_of(found: Break) -> str:
+    return tag("span", found.match_id, data_match=found.match_id) if found.match_id else "–"
 
 
 def _form_of(found: Break) -> str:

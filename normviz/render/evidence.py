@@ -47,7 +47,9 @@ def cards(evidence: Evidence) -> Markup:
 def card_row(statements: Iterable[Statement]) -> Markup:
     def card(each: Statement) -> Markup:
         parts = (tag("span", part, class_="nv-number") if isinstance(part, Figure) else part for part in each.detail)
-        return tag("div", tag("strong", each.heading), tag("span", *parts), class_=f"nv-card nv-{each.tone}")
+        return tag(
+            "div", tag("div", tag("strong", each.heading)), tag("span", *parts), class_=f"nv-card nv-{each.tone}"
+        )
 
     return tag("div", *map(card, statements), class_="nv-cards")
 

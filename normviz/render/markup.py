@@ -1,5 +1,7 @@
 """Build HTML and SVG in which every plain string is text."""
 
+import re
+from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.resources import files
@@ -9,6 +11,10 @@ from markupsafe import Markup, escape
 # XML has no way to write these, and a browser would refuse a whole SVG file over one.
 _UNWRITABLE = dict.fromkeys([*range(9), 11, 12, *range(14, 32), 0xFFFE, 0xFFFF], "\N{REPLACEMENT CHARACTER}")
 
+# In what `tag` has written, no text or attribute holds a bracket or a quotation mark.
+_INLINE_SVG = re.compile(r'<svg [^>]*aria-label="(?P<label>[^"]*)".*?</svg>', re.DOTALL)
+
+_VOID = ("br", "img")
 _UNBROKEN = 10  # characters; a cell such as "1.9e-7" or "✓ passes" stays on one line
 
 
@@ -19,7 +25,7 @@ def tag(name: str, /, *children: object, **attributes: object) -> Markup:
         for key, value in attributes.items()
         if value is not None
     )
-    return Markup(f"<{name}{written}>{join(children)}</{name}>")
+    return Markup(f"<{name}{written}>" if name in _VOID else f"<{name}{written}>{join(children)}</{name}>")
 
 
 def join(parts: Iterable[object]) -> Markup:
@@ -45,8 +51,19 @@ def svg(label: str, width: float, height: float, *children: object, kind: str) -
 
 
 def styled(content: Markup) -> str:
-    """HTML that stands alone in a notebook's output."""
-    return str(tag("div", tag("style", stylesheet("text")), content, class_="nv-text"))
+    """HTML that stands alone in a notebook's output.
+
+    A notebook that is not trusted loses its style sheets and inline SVG. So each picture comes as an image too, and
+    only the style sheet swaps that for the inline one, which follows the theme and has tooltips.
+    """
+    doubled = Markup(_INLINE_SVG.sub(_with_image, content))
+    return str(tag("div", tag("style", stylesheet("text")), doubled, class_="nv-text"))
+
+
+def _with_image(found: re.Match[str]) -> str:
+    source = f"data:image/svg+xml;base64,{b64encode(found[0].encode()).decode()}"
+    image = tag("img", src=source, alt=Markup(found["label"]), class_="nv-untrusted")
+    return join([image, tag("span", Markup(found[0]), class_="nv-trusted", style="display: none")])
 
 
 @cache

@@ -4,9 +4,11 @@ import math
 import unicodedata
 from collections.abc import Iterable
 
-from normviz.graph.sizes import Shape, Size, Unknown, split
+from normviz.graph.sizes import Size, split
 
-_SPATIAL = {1: "L", 2: "HW", 3: "DHW"}
+_EMS = {"ijlI'|": 0.29, " .,:;": 0.33, "ftr-![]()⟨⟩·": 0.41, "csz?_L": 0.56, "×÷+−^≥≤→wM": 0.85, "mW@…": 1.0}
+"""Widths of characters in DejaVu Sans, the widest of the usual fonts."""
+
 
 
 def short(number: float, digits: int = 2) -> str:
@@ -32,12 +34,13 @@ def clipped(text: str, length: int) -> str:
 
 
 def text_width(text: str, size: float = 12) -> float:
-    """An upper estimate in pixels that holds for the usual sans-serif fonts, so that layout needs no font."""
+    """An estimate in pixels that is enough for the usual sans-serif fonts, so that layout needs no font."""
 
     def ems(character: str) -> float:
-        if unicodedata.east_asian_width(character) in "WF" or character in "mwMW@…":
+        if unicodedata.east_asian_width(character) in "WF":
             return 1.0
-        return 0.36 if character in " .,:;'|!ijltf[]()" else 0.72 if character.isupper() or character == "×" else 0.63
+        listed = (width for characters, width in _EMS.items() if character in characters)
+        return next(listed, 0.74 if character.isupper() else 0.63)
 
     return size * sum(map(ems, text))
 
@@ -51,25 +54,3 @@ def shape_text(shape: Iterable[Size] | None) -> str:
         return f"({size})" if is_product else str(size)
 
     return "unknown shape" if shape is None else "×".join(map(size_text, shape)) or "scalar"
-
-
-class ShapeWriter:
-    """Writes shapes as N×512×H×W, with letters for the dynamic sizes of one tensor."""
-
-    def __init__(self, reference: Shape | None) -> None:
-        first, *rest = [split(size)[1] for size in reference or (1,)]
-        others = [unknown for unknown in dict.fromkeys(u for axis in rest for u in axis) if unknown not in first]
-        self._letters: dict[Unknown, str] = dict(zip(first, "NM", strict=False))
-        self._letters |= zip(others, _SPATIAL.get(len(others), "abcdefgh"), strict=False)
-
-    def __call__(self, shape: Iterable[Size] | None) -> str:
-        return "?" if shape is None else "×".join(map(self._size, shape)) or "scalar"
-
-    def _size(self, size: Size) -> str:
-        number, unknowns = split(size)
-        if any(unknown not in self._letters for unknown in unknowns):
-            return "?"
-        parts = [self._letters[unknown] for unknown in unknowns]
-        if number != 1 or not parts:
-            parts.insert(0, str(number))
-        return parts[0] if len(parts) == 1 else f"({'·'.join(parts)})"

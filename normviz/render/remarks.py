@@ -7,12 +7,18 @@ from normviz.measure.probes import TELLING_MEAN
 from normviz.measure.providers import CPU, label
 from normviz.render.numbers import counted, duration
 from normviz.render.statement import Figure, Statement, Tone, figure
+from normviz.render.verdicts import verdict
 
 
 def remarks(evidence: Evidence) -> list[Statement]:
     """On accuracy and speed, for each provider that started."""
     cards = [card for run in evidence.completed for card in (*_accuracy(run, evidence.tolerance), *_speed(run))]
     return [*of_one_pass(evidence), *cards]
+
+
+def warnings(evidence: Evidence) -> list[Statement]:
+    """The bad news, that of the verdict first."""
+    return [each for each in (verdict(evidence), *remarks(evidence)) if each.tone in ("warn", "bad")]
 
 
 def of_one_pass(evidence: Evidence) -> list[Statement]:
@@ -76,4 +82,6 @@ def _speed(run: Run) -> Iterator[Statement]:
     if timing.is_noisy:
         detail.append(f"; the ratio lies between {timing.low:.2g} and {timing.high:.2g}")
     tone: Tone = "warn" if timing.may_be_slower else "good" if timing.is_faster else "plain"
-    yield Statement(tone, f"{timing.verdict.capitalize()} on {label(run.provider)}", detail)
+    is_telling = timing.is_slower or timing.is_faster
+    title = timing.verdict if is_telling else f"Speed: {timing.verdict}"
+    yield Statement(tone, f"{title} on {label(run.provider)}", detail)

@@ -1,14 +1,18 @@
 """A review as a table in a notebook, and as one offline page."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from markupsafe import Markup
 
 from normviz.measure.evidence import Evidence
-from normviz.render import evidence
+from normviz.measure.float16.record import AuditRecord
+from normviz.render import audit, evidence
 from normviz.render.markup import join, stylesheet, table, tag
 from normviz.render.numbers import short
+from normviz.render.remarks import not_measured, warnings
+from normviz.render.verdicts import verdict
 from normviz.render.words import NOTHING_FOUND, SIGNS
 
 _MAX_ROWS = 60
@@ -29,6 +33,32 @@ details[open] summary { margin-bottom: 10px; }
 """
 
 
+T = TypeVar("T", covariant=True)
+
+
+@dataclass(frozen=True)
+class Measured(Generic[T]):
+    result: T
+    conditions: str
+    """The inputs and tolerance, in a few words."""
+    is_current: bool
+    """Whether those are the report's own."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a report says of the model as a whole."""
+
+    name: str
+    headline: str
+    provenance: str
+    """When and where it was made."""
+    comparison: Measured[Evidence] | None
+    audit: Measured[AuditRecord] | None
+    needs: Sequence[tuple[str, str, str]]
+    """Each a runtime, an op and what the one needs for the other."""
+
+
 @dataclass(frozen=True)
 class Entry:
     """One match."""
@@ -41,7 +71,7 @@ class Entry:
     reason: str
     details: Callable[[bool], Markup]
     """Its remarks and conditions, with its picture or without."""
-    evidence: Evidence | None = None
+    measured: Measured[Evidence] | None = None
 
 
 def overview(name: str, headline: str, entries: Sequence[Entry]) -> Markup:
@@ -53,13 +83,16 @@ def overview(name: str, headline: str, entries: Sequence[Entry]) -> Markup:
     return join(parts)
 
 
-def report(name: str, headline: str, entries: Sequence[Entry], whole: Evidence | None) -> str:
-    body = [tag("h1", name), tag("p", headline)]
-    if whole:
-        body += [tag("h2", "The whole model"), evidence.everything(whole)]
+def report(summary: Summary, entries: Sequence[Entry]) -> str:
+    body = [tag("h1", summary.name), tag("p", summary.headline), tag("p", summary.provenance, class_="nv-small")]
+    body += [tag("h2", "The whole model"), _whole(summary.comparison, evidence.everything)]
+    if summary.audit:
+        body += [tag("h2", "Float16"), _whole(summary.audit, audit.everything)]
+    if summary.needs:
+        body += [tag("h2", "What runtimes need"), table(("Runtime", "Op", "Needs"), summary.needs)]
     body.append(tag("h2", "Matches"))
     body += [_section(entry, position) for position, entry in enumerate(entries)] or [tag("p", NOTHING_FOUND)]
-    return page(name, body)
+    return page(summary.name, body)
 
 
 def page(name: str, body: Sequence[Markup]) -> str:
@@ -76,14 +109,39 @@ def _status(entry: Entry) -> str:
     return f"{SIGNS[entry.status]}\N{NO-BREAK SPACE}{entry.status}"
 
 
+def _whole(measured: Measured[T] | None, write: Callable[[T], Markup]) -> Markup:
+    if measured is None:
+        return tag("p", "⚠ Not measured with these folds.", data_tone="warn")
+    if measured.is_current:
+        return join([write(measured.result), tag("p", f"Settings: {measured.conditions}.", class_="nv-small")])
+    return tag("details", tag("summary", _out_of_date(measured.conditions)), write(measured.result))
+
+
+def _out_of_date(conditions: str) -> Markup:
+    return tag("span", f"⚠ Measured only with other settings: {conditions}", data_tone="warn")
+
+
 def _section(entry: Entry, position: int) -> Markup:
-    facts, parts = [entry.summary], [entry.details(position < _MAX_PICTURES)]
-    if entry.form:
-        facts.append(f"form {entry.form}")
-    if measured := entry.evidence:
-        facts.append(f"Δ {short(measured.difference)}")
-        if measured.timing:
-            facts.append(measured.timing.verdict)
-        parts.append(evidence.details(measured))
-    summary = tag("summary", f"{_status(entry)} ", tag("strong", entry.id), f" · {' · '.join(facts)}")
-    return tag("details", summary, *parts, open="" if position == 0 else None)
+    facts: list[str] = [entry.summary, *([f"form {entry.form}", *_findings(entry.measured)] if entry.form else [])]
+    line = join(part for fact in facts for part in (" · ", fact))
+    summary = tag("summary", f"{_status(entry)} ", tag("strong", entry.id), line)
+    figures = evidence.details(entry.measured.result) if entry.measured else ""
+    return tag("details", summary, entry.details(position < _MAX_PICTURES), figures, open=None if position else "")
+
+
+def _findings(measured: Measured[Evidence] | None) -> Iterator[str]:
+    """For a collapsed line, which must hide no bad news. A result that is out of date gets no tick."""
+    if measured is None:
+        yield tag("span", "not measured", data_tone="warn")
+        return
+    found = measured.result
+    if not measured.is_current:
+        yield _out_of_date(measured.conditions)
+    elif (statement := verdict(found)).tone == "good":
+        yield f"{statement.heading}, Δ {short(found.difference)}"
+    yield from (tag("span", each.heading, data_tone=each.tone) for each in warnings(found))
+    if measured.is_current and found.timing and not found.timing.may_be_slower:
+        yield found.timing.verdict
+    yield from (each.title for each in not_measured(found))
+    if not found.timing:
+        yield "not timed"

@@ -32,6 +32,12 @@ class Decisions:
     slips: tuple[str, ...] = ()
     """A sentence for each key of a file that looks like a misspelt "form"."""
 
+    def filling_in(
+        self, target: str | None, max_opset: int | None, shapes: Shapes | None
+    ) -> tuple[str, int | None, Shapes | None]:
+        """These settings, with the file's in place of those that are missing."""
+        return target or self.target, self.max_opset if max_opset is None else max_opset, shapes or self.shapes
+
     def to_json(self) -> str:
         entries = [
             {name: value for name, value in each._asdict().items() if value is not None} for each in self.entries

@@ -1,8 +1,14 @@
 """A snapshot written out: as a table, as an offline report, and as a script."""
 
+import os
+import platform
 from collections import defaultdict
+from collections.abc import Hashable
+from datetime import datetime
 from functools import partial
+from importlib import metadata
 from pathlib import Path
+from typing import TypeVar
 
 from markupsafe import Markup
 
@@ -13,10 +19,16 @@ from normviz.measure.evidence import Evidence
 from normviz.render import report
 from normviz.render.lesson.pages import conditions
 from normviz.render.markup import join
+from normviz.render.numbers import counted
+from normviz.review import notices
+from normviz.review.conditions import Conditions
 from normviz.review.match import Match, matches_of
-from normviz.review.results import Results
+from normviz.review.results import Results, form_key, model_key
+from normviz.review.shelf import Shelf
 from normviz.review.snapshot import Snapshot
 from normviz.targets import DEFAULT_TARGET
+
+T = TypeVar("T")
 
 _VERBS = {"accepted": "accept", "rejected": "reject"}
 
@@ -25,10 +37,27 @@ def overview(snapshot: Snapshot) -> Markup:
     return report.overview(snapshot.source.name, snapshot.headline(), list(map(_entry, matches_of(snapshot))))
 
 
-def save_report(snapshot: Snapshot, results: Results, path: PathLike) -> Path:
-    entries = [_entry(match, results.of_form(snapshot, match.form)) for match in matches_of(snapshot)]
-    page = report.report(snapshot.source.name, snapshot.headline(), entries, results.of_model(snapshot))
-    return save_text(page, snapshot.source, path, snapshot.kept)
+def save_report(snapshot: Snapshot, results: Results, path: PathLike, conditions: Conditions | None = None) -> Path:
+    """Results that were not made under these conditions are marked. By default they are those of the last one."""
+    conditions = conditions or results.latest_conditions
+
+    def measured(
+        shelf: Shelf[T], subject: Hashable, conditions: Conditions | None = conditions
+    ) -> report.Measured[T] | None:
+        if (stored := shelf.nearest(subject, conditions)) is None:
+            return None
+        return report.Measured(stored.result, str(stored.conditions), conditions in (None, stored.conditions))
+
+    summary = report.Summary(
+        snapshot.source.name,
+        snapshot.headline(),
+        _provenance(conditions),
+        measured(results.models, model_key(snapshot)),
+        measured(results.audits, model_key(snapshot), conditions and conditions.for_audit),
+        [(need.runtime, need.op, need.needs) for need in notices.runtime_needs(snapshot)],
+    )
+    entries = [_entry(match, measured(results.forms, form_key(snapshot, match.form))) for match in matches_of(snapshot)]
+    return save_text(report.report(summary, entries), snapshot.source, path, snapshot.kept)
 
 
 def script(snapshot: Snapshot) -> str:
@@ -50,6 +79,13 @@ def default_name(snapshot: Snapshot, ending: str) -> str:
     return f"{path.stem if path else 'model'}{ending}"
 
 
+def _provenance(conditions: Conditions | None) -> str:
+    when = datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z")
+    machine = f"{platform.node()} ({platform.system()} {platform.machine()}, {counted(os.cpu_count() or 1, 'core')})"
+    inputs = f"Settings: {conditions}." if conditions else "No outputs were compared."
+    return f"Written by normviz {metadata.version('normviz')} on {when}, on the machine {machine}. {inputs}"
+
+
 def _load_arguments(snapshot: Snapshot) -> list[str]:
     if (path := snapshot.source.path) is None:
         arguments = ["model"]
@@ -63,12 +99,12 @@ def _load_arguments(snapshot: Snapshot) -> list[str]:
     return arguments + [f"{name}={value!r}" for name, value in settings.items() if value]
 
 
-def _entry(match: Match, evidence: Evidence | None = None) -> report.Entry:
+def _entry(match: Match, measured: report.Measured[Evidence] | None = None) -> report.Entry:
     form, details = match.form.name if match.form else "", partial(_details, match)
-    return report.Entry(match.id, match.status, match.summary, form, match.reason or "", details, evidence)
+    return report.Entry(match.id, match.status, match.summary, form, match.reason or "", details, measured)
 
 
 def _details(match: Match, with_picture: bool) -> Markup:
     if not with_picture:
         return conditions(match.finding, match.refusal)
-    return join([match.as_html(), conditions(match.finding, None) if match.foldable else ""])
+    return join([match.as_html(match.form), conditions(match.finding, None) if match.foldable else ""])

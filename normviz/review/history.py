@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from normviz.review.snapshot import Changes, Snapshot
-from normviz.review.steps import Step
+from normviz.review.steps import Step, carried_over
 
 
 class History:
@@ -24,13 +24,16 @@ class History:
         return bool(self._undo)
 
     @contextmanager
-    def step(self) -> Iterator[Step]:
+    def step(self, *, is_undoable: bool = True) -> Iterator[Step]:
         """A step from the newest snapshot, which is committed when the block ends. If that raises, nothing changes."""
         with self._lock:
             step = Step(self.snapshot)
             yield step
             after = step.snapshot.decisions
-            if changed := {key: old for key, old in step.earlier.items() if old != after.get(key)}:
+            changed = {key: old for key, old in step.earlier.items() if old != after.get(key)}
+            if step.snapshot.plan is not self.snapshot.plan:
+                self._undo = [carried_over(each, self.snapshot.plan, step.snapshot.plan) for each in self._undo]
+            if changed and is_undoable:
                 self._undo.append(changed)
             self.snapshot = step.snapshot
         self.notify()

@@ -10,9 +10,10 @@ from normviz.errors import NormvizError
 from normviz.forms.caveats import deviation, of_overrides
 from normviz.forms.form import Form
 from normviz.recognize.finding import Finding, Refusal
-from normviz.render import before_after, forms, lesson, words
+from normviz.render import forms, lesson, words
 from normviz.render.markup import join, styled, tag
-from normviz.render.region import Region
+from normviz.render.pictures import before_after
+from normviz.render.pictures.region import Region
 from normviz.review.plan import Choices
 from normviz.review.snapshot import Snapshot, Status
 from normviz.targets.support import Support, support_at, support_for, support_of_op
@@ -145,9 +146,7 @@ class Match:
 
     def _repr_html_(self) -> str:
         match = self._frozen()
-        facts = [match.summary, *([f"form {match.form.name}"] if match.form else [])]
-        about = tag("span", f" {' · '.join(facts)} · {words.SIGNS[match.status]} {match.status}")
-        return styled(join([tag("h4", match.id, about), match.as_html()]))
+        return styled(match.with_title(match.form))
 
     # For the front ends, which may show another form than the match's own.
 
@@ -176,9 +175,13 @@ class Match:
         at_opset = support_at(form.opset, rewriter.main.opset, rewriter.ops) if form.raised_opset else ()
         return *support_for(rewriter.specimen(form).nodes), *at_opset
 
-    def as_html(self) -> Markup:
-        remarks = [self.refusal.reason] if self.refusal else self.caveats
-        return before_after.as_html(self.region(self.form), filter(None, [*remarks, self.recommendation]))
+    def as_html(self, form: Form | None) -> Markup:
+        remarks = [self.refusal.reason] if self.refusal and not form else self.caveats_of(form)
+        return before_after.as_html(self.region(form), filter(None, [*remarks, self.recommendation]))
+
+    def with_title(self, form: Form | None) -> Markup:
+        facts = [self.summary, *([f"form {form.name}"] if form else []), f"{words.SIGNS[self.status]} {self.status}"]
+        return join([tag("h4", self.id, tag("span", f" {' · '.join(facts)}")), self.as_html(form)])
 
     def _now(self) -> tuple[Snapshot, Choices]:
         snapshot = self._latest()

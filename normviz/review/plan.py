@@ -11,6 +11,7 @@ from normviz.files.damage import blaming
 from normviz.forms.form import Form
 from normviz.forms.rewriter import Rewriter
 from normviz.graph.index import Node
+from normviz.graph.inference import Shapes
 from normviz.graph.naming import module_path
 from normviz.recognize.finding import Finding, Refusal
 from normviz.recognize.meaning import Kind, Meaning
@@ -79,6 +80,13 @@ class Plan:
             self.by_finding = {choices.finding: choices for choices in self._all_choices()}
         self.by_id = {choices.id: choices for choices in self.by_finding.values()}
         """In graph order."""
+
+    def with_settings(self, target: Target, max_opset: int | None, shapes: Shapes | None) -> "Plan":
+        """Itself, if it has those. Other shapes mean that the model is recognized again."""
+        has_shapes = (shapes or None) == self.rewriter.shapes
+        if has_shapes and (target, max_opset) == (self.target, self.max_opset):
+            return self
+        return Plan(self.rewriter if has_shapes else Rewriter(self.rewriter.model, shapes), target, max_opset)
 
     def why_not(self, choices: Choices, name: str) -> str:
         """Why a name is not among a match's forms."""

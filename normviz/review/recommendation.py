@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from normviz.measure.evidence import Evidence
+from normviz.review.conditions import Conditions
 
 
 @dataclass(frozen=True, eq=False)
 class Recommendation:
     provider: str
+    conditions: Conditions
     evidence: Mapping[str, Evidence]
     """By the name of each form that was measured."""
     form: str | None

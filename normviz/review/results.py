@@ -1,8 +1,9 @@
-"""Run measurements on a snapshot, and keep the latest of each."""
+"""Run measurements on a snapshot, and keep their results."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
+from normviz.files.paths import PathLike
 from normviz.forms.form import Form
 from normviz.graph.facts import FLOATS
 from normviz.measure.evidence import Evidence
@@ -18,36 +19,43 @@ from normviz.measure.whole import compare_folded
 from normviz.recognize.meaning import Kind
 from normviz.render.numbers import counted
 from normviz.review.comparison import Comparison
+from normviz.review.conditions import Conditions
+from normviz.review.shelf import Shelf, Stored
 from normviz.review.snapshot import Snapshot
 
 
 class Results:
-    """Each is stored under the target and the forms that it is about, so it is never found for others.
-
-    The inputs, tolerance and providers that it was made with are part of the result itself.
-    """
+    """Each is stored under the target, the forms and the conditions that it depends on."""
 
     def __init__(self, on_change: Callable[[], None]) -> None:
         self._on_change = on_change
-        self._forms: dict[tuple[str, Form], Comparison] = {}
-        self._models: dict[tuple[str, int, tuple[Form, ...]], Comparison] = {}
+        self.forms: Shelf[Comparison] = Shelf()
+        self.models: Shelf[Comparison] = Shelf()
+        self.audits: Shelf[AuditRecord] = Shelf()
+        self.latest_conditions: Conditions | None = None
+        """Of the last comparison."""
 
-    def of_form(self, snapshot: Snapshot, form: Form | None) -> Comparison | None:
-        return self._forms.get((snapshot.target.name, form)) if form else None
+    def of_form(self, snapshot: Snapshot, form: Form | None, conditions: Conditions | None = None) -> Comparison | None:
+        stored = self.forms.find(form_key(snapshot, form), conditions)
+        return stored.result if stored else None
 
-    def of_model(self, snapshot: Snapshot) -> Comparison | None:
-        return self._models.get(_model_key(snapshot))
+    def of_model(self, snapshot: Snapshot, conditions: Conditions | None = None) -> Comparison | None:
+        stored = self.models.find(model_key(snapshot), conditions)
+        return stored.result if stored else None
 
     def measure_model(self, snapshot: Snapshot, job: Job, options: Options) -> Comparison:
         snapshot.require_lowerable()
-        options = _with_providers(snapshot, options)
+        conditions, options = Conditions.of(options), with_providers(snapshot, options)
         with runtime(job) as worker:
             found = compare_folded(worker, _subject(snapshot), snapshot.rewriter, snapshot.accepted, options)
-        self._models[_model_key(snapshot)] = comparison = Comparison.of(found)
-        for fold in found.folds:
+        comparison = Comparison.of(found)
+        self.models.put(Stored(comparison, model_key(snapshot), conditions, extent(snapshot, job.python, options)))
+        for fold in comparison.folds:
             if fold.match and fold.verdict == "different":
-                self._forms[snapshot.target.name, snapshot.accepted[fold.match]] = Comparison.of(fold)
-        self._on_change()
+                self.forms.put(
+                    Stored(Comparison.of(fold), form_key(snapshot, snapshot.accepted[fold.match]), conditions)
+                )
+        self._changed(conditions)
         return comparison
 
     def measure_forms(
@@ -64,37 +72,60 @@ class Results:
 
         `to_recommend` lets a stored failure on other inputs stand in place of a new result.
         """
-        comparisons, is_chosen = {}, options.inputs is not None or bool(options.dims)
+        comparisons, conditions = {}, Conditions.of(options)
+        is_chosen = options.inputs is not None or bool(options.dims)
+        real_forms = [form for form in forms if real or is_chosen or (to_recommend and _depends_on_inputs(form))]
         with runtime(job) as worker:
-            real_forms = [form for form in forms if real or is_chosen or (to_recommend and _depends_on_inputs(form))]
-            meter = FormMeter(worker, snapshot.rewriter, _with_providers(snapshot, options), real_forms)
+            meter = FormMeter(worker, snapshot.rewriter, with_providers(snapshot, options), real_forms)
             for number, form in enumerate(forms, 1):
                 if len(forms) > 1:
                     job.progress(f"Measuring form {number} of {len(forms)}")
                     worker.job = replace(job, progress=lambda step: None)
                 found = meter.compare(f"{snapshot.plan.by_finding[form.finding].id} as {form.name}", form)
                 found = Comparison.of(_with_warning(found, snapshot.target.warnings.get(form.op)))
-                stored = self.of_form(snapshot, form)
-                if to_recommend and stored and _stands_against(stored, found):
-                    comparisons[form] = _failure_on(stored, found.completed[0].provider) or found
+                earlier = self.of_form(snapshot, form)
+                if to_recommend and earlier and _stands_against(earlier, found):
+                    comparisons[form] = _failure_on(earlier, found.completed[0].provider) or found
                 else:
-                    comparisons[form] = self._forms[snapshot.target.name, form] = found
-                    self._on_change()
+                    comparisons[form], key = found, form_key(snapshot, form)
+                    self.forms.put(
+                        Stored(found, key, conditions, extent(snapshot, job.python, options), form in real_forms)
+                    )
+                    self._changed(conditions)
         return comparisons
 
+    def measure_audit(self, snapshot: Snapshot, job: Job, options: Options) -> AuditRecord:
+        offers = {
+            key: Offer(each.finding, [form for form in each.forms if form.is_proved and not snapshot.overlap(form)])
+            for key, each in snapshot.plan.by_id.items()
+        }
+        snapshot.require_lowerable()
+        subject = _subject(snapshot) if snapshot.accepted else snapshot.source.name
+        with runtime(job) as worker:
+            record = audit(worker, subject, snapshot.rewriter, snapshot.accepted, offers, options)
+        self.audits.put(Stored(record, model_key(snapshot), Conditions.of(options).for_audit))
+        self._on_change()
+        return record
 
-def measure_audit(snapshot: Snapshot, job: Job, options: Options) -> AuditRecord:
-    offers = {
-        key: Offer(choices.finding, [form for form in choices.forms if form.is_proved and not snapshot.overlap(form)])
-        for key, choices in snapshot.plan.by_id.items()
-    }
-    snapshot.require_lowerable()
-    subject = _subject(snapshot) if snapshot.accepted else snapshot.source.name
-    with runtime(job) as worker:
-        return audit(worker, subject, snapshot.rewriter, snapshot.accepted, offers, options)
+    def _changed(self, conditions: Conditions) -> None:
+        self.latest_conditions = conditions
+        self._on_change()
 
 
-def _with_providers(snapshot: Snapshot, options: Options) -> Options:
+def form_key(snapshot: Snapshot, form: Form | None) -> Hashable:
+    return snapshot.target.name, form
+
+
+def model_key(snapshot: Snapshot) -> Hashable:
+    return snapshot.rewriter.main, snapshot.target.name, snapshot.rewriter.ceiling, tuple(snapshot.accepted.values())
+
+
+def extent(snapshot: Snapshot, python: PathLike | None, options: Options) -> Hashable:
+    """Equal for measurements that run in the same places, and are timed alike."""
+    return repr(with_providers(snapshot, options).providers), str(python or ""), options.speed
+
+
+def with_providers(snapshot: Snapshot, options: Options) -> Options:
     """Under a target for one GPU provider, that takes the place of whichever the runtime offers."""
     is_for_gpu = snapshot.target.provider != "cpu"
     return replace(options, providers=snapshot.target.verified_on) if is_for_gpu and not options.providers else options
@@ -122,10 +153,6 @@ def _stands_against(stored: Evidence, new: Evidence) -> bool:
 def _failure_on(found: Comparison, provider: str) -> Comparison | None:
     runs = tuple(run for run in found.completed if run.provider == provider and run.verdict() == "different")
     return replace(found, runs=runs) if runs else None
-
-
-def _model_key(snapshot: Snapshot) -> tuple[str, int, tuple[Form, ...]]:
-    return snapshot.target.name, snapshot.rewriter.ceiling, tuple(snapshot.accepted.values())
 
 
 def _with_warning(found: Evidence, warning: str | None) -> Evidence:

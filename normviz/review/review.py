@@ -3,7 +3,7 @@
 import difflib
 import os
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import onnx
@@ -20,12 +20,13 @@ from normviz.render.markup import styled
 from normviz.review import export, notices
 from normviz.review.audit import Audit
 from normviz.review.comparison import Comparison, FormComparison
+from normviz.review.conditions import Conditions
 from normviz.review.confirmation import confirm
-from normviz.review.decisions import read_decisions
+from normviz.review.decisions import Decision, read_decisions
 from normviz.review.history import History
 from normviz.review.match import Match, name_of
 from normviz.review.plan import Choices, Plan
-from normviz.review.results import Results, measure_audit
+from normviz.review.results import Results
 from normviz.review.snapshot import Snapshot
 from normviz.targets import target_named
 
@@ -238,20 +239,30 @@ class Review:
                     step.keep(user_path(each))
 
     def retarget(self, name: str) -> list[str]:
-        return self.replan(name, self.snapshot().plan.max_opset)
+        plan = self.snapshot().plan
+        return self.adopt(plan.with_settings(target_named(name), plan.max_opset, plan.rewriter.shapes))
 
-    def replan(self, name: str, max_opset: int | None) -> list[str]:
-        """Returns a sentence for each accepted match that these settings could fold, but not in the form decided on."""
-        plan, target = self.snapshot().plan, target_named(name)
-        if (target, max_opset) == (plan.target, plan.max_opset):
+    def adopt(self, plan: Plan) -> list[str]:
+        """Returns a sentence for each accepted match that this plan could fold, but not in the form decided on."""
+        if plan is self.snapshot().plan:
             return []
-        plan = Plan(plan.rewriter, target, max_opset)
         with self._history.step() as step:
             step.retarget(plan)
         leftovers = step.snapshot.leftovers()
         known = {key: plan.by_id[key] for key in leftovers if key in plan.by_id}
         lost = (leftovers[key] for key, each in known.items() if each.forms and not each.is_at_its_best)
         return [*notices.of_settings(plan), *lost, *step.notes]
+
+    def take_in(self, by_id: Mapping[str, Decision | None]) -> None:
+        """Decisions that someone else made, which `undo` passes over."""
+        with self._history.step(is_undoable=False) as step:
+            step.take_in(by_id)
+
+    def accept_forms(self, by_id: Mapping[str, Form]) -> None:
+        """Each in a form of its own, as one step."""
+        with self._history.step() as step:
+            for key, form in by_id.items():
+                step.accept([_find(step.snapshot, key)], form.name)
 
     def accept_open(self, matches: Iterable[str | Match]) -> None:
         """As `accept_all`, for some."""
@@ -260,7 +271,7 @@ class Review:
 
     def audit_with(self, job: Job, options: Options) -> Audit:
         snapshot = self.snapshot()
-        record = measure_audit(snapshot, job, options)
+        record = self.results.measure_audit(snapshot, job, options)
         return Audit.of(record, lambda key: self._match(snapshot, snapshot.plan.by_id[key].finding))
 
     def recommend_among(self, snapshot: Snapshot, ids: Collection[str], job: Job, options: Options) -> list[Match]:
@@ -271,7 +282,7 @@ class Review:
         measured = {choices: {form: found[form] for form in each} for choices, each in wanted.items()}
         confirmation = confirm(snapshot, measured, job, options) if snapshot.target.judges_whole_model else None
         with self._history.step() as step:
-            step.accept_best(snapshot.plan, measured, confirmation)
+            step.accept_best(snapshot.plan, measured, Conditions.of(options), confirmation)
         return [self._match(snapshot, choices.finding) for choices in step.accepted]
 
     def _match(self, snapshot: Snapshot, finding: Finding) -> Match:

@@ -147,7 +147,7 @@ class Snapshot:
     def leftovers(self) -> dict[str, str]:
         """By id, a sentence for each decision that does not apply."""
         sentences = {}
-        for key, kind, status, name in self._stored().entries:
+        for key, kind, status, name in self.stored().entries:
             choices = self.plan.by_id.get(key)
             if choices is None or not self.decision(choices):
                 sentences[key] = f"'{key}' was {status}, but this model has no such {kind}."
@@ -198,9 +198,9 @@ class Snapshot:
         return save(self.skeleton(), self.source, path, self.kept)
 
     def save_decisions(self, path: PathLike) -> Path:
-        return save_text(self._stored().to_json(), self.source, path, kept=())
+        return save_text(self.stored().to_json(), self.source, path, kept=())
 
-    def _stored(self) -> Decisions:
+    def stored(self) -> Decisions:
         """In graph order, and then those that have no match here."""
         plan = self.plan
         entries = [held._replace(id=key) for key, choices in plan.by_id.items() if (held := self._held_for(choices))]

@@ -4,9 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from rpds import HashTrieMap
+
 from normviz.errors import NormvizError
 from normviz.measure.evidence import Evidence
 from normviz.measure.ranking import rank_forms
+from normviz.recognize.finding import Finding
+from normviz.review.conditions import Conditions
 from normviz.review.confirmation import Confirmation, Measured
 from normviz.review.decisions import Decision
 from normviz.review.plan import Choices, Plan
@@ -37,12 +41,15 @@ class Step:
             if self.snapshot.is_undecided(choices) and (form := self.snapshot.form(choices)) and form.is_proved:
                 self.accept([choices])
 
-    def accept_best(self, plan: Plan, measured: Measured, confirmation: Confirmation | None = None) -> None:
+    def accept_best(
+        self, plan: Plan, measured: Measured, conditions: Conditions, confirmation: Confirmation | None
+    ) -> None:
         """Record a recommendation for each match, and follow it unless the user has decided in the meantime."""
         if self.snapshot.plan is not plan:
             return
         for choices, by_form in measured.items():
-            made = _recommend(self.snapshot, choices, {form.name: evidence for form, evidence in by_form.items()})
+            by_name = {form.name: evidence for form, evidence in by_form.items()}
+            made = _recommend(self.snapshot, choices, by_name, conditions)
             if confirmation:
                 free = (form for form in by_form if form in confirmation.forms and not self.snapshot.overlap(form))
                 made = replace(made, form=next((form.name for form in free), None), whole=confirmation.evidence)
@@ -65,11 +72,13 @@ class Step:
             self._decide(choices, None)
 
     def replace_decisions(self, decisions: Iterable[Decision]) -> None:
-        known = self.snapshot.plan.by_id
-        changes: dict[Key, Decision | None] = dict.fromkeys(self.snapshot.decisions)
-        for decision in decisions:
-            changes[known[decision.id].finding if decision.id in known else decision.id] = decision
-        self.restore(changes)
+        self._change(dict.fromkeys(self.snapshot.decisions))
+        self.take_in({decision.id: decision for decision in decisions})
+
+    def take_in(self, by_id: Mapping[str, Decision | None]) -> None:
+        """Decisions from a file. The others stay."""
+        self._change(dict.fromkeys(by_id))
+        self.restore({_key_in(self.snapshot.plan, key): decision for key, decision in by_id.items()})
 
     def restore(self, changes: Changes) -> None:
         """Put in decisions that were made under other circumstances."""
@@ -77,7 +86,9 @@ class Step:
         self._reopen_overlapping()
 
     def retarget(self, plan: Plan) -> None:
-        self.snapshot = Snapshot(plan, self.snapshot.decisions)
+        old = self.snapshot
+        decisions = {key: decision for key, decision in carried_over(old.decisions, old.plan, plan).items() if decision}
+        self.snapshot = Snapshot(plan, HashTrieMap(decisions), kept=old.kept)
         self._reopen_overlapping()
 
     def _reopen_overlapping(self) -> None:
@@ -103,6 +114,21 @@ class Step:
         self.snapshot = self.snapshot.changed(changes)
 
 
+def carried_over(changes: Changes, old: Plan, new: Plan) -> Changes:
+    """Under other shapes a model is recognized anew, and only ids tell which finding is which."""
+    if new.rewriter.main is old.rewriter.main:
+        return changes
+    carried: dict[Key, Decision | None] = {key: decision for key, decision in changes.items() if isinstance(key, str)}
+    for key, decision in changes.items():
+        if isinstance(key, Finding) and (known := old.by_finding.get(key) or decision):
+            carried[_key_in(new, known.id)] = decision
+    return carried
+
+
+def _key_in(plan: Plan, key: str) -> Key:
+    return plan.by_id[key].finding if key in plan.by_id else key
+
+
 def _acceptance(snapshot: Snapshot, choices: Choices, name: str | None) -> Decision:
     """Raises if the match cannot be had in that form."""
     form = snapshot.form(choices) if name is None else snapshot.require_form(choices, name)
@@ -113,9 +139,11 @@ def _acceptance(snapshot: Snapshot, choices: Choices, name: str | None) -> Decis
     return choices.decision("accepted", None if follows_target else form.name)
 
 
-def _recommend(snapshot: Snapshot, choices: Choices, evidence: Mapping[str, Evidence]) -> Recommendation:
+def _recommend(
+    snapshot: Snapshot, choices: Choices, evidence: Mapping[str, Evidence], conditions: Conditions
+) -> Recommendation:
     provider = next(iter(evidence.values())).completed[0].provider
     ranked = rank_forms(evidence, provider)
     overlapping = tuple(name for name in ranked if snapshot.overlap(snapshot.require_form(choices, name)))
     best = next((name for name in ranked if name not in overlapping), None)
-    return Recommendation(provider, evidence, best, overlapping)
+    return Recommendation(provider, conditions, evidence, best, overlapping)

@@ -33,9 +33,10 @@ def inspect(
 
     Without a source it offers the examples, a path and an upload. `decisions` names a file that is loaded if it
     exists and rewritten after each change. The other arguments are those of `load` and `Review.compare`.
+    A large model is read in the background, and `review` waits for that.
     """
-    from normviz.ui.controller import Settings
+    from normviz.ui.document import Settings
     from normviz.ui.inspector import Inspector
 
     options = Options(inputs, providers, tolerance, dims=dims)
-    return Inspector(source, Settings(target, max_opset, shapes, decisions, python), options)
+    return Inspector(source, Settings(target, max_opset, shapes, decisions, python, options))

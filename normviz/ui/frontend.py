@@ -16,4 +16,4 @@ def script() -> str:
 
 def styles() -> str:
     own = (path.read_text(encoding="utf-8") for path in sorted(_STATIC.glob("*.css")))
-    return "\n".join([str(stylesheet("text")), *own])
+    return "\n".join([str(stylesheet("text")), str(stylesheet("lesson")), *own])

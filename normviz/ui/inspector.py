@@ -4,21 +4,22 @@ from typing import Any
 
 import anywidget
 import traitlets
+from IPython.display import HTML, DisplayHandle, display
 
-from normviz.examples import EXAMPLES
 from normviz.files.source import Source
-from normviz.measure.options import Options
+from normviz.review.match import Match
 from normviz.review.review import Review
-from normviz.ui import frontend
-from normviz.ui.actions import Actions
-from normviz.ui.controller import Controller, Settings
+from normviz.ui import actions, frontend
+from normviz.ui.controller import Controller
+from normviz.ui.document import Settings
+from normviz.ui.still import still
 
 
 class _MatchId(traitlets.Unicode[str, Any]):
     """Takes a match as well as its id."""
 
     def validate(self, obj: Any, value: Any) -> str:
-        return str(obj.review[value].id) if value else ""
+        return str(obj.id_of(value)) if value else ""
 
 
 class Inspector(anywidget.AnyWidget):
@@ -31,39 +32,63 @@ class Inspector(anywidget.AnyWidget):
     selected = _MatchId("", help="The id of the match in view; empty for the whole model.").tag(sync=True)
     _header = traitlets.Dict().tag(sync=True)
     _rows: Any = traitlets.List().tag(sync=True)
+    _amendments = traitlets.Dict().tag(sync=True)
     _statuses = traitlets.Unicode("").tag(sync=True)
     _scores = traitlets.Dict().tag(sync=True)
-    _detail = traitlets.Dict().tag(sync=True)
-    _evidence = traitlets.Dict().tag(sync=True)
-    _task = traitlets.Dict().tag(sync=True)
+    _measured = traitlets.Int(0).tag(sync=True)
+    _task = traitlets.Dict({"message": "", "pending": []}).tag(sync=True)
     _notice = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, source: Source | Review | None, settings: Settings, options: Options) -> None:
-        self._controller = Controller(settings, options, self._publish)
-        super().__init__(_header={"examples": EXAMPLES})
-        actions = Actions(self._controller)
-        self.on_msg(lambda _, message, buffers: self.send(*actions.answer(message, buffers)))
-        self.observe(lambda change: self._controller.select(change["new"]), names="selected")
+    def __init__(self, source: Source | Review | None, settings: Settings) -> None:
+        self._controller = controller = Controller(settings, self._publish)
+        self._stills: list[DisplayHandle] = []
+        super().__init__()
+        controller.on_settle = self._update_stills
+        self.on_msg(lambda _, message, buffers: self.send(*actions.answer(controller, message, buffers)))
+        self.observe(lambda change: setattr(controller, "selected", change["new"]), names="selected")
         if source is not None:
-            self._controller.open(source)
+            controller.open(source)
 
     @property
     def review(self) -> Review:
-        return self._controller.review
+        """That of the model in view. It waits until all of a large model is read."""
+        return self._controller.document.wait()
 
     def close(self) -> None:
         self._controller.close()
         super().close()
 
+    def id_of(self, match: str | Match) -> str:
+        """Not part of the public interface. A match that is listed already needs no waiting."""
+        listed = self._controller.document.review
+        return (listed if match in listed else self.review)[match].id
+
+    def _ipython_display_(self) -> None:
+        """A dead widget hides any picture in its own output, so the still gets an output of its own."""
+        bundle = super()._repr_mimebundle_()
+        if bundle:
+            display(bundle[0], metadata=bundle[1], raw=True)  # type: ignore[no-untyped-call]
+            self._stills.append(display(HTML(self._still()), display_id=True))  # type: ignore[no-untyped-call]
+
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
-        """The picture stays in the saved notebook, for readers who have no kernel."""
         bundle = super()._repr_mimebundle_(**kwargs)
         if bundle and self.selected:
-            bundle[0]["image/svg+xml"] = self.review[self.selected].svg()
+            bundle[0]["image/svg+xml"] = self._controller.document.review[self.selected].svg()
         return bundle
 
     def __repr__(self) -> str:
-        return f"<Inspector of {self.review if self._controller.is_open else None!r}>"
+        return f"<Inspector of {self._controller.document.review if self._controller.is_open else None!r}>"
+
+    def _still(self) -> str:
+        if not self._controller.is_open:
+            return still()
+        review = self._controller.document.review
+        match = review[self.selected] if self.selected else None
+        return still(review.snapshot(), match, match.form if match else None)
+
+    def _update_stills(self, html: str) -> None:
+        for handle in filter(None, self._stills):
+            handle.update(HTML(html))  # type: ignore[no-untyped-call]
 
     def _publish(self, state: dict[str, Any]) -> None:
         """All of it reaches the browser in one message."""

@@ -1,93 +1,120 @@
 """What the browser is sent of all matches at once: the header, the list and the figures. Never weights."""
 
 import math
-from collections.abc import Callable
+from collections import Counter
 from itertools import takewhile
 from typing import Any
 
-from normviz.graph.index import Node
 from normviz.graph.lowering import LOWEST
-from normviz.render.evidence import accuracy, cards, speed
+from normviz.measure import providers
 from normviz.render.numbers import duration, short
-from normviz.render.remarks import remarks
-from normviz.render.verdicts import verdict
+from normviz.render.remarks import warnings
 from normviz.review.comparison import Comparison
-from normviz.review.match import matches_of
-from normviz.review.results import Results
+from normviz.review.match import Match, matches_of
+from normviz.review.plan import Plan
+from normviz.review.results import extent, with_providers
 from normviz.review.snapshot import Snapshot
 from normviz.targets import TARGETS
+from normviz.ui.document import Document
 
 _WITH_EVERY_NORM = 23  # the opset
 _LETTERS = {"open": "o", "accepted": "a", "rejected": "r", "refused": "x"}
 
 
-def header(snapshot: Snapshot, *, can_undo: bool) -> dict[str, Any]:
+def state(document: Document, snapshot: Snapshot, revision: int) -> dict[str, Any]:
+    """The traits that any decision or result may change."""
     return {
-        "name": snapshot.source.name,
-        "change": snapshot.change_summary(),
-        "tally": snapshot.tally(),
-        "target": snapshot.target.name,
-        "targets": {name: target.label for name, target in TARGETS.items()},
-        "opset": snapshot.rewriter.ceiling,
-        "opsets": _opsets(snapshot),
-        "canUndo": can_undo,
+        "header": _header(document, snapshot, revision),
+        "statuses": "".join(_LETTERS[status] for status in snapshot.statuses.values()),
+        "amendments": _amendments(snapshot),
+        "scores": _scores(document, snapshot),
     }
 
 
-def statuses(snapshot: Snapshot) -> str:
-    return "".join(_LETTERS[status] for status in snapshot.statuses.values())
-
-
-def rows(snapshot: Snapshot, place_of: Callable[[Node], float]) -> list[dict[str, Any]]:
-    matches = matches_of(snapshot)
-    kept = {key for key, made in snapshot.recommendations.items() if made.form is None}
+def rows(plan: Plan) -> list[dict[str, Any]]:
+    """As they are before any decision, so that they are sent only once."""
+    matches = matches_of(Snapshot(plan))
     paths = [match.id.split("/") for match in matches]
     columns = zip(*(path[:-1] for path in paths), strict=False)
     shared = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
     return [
         {
             "id": match.id,
-            "summary": match.summary,
             "kind": match.kind,
-            "exact": match.exact,
-            "reason": match.reason,
-            "form": match.form.name if match.form else "",
             "forms": [form.name for form in match.forms],
-            "isAtItsBest": snapshot.plan.by_id[match.id].is_at_its_best,
-            "keepChain": match.id in kept,
-            "place": round(place_of(match.finding.anchor), 4),
+            "stays": plan.by_id[match.id].is_at_its_best,
             **_group_and_label(path[shared:]),
+            **_changeable(match, is_chain_best=False),
         }
         for match, path in zip(matches, paths, strict=True)
     ]
 
 
-def scores(snapshot: Snapshot, results: Results) -> dict[str, dict[str, Any]]:
-    """What the list shows and sorts by."""
-    return {key: _score(found) for key, form in snapshot.forms.items() if (found := results.of_form(snapshot, form))}
+def provider_names(document: Document, snapshot: Snapshot) -> list[str]:
+    """Those that the user or the target has chosen, as they are shown. Empty if the runtime is to choose."""
+    requested = with_providers(snapshot, document.options).providers or ()
+    return [providers.label_of_spelling(name) for name in ([requested] if isinstance(requested, str) else requested)]
 
 
-def evidence(comparison: Comparison | None) -> dict[str, Any]:
-    if comparison is None:
-        return {}
+def _header(document: Document, snapshot: Snapshot, revision: int) -> dict[str, Any]:
     return {
-        "cards": str(cards(comparison)),
-        "accuracy": str(accuracy(comparison)),
-        "speed": str(speed(comparison)),
-        "warnings": [
-            card.heading for card in (verdict(comparison), *remarks(comparison)) if card.tone in ("warn", "bad")
-        ],
+        "name": snapshot.source.name,
+        "path": str(snapshot.source.path or ""),
+        "revision": revision,
+        "isReady": document.is_ready,
+        "progress": "" if document.failure else document.progress,
+        "tally": _tally(snapshot),
+        "change": snapshot.change_summary() if document.is_ready else "",
+        "target": snapshot.target.name,
+        "targets": {name: target.label for name, target in TARGETS.items()},
+        "opset": snapshot.rewriter.ceiling,
+        "opsets": _opsets(snapshot),
+        "providers": ", ".join(provider_names(document, snapshot) or _providers_that_ran(document)),
+        "inputs": str(document.conditions).removesuffix(" inputs").replace("generated inputs", "generated"),
+        "settings": str(
+            hash((snapshot.plan, document.conditions, extent(snapshot, document.python, document.options)))
+        ),
+        "audits": str(id(document.audit_of(snapshot))),
+        "canUndo": document.review.can_undo,
     }
+
+
+def _providers_that_ran(document: Document) -> list[str]:
+    newest = document.review.results.forms.newest
+    return [providers.label(run.provider) for run in newest.result.completed] if newest else ["CPU"]
+
+
+def _tally(snapshot: Snapshot) -> str:
+    """A norm that is just as the target wants it has the status "refused", but is no bad news."""
+    counts: Counter[str] = Counter(snapshot.statuses.values())
+    refused = (key for key, status in snapshot.statuses.items() if status == "refused")
+    staying = sum(snapshot.plan.by_id[key].is_at_its_best for key in refused)
+    others = {"refused": counts["refused"] - staying, "staying": staying}
+    parts = [f"{counts[status]:,} {status}" for status in ("accepted", "rejected", "open")]
+    return " · ".join([*parts, *(f"{count:,} {word}" for word, count in others.items() if count)])
 
 
 def _opsets(snapshot: Snapshot) -> list[int]:
     """To choose from, if the target lowers the model."""
+    if not snapshot.target.lowers:
+        return []
     own, chosen = snapshot.rewriter.main.opset, snapshot.rewriter.ceiling
-    return (
-        sorted({*range(LOWEST, max(own, _WITH_EVERY_NORM) + 1), own, chosen}, reverse=True)
-        if snapshot.target.lowers
-        else []
-    )
+    return sorted({*range(LOWEST, max(own, _WITH_EVERY_NORM) + 1), own, chosen}, reverse=True)
+
+
+def _amendments(snapshot: Snapshot) -> dict[str, dict[str, Any]]:
+    """For the rows that decisions and recommendations have changed."""
+    kept = {key for key, made in snapshot.recommendations.items() if made.form is None}
+    return {
+        key: _changeable(Match(snapshot, choices.finding), is_chain_best=key in kept)
+        for key, choices in snapshot.plan.by_id.items()
+        if key in kept or snapshot.forms[key] is not choices.named(None)
+    }
+
+
+def _changeable(match: Match, *, is_chain_best: bool) -> dict[str, Any]:
+    form = match.form.name if match.form else None
+    return {"summary": match.summary, "form": form, "reason": match.reason, "isChainBest": is_chain_best}
 
 
 def _group_and_label(path: list[str]) -> dict[str, str]:
@@ -100,7 +127,21 @@ def _group_and_label(path: list[str]) -> dict[str, str]:
     return {"group": " / ".join(module[:depth]), "label": " / ".join([*module[depth:], leaf])}
 
 
+def _scores(document: Document, snapshot: Snapshot) -> dict[str, dict[str, Any]]:
+    """What the list shows and sorts by. A figure from other inputs or another tolerance is left out."""
+    results, conditions = document.review.results, document.conditions
+    found = ((key, results.of_form(snapshot, form, conditions)) for key, form in snapshot.forms.items())
+    return {key: _score(comparison) for key, comparison in found if comparison}
+
+
 def _score(comparison: Comparison) -> dict[str, Any]:
     timing, error = comparison.timing, comparison.difference
-    text = {"error": f"Δ {short(error)}", "time": duration(timing.before) if timing else "no time"}
-    return {"error": error if math.isfinite(error) else 1e300, "time": timing.before if timing else None, "text": text}
+    tones = [each.tone for each in warnings(comparison)]
+    tone = "bad" if "bad" in tones else "warn" if tones else "good" if timing and timing.is_faster else "plain"
+    gist = f"{timing.ratio:.2f}×" if timing and comparison.passed else f"Δ {short(error)}"
+    return {
+        "error": error if math.isfinite(error) else 1e300,
+        "time": timing.before if timing else None,
+        "tone": tone,
+        "text": {"graph": gist, "error": f"Δ {short(error)}", "time": duration(timing.before) if timing else "no time"},
+    }

@@ -1,18 +1,22 @@
 """Slow work off the kernel's main thread, so that the notebook stays responsive."""
 
 import logging
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from normviz.errors import NormvizError
 from normviz.files.paths import PathLike
 from normviz.measure.runtime import CancelledError, Job
 
+Purpose = Literal["watch", "measure", "compare", "audit", "recommend", "save"]
+"""Nobody has asked for a watch: it measures the match in view."""
+
 _SETTLE = 0.3  # seconds; holding down an arrow key must not start a worker for every match passed
 
 
-def describe(error: Exception) -> str:
+def describe(error: BaseException) -> str:
     """For the widget. A fault of ours goes to the log too, with its traceback."""
     if isinstance(error, NormvizError):
         return str(error)
@@ -20,47 +24,65 @@ def describe(error: Exception) -> str:
     return f"Unexpected error: {type(error).__name__}: {error}"
 
 
+@dataclass(eq=False)
+class _Task:
+    purpose: Purpose
+    job: Job
+    message: str = "Starting"
+
+
 class Tasks:
     """Runs one task at a time, which keeps timings from disturbing each other."""
 
-    def __init__(
-        self,
-        python: PathLike | None,
-        on_progress: Callable[[str, bool], None],
-        on_error: Callable[[str], None],
-    ) -> None:
-        self._python, self._on_progress, self._on_error = python, on_progress, on_error
+    def __init__(self, on_change: Callable[[], None], on_error: Callable[[str], None]) -> None:
+        self._on_change, self._on_error = on_change, on_error
         self._pool = ThreadPoolExecutor(1, thread_name_prefix="normviz")
-        self._jobs: dict[threading.Event, bool] = {}
-        """The cancel switch of each unfinished task, and whether it started by itself."""
+        self._unfinished: list[_Task] = []
 
-    def start(self, work: Callable[[Job], object], *, automatic: bool = False, cancellable: bool = True) -> None:
-        """A task that the user did not ask for gives way to any later one."""
-        for cancelled, is_automatic in list(self._jobs.items()):
-            if is_automatic:
-                cancelled.set()
-        job = Job(self._python, progress=lambda message: self._on_progress(message, cancellable))
-        if cancellable:
-            self._jobs[job.cancelled] = automatic
-        self._pool.submit(self._run, work, job, _SETTLE if automatic else 0)
+    def state(self) -> dict[str, Any]:
+        tasks = self._live()
+        return {"message": tasks[0].message if tasks else "", "pending": [task.purpose for task in tasks]}
+
+    def is_pending(self, purpose: Purpose) -> bool:
+        return any(task.purpose == purpose for task in self._live())
+
+    def start(self, purpose: Purpose, work: Callable[[Job], object], python: PathLike | None = None) -> None:
+        """A watch gives way to any later task."""
+        self._cancel(lambda task: task.purpose == "watch")
+
+        def progress(message: str) -> None:
+            task.message = message
+            self._on_change()
+
+        task = _Task(purpose, Job(python, progress=progress))
+        self._unfinished.append(task)
+        self._on_change()
+        self._pool.submit(self._run, task, work)
 
     def cancel(self) -> None:
-        for cancelled in list(self._jobs):
-            cancelled.set()
+        """A save goes on."""
+        self._cancel(lambda task: task.purpose != "save")
+        self._on_change()
 
     def close(self) -> None:
         self.cancel()
         self._pool.shutdown(wait=False)
 
-    def _run(self, work: Callable[[Job], object], job: Job, delay: float) -> None:
+    def _live(self) -> list[_Task]:
+        return [task for task in list(self._unfinished) if not task.job.cancelled.is_set()]
+
+    def _cancel(self, is_meant: Callable[[_Task], bool]) -> None:
+        for task in filter(is_meant, self._live()):
+            task.job.cancelled.set()
+
+    def _run(self, task: _Task, work: Callable[[Job], object]) -> None:
         try:
-            if not job.cancelled.wait(delay):
-                job.progress("Starting")
-                work(job)
+            if not task.job.cancelled.wait(_SETTLE if task.purpose == "watch" else 0):
+                work(task.job)
         except CancelledError:
             pass
         except Exception as error:
             self._on_error(describe(error))
         finally:
-            self._jobs.pop(job.cancelled, None)
-            self._on_progress("", False)
+            self._unfinished.remove(task)
+            self._on_change()

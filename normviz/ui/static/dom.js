@@ -8,8 +8,7 @@
  */
 export function h(name, attributes = {}, ...children) {
   const [tag, ...classes] = name.split(".");
-  const isSvg = ["svg", "path"].includes(tag);
-  const element = isSvg ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
+  const element = document.createElement(tag);
   element.classList.add(...classes.map((each) => `nv-${each}`));
   for (const [key, value] of Object.entries(attributes)) {
     if (key.startsWith("on")) element.addEventListener(key.slice(2), /** @type {EventListener} */ (value));
@@ -19,12 +18,24 @@ export function h(name, attributes = {}, ...children) {
   return /** @type {ElementOf<N>} */ (element);
 }
 
-/** @param {string} label @param {() => void} onclick @param {{ style?: string, key?: string } & Attributes} options */
-export function button(label, onclick, { style = "", key, ...attributes } = {}) {
+/**
+ * The second click of a double click does nothing, unless the button `repeats`: by then it may act on another match.
+ * @param {Child} label @param {() => void} action
+ * @param {{ style?: string, key?: string, repeats?: boolean } & Attributes} options
+ */
+export function button(label, action, { style = "", key, repeats = false, ...attributes } = {}) {
   const hint = key && h("kbd", { "aria-hidden": "true" }, key);
   /** @type {`button.${string}`} */
   const name = `button.button${style && `.${style}`}`;
+  /** @param {MouseEvent} event */
+  const onclick = (event) => (repeats || event.detail < 2) && action();
   return h(name, { type: "button", onclick, "aria-keyshortcuts": key, ...attributes }, label, hint);
+}
+
+// A button with a sign or a short word for a face.
+/** @param {string} face @param {string} name @param {() => void} action */
+export function tool(face, name, action, repeats = true) {
+  return button(face, action, { style: "quiet", title: name, "aria-label": name, repeats });
 }
 
 /**
@@ -32,11 +43,24 @@ export function button(label, onclick, { style = "", key, ...attributes } = {}) 
  * @param {string} label @param {Record<V, string>} options @param {(value: V) => void} onchange
  */
 export function select(label, options, onchange) {
-  const choices = Object.entries(options).map(([value, text]) => h("option", { value }, text));
-  // JupyterLab looks for this attribute on the focused element itself before it takes a key.
-  const element = h("select", { "aria-label": label, "data-lm-suppress-shortcuts": "true" }, ...choices);
+  const element = h("select", { "aria-label": label });
+  setOptions(element, Object.entries(options));
   element.addEventListener("change", () => onchange(/** @type {V} */ (element.value)));
   return element;
+}
+
+// Options that are the same stay, so that an open list does not close.
+/** @param {HTMLSelectElement} element @param {[string, string][]} options */
+export function setOptions(element, options) {
+  const present = [...element.options].map(({ value, text }) => [value, text]);
+  if (JSON.stringify(present) === JSON.stringify(options)) return;
+  element.replaceChildren(...options.map(([value, text]) => h("option", { value }, text)));
+}
+
+// A click whose target is replaced between press and release is lost, so equal text is left alone.
+/** @param {Node} element @param {string | null | undefined} text */
+export function setText(element, text) {
+  if (element.textContent !== (text ?? "")) element.textContent = text ?? "";
 }
 
 /** @param {HTMLElement} element @param {string | undefined} html */
@@ -50,16 +74,16 @@ export function closest(target, selector) {
   return target instanceof Element ? target.closest(selector) : null;
 }
 
-/** @param {Element} part */
-export function focusInspector(part) {
-  closest(part, ".nv-inspector")?.focus({ preventScroll: true });
-}
-
-// A disabled button would drop the focus, and the next key would go to JupyterLab.
-/** @param {HTMLButtonElement} control @param {boolean} enabled */
-export function enable(control, enabled) {
-  if (!enabled && control === document.activeElement) focusInspector(control);
-  control.disabled = !enabled;
+// Scrolls one container alone. The notebook around it stays where it is.
+/** @param {Element} scroller @param {Element} part */
+export function bringIntoView(scroller, part) {
+  const [inner, outer] = [part.getBoundingClientRect(), scroller.getBoundingClientRect()];
+  /** @param {"left" | "top"} start @param {"right" | "bottom"} end */
+  const shift = (start, end) =>
+    inner[start] < outer[start] || inner[end] > outer[end] - 12
+      ? (inner[start] + inner[end] - outer[start] - outer[end]) / 2
+      : 0;
+  scroller.scrollBy(shift("left", "right"), shift("top", "bottom"));
 }
 
 /** @param {string} text @param {string} name */
@@ -67,4 +91,16 @@ export function downloadSvg(text, name) {
   const href = URL.createObjectURL(new Blob([text], { type: "image/svg+xml" }));
   h("a", { href, download: `${name.replace(/[^\p{L}\p{N}.]+/gu, "-").slice(0, 100)}.svg` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 10_000);
+}
+
+// Returns what to tell the user. The clipboard is closed to pages that are not served securely, as on many remote kernels.
+/** @param {HTMLElement} element */
+export async function copy(element) {
+  getSelection()?.selectAllChildren(element);
+  try {
+    await navigator.clipboard.writeText(element.textContent);
+    return "Copied to the clipboard.";
+  } catch {
+    return "Press Ctrl+C to copy it.";
+  }
 }

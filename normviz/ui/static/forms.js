@@ -1,73 +1,114 @@
-// The selector of the form in view. Picking one only shows it; Accept takes what is shown.
-// The pick is held here, so that keys pressed in quick succession need not wait for Python.
+// The table of the chain and its forms. Picking a row only shows it; Accept takes what is shown.
 
-import { focusInspector, h, select } from "./dom.js";
+import { button, h, markup, setText } from "./dom.js";
+import { follow } from "./follow.js";
+import { IN_VIEW } from "./matches.js";
 
-/** @import { Kernel } from "./kernel.js" */
+/** @import { App } from "./inspector.js" */
 
-export class FormSelector {
-  #kernel;
-  /** @type {{ id: string, own: string, form: string } | undefined} */
-  #pick;
-  /** @type {(() => void)[]} */
-  #watchers = [];
+const NO_CHAIN = "No chain to fold: the model has no normalization, or has them as native ops already.";
 
-  /** @param {Kernel} kernel */
-  constructor(kernel) {
-    this.#kernel = kernel;
-    this.element = select("Form", {}, (form) => this.#choose(form));
-    this.element.classList.add("nv-form");
-    this.element.setAttribute("aria-keyshortcuts", "F");
-    kernel.watch(["selected", "rows"], () => this.#update());
-    kernel.watch(["detail"], () => {
-      this.#update();
-      // A pick can overtake the selection on its way to Python.
-      const { id, form } = kernel.get("detail");
-      if (this.#pick && this.#pick.id === id && this.#pick.form !== form) this.#choose(this.#pick.form);
-    });
-  }
+/** @param {App} app @param {(titles: string[]) => void} onWarnings */
+export function formsTable(app, onWarnings) {
+  const { kernel, matches, commands, notice } = app;
+  const [head, body] = [h("tr"), h("tbody")];
+  const table = h("table", { role: "radiogroup", "aria-label": "Forms" }, h("thead", {}, head), body);
+  const reason = h("p.aside");
+  const [gist, more] = [h("summary.clipped"), h("div")];
+  const notes = h("details.notes.grow", {}, gist, more);
+  const measure = button("Measure", () => commands.send("measure"), {
+    style: "quiet",
+    title: "Measure every form, on the activations that reach this chain too",
+  });
+  const figures = h("div", {}, h("div.sideways", {}, table), h("div.bar.basis", {}, notes, measure));
+  const group = `nv-${Math.random()}`;
+  /** @type {Map<string | null, ReturnType<typeof formRow>>} */
+  let rows = new Map();
+  let canMeasure = false;
 
-  // The form that the user has picked for the selected match, here or in another view of the widget.
-  get picked() {
-    const [match, detail] = [this.#kernel.match, this.#kernel.get("detail")];
-    const elsewhere = match && detail.id === match.id && detail.form !== match.form ? detail.form : "";
-    return this.#pick?.form ?? (elsewhere || undefined);
-  }
+  /** @param {Forms} forms */
+  const show = (forms) => {
+    const names = forms.rows.map((row) => row.form);
+    // Rows stay from one match to the next, and so does the focus in them.
+    if (JSON.stringify(names) !== JSON.stringify([...rows.keys()])) {
+      rows = new Map(names.map((name) => [name, formRow(group, name, () => matches.pick(name))]));
+      body.replaceChildren(...[...rows.values()].map((row) => row.element));
+    }
+    for (const row of forms.rows) rows.get(row.form)?.fill(row);
+    markup(head, forms.head);
+    const sentences = [forms.basis, ...forms.notes].filter(Boolean);
+    setText(gist, sentences.join(" "));
+    more.replaceChildren(...sentences.map((sentence) => h("p", {}, sentence)));
+    notes.hidden = !sentences.length;
+    canMeasure = forms.canMeasure;
+    onWarnings(forms.warnings);
+    mark();
+  };
+  const mark = () => {
+    const [match, { isReady }] = [matches.current, kernel.get("header")];
+    const taken = { accepted: match?.form, rejected: null, open: undefined, refused: undefined }[
+      match?.status ?? "open"
+    ];
+    for (const [name, row] of rows) row.mark(name === matches.form, name === taken);
+    const why = match ? match.status === "refused" && match.reason : isReady && !kernel.get("rows").length && NO_CHAIN;
+    Object.assign(reason, { textContent: why || "", hidden: !why });
+    reason.classList.toggle("nv-bad", match !== undefined && !match.stays);
+    figures.hidden = !match?.forms.length;
+    measure.hidden = !canMeasure || !isReady || kernel.get("task").pending.length > 0;
+    if (figures.hidden || figures.ariaBusy === "true") onWarnings([]);
+  };
+  const hasForms = () => Boolean(matches.current?.forms.length);
+  const update = follow(figures, {
+    subject: () => hasForms() && `${matches.key} ${kernel.get("header").settings}`,
+    version: () => kernel.get("measured"),
+    ask: () => kernel.ask("forms"),
+    show,
+    fail: (message) => notice.show(message, "bad"),
+  });
+  // What is in view is measured unasked, once for each match and for each change of the settings.
+  const watch = follow(h("div"), {
+    subject: () => hasForms() && `${matches.matchKey} ${kernel.get("header").settings}`,
+    ask: () => kernel.ask("watch"),
+    show: () => {},
+    fail: () => {}, // The table asks about the same match, and says what is wrong.
+  });
+  kernel.watch([...IN_VIEW, "measured", "task"], () => {
+    update();
+    watch();
+    mark();
+  });
+  return h("div.forms", {}, reason, figures);
+}
 
-  // Calls `callback` now, and whenever `picked` may have changed.
-  /** @param {() => void} callback */
-  watch(callback) {
-    this.#watchers.push(callback);
-    callback();
-  }
-
-  showNext() {
-    const forms = this.#kernel.match?.forms ?? [];
-    if (forms.length) this.#choose(forms[(forms.indexOf(this.element.value) + 1) % forms.length]);
-  }
-
-  /** @param {string} form */
-  #choose(form) {
-    const match = this.#kernel.match;
-    if (!match) return;
-    this.#pick = { id: match.id, own: match.form, form };
-    this.#kernel.tell("pick", { key: match.id, form });
-    this.#update();
-  }
-
-  #update() {
-    const [match, pick] = [this.#kernel.match, this.#pick];
-    const forms = match?.forms ?? [];
-    if (pick && (pick.id !== match?.id || pick.own !== match.form || !forms.includes(pick.form)))
-      this.#pick = undefined;
-    const shown = this.picked ?? match?.form ?? "";
-    const options = forms.map((name) => h("option", { value: name }, `Form: ${name}`));
-    if (!shown) options.unshift(h("option", { value: "", disabled: true }, "Pick a form"));
-    if (!forms.length && this.element === document.activeElement) focusInspector(this.element);
-    this.element.replaceChildren(...options);
-    this.element.value = shown;
-    this.element.title = `${this.#kernel.get("detail").about ?? ""} F shows the next form.`.trim();
-    this.element.hidden = !forms.length;
-    for (const callback of this.#watchers) callback();
-  }
+/** @param {string} group @param {string | null} form @param {() => void} pick */
+function formRow(group, form, pick) {
+  const label = form ?? "keep";
+  const radio = h("input", { type: "radio", name: group, "aria-label": label, onchange: pick });
+  const [summary, badges] = [h("span.muted.clipped"), h("span")];
+  const tick = h("span", { "data-tone": "good", title: "Your decision" });
+  const name = h("th", { scope: "row" }, h("div.bar", {}, radio, h("span", {}, label), tick, summary, badges));
+  const onclick = () => {
+    radio.focus({ preventScroll: true });
+    pick();
+  };
+  const element = h("tr", { onclick }, name);
+  let cells = "";
+  return {
+    element,
+    /** @param {Forms["rows"][number]} row */
+    fill(row) {
+      setText(summary, row.summary);
+      summary.title = row.summary;
+      markup(badges, row.badges);
+      if (cells === row.cells) return;
+      cells = row.cells;
+      while (name.nextSibling) name.nextSibling.remove();
+      element.insertAdjacentHTML("beforeend", cells);
+    },
+    /** @param {boolean} isInView @param {boolean} isTaken */
+    mark(isInView, isTaken) {
+      radio.checked = isInView;
+      setText(tick, isTaken ? "✓" : "");
+    },
+  };
 }

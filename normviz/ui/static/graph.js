@@ -1,139 +1,110 @@
-// The Graph tab: before beside after, with search, a walk from any node, and the details of a clicked one.
+// The Graph tab: before above after, with a walk from any node, and the details of a clicked one.
 
-import { button, closest, downloadSvg, enable, focusInspector, h, markup } from "./dom.js";
+import { button, closest, downloadSvg, h, markup, tool } from "./dom.js";
+import { follow } from "./follow.js";
+import { IN_VIEW } from "./matches.js";
+import { search } from "./search.js";
 import { Viewport } from "./viewport.js";
 
-/** @import { Kernel } from "./kernel.js" */
+/** @import { App } from "./inspector.js" */
 
-/** @param {Kernel} kernel @returns {Tab} */
-export function graphTab(kernel) {
-  const panes = h("div.panes");
-  const details = h("div.details", { hidden: true, role: "region", "aria-label": "Node details" });
-  /** @type {Viewport[]} */
-  let viewports = [];
+const START = { focus: "", radius: 1 };
+const MAX_RADIUS = 40;
 
-  const fit = (readable = true) => {
-    if (!panes.clientWidth) return;
-    // Both sides share a scale, unless that would make a short replacement needlessly tiny.
-    const scales = viewports.map((viewport) => viewport.fittingScale({ readable }));
-    const shared = Math.min(...scales);
-    for (const [k, viewport] of viewports.entries()) viewport.place(Math.max(shared, Math.min(scales[k], 0.9)));
+/** @param {App} app @returns {Tab} */
+export function graphTab({ root, kernel, matches, notice }) {
+  const details = h("div.details", {
+    hidden: true,
+    role: "region",
+    "aria-label": "Node details",
+    tabindex: 0,
+    "data-scrolls": true,
+  });
+  /** @type {Walk[]} The steps of the walk. The last is in view. */
+  let trail = [START];
+  let walkedFrom = "";
+  const here = () => trail[trail.length - 1];
+
+  /** @param {Walk[]} steps */
+  const walk = (steps) => {
+    trail = steps;
+    update();
   };
-  const keepFocus = () => {
-    const isDoomed = panes.contains(document.activeElement) || details.contains(document.activeElement);
-    if (isDoomed) focusInspector(panes);
+  /** @param {string} focus */
+  const walkTo = (focus) => walk([...trail, { ...START, focus }]);
+  /** @param {1 | -1} direction */
+  const widen = (direction) => {
+    const { focus, radius } = here();
+    const wider = Math.min(Math.max(radius + direction * Math.ceil(radius / 3), 1), MAX_RADIUS);
+    walk(trail.with(-1, { focus, radius: wider }));
   };
+  // The details take room beside the picture, so they cannot cover their node.
   /** @param {HTMLElement | SVGElement | null} node */
-  const pick = async (node) => {
-    panes.querySelector(".nv-picked")?.classList.remove("nv-picked");
-    node?.classList.add("nv-picked");
-    const key = node?.dataset.key ?? "";
-    const found = node && (await kernel.tell("details", { key }));
-    if (details.contains(document.activeElement)) keepFocus();
+  const inspect = async (node) => {
+    viewport.mark(node);
+    const key = node?.dataset.key;
+    const found = key && (await kernel.ask("details", { key }).catch((error) => notice.show(error.message, "bad")));
+    if (node && !node.matches(".nv-picked")) return;
     details.hidden = !found;
     if (!found) return;
-    details.dataset.side = viewports[1]?.sheet.contains(node) ? "left" : "right";
-    const walk = found.walkable && button("Walk from here", () => kernel.tell("look", { focus: key }));
-    const close = button("×", () => pick(null), { style: "quiet", "aria-label": "Close the details" });
-    details.replaceChildren(h("div.bar", {}, walk, h("span.grow"), close), markup(h("div"), found.html));
+    const onward = found.walk !== "" && button("Walk from here", () => walkTo(found.walk));
+    const close = tool("×", "Close the details", () => inspect(null));
+    details.replaceChildren(h("div.bar", {}, onward, h("span.grow"), close), markup(h("div"), found.html));
+    viewport.mark(node);
   };
+  const viewport = new Viewport(inspect);
 
-  /** @param {string} label @param {string} name @param {() => void} action */
-  const tool = (label, name, action) => button(label, action, { style: "quiet", title: name, "aria-label": name });
-  /** @param {number} factor */
-  const zoom = (factor) => () => {
-    for (const viewport of viewports) viewport.zoom(factor);
-  };
-  const narrower = tool("Less", "Less of the neighbourhood", () => kernel.tell("look", { wider: -1 }));
-  const back = tool("← Back", "Back from the walk", () => kernel.tell("look", { focus: "" }));
-  const download = async () => {
-    const text = await kernel.tell("svg");
-    if (text) downloadSvg(text, kernel.get("selected") || "graph");
-  };
-  const tools = h(
-    "div.bar.tools",
+  const back = tool("← Back", "Back one step of the walk", () => walk(trail.slice(0, -1)));
+  const less = tool("Less", "Less of the neighbourhood", () => widen(-1));
+  const controls = h(
+    "div.bar.controls",
     {},
-    search(kernel),
     back,
-    h("span.grow"),
-    narrower,
-    tool("More", "More of the neighbourhood", () => kernel.tell("look", { wider: 1 })),
-    tool("−", "Zoom out", zoom(0.8)),
-    tool("+", "Zoom in", zoom(1.25)),
-    tool("Fit", "Fit", () => fit(false)),
-    tool("SVG", "Download as SVG", download),
+    less,
+    tool("More", "More of the neighbourhood", () => widen(1)),
+    tool("−", "Zoom out", () => viewport.zoom(0.8)),
+    tool("+", "Zoom in", () => viewport.zoom(1.25)),
+    tool("Fit", "Fit", () => viewport.fit()),
+    tool("Export", "Download as SVG", () => downloadSvg(viewport.svg, matches.current?.id ?? "graph"), false),
   );
+  const element = h("div.graph-tab", {}, h("div.canvas", {}, viewport.element, controls), details);
 
-  kernel.watch(["detail"], () => {
-    const detail = kernel.get("detail");
-    keepFocus();
-    viewports = (detail.panes ?? []).map(({ heading, svg }) => new Viewport(heading, svg, pick));
-    panes.replaceChildren(...viewports.map((viewport) => viewport.element));
-    details.hidden = true;
-    enable(narrower, (detail.radius ?? 1) > 1);
-    enable(back, Boolean(detail.walking));
-    back.hidden = !detail.walking;
-    fit();
+  // Only a chain is laid out for the room that it has.
+  const room = () => ({ width: element.clientWidth - 1, height: element.clientHeight - 1 });
+  const draw = follow(viewport.element, {
+    subject: () => element.clientWidth > 0 && `${matches.key} ${JSON.stringify(here())}`,
+    version: () => here().focus === "" && here().radius === 1 && JSON.stringify([room(), kernel.get("header").audits]),
+    ask: () => kernel.ask("picture", { ...here(), ...room() }),
+    show: ({ svg, scale }, isNewSubject) => {
+      viewport.show(svg, scale, { keepsView: !isNewSubject });
+      details.hidden ||= isNewSubject;
+      root.dataset.drawn = matches.current?.id ?? "";
+    },
+    fail: (message) => notice.show(message, "bad"),
   });
-  panes.addEventListener("pointerover", (event) => lightUp(panes, closest(event.target, "[data-link]")));
-  panes.addEventListener("pointerleave", () => lightUp(panes, null));
-  // A change of height alone, as when the cards arrive, must not undo the user's zoom.
-  let width = 0;
-  new ResizeObserver(() => {
-    if (!viewports.some((viewport) => viewport.isMoved) || panes.clientWidth !== width) fit();
-    width = panes.clientWidth;
-  }).observe(panes);
-  return { element: h("div.graph-tab", {}, tools, panes, details) };
+  const update = () => {
+    if (walkedFrom !== matches.key) [trail, walkedFrom] = [[START], matches.key];
+    back.hidden = trail.length === 1;
+    less.hidden = here().radius === 1;
+    draw();
+  };
+  kernel.watch(IN_VIEW, update);
+  new ResizeObserver(update).observe(element);
+  element.addEventListener("pointerover", (event) => lightUp(element, closest(event.target, "[data-link]")));
+  element.addEventListener("keydown", (event) => {
+    if (event.key !== "Escape" || details.hidden) return;
+    event.preventDefault();
+    inspect(null);
+  });
+  return { element, show: () => viewport.restore(), tools: search(kernel, walkTo) };
 }
 
 // A constant before, and the parameter that it became after, share a link.
-/** @param {HTMLElement} panes @param {Element | null} row */
-function lightUp(panes, row) {
-  const link = row?.getAttribute("data-link");
-  const linked = [...panes.querySelectorAll("[data-link]")].filter((each) => each.getAttribute("data-link") === link);
-  const spansPanes = new Set(linked.map((each) => each.closest(".nv-pane"))).size > 1;
-  for (const each of panes.querySelectorAll(".nv-lit")) each.classList.remove("nv-lit");
-  if (spansPanes) for (const each of linked) each.classList.add("nv-lit");
-}
-
-/** @param {Kernel} kernel */
-function search(kernel) {
-  const label = "Find a node or tensor";
-  const input = h("input", { type: "search", placeholder: label, "aria-label": label });
-  const hits = h("div.hits", { hidden: true });
-  const element = h("div.search", {}, input, hits);
-  const closeHits = () => {
-    input.focus();
-    hits.hidden = true;
-  };
-  /** @param {string} key */
-  const walkTo = (key) => {
-    closeHits();
-    kernel.tell("look", { focus: key });
-  };
-  input.addEventListener("input", async () => {
-    const text = input.value.trim();
-    const found = (text && (await kernel.tell("search", { text }))) || [];
-    if (text !== input.value.trim()) return;
-    /** @param {Hit} hit */
-    const line = ({ key, op, name }) =>
-      h("button", { type: "button", title: name, onclick: () => walkTo(key) }, h("strong", {}, op), ` ${name}`);
-    hits.replaceChildren(...(found.length ? found.map(line) : [h("span.muted", {}, "Nothing has that name.")]));
-    hits.hidden = !text;
-  });
-  element.addEventListener("keydown", (event) => {
-    const buttons = [...hits.querySelectorAll("button")];
-    const at = buttons.indexOf(/** @type {HTMLButtonElement} */ (event.target)); // -1 in the input;
-    if (event.key === "Enter" && event.target === input) buttons[0]?.click();
-    else if (event.key === "Escape") closeHits();
-    else if (event.key === "ArrowDown") buttons[at + 1]?.focus();
-    else if (event.key === "ArrowUp") (buttons[at - 1] ?? input).focus();
-    else return;
-    event.preventDefault();
-  });
-  element.addEventListener("focusout", ({ relatedTarget }) => {
-    if (!(relatedTarget instanceof Node && element.contains(relatedTarget))) hits.hidden = true;
-  });
-  hits.addEventListener("pointerdown", (event) => event.preventDefault()); // Safari does not focus a clicked button
-  return element;
+/** @param {HTMLElement} tab @param {Element | null} entry */
+function lightUp(tab, entry) {
+  const link = entry?.getAttribute("data-link");
+  const linked = [...tab.querySelectorAll("[data-link]")].filter((each) => each.getAttribute("data-link") === link);
+  const spansSides = new Set(linked.map((each) => each.closest(".nv-pane"))).size > 1;
+  for (const each of tab.querySelectorAll(".nv-lit")) each.classList.remove("nv-lit");
+  if (spansSides) for (const each of linked) each.classList.add("nv-lit");
 }

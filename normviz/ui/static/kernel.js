@@ -1,29 +1,28 @@
 // The line to Python: traits to read and watch, and requests that resolve with their reply.
 
-/** @type {Record<string, Status>} */
-const STATUSES = { o: "open", a: "accepted", r: "rejected", x: "refused" };
+/** @typedef {keyof Traits | "picked" | "waiting"} Topic The last two are the browser's own, and come by `announce`. */
 
-export const SIGNS = { open: "○", accepted: "✓", rejected: "✕", refused: "⊘" };
+const PATIENCE = 400; // milliseconds without a reply, after which the user is told
 
 export class Kernel {
   #model;
-  /** @type {Map<string, { resolve: (result: unknown) => void, reject: (error: Error) => void }>} */
+  /** @type {Map<string, { since: number, settle: (reply: Reply, buffers?: DataView[]) => void }>} */
   #pending = new Map();
-  /** @type {[string, ModelListener][]} */
-  #listeners = [];
+  /** @type {Map<() => void, Topic[]>} */
+  #watchers = new Map();
+  /** @type {Set<() => void>} */
+  #due = new Set();
+  /** @type {Map<string, ModelListener>} */
+  #listeners = new Map();
   #prefix = Math.random().toString(36).slice(2); // replies reach every view of the widget
   #count = 0;
+  /** @type {() => Omit<Subject, "revision">} What is in view, which every request names. */
+  subject = () => ({ id: "", picked: null });
 
-  /** @param {WidgetModel} model @param {(text: string) => undefined} onError */
-  constructor(model, onError) {
+  /** @param {WidgetModel} model */
+  constructor(model) {
     this.#model = model;
-    this.onError = onError;
-    this.#listen("msg:custom", ({ request, result, error }, buffers) => {
-      const waiting = this.#pending.get(request);
-      this.#pending.delete(request);
-      if (error) waiting?.reject(new Error(error));
-      else waiting?.resolve(buffers?.length ? { result, buffers } : result);
-    });
+    this.#listen("msg:custom", (reply, buffers) => this.#pending.get(reply.request)?.settle(reply, buffers));
   }
 
   /** @template {keyof Traits} T @param {T} name */
@@ -31,89 +30,109 @@ export class Kernel {
     return /** @type {Traits[T]} */ (this.#model.get(traitName(name)));
   }
 
-  // Calls `callback` now, and whenever one of the traits changes.
-  /** @param {(keyof Traits)[]} names @param {() => void} callback */
-  watch(names, callback) {
-    for (const name of names) this.#listen(`change:${traitName(name)}`, callback);
-    callback();
+  // How long the oldest request has gone unanswered, as it does while a cell runs.
+  get delay() {
+    const [oldest] = this.#pending.values();
+    return oldest ? performance.now() - oldest.since : 0;
   }
 
-  // Calls `callback` now, and whenever Python has drawn another match or another form.
-  /** @param {() => void} callback */
-  watchShown(callback) {
-    /** @type {Traits["detail"] | undefined} */
-    let shown;
-    this.watch(["detail"], () => {
-      const detail = this.get("detail");
-      const isSame = shown !== undefined && shown.id === detail.id && shown.form === detail.form;
-      shown = detail;
-      if (!isSame) callback();
-    });
+  get isWaiting() {
+    return this.delay >= PATIENCE;
   }
 
-  /** @returns {Match[]} */
-  get matches() {
-    const statuses = this.get("statuses");
-    const scores = this.get("scores");
-    return this.get("rows").map((row, index) => ({
-      ...row,
-      status: STATUSES[statuses[index]] ?? "open",
-      score: Object.hasOwn(scores, row.id) ? scores[row.id] : undefined,
-    }));
+  // Calls `callback` soon, and once after each update that changes any of these. Returns its undoing.
+  /** @param {Topic[]} topics @param {() => void} callback */
+  watch(topics, callback) {
+    this.#watchers.set(callback, topics);
+    for (const topic of topics) this.#listen(`change:${traitName(topic)}`, () => this.announce(topic));
+    this.#schedule(callback);
+    return () => this.#watchers.delete(callback);
   }
 
-  /** @returns {Match | undefined} */
-  get match() {
-    const index = this.get("rows").findIndex((row) => row.id === this.get("selected"));
-    return index < 0 ? undefined : { ...this.get("rows")[index], status: STATUSES[this.get("statuses")[index]] };
+  /** @param {Topic} topic */
+  announce(topic) {
+    for (const [callback, topics] of this.#watchers) if (topics.includes(topic)) this.#schedule(callback);
   }
 
   /** @param {string} id */
   select(id) {
     this.#model.set("selected", id);
     this.#model.save_changes();
-    this.tell("ping");
   }
 
   /** @template {Action} A @param {A} action @param {Arguments<A>} rest */
   ask(action, ...rest) {
-    const [args = {}, buffers = []] = rest;
-    const request = `${this.#prefix}${this.#count++}`;
-    const reply = new Promise((resolve, reject) => {
-      this.#pending.set(request, { resolve, reject });
-      try {
-        this.#model.send({ request, action, arguments: args }, undefined, buffers);
-      } catch {
-        reject(new Error("This inspector has lost its kernel. Run the cell again."));
-      }
-    });
-    return /** @type {Promise<Result<A>>} */ (reply);
+    return this.#send(action, rest, false);
   }
 
-  // Like `ask`, but an error goes to the notice bar and the result is then undefined.
+  // For what the user did. It resolves once the traits show the outcome.
   /** @template {Action} A @param {A} action @param {Arguments<A>} rest */
-  tell(action, ...rest) {
-    return this.ask(action, ...rest).catch((error) => this.onError(error.message));
-  }
-
-  // Like `ask`, but an error goes to the notice bar and the caller never goes on.
-  /** @template {Action} A @param {A} action @param {Arguments<A>} rest @returns {Promise<Result<A>>} */
-  need(action, ...rest) {
-    return new Promise((resolve) => this.ask(action, ...rest).then(resolve, (error) => this.onError(error.message)));
+  command(action, ...rest) {
+    return this.#send(action, rest, true);
   }
 
   close() {
-    for (const [event, callback] of this.#listeners) this.#model.off(event, callback);
+    this.#watchers.clear();
+    for (const [event, listener] of this.#listeners) this.#model.off(event, listener);
   }
 
-  /** @param {string} event @param {ModelListener} callback */
-  #listen(event, callback) {
-    this.#listeners.push([event, callback]);
-    this.#model.on(event, callback);
+  /**
+   * @template {Action} A @param {A} action @param {Arguments<A>} rest @param {boolean} isCommand
+   * @returns {Promise<Result<A>>}
+   */
+  async #send(action, rest, isCommand) {
+    const [args = {}, buffers = []] = rest;
+    const request = `${this.#prefix}${this.#count++}`;
+    const subject = { revision: this.get("header").revision ?? 0, ...this.subject() };
+    /** @type {PromiseWithResolvers<[Reply, DataView[] | undefined]>} */
+    const { promise, resolve } = Promise.withResolvers();
+    try {
+      this.#model.send({ request, action, subject, arguments: args, isCommand }, undefined, buffers);
+    } catch {
+      throw new Error("This inspector has lost its kernel. Run the cell again.");
+    }
+    this.#pending.set(request, { since: performance.now(), settle: (reply, attached) => resolve([reply, attached]) });
+    const timer = setTimeout(() => this.announce("waiting"), PATIENCE + 10);
+    const [{ result, error, revision }, attached] = await promise;
+    clearTimeout(timer);
+    this.#pending.delete(request);
+    this.announce("waiting");
+    if (isCommand) await this.#reach(revision);
+    if (error) throw new Error(error);
+    return /** @type {Result<A>} */ (attached?.length ? { result, buffers: attached } : result);
+  }
+
+  // A reply can overtake the update of the traits that was sent before it.
+  /** @param {number} revision @returns {Promise<void>} */
+  #reach(revision) {
+    return new Promise((resolve) => {
+      const stop = this.watch(["header"], () => {
+        if ((this.get("header").revision ?? 0) < revision) return;
+        stop();
+        resolve();
+      });
+    });
+  }
+
+  /** @param {() => void} callback */
+  #schedule(callback) {
+    if (this.#due.has(callback)) return;
+    this.#due.add(callback);
+    queueMicrotask(() => {
+      this.#due.delete(callback);
+      if (this.#watchers.has(callback)) callback();
+    });
+  }
+
+  /** @param {string} event @param {ModelListener} listener */
+  #listen(event, listener) {
+    if (this.#listeners.has(event)) return;
+    this.#listeners.set(event, listener);
+    this.#model.on(event, listener);
   }
 }
 
-/** @param {keyof Traits} name */
+/** @param {Topic} name */
 function traitName(name) {
   return name === "selected" ? name : `_${name}`;
 }

@@ -1,236 +1,154 @@
-// The list of matches: filtered, sorted, grouped by module. Only the lines in view exist, so thousands stay quick.
+// The list of matches: its filter and order, and the decisions on all that it lists.
 
-import { button, enable, h, select } from "./dom.js";
-import { SIGNS } from "./kernel.js";
+import { button, h, select, setText } from "./dom.js";
+import { Lines } from "./lines.js";
+import { IN_VIEW } from "./matches.js";
 
-/** @import { FormSelector } from "./forms.js" */
-/** @import { Kernel } from "./kernel.js" */
-/** @typedef {{ words: string[], status: keyof typeof STATUSES, order: keyof typeof ORDERS }} Filter */
-/** @typedef {string | typeof REFUSED} GroupName */
-// The line of a match has that match as its only member.
-/** @typedef {{ type: keyof typeof HEIGHTS, top: number, name: GroupName, members: Match[] }} Line */
-/** @typedef {{ element: HTMLElement, update: (line: Line) => void }} LineView */
+/** @import { App } from "./inspector.js" */
 
-const HEIGHTS = { group: 30, match: 42 };
-const REFUSED = Symbol("Refused");
 const ORDERS = { graph: "Graph order", error: "Largest error", time: "Longest time" };
 const STATUSES = { "": "Any status", open: "Open", accepted: "Accepted", rejected: "Rejected", refused: "Refused" };
+const NARROW = 800; // pixels; below this the list is folded away, and opens over the panel
 
 export class MatchList {
-  #kernel;
-  #forms;
-  /** @type {Filter} */
-  #filter = { words: [], status: "", order: "graph" };
-  /** @type {Set<GroupName>} */
-  #collapsed = new Set();
+  #app;
+  #lines;
   /** @type {Match[]} */
-  #shown = [];
-  /** @type {Line[]} */
-  #lines = [];
-  /** @type {Map<string, LineView>} */
-  #views = new Map();
+  #listed = [];
+  #words = h("input", { type: "search", placeholder: "Filter: name, kind, form", "aria-label": "Filter" });
+  #status = select("Status", STATUSES, () => this.#refilter());
+  #order = select("Order", ORDERS, () => this.#refilter());
+  #accept = button("Accept shown", () => this.#decide(this.#listed, "accepted", this.#formForAll));
+  #reject = button("Reject shown", () => this.#decide(this.#listed, this.#hasOpen ? "rejected" : "open"));
+  toggle = button("☰", () => this.#unfold(Boolean(this.element.hidden)), {
+    style: "quiet",
+    "aria-label": "List of matches",
+    title: "Show or hide the list of matches",
+    repeats: true,
+  });
 
-  /** @param {Kernel} kernel @param {FormSelector} forms */
-  constructor(kernel, forms) {
-    this.#forms = forms;
-    this.#kernel = kernel;
-    /** @param {Partial<Filter>} change */
-    const refilter = (change) => {
-      Object.assign(this.#filter, change);
-      this.#arrange();
-    };
-    this.input = h("input", { type: "search", placeholder: "Filter: name, kind, status", "aria-label": "Filter" });
-    this.input.addEventListener("input", () => refilter({ words: this.input.value.toLowerCase().split(/\s+/) }));
-    this.input.addEventListener("keydown", (event) => {
-      if (event.key !== "Enter" && event.key !== "ArrowDown") return;
+  /** @param {App} app */
+  constructor(app) {
+    this.#app = app;
+    this.#lines = new Lines(app, (members, status) => this.#decide(members, status));
+    const filters = h("div.filters", {}, this.#words, this.#status, this.#order);
+    this.element = h("div.list", {}, filters, this.#lines.element, h("div.filters", {}, this.#reject, this.#accept));
+    this.#words.addEventListener("input", () => this.#refilter());
+    this.#words.addEventListener("keydown", (event) => {
+      if (!["Enter", "ArrowDown", "Escape"].includes(event.key)) return;
       event.preventDefault();
-      this.scroller.focus();
-      if (this.#shown.length) kernel.select(this.#shown[0].id);
+      this.#lines.element.focus();
     });
-    this.content = h("div.lines");
-    this.scroller = h("div.scroller", { tabindex: 0, role: "group", "aria-label": "Matches" }, this.content);
-    this.scroller.addEventListener("scroll", () => this.#draw());
-    this.acceptAll = button("Accept shown", () => this.#decide(this.#shown, "accepted", forms.picked));
-    this.rejectAll = button("Reject shown", () => this.#decide(this.#shown, "rejected"));
-    const status = select("Status", STATUSES, (value) => refilter({ status: value }));
-    const order = select("Order", ORDERS, (value) => refilter({ order: value }));
-    const controls = h("div.filters", {}, this.input, status, order);
-    this.element = h("div.list", {}, controls, this.scroller, h("div.filters", {}, this.rejectAll, this.acceptAll));
-    kernel.watch(["rows", "statuses", "scores"], () => this.#arrange());
-    kernel.watch(["selected"], () => this.#reveal());
-    forms.watch(() => this.#offerAcceptAll());
-    new ResizeObserver(() => this.#draw()).observe(this.scroller);
+    this.#foldWhenNarrow();
+    app.kernel.watch(["rows", "amendments", "statuses", "scores"], () => this.#arrange());
+    app.kernel.watch(["selected"], () => this.reveal(app.kernel.get("selected")));
+    app.kernel.watch(IN_VIEW, () => this.#offerBulk());
   }
 
   focusFilter() {
-    this.input.focus();
+    this.#unfold(true);
+    this.#words.focus();
+  }
+
+  /** @param {Match} match */
+  lists(match) {
+    const words = this.#words.value.toLowerCase().split(/\s+/);
+    const text = `${match.id} ${match.kind} ${match.summary} ${match.form ?? ""} ${match.status}`.toLowerCase();
+    return ["", match.status].includes(this.#status.value) && words.every((word) => text.includes(word));
   }
 
   /** @param {1 | -1} direction */
-  step(direction, { onlyOpen = false } = {}) {
-    const at = this.#shown.findIndex((match) => match.id === this.#kernel.get("selected"));
-    const ahead = direction > 0 ? this.#shown.slice(at + 1) : this.#shown.slice(0, Math.max(at, 0)).reverse();
-    const next = ahead.find((match) => !onlyOpen || match.status === "open" || needsName(match));
-    if (next) this.#kernel.select(next.id);
+  step(direction) {
+    const [next] = this.#ahead(direction);
+    if (next) this.#app.kernel.select(next.id);
   }
 
-  // Approximate folds are accepted one by one, never in bulk.
-  /** @param {Match[]} matches @param {Decision} status @param {string} [form] */
-  #decide(matches, status, form) {
-    const eligible = matches.filter((match) =>
-      status === "accepted" ? takes(match, form) : match.status !== "refused",
+  // One that is refused as things stand may still have a form that can be named.
+  nextOpen() {
+    return this.#ahead(1).find(
+      ({ status, forms, stays }) => status === "open" || (status === "refused" && forms.length && !stays),
     );
-    this.#kernel.tell("decide", { ids: eligible.map((match) => match.id), status, form });
   }
 
-  // Once a form is picked, the button gives it to every listed match that has it.
-  #offerAcceptAll() {
-    const form = this.#forms.picked;
-    /** @param {Match} match */
-    const wouldChange = (match) => match.status !== "accepted" || (form !== undefined && match.form !== form);
-    setText(this.acceptAll, form ? `All as ${form}` : "Accept shown");
-    enable(
-      this.acceptAll,
-      this.#shown.some((match) => takes(match, form) && wouldChange(match)),
-    );
+  // Selects it. A filter that hides it is cleared.
+  /** @param {string} id */
+  reveal(id) {
+    this.#app.kernel.select(id);
+    const match = this.#app.matches.current;
+    if (match && !this.lists(match)) {
+      this.#words.value = this.#status.value = "";
+      this.#arrange();
+    }
+    this.#lines.reveal(match);
+  }
+
+  get #hasOpen() {
+    return this.#listed.some((match) => match.status === "open");
+  }
+
+  // Once the user has picked a form, the bulk button gives that one to every listed match that has it.
+  get #formForAll() {
+    return this.#app.matches.isPicked ? this.#app.matches.form : null;
+  }
+
+  /** @param {1 | -1} direction */
+  #ahead(direction) {
+    const at = this.#listed.findIndex((match) => match.id === this.#app.kernel.get("selected"));
+    return direction > 0 ? this.#listed.slice(at + 1) : this.#listed.slice(0, Math.max(at, 0)).reverse();
+  }
+
+  /** @param {Match[]} matches @param {Decision} status @param {string | null} form */
+  #decide(matches, status, form = null) {
+    this.#app.commands.send("decide_many", { ids: matches.map((match) => match.id), status, form });
+  }
+
+  #refilter() {
+    this.#arrange();
+    const { current } = this.#app.matches;
+    if (this.#listed.length && !(current && this.lists(current))) this.#app.kernel.select(this.#listed[0].id);
   }
 
   #arrange() {
-    const { words, status, order } = this.#filter;
-    const matches = this.#kernel.matches.filter((match) => {
-      const text = `${match.id} ${match.kind} ${match.summary} ${match.form} ${match.status}`.toLowerCase();
-      return (!status || match.status === status) && words.every((word) => text.includes(word));
-    });
+    const order = /** @type {keyof typeof ORDERS} */ (this.#order.value);
+    const matches = this.#app.matches.all.filter((match) => this.lists(match));
     if (order !== "graph") matches.sort((a, b) => (b.score?.[order] ?? -1) - (a.score?.[order] ?? -1));
-    const foldable = matches.filter((match) => match.status !== "refused");
-    /** @type {Map<GroupName, Match[]>} */
-    const groups = Map.groupBy(foldable, (match) => (order === "graph" ? match.group : ""));
-    const refused = matches.filter((match) => match.status === "refused");
-    if (refused.length) groups.set(REFUSED, refused);
-    this.#shown = [...groups.values()].flat();
-    this.#lines = [];
-    let top = 0;
-    /** @param {Line["type"]} type @param {GroupName} name @param {Match[]} members */
-    const add = (type, name, members) => {
-      this.#lines.push({ type, top, name, members });
-      top += HEIGHTS[type];
-    };
-    for (const [name, members] of groups) {
-      if (name || (order === "graph" && groups.size > (refused.length ? 2 : 1))) add("group", name, members);
-      if (!this.#collapsed.has(name)) for (const match of members) add("match", name, [match]);
-    }
-    this.content.style.height = `${top}px`;
-    this.content.dataset.empty = this.#kernel.get("rows").length ? "No match fits the filter." : "No matches.";
-    const canReject = matches.some((match) => match.status === "open" || match.status === "accepted");
-    this.#offerAcceptAll();
-    enable(this.rejectAll, canReject);
-    this.#draw();
+    this.#listed = this.#lines.show(matches, order);
+    this.#offerBulk();
   }
 
-  #reveal() {
-    const match = this.#kernel.match;
-    if (match && this.#collapsed.delete(match.status === "refused" ? REFUSED : match.group)) this.#arrange();
-    const line = this.#lines.find((each) => each.type === "match" && each.members[0].id === match?.id);
-    if (line && this.scroller.clientHeight) {
-      const least = line.top + HEIGHTS.match - this.scroller.clientHeight;
-      this.scroller.scrollTop = Math.min(Math.max(this.scroller.scrollTop, least), line.top - HEIGHTS.group);
-    }
-    this.#draw();
+  #offerBulk() {
+    const [form, { isReady }] = [this.#formForAll, this.#app.kernel.get("header")];
+    /** @param {Match} match */
+    const wouldTakeForm = ({ forms, status, form: own }) =>
+      forms.includes(form ?? "") && status !== "rejected" && (status !== "accepted" || own !== form);
+    const isDecided = this.#listed.some((match) => match.status === "accepted" || match.status === "rejected");
+    setText(this.#accept, form ? `All as ${form}` : "Accept shown");
+    setText(this.#reject, isDecided && !this.#hasOpen ? "Reopen shown" : "Reject shown");
+    this.#accept.disabled = !isReady || !(form ? this.#listed.some(wouldTakeForm) : this.#hasOpen);
+    this.#reject.disabled = !isReady || !(this.#hasOpen || isDecided);
   }
 
-  // Lines that look the same are kept, so that an update between press and release does not swallow a click.
-  #draw() {
-    const { scrollTop, clientHeight } = this.scroller;
-    /** @type {Map<string, LineView>} */
-    const views = new Map();
-    for (const line of this.#lines) {
-      if (line.top < scrollTop - 200 || line.top > scrollTop + clientHeight + 200) continue;
-      const isMatch = line.type === "match";
-      const key = isMatch ? `match ${line.members[0].id}` : `group ${String(line.name)}`;
-      const view = this.#views.get(key) ?? (isMatch ? this.#matchLine(line.members[0].id) : this.#groupLine(line.name));
-      view.update(line);
-      view.element.style.top = `${line.top}px`;
-      views.set(key, view);
-    }
-    const hadFocus = this.content.contains(document.activeElement);
-    for (const [key, { element }] of this.#views) if (!views.has(key)) element.remove();
-    [...views.values()].forEach(({ element }, index) => {
-      if (this.content.children[index] !== element) this.content.insertBefore(element, this.content.children[index]);
+  /** @param {boolean} wanted */
+  #unfold(wanted) {
+    this.element.hidden = !wanted;
+    this.toggle.ariaExpanded = String(wanted);
+    if (wanted) this.#lines.reveal(this.#app.matches.current);
+  }
+
+  #foldWhenNarrow() {
+    const { root } = this.#app;
+    new ResizeObserver(() => {
+      const width = root.clientWidth < NARROW ? "narrow" : "wide";
+      if (!root.clientWidth || root.dataset.width === width) return;
+      root.dataset.width = width;
+      this.#unfold(width === "wide");
+    }).observe(root);
+    // Lying over the panel, it gives way once a match is chosen, or something beside it is clicked.
+    root.addEventListener("click", (event) => {
+      const path = event.composedPath();
+      const isOnMatch = path.some((each) => each instanceof Element && each.matches(".nv-match"));
+      const isElsewhere = !path.includes(this.element) && !path.includes(this.toggle);
+      if (root.dataset.width === "narrow" && (isOnMatch || isElsewhere)) this.#unfold(false);
     });
-    this.#views = views;
-    if (hadFocus && !this.content.contains(document.activeElement)) this.scroller.focus({ preventScroll: true });
   }
-
-  /** @param {string} id @returns {LineView} */
-  #matchLine(id) {
-    const [sign, label, facts, score] = [h("span.sign", { role: "img" }), h("bdi"), h("span.facts"), h("span.score")];
-    const parts = [sign, h("span.label.tail", {}, label), facts, score];
-    const onclick = () => {
-      this.scroller.focus({ preventScroll: true });
-      this.#kernel.select(id);
-    };
-    const element = h("button.match", { type: "button", tabindex: -1, title: id, onclick }, ...parts);
-    /** @param {Line} line */
-    const update = ({ name, members: [match] }) => {
-      element.dataset.status = match.status;
-      element.setAttribute("aria-current", String(id === this.#kernel.get("selected")));
-      sign.setAttribute("aria-label", match.status);
-      setText(sign, SIGNS[match.status]);
-      setText(label, name === match.group || !match.group ? match.label : `${match.group} / ${match.label}`);
-      const { order } = this.#filter;
-      const missing = order === "graph" || match.status === "refused" ? "" : "not measured";
-      const lead = match.status === "accepted" ? match.form : match.keepChain && "chain is best";
-      const about = lead ? `${lead} · ${match.summary}` : match.summary;
-      setText(facts, match.status === "refused" ? match.reason : about);
-      setText(score, match.score?.text[order === "time" ? "time" : "error"] ?? missing);
-    };
-    return { element, update };
-  }
-
-  /** @param {GroupName} name @returns {LineView} */
-  #groupLine(name) {
-    const title = name === REFUSED ? "Refused" : name || "top level";
-    const toggle = () => {
-      if (!this.#collapsed.delete(name)) this.#collapsed.add(name);
-      this.#arrange();
-    };
-    const head = h("button.group-name", { type: "button", title, onclick: toggle }, title);
-    const count = h("span.muted");
-    /** @type {Match[]} */
-    let members = [];
-    /** @param {string} sign @param {string} verb @param {Decision} status */
-    const bulk = (sign, verb, status) =>
-      button(sign, () => this.#decide(members, status), {
-        style: "quiet",
-        title: `${verb} all in ${title}`,
-        "aria-label": `${verb} all in ${title}`,
-      });
-    const actions = name === REFUSED ? [] : [bulk("✕", "Reject", "rejected"), bulk("✓", "Accept", "accepted")];
-    const element = h("div.group", {}, head, ...actions, count);
-    /** @param {Line} line */
-    const update = (line) => {
-      members = line.members;
-      setText(head, name === REFUSED && members.every((match) => match.isAtItsBest) ? "Staying as they are" : title);
-      setText(count, String(members.length));
-      head.setAttribute("aria-expanded", String(!this.#collapsed.has(name)));
-    };
-    return { element, update };
-  }
-}
-
-/** @param {HTMLElement} element @param {string | null} text */
-function setText(element, text) {
-  if (element.textContent !== text) element.textContent = text;
-}
-
-// It is refused as things stand, but has a form that can be named.
-/** @param {Match} match */
-function needsName(match) {
-  return match.status === "refused" && match.forms.length > 0;
-}
-
-// Whether it may be accepted along with others, in this form or else in its own.
-/** @param {Match} match @param {string | undefined} form */
-function takes(match, form) {
-  return form ? match.forms.includes(form) && (match.exact || needsName(match)) : match.exact;
 }

@@ -22,6 +22,7 @@ export function netronHost() {
     const [base, browser, viewer] = await Promise.all(["base", "browser", "view"].map(load));
 
     class Host extends browser.Host {
+      exported = new Blob();
       /** @param {unknown} view */
       async view(view) {
         this._view = view;
@@ -38,6 +39,10 @@ export function netronHost() {
       /** @param {string} name */
       async asset(name) {
         return files[name];
+      }
+      /** @param {string} _name @param {Blob} blob */
+      async export(_name, blob) {
+        this.exported = blob;
       }
       exception() {}
       event() {}
@@ -56,23 +61,20 @@ export function netronHost() {
       fetch: async (name) => Promise.reject(new Error(`${name} is not here.`)),
       error() {},
     });
-    return { view, contextOf };
+    return { view, host, contextOf };
   }
 
   /** @param {MessageEvent<Record<string, string>>} event */
   function serve({ data: files, ports: [port] }) {
     const started = startViewer(files);
-    /** @type {Uint8Array} */
-    let shown = new Uint8Array();
     let queue = Promise.resolve();
 
-    /** @param {DrawRequest} request */
-    async function draw({ model, outputs }) {
+    /** @param {Uint8Array} model @param {string[]} outputs @returns {Promise<DrawReply>} */
+    async function draw(model, outputs) {
       const { view, contextOf } = await started;
-      if (model.length !== shown.length || model.some((byte, index) => byte !== shown[index])) {
+      if (model.length) {
         await view.open(contextOf(model));
         view.show(null);
-        shown = model;
       }
       /** @param {NetronNode} node */
       const isWanted = (node) => node.outputs.some((output) => output.value.some((v) => outputs.includes(v.name)));
@@ -81,12 +83,24 @@ export function netronHost() {
       return { selected: nodes.length };
     }
 
+    // Netron would copy its styles from a linked sheet. Here there is none, so the picture gets the sheet's text.
+    /** @returns {Promise<DrawReply>} */
+    async function exportPicture() {
+      const { view, host } = await started;
+      await view.export("model.svg");
+      const picture = new DOMParser().parseFromString(await host.exported.text(), "image/svg+xml");
+      const style = picture.createElementNS(picture.documentElement.namespaceURI, "style");
+      style.textContent = files["grapher.css"].replaceAll("(prefers-color-scheme: dark)", "not all");
+      picture.documentElement.prepend(style);
+      return { svg: new XMLSerializer().serializeToString(picture) };
+    }
+
     /** @param {MessageEvent<DrawRequest>} event */
     port.onmessage = ({ data }) => {
       queue = queue
-        .then(() => draw(data))
+        .then(() => ("export" in data ? exportPicture() : draw(data.model, data.outputs)))
         .catch((error) => ({ error: error.message }))
-        .then((reply) => port.postMessage(/** @satisfies {DrawReply} */ ({ turn: data.turn, ...reply })));
+        .then((reply) => port.postMessage(reply));
     };
   }
 

@@ -1,82 +1,109 @@
 // The Netron tab. Netron runs in a sandboxed frame that may load nothing but what the kernel sent.
 
-import { button, h } from "./dom.js";
+import { button, downloadSvg, h, tool } from "./dom.js";
+import { follow } from "./follow.js";
+import { IN_VIEW } from "./matches.js";
 import { netronHost } from "./netron-host.js";
 
+/** @import { App } from "./inspector.js" */
 /** @import { Kernel } from "./kernel.js" */
 
 const POLICY = "default-src 'none'; script-src 'unsafe-inline' blob:; style-src 'unsafe-inline'; img-src data: blob:";
 
-/** @param {Kernel} kernel @returns {Tab} */
-export function netronTab(kernel) {
-  const status = h("span.muted.grow", { role: "status" });
+/** @param {App} app @returns {Tab} */
+export function netronTab({ kernel, matches, closed }) {
+  const status = h("span.muted.grow.clipped", { role: "status" });
   const holder = h("div.netron-frame");
   const sides = { before: button("Before", () => choose("before")), after: button("After", () => choose("after")) };
-  const element = h("div.netron", { hidden: true }, h("div.bar.tools", {}, ...Object.values(sides), status), holder);
+  const download = tool("Export", "Download Netron's picture as SVG", () => exportPicture(), false);
+  const switcher = h("div.switcher", {}, ...Object.values(sides));
+  const element = h("div.netron", {}, h("div.bar", {}, switcher, status, download), holder);
   /** @type {Side} */
   let side = "before";
-  /** @type {Promise<MessagePort> | undefined} */
-  let port;
-  let turn = 0;
+  /** @type {Promise<Frame> | undefined} */
+  let frame;
+  let [drawn, starts] = ["", 0];
 
   /** @param {"drawing" | "drawn" | "failed"} state @param {string} text */
   const report = (state, text) => {
     element.dataset.state = state;
-    status.textContent = text;
+    status.textContent = status.title = text;
+    download.disabled = state !== "drawn";
   };
+  const draw = async () => {
+    report("drawing", "Netron is drawing the whole model…");
+    frame ??= start(kernel, holder, restart);
+    const [call, { result, buffers }] = await Promise.all([frame, kernel.ask("netron_model", { side, drawn })]);
+    drawn = "";
+    const { selected } = await call({ model: bytesOf(buffers[0]), outputs: result.outputs });
+    drawn = result.version;
+    if (!matches.current) return `${result.about}.`;
+    return `${result.about}; ${selected ? `${selected} of the match's nodes selected` : "the match lies in a nested graph"}.`;
+  };
+  const update = follow(holder, {
+    subject: () =>
+      !element.hidden && `${matches.key} ${side} ${side === "after" && kernel.get("header").revision} ${starts}`,
+    ask: draw,
+    show: (text) => report("drawn", text),
+    fail: (message) => {
+      [frame, drawn] = [undefined, ""];
+      report("failed", `Netron could not draw the model: ${message}`);
+    },
+  });
   /** @param {Side} wanted */
   const choose = (wanted) => {
     side = wanted;
-    show();
-  };
-  /** @param {MessageEvent<DrawReply>} event */
-  const onReply = ({ data }) => {
-    if (data.turn !== turn) return;
-    if (data.error) return report("failed", `Netron could not draw the model: ${data.error}`);
-    const after = kernel.match ? "With the accepted folds and this one" : "With the accepted folds";
-    const lit = data.selected ? `; ${data.selected} of the match's nodes selected` : "";
-    report("drawn", `${side === "before" ? "The original" : after}${lit}.`);
-  };
-  const show = async () => {
-    if (element.hidden) return;
-    for (const [name, control] of Object.entries(sides)) control.setAttribute("aria-pressed", String(name === side));
-    const mine = ++turn;
-    report("drawing", "Netron is drawing the whole model…");
-    try {
-      port ??= start(kernel, holder, onReply, restart);
-      const [channel, { result, buffers }] = await Promise.all([port, kernel.ask("netron_model", { side })]);
-      if (mine !== turn) return;
-      channel.postMessage(/** @satisfies {DrawRequest} */ ({ turn, model: bytesOf(buffers[0]), outputs: result }));
-    } catch (error) {
-      port = undefined;
-      report("failed", /** @type {Error} */ (error).message);
-    }
+    for (const [name, control] of Object.entries(sides)) control.ariaPressed = String(name === side);
+    update();
   };
   const restart = () => {
-    port = undefined;
-    show();
+    frame?.then((call) => call.abandon());
+    [frame, drawn, starts] = [undefined, "", starts + 1];
+    update();
   };
-  new MutationObserver(restart).observe(document.body, { attributeFilter: ["data-jp-theme-light"] });
-  kernel.watchShown(show);
-  kernel.watch(["statuses", "rows"], show);
-  return { element, show };
+  const exportPicture = async () => {
+    try {
+      const reply = await (await frame)?.({ export: true });
+      if (reply?.svg) downloadSvg(reply.svg, `${kernel.get("header").name} ${side}`);
+    } catch (error) {
+      report("drawn", `Netron could not export its picture: ${/** @type {Error} */ (error).message}`);
+    }
+  };
+  const theme = new MutationObserver(restart);
+  theme.observe(document.body, { attributeFilter: ["data-jp-theme-light"] });
+  closed.addEventListener("abort", () => theme.disconnect());
+  kernel.watch(IN_VIEW, () => choose(side));
+  return { element, show: update };
 }
 
-/**
- * @param {Kernel} kernel @param {HTMLElement} holder
- * @param {(event: MessageEvent<DrawReply>) => void} onReply @param {() => void} onReload
- */
-async function start(kernel, holder, onReply, onReload) {
+// Sends a request into the frame, and resolves with its reply. A frame that is abandoned answers no more.
+/** @typedef {((request: DrawRequest) => Promise<DrawReply>) & { abandon: () => void }} Frame */
+
+/** @param {Kernel} kernel @param {HTMLElement} holder @param {() => void} onReload @returns {Promise<Frame>} */
+async function start(kernel, holder, onReload) {
   const { result: names, buffers } = await kernel.ask("netron_viewer");
   const files = Object.fromEntries(names.map((name, index) => [name, new TextDecoder().decode(buffers[index])]));
   const frame = h("iframe", { sandbox: "allow-scripts", title: "Netron", srcdoc: page(files) });
   holder.replaceChildren(frame);
   await new Promise((resolve) => frame.addEventListener("load", resolve, { once: true }));
   frame.addEventListener("load", onReload, { once: true }); // moving the cell reloads its frames
-  const channel = new MessageChannel();
-  channel.port1.onmessage = onReply;
-  frame.contentWindow?.postMessage(files, "*", [channel.port2]);
-  return channel.port1;
+  const { port1: port, port2 } = new MessageChannel();
+  frame.contentWindow?.postMessage(files, "*", [port2]);
+  /** @type {((reply: DrawReply) => void)[]} Replies come in the order of the requests. */
+  const waiting = [];
+  port.onmessage = ({ data }) => waiting.shift()?.(data);
+  /** @param {DrawRequest} request */
+  const call = async (request) => {
+    port.postMessage(request);
+    /** @type {DrawReply} */
+    const reply = await new Promise((resolve) => waiting.push(resolve));
+    if (reply.error) throw new Error(reply.error);
+    return reply;
+  };
+  const abandon = () => {
+    for (const resolve of waiting.splice(0)) resolve({ error: "its frame was reloaded" });
+  };
+  return Object.assign(call, { abandon });
 }
 
 // Netron's own page, with our host in place of its script, and JupyterLab's theme in place of the system's.

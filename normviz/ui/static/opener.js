@@ -1,59 +1,99 @@
-// What an inspector without a model shows: the bundled examples, a path box and an upload.
+// The ways to open a model: a path, an upload, an example, or one that was open before.
 
-import { h } from "./dom.js";
+import { buttonRow, openDialog } from "./dialog.js";
+import { button, h } from "./dom.js";
 
 /** @import { Kernel } from "./kernel.js" */
 
 const PIECE = 4 << 20; // the server refuses messages over 10 MB
 
-/** @param {Kernel} kernel @param {EmptyHeader["examples"]} examples */
-export function opener(kernel, examples) {
-  const hint = "Pick the data file too, if the model has one. Uploads go to ./normviz-uploads.";
-  const progress = h("p.small", { role: "status" }, hint);
-  /** @param {[string, string]} entry */
-  const example = ([name, about]) =>
+/** @param {Kernel} kernel @param {HTMLElement} root */
+export async function openerDialog(kernel, root) {
+  const models = await kernel.ask("models");
+  openDialog(root, "Open another model", (close) => [
+    opener(kernel, models, close),
+    buttonRow(button("Cancel", close)),
+  ]);
+}
+
+/** @param {Kernel} kernel @param {Models} models @param {() => void} onOpen */
+export function opener(kernel, { folder, nearby, examples, opened }, onOpen) {
+  const message = h("p.aside", { role: "status", hidden: true });
+  let isOpening = false;
+  /** @param {string} text */
+  const say = (text, isError = false) => {
+    Object.assign(message, { textContent: text, hidden: !text });
+    message.classList.toggle("nv-bad", isError);
+  };
+  /** @param {() => Promise<unknown>} open */
+  const attempt = async (open) => {
+    if (isOpening) return;
+    isOpening = true;
+    say("Opening…");
+    await open().then(onOpen, (error) => say(error.message, true));
+    isOpening = false;
+  };
+  /** @param {string} name @param {string} about @param {() => Promise<unknown>} open */
+  const card = (name, about, open) =>
     h(
       "button.card.example",
-      { type: "button", onclick: () => kernel.tell("open", { example: name }) },
+      { type: "button", onclick: () => attempt(open) },
       h("strong", {}, name),
       h("span", {}, about),
     );
-  const path = h("input.grow", { required: true, placeholder: "model.onnx", "aria-label": "Path of a model" });
+
+  const suggestions = h("datalist", { id: `nv-${Math.random()}` }, ...nearby.map((value) => h("option", { value })));
+  const path = h("input.grow", {
+    required: true,
+    placeholder: nearby[0] ?? "model.onnx",
+    list: suggestions.id,
+    spellcheck: "false",
+    "aria-label": "Path of a model",
+  });
   /** @param {SubmitEvent} event */
   const onsubmit = (event) => {
     event.preventDefault();
-    kernel.tell("open", { path: path.value });
+    attempt(() => kernel.command("open", { path: path.value }));
   };
-  const picker = h("input", { type: "file", multiple: true, "aria-label": "Upload a model" });
+  const picker = h("input", { type: "file", multiple: true, hidden: true, "aria-label": "Upload a model" });
   picker.addEventListener("change", () => {
-    upload(kernel, [...(picker.files ?? [])], progress).catch((error) => kernel.onError(error.message));
+    const files = [...(picker.files ?? [])];
+    picker.value = ""; // so that the same file can be picked again
+    if (files.length) attempt(() => upload(kernel, files, say));
   });
+  const uploadButton = button("Upload…", () => picker.click(), { title: "Pick the data file too, if it has one" });
+  const earlier = opened.map(({ name, path, tally }, number) => {
+    const element = card(name, tally, () => kernel.command("return_to", { number }));
+    return Object.assign(element, { title: path });
+  });
+  const bundled = Object.entries(examples).map(([example, about]) =>
+    card(example, about, () => kernel.command("open", { example })),
+  );
   return h(
-    "div.prose.opener",
+    "div.opener",
     {},
-    h("h3", {}, "Open a model"),
-    h("h4", {}, "From the kernel's disk"),
-    h("form.bar", { onsubmit }, path, h("button.button.primary", {}, "Open")),
-    h("h4", {}, "From this computer"),
-    h("p", {}, picker),
-    progress,
-    h("h4", {}, "An example"),
-    h("div.cards", {}, ...Object.entries(examples).map(example)),
+    h("form.bar", { onsubmit }, path, suggestions, h("button.button.primary", {}, "Open"), uploadButton, picker),
+    h("p.small", {}, `A path is relative to ${folder}. Upload a model together with its data file, if it has one.`),
+    message,
+    earlier.length > 0 && h("h4", {}, "Opened here, with your decisions"),
+    h("div.cards", {}, ...earlier),
+    h("h4", {}, "Examples"),
+    h("div.cards", {}, ...bundled),
   );
 }
 
-/** @param {Kernel} kernel @param {File[]} files @param {HTMLElement} progress */
-async function upload(kernel, files, progress) {
+/** @param {Kernel} kernel @param {File[]} files @param {(text: string) => void} say */
+async function upload(kernel, files, say) {
   const model = files.find((file) => /\.onnx$/i.test(file.name)) ?? files[0];
+  const folder = await kernel.ask("upload_folder");
   let path = "";
   for (const file of files) {
     for (let offset = 0; offset === 0 || offset < file.size; offset += PIECE) {
-      progress.textContent = `Uploading ${file.name}: ${Math.round((100 * offset) / (file.size || 1))}%`;
+      say(`Uploading ${file.name}: ${Math.round((100 * offset) / (file.size || 1))}%`);
       const piece = await file.slice(offset, offset + PIECE).arrayBuffer();
-      const stored = await kernel.ask("upload", { name: file.name, offset }, piece.byteLength ? [piece] : []);
+      const stored = await kernel.ask("upload", { folder, name: file.name }, piece.byteLength ? [piece] : []);
       if (file === model) path = stored;
     }
   }
-  progress.textContent = "";
-  if (path) await kernel.ask("open", { path });
+  await kernel.command("open", { path });
 }

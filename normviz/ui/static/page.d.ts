@@ -18,15 +18,15 @@ interface WidgetModel {
 
 type Match = Row & { status: Status; score?: Score };
 
-/** `show` is called whenever the tab comes into view. */
-type Tab = { element: HTMLElement; show?: () => void };
+/** `show` is called whenever the tab comes into view. `tools` then appears beside the tabs. */
+type Tab = { element: HTMLElement; show: () => void; tools?: HTMLElement };
 
-// The messages to and from Netron's frame.
-type DrawRequest = { turn: number; model: Uint8Array; outputs: string[] };
-type DrawReply = { turn: number; selected?: number; error?: string };
+// The messages to and from Netron's frame. With an empty model, the one that is drawn stays.
+type DrawRequest = { model: Uint8Array; outputs: string[] } | { export: true };
+type DrawReply = { selected?: number; svg?: string; error?: string };
 
 // What `h` takes and gives.
-type Tags = HTMLElementTagNameMap & Pick<SVGElementTagNameMap, "svg" | "path">;
+type Tags = HTMLElementTagNameMap;
 type TagWithClasses = keyof Tags | `${keyof Tags}.${string}`;
 type ElementOf<N> = Tags[(N extends `${infer Tag}.${string}` ? Tag : N) & keyof Tags];
 type Handlers = { [E in keyof HTMLElementEventMap as `on${E}`]?: (event: HTMLElementEventMap[E]) => void };

@@ -4,45 +4,63 @@
 interface Traits {
   /** The id of the match in view; empty for the whole model. */
   selected: string;
-  header: EmptyHeader | Header;
+  /** Empty until a model is open. */
+  header: Partial<Header>;
   rows: Row[];
+  /** By the match's id, what decisions have changed in its row. */
+  amendments: Record<string, Partial<Row>>;
   /** One letter for each row. */
   statuses: string;
-  /** By the match's id, for those that are measured. */
+  /** By the match's id, for those that are measured with the present settings. */
   scores: Record<string, Score>;
-  // These four start out empty.
-  detail: Partial<Detail>;
-  evidence: Partial<Evidence>;
-  task: Partial<Task>;
+  /** It grows whenever there may be new figures to ask for. */
+  measured: number;
+  task: Task;
   notice: Partial<Notice>;
 }
 
-/** The `do_` methods of actions.py: their keyword arguments, the buffers sent along, and the result. */
+/** The `do_` functions of actions/: their keyword arguments, the buffers sent along, and the result. */
 interface Actions {
-  shown(): null;
-  ping(): null;
-  open(args: { path: string } | { example: string }): null;
-  upload(args: { name: string; offset: number }, buffers: ArrayBuffer[]): string;
-  decide(args: { ids: string[]; status: Decision; form?: string }): null;
+  // deciding.py
+  decide(args: { status: Decision }): null;
+  decide_many(args: { ids: string[]; status: Decision; form: string | null }): null;
   undo(): string[];
+  recommend(): null;
+  // files.py
+  models(): Models;
+  open(args: { path: string } | { example: string }): null;
+  return_to(args: { number: number }): null;
+  upload_folder(): number;
+  upload(args: { folder: number; name: string }, buffers: ArrayBuffer[]): string;
+  names(): { folder: string; names: Record<Saveable, string> };
+  code(): string;
+  save(args: { what: Saveable; path: string; is_confirmed: boolean }): Confirm;
+  load_decisions(args: { path: string; is_confirmed: boolean }): Confirm;
+  // measuring.py
+  watch(): null;
+  measure(): null;
+  compare(): null;
+  audit(): null;
+  accept_fixes(): null;
+  cancel(): null;
+  forms(): Forms;
+  figures(args: { part: "accuracy" | "speed" }): Html;
+  results(): { compare: WholeResult | null; audit: WholeResult | null; fixes: number };
+  // settings.py
   retarget(args: { target: string }): null;
   limit_opset(args: { opset: number }): null;
-  pick(args: { key: string; form: string }): null;
-  look(args: { focus: string } | { wider: 1 | -1 }): null;
-  details(args: { key: string }): { html: string; walkable: boolean };
+  providers(): { known: string[]; chosen: string[]; python: string };
+  set_providers(args: { chosen: string[]; python: string }): null;
+  inputs(): { fields: InputFields; folder: string; declared: string[] };
+  set_inputs(args: InputFields): null;
+  // viewing.py
+  picture(args: Walk & { width: number; height: number }): { svg: Html; scale: number };
+  details(args: { key: string }): { html: Html; walk: string };
   search(args: { text: string }): Hit[];
-  lesson(args: { key: string }): Lesson;
-  svg(): string;
-  code(): string;
-  options(): MeasureOptions;
-  measure(args: { key: string; changes?: MeasureOptions }): null;
-  recommend(): null;
-  cancel(): null;
-  names(): { folder: string; names: Record<Saveable, string> };
-  save(args: { what: Saveable; path: string; overwrite: boolean }): string[];
-  load_decisions(args: { path: string }): null;
+  lesson(): Lesson;
+  settle(): null;
   netron_viewer(): WithBuffers<string[]>;
-  netron_model(args: { side: Side }): WithBuffers<string[]>;
+  netron_model(args: { side: Side; drawn: string }): WithBuffers<NetronModel>;
 }
 
 type Action = keyof Actions;
@@ -50,84 +68,91 @@ type Arguments<A extends Action> = Parameters<Actions[A]>;
 type Result<A extends Action> = ReturnType<Actions[A]>;
 type WithBuffers<T> = { result: T; buffers: DataView[] };
 
-type Question = { request: string; action: Action; arguments: object };
-type Reply = { request: string; result?: unknown; error?: string };
+/** What was on the screen: the snapshot, the match, and its form or else the chain. */
+type Subject = { revision: number; id: string; picked: string | null };
+/** A command is something that the user did. Any other request only fills the screen. */
+type Question = { request: string; action: Action; subject: Subject; arguments: object; isCommand: boolean };
+/** `revision` is the newest once the request is done. */
+type Reply = { request: string; revision: number; result?: unknown; error?: string };
 
+/** Markup in which Python has escaped all text. */
+type Html = string;
+/** Empty if it is done. Or else a question, after which the request may come again as confirmed. */
+type Confirm = string;
 type Decision = "open" | "accepted" | "rejected";
 type Status = Decision | "refused";
+type Tone = "good" | "plain" | "warn" | "bad";
 type Saveable = "model" | "decisions" | "report";
 type Side = "before" | "after";
 
-/** Until a model is open. */
-interface EmptyHeader {
-  name?: undefined;
-  /** A description by the example's name. */
-  examples: Record<string, string>;
-}
-
 interface Header {
   name: string;
+  path: string;
+  /** The number of the snapshot that all traits show. */
+  revision: number;
+  /** Until then the rows are a preview, and `progress` says how far the model is read. */
+  isReady: boolean;
+  progress: string;
+  tally: string;
   change: string;
-  /** Such as "2 accepted", one for each status. */
-  tally: string[];
   target: string;
   /** A label by the target's name. */
   targets: Record<string, string>;
   opset: number;
   /** Those to choose from, the highest first; none unless the target lowers the model. */
   opsets: number[];
+  providers: string;
+  inputs: string;
+  /** It changes with any setting that figures depend on. */
+  settings: string;
+  /** It changes with the audit that pictures mark a node by. */
+  audits: string;
   canUndo: boolean;
 }
 
 interface Row {
   id: string;
-  summary: string;
   kind: string;
-  exact: boolean;
-  /** The accepted form, or the one that accepting would take; empty if it is refused. */
-  form: string;
+  summary: string;
+  /** The accepted form, or the one that accepting would take; null if it is refused. */
+  form: string | null;
   forms: string[];
+  reason: string | null;
   /** Whether Recommend found the chain better than its forms. */
-  keepChain: boolean;
+  isChainBest: boolean;
   /** It counts as refused, but only because the target wants it as it is. */
-  isAtItsBest: boolean;
+  stays: boolean;
   group: string;
   label: string;
-  /** Where it lies in the model, from 0 to 1. */
-  place: number;
-  reason: string | null;
 }
 
-interface Score {
-  error: number;
-  time: number | null;
-  text: { error: string; time: string };
-}
-
-interface Detail {
-  id: string;
-  /** The form in view; empty if there is none. */
-  form: string;
-  /** A sentence on that form. */
-  about: string;
-  /** HTML. */
-  notes: string;
-  panes: { heading: string; svg: string }[];
-  radius: number;
-  walking: boolean;
-}
-
-/** Only `id` is there until something is measured. `cards`, `accuracy` and `speed` are HTML. */
-interface Evidence {
-  id: string;
-  cards: string;
-  accuracy: string;
-  speed: string;
+interface Forms {
+  /** The cells of the heading. */
+  head: Html;
+  /** The chain first, whose form is null. None for a look-alike. */
+  rows: { form: string | null; summary: string; badges: Html; cells: Html }[];
+  basis: string;
+  canMeasure: boolean;
+  notes: string[];
   warnings: string[];
 }
 
-type Task = { message: string; cancellable: boolean };
-type Notice = { text: string; tone: "good" | "plain" | "warn" | "bad"; serial: number };
+type Score = { error: number; time: number | null; tone: Tone; text: Record<"graph" | "error" | "time", string> };
+type Task = { message: string; pending: ("watch" | "measure" | "compare" | "audit" | "recommend" | "save")[] };
+type Notice = { text: string; tone: Tone; serial: number };
+/** `changed` names what is no longer as it was measured, and is empty if the result holds. */
+type WholeResult = { html: Html; conditions: string; changed: string };
+/** `focus` is the key of a node, or empty for the match. */
+type Walk = { focus: string; radius: number };
 type Hit = { key: string; op: string; name: string };
-type Lesson = { pages: { title: string; html: string }[]; checks: string };
-type MeasureOptions = { inputs: string; tolerance: number | null; seed: number };
+/** `strips` are the chain and then the form, and `lit` the key of a page's nodes. */
+type Lesson = { pages: { title: string; html: Html; lit: string; isForm: boolean }[]; strips: Html[] };
+type NetronModel = { about: string; outputs: string[]; version: string };
+type InputFields = Record<"inputs" | "dims" | "seed" | "tolerance" | "shapes", string>;
+type Models = {
+  folder: string;
+  nearby: string[];
+  /** A description by the example's name. */
+  examples: Record<string, string>;
+  opened: { name: string; path: string; tally: string }[];
+};

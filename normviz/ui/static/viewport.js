@@ -1,130 +1,143 @@
-// A picture that can be dragged, zoomed and walked with the keyboard.
+// A picture that scrolls, and can be dragged, zoomed and walked with the keyboard.
 
-import { closest, h, markup } from "./dom.js";
+import { bringIntoView, closest, h, markup } from "./dom.js";
 
 /** @typedef {(node: HTMLElement | SVGElement | null) => void} OnPick */
 
-const PADDING = 6;
-const SMALLEST_FIT = 0.7; // below this the text cannot be read, so a long chain starts at its top instead
+const LABEL = "Picture. Arrow keys scroll it, plus and minus zoom.";
+const [LEAST_SCALE, MOST_SCALE] = [0.05, 4];
 
 export class Viewport {
-  #view = { x: 0, y: 0, scale: 1 };
-  isMoved = false;
+  element = h("div.viewport", { tabindex: 0, role: "group", "aria-label": LABEL });
+  /** The text of the picture. */
+  svg = "";
+  /** The scale that the picture came with, and the user's factor on that. */
+  #scale = 1;
+  #zoom = 1;
+  #scroll = { left: 0, top: 0 };
 
-  /** @param {string} heading @param {string} svg @param {OnPick} onPick */
-  constructor(heading, svg, onPick) {
-    this.sheet = markup(h("div.sheet"), svg);
-    const label = `${heading}. Arrow keys move the picture, plus and minus zoom.`;
-    this.frame = h("div.viewport", { tabindex: 0, role: "group", "aria-label": label }, this.sheet);
-    this.element = h("div.pane", {}, h("div.pane-title", {}, heading), this.frame);
-    this.size = /** @type {SVGSVGElement} */ (this.sheet.firstElementChild).viewBox.baseVal;
-    for (const node of this.sheet.querySelectorAll("[data-key]")) {
+  /** @param {OnPick} onPick */
+  constructor(onPick) {
+    this.element.addEventListener("pointerdown", (event) => this.#drag(event, onPick));
+    this.element.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
+    this.element.addEventListener("keydown", (event) => this.#key(event, onPick));
+    this.element.addEventListener("scroll", () => {
+      if (this.element.clientWidth) this.#scroll = { left: this.element.scrollLeft, top: this.element.scrollTop };
+    });
+  }
+
+  /** @param {Html} svg @param {number} scale @param {{ keepsView: boolean }} options */
+  show(svg, scale, { keepsView }) {
+    if (keepsView && svg === this.svg) return;
+    const picked = keepsView && this.element.querySelector(".nv-picked")?.getAttribute("data-key");
+    markup(this.element, svg);
+    [this.svg, this.#scale, this.#zoom] = [svg, scale, keepsView ? this.#zoom : 1];
+    const nodes = [...this.element.querySelectorAll("[data-key]")];
+    for (const node of nodes) {
       node.setAttribute("tabindex", "0");
-      node.setAttribute("role", "button");
-      node.setAttribute("aria-label", `${node.querySelector(".nv-op")?.textContent} node`);
+      Object.assign(node, { role: "button", ariaLabel: `${node.querySelector(".nv-op")?.textContent} node` });
     }
-    this.frame.addEventListener("pointerdown", (event) => this.#drag(event, onPick));
-    this.frame.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
-    this.frame.addEventListener("keydown", (event) => this.#key(event, onPick));
-    this.frame.addEventListener("focusin", (event) => this.#bringIntoView(/** @type {Element} */ (event.target)));
+    this.#resize();
+    this.element.scrollTo(keepsView ? this.#scroll : { left: 0, top: 0 });
+    const start = this.element.querySelector(".nv-fault") ?? this.element.querySelector(".nv-chain");
+    if (start && !keepsView) bringIntoView(this.element, start);
+    this.mark(nodes.find((node) => node.getAttribute("data-key") === picked) ?? null);
   }
 
-  /** @param {{ readable: boolean }} options */
-  fittingScale({ readable }) {
-    const across = (this.frame.clientWidth - 2 * PADDING) / this.size.width;
-    const down = (this.frame.clientHeight - 2 * PADDING) / this.size.height;
-    return Math.max(Math.min(across, down, 1.1), readable ? SMALLEST_FIT : 0.02);
+  // An element forgets how far it was scrolled while it is hidden.
+  restore() {
+    this.element.scrollTo(this.#scroll);
   }
 
-  /** @param {number} scale */
-  place(scale) {
-    const x = (this.frame.clientWidth - this.size.width * scale) / 2;
-    this.#set({ scale, x, y: Math.max(PADDING, (this.frame.clientHeight - this.size.height * scale) / 2) });
-    const focus = this.sheet.querySelector(".nv-fault") ?? this.sheet.querySelector(".nv-chain");
-    if (focus) this.#bringIntoView(focus);
-    this.isMoved = false;
+  /** @param {Element | null} node */
+  mark(node) {
+    this.element.querySelector(".nv-picked")?.classList.remove("nv-picked");
+    node?.classList.add("nv-picked");
+    if (node) bringIntoView(this.element, node);
   }
 
+  fit() {
+    const size = this.#picture?.viewBox.baseVal;
+    if (!size) return;
+    const { offsetWidth, offsetHeight } = this.element;
+    this.#zoom = Math.min(
+      (offsetWidth - 1) / size.width / this.#scale,
+      (offsetHeight - 1) / size.height / this.#scale,
+      1,
+    );
+    this.#resize();
+  }
+
+  // The point (x, y) of the viewport stays where it is.
   /** @param {number} factor */
-  zoom(factor, cx = this.frame.clientWidth / 2, cy = this.frame.clientHeight / 2) {
-    const { x, y, scale } = this.#view;
-    const by = Math.min(Math.max(scale * factor, 0.02), 4) / scale;
-    this.#set({ scale: scale * by, x: cx - (cx - x) * by, y: cy - (cy - y) * by });
+  zoom(factor, x = this.element.clientWidth / 2, y = this.element.clientHeight / 2) {
+    const { scrollLeft, scrollTop } = this.element;
+    const present = this.#scale * this.#zoom;
+    const by = Math.min(Math.max(present * factor, LEAST_SCALE), MOST_SCALE) / present;
+    this.#zoom *= by;
+    this.#resize();
+    this.element.scrollTo((scrollLeft + x) * by - x, (scrollTop + y) * by - y);
   }
 
-  /** @param {{ x: number, y: number, scale: number }} view */
-  #set(view) {
-    this.#view = view;
-    this.isMoved = true;
-    this.sheet.style.transform = `translate(${view.x}px, ${view.y}px) scale(${view.scale})`;
+  get #picture() {
+    return this.element.querySelector("svg");
   }
 
-  /** @param {number} dx @param {number} dy */
-  #pan(dx, dy) {
-    this.#set({ ...this.#view, x: this.#view.x + dx, y: this.#view.y + dy });
-  }
-
-  /** @param {Element} node */
-  #bringIntoView(node) {
-    if (node === this.frame) return;
-    const [inner, outer] = [node.getBoundingClientRect(), this.frame.getBoundingClientRect()];
-    /** @param {"left" | "top"} start @param {"right" | "bottom"} end */
-    const shift = (start, end) =>
-      inner[start] < outer[start] || inner[end] > outer[end]
-        ? (outer[start] + outer[end] - inner[start] - inner[end]) / 2
-        : 0;
-    const [dx, dy] = [shift("left", "right"), shift("top", "bottom")];
-    if (dx || dy) this.#pan(dx, dy);
+  #resize() {
+    const picture = this.#picture;
+    if (!picture) return;
+    const [{ width, height }, scale] = [picture.viewBox.baseVal, this.#scale * this.#zoom];
+    Object.assign(picture.style, { width: `${width * scale}px`, height: `${height * scale}px` });
   }
 
   /** @param {PointerEvent} down @param {OnPick} onPick */
   #drag(down, onPick) {
-    if (down.button) return;
+    if (down.button || down.target === this.element) return; // The second is a scroll bar, or beside the picture.
     let travelled = 0;
     let last = down;
     const listening = new AbortController();
     /** @param {PointerEvent} event */
     const move = (event) => {
       travelled += Math.hypot(event.clientX - last.clientX, event.clientY - last.clientY);
-      this.#pan(event.clientX - last.clientX, event.clientY - last.clientY);
+      this.element.scrollBy(last.clientX - event.clientX, last.clientY - event.clientY);
       last = event;
     };
     const finish = () => {
       listening.abort();
       if (travelled < 4) onPick(closest(down.target, "[data-key]"));
     };
-    this.frame.setPointerCapture(down.pointerId);
-    this.frame.addEventListener("pointermove", move, listening);
-    this.frame.addEventListener("lostpointercapture", finish, listening);
+    this.element.setPointerCapture(down.pointerId);
+    this.element.addEventListener("pointermove", move, listening);
+    this.element.addEventListener("lostpointercapture", finish, listening);
   }
 
-  // The plain wheel is left to the notebook. A pinch arrives as the wheel with Ctrl.
+  // A pinch arrives as the wheel with Ctrl.
   /** @param {WheelEvent} event */
   #wheel(event) {
     if (!event.ctrlKey && !event.metaKey) return;
     event.preventDefault();
-    const { left, top } = this.frame.getBoundingClientRect();
+    const { left, top } = this.element.getBoundingClientRect();
     this.zoom(Math.exp(-event.deltaY / 300), event.clientX - left, event.clientY - top);
   }
 
+  // Up and down go on to other matches, unless there is something to scroll to.
   /** @param {KeyboardEvent} event @param {OnPick} onPick */
   #key(event, onPick) {
     const pick = () => onPick(closest(event.target, "[data-key]"));
+    const isTall = this.element.scrollHeight > this.element.clientHeight;
     const action = {
-      ArrowLeft: () => this.#pan(40, 0),
-      ArrowRight: () => this.#pan(-40, 0),
-      ArrowUp: () => this.#pan(0, 40),
-      ArrowDown: () => this.#pan(0, -40),
+      ArrowLeft: () => this.element.scrollBy(-40, 0),
+      ArrowRight: () => this.element.scrollBy(40, 0),
+      ArrowUp: isTall && (() => this.element.scrollBy(0, -40)),
+      ArrowDown: isTall && (() => this.element.scrollBy(0, 40)),
       "+": () => this.zoom(1.25),
       "=": () => this.zoom(1.25),
       "-": () => this.zoom(0.8),
       Enter: pick,
       " ": pick,
-      Escape: () => onPick(null),
     }[event.key];
-    if (!action || (event.key === "Enter" && event.shiftKey)) return;
+    if (!action || event.ctrlKey || event.metaKey || (event.key === "Enter" && event.shiftKey)) return;
     event.preventDefault();
-    event.stopPropagation();
     action();
   }
 }

@@ -14,7 +14,8 @@ class Region:
     after: Sequence[Node] | None = None
     """The new nodes, in a scope of their own inside that of the old. None if there is no change to show."""
     fault: Node | None = None
+    """The node that stops the fold, or that breaks in float16."""
     shape: Shape | None = None
-    """That of the input, whose dynamic sizes are written as letters."""
+    """That of the input."""
     symbols: Mapping[str, str] = field(default_factory=dict)
     """What to call a constant, such as γ."""

@@ -8,10 +8,10 @@ from markupsafe import Markup
 from normviz.files.weights import Weights
 from normviz.graph.facts import type_name
 from normviz.graph.index import Node
-from normviz.graph.sizes import describe
-from normviz.render.cards import attribute_text, input_label, value_text
 from normviz.render.markup import join, tag
-from normviz.render.numbers import ShapeWriter, clipped, short
+from normviz.render.numbers import shape_text, short
+from normviz.render.pictures.cards import input_label
+from normviz.render.pictures.values import attribute_text, is_short, value_text
 
 _MAX_READ = 1 << 25
 
@@ -19,7 +19,7 @@ _MAX_READ = 1 << 25
 def details(node: Node, weights: Weights) -> Markup:
     inputs = [(input_label(node, k), _tensor(node, name, weights)) for k, name in enumerate(node.inputs) if name]
     sections: dict[str, Sequence[tuple[str, str]]] = {
-        "Attributes": [(name, clipped(attribute_text(node, name), 200)) for name in node.attributes],
+        "Attributes": [(name, attribute_text(node, name, 200)) for name in node.attributes],
         "Inputs": inputs,
         "Outputs": [(f"output {k}", _tensor(node, name, weights)) for k, name in enumerate(node.outputs) if name],
     }
@@ -35,13 +35,13 @@ def details(node: Node, weights: Weights) -> Markup:
 
 def _tensor(node: Node, name: str, weights: Weights) -> Markup:
     fact = node.scope.fact(name)
-    lines = [name, f"{type_name(fact.dtype)} {'of unknown shape' if fact.shape is None else describe(fact.shape)}"]
+    lines = [name, f"{type_name(fact.dtype)} {shape_text(fact.shape)}"]
     stored, values = node.scope.home(name).initializers.get(name), fact.numbers
     if values is None and stored is not None and np.prod(stored.dims) <= _MAX_READ:
         values = weights.array(stored)
     if values is not None and values.size and values.dtype.kind not in "Oc":
-        if values.size == 1 or (values.size <= 8 and values.dtype.kind in "iu" and fact.constant):
-            lines.append(value_text(fact, ShapeWriter(None)))
+        if is_short(values) and fact.constant:
+            lines.append(value_text(fact))
         else:
             wide = values.astype(np.float32)
             figures = {"min": wide.min(), "max": wide.max(), "mean": wide.mean(), "deviation": wide.std()}

@@ -1,0 +1,137 @@
+"""The inspector's table of one match: the chain and each form, with error and time on each provider."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from markupsafe import Markup
+
+from normviz.forms.form import Form
+from normviz.measure.evidence import Evidence, Probe, Run
+from normviz.measure.probes import TELLING_MEAN
+from normviz.measure.providers import ANY_GPU, label
+from normviz.measure.ranking import is_needed, rank_forms, repairs, worse_probes
+from normviz.render.evidence import error_text
+from normviz.render.markup import join, tag
+from normviz.render.numbers import duration
+from normviz.render.statement import SIGNS, Tone
+from normviz.render.verdicts import verdict
+
+_OUTPUTS = {"same": "same", "better": "better", "different": "differ", "inconclusive": "unsure"}
+_COLUMNS = {
+    "error": "Relative error against float64",
+    f"at mean {TELLING_MEAN}": f"The same, on random inputs whose mean is {TELLING_MEAN} times their deviation",
+    "time": "A form's time is a multiple of the chain's",
+}
+_LONGEST_BAR = 40
+
+
+class FormCells:
+    """`evidence` holds those of the forms that are measured so far."""
+
+    def __init__(self, forms: Sequence[Form], evidence: Mapping[Form, Evidence]) -> None:
+        self._forms, self._evidence = forms, evidence
+        runs = [run for found in evidence.values() for run in found.runs if run.provider != ANY_GPU]
+        self._providers = list(dict.fromkeys(run.provider for run in runs))
+        self._absent = {run.provider: run.unavailable for run in runs if run.unavailable}
+        self._slowest = max([1, *(run.timing.ratio for run in runs if run.timing)])
+
+    def head(self) -> Markup:
+        cells = [tag("th", title, scope="col") for title in ("Form", "Opset", "Outputs")]
+        for provider in self._providers:
+            columns = {"": self._absent[provider]} if provider in self._absent else _COLUMNS
+            for position, (title, tip) in enumerate(columns.items()):
+                name = "" if position else tag("strong", label(provider))
+                cells.append(tag("th", name, f" {title}", scope="col", title=tip))
+        return join(cells)
+
+    def badges(self, form: Form | None) -> Markup:
+        """None stands for the chain. Nothing is best until every proved form is measured."""
+        best_on = [label(provider) for provider in self._providers if self._is_best(form, provider)]
+        return tag("span", f"best on {', '.join(best_on)}", class_="nv-badge") if best_on else Markup()
+
+    def of_chain(self) -> Markup:
+        """Each form was measured beside the chain, on the same inputs."""
+        cells = [_cell(str(self._forms[0].finding.scope.opset)), self._chain_outputs()]
+        for provider in self._providers:
+            runs = filter(None, (self._run(form, provider) for form in self._forms))
+            run = max(runs, key=lambda run: (len(run.probes), bool(run.timing)))
+            if provider in self._absent:
+                cells.append(_cell("not measured", tip=run.unavailable))
+                continue
+            cells += [_cell(error_text(probe.error_before) if probe else "–") for probe in _shown_probes(run)]
+            cells.append(self._time(duration(run.timing.before), 1) if run.timing else _cell("–"))
+        return join(cells)
+
+    def of_form(self, form: Form) -> Markup:
+        found = self._evidence.get(form)
+        cells = [_cell(str(form.opset)), _outputs(found) if found else _cell("not measured")]
+        for provider in self._providers:
+            run = self._run(form, provider)
+            if provider in self._absent:
+                cells.append(_cell("not measured", tip=self._absent[provider]))
+            elif found and run:
+                cells += [*_errors(run, found.tolerance), self._time_of(run)]
+            else:
+                cells += [_cell("")] * len(_COLUMNS)
+        return join(cells)
+
+    def _run(self, form: Form, provider: str) -> Run | None:
+        runs = self._evidence[form].runs if form in self._evidence else ()
+        return next((run for run in runs if run.provider == provider), None)
+
+    def _is_best(self, form: Form | None, provider: str) -> bool:
+        proved = [each for each in self._forms if each.is_proved]
+        if not proved or not all((run := self._run(each, provider)) and run.probes for each in proved):
+            return False
+        if ranked := rank_forms({each.name: self._evidence[each] for each in proved}, provider):
+            return form is not None and form.name == ranked[0]
+        return form is None and not any(is_needed(self._evidence[each], provider) for each in proved)
+
+    def _chain_outputs(self) -> Markup:
+        for found in self._evidence.values():
+            if found.makes_runnable:
+                return _cell("does not run", "warn")
+            if found.makes_portable:
+                return _cell("not portable", "warn")
+            if any(repairs(found, run.provider) for run in found.completed):
+                return _cell("far off", "warn", "On its real activations the chain is far from float64")
+        return _cell("")
+
+    def _time_of(self, run: Run) -> Markup:
+        if run.failure:
+            return _cell("does not run", "bad", run.failure)
+        if (timing := run.timing) is None:
+            return _cell("no kernel" if run.is_stand_in else "–")
+        tone = "warn" if timing.may_be_slower else "good" if timing.is_faster else None
+        text = f"{timing.ratio:.2f}×" if timing.is_slower or timing.is_faster else f"≈{timing.ratio:.1f}×"
+        return self._time(text, timing.ratio, tone, timing.verdict)
+
+    def _time(self, text: str, ratio: float, tone: str | None = None, tip: str | None = None) -> Markup:
+        bar = tag("span", class_="nv-time-bar", style=f"width: {_LONGEST_BAR * ratio / self._slowest:.0f}px")
+        return tag("td", bar, tag("span", text, class_="nv-time"), data_tone=tone, title=tip)
+
+
+def _outputs(found: Evidence) -> Markup:
+    statement = verdict(found)
+    return _cell(_OUTPUTS[found.verdict], statement.tone, str(statement))
+
+
+def _shown_probes(run: Run) -> tuple[Probe | None, Probe | None]:
+    """Of several real samples, that on which the form fares worst."""
+    real = [probe for probe in run.probes if probe.is_real]
+    return max(real, key=lambda probe: probe.error_after.error, default=run.probe_at(0)), run.probe_at(TELLING_MEAN)
+
+
+def _errors(run: Run, tolerance: float) -> Iterator[Markup]:
+    for probe in _shown_probes(run):
+        if probe is None:
+            yield _cell("–")
+        elif probe in worse_probes(run, tolerance):
+            yield _cell(error_text(probe.error_after), "warn", "Less accurate than the chain")
+        elif probe.is_better(tolerance):
+            yield _cell(error_text(probe.error_after), "good", "More accurate than the chain")
+        else:
+            yield _cell(error_text(probe.error_after))
+
+
+def _cell(text: str, tone: Tone | None = None, tip: str | None = None) -> Markup:
+    return tag("td", f"{SIGNS[tone]} {text}" if tone else text, data_tone=tone, title=tip)

@@ -1,0 +1,99 @@
+"""The pictures that front ends show: a region before and after, and the neighbourhood of a node."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from markupsafe import Markup
+
+from normviz.graph.index import Node
+from normviz.render.markup import join, tag
+from normviz.render.numbers import counted
+from normviz.render.pictures import diagram, graphviz, rows
+from normviz.render.pictures.cards import HEAD, Role
+from normviz.render.pictures.diagram import KeyOf
+from normviz.render.pictures.picture import Picture, paint, stacked
+from normviz.render.pictures.region import Region
+
+_PAGE_WIDTH = 860
+"""For a picture that stands alone."""
+
+_ENLARGEMENTS = (1.35, 1.2, 1.1)
+
+
+def fitted(region: Region, width: float, height: float, key_of: KeyOf) -> tuple[Picture, float]:
+    """Before above after, to fill this room at the scale that is returned. Text stays legible: it is at least 1."""
+    plain = _both(region, width, key_of)
+    for scale in _ENLARGEMENTS:
+        sides = _both(region, width / scale, key_of)
+        whole = stacked(sides)
+        needs_no_further_row = whole.height < stacked(plain).height + HEAD
+        if needs_no_further_row and whole.width * scale <= width and whole.height * scale <= height:
+            return stacked(sides, width / scale, height / scale), scale
+    return stacked(plain, width, height), 1
+
+
+def strips(region: Region, key_of: KeyOf) -> list[Picture]:
+    """Each side in one row, however long."""
+    return list(_both(region, math.inf, key_of).values())
+
+
+def among_neighbours(region: Region, radius: int, key_of: KeyOf) -> Picture:
+    """Each side with every node that lies within so many steps."""
+    nearby = diagram.around(diagram.drawn(region.before), radius)
+    neighbours: dict[Node, Role] = {node: "neighbour" for node in nearby if node not in region.before}
+    pictures = {}
+    for heading, (nodes, role) in _sides(region).items():
+        roles = neighbours | dict.fromkeys(diagram.drawn(nodes), role)
+        if region.fault and role == "chain":
+            roles[region.fault] = "fault"
+        pictures[heading] = _neighbourhood(region, roles, key_of)
+    return stacked(pictures)
+
+
+def around(heading: str, centre: Node, radius: int, key_of: KeyOf) -> Picture:
+    roles: dict[Node, Role] = dict.fromkeys(diagram.around([centre], radius), "plain")
+    return stacked({heading: _neighbourhood(Region(heading, [centre]), roles | {centre: "chain"}, key_of)})
+
+
+def as_svg(region: Region) -> Markup:
+    return stacked(_both(region, _PAGE_WIDTH, lambda nodes: None)).svg(region.name)
+
+
+def as_html(region: Region, remarks: Iterable[str]) -> Markup:
+    asides = [tag("p", remark, class_="nv-aside") for remark in remarks]
+    return join([tag("div", as_svg(region), class_="nv-figure"), *asides])
+
+
+def _both(region: Region, width: float, key_of: KeyOf) -> dict[str, Picture]:
+    return {heading: _side(region, *side, width, key_of) for heading, side in _sides(region).items()}
+
+
+def _sides(region: Region) -> dict[str, tuple[Sequence[Node], Role]]:
+    """By heading."""
+    if region.after is None:
+        return {f"As exported · {_census(region.before)}": (region.before, "chain")}
+    return {
+        f"Before · {_census(region.before)}": (region.before, "chain"),
+        f"After · {_census(region.after)}": (region.after, "native"),
+    }
+
+
+def _census(nodes: Sequence[Node]) -> str:
+    """Such as "12 nodes, 3 of them for sizes, 1 on constants and not drawn"."""
+    nodes = [node for node in nodes if node.op != "Constant"]
+    parts = [counted(len(nodes), "node")]
+    if sizes := diagram.for_sizes(nodes):
+        parts.append(f"{len(sizes)} of them for sizes")
+    if on_constants := len(nodes) - len(diagram.drawn(nodes)):
+        parts.append(f"{on_constants} on constants and not drawn")
+    return ", ".join(parts)
+
+
+def _side(region: Region, nodes: Sequence[Node], role: Role, width: float, key_of: KeyOf) -> Picture:
+    chain = diagram.chain(region, nodes, role, key_of)
+    return paint(chain, rows.lay_out(chain, width)) if chain.cards else Picture(Markup(), 0, 0)
+
+
+def _neighbourhood(region: Region, roles: dict[Node, Role], key_of: KeyOf) -> Picture:
+    graph = diagram.neighbourhood(region, roles, key_of)
+    return paint(graph, graphviz.lay_out(graph)) if graph.cards else Picture(Markup(), 0, 0)

@@ -1,0 +1,174 @@
+"""What is written on the card of one node, and how large that makes it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from normviz.files.schemas import schema_at
+from normviz.graph.index import Node
+from normviz.graph.sizes import Shape
+from normviz.render.numbers import clipped, text_width
+from normviz.render.pictures.values import attribute_text, value_text
+
+Role = Literal["chain", "native", "fault", "neighbour", "plain"]
+
+FONT, HEAD, LINE, PADDING = 11, 20, 14, 6
+SPACING = 9
+"""Between two entries on one line."""
+
+_CATEGORIES = {
+    "layer": ("Conv", "NhwcConv", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger", "Attention", "LSTM", "GRU"),
+    "shape": ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Concat", "Slice", "Expand", "Pad", "Gather"),
+    "activation": ("Relu", "Sigmoid", "Tanh", "Gelu", "Erf", "Softmax", "Clip", "LeakyRelu", "HardSwish"),
+}
+# Where each constant of a chain ends up in the native op.
+_DESTINATIONS = {
+    "γ": "scale",
+    "β": "bias",
+    "ε": "epsilon",
+    "eps": "epsilon",
+    "α": "alpha",
+    "k": "bias",
+    "p": "beta",
+    "kernel_shape": "size",
+    "axes": "axis",
+    "groups": "num_groups",
+}
+_VENDOR_INPUTS = {
+    **dict.fromkeys(("GroupNorm", "SkipGroupNorm"), ("X", "scale", "bias", "skip", "skip bias")),
+    "SkipLayerNormalization": ("X", "skip", "scale", "bias", "skip bias"),
+    "SkipSimplifiedLayerNormalization": ("X", "skip", "scale", "skip bias"),
+    "SimplifiedLayerNormalization": ("X", "scale"),
+    "NhwcConv": ("X", "W", "B"),
+}
+_OPERATORS = {"Add": "+", "Sum": "+", "Sub": "−", "Mul": "×", "Div": "÷", "Pow": "^", "Max": "≥", "Min": "≤"}
+_SHORTER = {"B": "bias", "Scale": "scale", "input_mean": "mean", "input_var": "var"}
+_DEFAULTS = {
+    **dict.fromkeys(("allowzero", "noop_with_empty_axes", "start", "ceil_mode", "pads"), 0),
+    **dict.fromkeys(("keepdims", "group", "strides", "dilations"), 1),
+}
+_PREFERRED_LINES, _WIDEST_LINE, _MAX_ENTRIES, _MAX_TEXT = 3, 260, 12, 26
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One constant or attribute."""
+
+    label: str
+    text: str
+    link: str = ""
+    """Entries with the same link, before and after, hold the same constant."""
+
+    @property
+    def width(self) -> float:
+        return text_width(self.label, FONT + 1) + text_width(f" {self.text}", FONT)
+
+
+@dataclass(frozen=True)
+class Card:
+    title: str
+    tip: str
+    role: Role
+    category: str = "tensor"
+    entries: tuple[Entry, ...] = ()
+    caption: str = ""
+    """The shape and type of its result, where they are news."""
+    key: str | None = None
+    """By which a click finds its nodes again."""
+
+    @cached_property
+    def lines(self) -> list[list[Entry]]:
+        """Height is scarce, so a card grows wider before it gets more than three lines."""
+        width = max([text_width(self.title, FONT), *(entry.width for entry in self.entries)])
+        while len(lines := _wrapped(self.entries, width)) > _PREFERRED_LINES and width < _WIDEST_LINE:
+            width += 10
+        return lines
+
+    @property
+    def width(self) -> float:
+        return max([text_width(self.title, FONT), 24, *map(_line_width, self.lines)]) + 2 * PADDING
+
+    @property
+    def height(self) -> float:
+        return HEAD + (len(self.lines) * LINE + 5 if self.lines else 0)
+
+
+def category_of(node: Node) -> str:
+    op = node.proto.op_type
+    if "Norm" in op or op in ("LRN", "ATen"):
+        return "norm"
+    return next((name for name, ops in _CATEGORIES.items() if op in ops), "other")
+
+
+def input_label(node: Node, position: int) -> str:
+    schema = schema_at(node.op, node.scope.opset)
+    formal = [each.name for each in schema.inputs] if schema else _VENDOR_INPUTS.get(node.proto.op_type, ())
+    return formal[position] if position < len(formal) else f"input {position}"
+
+
+def entries_of(node: Node, symbols: Mapping[str, str], input_shape: Shape | None) -> tuple[Entry, ...]:
+    if node.op == "Mul" and node.input(0) == node.input(1):
+        return (Entry("", "squared"),)
+    return (*_of_inputs(node, symbols, input_shape), *_of_attributes(node))[:_MAX_ENTRIES]
+
+
+def _of_inputs(node: Node, symbols: Mapping[str, str], input_shape: Shape | None) -> Iterator[Entry]:
+    for position, name in enumerate(node.inputs):
+        fact = node.fact(position)
+        if not name or fact.is_data:
+            continue
+        if node.op in _OPERATORS:
+            yield _operand(node, position, symbols.get(name))
+        elif fact.constant:
+            label = input_label(node, position)
+            # Of a chain's Reshapes, the one that leaves a size open makes the groups.
+            if node.op == "Reshape" and position:
+                yield Entry("", value_text(fact), "num_groups" if -1 in (fact.ints or ()) else "")
+            else:
+                yield _entry(_SHORTER.get(label, label), value_text(fact))
+        elif input_shape and fact.entries == list(input_shape):
+            yield Entry("", "like input")
+
+
+def _operand(node: Node, position: int, symbol: str | None) -> Entry:
+    """Such as "γ ⟨16⟩", "^ 2" or "1 ÷"."""
+    fact, operator = node.fact(position), _OPERATORS[node.op]
+    text = value_text(fact) if fact.constant else "a size"
+    if symbol:
+        return _entry(symbol, text)
+    comes_first = position == 0 and node.op in ("Sub", "Div", "Pow")
+    return Entry("", f"{text} {operator}" if comes_first else f"{operator} {text}")
+
+
+def _of_attributes(node: Node) -> Iterator[Entry]:
+    for name in node.attributes:
+        if name not in node.bodies and not _goes_without_saying(node, name):
+            yield _entry(name, attribute_text(node, name, _MAX_TEXT))
+
+
+def _goes_without_saying(node: Node, name: str) -> bool:
+    value = node.attribute(name)
+    if name == "noop_with_empty_axes" and node.ints("axes", 1):
+        return True
+    return name in _DEFAULTS and all(
+        each == _DEFAULTS[name] for each in (value if isinstance(value, list) else [value])
+    )
+
+
+def _entry(label: str, text: str) -> Entry:
+    return Entry(clipped(label, _MAX_TEXT), text, _DESTINATIONS.get(label, label))
+
+
+def _wrapped(entries: Sequence[Entry], width: float) -> list[list[Entry]]:
+    lines: list[list[Entry]] = []
+    for entry in entries:
+        if lines and _line_width([*lines[-1], entry]) <= width:
+            lines[-1].append(entry)
+        else:
+            lines.append([entry])
+    return lines
+
+
+def _line_width(line: Sequence[Entry]) -> float:
+    return sum(entry.width for entry in line) + SPACING * (len(line) - 1)

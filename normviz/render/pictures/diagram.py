@@ -1,0 +1,193 @@
+"""Choose the cards and edges to show: one side of a region between its neighbours, or any neighbourhood."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from onnx import TensorProto
+
+from normviz.graph.facts import UNKNOWN, Fact, type_name
+from normviz.graph.index import Node
+from normviz.render.numbers import clipped, counted, shape_text
+from normviz.render.pictures.cards import Card, Entry, Role, category_of, entries_of
+from normviz.render.pictures.region import Region
+
+MAX_NODES = 300
+"""Graphviz takes a few tenths of a second for this many, and minutes for thousands."""
+
+_MAX_NAME, _MAX_CAPTION = 22, 56
+
+KeyOf = Callable[[Sequence[Node]], str | None]
+
+
+@dataclass(frozen=True)
+class Edge:
+    source: int
+    target: int
+    tip: str
+    carries_data: bool
+    """Or else sizes."""
+
+
+@dataclass(frozen=True)
+class Diagram:
+    cards: list[Card]
+    edges: list[Edge]
+
+
+class _Item(NamedTuple):
+    """What one card stands for: nodes, or else a tensor that enters or leaves the graph."""
+
+    nodes: tuple[Node, ...]
+    role: Role
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
+
+
+def drawn(nodes: Iterable[Node]) -> list[Node]:
+    """Constants are written on the cards of their readers, and get none of their own."""
+    return [node for node in nodes if not node.result.constant]
+
+
+def for_sizes(nodes: Iterable[Node]) -> list[Node]:
+    return [node for node in drawn(nodes) if not node.result.is_data]
+
+
+def chain(region: Region, nodes: Sequence[Node], role: Role, key_of: KeyOf) -> Diagram:
+    """In the order of reading: one card for all that works out sizes, and then the way of the data."""
+    fault = region.fault if role == "chain" else None
+    sizes = [node for node in for_sizes(nodes) if node is not fault]
+    steps = [node for node in drawn(nodes) if node not in sizes]
+    if fault and fault not in steps:
+        steps = sorted([*steps, fault], key=lambda node: node.order)
+    items = [_item(sizes, role)] if sizes else []
+    known = {name for node in nodes for name in node.outputs}
+    for node in steps:
+        # A node at fault may lie far from the chain, and then its own neighbours are of no interest.
+        for name in node.reads if node in nodes else ():
+            if name not in known and node.scope.fact(name).is_data:
+                items.append(_source(node, name))
+                known.update(items[-1].writes)
+        items.append(_item([node], "fault" if node is fault else role))
+        known.update(node.outputs)
+    seen = {*region.before, *(node for item in items for node in item.nodes)}
+    items += [item for node in steps if node in nodes for item in _destinations(node, region, seen)]
+    facts = _facts(items)
+    cards = [_card(item, region, facts, key_of) for item in items]
+    if role == "native":  # The picture above has the shapes of the inputs.
+        cards = [replace(card, caption="") if card.role == "neighbour" else card for card in cards]
+    edges = [edge for edge in _edges(items, facts) if _is_of_chain(edge, items, has_sizes=bool(sizes))]
+    return _with_stray_fault(Diagram(cards, edges))
+
+
+def neighbourhood(region: Region, roles: Mapping[Node, Role], key_of: KeyOf) -> Diagram:
+    """A card for each node, and for each input and output of the model that one of them touches."""
+    items = [_item([node], role) for node, role in roles.items()]
+    written = {name for item in items for name in item.writes}
+    for node in (node for node, role in roles.items() if role != "neighbour"):
+        for name in node.reads:
+            if name not in written and node.scope.fact(name).is_data and not _source(node, name).nodes:
+                items.append(_source(node, name))
+                written.add(name)
+        items += [_Item((), "neighbour", (name,), ()) for name in node.outputs if name in node.scope.returned]
+    facts = _facts(items)
+    cards = [_with_caption_inside(_card(item, region, facts, key_of)) for item in items]
+    return Diagram(cards, list(_edges(items, facts)))
+
+
+def around(nodes: Collection[Node], radius: int) -> list[Node]:
+    """These nodes, and those within so many steps of them."""
+    found, front = dict.fromkeys(nodes), list(nodes)
+    for _ in range(radius):
+        touching = [
+            other
+            for node in front
+            for other in (
+                *(node.scope.producers.get(name) for name in node.reads if not node.scope.fact(name).constant),
+                *(reader for name in node.outputs for reader in node.scope.readers.get(name, ())),
+            )
+            if other and other not in found
+        ]
+        front = drawn(dict.fromkeys(touching))[: max(MAX_NODES - len(found), 0)]
+        found |= dict.fromkeys(front)
+    return list(found)
+
+
+def _item(nodes: Sequence[Node], role: Role) -> _Item:
+    reads = dict.fromkeys(name for node in nodes for name in node.reads)
+    return _Item(tuple(nodes), role, tuple(reads), tuple(name for node in nodes for name in node.outputs if name))
+
+
+def _source(reader: Node, name: str) -> _Item:
+    producer = reader.scope.home(name).producers.get(name)
+    return _Item((producer,) if producer else (), "neighbour", (), (name,))
+
+
+def _destinations(node: Node, region: Region, seen: Collection[Node]) -> Iterator[_Item]:
+    """One for all that read a result outside the region."""
+    scope = region.before[0].scope
+    for name in filter(None, node.outputs):
+        readers = [reader for reader in scope.readers.get(name, ()) if reader not in seen and reader.result.is_data]
+        if readers or name in scope.returned:
+            yield _Item(tuple(readers), "neighbour", (name,), ())
+
+
+def _facts(items: Sequence[_Item]) -> dict[str, Fact]:
+    nodes = (node for item in items for node in item.nodes)
+    return {name: node.scope.fact(name) for node in nodes for name in (*node.reads, *node.outputs)}
+
+
+def _edges(items: Sequence[_Item], facts: Mapping[str, Fact]) -> Iterator[Edge]:
+    sources = {name: position for position, item in enumerate(items) for name in item.writes}
+    for target, item in enumerate(items):
+        by_source = {sources[name]: name for name in item.reads if sources.get(name, target) != target}
+        for source, name in by_source.items():
+            fact = facts[name]
+            yield Edge(source, target, f"{name}: {type_name(fact.dtype)} {shape_text(fact.shape)}", fact.is_data)
+
+
+def _is_of_chain(edge: Edge, items: Sequence[_Item], *, has_sizes: bool) -> bool:
+    """The card for sizes may read any tensor, but only its edge from the input is worth the room."""
+    return not (has_sizes and edge.target == 0) or (edge.source == 1 and items[1].role == "neighbour")
+
+
+def _with_stray_fault(diagram: Diagram) -> Diagram:
+    linked = {end for edge in diagram.edges for end in (edge.source, edge.target)}
+    cards = [
+        replace(card, entries=(Entry("", "elsewhere in the model"),), caption="")
+        if card.role == "fault" and position not in linked
+        else card
+        for position, card in enumerate(diagram.cards)
+    ]
+    return Diagram(cards, diagram.edges)
+
+
+def _card(item: _Item, region: Region, facts: Mapping[str, Fact], key_of: KeyOf) -> Card:
+    caption = _caption(item, facts)
+    if not item.nodes:
+        name = (*item.reads, *item.writes)[0]
+        return Card(clipped(name, _MAX_NAME), name, item.role, caption=caption)
+    first, *others = item.nodes
+    title, tip, key = clipped(first.proto.op_type, 32), "\n".join(map(str, item.nodes)), key_of(item.nodes)
+    if item.role == "neighbour":
+        return Card(f"{title}, …" if others else title, tip, item.role, "other", (), caption, key)
+    if others:
+        return Card("Sizes", tip, item.role, "sizes", (Entry("", counted(len(item.nodes), "node")),), "", key)
+    category = category_of(first) if first.result.is_data else "sizes"
+    return Card(title, tip, item.role, category, entries_of(first, region.symbols, region.shape), caption, key)
+
+
+def _caption(item: _Item, facts: Mapping[str, Fact]) -> str:
+    """What its result has that none of its inputs had. A type goes without saying at first, if it is float32."""
+    if not item.writes or not (result := facts[item.writes[0]]).is_data:
+        return ""
+    inputs = [fact for name in item.reads if (fact := facts.get(name, UNKNOWN)).is_data]
+    is_new_type = result.dtype and result.dtype != (inputs[0].dtype if inputs else TensorProto.FLOAT)
+    is_new_shape = all(fact.shape != result.shape for fact in inputs)
+    parts = [type_name(result.dtype) if is_new_type else "", shape_text(result.shape) if is_new_shape else ""]
+    return clipped(" ".join(parts).strip(), _MAX_CAPTION)
+
+
+def _with_caption_inside(card: Card) -> Card:
+    entries = (*card.entries, Entry("→", card.caption)) if card.caption and card.role != "neighbour" else card.entries
+    return replace(card, entries=entries, caption="")

@@ -1,0 +1,63 @@
+"""What a measurement depends on beside the model, as a value that can be compared and named."""
+
+import os
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
+from typing import Self
+
+import numpy as np
+
+from normviz.files.paths import user_path
+from normviz.measure.inputs.given import OneSample, listed
+from normviz.measure.options import Options
+from normviz.render.numbers import counted, short
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Figures that were measured under other conditions are out of date."""
+
+    samples: tuple[Hashable, ...]
+    dims: tuple[tuple[str, int], ...]
+    seed: int
+    tolerance: float | None
+    inputs: str = field(compare=False)
+    """In a few words, such as "latent.npz"."""
+
+    @classmethod
+    def of(cls, options: Options) -> Self:
+        samples, dims = listed(options.inputs), tuple(sorted((options.dims or {}).items()))
+        names = [_name(sample) for sample in samples] or ["generated inputs"]
+        inputs = names[0] if len(names) == 1 else counted(len(names), "given sample")
+        return cls(tuple(map(_identity, samples)), dims, options.seed, options.tolerance, inputs)
+
+    @property
+    def for_audit(self) -> Self:
+        """An audit has no use for a tolerance."""
+        return replace(self, tolerance=None)
+
+    def __str__(self) -> str:
+        parts = [self.inputs, *(f"{name}={size}" for name, size in self.dims)]
+        if self.seed:
+            parts.append(f"seed {self.seed}")
+        if self.tolerance is not None:
+            parts.append(f"tolerance {short(self.tolerance)}")
+        return ", ".join(parts)
+
+
+def _name(sample: OneSample) -> str:
+    return user_path(sample).name if isinstance(sample, str | os.PathLike) else "given arrays"
+
+
+def _identity(sample: OneSample) -> Hashable:
+    """A file that is written again is another. What is wrong with a sample is for the measurement to say."""
+    if isinstance(sample, str | os.PathLike):
+        path = user_path(sample)
+        return (path, path.stat().st_mtime_ns, path.stat().st_size) if path.is_file() else path
+    digest = sha256()
+    for name, value in sample.items() if isinstance(sample, Mapping) else ():
+        is_array = isinstance(value, np.ndarray)
+        digest.update(repr((name, getattr(value, "shape", None), None if is_array else value)).encode())
+        digest.update(np.asarray(value).tobytes() if is_array else b"")
+    return digest.digest()

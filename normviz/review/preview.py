@@ -1,0 +1,81 @@
+"""The first matches of a large model, from its first nodes alone, to look at while the rest is read.
+
+A later node can still rule a form out, so nothing is decided or measured on a preview.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+import onnx
+
+from normviz.errors import NormvizError
+from normviz.files.source import Model
+from normviz.forms.rewriter import Rewriter
+from normviz.graph.index import expanded_sizes, mentioned
+from normviz.graph.inference import Shapes
+from normviz.review.plan import Plan
+from normviz.targets.target import Target
+
+QUICK = 1500
+"""Nodes that are read in a moment. A model with no more needs no preview."""
+
+_FIRST, _GROWTH = 400, 8
+_NEAR_THE_CUT = 100
+"""Nodes. A chain that ends among the last so many may go on beyond them."""
+
+
+def is_quick(model: Model) -> bool:
+    return _nodes_within(model, QUICK) == len(model.proto.graph.node)
+
+
+def previews(model: Model, target: Target, max_opset: int | None, shapes: Shapes | None) -> Iterator[Plan]:
+    """Of ever longer beginnings, which together take a fraction of the time of the whole.
+
+    There is always one. It is empty if the first nodes are no valid model by themselves, as when they are out of order.
+    """
+    budget, total = _FIRST, len(model.proto.graph.node)
+    while 3 * (count := _nodes_within(model, budget)) < total or budget == _FIRST:
+        try:
+            rewriter = Rewriter(_beginning(model, count), shapes)
+            last = count - _NEAR_THE_CUT
+            rewriter.findings = [f for f in rewriter.findings if f.scope is not rewriter.main or f.end.index < last]
+            plan = Plan(rewriter, target, max_opset)
+        except NormvizError:
+            if budget == _FIRST:
+                yield Plan(Rewriter(_beginning(model, 0)), target, max_opset)
+            return
+        yield plan
+        budget *= _GROWTH
+
+
+def _nodes_within(model: Model, budget: int) -> int:
+    """How many nodes of the main graph, with their bodies and the functions that they call, stay within it."""
+    with suppress(NormvizError):  # Opening the model will say what is wrong.
+        for count, size in enumerate(expanded_sizes(model.proto)):
+            if (budget := budget - size) < 0:
+                return count
+    return len(model.proto.graph.node)
+
+
+def _beginning(model: Model, count: int) -> Model:
+    """Whatever the later nodes read of it is among its outputs."""
+    whole, first = model.proto.graph, model.proto.graph.node[:count]
+    needed = set(mentioned(first))
+    later = {*mentioned(islice(whole.node, count, None)), *(value.name for value in whole.output)}
+    written = [name for node in first for name in node.output]
+    weights = {tensor.name for tensor in whole.initializer}
+    graph = onnx.GraphProto(
+        name=whole.name,
+        node=first,
+        input=[value for value in whole.input if value.name in needed or value.name not in weights],
+        output=[onnx.ValueInfoProto(name=name) for name in written if name and name in later],
+        initializer=[tensor for tensor in whole.initializer if tensor.name in needed],
+        sparse_initializer=whole.sparse_initializer,
+        value_info=[value for value in whole.value_info if value.name in needed],
+    )
+    proto = model.proto
+    part = onnx.ModelProto(
+        ir_version=proto.ir_version, opset_import=proto.opset_import, functions=proto.functions, graph=graph
+    )
+    return Model(part, model.weights, model.path)

@@ -1,0 +1,46 @@
+"""Stored results, each under what it is about and the conditions of its making."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from normviz.review.conditions import Conditions
+
+T = TypeVar("T", covariant=True)
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Stored(Generic[T]):
+    result: T
+    subject: Hashable
+    conditions: Conditions
+    extent: Hashable = None
+    """On which providers it ran, and whether it was timed."""
+    is_real: bool = True
+    """Whether a form was tried on the activations that reach its chain."""
+
+
+class Shelf(Generic[R]):
+    """One thread may put while others look."""
+
+    def __init__(self) -> None:
+        self._by_subject: dict[Hashable, tuple[Stored[R], ...]] = {}
+        self.newest: Stored[R] | None = None
+
+    def put(self, stored: Stored[R]) -> None:
+        others = (each for each in self.history(stored.subject) if each.conditions != stored.conditions)
+        self._by_subject[stored.subject] = (stored, *others)
+        self.newest = stored
+
+    def history(self, subject: Hashable) -> tuple[Stored[R], ...]:
+        """One for each of the conditions, the newest first."""
+        return self._by_subject.get(subject, ())
+
+    def find(self, subject: Hashable, conditions: Conditions | None) -> Stored[R] | None:
+        """The one that was made under these conditions, or without any the newest."""
+        return next((each for each in self.history(subject) if conditions in (None, each.conditions)), None)
+
+    def nearest(self, subject: Hashable, conditions: Conditions | None) -> Stored[R] | None:
+        """Failing that, one that is out of date."""
+        return self.find(subject, conditions) or self.find(subject, None)

@@ -1,0 +1,34 @@
+"""What the browser can ask of the inspector. Each request gets one reply: a result or an error.
+
+An action is a function `do_<name>` of one of these modules, and static/protocol.d.ts lists them all.
+"""
+
+from typing import Any
+
+from normviz.ui.actions import deciding, files, measuring, settings, viewing
+from normviz.ui.actions.request import Request, WithBuffers
+from normviz.ui.controller import Controller
+from normviz.ui.tasks import describe
+
+ACTIONS = {
+    name.removeprefix("do_"): function
+    for module in (deciding, files, measuring, settings, viewing)
+    for name, function in vars(module).items()
+    if name.startswith("do_")
+}
+
+
+def answer(
+    controller: Controller, message: dict[str, Any], buffers: list[memoryview]
+) -> tuple[dict[str, Any], list[bytes]]:
+    reply: dict[str, Any] = {"request": message["request"]}
+    attachments = []
+    try:
+        if message["isCommand"]:  # What was said of an earlier one no longer holds.
+            controller.tell("")
+        request = Request(controller, **message["subject"], data=b"".join(buffers))
+        result = ACTIONS[message["action"]](request, **message["arguments"])
+        reply["result"], attachments = result if isinstance(result, WithBuffers) else (result, [])
+    except Exception as error:
+        reply["error"] = describe(error)
+    return reply | {"revision": controller.revision}, attachments

@@ -1,0 +1,102 @@
+"""Accept, reject, reopen and undo, for one match or many."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+from normviz.errors import NormvizError
+from normviz.measure.providers import label_of_spelling
+from normviz.measure.runtime import Job
+from normviz.render.numbers import counted
+from normviz.review.plan import Choices
+from normviz.review.snapshot import Snapshot
+from normviz.ui.actions.request import Request
+from normviz.ui.summaries import provider_names
+
+Decision = Literal["open", "accepted", "rejected"]
+
+
+def do_decide(request: Request, status: Decision) -> None:
+    """On the match in view, in the form in view. Its own form goes unnamed, so that it follows the target."""
+    match = request.match
+    _decide(request, [match.id], status, None if request.form == match.form else request.picked)
+
+
+def do_decide_many(request: Request, ids: list[str], status: Decision, form: str | None) -> None:
+    """It overturns no decision, and takes no approximate fold. With a form, accepted matches change to that."""
+    snapshot = request.snapshot
+    matches = [snapshot.plan.by_id[key] for key in ids]
+    eligible = dict.fromkeys(each for each in matches if _is_eligible(snapshot, each, status, form))
+    _decide(request, [each.id for each in eligible], status, form)
+    verb = {"accepted": "Accepted", "rejected": "Rejected", "open": "Reopened"}[status]
+    sentences = [f"{verb} {len(eligible):,} of {len(ids):,}{f' as {form}' if form else ''}."]
+    if status != "open":
+        sentences += _what_stays(snapshot, [each for each in matches if each not in eligible], status)
+    request.controller.tell(" ".join(sentences), "plain")
+
+
+def do_undo(request: Request) -> list[str]:
+    """The matches that changed."""
+    review = request.review
+    earlier = review.snapshot()
+    review.undo()
+    later = review.snapshot()
+    return [key for key, choices in later.plan.by_id.items() if earlier.decision(choices) != later.decision(choices)]
+
+
+def do_recommend(request: Request) -> None:
+    controller, review, snapshot = request.controller, request.review, request.snapshot
+    if controller.tasks.is_pending("recommend"):
+        return
+    if not (total := len(snapshot.recommendable(snapshot.plan.by_id))):
+        raise NormvizError("No exact fold is open. Approximate ones are accepted one by one, never recommended.")
+    own, chosen = label_of_spelling(snapshot.target.provider), provider_names(request.document, snapshot)
+    provider = own if own in chosen or not chosen else chosen[0]
+    options = replace(request.document.options, providers=provider)
+
+    def work(job: Job) -> None:
+        accepted = review.recommend_among(snapshot, snapshot.plan.by_id, job, options)
+        if not accepted and review.snapshot().plan is not snapshot.plan:
+            controller.tell("The target, opset or shapes changed meanwhile, so nothing was accepted.", "warn")
+        else:
+            outcome = f"Measured the forms of {counted(total, 'chain')} on {provider} and accepted {len(accepted)}."
+            controller.tell(f"{outcome} Each match says why, under its forms.", "plain")
+
+    controller.tasks.start("recommend", work, request.document.python)
+
+
+def _decide(request: Request, ids: Sequence[str], status: Decision, form: str | None) -> None:
+    review, shown = request.review, request.snapshot
+    now = review.snapshot()
+    for choices in map(shown.plan.by_id.__getitem__, ids):
+        if (shown.decision(choices), shown.form(choices)) != (now.decision(choices), now.form(choices)):
+            raise NormvizError(f"'{choices.id}' has changed since you asked, so nothing was done. Look, and try again.")
+    if status == "accepted":
+        review.accept(*ids, form=form)
+    elif status == "rejected":
+        review.reject(*ids)
+    else:
+        review.reopen(*ids)
+
+
+def _is_eligible(snapshot: Snapshot, choices: Choices, status: Decision, name: str | None) -> bool:
+    present = snapshot.statuses[choices.id]
+    if status == "open":
+        return present in ("accepted", "rejected")
+    if status == "rejected":
+        return present == "open"
+    if name is None:
+        return present == "open" and (form := snapshot.form(choices)) is not None and form.is_proved
+    form = choices.named(name)
+    is_free = snapshot.is_undecided(choices) or snapshot.accepted_form(choices) not in (None, form)
+    return is_free and form is not None and form.is_proved and not snapshot.overlap(form)
+
+
+def _what_stays(snapshot: Snapshot, left: Sequence[Choices], status: Decision) -> list[str]:
+    opposite = "rejected" if status == "accepted" else "accepted"
+    decided = sum(snapshot.statuses[each.id] == opposite for each in left)
+    approximate = sum((form := snapshot.forms[each.id]) is not None and not form.is_proved for each in left)
+    sentences = [f"What you had {opposite} stays so: {decided:,}."] if decided else []
+    if approximate and status == "accepted":
+        sentences.append(f"Approximate folds are accepted one by one: {approximate:,}.")
+    return sentences

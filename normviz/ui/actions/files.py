@@ -1,0 +1,146 @@
+"""Open and upload models, save what was decided, and load decisions."""
+
+import itertools
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from normviz import examples
+from normviz.errors import NormvizError
+from normviz.files.paths import user_path
+from normviz.files.save import require_writable
+from normviz.measure.runtime import Job
+from normviz.render.numbers import counted
+from normviz.render.words import first_few
+from normviz.review import export, notices
+from normviz.review.decisions import read_decisions
+from normviz.review.snapshot import Snapshot
+from normviz.targets import target_named
+from normviz.ui import lab
+from normviz.ui.actions.request import Request, typed_path
+
+UPLOADS = "normviz-uploads"
+_ENDINGS = {"model": ".folded.onnx", "decisions": ".decisions.json", "report": ".report.html"}
+_MAX_NEARBY = 50
+
+
+def do_models(request: Request) -> dict[str, Any]:
+    """What the opener offers. `normviz lab` works one folder below where it was started."""
+    folder = Path.cwd()
+    places = [Path(), Path("..")] if folder.name == lab.FOLDER else [Path()]
+    nearby = sorted(str(file) for place in places for file in place.glob("*.onnx"))
+    opened = [
+        {"name": snapshot.source.name, "path": str(snapshot.source.path or ""), "tally": " · ".join(snapshot.tally())}
+        for snapshot in (document.review.snapshot() for document in request.controller.documents)
+    ]
+    return {"folder": str(folder), "nearby": nearby[:_MAX_NEARBY], "examples": examples.EXAMPLES, "opened": opened}
+
+
+def do_open(request: Request, path: str = "", example: str = "") -> None:
+    request.controller.open(examples.example(example) if example else typed_path(path))
+
+
+def do_return_to(request: Request, number: int) -> None:
+    request.controller.switch_to(request.controller.documents[number])
+
+
+def do_upload_folder(request: Request) -> int:
+    """Each upload has its own, so that it can neither overwrite another's model nor pick up its weights."""
+    try:
+        Path(UPLOADS).mkdir(exist_ok=True)
+        for number in itertools.count(1):
+            with suppress(FileExistsError):
+                Path(UPLOADS, str(number)).mkdir()
+                break
+    except OSError as error:
+        raise NormvizError(f"Cannot upload to {user_path(UPLOADS)}: {error.strerror}.") from None
+    return number
+
+
+def do_upload(request: Request, folder: int, name: str) -> str:
+    """One more piece of a file, since a message has a size limit. Returns the file's path."""
+    path = Path(UPLOADS, str(int(folder)), Path(name).name).absolute()
+    try:
+        with path.open("ab") as file:
+            file.write(request.data)
+    except OSError as error:
+        raise NormvizError(f"Cannot upload to {path}: {error.strerror}.") from None
+    return str(path)
+
+
+def do_names(request: Request) -> dict[str, Any]:
+    names = {what: export.default_name(request.snapshot, ending) for what, ending in _ENDINGS.items()}
+    return {"folder": str(Path.cwd()), "names": names}
+
+
+def do_code(request: Request) -> str:
+    return export.script(request.snapshot)
+
+
+def do_save(request: Request, what: Literal["model", "decisions", "report"], path: str, is_confirmed: bool) -> str:
+    """It saves what was on the screen. Returns a question, if files are in the way."""
+    controller, document, review = request.controller, request.document, request.review
+    review.keep(document.options.inputs)
+    snapshot, path = replace(request.snapshot, kept=review.snapshot().kept), typed_path(path)
+    if what == "model":
+        files = snapshot.files(path)
+    else:
+        files = [require_writable(path, snapshot.source, snapshot.kept if what == "report" else (), is_text=True)]
+    if not is_confirmed and (existing := [str(file) for file in files if file.exists()]):
+        verb = "exist" if existing[1:] else "exists"
+        return f"{' and '.join(existing)} already {verb}. Overwrite, or choose another name."
+    writers: dict[str, Callable[[Path], Path]] = {
+        "model": snapshot.save,
+        "decisions": snapshot.save_decisions,
+        "report": partial(export.save_report, snapshot, review.results, conditions=document.conditions),
+    }
+
+    def work(job: Job) -> None:
+        job.progress(f"Writing {files[0].name}")
+        writers[what](files[0])
+        written = " and ".join(f"{file} ({_size(file)})" for file in files)
+        if what == "model":
+            remarks = notices.of_result(snapshot)
+            is_good = (snapshot.accepted or snapshot.target.lowers) and not remarks
+            text = " ".join([f"Saved {written}: {snapshot.folds_summary()}.", *remarks])
+            controller.tell(text, "good" if is_good else "warn")
+        else:
+            controller.tell(f"Saved {written}.")
+
+    if what == "decisions":  # At once: the file may be the one that is rewritten after each later decision.
+        work(Job())
+    else:
+        controller.tasks.start("save", work)
+    return ""
+
+
+def do_load_decisions(request: Request, path: str, is_confirmed: bool) -> str:
+    """With the file's target, opset and shapes. Returns a question, if present decisions would go."""
+    review, file = request.review, user_path(typed_path(path))
+    stored, present = read_decisions(file), review.snapshot()
+    foreign = f"None of the decisions in {file} applies to this model, so nothing was changed."
+    if stored.model and stored.model != present.source.name:
+        foreign += f" They were made for '{stored.model}'."
+    try:
+        plan = present.plan.with_settings(target_named(stored.target), stored.max_opset, stored.shapes)
+    except NormvizError as error:
+        raise NormvizError(f"The settings in {file} do not fit this model, so nothing was changed. {error}") from None
+    loaded = Snapshot(plan).changed({decision.id: decision for decision in stored.entries})
+    if stored.entries and not any(map(loaded.decision, plan.by_id.values())):
+        raise NormvizError(foreign)
+    if not is_confirmed and (lost := set(present.stored().entries) - set(stored.entries)):
+        return f"This file would change or drop {counted(len(lost), 'decision')} of yours. Undo can bring them back."
+    request.controller.adopt(plan)
+    leftovers = review.load_decisions(file)
+    settings = f", with its target '{stored.target}' and its settings" if plan is not present.plan else ""
+    done = f"Loaded {counted(len(stored.entries), 'decision')} from {file}{settings}."
+    request.controller.tell(f"{done} {first_few(leftovers)}".strip(), "warn" if leftovers else "good")
+    return ""
+
+
+def _size(file: Path) -> str:
+    size = file.stat().st_size
+    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:,.1f} kB"

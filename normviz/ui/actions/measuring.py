@@ -1,0 +1,201 @@
+"""Start measurements, and give their results as they stand under the header's settings."""
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, Literal, TypeVar
+
+from markupsafe import Markup
+
+from normviz.errors import NormvizError
+from normviz.forms.form import Form
+from normviz.measure.runtime import CancelledError, Job
+from normviz.render import audit, evidence
+from normviz.render.form_table import FormCells
+from normviz.render.remarks import warnings
+from normviz.review.comparison import Comparison
+from normviz.review.conditions import Conditions
+from normviz.review.results import extent, form_key, model_key
+from normviz.review.shelf import Shelf, Stored
+from normviz.ui.actions.request import Request
+
+T = TypeVar("T")
+
+_SMALL_MODEL = 64 << 20
+"""Up to this many bytes, running a model just to fetch real activations is quick enough to do unasked."""
+
+
+def do_watch(request: Request) -> None:
+    """Measure those forms of the match in view that lack figures for the present settings."""
+    document, snapshot = request.document, request.snapshot
+    if not document.is_ready or snapshot.plan is not document.review.snapshot().plan:
+        return
+    options, key = document.options, _failure_key(request)
+    is_small = sum(file.stat().st_size for file in snapshot.source.weights.files if file.exists()) <= _SMALL_MODEL
+
+    def work(job: Job) -> None:
+        forms = _unmeasured(request)  # Some may have been measured in the meantime.
+        was_real = any(stored.is_real for form in forms if (stored := _stored(request, form)))
+        try:
+            if forms and document.options is options:
+                document.review.results.measure_forms(snapshot, forms, job, options, real=is_small or was_real)
+        except CancelledError:
+            raise
+        except NormvizError as error:
+            document.failures[key] = str(error)
+            request.controller.refresh()
+
+    _notice_changed_inputs(request)
+    if key not in document.failures and _unmeasured(request):
+        request.controller.tasks.start("watch", work, document.python)
+
+
+def do_measure(request: Request) -> None:
+    """Every form of the match, on real activations too."""
+    results, options, forms = request.review.results, request.document.options, request.match.forms
+    if not forms:
+        raise NormvizError(f"'{request.id}' does not fold, so there is nothing to compare.")
+    request.document.failures.pop(_failure_key(request), None)
+    _start(request, "measure", lambda job: results.measure_forms(request.snapshot, forms, job, options, real=True))
+
+
+def do_compare(request: Request) -> None:
+    results, options = request.review.results, request.document.options
+    _start(request, "compare", lambda job: results.measure_model(request.snapshot, job, options))
+
+
+def do_audit(request: Request) -> None:
+    results, options = request.review.results, request.document.options
+    _start(request, "audit", lambda job: results.measure_audit(request.snapshot, job, options))
+
+
+def do_accept_fixes(request: Request) -> None:
+    """The forms that the audit in view has found to help."""
+    review, snapshot = request.review, request.snapshot
+    fixes = _fixes(request)
+    review.accept_forms(fixes)
+    overturned = sum(snapshot.statuses[key] == "rejected" for key in fixes)
+    among = f", {overturned:,} of which you had rejected" if overturned else ""
+    request.controller.tell(f"Accepted the fixes: {len(fixes):,}{among}. Audit again to check them.", "plain")
+
+
+def do_cancel(request: Request) -> None:
+    request.controller.tasks.cancel()
+    request.controller.tell("The measurement was cancelled.", "plain")
+
+
+def do_forms(request: Request) -> dict[str, Any]:
+    """The table of the match, and what to know of the form in view."""
+    match = request.match
+    stored = {form: each for form in match.forms if (each := _stored(request, form))}
+    cells = FormCells(match.forms, {form: each.result for form, each in stored.items()})
+    rows = [
+        {
+            "form": form.name if form else None,
+            "summary": form.summary if form else "the nodes as exported",
+            "badges": str(cells.badges(form)),
+            "cells": str(cells.of_form(form) if form else cells.of_chain()),
+        }
+        for form in ([None, *match.forms] if match.forms else [])
+    ]
+    found = stored[request.form].result if request.form in stored else None
+    return {
+        "head": str(cells.head()),
+        "rows": rows,
+        "basis": _basis(request, list(stored.values())),
+        "canMeasure": len(stored) < len(match.forms) or not all(each.is_real for each in stored.values()),
+        "notes": list(_notes(request)),
+        "warnings": [each.heading for each in warnings(found)] if found else [],
+    }
+
+
+def do_figures(request: Request, part: Literal["accuracy", "speed"]) -> str:
+    """Empty unless the form in view is measured."""
+    if (stored := _stored(request, request.form)) is None:
+        return ""
+    found = stored.result
+    return str(evidence.cards(found) + evidence.accuracy(found) if part == "accuracy" else evidence.speed(found))
+
+
+def do_results(request: Request) -> dict[str, Any]:
+    results, conditions = request.document.review.results, request.document.conditions
+    return {
+        "compare": _whole(request, results.models, conditions, evidence.everything),
+        "audit": _whole(request, results.audits, conditions.for_audit, audit.everything),
+        "fixes": len(_fixes(request)),
+    }
+
+
+def _start(request: Request, purpose: Literal["measure", "compare", "audit"], work: Callable[[Job], object]) -> None:
+    _notice_changed_inputs(request)
+    if not request.controller.tasks.is_pending(purpose):
+        request.controller.tasks.start(purpose, work, request.document.python)
+
+
+def _notice_changed_inputs(request: Request) -> None:
+    """A file of inputs may have been written again."""
+    document = request.document
+    earlier = document.conditions
+    document.measure_with(document.options)
+    if document.conditions != earlier:
+        request.controller.refresh()
+
+
+def _stored(request: Request, form: Form | None) -> Stored[Comparison] | None:
+    document = request.document
+    return document.review.results.forms.find(form_key(request.snapshot, form), document.conditions)
+
+
+def _extent(request: Request) -> Hashable:
+    return extent(request.snapshot, request.document.python, request.document.options)
+
+
+def _unmeasured(request: Request) -> list[Form]:
+    """The form in view comes first."""
+    wanted = _extent(request)
+    forms = [form for form in request.match.forms if not (each := _stored(request, form)) or each.extent != wanted]
+    return sorted(forms, key=lambda form: form != request.form)
+
+
+def _failure_key(request: Request) -> Hashable:
+    return request.snapshot.plan, request.id, request.document.conditions, _extent(request)
+
+
+def _basis(request: Request, stored: list[Stored[Comparison]]) -> str:
+    """What the errors in the table were measured on."""
+    if failure := request.document.failures.get(_failure_key(request)):
+        return f"Not measured. {failure}"
+    if not stored:
+        return ""
+    runs = (run for each in stored for run in each.result.completed)
+    is_real = all(any(probe.is_real for probe in run.probes) for run in runs)
+    conditions = request.document.conditions
+    return f"Errors on the activations of {conditions}." if is_real else f"Errors on random tensors ({conditions})."
+
+
+def _notes(request: Request) -> Iterator[str]:
+    match, form, conditions = request.match, request.form, request.document.conditions
+    for each in request.document.review.results.forms.history(form_key(request.snapshot, form)):
+        if each.conditions != conditions and each.result.verdict == "different":
+            yield f"✕ Its outputs differed with other settings: {each.conditions}."
+    if made := request.snapshot.recommendations.get(match.id):
+        earlier = "" if made.conditions == conditions else f"With other settings ({made.conditions}): "
+        yield f"{earlier}{match.recommendation}"
+    yield from match.caveats_of(form)
+
+
+def _whole(
+    request: Request, shelf: Shelf[T], conditions: Conditions, write: Callable[[T], Markup]
+) -> dict[str, str] | None:
+    """The present result, or else the last one with the reason why it is out of date."""
+    subject = model_key(request.snapshot)
+    if (stored := shelf.find(subject, conditions) or shelf.newest) is None:
+        return None
+    changes = [
+        *(["the folds"] if stored.subject != subject else []),
+        *(["the settings"] if stored.conditions != conditions else []),
+    ]
+    return {"html": str(write(stored.result)), "conditions": str(stored.conditions), "changed": " and ".join(changes)}
+
+
+def _fixes(request: Request) -> dict[str, Form]:
+    found = request.document.audit_of(request.snapshot)
+    return {each.match_id: each.form for each in found.breaks if each.match_id and each.form} if found else {}

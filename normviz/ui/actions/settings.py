@@ -1,0 +1,116 @@
+"""The header's settings: the target, where to run, and on which inputs."""
+
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from normviz.errors import NormvizError
+from normviz.files.paths import user_path
+from normviz.graph.inference import Shapes
+from normviz.measure import providers
+from normviz.measure.inputs.given import Inputs, read_inputs, required
+from normviz.measure.inputs.sizes import Sizes
+from normviz.render.numbers import shape_text
+from normviz.review.typed import parse_dim, parse_shape
+from normviz.targets import target_named
+from normviz.ui.actions.request import Request, typed_path
+from normviz.ui.document import Document
+from normviz.ui.summaries import provider_names
+
+T = TypeVar("T")
+
+
+def do_retarget(request: Request, target: str) -> None:
+    """An opset that was chosen to lower to is no limit for the other targets."""
+    plan = request.review.snapshot().plan
+    if not plan.target.lowers:
+        request.document.max_opset = plan.max_opset
+    max_opset = request.document.max_opset
+    request.controller.adopt(plan.with_settings(target_named(target), max_opset, plan.rewriter.shapes))
+
+
+def do_limit_opset(request: Request, opset: int) -> None:
+    plan = request.review.snapshot().plan
+    request.controller.adopt(plan.with_settings(plan.target, opset, plan.rewriter.shapes))
+
+
+def do_providers(request: Request) -> dict[str, Any]:
+    chosen = provider_names(request.document, request.snapshot)
+    known = list(dict.fromkeys([*map(providers.label, providers.KNOWN), *chosen]))
+    return {"known": known, "chosen": chosen, "python": os.fspath(request.document.python or "")}
+
+
+def do_set_providers(request: Request, chosen: list[str], python: str) -> None:
+    document, python = request.document, typed_path(python)
+    if python and not (shutil.which(python) or shutil.which(user_path(python))):
+        raise NormvizError(f"{user_path(python)} is no program. Name the python in an environment's bin folder.")
+    document.python = python or None
+    document.measure_with(replace(document.options, providers=chosen or None))
+    _start_afresh(request)
+
+
+def do_inputs(request: Request) -> dict[str, Any]:
+    """As text for the fields."""
+    options, main = request.document.options, request.snapshot.rewriter.main
+    return {
+        "fields": {
+            "inputs": _inputs_text(request.document),
+            "dims": ", ".join(f"{name}={size}" for name, size in (options.dims or {}).items()),
+            "seed": str(options.seed),
+            "tolerance": "" if options.tolerance is None else f"{options.tolerance:g}",
+            "shapes": _shapes_text(request.snapshot.rewriter.shapes),
+        },
+        "folder": str(user_path("")),
+        "declared": [f"{name}: {shape_text(main.fact(name).shape)}" for name in required(main)],
+    }
+
+
+def do_set_inputs(request: Request, inputs: str, dims: str, seed: str, tolerance: str, shapes: str) -> None:
+    """Nothing changes unless all of it is right."""
+    document, review = request.document, request.review
+    plan = review.snapshot().plan
+    if shapes.strip() != _shapes_text(plan.rewriter.shapes):
+        overrides = dict(parse_shape(line) for line in shapes.splitlines() if line.strip())
+        plan = plan.with_settings(plan.target, plan.max_opset, overrides)
+    given: Inputs | None = document.options.inputs
+    if inputs != _inputs_text(document):
+        given = user_path(typed_path(inputs)) if typed_path(inputs) else None
+    options = replace(
+        document.options,
+        inputs=given,
+        dims=dict(parse_dim(part) for part in dims.split(",") if part.strip()) or None,
+        seed=_number(int, seed, "The seed must be a whole number") or 0,
+        tolerance=_number(float, tolerance, "The tolerance must be a number such as 1e-4"),
+    )
+    read_inputs(options.inputs, plan.rewriter.main)
+    Sizes(plan.rewriter.main, options.dims or {})
+    document.measure_with(options)
+    review.keep(options.inputs)
+    request.controller.adopt(plan)
+    _start_afresh(request)
+
+
+def _start_afresh(request: Request) -> None:
+    request.document.failures.clear()
+    request.controller.tasks.cancel()
+    request.controller.refresh()
+
+
+def _inputs_text(document: Document) -> str:
+    inputs = document.options.inputs
+    if isinstance(inputs, str | os.PathLike):
+        return os.fspath(inputs)
+    return "" if inputs is None else f"({document.conditions.inputs})"
+
+
+def _shapes_text(shapes: Shapes | None) -> str:
+    return "\n".join(f"{name}={','.join(str(size or '?') for size in shape)}" for name, shape in (shapes or {}).items())
+
+
+def _number(kind: Callable[[str], T], text: str, demand: str) -> T | None:
+    try:
+        return kind(text) if text.strip() else None
+    except ValueError:
+        raise NormvizError(f"{demand}, not '{text}'.") from None

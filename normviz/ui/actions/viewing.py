@@ -1,0 +1,134 @@
+"""The pictures, the lesson and the nodes of what is in view. None of this changes anything."""
+
+from dataclasses import replace
+from typing import Any, Literal
+
+from normviz.forms.form import Form
+from normviz.forms.rewriter import raised_opset
+from normviz.graph.index import Node
+from normviz.render.lesson.pages import conditions, pages
+from normviz.render.markup import join, table, tag
+from normviz.render.numbers import counted
+from normviz.render.pictures import before_after, diagram
+from normviz.render.pictures.details import details
+from normviz.render.pictures.picture import Picture
+from normviz.render.pictures.region import Region
+from normviz.ui import netron
+from normviz.ui.actions.request import Request, WithBuffers
+from normviz.ui.nodes import Nodes, nodes_of
+from normviz.ui.still import still
+
+_MAX_DETAILS = 12
+
+
+def do_picture(request: Request, width: float, height: float, focus: str, radius: int) -> dict[str, Any]:
+    """Of the match, or around the node with the key `focus`. `radius` is how many steps of neighbours it shows."""
+    key_of, scale = _nodes(request).key_of, 1.0
+    if focus or not request.id:
+        picture = _walk(request, focus, radius)
+    elif radius > 1:
+        picture = before_after.among_neighbours(_region(request), radius, key_of)
+    else:
+        picture, scale = before_after.fitted(_region(request), width, height, key_of)
+    return {"svg": str(picture.svg(request.id or "graph")) if picture else "", "scale": scale}
+
+
+def do_details(request: Request, key: str) -> dict[str, Any]:
+    """`walk` is the key of a node of the model from which to go on."""
+    rewriter, nodes = request.snapshot.rewriter, _nodes(request)
+    new = rewriter.written(request.form).nodes if request.form else []
+    first, *others = nodes.named(key, new)
+    parts = [details(node, rewriter.model.weights) for node in (first, *others)[:_MAX_DETAILS]]
+    if rest := others[_MAX_DETAILS - 1 :]:
+        parts.append(tag("p", f"And {counted(len(rest), 'further node')}.", class_="nv-small"))
+    return {"html": str(join(parts)), "walk": "" if first in new else nodes.key_of([first])}
+
+
+def do_search(request: Request, text: str) -> list[dict[str, str]]:
+    return _nodes(request).search(text)
+
+
+def do_lesson(request: Request) -> dict[str, Any]:
+    match, form, key_of = request.match, request.form, _nodes(request).key_of
+    refusal = None if form else match.refusal
+    checks = [tag("h4", "What was checked"), conditions(match.finding, refusal, form.taken_in.values() if form else ())]
+    if needs := [(entry.runtime, entry.op, entry.needs) for entry in match.support_of(form)]:
+        checks += [tag("h4", "What runtimes need"), table(("Runtime", "Op", "Needs"), needs)]
+    steps = [
+        {"title": page.title, "html": str(page.content), "lit": key_of(page.nodes), "isForm": page.is_form}
+        for page in pages(match.finding, refusal, form)
+    ]
+    strips = [str(strip.svg(match.id)) for strip in before_after.strips(match.region(form), key_of)]
+    return {
+        "pages": [*steps, {"title": "Proof", "html": str(join(checks)), "lit": "", "isForm": False}],
+        "strips": strips,
+    }
+
+
+def do_settle(request: Request) -> None:
+    """The user has come to rest on this, so a notebook that is saved now should show it."""
+    request.controller.on_settle(still(request.snapshot, request.match if request.id else None, request.form))
+
+
+def do_netron_viewer(request: Request) -> WithBuffers:
+    return WithBuffers(list(netron.FILES), netron.viewer_files())
+
+
+def do_netron_model(request: Request, side: Literal["before", "after"], drawn: str) -> WithBuffers:
+    """The model as it was, or with the accepted forms and the one in view; and the outputs to highlight.
+
+    It is not sent again if its `version` is the one that is `drawn`.
+    """
+    snapshot, form = request.snapshot, request.form
+    forms = _forms_after(request) if side == "after" else []
+    is_lowered = side == "after" and snapshot.rewriter.ceiling and not snapshot.rewriter.obstacles(forms)
+    rewriter = snapshot.rewriter if is_lowered else snapshot.rewriter.with_ceiling(0)
+    if form in forms and form:
+        outputs = [node.output[0] for node in rewriter.patch(form, raised_opset(forms)).nodes]
+    else:
+        outputs = [node.output for node in (form.nodes if form else request.match.finding.nodes if request.id else ())]
+    version = str(hash((rewriter.main, rewriter.ceiling, *forms)))
+    about = _about_netron(request, forms, is_lowered=bool(is_lowered)) if side == "after" else "The original"
+    model = b"" if version == drawn else netron.without_weights(rewriter.skeleton(forms))
+    return WithBuffers({"about": about, "outputs": outputs, "version": version}, [model])
+
+
+def _forms_after(request: Request) -> list[Form]:
+    """With the chain in view, its own form is left out even if it was accepted."""
+    if request.form:
+        return request.snapshot.accepted_beside(request.form)
+    return [form for key, form in request.snapshot.accepted.items() if key != request.id]
+
+
+def _about_netron(request: Request, forms: list[Form], *, is_lowered: bool) -> str:
+    others = len([form for form in forms if form != request.form])
+    parts = [f"This match as {request.picked}"] if request.form else ["This match as it is"] if request.id else []
+    parts.append(counted(others, "other accepted fold" if request.id else "accepted fold"))
+    if (ceiling := request.snapshot.rewriter.ceiling) and not is_lowered:
+        parts.append(f"the rest not yet lowered to opset {ceiling}")
+    return ", ".join(parts)
+
+
+def _nodes(request: Request) -> Nodes:
+    return nodes_of(request.snapshot.rewriter.main)
+
+
+def _region(request: Request) -> Region:
+    region = request.match.region(request.form)
+    return replace(region, fault=region.fault or _broken_node(request, region))
+
+
+def _broken_node(request: Request, region: Region) -> Node | None:
+    """The first at which the audit of the present model finds float16 to break."""
+    found = request.document.audit_of(request.snapshot)
+    names = {each.node for each in found.breaks if each.match_id == request.id} if found else ()
+    return next((node for node in region.before if node.name in names), None)
+
+
+def _walk(request: Request, focus: str, radius: int) -> Picture | None:
+    nodes = _nodes(request)
+    start = nodes.named(focus) if focus else diagram.drawn(request.snapshot.rewriter.main.nodes)
+    if not start:
+        return None
+    heading = f"Around {start[0].proto.op_type}" if focus else "Its first nodes; search, or walk on from one"
+    return before_after.around(heading, start[0], radius + 1, nodes.key_of)

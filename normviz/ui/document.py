@@ -1,0 +1,130 @@
+"""One model in an inspector: its review, which a large model is still filling in, and its settings for measuring."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+from normviz.errors import NormvizError
+from normviz.files.paths import PathLike, user_path
+from normviz.files.source import Source, open_model
+from normviz.forms.rewriter import Rewriter
+from normviz.graph.inference import Shapes
+from normviz.measure.float16.record import AuditRecord
+from normviz.measure.options import Options
+from normviz.render.numbers import counted
+from normviz.review import preview
+from normviz.review.conditions import Conditions
+from normviz.review.decisions import Decisions, read_decisions
+from normviz.review.plan import Plan
+from normviz.review.results import model_key
+from normviz.review.review import Review
+from normviz.review.snapshot import Snapshot
+from normviz.targets import target_named
+from normviz.ui.decisions_file import DecisionsFile
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `inspect`."""
+
+    target: str | None
+    max_opset: int | None
+    shapes: Shapes | None
+    decisions: PathLike | None
+    python: PathLike | None
+    options: Options
+
+
+class Document:
+    def __init__(self, source: Source | Review, settings: Settings) -> None:
+        """It takes a moment, whatever the model's size. What is left to read then waits for `read_on`."""
+        self.python, self.options = settings.python, settings.options
+        self.conditions = Conditions.of(self.options)
+        self.max_opset: int | None = None
+        """For the targets that do not lower, under which the header has no control for it."""
+        self.failures: dict[Hashable, str] = {}
+        """Why a measurement that nobody asked for could not be made."""
+        self.review: Review
+        """Until `is_ready`, that of a preview."""
+        self.remarks: list[str] = []
+        """On decisions that do not apply."""
+        self.file: DecisionsFile | None = None
+        self._path = user_path(settings.decisions) if settings.decisions else None
+        self._stored = read_decisions(self._path) if self._path and self._path.exists() else None
+        self._whole: Future[Review] = Future()
+        self._steps: Iterator[str] = iter(())
+        if isinstance(source, Review):
+            self._adopt(source, settings)
+        else:
+            self._steps = self._read(source, settings)
+        self.progress = next(self._steps, "")
+
+    @property
+    def is_ready(self) -> bool:
+        return self._whole.done() and not self._whole.exception()
+
+    @property
+    def failure(self) -> BaseException | None:
+        """Why the rest of the model could not be read."""
+        return self._whole.exception() if self._whole.done() else None
+
+    def wait(self) -> Review:
+        return self._whole.result()
+
+    def measure_with(self, options: Options) -> None:
+        self.options, self.conditions = options, Conditions.of(options)
+
+    def audit_of(self, snapshot: Snapshot) -> AuditRecord | None:
+        """Only one that was made of these folds, on the present inputs."""
+        stored = self.review.results.audits.find(model_key(snapshot), self.conditions.for_audit)
+        return stored.result if stored else None
+
+    def read_on(self, on_progress: Callable[[], None]) -> None:
+        def read() -> None:
+            try:
+                for step in self._steps:
+                    self.progress = step
+                    on_progress()
+            except Exception as error:
+                self._whole.set_exception(error)
+            on_progress()
+
+        if not self._whole.done():
+            threading.Thread(target=read, name="normviz-open", daemon=True).start()
+
+    def _adopt(self, review: Review, settings: Settings) -> None:
+        if settings.max_opset or settings.shapes:
+            raise NormvizError("A Review has its max_opset and shapes already. Pass them to normviz.load.")
+        self.remarks = review.retarget(settings.target or review.target)
+        if self._stored and self._stored.target != review.target:
+            made_for = f"These decisions were made for the target '{self._stored.target}'"
+            self.remarks.append(f"{made_for}, and here it is '{review.target}'.")
+        self._finish(review)
+
+    def _read(self, source: Source, settings: Settings) -> Iterator[str]:
+        """It yields what it is about to do, whenever there is more to show."""
+        model = open_model(source)
+        stored = self._stored or Decisions()
+        name, max_opset, shapes = stored.filling_in(settings.target, settings.max_opset, settings.shapes)
+        target = target_named(name)
+        if preview.is_quick(model):
+            self._finish(Review(Plan(Rewriter(model, shapes), target, max_opset)))
+            return
+        nodes = counted(len(model.proto.graph.node), "node")
+        for plan in preview.previews(model, target, max_opset, shapes):
+            self.review = Review(plan)
+            self.review.take_in({decision.id: decision for decision in stored.entries})
+            yield f"Reading {nodes}"
+        yield f"Inferring the shapes of {nodes}"
+        rewriter = Rewriter(model, shapes)
+        yield f"Finding the chains in {nodes}"
+        yield f"Checking the forms of {counted(len(rewriter.chains), 'chain')}"
+        self._finish(Review(Plan(rewriter, target, max_opset)))
+
+    def _finish(self, review: Review) -> None:
+        if self._path:
+            self.remarks += review.load_decisions(self._path) if self._stored else []
+            self.file = DecisionsFile(self._path, review)
+        self.review, self.progress = review, ""
+        self._whole.set_result(review)

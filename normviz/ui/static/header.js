@@ -1,0 +1,58 @@
+// The header: the model, the two views, the settings of all measurements, and Save.
+
+import { button, h, select, setOptions, setText } from "./dom.js";
+import { openerDialog } from "./opener.js";
+import { saveDialog } from "./saving.js";
+import { inputsDialog, providersDialog } from "./settings.js";
+
+/** @import { App } from "./inspector.js" */
+/** @import { Kernel } from "./kernel.js" */
+
+/** @param {App} app */
+export function header({ root, kernel, commands, views }) {
+  /** @param {(kernel: Kernel, root: HTMLElement) => Promise<void>} dialog */
+  const opens = (dialog) => () => commands.run(() => dialog(kernel, root));
+  /** @param {string} label @param {HTMLElement} value @param {() => void} action */
+  const setting = (label, value, action) => {
+    const face = h("span.clipped", {}, h("span.prefix", {}, `${label}: `), value);
+    return button(face, action, { style: "setting", "aria-haspopup": "dialog", "aria-label": label });
+  };
+  /** @param {() => Promise<unknown>} command A dropdown goes back if Python refuses its choice. */
+  const choose = (command) => commands.run(() => command().finally(update));
+
+  const [name, providers, inputs] = [h("strong.clipped"), h("span"), h("span")];
+  const model = button(name, opens(openerDialog), { style: "setting.model", "aria-label": "Open another model" });
+  const target = select("Target", {}, (value) => choose(() => kernel.command("retarget", { target: value })));
+  const opset = select("Opset", {}, (value) => choose(() => kernel.command("limit_opset", { opset: Number(value) })));
+  const runOn = setting("Run on", providers, opens(providersDialog));
+  const runWith = setting("Inputs", inputs, opens(inputsDialog));
+  const save = button("Save", opens(saveDialog), { style: "primary", "aria-haspopup": "dialog" });
+
+  const update = () => {
+    const state = /** @type {Header} */ (kernel.get("header"));
+    setText(name, state.name);
+    setText(providers, state.providers);
+    setText(inputs, state.inputs);
+    model.title = `${state.path || state.name}\nClick to open another model`;
+    runOn.title = `Run on: ${state.providers}`;
+    runWith.title = `Inputs, tolerance and shapes: ${state.inputs}`;
+    setOptions(target, Object.entries(state.targets));
+    setOptions(
+      opset,
+      state.opsets.map((each) => [String(each), `Opset ${each}`]),
+    );
+    target.value = state.target;
+    opset.value = String(state.opset);
+    opset.hidden = !state.opsets.length;
+    for (const control of [target, opset, runOn, runWith, save]) control.disabled = !state.isReady;
+  };
+  kernel.watch(["header"], update);
+  const targetField = h(
+    "label.target",
+    { title: "Where the model is to run" },
+    h("span.prefix", {}, "Target:"),
+    target,
+  );
+  const settings = [targetField, opset, runOn, runWith, save, views.fillButton];
+  return h("div.bar.top", {}, model, views.switcher, h("span.grow"), ...settings);
+}

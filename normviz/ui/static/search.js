@@ -1,0 +1,56 @@
+// The field that finds a node or tensor by name, and its list of hits.
+
+import { h } from "./dom.js";
+
+/** @import { Kernel } from "./kernel.js" */
+
+const LABEL = "Find a node or tensor";
+
+/** @param {Kernel} kernel @param {(key: string) => void} onChoose */
+export function search(kernel, onChoose) {
+  const input = h("input", { type: "search", placeholder: LABEL, "aria-label": LABEL });
+  const hits = h("div.hits", { hidden: true });
+  const element = h("div.search", {}, input, hits);
+  let searched = Promise.resolve();
+
+  const closeHits = () => {
+    input.focus();
+    hits.hidden = true;
+  };
+  /** @param {Hit} hit */
+  const line = ({ key, op, name }) => {
+    const onclick = () => {
+      closeHits();
+      onChoose(key);
+    };
+    return h("button", { type: "button", title: name, onclick }, h("strong", {}, op), ` ${name}`);
+  };
+  const find = async () => {
+    const text = input.value.trim();
+    const lines = await (text ? kernel.ask("search", { text }) : Promise.resolve([])).then(
+      (found) => (found.length ? found.map(line) : [h("span.muted", {}, "Nothing has that name.")]),
+      (error) => [h("span.muted", {}, error.message)],
+    );
+    if (text !== input.value.trim()) return;
+    hits.replaceChildren(...lines);
+    hits.hidden = !text || !element.matches(":focus-within");
+  };
+  input.addEventListener("input", () => {
+    searched = find();
+  });
+  element.addEventListener("keydown", (event) => {
+    const buttons = [...hits.querySelectorAll("button")];
+    const at = buttons.indexOf(/** @type {HTMLButtonElement} */ (event.target)); // -1 in the input
+    if (event.key === "Enter" && at < 0) searched.then(() => hits.querySelector("button")?.click());
+    else if (event.key === "Escape") closeHits();
+    else if (event.key === "ArrowDown") buttons[at + 1]?.focus();
+    else if (event.key === "ArrowUp") (buttons[at - 1] ?? input).focus();
+    else return;
+    event.preventDefault();
+  });
+  element.addEventListener("focusout", ({ relatedTarget }) => {
+    if (!(relatedTarget instanceof Node && element.contains(relatedTarget))) hits.hidden = true;
+  });
+  hits.addEventListener("pointerdown", (event) => event.preventDefault()); // Safari does not focus a clicked button
+  return element;
+}

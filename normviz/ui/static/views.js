@@ -1,0 +1,74 @@
+// Which of "Matches" and "Results" is in front, and whether the inspector fills the window.
+
+import { button, h } from "./dom.js";
+
+/** @import { Kernel } from "./kernel.js" */
+/** @typedef {"Matches" | "Results"} ViewName */
+
+export class Views {
+  #kernel;
+  #root;
+  /** @type {Map<ViewName, { element: HTMLElement, control: HTMLElement, onShow: () => void }>} */
+  #views = new Map();
+  /** @type {ViewName} */
+  current = "Matches";
+  switcher = h("div.switcher", { role: "group", "aria-label": "View" });
+  fillButton = button("⤢", () => this.fill(!this.isFilling), { "aria-label": "Fill the window", repeats: true });
+
+  /** @param {Kernel} kernel @param {HTMLElement} root */
+  constructor(kernel, root) {
+    this.#kernel = kernel;
+    this.#root = root;
+    this.fill(false);
+    // Python may select a match, or none for the whole model.
+    kernel.watch(["selected"], () =>
+      this.#bring(kernel.get("selected") || !kernel.get("rows").length ? "Matches" : "Results"),
+    );
+    // No key may go to a notebook that cannot be seen.
+    root.addEventListener("focusout", ({ relatedTarget }) => {
+      if (relatedTarget instanceof Node && !root.contains(relatedTarget)) this.fill(false);
+    });
+  }
+
+  get elements() {
+    return [...this.#views.values()].map(({ element }) => element);
+  }
+
+  get isFilling() {
+    return this.#root.matches(":popover-open");
+  }
+
+  /** @param {ViewName} name @param {HTMLElement} element */
+  add(name, element, onShow = () => {}) {
+    const control = button(name, () => this.show(name), { repeats: true });
+    this.switcher.append(control);
+    this.#views.set(name, { element, control, onShow });
+    this.#bring(this.current);
+  }
+
+  /** @param {ViewName} name */
+  show(name) {
+    const [first] = this.#kernel.get("rows");
+    if (name === "Matches" && first && !this.#kernel.get("selected")) this.#kernel.select(first.id);
+    this.#bring(name);
+  }
+
+  // A popover is laid over everything, however JupyterLab clips its cells, and stays in its place in the page.
+  /** @param {boolean} wanted */
+  fill(wanted) {
+    this.#root.popover = wanted ? "manual" : null;
+    if (wanted) this.#root.showPopover();
+    this.fillButton.ariaPressed = String(wanted);
+    this.fillButton.title = wanted ? "Back into the notebook (Esc)" : "Fill the window (W)";
+  }
+
+  /** @param {ViewName} wanted */
+  #bring(wanted) {
+    this.current = wanted;
+    for (const [name, { element, control }] of this.#views) {
+      element.hidden = name !== wanted;
+      control.ariaPressed = String(name === wanted);
+    }
+    this.#views.get(wanted)?.onShow();
+  }
+}

@@ -1,0 +1,23 @@
+"""What a saved notebook shows in place of the inspector, where there is no kernel or no trust."""
+
+from markupsafe import Markup
+
+from normviz.forms.form import Form
+from normviz.render.markup import join, styled, tag
+from normviz.review.match import Match
+from normviz.review.snapshot import Snapshot
+
+# The still is the output after the widget's. Of the two, JupyterLab is to show the widget if that has come alive,
+# and else the still, without the error that stands for a dead widget.
+_EITHER = Markup("""
+.jp-OutputArea-child:has(.nv-inspector) + .jp-OutputArea-child:has(.nv-still) { display: none; }
+.jp-OutputArea-child:has(+ .jp-OutputArea-child .nv-still):not(:has(.nv-inspector)) { display: none; }
+""")
+_HINT = "This is a picture of the inspector. Run the cell to use it."
+
+
+def still(snapshot: Snapshot | None = None, match: Match | None = None, form: Form | None = None) -> str:
+    parts = [tag("h4", snapshot.source.name, tag("span", f" {' · '.join(snapshot.tally())}"))] if snapshot else []
+    if match:
+        parts.append(match.with_title(form))
+    return styled(join([tag("style", _EITHER), *parts, tag("p", _HINT, class_="nv-small nv-still")]))
