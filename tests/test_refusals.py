@@ -42,6 +42,25 @@ CASES = [
     ("layout", "rows", "4 groups do not divide 6", group_norm(shape="2, 6, 4, 4", gamma=1.0, beta=0.0), {}),
     (
         "layout",
+        "normed",
+        "2 of the 4 indices of axis 2 and all of axis 3",
+        group_norm(shape="N, 2, 4, 6", gamma=1.0, beta=0.0),
+        {},
+    ),
+    (
+        "layout",
+        "core",
+        "have changed places",
+        group_norm(
+            ("core = Reshape(normed", "turned = Transpose<perm = [0, 2, 1]>(normed) core = Reshape(turned"),
+            shape="2, 4, 4",
+            gamma=1.0,
+            beta=0.0,
+        ),
+        {},
+    ),
+    (
+        "layout",
         "core",
         "[2, 8, 3, 5]",
         group_norm(("Shape(x)", "Constant<value_ints = [2, 8, 3, 5]>()"), shape="2, 8, 5, 3"),

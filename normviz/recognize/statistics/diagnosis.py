@@ -2,7 +2,7 @@
 
 from normviz.graph.sizes import Unknown, describe
 from normviz.recognize.finding import Code, Refusal
-from normviz.recognize.interpreter.layout import flat, shape_of
+from normviz.recognize.interpreter.layout import Group, Layout, flat, shape_of, size_of
 from normviz.recognize.meaning import Kind
 from normviz.recognize.statistics.anchors import NATIVE, Walk
 from normviz.recognize.statistics.trace import End, Trace
@@ -36,10 +36,23 @@ def _flaw_of_group(trace: Trace, end: End) -> Refusal | None:
     if spread.is_lp and spread.group not in map(frozenset, layout):
         reason = f"the norm of {anchor} covers several axes of '{x}', or part of one"
         return Refusal(Code.LAYOUT, anchor, f"{Kind.LP} takes one whole axis, but {reason}.")
-    if anchor.op in NATIVE or end.layout != layout:
+    if end.layout != layout:
         reason = f"No native op has these groups and gives what {end.node} does: {_shapes(trace, end)}."
         return Refusal(Code.LAYOUT, end.node, reason)
+    if anchor.op in NATIVE:
+        reason = f"Each group of {anchor} holds {_extent(spread.group, layout)} of '{x}' {describe(shape_of(layout))}."
+        return Refusal(Code.LAYOUT, anchor, f"{reason} No native op has such groups.")
     return None
+
+
+def _extent(group: Group, layout: Layout) -> str:
+    """Such as "2 of the 4 indices of axis 2 and all of axis 3"."""
+    shares = ((axis, size_of(group.intersection(factors)), size_of(factors)) for axis, factors in enumerate(layout))
+    return " and ".join(
+        f"all of axis {axis}" if held == whole else f"{held} of the {whole} indices of axis {axis}"
+        for axis, held, whole in shares
+        if held != 1
+    )
 
 
 def _flaw_of_weights(x: str, end: End) -> Refusal:
@@ -53,5 +66,7 @@ def _flaw_of_weights(x: str, end: End) -> Refusal:
 
 
 def _shapes(trace: Trace, end: End) -> str:
-    interpreter = trace.interpreter
-    return f"{describe(shape_of(end.layout))} where '{interpreter.x}' is {describe(shape_of(interpreter.layout))}"
+    x, given, result = trace.interpreter.x, shape_of(trace.interpreter.layout), shape_of(end.layout)
+    if result == given:
+        return f"axes of '{x}' {describe(given)} have changed places, although the shape is the same"
+    return f"{describe(result)} where '{x}' is {describe(given)}"
