@@ -1,59 +1,408 @@
-"""What "Step by step" says comes from what the recognizer read."""
+"""What "Step by step" shows is true: its formulas, its numbers, and the differences on a refusal."""
 
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+import onnx
 import pytest
-from graphs import clamp, group_norm, layer_norm, lrn
+from formulas import evaluate
+from graphs import (
+    DATA,
+    clamp,
+    group_norm,
+    layer_norm,
+    lrn,
+    model,
+    per_channel_norm,
+    random_feeds,
+    rms_norm,
+    run,
+    weight,
+)
+from hypothesis import given, settings
+from spellings import blocks, norms
+from test_refusals import CASES
 
 import normviz
-from normviz.render import diagram
-from normviz.render.lesson import explain
+from normviz.graph.sizes import bind, split
+from normviz.render.lesson import ops, symbols
+from normviz.render.lesson.chain import chain_of
+from normviz.render.lesson.formula import Count
 from normviz.render.lesson.pages import conditions, pages
 
-
-def finding_of(model):
-    return normviz.load(model).matches[0].finding
-
-
-def test_each_tensor_of_a_layer_norm_has_its_formula():
-    notes = explain(finding_of(layer_norm())).notes
-    assert {name: note.formula for name, note in notes.items()} == {
-        "x": "x",
-        "mean": "μ = mean(x)",
-        "centred": "x − μ",
-        "squares": "(x − μ)²",
-        "variance": "σ² = mean((x − μ)²)",
-        "shifted": "σ² + 1e-05",
-        "deviation": "√(σ² + ε)",
-        "core": "(x − μ) / √(σ² + ε)",
-        "scaled": "γ · (x − μ) / √(σ² + ε)",
-        "y": "γ · (x − μ) / √(σ² + ε) + β",
-    }
+EXAMPLES = ["bert", "clip-rank", "gamma-on-width", "groupnorm", "groupnorm-keras", "llama", "lrn-even", "unet"]
+EXPORTS = [
+    *("groupnorm_4d_dynamoraw18", "groupnorm_nhwc_dynamic_keras2_tf18", "groupnorm_nhwc_flax21", "lrn_3d_odd_ts11"),
+    *("groupnorm_silu_ts17_qdq", "layernorm_channels_first_dynamo18", "layernorm_keras2_tf15", "lrn_4d_odd_ts17"),
+    *("normalize_l2_dynamo18", "rmsnorm_gemma_dynamoraw18", "rmsnorm_llama_fp16_ts17"),
+]
 
 
-def test_cells_show_which_elements_share_statistics():
-    model = group_norm(("[0, 4", "[0, 2"), shape="1, 8, 2, 1", ones=[1.0] * 2, zeros=[0.0] * 2)
-    notes = explain(finding_of(model)).notes
-    assert notes["x"].cells == [[[0, 0], [0, 0], [1, 1], [1, 1]]]
-    assert notes["rows"].cells == [[[0] * 4, [1] * 4]]
+def op(call, shape="2, 6, 4", opset=17, inputs="", **weights):
+    return model(f"(float[{shape}] x {inputs}) => (float[{shape}] y)", f"y = {call}", opset, ir=10, **weights)
+
+
+OPS = [
+    op("InstanceNormalization(x, g, b)", g=weight(6), b=-weight(6)),
+    op("LayerNormalization<axis = 1, epsilon = 0.5>(x, g, b)", g=weight(6, 4), b=weight(4)),
+    op("RMSNormalization(x, g)", opset=23, g=weight(4)),
+    op("GroupNormalization<num_groups = 3>(x, g, b)", opset=21, g=weight(6), b=-weight(6)),
+    op("LRN<size = 3, alpha = 0.5>(x)", "2, 6, 4, 2"),
+    op(
+        "com.microsoft.SkipLayerNormalization(x, z, g, b, c)",
+        inputs=", float[2, 6, 4] z",
+        g=weight(4),
+        b=-weight(4),
+        c=weight(4) / 3,
+    ),
+    op("com.microsoft.SkipSimplifiedLayerNormalization(x, z, g)", inputs=", float[2, 6, 4] z", g=weight(4)),
+    group_norm(("InstanceNormalization(rows, ones, zeros)", "MeanVarianceNormalization<axes = [2]>(rows)")),
+    clamp(),
+    clamp(("Max(x, low)", "Relu(x)")),
+    lrn(),
+    lrn(("pad = 1", "pad = 0")),
+    layer_norm(("core = Div(centred", "half = Cast<to = 10>(centred) back = Cast<to = 1>(half) core = Div(back")),
+]
+
+
+def lesson(match, form=None):
+    return pages(match.finding, match.refusal, form or match.form)
+
+
+def lesson_of(source, **options):
+    return lesson(normviz.load(source, **options).matches[0])
+
+
+def element(page):
+    return ElementTree.fromstring(re.sub(r' xmlns="[^"]*"|<style>.*?</style>', "", str(page.content), flags=re.DOTALL))
+
+
+def texts(page, style):
+    return ["".join(each.itertext()) for each in element(page).iter() if style in each.get("class", "").split()]
+
+
+def words(page):
+    return " ".join("".join(each.itertext()) for each in element(page).iter("p"))
+
+
+def grids(page):
+    """The tensors in its figure, put together by the shapes and the axes that their labels name."""
+
+    def tensor(table):
+        title, *labels = (each.text or "" for each in table.iter("text"))
+        shape = [int(size) for size in re.findall(r"\d+", title.split("  ")[1])]
+        axes = [int(found[1]) for label in labels if (found := re.match(r"[↓→] axis (\d+)", label))]
+        cells = [each.text.replace("−", "-") for each in table.iter("text") if "nv-value" in each.get("class")]
+        values = np.array(cells, float).reshape([shape[axis] for axis in axes])
+        return values.transpose(np.argsort(axes)).reshape(shape)
+
+    return list(map(tensor, element(page).iter("g")))
+
+
+def tensors_of(proto, names):
+    """As ONNX Runtime computes them, in float64."""
+    feeds, opened = random_feeds(proto, 2, offset=0.5), onnx.ModelProto()
+    opened.CopyFrom(proto)
+    names = sorted(set(names) - feeds.keys())
+    opened.graph.ClearField("output")
+    opened.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    return {name: each.astype(float) for name, each in (*feeds.items(), *zip(names, run(opened, feeds), strict=True))}
+
+
+def operand_values(page, step, real):
+    """A number is taken as the page prints it, and so is a count unless it is dynamic."""
+    legend = "".join(texts(page, "nv-legend"))
+    values = {}
+    for operand in step.operands:
+        printed = re.search(rf"(?:^| ){operand.symbol} = (\S+?)( everywhere)?:", legend)
+        if isinstance(operand, Count):
+            values[operand.symbol] = np.float64(real[operand.terms.tensor].size / real[operand.total.tensor].size)
+            count = re.search(r"(\S+) in the model", legend)[1]
+            assert not count.isdigit() or int(count) == values[operand.symbol]
+        elif printed:
+            values[operand.symbol] = np.full(
+                real[operand.tensor].shape if operand.tensor else (), evaluate(printed[1], {})
+            )
+        else:
+            assert f"{operand.symbol} is " in legend
+            values[operand.symbol] = real[operand.tensor]
+    return values
+
+
+def inner_shape(step, chain, real):
+    """Of a result that a node keeps to itself."""
+    pairs = zip(chain.input.shape, real[chain.input.tensor].shape, strict=True)
+    known = {split(size)[1]: number // split(size)[0] for size, number in pairs}
+    sizes = {unknowns[0]: number for unknowns, number in known.items() if len(unknowns) == 1}
+    try:
+        return [bind(size, sizes) for size in step.shape]
+    except KeyError:
+        return [1] * len(step.shape)  # Only its rank is needed, unless it is reshaped.
+
+
+def assert_true(proto, tolerance=1e-3, **options):
+    """Each printed formula, on the real tensors before it, gives the real tensor of its node."""
+    matches = [match for match in normviz.load(proto, **options).matches if match.kind != "Conv"][:4]
+    assert matches
+    for match in matches:
+        chain, shown = chain_of(match.finding, match.form, {}), lesson(match)
+        real = tensors_of(proto, filter(None, (each.tensor for each in (*chain.steps, *chain.operands))))
+        values = {texts(shown[0], "nv-formula")[0]: real[chain.input.tensor]}
+        meanings = {}
+        for step, page in zip(chain.steps[1:], shown[1:], strict=False):
+            symbol, formula = texts(page, "nv-formula")[0].split(" = ")
+            assert symbol not in values
+            assert page.nodes == (step.node,)
+            for operand in step.operands:
+                thing = operand.role if isinstance(operand, Count) else operand.tensor or operand.fact.uniform
+                assert meanings.setdefault(operand.symbol, thing) == thing
+            shape = real[step.tensor].shape if step.tensor else inner_shape(step, chain, real)
+            values[symbol] = evaluate(formula, values | operand_values(page, step, real), shape)
+            if step.tensor:
+                assert values[symbol].shape == shape, formula
+                slack = (
+                    tolerance * abs(real[step.tensor]).max() + 1e-6 + ("round(" in formula)
+                )  # A tie goes either way.
+                np.testing.assert_allclose(values[symbol], real[step.tensor], 0, slack, err_msg=formula)
+                values[symbol] = real[step.tensor]
+        assert values.keys().isdisjoint(meanings)
+        assert {node for page in shown for node in page.nodes} >= {n for n in match.finding.nodes if n.result.is_data}
+        assert_numbers_hold(shown, match.form)
+    return shown
+
+
+def assert_numbers_hold(shown, form):
+    for line in (line for page in shown for line in texts(page, "nv-worked")):
+        working, result = re.split(" [=≈] ", line.split(": ")[1])
+        largest = max(map(float, re.findall(r"\d+(?:\.\d+)?(?:e-?\d+)?", line)))
+        slack = 0.03 * largest if "≈" in line else 1e-9
+        np.testing.assert_allclose(evaluate(working, {}), evaluate(result, {}), 0.06 if "≈" in line else 0, slack)
+    if form:
+        arrival = next(page for page in shown if page.is_form)
+        _, of_chain, of_form = grids(arrival)
+        assert "✓ The same" in words(arrival)
+        np.testing.assert_allclose(of_chain, of_form, 0.11, 1e-3)  # Either may be rounded the other way.
+
+
+@given(norms())
+def test_each_formula_gives_what_its_node_gives_in_every_spelling(case):
+    proto, _, tolerance = case
+    first, *_ = assert_true(proto, max(tolerance, 1e-3))
+    assert grids(first)[0].size <= 18
+
+
+@settings(max_examples=20)
+@given(blocks())
+def test_so_do_those_of_the_neighbours_that_a_form_takes_in(case):
+    proto, tolerance = case
+    assert_true(proto, tolerance, target="ort-cuda" if normviz.load(proto, target="ort-cuda").matches else "standard")
 
 
 @pytest.mark.parametrize(
-    ("model", "words"), [(group_norm(), "8 channels fall into 4 groups"), (lrn(), "spans 3"), (clamp(), "-0.5 and 0.5")]
+    "path", [*map(normviz.example, EXAMPLES), *(DATA / f"{name}.onnx" for name in EXPORTS)], ids=lambda path: path.stem
 )
-def test_conditions_come_with_their_values(model, words):
-    assert words in conditions(finding_of(model), None)
+def test_so_do_those_of_exported_models(path):
+    assert_true(onnx.load(path), 2e-3, target="portable" if path.stem == "bert" else "standard")
 
 
-def test_a_refusal_is_walked_up_to_the_node_at_fault():
-    finding = finding_of(layer_norm(two=4.0))
-    steps = pages(finding, finding.refusal)
-    assert [page.title for page in steps if "power 4" in page.content] == ["ReduceMean"]
-    assert "less the mean of its group" in steps[2].content
+@pytest.mark.parametrize("proto", OPS, ids=lambda proto: "-".join(node.op_type for node in proto.graph.node)[:40])
+def test_so_do_those_of_single_ops_and_rare_nodes(proto):
+    assert_true(proto, target="portable" if len(proto.graph.node) == 1 else "standard")
 
 
-def test_many_nodes_for_sizes_are_drawn_only_in_a_wider_neighbourhood():
-    plumbing = "s = Shape(x) n = Gather(s, first) rest = Gather(s, others) shape = Concat<axis = 0>(n, rest)"
-    (match,) = normviz.load(group_norm(("shape = Shape(x)", plumbing), first=[0], others=[1, 2, 3]))
-    region = match.region(match.form)
-    near, wide = ([card.title for card in diagram.before(region, radius, str).cards] for radius in (1, 2))
-    assert near == ["Reshape", "InstanceNormalization", "Reshape", "Mul", "Add", "x", "sizes", "y"]
-    assert wide.count("Gather") == 2
+def test_a_wrong_formula_is_caught(monkeypatch):
+    monkeypatch.setitem(ops._ELEMENTWISE, "Sub", ("+", "takes {1} from {0}"))
+    with pytest.raises(AssertionError, match=r"x \+ μ"):
+        assert_true(layer_norm())
+    assert "The same" not in words(lesson_of(layer_norm())[-1])
+
+
+def formulas(shown):
+    return [formula for page in shown if not page.is_form for formula in texts(page, "nv-formula")]
+
+
+def test_a_layer_norm_reads_as_in_a_textbook():
+    assert formulas(lesson_of(layer_norm())) == [
+        *("x", "μ = mean(x, axis 2)", "d = x − μ", "q = d²", "σ² = mean(q, axis 2)", "v = σ² + ε", "s = √v"),
+        *("z = d / s", "y₁ = z · γ", "y = y₁ + β"),
+    ]
+
+
+def test_keras_has_a_count_a_factor_and_a_shift():
+    match = normviz.load(DATA / "groupnorm_nhwc_dynamic_keras2_tf18.onnx").matches[0]
+    by_formula = {formula: words(page) for page in lesson(match) for formula in texts(page, "nv-formula")}
+    assert {"μ = S / n", "a = r · γ"} <= by_formula.keys()
+    assert "takes the scaled mean off" in by_formula["b = β − t₁"]
+    assert [formula for formula, text in by_formula.items() if "zero" in text] == ["v = σ²₁ + ε"]
+    assert sorted(set(symbols(match.finding).values())) == ["c", "n", "β", "γ", "ε"]
+
+
+def test_a_variance_in_one_pass_is_called_that_and_so_is_its_guard():
+    shown = {page.title: words(page) for page in lesson_of(DATA / "groupnorm_nhwc_flax21.onnx")}
+    assert "variance, taken in one pass" in shown["Sub"]
+    assert "max(σ², 0)" in shown["Max"]
+    assert "guard" in shown["Max"]
+
+
+def test_a_sum_that_is_not_divided_by_its_count_keeps_its_group_whole():
+    proto = rms_norm(("ReduceMean<axes = [-1]>(squares)", "ReduceSum(squares, last)"), last=[-1], eps=0.5)
+    assert "here of 8 numbers" in words(lesson_of(proto)[0])
+    assert_true(proto)
+
+
+def test_weights_that_are_not_at_hand_are_said_to_be_made_up():
+    proto = layer_norm(inputs=", float[8] gamma")
+    assert "made up" in words(lesson_of(proto)[-3])
+    assert_true(proto)
+
+
+@pytest.mark.parametrize(
+    ("source", "group", "axes"),
+    [
+        (layer_norm(), "one token's 8 features", ["↓ axis 1: token", "→ axis 2: feature"]),
+        (layer_norm(shape="N, 8"), "one vector of 8 features", ["↓ axis 0", "→ axis 1: feature"]),
+        (group_norm(), "2 neighbouring channels of one sample", ["↓ axis 1: channel", "→ axis 3: position"]),
+        (per_channel_norm(), "one channel of one sample", ["↓ axis 1: channel", "→ axis 2: position"]),
+        (DATA / "groupnorm_nhwc_flax21.onnx", "4 neighbouring channels", ["↓ axis 3: channel", "→ axis 2: position"]),
+        (
+            DATA / "layernorm_channels_first_dynamo18.onnx",
+            "channels at one position",
+            ["↓ axis 3: position", "→ axis 1: channel"],
+        ),
+    ],
+)
+def test_the_first_page_says_what_a_group_is_and_labels_the_axes(source, group, axes):
+    first = lesson_of(source)[0]
+    assert group in words(first)
+    assert [label for label in texts(first, "nv-index") if "axis" in label] == axes
+    assert first.nodes == ()
+
+
+def test_the_letters_are_those_of_the_groups_that_get_a_mean_of_zero():
+    first, *_, normalized, _, _, _ = lesson_of(group_norm())
+    assert texts(first, "nv-tag") == list("AABBCC")
+    groups = grids(normalized)[-1].reshape(3, -1)
+    np.testing.assert_allclose([groups.mean(1), groups.var(1)], [[0] * 3, [1] * 3], atol=0.02)
+
+
+def test_a_fused_form_is_walked_with_its_add_and_its_silu():
+    match = next(
+        m for m in normviz.load(normviz.example("unet"), target="ort-cuda") if m.form and len(m.form.taken_in) == 2
+    )
+    titles = [page.title for page in lesson(match)]
+    assert (titles[1], titles[-3:]) == ("Add", ["Sigmoid", "Mul", "As fused-cuda"])
+
+
+def test_a_vendor_s_op_without_a_cpu_kernel_arrives_at_its_definition():
+    call = "com.microsoft.SkipGroupNorm<groups = 2, activation = 1>(x, g, b, z, c)"
+    proto = op(call, "2, 3, 5, 8", inputs=", float[2, 8] z", g=weight(8), b=-weight(8), c=weight(8) / 3)
+    (match,) = normviz.load(proto, target="portable")
+    assert "x₁ = x + u[axes 0, 3] + u₁" in formulas(lesson(match))
+    assert_numbers_hold(lesson(match), match.form)
+
+
+def test_an_approximate_fold_shows_where_it_differs():
+    *_, same, apart = lesson_of(DATA / "normalize_l2_dynamo18.onnx")
+    x, of_chain, of_op = (each.reshape(3, -1) for each in grids(apart))
+    assert same.is_form
+    assert apart.is_form
+    np.testing.assert_allclose(of_chain[0], x[0] / 1e-12, 0.06)
+    np.testing.assert_allclose(np.linalg.norm(of_op, axis=1), 1, 0.02)
+
+
+LAYER_NORM = "LayerNormalization(x, one)"
+BARE = ("scaled = Mul(core, gamma)", ""), ("y = Add(scaled, beta)", ""), ("core =", "y =")
+OUTSIDE = ("Add(variance, eps)", "Sqrt(variance)"), ("Sqrt(shifted)", "Add(shifted, eps)")
+
+
+@pytest.mark.parametrize(
+    ("build", "edits", "constants", "shape", "call"),
+    [
+        (layer_norm, (*OUTSIDE, *BARE), {}, "1, 3, 4", LAYER_NORM),
+        (layer_norm, BARE, {"two": 4.0}, "1, 3, 4", LAYER_NORM),
+        (layer_norm, (("Div(centred", "Div(x"), *BARE), {}, "1, 3, 4", LAYER_NORM),
+        (layer_norm, (("Add(variance, eps)", "Max(variance, eps)"), *BARE), {}, "1, 3, 4", LAYER_NORM),
+        (layer_norm, (("[-1]", "[0, 2]"), *BARE), {}, "2, 3, 3", LAYER_NORM),
+        (lrn, (("pad = 1", "pad = 0"),), {}, "1, 4, 1, 1", "LRN<size = 3, alpha = 0.8, bias = 1.5>(x)"),
+        (
+            clamp,
+            (("Max(x, low)", "Min(x, high)"), ("Min(raised, high)", "Max(raised, low)")),
+            {"low": 1.0},
+            "2, 4",
+            "Clip(x, one, half)",
+        ),
+        (clamp, (), {"high": float("nan")}, "2, 4", "Clip(x, low, nan)"),
+    ],
+)
+def test_on_a_refusal_both_results_are_what_the_runtime_gives(build, edits, constants, shape, call):
+    """These models are so small that nothing is shrunk, so the printed input can be fed to them."""
+    proto = build(*edits, shape=shape, **constants)
+    last = lesson_of(proto)[-1]
+    x, of_chain, of_op = grids(last)
+    native = op(
+        call, shape, one=1.0 if "Clip" in call else [1.0] * int(shape[-1]), half=0.5, low=-0.5, nan=float("nan")
+    )
+    feeds = {"x": x.astype(np.float32)}
+    for shown, source in ((of_chain, proto), (of_op, native)):
+        np.testing.assert_allclose(shown, run(source, feeds)[0], 0.06, 1e-3)
+    assert 'nv-apart"' in last.content
+    assert "What to do" in words(last)
+
+
+NEVER_APART = {"unknown-shape", "not-constant", "shared-tensor", "runtime", "slower", "max-opset", "constant-input"}
+
+
+@pytest.mark.parametrize(("code", "fault", "proto", "options"), [(c[0], c[1], c[3], c[4]) for c in CASES])
+def test_every_refusal_ends_at_its_fault_with_a_way_out(code, fault, proto, options):
+    last = lesson_of(proto, **options)[-1]
+    assert [node.name for node in last.nodes] == [fault]
+    assert "What to do" in words(last)
+    if code in NEVER_APART:
+        assert "<svg" not in last.content
+        assert "not part" in words(last)
+
+
+@pytest.mark.parametrize("shape", ["2, 6, 4, 4", "N, 2, 4, 6"])
+def test_groups_that_cut_through_channels_are_shown_in_place_of_a_result(shape):
+    last = lesson_of(group_norm(shape=shape, gamma=1.0, beta=0.0))[-1]
+    assert "no result to compare with" in words(last)
+    assert len(grids(last)) == 1
+
+
+def test_no_difference_is_shown_for_a_chain_that_has_yet_to_take_its_mean_off():
+    late = ("core = Div(centred, deviation)", "a = Div(x, deviation) b = Div(mean, deviation) core = Sub(a, b)")
+    assert "<svg" not in lesson_of(layer_norm(*OUTSIDE, late))[-1].content
+
+
+def test_a_constant_factor_is_not_counted_as_a_difference():
+    unbiased = ("shifted =", "wider = Mul(variance, c) shifted ="), ("Sqrt(variance)", "Sqrt(wider)")
+    _, of_chain, of_op = grids(lesson_of(layer_norm(*OUTSIDE, *unbiased, c=8 / 7))[-1])
+    np.testing.assert_allclose(of_chain[0, 1:], of_op[0, 1:], 0.02)
+    assert abs(of_chain[0, 0] - of_op[0, 0]).max() > 0.1
+
+
+def test_the_fault_is_marked_at_its_node():
+    shown = lesson_of(layer_norm(two=4.0))
+    assert [page.title for page in shown if "✕" in words(page)] == ["ReduceMean", "Why not"]
+
+
+def test_text_from_the_model_stays_text():
+    proto = layer_norm()
+    for node in proto.graph.node:
+        node.input[:] = ["<b>" if name == "x" else name for name in node.input]
+    proto.graph.input[0].name = "<b>"
+    assert "'<b>'" in words(lesson_of(proto)[0])
+
+
+@pytest.mark.parametrize(
+    ("proto", "text"),
+    [
+        (group_norm(), "8 channels fall into 4 groups"),
+        (per_channel_norm(), "Each channel is a group of its own"),
+        (lrn(), "spans 3"),
+        (clamp(), "-0.5 and 0.5"),
+    ],
+)
+def test_conditions_come_with_their_values(proto, text):
+    assert text in conditions(normviz.load(proto).matches[0].finding, None)

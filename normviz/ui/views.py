@@ -99,7 +99,7 @@ class Views:
         ]
         if needs := [(entry.runtime, entry.op, entry.needs) for entry in match.support_of(form)]:
             checks += [tag("h4", "What runtimes need"), table(("Runtime", "Op", "Needs"), needs)]
-        steps = [{"title": page.title, "html": str(page.content)} for page in pages(match.finding, refusal)]
+        steps = [{"title": page.title, "html": str(page.content)} for page in pages(match.finding, refusal, form)]
         return {"pages": steps, "checks": str(join(checks))}
 
     def details(self, key: str) -> dict[str, Any]:

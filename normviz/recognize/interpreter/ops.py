@@ -212,7 +212,7 @@ def _batch_norm(interpreter: Interpreter, node: Node) -> Value:
     return _affine(interpreter, node, (value.polynomial - mean) * root, node.input(1), node.input(2), value.layout)
 
 
-def _aten_arguments(node: Node) -> tuple[list[int], float, str, str]:
+def aten_arguments(node: Node) -> tuple[list[int], float, str, str]:
     """The number of groups or the normalized shape, epsilon, scale and bias, in either layout of an ATen node."""
     extent = node.attribute("num_groups") or node.attribute("normalized_shape")
     if extent:
@@ -229,7 +229,7 @@ def _aten_arguments(node: Node) -> tuple[list[int], float, str, str]:
 
 def _aten(interpreter: Interpreter, node: Node) -> Value:
     layout = interpreter.data(node).layout
-    sizes, epsilon, scale, bias = _aten_arguments(node)
+    sizes, epsilon, scale, bias = aten_arguments(node)
     if node.attribute("operator") == "layer_norm":
         core = _standardize(interpreter, node, layout, range(-len(sizes), 0), epsilon)
         return _affine(interpreter, node, core, scale, bias)

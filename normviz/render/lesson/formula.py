@@ -1,0 +1,161 @@
+"""The formulas of a lesson. One tree gives both the text that is shown and the numbers beside it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import Enum
+
+from normviz.graph.facts import Fact
+from normviz.graph.index import Node
+from normviz.graph.sizes import Shape
+
+REDUCTIONS = {"mean", "sum"}
+MOVES = {"reshape", "transpose", "expand", "along"}
+
+_SUM, _PRODUCT, _PREFIX, _POWER, _ATOM = range(5)
+_INFIX = {"+": _SUM, "−": _SUM, "·": _PRODUCT, "/": _PRODUCT}
+_PREFIXES = {"negative": "−", "sqrt": "√"}
+_SUPERSCRIPTS = {2.0: "²", 3.0: "³", 4.0: "⁴"}
+
+
+class Role(Enum):
+    """What an operand from outside the chain is for: its letter, and the words that introduce it."""
+
+    EPSILON = "ε", "epsilon, which keeps the divisor from zero"
+    SCALE = "γ", "gamma, a learnt scale"
+    BIAS = "β", "beta, a learnt shift"
+    INNER_SCALE = "w", "this op's own scale"
+    INNER_BIAS = "e", "this op's own shift"
+    COUNT = "n", "how many numbers were added up"
+    FLOOR = "f", "the floor, the least that is let through"
+    LOW = "low", "the lower bound"
+    HIGH = "high", "the upper bound"
+    ALPHA = "α", "alpha, how much the neighbours count"
+    OFFSET = "k", "an offset, which keeps the divisor from zero"
+    EXPONENT = "p", "the exponent"
+    QUANTUM = "δ", "the step between two quantized values"
+    ZERO_POINT = "o", "the integer that stands for 0"
+    CONSTANT = "c", "a constant"
+    TENSOR = "u", "another tensor of the model"
+
+    def __init__(self, letter: str, words: str) -> None:
+        self.letter, self.words = letter, words
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    """A weight, an attribute, or any other tensor that does not come from the chain's input."""
+
+    symbol: str
+    role: Role
+    fact: Fact
+    tensor: str = ""
+    """Empty for an attribute."""
+
+
+@dataclass(frozen=True, eq=False)
+class Count(Operand):
+    """The number of elements of `terms` in each of `total`. The model's tensor may hold its reciprocal."""
+
+    terms: "Step | None" = None
+    total: "Step | None" = None
+    is_reciprocal: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    function: str
+    operands: tuple["Expression", ...]
+    axes: tuple[int, ...] = ()
+    numbers: tuple[int, ...] = ()
+    """The zeros before and after of a `pad`, and the width of a `window`."""
+    shape: Shape | None = None
+    """In the model, of what a move gives."""
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A result with a name. A node is one step, unless it is a whole norm."""
+
+    symbol: str
+    formula: "Expression | None"
+    """None for the input."""
+    shape: Shape | None
+    sentence: str = ""
+    title: str = ""
+    node: Node | None = None
+    tensor: str = ""
+    """Empty for what a node works out on its way."""
+
+    @property
+    def sources(self) -> list["Step"]:
+        return [part for part in dict.fromkeys(parts(self.formula)) if isinstance(part, Step)]
+
+    @property
+    def operands(self) -> list[Operand]:
+        return [part for part in dict.fromkeys(parts(self.formula)) if isinstance(part, Operand)]
+
+    @property
+    def calls(self) -> list[Call]:
+        return [part for part in parts(self.formula) if isinstance(part, Call)]
+
+    def lineage(self) -> Iterator["Step"]:
+        """Itself and the steps before it, back to the input or to the first that combines several."""
+        yield self
+        if len(self.sources) == 1:
+            yield from self.sources[0].lineage()
+
+
+Expression = Step | Operand | Call | float
+
+
+def call(function: str, *operands: Expression) -> Call:
+    return Call(function, operands)
+
+
+def parts(expression: Expression | None) -> Iterator[Expression]:
+    """Operands before what is made of them. It does not look into earlier steps."""
+    if isinstance(expression, Call):
+        for operand in expression.operands:
+            yield from parts(operand)
+    if expression is not None:
+        yield expression
+
+
+def axes_text(axes: tuple[int, ...]) -> str:
+    return f"{'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))}"
+
+
+def written(expression: Expression, instead: Callable[[Expression], str | None] = lambda _: None) -> str:
+    """With no more brackets than it needs. `instead` may give the text of any part, such as its value."""
+    return _Writer(instead).within(expression, _SUM)
+
+
+@dataclass(frozen=True)
+class _Writer:
+    instead: Callable[[Expression], str | None]
+
+    def within(self, expression: Expression, precedence: int) -> str:
+        text, own = self._text(expression)
+        return text if own >= precedence else f"({text})"
+
+    def _text(self, expression: Expression) -> tuple[str, int]:
+        if (text := self.instead(expression)) is None:
+            if isinstance(expression, Call):
+                return self._call(expression)
+            text = f"{expression:g}".replace("-", "−") if isinstance(expression, float) else expression.symbol
+        return text, _SUM if text.startswith("−") else _POWER if "²" in text else _ATOM
+
+    def _call(self, made: Call) -> tuple[str, int]:
+        first, *rest = made.operands
+        if (precedence := _INFIX.get(made.function)) is not None:
+            terms = self.within(first, precedence), *(self.within(each, precedence + 1) for each in rest)
+            return f" {made.function} ".join(terms), precedence
+        if sign := _PREFIXES.get(made.function):
+            return sign + self.within(first, _ATOM), _PREFIX
+        if made.function == "power":
+            raised = _SUPERSCRIPTS.get(rest[0]) if isinstance(rest[0], float) else None
+            return self.within(first, _ATOM) + (raised or f"^{self.within(rest[0], _ATOM)}"), _POWER
+        if made.function == "along":
+            return f"{self.within(first, _POWER)}[{axes_text(made.axes)}]", _ATOM
+        arguments = [*(self.within(each, _SUM) for each in made.operands), *map(str, made.numbers)]
+        return f"{made.function}({', '.join([*arguments, axes_text(made.axes)] if made.axes else arguments)})", _ATOM

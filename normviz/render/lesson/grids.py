@@ -1,0 +1,55 @@
+"""The grids of one example, with the groups and the roles of the axes filled in."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from normviz.files.weights import Array
+from normviz.recognize.interpreter.layout import Axis
+from normviz.recognize.meaning import Kind
+from normviz.render.lesson.example import Example
+from normviz.render.lesson.formula import Operand, Step
+from normviz.render.lesson.groups import roles
+from normviz.render.lesson.miniature import ByFactors
+from normviz.render.lesson.table import Grid, number
+
+VISIBLE = 0.02
+"""The relative difference that three digits surely show."""
+
+
+def grid(example: Example, part: Step | Operand, sign: str = "") -> Grid:
+    return Grid(part.symbol, example.value(part), _roles(example, part), example.groups(part), sign=sign)
+
+
+def side_by_side(example: Example, other: Array, title: str, tolerance: float) -> list[Grid]:
+    """The input, the chain's result and another, with a frame wherever those two differ."""
+    own = replace(grid(example, example.chain.result, "→"), title="chain", frame="nv-apart")
+    if own.values.shape != other.shape:
+        return [grid(example, example.chain.input), own, Grid(title, other, sign="≠")]
+    differs = differing(own.values, other, tolerance)
+    digits = 5 if differs.any() and not differing(own.values, other, VISIBLE).any() else 3
+    shows = [number(a, digits) != number(b, digits) for a, b in zip(own.values.flat, other.flat, strict=True)]
+    own = replace(own, framed=differs & np.reshape(shows, other.shape), digits=digits)
+    theirs = replace(own, title=title, values=other, sign="≠" if differs.any() else "=")
+    return [grid(example, example.chain.input), own, theirs]
+
+
+def differing(a: Array, b: Array, tolerance: float) -> Array:
+    """By more than a share of the largest finite value. NaN equals only NaN."""
+    extent = max(abs(each[np.isfinite(each)]).max(initial=0) for each in (a, b))
+    return np.asarray(~np.isclose(a, b, rtol=0, atol=tolerance * extent, equal_nan=True))
+
+
+def _roles(example: Example, part: Step | Operand) -> list[str]:
+    chain, miniature = example.chain, example.miniature
+    if not isinstance(miniature, ByFactors):
+        is_image = part is chain.input or (part is chain.result and chain.result.shape == chain.input.shape)
+        return ["sample", "channel"] if is_image and chain.finding.kind == Kind.GROUP else []
+    known = roles(chain, miniature.layouts)
+
+    def role(axis: Axis) -> str:
+        names = list(dict.fromkeys(known.get(factor, "") for factor in axis if miniature.sizes[factor] > 1))
+        joined = " × ".join(names).replace("group × channel in group", "channel")
+        return "" if "" in names else joined.replace("channel in group × ", "channel × ")
+
+    return list(map(role, miniature.layouts.of.get(part, ())))
