@@ -10,7 +10,6 @@ _EMS = {"ijlI'|": 0.29, " .,:;": 0.33, "ftr-![]()⟨⟩·": 0.41, "csz?_L": 0.56
 """Widths of characters in DejaVu Sans, the widest of the usual fonts."""
 
 
-
 def short(number: float, digits: int = 2) -> str:
     if not math.isfinite(number):
         return "NaN" if math.isnan(number) else "∞" if number > 0 else "−∞"

@@ -22,6 +22,7 @@ _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false"},
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
+LAPTOP = {"width": 1366, "height": 768}
 _KERNEL = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
 
 expect.set_options(timeout=60_000)
@@ -105,10 +106,10 @@ class Notebook:
     def open(self, route, command="notebook:run-all-cells"):
         self.page.goto(f"{self.address}{route}?token={self.token}")
         self.wait_for_kernel()
-        self.page.evaluate("jupyterapp.shell.collapseLeft()")
         self.command(command)
         inspector = self.page.locator(".nv-inspector").first
         inspector.wait_for(timeout=120_000)
+        inspector.evaluate("(root) => root.scrollIntoView({block: 'center'})")
         return inspector
 
     def wait_for_kernel(self):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from markupsafe import Markup
 
@@ -18,6 +19,7 @@ _PAGE_WIDTH = 860
 """For a picture that stands alone."""
 
 _ENLARGEMENTS = (1.35, 1.2, 1.1)
+_EMPTY = Picture(Markup(), 0, 0)
 
 
 def fitted(region: Region, width: float, height: float, key_of: KeyOf) -> tuple[Picture, float]:
@@ -29,12 +31,15 @@ def fitted(region: Region, width: float, height: float, key_of: KeyOf) -> tuple[
         needs_no_further_row = whole.height < stacked(plain).height + HEAD
         if needs_no_further_row and whole.width * scale <= width and whole.height * scale <= height:
             return stacked(sides, width / scale, height / scale), scale
+    if stacked(plain).height > height:  # Seeing it whole matters more, and each edge has its shape as a tooltip.
+        terse = _both(region, width, key_of, is_terse=True)
+        plain = terse if stacked(terse).height <= height else plain
     return stacked(plain, width, height), 1
 
 
 def strips(region: Region, key_of: KeyOf) -> list[Picture]:
-    """Each side in one row, however long."""
-    return list(_both(region, math.inf, key_of).values())
+    """Each side in one low row, however long."""
+    return list(_both(region, math.inf, key_of, is_terse=True).values())
 
 
 def among_neighbours(region: Region, radius: int, key_of: KeyOf) -> Picture:
@@ -64,8 +69,15 @@ def as_html(region: Region, remarks: Iterable[str]) -> Markup:
     return join([tag("div", as_svg(region), class_="nv-figure"), *asides])
 
 
-def _both(region: Region, width: float, key_of: KeyOf) -> dict[str, Picture]:
-    return {heading: _side(region, *side, width, key_of) for heading, side in _sides(region).items()}
+def _both(region: Region, width: float, key_of: KeyOf, *, is_terse: bool = False) -> dict[str, Picture]:
+    """A terse picture has lower cards, and no captions."""
+    pictures = {}
+    for heading, (nodes, role) in _sides(region).items():
+        chain = diagram.chain(region, nodes, role, key_of)
+        if is_terse:
+            chain = replace(chain, cards=[replace(card, caption="", preferred_lines=2) for card in chain.cards])
+        pictures[heading] = paint(chain, rows.lay_out(chain, width)) if chain.cards else _EMPTY
+    return pictures
 
 
 def _sides(region: Region) -> dict[str, tuple[Sequence[Node], Role]]:
@@ -89,11 +101,6 @@ def _census(nodes: Sequence[Node]) -> str:
     return ", ".join(parts)
 
 
-def _side(region: Region, nodes: Sequence[Node], role: Role, width: float, key_of: KeyOf) -> Picture:
-    chain = diagram.chain(region, nodes, role, key_of)
-    return paint(chain, rows.lay_out(chain, width)) if chain.cards else Picture(Markup(), 0, 0)
-
-
 def _neighbourhood(region: Region, roles: dict[Node, Role], key_of: KeyOf) -> Picture:
     graph = diagram.neighbourhood(region, roles, key_of)
-    return paint(graph, graphviz.lay_out(graph)) if graph.cards else Picture(Markup(), 0, 0)
+    return paint(graph, graphviz.lay_out(graph)) if graph.cards else _EMPTY

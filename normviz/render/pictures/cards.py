@@ -28,6 +28,8 @@ _DESTINATIONS = {
     "β": "bias",
     "ε": "epsilon",
     "eps": "epsilon",
+    "low": "min",
+    "high": "max",
     "α": "alpha",
     "k": "bias",
     "p": "beta",
@@ -48,7 +50,7 @@ _DEFAULTS = {
     **dict.fromkeys(("allowzero", "noop_with_empty_axes", "start", "ceil_mode", "pads"), 0),
     **dict.fromkeys(("keepdims", "group", "strides", "dilations"), 1),
 }
-_PREFERRED_LINES, _WIDEST_LINE, _MAX_ENTRIES, _MAX_TEXT = 3, 260, 12, 26
+_WIDEST_LINE, _MAX_ENTRIES, _MAX_TEXT = 260, 12, 26
 
 
 @dataclass(frozen=True)
@@ -76,12 +78,13 @@ class Card:
     """The shape and type of its result, where they are news."""
     key: str | None = None
     """By which a click finds its nodes again."""
+    preferred_lines: int = 3
 
     @cached_property
     def lines(self) -> list[list[Entry]]:
-        """Height is scarce, so a card grows wider before it gets more than three lines."""
+        """Height is scarce, so a card grows wider before it gets more lines than it prefers."""
         width = max([text_width(self.title, FONT), *(entry.width for entry in self.entries)])
-        while len(lines := _wrapped(self.entries, width)) > _PREFERRED_LINES and width < _WIDEST_LINE:
+        while len(lines := _wrapped(self.entries, width)) > self.preferred_lines and width < _WIDEST_LINE:
             width += 10
         return lines
 
@@ -144,7 +147,7 @@ def _operand(node: Node, position: int, symbol: str | None) -> Entry:
 def _of_attributes(node: Node) -> Iterator[Entry]:
     for name in node.attributes:
         if name not in node.bodies and not _goes_without_saying(node, name):
-            yield _entry(name, attribute_text(node, name, _MAX_TEXT))
+            yield _entry("" if name == "perm" else name, attribute_text(node, name, _MAX_TEXT))
 
 
 def _goes_without_saying(node: Node, name: str) -> bool:

@@ -60,22 +60,9 @@ def chain(region: Region, nodes: Sequence[Node], role: Role, key_of: KeyOf) -> D
     steps = [node for node in drawn(nodes) if node not in sizes]
     if fault and fault not in steps:
         steps = sorted([*steps, fault], key=lambda node: node.order)
-    items = [_item(sizes, role)] if sizes else []
-    known = {name for node in nodes for name in node.outputs}
-    for node in steps:
-        # A node at fault may lie far from the chain, and then its own neighbours are of no interest.
-        for name in node.reads if node in nodes else ():
-            if name not in known and node.scope.fact(name).is_data:
-                items.append(_source(node, name))
-                known.update(items[-1].writes)
-        items.append(_item([node], "fault" if node is fault else role))
-        known.update(node.outputs)
-    seen = {*region.before, *(node for item in items for node in item.nodes)}
-    items += [item for node in steps if node in nodes for item in _destinations(node, region, seen)]
+    items = [*([_item(sizes, role)] if sizes else []), *_way_of_the_data(region, nodes, steps, role)]
     facts = _facts(items)
-    cards = [_card(item, region, facts, key_of) for item in items]
-    if role == "native":  # The picture above has the shapes of the inputs.
-        cards = [replace(card, caption="") if card.role == "neighbour" else card for card in cards]
+    cards = _without_repeats([_card(item, region, facts, key_of) for item in items], is_after=role == "native")
     edges = [edge for edge in _edges(items, facts) if _is_of_chain(edge, items, has_sizes=bool(sizes))]
     return _with_stray_fault(Diagram(cards, edges))
 
@@ -111,6 +98,33 @@ def around(nodes: Collection[Node], radius: int) -> list[Node]:
         front = drawn(dict.fromkeys(touching))[: max(MAX_NODES - len(found), 0)]
         found |= dict.fromkeys(front)
     return list(found)
+
+
+def _way_of_the_data(region: Region, nodes: Sequence[Node], steps: Sequence[Node], role: Role) -> list[_Item]:
+    """Each neighbour stands beside its step, unless that would part two steps that follow each other."""
+    items: list[_Item] = []
+    last: list[_Item] = []
+    known, inside = {name for node in (*nodes, *steps) for name in node.outputs}, {*region.before, *steps}
+    for node, following in zip(steps, [*steps[1:], None], strict=False):
+        is_own = node in nodes  # A node at fault may lie far away, and then its neighbours are of no interest.
+        for name in node.reads if is_own else ():
+            if name not in known and node.scope.fact(name).is_data:
+                items.append(_source(node, name))
+                known.add(name)
+        items.append(_item([node], "fault" if node is region.fault else role))
+        leads_on = following is not None and not set(node.outputs).isdisjoint(following.reads)
+        (last if leads_on else items).extend(_destinations(node, region, inside) if is_own else ())
+    return [*items, *last]
+
+
+def _without_repeats(cards: Sequence[Card], *, is_after: bool) -> list[Card]:
+    """The shape of an input is told once, and in the picture before."""
+    told, result = set(), []
+    for card in cards:
+        is_repeat = card.role == "neighbour" and (is_after or card.caption in told)
+        result.append(replace(card, caption="") if is_repeat else card)
+        told.add(card.caption)
+    return result
 
 
 def _item(nodes: Sequence[Node], role: Role) -> _Item:

@@ -27,6 +27,8 @@ _CLEARANCE = 8
 _ARROW = 11
 """From the lowest track to the row below it."""
 _ROOM_FOR_LANES = 5 * _PITCH
+_SHIFTS = (0, -0.25, 0.25, -0.45, 0.45), (-0.25, 0, 0.25, 0.45), (-0.45, -0.25, 0, 0.25, 0.45)
+"""Orders in which to try moving a caption aside, by shares of its width. The one that needs the least height wins."""
 
 
 @dataclass
@@ -81,7 +83,8 @@ class _Rows:
             top, height = self._gutters[number].place(y), max(self._cards[card].height for card in row)
             for card in row:
                 self._boxes[card] = self._boxes[card]._replace(y=top + (height - self._cards[card].height) / 2)
-            below = list(self._captions(number, top + height))
+            attempts = (list(self._captions(number, top + height, shifts)) for shifts in _SHIFTS)
+            below = min(attempts, key=lambda each: (-len(each), max((caption.baseline for caption in each), default=0)))
             captions += below
             y = max([top + height, *(caption.baseline + 2 for caption in below)])
         routes = list(map(self._route, self._edges))
@@ -146,7 +149,7 @@ class _Rows:
         down_the_lane = [(lane, upper), (lane, lower)] if first != last else []
         return [*points, (start, upper), *down_the_lane, (end, lower), (end, target.y)]
 
-    def _captions(self, number: int, bottom: float) -> Iterator[Caption]:
+    def _captions(self, number: int, bottom: float, shifts: Sequence[float]) -> Iterator[Caption]:
         """Below the row, on two lines at most. Without room, the tooltip of the edge must do."""
         leaving = [
             [x - 2, x + 2] for (card, gutter), x in self._exits.items() if gutter - 1 == number == self._row_of[card]
@@ -156,16 +159,18 @@ class _Rows:
         for card in (card for card in self._rows[number] if self._cards[card].caption):
             box, text = self._boxes[card], self._cards[card].caption
             anchor = (box.right + self._boxes[card + 1].x) / 2 - 2 if card in onward else box.x + box.width / 2
-            if room := self._room_for(text_width(text, FONT) + 8, anchor, taken):
+            if room := self._room_for(text_width(text, FONT) + 8, anchor, shifts, taken):
                 line, centre = room
                 baseline = bottom + LINE * (line + 1)
                 start = box.middle if card in onward else box.bottom
                 yield Caption(text, centre, baseline, ((anchor, start), (anchor, baseline - FONT)))
 
-    def _room_for(self, width: float, anchor: float, taken: list[list[list[float]]]) -> tuple[int, float] | None:
+    def _room_for(
+        self, width: float, anchor: float, shifts: Sequence[float], taken: list[list[list[float]]]
+    ) -> tuple[int, float] | None:
         """The first line with room below the anchor, and the centre there. That room is then taken."""
         for line, spans in enumerate(taken):
-            for shift in (0, -0.25, 0.25, -0.45, 0.45):
+            for shift in shifts:
                 centre = max(min(anchor + shift * width, self._right + _MARGIN - width / 2), width / 2 + _PITCH)
                 span = [centre - width / 2, centre + width / 2]
                 if not any(_overlap(span, other) for other in spans):

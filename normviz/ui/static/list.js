@@ -6,7 +6,7 @@ import { IN_VIEW } from "./matches.js";
 
 /** @import { App } from "./inspector.js" */
 
-const ORDERS = { graph: "Graph order", error: "Largest error", time: "Longest time" };
+const ORDERS = { graph: "In order", error: "By error", time: "By time" };
 const STATUSES = { "": "Any status", open: "Open", accepted: "Accepted", rejected: "Rejected", refused: "Refused" };
 const NARROW = 800; // pixels; below this the list is folded away, and opens over the panel
 
@@ -32,7 +32,7 @@ export class MatchList {
     this.#app = app;
     this.#lines = new Lines(app, (members, status) => this.#decide(members, status));
     const filters = h("div.filters", {}, this.#words, this.#status, this.#order);
-    this.element = h("div.list", {}, filters, this.#lines.element, h("div.filters", {}, this.#reject, this.#accept));
+    this.element = h("div.list", {}, filters, this.#lines.element, h("div.filters.bulk", {}, this.#reject, this.#accept));
     this.#words.addEventListener("input", () => this.#refilter());
     this.#words.addEventListener("keydown", (event) => {
       if (!["Enter", "ArrowDown", "Escape"].includes(event.key)) return;

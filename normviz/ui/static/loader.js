@@ -6,7 +6,8 @@ const urls = {};
 /** @param {string} name @returns {string} */
 function urlOf(name) {
   if (!urls[name]) {
-    const source = SOURCES[name].replace(/from "\.\/([\w-]+\.js)"/g, (_, other) => `from "${urlOf(other)}"`);
+    // The semicolon tells an import from one of types in a comment, and those form cycles.
+    const source = SOURCES[name].replace(/from "\.\/([\w-]+\.js)";/g, (_, other) => `from "${urlOf(other)}";`);
     urls[name] = URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
   }
   return urls[name];
