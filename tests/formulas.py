@@ -8,7 +8,8 @@ import re
 import ml_dtypes
 import numpy as np
 
-TOKEN = re.compile(r"ax[ie]s -?\d+(?:, -?\d+)*|\d+(?:\.\d+)?(?:e[-+]?\d+)?|(?:σ²|[A-Za-zα-ω][a-z0-9]*)[₀-₉]*|\S")
+TOKEN = re.compile(r"NaN|ax[ie]s -?\d+(?:, -?\d+)*|\d+(?:\.\d+)?(?:e[-+]?\d+)?|(?:σ²|[A-Za-zα-ω][a-z0-9]*)[₀-₉]*|\S")
+NOT_FINITE = {"NaN": np.nan, "∞": np.inf}
 RAISED = {"²": 2, "³": 3, "⁴": 4}
 
 
@@ -86,6 +87,8 @@ class Reader:
             value = self.sum()
             assert self.take(")")
             return value
+        if token in NOT_FINITE:
+            return np.float64(NOT_FINITE[token])
         if token[0].isdigit():
             return np.float64(token)
         return self.call(token) if self.take("(") else self.values[token]

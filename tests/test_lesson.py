@@ -45,7 +45,7 @@ def op(call, shape="2, 6, 4", opset=17, inputs="", **weights):
 
 OPS = [
     op("InstanceNormalization(x, g, b)", g=weight(6), b=-weight(6)),
-    op("LayerNormalization<axis = 1, epsilon = 0.5>(x, g, b)", g=weight(6, 4), b=weight(4)),
+    op("LayerNormalization<axis = 1, epsilon = 0.5>(x, g, b)", g=weight(6, 4), b=-weight(6, 4)),
     op("RMSNormalization(x, g)", opset=23, g=weight(4)),
     op("GroupNormalization<num_groups = 3>(x, g, b)", opset=21, g=weight(6), b=-weight(6)),
     op("LRN<size = 3, alpha = 0.5>(x)", "2, 6, 4, 2"),
@@ -162,7 +162,7 @@ def assert_true(proto, tolerance=1e-3, **options):
             if step.tensor:
                 assert values[symbol].shape == shape, formula
                 slack = (
-                    tolerance * abs(real[step.tensor]).max() + 1e-6 + ("round(" in formula)
+                    tolerance * np.nan_to_num(abs(real[step.tensor]), posinf=0).max() + 1e-6 + ("round(" in formula)
                 )  # A tie goes either way.
                 np.testing.assert_allclose(values[symbol], real[step.tensor], 0, slack, err_msg=formula)
                 values[symbol] = real[step.tensor]
@@ -294,6 +294,12 @@ def test_a_fused_form_is_walked_with_its_add_and_its_silu():
     assert (titles[1], titles[-3:]) == ("Add", ["Sigmoid", "Mul", "As fused-cuda"])
 
 
+def test_an_addend_with_a_batch_size_of_its_own_has_numbers_too():
+    added = ("split =", "s = Add(x, z) split ="), ("(x, split)", "(s, split)"), ("Shape(x)", "Shape(s)")
+    proto = group_norm(*added, shape="2, 8, 3, 3", inputs=", float[M, 8, 1, 1] z")
+    assert assert_true(proto, target="ort-cuda")[1].title == "Add"
+
+
 def test_a_vendor_s_op_without_a_cpu_kernel_arrives_at_its_definition():
     call = "com.microsoft.SkipGroupNorm<groups = 2, activation = 1>(x, g, b, z, c)"
     proto = op(call, "2, 3, 5, 8", inputs=", float[2, 8] z", g=weight(8), b=-weight(8), c=weight(8) / 3)
@@ -311,6 +317,11 @@ def test_an_approximate_fold_shows_where_it_differs():
     np.testing.assert_allclose(np.linalg.norm(of_op, axis=1), 1, 0.02)
 
 
+def floored_l2(shape):
+    body = "norm = ReduceL2<axes = [2]>(x) kept = Max(norm, floor) y = Div(x, kept)"
+    return model(f"(float[{shape}] x) => (float[{shape}] y)", body, floor=0.5)
+
+
 LAYER_NORM = "LayerNormalization(x, one)"
 BARE = ("scaled = Mul(core, gamma)", ""), ("y = Add(scaled, beta)", ""), ("core =", "y =")
 OUTSIDE = ("Add(variance, eps)", "Sqrt(variance)"), ("Sqrt(shifted)", "Add(shifted, eps)")
@@ -324,6 +335,7 @@ OUTSIDE = ("Add(variance, eps)", "Sqrt(variance)"), ("Sqrt(shifted)", "Add(shift
         (layer_norm, (("Div(centred", "Div(x"), *BARE), {}, "1, 3, 4", LAYER_NORM),
         (layer_norm, (("Add(variance, eps)", "Max(variance, eps)"), *BARE), {}, "1, 3, 4", LAYER_NORM),
         (layer_norm, (("[-1]", "[0, 2]"), *BARE), {}, "2, 3, 3", LAYER_NORM),
+        (floored_l2, (), {}, "1, 3, 4", "LpNormalization(x)"),
         (lrn, (("pad = 1", "pad = 0"),), {}, "1, 4, 1, 1", "LRN<size = 3, alpha = 0.8, bias = 1.5>(x)"),
         (
             clamp,
@@ -380,6 +392,12 @@ def test_a_constant_factor_is_not_counted_as_a_difference():
     _, of_chain, of_op = grids(lesson_of(layer_norm(*OUTSIDE, *unbiased, c=8 / 7))[-1])
     np.testing.assert_allclose(of_chain[0, 1:], of_op[0, 1:], 0.02)
     assert abs(of_chain[0, 0] - of_op[0, 0]).max() > 0.1
+
+
+def test_a_count_that_hides_in_constants_makes_no_difference_of_its_own():
+    halves = "mean = ReduceMean<axes = [-1]>(x)", "s = ReduceSum(x, last) t = Mul(s, half) mean = Mul(t, quarter)"
+    _, of_chain, of_op = grids(lesson_of(layer_norm(*OUTSIDE, halves, last=[-1], half=0.5, quarter=0.25))[-1])
+    np.testing.assert_allclose(of_chain[0, 1:], of_op[0, 1:], 0.02)
 
 
 def test_the_fault_is_marked_at_its_node():

@@ -1,24 +1,18 @@
 """The last pages of a fold: the form computes its own result from the tiny input, and the two are compared."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
+from markupsafe import Markup
 
-from normviz.files.weights import Array
 from normviz.forms.caveats import deviation
 from normviz.forms.form import Form
-from normviz.forms.reference import reference, silu
-from normviz.recognize.interpreter.layout import Layout
-from normviz.recognize.meaning import Kind, Meaning, Parameter, Step
+from normviz.recognize.meaning import Kind, Meaning
 from normviz.render.lesson.example import Example
+from normviz.render.lesson.expected import expected
 from normviz.render.lesson.grids import differing, side_by_side
-from normviz.render.lesson.groups import frame
-from normviz.render.lesson.miniature import ByFactors
 from normviz.render.lesson.page import Page, content, heading, numbers, paragraph
 from normviz.render.lesson.table import number
-from normviz.render.lesson.weights import tensor_at
 from normviz.render.words import short_name
 
 _SAME = 1e-3
@@ -28,9 +22,9 @@ _SAME_IN_BFLOAT16 = 1e-2
 
 def arrives(example: Example, meaning: Meaning) -> bool:
     """Whether the steps and the op's definition give the same on this example."""
-    if not isinstance(example.miniature, ByFactors) or not example.reaches(example.chain.result):
+    if not example.reaches(example.chain.result) or (other := expected(example, meaning)) is None:
         return False
-    own, other = example.value(example.chain.result), by_definition(example, meaning)
+    own = example.value(example.chain.result)
     return own.shape == other.shape and not differing(own, other, _tolerance(example)).any()
 
 
@@ -38,98 +32,29 @@ def arrival(form: Form, example: Example | None) -> Iterator[Page]:
     """`example` is one that `arrives`."""
     meaning, title = form.meaning, short_name(form.meaning.kind) if form.op == form.meaning.kind else form.name
     parts = [heading(_formula(form), ""), paragraph(_what_is_written(form))]
-    if example:
-        other = by_definition(example, meaning)
+    if example and (other := expected(example, meaning)) is not None:
         with np.errstate(invalid="ignore"):
-            gap = float(np.nan_to_num(abs(example.value(example.chain.result) - other)).max())
-        verdict = (
-            f"✓ The same {other.size} values, from the definition alone. The largest difference is {number(gap, 1)}."
-        )
+            gap = number(float(np.nan_to_num(abs(example.value(example.chain.result) - other)).max()), 2)
+        verdict = f"✓ The same {other.size} values, from the definition alone. The largest difference is {gap}."
         grids = side_by_side(example, other, title, _tolerance(example))
         parts += [numbers("The chain and the form", grids), paragraph(verdict, style="nv-aside nv-good")]
     yield Page(f"As {title}", content(parts), form.nodes, is_form=True)
     if difference := deviation(meaning):
-        parts = [paragraph(f"⚠ This fold is approximate. {difference}", style="nv-aside nv-warn")]
-        if example and (groups := example.groups(example.chain.input)) is not None:
-            faint = example.on(np.where(groups == 0, example.x * meaning.floor / 50, example.x))
-            grids = side_by_side(faint, by_definition(faint, meaning), title, _tolerance(example))
-            parts += [paragraph("Here group A has been shrunk to that."), numbers("Where they differ", grids)]
+        warning = paragraph(f"⚠ This fold is approximate. {difference}", style="nv-aside nv-warn")
+        parts = [warning, *(_under_the_floor(example, meaning, title) if example else ())]
         yield Page("Where they differ", content(parts), form.nodes, is_form=True)
 
 
-def by_definition(example: Example, meaning: Meaning) -> Array:
-    """From the proved meaning and the example's input. No step of the chain is used."""
-    chain, miniature = example.chain, example.miniature
-    assert isinstance(miniature, ByFactors)
-    layout = frame(chain, miniature.layouts, meaning)
-    end = miniature.layouts.of[next(step for step in chain.steps if step.tensor == chain.finding.end.output)]
-    feeds = {
-        role: _parameter(example, each, _axes_of(each, meaning, layout)) for role, each in meaning.parameters.items()
-    }
-    small = replace(
-        meaning,
-        attributes={**meaning.attributes, **_groups(example, meaning, layout)},
-        parameters={role: Parameter((), name=role) for role in feeds},
-        before=_with_shape(meaning.before, miniature.shape_of(end)),
-        after=_with_shape(meaning.after, miniature.shape_of(end)),
-        gain=None if meaning.gain is None else meaning.gain.take(miniature.places_in(_where(meaning.gain.shape, end))),
-    )
-    y = reference(small, _with_addends(example), feeds)
-    return y if chain.result.tensor == chain.finding.end.output else silu(y)
-
-
-def _with_addends(example: Example) -> Array:
-    """What a fused kernel adds to the input is an input of the example too."""
-    chain = example.chain
-    add = chain.steps[1]
-    is_added = chain.input.tensor != chain.finding.x or chain.finding.meaning.addends
-    others = [each for each in add.calls[-1].operands if each is not chain.input] if is_added else []
-    is_doubled = is_added and not others
-    return np.asarray(sum(map(example.value, others), start=2 * example.x if is_doubled else example.x))
+def _under_the_floor(example: Example, meaning: Meaning, title: str) -> Iterator[Markup]:
+    """A group of the example is shorter than 50."""
+    faint = example.on(np.where(example.groups(example.chain.input) == 0, example.x * meaning.floor / 50, example.x))
+    if (other := expected(faint, meaning)) is not None:
+        yield paragraph(f"Here group A is {'made that small' if meaning.floor else 'all zeros'}.")
+        yield numbers("Where they differ", side_by_side(faint, other, title, _tolerance(example)))
 
 
 def _tolerance(example: Example) -> float:
     return _SAME_IN_BFLOAT16 if any(made.function == "bfloat16" for made in example.chain.calls) else _SAME
-
-
-def _groups(example: Example, meaning: Meaning, layout: Layout) -> dict[str, int]:
-    """The groups are the leading factors of the channels."""
-    assert isinstance(example.miniature, ByFactors)
-    if meaning.kind != Kind.GROUP:
-        return {}
-    whole, small = 1, 1
-    for factor in layout[1]:
-        if whole < meaning.attributes["num_groups"] and isinstance(factor.size, int):
-            whole, small = whole * factor.size, small * example.miniature.sizes[factor]
-    return {"num_groups": small}
-
-
-def _with_shape(steps: tuple[Step, ...], shape: tuple[int, ...]) -> tuple[Step, ...]:
-    return tuple(Step("Reshape", shape) if step.op == "Reshape" else step for step in steps)
-
-
-def _axes_of(parameter: Parameter, meaning: Meaning, layout: Layout) -> Layout:
-    return layout[1:2] if meaning.kind in (Kind.GROUP, Kind.INSTANCE) else _where(parameter.shape, layout)
-
-
-def _where(shape: tuple[int, ...], layout: Layout) -> Layout:
-    """The layout of a tensor of this shape that broadcasts against another."""
-    return tuple(layout[back] if shape[back] != 1 else () for back in range(-len(shape), 0))
-
-
-def _parameter(example: Example, parameter: Parameter, layout: Layout) -> Array:
-    assert isinstance(example.miniature, ByFactors)
-    scope, places = example.chain.finding.scope, example.miniature.places_in(layout)
-    if parameter.name:
-        return tensor_at(scope, parameter.name, places)
-    total = np.zeros(places.shape)
-    for term in parameter.terms:
-        product = np.broadcast_to(term.coefficient, parameter.grid).take(places).astype(np.float64)
-        for name, dims in term.tensors:
-            own = np.broadcast_to(np.arange(math.prod(dims)).reshape(dims), parameter.grid)
-            product = product * tensor_at(scope, name, own.take(places))
-        total = total + product
-    return total
 
 
 def _formula(form: Form) -> str:

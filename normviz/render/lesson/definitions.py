@@ -153,10 +153,10 @@ class _Definition:
         if meaning.kind == Kind.RMS:
             sentence = f"{self._op} takes no mean off. It averages the squares of each group."
             d, spread = x, self._mean("m", call("power", x, 2.0), x, axes, sentence, "Mean square")
-            sentence = "Divided by the root of that, each group has a mean square of 1, or a hair less for the ε."
+            sentence = "Divided by the root of that, each group has a mean square of 1, but for ε."
         else:
             d, spread = self._moments(x, list(axes))
-            sentence = "Divided by its standard deviation, each group has variance 1, or a hair less for the ε."
+            sentence = "Divided by its standard deviation, each group has variance 1, but for ε."
         epsilon = self.script.attribute(meaning.attributes["epsilon"], Role.EPSILON)
         self._hold("z", call("/", d, call("sqrt", call("+", spread, epsilon))), x.shape, sentence, "Normalize")
 

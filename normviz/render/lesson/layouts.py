@@ -5,7 +5,7 @@ The interpreter knows that too, but stops at the first fault. This goes on where
 
 from contextlib import suppress
 
-from normviz.graph.sizes import Shape
+from normviz.graph.sizes import Shape, Symbolic
 from normviz.recognize.interpreter.layout import Group, Layout, broadcast, flat, reshaped, size_of, with_factors
 from normviz.render.lesson.chain import Chain
 from normviz.render.lesson.formula import REDUCTIONS, Call, Expression, Operand, Step
@@ -31,7 +31,7 @@ class Layouts:
         self._frames = [layout]
         """In which an axis that was reduced can find its factors again."""
         for step in chain.steps[1:]:
-            if step.formula is None or (found := self._visit(step.formula)) is None:
+            if step.formula is None or step.shape is None or (found := self._visit(step.formula)) is None:
                 raise _LostError
             self.of[step] = found
 
@@ -83,6 +83,8 @@ class Layouts:
             raise _LostError
         axes = [*[()] * (len(shape) - len(layout)), *layout]
         for back in (back for back in range(-len(shape), 0) if shape[back] != 1):
+            if axes[back] and isinstance(shape[back], Symbolic):
+                continue  # It may be 1 at run time, but it may as well be the axis's own size.
             earlier = (frame[back] for frame in self._frames if len(frame) >= -back)
             options = [axes[back]] if axes[back] else [axis for axis in earlier if set(axis).isdisjoint(flat(axes))]
             if not (fitting := [axis for axis in options if size_of(axis) == shape[back]]):

@@ -127,7 +127,7 @@ def _as_norm(normalized: Normalized) -> Reading:
     if normalized.scale.scalar != 1 or spread.is_lp:
         return Reading("y", "Normalized and scaled.")
     has = "mean 0 and variance 1" if spread.centred else "a mean square of 1"
-    return Reading("z", f"Normalized: each group has {has}{', or a hair less for the ε' if spread.epsilon else ''}.")
+    return Reading("z", f"Normalized: each group has {has}{', but for ε' if spread.epsilon else ''}.")
 
 
 def _of_spread(polynomial: Polynomial) -> Reading | None:

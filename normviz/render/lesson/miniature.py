@@ -11,8 +11,9 @@ from normviz.files.weights import Array
 from normviz.graph.sizes import Shape, Size, bind, sources
 from normviz.recognize.finding import Code
 from normviz.recognize.interpreter.layout import Factor, Layout, flat
+from normviz.recognize.meaning import Kind
 from normviz.render.lesson.chain import Chain
-from normviz.render.lesson.formula import REDUCTIONS, Call, Operand, Step
+from normviz.render.lesson.formula import REDUCTIONS, Call, Count, Operand, Step
 from normviz.render.lesson.layouts import Layouts, layouts_of
 
 _DYNAMIC = 2  # what a dynamic size is taken to be where nothing is shrunk
@@ -48,7 +49,17 @@ def miniatures(chain: Chain) -> Iterator[Miniature]:
         options = [ByFactors(layouts, chain, small), ByFactors(layouts, chain, small | whole)]
     else:
         options = [ByAxes(chain.input.shape, shape) for shape in _small_shapes(chain)]
+    if _needs_whole_groups(chain):
+        options = options[-1:]
     yield from (option for option in options if math.prod(option.shape) <= _MAX_ELEMENTS)
+
+
+def _needs_whole_groups(chain: Chain) -> bool:
+    """A look-alike has no proof to be checked against, so a sum whose count may hide in a constant stays whole."""
+    totals = [each.total for each in chain.operands if isinstance(each, Count) and each.total]
+    counted = {step for total in totals for step in total.lineage()}
+    sums = {step for step in chain.steps if any(made.function == "sum" for made in step.calls)}
+    return chain.finding.refusal is not None and chain.finding.kind != Kind.LP and not sums <= counted
 
 
 def bound(size: Size) -> int:

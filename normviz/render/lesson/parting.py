@@ -166,7 +166,7 @@ def _described(chain: Chain, meaning: Meaning, factor: float, refusal: Refusal) 
 def _inputs(example: Example, groups: Array, guard: float, refusal: Refusal) -> Iterator[tuple[Array, str]]:
     x = example.x
     if refusal.code in _ONLY_WHEN_FAINT and guard:
-        for spread in (np.sqrt(guard), guard):  # It may stand beside a variance, or beside a deviation.
+        for spread in (np.sqrt(guard), guard / 10):  # It may stand beside a variance, or beside a deviation.
             scale = min(10.0 ** np.round(np.log10(spread / np.std(x[groups == 0]))), 1)
             yield np.where(groups == 0, x * scale, x), "Group A is made small, where this fault matters most."
     elif refusal.code in _ROUND and any(made.function in _ROUNDINGS for made in example.chain.calls):
