@@ -63,11 +63,10 @@ def test_they_show_in_the_widget(blocks):
     assert browser["header"]["targets"]["toy"] == "A toy runtime"
     browser.ask("retarget", target="toy")
     assert browser["rows"][0]["forms"] == ["skip", "native", "with-residual"]
-    before, after = browser["detail"]["panes"]
-    assert (before["heading"], after["heading"]) == ("Before · 10 nodes", "After · 1 node")
-    assert SKIP in after["svg"]
-    browser.ask("decide", ids=[FIRST], status="accepted")
-    browser.ask("save", what="model", path="out.onnx", overwrite=False)
+    before, after = browser.sides()
+    assert ("Before · 10 nodes" in before, "After · 1 node" in after, SKIP in after) == (True, True, True)
+    browser.ask("decide", status="accepted")
+    browser.ask("save", what="model", path="out.onnx", is_confirmed=False)
     browser.finish_tasks()
     assert ops(onnx.load("out.onnx")).count(SKIP) == 1
 

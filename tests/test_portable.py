@@ -206,11 +206,10 @@ def test_the_inspector_chooses_the_opset():
     browser.ask("retarget", target="portable")
     assert (browser["header"]["opsets"], browser["statuses"]) == (list(range(23, 10, -1)), "x")
     browser.ask("limit_opset", opset=13)
-    (row,) = browser["rows"]
     assert "To reach opset 13, 1 open fold must be accepted" in browser["notice"]["text"]
-    browser.ask("decide", ids=[row["id"]], status="accepted")
+    browser.ask("decide", status="accepted")
     assert browser["header"]["change"].endswith("opset 17 → 13")
-    assert browser.ask("lesson", key=row["id"])["pages"]
+    assert browser.ask("lesson")["pages"]
     browser.ask("retarget", target="standard")
     assert "max_opset" not in browser.ask("code")
 

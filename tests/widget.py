@@ -1,24 +1,46 @@
 """Drive the inspector as its browser side would, through its traits and its messages."""
 
+import re
 import threading
 
 import normviz
+
+_QUERIES = ("picture", "details", "search", "lesson", "forms", "figures", "results", "watch", "code", "netron_model")
+
+
+def text_of(html):
+    return " ".join(re.sub(r"<(style|title)>.*?</\1>|<[^>]*>", " ", html, flags=re.DOTALL).split())
 
 
 class Browser:
     def __init__(self, source=None, **options):
         self.inspector = normviz.inspect(source, **options)
-        self._replies = []
+        self._replies, self._pick = [], None
         self.inspector.send = lambda reply, buffers: self._replies.append((reply, buffers))
 
     def __getitem__(self, trait):
         return self.inspector.get_state()[trait if trait == "selected" else f"_{trait}"]
 
     def select(self, key):
+        self._pick = None
         self.inspector.set_state({"selected": key})
 
-    def reply(self, action, buffers=(), **arguments):
-        self.inspector._handle_custom_msg({"request": "r", "action": action, "arguments": arguments}, list(buffers))
+    def pick(self, form):
+        """None picks the chain."""
+        self._pick = (form,)
+
+    def row(self, key):
+        return next(row for row in self["rows"] if row["id"] == key) | self["amendments"].get(key, {})
+
+    def subject(self):
+        """What is on the screen now."""
+        key = self["selected"]
+        (picked,) = self._pick or (self.row(key)["form"] if key else None,)
+        return {"revision": self["header"].get("revision", 0), "id": key, "picked": picked}
+
+    def reply(self, action, buffers=(), subject=None, **arguments):
+        message = {"request": "r", "action": action, "arguments": arguments, "isCommand": action not in _QUERIES}
+        self.inspector._handle_custom_msg(message | {"subject": subject or self.subject()}, list(buffers))
         reply, self.buffers = self._replies.pop()
         return reply
 
@@ -27,10 +49,28 @@ class Browser:
         assert "error" not in reply, reply
         return reply["result"]
 
+    def picture(self, focus="", radius=1):
+        return self.ask("picture", width=730, height=350, focus=focus, radius=radius)["svg"]
+
+    def sides(self):
+        """The text of each half of the picture."""
+        return [text_of(f"<{half}") for half in self.picture().split('class="nv-pane"')[1:]]
+
+    def table(self):
+        """The text of each row, by its form."""
+        return {row["form"]: text_of(row["badges"] + row["cells"]) for row in self.ask("forms")["rows"]}
+
+    def set_inputs(self, **changes):
+        return self.reply("set_inputs", **self.ask("inputs")["fields"] | changes)
+
+    def measure(self, action="watch"):
+        self.ask(action)
+        self.finish_tasks()
+
     def hold_tasks(self):
         """Keep the background thread busy until the event that is returned is set."""
         release = threading.Event()
-        self.inspector._controller.tasks.start(lambda job: release.wait(120), cancellable=False)
+        self.inspector._controller.tasks.start("save", lambda job: release.wait(120))
         return release
 
     def finish_tasks(self):

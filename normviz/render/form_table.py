@@ -112,6 +112,8 @@ class FormCells:
 
 def _outputs(found: Evidence) -> Markup:
     statement = verdict(found)
+    if found.passed and found.lacks_cuda:  # Its kernel has not run, so it gets no tick.
+        return _cell(f"{_OUTPUTS[found.verdict]} on CPU", tip=str(statement))
     return _cell(_OUTPUTS[found.verdict], statement.tone, str(statement))
 
 
@@ -123,7 +125,7 @@ def _shown_probes(run: Run) -> tuple[Probe | None, Probe | None]:
 
 def _errors(run: Run, tolerance: float) -> Iterator[Markup]:
     for probe in _shown_probes(run):
-        if probe is None:
+        if probe is None or run.is_stand_in:
             yield _cell("–")
         elif probe in worse_probes(run, tolerance):
             yield _cell(error_text(probe.error_after), "warn", "Less accurate than the chain")

@@ -10,7 +10,7 @@ from normviz.render.markup import svg, tag
 from normviz.render.numbers import short
 
 _WIDTH, _HEIGHT = 330, 196
-_LEFT, _RIGHT, _TOP, _BOTTOM = 46, 318, 34, 156
+_LEFT, _RIGHT, _TOP, _BOTTOM = 54, 318, 34, 156
 _MAX_TICKS = 7
 _WIDE, _COLUMNS = 760, 140
 _LEAST_HEADROOM, _MOST_HEADROOM = -6, 5  # as powers of ten

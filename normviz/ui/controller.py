@@ -8,6 +8,7 @@ from typing import Any
 
 from normviz.errors import NormvizError
 from normviz.files.source import Source
+from normviz.render.numbers import counted
 from normviz.render.statement import Tone
 from normviz.render.words import first_few
 from normviz.review import notices
@@ -138,7 +139,10 @@ class Controller:
         self.refresh()
         try:
             if document.file and (count := document.file.update()):
-                self.tell(f"Another inspector has changed {count:,} of the decisions in {document.file.path}.", "plain")
+                self.tell(
+                    f"Took in what was changed in {document.file.path} meanwhile: {counted(count, 'decision')}.",
+                    "plain",
+                )
         except NormvizError as error:
             self.tell(f"The decisions are not being saved. {error}", "bad")
 

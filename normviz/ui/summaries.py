@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from itertools import takewhile
 from typing import Any
 
 from normviz.graph.lowering import LOWEST
@@ -18,6 +17,7 @@ from normviz.targets import TARGETS
 from normviz.ui.document import Document
 
 _WITH_EVERY_NORM = 23  # the opset
+_NEARLY_ALL = 0.9
 _LETTERS = {"open": "o", "accepted": "a", "rejected": "r", "refused": "x"}
 
 
@@ -34,16 +34,14 @@ def state(document: Document, snapshot: Snapshot, revision: int) -> dict[str, An
 def rows(plan: Plan) -> list[dict[str, Any]]:
     """As they are before any decision, so that they are sent only once."""
     matches = matches_of(Snapshot(plan))
-    paths = [match.id.split("/") for match in matches]
-    columns = zip(*(path[:-1] for path in paths), strict=False)
-    shared = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
+    paths = _without_root([match.id.split("/") for match in matches])
     return [
         {
             "id": match.id,
             "kind": match.kind,
             "forms": [form.name for form in match.forms],
             "stays": plan.by_id[match.id].is_at_its_best,
-            **_group_and_label(path[shared:]),
+            **_group_and_label(path),
             **_changeable(match, is_chain_best=False),
         }
         for match, path in zip(matches, paths, strict=True)
@@ -115,6 +113,16 @@ def _amendments(snapshot: Snapshot) -> dict[str, dict[str, Any]]:
 def _changeable(match: Match, *, is_chain_best: bool) -> dict[str, Any]:
     form = match.form.name if match.form else None
     return {"summary": match.summary, "form": form, "reason": match.reason, "isChainBest": is_chain_best}
+
+
+def _without_root(paths: list[list[str]]) -> list[list[str]]:
+    """Modules that hold all matches but a few, such as "decoder", say nothing."""
+    while roots := Counter(path[0] for path in paths if path[1:]):
+        ((root, count),) = roots.most_common(1)
+        if len(roots) > 1 or count < _NEARLY_ALL * len(paths):
+            break
+        paths = [path[1:] if path[1:] and path[0] == root else path for path in paths]
+    return paths
 
 
 def _group_and_label(path: list[str]) -> dict[str, str]:

@@ -69,4 +69,6 @@ def _number(number: np.generic) -> str:
     """NumPy writes the fewest digits that single out a float of its type: 1e-05, and not 9.99999974e-06."""
     if number.dtype.kind in "iu":
         return _EXTREMES.get(number.item(), str(number))
+    if number.dtype.kind != "b" and number.itemsize < 4:  # so that it reads as it does in a float32 attribute
+        number = np.float32(number.item())
     return str(number).removesuffix(".0").replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")

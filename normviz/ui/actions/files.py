@@ -92,6 +92,8 @@ def do_save(request: Request, what: Literal["model", "decisions", "report"], pat
     if not is_confirmed and (existing := [str(file) for file in files if file.exists()]):
         verb = "exist" if existing[1:] else "exists"
         return f"{' and '.join(existing)} already {verb}. Overwrite, or choose another name."
+    if document.file and document.file.path.resolve() == files[0].resolve():  # It holds the newest, at all times.
+        snapshot = review.snapshot()
     writers: dict[str, Callable[[Path], Path]] = {
         "model": snapshot.save,
         "decisions": snapshot.save_decisions,

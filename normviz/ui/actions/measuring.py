@@ -176,6 +176,8 @@ def _notes(request: Request) -> Iterator[str]:
     for each in request.document.review.results.forms.history(form_key(request.snapshot, form)):
         if each.conditions != conditions and each.result.verdict == "different":
             yield f"✕ Its outputs differed with other settings: {each.conditions}."
+    if (stored := _stored(request, form)) and any(run.is_stand_in for run in stored.result.runs):
+        yield "Where it has no kernel, plain ops stood in to check its outputs."
     if made := request.snapshot.recommendations.get(match.id):
         earlier = "" if made.conditions == conditions else f"With other settings ({made.conditions}): "
         yield f"{earlier}{match.recommendation}"

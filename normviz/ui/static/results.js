@@ -3,19 +3,18 @@
 import { button, copy, h, setText } from "./dom.js";
 import { showWithFigures } from "./figures.js";
 import { follow } from "./follow.js";
+import { Tabs } from "./tabs.js";
 
 /** @import { App } from "./inspector.js" */
 
-const SECTIONS = {
+const MEASUREMENTS = {
   compare: {
-    title: "The whole model",
     verb: "Compare model",
-    about: "Runs the original and the model with the accepted folds, and compares their outputs and times.",
+    about: "“Compare model” runs the original and the model with the accepted folds, and compares their outputs and times.",
   },
   audit: {
-    title: "Float16",
     verb: "Audit",
-    about: "Finds what overflows in float16, and which folds fix it. A float32 model is run as if it were converted.",
+    about: "“Audit” finds what overflows in float16, and which folds fix it. A float32 model is run as if it were converted.",
   },
 };
 
@@ -23,16 +22,16 @@ const SECTIONS = {
 export function resultsView(app) {
   const { kernel, commands, notice } = app;
   const fix = button("", () => commands.send("accept_fixes"), { hidden: true });
-  const [compare, audit] = [section(app, "compare"), section(app, "audit", fix)];
-  const attributes = { role: "region", "aria-label": "Results", tabindex: 0, "data-scrolls": true };
-  const element = h("div.results.prose", attributes, compare.element, audit.element);
-  const update = follow(element, {
+  const [compare, audit] = [resultTab(app, "compare"), resultTab(app, "audit", fix)];
+  const tabs = new Tabs({ "The whole model": compare, "Float16 audit": audit });
+  const element = h("div.results", { role: "region", "aria-label": "Results" }, tabs.row, tabs.stage);
+  const update = follow(tabs.stage, {
     subject: () => !element.hidden && `${kernel.get("header").revision} ${kernel.get("header").settings}`,
     version: () => kernel.get("measured"),
     ask: () => kernel.ask("results"),
     show: (results) => {
-      compare.show(results.compare);
-      audit.show(results.audit);
+      compare.fill(results.compare);
+      audit.fill(results.audit);
       fix.hidden = !results.fixes;
       setText(fix, results.fixes > 1 ? `Accept the ${results.fixes} fixes` : "Accept the fix");
     },
@@ -42,38 +41,39 @@ export function resultsView(app) {
   return { element, show: update };
 }
 
-/** @param {App} app @param {keyof typeof SECTIONS} action @param {HTMLElement} [further] */
-function section(app, action, further) {
+/** @param {App} app @param {keyof typeof MEASUREMENTS} action @param {HTMLElement} [further] */
+function resultTab(app, action, further) {
   const { kernel, commands } = app;
-  const { title, verb, about } = SECTIONS[action];
+  const { verb, about } = MEASUREMENTS[action];
   const start = button(verb, () => commands.send(action), { style: "primary" });
-  const state = h("span.muted.grow");
-  const content = h("div");
+  const element = h("div.prose", { tabindex: 0, "data-scrolls": true }, h("p", {}, about));
   /** @type {WholeResult | null} */
   let shown = null;
 
-  const offer = () => {
-    const isRunning = kernel.get("task").pending.includes(action);
-    start.disabled = isRunning || !kernel.get("header").isReady;
-    setText(state, isRunning ? "Measuring…" : !shown ? about : shown.changed ? "" : `On ${shown.conditions}.`);
-  };
-  // A result that no longer holds is folded away, so that its verdict is not taken for the present one.
   /** @param {WholeResult | null} result */
-  const show = (result) => {
+  const fill = (result) => {
     if (JSON.stringify(result) === JSON.stringify(shown)) return;
     shown = result;
-    const body = h("div");
-    showWithFigures(body, result?.html);
-    addControls(app, body);
-    const warning = `⚠ Out of date: ${result?.changed} have changed since it was measured on ${result?.conditions}.`;
-    content.replaceChildren(
-      result?.changed ? h("details.stale", {}, h("summary", { "data-tone": "warn" }, warning), body) : body,
-    );
-    offer();
+    element.replaceChildren(result ? resultBody(app, result) : h("p", {}, about));
   };
-  kernel.watch(["task", "header"], offer);
-  const heading = h("div.bar", {}, h("h2", {}, title), state, further, start);
-  return { element: h("section", { "aria-label": title }, heading, content), show };
+  kernel.watch(["task", "header"], () => {
+    const isRunning = kernel.get("task").pending.includes(action);
+    start.disabled = isRunning || !kernel.get("header").isReady;
+    setText(start, isRunning ? "Measuring…" : verb);
+  });
+  return { element, show: () => {}, tools: h("div.bar", {}, further, start), fill };
+}
+
+// A result that no longer holds is folded away, so that its verdict is not taken for the present one.
+/** @param {App} app @param {WholeResult} result */
+function resultBody(app, { html, conditions, changed }) {
+  const body = h("div");
+  showWithFigures(body, html);
+  addControls(app, body);
+  body.querySelector("h3")?.append(`, on ${conditions}`);
+  if (!changed) return body;
+  const warning = `⚠ Out of date: ${changed} have changed since this was measured on ${conditions}. Measure again.`;
+  return h("details.stale", {}, h("summary", { "data-tone": "warn" }, warning), body);
 }
 
 // The name of a match leads to it, and a list for a converter can be copied.

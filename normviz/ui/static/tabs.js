@@ -7,7 +7,7 @@ export class Tabs {
   #onShow;
 
   /** @param {Record<string, Tab>} tabs @param {(name: string) => void} onShow */
-  constructor(tabs, onShow) {
+  constructor(tabs, onShow = () => {}) {
     this.#onShow = onShow;
     this.#tabs = Object.entries(tabs).map(([name, tab], index) => {
       const control = h("button.tab", { type: "button", role: "tab", onclick: () => this.show(name) }, name);

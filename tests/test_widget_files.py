@@ -1,0 +1,181 @@
+"""Opening models in the inspector, and its decisions files: nothing is lost or mixed up."""
+
+import json
+import threading
+from pathlib import Path
+
+import onnx
+import pytest
+from graphs import group_norm, residual_blocks
+from widget import Browser
+
+import normviz
+from normviz.review import preview
+from normviz.ui import document
+
+VAE = normviz.example("vae")
+IDS = [match.id for match in normviz.load(VAE)]
+
+
+def stored(path="mine.json"):
+    return {entry["id"]: entry["status"] for entry in json.loads(Path(path).read_text())["decisions"]}
+
+
+def upload(browser, *files):
+    folder = browser.ask("upload_folder")
+    paths = [browser.ask("upload", folder=folder, name=file.name, buffers=[file.read_bytes()]) for file in files]
+    browser.ask("open", path=paths[0])
+    return Path(paths[0])
+
+
+def test_an_upload_neither_overwrites_another_nor_takes_its_weights():
+    for folder in ("a", "b"):
+        Path(folder).mkdir()
+        onnx.save(onnx.load(VAE), f"{folder}/model.onnx", save_as_external_data=True, location="model.data")
+    browser = Browser()
+    first = upload(browser, Path("a/model.onnx"), Path("a/model.data"))
+    second = upload(browser, Path("b/model.onnx"))
+    assert first != second
+    assert first.read_bytes() == Path("a/model.onnx").read_bytes()
+    assert "'model.data' is missing" in browser["notice"]["text"]
+    browser.ask("save", what="model", path="out.onnx", is_confirmed=False)
+    browser.finish_tasks()
+    assert not Path("out.onnx").exists()
+
+
+def test_a_second_model_leaves_the_first_its_decisions_and_its_file():
+    browser = Browser(VAE, target="ort-cpu", shapes={"latent": [1, 4, 8, 8]}, decisions="mine.json")
+    first = browser.inspector.review
+    browser.ask("decide", status="accepted")
+    browser.ask("open", path=f' "{normviz.example("bert")}" ')
+    browser.ask("decide", status="rejected")
+    assert (browser["header"]["name"], browser["header"]["target"]) == ("bert.onnx", "ort-cpu")
+    first.reject(IDS[1])
+    assert stored() == {IDS[0]: "accepted", IDS[1]: "rejected"}
+    assert [each["name"] for each in browser.ask("models")["opened"]] == ["vae.onnx", "bert.onnx"]
+    browser.ask("return_to", number=0)
+    assert (browser.inspector.review, browser["statuses"][:3]) == (first, "aro")
+
+
+def test_the_opener_names_its_folder_and_the_models_where_the_lab_was_started(monkeypatch):
+    Path("mine.onnx").touch()
+    Path("normviz-notebooks").mkdir()
+    monkeypatch.chdir("normviz-notebooks")
+    models = Browser().ask("models")
+    assert (models["folder"], models["nearby"]) == (str(Path.cwd()), [str(Path("../mine.onnx"))])
+
+
+def test_two_inspectors_on_one_file_keep_each_others_decisions():
+    one, other = (Browser(VAE, decisions="mine.json") for _ in range(2))
+    one.inspector.review.accept(IDS[0], IDS[1])
+    other.inspector.review.reject(IDS[2])
+    assert (other["statuses"][:4], "2 decisions" in other["notice"]["text"]) == ("aaro", True)
+    one.inspector.review.reopen(IDS[1])
+    assert stored() == {IDS[0]: "accepted", IDS[2]: "rejected"}
+    assert other.ask("undo") == [IDS[1], IDS[2]]  # its own step, and the other's reopening comes in
+    assert stored() == {IDS[0]: "accepted"}
+
+
+def test_a_decisions_file_that_was_damaged_meanwhile_is_not_written_over():
+    browser = Browser(VAE, decisions="mine.json")
+    Path("mine.json").write_text('{"half an edit')
+    browser.ask("decide", status="accepted")
+    assert "are not being saved" in browser["notice"]["text"]
+    assert Path("mine.json").read_text() == '{"half an edit'
+
+
+def test_saving_the_decisions_never_puts_older_ones_into_the_file_that_is_kept_current():
+    browser = Browser(VAE, decisions="mine.json")
+    seen = browser.subject()
+    browser.inspector.review.accept(IDS[0])
+    browser.ask("save", subject=seen, what="decisions", path="mine.json", is_confirmed=True)
+    browser.inspector.review.accept(IDS[1])
+    assert (browser["statuses"][:2], list(stored())) == ("aa", IDS[:2])
+
+
+def test_the_decisions_of_another_model_are_refused():
+    normviz.fold(normviz.example("bert"), "out.onnx").save_decisions("bert.json")
+    browser = Browser(VAE)
+    browser.ask("decide", status="accepted")
+    assert "made for 'bert.onnx'" in browser.reply("load_decisions", path="bert.json", is_confirmed=True)["error"]
+    assert browser["statuses"][:2] == "ao"
+
+
+def test_loading_takes_the_files_settings_and_asks_before_it_drops_a_decision():
+    review = normviz.load(VAE, "ort-cpu", 20, {"latent": [1, 4, 8, 8]})
+    review.accept(IDS[1])
+    review.save_decisions("theirs.json")
+    browser = Browser(VAE)
+    browser.ask("decide", status="rejected")
+    assert "1 decision of yours" in browser.ask("load_decisions", path="theirs.json", is_confirmed=False)
+    assert (browser["statuses"][:2], browser["header"]["target"]) == ("ro", "standard")
+    browser.ask("load_decisions", path="theirs.json", is_confirmed=True)
+    assert browser.ask("code") == review.code()
+    browser.ask("undo")
+    assert browser["statuses"][:2] == "ro"
+
+
+def test_a_change_of_target_does_not_forget_which_files_to_spare():
+    review = normviz.load(group_norm())
+    review.load_decisions(review.save_decisions("mine.json"))
+    review.target = "ort-cpu"
+    with pytest.raises(normviz.NormvizError, match=r"mine\.json"):
+        review.report("mine.json")
+
+
+@pytest.fixture
+def go_on(monkeypatch):
+    """A large model is read no further than its previews until this is set."""
+    event, rewriter = threading.Event(), document.Rewriter
+    monkeypatch.setattr(document, "Rewriter", lambda *arguments: event.wait(120) and rewriter(*arguments))
+    yield event
+    event.set()
+
+
+def test_a_large_model_can_be_looked_at_but_not_decided_while_it_is_read(go_on):
+    browser = Browser(residual_blocks(200), decisions="mine.json")
+    listed = [row["id"] for row in browser["rows"]]
+    assert 0 < len(listed) < 200
+    assert (browser["header"]["isReady"], bool(browser["header"]["progress"])) == (False, True)
+    browser.select(listed[2])
+    assert "LayerNormalization" in browser.sides()[1]
+    assert "still being read" in browser.reply("decide", status="accepted")["error"]
+    go_on.set()
+    assert [match.id for match in browser.inspector.review][: len(listed)] == listed
+    browser.inspector.review.accept(listed[0])
+    assert (len(browser["rows"]), browser["selected"], list(stored())) == (200, listed[2], listed[:1])
+
+
+@pytest.mark.parametrize("name", ["vae", "unet", "bert", "llama-float16"])
+@pytest.mark.parametrize("target", ["standard", "ort-cuda"])
+def test_a_preview_lists_chains_as_the_whole_model_does(name, target, monkeypatch):
+    whole = normviz.load(normviz.example(name), target)
+    plan = whole.snapshot().plan
+    monkeypatch.setattr(preview, "_FIRST", len(plan.rewriter.main.nodes) - 20)
+    (part,) = map(normviz.Review, preview.previews(plan.rewriter.model, plan.target, None, None))
+    assert part.matches
+    for match in part:
+        assert (match.nodes, match.summary) == (whole[match.id].nodes, whole[match.id].summary)
+
+
+def test_a_large_model_whose_nodes_are_out_of_order_opens_all_the_same():
+    model = residual_blocks(200)
+    nodes = list(model.graph.node)[::-1]
+    model.graph.CopyFrom(
+        onnx.helper.make_graph(nodes, "g", model.graph.input, model.graph.output, model.graph.initializer)
+    )
+    assert len(Browser(model).inspector.review.matches) == 200
+
+
+def test_a_fault_late_in_a_large_model_reaches_the_notice_and_python(go_on):
+    model = residual_blocks(200)
+    model.graph.node[-1].input[0] = "nowhere"
+    browser = Browser(model)
+    go_on.set()
+    with pytest.raises(normviz.NormvizError, match="nowhere"):
+        _ = browser.inspector.review
+    for thread in threading.enumerate():
+        if thread.name == "normviz-open":
+            thread.join(60)
+    assert "nowhere" in browser["notice"]["text"]
+    assert "nowhere" in browser.reply("decide", status="accepted")["error"]

@@ -1,0 +1,289 @@
+"""The inspector's measurements: in the background, and never shown for settings that they were not made with."""
+
+import json
+import os
+import platform
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from graphs import group_norm, layer_norm, needs_accurate_layer_norm, ops, residual_blocks
+from widget import Browser, text_of
+
+import normviz
+
+VAE = normviz.example("vae")
+
+
+def save_inputs(name, seed=0):
+    np.savez(name, x=np.random.default_rng(seed).standard_normal((1, 8, 3, 5), np.float32))
+
+
+def collapsed_lines(path):
+    return [text_of(part.split("</summary>")[0]) for part in Path(path).read_text("utf-8").split("<summary>")[1:]]
+
+
+def test_every_form_of_the_match_in_view_gets_its_figures(timed_as):
+    timed_as(2, 0.5)
+    browser = Browser(group_norm(), providers="cpu")
+    assert "not measured" in browser.table()["native"]
+    browser.measure()
+    table = browser.table()
+    assert table["native"].startswith("21 ✓ same")
+    assert (table["native"][-5:], table["layer-norm"][-5:], table[None][-3:]) == ("2.00×", "0.50×", "1 s")
+    assert "⚠ 2× slower on CPU" in browser.ask("forms")["warnings"]
+    assert browser["scores"]["normed"]["text"]["graph"] == "2.00×"
+    assert browser["task"] == {"message": "", "pending": []}
+
+
+@needs_accurate_layer_norm
+@pytest.mark.parametrize(("ratio", "best"), [(0.5, "layer-norm"), (2, None)])
+def test_the_best_row_has_a_badge(timed_as, ratio, best):
+    timed_as(2, ratio)
+    browser = Browser(group_norm(), providers="cpu")
+    browser.measure()
+    assert [form for form, text in browser.table().items() if "best on CPU" in text] == [best]
+
+
+def test_a_kernel_that_has_not_run_gets_no_tick_and_no_figures():
+    browser = Browser(VAE, target="ort-cuda")
+    browser.select("decoder/conv_norm_out")
+    browser.measure()
+    assert browser.table()["fused-cuda"] == "17 same on CPU – – no kernel not measured"
+
+
+@pytest.mark.parametrize("change", [{"tolerance": "1e-12"}, {"inputs": "real.npz"}, {"seed": "3"}, {"dims": "N=2"}])
+def test_figures_go_when_a_setting_changes_and_come_back_with_it(change):
+    save_inputs("real.npz")
+    browser = Browser(group_norm(shape="N, 8, 3, 5"), providers="cpu")
+    browser.measure()
+    browser.measure("compare")
+    earlier = browser.ask("inputs")["fields"]
+    assert "error" not in browser.set_inputs(**change)
+    assert "not measured" in browser.table()["native"]
+    assert (browser["scores"], browser.ask("figures", part="accuracy")) == ({}, "")
+    assert browser.ask("results")["compare"]["changed"] == "the settings"
+    browser.measure()
+    assert next(iter(change.values())) in browser.ask("forms")["basis"]
+    browser.set_inputs(**earlier)
+    assert "✓ same" in browser.table()["native"]
+    assert browser.ask("results")["compare"]["changed"] == ""
+
+
+def test_a_file_of_inputs_that_is_written_again_is_measured_again():
+    save_inputs("real.npz")
+    browser = Browser(group_norm(shape="N, 8, 3, 5"), providers="cpu", inputs="real.npz")
+    browser.measure()
+    save_inputs("real.npz", seed=1)
+    os.utime("real.npz", (0, 0))
+    release = browser.hold_tasks()
+    browser.ask("watch")
+    assert "not measured" in browser.table()["native"]
+    release.set()
+    browser.finish_tasks()
+    assert "✓ same" in browser.table()["native"]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"inputs": "absent.npz"}, "Cannot read inputs"),
+        ({"tolerance": "tight"}, "must be a number"),
+        ({"tolerance": "-1"}, "share of an output's peak"),
+        ({"seed": "1.5"}, "whole number"),
+        ({"dims": "nothing=2"}, "nothing"),
+        ({"shapes": "x=1,2"}, "but it is"),
+        ({"shapes": "x"}, "is not like"),
+    ],
+)
+def test_a_wrong_setting_is_named_and_changes_nothing(change, words):
+    browser = Browser(group_norm())
+    header = browser["header"]
+    assert words in browser.set_inputs(**{"seed": "7"} | change)["error"]
+    assert browser["header"] == header
+
+
+def test_inputs_from_python_stay_unless_their_field_is_changed():
+    browser = Browser(group_norm(shape="N, 8, 3, 5"), inputs={"x": np.ones((1, 8, 3, 5))})
+    browser.set_inputs(tolerance="0.01")
+    assert browser["header"]["inputs"] == "given arrays, tolerance 0.01"
+    browser.set_inputs(inputs="")
+    assert browser["header"]["inputs"] == "generated, tolerance 0.01"
+
+
+def test_new_shapes_keep_the_review_its_decisions_and_its_undo():
+    browser = Browser(VAE)
+    review = browser.inspector.review
+    review.reject(review.matches[1])
+    review.accept(review.matches[0], form="layer-norm")
+    assert "error" not in browser.set_inputs(shapes="latent = [1, 4, 8, 8]")
+    assert browser.inspector.review is review
+    assert "1×16×8×8" in browser.sides()[0]
+    assert (browser["statuses"][:3], review.matches[0].form.name) == ("aro", "layer-norm")
+    assert "shapes={'latent': [1, 4, 8, 8]}" in review.code()
+    review.undo()
+    assert browser["statuses"][:3] == "oro"
+
+
+def test_providers_are_set_once_for_all_measurements():
+    browser = Browser(layer_norm())
+    assert "is no program" in browser.reply("set_providers", chosen=[], python="absent/python")["error"]
+    browser.ask("set_providers", chosen=["CPU", "TensorRT"], python="")
+    browser.measure()
+    browser.measure("compare")
+    assert browser["header"]["providers"] == "CPU, TensorRT"
+    assert "TensorRT" in browser.ask("forms")["head"]
+    assert "TensorRT: unavailable" in browser.ask("results")["compare"]["html"]
+
+
+def test_the_result_of_the_whole_model_is_marked_once_the_folds_change():
+    browser = Browser(layer_norm())
+    browser.measure("compare")
+    browser.ask("decide", status="accepted")
+    assert browser.ask("results")["compare"]["changed"] == "the folds"
+    browser.ask("undo")
+    assert browser.ask("results")["compare"]["changed"] == ""
+
+
+def test_the_audit_marks_its_node_and_its_fixes_are_one_step():
+    browser = Browser(normviz.example("llama-float16"))
+    browser.select("model/model/norm")
+    assert "nv-node nv-fault" not in browser.picture()
+    browser.measure("audit")
+    assert "nv-node nv-fault" in browser.picture()
+    assert browser.ask("results")["fixes"] == 3
+    browser.ask("accept_fixes")
+    assert (browser["statuses"], browser.ask("results")["audit"]["changed"]) == ("ooaaa", "the folds")
+    assert len(browser.ask("undo")) == 3
+
+
+def test_a_failure_on_other_settings_is_not_hidden_by_a_pass():
+    browser = Browser(group_norm())
+    browser.inspector.review.compare("normed", providers="cpu", speed=False, tolerance=1e-12)
+    browser.measure()
+    assert "✓ same" in browser.table()["native"]
+    assert "differed with other settings: generated inputs, tolerance 1e-12" in browser.ask("forms")["notes"][0]
+
+
+def test_a_report_marks_what_is_out_of_date_or_not_measured(timed_as):
+    timed_as(2)
+    browser = Browser(residual_blocks(3), providers="cpu")
+    first, second, _ = (row["id"] for row in browser["rows"])
+    browser.measure()
+    browser.measure("compare")
+    browser.set_inputs(seed="5")
+    browser.select(second)
+    browser.measure()
+    browser.ask("save", what="report", path="report.html", is_confirmed=False)
+    browser.finish_tasks()
+    whole, stale, current, unmeasured = collapsed_lines("report.html")
+    assert whole == "⚠ Measured only with other settings: generated inputs"
+    assert first in stale
+    assert ("other settings" in stale, "✓" in stale) == (True, False)
+    assert ("✓ Same outputs" in current, "⚠ 2× slower on CPU" in current) == (True, True)
+    assert unmeasured.endswith("not measured")
+    page = text_of(Path("report.html").read_text("utf-8"))
+    for words in (str(date.today().year), platform.machine(), "Settings: generated inputs, seed 5"):
+        assert words in page
+
+
+def test_a_report_has_the_audit_and_what_runtimes_need():
+    review = normviz.load(normviz.example("llama-float16"))
+    review.accept(review.matches[0])
+    review.audit()
+    page = text_of(review.report("report.html").read_text("utf-8"))
+    for words in ("Breaks in float16", "What runtimes need", "Not measured with these folds"):
+        assert words in page
+
+
+@pytest.mark.parametrize("what", ["model", "decisions", "report"])
+@needs_accurate_layer_norm
+def test_a_save_that_waits_behind_recommend_writes_what_was_on_the_screen(what, timed_as):
+    timed_as(0.5)
+    browser = Browser(residual_blocks(4))
+    browser.ask("decide", status="accepted")
+    release = browser.hold_tasks()
+    browser.ask("recommend")
+    browser.ask("save", what=what, path="saved", is_confirmed=False)
+    release.set()
+    browser.finish_tasks()
+    assert browser["statuses"] == "aaaa"
+    if what == "model":
+        assert ops(onnx.load("saved")).count("LayerNormalization") == 1
+        assert "1 fold (native)" in browser["notice"]["text"]
+    elif what == "decisions":
+        assert len(json.loads(Path("saved").read_text())["decisions"]) == 1
+    else:
+        assert "1 accepted" in Path("saved").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("action", ["recommend", "compare", "audit", "measure"])
+def test_what_is_asked_for_twice_runs_once(action):
+    browser = Browser(layer_norm())
+    release = browser.hold_tasks()
+    browser.ask(action)
+    browser.ask(action)
+    assert browser["task"]["pending"] == ["save", action]
+    browser.ask("cancel")
+    release.set()
+
+
+def test_opening_another_model_cancels_a_recommend(timed_as):
+    timed_as(0.5)
+    browser = Browser(layer_norm())
+    first, release = browser.inspector.review, browser.hold_tasks()
+    browser.ask("recommend")
+    browser.ask("open", example="bert")
+    release.set()
+    browser.finish_tasks()
+    assert (browser["notice"], browser["statuses"], first.matches[0].status) == ({}, "ooooo", "open")
+
+
+def test_recommend_shows_why_and_with_which_settings(timed_as):
+    timed_as(2)
+    browser = Browser(layer_norm())
+    browser.measure("recommend")
+    assert "accepted 0" in browser["notice"]["text"]
+    assert browser.ask("forms")["notes"][0].startswith("On CPU the chain is best")
+    assert browser.row(browser["selected"])["isChainBest"]
+    browser.set_inputs(seed="1")
+    assert browser.ask("forms")["notes"][0].startswith("With other settings (generated inputs)")
+
+
+@pytest.mark.parametrize("from_python", [False, True])
+def test_a_recommend_that_a_change_of_target_overtakes_accepts_nothing(from_python, timed_as):
+    timed_as(0.5)
+    browser = Browser(layer_norm())
+    release = browser.hold_tasks()
+    browser.ask("recommend")
+    if from_python:
+        browser.inspector.review.target = "ort-cpu"
+    else:
+        browser.ask("retarget", target="ort-cpu")
+    release.set()
+    browser.finish_tasks()
+    assert browser["statuses"] == "o"
+    assert ("changed meanwhile" in browser["notice"].get("text", "")) == from_python  # The widget's own cancels.
+
+
+def test_cancel_drops_a_measurement_and_spares_a_save():
+    browser = Browser(layer_norm())
+    release = browser.hold_tasks()
+    browser.ask("compare")
+    browser.ask("save", what="model", path="out.onnx", is_confirmed=False)
+    browser.ask("cancel")
+    release.set()
+    browser.finish_tasks()
+    assert browser.ask("results")["compare"] is None
+    assert "already exists" in browser.ask("save", what="model", path="out.onnx", is_confirmed=False)
+
+
+def test_an_error_reaches_the_table_if_nobody_asked_and_else_the_notice():
+    browser = Browser(layer_norm(), inputs="absent.npz")
+    browser.measure()
+    assert (browser["notice"], browser.ask("forms")["basis"][:32]) == ({}, "Not measured. Cannot read inputs")
+    browser.measure("compare")
+    assert (browser["notice"]["tone"], browser["task"]["message"]) == ("bad", "")
+    assert "absent.npz" in browser["notice"]["text"]
