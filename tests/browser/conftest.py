@@ -1,5 +1,5 @@
 import pytest
-from lab import CHROMIUM_FLAGS, Notebook, find_chromium, serve
+from lab import CHROMIUM_FLAGS, LAPTOP, Notebook, find_chromium, serve
 from playwright.sync_api import sync_playwright
 
 
@@ -25,7 +25,7 @@ def server(lab_folder):
 @pytest.fixture
 def notebook(browser, server, lab_folder):
     """Whatever a test does, the page must raise no error, open no alert and contact no other host."""
-    notebook = Notebook(browser.new_page(viewport={"width": 1300, "height": 1000}), server, lab_folder)
+    notebook = Notebook(browser.new_page(viewport=LAPTOP), server, lab_folder)
     yield notebook
     notebook.close()
     assert notebook.errors == []

@@ -24,15 +24,32 @@ _SETTINGS = {
 }
 LAPTOP = {"width": 1366, "height": 768}
 _KERNEL = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
+KERNEL_IS_READY = f"{_KERNEL}?.connectionStatus === 'connected' && {_KERNEL}.status === 'idle'"
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=15_000)
+
+
+def find_program(*names):
+    return next(filter(None, map(shutil.which, names)), None)
 
 
 def find_chromium():
-    found = (
-        shutil.which(name) for name in (os.environ.get("CHROMIUM", ""), "chromium", "chromium-browser", "google-chrome")
+    return find_program(os.environ.get("CHROMIUM", ""), "chromium", "chromium-browser", "google-chrome")
+
+
+def inspecting(arguments):
+    """The source of a cell."""
+    return f"import normviz\ninspector = normviz.inspect({arguments})\ninspector"
+
+
+def write_notebook(path, *sources):
+    cells = [
+        {"cell_type": "code", "metadata": {}, "source": s, "outputs": [], "execution_count": None} for s in sources
+    ]
+    kernel = {"name": "python3", "display_name": "Python 3"}
+    path.write_text(
+        json.dumps({"nbformat": 4, "nbformat_minor": 4, "metadata": {"kernelspec": kernel}, "cells": cells})
     )
-    return next(filter(None, found), None)
 
 
 @contextmanager
@@ -95,12 +112,7 @@ class Notebook:
 
     def run(self, *sources):
         """Run these cells in a new notebook, and return the first inspector."""
-        cells = [
-            {"cell_type": "code", "metadata": {}, "source": s, "outputs": [], "execution_count": None} for s in sources
-        ]
-        kernel = {"name": "python3", "display_name": "Python 3"}
-        content = {"nbformat": 4, "nbformat_minor": 4, "metadata": {"kernelspec": kernel}, "cells": cells}
-        (self.folder / "test.ipynb").write_text(json.dumps(content))
+        write_notebook(self.folder / "test.ipynb", *sources)
         return self.open(f"/lab/workspaces/{self.folder.name}/tree/{self.folder.name}/test.ipynb")
 
     def open(self, route, command="notebook:run-all-cells"):
@@ -113,8 +125,7 @@ class Notebook:
         return inspector
 
     def wait_for_kernel(self):
-        ready = f"{_KERNEL}?.connectionStatus === 'connected' && {_KERNEL}.status === 'idle'"
-        self.page.wait_for_function(ready, timeout=120_000)
+        self.page.wait_for_function(KERNEL_IS_READY, timeout=120_000)
 
     def command(self, name, **arguments):
         self.page.evaluate(
@@ -131,6 +142,19 @@ class Notebook:
         assert reply["status"] == "ok", reply
         return json.loads(bytes.fromhex(reply["data"]["text/plain"].strip("'")))
 
+    def statuses(self, name="inspector"):
+        """The first letter of each, without the open ones at the end."""
+        return self.python(f"''.join(match.status[0] for match in {name}.review.matches)").rstrip("o")
+
+    def keep_busy(self, until):
+        """Run a cell that ends once this file exists."""
+        code = f"import os, time\nwhile not os.path.exists({str(until)!r}): time.sleep(0.05)"
+        self.page.evaluate(f"(code) => void {_KERNEL}.requestExecute({{code}})", code)
+
+    def type(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
+
     def close(self):
         with suppress(Exception):
             self.page.evaluate(f"{_KERNEL}?.shutdown()")
@@ -144,3 +168,29 @@ def press(scope, name):
 def open_tab(inspector, name):
     inspector.get_by_role("tab", name=name).click()
     return inspector.get_by_role("tabpanel", name=name)
+
+
+def tally(inspector):
+    return expect(inspector.locator(".nv-tally"))
+
+
+def notice(inspector):
+    return expect(inspector.locator(".nv-notice"))
+
+
+def drawn(inspector, key):
+    expect(inspector).to_have_attribute("data-drawn", key)
+
+
+def form_row(inspector, name):
+    return inspector.locator(".nv-forms tbody tr").filter(has=inspector.page.get_by_label(name, exact=True))
+
+
+def fill_in(inspector, opener, **fields):
+    """Open a dialog, fill in its fields by their labels, and press Enter in the last."""
+    press(inspector, opener)
+    dialog = inspector.get_by_role("dialog")
+    for label, text in fields.items():
+        (field := dialog.get_by_label(label, exact=True)).fill(text)
+    field.press("Enter")
+    return dialog

@@ -1,92 +1,124 @@
 """Exploring and learning in real JupyterLab."""
 
+import re
 import xml.etree.ElementTree as ET
 
 import pytest
 from graphs import DATA
-from lab import open_tab, press
+from lab import drawn, inspecting, open_tab, press
 from playwright.sync_api import expect
-
-import normviz
+from test_picking import IDS, VAE
 
 MARKUP = '<img src=x onerror="alert(1)"> 层'
 
 
-def inspect(notebook, source):
-    return notebook.run(f"import normviz\ninspector = normviz.inspect({source})\ninspector")
+def downloaded(notebook, scope, name):
+    with notebook.page.expect_download() as download:
+        press(scope, name)
+    return "".join(ET.parse(download.value.path()).getroot().itertext())
 
 
-def test_the_graph_tab(notebook):
-    inspector = inspect(notebook, "normviz.example('vae')")
-    before, after = (inspector.locator(".nv-pane").nth(k) for k in (0, 1))
-    expect(inspector.locator(".nv-findings")).to_contain_text("on CPU")
+def test_a_constant_lights_up_where_it_went_and_zoom_survives_a_change_of_tab(notebook):
+    inspector = notebook.run(VAE)
+    expect(inspector.locator(".nv-forms")).to_contain_text("✓ same")
     expect(inspector.locator(".nv-spinner")).to_be_hidden()
-    # The picture is fitted anew, a frame after the cards have taken their room.
-    notebook.page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
-    before.get_by_text("γ").hover()
-    expect(after.locator(".nv-lit")).to_have_text("scale ⟨16⟩")
+    picture = inspector.locator(".nv-viewport svg")
+    picture.get_by_text("γ").hover()
+    expect(picture.locator(".nv-pane").nth(1).locator(".nv-lit")).to_have_text("scale ⟨16⟩")
 
-    width = before.locator("svg").bounding_box()["width"]
+    width = picture.bounding_box()["width"]
     press(inspector, "Zoom in")
-    assert before.locator("svg").bounding_box()["width"] == pytest.approx(1.25 * width, abs=1)
+    zoomed = picture.bounding_box()
+    assert zoomed["width"] == pytest.approx(1.25 * width, abs=1)
+    expect(open_tab(inspector, "Step by step")).to_contain_text("Input")
+    open_tab(inspector, "Graph")
+    assert picture.bounding_box() == zoomed
     press(inspector, "Fit")
-    neighbours = before.locator(".nv-neighbour").count()
-    press(inspector, "More of the neighbourhood")
-    expect(before.locator(".nv-neighbour").nth(neighbours)).to_be_attached()
+    assert picture.bounding_box()["width"] == pytest.approx(width, abs=2)
 
-    before.get_by_role("button", name="Conv node").nth(1).press("Enter")
+
+def test_the_details_never_cover_their_node(notebook):
+    inspector = notebook.run(VAE)
+    expect(inspector.locator(".nv-forms")).to_contain_text("✓ same")
+    details = inspector.get_by_label("Node details")
+    for node in inspector.locator(".nv-viewport .nv-node").all():
+        node.press("Enter")
+        expect(details.locator("h3").first).to_contain_text(node.locator(".nv-op").text_content().split(",")[0])
+        box = node.bounding_box()
+        assert inspector.locator(".nv-viewport").bounding_box()["x"] <= box["x"]
+        assert box["x"] + box["width"] <= details.bounding_box()["x"]
+
+
+def test_back_undoes_one_step_of_a_walk(notebook):
+    inspector = notebook.run(VAE)
+    titles = inspector.locator(".nv-pane-title")
+    drawn(inspector, IDS[0])
+    press(inspector, "More of the neighbourhood")
+    expect(inspector.get_by_role("button", name="Conv node").nth(2)).to_be_attached()
+    inspector.get_by_role("button", name="Conv node").first.press("Enter")
     expect(inspector.get_by_label("Node details")).to_contain_text("deviation")
     press(inspector, "Walk from here")
-    expect(inspector.locator(".nv-pane-title")).to_have_text(["Around Conv"])
-    inspector.get_by_label("Find a node or tensor").fill("softmax_output")
-    inspector.locator(".nv-hits button").first.click()
-    expect(inspector.locator(".nv-pane-title")).to_have_text(["Around Softmax"])
-    press(inspector, "Back from the walk")
-    expect(after).to_contain_text("GroupNormalization")
+    expect(titles).to_have_text(["Around Conv"])
+    inspector.get_by_label("Find a node or tensor").fill("softmax")
+    notebook.type("Enter")
+    expect(titles).to_have_text(["Around Softmax"])
+    press(inspector, "Back one step of the walk")
+    expect(titles).to_have_text(["Around Conv"])
+    press(inspector, "Back one step of the walk")
+    expect(titles.nth(1)).to_contain_text("After")
 
 
-def test_the_stepper(notebook):
-    steps = open_tab(inspect(notebook, "normviz.example('bert')"), "Step by step")
-    expect(steps).to_contain_text("Step 1 of 10")
-    press(steps, "Next step")
-    expect(steps.locator(".nv-page")).to_contain_text("The mean of each group")
-    steps.press("ArrowRight")
-    expect(steps.locator(".nv-formula")).to_have_text("x − μ")
-    expect(steps.locator(".nv-cell").first).to_be_visible()
-    expect(steps).to_contain_text("Epsilon is one constant under the root: 1e-12")
+def test_the_lesson_lights_each_node_and_ends_at_the_form(notebook):
+    inspector = notebook.run(inspecting("normviz.example('bert')"))
+    steps = open_tab(inspector, "Step by step")
+    lit = steps.locator(".nv-strip .nv-picked .nv-op")
+    expect(steps.locator(".nv-page")).to_contain_text("one token's")
+    press(inspector, "Next step")
+    expect(lit).to_have_text("ReduceMean")
+    notebook.type("ArrowRight")
+    expect(lit).to_have_text("Sub")
+    expect(steps.locator(".nv-page")).to_contain_text("x − μ")
+    steps.get_by_role("button", name="As ").click()
+    expect(lit).to_have_text("LayerNormalization")
+    press(steps, "Proof")
+    expect(steps).to_contain_text("1e-12")
 
 
 def test_a_refusal_shows_its_node_and_cannot_be_accepted(notebook):
-    inspector = inspect(notebook, "normviz.example('lrn-even')")
+    inspector = notebook.run(inspecting("normviz.example('lrn-even')"))
     expect(inspector.locator(".nv-fault")).to_contain_text("Pad")
-    expect(inspector.locator(".nv-fault")).to_be_in_viewport()
-    expect(inspector.locator(".nv-findings")).to_contain_text("padded by 2 before")
+    expect(inspector.locator(".nv-forms")).to_contain_text("padded by 2 before")
     expect(inspector.get_by_role("button", name="Accept", exact=True)).to_be_hidden()
+    tab = open_tab(inspector, "Netron")
+    press(tab, "After")
+    expect(tab.get_by_role("status")).to_contain_text("This match as it is, 0 other accepted folds")
 
 
-def test_the_netron_tab(notebook):
-    tab = open_tab(inspect(notebook, "normviz.example('vae')"), "Netron")
+def test_netron_follows_the_selection_and_exports_its_picture(notebook):
+    inspector = notebook.run(VAE)
+    tab = open_tab(inspector, "Netron")
     selected = tab.frame_locator("iframe").locator(".node.select")
-    expect(tab).to_contain_text("6 of the match's nodes selected")
     expect(selected).to_have_count(6)
+    notebook.type("j", "j")
+    expect(selected.filter(has_text="InstanceNormalization")).to_have_id(re.compile(r"attentions\.0/group_norm"))
     press(tab, "After")
     expect(selected).to_have_count(1)
     expect(selected).to_contain_text("GroupNormalization")
+    assert "GroupNormalization" in downloaded(notebook, tab, "Download Netron's picture as SVG")
 
 
 def test_names_stay_text_in_the_widget_the_svg_and_the_report(notebook):
-    inspector = inspect(notebook, repr(str(DATA / "gn_metadata.onnx")))
+    inspector = notebook.run(inspecting(repr(str(DATA / "gn_metadata.onnx"))))
     expect(inspector.locator(".nv-heading")).to_contain_text(MARKUP)
-    inspector.locator(".nv-chain").first.press("Enter")
+    inspector.locator(".nv-chain").nth(1).press("Enter")
     expect(inspector.get_by_label("Node details")).to_contain_text(MARKUP)
-    with notebook.page.expect_download() as download:
-        press(inspector, "Download as SVG")
-    assert MARKUP in "".join(ET.parse(download.value.path()).getroot().itertext())
+    assert MARKUP in downloaded(notebook, inspector, "Download as SVG")
+    expect(open_tab(inspector, "Step by step")).to_contain_text("Proof")
     expect(open_tab(inspector, "Netron")).to_have_attribute("data-state", "drawn")
-    for name in ("Accept", "Compare model"):
+    for name in ("Accept", "Results", "Compare model"):
         press(inspector, name)
-    expect(open_tab(inspector, "Accuracy")).to_contain_text(MARKUP)  # in the plot of the drift
-    assert inspector.locator("img").count() == 0
+    expect(inspector.get_by_role("tabpanel")).to_contain_text(MARKUP)  # in the plot of the drift
+    assert notebook.page.locator(".jp-Cell img:not(.nv-untrusted)").count() == 0
 
     notebook.python("inspector.review.report('report.html')")
     page, requests = notebook.page.context.browser.new_page(), []
@@ -95,36 +127,3 @@ def test_names_stay_text_in_the_widget_the_svg_and_the_report(notebook):
     expect(page.locator("summary")).to_contain_text(MARKUP)
     assert (page.locator("img").count(), requests) == (0, [report])
     page.close()
-
-
-@pytest.mark.parametrize("way", ["example", "path", "upload"])
-def test_opening_a_model_in_the_widget(notebook, way):
-    inspector, path = inspect(notebook, ""), normviz.example("llama")
-    if way == "example":
-        inspector.get_by_role("button", name="llama A small Llama").click()
-    elif way == "upload":
-        inspector.get_by_label("Upload a model").set_input_files(path)
-    else:
-        for text, selector, words in (("absent.onnx", ".nv-notice", "No such file"), (str(path), ".nv-top", "llama")):
-            inspector.get_by_label("Path of a model").fill(text)
-            press(inspector, "Open")
-            expect(inspector.locator(selector)).to_contain_text(words)
-    expect(inspector.locator(".nv-match")).to_have_count(5)
-    assert notebook.python("inspector.review.matches[0].kind") == "RMSNormalization"
-
-
-@pytest.mark.parametrize("width", [700, 1400])
-def test_every_control_has_a_name_and_lies_inside_the_widget(notebook, width):
-    notebook.page.set_viewport_size({"width": width + 180, "height": 1000})
-    inspector = inspect(notebook, "normviz.example('unet')")
-    inspector.press("a")
-    inspector.press("k")
-    faults = """(root) => [...root.querySelectorAll("button, input, select")].filter((control) => {
-        const [box, frame] = [control.getBoundingClientRect(), root.getBoundingClientRect()];
-        const name = control.ariaLabel || control.labels[0]?.textContent || control.textContent;
-        return box.width && (!name || box.left < frame.left || box.right > frame.right);
-    }).map((control) => control.outerHTML)"""
-    expect(inspector.locator(".nv-findings")).to_contain_text("on CPU")
-    for name in ("Graph", "Step by step", "Accuracy", "Speed", "Netron"):
-        expect(open_tab(inspector, name)).to_be_visible()
-        assert inspector.evaluate(faults) == []

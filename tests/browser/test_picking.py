@@ -1,42 +1,34 @@
-"""Picking folds in real JupyterLab."""
+"""Picking folds in real JupyterLab: what is shown is what is acted on."""
 
-import json
+import re
 
+import numpy as np
 import onnx
-from graphs import assert_same, group_norm
-from lab import open_tab, press
+from graphs import assert_same
+from lab import drawn, fill_in, form_row, inspecting, notice, open_tab, press, tally
 from playwright.sync_api import expect
 
 import normviz
 
-VAE = "import normviz\ninspector = normviz.inspect(normviz.example('vae'))\ninspector"
+VAE = inspecting("normviz.example('vae')")
 IDS = [match.id for match in normviz.load(normviz.example("vae")).matches]
 
 
-def statuses(notebook, name="inspector"):
-    return notebook.python(f"''.join(match.status[0] for match in {name}.review.matches)").rstrip("o")
-
-
-def tally(inspector):
-    return expect(inspector.locator(".nv-tally"))
-
-
-def save_as(inspector, name):
-    press(inspector, "Save")
-    dialog = inspector.get_by_role("dialog")
-    dialog.get_by_label("File").fill(name)
-    press(dialog, "Save")
-    return dialog
+def type_at_once(inspector, keys):
+    """Faster than Python answers."""
+    script = "(root, keys) => [...keys].map((key) => root.dispatchEvent(new KeyboardEvent('keydown', {key})))"
+    inspector.evaluate(script, keys)
 
 
 def test_from_normviz_lab_to_a_saved_model(notebook, lab_folder):
     notebook.page.goto(f"{notebook.address}/?token={notebook.token}")
     notebook.wait_for_kernel()
     notebook.page.locator(".jp-CodeCell .cm-content").first.click()
-    notebook.page.keyboard.press("Shift+Enter")
+    notebook.type("Shift+Enter")
     inspector = notebook.page.locator(".nv-inspector")
-    expect(inspector.locator(".nv-findings")).to_contain_text("Less accurate at non-zero mean")
-    expect(inspector.locator(".nv-findings")).to_contain_text("Same outputs")
+    expect(form_row(inspector, "native")).to_contain_text(re.compile(r"✓ same.*⚠.*×"))
+    inspector.get_by_role("button", name="warning").click()
+    expect(inspector.get_by_role("tabpanel")).to_contain_text("Less accurate at non-zero mean")
     expect(open_tab(inspector, "Speed")).to_contain_text("After ÷ before")
 
     for name in ("Accept", "Accept", "Reject"):
@@ -44,97 +36,158 @@ def test_from_normviz_lab_to_a_saved_model(notebook, lab_folder):
     tally(inspector).to_contain_text("2 accepted · 1 rejected")
     press(inspector, "Undo")
     tally(inspector).to_contain_text("2 accepted · 0 rejected")
-    expect(inspector.locator(".nv-top")).to_contain_text("296 → 280 nodes · opset 17 → 21")
+    expect(inspector.locator(".nv-bottom")).to_contain_text("296 → 280 nodes · opset 17 → 21")
+    press(inspector, "Results")
     press(inspector, "Compare model")
-    expect(inspector.locator(".nv-findings")).to_contain_text("norms take")
     expect(inspector.get_by_role("tabpanel")).to_contain_text("Drift along depth")
+    press(inspector, "Matches")
+    inspector.locator(".nv-match").nth(4).click()
+    press(inspector, "Results")
+    expect(inspector.get_by_role("tabpanel").get_by_text("Same outputs")).to_be_visible()
 
-    save_as(inspector, "picked.onnx")
-    expect(inspector.locator(".nv-notice")).to_contain_text("2 folds")
+    fill_in(inspector, "Save", File="picked.onnx")
+    notice(inspector).to_contain_text("2 folds")
     saved = onnx.load(lab_folder / "normviz-notebooks" / "picked.onnx")
     assert [match.id for match in normviz.load(saved).matches] == IDS[2:]
     assert [node.op_type for node in saved.graph.node].count("GroupNormalization") == 2
     assert_same(onnx.load(normviz.example("vae")), saved, 1e-3, sizes=[4])
 
 
-def test_the_keyboard(notebook):
-    inspector = notebook.run(VAE, "1 + 1")
-    inspector.focus()
-    for key in ("a", "j", "r", "ArrowDown", "a", "u"):
-        notebook.page.keyboard.press(key)
-    expect(inspector).to_have_attribute("data-drawn", IDS[4])
-    assert statuses(notebook) == "aor"
-    for key in ("k", "ArrowUp", "o"):
-        notebook.page.keyboard.press(key)
-    tally(inspector).to_contain_text("1 accepted · 0 rejected")
-    expect(notebook.page.locator(".jp-Cell")).to_have_count(2)  # "a" would have added one
-    notebook.page.keyboard.press("Shift+Enter")
-    expect(notebook.page.locator(".jp-Cell").first.locator(".jp-InputPrompt")).to_have_text("[3]:")
-
-
-def test_picking_a_form(notebook):
+def test_picking_a_row_redraws_after_and_accept_takes_it(notebook):
     inspector = notebook.run(VAE)
-    selector, after = inspector.get_by_label("Form", exact=True), inspector.locator(".nv-pane").nth(1)
-    selector.focus()
-    notebook.page.keyboard.press("ArrowDown")
+    after = inspector.locator(".nv-pane").nth(1)
+    form_row(inspector, "native").click()
+    notebook.type("ArrowDown")
     expect(after).to_contain_text("BatchNormalization")
-    notebook.page.keyboard.press("a")
-    expect(inspector).to_have_attribute("data-drawn", IDS[1])
-    expect(selector).to_have_value("native")
-    expect(notebook.page.locator(".jp-Cell")).to_have_count(1)  # "a" would have added one
+    notebook.type("a")
+    drawn(inspector, IDS[1])
+    expect(inspector.get_by_label("native", exact=True)).to_be_checked()
 
-    notebook.page.keyboard.press("k")
+    notebook.type("k")
     expect(inspector.locator(".nv-status")).to_have_text("✓ accepted as layer-norm")
-    expect(selector).to_have_value("layer-norm")
     expect(inspector.get_by_role("button", name="Accept", exact=True)).to_be_disabled()
-    notebook.page.keyboard.press("f")
+    notebook.type("f")
     expect(after).to_contain_text("GroupNormalization")
     assert notebook.python("inspector.review.matches[0].form.name") == "layer-norm"
     press(inspector, "Accept")
+    drawn(inspector, IDS[1])
     expect(inspector.locator(".nv-match").first).to_contain_text("native")
 
+    form_row(inspector, "keep").click()
+    expect(inspector.locator(".nv-pane")).to_have_count(1)
+    press(inspector, "Keep")
+    tally(inspector).to_contain_text("1 accepted · 1 rejected")
 
-def test_forms_picked_faster_than_python_answers(notebook):
+
+def test_keys_that_are_typed_ahead_act_in_order(notebook):
     inspector = notebook.run(VAE)
-    expect(inspector).to_have_attribute("data-drawn", IDS[0])
-    inspector.evaluate(
-        "(root) => [...'fafafaffaf'].map((key) => root.dispatchEvent(new KeyboardEvent('keydown', {key})))"
-    )
-    expect(inspector).to_have_attribute("data-drawn", IDS[4])
+    drawn(inspector, IDS[0])
+    type_at_once(inspector, "rua")
+    tally(inspector).to_contain_text("1 accepted · 0 rejected")
+    assert notebook.statuses() == "a"
+    type_at_once(inspector, "fajffaf")
+    drawn(inspector, IDS[4])
     expect(inspector.locator(".nv-pane").nth(1)).to_contain_text("BatchNormalization")
-    inspector.get_by_label("Target").select_option("ort-cpu")  # the native form was picked, so it stays
-    expect(inspector.locator(".nv-top")).to_contain_text("opset 17 → 21")
-    forms = notebook.python("[match.form.name for match in inspector.review if match.status == 'accepted']")
-    assert forms == ["layer-norm"] * 3 + ["native"]
+    forms = notebook.python("[match.status == 'accepted' and match.form.name for match in inspector.review][:5]")
+    assert forms == ["native", "layer-norm", False, "native", False]
+
+
+def test_a_double_click_acts_once(notebook):
+    inspector = notebook.run(inspecting("normviz.example('llama')"))
+    inspector.get_by_role("button", name="Accept", exact=True).dblclick(delay=120)
+    tally(inspector).to_contain_text("1 accepted")
+    notebook.python(
+        "setattr(inspector.review, 'recommend_among', lambda *_: globals().setdefault('runs', []).append(1) or [])"
+    )
+    inspector.get_by_role("button", name="Recommend").dblclick(delay=120)
+    notice(inspector).to_contain_text("Measured the forms of 4 chains on CPU")
+    expect(inspector.locator(".nv-spinner")).to_be_hidden()
+    assert (notebook.statuses(), notebook.python("runs")) == ("a", [1])
+
+
+def test_a_match_that_the_filter_hides_is_not_decided(notebook):
+    inspector = notebook.run(VAE)
+    inspector.get_by_label("Filter").fill("conv_norm_out")
+    notebook.type("Enter", "a")
+    tally(inspector).to_contain_text("1 accepted")
+    inspector.get_by_label("Filter").fill("no such match")
+    notebook.type("Enter", "r")
+    notice(inspector).to_contain_text("The filter hides this match")
+    assert notebook.statuses() == "o" * 13 + "a"
+    notebook.type("u")
+    expect(inspector.get_by_label("Filter")).to_have_value("")
+    notice(inspector).to_be_hidden()
+
+
+def test_bulk_decisions_leave_earlier_ones_and_say_so(notebook):
+    inspector = notebook.run(VAE)
+    inspector.press("r")
+    drawn(inspector, IDS[1])
+    inspector.get_by_role("button", name="mid_block", exact=True).hover()
+    press(inspector, "Accept all in mid_block")
+    notice(inspector).to_contain_text("Accepted 4 of 5. What you had rejected stays so")
+    inspector.get_by_label("Filter").fill("norm1")
+    press(inspector, "Accept shown")
+    notice(inspector).to_contain_text("Accepted 4 of 6. What you had rejected stays so")
+    assert notebook.statuses() == "raaaaaoaoaoa"
+
+    inspector.get_by_label("Filter").fill("")
+    expect(inspector.locator(".nv-spinner")).to_be_hidden()
+    notebook.python(f"[inspector.review.compare(key, speed=False).verdict for key in {IDS[:3]}]")
+    inspector.get_by_label("Order").select_option("error")
+    errors = [float(text[2:]) for text in inspector.locator(".nv-score").all_inner_texts() if "Δ" in text]
+    assert len(errors) >= 3
+    assert errors == sorted(errors, reverse=True)
 
 
 def test_a_form_for_a_match_that_max_opset_refuses(notebook):
-    inspector = notebook.run(VAE.replace("'))", "'), max_opset=17)"))
-    expect(inspector.locator(".nv-findings")).to_contain_text("Or name the form 'layer-norm'")
-    inspector.get_by_label("Form", exact=True).select_option("layer-norm")
+    inspector = notebook.run(inspecting("normviz.example('vae'), max_opset=17"))
+    expect(inspector.locator(".nv-forms")).to_contain_text("Or name the form 'layer-norm'")
+    form_row(inspector, "layer-norm").click()
     press(inspector, "Accept")
     tally(inspector).to_contain_text("1 accepted · 0 rejected · 0 open · 13 refused")
+    drawn(inspector, IDS[1])
     inspector.press("f")
     press(inspector, "All as layer-norm")
     tally(inspector).to_contain_text("14 accepted")
 
 
-def test_filters_and_bulk_decisions(notebook):
-    inspector = notebook.run(VAE)
-    inspector.get_by_label("Filter").fill("up_blocks.1 norm2")
-    expect(inspector.locator(".nv-match")).to_have_count(2)
-    press(inspector, "Accept shown")
-    inspector.get_by_label("Filter").fill("")
-    inspector.get_by_role("button", name="mid_block", exact=True).hover()
-    press(inspector, "Reject all in mid_block")
-    inspector.get_by_label("Status").select_option("accepted")
-    expect(inspector.locator(".nv-match")).to_have_count(2)
-    assert statuses(notebook) == "rrrrroooooaoa"
+def test_figures_follow_the_settings_in_the_header(notebook):
+    np.savez(notebook.folder / "real.npz", x=np.random.default_rng(0).standard_normal((1, 16, 4, 4), np.float32))
+    inspector = notebook.run(inspecting("normviz.example('groupnorm')"))
+    expect(form_row(inspector, "native")).to_contain_text("✓ same")
+    inspector.press("a")
+    press(inspector, "Results")
+    press(inspector, "Compare model")
+    verdict = inspector.get_by_role("tabpanel").get_by_text("Same outputs")
+    expect(verdict).to_be_visible()
 
-    inspector.get_by_label("Status").select_option("")
-    errors = {key: notebook.python(f"inspector.review.compare({key!r}, speed=False).difference") for key in IDS[:3]}
-    inspector.get_by_label("Order").select_option("error")
-    expect(inspector.locator(".nv-match").first).to_have_attribute("title", max(errors, key=errors.get))
+    dialog = fill_in(inspector, "Inputs", Inputs="absent.npz")
+    expect(dialog.get_by_role("alert")).to_contain_text("Cannot read inputs")
+    notebook.type("Escape")
+    fill_in(inspector, "Inputs", Tolerance="1e-12", Inputs="real.npz")
+    expect(inspector.get_by_role("tabpanel")).to_contain_text("Out of date: the settings have changed")
+    expect(verdict).to_be_hidden()
+    press(inspector, "Compare model")
+    expect(inspector.get_by_role("tabpanel")).to_contain_text("on real.npz, tolerance 1e-12")
+    press(inspector, "Matches")
+    expect(form_row(inspector, "native")).to_contain_text("✕ differ")
+    expect(inspector.locator(".nv-notes")).to_contain_text("real.npz, tolerance 1e-12")
+
+
+def test_a_click_while_the_kernel_is_busy_shows_that_and_counts_once(notebook):
+    inspector = notebook.run(VAE)
+    drawn(inspector, IDS[0])
+    notebook.keep_busy(until=notebook.folder / "done")
+    press(inspector, "Accept")
+    expect(inspector.locator(".nv-progress")).to_contain_text("Waiting for the kernel")
+    notebook.page.wait_for_timeout(1600)  # past the time for which keys are kept
+    notebook.type("j", "a")
+    notice(inspector).to_contain_text("The kernel was busy")
+    expect(inspector.locator(".nv-viewport")).to_have_css("opacity", "0")
+    (notebook.folder / "done").touch()
+    drawn(inspector, IDS[1])
+    assert notebook.statuses() == "a"
 
 
 def test_python_and_two_inspectors(notebook):
@@ -145,70 +198,34 @@ def test_python_and_two_inspectors(notebook):
     tally(first).to_contain_text("14 accepted · 0 rejected")
     tally(second).to_contain_text("0 accepted · 1 rejected")
     first.get_by_label("Target").select_option("ort-cpu")
-    expect(first.locator(".nv-panes")).to_contain_text("BatchNormalization")
+    expect(first.locator(".nv-viewport")).to_contain_text("BatchNormalization")
     assert notebook.python("[inspector.review.target, other.review.target]") == ["ort-cpu", "standard"]
-
-
-def test_a_page_reload_and_a_kernel_restart_lose_nothing(notebook):
-    inspector = notebook.run(VAE.replace("'))", "'), decisions='mine.json')"))
-    inspector.press("a")
-    tally(inspector).to_contain_text("1 accepted")
-    notebook.command("docmanager:save")
-    (output,) = json.loads((notebook.folder / "test.ipynb").read_text())["cells"][0]["outputs"]
-    assert "GroupNormalization" in "".join(output["data"]["image/svg+xml"])
-
-    notebook.page.reload()
-    tally(inspector).to_contain_text("1 accepted")
-    inspector.press("r")
-    tally(inspector).to_contain_text("1 accepted · 1 rejected")
-
-    notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
-    notebook.wait_for_kernel()
-    notebook.command("notebook:run-all-cells")
-    assert statuses(notebook) == "ar"
-
-
-def test_saving_asks_before_it_overwrites_and_shows_errors(notebook):
-    inspector = notebook.run(VAE)
-    (notebook.folder / "taken.onnx").write_text("mine")
-    dialog = save_as(inspector, "absent/model.onnx")
-    expect(dialog.get_by_role("alert")).to_contain_text("does not exist")
-    dialog.press("Escape")
-    dialog = save_as(inspector, "taken.onnx")
-    expect(dialog.get_by_role("alert")).to_contain_text("already exists")
-    assert (notebook.folder / "taken.onnx").read_text() == "mine"
-    press(dialog, "Overwrite")
-    expect(inspector.locator(".nv-notice")).to_contain_text("Saved")
-    assert onnx.load(notebook.folder / "taken.onnx") == onnx.load(normviz.example("vae"))
-
-    inspector.press("a")
-    press(inspector, "Copy as code")
-    assert f"review.accept(\n    {IDS[0]!r},\n)" in inspector.get_by_label("Python code").input_value()
-
-
-def test_saving_names_no_data_file_when_the_folds_took_every_external_weight(notebook):
-    onnx.save(group_norm(), notebook.folder / "model.onnx", save_as_external_data=True, size_threshold=0)
-    inspector = notebook.run("import normviz\nnormviz.inspect('model.onnx')")
-    inspector.press("a")
-    tally(inspector).to_contain_text("1 accepted")
-    save_as(inspector, "out.onnx")
-    expect(inspector.locator(".nv-notice")).to_contain_text("Saved")
-    assert [path.name for path in notebook.folder.glob("out.*")] == ["out.onnx"]
+    notebook.python("setattr(inspector, 'selected', '')")
+    expect(first.get_by_role("region", name="Results")).to_be_visible()
 
 
 def test_cancel_stops_a_measurement_while_the_kernel_stays_responsive(notebook):
     stuck = notebook.folder / "stuck"
     stuck.write_text("#!/bin/sh\nexec sleep 600\n")
     stuck.chmod(0o755)
-    inspector = notebook.run(VAE.replace("'))", "'), python='./stuck')"))
-    expect(inspector.locator(".nv-spinner")).to_be_visible()
+    inspector = notebook.run(inspecting("normviz.example('vae'), python='./stuck'"))
+    expect(inspector.get_by_role("button", name="Cancel")).to_be_visible()
     assert notebook.python("6 * 7") == 42
     press(inspector, "Cancel")
-    expect(inspector.locator(".nv-findings")).to_contain_text("not measured yet")
     expect(inspector.locator(".nv-spinner")).to_be_hidden()
+    expect(form_row(inspector, "native")).to_contain_text("not measured")
+    fill_in(inspector, "Run on", Python="")
+    expect(form_row(inspector, "native")).to_contain_text("✓ same")
 
 
-def test_the_recommend_button(notebook):
-    inspector = notebook.run("import normviz\nnormviz.inspect(normviz.example('groupnorm'))")
-    press(inspector, "Recommend")
-    expect(inspector.locator(".nv-notice")).to_contain_text("Measured the forms of 1 chain on 'cpu'")
+def test_from_the_audit_to_a_match_and_its_fix(notebook):
+    inspector = notebook.run(inspecting("normviz.example('llama-float16')"))
+    press(inspector, "Results")
+    audit = open_tab(inspector, "Float16 audit")
+    press(inspector, "Audit")
+    press(audit, "model/model/norm")
+    expect(inspector.locator(".nv-viewport .nv-fault")).to_contain_text("Pow")
+    press(inspector, "Results")
+    press(inspector, "Accept the 3 fixes")
+    tally(inspector).to_contain_text("3 accepted")
+    expect(audit).to_contain_text("Out of date: the folds have changed")

@@ -32,7 +32,13 @@ export class MatchList {
     this.#app = app;
     this.#lines = new Lines(app, (members, status) => this.#decide(members, status));
     const filters = h("div.filters", {}, this.#words, this.#status, this.#order);
-    this.element = h("div.list", {}, filters, this.#lines.element, h("div.filters.bulk", {}, this.#reject, this.#accept));
+    this.element = h(
+      "div.list",
+      {},
+      filters,
+      this.#lines.element,
+      h("div.filters.bulk", {}, this.#reject, this.#accept),
+    );
     this.#words.addEventListener("input", () => this.#refilter());
     this.#words.addEventListener("keydown", (event) => {
       if (!["Enter", "ArrowDown", "Escape"].includes(event.key)) return;

@@ -10,11 +10,13 @@ import { Tabs } from "./tabs.js";
 const MEASUREMENTS = {
   compare: {
     verb: "Compare model",
-    about: "“Compare model” runs the original and the model with the accepted folds, and compares their outputs and times.",
+    about:
+      "“Compare model” runs the original and the model with the accepted folds, and compares their outputs and times.",
   },
   audit: {
     verb: "Audit",
-    about: "“Audit” finds what overflows in float16, and which folds fix it. A float32 model is run as if it were converted.",
+    about:
+      "“Audit” finds what overflows in float16, and which folds fix it. A float32 model is run as if it were converted.",
   },
 };
 
