@@ -181,7 +181,7 @@ class Match:
 
     def with_title(self, form: Form | None) -> Markup:
         facts = [self.summary, *([f"form {form.name}"] if form else []), f"{words.SIGNS[self.status]} {self.status}"]
-        return join([tag("h4", self.id, tag("span", f" {' · '.join(facts)}")), self.as_html(form)])
+        return join([tag("h4", self.id, tag("span", f" · {' · '.join(facts)}")), self.as_html(form)])
 
     def _now(self) -> tuple[Snapshot, Choices]:
         snapshot = self._latest()

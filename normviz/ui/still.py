@@ -17,7 +17,7 @@ _HINT = "This is a picture of the inspector. Run the cell to use it."
 
 
 def still(snapshot: Snapshot | None = None, match: Match | None = None, form: Form | None = None) -> str:
-    parts = [tag("h4", snapshot.source.name, tag("span", f" {' · '.join(snapshot.tally())}"))] if snapshot else []
+    parts = [tag("h4", snapshot.source.name, tag("span", f" · {' · '.join(snapshot.tally())}"))] if snapshot else []
     if match:
         parts.append(match.with_title(form))
     return styled(join([tag("style", _EITHER), *parts, tag("p", _HINT, class_="nv-small nv-still")]))

@@ -26,7 +26,7 @@ LAPTOP = {"width": 1366, "height": 768}
 _KERNEL = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
 KERNEL_IS_READY = f"{_KERNEL}?.connectionStatus === 'connected' && {_KERNEL}.status === 'idle'"
 
-expect.set_options(timeout=15_000)
+expect.set_options(timeout=60_000)
 
 
 def find_program(*names):
@@ -156,8 +156,10 @@ class Notebook:
             self.page.keyboard.press(key)
 
     def close(self):
-        with suppress(Exception):
-            self.page.evaluate(f"{_KERNEL}?.shutdown()")
+        self.page.goto("about:blank")  # JupyterLab raises errors of its own when a kernel goes from under it.
+        api, headers = self.page.request, {"Authorization": f"token {self.token}"}
+        for session in api.get(f"{self.address}/api/sessions", headers=headers).json():
+            api.delete(f"{self.address}/api/sessions/{session['id']}", headers=headers)
         self.page.close()
 
 

@@ -1,6 +1,5 @@
 """Exploring and learning in real JupyterLab."""
 
-import re
 import xml.etree.ElementTree as ET
 
 import pytest
@@ -78,7 +77,7 @@ def test_the_lesson_lights_each_node_and_ends_at_the_form(notebook):
     notebook.type("ArrowRight")
     expect(lit).to_have_text("Sub")
     expect(steps.locator(".nv-page")).to_contain_text("x − μ")
-    steps.get_by_role("button", name="As ").click()
+    press(steps, "As LayerNorm")
     expect(lit).to_have_text("LayerNormalization")
     press(steps, "Proof")
     expect(steps).to_contain_text("1e-12")
@@ -99,8 +98,11 @@ def test_netron_follows_the_selection_and_exports_its_picture(notebook):
     tab = open_tab(inspector, "Netron")
     selected = tab.frame_locator("iframe").locator(".node.select")
     expect(selected).to_have_count(6)
-    notebook.type("j", "j")
-    expect(selected.filter(has_text="InstanceNormalization")).to_have_id(re.compile(r"attentions\.0/group_norm"))
+    notebook.type("j")
+    tab.locator("iframe").click(position={"x": 20, "y": 20})  # Its keys still reach the inspector.
+    notebook.type("j")
+    expect(inspector.locator(".nv-heading")).to_contain_text("attentions.0 / group_norm")
+    expect(selected.filter(has_text="InstanceNormalization")).to_contain_text("attentions.0/group_norm")
     press(tab, "After")
     expect(selected).to_have_count(1)
     expect(selected).to_contain_text("GroupNormalization")

@@ -127,7 +127,6 @@ def test_a_reopened_notebook_shows_its_pictures_whether_trusted_or_not(notebook)
     inspector.press("f")
     expect(outputs.first.locator(".jp-RenderedHTML")).to_contain_text("BatchNormalization")
     notebook.command("docmanager:save")
-    notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
     shutil.copy(notebook.folder / "test.ipynb", notebook.folder / "trusted.ipynb")
     content = json.loads((notebook.folder / "test.ipynb").read_text(encoding="utf-8"))
     content["cells"][0]["source"].append("\n# Any change undoes the signature.")
@@ -138,11 +137,10 @@ def test_a_reopened_notebook_shows_its_pictures_whether_trusted_or_not(notebook)
         notebook.page.goto(f"{notebook.address}/lab/workspaces/{folder}{name}/tree/{folder}/{name}.ipynb")
         notebook.wait_for_kernel()
         for number in range(3):
-            shown = outputs.nth(number).locator(":is(svg, img):visible").last
+            shown = outputs.nth(number).locator(".jp-RenderedHTML :is(svg, img):visible").last
             expect(shown).to_be_visible()
             assert shown.evaluate("(part) => [part.localName, (part.naturalWidth ?? 300) >= 300]") == [picture, True]
         text = " ".join(outputs.all_inner_texts())
         assert (IDS[1] in text, "Same outputs\n" in text) == (True, True)
         for debris in ("Error displaying widget", "Loading widget", "InstanceNormalizationscale", "font-size"):
             assert debris not in text
-        notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")

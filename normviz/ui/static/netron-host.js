@@ -64,8 +64,28 @@ export function netronHost() {
     return { view, host, contextOf };
   }
 
+  // Netron would take the focus once it has drawn, and keep the inspector's keys once it is clicked.
+  /** @param {MessagePort} port */
+  function shareKeys(port) {
+    for (const prototype of [HTMLElement.prototype, SVGElement.prototype]) {
+      const { focus } = prototype;
+      prototype.focus = function (options) {
+        if (document.hasFocus()) focus.call(this, options);
+      };
+    }
+    /** @param {KeyboardEvent} event */
+    const passOn = (event) => {
+      const { key, repeat, ctrlKey, metaKey, altKey, target } = event;
+      if (ctrlKey || metaKey || altKey || target instanceof HTMLInputElement) return;
+      if (key.length === 1) event.stopPropagation();
+      if (key.length === 1 || key === "Escape") port.postMessage(/** @satisfies {KeyPress} */ ({ key, repeat }));
+    };
+    window.addEventListener("keydown", passOn, { capture: true });
+  }
+
   /** @param {MessageEvent<Record<string, string>>} event */
   function serve({ data: files, ports: [port] }) {
+    shareKeys(port);
     const started = startViewer(files);
     let queue = Promise.resolve();
 

@@ -91,7 +91,11 @@ async function start(kernel, holder, onReload) {
   frame.contentWindow?.postMessage(files, "*", [port2]);
   /** @type {((reply: DrawReply) => void)[]} Replies come in the order of the requests. */
   const waiting = [];
-  port.onmessage = ({ data }) => waiting.shift()?.(data);
+  /** @param {MessageEvent<DrawReply | KeyPress>} event */
+  port.onmessage = ({ data }) => {
+    if ("key" in data) holder.dispatchEvent(new KeyboardEvent("keydown", { ...data, bubbles: true }));
+    else waiting.shift()?.(data);
+  };
   /** @param {DrawRequest} request */
   const call = async (request) => {
     port.postMessage(request);

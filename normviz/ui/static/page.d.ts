@@ -24,6 +24,7 @@ type Tab = { element: HTMLElement; show: () => void; tools?: HTMLElement };
 // The messages to and from Netron's frame. With an empty model, the one that is drawn stays.
 type DrawRequest = { model: Uint8Array; outputs: string[] } | { export: true };
 type DrawReply = { selected?: number; svg?: string; error?: string };
+type KeyPress = { key: string; repeat: boolean };
 
 // What `h` takes and gives.
 type Tags = HTMLElementTagNameMap;
