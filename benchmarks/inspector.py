@@ -1,6 +1,6 @@
 """How quickly the inspector draws in real JupyterLab, beside Netron's viewer on the same model.
 
-Usage: python inspector.py UNET   (needs the test extra and Chromium)
+Usage: python inspector.py [MODEL...]   (each with 41 folds or more; needs the test extra and Chromium)
 """
 
 import sys
@@ -14,12 +14,12 @@ from playwright.sync_api import expect, sync_playwright
 from synthetic import chains
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "browser"))
-from lab import CHROMIUM_FLAGS, Notebook, find_chromium, open_tab, serve
+from lab import CHROMIUM_FLAGS, LAPTOP, Notebook, find_chromium, open_tab, serve
 
 # From a key press until the frame that shows the result has been painted.
 TIME_KEYS = """async (root, [key, selector]) => {
     const times = [];
-    for (let count = 0; count < 40; count++) {
+    for (let count = 0; count < 20; count++) {
         const began = performance.now();
         const changed = new Promise((resolve) => {
             new MutationObserver(resolve).observe(root.querySelector(selector), {childList: true});
@@ -33,19 +33,36 @@ TIME_KEYS = """async (root, [key, selector]) => {
     return times;
 }"""
 
+# From running the cell: the first picture, the same in the live widget, and all matches listed.
+TIME_OPENING = """async (selectors) => {
+    const began = performance.now();
+    jupyterapp.commands.execute("notebook:run-all-cells");
+    return Promise.all(selectors.map(async (selector) => {
+        while (!document.querySelector(selector)) await new Promise((resolve) => setTimeout(resolve, 25));
+        return (performance.now() - began) / 1000;
+    }));
+}"""
+MILESTONES = {
+    "first picture": ".nv-chain",
+    "live picture": ".nv-viewport .nv-chain",
+    "all matches": ".nv-top .nv-primary:enabled",
+}
+
 
 def measure(notebook, path, *, netron):
     notebook.run("import IPython.display as d; d.HTML('<p class=nv-inspector>ready</p>')")
     code = f"import normviz; normviz.inspect({str(path)!r})"
     notebook.page.evaluate("code => jupyterapp.shell.currentWidget.model.sharedModel.cells[0].setSource(code)", code)
-    inspector, began = notebook.page.locator(".nv-inspector"), time.perf_counter()
-    notebook.command("notebook:run-all-cells")
-    inspector.locator(".nv-chain").first.wait_for(timeout=300_000)
-    print(f"{path.name}: first picture {time.perf_counter() - began:.1f} s after running the cell in a new kernel")
-    for action, arguments in {"select": ["j", ".nv-panes"], "accept": ["a", ".nv-tally"]}.items():
-        print(f"{path.name}: {action} {median(inspector.evaluate(TIME_KEYS, arguments)):.0f} ms at the median of 40")
+    notebook.page.wait_for_timeout(3000)  # until JupyterLab has finished starting
+    seconds = notebook.page.evaluate(TIME_OPENING, list(MILESTONES.values()))
+    for milestone, taken in zip(MILESTONES, seconds, strict=True):
+        print(f"{path.name}: {milestone} {taken:.1f} s after running the cell in a new kernel")
+    inspector = notebook.page.locator(".nv-inspector")
+    for action, arguments in {"select": ["j", ".nv-viewport"], "accept": ["a", ".nv-tally"]}.items():
+        print(f"{path.name}: {action} {median(inspector.evaluate(TIME_KEYS, arguments)):.0f} ms at the median of 20")
     if netron:
-        expect(inspector.locator(".nv-findings")).to_contain_text("on CPU")  # so that the worker has finished
+        expect(inspector.locator(".nv-forms")).to_contain_text("same")
+        expect(inspector.locator(".nv-spinner")).to_be_hidden()  # so that the worker has finished
         began = time.perf_counter()
         expect(open_tab(inspector, "Netron")).to_have_attribute("data-state", "drawn", timeout=600_000)
         print(f"{path.name}: Netron's first picture {time.perf_counter() - began:.1f} s")
@@ -57,6 +74,5 @@ if __name__ == "__main__":
         many = Path(folder, "5000-matches.onnx")
         onnx.save(chains(5000, ["N", 8, "H", "W"], 4, filler=2), many)
         browser = playwright.chromium.launch(executable_path=find_chromium(), args=CHROMIUM_FLAGS)
-        for model in (Path(sys.argv[1]).absolute(), many):
-            page = browser.new_page(viewport={"width": 1400, "height": 1000})
-            measure(Notebook(page, server, folder), model, netron=model != many)
+        for model in (*(Path(name).absolute() for name in sys.argv[1:]), many):
+            measure(Notebook(browser.new_page(viewport=LAPTOP), server, folder), model, netron=model != many)

@@ -50,7 +50,7 @@ def test_nodes_for_sizes_share_one_card_until_more_is_asked_for():
     (match,) = normviz.load(group_norm(("shape = Shape(x)", plumbing), first=[0], others=[1, 2, 3]))
     titles = [card.title for card in chain_of(match).cards]
     assert titles == ["Sizes", "x", "Reshape", "InstanceNormalization", "Reshape", "Mul", "Add", "y"]
-    assert text_of(before_after.among_neighbours(match.region(None), 2, str).content).count("Gather") == 2
+    assert text_of(before_after.among_neighbours(match.region(None), 2, str).paint()).count("Gather") == 2
 
 
 def test_short_constants_and_attributes_are_whole_and_exact():

@@ -3,6 +3,7 @@
 import math
 import unicodedata
 from collections.abc import Iterable
+from functools import cache
 
 from normviz.graph.sizes import Size, split
 
@@ -34,14 +35,15 @@ def clipped(text: str, length: int) -> str:
 
 def text_width(text: str, size: float = 12) -> float:
     """An estimate in pixels that is enough for the usual sans-serif fonts, so that layout needs no font."""
+    return size * sum(map(_ems, text))
 
-    def ems(character: str) -> float:
-        if unicodedata.east_asian_width(character) in "WF":
-            return 1.0
-        listed = (width for characters, width in _EMS.items() if character in characters)
-        return next(listed, 0.74 if character.isupper() else 0.63)
 
-    return size * sum(map(ems, text))
+@cache
+def _ems(character: str) -> float:
+    if unicodedata.east_asian_width(character) in "WF":
+        return 1.0
+    listed = (width for characters, width in _EMS.items() if character in characters)
+    return next(listed, 0.74 if character.isupper() else 0.63)
 
 
 def shape_text(shape: Iterable[Size] | None) -> str:

@@ -11,35 +11,36 @@ from normviz.render.markup import join, tag
 from normviz.render.numbers import counted
 from normviz.render.pictures import diagram, graphviz, rows
 from normviz.render.pictures.cards import HEAD, Role
-from normviz.render.pictures.diagram import KeyOf
-from normviz.render.pictures.picture import Picture, paint, stacked
+from normviz.render.pictures.diagram import Diagram, KeyOf
+from normviz.render.pictures.picture import Picture, drawing, stacked
 from normviz.render.pictures.region import Region
 
 _PAGE_WIDTH = 860
 """For a picture that stands alone."""
 
 _ENLARGEMENTS = (1.35, 1.2, 1.1)
-_EMPTY = Picture(Markup(), 0, 0)
+_EMPTY = Picture(Markup, 0, 0)
 
 
 def fitted(region: Region, width: float, height: float, key_of: KeyOf) -> tuple[Picture, float]:
     """Before above after, to fill this room at the scale that is returned. Text stays legible: it is at least 1."""
-    plain = _both(region, width, key_of)
+    chains = _chains(region, key_of)
+    plain = _in_rows(chains, width)
     for scale in _ENLARGEMENTS:
-        sides = _both(region, width / scale, key_of)
+        sides = _in_rows(chains, width / scale)
         whole = stacked(sides)
         needs_no_further_row = whole.height < stacked(plain).height + HEAD
         if needs_no_further_row and whole.width * scale <= width and whole.height * scale <= height:
             return stacked(sides, width / scale, height / scale), scale
     if stacked(plain).height > height:  # Seeing it whole matters more, and each edge has its shape as a tooltip.
-        terse = _both(region, width, key_of, is_terse=True)
+        terse = _in_rows(_terse(chains), width)
         plain = terse if stacked(terse).height <= height else plain
     return stacked(plain, width, height), 1
 
 
 def strips(region: Region, key_of: KeyOf) -> list[Picture]:
     """Each side in one low row, however long."""
-    return list(_both(region, math.inf, key_of, is_terse=True).values())
+    return list(_in_rows(_terse(_chains(region, key_of)), math.inf).values())
 
 
 def among_neighbours(region: Region, radius: int, key_of: KeyOf) -> Picture:
@@ -61,7 +62,7 @@ def around(heading: str, centre: Node, radius: int, key_of: KeyOf) -> Picture:
 
 
 def as_svg(region: Region) -> Markup:
-    return stacked(_both(region, _PAGE_WIDTH, lambda nodes: None)).svg(region.name)
+    return stacked(_in_rows(_chains(region, lambda nodes: None), _PAGE_WIDTH)).svg(region.name)
 
 
 def as_html(region: Region, remarks: Iterable[str]) -> Markup:
@@ -69,15 +70,23 @@ def as_html(region: Region, remarks: Iterable[str]) -> Markup:
     return join([tag("div", as_svg(region), class_="nv-figure"), *asides])
 
 
-def _both(region: Region, width: float, key_of: KeyOf, *, is_terse: bool = False) -> dict[str, Picture]:
-    """A terse picture has lower cards, and no captions."""
-    pictures = {}
-    for heading, (nodes, role) in _sides(region).items():
-        chain = diagram.chain(region, nodes, role, key_of)
-        if is_terse:
-            chain = replace(chain, cards=[replace(card, caption="", preferred_lines=2) for card in chain.cards])
-        pictures[heading] = paint(chain, rows.lay_out(chain, width)) if chain.cards else _EMPTY
-    return pictures
+def _chains(region: Region, key_of: KeyOf) -> dict[str, Diagram]:
+    return {heading: diagram.chain(region, nodes, role, key_of) for heading, (nodes, role) in _sides(region).items()}
+
+
+def _terse(chains: dict[str, Diagram]) -> dict[str, Diagram]:
+    """With lower cards, and no captions."""
+    return {
+        heading: replace(chain, cards=[replace(card, caption="", preferred_lines=2) for card in chain.cards])
+        for heading, chain in chains.items()
+    }
+
+
+def _in_rows(chains: dict[str, Diagram], width: float) -> dict[str, Picture]:
+    return {
+        heading: drawing(chain, rows.lay_out(chain, width)) if chain.cards else _EMPTY
+        for heading, chain in chains.items()
+    }
 
 
 def _sides(region: Region) -> dict[str, tuple[Sequence[Node], Role]]:
@@ -103,4 +112,4 @@ def _census(nodes: Sequence[Node]) -> str:
 
 def _neighbourhood(region: Region, roles: dict[Node, Role], key_of: KeyOf) -> Picture:
     graph = diagram.neighbourhood(region, roles, key_of)
-    return paint(graph, graphviz.lay_out(graph)) if graph.cards else _EMPTY
+    return drawing(graph, graphviz.lay_out(graph)) if graph.cards else _EMPTY

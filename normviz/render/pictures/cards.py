@@ -88,7 +88,7 @@ class Card:
             width += 10
         return lines
 
-    @property
+    @cached_property
     def width(self) -> float:
         return max([text_width(self.title, FONT), 24, *map(_line_width, self.lines)]) + 2 * PADDING
 

@@ -1,7 +1,7 @@
 """A diagram with its layout as SVG."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -18,38 +18,44 @@ _HEADING, _INDENT, _CORNER = 19, 12, 4
 
 @dataclass(frozen=True)
 class Picture:
-    content: Markup
+    paint: Callable[[], Markup]
+    """Put off, since most of the layouts that are tried are only measured."""
     width: float
     height: float
 
     def svg(self, label: str) -> Markup:
-        return svg(label, self.width, self.height, self.content, kind="graph")
+        return svg(label, self.width, self.height, self.paint(), kind="graph")
 
 
-def paint(diagram: Diagram, layout: Layout) -> Picture:
-    edges = [
-        _arrow(edge, route, is_curved=layout.is_curved)
-        for edge, route in zip(diagram.edges, layout.routes, strict=True)
-    ]
-    parts = [*map(_caption, layout.captions), *edges, *map(_card, diagram.cards, layout.boxes)]
-    return Picture(join(parts), layout.width, layout.height)
+def drawing(diagram: Diagram, layout: Layout) -> Picture:
+    def paint() -> Markup:
+        edges = [
+            _arrow(edge, route, is_curved=layout.is_curved)
+            for edge, route in zip(diagram.edges, layout.routes, strict=True)
+        ]
+        return join([*map(_caption, layout.captions), *edges, *map(_card, diagram.cards, layout.boxes)])
+
+    return Picture(paint, layout.width, layout.height)
 
 
 def stacked(pictures: Mapping[str, Picture], width: float = 0, height: float = 0) -> Picture:
     """One above the other, each under its heading. They are spread out to fill this much room."""
     headings = (text_width(heading, FONT) + 2 * _INDENT for heading in pictures)
     width = max(width, *headings, *(part.width for part in pictures.values()))
-    spare = max(height - sum(_HEADING + part.height for part in pictures.values()), 0) / len(pictures)
-    sections: list[Markup] = []
-    top = 0.0
-    for heading, part in pictures.items():
-        rule = tag("path", d=f"M0 1H{width:.1f}", class_="nv-divider") if sections else ""
-        title = tag("text", heading, x=_INDENT, y=_HEADING - 3, class_="nv-faint nv-pane-title")
-        corner = (width - part.width) / 2, _HEADING + spare / 2
-        content = tag("g", part.content, transform=f"translate({_pair(corner)})")
-        sections.append(tag("g", rule, title, content, transform=f"translate(0 {top:.1f})", class_="nv-pane"))
-        top += _HEADING + part.height + spare
-    return Picture(join(sections), width, top)
+    needed = sum(_HEADING + part.height for part in pictures.values())
+    spare = max(height - needed, 0) / len(pictures)
+
+    def panes() -> Iterator[Markup]:
+        top = 0.0
+        for heading, part in pictures.items():
+            rule = tag("path", d=f"M0 1H{width:.1f}", class_="nv-divider") if top else ""
+            title = tag("text", heading, x=_INDENT, y=_HEADING - 3, class_="nv-faint nv-pane-title")
+            corner = (width - part.width) / 2, _HEADING + spare / 2
+            content = tag("g", part.paint(), transform=f"translate({_pair(corner)})")
+            yield tag("g", rule, title, content, transform=f"translate(0 {top:.1f})", class_="nv-pane")
+            top += _HEADING + part.height + spare
+
+    return Picture(lambda: join(panes()), width, max(height, needed))
 
 
 def _caption(caption: Caption) -> Markup:

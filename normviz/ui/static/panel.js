@@ -18,6 +18,7 @@ const WITHOUT_TABLE = ["Step by step", "Netron"];
 
 /** @param {App} app @param {Decider} decider @param {MatchList} list */
 export function panel(app, decider, list) {
+  const graph = graphTab(app); // First, so that the kernel is asked for the picture before anything else.
   const warnings = button("", () => tabs.show("Accuracy"), { style: "quiet", "data-tone": "warn", hidden: true });
   const forms = formsTable(app, (titles) => {
     warnings.hidden = !titles.length;
@@ -26,7 +27,7 @@ export function panel(app, decider, list) {
   });
   const tabs = new Tabs(
     {
-      Graph: graphTab(app),
+      Graph: graph,
       "Step by step": stepsTab(app),
       Accuracy: evidenceTab(app, "accuracy"),
       Speed: evidenceTab(app, "speed"),
