@@ -117,7 +117,7 @@ def _variables(provider: str, *, optimize: bool) -> Mapping[str, str]:
 
 
 def _how_to_get(provider: str, platform: str) -> str:
-    where = "in an environment of its own, and pass its Python as python= or --python."
+    where = 'in an environment of its own, and name its Python: python=, --python, or "Run on" in the inspector.'
     if provider == ANY_GPU:
         usual = "CUDAExecutionProvider", "WebGpuExecutionProvider"
         ways = [f"{_GPUS[name].packages} for {label(name)}" for name in usual if platform in _GPUS[name].platforms]

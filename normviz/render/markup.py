@@ -14,7 +14,7 @@ _UNWRITABLE = dict.fromkeys([*range(9), 11, 12, *range(14, 32), 0xFFFE, 0xFFFF],
 # In what `tag` has written, no text or attribute holds a bracket or a quotation mark.
 _INLINE_SVG = re.compile(r'<svg [^>]*aria-label="(?P<label>[^"]*)".*?</svg>', re.DOTALL)
 
-_VOID = ("br", "img")
+_VOID = ("br", "img", "wbr")
 _UNBROKEN = 10  # characters; a cell such as "1.9e-7" or "✓ passes" stays on one line
 
 

@@ -1,5 +1,6 @@
 """Everything about one node, as HTML."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,7 +24,7 @@ def details(node: Node, weights: Weights) -> Markup:
         "Inputs": inputs,
         "Outputs": [(f"output {k}", _tensor(node, name, weights)) for k, name in enumerate(node.outputs) if name],
     }
-    parts = [tag("h3", node.proto.op_type), tag("p", node.name, class_="nv-small")]
+    parts = [tag("h3", node.proto.op_type), tag("p", _breakable(node.name), class_="nv-small")]
     for heading, entries in sections.items():
         if entries:
             parts += [
@@ -35,7 +36,7 @@ def details(node: Node, weights: Weights) -> Markup:
 
 def _tensor(node: Node, name: str, weights: Weights) -> Markup:
     fact = node.scope.fact(name)
-    lines = [name, f"{type_name(fact.dtype)} {shape_text(fact.shape)}"]
+    lines = [_breakable(name), f"{type_name(fact.dtype)} ⟨{shape_text(fact.shape)}⟩"]
     stored, values = node.scope.home(name).initializers.get(name), fact.numbers
     if values is None and stored is not None and np.prod(stored.dims) <= _MAX_READ:
         values = weights.array(stored)
@@ -47,3 +48,8 @@ def _tensor(node: Node, name: str, weights: Weights) -> Markup:
             figures = {"min": wide.min(), "max": wide.max(), "mean": wide.mean(), "deviation": wide.std()}
             lines.append(", ".join(f"{word} {short(float(figure), 3)}" for word, figure in figures.items()))
     return join(tag("div", line) for line in lines)
+
+
+def _breakable(name: str) -> Markup:
+    """A line may end after a slash."""
+    return join(join([part, tag("wbr")]) for part in re.split("(?<=/)", name))

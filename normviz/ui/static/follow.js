@@ -32,6 +32,7 @@ export function follow(element, { subject, version = () => 0, ask, show, fail })
     isAsking = false;
     if (subject() === wanted.subject) {
       shown = { subject: wanted.subject, version: wanted.version };
+      element.ariaBusy = "false";
       present();
     }
     await update();

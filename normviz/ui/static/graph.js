@@ -44,7 +44,7 @@ export function graphTab({ root, kernel, matches, notice }) {
     viewport.mark(node);
     const key = node?.dataset.key;
     const found = key && (await kernel.ask("details", { key }).catch((error) => notice.show(error.message, "bad")));
-    if (node && !node.matches(".nv-picked")) return;
+    if (node && !node.matches(".nv-viewport .nv-picked")) return;
     details.hidden = !found;
     if (!found) return;
     const onward = found.walk !== "" && button("Walk from here", () => walkTo(found.walk));

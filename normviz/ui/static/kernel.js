@@ -57,7 +57,7 @@ export class Kernel {
   /** @param {string} id */
   select(id) {
     this.#model.set("selected", id);
-    this.#model.save_changes();
+    setTimeout(() => this.#model.save_changes()); // The request for its picture goes first.
   }
 
   /** @template {Action} A @param {A} action @param {Arguments<A>} rest */
