@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
+from widget import Browser
 
 import normviz
 from normviz.files import wire
@@ -27,6 +28,13 @@ def damaged(data, rng):
         at, length = rng.integers(len(data)), rng.choice([0, 1, 1, 1, 1, 1, 1, 1, 5])
         data[at : at + 1] = rng.integers(rng.choice([8, 128, 256]), size=length).astype(np.uint8).tobytes()
     return bytes(data)
+
+
+def teach(review):
+    browser = Browser(review)
+    error = browser.reply("lesson").get("error", "") if review.matches else ""
+    browser.inspector.close()
+    assert not error.startswith("Unexpected"), error
 
 
 def check(data, folder):
@@ -44,6 +52,7 @@ def check(data, folder):
     try:
         review = normviz.fold(folder / "model.onnx", folder / "out.onnx")
         review.report(folder / "report.html")
+        teach(review)
     except normviz.NormvizError:
         return "clear error"
     return "result"

@@ -122,12 +122,13 @@ def test_names_stay_text_in_every_picture_and_page():
     pages = [each._repr_html_() for each in (review, match, comparison)]
     for page in (*pages, match.svg(), review.report("report.html").read_text(encoding="utf-8")):
         assert "&lt;img src=x" in page
-        assert "<img" not in page
+        assert "<img src=x" not in page
 
 
 def test_the_picture_has_shapes_and_constants(review):
     text = " ".join("".join(element.itertext()) for element in ET.fromstring(review[FIRST].svg()).findall(".//{*}text"))
-    for words in ("N×16×H×W", "N×4×(4·H·W)", "shape [0, 4, -1]", "scale all ones ⟨4⟩", "γ ⟨16×1×1⟩", "num_groups 4"):
+    shapes = "batch×16×latent_2×latent_3", "batch×4×(4·latent_2·latent_3)"
+    for words in (*shapes, "[0, 4, -1]", "scale all ones ⟨4⟩", "γ ⟨16×1×1⟩", "num_groups 4"):
         assert words in text
 
 

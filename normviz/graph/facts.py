@@ -140,7 +140,7 @@ def of_type(declared: onnx.TypeProto, size_named: Callable[[str, int], Size]) ->
     if not tensor.HasField("shape"):
         return Fact(tensor.elem_type)
     shape = tuple(
-        dim.dim_value if dim.dim_value > 0 else size_named(dim.dim_param, axis)
+        dim.dim_value if dim.dim_value > 0 else size_named(str(dim.dim_param), axis)
         for axis, dim in enumerate(tensor.shape.dim)
     )
     return Fact(tensor.elem_type, shape)

@@ -7,6 +7,7 @@ from typing import Any
 from markupsafe import Markup
 
 from normviz.errors import NormvizError
+from normviz.files.damage import blaming
 from normviz.forms.caveats import deviation, of_overrides
 from normviz.forms.form import Form
 from normviz.recognize.finding import Finding, Refusal
@@ -129,7 +130,8 @@ class Match:
 
     def svg(self, form: str | Form | None = None) -> str:
         """The chain beside its form, or beside the one that is named, as the text of an SVG file."""
-        return str(before_after.as_svg(self.region(self.form_named(form))))
+        with blaming(self._plan.rewriter.model.proto):
+            return str(before_after.as_svg(self.region(self.form_named(form))))
 
     def to_dict(self) -> dict[str, Any]:
         match = self._frozen()
@@ -177,7 +179,8 @@ class Match:
 
     def as_html(self, form: Form | None) -> Markup:
         remarks = [self.refusal.reason] if self.refusal and not form else self.caveats_of(form)
-        return before_after.as_html(self.region(form), filter(None, [*remarks, self.recommendation]))
+        with blaming(self._plan.rewriter.model.proto):
+            return before_after.as_html(self.region(form), filter(None, [*remarks, self.recommendation]))
 
     def with_title(self, form: Form | None) -> Markup:
         facts = [self.summary, *([f"form {form.name}"] if form else []), f"{words.SIGNS[self.status]} {self.status}"]

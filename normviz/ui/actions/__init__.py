@@ -3,8 +3,10 @@
 An action is a function `do_<name>` of one of these modules, and static/protocol.d.ts lists them all.
 """
 
+from contextlib import nullcontext
 from typing import Any
 
+from normviz.files.damage import blaming
 from normviz.ui.actions import deciding, files, measuring, settings, viewing
 from normviz.ui.actions.request import Request, WithBuffers
 from normviz.ui.controller import Controller
@@ -27,7 +29,8 @@ def answer(
         if message["isCommand"]:  # What was said of an earlier one no longer holds.
             controller.tell("")
         request = Request(controller, **message["subject"], data=b"".join(buffers))
-        result = ACTIONS[message["action"]](request, **message["arguments"])
+        with blaming(controller.document.review.snapshot().source.proto) if controller.is_open else nullcontext():
+            result = ACTIONS[message["action"]](request, **message["arguments"])
         reply["result"], attachments = result if isinstance(result, WithBuffers) else (result, [])
     except Exception as error:
         reply["error"] = describe(error)
