@@ -234,6 +234,13 @@ def test_a_model_in_memory_that_protobuf_cannot_serialize_is_saved_with_external
     assert not list(Path(tempfile.tempdir).iterdir())
 
 
+def test_a_tensor_in_memory_that_only_claims_to_be_huge_is_named():
+    proto = with_conv()
+    proto.graph.initializer.add(name="hollow", data_type=onnx.TensorProto.FLOAT, dims=[1 << 40], float_data=[1])
+    with pytest.raises(normviz.NormvizError, match="'hollow' is damaged"):
+        normviz.load(proto)
+
+
 @pytest.mark.parametrize(
     ("output", "words"),
     [

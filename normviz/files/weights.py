@@ -73,10 +73,7 @@ class Weights:
         whole = onnx.TensorProto()
         whole.CopyFrom(tensor)
         self.embed(whole)
-        try:
-            return onnx.numpy_helper.to_array(whole)
-        except (ValueError, TypeError, KeyError) as error:
-            raise NormvizError(f"The tensor '{tensor.name}' is damaged: {error}. Export the model again.") from None
+        return inline_values(whole)
 
     def embed(self, tensor: onnx.TensorProto) -> None:
         """Make `tensor` hold its own bytes."""
@@ -121,6 +118,13 @@ class Weights:
 
 def is_external(tensor: onnx.TensorProto) -> bool:
     return tensor.data_location == onnx.TensorProto.EXTERNAL
+
+
+def inline_values(tensor: onnx.TensorProto) -> Array:
+    try:
+        return onnx.numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, KeyError) as error:
+        raise NormvizError(f"The tensor '{tensor.name}' is damaged: {error}. Export the model again.") from None
 
 
 def byte_size(tensor: onnx.TensorProto) -> int:
