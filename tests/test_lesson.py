@@ -424,3 +424,12 @@ def test_text_from_the_model_stays_text():
 )
 def test_conditions_come_with_their_values(proto, text):
     assert text in conditions(normviz.load(proto).matches[0].finding, None)
+
+
+def test_an_axis_that_a_group_spans_only_in_part_is_called_that():
+    finding = normviz.load(DATA / "groupnorm_nhwc_dynamic_keras2_tf18.onnx").matches[0].finding
+    assert "along axes 1, 2 and a part of axis 3 of the input" in conditions(finding, None)
+
+
+def test_the_form_s_page_says_which_weight_stays_outside():
+    assert "stays outside: its operand [8] does not fit" in words(lesson_of(normviz.example("gamma-on-width"))[-1])

@@ -38,8 +38,10 @@ def arrival(form: Form, example: Example | None) -> Iterator[Page]:
         verdict = f"✓ The same {other.size} values, from the definition alone. The largest difference is {gap}."
         grids = side_by_side(example, other, title, _tolerance(example))
         parts += [numbers("The chain and the form", grids), paragraph(verdict, style="nv-aside nv-good")]
+    difference = deviation(meaning)
+    parts += [paragraph(caveat, style="nv-aside") for caveat in form.caveats if caveat != difference]
     yield Page(f"As {title}", content(parts), form.nodes, is_form=True)
-    if difference := deviation(meaning):
+    if difference:
         warning = paragraph(f"⚠ This fold is approximate. {difference}", style="nv-aside nv-warn")
         parts = [warning, *(_under_the_floor(example, meaning, title) if example else ())]
         yield Page("Where they differ", content(parts), form.nodes, is_form=True)
@@ -79,7 +81,7 @@ def _what_is_written(form: Form) -> str:
     else:
         sentences = [f"The form '{form.name}' writes {form.summary}. That computes the formula of {definition}."]
     if "scale" in meaning.parameters and not form.finding.is_op:
-        sentences.append("The chain's weights and other factors are merged into its parameters.")
+        sentences.append("Any weight or factor of the steps so far is merged into its parameters.")
     if any(step.op == "Transpose" for step in meaning.before) and not form.is_for_cuda:
         sentences.append("Transposes around it put the axes where the op wants them.")
     if meaning.gain is not None:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from normviz.graph.sizes import describe
 from normviz.recognize.finding import Finding
 from normviz.recognize.interpreter.algebra import Spread
-from normviz.recognize.interpreter.layout import size_of
+from normviz.recognize.interpreter.layout import Layout, size_of
 from normviz.recognize.meaning import Kind, Meaning
 from normviz.render.lesson.formula import axes_text
 from normviz.render.lesson.meanings import interpreter_of, spread_of
-from normviz.render.numbers import counted
+from normviz.render.numbers import counted, short
 
 
 def checks(finding: Finding) -> Iterator[str]:
@@ -22,7 +22,7 @@ def checks(finding: Finding) -> Iterator[str]:
     elif finding.kind == Kind.LRN:
         yield from _of_lrn(finding.meaning)
     elif (interpreter := interpreter_of(finding)) and (spread := spread_of(interpreter)):
-        yield from _of_statistics(finding.meaning, spread)
+        yield from _of_statistics(finding.meaning, spread, interpreter.layout)
 
 
 def _of_clip(finding: Finding) -> Iterator[str]:
@@ -42,15 +42,18 @@ def _of_lrn(meaning: Meaning) -> Iterator[str]:
     yield f"The rest is (k + α · mean)^p with constants: k = {bias:.4g}, α = {alpha:.4g}, p = {beta:.4g}."
 
 
-def _of_statistics(meaning: Meaning, spread: Spread) -> Iterator[str]:
-    axes = axes_text(tuple(sorted({factor.axis for factor in spread.group})))
+def _of_statistics(meaning: Meaning, spread: Spread, layout: Layout) -> Iterator[str]:
+    touched = sorted({factor.axis for factor in spread.group})
+    whole = tuple(axis for axis in touched if spread.group.issuperset(layout[axis]))
+    parts = [f"a part of axis {axis}" for axis in touched if axis not in whole]
+    axes = " and ".join([axes_text(whole), *parts] if whole else parts)
     taken = "The mean and the variance are" if spread.centred else "The statistic is"
     count = counted(size, "element") if isinstance(size := size_of(spread.group), int) else "elements"
-    yield f"{taken} taken over one and the same group of {count}, along the input's {axes}."
+    yield f"{taken} taken over one and the same group of {count}, along {axes} of the input."
     if meaning.kind == Kind.GROUP:
         yield _of_channels(int(meaning.attributes["num_groups"]), *meaning.parameters["scale"].shape)
     if meaning.kind != Kind.LP:
-        yield f"Epsilon is one constant under the root: {spread.epsilon:.3g}."
+        yield f"Epsilon is one constant under the root: {short(spread.epsilon, 3)}."
         shape = describe(meaning.parameters["scale"].shape)
         yield f"The scale and bias change only along axes that the op scales, and fit its shape {shape}."
     yield "Every element ends where it began, for all the sizes that the model allows."

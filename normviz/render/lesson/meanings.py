@@ -19,7 +19,7 @@ _ONE_PASS = (
     "σ² (sigma squared) is each group's variance, taken in one pass: the mean of the squares less the square of the "
     "mean. Far from zero the two nearly cancel, and digits are lost."
 )
-_GUARD = "Rounding can make a variance that is taken in one pass negative. An exact one never is, so this is a guard."
+_GUARD = "A variance is never negative, so this changes nothing here. It is a guard against rounding."
 
 
 class Reading(NamedTuple):
@@ -168,7 +168,8 @@ def _of_factor(polynomial: Polynomial, spread: Spread) -> Reading | None:
         return None
     if any(isinstance(name, Weight) for name in names) or uniform(*polynomial.terms.values()) is None:
         return Reading("a", "The division by the spread and the learnt scale, merged into one factor.")
-    return Reading("r", "The factor for each group: to multiply by it is to divide by the group's spread.")
+    divisor = "length" if spread.is_lp else "spread"
+    return Reading("r", f"The factor for each group: to multiply by it is to divide by the group's {divisor}.")
 
 
 def _of_part(polynomial: Polynomial, node: Node, group: Group) -> Reading | None:

@@ -107,7 +107,7 @@ def _reshape(script: Script, node: Node) -> Spelling:
         return Spelling(x, "hands the numbers on as they are")
     words = "keeps the numbers and their order, and only changes the shape"
     if node.op == "If":
-        words = f"provably takes the same branch each time, which {words}"
+        words = f"is a node with two branches. It takes the same one each time, which {words}"
     return Spelling(Call("reshape", (x,), shape=node.result.shape), words)
 
 
@@ -190,7 +190,7 @@ def _pad(script: Script, node: Node) -> Spelling | None:
     if node.attribute("mode", "constant") != "constant":
         return None
     formula = _padded(_first(script, node), [axis % rank for axis in axes or range(rank)], pads)
-    return Spelling(formula, "puts zeros before and after, so that a window has room at the ends")
+    return Spelling(formula, "puts as many zeros before and after as the two numbers say, to make room for a window")
 
 
 def _padded(x: Expression, axes: list[int], pads: list[int]) -> Expression:

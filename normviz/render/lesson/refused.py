@@ -22,7 +22,7 @@ _ADVICE = {
     Code.NOT_CONSTANT: "Export the model with that value as a constant.",
     Code.BATCH_POOLED: "If the batch is always 1, say so with shapes=. If not, keep the chain.",
     Code.LAYOUT: f"{_KEEP} If it was meant as a norm, check its Reshapes and Transposes in the source.",
-    Code.BROADCAST: f"{_KEEP} If the shapes meet by accident, mend that in the source and export again.",
+    Code.BROADCAST: "Keep the chain. If the shapes meet by accident, mend that in the source and export again.",
     Code.AXES_DIFFER: f"{_KEEP} If that is a slip, give both statistics the same axes and train again.",
     Code.STATISTIC: f"{_KEEP} No native op takes this statistic.",
     Code.NUMERATOR: f"{_KEEP} If that is a slip, mend it in the source and train again.",
@@ -32,16 +32,16 @@ _ADVICE = {
     Code.QUANTIZED: "Fold the model as it was before quantization, and quantize the result.",
     Code.FOREIGN_OP: f"{_KEEP} No native op has a place for that node.",
     Code.SHARED_TENSOR: "If nothing needs that tensor, remove its reader or the output, and load the model again.",
-    Code.WINDOW: f"{_KEEP} Only a window that is LRN's own folds; PyTorch's is if its size is odd.",
+    Code.WINDOW: f"{_KEEP} LRN places its window differently. With an odd size, PyTorch's is the same.",
     Code.BOUNDS: "Keep the chain, or give it one lower bound and one higher upper bound, each a number.",
     Code.RUNTIME: "Keep the chain, unless the reason names a way around the runtime's limit.",
     Code.SLOWER: 'Keep the chain for this runtime. For a smaller graph all the same, use target="standard".',
-    Code.MAX_OPSET: "Raise max_opset, or name a form that needs less.",
-    Code.OPSET_CONVERSION: "Do as the reason says, or name a form that needs no higher opset.",
+    Code.MAX_OPSET: "Raise max_opset, or choose a form that needs less.",
+    Code.OPSET_CONVERSION: "Do as the reason says, or choose a form that needs no higher opset.",
     Code.OVERLAP: "Only one of the two can fold. If you accepted the other, reopen it to take this one.",
-    Code.CONSTANT_INPUT: "Leave it. To fold it all the same, name its form.",
+    Code.CONSTANT_INPUT: "Leave it. To fold it all the same, choose its form.",
     Code.INVALID: "Keep the chain, and report this: it is a fault in the form.",
-    Code.AT_ITS_BEST: "Nothing. To write it in another way all the same, name a form.",
+    Code.AT_ITS_BEST: "Nothing. To write it in another way all the same, choose a form.",
 }
 
 
@@ -63,7 +63,7 @@ def _evidence(finding: Finding, refusal: Refusal, example: Example | None) -> It
     elif finding.refusal and example and (found := parting(example, refusal)):
         x, of_chain, of_op = side_by_side(found.example, found.other, short_name(finding.kind), APART)
         grids = [*([x] if found.remark or x.values.size <= _FIT_THRICE else []), of_chain]
-        how = "Even the shapes differ." if of_op.framed is None else "The frames show where they part."
+        how = "Even the shapes differ." if of_op.framed is None else "They part in the outlined cells."
         yield paragraph(f"The tempting op is {found.op}. {found.remark} {how}")
         yield numbers("The chain and the op", [*grids, replace(of_op, groups=found.groups)])
     elif refusal.is_fault:

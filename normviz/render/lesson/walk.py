@@ -42,7 +42,7 @@ def walk(chain: Chain, example: Example | None, refusal: Refusal | None) -> Iter
     for step in chain.steps[1:]:
         shown = example if example and example.reaches(step) else None
         parts = [
-            heading(f"{step.symbol} = {written(step.formula or 0.0)}", f"{shape_text(step.shape)} in the model"),
+            heading(f"{step.symbol} = {written(step.formula or 0.0)}", _in_the_model(step)),
             paragraph(step.sentence),
             _legend(step, shown),
             *(_numbers(step, shown) if shown else ()),
@@ -55,7 +55,7 @@ def _input(chain: Chain, example: Example | None) -> Page:
     finding, start = chain.finding, chain.input
     purpose = _PURPOSES[finding.kind]
     parts = [
-        heading(start.symbol, f"is the tensor '{clipped(start.tensor, 50)}', {shape_text(start.shape)} in the model"),
+        heading(start.symbol, f"is the tensor '{clipped(start.tensor, 50)}', {_in_the_model(start)}"),
         paragraph(f"These nodes look like {short_name(finding.kind)}. {purpose}" if finding.refusal else purpose),
         paragraph(what_a_group_is(chain, layouts_of(chain))),
     ]
@@ -66,6 +66,10 @@ def _input(chain: Chain, example: Example | None) -> Page:
         why = "its shape is not known" if start.shape is None else "no small tensor is known to fit its steps"
         parts.append(paragraph(f"The steps come without numbers, since {why}.", style="nv-small"))
     return Page(start.title, content(parts))
+
+
+def _in_the_model(step: Step) -> str:
+    return f"{'of shape ' if step.shape else ''}{shape_text(step.shape)} in the model"
 
 
 def _caption(example: Example) -> str:
@@ -111,4 +115,4 @@ def _numbers(step: Step, example: Example) -> Iterator[Markup]:
     result = grid(example, step, "→")
     first = np.arange(result.values.size).reshape(result.values.shape) == 0
     yield numbers(f"The numbers of {step.title}", [*grids, replace(result, framed=first if by_hand else None)])
-    yield paragraph(f"By hand, in the frames: {by_hand}" if by_hand else "", style="nv-worked")
+    yield paragraph(f"By hand, with the outlined cells: {by_hand}" if by_hand else "", style="nv-worked")
