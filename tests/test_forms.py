@@ -93,7 +93,7 @@ def test_a_match_that_max_opset_refuses_can_still_take_a_form_by_name():
     review = normviz.load(group_norm(), max_opset=17)
     (match,) = review
     assert (match.status, match.form, names(match)) == ("refused", None, ["layer-norm"])
-    assert "Or name the form 'layer-norm'" in match.reason
+    assert "Or choose the form 'layer-norm'" in match.reason
     review.accept(match, form="layer-norm")
     assert (match.status, match.code, match.foldable) == ("accepted", None, True)
     assert_same(group_norm(), review.model())

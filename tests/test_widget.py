@@ -187,7 +187,9 @@ def test_the_exact_name_is_the_first_hit_however_late_it_comes():
     for number, node in enumerate(model.graph.node):
         node.name = f"scale_{number}"
     model.graph.node[-1].name = "scale"
-    assert Browser(model).ask("search", text="scale")[0] == {"key": "8", "op": "Add", "name": "scale"}
+    browser = Browser(model)
+    first, *_ = browser.ask("search", text="scale")
+    assert first == {"key": "8", "op": "Add", "name": "scale", "match": browser["selected"]}
 
 
 def test_netron_is_told_the_truth_about_a_refused_chain():
@@ -221,3 +223,29 @@ def test_a_closed_inspector_stops_following_its_review():
     browser.inspector.close()
     browser.inspector.review.accept_all()
     assert browser["statuses"] == "o" * 14
+
+
+def test_a_change_of_target_says_what_became_of_the_accepted_folds():
+    browser = Browser(normviz.example("vae"), target="ort-cuda")
+    browser.inspector.review.accept_all()
+    total = browser["statuses"].count("a")
+    browser.ask("retarget", target="standard")
+    assert f"Of your {total} accepted folds" in browser["notice"]["text"]
+    assert "14 now as native" in browser["notice"]["text"]
+    assert f"{total - 14} not made here" in browser["notice"]["text"]
+
+
+def test_an_undo_that_this_target_does_not_show_is_told_and_can_be_redone():
+    browser = Browser(normviz.example("vae"), target="ort-cuda")
+    browser.inspector.review.accept_all()
+    statuses = browser["statuses"]
+    browser.ask("retarget", target="standard")
+    browser.ask("undo")
+    assert f"{statuses.count('a') - 14} of them made for another target" in browser["notice"]["text"]
+    browser.ask("retarget", target="ort-cuda")
+    browser.ask("redo")
+    assert (browser["statuses"], browser["header"]["canRedo"]) == (statuses, False)
+    browser.ask("undo")
+    assert ("a" in browser["statuses"], browser["header"]["canRedo"]) == (False, True)
+    browser.ask("decide", status="rejected")
+    assert not browser["header"]["canRedo"]

@@ -57,6 +57,32 @@ def test_a_second_model_leaves_the_first_its_decisions_and_its_file():
     assert (browser.inspector.review, browser["statuses"][:3]) == (first, "aro")
 
 
+def test_each_further_model_gets_a_decisions_file_of_its_own_that_is_found_again():
+    for folder in ("a", "b"):
+        Path(folder).mkdir()
+        Path(folder, "model.onnx").write_bytes(VAE.read_bytes())
+    browser = Browser(VAE, decisions="mine.json")
+    for path, status in (("a/model.onnx", "accepted"), ("b/model.onnx", "rejected")):
+        browser.ask("open", path=path)
+        assert "are saved in model-" in browser["notice"]["text"]
+        browser.ask("decide", status=status)
+    browser.ask("retarget", target="ort-cpu")
+    browser.ask("open", path=str(VAE))
+    browser.inspector.review.reject(IDS[1])
+    assert stored() == {IDS[1]: "rejected"}
+
+    restarted = Browser(VAE, decisions="mine.json")
+    for path, expected in (("b/model.onnx", ("ro", "ort-cpu")), ("a/model.onnx", ("ao", "standard"))):
+        restarted.ask("open", path=path)
+        assert (restarted["statuses"][:2], restarted["header"]["target"]) == expected
+
+
+@pytest.mark.parametrize(("what", "name"), [("model", "out.json"), ("decisions", "a.ipynb"), ("report", "out.ONNX")])
+def test_nothing_is_saved_under_the_ending_of_something_else(what, name):
+    assert "cannot hold the" in Browser(VAE).reply("save", what=what, path=name, is_confirmed=True)["error"]
+    assert not Path(name).exists()
+
+
 def test_the_opener_names_its_folder_and_the_models_where_the_lab_was_started(monkeypatch):
     Path("mine.onnx").touch()
     Path("normviz-notebooks").mkdir()

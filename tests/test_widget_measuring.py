@@ -13,6 +13,7 @@ from graphs import group_norm, layer_norm, needs_accurate_layer_norm, ops, resid
 from widget import Browser, text_of
 
 import normviz
+from normviz.ui.actions import measuring
 
 VAE = normviz.example("vae")
 
@@ -92,6 +93,7 @@ def test_a_file_of_inputs_that_is_written_again_is_measured_again():
         ({"inputs": "absent.npz"}, "Cannot read inputs"),
         ({"tolerance": "tight"}, "must be a number"),
         ({"tolerance": "-1"}, "share of an output's peak"),
+        ({"tolerance": "1e4"}, "would pass even all zeros"),
         ({"seed": "1.5"}, "whole number"),
         ({"dims": "nothing=2"}, "nothing"),
         ({"shapes": "x=1,2"}, "but it is"),
@@ -159,12 +161,42 @@ def test_the_audit_marks_its_node_and_its_fixes_are_one_step():
     assert len(browser.ask("undo")) == 3
 
 
+def test_what_the_audit_found_shows_in_the_list_and_the_table_of_a_large_model(monkeypatch):
+    monkeypatch.setattr(measuring, "_SMALL_MODEL", 0)
+    browser, key = Browser(normviz.example("llama-float16")), "model/model/norm"
+    browser.select(key)
+    browser.measure()
+    assert "do not show an overflow" in browser.ask("forms")["basis"]
+    browser.measure("audit")
+    browser.inspector.review.accept(browser["rows"][0]["id"])
+    browser.measure()
+    assert "overflows" in browser.ask("forms")["findings"][0]
+    assert ("✕ float16" in browser.table()[None], "✓ better" in browser.table()["plain"]) == (True, True)
+    assert [score["text"]["graph"] for score in browser["scores"].values()] == ["✕ float16"] * 3
+    browser.ask("decide", status="accepted")
+    assert browser["scores"][key]["text"]["graph"] != "✕ float16"
+
+
+def test_recommend_does_not_put_random_tensors_in_place_of_real_activations():
+    browser = Browser(layer_norm(), providers="cpu")
+    browser.measure()
+    browser.measure("recommend")
+    assert browser.ask("forms")["basis"].startswith("Errors on the activations")
+
+
+def test_no_row_is_best_on_empty_tensors():
+    browser = Browser(group_norm(shape="N, 8, 3, 5"), providers="cpu", dims={"N": 0})
+    browser.measure()
+    assert "unsure" in browser.table()["native"]
+    assert not any("best" in text for text in browser.table().values())
+
+
 def test_a_failure_on_other_settings_is_not_hidden_by_a_pass():
     browser = Browser(group_norm())
     browser.inspector.review.compare("normed", providers="cpu", speed=False, tolerance=1e-12)
     browser.measure()
     assert "✓ same" in browser.table()["native"]
-    assert "differed with other settings: generated inputs, tolerance 1e-12" in browser.ask("forms")["notes"][0]
+    assert "differed with other settings: generated inputs, tolerance 1e-12" in browser.ask("forms")["findings"][0]
 
 
 def test_a_report_marks_what_is_out_of_date_or_not_measured(timed_as):
@@ -246,10 +278,10 @@ def test_recommend_shows_why_and_with_which_settings(timed_as):
     browser = Browser(layer_norm())
     browser.measure("recommend")
     assert "accepted 0" in browser["notice"]["text"]
-    assert browser.ask("forms")["notes"][0].startswith("On CPU the chain is best")
+    assert browser.ask("forms")["findings"][0].startswith("On CPU the chain is best")
     assert browser.row(browser["selected"])["isChainBest"]
     browser.set_inputs(seed="1")
-    assert browser.ask("forms")["notes"][0].startswith("With other settings (generated inputs)")
+    assert browser.ask("forms")["findings"][0].startswith("With other settings (generated inputs)")
 
 
 @pytest.mark.parametrize("from_python", [False, True])

@@ -86,8 +86,9 @@ def speed(evidence: Evidence) -> Markup:
             state = "unavailable" if run.unavailable else "failed"
             sections.append(tag("p", tag("strong", f"{label(run.provider)}: {state}. "), cause, class_="nv-aside"))
     method = (
-        "Medians of warm runs, before and after in turns, with the runtime's optimizations on. The interval holds "
-        f"the ratio with 99% confidence; one that comes within {NOISE:.0%} of 1 is no measurable difference, "
+        "Medians of warm runs, before and after in turns, with the runtime's optimizations on. After ÷ before is "
+        "the median over the pairs, so it can differ from the quotient of the two times. The interval holds "
+        f"it with 99% confidence; one that comes within {NOISE:.0%} of 1 is no measurable difference, "
         f"unless it reaches further than {ALIKE:.0%} and so is too noisy to tell."
     )
     return join([*sections, *_footnotes(evidence, method if timed else "Nothing was timed.")])

@@ -9,6 +9,7 @@ from normviz.measure.evidence import Evidence, Probe, Run
 from normviz.measure.probes import TELLING_MEAN
 from normviz.measure.providers import ANY_GPU, label
 from normviz.measure.ranking import is_needed, rank_forms, repairs, worse_probes
+from normviz.measure.timing import Timing
 from normviz.render.evidence import error_text
 from normviz.render.markup import join, tag
 from normviz.render.numbers import duration
@@ -25,10 +26,10 @@ _LONGEST_BAR = 40
 
 
 class FormCells:
-    """`evidence` holds those of the forms that are measured so far."""
+    """`evidence` holds those of the forms that are measured so far. `breakage` is an audit's word on the chain."""
 
-    def __init__(self, forms: Sequence[Form], evidence: Mapping[Form, Evidence]) -> None:
-        self._forms, self._evidence = forms, evidence
+    def __init__(self, forms: Sequence[Form], evidence: Mapping[Form, Evidence], breakage: str) -> None:
+        self._forms, self._evidence, self._breakage = forms, evidence, breakage
         runs = [run for found in evidence.values() for run in found.runs if run.provider != ANY_GPU]
         self._providers = list(dict.fromkeys(run.provider for run in runs))
         self._absent = {run.provider: run.unavailable for run in runs if run.unavailable}
@@ -80,13 +81,17 @@ class FormCells:
 
     def _is_best(self, form: Form | None, provider: str) -> bool:
         proved = [each for each in self._forms if each.is_proved]
-        if not proved or not all((run := self._run(each, provider)) and run.probes for each in proved):
+        runs = [self._run(each, provider) for each in proved]
+        if not runs or not all(run and run.probes and run.verdict() != "inconclusive" for run in runs):
             return False
         if ranked := rank_forms({each.name: self._evidence[each] for each in proved}, provider):
             return form is not None and form.name == ranked[0]
-        return form is None and not any(is_needed(self._evidence[each], provider) for each in proved)
+        is_no_option = self._breakage or any(is_needed(self._evidence[each], provider) for each in proved)
+        return form is None and not is_no_option
 
     def _chain_outputs(self) -> Markup:
+        if self._breakage:
+            return _cell("float16", "bad", self._breakage)
         for found in self._evidence.values():
             if found.makes_runnable:
                 return _cell("does not run", "warn")
@@ -102,12 +107,15 @@ class FormCells:
         if (timing := run.timing) is None:
             return _cell("no kernel" if run.is_stand_in else "–")
         tone = "warn" if timing.may_be_slower else "good" if timing.is_faster else None
-        text = f"{timing.ratio:.2f}×" if timing.is_slower or timing.is_faster else f"≈{timing.ratio:.1f}×"
-        return self._time(text, timing.ratio, tone, timing.verdict)
+        return self._time(ratio_text(timing), timing.ratio, tone, timing.verdict)
 
     def _time(self, text: str, ratio: float, tone: str | None = None, tip: str | None = None) -> Markup:
         bar = tag("span", class_="nv-time-bar", style=f"width: {_LONGEST_BAR * ratio / self._slowest:.0f}px")
         return tag("td", bar, tag("span", text, class_="nv-time"), data_tone=tone, title=tip)
+
+
+def ratio_text(timing: Timing) -> str:
+    return f"{timing.ratio:.2f}×" if timing.is_slower or timing.is_faster else f"≈{timing.ratio:.1f}×"
 
 
 def _outputs(found: Evidence) -> Markup:

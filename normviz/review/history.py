@@ -18,10 +18,15 @@ class History:
         self._lock = threading.Lock()
         self._undo: list[Changes] = []
         """For each step, what the decisions that it changed were before."""
+        self._redo: list[Changes] = []
 
     @property
     def can_undo(self) -> bool:
         return bool(self._undo)
+
+    @property
+    def can_redo(self) -> bool:
+        return bool(self._redo)
 
     @contextmanager
     def step(self, *, is_undoable: bool = True) -> Iterator[Step]:
@@ -32,22 +37,31 @@ class History:
             after = step.snapshot.decisions
             changed = {key: old for key, old in step.earlier.items() if old != after.get(key)}
             if step.snapshot.plan is not self.snapshot.plan:
-                self._undo = [carried_over(each, self.snapshot.plan, step.snapshot.plan) for each in self._undo]
+                for stack in (self._undo, self._redo):
+                    stack[:] = [carried_over(each, self.snapshot.plan, step.snapshot.plan) for each in stack]
             if changed and is_undoable:
                 self._undo.append(changed)
+                self._redo.clear()
             self.snapshot = step.snapshot
         self.notify()
 
     def undo(self) -> bool:
-        with self._lock:
-            if not self._undo:
-                return False
-            step = Step(self.snapshot)
-            step.restore(self._undo.pop())
-            self.snapshot = step.snapshot
-        self.notify()
-        return True
+        return self._restore(self._undo, way_back=self._redo)
+
+    def redo(self) -> bool:
+        return self._restore(self._redo, way_back=self._undo)
 
     def notify(self) -> None:
         for observer in list(self.observers):
             observer()
+
+    def _restore(self, stack: list[Changes], way_back: list[Changes]) -> bool:
+        with self._lock:
+            if not stack:
+                return False
+            step = Step(self.snapshot)
+            step.restore(stack.pop())
+            way_back.append(step.earlier)
+            self.snapshot = step.snapshot
+        self.notify()
+        return True

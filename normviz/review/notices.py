@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from normviz.review.snapshot import Snapshot
 
 _MAX_NAMED = 3
+_KEPT = "The earlier settings bring them back."
 
 
 def of_settings(plan: Plan) -> list[str]:
@@ -28,6 +29,15 @@ def of_settings(plan: Plan) -> list[str]:
         f"The model has opset {present}, and the target '{plan.target.name}' keeps that although max_opset is "
         f"{plan.max_opset}. The target 'portable' lowers it."
     ]
+
+
+def of_new_settings(earlier: Snapshot, later: Snapshot) -> list[str]:
+    """What has become of the folds that were accepted."""
+    names = {form.finding.end.output: form.name for form in later.accepted.values()}
+    fates = [(form.name, names.get(form.finding.end.output)) for form in earlier.accepted.values()]
+    counts = Counter(new for old, new in fates if new != old)
+    parts = [f"{count:,} now as {name}" if name else f"{count:,} not made here" for name, count in counts.items()]
+    return [f"Of your {counted(len(fates), 'accepted fold')}: {', '.join(parts)}. {_KEPT}"] if parts else []
 
 
 def of_result(snapshot: Snapshot) -> list[str]:

@@ -178,9 +178,9 @@ def _choices(key: str, finding: Finding, offer: _Offer, raised_anyway: int) -> C
     refusal = None if preferred else next(contentment, against_first)
     if refusal and by_name:
         if by_name[0] is first or not refusal.is_fault:
-            way_out = f"To fold it all the same, name the form '{by_name[0].name}'."
+            way_out = f"To fold it all the same, choose the form '{by_name[0].name}'."
         else:
-            way_out = f"Or name the form '{by_name[0].name}', which makes do with opset {by_name[0].opset}."
+            way_out = f"Or choose the form '{by_name[0].name}', which makes do with opset {by_name[0].opset}."
         refusal = Refusal(refusal.code, refusal.node, f"{refusal.reason} {way_out}", refusal.setting)
     return Choices(key, finding, (*preferred, *by_name), preferred, refusal)
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from typing import cast
 
 from normviz.files.paths import PathLike
 from normviz.forms.form import Form
 from normviz.graph.facts import FLOATS
+from normviz.graph.index import Scope
 from normviz.measure.evidence import Evidence
 from normviz.measure.float16.audit import audit
 from normviz.measure.float16.chains import Offer
-from normviz.measure.float16.record import AuditRecord
+from normviz.measure.float16.record import AuditRecord, Break
 from normviz.measure.form import FormMeter
 from normviz.measure.options import Options
 from normviz.measure.providers import CPU
@@ -22,6 +24,8 @@ from normviz.review.comparison import Comparison
 from normviz.review.conditions import Conditions
 from normviz.review.shelf import Shelf, Stored
 from normviz.review.snapshot import Snapshot
+
+ModelKey = tuple[Scope, str, int, tuple[Form, ...]]
 
 
 class Results:
@@ -42,6 +46,18 @@ class Results:
     def of_model(self, snapshot: Snapshot, conditions: Conditions | None = None) -> Comparison | None:
         stored = self.models.find(model_key(snapshot), conditions)
         return stored.result if stored else None
+
+    def broken_chains(self, snapshot: Snapshot, conditions: Conditions) -> dict[str, Break]:
+        """By id, where an audit on these inputs found a chain to break. Folds elsewhere do not mend that."""
+        found: dict[str, Break] = {}
+        for stored in self.audits.under(conditions.for_audit):
+            main, target, _, forms = cast(ModelKey, stored.subject)
+            if (main, target) == (snapshot.rewriter.main, snapshot.target.name):
+                folded = {form.finding for form in forms}
+                for each in stored.result.breaks:
+                    if (choices := snapshot.plan.by_id.get(each.match_id or "")) and choices.finding not in folded:
+                        found.setdefault(choices.id, each)
+        return found
 
     def measure_model(self, snapshot: Snapshot, job: Job, options: Options) -> Comparison:
         snapshot.require_lowerable()
@@ -68,13 +84,18 @@ class Results:
         real: bool,
         to_recommend: bool = False,
     ) -> dict[Form, Comparison]:
-        """`real` adds the activations that reach each chain; the user's inputs always do.
+        """`real` adds the activations that reach each chain. So do the user's inputs, and a stored result with those.
 
         `to_recommend` lets a stored failure on other inputs stand in place of a new result.
         """
         comparisons, conditions = {}, Conditions.of(options)
         is_chosen = options.inputs is not None or bool(options.dims)
-        real_forms = [form for form in forms if real or is_chosen or (to_recommend and _depends_on_inputs(form))]
+
+        def needs_real(form: Form) -> bool:
+            stored = self.forms.find(form_key(snapshot, form), conditions)
+            return bool(stored and stored.is_real) or (to_recommend and _depends_on_inputs(form))
+
+        real_forms = [form for form in forms if real or is_chosen or needs_real(form)]
         with runtime(job) as worker:
             meter = FormMeter(worker, snapshot.rewriter, with_providers(snapshot, options), real_forms)
             for number, form in enumerate(forms, 1):
@@ -116,7 +137,7 @@ def form_key(snapshot: Snapshot, form: Form | None) -> Hashable:
     return snapshot.target.name, form
 
 
-def model_key(snapshot: Snapshot) -> Hashable:
+def model_key(snapshot: Snapshot) -> ModelKey:
     return snapshot.rewriter.main, snapshot.target.name, snapshot.rewriter.ceiling, tuple(snapshot.accepted.values())
 
 

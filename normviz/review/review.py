@@ -226,6 +226,13 @@ class Review:
     def can_undo(self) -> bool:
         return self._history.can_undo
 
+    @property
+    def can_redo(self) -> bool:
+        return self._history.can_redo
+
+    def redo(self) -> bool:
+        return self._history.redo()
+
     def observe(self, observer: Callable[[], None]) -> Callable[[], None]:
         """Have a function called after each change or new result, on the thread that made it. Returns its undoing."""
         self._history.observers.append(observer)

@@ -41,6 +41,10 @@ class Shelf(Generic[R]):
         """The one that was made under these conditions, or without any the newest."""
         return next((each for each in self.history(subject) if conditions in (None, each.conditions)), None)
 
+    def under(self, conditions: Conditions) -> list[Stored[R]]:
+        """Of every subject."""
+        return [each for subject in list(self._by_subject) if (each := self.find(subject, conditions))]
+
     def nearest(self, subject: Hashable, conditions: Conditions | None) -> Stored[R] | None:
         """Failing that, one that is out of date."""
         return self.find(subject, conditions) or self.find(subject, None)

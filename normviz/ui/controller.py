@@ -4,6 +4,7 @@ import itertools
 import threading
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from normviz.errors import NormvizError
@@ -62,15 +63,22 @@ class Controller:
         return self._shown[revision]
 
     def open(self, source: Source | Review) -> None:
+        self._add(Document(source, self._settings))
+
+    def open_file(self, path: Path) -> None:
         """The shapes, the inputs and the decisions file were given for the first model, and stay with it."""
-        settings = self._settings
-        if self._document and not self._document.failure:
-            options = replace(self._document.options, inputs=None, dims=None)
-            settings = Settings(self._document.review.target, None, None, None, self._document.python, options)
-        document = Document(source, settings)
-        self.documents.append(document)
-        self.switch_to(document)
-        document.read_on(lambda: self._on_progress(document))
+        opened = [each for each in self.documents if not each.failure]
+        if not opened:
+            self.open(path)
+            return
+        last = self.document if self.document in opened else opened[-1]
+        decisions = opened[0].decisions_for(path)
+        target = None if decisions and decisions.exists() else last.review.target
+        options = replace(last.options, inputs=None, dims=None)
+        document = Document(path, Settings(target, None, None, decisions, last.python, options))
+        if decisions:
+            document.remarks.append(f"Your decisions on this model are saved in {decisions.name}.")
+        self._add(document)
 
     def switch_to(self, document: Document) -> None:
         self.tasks.cancel()
@@ -82,10 +90,12 @@ class Controller:
     def adopt(self, plan: Plan) -> None:
         """Change the target, the opset or the shapes."""
         review = self.document.review
-        if plan is not review.snapshot().plan:
+        earlier = review.snapshot()
+        if plan is not earlier.plan:
             self.tasks.cancel()
             sentences = review.adopt(plan)
-            self.tell_all([*notices.of_outlook(review.snapshot()), *sentences])
+            later = review.snapshot()
+            self.tell_all([*notices.of_new_settings(earlier, later), *notices.of_outlook(later), *sentences])
 
     def close(self) -> None:
         self.tasks.close()
@@ -115,6 +125,11 @@ class Controller:
                 if self.selected not in snapshot.plan.by_id:
                     state["selected"] = self.selected = next(iter(snapshot.plan.by_id), "")
             self._publish(state)
+
+    def _add(self, document: Document) -> None:
+        self.documents.append(document)
+        self.switch_to(document)
+        document.read_on(lambda: self._on_progress(document))
 
     def _revision_of(self, document: Document, snapshot: Snapshot) -> int:
         if self._shown.get(self.revision) != (document, snapshot):
@@ -154,7 +169,7 @@ class Controller:
 def _remarks_on_opening(document: Document) -> list[str]:
     snapshot = document.review.snapshot()
     missing = [
-        f"The weights file '{name}' is missing: you can explore the model, but not measure or save it."
+        f"The weights file '{name}' is missing: you can try folds on random tensors, but not run or save the model."
         for name in snapshot.source.weights.missing[:1]
     ]
     return [*missing, *notices.of_settings(snapshot.plan), *notices.of_outlook(snapshot), *document.remarks]

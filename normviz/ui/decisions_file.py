@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
 
 from normviz.files.save import save_text
@@ -10,6 +11,12 @@ from normviz.review.decisions import Decision, read_decisions
 from normviz.review.review import Review
 
 _WRITING = threading.Lock()
+
+
+def file_beside(first: Path, model: Path) -> Path:
+    """For a further model. Many are called model.onnx, so its place is part of the name."""
+    place = sha256(bytes(model.resolve())).hexdigest()[:8]
+    return first.with_name(f"{model.stem}-{place}.decisions.json")
 
 
 class DecisionsFile:

@@ -4,13 +4,14 @@ import threading
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
+from pathlib import Path
 
 from normviz.errors import NormvizError
 from normviz.files.paths import PathLike, user_path
 from normviz.files.source import Source, open_model
 from normviz.forms.rewriter import Rewriter
 from normviz.graph.inference import Shapes
-from normviz.measure.float16.record import AuditRecord
+from normviz.measure.float16.record import AuditRecord, Break
 from normviz.measure.options import Options
 from normviz.render.numbers import counted
 from normviz.review import preview
@@ -21,7 +22,7 @@ from normviz.review.results import model_key
 from normviz.review.review import Review
 from normviz.review.snapshot import Snapshot
 from normviz.targets import target_named
-from normviz.ui.decisions_file import DecisionsFile
+from normviz.ui.decisions_file import DecisionsFile, file_beside
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,13 @@ class Document:
     def wait(self) -> Review:
         return self._whole.result()
 
+    def decisions_for(self, model: Path) -> Path | None:
+        """Where the decisions on a model that is opened after this one go. Nowhere, if this has no file."""
+        own = self.review.snapshot().source.path
+        if self._path is None or (own and own.resolve() == model.resolve()):
+            return self._path
+        return file_beside(self._path, model)
+
     def measure_with(self, options: Options) -> None:
         self.options, self.conditions = options, Conditions.of(options)
 
@@ -79,6 +87,9 @@ class Document:
         """Only one that was made of these folds, on the present inputs."""
         stored = self.review.results.audits.find(model_key(snapshot), self.conditions.for_audit)
         return stored.result if stored else None
+
+    def broken_chains(self, snapshot: Snapshot) -> dict[str, Break]:
+        return self.review.results.broken_chains(snapshot, self.conditions)
 
     def read_on(self, on_progress: Callable[[], None]) -> None:
         def read() -> None:

@@ -31,7 +31,7 @@ class Nodes:
         except (IndexError, ValueError):
             raise NormvizError("That node is no longer in view.") from None
 
-    def search(self, text: str) -> list[dict[str, str]]:
+    def search(self, text: str) -> list[tuple[Node, str]]:
         """Nodes by name or op, and tensors by name, through the node that writes or first reads them."""
         wanted = text.casefold()
         hits = (
@@ -40,18 +40,19 @@ class Nodes:
             if (names := [name for name in _names_of(node) if wanted in name.casefold()])
         )
         best = heapq.nsmallest(_MAX_HITS, hits, key=lambda hit: (hit[0][0], hit[1]))
-        return [self._hit(self._nodes[place], name) for (_, name), place in best]
-
-    def _hit(self, node: Node, name: str) -> dict[str, str]:
-        name = node.name if name == node.op else name
-        if node.result.constant:  # It has no card, so show the node that it is written on.
-            node = next(iter(node.scope.readers.get(node.output, ())), node)
-        return {"key": self.key_of([node]), "op": node.proto.op_type, "name": name}
+        return [_hit(self._nodes[place], name) for (_, name), place in best]
 
 
 @lru_cache(maxsize=2)
 def nodes_of(main: Scope) -> Nodes:
     return Nodes(main)
+
+
+def _hit(node: Node, name: str) -> tuple[Node, str]:
+    name = node.name if name == node.op else name
+    if node.result.constant:  # It has no card, so show the node that it is written on.
+        node = next(iter(node.scope.readers.get(node.output, ())), node)
+    return node, name
 
 
 def _names_of(node: Node) -> tuple[str, ...]:

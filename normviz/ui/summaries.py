@@ -6,6 +6,7 @@ from typing import Any
 
 from normviz.graph.lowering import LOWEST
 from normviz.measure import providers
+from normviz.render.form_table import ratio_text
 from normviz.render.numbers import duration, short
 from normviz.render.remarks import warnings
 from normviz.review.comparison import Comparison
@@ -72,8 +73,9 @@ def _header(document: Document, snapshot: Snapshot, revision: int) -> dict[str, 
         "settings": str(
             hash((snapshot.plan, document.conditions, extent(snapshot, document.python, document.options)))
         ),
-        "audits": str(id(document.audit_of(snapshot))),
+        "audits": str(hash(tuple(document.broken_chains(snapshot)))),
         "canUndo": document.review.can_undo,
+        "canRedo": document.review.can_redo,
     }
 
 
@@ -139,14 +141,18 @@ def _scores(document: Document, snapshot: Snapshot) -> dict[str, dict[str, Any]]
     """What the list shows and sorts by. A figure from other inputs or another tolerance is left out."""
     results, conditions = document.review.results, document.conditions
     found = ((key, results.of_form(snapshot, form, conditions)) for key, form in snapshot.forms.items())
-    return {key: _score(comparison) for key, comparison in found if comparison}
+    scores = {key: _score(comparison) for key, comparison in found if comparison}
+    for key in document.broken_chains(snapshot).keys() - snapshot.accepted.keys():
+        score = scores.get(key, {"error": None, "time": None, "text": {}})
+        scores[key] = score | {"tone": "bad", "text": score["text"] | {"graph": "✕ float16"}}
+    return scores
 
 
 def _score(comparison: Comparison) -> dict[str, Any]:
     timing, error = comparison.timing, comparison.difference
     tones = [each.tone for each in warnings(comparison)]
     tone = "bad" if "bad" in tones else "warn" if tones else "good" if timing and timing.is_faster else "plain"
-    gist = f"{timing.ratio:.2f}×" if timing and comparison.passed else f"Δ {short(error)}"
+    gist = ratio_text(timing) if timing and comparison.passed else f"Δ {short(error)}"
     return {
         "error": error if math.isfinite(error) else 1e300,
         "time": timing.before if timing else None,

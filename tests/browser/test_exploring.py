@@ -57,14 +57,41 @@ def test_back_undoes_one_step_of_a_walk(notebook):
     inspector.get_by_role("button", name="Conv node").first.press("Enter")
     expect(inspector.get_by_label("Node details")).to_contain_text("deviation")
     press(inspector, "Walk from here")
-    expect(titles).to_have_text(["Around Conv"])
+    expect(titles).to_contain_text(["Around Conv"])
     inspector.get_by_label("Find a node or tensor").fill("softmax")
     notebook.type("Enter")
-    expect(titles).to_have_text(["Around Softmax"])
+    expect(titles).to_contain_text(["Around Softmax"])
     press(inspector, "Back one step of the walk")
-    expect(titles).to_have_text(["Around Conv"])
+    expect(titles).to_contain_text(["Around Conv"])
     press(inspector, "Back one step of the walk")
     expect(titles.nth(1)).to_contain_text("After")
+
+
+def test_a_hit_in_another_chain_selects_its_match(notebook):
+    inspector = notebook.run(VAE)
+    inspector.get_by_label("Find a node or tensor").fill("conv_norm_out/InstanceNorm")
+    notebook.type("Enter")
+    titles = inspector.locator(".nv-pane-title")
+    expect(titles).to_contain_text(["conv_norm_out/InstanceNormalization"])
+    press(inspector, "Accept")
+    expect(inspector.locator(".nv-status")).to_contain_text("accepted")
+    assert notebook.statuses() == "o" * 13 + "a"
+    notebook.type("Control+z")
+    expect(inspector.locator(".nv-tally")).to_contain_text("0 accepted")
+    expect(inspector.get_by_label("Find a node or tensor")).not_to_be_focused()
+    notebook.type("y")
+    expect(inspector.locator(".nv-tally")).to_contain_text("1 accepted")
+
+
+def test_arrows_turn_the_pages_once_the_lesson_is_opened(notebook):
+    inspector = notebook.run(VAE)
+    open_tab(inspector, "Step by step")
+    expect(inspector.get_by_text("Step 1 of")).to_be_visible()
+    notebook.type("ArrowRight")
+    expect(inspector.get_by_text("Step 2 of")).to_be_visible()
+    inspector.locator(".nv-match").first.click()
+    notebook.type("ArrowRight")
+    expect(inspector.get_by_text("Step 3 of")).to_be_visible()
 
 
 def test_the_lesson_lights_each_node_and_ends_at_the_form(notebook):

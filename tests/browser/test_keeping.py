@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from test_picking import IDS, VAE
 
 import normviz
+from normviz.render.markup import stylesheet
 
 
 def test_opening_one_model_after_another(notebook):
@@ -97,6 +98,9 @@ def test_saving_asks_before_it_overwrites_and_shows_errors(notebook):
     notebook.type("Escape")
     dialog = fill_in(inspector, "Save", File="taken.onnx")
     expect(dialog.get_by_role("alert")).to_contain_text("already exists")
+    notebook.type("Enter")
+    notebook.python("'a request would have been answered by now'")
+    expect(dialog.get_by_role("alert")).to_contain_text("already exists")
     assert (notebook.folder / "taken.onnx").read_text() == "mine"
     press(dialog, "Overwrite")
     notice(inspector).to_contain_text("Saved")
@@ -136,6 +140,8 @@ def test_a_reopened_notebook_shows_its_pictures_whether_trusted_or_not(notebook)
         folder = notebook.folder.name
         notebook.page.goto(f"{notebook.address}/lab/workspaces/{folder}{name}/tree/{folder}/{name}.ipynb")
         notebook.wait_for_kernel()
+        expect(outputs.nth(2)).to_contain_text("Same outputs")
+        notebook.page.add_style_tag(content=str(stylesheet("text")))  # as any trusted output in another tab does
         for number in range(3):
             shown = outputs.nth(number).locator(".jp-RenderedHTML :is(svg, img):visible").last
             expect(shown).to_be_visible()
@@ -144,3 +150,13 @@ def test_a_reopened_notebook_shows_its_pictures_whether_trusted_or_not(notebook)
         assert (IDS[1] in text, "Same outputs\n" in text) == (True, True)
         for debris in ("Error displaying widget", "Loading widget", "InstanceNormalizationscale", "font-size"):
             assert debris not in text
+
+
+def test_without_its_kernel_no_match_is_shown_under_the_name_of_another(notebook):
+    inspector = notebook.run(VAE)
+    expect(inspector.locator(".nv-forms")).to_contain_text("✓ same")
+    expect(inspector.locator(".nv-spinner")).to_be_hidden()
+    notebook.command("notebook:shutdown-kernel")
+    inspector.locator(".nv-match").nth(2).click()
+    notice(inspector).to_contain_text("lost its kernel")
+    expect(inspector.locator(".nv-viewport svg, .nv-forms td")).to_have_count(0)

@@ -142,7 +142,7 @@ def test_bulk_decisions_leave_earlier_ones_and_say_so(notebook):
 
 def test_a_form_for_a_match_that_max_opset_refuses(notebook):
     inspector = notebook.run(inspecting("normviz.example('vae'), max_opset=17"))
-    expect(inspector.locator(".nv-forms")).to_contain_text("Or name the form 'layer-norm'")
+    expect(inspector.locator(".nv-forms")).to_contain_text("Or choose the form 'layer-norm'")
     form_row(inspector, "layer-norm").click()
     press(inspector, "Accept")
     tally(inspector).to_contain_text("1 accepted · 0 rejected · 0 open · 13 refused")

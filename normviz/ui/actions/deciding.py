@@ -1,6 +1,6 @@
-"""Accept, reject, reopen and undo, for one match or many."""
+"""Accept, reject, reopen, undo and redo, for one match or many."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -37,11 +37,11 @@ def do_decide_many(request: Request, ids: list[str], status: Decision, form: str
 
 def do_undo(request: Request) -> list[str]:
     """The matches that changed."""
-    review = request.review
-    earlier = review.snapshot()
-    review.undo()
-    later = review.snapshot()
-    return [key for key, choices in later.plan.by_id.items() if earlier.decision(choices) != later.decision(choices)]
+    return _retrace(request, request.review.undo, "Undone")
+
+
+def do_redo(request: Request) -> list[str]:
+    return _retrace(request, request.review.redo, "Redone")
 
 
 def do_recommend(request: Request) -> None:
@@ -77,6 +77,25 @@ def _decide(request: Request, ids: Sequence[str], status: Decision, form: str | 
         review.reject(*ids)
     else:
         review.reopen(*ids)
+
+
+def _retrace(request: Request, move: Callable[[], bool], done: str) -> list[str]:
+    """One match that changes speaks for itself. Anything else is told, above all what these settings do not show."""
+    earlier = request.review.snapshot()
+    move()
+    later = request.review.snapshot()
+    count = len({each.id for each in set(earlier.stored().entries) ^ set(later.stored().entries)})
+    shown = [
+        key
+        for key, status in later.statuses.items()
+        if (status, later.forms[key]) != (earlier.statuses[key], earlier.forms[key])
+    ]
+    if (unseen := count - len(shown)) > 0:
+        text = f"{done}: {counted(count, 'decision')}, {unseen:,} of them made for another target, opset or shapes."
+        request.controller.tell(f"{text} Those settings are changed in the header, and not by Undo.", "warn")
+    elif count > 1:
+        request.controller.tell(f"{done}: {counted(count, 'decision')}.", "plain")
+    return shown
 
 
 def _is_eligible(snapshot: Snapshot, choices: Choices, status: Decision, name: str | None) -> bool:

@@ -24,6 +24,7 @@ from normviz.ui.actions.request import Request, typed_path
 
 UPLOADS = "normviz-uploads"
 _ENDINGS = {"model": ".folded.onnx", "decisions": ".decisions.json", "report": ".report.html"}
+_KNOWN_ENDINGS = {".onnx", ".json", ".html", ".ipynb", ".npz", ".py"}
 _MAX_NEARBY = 50
 
 
@@ -40,7 +41,7 @@ def do_models(request: Request) -> dict[str, Any]:
 
 
 def do_open(request: Request, path: str = "", example: str = "") -> None:
-    request.controller.open(examples.example(example) if example else typed_path(path))
+    request.controller.open_file(examples.example(example) if example else user_path(typed_path(path)))
 
 
 def do_return_to(request: Request, number: int) -> None:
@@ -85,6 +86,9 @@ def do_save(request: Request, what: Literal["model", "decisions", "report"], pat
     controller, document, review = request.controller, request.document, request.review
     review.keep(document.options.inputs)
     snapshot, path = replace(request.snapshot, kept=review.snapshot().kept), typed_path(path)
+    own, typed = Path(_ENDINGS[what]).suffix, Path(path).suffix.lower()
+    if typed in _KNOWN_ENDINGS - {own}:
+        raise NormvizError(f"A {typed} file cannot hold the {what}. End the name in {own}, or change “What”.")
     if what == "model":
         files = snapshot.files(path)
     else:

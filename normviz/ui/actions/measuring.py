@@ -1,12 +1,14 @@
 """Start measurements, and give their results as they stand under the header's settings."""
 
 from collections.abc import Callable, Hashable, Iterator
+from itertools import filterfalse
 from typing import Any, Literal, TypeVar
 
 from markupsafe import Markup
 
 from normviz.errors import NormvizError
 from normviz.forms.form import Form
+from normviz.graph.facts import FLOATS
 from normviz.measure.runtime import CancelledError, Job
 from normviz.render import audit, evidence
 from normviz.render.form_table import FormCells
@@ -29,14 +31,12 @@ def do_watch(request: Request) -> None:
     if not document.is_ready or snapshot.plan is not document.review.snapshot().plan:
         return
     options, key = document.options, _failure_key(request)
-    is_small = sum(file.stat().st_size for file in snapshot.source.weights.files if file.exists()) <= _SMALL_MODEL
 
     def work(job: Job) -> None:
         forms = _unmeasured(request)  # Some may have been measured in the meantime.
-        was_real = any(stored.is_real for form in forms if (stored := _stored(request, form)))
         try:
             if forms and document.options is options:
-                document.review.results.measure_forms(snapshot, forms, job, options, real=is_small or was_real)
+                document.review.results.measure_forms(snapshot, forms, job, options, real=_wants_real(request))
         except CancelledError:
             raise
         except NormvizError as error:
@@ -86,7 +86,7 @@ def do_forms(request: Request) -> dict[str, Any]:
     """The table of the match, and what to know of the form in view."""
     match = request.match
     stored = {form: each for form in match.forms if (each := _stored(request, form))}
-    cells = FormCells(match.forms, {form: each.result for form, each in stored.items()})
+    cells = FormCells(match.forms, {form: each.result for form, each in stored.items()}, _breakage(request))
     rows = [
         {
             "form": form.name if form else None,
@@ -100,9 +100,10 @@ def do_forms(request: Request) -> dict[str, Any]:
     return {
         "head": str(cells.head()),
         "rows": rows,
+        "findings": list(_findings(request)),
         "basis": _basis(request, list(stored.values())),
         "canMeasure": len(stored) < len(match.forms) or not all(each.is_real for each in stored.values()),
-        "notes": list(_notes(request)),
+        "notes": match.caveats_of(request.form),
         "warnings": [each.heading for each in warnings(found)] if found else [],
     }
 
@@ -150,9 +151,24 @@ def _extent(request: Request) -> Hashable:
 
 def _unmeasured(request: Request) -> list[Form]:
     """The form in view comes first."""
-    wanted = _extent(request)
-    forms = [form for form in request.match.forms if not (each := _stored(request, form)) or each.extent != wanted]
-    return sorted(forms, key=lambda form: form != request.form)
+    wanted, wants_real = _extent(request), _wants_real(request)
+
+    def is_measured(form: Form) -> bool:
+        stored = _stored(request, form)
+        return stored is not None and stored.extent == wanted and (stored.is_real or not wants_real)
+
+    return sorted(filterfalse(is_measured, request.match.forms), key=lambda form: form != request.form)
+
+
+def _wants_real(request: Request) -> bool:
+    """Random tensors would hide what an audit has found."""
+    size = sum(file.stat().st_size for file in request.snapshot.source.weights.files if file.exists())
+    return size <= _SMALL_MODEL or bool(_breakage(request))
+
+
+def _breakage(request: Request) -> str:
+    found = request.document.broken_chains(request.snapshot).get(request.id)
+    return f"The chain breaks in float16: {audit.sentence(found)}" if found else ""
 
 
 def _failure_key(request: Request) -> Hashable:
@@ -168,11 +184,17 @@ def _basis(request: Request, stored: list[Stored[Comparison]]) -> str:
     runs = (run for each in stored for run in each.result.completed)
     is_real = all(any(probe.is_real for probe in run.probes) for run in runs)
     conditions = request.document.conditions
-    return f"Errors on the activations of {conditions}." if is_real else f"Errors on random tensors ({conditions})."
+    if is_real:
+        return f"Errors on the activations of {conditions}."
+    is_narrow = FLOATS.get(request.match.finding.dtype) == 16
+    return f"Errors on random tensors ({conditions}){', which do not show an overflow' if is_narrow else ''}."
 
 
-def _notes(request: Request) -> Iterator[str]:
+def _findings(request: Request) -> Iterator[str]:
+    """What measurements have shown beyond the table."""
     match, form, conditions = request.match, request.form, request.document.conditions
+    if breakage := _breakage(request):
+        yield f"✕ {breakage}"
     for each in request.document.review.results.forms.history(form_key(request.snapshot, form)):
         if each.conditions != conditions and each.result.verdict == "different":
             yield f"✕ Its outputs differed with other settings: {each.conditions}."
@@ -181,7 +203,6 @@ def _notes(request: Request) -> Iterator[str]:
     if made := request.snapshot.recommendations.get(match.id):
         earlier = "" if made.conditions == conditions else f"With other settings ({made.conditions}): "
         yield f"{earlier}{match.recommendation}"
-    yield from match.caveats_of(form)
 
 
 def _whole(

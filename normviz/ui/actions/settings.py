@@ -84,6 +84,8 @@ def do_set_inputs(request: Request, inputs: str, dims: str, seed: str, tolerance
         seed=_number(int, seed, "The seed must be a whole number") or 0,
         tolerance=_number(float, tolerance, "The tolerance must be a number such as 1e-4"),
     )
+    if options.tolerance != document.options.tolerance and (options.tolerance or 0) >= 1:
+        raise NormvizError(f"A tolerance of {tolerance} would pass even all zeros. Give a share such as 1e-4.")
     read_inputs(options.inputs, plan.rewriter.main)
     Sizes(plan.rewriter.main, options.dims or {})
     document.measure_with(options)

@@ -19,6 +19,7 @@ from normviz.ui.nodes import Nodes, nodes_of
 from normviz.ui.still import still
 
 _MAX_DETAILS = 12
+_LONGEST_NAME = 40
 
 
 def do_picture(request: Request, width: float, height: float, focus: str, radius: int) -> dict[str, Any]:
@@ -45,7 +46,13 @@ def do_details(request: Request, key: str) -> dict[str, Any]:
 
 
 def do_search(request: Request, text: str) -> list[dict[str, str]]:
-    return _nodes(request).search(text)
+    """A hit that lies in a chain names its match."""
+    nodes, plan = _nodes(request), request.snapshot.plan
+    hits = ((node, name, plan.containing(node)) for node, name in nodes.search(text))
+    return [
+        {"key": nodes.key_of([node]), "op": node.proto.op_type, "name": name, "match": choices.id if choices else ""}
+        for node, name, choices in hits
+    ]
 
 
 def do_lesson(request: Request) -> dict[str, Any]:
@@ -119,10 +126,9 @@ def _region(request: Request) -> Region:
 
 
 def _broken_node(request: Request, region: Region) -> Node | None:
-    """The first at which the audit of the present model finds float16 to break."""
-    found = request.document.audit_of(request.snapshot)
-    names = {each.node for each in found.breaks if each.match_id == request.id} if found else ()
-    return next((node for node in region.before if node.name in names), None)
+    """The first at which an audit has found float16 to break."""
+    found = request.document.broken_chains(request.snapshot).get(request.id)
+    return next((node for node in region.before if found and node.name == found.node), None)
 
 
 def _walk(request: Request, focus: str, radius: int) -> Picture | None:
@@ -130,5 +136,6 @@ def _walk(request: Request, focus: str, radius: int) -> Picture | None:
     start = nodes.named(focus) if focus else diagram.drawn(request.snapshot.rewriter.main.nodes)
     if not start:
         return None
-    heading = f"Around {start[0].proto.op_type}" if focus else "Its first nodes; search, or walk on from one"
+    name = start[0].name if len(start[0].name) <= _LONGEST_NAME else f"…{start[0].name[-_LONGEST_NAME:]}"
+    heading = f"Around {start[0].proto.op_type} {name}" if focus else "Its first nodes; search, or walk on from one"
     return before_after.around(heading, start[0], radius + 1, nodes.key_of)

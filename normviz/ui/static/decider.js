@@ -36,11 +36,14 @@ export class Decider {
     this.#app.commands.run(() => this.#decide(status));
   }
 
-  undo() {
-    const { commands, kernel, views } = this.#app;
+  /** @param {"undo" | "redo"} action */
+  retrace(action) {
+    const { commands, kernel, notice, views } = this.#app;
     commands.run(async () => {
-      const changed = await kernel.command("undo");
-      if (changed.length === 1 && views.current === "Matches") this.#list.reveal(changed[0]);
+      const changed = await kernel.command(action);
+      if (changed.length !== 1) return;
+      if (views.current === "Matches") this.#list.reveal(changed[0]);
+      else notice.show(`${action === "undo" ? "Undone" : "Redone"}: the decision on ${changed[0]}.`, "plain");
     });
   }
 

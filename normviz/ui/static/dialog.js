@@ -31,7 +31,7 @@ export function openDialog(root, title, content) {
 }
 
 /**
- * What `submit` throws is shown in the dialog. If it returns a question, the next press is `confirmed`.
+ * What `submit` throws is shown in the dialog. If it returns a question, the button, and no key in a field, confirms.
  * @param {HTMLElement} root
  * @param {object} form
  * @param {string} form.title
@@ -50,12 +50,13 @@ export function openForm(root, { title, fields, verb, confirmingVerb = verb, sub
     confirm.textContent = next === "asking" ? confirmingVerb : next === "sending" ? "Working…" : verb;
     Object.assign(message, { textContent: text, hidden: !text });
     message.classList.toggle("nv-bad", next === "editing");
+    if (next === "asking") confirm.form?.querySelector("input")?.focus(); // A second Enter must not answer it unread.
   };
   /** @param {SubmitEvent} event */
   const onsubmit = async (event) => {
     event.preventDefault();
-    if (state === "sending") return;
     const isConfirmed = state === "asking";
+    if (state === "sending" || (isConfirmed && !event.submitter)) return;
     enter("sending");
     try {
       const question = await submit(isConfirmed);

@@ -15,7 +15,8 @@ export function footer({ root, kernel, commands }, decider, keys) {
   change.title = "As the model would be saved. Constant nodes count here";
   const cancel = button("Cancel", () => commands.send("cancel"), { style: "quiet" });
   const progress = h("span.bar.progress", { role: "status" }, h("span.spinner"), message, cancel);
-  const undo = button("Undo", () => decider.undo(), { style: "quiet", key: "U" });
+  const undo = button("Undo", () => decider.retrace("undo"), { style: "quiet", key: "U" });
+  const redo = button("Redo", () => decider.retrace("redo"), { style: "quiet", key: "Y" });
   const recommend = button("Recommend", () => commands.send("recommend"), { style: "quiet", title: RECOMMEND });
   const load = button("Load", () => commands.run(() => loadDialog(kernel, root)), {
     style: "quiet",
@@ -39,8 +40,9 @@ export function footer({ root, kernel, commands }, decider, keys) {
     change.hidden = Boolean(activity) && task.pending.some((purpose) => purpose !== "watch");
     cancel.hidden = task.pending.every((purpose) => purpose === "save");
     undo.disabled = !state.canUndo;
+    redo.hidden = !state.canRedo;
     recommend.disabled = !state.isReady || task.pending.includes("recommend");
     load.disabled = code.disabled = !state.isReady;
   });
-  return h("div.bar.bottom", {}, tally, change, progress, h("span.grow"), undo, recommend, load, code, help);
+  return h("div.bar.bottom", {}, tally, change, progress, h("span.grow"), redo, undo, recommend, load, code, help);
 }

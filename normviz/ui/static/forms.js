@@ -7,6 +7,8 @@ import { IN_VIEW } from "./matches.js";
 /** @import { App } from "./inspector.js" */
 
 const NO_CHAIN = "No chain to fold: the model has no normalization, or has them as native ops already.";
+/** @type {Forms} */
+const NOTHING = { head: "", rows: [], findings: [], basis: "", canMeasure: false, notes: [], warnings: [] };
 
 /** @param {App} app @param {(titles: string[]) => void} onWarnings */
 export function formsTable(app, onWarnings) {
@@ -36,7 +38,7 @@ export function formsTable(app, onWarnings) {
     }
     for (const row of forms.rows) rows.get(row.form)?.fill(row);
     markup(head, forms.head);
-    const sentences = [forms.basis, ...forms.notes].filter(Boolean);
+    const sentences = [...forms.findings, forms.basis, ...forms.notes].filter(Boolean);
     setText(gist, sentences.join(" "));
     more.replaceChildren(...sentences.map((sentence) => h("p", {}, sentence)));
     notes.hidden = !sentences.length;
@@ -63,11 +65,15 @@ export function formsTable(app, onWarnings) {
     version: () => kernel.get("measured"),
     ask: () => kernel.ask("forms"),
     show,
-    fail: (message) => notice.show(message, "bad"),
+    fail: (message) => {
+      show(NOTHING);
+      notice.show(message, "bad");
+    },
   });
-  // What is in view is measured unasked, once for each match and for each change of the settings.
+  // What is in view is measured unasked, once for each match and for each change of the settings or the audits.
   const watch = follow(h("div"), {
     subject: () => hasForms() && `${matches.matchKey} ${kernel.get("header").settings}`,
+    version: () => kernel.get("header").audits,
     ask: () => kernel.ask("watch"),
     show: () => {},
     fail: () => {}, // The table asks about the same match, and says what is wrong.

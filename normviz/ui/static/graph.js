@@ -32,6 +32,16 @@ export function graphTab({ root, kernel, matches, notice }) {
   };
   /** @param {string} focus */
   const walkTo = (focus) => walk([...trail, { ...START, focus }]);
+  // The title and the buttons follow, so that Accept is not for one chain while another is drawn.
+  /** @param {Hit} hit */
+  const walkToHit = ({ key, match }) => {
+    if (match) kernel.select(match);
+    forgetOtherWalk();
+    walkTo(key);
+  };
+  const forgetOtherWalk = () => {
+    if (walkedFrom !== matches.key) [trail, walkedFrom] = [[START], matches.key];
+  };
   /** @param {1 | -1} direction */
   const widen = (direction) => {
     const { focus, radius } = here();
@@ -80,10 +90,14 @@ export function graphTab({ root, kernel, matches, notice }) {
       details.hidden ||= isNewSubject;
       root.dataset.drawn = matches.current?.id ?? "";
     },
-    fail: (message) => notice.show(message, "bad"),
+    fail: (message) => {
+      viewport.show("", 1, { keepsView: false });
+      details.hidden = true;
+      notice.show(message, "bad");
+    },
   });
   const update = () => {
-    if (walkedFrom !== matches.key) [trail, walkedFrom] = [[START], matches.key];
+    forgetOtherWalk();
     back.hidden = trail.length === 1;
     less.hidden = here().radius === 1;
     draw();
@@ -96,7 +110,7 @@ export function graphTab({ root, kernel, matches, notice }) {
     event.preventDefault();
     inspect(null);
   });
-  return { element, show: () => viewport.restore(), tools: search(kernel, walkTo) };
+  return { element, show: () => viewport.restore(), tools: search(kernel, walkToHit) };
 }
 
 // A constant before, and the parameter that it became after, share a link.

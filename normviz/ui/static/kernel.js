@@ -57,7 +57,8 @@ export class Kernel {
   /** @param {string} id */
   select(id) {
     this.#model.set("selected", id);
-    setTimeout(() => this.#model.save_changes()); // The request for its picture goes first.
+    // The request for its picture goes first. Any later, and the echo of an earlier selection could replace this one.
+    queueMicrotask(() => this.#model.save_changes());
   }
 
   /** @template {Action} A @param {A} action @param {Arguments<A>} rest */

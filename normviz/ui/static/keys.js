@@ -6,7 +6,7 @@ import { closest } from "./dom.js";
 
 const TYPED_INTO = "textarea, input:not([type=radio], [type=checkbox], [type=file])";
 
-/** @param {HTMLElement} root @param {() => Record<string, Shortcut | undefined>} shortcuts By `KeyboardEvent.key`. */
+/** @param {HTMLElement} root @param {() => Record<string, Shortcut | undefined>} shortcuts By key, as "j" or "Ctrl+z". */
 export function holdKeys(root, shortcuts) {
   // JupyterLab's shortcuts match the focused element itself, so a mark on an ancestor would not stop them.
   root.addEventListener("focusin", ({ target }) => {
@@ -17,7 +17,7 @@ export function holdKeys(root, shortcuts) {
     const hasModifier = event.ctrlKey || event.metaKey || event.altKey;
     if ((event.key === "Enter" && event.shiftKey) || (event.key === "s" && hasModifier)) handToNotebook(root, event);
     else if (event.key === "Enter" && event.target instanceof HTMLInputElement) submit(event.target, event);
-    else if (!hasModifier && !event.defaultPrevented && !root.querySelector(".nv-shade")) act(shortcuts(), event);
+    else if (!event.altKey && !event.defaultPrevented && !root.querySelector(".nv-shade")) act(shortcuts(), event);
   });
 }
 
@@ -43,10 +43,11 @@ export function holdFocus(root, signal) {
 /** @param {Record<string, Shortcut | undefined>} shortcuts @param {KeyboardEvent} event */
 function act(shortcuts, event) {
   if (closest(event.target, TYPED_INTO)) return;
-  const isCharacter = event.key.length === 1 && event.key !== " ";
+  const prefix = event.ctrlKey || event.metaKey ? `Ctrl+${event.shiftKey ? "Shift+" : ""}` : "";
+  const isCharacter = !prefix && event.key.length === 1 && event.key !== " ";
   // Arrows belong to a dropdown, a group of radio buttons, and whatever scrolls.
   if (event.key.startsWith("Arrow") && closest(event.target, "select, input, [data-scrolls]")) return;
-  const shortcut = shortcuts[isCharacter ? event.key.toLowerCase() : event.key];
+  const shortcut = shortcuts[isCharacter ? event.key.toLowerCase() : prefix + event.key];
   // In a dropdown, a stray letter would choose an option.
   if (shortcut || isCharacter) event.preventDefault();
   if (shortcut && (shortcut.repeats || !event.repeat)) shortcut.run();

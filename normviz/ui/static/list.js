@@ -109,6 +109,7 @@ export class MatchList {
   }
 
   #refilter() {
+    this.#app.notice.clear();
     this.#arrange();
     const { current } = this.#app.matches;
     if (this.#listed.length && !(current && this.lists(current))) this.#app.kernel.select(this.#listed[0].id);

@@ -64,6 +64,7 @@ export function opener(kernel, { folder, nearby, examples, opened }, onOpen) {
   const uploadButton = button("Upload…", () => picker.click(), { title: "Pick the data file too, if it has one" });
   const earlier = opened.map(({ name, path, tally }, number) => {
     const element = card(name, tally, () => kernel.command("return_to", { number }));
+    element.append(h("span.small.clipped.tail", {}, h("bdi", {}, path)));
     return Object.assign(element, { title: path });
   });
   const bundled = Object.entries(examples).map(([example, about]) =>

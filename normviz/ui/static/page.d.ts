@@ -18,8 +18,11 @@ interface WidgetModel {
 
 type Match = Row & { status: Status; score?: Score };
 
-/** `show` is called whenever the tab comes into view. `tools` then appears beside the tabs. */
-type Tab = { element: HTMLElement; show: () => void; tools?: HTMLElement };
+/**
+ * `show` is called whenever the tab comes into view. `tools` then appears beside the tabs.
+ * A click on the tab gives `takesKeys` the focus, so that arrows no longer go from tab to tab.
+ */
+type Tab = { element: HTMLElement; show: () => void; tools?: HTMLElement; takesKeys?: HTMLElement };
 
 // The messages to and from Netron's frame. With an empty model, the one that is drawn stays.
 type DrawRequest = { model: Uint8Array; outputs: string[] } | { export: true };

@@ -25,6 +25,7 @@ interface Actions {
   decide(args: { status: Decision }): null;
   decide_many(args: { ids: string[]; status: Decision; form: string | null }): null;
   undo(): string[];
+  redo(): string[];
   recommend(): null;
   // files.py
   models(): Models;
@@ -105,9 +106,10 @@ interface Header {
   inputs: string;
   /** It changes with any setting that figures depend on. */
   settings: string;
-  /** It changes with the audit that pictures mark a node by. */
+  /** It changes with the chains that audits have found to break. */
   audits: string;
   canUndo: boolean;
+  canRedo: boolean;
 }
 
 interface Row {
@@ -131,20 +133,23 @@ interface Forms {
   head: Html;
   /** The chain first, whose form is null. None for a look-alike. */
   rows: { form: string | null; summary: string; badges: Html; cells: Html }[];
+  findings: string[];
   basis: string;
   canMeasure: boolean;
   notes: string[];
   warnings: string[];
 }
 
-type Score = { error: number; time: number | null; tone: Tone; text: Record<"graph" | "error" | "time", string> };
+type Score = { error: number | null; time: number | null; tone: Tone; text: Partial<Record<Order, string>> };
+type Order = "graph" | "error" | "time";
 type Task = { message: string; pending: ("watch" | "measure" | "compare" | "audit" | "recommend" | "save")[] };
 type Notice = { text: string; tone: Tone; serial: number };
 /** `changed` names what is no longer as it was measured, and is empty if the result holds. */
 type WholeResult = { html: Html; conditions: string; changed: string };
 /** `focus` is the key of a node, or empty for the match. */
 type Walk = { focus: string; radius: number };
-type Hit = { key: string; op: string; name: string };
+/** `match` is the id of the chain that holds the node, or empty. */
+type Hit = { key: string; op: string; name: string; match: string };
 /** `strips` are the chain and then the form, and `lit` the key of a page's nodes. */
 type Lesson = { pages: { title: string; html: Html; lit: string; isForm: boolean }[]; strips: Html[] };
 type NetronModel = { about: string; outputs: string[]; version: string };

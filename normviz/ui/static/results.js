@@ -37,7 +37,11 @@ export function resultsView(app) {
       fix.hidden = !results.fixes;
       setText(fix, results.fixes > 1 ? `Accept the ${results.fixes} fixes` : "Accept the fix");
     },
-    fail: (message) => notice.show(message, "bad"),
+    fail: (message) => {
+      compare.fill(null);
+      audit.fill(null);
+      notice.show(message, "bad");
+    },
   });
   kernel.watch(["header", "measured"], update);
   return { element, show: update };
@@ -56,7 +60,7 @@ function resultTab(app, action, further) {
   const fill = (result) => {
     if (JSON.stringify(result) === JSON.stringify(shown)) return;
     shown = result;
-    element.replaceChildren(result ? resultBody(app, result) : h("p", {}, about));
+    element.replaceChildren(result ? resultBody(app, result, verb) : h("p", {}, about));
   };
   kernel.watch(["task", "header"], () => {
     const isRunning = kernel.get("task").pending.includes(action);
@@ -67,14 +71,14 @@ function resultTab(app, action, further) {
 }
 
 // A result that no longer holds is folded away, so that its verdict is not taken for the present one.
-/** @param {App} app @param {WholeResult} result */
-function resultBody(app, { html, conditions, changed }) {
+/** @param {App} app @param {WholeResult} result @param {string} verb */
+function resultBody(app, { html, conditions, changed }, verb) {
   const body = h("div");
   showWithFigures(body, html);
   addControls(app, body);
   body.querySelector("h3")?.append(`, on ${conditions}`);
   if (!changed) return body;
-  const warning = `⚠ Out of date: ${changed} have changed since this was measured on ${conditions}. Measure again.`;
+  const warning = `⚠ Out of date: ${changed} have changed since this was measured on ${conditions}. Press “${verb}”.`;
   return h("details.stale", {}, h("summary", { "data-tone": "warn" }, warning), body);
 }
 

@@ -6,7 +6,7 @@ import { h } from "./dom.js";
 
 const LABEL = "Find a node or tensor";
 
-/** @param {Kernel} kernel @param {(key: string) => void} onChoose */
+/** @param {Kernel} kernel @param {(hit: Hit) => void} onChoose */
 export function search(kernel, onChoose) {
   const input = h("input", { type: "search", placeholder: LABEL, "aria-label": LABEL });
   const hits = h("div.hits", { hidden: true });
@@ -18,10 +18,11 @@ export function search(kernel, onChoose) {
     hits.hidden = true;
   };
   /** @param {Hit} hit */
-  const line = ({ key, op, name }) => {
+  const line = (hit) => {
+    const { op, name } = hit;
     const onclick = () => {
       closeHits();
-      onChoose(key);
+      onChoose(hit);
     };
     return h("button", { type: "button", title: name, onclick }, h("strong", {}, op), ` ${name}`);
   };

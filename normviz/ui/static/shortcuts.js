@@ -27,7 +27,9 @@ export function shortcuts({ commands, matches, views, root }, list, decider) {
   };
   /** @type {Record<string, Shortcut>} */
   const everywhere = {
-    u: { does: "Undo", run: () => decider.undo() },
+    u: { does: "Undo a decision; so does Ctrl+Z", run: () => decider.retrace("undo") },
+    y: { does: "Redo it", run: () => decider.retrace("redo") },
+    "Ctrl+z": { does: "", run: () => decider.retrace("undo") },
     w: { does: "Fill the window; Esc leaves it", run: () => views.fill(!views.isFilling) },
     Escape: { does: "", run: () => views.fill(false) },
     "?": { does: "These keys", run: () => keysDialog(root, { ...onMatches, ...everywhere }) },

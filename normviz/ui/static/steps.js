@@ -8,7 +8,7 @@ import { IN_VIEW } from "./matches.js";
 /** @import { App } from "./inspector.js" */
 
 /** @param {App} app @returns {Tab} */
-export function stepsTab({ kernel, matches }) {
+export function stepsTab({ root, kernel, matches }) {
   const strip = h("div.strip", { "aria-hidden": "true", tabindex: -1 });
   const trail = h("div.trail", { role: "group", "aria-label": "Steps" });
   const page = h("div.page.prose", { "aria-live": "polite", tabindex: 0, "data-scrolls": true });
@@ -66,15 +66,14 @@ export function stepsTab({ kernel, matches }) {
     const number = lesson.pages.findIndex((each) => node && isOnPage(node, each));
     if (number >= 0) turnTo(number);
   });
-  for (const part of [element, tools]) {
-    part.addEventListener("keydown", (event) => {
-      const direction = { ArrowRight: 1, ArrowLeft: -1 }[event.key];
-      if (!direction) return;
-      event.preventDefault();
-      turnTo(at + direction);
-    });
-  }
-  return { element, show: update, tools };
+  root.addEventListener("keydown", (event) => {
+    const direction = { ArrowRight: 1, ArrowLeft: -1 }[event.key];
+    const isTaken = event.defaultPrevented || closest(event.target, "input, select");
+    if (!direction || isTaken || element.matches("[hidden], [hidden] *, [inert] *")) return;
+    event.preventDefault();
+    turnTo(at + direction);
+  });
+  return { element, show: update, tools, takesKeys: page };
 }
 
 /** @param {Element} node @param {Lesson["pages"][number]} page */

@@ -10,7 +10,7 @@ export class Tabs {
   constructor(tabs, onShow = () => {}) {
     this.#onShow = onShow;
     this.#tabs = Object.entries(tabs).map(([name, tab], index) => {
-      const control = h("button.tab", { type: "button", role: "tab", onclick: () => this.show(name) }, name);
+      const control = h("button.tab", { type: "button", role: "tab", onclick: () => this.#enter(name, tab) }, name);
       control.addEventListener("keydown", (event) => this.#onKey(event, index));
       Object.assign(tab.element, { role: "tabpanel", ariaLabel: name });
       return { ...tab, name, control };
@@ -33,10 +33,17 @@ export class Tabs {
     this.#tabs.find((tab) => tab.name === wanted)?.show();
   }
 
+  /** @param {string} name @param {Tab} tab */
+  #enter(name, tab) {
+    this.show(name);
+    tab.takesKeys?.focus({ preventScroll: true });
+  }
+
   /** @param {KeyboardEvent} event @param {number} index */
   #onKey(event, index) {
     const direction = { ArrowRight: 1, ArrowLeft: -1 }[event.key];
     if (!direction) return;
+    event.preventDefault();
     const { name, control } = this.#tabs[(index + direction + this.#tabs.length) % this.#tabs.length];
     this.show(name);
     control.focus();
