@@ -9,7 +9,7 @@ from graphs import group_norm, layer_norm, rms_norm
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from spellings import blocks, norms
-from widget import text_of
+from widget import Browser, text_of
 
 import normviz
 from normviz.render.pictures import before_after, diagram, rows
@@ -57,6 +57,15 @@ def test_short_constants_and_attributes_are_whole_and_exact():
     assert "pads [0, 0, 2, 0, 0, 0, 0, 1, 0, 0]" in text_of(normviz.load(normviz.example("lrn-even")).matches[0].svg())
     before, after = text_of(normviz.load(layer_norm(eps=1.2345678e-5)).matches[0].svg()).split("After")
     assert ("ε 1.2345678e-5" in before, "epsilon 1.2345678e-5" in after) == (True, True)
+
+
+@pytest.mark.parametrize(("op", "is_bias"), [("MatMul", False), ("Conv", True)])
+def test_the_input_b_is_called_bias_only_where_it_is_one(op, is_bias):
+    browser = Browser(normviz.example("vae"))
+    drawn = [browser.picture(focus=hit["key"]) for hit in browser.ask("search", text=op) if hit["op"] == op]
+    cards = [text_of(card) for svg in drawn for card in svg.split('<g class="nv-node') if f"<title>{op} " in card]
+    with_weights = [card for card in cards if "⟨" in card]
+    assert {"bias" in card for card in with_weights} == {is_bias}
 
 
 def test_a_change_of_type_is_told():

@@ -138,7 +138,12 @@ def test_a_save_writes_the_decisions_that_were_on_the_screen():
     ("status", "form", "statuses", "words"),
     [
         ("accepted", None, "raa", "Accepted 1 of 3. What you had rejected stays so: 1."),
-        ("accepted", "layer-norm", "raa", "Accepted 2 of 3 as layer-norm. What you had rejected"),
+        (
+            "accepted",
+            "layer-norm",
+            "raa",
+            "Accepted 2 of 3 as layer-norm. You had accepted 1 of those in another form. What",
+        ),
         ("rejected", None, "rar", "Rejected 1 of 3. What you had accepted stays so: 1."),
         ("open", None, "", "Reopened 2 of 3."),
     ],

@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import sys
 from datetime import date
 from pathlib import Path
 
@@ -138,6 +139,27 @@ def test_providers_are_set_once_for_all_measurements():
     assert browser["header"]["providers"] == "CPU, TensorRT"
     assert "TensorRT" in browser.ask("forms")["head"]
     assert "TensorRT: unavailable" in browser.ask("results")["compare"]["html"]
+
+
+@pytest.mark.parametrize("place", [{"chosen": ["CUDA"], "python": ""}, {"chosen": [], "python": sys.executable}])
+def test_figures_go_when_they_are_to_be_measured_elsewhere(place):
+    browser = Browser(layer_norm(), providers="cpu")
+    browser.measure()
+    browser.measure("compare")
+    header = browser["header"]["providers"]
+    browser.ask("set_providers", **place)
+    assert (browser["scores"], browser["header"]["providers"] != header) == ({}, True)
+    assert "not measured" in browser.table()["native"]
+    assert browser.ask("results")["compare"]["changed"] == "the settings"
+
+
+def test_fixed_shapes_show_in_the_header_and_on_saving():
+    browser = Browser(VAE)
+    browser.set_inputs(shapes="latent=1,4,8,8")
+    browser.ask("save", what="model", path="out.onnx", is_confirmed=False)
+    browser.finish_tasks()
+    assert browser["header"]["inputs"] == "fixed shapes, generated"
+    assert "holds only for the fixed shapes of latent" in browser["notice"]["text"]
 
 
 def test_the_result_of_the_whole_model_is_marked_once_the_folds_change():

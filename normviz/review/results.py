@@ -22,7 +22,7 @@ from normviz.recognize.meaning import Kind
 from normviz.render.numbers import counted
 from normviz.review.comparison import Comparison
 from normviz.review.conditions import Conditions
-from normviz.review.shelf import Shelf, Stored
+from normviz.review.shelf import Extent, Shelf, Stored
 from normviz.review.snapshot import Snapshot
 
 ModelKey = tuple[Scope, str, int, tuple[Form, ...]]
@@ -141,9 +141,8 @@ def model_key(snapshot: Snapshot) -> ModelKey:
     return snapshot.rewriter.main, snapshot.target.name, snapshot.rewriter.ceiling, tuple(snapshot.accepted.values())
 
 
-def extent(snapshot: Snapshot, python: PathLike | None, options: Options) -> Hashable:
-    """Equal for measurements that run in the same places, and are timed alike."""
-    return repr(with_providers(snapshot, options).providers), str(python or ""), options.speed
+def extent(snapshot: Snapshot, python: PathLike | None, options: Options) -> Extent:
+    return Extent(repr(with_providers(snapshot, options).providers), str(python or ""), options.speed)
 
 
 def with_providers(snapshot: Snapshot, options: Options) -> Options:

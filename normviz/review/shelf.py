@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from normviz.review.conditions import Conditions
 
@@ -10,13 +10,20 @@ T = TypeVar("T", covariant=True)
 R = TypeVar("R")
 
 
+class Extent(NamedTuple):
+    """Equal for measurements that run in the same places, and are timed alike."""
+
+    providers: str
+    python: str
+    is_timed: bool
+
+
 @dataclass(frozen=True)
 class Stored(Generic[T]):
     result: T
     subject: Hashable
     conditions: Conditions
-    extent: Hashable = None
-    """On which providers it ran, and whether it was timed."""
+    extent: Extent | None = None
     is_real: bool = True
     """Whether a form was tried on the activations that reach its chain."""
 

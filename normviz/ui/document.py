@@ -9,17 +9,21 @@ from pathlib import Path
 from normviz.errors import NormvizError
 from normviz.files.paths import PathLike, user_path
 from normviz.files.source import Source, open_model
+from normviz.forms.form import Form
 from normviz.forms.rewriter import Rewriter
 from normviz.graph.inference import Shapes
 from normviz.measure.float16.record import AuditRecord, Break
 from normviz.measure.options import Options
+from normviz.measure.providers import label, label_of_spelling
 from normviz.render.numbers import counted
 from normviz.review import preview
+from normviz.review.comparison import Comparison
 from normviz.review.conditions import Conditions
 from normviz.review.decisions import Decisions, read_decisions
 from normviz.review.plan import Plan
-from normviz.review.results import model_key
+from normviz.review.results import form_key, model_key, with_providers
 from normviz.review.review import Review
+from normviz.review.shelf import Stored
 from normviz.review.snapshot import Snapshot
 from normviz.targets import target_named
 from normviz.ui.decisions_file import DecisionsFile, file_beside
@@ -82,6 +86,22 @@ class Document:
 
     def measure_with(self, options: Options) -> None:
         self.options, self.conditions = options, Conditions.of(options)
+
+    def provider_names(self, snapshot: Snapshot) -> list[str]:
+        """Those that the user or the target has chosen, as they are shown. Empty if the runtime is to choose."""
+        requested = with_providers(snapshot, self.options).providers or ()
+        return [label_of_spelling(name) for name in ([requested] if isinstance(requested, str) else requested)]
+
+    def ran_here(self, stored: Stored[Comparison], snapshot: Snapshot) -> bool:
+        """Whether in the Python that is chosen now, and on one of the providers."""
+        chosen, ran = set(self.provider_names(snapshot)), {label(run.provider) for run in stored.result.runs}
+        is_same_python = stored.extent is None or stored.extent.python == str(self.python or "")
+        return is_same_python and (not chosen or not chosen.isdisjoint(ran))
+
+    def measured(self, snapshot: Snapshot, form: Form | None) -> Stored[Comparison] | None:
+        """Only figures that hold under the present settings."""
+        stored = self.review.results.forms.find(form_key(snapshot, form), self.conditions)
+        return stored if stored and self.ran_here(stored, snapshot) else None
 
     def audit_of(self, snapshot: Snapshot) -> AuditRecord | None:
         """Only one that was made of these folds, on the present inputs."""

@@ -12,7 +12,7 @@ from normviz.render.remarks import warnings
 from normviz.review.comparison import Comparison
 from normviz.review.match import Match, matches_of
 from normviz.review.plan import Plan
-from normviz.review.results import extent, with_providers
+from normviz.review.results import extent
 from normviz.review.snapshot import Snapshot
 from normviz.targets import TARGETS
 from normviz.ui.document import Document
@@ -49,12 +49,6 @@ def rows(plan: Plan) -> list[dict[str, Any]]:
     ]
 
 
-def provider_names(document: Document, snapshot: Snapshot) -> list[str]:
-    """Those that the user or the target has chosen, as they are shown. Empty if the runtime is to choose."""
-    requested = with_providers(snapshot, document.options).providers or ()
-    return [providers.label_of_spelling(name) for name in ([requested] if isinstance(requested, str) else requested)]
-
-
 def _header(document: Document, snapshot: Snapshot, revision: int) -> dict[str, Any]:
     return {
         "name": snapshot.source.name,
@@ -68,8 +62,8 @@ def _header(document: Document, snapshot: Snapshot, revision: int) -> dict[str, 
         "targets": {name: target.label for name, target in TARGETS.items()},
         "opset": snapshot.rewriter.ceiling,
         "opsets": _opsets(snapshot),
-        "providers": ", ".join(provider_names(document, snapshot) or _providers_that_ran(document)),
-        "inputs": str(document.conditions).removesuffix(" inputs").replace("generated inputs", "generated"),
+        "providers": _where_it_runs(document, snapshot),
+        "inputs": _inputs(document, snapshot),
         "settings": str(
             hash((snapshot.plan, document.conditions, extent(snapshot, document.python, document.options)))
         ),
@@ -79,9 +73,15 @@ def _header(document: Document, snapshot: Snapshot, revision: int) -> dict[str, 
     }
 
 
-def _providers_that_ran(document: Document) -> list[str]:
+def _where_it_runs(document: Document, snapshot: Snapshot) -> str:
     newest = document.review.results.forms.newest
-    return [providers.label(run.provider) for run in newest.result.completed] if newest else ["CPU"]
+    ran = [providers.label(run.provider) for run in newest.result.completed] if newest else ["CPU"]
+    return ", ".join([*(document.provider_names(snapshot) or ran), *(["other Python"] if document.python else [])])
+
+
+def _inputs(document: Document, snapshot: Snapshot) -> str:
+    inputs = str(document.conditions).removesuffix(" inputs").replace("generated inputs", "generated")
+    return f"fixed shapes, {inputs}" if snapshot.rewriter.shapes else inputs
 
 
 def _tally(snapshot: Snapshot) -> str:
@@ -138,10 +138,9 @@ def _group_and_label(path: list[str]) -> dict[str, str]:
 
 
 def _scores(document: Document, snapshot: Snapshot) -> dict[str, dict[str, Any]]:
-    """What the list shows and sorts by. A figure from other inputs or another tolerance is left out."""
-    results, conditions = document.review.results, document.conditions
-    found = ((key, results.of_form(snapshot, form, conditions)) for key, form in snapshot.forms.items())
-    scores = {key: _score(comparison) for key, comparison in found if comparison}
+    """What the list shows and sorts by. A figure from other settings is left out."""
+    found = ((key, document.measured(snapshot, form)) for key, form in snapshot.forms.items())
+    scores = {key: _score(stored.result) for key, stored in found if stored}
     for key in document.broken_chains(snapshot).keys() - snapshot.accepted.keys():
         score = scores.get(key, {"error": None, "time": None, "text": {}})
         scores[key] = score | {"tone": "bad", "text": score["text"] | {"graph": "✕ float16"}}

@@ -45,7 +45,7 @@ _VENDOR_INPUTS = {
     "NhwcConv": ("X", "W", "B"),
 }
 _OPERATORS = {"Add": "+", "Sum": "+", "Sub": "−", "Mul": "×", "Div": "÷", "Pow": "^", "Max": "≥", "Min": "≤"}
-_SHORTER = {"B": "bias", "Scale": "scale", "input_mean": "mean", "input_var": "var"}
+_SHORTER = {"Scale": "scale", "input_mean": "mean", "input_var": "var"}
 _DEFAULTS = {
     **dict.fromkeys(("allowzero", "noop_with_empty_axes", "start", "ceil_mode", "pads"), 0),
     **dict.fromkeys(("keepdims", "group", "strides", "dilations"), 1),
@@ -125,6 +125,8 @@ def _of_inputs(node: Node, symbols: Mapping[str, str], input_shape: Shape | None
             yield _operand(node, position, symbols.get(name))
         elif fact.constant:
             label = input_label(node, position)
+            if label == "B" and ("Conv" in node.op or "Norm" in node.op):  # To a MatMul or a Gemm, B is the weight.
+                label = "bias"
             # Of a chain's Reshapes, the one that leaves a size open makes the groups.
             if node.op == "Reshape" and position:
                 yield Entry("", value_text(fact), "num_groups" if -1 in (fact.ints or ()) else "")

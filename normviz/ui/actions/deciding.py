@@ -11,7 +11,6 @@ from normviz.render.numbers import counted
 from normviz.review.plan import Choices
 from normviz.review.snapshot import Snapshot
 from normviz.ui.actions.request import Request
-from normviz.ui.summaries import provider_names
 
 Decision = Literal["open", "accepted", "rejected"]
 
@@ -30,6 +29,8 @@ def do_decide_many(request: Request, ids: list[str], status: Decision, form: str
     _decide(request, [each.id for each in eligible], status, form)
     verb = {"accepted": "Accepted", "rejected": "Rejected", "open": "Reopened"}[status]
     sentences = [f"{verb} {len(eligible):,} of {len(ids):,}{f' as {form}' if form else ''}."]
+    if status == "accepted" and (replaced := sum(each.id in snapshot.accepted for each in eligible)):
+        sentences.append(f"You had accepted {replaced:,} of those in another form.")
     if status != "open":
         sentences += _what_stays(snapshot, [each for each in matches if each not in eligible], status)
     request.controller.tell(" ".join(sentences), "plain")
@@ -50,7 +51,7 @@ def do_recommend(request: Request) -> None:
         return
     if not (total := len(snapshot.recommendable(snapshot.plan.by_id))):
         raise NormvizError("No exact fold is open. Approximate ones are accepted one by one, never recommended.")
-    own, chosen = label_of_spelling(snapshot.target.provider), provider_names(request.document, snapshot)
+    own, chosen = label_of_spelling(snapshot.target.provider), request.document.provider_names(snapshot)
     provider = own if own in chosen or not chosen else chosen[0]
     options = replace(request.document.options, providers=provider)
 

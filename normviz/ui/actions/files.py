@@ -14,6 +14,7 @@ from normviz.files.paths import user_path
 from normviz.files.save import require_writable
 from normviz.measure.runtime import Job
 from normviz.render.numbers import counted
+from normviz.render.statement import Tone
 from normviz.render.words import first_few
 from normviz.review import export, notices
 from normviz.review.decisions import read_decisions
@@ -109,10 +110,7 @@ def do_save(request: Request, what: Literal["model", "decisions", "report"], pat
         writers[what](files[0])
         written = " and ".join(f"{file} ({_size(file)})" for file in files)
         if what == "model":
-            remarks = notices.of_result(snapshot)
-            is_good = (snapshot.accepted or snapshot.target.lowers) and not remarks
-            text = " ".join([f"Saved {written}: {snapshot.folds_summary()}.", *remarks])
-            controller.tell(text, "good" if is_good else "warn")
+            controller.tell(*_of_saved_model(snapshot, written))
         else:
             controller.tell(f"Saved {written}.")
 
@@ -145,6 +143,14 @@ def do_load_decisions(request: Request, path: str, is_confirmed: bool) -> str:
     done = f"Loaded {counted(len(stored.entries), 'decision')} from {file}{settings}."
     request.controller.tell(f"{done} {first_few(leftovers)}".strip(), "warn" if leftovers else "good")
     return ""
+
+
+def _of_saved_model(snapshot: Snapshot, written: str) -> tuple[str, Tone]:
+    remarks = notices.of_result(snapshot)
+    is_good = (snapshot.accepted or snapshot.target.lowers) and not remarks
+    if shapes := snapshot.rewriter.shapes:
+        remarks.append(f"It holds only for the fixed shapes of {', '.join(shapes)}.")
+    return " ".join([f"Saved {written}: {snapshot.folds_summary()}.", *remarks]), "good" if is_good else "warn"
 
 
 def _size(file: Path) -> str:

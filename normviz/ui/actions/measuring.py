@@ -1,6 +1,7 @@
 """Start measurements, and give their results as they stand under the header's settings."""
 
 from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 from itertools import filterfalse
 from typing import Any, Literal, TypeVar
 
@@ -118,8 +119,9 @@ def do_figures(request: Request, part: Literal["accuracy", "speed"]) -> str:
 
 def do_results(request: Request) -> dict[str, Any]:
     results, conditions = request.document.review.results, request.document.conditions
+    ran_here = partial(request.document.ran_here, snapshot=request.snapshot)
     return {
-        "compare": _whole(request, results.models, conditions, evidence.everything),
+        "compare": _whole(request, results.models, conditions, evidence.everything, ran_here),
         "audit": _whole(request, results.audits, conditions.for_audit, audit.everything),
         "fixes": len(_fixes(request)),
     }
@@ -141,8 +143,7 @@ def _notice_changed_inputs(request: Request) -> None:
 
 
 def _stored(request: Request, form: Form | None) -> Stored[Comparison] | None:
-    document = request.document
-    return document.review.results.forms.find(form_key(request.snapshot, form), document.conditions)
+    return request.document.measured(request.snapshot, form)
 
 
 def _extent(request: Request) -> Hashable:
@@ -206,7 +207,11 @@ def _findings(request: Request) -> Iterator[str]:
 
 
 def _whole(
-    request: Request, shelf: Shelf[T], conditions: Conditions, write: Callable[[T], Markup]
+    request: Request,
+    shelf: Shelf[T],
+    conditions: Conditions,
+    write: Callable[[T], Markup],
+    is_from_here: Callable[[Stored[T]], bool] = lambda stored: True,
 ) -> dict[str, str] | None:
     """The present result, or else the last one with the reason why it is out of date."""
     subject = model_key(request.snapshot)
@@ -214,7 +219,7 @@ def _whole(
         return None
     changes = [
         *(["the folds"] if stored.subject != subject else []),
-        *(["the settings"] if stored.conditions != conditions else []),
+        *(["the settings"] if stored.conditions != conditions or not is_from_here(stored) else []),
     ]
     return {"html": str(write(stored.result)), "conditions": str(stored.conditions), "changed": " and ".join(changes)}
 

@@ -17,7 +17,6 @@ from normviz.review.typed import parse_dim, parse_shape
 from normviz.targets import target_named
 from normviz.ui.actions.request import Request, typed_path
 from normviz.ui.document import Document
-from normviz.ui.summaries import provider_names
 
 T = TypeVar("T")
 
@@ -37,7 +36,7 @@ def do_limit_opset(request: Request, opset: int) -> None:
 
 
 def do_providers(request: Request) -> dict[str, Any]:
-    chosen = provider_names(request.document, request.snapshot)
+    chosen = request.document.provider_names(request.snapshot)
     known = list(dict.fromkeys([*map(providers.label, providers.KNOWN), *chosen]))
     return {"known": known, "chosen": chosen, "python": os.fspath(request.document.python or "")}
 

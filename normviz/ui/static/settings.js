@@ -47,7 +47,11 @@ export async function inputsDialog(kernel, root) {
     field("Sizes", dims, "For the dynamic axes of generated inputs."),
     field("Seed", seed),
     field("Tolerance", tolerance),
-    field("Shapes", shapes, "One tensor to a line. Folds then hold for these shapes alone."),
+    field(
+      "Shapes",
+      shapes,
+      "One tensor to a line. Folds then hold for these alone, and the saved model’s inputs declare them.",
+    ),
   ];
   openForm(root, { title: "Inputs, tolerance and shapes", fields, verb: "Apply", submit });
 }
