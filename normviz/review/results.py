@@ -39,12 +39,12 @@ class Results:
         self.latest_conditions: Conditions | None = None
         """Of the last comparison."""
 
-    def of_form(self, snapshot: Snapshot, form: Form | None, conditions: Conditions | None = None) -> Comparison | None:
-        stored = self.forms.find(form_key(snapshot, form), conditions)
+    def of_form(self, snapshot: Snapshot, form: Form | None) -> Comparison | None:
+        stored = self.forms.find(form_key(snapshot, form), None)
         return stored.result if stored else None
 
-    def of_model(self, snapshot: Snapshot, conditions: Conditions | None = None) -> Comparison | None:
-        stored = self.models.find(model_key(snapshot), conditions)
+    def of_model(self, snapshot: Snapshot) -> Comparison | None:
+        stored = self.models.find(model_key(snapshot), None)
         return stored.result if stored else None
 
     def broken_chains(self, snapshot: Snapshot, conditions: Conditions) -> dict[str, Break]:

@@ -31,13 +31,13 @@ def do_watch(request: Request) -> None:
     document, snapshot = request.document, request.snapshot
     if not document.is_ready or snapshot.plan is not document.review.snapshot().plan:
         return
-    options, key = document.options, _failure_key(request)
+    options, key, wants_real = document.options, _failure_key(request), _wants_real(request)
 
     def work(job: Job) -> None:
-        forms = _unmeasured(request)  # Some may have been measured in the meantime.
+        forms = _unmeasured(request, wants_real=wants_real)  # Some may have been measured in the meantime.
         try:
             if forms and document.options is options:
-                document.review.results.measure_forms(snapshot, forms, job, options, real=_wants_real(request))
+                document.review.results.measure_forms(snapshot, forms, job, options, real=wants_real)
         except CancelledError:
             raise
         except NormvizError as error:
@@ -45,7 +45,7 @@ def do_watch(request: Request) -> None:
             request.controller.refresh()
 
     _notice_changed_inputs(request)
-    if key not in document.failures and _unmeasured(request):
+    if key not in document.failures and _unmeasured(request, wants_real=wants_real):
         request.controller.tasks.start("watch", work, document.python)
 
 
@@ -85,9 +85,9 @@ def do_cancel(request: Request) -> None:
 
 def do_forms(request: Request) -> dict[str, Any]:
     """The table of the match, and what to know of the form in view."""
-    match = request.match
+    match, breakage = request.match, _breakage(request)
     stored = {form: each for form in match.forms if (each := _stored(request, form))}
-    cells = FormCells(match.forms, {form: each.result for form, each in stored.items()}, _breakage(request))
+    cells = FormCells(match.forms, {form: each.result for form, each in stored.items()}, breakage)
     rows = [
         {
             "form": form.name if form else None,
@@ -101,7 +101,7 @@ def do_forms(request: Request) -> dict[str, Any]:
     return {
         "head": str(cells.head()),
         "rows": rows,
-        "findings": list(_findings(request)),
+        "findings": list(_findings(request, breakage)),
         "basis": _basis(request, list(stored.values())),
         "canMeasure": len(stored) < len(match.forms) or not all(each.is_real for each in stored.values()),
         "notes": match.caveats_of(request.form),
@@ -150,9 +150,9 @@ def _extent(request: Request) -> Hashable:
     return extent(request.snapshot, request.document.python, request.document.options)
 
 
-def _unmeasured(request: Request) -> list[Form]:
+def _unmeasured(request: Request, *, wants_real: bool) -> list[Form]:
     """The form in view comes first."""
-    wanted, wants_real = _extent(request), _wants_real(request)
+    wanted = _extent(request)
 
     def is_measured(form: Form) -> bool:
         stored = _stored(request, form)
@@ -191,10 +191,10 @@ def _basis(request: Request, stored: list[Stored[Comparison]]) -> str:
     return f"Errors on random tensors ({conditions}){', which do not show an overflow' if is_narrow else ''}."
 
 
-def _findings(request: Request) -> Iterator[str]:
+def _findings(request: Request, breakage: str) -> Iterator[str]:
     """What measurements have shown beyond the table."""
     match, form, conditions = request.match, request.form, request.document.conditions
-    if breakage := _breakage(request):
+    if breakage:
         yield f"✕ {breakage}"
     for each in request.document.review.results.forms.history(form_key(request.snapshot, form)):
         if each.conditions != conditions and each.result.verdict == "different":

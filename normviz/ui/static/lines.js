@@ -4,7 +4,6 @@ import { h, setText, tool } from "./dom.js";
 import { SIGNS } from "./matches.js";
 
 /** @import { App } from "./inspector.js" */
-/** @typedef {keyof Score["text"]} Order */
 /** @typedef {string | typeof REFUSED | typeof STAYING} GroupName */
 // The line of a match has that match as its only member.
 /** @typedef {{ type: keyof typeof HEIGHTS, top: number, name: GroupName, members: Match[] }} Line */

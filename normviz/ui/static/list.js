@@ -116,7 +116,7 @@ export class MatchList {
   }
 
   #arrange() {
-    const order = /** @type {keyof typeof ORDERS} */ (this.#order.value);
+    const order = /** @type {Order} */ (this.#order.value);
     const matches = this.#app.matches.all.filter((match) => this.lists(match));
     if (order !== "graph") matches.sort((a, b) => (b.score?.[order] ?? -1) - (a.score?.[order] ?? -1));
     this.#listed = this.#lines.show(matches, order);
