@@ -142,7 +142,7 @@ def test_a_save_writes_the_decisions_that_were_on_the_screen():
             "accepted",
             "layer-norm",
             "raa",
-            "Accepted 2 of 3 as layer-norm. You had accepted 1 of those in another form. What",
+            "Accepted 2 of 3 as layer-norm. You had accepted 1 of those in another form. What you had rejected",
         ),
         ("rejected", None, "rar", "Rejected 1 of 3. What you had accepted stays so: 1."),
         ("open", None, "", "Reopened 2 of 3."),

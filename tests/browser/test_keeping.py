@@ -136,12 +136,17 @@ def test_a_reopened_notebook_shows_its_pictures_whether_trusted_or_not(notebook)
     content["cells"][0]["source"].append("\n# Any change undoes the signature.")
     (notebook.folder / "untrusted.ipynb").write_text(json.dumps(content))
 
-    for name, picture in (("trusted", "svg"), ("untrusted", "img")):
+    for name, picture, is_styled in (
+        ("trusted", "svg", False),
+        ("untrusted", "img", False),
+        ("untrusted", "img", True),
+    ):
         folder = notebook.folder.name
-        notebook.page.goto(f"{notebook.address}/lab/workspaces/{folder}{name}/tree/{folder}/{name}.ipynb")
+        notebook.page.goto(f"{notebook.address}/lab/workspaces/{folder}{name}{is_styled}/tree/{folder}/{name}.ipynb")
         notebook.wait_for_kernel()
         expect(outputs.nth(2)).to_contain_text("Same outputs")
-        notebook.page.add_style_tag(content=str(stylesheet("text")))  # as any trusted output in another tab does
+        if is_styled:  # as by any trusted output in another tab
+            notebook.page.add_style_tag(content=str(stylesheet("text")))
         for number in range(3):
             shown = outputs.nth(number).locator(".jp-RenderedHTML :is(svg, img):visible").last
             expect(shown).to_be_visible()
