@@ -4,6 +4,7 @@ from normviz.api import compare, fold, load
 from normviz.errors import NormvizError, OutputsDifferError
 from normviz.examples import example
 from normviz.forms.form import Form
+from normviz.recognize.rules.rule import Rule
 from normviz.review.audit import Audit
 from normviz.review.comparison import Comparison, FormComparison
 from normviz.review.match import Match
@@ -19,6 +20,7 @@ __all__ = [
     "NormvizError",
     "OutputsDifferError",
     "Review",
+    "Rule",
     "compare",
     "example",
     "fold",

@@ -1,7 +1,7 @@
 """The functions that `import normviz` offers."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from normviz.errors import NormvizError, OutputsDifferError
 from normviz.files.paths import PathLike
@@ -12,6 +12,7 @@ from normviz.measure.inputs.given import Inputs
 from normviz.measure.options import Dims, Options
 from normviz.measure.runtime import DEFAULT_TIMEOUT, Job, runtime
 from normviz.measure.whole import compare_models
+from normviz.recognize.rules.rule import Rule, listed
 from normviz.review import notices
 from normviz.review.comparison import Comparison
 from normviz.review.decisions import Decisions, read_decisions
@@ -21,25 +22,35 @@ from normviz.targets import DEFAULT_TARGET, target_named
 
 
 def load(
-    source: Source, target: str = DEFAULT_TARGET, max_opset: int | None = None, shapes: Shapes | None = None
+    source: Source,
+    target: str = DEFAULT_TARGET,
+    max_opset: int | None = None,
+    shapes: Shapes | None = None,
+    *,
+    rules: Iterable[Rule] = (),
 ) -> Review:
     """Find the norms of a model, without reading its weights.
 
     `source` is a path, bytes, an `onnx.ModelProto` or an `onnx_graphsurgeon.Graph`. No fold raises the opset
     past `max_opset`, and the target "portable" lowers the model to it. `shapes` overrides sizes that the graph does
-    not prove, as in `{"x": [1, 3, None, None]}`.
+    not prove, as in `{"x": [1, 3, None, None]}`. `rules` are further things to look for.
     """
-    review = _review(source, target, max_opset, shapes)
+    review = _review(source, target, max_opset, shapes, rules)
     _warn(notices.of_settings(review.snapshot().plan))
     return review
 
 
 def resume(
-    source: Source, decisions: PathLike | None, target: str | None, max_opset: int | None, shapes: Shapes | None
+    source: Source,
+    decisions: PathLike | None,
+    target: str | None,
+    max_opset: int | None,
+    shapes: Shapes | None,
+    rules: Iterable[Rule],
 ) -> tuple[Review, list[str]]:
     """A review with the decisions of a file, and those that do not apply. The file fills in missing settings."""
     stored = Decisions() if decisions is None else read_decisions(decisions)
-    review = _review(source, *stored.filling_in(target, max_opset, shapes))
+    review = _review(source, *stored.filling_in(target, max_opset, shapes), rules)
     return review, [] if decisions is None else review.load_decisions(decisions)
 
 
@@ -56,6 +67,7 @@ def fold(
     max_opset: int | None = None,
     shapes: Shapes | None = None,
     *,
+    rules: Iterable[Rule] = (),
     decisions: PathLike | None = None,
     verify: bool = False,
     inputs: Inputs | None = None,
@@ -67,7 +79,7 @@ def fold(
     With `verify`, outputs are compared first, on the CPU and on the target's provider if that starts; unless that
     passes, `OutputsDifferError` is raised and nothing is written.
     """
-    review, leftovers = resume(source, decisions, target, max_opset, shapes)
+    review, leftovers = resume(source, decisions, target, max_opset, shapes, rules)
     _warn([*notices.of_settings(review.snapshot().plan), *leftovers])
     if not verify and (inputs is not None or dims is not None or tolerance is not None):
         raise NormvizError("inputs=, dims= and tolerance= have no effect without verify=True.")
@@ -110,9 +122,9 @@ def compare_with(before: Source, after: Source, job: Job, options: Options) -> C
         return Comparison.of(compare_models(worker, first, second, options))
 
 
-def _review(source: Source, target: str, max_opset: int | None, shapes: Shapes | None) -> Review:
-    chosen = target_named(target)
-    return Review(Plan(Rewriter(open_model(source), shapes), chosen, max_opset))
+def _review(source: Source, target: str, max_opset: int | None, shapes: Shapes | None, rules: Iterable[Rule]) -> Review:
+    chosen, given = target_named(target), listed(rules)
+    return Review(Plan(Rewriter(open_model(source), shapes, given), chosen, max_opset))
 
 
 def _warn(sentences: list[str]) -> None:

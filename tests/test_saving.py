@@ -205,7 +205,7 @@ def test_a_file_that_was_read_is_not_written_over(review, command, capsys):
     Path("link").symlink_to(review.save_decisions("mine.json"))
     before = [Path(name).read_bytes() for name in ("mine.json", "x.npz")]
     assert main(command.split()) == 2
-    assert "holds your decisions or inputs" in capsys.readouterr().err
+    assert "holds your decisions, inputs or rules" in capsys.readouterr().err
     assert [Path(name).read_bytes() for name in ("mine.json", "x.npz")] == before
 
 

@@ -19,6 +19,7 @@ from graphs import (
 
 import normviz
 from normviz.forms import rewriter
+from normviz.review.results import model_key
 
 QUICK = {"providers": "cpu", "speed": False}
 
@@ -80,7 +81,8 @@ def test_a_result_is_found_only_for_what_was_measured():
 
     def found():
         now = review.snapshot()
-        return review.results.of_model(now), review.results.of_form(now, match.form)
+        whole = review.results.models.find(model_key(now), None)
+        return whole and whole.result, review.results.of_form(now, match.form)
 
     one = review.compare(match, **QUICK)
     whole = review.compare(progress=lambda _: review.accept(match, form="layer-norm"), **QUICK)

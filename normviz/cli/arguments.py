@@ -64,6 +64,7 @@ def _parser() -> argparse.ArgumentParser:
             metavar="NAME=1,3,H,W",
             help="override a shape; repeats",
         )
+        sub.add_argument("--rules", action="append", metavar="FILE.py", help="run it, and use its rules; repeats")
         sub.add_argument("--decisions", metavar="FILE", help="use the decisions and settings of this file")
     for sub in (fold, report):
         sub.add_argument("-o", "--output", required=True, metavar="OUT")

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from normviz import api
 from normviz.cli import measuring
 from normviz.cli.remarks import remarks
+from normviz.cli.rules import rules_in
 from normviz.cli.selection import decide
 from normviz.cli.terminal import say
 from normviz.files.save import require_writable, save_text
@@ -134,7 +135,8 @@ def _ways_on(found: Audit, args: argparse.Namespace) -> Iterator[str]:
 
 
 def _open(args: argparse.Namespace) -> tuple[Review, list[str]]:
-    review, leftovers = api.resume(args.model, args.decisions, args.target, args.max_opset, dict(args.shape or ()))
+    rules, shapes = [rule for file in args.rules or () for rule in rules_in(file)], dict(args.shape or ())
+    review, leftovers = api.resume(args.model, args.decisions, args.target, args.max_opset, shapes, rules)
     for sentence in (*notices.of_settings(review.snapshot().plan), *leftovers):
         say(f"normviz: {sentence}", error=True)
     return review, leftovers
@@ -143,7 +145,7 @@ def _open(args: argparse.Namespace) -> tuple[Review, list[str]]:
 def _open_to_write(args: argparse.Namespace, *, is_text: bool) -> Review:
     """A bad destination or the wrong decisions file should fail before anything is measured."""
     review, leftovers = _open(args)
-    review.keep(args.inputs)
+    review.keep([*(args.inputs or ()), *(args.rules or ())])
     if args.output is not None:
         require_writable(args.output, review.snapshot().source, review.snapshot().kept, is_text=is_text)
     if args.decisions and not getattr(args, "form", None):  # which may make them apply, and says so if it finds none

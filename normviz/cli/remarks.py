@@ -1,6 +1,7 @@
 """What `normviz fold` says of a model that it has written."""
 
-from collections import defaultdict
+import shlex
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from normviz.render.numbers import counted
@@ -24,8 +25,12 @@ def _left(review: Review) -> Iterator[str]:
     if refused := [match.refusal.code.value for match in review if match.refusal and match.refusal.is_fault]:
         causes = ", ".join(dict.fromkeys(refused))
         yield f"Refused: {counted(len(refused), 'chain')} ({causes}). 'normviz scan' with the same settings says why."
-    if inexact := [match for match in review if match.status == "open" and not match.exact]:
+    left = [match for match in review if match.status == "open" and not match.recommendation]
+    if inexact := [match for match in left if not match.exact and not match.finding.rule]:
         yield f"Left: {counted(len(inexact), 'approximate fold')}. To take one, give --only its full id."
+    for name, count in Counter(match.kind for match in left if match.finding.rule).items():
+        ways = f"--recommend cpu takes those that measure well, and --only {shlex.quote(name)} all"
+        yield f"Left: {counted(count, 'fold')} by the rule '{name}', which nothing proves. {ways}."
 
 
 def _needs(snapshot: Snapshot) -> Iterator[str]:

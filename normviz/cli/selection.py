@@ -15,12 +15,12 @@ from normviz.review.review import Review
 def decide(review: Review, args: argparse.Namespace, recommend: str | None = None) -> None:
     """The review holds the decisions of the file, if there is one. Without one, every exact fold is wanted."""
     allowed = _narrow(review, args.only, args.skip or [])
-    named = [match for match in allowed if match.id in (args.only or ())]  # in full, so approximate folds too
+    named = [match for match in allowed if _is_named(match, args.only or [])]
     wanted = [match for match in allowed if match in named or _is_wanted(review, match, args)]
     for pattern, name in args.form or ():
         _accept_as(review, pattern, name, wanted)
     if recommend:
-        review.accept(*(match for match in named if not _has_proved_form(match)))
+        review.accept(*(match for match in named if not any(form.is_recommendable for form in match.forms)))
         _recommend(review, allowed, args, recommend)
     else:
         review.accept(*named)
@@ -39,20 +39,21 @@ def _narrow(review: Review, only: list[str] | None, skip: list[str]) -> list[Mat
 def _is_wanted(review: Review, match: Match, args: argparse.Namespace) -> bool:
     """What a file accepts is wanted even if it needs another form under these settings."""
     if not args.decisions:
-        return _has_proved_form(match)
+        return any(form.is_proved for form in match.forms)
     snapshot = review.snapshot()
     decision = snapshot.decision(snapshot.plan.by_id[match.id])
     return decision is not None and decision.status == "accepted"
 
 
-def _has_proved_form(match: Match) -> bool:
-    return any(form.is_proved for form in match.forms)
+def _is_named(match: Match, only: list[str]) -> bool:
+    """What is not proved must be asked for in full: by its id, or by the name of its rule."""
+    return match.id in only or (match.finding.rule is not None and match.kind in only and match.foldable)
 
 
 def _recommend(review: Review, matches: list[Match], args: argparse.Namespace, provider: str) -> None:
     snapshot, ids = review.snapshot(), [match.id for match in matches]
     if not snapshot.recommendable(ids):
-        say("normviz: no match with a proved form is left for --recommend to decide.", error=True)
+        say("normviz: no match with a proved form or a rule's is left for --recommend to decide.", error=True)
     review.recommend_among(snapshot, ids, job_of(args), options_of(args, provider, speed=not args.no_speed))
 
 

@@ -67,7 +67,7 @@ def require_writable(destination: PathLike, origin: Model, kept: Collection[Path
         if _is_among(file, origin.weights.files):
             raise NormvizError(f"{file} belongs to the original model, which is still in use. Save under another name.")
         if _is_among(file, kept):
-            raise NormvizError(f"{file} holds your decisions or inputs. Save under another name.")
+            raise NormvizError(f"{file} holds your decisions, inputs or rules. Save under another name.")
     return file
 
 

@@ -37,7 +37,7 @@ def deviation(meaning: Meaning) -> str | None:
 def caveats_of(finding: Finding, meaning: Meaning, taken_in: Container[Node]) -> Iterator[str]:
     if difference := deviation(meaning):
         yield difference
-    if meaning.kind == Kind.CONV:
+    if meaning.kind in (Kind.CONV, Kind.RULE):
         return
     if meaning.attributes.get("epsilon") == 0:
         yield _without_epsilon(finding.anchor)

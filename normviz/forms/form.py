@@ -16,7 +16,7 @@ from normviz.graph.opset import OLDEST
 from normviz.recognize.finding import Finding
 from normviz.recognize.meaning import Meaning
 
-Trust = Literal["proved", "approximate"]
+Trust = Literal["proved", "approximate", "measured"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,8 +32,6 @@ class Form(ABC):
     """The opset to which the model is lowered if it is higher, and past which it is not raised. 0 for none."""
 
     name: ClassVar[str]
-    domains: ClassVar[Mapping[str, int]] = {}
-    """The version of each domain that it uses beside the standard one."""
     writes_statistics: ClassVar[bool] = False
     """Whether it can give the mean and the inverse deviation too. If not, it fits no finding that needs them."""
     is_for_cuda: ClassVar[bool] = False
@@ -61,6 +59,16 @@ class Form(ABC):
         return OLDEST
 
     @property
+    def written_for(self) -> int:
+        """The one opset that `write` knows, from which its nodes are converted. 0 if it follows the builder's."""
+        return 0
+
+    @property
+    def domains(self) -> Mapping[str, int]:
+        """The version of each domain that it uses beside the standard one."""
+        return {}
+
+    @property
     def meaning(self) -> Meaning:
         """The one of the finding's equal meanings that it writes."""
         return self.finding.meaning
@@ -69,6 +77,11 @@ class Form(ABC):
     def neighbours(self) -> tuple[Node, ...]:
         """Nodes of the chain's graph that it replaces too."""
         return ()
+
+    @property
+    def may_overlap(self) -> bool:
+        """Whether the form of another finding may remove one of its nodes too."""
+        return bool(self.neighbours)
 
     @property
     def taken_in(self) -> Mapping[str, str]:
@@ -123,6 +136,16 @@ class Form(ABC):
     @property
     def is_proved(self) -> bool:
         return self.trust == "proved"
+
+    @property
+    def is_recommendable(self) -> bool:
+        """An approximate form is known to differ, whatever a measurement shows."""
+        return self.trust != "approximate"
+
+    @property
+    def needs_real_activations(self) -> bool:
+        """Whether random inputs alone cannot speak for it."""
+        return self.is_one_pass or self.trust == "measured"
 
     @property
     def opset(self) -> int:

@@ -1,7 +1,7 @@
 """One model with its findings, and the model that any choice of forms makes of it."""
 
 import copy
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from functools import cache, cached_property, partial
 
 import onnx
@@ -18,13 +18,14 @@ from normviz.graph.edit import apply_patches, count_nodes
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference import Shapes, infer, infer_patch
 from normviz.graph.liveness import unused_after
-from normviz.graph.opset import Conversion, convert, uncalled_functions
+from normviz.graph.opset import Conversion, convert, convert_patch, uncalled_functions
 from normviz.graph.patch import Namer, Patch, names_in
 from normviz.graph.sizes import Unknown
 from normviz.graph.transposes import without_opposite_transposes
 from normviz.graph.validity import fault_of_patch
 from normviz.recognize import recognize
 from normviz.recognize.finding import Finding
+from normviz.recognize.rules.rule import Rule
 
 
 class Rewriter:
@@ -33,8 +34,8 @@ class Rewriter:
     One with a `ceiling` lowers every model that it builds to that opset.
     """
 
-    def __init__(self, model: Model, shapes: Shapes | None = None) -> None:
-        self.model = model
+    def __init__(self, model: Model, shapes: Shapes | None = None, rules: Sequence[Rule] = ()) -> None:
+        self.model, self.rules = model, rules
         with blaming(model.proto):
             self.main = infer(model, shapes)
         self.shapes = {name: list(shape) for name, shape in shapes.items()} if shapes else None
@@ -49,11 +50,11 @@ class Rewriter:
     @cached_property
     def findings(self) -> list[Finding]:
         with blaming(self.model.proto):
-            return recognize(self.main)
+            return recognize(self.main, self.model.weights, self.rules)
 
     @property
     def chains(self) -> list[Finding]:
-        return [finding for finding in self.findings if not finding.is_op]
+        return [finding for finding in self.findings if finding.is_chain]
 
     def with_ceiling(self, ceiling: int) -> "Rewriter":
         """A twin that shares its findings and caches."""
@@ -70,7 +71,10 @@ class Rewriter:
         if (form, opset) not in self._patches:
             builder = Builder(form.finding, form.meaning, opset, Namer(self._taken, self._stems.of(form.finding)))
             form.write(builder)
-            self._patches[form, opset] = builder.finish(form.domains)
+            patch = builder.finish(form.domains)
+            if 0 < form.written_for < opset:
+                patch = convert_patch(self.model, form.replaced[-1], patch, (form.written_for, opset), self._taken)
+            self._patches[form, opset] = patch
         return self._patches[form, opset]
 
     def written(self, form: Form, opset: int = 0) -> Scope:

@@ -8,7 +8,7 @@ from normviz.recognize.finding import Finding
 
 
 class Stems:
-    """After the finding's module if it has that to itself, or else after its output. A chain goes before an op."""
+    """After the finding's module if it has that to itself, or else after its output. A chain goes first."""
 
     def __init__(self, findings: Iterable[Finding], taken: Container[str]) -> None:
         self._taken = taken
@@ -16,12 +16,12 @@ class Stems:
         self._ends: dict[str, set[str]] = defaultdict(set)
         for finding in (each for each in findings if not each.refusal):
             self._ends[_module(finding)].add(finding.end.output)
-            if not finding.is_op:
+            if finding.is_chain:
                 self._ends_of_chains[_module(finding)].add(finding.end.output)
 
     def of(self, finding: Finding) -> str:
         module = _module(finding)
-        is_alone = len((self._ends if finding.is_op else self._ends_of_chains)[module]) == 1
+        is_alone = len((self._ends_of_chains if finding.is_chain else self._ends)[module]) == 1
         return module if module.strip("/") and module not in self._taken and is_alone else finding.end.output
 
 

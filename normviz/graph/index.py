@@ -11,6 +11,7 @@ from typing import Any
 import onnx
 
 from normviz.errors import NormvizError
+from normviz.files.schemas import schema_at
 from normviz.graph.facts import UNKNOWN, Fact
 from normviz.graph.sizes import Unknown, sources
 
@@ -92,6 +93,12 @@ class Node:
             return default
         value = onnx.helper.get_attribute_value(self.attributes[name])
         return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def default(self, name: str) -> onnx.AttributeProto | None:
+        """What an attribute is if it is left out, by the op's definition."""
+        schema = schema_at(self.op, self.scope.opset)
+        formal = schema.attributes.get(name) if schema else None
+        return formal.default_value if formal and formal.default_value.name else None
 
     def ints(self, name: str, position: int) -> list[int] | None:
         """A list that is an attribute in old opsets and an input in new ones: [] if absent, None if computed."""
@@ -185,6 +192,13 @@ class Scope:
 
     def fact(self, name: str) -> Fact:
         return self.home(name).facts.get(name, UNKNOWN)
+
+    def stored(self, name: str) -> onnx.TensorProto | None:
+        """The initializer of this name, or the tensor in the Constant that gives it."""
+        home = self.home(name)
+        if (node := home.producers.get(name)) and node.op == "Constant" and "value" in node.attributes:
+            return node.attributes["value"].t
+        return home.initializers.get(name)
 
     def is_read(self, name: str) -> bool:
         """Whether a node reads a tensor that this scope defines, or it leaves the scope."""

@@ -104,6 +104,10 @@ class Run:
     """Why the model "after" does not run, although the one "before" does."""
     unchecked: str | None = None
     """Why the chain "before" does not run, so that there is nothing to compare with."""
+    no_kernel: str | None = None
+    """Which op of a rule the provider lacks, so that the rule cannot be checked there."""
+    lacks_real: bool = False
+    """Whether it is a rule's form, and random inputs were all that it could be tried on."""
     is_stand_in: bool = False
     """Whether the provider lacks kernels of the model "after", so that their plain equivalents ran."""
     outputs: tuple[Output, ...] = ()

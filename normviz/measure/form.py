@@ -25,6 +25,13 @@ from normviz.measure.subject import Subject
 from normviz.measure.variants.arithmetic import FLOAT64
 
 _TIMING_SECONDS = 0.4
+_NO_KERNEL = (
+    "is not a registered function/op",
+    "Could not find an implementation",
+    "under development",
+    "Kernel not found",
+)
+"""How ONNX Runtime says that it lacks an op, or the opset."""
 
 
 class FormMeter:
@@ -116,16 +123,33 @@ class _Pair:
             with after:
                 actual = [after.run(case.feeds) for case in tried]
         except RunError as error:
-            return Run(provider, failure=str(error)), {}
+            return self._failed(provider, str(error)), {}
         probes = tuple(map(self._probe, tried, expected, actual))
-        run = replace(runs.run_of(provider, self.part.after), outputs=(probes[0].difference,), probes=probes)
+        agrees = any(each.is_real and each.difference.outcome in (Outcome.SAME, Outcome.BETTER) for each in probes)
+        differs = any(each.is_real and each.difference.outcome == Outcome.DIFFERENT for each in probes)
+        lacks_real = self.part.form.trust == "measured" and not agrees and not differs
+        run = runs.run_of(provider, self.part.after)
+        run = replace(run, outputs=(probes[0].difference,), probes=probes, lacks_real=lacks_real)
         if self.options.speed:
             run = runs.with_speed(runtime, run, sides, self.cases[0].feeds, _TIMING_SECONDS)
         return run, actual[0]
 
-    def _probe(self, case: Case, before: Feeds, after: Feeds) -> Probe:
+    def _failed(self, provider: str, error: str) -> Run:
+        """That the runtime lacks a rule's op says nothing about the rule."""
         form = self.part.form
-        truth = form.reference({**self.part.constants, **case.feeds})
+        if form.finding.rule and any(sign in error for sign in _NO_KERNEL):
+            reason = f"{form.summary} cannot run on {providers.label(provider)} here, so the rule is not checked"
+            return Run(provider, no_kernel=f"{reason} ({error})")
+        return Run(provider, failure=error)
+
+    def _truth(self, case: Case, before: Feeds) -> Feeds:
+        """A rule has no formula, so its own nodes give that, in float64 as far as the runtime can."""
+        if not self.part.form.finding.rule:
+            return self.part.form.reference({**self.part.constants, **case.feeds})
+        return self._in_float64(case.feeds) or before
+
+    def _probe(self, case: Case, before: Feeds, after: Feeds) -> Probe:
+        form, truth = self.part.form, self._truth(case, before)
         found = output_of(self._difference(before, after), case.name, self.precision, self.options)
         errors = self._difference(truth, before), self._difference(truth, after)
         if found.error <= found.tolerance:
@@ -146,9 +170,13 @@ class _Pair:
 
     def _chain_confirms(self, truth: Feeds, feeds: Feeds, tolerance: float) -> bool:
         """The form and its reference come from one proof. If that were wrong, the two would still agree."""
+        exact = self._in_float64(feeds)
+        return exact is not None and self._difference(truth, exact).error <= tolerance
+
+    def _in_float64(self, feeds: Feeds) -> Feeds | None:
         with suppress(RunError), Session.of(self.runtime, self.part.before, FLOAT64) as session:
-            return self._difference(truth, session.run(feeds)).error <= tolerance
-        return False
+            return session.run(feeds)
+        return None
 
 
 def _of_alike(before: Array) -> Outcome:

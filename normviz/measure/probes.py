@@ -28,14 +28,17 @@ class Case(NamedTuple):
 def cases(part: Excerpt, real: Sequence[Feeds], seed: int, *, like_real: bool, extreme: bool) -> Iterator[Case]:
     """`like_real` takes the sizes from the real activations. `extreme` adds the inputs that only warn."""
     rng = np.random.default_rng(seed)
-    single = real[0] if real and like_real else part.random_inputs(rng, batch=1)
-    double = part.random_inputs(rng, batch=2)
+    # Of a rule's nodes nothing is known: they may take indices, or sizes that must agree.
+    keeps_real = bool(real and part.form.finding.rule)
+    single = real[0] if real and (like_real or keeps_real) else part.random_inputs(rng, batch=1)
+    double = single if keeps_real else part.random_inputs(rng, batch=2)
     noise, is_float = rng.standard_normal(single[part.data].shape), single[part.data].dtype.kind not in "iu"
 
     def having(feeds: Feeds, values: Array) -> Feeds:
         return {**feeds, part.data: np.asarray(values).astype(feeds[part.data].dtype)}
 
-    yield Case("ordinary", having(single, noise if is_float else abs(noise) * 30), decides=True, mean=0)
+    if is_float or not keeps_real:
+        yield Case("ordinary", having(single, noise if is_float else abs(noise) * 30), decides=True, mean=0)
     for number, feeds in enumerate(real, 1):
         yield Case(f"real activations {number}" if real[1:] else "real activations", feeds, decides=True, is_real=True)
     if not is_float:

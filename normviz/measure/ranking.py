@@ -13,6 +13,7 @@ class Drawback(StrEnum):
     NO_KERNEL = "no-kernel"
     DIFFERS = "differs"
     UNCHECKED = "unchecked"
+    NOT_ON_REAL = "not-on-real"
     LESS_ACCURATE = "less-accurate"
     SLOWER = "slower"
 
@@ -24,9 +25,10 @@ def drawbacks(run: Run, tolerance: float) -> list[Drawback]:
     fails = bool(run.failure or run.unavailable)
     holds = {
         Drawback.FAILS: fails,
-        Drawback.NO_KERNEL: run.is_stand_in,
+        Drawback.NO_KERNEL: run.is_stand_in or bool(run.no_kernel),
         Drawback.DIFFERS: not fails and run.verdict() == "different",
-        Drawback.UNCHECKED: not fails and run.verdict() == "inconclusive",
+        Drawback.UNCHECKED: not fails and not run.no_kernel and run.verdict() == "inconclusive",
+        Drawback.NOT_ON_REAL: run.lacks_real,
         Drawback.LESS_ACCURATE: bool(worse_probes(run, tolerance)) or cancels(run, tolerance),
         Drawback.SLOWER: run.timing is not None and run.timing.may_be_slower,
     }

@@ -73,14 +73,14 @@ def _each_alone(
     must_tell = whole.rests_on_folds
     options = replace(pair.options, speed=False, providers=[run.provider for run in whole.completed])
     samples = pair.samples if pair.options.inputs is not None else [pair.lightest]
-    real = [form for form in forms.values() if must_tell or whole.verdict == "better" or form.is_one_pass]
+    real = [form for form in forms.values() if must_tell or whole.verdict == "better" or form.needs_real_activations]
     meter = FormMeter(runtime, rewriter, options, real, samples)
     job, found = runtime.job, []
     runtime.job = replace(job, progress=lambda step: None)
     for number, (key, form) in enumerate(forms.items(), 1):
         job.progress(f"Checking fold {number} of {len(forms)}")
         has_run = form.finding.scope is rewriter.main and not must_tell
-        if has_run and not form.is_proved:  # It is known to differ on tiny inputs.
+        if has_run and form.trust == "approximate":  # It is known to differ on tiny inputs.
             continue
         try:
             fold = meter.compare(f"{key} as {form.name}", form, extreme=False)

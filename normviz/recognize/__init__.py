@@ -1,8 +1,10 @@
 """From a graph to findings. Nothing here changes the graph, or knows what the findings are wanted for."""
 
 import heapq
+from collections.abc import Iterable
 from dataclasses import replace
 
+from normviz.files.weights import Weights
 from normviz.graph.index import Node, Scope
 from normviz.recognize.clip import recognize_clip
 from normviz.recognize.convs import recognize_convs
@@ -10,23 +12,26 @@ from normviz.recognize.finding import Code, Finding, Refusal
 from normviz.recognize.lrn import recognize_lrn
 from normviz.recognize.meaning import Kind
 from normviz.recognize.norm_ops import recognize_norm_op
+from normviz.recognize.rules.rule import Rule
+from normviz.recognize.rules.search import recognize_rule
 from normviz.recognize.statistics.anchors import Walk, walk_from
 from normviz.recognize.statistics.reuse import Templates
 from normviz.recognize.statistics.search import search
 
 
-def recognize(main: Scope) -> list[Finding]:
-    """The chains, the norm ops that are part of none, and the Convs beside either, in graph order."""
+def recognize(main: Scope, weights: Weights, rules: Iterable[Rule] = ()) -> list[Finding]:
+    """The chains, the norm ops that are part of none, the Convs beside either, and what rules find, in graph order."""
     chains = _chains(main)
     claimed = {node for finding in chains if not finding.refusal for node in finding.nodes}
     norms = list(filter(None, (recognize_norm_op(node) for node in main.walk() if node not in claimed)))
     convs = [conv for conv in recognize_convs(main, [*chains, *norms]) if conv.anchor not in claimed]
+    by_rules = [finding for rule in rules for finding in recognize_rule(main, weights, rule)]
     places = {node: place for place, node in enumerate(main.walk())}
 
     def place(finding: Finding) -> int:
         return places[finding.anchor]
 
-    return list(heapq.merge(chains, sorted([*norms, *convs], key=place), key=place))
+    return list(heapq.merge(chains, sorted([*norms, *convs, *by_rules], key=place), key=place))
 
 
 def _chains(main: Scope) -> list[Finding]:

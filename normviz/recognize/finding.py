@@ -8,6 +8,8 @@ from typing import Literal, Self
 from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import removed_with
 from normviz.recognize.meaning import Kind, Meaning
+from normviz.recognize.rules.binding import Binding
+from normviz.recognize.rules.rule import Rule
 
 Setting = Literal["shapes", "max_opset"]
 
@@ -39,6 +41,7 @@ class Code(StrEnum):
     CONSTANT_INPUT = "constant-input"
     INVALID = "invalid"
     AT_ITS_BEST = "at-its-best"
+    NEAR_MISS = "near-miss"
 
 
 class Refusal(Exception):  # noqa: N818 (an answer, not an error)
@@ -81,6 +84,9 @@ class Finding:
     """Whether it is one node that was taken at its word: a norm op or a Conv. Not every target considers those."""
     beside: tuple["Finding", ...] = ()
     """For a Conv, the GroupNorms whose layout bears on its own."""
+    rule: Rule | None = None
+    """The user's rule that found it. Then nothing is proved, and it may share nodes with other findings."""
+    binding: Binding | None = None
 
     @classmethod
     def proved(cls, anchor: Node, x: str, end: Node, meaning: Meaning, per_channel: Meaning | None = None) -> Self:
@@ -127,7 +133,14 @@ class Finding:
 
     @property
     def inputs(self) -> list[str]:
+        if self.rule and self.binding:
+            return [self.binding.tensors[name] for name in self.rule.pattern.inputs]
         return [self.x, *(addend.name for addend in self.meaning.addends), *self.meaning.tensors]
+
+    @property
+    def is_chain(self) -> bool:
+        """Or a look-alike: neither one op nor what a rule found."""
+        return not self.is_op and self.rule is None
 
     @property
     def is_native(self) -> bool:

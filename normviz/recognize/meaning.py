@@ -22,6 +22,8 @@ class Kind(StrEnum):
     CLIP = "Clip"
     CONV = "Conv"
     """No norm, but its layout is chosen together with theirs."""
+    RULE = "rule"
+    """What a user's rule looks for. It has no formula."""
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ class FormCells:
         return join(cells)
 
     def badges(self, form: Form | None) -> Markup:
-        """None stands for the chain. Nothing is best until every proved form is measured."""
+        """None stands for the chain. Nothing is best until every form that could be is measured."""
         best_on = [label(provider) for provider in self._providers if self._is_best(form, provider)]
         return tag("span", f"best on {', '.join(best_on)}", class_="nv-badge") if best_on else Markup()
 
@@ -80,13 +80,13 @@ class FormCells:
         return next((run for run in runs if run.provider == provider), None)
 
     def _is_best(self, form: Form | None, provider: str) -> bool:
-        proved = [each for each in self._forms if each.is_proved]
-        runs = [self._run(each, provider) for each in proved]
+        rivals = [each for each in self._forms if each.is_recommendable]
+        runs = [self._run(each, provider) for each in rivals]
         if not runs or not all(run and run.probes and run.verdict() != "inconclusive" for run in runs):
             return False
-        if ranked := rank_forms({each.name: self._evidence[each] for each in proved}, provider):
+        if ranked := rank_forms({each.name: self._evidence[each] for each in rivals}, provider):
             return form is not None and form.name == ranked[0]
-        is_no_option = self._breakage or any(is_needed(self._evidence[each], provider) for each in proved)
+        is_no_option = self._breakage or any(is_needed(self._evidence[each], provider) for each in rivals)
         return form is None and not is_no_option
 
     def _chain_outputs(self) -> Markup:
@@ -105,7 +105,7 @@ class FormCells:
         if run.failure:
             return _cell("does not run", "bad", run.failure)
         if (timing := run.timing) is None:
-            return _cell("no kernel" if run.is_stand_in else "–")
+            return _cell("no kernel" if run.is_stand_in or run.no_kernel else "–")
         tone = "warn" if timing.may_be_slower else "good" if timing.is_faster else None
         return self._time(ratio_text(timing), timing.ratio, tone, timing.verdict)
 

@@ -21,6 +21,7 @@ _DRAWBACKS = {
     Drawback.NO_KERNEL: "no kernel here",
     Drawback.DIFFERS: "outputs differ",
     Drawback.UNCHECKED: "could not be checked",
+    Drawback.NOT_ON_REAL: "not tried on real activations",
     Drawback.LESS_ACCURATE: "less accurate",
     Drawback.SLOWER: "slower",
 }
@@ -69,7 +70,7 @@ class FormTable:
             return "✓ best"
         if against := _against(run, self._evidence[form].tolerance):
             return f"⚠ {', '.join(against)}"
-        return "no worse" if form.is_proved else f"{form.trust}, so never recommended"
+        return "no worse" if form.is_recommendable else f"{form.trust}, so never recommended"
 
     def _notes(self) -> list[str]:
         first = next(iter(self._evidence.values()))
@@ -79,6 +80,9 @@ class FormTable:
             for form, evidence in self._evidence.items()
             for run in evidence.runs
             if run.failure
+        ]
+        failures += [
+            f"{run.no_kernel}." for evidence in self._evidence.values() for run in evidence.runs if run.no_kernel
         ]
         notes = dict.fromkeys(note for evidence in self._evidence.values() for note in evidence.notes)
         method = (

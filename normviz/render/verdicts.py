@@ -88,6 +88,8 @@ def _different(run: Run, output: Output) -> Statement:
 
 
 def _why_inconclusive(evidence: Evidence) -> list[str]:
+    if cause := next((run.no_kernel for run in evidence.runs if run.no_kernel), None):
+        return [cause]
     if cause := next((run.unchecked for run in evidence.runs if run.unchecked), None):
         return [f"the chain does not run by itself, so there is nothing to compare with: {cause}"]
     if evidence.may_cancel:

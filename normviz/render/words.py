@@ -22,16 +22,16 @@ def particulars(meaning: Meaning) -> str:
             return _sized("weight {}", meaning, "weight")
         case Kind.GROUP:
             return counted(int(attributes["num_groups"]), "group")
-        case Kind.INSTANCE:
-            return _sized("{} channels", meaning, "scale")
-        case Kind.LAYER | Kind.RMS:
-            return _sized("{} features", meaning, "scale")
+        case Kind.INSTANCE | Kind.LAYER | Kind.RMS:
+            return _sized("{} channels" if meaning.kind == Kind.INSTANCE else "{} features", meaning, "scale")
         case Kind.LP:
             return f"L{attributes['p']}, axis {attributes['axis']}"
         case Kind.LRN:
             return f"window of {attributes['size']}"
         case Kind.CLIP:
             return " to ".join(f"{float(bound.terms[0].coefficient):.4g}" for bound in parameters.values())
+        case Kind.RULE:
+            return "your rule"
 
 
 def _sized(phrase: str, meaning: Meaning, role: str) -> str:

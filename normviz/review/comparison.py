@@ -40,9 +40,9 @@ class FormComparison(Mapping[str, Comparison]):
         self._subject = subject
         self._by_name = {form.name: comparison for form, comparison in comparisons.items()}
         first = next(iter(comparisons.values()))
-        proved = {form.name: comparison for form, comparison in comparisons.items() if form.is_proved}
-        self.best = {run.provider: next(iter(rank_forms(proved, run.provider)), None) for run in first.completed}
-        """For each provider that started, the name of the best proved form, or None if the chain is best."""
+        eligible = {form.name: comparison for form, comparison in comparisons.items() if form.is_recommendable}
+        self.best = {run.provider: next(iter(rank_forms(eligible, run.provider)), None) for run in first.completed}
+        """For each provider that started, the name of the best form, or None if the chain is best."""
         self._table = FormTable(comparisons, self.best)
 
     def to_dict(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from normviz.errors import NormvizError
 from normviz.files.paths import PathLike, user_path
 from normviz.graph.inference import Shapes
+from normviz.recognize.meaning import Kind
 from normviz.targets import DEFAULT_TARGET
 
 FORMAT, VERSION = "normviz-decisions", 2
@@ -32,6 +33,11 @@ class Decisions:
     slips: tuple[str, ...] = ()
     """A sentence for each key of a file that looks like a misspelt "form"."""
 
+    @property
+    def rules(self) -> list[str]:
+        """The names of the user's rules on whose matches there are decisions. A file never holds their code."""
+        return sorted({entry.kind for entry in self.entries} - set(Kind))
+
     def filling_in(
         self, target: str | None, max_opset: int | None, shapes: Shapes | None
     ) -> tuple[str, int | None, Shapes | None]:
@@ -45,7 +51,8 @@ class Decisions:
         # A reader of version 1 would pass over a form, and save another model than was meant. Without one it may read.
         version = VERSION if any(decision.form for decision in self.entries) else 1
         settings = {"model": self.model, "target": self.target, "max_opset": self.max_opset, "shapes": self.shapes}
-        data = {"format": FORMAT, "version": version, **settings, "decisions": entries}
+        rules = {"rules": self.rules} if self.rules else {}
+        data = {"format": FORMAT, "version": version, **settings, **rules, "decisions": entries}
         return json.dumps(data, indent=2, ensure_ascii=False, default=int) + "\n"
 
 

@@ -96,7 +96,10 @@ def _load_arguments(snapshot: Snapshot) -> list[str]:
         "max_opset": snapshot.plan.max_opset,
         "shapes": snapshot.rewriter.shapes,
     }
-    return arguments + [f"{name}={value!r}" for name, value in settings.items() if value]
+    arguments += [f"{name}={value!r}" for name, value in settings.items() if value]
+    if rules := list(snapshot.rewriter.rules):  # A function cannot be written out.
+        arguments.append(f"rules={rules!r}" if all(rule.is_text for rule in rules) else "rules=rules")
+    return arguments
 
 
 def _entry(match: Match, measured: report.Measured[Evidence] | None = None) -> report.Entry:

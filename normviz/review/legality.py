@@ -26,7 +26,7 @@ class Legality:
             reason = f"The model has opset {present}, and the installed onnx knows what ops mean only up to {known}."
             return Refusal(Code.OPSET_CONVERSION, form.finding.anchor, f"{reason} Upgrade onnx.")
         return (
-            self.target.objection_to(form)
+            (self._refusal_of_rule(form) if form.finding.rule else self.target.objection_to(form))
             or self._refusal_of_any_change
             or _refusal_of_cycle(form)
             or _refusal_of_domains(form)
@@ -35,11 +35,20 @@ class Legality:
             or self._refusal_of_nodes(form)
         )
 
+    def _refusal_of_rule(self, form: Form) -> Refusal | None:
+        if not self.target.lowers or not form.domains:
+            return None
+        reason = f"The target '{self.target.name}' writes standard ONNX alone, and the rule writes {form.summary}."
+        return Refusal(Code.RUNTIME, form.finding.anchor, reason)
+
     def _refusal_of_nodes(self, form: Form) -> Refusal | None:
         """What it writes must fit the schemas, and run wherever the chain does."""
         anchor = form.finding.anchor
         if fault := self.rewriter.fault_of(form):
-            return Refusal(Code.INVALID, anchor, f"The form '{form.name}' would not be valid here: {fault}.")
+            what = (
+                f"What the rule '{form.finding.rule.name}' writes" if form.finding.rule else f"The form '{form.name}'"
+            )
+            return Refusal(Code.INVALID, anchor, f"{what} would not be valid here: {fault}.")
         new = self.rewriter.specimen(form).nodes
         lacking = next((node for node in new if not self.target.has_kernel(node)), None)
         if lacking and all(map(self.target.has_kernel, form.nodes)):
@@ -124,7 +133,7 @@ def _refusal_of_domains(form: Form) -> Refusal | None:
 
 def opset_for_activations(first_choices: Iterable[Form]) -> int:
     """The highest to which the folds that are worth it raise the model."""
-    return max((form.raised_opset for form in first_choices if not _is_of_a_weight(form)), default=0)
+    return max((form.raised_opset for form in first_choices if form.is_proved and not _is_of_a_weight(form)), default=0)
 
 
 def refusal_to_prefer(form: Form, raised_anyway: int) -> Refusal | None:

@@ -43,14 +43,14 @@ class Match:
 
     @property
     def kind(self) -> str:
-        """The native op, such as "GroupNormalization"."""
-        return self._now()[1].meaning.kind.value
+        """The native op, such as "GroupNormalization", or the name of a rule."""
+        return self._now()[1].kind
 
     @property
     def summary(self) -> str:
         """Such as "GroupNorm · 32 groups"."""
         snapshot, choices = self._now()
-        parts = [words.short_name(choices.meaning.kind)]
+        parts = [words.short_name(choices.kind)]
         if (refusal := snapshot.refusal(choices)) and refusal.is_fault:
             parts.append(refusal.code)
         else:

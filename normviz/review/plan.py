@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from normviz.errors import NormvizError
 from normviz.files.damage import blaming
+from normviz.forms.by_rule import ByRule
 from normviz.forms.form import Form
 from normviz.forms.rewriter import Rewriter
 from normviz.graph.index import Node
@@ -43,11 +44,15 @@ class Choices:
         return self.preferred[0].meaning if self.preferred and is_spelt_out else self.finding.meaning
 
     @property
+    def kind(self) -> str:
+        return self.finding.rule.name if self.finding.rule else self.meaning.kind.value
+
+    @property
     def is_at_its_best(self) -> bool:
         return self.refusal is not None and not self.refusal.is_fault
 
     def decision(self, status: Literal["accepted", "rejected"], form: str | None = None) -> Decision:
-        return Decision(self.id, self.meaning.kind.value, status, form)
+        return Decision(self.id, self.kind, status, form)
 
     def named(self, name: str | None) -> Form | None:
         """The first choice, if no name is given."""
@@ -86,12 +91,15 @@ class Plan:
         has_shapes = (shapes or None) == self.rewriter.shapes
         if has_shapes and (target, max_opset) == (self.target, self.max_opset):
             return self
-        return Plan(self.rewriter if has_shapes else Rewriter(self.rewriter.model, shapes), target, max_opset)
+        rewriter = self.rewriter if has_shapes else Rewriter(self.rewriter.model, shapes, self.rewriter.rules)
+        return Plan(rewriter, target, max_opset)
 
     def why_not(self, choices: Choices, name: str) -> str:
         """Why a name is not among a match's forms."""
         if choices.finding.refusal:
             return choices.finding.refusal.reason
+        if choices.finding.rule:
+            return choices.refusal.reason if choices.refusal else f"Its one form is '{ByRule.name}'."
         for form in self._fitting((*self.target.preferred, *self.target.on_request), choices.finding):
             if form.name == name and not form.is_written() and (refusal := self._legality.refusal_of(form)):
                 return refusal.reason
@@ -101,7 +109,7 @@ class Plan:
         return f"Its forms for the target '{self.target.name}' are: {names}.{elsewhere}"
 
     def containing(self, node: Node) -> Choices | None:
-        """The match whose proof covers a node."""
+        """The match whose proof covers a node, or else one that a rule found there."""
         return self._by_node.get(node)
 
     @property
@@ -118,11 +126,12 @@ class Plan:
         ]
 
     def _all_choices(self) -> Iterator[Choices]:
-        offers = {finding: self._offer(finding) for finding in filter(self.target.considers, self.rewriter.findings)}
+        considered = (each for each in self.rewriter.findings if each.rule or self.target.considers(each))
+        offers = {finding: self._offer(finding) for finding in considered}
         listed = [finding for finding, offer in offers.items() if finding.refusal or offer.wanted]
         seen: Counter[str] = Counter()
         ids = {
-            finding: _unique("/".join(module_path(finding.anchor)), seen)
+            finding: _unique(_name_of(finding), seen)
             for finding in sorted(listed, key=lambda finding: (finding.is_op, finding.is_numbered_last))
         }
         raised_anyway = opset_for_activations(form for offer in offers.values() for form in offer.first_choices[:1])
@@ -130,6 +139,9 @@ class Plan:
             yield _choices(ids[finding], finding, offers[finding], raised_anyway)
 
     def _offer(self, finding: Finding) -> _Offer:
+        if finding.rule and not finding.refusal:
+            form = ByRule(finding, self.rewriter.ceiling)
+            return _Offer([form], {form: self._legality.refusal_of(form)}, {form: None})
         wanted = [] if finding.refusal else self._wanted(finding)
         on_request = self._fitting(self.target.on_request, finding) if wanted else ()
         others = [form for form in on_request if not form.is_written()]
@@ -152,14 +164,15 @@ class Plan:
 
     @cached_property
     def _by_node(self) -> dict[Node, Choices]:
-        proved = (choices for choices in self.by_id.values() if not choices.finding.refusal)
-        return {node: choices for choices in proved for node in choices.finding.nodes}
+        found = (choices for choices in self.by_id.values() if not choices.finding.refusal)
+        proofs_last = sorted(found, key=lambda choices: choices.finding.rule is None)
+        return {node: choices for choices in proofs_last for node in choices.finding.nodes}
 
     @cached_property
     def _contested(self) -> dict[Node, list[tuple[Choices, Form]]]:
-        """The forms that remove each node. Findings never overlap, so only a form with neighbours can."""
+        """The forms that remove each node."""
         offered = [(choices, form) for choices in self.by_id.values() for form in choices.forms]
-        reached = {node for _, form in offered if form.neighbours for node in form.nodes}
+        reached = {node for _, form in offered if form.may_overlap for node in form.nodes}
         contested = defaultdict(list)
         for choices, form in offered if reached else ():
             for node in reached.intersection(form.nodes):
@@ -183,6 +196,12 @@ def _choices(key: str, finding: Finding, offer: _Offer, raised_anyway: int) -> C
             way_out = f"Or choose the form '{by_name[0].name}', which makes do with opset {by_name[0].opset}."
         refusal = Refusal(refusal.code, refusal.node, f"{refusal.reason} {way_out}", refusal.setting)
     return Choices(key, finding, (*preferred, *by_name), preferred, refusal)
+
+
+def _name_of(finding: Finding) -> str:
+    """With a rule's name in it, so that giving a rule renumbers no other match."""
+    path = "/".join(module_path(finding.anchor))
+    return f"{path}:{finding.rule.name}" if finding.rule else path
 
 
 def _unique(name: str, seen: Counter[str]) -> str:

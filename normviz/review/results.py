@@ -43,10 +43,6 @@ class Results:
         stored = self.forms.find(form_key(snapshot, form), None)
         return stored.result if stored else None
 
-    def of_model(self, snapshot: Snapshot) -> Comparison | None:
-        stored = self.models.find(model_key(snapshot), None)
-        return stored.result if stored else None
-
     def broken_chains(self, snapshot: Snapshot, conditions: Conditions) -> dict[str, Break]:
         """By id, where an audit on these inputs found a chain to break. Folds elsewhere do not mend that."""
         found: dict[str, Break] = {}
@@ -119,6 +115,7 @@ class Results:
         offers = {
             key: Offer(each.finding, [form for form in each.forms if form.is_proved and not snapshot.overlap(form)])
             for key, each in snapshot.plan.by_id.items()
+            if not each.finding.rule
         }
         snapshot.require_lowerable()
         subject = _subject(snapshot) if snapshot.accepted else snapshot.source.name
@@ -156,8 +153,8 @@ def _subject(snapshot: Snapshot) -> str:
 
 
 def _depends_on_inputs(form: Form) -> bool:
-    """A 16-bit chain may overflow on what reaches it, the best reason to fold it. A one-pass variance may cancel."""
-    return form.is_one_pass or (FLOATS.get(form.finding.dtype) == 16 and form.finding.kind != Kind.CONV)
+    """A 16-bit chain may overflow on what reaches it, the best reason to fold it."""
+    return form.needs_real_activations or (FLOATS.get(form.finding.dtype) == 16 and form.finding.kind != Kind.CONV)
 
 
 def _stands_against(stored: Evidence, new: Evidence) -> bool:

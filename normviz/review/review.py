@@ -153,8 +153,9 @@ class Review:
         timeout: float = DEFAULT_TIMEOUT,
         progress: Callable[[str], object] = lambda message: None,
     ) -> list[Match]:
-        """Measure the proved forms of each undecided match, and accept the best unless the chain is better.
+        """Measure the forms of each undecided match, and accept the best unless the chain is better.
 
+        It takes no approximate form, and that of a rule only if it agrees on the activations that reach it.
         The provider is the CPU, or CUDA for the target "ort-cuda". Returns the matches that it accepted.
         `Match.recommendation` says why, for the others too.
         """
@@ -200,7 +201,7 @@ class Review:
         with self._history.step() as step:
             step.replace_decisions(stored.entries)
             step.keep(user_path(path))
-        return [*stored.slips, *step.snapshot.leftovers().values(), *step.notes]
+        return [*stored.slips, *dict.fromkeys(step.snapshot.leftovers().values()), *step.notes]
 
     def code(self) -> str:
         """Python that repeats the decisions."""

@@ -48,7 +48,7 @@ class Snapshot:
     """Those on matches that this export or target lacks are kept too, so that saving loses none."""
     recommendations: HashTrieMap[str, Recommendation] = field(default_factory=HashTrieMap)
     kept: frozenset[Path] = frozenset()
-    """The user's files of decisions and inputs, over which no model or report is written."""
+    """The user's files of decisions, inputs and rules, over which no model or report is written."""
 
     @property
     def rewriter(self) -> Rewriter:
@@ -105,7 +105,7 @@ class Snapshot:
 
     def decision(self, choices: Choices) -> Decision | None:
         decision = self._held_for(choices)
-        return decision if decision and decision.kind == choices.meaning.kind else None
+        return decision if decision and decision.kind == choices.kind else None
 
     def _status(self, choices: Choices, form: Form | None) -> Status:
         if form is None:
@@ -139,17 +139,20 @@ class Snapshot:
         return [*(other for other in self.accepted.values() if set(other.nodes).isdisjoint(form.nodes)), form]
 
     def recommendable(self, ids: Iterable[str]) -> dict[Choices, list[Form]]:
-        """The proved forms of those matches that are undecided and have any."""
+        """The forms to choose from, for those matches that are undecided and have any."""
         undecided = filter(self.is_undecided, map(self.plan.by_id.__getitem__, ids))
-        proved = {choices: [form for form in choices.forms if form.is_proved] for choices in undecided}
-        return {choices: forms for choices, forms in proved.items() if forms}
+        eligible = {choices: [form for form in choices.forms if form.is_recommendable] for choices in undecided}
+        return {choices: forms for choices, forms in eligible.items() if forms}
 
     def leftovers(self) -> dict[str, str]:
         """By id, a sentence for each decision that does not apply."""
-        sentences = {}
-        for key, kind, status, name in self.stored().entries:
+        sentences, stored = {}, self.stored()
+        absent = set(stored.rules) - {rule.name for rule in self.rewriter.rules}
+        for key, kind, status, name in stored.entries:
             choices = self.plan.by_id.get(key)
-            if choices is None or not self.decision(choices):
+            if choices is None and kind in absent:
+                sentences[key] = f"Some decisions are on the rule '{kind}', which was not given (rules=, or --rules)."
+            elif choices is None or not self.decision(choices):
                 sentences[key] = f"'{key}' was {status}, but this model has no such {kind}."
             elif status == "accepted" and name and key not in self.accepted:
                 why = self.plan.why_not(choices, name)

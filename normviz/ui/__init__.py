@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from normviz.files.paths import PathLike
@@ -10,6 +10,7 @@ from normviz.files.source import Source
 from normviz.graph.inference import Shapes
 from normviz.measure.inputs.given import Inputs
 from normviz.measure.options import Dims, Options
+from normviz.recognize.rules.rule import Rule, listed
 from normviz.review.review import Review
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ def inspect(
     max_opset: int | None = None,
     shapes: Shapes | None = None,
     *,
+    rules: Iterable[Rule] = (),
     decisions: PathLike | None = None,
     inputs: Inputs | None = None,
     dims: Dims | None = None,
@@ -39,4 +41,4 @@ def inspect(
     from normviz.ui.inspector import Inspector
 
     options = Options(inputs, providers, tolerance, dims=dims)
-    return Inspector(source, Settings(target, max_opset, shapes, decisions, python, options))
+    return Inspector(source, Settings(target, max_opset, shapes, decisions, python, options, listed(rules)))

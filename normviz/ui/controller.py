@@ -75,7 +75,7 @@ class Controller:
         decisions = opened[0].decisions_for(path)
         target = None if decisions and decisions.exists() else last.review.target
         options = replace(last.options, inputs=None, dims=None)
-        document = Document(path, Settings(target, None, None, decisions, last.python, options))
+        document = Document(path, Settings(target, None, None, decisions, last.python, options, self._settings.rules))
         if decisions:
             document.remarks.append(f"Your decisions on this model are saved in {decisions.name}.")
         self._add(document)

@@ -15,6 +15,7 @@ from normviz.graph.inference import Shapes
 from normviz.measure.float16.record import AuditRecord, Break
 from normviz.measure.options import Options
 from normviz.measure.providers import label, label_of_spelling
+from normviz.recognize.rules.rule import Rule
 from normviz.render.numbers import counted
 from normviz.review import preview
 from normviz.review.comparison import Comparison
@@ -39,6 +40,7 @@ class Settings:
     decisions: PathLike | None
     python: PathLike | None
     options: Options
+    rules: tuple[Rule, ...]
 
 
 class Document:
@@ -125,8 +127,8 @@ class Document:
             threading.Thread(target=read, name="normviz-open", daemon=True).start()
 
     def _adopt(self, review: Review, settings: Settings) -> None:
-        if settings.max_opset or settings.shapes:
-            raise NormvizError("A Review has its max_opset and shapes already. Pass them to normviz.load.")
+        if settings.max_opset or settings.shapes or settings.rules:
+            raise NormvizError("A Review has its max_opset, shapes and rules already. Pass them to normviz.load.")
         self.remarks = review.retarget(settings.target or review.target)
         if self._stored and self._stored.target != review.target:
             made_for = f"These decisions were made for the target '{self._stored.target}'"
@@ -140,7 +142,7 @@ class Document:
         name, max_opset, shapes = stored.filling_in(settings.target, settings.max_opset, settings.shapes)
         target = target_named(name)
         if preview.is_quick(model):
-            self._finish(Review(Plan(Rewriter(model, shapes), target, max_opset)))
+            self._finish(Review(Plan(Rewriter(model, shapes, settings.rules), target, max_opset)))
             return
         nodes = counted(len(model.proto.graph.node), "node")
         for plan in preview.previews(model, target, max_opset, shapes):
@@ -148,7 +150,7 @@ class Document:
             self.review.take_in({decision.id: decision for decision in stored.entries})
             yield f"Reading {nodes}"
         yield f"Inferring the shapes of {nodes}"
-        rewriter = Rewriter(model, shapes)
+        rewriter = Rewriter(model, shapes, settings.rules)
         yield f"Finding the chains in {nodes}"
         yield f"Checking the forms of {counted(len(rewriter.chains), 'chain')}"
         self._finish(Review(Plan(rewriter, target, max_opset)))

@@ -15,7 +15,9 @@ from normviz.render.numbers import counted, short
 def checks(finding: Finding) -> Iterator[str]:
     if finding.refusal:
         return
-    if finding.is_op or (finding.kind == Kind.LRN and finding.is_native):
+    if finding.rule:
+        yield f"The ops, constants and attributes are those of the rule '{finding.rule.name}'."
+    elif finding.is_op or (finding.kind == Kind.LRN and finding.is_native):
         yield f"It is one {finding.anchor.proto.op_type} node, so its attributes say what it computes."
     elif finding.kind == Kind.CLIP:
         yield from _of_clip(finding)

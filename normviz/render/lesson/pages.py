@@ -15,6 +15,7 @@ from normviz.render.lesson.example import Example, examples
 from normviz.render.lesson.meanings import readings
 from normviz.render.lesson.page import Page
 from normviz.render.lesson.refused import refused
+from normviz.render.lesson.rule import rule_pages
 from normviz.render.lesson.walk import walk
 from normviz.render.markup import tag
 
@@ -23,6 +24,8 @@ __all__ = ["Page", "conditions", "pages"]
 
 def pages(finding: Finding, refusal: Refusal | None, form: Form | None) -> list[Page]:
     """`refusal` is the finding's own, or why a proved one does not fold. `form` is the one in view."""
+    if finding.rule:
+        return list(rule_pages(finding.rule, finding, refusal, form))
     if finding.kind == Kind.CONV:
         return [*conv(finding, form), *([refused(finding, refusal, None)] if refusal else [])]
     chain = chain_of(finding, form, readings(finding))

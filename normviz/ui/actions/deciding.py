@@ -1,5 +1,6 @@
 """Accept, reject, reopen, undo and redo, for one match or many."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Literal
@@ -22,7 +23,10 @@ def do_decide(request: Request, status: Decision) -> None:
 
 
 def do_decide_many(request: Request, ids: list[str], status: Decision, form: str | None) -> None:
-    """It overturns no decision, and takes no approximate fold. With a form, accepted matches change to that."""
+    """It overturns no decision, and takes only proved folds.
+
+    With a form, accepted matches change to that, and naming the form of rules takes their matches.
+    """
     snapshot = request.snapshot
     matches = [snapshot.plan.by_id[key] for key in ids]
     eligible = dict.fromkeys(each for each in matches if _is_eligible(snapshot, each, status, form))
@@ -109,14 +113,16 @@ def _is_eligible(snapshot: Snapshot, choices: Choices, status: Decision, name: s
         return present == "open" and (form := snapshot.form(choices)) is not None and form.is_proved
     form = choices.named(name)
     is_free = snapshot.is_undecided(choices) or snapshot.accepted_form(choices) not in (None, form)
-    return is_free and form is not None and form.is_proved and not snapshot.overlap(form)
+    return is_free and form is not None and form.is_recommendable and not snapshot.overlap(form)
 
 
 def _what_stays(snapshot: Snapshot, left: Sequence[Choices], status: Decision) -> list[str]:
     opposite = "rejected" if status == "accepted" else "accepted"
     decided = sum(snapshot.statuses[each.id] == opposite for each in left)
-    approximate = sum((form := snapshot.forms[each.id]) is not None and not form.is_proved for each in left)
+    trusts = Counter(form.trust for each in left if (form := snapshot.forms[each.id]) and snapshot.is_undecided(each))
     sentences = [f"What you had {opposite} stays so: {decided:,}."] if decided else []
-    if approximate and status == "accepted":
-        sentences.append(f"Approximate folds are accepted one by one: {approximate:,}.")
+    if trusts["approximate"] and status == "accepted":
+        sentences.append(f"Approximate folds are accepted one by one: {trusts['approximate']:,}.")
+    if trusts["measured"] and status == "accepted":
+        sentences.append(f"Matches of rules are left to Recommend, or accepted as “rule”: {trusts['measured']:,}.")
     return sentences

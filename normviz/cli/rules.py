@@ -1,0 +1,28 @@
+"""The rules in a Python file."""
+
+import runpy
+import sys
+import traceback
+from contextlib import redirect_stdout
+
+from normviz.errors import NormvizError
+from normviz.files.paths import user_path
+from normviz.recognize.rules.rule import Rule
+
+
+def rules_in(name: str) -> list[Rule]:
+    """Those that it leaves in a variable, alone or in a list. What it prints must not spoil --json."""
+    path = user_path(name)
+    if not path.is_file():
+        raise NormvizError(f"There is no file {path}. --rules takes a Python file that makes normviz.Rule objects.")
+    try:
+        with redirect_stdout(sys.stderr):
+            values = runpy.run_path(str(path)).values()
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        what = str(error) if isinstance(error, NormvizError) else f"{type(error).__name__}: {error}"
+        raise NormvizError(f"{path}{f', line {lines[-1]}' if lines else ''}: {what}") from None
+    flat = (each for value in values for each in (value if isinstance(value, list | tuple) else [value]))
+    if not (rules := [each for each in flat if isinstance(each, Rule)]):
+        raise NormvizError(f"{path} has no rule. Assign each to a variable, as in silu = normviz.Rule(...).")
+    return rules

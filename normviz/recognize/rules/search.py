@@ -1,0 +1,87 @@
+"""Find the matches of one rule in a model, and the near misses."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from normviz.files.weights import Weights
+from normviz.graph.index import Node, Scope
+from normviz.graph.liveness import removed_with
+from normviz.recognize.finding import Code, Finding, Refusal
+from normviz.recognize.meaning import Kind, Meaning
+from normviz.recognize.rules.binding import Binding
+from normviz.recognize.rules.matching import Attempt, Matcher
+from normviz.recognize.rules.rule import Rule
+from normviz.recognize.rules.syntax import op_of
+
+_LONG = 4
+"""A pattern of this many nodes is still recognizable with two faults."""
+
+
+def recognize_rule(main: Scope, weights: Weights, rule: Rule) -> list[Finding]:
+    ends = [node for node in main.walk() if node.output and not node.result.constant]
+    exact = Matcher(rule.pattern)
+    findings = list(filter(None, (_finding(rule, weights, exact.ending_at(end)) for end in ends)))
+    matched = {node for finding in findings if finding.binding for node in finding.binding.nodes}
+    return [*findings, *_near_misses(rule, [end for end in ends if end not in matched], matched)]
+
+
+def _finding(rule: Rule, weights: Weights, attempts: Iterator[Attempt]) -> Finding | None:
+    """Of the ways in which the pattern lies over the nodes, the first that passes `where`."""
+    refused = None
+    for attempt in attempts:
+        nodes = tuple(attempt.nodes[place] for place in range(len(rule.pattern.nodes)))
+        binding, end = Binding(attempt.tensors, attempt.attributes, nodes, weights), nodes[-1]
+        inputs = [attempt.tensors[name] for name in rule.pattern.inputs]
+        data = [name for name in inputs if end.scope.fact(name).is_data]
+        if not data or any(end.scope.producers.get(name) in nodes for name in inputs):
+            continue
+        if (refusal := _refusal(rule, binding)) is None:
+            return Finding(
+                end, data[0], end, removed_with([end], inputs), Meaning(Kind.RULE), rule=rule, binding=binding
+            )
+        refused = refused or replace(
+            Finding.refused(Kind.RULE, end, data[0], nodes, refusal), rule=rule, binding=binding
+        )
+    return refused
+
+
+def _refusal(rule: Rule, binding: Binding) -> Refusal | None:
+    end = binding.nodes[-1]
+    for name in filter(end.scope.is_read, end.outputs[1:]):
+        return Refusal(Code.SHARED_TENSOR, end, f"The model also reads '{name}' of {end}, and a rule has one output.")
+    if (where := rule.where) is None:
+        return None
+    with rule.blamed("where="):
+        passes = binding.call(lambda **given: bool(where(**given)), binding.arguments(where))
+    return None if passes else Refusal(Code.NEAR_MISS, end, f"The nodes up to {end} match, but where= says no.")
+
+
+def _near_misses(rule: Rule, ends: list[Node], matched: set[Node]) -> Iterator[Finding]:
+    """Of those that share a node, the nearest. None lies within a match."""
+    size, ops = len(rule.pattern.nodes), {op_of(node) for node in rule.pattern.nodes}
+    matcher, taken = Matcher(rule.pattern, 2 if size >= _LONG else 1), set[Node]()
+    near = [
+        (attempt, end)
+        for end in ends
+        if end.op in ops or any(source.op in ops for source in _sources(end))
+        for attempt in matcher.ending_at(end)
+        if attempt.faults and _is_near(attempt, size) and matched.isdisjoint(attempt.nodes.values())
+    ]
+    for attempt, end in sorted(near, key=lambda each: (-len(each[0].nodes), len(each[0].faults), -each[1].order)):
+        nodes = {end, *attempt.nodes.values(), *(fault.node for fault in attempt.faults)}
+        if taken.isdisjoint(nodes):
+            taken |= nodes
+            reason = " ".join(fault.reason for fault in attempt.faults)
+            refusal = Refusal(Code.NEAR_MISS, attempt.faults[0].node, reason)
+            x = min(nodes, key=lambda node: node.order).input(0)
+            yield replace(Finding.refused(Kind.RULE, end, x, nodes, refusal), rule=rule)
+
+
+def _sources(node: Node) -> Iterator[Node]:
+    return filter(None, map(node.scope.producers.get, node.inputs))
+
+
+def _is_near(attempt: Attempt, size: int) -> bool:
+    """Most of the pattern's ops must be there. Half will do if they also share a tensor as the pattern's do."""
+    found = 2 * len(attempt.nodes)
+    return found > size or (found == size and attempt.repeats > 0)
