@@ -1,12 +1,13 @@
 """Find, inspect and fold the normalization layers that exporters take apart in ONNX models."""
 
-from normviz.api import compare, fold, load
+from normviz.api import compare, diff, fold, load
 from normviz.errors import NormvizError, OutputsDifferError
 from normviz.examples import example
 from normviz.forms.form import Form
 from normviz.recognize.rules.rule import Rule
 from normviz.review.audit import Audit
 from normviz.review.comparison import Comparison, FormComparison
+from normviz.review.diff import Diff
 from normviz.review.match import Match
 from normviz.review.review import Review
 from normviz.ui import inspect
@@ -14,6 +15,7 @@ from normviz.ui import inspect
 __all__ = [
     "Audit",
     "Comparison",
+    "Diff",
     "Form",
     "FormComparison",
     "Match",
@@ -22,6 +24,7 @@ __all__ = [
     "Review",
     "Rule",
     "compare",
+    "diff",
     "example",
     "fold",
     "inspect",

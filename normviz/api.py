@@ -10,12 +10,12 @@ from normviz.forms.rewriter import Rewriter
 from normviz.graph.inference import Shapes
 from normviz.measure.inputs.given import Inputs
 from normviz.measure.options import Dims, Options
-from normviz.measure.runtime import DEFAULT_TIMEOUT, Job, runtime
-from normviz.measure.whole import compare_models
+from normviz.measure.runtime import DEFAULT_TIMEOUT, Job
 from normviz.recognize.rules.rule import Rule, listed
 from normviz.review import notices
 from normviz.review.comparison import Comparison
 from normviz.review.decisions import Decisions, read_decisions
+from normviz.review.diff import Diff, compare_two
 from normviz.review.plan import Plan
 from normviz.review.review import Review
 from normviz.targets import DEFAULT_TARGET, target_named
@@ -111,15 +111,21 @@ def compare(
     timeout: float = DEFAULT_TIMEOUT,
     progress: Callable[[str], object] = lambda message: None,
 ) -> Comparison:
-    """Measure the outputs and times of two models with the same inputs and outputs."""
+    """Measure the outputs and times of two models with the same inputs and outputs.
+
+    If the outputs differ, it names the changed region where they start to part.
+    """
     options = Options(inputs, providers, tolerance, seed, speed, dims)
     return compare_with(before, after, Job(python, timeout, progress), options)
 
 
 def compare_with(before: Source, after: Source, job: Job, options: Options) -> Comparison:
-    first, second = (Rewriter(open_model(source)) for source in (before, after))
-    with runtime(job) as worker:
-        return Comparison.of(compare_models(worker, first, second, options))
+    return compare_two(Rewriter(open_model(before)), Rewriter(open_model(after)), job, options)
+
+
+def diff(before: Source, after: Source) -> Diff:
+    """What has changed between two models, by their structure and weights. Names and order do not count."""
+    return Diff(Rewriter(open_model(before)), Rewriter(open_model(after)))
 
 
 def _review(source: Source, target: str, max_opset: int | None, shapes: Shapes | None, rules: Iterable[Rule]) -> Review:

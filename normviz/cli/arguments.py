@@ -45,52 +45,62 @@ def _parser() -> argparse.ArgumentParser:
     compare = command("compare", commands.compare, "compare the outputs and times of two models")
     report = command("report", commands.report, "write the review as one offline HTML page")
     audit = command("audit", commands.audit, "find what overflows or gives NaN in float16, and what fixes it")
-    compare.add_argument("before")
-    compare.add_argument("after")
+    diff = command("diff", commands.diff, "list what has changed between two models; exit status 0 if nothing has")
+    for sub in (compare, diff):
+        sub.add_argument("before")
+        sub.add_argument("after")
     for sub in (scan, fold, report, audit):
-        sub.add_argument("model")
-        sub.add_argument(
-            "--target",
-            choices=list(TARGETS),
-            help=f"where the model is to run, which decides the forms (default: {DEFAULT_TARGET})",
-        )
-        sub.add_argument(
-            "--max-opset", type=int, metavar="N", help="never raise the opset past N; --target portable lowers it to N"
-        )
-        sub.add_argument(
-            "--shape",
-            type=_as_argument(parse_shape),
-            action="append",
-            metavar="NAME=1,3,H,W",
-            help="override a shape; repeats",
-        )
-        sub.add_argument("--rules", action="append", metavar="FILE.py", help="run it, and use its rules; repeats")
-        sub.add_argument("--decisions", metavar="FILE", help="use the decisions and settings of this file")
-    for sub in (fold, report):
-        sub.add_argument("-o", "--output", required=True, metavar="OUT")
-        sub.add_argument(
-            "--only", action="append", metavar="PATTERN", help="ids or kinds to fold, with * and ?; repeats"
-        )
-        sub.add_argument("--skip", action="append", metavar="PATTERN", help="ids or kinds to leave; repeats")
-        sub.add_argument(
-            "--form",
-            type=_form,
-            action="append",
-            metavar="PATTERN=NAME",
-            help="the form for these ids or kinds; repeats",
-        )
-    for sub in (scan, compare, audit):
+        _add_opening(sub)
+    _add_choosing(fold)
+    _add_choosing(report)
+    for sub in (scan, compare, audit, diff):
         sub.add_argument("--json", action="store_true", help="print JSON")
     fold.add_argument("--verify", action="store_true", help="compare outputs first, and write nothing unless they pass")
     fold.add_argument("--recommend", metavar="PROVIDER", help="measure there, and take each match's best form or none")
     report.add_argument("--no-measure", action="store_true", help="pictures and decisions only")
-    audit.add_argument("-o", "--output", metavar="OUT.html", help="also write one offline page")
-    for sub in (fold, compare, report, audit):
+    diff.add_argument("--measure", action="store_true", help="run both, and find the region where their outputs part")
+    for sub in (audit, diff):
+        sub.add_argument("-o", "--output", metavar="OUT.html", help="also write one offline page")
+    for sub in (fold, compare, report, audit, diff):
         _add_measuring(sub.add_argument_group("measuring"), compares=sub is not audit)
     for sub in (fold, compare, report):
         text = "let --recommend go by accuracy alone" if sub is fold else "compare outputs only, without timing"
         sub.add_argument("--no-speed", action="store_true", help=text)
     return parser
+
+
+def _add_opening(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument("model")
+    sub.add_argument(
+        "--target",
+        choices=list(TARGETS),
+        help=f"where the model is to run, which decides the forms (default: {DEFAULT_TARGET})",
+    )
+    sub.add_argument(
+        "--max-opset", type=int, metavar="N", help="never raise the opset past N; --target portable lowers it to N"
+    )
+    sub.add_argument(
+        "--shape",
+        type=_as_argument(parse_shape),
+        action="append",
+        metavar="NAME=1,3,H,W",
+        help="override a shape; repeats",
+    )
+    sub.add_argument("--rules", action="append", metavar="FILE.py", help="run it, and use its rules; repeats")
+    sub.add_argument("--decisions", metavar="FILE", help="use the decisions and settings of this file")
+
+
+def _add_choosing(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument("-o", "--output", required=True, metavar="OUT")
+    sub.add_argument("--only", action="append", metavar="PATTERN", help="ids or kinds to fold, with * and ?; repeats")
+    sub.add_argument("--skip", action="append", metavar="PATTERN", help="ids or kinds to leave; repeats")
+    sub.add_argument(
+        "--form",
+        type=_form,
+        action="append",
+        metavar="PATTERN=NAME",
+        help="the form for these ids or kinds; repeats",
+    )
 
 
 def _add_measuring(group: Any, *, compares: bool) -> None:

@@ -11,6 +11,7 @@ from normviz.cli.remarks import remarks
 from normviz.cli.rules import rules_in
 from normviz.cli.selection import decide
 from normviz.cli.terminal import say
+from normviz.files.paths import user_path
 from normviz.files.save import require_writable, save_text
 from normviz.render import audit as audit_view
 from normviz.render.evidence_text import lines
@@ -90,6 +91,26 @@ def compare(args: argparse.Namespace) -> int:
     else:
         _print_lines(lines(comparison))
     return DONE if comparison.passed else NOT_PASSED
+
+
+def diff(args: argparse.Namespace) -> int:
+    if not args.measure:
+        measuring.require_unset(args, measuring.FLAGS, "without --measure")
+    found = api.diff(args.before, args.after)
+    if args.output:
+        found.require_writable(args.output, list(map(user_path, args.inputs or ())))
+    if args.measure:
+        providers = args.provider or (None if args.python else "cpu")
+        found.measure_with(measuring.job_of(args), measuring.options_of(args, providers, speed=False))
+    written = [f"Wrote {found.report(args.output)}"] if args.output else []
+    if args.json:
+        print(json.dumps(found.to_dict(), indent=2))
+    else:
+        hint = (
+            ["--measure runs both, and finds where their outputs part."] if found.regions and not args.measure else []
+        )
+        _print_lines([*found.view.lines(), *written, *hint])
+    return NOT_PASSED if found.changed else DONE
 
 
 def report(args: argparse.Namespace) -> int:

@@ -153,6 +153,11 @@ class Scope:
     def main(self) -> Scope:
         return self.owner.scope.main if self.owner else self
 
+    @property
+    def required(self) -> list[str]:
+        """The inputs that have no default."""
+        return [name for name in self.inputs if name not in self.initializers]
+
     @cached_property
     def returned(self) -> frozenset[str]:
         """The tensors that leave it."""

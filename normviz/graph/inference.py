@@ -85,7 +85,7 @@ class _Inference:
         scopes = {self.main, *(node.scope for node in self.main.walk())} if self.shapes else set()
         for name, shape in self.shapes.items():
             if not any(name in scope.producers or name in scope.inputs for scope in scopes):
-                inputs = ", ".join(f"'{name}'" for name in self.main.inputs if name not in self.main.initializers)
+                inputs = ", ".join(f"'{name}'" for name in self.main.required)
                 raise NormvizError(f"shapes= names '{name}', but the model has no such tensor. Its inputs: {inputs}.")
             if not isinstance(shape, list | tuple) or not all(map(_is_valid_size, shape)):
                 raise NormvizError(

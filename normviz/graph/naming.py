@@ -9,7 +9,7 @@ _SCOPES_KEY = "pkg.torch.onnx.name_scopes"
 
 def module_path(node: Node) -> list[str]:
     """Such as ['decoder', 'mid_block', 'resnets.0', 'norm1']; the node's own name if nothing better is known."""
-    own = _from_metadata(node) or [part for part in node.name.split("/")[:-1] if part] or [node.name]
+    own = recorded_path(node) or [node.name]
     if len(own) == 1 and own[0].isdecimal():  # a member of a bare nn.Sequential
         own = [f"layer.{own[0]}"]
     if (owner := node.scope.owner) is None:
@@ -19,6 +19,11 @@ def module_path(node: Node) -> list[str]:
         return outer
     body = next(name for name, scope in owner.bodies.items() if scope is node.scope)
     return [*outer, body, *own]
+
+
+def recorded_path(node: Node) -> list[str]:
+    """Within its own graph. Empty if the exporter kept none."""
+    return _from_metadata(node) or [part for part in node.name.split("/")[:-1] if part]
 
 
 def _from_metadata(node: Node) -> list[str]:

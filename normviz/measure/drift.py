@@ -1,10 +1,10 @@
-"""How far two models are apart after each fold.
+"""How far two models are apart after each fold, or at other inner tensors.
 
 That takes runs of its own, since a further output can change how a runtime computes the others.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from normviz.files.weights import Array
 from normviz.measure.judging import NUDGES
@@ -29,6 +29,8 @@ class Drift:
     feeds: Feeds
     provider: str
     precision: str
+    counterparts: Mapping[str, str] = field(default_factory=dict)
+    """The names of the taps after the change, where those are others."""
 
     def __post_init__(self) -> None:
         self._expected = self._run(Variant(self.before, arithmetic_on(self.provider, self.before)), {})
@@ -46,7 +48,8 @@ class Drift:
 
     def _run(self, variant: Variant, settings: Feeds) -> list[Array]:
         subject = variant.subject
-        places = {f"normviz tap {k}": (subject.main, tap) for k, tap in enumerate(self.taps)}
+        names = self.counterparts if subject is self.after else {}
+        places = {f"normviz tap {k}": (subject.main, names.get(tap, tap)) for k, tap in enumerate(self.taps)}
         with Session.of_variant(self.runtime, subject, variant.up_to(places), self.provider) as session:
             return list(session.run({**self.feeds, **settings}, sampled=places).values())
 

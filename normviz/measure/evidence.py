@@ -162,6 +162,22 @@ class Run:
         return "better" if Outcome.BETTER in outcomes else "same"
 
 
+@dataclass(frozen=True)
+class Divergence:
+    """How two models part along their changed regions, which go by their place in a diff's list."""
+
+    errors: Mapping[int, float]
+    """At the results of those regions that could be measured."""
+    origin: int | None = None
+    """The first at which they part and do not meet again. None unless the outputs differ."""
+    tensor: str = ""
+    """The result of that region, by its name in the first model."""
+    is_sure: bool = True
+    """False if a region on the way there could not be measured."""
+    summary: str = ""
+    """What has changed there."""
+
+
 @dataclass(frozen=True, repr=False)
 class Evidence:
     subject: str
@@ -189,6 +205,8 @@ class Evidence:
     """Whether the original is a norm that a lowered model cannot keep."""
     is_for_cuda: bool = False
     """Whether the change is written for CUDA's kernels."""
+    divergence: Divergence | None = None
+    """For two files, if they were aligned."""
 
     def on(self, provider: str) -> Run:
         return next(run for run in self.runs if run.provider == provider)

@@ -8,25 +8,24 @@ from normviz.errors import NormvizError
 from normviz.graph.facts import FLOATS, type_name
 from normviz.graph.index import Scope
 from normviz.graph.sizes import describe
-from normviz.measure.inputs.given import required
 
 
 def require_same_names(first: Scope, second: Scope) -> None:
-    for what, a, b in (("inputs", required(first), required(second)), ("outputs", first.outputs, second.outputs)):
+    for what, a, b in (("inputs", first.required, second.required), ("outputs", first.outputs, second.outputs)):
         if set(a) != set(b):
             raise NormvizError(f"The models have different {what}, {sorted(a)} and {sorted(b)}, so cannot be compared.")
 
 
 def is_conversion(first: Scope, second: Scope) -> bool:
     """Whether the second is the first in another float type, at its inputs too if it has floats there."""
-    floats = [name for name in required(first) if first.fact(name).dtype in FLOATS]
+    floats = [name for name in first.required if first.fact(name).dtype in FLOATS]
     names = floats or first.outputs
     return any(_are_other_floats(first.fact(name).dtype, second.fact(name).dtype) for name in names)
 
 
 def narrowed_inputs(first: Scope, second: Scope) -> Iterator[tuple[str, str, str]]:
     """Each input of which the second fixes a size that the first leaves open, with both shapes."""
-    for name in required(first):
+    for name in first.required:
         old, new = first.fact(name).shape or (), second.fact(name).shape or ()
         if any(isinstance(b, int) and not isinstance(a, int) for a, b in zip(old, new, strict=False)):
             yield name, describe(old), describe(new)

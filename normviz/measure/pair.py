@@ -10,7 +10,7 @@ from normviz.measure.branches import Detours, run_other_branches
 from normviz.measure.drift import Drift
 from normviz.measure.evidence import Evidence, Outcome, Run
 from normviz.measure.inputs.samples import Sample, Trial
-from normviz.measure.metrics import difference
+from normviz.measure.metrics import Difference, difference
 from normviz.measure.options import TOLERANCES, Options
 from normviz.measure.outputs import Outputs
 from normviz.measure.precision import coarsest, precisions
@@ -73,6 +73,10 @@ class Pair:
             makes_runnable=bool(self.before.stand_ins) and not self.after.stand_ins,
             is_for_cuda=bool(self.after.cuda_only),
         )
+
+    def inner_differences(self, run: Run, counterparts: Mapping[str, str]) -> tuple[Difference, ...]:
+        """Once the outputs are compared: of these tensors of the original, against those of the changed model."""
+        return self._drift(run, {name: name for name in counterparts}, counterparts).measure()
 
     def _measure(self, provider: str) -> tuple[Run, Feeds]:
         self.runtime.job.progress(f"Running the original on {providers.label(provider)}")
@@ -138,22 +142,10 @@ class Pair:
         return run_other_branches(self.runtime, self.before, self.after, self.samples[0], provider)
 
     def _with_drift(self, run: Run) -> Run:
-        """On a sample where the outputs differ, if there is one."""
         if not self.taps:
             return run
-        self.runtime.job.progress(f"Following the drift on {providers.label(run.provider)}")
-        differing = {output.sample for output in run.outputs if output.outcome == Outcome.DIFFERENT}
-        sample = next((each for each in self.samples if each.name in differing), self.lightest)
         try:
-            drift = Drift(
-                self.runtime,
-                self.before,
-                self.tapped or self.after,
-                self.taps,
-                sample.feeds,
-                run.provider,
-                self._precision,
-            )
+            drift = self._drift(run, self.taps, {})
             run = replace(run, drift=drift.measure())
             if run.rests_on_folds:
                 tolerance = self.options.tolerance_for(self._precision)
@@ -161,6 +153,14 @@ class Pair:
         except RunError as error:
             self._notes.append(f"The drift could not be measured: {error}.")
         return run
+
+    def _drift(self, run: Run, taps: Mapping[str, str], counterparts: Mapping[str, str]) -> Drift:
+        """On a sample where the outputs differ, if there is one."""
+        self.runtime.job.progress(f"Following the drift on {providers.label(run.provider)}")
+        differing = {output.sample for output in run.outputs if output.outcome == Outcome.DIFFERENT}
+        sample = next((each for each in self.samples if each.name in differing), self.lightest)
+        after = self.tapped or self.after
+        return Drift(self.runtime, self.before, after, taps, sample.feeds, run.provider, self._precision, counterparts)
 
     def _notes_on_models(self) -> Iterator[str]:
         if self.before.seeds or self.after.seeds:

@@ -15,11 +15,10 @@ from normviz.measure.runtime import RunError, Runtime
 from normviz.measure.subject import Subject
 
 
-def compare_models(runtime: Runtime, first: Rewriter, second: Rewriter, options: Options) -> Evidence:
+def pair_of_files(runtime: Runtime, first: Rewriter, second: Rewriter, options: Options) -> Pair:
     interface.require_same_names(first.main, second.main)
     before = Subject(first.model, first.main)
-    pair = Pair(runtime, first, before, Subject(second.model, second.main, before), options)
-    return pair.compare(f"{first.model.name} against {second.model.name}")
+    return Pair(runtime, first, before, Subject(second.model, second.main, before), options)
 
 
 def compare_folded(

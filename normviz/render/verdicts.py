@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from normviz.measure.evidence import FAR, WORSE, Evidence, Outcome, Output, Run
+from normviz.measure.evidence import FAR, WORSE, Divergence, Evidence, Outcome, Output, Run
 from normviz.measure.providers import ANY_GPU, CPU, label
 from normviz.render.numbers import counted
 from normviz.render.statement import Statement, figure
@@ -17,7 +17,7 @@ def verdict(evidence: Evidence) -> Statement:
         return Statement("warn", "Inconclusive", [evidence.notes[0].rstrip(".")])
     run, output = _telling(evidence)
     if output and output.outcome == Outcome.DIFFERENT:
-        return _different(run, output)
+        return _different(run, output, evidence.divergence)
     for fold in sorted(evidence.folds, key=lambda fold: fold.verdict != "different"):
         if not fold.passed:
             own = verdict(fold)
@@ -74,7 +74,7 @@ def _gap(output: Output) -> list[str]:
     return ["Δ ", figure(output.error), ", tolerance ", figure(output.tolerance)]
 
 
-def _different(run: Run, output: Output) -> Statement:
+def _different(run: Run, output: Output, divergence: Divergence | None) -> Statement:
     where = "" if run.provider == CPU else f" on {label(run.provider)}"
     on = f"{output.sample} inputs" if run.probes and not output.sample.startswith("real") else output.sample
     detail = [f"{output.mismatch}"] if output.mismatch else [f"'{output.name}' on {on}: ", *_gap(output)]
@@ -84,6 +84,10 @@ def _different(run: Run, output: Output) -> Statement:
         detail += ["; it is nearer to float64, but still ", figure(output.error_after), " off"]
     if drifted := [fold.name for fold in run.drift if fold.error > output.tolerance and not output.is_discrete]:
         detail.append(f"; the tensors first part at or before {drifted[0]}")
+    if divergence and divergence.origin is not None:
+        start = f"; they start to part at '{divergence.tensor}', in region {divergence.origin + 1} of their diff"
+        detail += [f"{start} ({divergence.summary}), by Δ ", figure(divergence.errors[divergence.origin])]
+        detail += [] if divergence.is_sure else [", or in a region before it that shares no result"]
     return Statement("bad", f"Outputs differ{where}", detail)
 
 

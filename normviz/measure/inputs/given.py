@@ -26,10 +26,10 @@ def read_inputs(inputs: Inputs | None, main: Scope) -> list[dict[str, Array]]:
         given = load_npz(user_path(sample)) if isinstance(sample, str | os.PathLike) else sample
         if not isinstance(given, Mapping):
             raise NormvizError(
-                f"inputs= takes an .npz path, a dict with an array for any of {required(main)}, or a list of such."
+                f"inputs= takes an .npz path, a dict with an array for any of {main.required}, or a list of such."
             )
         if unknown := [name for name in given if name not in main.inputs]:
-            names = ", ".join(map(repr, required(main)))
+            names = ", ".join(map(repr, main.required))
             raise NormvizError(f"The model has no input {unknown[0]!r}. Its inputs: {names}.")
         samples.append({name: _checked(name, value, main.fact(name)) for name, value in given.items()})
     return samples
@@ -39,10 +39,6 @@ def listed(inputs: Inputs | None) -> list[OneSample]:
     if isinstance(inputs, list | tuple):
         return list(inputs)
     return [] if inputs is None else [inputs]  # type: ignore[list-item]
-
-
-def required(main: Scope) -> list[str]:
-    return [name for name in main.inputs if name not in main.initializers]
 
 
 def load_npz(path: Path) -> dict[str, Array]:

@@ -12,7 +12,7 @@ from normviz.files.weights import Array
 from normviz.graph.facts import FLOATS, numpy_type
 from normviz.graph.index import Scope
 from normviz.measure.inputs.cache import cache_of, continued
-from normviz.measure.inputs.given import read_inputs, required
+from normviz.measure.inputs.given import read_inputs
 from normviz.measure.inputs.sizes import Choice, Sizes
 from normviz.measure.inputs.values import Style, Values
 from normviz.measure.options import Options
@@ -50,7 +50,7 @@ class Sampler:
         self._sizes = Sizes(main, options.dims or {}, others)
         self.is_chosen = any(self._given) or bool(options.dims)
         """Whether the user has said anything about the inputs."""
-        self.is_given = all(name in each for each in self._given for name in required(main))
+        self.is_given = all(name in each for each in self._given for name in main.required)
         self.fingerprint = _fingerprint(self._given, options) if self.is_chosen else ""
         self.notes: list[str] = []
 
@@ -76,7 +76,7 @@ class Sampler:
         raise RunError(self._failure(errors[0], given, whose))
 
     def _failure(self, error: RunError, given: Feeds, whose: str) -> str:
-        if not (missing := [f"'{name}'" for name in required(self._main) if name not in given]):
+        if not (missing := [f"'{name}'" for name in self._main.required if name not in given]):
             return f"The original model fails on {whose}: {error}."
         supply = f"{', '.join(missing[:6])}{' and the others' if missing[6:] else ''} with inputs= or --inputs FILE.npz"
         if self.is_chosen:
@@ -107,7 +107,7 @@ class Sampler:
 
     def _distinct(self, given: Feeds, attempts: Iterable[tuple[Choice, Style]]) -> Iterator[tuple[Choice, Sample]]:
         """A sample for each attempt that is of other sizes or values than the earlier ones, and not too large."""
-        missing, seen = [name for name in required(self._main) if name not in given], []
+        missing, seen = [name for name in self._main.required if name not in given], []
         for choice, style in attempts:
             shapes = self._sizes.shapes(choice, {name: array.shape for name, array in given.items() if array.ndim})
             self._require_known(missing, shapes)

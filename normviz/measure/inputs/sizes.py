@@ -11,7 +11,6 @@ from normviz.graph.facts import FLOATS
 from normviz.graph.index import Scope
 from normviz.graph.sizes import sources
 from normviz.measure.inputs import relations
-from normviz.measure.inputs.given import required
 from normviz.measure.inputs.reach import reach_into
 from normviz.measure.inputs.relations import Relation
 
@@ -39,7 +38,7 @@ class Sizes:
 
     def __init__(self, main: Scope, dims: Mapping[str, int], others: Sequence[Scope] = ()) -> None:
         self._main = main
-        self._axes = {name: _axes_of(main, name) for name in required(main)}
+        self._axes = {name: _axes_of(main, name) for name in main.required}
         unknowns = {
             unknown: axis
             for name, axes in self._axes.items()

@@ -103,6 +103,8 @@ def _census(nodes: Sequence[Node]) -> str:
     """Such as "12 nodes, 3 of them for sizes, 1 on constants and not drawn"."""
     nodes = [node for node in nodes if node.op != "Constant"]
     parts = [counted(len(nodes), "node")]
+    if not diagram.drawn(nodes):  # Then all are drawn.
+        return parts[0]
     if sizes := diagram.for_sizes(nodes):
         parts.append(f"{len(sizes)} of them for sizes")
     if on_constants := len(nodes) - len(diagram.drawn(nodes)):

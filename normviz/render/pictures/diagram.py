@@ -58,6 +58,8 @@ def chain(region: Region, nodes: Sequence[Node], role: Role, key_of: KeyOf) -> D
     fault = region.fault if role == "chain" else None
     sizes = [node for node in for_sizes(nodes) if node is not fault]
     steps = [node for node in drawn(nodes) if node not in sizes]
+    if region.is_of_two_models and not steps:
+        sizes, steps = [], list(nodes)
     if fault and fault not in steps:
         steps = sorted([*steps, fault], key=lambda node: node.order)
     items = [*([_item(sizes, role)] if sizes else []), *_way_of_the_data(region, nodes, steps, role)]
@@ -139,9 +141,10 @@ def _source(reader: Node, name: str) -> _Item:
 
 def _destinations(node: Node, region: Region, seen: Collection[Node]) -> Iterator[_Item]:
     """One for all that read a result outside the region."""
-    scope = region.before[0].scope
+    scope = node.scope if region.is_of_two_models else region.before[0].scope
     for name in filter(None, node.outputs):
-        readers = [reader for reader in scope.readers.get(name, ()) if reader not in seen and reader.result.is_data]
+        readers = [reader for reader in scope.readers.get(name, ()) if reader not in seen]
+        readers = [reader for reader in readers if reader.result.is_data or not node.result.is_data]
         if readers or name in scope.returned:
             yield _Item(tuple(readers), "neighbour", (name,), ())
 

@@ -19,3 +19,5 @@ class Region:
     """That of the input."""
     symbols: Mapping[str, str] = field(default_factory=dict)
     """What to call a constant, such as γ."""
+    is_of_two_models: bool = False
+    """Whether the nodes after are those of another model. Then either side may be empty."""

@@ -10,7 +10,7 @@ from normviz.errors import NormvizError
 from normviz.files.paths import user_path
 from normviz.graph.inference import Shapes
 from normviz.measure import providers
-from normviz.measure.inputs.given import Inputs, read_inputs, required
+from normviz.measure.inputs.given import Inputs, read_inputs
 from normviz.measure.inputs.sizes import Sizes
 from normviz.render.numbers import shape_text
 from normviz.review.typed import parse_dim, parse_shape
@@ -62,7 +62,7 @@ def do_inputs(request: Request) -> dict[str, Any]:
             "shapes": _shapes_text(request.snapshot.rewriter.shapes),
         },
         "folder": str(user_path("")),
-        "declared": [f"{name}: {shape_text(main.fact(name).shape)}" for name in required(main)],
+        "declared": [f"{name}: {shape_text(main.fact(name).shape)}" for name in main.required],
     }
 
 

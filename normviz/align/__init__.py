@@ -1,0 +1,30 @@
+"""What differs between two models, by their structure and weights. Names only break ties."""
+
+from dataclasses import dataclass
+
+from normviz.align.doubts import part_doubtful
+from normviz.align.interface import Declared, declared_changes, paired_ends
+from normviz.align.pairing import Pairing
+from normviz.align.regions import Change, Regions
+from normviz.align.side import Numbers, Side
+from normviz.files.source import Model
+from normviz.graph.index import Scope
+
+
+@dataclass(frozen=True)
+class Changes:
+    declared: list[Declared]
+    """Of the inputs, the outputs and the opsets."""
+    regions: list[Change]
+    """In graph order."""
+    nodes: tuple[int, int]
+    """How many each model has, constants aside."""
+
+
+def changes_between(first: tuple[Model, Scope], second: tuple[Model, Scope]) -> Changes:
+    numbers = Numbers()
+    a, b = Side(*first, numbers), Side(*second, numbers)
+    ends = paired_ends(a, b)
+    pairing = Pairing(a, b, ends)
+    part_doubtful(pairing)
+    return Changes(list(declared_changes(a, b, ends)), Regions(pairing).in_order(), (len(a.labels), len(b.labels)))

@@ -1,0 +1,83 @@
+"""How two nodes that correspond differ."""
+
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import Literal, NamedTuple
+
+from normviz.align import digests
+from normviz.align.pairing import Pairing
+from normviz.align.side import Side, inner_scopes, results
+from normviz.graph.index import Node
+from normviz.graph.liveness import Tensor
+
+_MAX_STEPS = 200
+
+Status = Literal["same", "replaced", "constant", "operand"]
+"""Of an operand: the same, or it comes from nodes that changed, or is another constant, or another tensor."""
+
+
+class Alteration(NamedTuple):
+    what: Literal["attribute", "constant", "operand", "outputs", "source"]
+    """With "source" the nodes do not correspond, but give the same output of their graphs."""
+    before: Node
+    after: Node
+    attribute: str = ""
+    position: int = 0
+
+
+def alterations(pairing: Pairing, x: Node) -> Iterator[Alteration]:
+    y = pairing.partners[x]
+    not_default = {*pairing.a.attributes(x), *pairing.b.attributes(y)}
+    for name in () if x.callee else sorted({*x.attributes, *y.attributes} - {*x.bodies, *y.bodies}):
+        old, new = _effective(pairing.a, x, name), _effective(pairing.b, y, name)
+        if old != new and (name in not_default or (old and new)):  # An opset may add one, or change its default.
+            yield Alteration("attribute", x, y, name)
+    for position, (first, second) in enumerate(zip_longest(pairing.a.operands[x], pairing.b.operands[y])):
+        if (status := status_of(pairing, first, second)) == "constant" or status == "operand":
+            yield Alteration(status, x, y, position=position)
+    if _ends(x) != _ends(y):
+        yield Alteration("outputs", x, y)
+
+
+def status_of(pairing: Pairing, first: Tensor | None, second: Tensor | None) -> Status:
+    a, b = pairing.a, pairing.b
+    if first is None or second is None:
+        return "same" if first == second else "operand"
+    if pairing.counterpart(first) == second:
+        return "same"
+    lone = pairing.lone_sources(first, second)
+    is_equal_constant = bool(lone) and a.constant(first) is not None and a.constant(first) == b.constant(second)
+    if is_equal_constant or _are_twins(pairing, first, second):
+        return "replaced" if lone else "same"
+    if len(lone) == 2 or _comes_from(pairing, first, second) or _comes_from(pairing, second, first):
+        return "replaced"
+    return "constant" if first in a.stored and second in b.stored else "operand"
+
+
+def _are_twins(pairing: Pairing, first: Tensor, second: Tensor) -> bool:
+    """Whether they are computed alike, as when an optimizer keeps one of several equal nodes."""
+    a, b = pairing.a.values, pairing.b.values
+    if first not in a or second not in b:
+        return False
+    in_a, in_b = pairing.counterpart(second), pairing.counterpart(first)
+    return a[first] == b[second] or bool(in_a and a.get(in_a) == a[first]) or bool(in_b and b.get(in_b) == b[second])
+
+
+def _comes_from(pairing: Pairing, tensor: Tensor, other: Tensor) -> bool:
+    """Whether nodes that only its own model has compute it from what `other` is there, as an added Cast does."""
+    side, source, pending = pairing.side_of(tensor[0]), pairing.counterpart(other), [tensor]
+    stored = pairing.side_of(other[0]).stored.get(other)
+    for each in pending:
+        if (node := side.producer(each)) and node not in pairing.partners and len(pending) < _MAX_STEPS:
+            pending += filter(None, side.operands[node])
+    return any(each == source or (stored and side.stored.get(each) == stored) for each in pending[1:])
+
+
+def _effective(side: Side, node: Node, name: str) -> object:
+    attribute = node.attributes.get(name) or node.default(name)
+    return attribute and digests.of_attribute(attribute, side.model.weights)
+
+
+def _ends(node: Node) -> object:
+    inner = {role: (len(scope.inputs), len(scope.outputs)) for role, scope in inner_scopes(node).items()}
+    return len(list(results(node))), inner

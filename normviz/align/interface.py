@@ -1,0 +1,116 @@
+"""Which inputs and outputs of two models correspond, and what they declare differently."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import onnx
+
+from normviz.align.keys import paired_by
+from normviz.align.side import Side
+from normviz.graph.facts import type_name
+from normviz.graph.index import Scope
+from normviz.graph.liveness import Tensor
+
+
+@dataclass(frozen=True)
+class Declared:
+    """One change of what a model declares. A side that lacks the thing is None."""
+
+    what: Literal["input", "output", "order of inputs", "order of outputs", "weights that are inputs", "opset"]
+    before: str | None
+    after: str | None
+
+
+class Ends(NamedTuple):
+    inputs: list[tuple[str, str]]
+    outputs: list[tuple[str, str]]
+
+
+def paired_ends(a: Side, b: Side) -> Ends:
+    """By name, or else by their use, their type and their order. The sides get their numbers on the way."""
+    outputs = _paired(a.main, a.main.outputs, b.main, b.main.outputs, [])
+    for k, side in enumerate((a, b)):
+        side.number_uses(side.main, [(pair[k], number) for number, pair in enumerate(outputs)])
+    uses = {**a.uses, **b.uses}
+    inputs = _paired(a.main, a.main.required, b.main, b.main.required, [uses.get])
+    for k, side in enumerate((a, b)):
+        unpaired: dict[str, Hashable] = {name: (k, name) for name in side.main.required}
+        side.number_values(side.main, unpaired | {pair[k]: number for number, pair in enumerate(inputs)})
+    return Ends(inputs, outputs)
+
+
+def declared_changes(a: Side, b: Side, ends: Ends) -> Iterator[Declared]:
+    yield from _of_ends("input", _inputs(a), _inputs(b), ends.inputs)
+    yield from _of_ends("output", a.model.proto.graph.output, b.model.proto.graph.output, ends.outputs)
+    if _overridable(a) != _overridable(b):
+        yield Declared("weights that are inputs", str(_overridable(a)), str(_overridable(b)))
+    old, new = _opsets(a), _opsets(b)
+    for domain in sorted(old | new):
+        if old.get(domain) != new.get(domain):
+            yield Declared("opset", old.get(domain), new.get(domain))
+
+
+def _inputs(side: Side) -> list[onnx.ValueInfoProto]:
+    return [value for value in side.model.proto.graph.input if value.name not in side.main.initializers]
+
+
+def _overridable(side: Side) -> int:
+    """Before IR version 4 every weight had to be an input, and none could be overridden."""
+    return len(side.main.inputs) - len(side.main.required) if side.model.proto.ir_version >= 4 else 0
+
+
+def _opsets(side: Side) -> dict[str, str]:
+    """Those that a node uses. ONNX Runtime imports every domain that it knows into what it saves."""
+    used = {"", *(node.proto.domain for node in side.labels if "::" in node.op and not node.callee)}
+    return {domain: f"{domain} {version}".strip() for domain, version in side.main.opsets.items() if domain in used}
+
+
+def _paired(
+    a: Scope, firsts: list[str], b: Scope, seconds: list[str], further: Sequence[Callable[[Tensor], Hashable]]
+) -> list[tuple[str, str]]:
+    def type_of(tensor: Tensor) -> Hashable:
+        fact = tensor[0].fact(tensor[1])
+        return fact.dtype, tuple(size if isinstance(size, int) else None for size in fact.shape or ())
+
+    left, right = dict.fromkeys((a, name) for name in firsts), dict.fromkeys((b, name) for name in seconds)
+    pairs = {}
+    for key in (lambda tensor: tensor[1], *further, type_of, lambda tensor: "in order"):
+        for first, second in list(paired_by(left, right, key, in_order=True)):
+            pairs[first[1]] = second[1]
+            del left[first], right[second]
+    return [(name, pairs[name]) for name in dict.fromkeys(firsts) if name in pairs]
+
+
+def _of_ends(
+    what: Literal["input", "output"],
+    firsts: Sequence[onnx.ValueInfoProto],
+    seconds: Sequence[onnx.ValueInfoProto],
+    pairs: list[tuple[str, str]],
+) -> Iterator[Declared]:
+    old, new, partners = {each.name: each for each in firsts}, {each.name: each for each in seconds}, dict(pairs)
+    for name, value in old.items():
+        other = new[partners[name]] if name in partners else None
+        if other is None or (name, _type(value, is_named=False)) != (other.name, _type(other, is_named=False)):
+            yield Declared(what, _text(value), _text(other) if other else None)
+    kept = dict.fromkeys(partners.values())
+    yield from (Declared(what, None, _text(value)) for name, value in new.items() if name not in kept)
+    if list(kept) != (order := [name for name in new if name in kept]):
+        yield Declared(
+            "order of inputs" if what == "input" else "order of outputs", ", ".join(partners), ", ".join(order)
+        )
+
+
+def _text(value: onnx.ValueInfoProto) -> str:
+    return f"'{value.name}' {_type(value, is_named=True)}"
+
+
+def _type(value: onnx.ValueInfoProto, *, is_named: bool) -> str:
+    """The name of a dynamic axis is a name like any other."""
+    if not value.type.HasField("tensor_type"):
+        return str(value.type.WhichOneof("value") or "no type").removesuffix("_type")
+    tensor = value.type.tensor_type
+    sizes = (
+        str(dim.dim_value if dim.dim_value > 0 else (is_named and dim.dim_param) or "?") for dim in tensor.shape.dim
+    )
+    return type_name(tensor.elem_type) + (f" [{', '.join(sizes)}]" if tensor.HasField("shape") else "")

@@ -1,0 +1,158 @@
+"""Find for each node of one model its counterpart in the other, if it has one.
+
+Pairs begin at *seeds*, nodes that something singles out on both sides, and *spread* from there along the edges. The
+surest evidence goes first. After one edit, every other node is still computed as it was, or still used as it was.
+"""
+
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable
+
+from normviz.align.interface import Ends
+from normviz.align.keys import paired_by
+from normviz.align.side import Side, inner_scopes, op_of, results
+from normviz.graph.index import Node, Scope
+from normviz.graph.liveness import Tensor
+
+_Edge = tuple[Tensor | None, Tensor | None]
+
+
+class Pairing:
+    def __init__(self, a: Side, b: Side, ends: Ends) -> None:
+        self.a, self.b = a, b
+        self.partners: dict[Node, Node] = {}
+        """Both ways."""
+        self.inputs: dict[Tensor, Tensor] = {}
+        """Of the models, and of paired bodies and functions. Both ways."""
+        self.outputs: list[tuple[Tensor, Tensor]] = []
+        """Likewise."""
+        self.scopes: dict[Scope, Scope] = {}
+        self._paired_scopes: set[Scope] = set()
+        self._labels = {**a.labels, **b.labels}
+        self._fresh: deque[tuple[bool, _Edge]] = deque()
+        """Tensors that should correspond, and whether to go on to their readers or else to their producers."""
+        self._loose: dict[bool, deque[_Edge]] = {False: deque(), True: deque()}
+        """Those at which nodes with equal labels have been paired, and others may be left."""
+        self._kept_names = 0
+        """How many more pairs have kept the name of their output than have not."""
+        self._align(a.main, b.main, ends)
+
+    @property
+    def are_names_kept(self) -> bool:
+        return self._kept_names >= 0
+
+    def side_of(self, scope: Scope) -> Side:
+        return self.a if scope in self.a.nodes else self.b
+
+    def counterpart(self, tensor: Tensor) -> Tensor | None:
+        node = self.side_of(tensor[0]).producer(tensor)
+        if node is None or node not in self.partners:
+            return self.inputs.get(tensor)
+        other, position = self.partners[node], node.outputs.index(tensor[1])
+        return (other.scope, other.outputs[position]) if position < len(other.outputs) else None
+
+    def nodes(self) -> tuple[list[Node], list[Node]]:
+        """Of the scopes that correspond, each after those that it reads."""
+        firsts = [node for scope in self.scopes for node in self.a.nodes[scope]]
+        return firsts, [node for scope in self.scopes.values() for node in self.b.nodes[scope]]
+
+    def is_lone(self, node: Node) -> bool:
+        """Whether it has no counterpart, although its scope has."""
+        return node not in self.partners and node.scope in self._paired_scopes
+
+    def readers_of(self, node: Node) -> list[Node]:
+        """For one in a body that has no counterpart, the node that holds that body."""
+
+        def outside(reader: Node) -> Node:
+            owner = reader.scope.owner
+            return outside(owner) if owner and reader.scope not in self._paired_scopes else reader
+
+        readers = self.side_of(node.scope).readers
+        return [outside(reader) for tensor in results(node) for reader, _ in readers.get(tensor, ())]
+
+    def lone_sources(self, first: Tensor | None, second: Tensor | None) -> list[Node]:
+        return [node for node in (self.a.producer(first), self.b.producer(second)) if node and self.is_lone(node)]
+
+    def part(self, node: Node) -> None:
+        del self.partners[self.partners.pop(node)]
+
+    def _align(self, first: Scope, second: Scope, ends: Ends) -> None:
+        self.scopes[first] = second
+        self._paired_scopes |= {first, second}
+        for x, y in ends.inputs:
+            self.inputs |= {(first, x): (second, y), (second, y): (first, x)}
+        outputs = [(self.a.tensor(first, x), self.b.tensor(second, y)) for x, y in ends.outputs]
+        self.outputs += outputs
+        visible = [self.a.tensor(first, name) for name in (*first.inputs, *first.captured)]
+        self._fresh += [(False, edge) for edge in outputs]
+        self._fresh += [(True, (tensor, self.counterpart(tensor))) for tensor in visible]
+        self._seed_and_spread(first, second)
+        for node in self.a.nodes[first]:
+            others = inner_scopes(self.partners[node]) if node in self.partners else {}
+            for role, inner in inner_scopes(node).items():
+                if other := others.get(role):
+                    inputs, outputs_in = (
+                        zip(inner.inputs, other.inputs, strict=False),
+                        zip(inner.outputs, other.outputs, strict=False),
+                    )
+                    self._align(inner, other, Ends(list(inputs), list(outputs_in)))
+
+    def _seed_and_spread(self, first: Scope, second: Scope) -> None:
+        def seed(key: Callable[[Side, Node], Hashable], *, in_order: bool = False) -> None:
+            left, right = self._free(self.a.nodes[first]), self._free(self.b.nodes[second])
+            self._pair_all(paired_by(left, right, lambda node: key(self.side_of(node.scope), node), in_order=in_order))
+
+        seed(lambda side, node: (_value(side, node), side.uses[node]), in_order=True)
+        seed(_value)
+        seed(lambda side, node: side.uses[node])
+        seed(lambda side, node: side.labels[node] if side.weights(node) else None)
+        self._spread(first, loosely=False)
+        if self.are_names_kept:
+            seed(lambda side, node: (op_of(node), node.output))
+        self._spread(first, loosely=True)
+        seed(Side.neighbourhood)
+        self._spread(first, loosely=True)
+        seed(_weight_shapes, in_order=True)
+        seed(_value, in_order=True)
+        seed(lambda side, node: side.uses[node], in_order=True)
+        self._spread(first, loosely=True)
+
+    def _spread(self, scope: Scope, *, loosely: bool) -> None:
+        """Loosely, the op alone need be the same. A tensor has many readers but one producer, so that goes first."""
+        while self._fresh or (loosely and any(self._loose.values())):
+            if self._fresh:
+                is_forward, edge = self._fresh.popleft()
+                self._loose[is_forward].append(edge)
+                self._follow(scope, edge, self._labels.__getitem__, is_forward=is_forward)
+            else:
+                is_forward = not self._loose[False]
+                self._follow(scope, self._loose[is_forward].popleft(), op_of, is_forward=is_forward)
+
+    def _follow(self, scope: Scope, edge: _Edge, key: Callable[[Node], Hashable], *, is_forward: bool) -> None:
+        found: list[dict[Node, int]] = []
+        for side, tensor, own in zip((self.a, self.b), edge, (scope, self.scopes[scope]), strict=True):
+            if is_forward:
+                touching = side.readers.get(tensor, []) if tensor else []
+            else:
+                touching = [(node, node.outputs.index(tensor[1]))] if tensor and (node := side.producer(tensor)) else []
+            found.append({node: k for node, k in touching if node.scope is own and node not in self.partners})
+        if all(found):
+            positions = found[0] | found[1]
+            self._pair_all(paired_by(found[0], found[1], lambda node: (key(node), positions[node])))
+
+    def _free(self, nodes: Iterable[Node]) -> list[Node]:
+        return [node for node in nodes if node not in self.partners]
+
+    def _pair_all(self, pairs: Iterable[tuple[Node, Node]]) -> None:
+        for x, y in pairs:
+            self.partners |= {x: y, y: x}
+            self._kept_names += 1 if x.output == y.output else -1
+            self._fresh += [(False, edge) for edge in zip(self.a.operands[x], self.b.operands[y], strict=False)]
+            self._fresh += [(True, edge) for edge in zip(results(x), results(y), strict=False)]
+
+
+def _weight_shapes(side: Side, node: Node) -> Hashable:
+    return (op_of(node), *(weight.shape for weight in side.weights(node))) if side.weights(node) else None
+
+
+def _value(side: Side, node: Node) -> Hashable:
+    return side.values.get((node.scope, node.output))

@@ -1,0 +1,174 @@
+"""One of two models, without its names: what each node is, and what it is computed from and used for.
+
+A constant is no node here, but a value that its reader holds. That may be an initializer, a Constant, or an Identity
+of either.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+
+from onnx import TensorProto
+
+from normviz.align import digests
+from normviz.align.digests import Digest
+from normviz.files.source import Model
+from normviz.graph.aside import aside
+from normviz.graph.index import Node, Scope
+from normviz.graph.liveness import Tensor
+
+_WEIGHT = 8
+"""A constant with this many elements is taken for a learnt one, unless it holds sizes or indices."""
+_RANDOM = ("Random", "Multinomial", "Bernoulli", "Dropout")
+
+
+class Numbers:
+    """Gives equal things one number, on both sides."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, int] = {}
+
+    def of(self, *parts: Hashable) -> int:
+        return self._known.setdefault(parts, len(self._known))
+
+
+class Side:
+    def __init__(self, model: Model, main: Scope, numbers: Numbers) -> None:
+        model.weights.require_all()
+        self.model, self.main, self._numbers = model, main, numbers
+        self.stored: dict[Tensor, Digest] = {}
+        self._holders: dict[Tensor, Tensor] = {}
+        """For each Identity of a constant, that constant."""
+        self.nodes: dict[Scope, list[Node]] = {}
+        self.operands: dict[Node, list[Tensor | None]] = {}
+        self.readers: dict[Tensor, list[tuple[Node, int]]] = defaultdict(list)
+        self.aside = aside(main)
+        self.labels: dict[Node, int] = {}
+        """Equal for nodes with the same op, attributes and constants."""
+        self.values: dict[Tensor, int] = {}
+        """Equal for tensors that are computed alike from the inputs."""
+        self.uses: dict[Node | Tensor, int] = {}
+        """Equal for nodes and inputs from which the outputs are computed alike."""
+        self._read(main)
+
+    def tensor(self, scope: Scope, name: str) -> Tensor:
+        place = scope.home(name), name
+        return self._holders.get(place, place)
+
+    def producer(self, tensor: Tensor | None) -> Node | None:
+        return None if tensor is None or tensor in self.stored else tensor[0].producers.get(tensor[1])
+
+    def constant(self, tensor: Tensor) -> Digest | None:
+        """If it is stored, or can be worked out."""
+        scope, name = tensor
+        if tensor in self.stored or (numbers := scope.fact(name).numbers) is None:
+            return self.stored.get(tensor)
+        return digests.of_array(numbers, self.model.weights)
+
+    def attributes(self, node: Node) -> dict[str, object]:
+        """Those that are not at their default. A call's show in the nodes of its function."""
+        weights, found = self.model.weights, {}
+        for name in () if node.callee else sorted(node.attributes.keys() - node.bodies.keys()):
+            value, default = digests.of_attribute(node.attributes[name], weights), node.default(name)
+            if default is None or value != digests.of_attribute(default, weights):
+                found[name] = value
+        return found
+
+    def weights(self, node: Node) -> list[Digest]:
+        stored = (self.stored[tensor] for tensor in self.operands[node] if tensor and tensor in self.stored)
+        return [each for each in stored if math.prod(each.shape) >= _WEIGHT and each.dtype != TensorProto.INT64]
+
+    def is_data(self, tensor: Tensor | None) -> bool:
+        return tensor is not None and tensor not in self.stored and self.producer(tensor) not in self.aside
+
+    def neighbourhood(self, node: Node) -> Hashable:
+        sources = (self.producer(tensor) for tensor in self.operands[node])
+        readers = (self.labels[reader] for tensor in results(node) for reader, _ in self.readers.get(tensor, ()))
+        return self.labels[node], tuple(source and self.labels[source] for source in sources), tuple(sorted(readers))
+
+    def number_values(self, scope: Scope, inputs: Mapping[str, Hashable]) -> None:
+        for name, key in inputs.items():
+            self.values[scope, name] = self._numbers.of("input", scope.depth, key)
+        for node in self.nodes[scope]:
+            is_like_no_other = node.inner or (node.proto.op_type.startswith(_RANDOM) and _may_draw(node))
+            operands = (tensor and self.values[tensor] for tensor in self.operands[node])
+            number = self._numbers.of(node) if is_like_no_other else self._numbers.of(self.labels[node], *operands)
+            for position, name in enumerate(node.outputs):
+                self.values[scope, name] = self._numbers.of("result", number, position)
+            for inner in node.inner:
+                self.number_values(inner, {name: k for k, name in enumerate(inner.inputs)})
+
+    def number_uses(self, scope: Scope, outputs: Sequence[tuple[str, Hashable]]) -> None:
+        leaving = defaultdict(list)
+        for name, key in outputs:
+            leaving[self.tensor(scope, name)].append(self._numbers.of("output", key))
+
+        def use_of(tensor: Tensor) -> tuple[tuple[int, int], ...]:
+            by_readers = ((self.uses[reader], position) for reader, position in self.readers.get(tensor, ()))
+            return tuple(sorted([*by_readers, *((number, -1) for number in leaving.get(tensor, ()))]))
+
+        for node in reversed(self.nodes[scope]):
+            self.uses[node] = use = self._numbers.of("use", self.labels[node], *map(use_of, results(node)))
+            for role, inner in inner_scopes(node).items():
+                self.number_uses(inner, [(name, (use, role, k)) for k, name in enumerate(inner.outputs)])
+        for name in scope.inputs:
+            self.uses[scope, name] = self._numbers.of("use", use_of((scope, name)))
+
+    def _read(self, scope: Scope) -> None:
+        weights = self.model.weights
+        for name, tensor in scope.initializers.items():
+            self._store((scope, name), digests.of_tensor(tensor, weights))
+        for name, sparse in scope.sparse.items():
+            self._store((scope, name), digests.of_sparse(sparse, weights))
+        self.nodes[scope] = []
+        for node in scope.nodes:
+            if node.op == "Constant" and (digest := self._held_by(node)):
+                self._store((scope, node.output), digest)
+            elif node.op == "Identity" and (source := self.tensor(scope, node.input(0))) in self.stored:
+                self._holders[scope, node.output] = source
+            else:
+                self._add(node)
+
+    def _store(self, tensor: Tensor, digest: Digest) -> None:
+        self.stored[tensor], self.values[tensor] = digest, self._numbers.of(digest)
+
+    def _held_by(self, constant: Node) -> Digest | None:
+        if tensor := constant.scope.stored(constant.output):
+            return digests.of_tensor(tensor, self.model.weights)
+        return self.constant((constant.scope, constant.output))
+
+    def _add(self, node: Node) -> None:
+        operands = [self.tensor(node.scope, name) if name else None for name in node.inputs]
+        while operands and operands[-1] is None:
+            operands.pop()
+        self.nodes[node.scope].append(node)
+        self.operands[node] = operands
+        for position, tensor in enumerate(operands):
+            if tensor:
+                self.readers[tensor].append((node, position))
+        for inner in node.inner:
+            self._read(inner)
+        constants = (tensor and (self.constant(tensor) or "data") for tensor in operands)
+        inside = tuple(sorted(self.labels[each] for inner in node.inner for each in self.nodes[inner]))
+        own = op_of(node), *self.attributes(node).items(), len(list(results(node)))
+        self.labels[node] = self._numbers.of(own, tuple(constants), inside)
+
+
+def op_of(node: Node) -> Hashable:
+    """A function's name is a name like any other. One that stays closed goes by all that is in it."""
+    if node.callee:
+        return "a call"
+    closed = node.scope.functions.get(node.function)
+    return closed.SerializeToString() if closed else node.op
+
+
+def results(node: Node) -> Iterator[Tensor]:
+    return ((node.scope, name) for name in node.outputs if name)
+
+
+def inner_scopes(node: Node) -> dict[str, Scope]:
+    return {"": node.callee} if node.callee else node.bodies
+
+
+def _may_draw(node: Node) -> bool:
+    return node.op != "Dropout" or bool(node.input(2))

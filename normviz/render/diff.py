@@ -1,0 +1,128 @@
+"""A diff as lines for a terminal, and as HTML for a notebook or an offline page."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from markupsafe import Markup
+
+from normviz.align import Changes
+from normviz.measure.evidence import Evidence
+from normviz.render import changes, plots
+from normviz.render.changes import Group
+from normviz.render.evidence import cards
+from normviz.render.evidence_text import lines as evidence_lines
+from normviz.render.markup import join, table, tag
+from normviz.render.numbers import counted, short
+from normviz.render.pictures import before_after
+from normviz.render.pictures.region import Region
+from normviz.render.statement import Tone
+
+NO_CHANGE = "No change, names and order aside."
+
+_MAX_DRAWN = 60
+"""Of the nodes on one side of a region."""
+_MAX_LINES, _MAX_PICTURES, _MAX_ROWS = 40, 100, 200
+
+
+@dataclass(frozen=True)
+class DiffView:
+    names: tuple[str, str]
+    found: Changes
+    evidence: Evidence | None = None
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        return changes.groups(self.found.regions)
+
+    @property
+    def title(self) -> str:
+        return " → ".join(self.names)
+
+    @property
+    def declared(self) -> list[str]:
+        return list(map(changes.declared, self.found.declared))
+
+    @property
+    def headline(self) -> str:
+        if not self.found.regions:
+            return "The graphs are alike, but not what they declare." if self.found.declared else NO_CHANGE
+        kinds = f" of {counted(len(self.groups), 'kind')}" if self.found.regions[1:] else ""
+        nodes = " → ".join(f"{count:,}" for count in dict.fromkeys(self.found.nodes))
+        return f"{counted(len(self.found.regions), 'changed region')}{kinds} · {nodes} nodes, constants aside"
+
+    def error(self, place: int) -> float | None:
+        """How far apart the two models are after a region, if that is measured."""
+        return self.evidence.divergence.errors.get(place) if self.evidence and self.evidence.divergence else None
+
+    def figure(self, places: Sequence[int]) -> tuple[str, Tone]:
+        """For a region, or the worst of a group."""
+        errors = [error for place in places if (error := self.error(place)) is not None]
+        if not errors or not self.evidence:
+            return "", "plain"
+        if self.origin in places:
+            return f"Δ {short(max(errors))}, parting here", "bad"
+        return f"Δ {short(max(errors))}", "warn" if max(errors) > self.evidence.tolerance else "plain"
+
+    @property
+    def origin(self) -> int | None:
+        return self.evidence.divergence.origin if self.evidence and self.evidence.divergence else None
+
+    def shown_first(self, group: Group) -> int:
+        return self.origin if self.origin is not None and self.origin in group.members else group.members[0]
+
+    def region(self, place: int) -> Region:
+        change = self.found.regions[place]
+        name = f"Region {place + 1}: {changes.summary(change)}"
+        return Region(name, change.before[:_MAX_DRAWN], change.after[:_MAX_DRAWN], is_of_two_models=True)
+
+    def remark(self, place: int) -> str:
+        """What its picture leaves out."""
+        change = self.found.regions[place]
+        if max(len(change.before), len(change.after)) <= _MAX_DRAWN:
+            return ""
+        return f"Of {len(change.before):,} and {len(change.after):,} nodes, the first {_MAX_DRAWN} are drawn."
+
+    def lines(self) -> Iterator[str]:
+        yield self.title
+        yield from (f"  {sentence}" for sentence in self.declared)
+        for group in self.groups[:_MAX_LINES]:
+            place = self.shown_first(group)
+            at = f"region {place + 1}, at {changes.where(self.found.regions[place])}"
+            at = f"as in {at}" if group.members[1:] else at
+            yield f"  {group}"
+            yield f"      {' · '.join(filter(None, [at, self.figure(group.members)[0]]))}"
+        if rest := self.groups[_MAX_LINES:]:
+            yield f"  And {counted(len(rest), 'further kind')}, which JSON and the page list."
+        yield self.headline
+        yield from evidence_lines(self.evidence)[1:] if self.evidence else ()
+
+    def html(self) -> Markup:
+        parts = [tag("h3", self.title), tag("p", self.headline), self.summary()]
+        opened = next((group for group in self.groups if self.origin in group.members), next(iter(self.groups), None))
+        parts += [self._section(group, k, is_open=group is opened) for k, group in enumerate(self.groups)]
+        return join(parts)
+
+    def summary(self) -> Markup:
+        """What is declared differently, and what was measured."""
+        parts = [tag("ul", *(tag("li", sentence) for sentence in self.declared))] if self.declared else []
+        if not self.evidence:
+            return join(parts)
+        parts.append(cards(self.evidence))
+        if self.evidence.divergence and (errors := self.evidence.divergence.errors):
+            ticks, series = [str(place + 1) for place in errors], {"after": list(errors.values())}
+            plot = plots.lines("Error after each region", "region", ticks, series, self.evidence.tolerance)
+            parts.append(tag("div", plot, class_="nv-figure"))
+        return join([*parts, *(tag("p", line, class_="nv-small") for line in evidence_lines(self.evidence)[1:-1])])
+
+    def _section(self, group: Group, position: int, *, is_open: bool) -> Markup:
+        text, tone = self.figure(group.members)
+        heading = tag("summary", str(group), tag("span", f" · {text}", data_tone=tone) if text else "")
+        place = self.shown_first(group)
+        remarks = filter(None, [f"This is region {place + 1}." if group.members[1:] else "", self.remark(place)])
+        picture = before_after.as_html(self.region(place), remarks) if position < _MAX_PICTURES else ""
+        regions = [(each, self.found.regions[each]) for each in group.members[:_MAX_ROWS]]
+        rows = [(k + 1, changes.where(change), changes.summary(change), self.figure([k])[0]) for k, change in regions]
+        listed = table(("Region", "At", "What", "Error after it" if self.evidence else ""), rows)
+        rest = tag("p", f"And {len(group.members) - len(rows):,} more.") if group.members[_MAX_ROWS:] else ""
+        return tag("details", heading, picture, listed, rest, class_="nv-change", open="" if is_open else None)

@@ -1,0 +1,160 @@
+"""What has changed between two models, as users get it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from normviz.align import changes_between
+from normviz.files.damage import blaming
+from normviz.files.paths import PathLike
+from normviz.files.save import require_writable, save_text
+from normviz.forms.rewriter import Rewriter
+from normviz.measure.divergence import with_divergence
+from normviz.measure.inputs.given import Inputs
+from normviz.measure.options import Dims, Options
+from normviz.measure.runtime import DEFAULT_TIMEOUT, Job, runtime
+from normviz.measure.whole import pair_of_files
+from normviz.render import changes
+from normviz.render.diff import DiffView
+from normviz.render.markup import styled
+from normviz.render.pictures import before_after
+from normviz.render.report import page
+from normviz.review.comparison import Comparison
+from normviz.review.plain_data import plain_data
+
+
+@dataclass(frozen=True)
+class DiffRegion:
+    """Nodes of the first model, and those that the second has in their place. Get them from `Diff.regions`."""
+
+    number: int
+    """From 1, in graph order."""
+    summary: str
+    before: list[str]
+    """The names of nodes. One without a name goes by its output."""
+    after: list[str]
+    error: float | None
+    """How far apart the two models are at its results. None until that is measured, or if it cannot be."""
+    _view: DiffView = field(repr=False, compare=False)
+
+    def svg(self) -> str:
+        return str(before_after.as_svg(self._view.region(self.number - 1)))
+
+    def _repr_html_(self) -> str:
+        region = self._view.region(self.number - 1)
+        return styled(before_after.as_html(region, filter(None, [region.name, self._view.remark(self.number - 1)])))
+
+
+class Diff:
+    """Get one from `normviz.diff`. It runs nothing until `measure` is called."""
+
+    def __init__(self, first: Rewriter, second: Rewriter) -> None:
+        self.sides = first, second
+        with blaming(first.model.proto), blaming(second.model.proto):
+            found = changes_between((first.model, first.main), (second.model, second.main))
+        self.view = DiffView((first.model.name, second.model.name), found)
+        self.comparison: Comparison | None = None
+        """What `measure` last gave."""
+
+    @property
+    def changed(self) -> bool:
+        return bool(self.view.found.declared or self.view.found.regions)
+
+    @property
+    def interface(self) -> list[str]:
+        """A sentence for each change of an input, an output or an opset."""
+        return self.view.declared
+
+    @property
+    def regions(self) -> list[DiffRegion]:
+        view = self.view
+        return [
+            DiffRegion(
+                place + 1,
+                changes.summary(change),
+                [node.name for node in change.before],
+                [node.name for node in change.after],
+                view.error(place),
+                view,
+            )
+            for place, change in enumerate(view.found.regions)
+        ]
+
+    @property
+    def groups(self) -> dict[str, list[DiffRegion]]:
+        """The regions that are alike, by a sentence such as "12 times: Div, Erf, Add, Mul, Mul became Gelu"."""
+        regions = self.regions
+        return {str(group): [regions[place] for place in group.members] for group in self.view.groups}
+
+    @property
+    def origin(self) -> DiffRegion | None:
+        """Where the outputs start to part. None unless `measure` has found that they do."""
+        return None if self.view.origin is None else self.regions[self.view.origin]
+
+    def measure(
+        self,
+        *,
+        inputs: Inputs | None = None,
+        dims: Dims | None = None,
+        providers: str | Sequence[str] | None = "cpu",
+        python: PathLike | None = None,
+        tolerance: float | None = None,
+        seed: int = 0,
+        timeout: float = DEFAULT_TIMEOUT,
+        progress: Callable[[str], object] = lambda message: None,
+    ) -> Comparison:
+        """Run both models, and compare their outputs and the results of each region."""
+        options = Options(inputs, providers, tolerance, seed, speed=False, dims=dims)
+        return self.measure_with(Job(python, timeout, progress), options)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that is valid JSON."""
+        fields = ("number", "summary", "before", "after", "error")
+        return {
+            "before": self.view.names[0],
+            "after": self.view.names[1],
+            "changed": self.changed,
+            "interface": self.interface,
+            "groups": [{"summary": each.text, "regions": [k + 1 for k in each.members]} for each in self.view.groups],
+            "regions": [{name: plain_data(getattr(region, name)) for name in fields} for region in self.regions],
+            "origin": self.origin and self.origin.number,
+            "comparison": self.comparison and self.comparison.to_dict(),
+        }
+
+    def report(self, path: PathLike) -> Path:
+        """Write one offline HTML page."""
+        self.require_writable(path)
+        return save_text(page(self.view.title, [self.view.html()]), self.sides[0].model, path, ())
+
+    def __repr__(self) -> str:
+        return "\n".join(self.view.lines())
+
+    def _repr_html_(self) -> str:
+        return styled(self.view.html())
+
+    # These, `sides` and `view` serve the front ends of this package. They are not part of the public interface.
+
+    def require_writable(self, path: PathLike, kept: Sequence[Path] = ()) -> None:
+        for side in self.sides:
+            require_writable(path, side.model, kept, is_text=True)
+
+    def measure_with(self, job: Job, options: Options) -> Comparison:
+        self.comparison = compare_two(*self.sides, job, options, self)
+        self.view = replace(self.view, evidence=self.comparison)
+        return self.comparison
+
+
+def compare_two(first: Rewriter, second: Rewriter, job: Job, options: Options, diff: Diff | None = None) -> Comparison:
+    """Without a diff, the models are aligned only if their outputs differ."""
+    with runtime(job) as worker:
+        pair = pair_of_files(worker, first, second, options)
+        found = pair.compare(f"{first.model.name} against {second.model.name}")
+        if diff or found.verdict == "different":
+            job.progress("Finding where they part")
+            regions = (diff or Diff(first, second)).view.found.regions
+            found = with_divergence(pair, found, regions)
+            if (divergence := found.divergence) and divergence.origin is not None:
+                change = regions[divergence.origin]
+                found = replace(found, divergence=replace(divergence, summary=changes.summary(change)))
+    return Comparison.of(found)
