@@ -9,6 +9,7 @@ from normviz.review.audit import Audit
 from normviz.review.comparison import Comparison, FormComparison
 from normviz.review.diff import Diff
 from normviz.review.match import Match
+from normviz.review.overview import Overview
 from normviz.review.review import Review
 from normviz.ui import inspect
 
@@ -21,6 +22,7 @@ __all__ = [
     "Match",
     "NormvizError",
     "OutputsDifferError",
+    "Overview",
     "Review",
     "Rule",
     "compare",

@@ -14,6 +14,7 @@ from normviz.cli.terminal import say
 from normviz.files.paths import user_path
 from normviz.files.save import require_writable, save_text
 from normviz.render import audit as audit_view
+from normviz.render import overview
 from normviz.render.evidence_text import lines
 from normviz.render.report import page
 from normviz.render.verdicts import verdict
@@ -38,7 +39,7 @@ def lab(args: argparse.Namespace) -> int:
 def scan(args: argparse.Namespace) -> int:
     review, _ = _open(args)
     if args.json:
-        about = {"model": args.model, "target": review.target}
+        about = {"model": args.model, "target": review.target, "overview": review.overview().to_dict()}
         print(json.dumps({**about, "matches": [match.to_dict() for match in review]}, indent=2))
         return DONE
     id_width = min(max((len(match.id) for match in review), default=0), _WIDEST_ID)
@@ -52,6 +53,7 @@ def scan(args: argparse.Namespace) -> int:
             say(f"On the command line, {_FLAGS[setting]}.")
     if any(form != match.form for match in review for form in match.forms):
         say("To take a form in brackets, give 'normviz fold' --form PATTERN=NAME.")
+    _print_lines(overview.lines(review.overview()))
     _print_lines(notices.of_outlook(review.snapshot()))
     say(review.snapshot().headline() if review.matches else NOTHING_FOUND)
     return DONE

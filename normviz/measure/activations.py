@@ -27,13 +27,13 @@ class Activations:
         self, runtime: Runtime, subject: Subject, wanted: Sequence[Place], source: Sampler | Sequence[Sample]
     ) -> None:
         self._runtime, self._subject, self._source = runtime, subject, source
-        self._wanted = list(dict.fromkeys(place for place in wanted if _can_be_fetched(place[0])))
+        self._wanted = list(dict.fromkeys(place for place in wanted if can_be_fetched(place[0])))
         self._held: dict[Place, list[Array]] = {}
         self._largest = 0
 
     def of(self, scope: Scope, names: Sequence[str]) -> list[Feeds]:
         """For each sample."""
-        if not _can_be_fetched(scope):
+        if not can_be_fetched(scope):
             raise RunError("the chain lies in a nested graph, whose tensors the runtime does not hand out.")
         if missing := self._subject.model.weights.missing:
             raise RunError(f"the weights file '{missing[0]}' is missing.")
@@ -45,7 +45,7 @@ class Activations:
         return [dict(zip(names, each, strict=True)) for each in zip(*map(self._held.__getitem__, places), strict=True)]
 
     def _fetch(self, places: Sequence[Place]) -> None:
-        self._runtime.job.progress("Running the model up to the chain")
+        self._runtime.job.progress("Running the model up to there")
         self._held, names = {}, {f"normviz activation {k}": place for k, place in enumerate(places)}
         variant = Variant(self._subject, FLOAT32).up_to(names)
         with Session.of_variant(self._runtime, self._subject, variant) as session:
@@ -58,5 +58,5 @@ class Activations:
             self._largest = max(self._largest, sum(each[name].nbytes for each in results))
 
 
-def _can_be_fetched(scope: Scope) -> bool:
-    return scope.owner is None or (scope is scope.owner.callee and _can_be_fetched(scope.owner.scope))
+def can_be_fetched(scope: Scope) -> bool:
+    return scope.owner is None or (scope is scope.owner.callee and can_be_fetched(scope.owner.scope))

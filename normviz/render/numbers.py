@@ -25,6 +25,17 @@ def duration(seconds: float) -> str:
     return f"{short(seconds * scale, 3)} {unit}"
 
 
+def in_bytes(size: float) -> str:
+    scale, unit = (
+        (1e9, "GB") if size >= 1e9 else (1e6, "MB") if size >= 1e6 else (1e3, "kB") if size >= 1e3 else (1, "B")
+    )
+    return f"{short(size / scale, 3)} {unit}"
+
+
+def in_millions(count: int) -> str:
+    return f"{short(count / 1e6, 3)} M" if count >= 1e6 else f"{count:,}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun if count == 1 else noun + 's'}"
 

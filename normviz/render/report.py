@@ -8,9 +8,10 @@ from markupsafe import Markup
 
 from normviz.measure.evidence import Evidence
 from normviz.measure.float16.record import AuditRecord
-from normviz.render import audit, evidence
+from normviz.render import audit, evidence, overview
 from normviz.render.markup import join, stylesheet, table, tag
 from normviz.render.numbers import short
+from normviz.render.overview import Facts
 from normviz.render.remarks import not_measured, warnings
 from normviz.render.verdicts import verdict
 from normviz.render.words import NOTHING_FOUND, SIGNS
@@ -49,7 +50,7 @@ class Measured(Generic[T]):
 class Summary:
     """What a report says of the model as a whole."""
 
-    name: str
+    facts: Facts
     headline: str
     provenance: str
     """When and where it was made."""
@@ -74,17 +75,18 @@ class Entry:
     measured: Measured[Evidence] | None = None
 
 
-def overview(name: str, headline: str, entries: Sequence[Entry]) -> Markup:
+def matches(facts: Facts, headline: str, entries: Sequence[Entry]) -> Markup:
     rows = [(_status(entry), entry.id, entry.summary, entry.form, entry.reason) for entry in entries[:_MAX_ROWS]]
-    parts = [tag("h4", name, tag("span", f" {headline}"))]
-    parts.append(table(("Status", "Match", "What", "Form", "Why not"), rows) if rows else tag("p", NOTHING_FOUND))
+    parts = [tag("h4", facts.name, tag("span", f" {headline}"))]
+    parts.append(table(("Status", "Match", "What", "Form", "Why not"), rows) if rows else _without_matches(facts))
     if len(entries) > _MAX_ROWS:
         parts.append(tag("p", f"And {len(entries) - _MAX_ROWS:,} more in review.matches.", class_="nv-small"))
     return join(parts)
 
 
 def report(summary: Summary, entries: Sequence[Entry]) -> str:
-    body = [tag("h1", summary.name), tag("p", summary.headline), tag("p", summary.provenance, class_="nv-small")]
+    body = [tag("h1", summary.facts.name), tag("p", summary.headline), tag("p", summary.provenance, class_="nv-small")]
+    body += [tag("h2", "As exported"), overview.html(summary.facts)]
     body += [tag("h2", "The whole model"), _whole(summary.comparison, evidence.everything)]
     if summary.audit:
         body += [tag("h2", "Float16"), _whole(summary.audit, audit.everything)]
@@ -92,7 +94,7 @@ def report(summary: Summary, entries: Sequence[Entry]) -> str:
         body += [tag("h2", "What runtimes need"), table(("Runtime", "Op", "Needs"), summary.needs)]
     body.append(tag("h2", "Matches"))
     body += [_section(entry, position) for position, entry in enumerate(entries)] or [tag("p", NOTHING_FOUND)]
-    return page(summary.name, body)
+    return page(summary.facts.name, body)
 
 
 def page(name: str, body: Sequence[Markup]) -> str:
@@ -103,6 +105,10 @@ def page(name: str, body: Sequence[Markup]) -> str:
     ) + join([tag("title", f"{name} · normviz"), tag("style", stylesheet("text"), Markup(_PAGE_STYLE))])
     html = tag("html", tag("head", head), tag("body", tag("div", *body, class_="nv-text")), lang="en")
     return f"<!doctype html>\n{html}\n"
+
+
+def _without_matches(facts: Facts) -> Markup:
+    return join([tag("p", NOTHING_FOUND), overview.html(facts)])
 
 
 def _status(entry: Entry) -> str:

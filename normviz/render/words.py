@@ -6,7 +6,7 @@ from normviz.recognize.meaning import Kind, Meaning
 from normviz.render.numbers import counted
 
 SIGNS = {"accepted": "✓", "rejected": "✕", "open": "○", "refused": "⊘"}
-NOTHING_FOUND = "No chain to fold: the model has no normalization, or has them as native ops already."
+NOTHING_FOUND = "No chain to fold."
 _MAX_SENTENCES = 3
 
 

@@ -33,8 +33,8 @@ class Conditions:
         return cls(tuple(map(_identity, samples)), dims, options.seed, options.tolerance, inputs)
 
     @property
-    def for_audit(self) -> Self:
-        """An audit has no use for a tolerance."""
+    def of_one_model(self) -> Self:
+        """What compares nothing, such as an audit, has no use for a tolerance."""
         return replace(self, tolerance=None)
 
     def __str__(self) -> str:

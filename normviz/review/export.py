@@ -23,6 +23,7 @@ from normviz.render.numbers import counted
 from normviz.review import notices
 from normviz.review.conditions import Conditions
 from normviz.review.match import Match, matches_of
+from normviz.review.overview import overview_of
 from normviz.review.results import Results, form_key, model_key
 from normviz.review.shelf import Shelf
 from normviz.review.snapshot import Snapshot
@@ -33,8 +34,8 @@ T = TypeVar("T")
 _VERBS = {"accepted": "accept", "rejected": "reject"}
 
 
-def overview(snapshot: Snapshot) -> Markup:
-    return report.overview(snapshot.source.name, snapshot.headline(), list(map(_entry, matches_of(snapshot))))
+def table_of(snapshot: Snapshot) -> Markup:
+    return report.matches(overview_of(snapshot.plan), snapshot.headline(), list(map(_entry, matches_of(snapshot))))
 
 
 def save_report(snapshot: Snapshot, results: Results, path: PathLike, conditions: Conditions | None = None) -> Path:
@@ -49,11 +50,11 @@ def save_report(snapshot: Snapshot, results: Results, path: PathLike, conditions
         return report.Measured(stored.result, str(stored.conditions), conditions in (None, stored.conditions))
 
     summary = report.Summary(
-        snapshot.source.name,
+        overview_of(snapshot.plan),
         snapshot.headline(),
         _provenance(conditions),
         measured(results.models, model_key(snapshot)),
-        measured(results.audits, model_key(snapshot), conditions and conditions.for_audit),
+        measured(results.audits, model_key(snapshot), conditions and conditions.of_one_model),
         [(need.runtime, need.op, need.needs) for need in notices.runtime_needs(snapshot)],
     )
     entries = [_entry(match, measured(results.forms, form_key(snapshot, match.form))) for match in matches_of(snapshot)]

@@ -8,15 +8,19 @@ from normviz.files.paths import PathLike
 from normviz.forms.form import Form
 from normviz.graph.facts import FLOATS
 from normviz.graph.index import Scope
+from normviz.graph.liveness import Tensor as Place
 from normviz.measure.evidence import Evidence
 from normviz.measure.float16.audit import audit
 from normviz.measure.float16.chains import Offer
 from normviz.measure.float16.record import AuditRecord, Break
 from normviz.measure.form import FormMeter
 from normviz.measure.options import Options
+from normviz.measure.profile import Profile, profile
 from normviz.measure.providers import CPU
 from normviz.measure.ranking import drawbacks
 from normviz.measure.runtime import Job, runtime
+from normviz.measure.statistics import Statistics, statistics
+from normviz.measure.subject import Subject
 from normviz.measure.whole import compare_folded
 from normviz.recognize.meaning import Kind
 from normviz.render.numbers import counted
@@ -36,6 +40,8 @@ class Results:
         self.forms: Shelf[Comparison] = Shelf()
         self.models: Shelf[Comparison] = Shelf()
         self.audits: Shelf[AuditRecord] = Shelf()
+        self.profiles: Shelf[Profile] = Shelf()
+        self.tensors: Shelf[Statistics] = Shelf()
         self.latest_conditions: Conditions | None = None
         """Of the last comparison."""
 
@@ -46,7 +52,7 @@ class Results:
     def broken_chains(self, snapshot: Snapshot, conditions: Conditions) -> dict[str, Break]:
         """By id, where an audit on these inputs found a chain to break. Folds elsewhere do not mend that."""
         found: dict[str, Break] = {}
-        for stored in self.audits.under(conditions.for_audit):
+        for stored in self.audits.under(conditions.of_one_model):
             main, target, _, forms = cast(ModelKey, stored.subject)
             if (main, target) == (snapshot.rewriter.main, snapshot.target.name):
                 folded = {form.finding for form in forms}
@@ -121,9 +127,23 @@ class Results:
         subject = _subject(snapshot) if snapshot.accepted else snapshot.source.name
         with runtime(job) as worker:
             record = audit(worker, subject, snapshot.rewriter, snapshot.accepted, offers, options)
-        self.audits.put(Stored(record, model_key(snapshot), Conditions.of(options).for_audit))
+        self.audits.put(Stored(record, model_key(snapshot), Conditions.of(options).of_one_model))
         self._on_change()
         return record
+
+    def measure_profile(self, snapshot: Snapshot, job: Job, options: Options) -> None:
+        with runtime(job) as worker:
+            found = profile(worker, _original(snapshot), with_providers(snapshot, options))
+        self.profiles.put(
+            Stored(found, profile_key(snapshot, job.python, options), Conditions.of(options).of_one_model)
+        )
+        self._on_change()
+
+    def measure_tensor(self, snapshot: Snapshot, place: Place, job: Job, options: Options) -> None:
+        with runtime(job) as worker:
+            found = statistics(worker, _original(snapshot), place, options)
+        self.tensors.put(Stored(found, place, Conditions.of(options).of_one_model))
+        self._on_change()
 
     def _changed(self, conditions: Conditions) -> None:
         self.latest_conditions = conditions
@@ -138,6 +158,10 @@ def model_key(snapshot: Snapshot) -> ModelKey:
     return snapshot.rewriter.main, snapshot.target.name, snapshot.rewriter.ceiling, tuple(snapshot.accepted.values())
 
 
+def profile_key(snapshot: Snapshot, python: PathLike | None, options: Options) -> Hashable:
+    return snapshot.rewriter.main, extent(snapshot, python, options)
+
+
 def extent(snapshot: Snapshot, python: PathLike | None, options: Options) -> Extent:
     return Extent(repr(with_providers(snapshot, options).providers), str(python or ""), options.speed)
 
@@ -146,6 +170,10 @@ def with_providers(snapshot: Snapshot, options: Options) -> Options:
     """Under a target for one GPU provider, that takes the place of whichever the runtime offers."""
     is_for_gpu = snapshot.target.provider != "cpu"
     return replace(options, providers=snapshot.target.verified_on) if is_for_gpu and not options.providers else options
+
+
+def _original(snapshot: Snapshot) -> Subject:
+    return Subject(snapshot.source, snapshot.rewriter.main)
 
 
 def _subject(snapshot: Snapshot) -> str:

@@ -25,6 +25,7 @@ from normviz.review.confirmation import confirm
 from normviz.review.decisions import Decision, read_decisions
 from normviz.review.history import History
 from normviz.review.match import Match, name_of
+from normviz.review.overview import Overview, overview_of
 from normviz.review.plan import Choices, Plan
 from normviz.review.results import Results
 from normviz.review.snapshot import Snapshot
@@ -180,6 +181,10 @@ class Review:
         """
         return self.audit_with(Job(python, timeout, progress), Options(inputs, seed=seed, dims=dims))
 
+    def overview(self) -> Overview:
+        """The inputs, outputs, ops and weights of the model as it was exported, and every norm, native ones too."""
+        return overview_of(self.snapshot().plan)
+
     def model(self) -> onnx.ModelProto:
         """The model with the accepted folds and all its weights in memory. `save` needs far less."""
         return self.snapshot().model()
@@ -216,7 +221,7 @@ class Review:
         return f"<Review of {snapshot.source.name!r}: {' · '.join(snapshot.tally())}>"
 
     def _repr_html_(self) -> str:
-        return styled(export.overview(self.snapshot()))
+        return styled(export.table_of(self.snapshot()))
 
     # These and `results` serve the front ends of this package. They are not part of the public interface.
 

@@ -5,20 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from normviz.errors import NormvizError
 from normviz.files.paths import PathLike
 from normviz.files.source import Source
 from normviz.graph.inference import Shapes
 from normviz.measure.inputs.given import Inputs
 from normviz.measure.options import Dims, Options
 from normviz.recognize.rules.rule import Rule, listed
+from normviz.review.diff import Diff
 from normviz.review.review import Review
 
 if TYPE_CHECKING:
+    from normviz.ui.diff_viewer import DiffViewer
     from normviz.ui.inspector import Inspector
 
 
 def inspect(
-    source: Source | Review | None = None,
+    source: Source | Review | Diff | None = None,
     target: str | None = None,
     max_opset: int | None = None,
     shapes: Shapes | None = None,
@@ -30,15 +33,22 @@ def inspect(
     providers: str | Sequence[str] | None = None,
     python: PathLike | None = None,
     tolerance: float | None = None,
-) -> Inspector:
+) -> Inspector | DiffViewer:
     """A widget for exploring a model and picking its folds. Its `review` holds the decisions.
 
     Without a source it offers the examples, a path and an upload. `decisions` names a file that is loaded if it
     exists and rewritten after each change. The other arguments are those of `load` and `Review.compare`.
     A large model is read in the background, and `review` waits for that.
+
+    Given a `Diff`, it is a viewer of that, which takes only the arguments for measuring.
     """
+    from normviz.ui.diff_viewer import DiffViewer
     from normviz.ui.document import Settings
     from normviz.ui.inspector import Inspector
 
     options = Options(inputs, providers, tolerance, dims=dims)
+    if isinstance(source, Diff):
+        if target or max_opset or shapes or rules or decisions:
+            raise NormvizError("A diff has no target, max_opset, shapes, rules or decisions.")
+        return DiffViewer(source, python, options)
     return Inspector(source, Settings(target, max_opset, shapes, decisions, python, options, listed(rules)))

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from normviz.errors import NormvizError
@@ -14,6 +15,7 @@ from normviz.forms.rewriter import Rewriter
 from normviz.graph.inference import Shapes
 from normviz.measure.float16.record import AuditRecord, Break
 from normviz.measure.options import Options
+from normviz.measure.profile import Profile
 from normviz.measure.providers import label, label_of_spelling
 from normviz.recognize.rules.rule import Rule
 from normviz.render.numbers import counted
@@ -22,12 +24,13 @@ from normviz.review.comparison import Comparison
 from normviz.review.conditions import Conditions
 from normviz.review.decisions import Decisions, read_decisions
 from normviz.review.plan import Plan
-from normviz.review.results import form_key, model_key, with_providers
+from normviz.review.results import form_key, model_key, profile_key, with_providers
 from normviz.review.review import Review
 from normviz.review.shelf import Stored
 from normviz.review.snapshot import Snapshot
 from normviz.targets import target_named
 from normviz.ui.decisions_file import DecisionsFile, file_beside
+from normviz.ui.tasks import is_small
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,10 @@ class Document:
         """Why the rest of the model could not be read."""
         return self._whole.exception() if self._whole.done() else None
 
+    @cached_property
+    def is_small(self) -> bool:
+        return is_small(self.review.snapshot().source)
+
     def wait(self) -> Review:
         return self._whole.result()
 
@@ -107,7 +114,12 @@ class Document:
 
     def audit_of(self, snapshot: Snapshot) -> AuditRecord | None:
         """Only one that was made of these folds, on the present inputs."""
-        stored = self.review.results.audits.find(model_key(snapshot), self.conditions.for_audit)
+        stored = self.review.results.audits.find(model_key(snapshot), self.conditions.of_one_model)
+        return stored.result if stored else None
+
+    def profile_of(self, snapshot: Snapshot) -> Profile | None:
+        key = profile_key(snapshot, self.python, self.options)
+        stored = self.review.results.profiles.find(key, self.conditions.of_one_model)
         return stored.result if stored else None
 
     def broken_chains(self, snapshot: Snapshot) -> dict[str, Break]:

@@ -8,10 +8,11 @@ from normviz.render.markup import stylesheet
 _STATIC = Path(__file__).with_name("static")
 
 
-def script() -> str:
+def script(entry: str) -> str:
+    """`entry` is the module that has `render`."""
     sources = {path.name: path.read_text(encoding="utf-8") for path in sorted(_STATIC.glob("*.js"))}
     loader = sources.pop("loader.js")
-    return f"const SOURCES = {json.dumps(sources)};\n{loader}"
+    return f"const SOURCES = {json.dumps(sources)};\nconst ENTRY = {json.dumps(entry)};\n{loader}"
 
 
 def styles() -> str:

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import anywidget
 import traitlets
-from IPython.display import HTML, DisplayHandle, display
 
 from normviz.files.source import Source
 from normviz.review.match import Match
@@ -13,6 +11,7 @@ from normviz.ui import actions, frontend
 from normviz.ui.controller import Controller
 from normviz.ui.document import Settings
 from normviz.ui.still import still
+from normviz.ui.widget import Widget
 
 
 class _MatchId(traitlets.Unicode[str, Any]):
@@ -22,11 +21,10 @@ class _MatchId(traitlets.Unicode[str, Any]):
         return str(obj.id_of(value)) if value else ""
 
 
-class Inspector(anywidget.AnyWidget):
+class Inspector(Widget):
     """Get one from `normviz.inspect`. A click changes `review`, and a change of `review` shows here."""
 
-    _esm = frontend.script()
-    _css = frontend.styles()
+    _esm = frontend.script("inspector.js")
 
     # static/protocol.d.ts says what each holds.
     selected = _MatchId("", help="The id of the match in view; empty for the whole model.").tag(sync=True)
@@ -35,13 +33,9 @@ class Inspector(anywidget.AnyWidget):
     _amendments = traitlets.Dict().tag(sync=True)
     _statuses = traitlets.Unicode("").tag(sync=True)
     _scores = traitlets.Dict().tag(sync=True)
-    _measured = traitlets.Int(0).tag(sync=True)
-    _task = traitlets.Dict({"message": "", "pending": []}).tag(sync=True)
-    _notice = traitlets.Dict().tag(sync=True)
 
     def __init__(self, source: Source | Review | None, settings: Settings) -> None:
         self._controller = controller = Controller(settings, self._publish)
-        self._stills: list[DisplayHandle] = []
         super().__init__()
         controller.on_settle = self._update_stills
         self.on_msg(lambda _, message, buffers: self.send(*actions.answer(controller, message, buffers)))
@@ -63,13 +57,6 @@ class Inspector(anywidget.AnyWidget):
         listed = self._controller.document.review
         return (listed if match in listed else self.review)[match].id
 
-    def _ipython_display_(self) -> None:
-        """A dead widget hides any picture in its own output, so the still gets an output of its own."""
-        bundle = super()._repr_mimebundle_()
-        if bundle:
-            display(bundle[0], metadata=bundle[1], raw=True)  # type: ignore[no-untyped-call]
-            self._stills.append(display(HTML(self._still()), display_id=True))  # type: ignore[no-untyped-call]
-
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         bundle = super()._repr_mimebundle_(**kwargs)
         if bundle and self.selected:
@@ -85,13 +72,3 @@ class Inspector(anywidget.AnyWidget):
         review = self._controller.document.review
         match = review[self.selected] if self.selected else None
         return still(review.snapshot(), match, match.form if match else None)
-
-    def _update_stills(self, html: str) -> None:
-        for handle in filter(None, self._stills):
-            handle.update(HTML(html))  # type: ignore[no-untyped-call]
-
-    def _publish(self, state: dict[str, Any]) -> None:
-        """All of it reaches the browser in one message."""
-        with self.hold_sync():
-            for name, value in state.items():
-                self.set_trait(name if name == "selected" else f"_{name}", value)

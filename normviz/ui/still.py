@@ -3,8 +3,10 @@
 from markupsafe import Markup
 
 from normviz.forms.form import Form
+from normviz.render import overview
 from normviz.render.markup import join, styled, tag
 from normviz.review.match import Match
+from normviz.review.overview import overview_of
 from normviz.review.snapshot import Snapshot
 
 # The still is the output after the widget's. Of the two, JupyterLab is to show the widget if that has come alive,
@@ -20,4 +22,10 @@ def still(snapshot: Snapshot | None = None, match: Match | None = None, form: Fo
     parts = [tag("h4", snapshot.source.name, tag("span", f" · {' · '.join(snapshot.tally())}"))] if snapshot else []
     if match:
         parts.append(match.with_title(form))
-    return styled(join([tag("style", _EITHER), *parts, tag("p", _HINT, class_="nv-small nv-still")]))
+    elif snapshot and not snapshot.plan.by_id:
+        parts.append(overview.html(overview_of(snapshot.plan)))
+    return with_hint(join(parts))
+
+
+def with_hint(content: Markup) -> str:
+    return styled(join([tag("style", _EITHER), content, tag("p", _HINT, class_="nv-small nv-still")]))

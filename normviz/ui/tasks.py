@@ -8,12 +8,20 @@ from typing import Any, Literal
 
 from normviz.errors import NormvizError
 from normviz.files.paths import PathLike
+from normviz.files.source import Model
+from normviz.files.weights import byte_size, tensors
 from normviz.measure.runtime import CancelledError, Job
 
-Purpose = Literal["watch", "measure", "compare", "audit", "recommend", "save"]
+Purpose = Literal["watch", "measure", "compare", "audit", "profile", "statistics", "recommend", "save"]
 """Nobody has asked for a watch: it measures the match in view."""
 
+_SMALL_MODEL = 64 << 20  # bytes
 _SETTLE = 0.3  # seconds; holding down an arrow key must not start a worker for every match passed
+
+
+def is_small(model: Model) -> bool:
+    """Whether running it is quick enough to do unasked."""
+    return sum(map(byte_size, tensors(model.proto))) <= _SMALL_MODEL
 
 
 def describe(error: BaseException) -> str:

@@ -66,6 +66,9 @@ class Variant:
         """Called for each input, weight and result. Its readers get what this returns."""
         return tensor
 
+    def on_node(self, node: Node, written: Iterable[onnx.NodeProto]) -> None:
+        """Called with all that was added to its graph for a node."""
+
     def write_control_flow(
         self, writer: Writer, node: Node, copy: onnx.NodeProto, bodies: Mapping[str, Writer]
     ) -> None:
@@ -134,6 +137,7 @@ class Variant:
             self._define(writer, scope, name, Tensor(weight.name, weight.data_type))
 
     def _copy_node(self, writer: Writer, node: Node) -> None:
+        start = len(writer.graph.node)
         if node.callee:
             self._inline(writer, node, node.callee)
         elif (define := definition_of(node)) and self._spells_out(node):
@@ -142,6 +146,7 @@ class Variant:
             self._spell_out(writer, node, spelt_out)
         else:
             self._write(writer, node)
+        self.on_node(node, writer.graph.node[start:])
 
     def _spell_out(
         self, writer: Writer, node: Node, define: Callable[[Writer, Node, Tensor, Operand], list[Tensor]]

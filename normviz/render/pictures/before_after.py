@@ -84,7 +84,7 @@ def _terse(chains: dict[str, Diagram]) -> dict[str, Diagram]:
 
 def _in_rows(chains: dict[str, Diagram], width: float) -> dict[str, Picture]:
     return {
-        heading: drawing(chain, rows.lay_out(chain, width)) if chain.cards else _EMPTY
+        heading: drawing(chain, rows.lay_out(chain.cards, chain.edges, width)) if chain.cards else _EMPTY
         for heading, chain in chains.items()
     }
 

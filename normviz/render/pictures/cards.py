@@ -79,6 +79,8 @@ class Card:
     key: str | None = None
     """By which a click finds its nodes again."""
     preferred_lines: int = 3
+    shade: str | None = None
+    """Its colour in the map of the model."""
 
     @cached_property
     def lines(self) -> list[list[Entry]]:

@@ -1,28 +1,47 @@
 """Everything about one node, as HTML."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-import numpy as np
 from markupsafe import Markup
 
 from normviz.files.weights import Weights
 from normviz.graph.facts import type_name
 from normviz.graph.index import Node
+from normviz.measure.statistics import Statistics
 from normviz.render.markup import join, tag
-from normviz.render.numbers import shape_text, short
+from normviz.render.numbers import counted, shape_text, short
 from normviz.render.pictures.cards import input_label
 from normviz.render.pictures.values import attribute_text, is_short, value_text
 
-_MAX_READ = 1 << 25
+_MAX_NODES, _MAX_READ = 12, 1 << 25
+
+OfActivation = Callable[[Node, str], Markup]
+"""What to say of a tensor whose values only a run can tell."""
 
 
-def details(node: Node, weights: Weights) -> Markup:
-    inputs = [(input_label(node, k), _tensor(node, name, weights)) for k, name in enumerate(node.inputs) if name]
+def details_of(
+    nodes: Sequence[Node], weights: Weights, of_activation: OfActivation = lambda node, name: Markup()
+) -> Markup:
+    """Of those behind one card."""
+    rest = tag("p", f"And {counted(len(nodes) - _MAX_NODES, 'further node')}.", class_="nv-small")
+    return join(
+        [*(_of_node(node, weights, of_activation) for node in nodes[:_MAX_NODES]), rest if nodes[_MAX_NODES:] else ""]
+    )
+
+
+def _of_node(node: Node, weights: Weights, of_activation: OfActivation) -> Markup:
+    def about(name: str) -> Markup:
+        fact = node.scope.fact(name)
+        lines = [_breakable(name), f"{type_name(fact.dtype)} ⟨{shape_text(fact.shape)}⟩"]
+        lines.append(_of_constant(node, name, weights) or of_activation(node, name))
+        return join(tag("div", line) for line in lines if line)
+
     sections: dict[str, Sequence[tuple[str, str]]] = {
         "Attributes": [(name, attribute_text(node, name, 200)) for name in node.attributes],
-        "Inputs": inputs,
-        "Outputs": [(f"output {k}", _tensor(node, name, weights)) for k, name in enumerate(node.outputs) if name],
+        "Inputs": [(input_label(node, k), about(name)) for k, name in enumerate(node.inputs) if name],
+        "Outputs": [(f"output {k}", about(name)) for k, name in enumerate(node.outputs) if name],
     }
     parts = [tag("h3", node.proto.op_type), tag("p", _breakable(node.name), class_="nv-small")]
     for heading, entries in sections.items():
@@ -34,20 +53,20 @@ def details(node: Node, weights: Weights) -> Markup:
     return join(parts)
 
 
-def _tensor(node: Node, name: str, weights: Weights) -> Markup:
-    fact = node.scope.fact(name)
-    lines = [_breakable(name), f"{type_name(fact.dtype)} ⟨{shape_text(fact.shape)}⟩"]
-    stored, values = node.scope.home(name).initializers.get(name), fact.numbers
-    if values is None and stored is not None and np.prod(stored.dims) <= _MAX_READ:
+def statistics_text(found: Statistics) -> str:
+    parts = [f"{word} {short(figure, 3)}" for word, figure in found.figures.items()]
+    if found.not_finite != 0:
+        parts.append(f"{found.not_finite:,} NaN or infinite" if found.not_finite else "NaN")
+    return ", ".join(parts) or "no numbers"
+
+
+def _of_constant(node: Node, name: str, weights: Weights) -> str:
+    fact, stored = node.scope.fact(name), node.scope.stored(name)
+    if (values := fact.numbers) is None and stored is not None and math.prod(stored.dims) <= _MAX_READ:
         values = weights.array(stored)
-    if values is not None and values.size and values.dtype.kind not in "Oc":
-        if is_short(values) and fact.constant:
-            lines.append(value_text(fact))
-        else:
-            wide = values.astype(np.float32)
-            figures = {"min": wide.min(), "max": wide.max(), "mean": wide.mean(), "deviation": wide.std()}
-            lines.append(", ".join(f"{word} {short(float(figure), 3)}" for word, figure in figures.items()))
-    return join(tag("div", line) for line in lines)
+    if values is None:
+        return ""
+    return value_text(fact) if is_short(values) and fact.constant else statistics_text(Statistics.of(values))
 
 
 def _breakable(name: str) -> Markup:

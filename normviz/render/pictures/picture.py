@@ -1,7 +1,7 @@
 """A diagram with its layout as SVG."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -29,11 +29,8 @@ class Picture:
 
 def drawing(diagram: Diagram, layout: Layout) -> Picture:
     def paint() -> Markup:
-        edges = [
-            _arrow(edge, route, is_curved=layout.is_curved)
-            for edge, route in zip(diagram.edges, layout.routes, strict=True)
-        ]
-        return join([*map(_caption, layout.captions), *edges, *map(_card, diagram.cards, layout.boxes)])
+        cards = map(paint_card, diagram.cards, layout.boxes)
+        return join([*map(_caption, layout.captions), *paint_edges(diagram.edges, layout), *cards])
 
     return Picture(paint, layout.width, layout.height)
 
@@ -56,6 +53,10 @@ def stacked(pictures: Mapping[str, Picture], width: float = 0, height: float = 0
             top += _HEADING + part.height + spare
 
     return Picture(lambda: join(panes()), width, max(height, needed))
+
+
+def paint_edges(edges: Sequence[Edge], layout: Layout) -> list[Markup]:
+    return [_arrow(edge, route, is_curved=layout.is_curved) for edge, route in zip(edges, layout.routes, strict=True)]
 
 
 def _caption(caption: Caption) -> Markup:
@@ -100,7 +101,7 @@ def _pair(point: Point) -> str:
     return f"{point[0]:.1f} {point[1]:.1f}"
 
 
-def _card(card: Card, box: Box) -> Markup:
+def paint_card(card: Card, box: Box) -> Markup:
     outline = {"width": box.width, "height": box.height, "rx": 10 if card.category == "tensor" else 5}
     band = tag("rect", class_="nv-band", **{**outline, "height": HEAD})
     title = tag("text", card.title, x=box.width / 2, y=14, text_anchor="middle", class_="nv-op")
@@ -117,6 +118,7 @@ def _card(card: Card, box: Box) -> Markup:
         transform=f"translate({_pair((box.x, box.y))})",
         class_=f"nv-node nv-{card.role} nv-{card.category}",
         data_key=card.key,
+        data_shade=card.shade,
     )
 
 

@@ -13,10 +13,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
+from typing import Protocol
 
 from normviz.render.numbers import text_width
-from normviz.render.pictures.cards import FONT, LINE, Card
-from normviz.render.pictures.diagram import Diagram, Edge
+from normviz.render.pictures.cards import FONT, LINE
+from normviz.render.pictures.diagram import Edge
 from normviz.render.pictures.layout import Box, Caption, Layout, Point
 
 _MARGIN, _LEAST_GAP, _WIDEST_GAP = 12, 14, 30
@@ -29,6 +30,17 @@ _ARROW = 11
 _ROOM_FOR_LANES = 5 * _PITCH
 _SHIFTS = (0, -0.25, 0.25, -0.45, 0.45), (-0.25, 0, 0.25, 0.45), (-0.45, -0.25, 0, 0.25, 0.45)
 """Orders in which to try moving a caption aside, by shares of its width. The one that needs the least height wins."""
+
+
+class Sized(Protocol):
+    """A card, or whatever else is set like one."""
+
+    @property
+    def width(self) -> float: ...
+    @property
+    def height(self) -> float: ...
+    @property
+    def caption(self) -> str: ...
 
 
 @dataclass
@@ -56,15 +68,15 @@ class _Gutter:
         return lowest + _ARROW if tracks else top + _PITCH
 
 
-def lay_out(diagram: Diagram, width: float) -> Layout:
-    return _Rows(diagram, width).layout()
+def lay_out(cards: Sequence[Sized], edges: Sequence[Edge], width: float) -> Layout:
+    return _Rows(cards, edges, width).layout()
 
 
 class _Rows:
     """Everything is placed across first, since the tracks and captions that this needs decide the heights."""
 
-    def __init__(self, diagram: Diagram, width: float) -> None:
-        self._cards, self._edges = diagram.cards, diagram.edges
+    def __init__(self, cards: Sequence[Sized], edges: Sequence[Edge], width: float) -> None:
+        self._cards, self._edges = cards, edges
         self._rows = _wrapped(self._cards, width - 2 * _MARGIN)
         if len(self._rows) > 2:
             self._rows = _wrapped(self._cards, width - 2 * _MARGIN - _ROOM_FOR_LANES)
@@ -179,7 +191,7 @@ class _Rows:
         return None
 
 
-def _wrapped(cards: Sequence[Card], width: float) -> list[range]:
+def _wrapped(cards: Sequence[Sized], width: float) -> list[range]:
     """As few rows as fit, and those about equally long."""
 
     def filled(limit: float) -> list[range]:

@@ -13,7 +13,7 @@ from normviz.errors import NormvizError
 from normviz.files.paths import user_path
 from normviz.files.save import require_writable
 from normviz.measure.runtime import Job
-from normviz.render.numbers import counted
+from normviz.render.numbers import counted, in_bytes
 from normviz.render.statement import Tone
 from normviz.render.words import first_few
 from normviz.review import export, notices
@@ -108,7 +108,7 @@ def do_save(request: Request, what: Literal["model", "decisions", "report"], pat
     def work(job: Job) -> None:
         job.progress(f"Writing {files[0].name}")
         writers[what](files[0])
-        written = " and ".join(f"{file} ({_size(file)})" for file in files)
+        written = " and ".join(f"{file} ({in_bytes(file.stat().st_size)})" for file in files)
         if what == "model":
             controller.tell(*_of_saved_model(snapshot, written))
         else:
@@ -151,8 +151,3 @@ def _of_saved_model(snapshot: Snapshot, written: str) -> tuple[str, Tone]:
     if shapes := snapshot.rewriter.shapes:
         remarks.append(f"It holds only for the fixed shapes of {', '.join(shapes)}.")
     return " ".join([f"Saved {written}: {snapshot.folds_summary()}.", *remarks]), "good" if is_good else "warn"
-
-
-def _size(file: Path) -> str:
-    size = file.stat().st_size
-    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:,.1f} kB"

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from normviz.errors import NormvizError
 from normviz.forms.form import Form
 from normviz.graph.facts import FLOATS
-from normviz.measure.runtime import CancelledError, Job
+from normviz.measure.runtime import CancelledError, Job, RunError
 from normviz.render import audit, evidence
 from normviz.render.form_table import FormCells
 from normviz.render.remarks import warnings
@@ -19,11 +19,10 @@ from normviz.review.conditions import Conditions
 from normviz.review.results import extent, form_key, model_key
 from normviz.review.shelf import Shelf, Stored
 from normviz.ui.actions.request import Request
+from normviz.ui.nodes import nodes_of
+from normviz.ui.tasks import Purpose
 
 T = TypeVar("T")
-
-_SMALL_MODEL = 64 << 20
-"""Up to this many bytes, running a model just to fetch real activations is quick enough to do unasked."""
 
 
 def do_watch(request: Request) -> None:
@@ -66,6 +65,27 @@ def do_compare(request: Request) -> None:
 def do_audit(request: Request) -> None:
     results, options = request.review.results, request.document.options
     _start(request, "audit", lambda job: results.measure_audit(request.snapshot, job, options))
+
+
+def do_profile(request: Request) -> None:
+    results, options = request.review.results, request.document.options
+    _start(request, "profile", lambda job: results.measure_profile(request.snapshot, job, options))
+
+
+def do_statistics(request: Request, key: str, tensor: str) -> None:
+    """Of a tensor that the node with this key reads or gives. Several may be waiting."""
+    document, results, snapshot = request.document, request.review.results, request.snapshot
+    (node,) = nodes_of(snapshot.rewriter.main).named(key)
+    _notice_changed_inputs(request)
+    place, options = (node.scope.home(tensor), tensor), document.options
+
+    def work(job: Job) -> None:
+        try:
+            results.measure_tensor(snapshot, place, job, options)
+        except RunError as error:
+            raise NormvizError(f"There are no statistics of '{tensor}': {str(error).rstrip('.')}.") from None
+
+    request.controller.tasks.start("statistics", work, document.python)
 
 
 def do_accept_fixes(request: Request) -> None:
@@ -122,12 +142,12 @@ def do_results(request: Request) -> dict[str, Any]:
     ran_here = partial(request.document.ran_here, snapshot=request.snapshot)
     return {
         "compare": _whole(request, results.models, conditions, evidence.everything, ran_here),
-        "audit": _whole(request, results.audits, conditions.for_audit, audit.everything),
+        "audit": _whole(request, results.audits, conditions.of_one_model, audit.everything),
         "fixes": len(_fixes(request)),
     }
 
 
-def _start(request: Request, purpose: Literal["measure", "compare", "audit"], work: Callable[[Job], object]) -> None:
+def _start(request: Request, purpose: Purpose, work: Callable[[Job], object]) -> None:
     _notice_changed_inputs(request)
     if not request.controller.tasks.is_pending(purpose):
         request.controller.tasks.start(purpose, work, request.document.python)
@@ -163,8 +183,7 @@ def _unmeasured(request: Request, *, wants_real: bool) -> list[Form]:
 
 def _wants_real(request: Request) -> bool:
     """Random tensors would hide what an audit has found."""
-    size = sum(file.stat().st_size for file in request.snapshot.source.weights.files if file.exists())
-    return size <= _SMALL_MODEL or bool(_breakage(request))
+    return request.document.is_small or bool(_breakage(request))
 
 
 def _breakage(request: Request) -> str:

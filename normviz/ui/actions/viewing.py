@@ -3,14 +3,16 @@
 from dataclasses import replace
 from typing import Any, Literal
 
+from markupsafe import Markup
+
 from normviz.forms.form import Form
 from normviz.forms.rewriter import raised_opset
 from normviz.graph.index import Node
 from normviz.render.lesson.pages import conditions, pages
 from normviz.render.markup import join, table, tag
-from normviz.render.numbers import counted
+from normviz.render.numbers import counted, shape_text
 from normviz.render.pictures import before_after, diagram
-from normviz.render.pictures.details import details
+from normviz.render.pictures.details import details_of, statistics_text
 from normviz.render.pictures.picture import Picture
 from normviz.render.pictures.region import Region
 from normviz.ui import netron
@@ -18,7 +20,6 @@ from normviz.ui.actions.request import Request, WithBuffers
 from normviz.ui.nodes import Nodes, nodes_of
 from normviz.ui.still import still
 
-_MAX_DETAILS = 12
 _LONGEST_NAME = 40
 
 
@@ -36,13 +37,26 @@ def do_picture(request: Request, width: float, height: float, focus: str, radius
 
 def do_details(request: Request, key: str) -> dict[str, Any]:
     """`walk` is the key of a node of the model from which to go on."""
-    rewriter, nodes = request.snapshot.rewriter, _nodes(request)
+    document, rewriter, nodes = request.document, request.snapshot.rewriter, _nodes(request)
     new = rewriter.written(request.form).nodes if request.form else []
     first, *others = nodes.named(key, new)
-    parts = [details(node, rewriter.model.weights) for node in (first, *others)[:_MAX_DETAILS]]
-    if rest := others[_MAX_DETAILS - 1 :]:
-        parts.append(tag("p", f"And {counted(len(rest), 'further node')}.", class_="nv-small"))
-    return {"html": str(join(parts)), "walk": "" if first in new else nodes.key_of([first])}
+
+    def of_activation(node: Node, name: str) -> Markup:
+        """Its statistics, or the place for a button that asks for them."""
+        stored = document.review.results.tensors.find((node.scope.home(name), name), document.conditions.of_one_model)
+        if stored is None:
+            is_of_model = document.is_ready and node not in new
+            return tag("span", data_tensor=name, data_node=nodes.key_of([node])) if is_of_model else Markup()
+        shape = "" if stored.result.shape is None else f", ⟨{shape_text(stored.result.shape)}⟩"
+        return tag(
+            "span",
+            tag("strong", statistics_text(stored.result)),
+            f" on {stored.conditions}{shape}",
+            class_="nv-figures",
+        )
+
+    html = details_of([first, *others], rewriter.model.weights, of_activation)
+    return {"html": str(html), "walk": "" if first in new else nodes.key_of([first])}
 
 
 def do_search(request: Request, text: str) -> list[dict[str, str]]:

@@ -6,7 +6,7 @@ import { IN_VIEW } from "./matches.js";
 
 /** @import { App } from "./inspector.js" */
 
-const NO_CHAIN = "No chain to fold: the model has no normalization, or has them as native ops already.";
+const NO_CHAIN = "No chain to fold. “Model” shows what norms there are, and all else.";
 /** @type {Forms} */
 const NOTHING = { head: "", rows: [], findings: [], basis: "", canMeasure: false, notes: [], warnings: [] };
 

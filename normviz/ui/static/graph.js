@@ -1,6 +1,7 @@
 // The Graph tab: before above after, with a walk from any node, and the details of a clicked one.
 
-import { button, closest, downloadSvg, h, markup, tool } from "./dom.js";
+import { Details } from "./details.js";
+import { closest, h, tool } from "./dom.js";
 import { follow } from "./follow.js";
 import { IN_VIEW } from "./matches.js";
 import { search } from "./search.js";
@@ -13,13 +14,6 @@ const MAX_RADIUS = 40;
 
 /** @param {App} app @returns {Tab} */
 export function graphTab({ root, kernel, matches, notice }) {
-  const details = h("div.details", {
-    hidden: true,
-    role: "region",
-    "aria-label": "Node details",
-    tabindex: 0,
-    "data-scrolls": true,
-  });
   /** @type {Walk[]} The steps of the walk. The last is in view. */
   let trail = [START];
   let walkedFrom = "";
@@ -48,21 +42,8 @@ export function graphTab({ root, kernel, matches, notice }) {
     const wider = Math.min(Math.max(radius + direction * Math.ceil(radius / 3), 1), MAX_RADIUS);
     walk(trail.with(-1, { focus, radius: wider }));
   };
-  // The details take room beside the picture, so they cannot cover their node.
-  /** @param {HTMLElement | SVGElement | null} node */
-  const inspect = async (node) => {
-    viewport.mark(node);
-    const key = node?.dataset.key;
-    const found = key && (await kernel.ask("details", { key }).catch((error) => notice.show(error.message, "bad")));
-    if (node && !node.matches(".nv-viewport .nv-picked")) return;
-    details.hidden = !found;
-    if (!found) return;
-    const onward = found.walk !== "" && button("Walk from here", () => walkTo(found.walk));
-    const close = tool("×", "Close the details", () => inspect(null));
-    details.replaceChildren(h("div.bar", {}, onward, h("span.grow"), close), markup(h("div"), found.html));
-    viewport.mark(node);
-  };
-  const viewport = new Viewport(inspect);
+  const viewport = new Viewport((card) => details.pick(card));
+  const details = new Details(kernel, notice, viewport, walkTo);
 
   const back = tool("← Back", "Back one step of the walk", () => walk(trail.slice(0, -1)));
   const less = tool("Less", "Less of the neighbourhood", () => widen(-1));
@@ -72,12 +53,9 @@ export function graphTab({ root, kernel, matches, notice }) {
     back,
     less,
     tool("More", "More of the neighbourhood", () => widen(1)),
-    tool("−", "Zoom out", () => viewport.zoom(0.8)),
-    tool("+", "Zoom in", () => viewport.zoom(1.25)),
-    tool("Fit", "Fit", () => viewport.fit()),
-    tool("Export", "Download as SVG", () => downloadSvg(viewport.svg, matches.current?.id ?? "graph"), false),
+    ...viewport.tools(() => matches.current?.id ?? "graph"),
   );
-  const element = h("div.graph-tab", {}, h("div.canvas", {}, viewport.element, controls), details);
+  const element = h("div.graph-tab", {}, h("div.canvas", {}, viewport.element, controls), details.element);
 
   // Only a chain is laid out for the room that it has.
   const room = () => ({ width: element.clientWidth - 1, height: element.clientHeight - 1 });
@@ -87,12 +65,12 @@ export function graphTab({ root, kernel, matches, notice }) {
     ask: () => kernel.ask("picture", { ...here(), ...room() }),
     show: ({ svg, scale }, isNewSubject) => {
       viewport.show(svg, scale, { keepsView: !isNewSubject });
-      details.hidden ||= isNewSubject;
+      if (isNewSubject) details.close();
       root.dataset.drawn = matches.current?.id ?? "";
     },
     fail: (message) => {
       viewport.show("", 1, { keepsView: false });
-      details.hidden = true;
+      details.close();
       notice.show(message, "bad");
     },
   });
@@ -105,12 +83,9 @@ export function graphTab({ root, kernel, matches, notice }) {
   kernel.watch(IN_VIEW, update);
   new ResizeObserver(update).observe(element);
   element.addEventListener("pointerover", (event) => lightUp(element, closest(event.target, "[data-link]")));
-  element.addEventListener("keydown", (event) => {
-    if (event.key !== "Escape" || details.hidden) return;
-    event.preventDefault();
-    inspect(null);
-  });
-  return { element, show: () => viewport.restore(), tools: search(kernel, walkToHit) };
+  details.closeOnEscape(element);
+  const tools = search("Find a node or tensor", (text) => kernel.ask("search", { text }), walkToHit);
+  return { element, show: () => viewport.restore(), tools };
 }
 
 // A constant before, and the parameter that it became after, share a link.

@@ -1,4 +1,4 @@
-// The header: the model, the two views, the settings of all measurements, and Save.
+// The header: the model, the three views, the settings of all measurements, and Save.
 
 import { button, h, select, setOptions, setText } from "./dom.js";
 import { openerDialog } from "./opener.js";

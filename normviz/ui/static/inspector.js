@@ -1,4 +1,4 @@
-// The inspector as a whole: the opener, or else a header, the matches or the results, and a footer.
+// The inspector as a whole: the opener, or else a header, one of three views, and a footer.
 
 import { Commands } from "./commands.js";
 import { Decider } from "./decider.js";
@@ -9,6 +9,7 @@ import { Kernel } from "./kernel.js";
 import { holdFocus, holdKeys } from "./keys.js";
 import { MatchList } from "./list.js";
 import { IN_VIEW, Matches } from "./matches.js";
+import { modelView } from "./model.js";
 import { NoticeBar } from "./notice.js";
 import { opener } from "./opener.js";
 import { panel } from "./panel.js";
@@ -71,6 +72,8 @@ async function showOpener({ root, kernel, notice }) {
 function showWorkspace(app) {
   const list = new MatchList(app);
   const decider = new Decider(app, list);
+  const model = modelView(app);
+  app.views.add("Model", model.element, model.show);
   app.views.add("Matches", h("div.workspace", {}, list.element, panel(app, decider, list)));
   const results = resultsView(app);
   app.views.add("Results", results.element, results.show);

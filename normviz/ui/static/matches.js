@@ -48,9 +48,14 @@ export class Matches {
     return (this.isPicked ? this.#pick?.form : this.current?.form) ?? null;
   }
 
+  // Equal for as long as the model, the target and the shapes are.
+  get edition() {
+    return this.#index.edition;
+  }
+
   // Equal for as long as the same match is in view.
   get matchKey() {
-    return JSON.stringify([this.#index.edition, this.current?.id]);
+    return JSON.stringify([this.edition, this.current?.id]);
   }
 
   // And in the same form.

@@ -37,11 +37,17 @@ interface Actions {
   code(): string;
   save(args: { what: Saveable; path: string; is_confirmed: boolean }): Confirm;
   load_decisions(args: { path: string; is_confirmed: boolean }): Confirm;
+  // mapping.py
+  map(args: { toggled: string[]; colour: Colour; width: number }): ModelMap;
+  facts(): Html;
+  find(args: { text: string }): MapHit[];
   // measuring.py
   watch(): null;
   measure(): null;
   compare(): null;
   audit(): null;
+  profile(): null;
+  statistics(args: { key: string; tensor: string }): null;
   accept_fixes(): null;
   cancel(): null;
   forms(): Forms;
@@ -62,6 +68,10 @@ interface Actions {
   settle(): null;
   netron_viewer(): WithBuffers<string[]>;
   netron_model(args: { side: Side; drawn: string }): WithBuffers<NetronModel>;
+  // diff_viewer.py, which has `details` and `cancel` too
+  changes(): Changes;
+  region(args: { place: number; width: number; height: number }): { svg: Html; scale: number };
+  measure_diff(): null;
 }
 
 type Action = keyof Actions;
@@ -142,7 +152,19 @@ interface Forms {
 
 type Score = { error: number | null; time: number | null; tone: Tone; text: Partial<Record<Order, string>> };
 type Order = "graph" | "error" | "time";
-type Task = { message: string; pending: ("watch" | "measure" | "compare" | "audit" | "recommend" | "save")[] };
+type Task = { message: string; pending: Purpose[] };
+type Purpose = "watch" | "measure" | "compare" | "audit" | "profile" | "statistics" | "recommend" | "save";
+type Colour = "status" | "time" | "error" | "float16" | "size";
+/** `needs` is the measurement that the colours wait for, and `isQuick` whether it may be started unasked. */
+type ModelMap = {
+  svg: Html;
+  legend: Html;
+  about: string;
+  needs: "profile" | "compare" | "audit" | "";
+  isQuick: boolean;
+};
+/** `card` is the key of the card that holds it, and `key` its node's. `toggled` opens the modules around that. */
+type MapHit = { op: string; name: string; card: string; toggled: Record<string, boolean>; key: string };
 type Notice = { text: string; tone: Tone; serial: number };
 /** `changed` names what is no longer as it was measured, and is empty if the result holds. */
 type WholeResult = { html: Html; conditions: string; changed: string };
@@ -153,6 +175,10 @@ type Hit = { key: string; op: string; name: string; match: string };
 /** `strips` are the chain and then the form, and `lit` the key of a page's nodes. */
 type Lesson = { pages: { title: string; html: Html; lit: string; isForm: boolean }[]; strips: Html[] };
 type NetronModel = { about: string; outputs: string[]; version: string };
+/** `place` is that of a region in the whole list, and `first` that of the one to show first. */
+type Changes = { title: string; headline: string; summary: Html; groups: ChangeGroup[]; isMeasured: boolean };
+type ChangeGroup = { text: string; figure: string; tone: Tone; first: number; regions: ChangedRegion[] };
+type ChangedRegion = { place: number; at: string; summary: string; figure: string; tone: Tone; remark: string };
 type InputFields = Record<"inputs" | "dims" | "seed" | "tolerance" | "shapes", string>;
 type Models = {
   folder: string;

@@ -1,14 +1,13 @@
-// The field that finds a node or tensor by name, and its list of hits.
+// The field that finds something by name, and its list of hits.
 
 import { h } from "./dom.js";
 
-/** @import { Kernel } from "./kernel.js" */
-
-const LABEL = "Find a node or tensor";
-
-/** @param {Kernel} kernel @param {(hit: Hit) => void} onChoose */
-export function search(kernel, onChoose) {
-  const input = h("input", { type: "search", placeholder: LABEL, "aria-label": LABEL });
+/**
+ * @template {{ op: string, name: string }} T
+ * @param {string} label @param {(text: string) => Promise<T[]>} ask @param {(hit: T) => void} onChoose
+ */
+export function search(label, ask, onChoose) {
+  const input = h("input", { type: "search", placeholder: label, "aria-label": label });
   const hits = h("div.hits", { hidden: true });
   const element = h("div.search", {}, input, hits);
   let searched = Promise.resolve();
@@ -17,7 +16,7 @@ export function search(kernel, onChoose) {
     input.focus();
     hits.hidden = true;
   };
-  /** @param {Hit} hit */
+  /** @param {T} hit */
   const line = (hit) => {
     const { op, name } = hit;
     const onclick = () => {
@@ -28,7 +27,7 @@ export function search(kernel, onChoose) {
   };
   const find = async () => {
     const text = input.value.trim();
-    const lines = await (text ? kernel.ask("search", { text }) : Promise.resolve([])).then(
+    const lines = await (text ? ask(text) : Promise.resolve([])).then(
       (found) => (found.length ? found.map(line) : [h("span.muted", {}, "Nothing has that name.")]),
       (error) => [h("span.muted", {}, error.message)],
     );

@@ -1,10 +1,11 @@
 // A picture that scrolls, and can be dragged, zoomed and walked with the keyboard.
 
-import { bringIntoView, closest, h, markup } from "./dom.js";
+import { bringIntoView, closest, downloadSvg, h, markup, tool } from "./dom.js";
 
 /** @typedef {(node: HTMLElement | SVGElement | null) => void} OnPick */
 
 const LABEL = "Picture. Arrow keys scroll it, plus and minus zoom.";
+const MARGIN = 8;
 const [LEAST_SCALE, MOST_SCALE] = [0.05, 4];
 
 export class Viewport {
@@ -30,18 +31,37 @@ export class Viewport {
   show(svg, scale, { keepsView }) {
     if (keepsView && svg === this.svg) return;
     const picked = keepsView && this.element.querySelector(".nv-picked")?.getAttribute("data-key");
+    const focused = this.element.querySelector("[data-key]:focus")?.getAttribute("data-key");
     markup(this.element, svg);
     [this.svg, this.#scale, this.#zoom] = [svg, scale, keepsView ? this.#zoom : 1];
-    const nodes = [...this.element.querySelectorAll("[data-key]")];
-    for (const node of nodes) {
+    for (const node of this.element.querySelectorAll("[data-key]")) {
       node.setAttribute("tabindex", "0");
-      Object.assign(node, { role: "button", ariaLabel: `${node.querySelector(".nv-op")?.textContent} node` });
+      node.role = "button";
+      node.ariaLabel ??= `${node.querySelector(".nv-op")?.textContent} node`;
     }
     this.#resize();
     this.element.scrollTo(keepsView ? this.#scroll : { left: 0, top: 0 });
     const start = this.element.querySelector(".nv-fault") ?? this.element.querySelector(".nv-chain");
     if (start && !keepsView) bringIntoView(this.element, start);
-    this.mark(nodes.find((node) => node.getAttribute("data-key") === picked) ?? null);
+    if (picked) this.card(picked)?.classList.add("nv-picked");
+    if (focused && keepsView) this.card(focused)?.focus({ preventScroll: true });
+  }
+
+  // A module's port has the key of a node too, but comes second to that node's own card.
+  /** @param {string} key */
+  card(key) {
+    const cards = /** @type {SVGElement[]} */ ([...this.element.querySelectorAll(`[data-key="${CSS.escape(key)}"]`)]);
+    return cards.find((each) => !each.matches(".nv-neighbour")) ?? cards.at(0) ?? null;
+  }
+
+  /** @param {() => string} name Of the file that is exported. */
+  tools(name) {
+    return [
+      tool("−", "Zoom out", () => this.zoom(0.8)),
+      tool("+", "Zoom in", () => this.zoom(1.25)),
+      tool("Fit", "Fit", () => this.fit()),
+      tool("Export", "Download as SVG", () => downloadSvg(this.svg, name()), false),
+    ];
   }
 
   // An element forgets how far it was scrolled while it is hidden.
@@ -54,6 +74,17 @@ export class Viewport {
     this.element.querySelector(".nv-picked")?.classList.remove("nv-picked");
     node?.classList.add("nv-picked");
     if (node) bringIntoView(this.element, node);
+  }
+
+  // As much of it as fits, from its top.
+  /** @param {Element | null} part */
+  reveal(part) {
+    if (!part) return;
+    const [inner, outer] = [part.getBoundingClientRect(), this.element.getBoundingClientRect()];
+    this.element.scrollBy(
+      0,
+      Math.min(Math.max(inner.bottom + MARGIN - outer.bottom, 0), inner.top - MARGIN - outer.top),
+    );
   }
 
   fit() {

@@ -1,9 +1,9 @@
-// Which of "Matches" and "Results" is in front, and whether the inspector fills the window.
+// Which of "Model", "Matches" and "Results" is in front, and whether the inspector fills the window.
 
 import { button, h } from "./dom.js";
 
 /** @import { Kernel } from "./kernel.js" */
-/** @typedef {"Matches" | "Results"} ViewName */
+/** @typedef {"Model" | "Matches" | "Results"} ViewName */
 
 export class Views {
   #kernel;
@@ -20,10 +20,18 @@ export class Views {
     this.#kernel = kernel;
     this.#root = root;
     this.fill(false);
-    // Python may select a match, or none for the whole model.
-    kernel.watch(["selected"], () =>
-      this.#bring(kernel.get("selected") || !kernel.get("rows").length ? "Matches" : "Results"),
-    );
+    // Python may select a match, or none for the whole model. A model without matches is there to be explored.
+    const wanted = () => {
+      if (kernel.get("selected") || !kernel.get("header").isReady) return "Matches";
+      return kernel.get("rows").length ? "Results" : "Model";
+    };
+    let last = "";
+    kernel.watch(["selected", "header"], () => {
+      const [state, earlier] = [`${wanted()} ${kernel.get("selected")}`, last];
+      last = state;
+      // The first matches of a large model must not take the user away from its map.
+      if (state !== earlier && (kernel.get("header").isReady || this.current !== "Model")) this.#bring(wanted());
+    });
     // No key may go to a notebook that cannot be seen.
     root.addEventListener("focusout", ({ relatedTarget }) => {
       if (relatedTarget instanceof Node && !root.contains(relatedTarget)) this.fill(false);

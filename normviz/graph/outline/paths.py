@@ -1,0 +1,42 @@
+"""The order in which to read the nodes of one graph, and the module that each belongs to."""
+
+import os
+from collections.abc import Container, Iterator
+
+from normviz.graph.index import Node, Scope
+from normviz.graph.naming import recorded_path
+
+Path = tuple[str, ...]
+
+
+def reading_order(scope: Scope, hidden: Container[Node]) -> list[Node]:
+    """Depth first from the outputs, so that a side branch stands just before its reader however the file has it."""
+    last = [*filter(None, map(scope.producers.get, scope.outputs)), *scope.nodes]
+    pending, seen, ordered = [(node, False) for node in reversed(last)], set(), []
+    while pending:
+        node, is_ready = pending.pop()
+        if is_ready:
+            ordered.append(node)
+        elif node not in seen:
+            seen.add(node)
+            sources = sorted(_sources(node), key=lambda each: (each not in hidden, -each.order))
+            pending += [(node, True), *((source, False) for source in sources)]
+    return ordered
+
+
+def module_paths(scope: Scope, hidden: Container[Node]) -> dict[Node, Path]:
+    """A node without one, as an optimizer adds it, lies in the module that the nodes before and after it share."""
+    recorded = {node: tuple(recorded_path(node)) for node in scope.nodes}
+    before: dict[Node, Path] = {}
+    after: dict[Node, Path] = {}
+    for node in scope.nodes:
+        before[node] = recorded[node] or next((before[each] for each in _sources(node) if each not in hidden), ())
+    for node in reversed(scope.nodes):
+        readers = (reader for name in node.outputs for reader in scope.readers.get(name, ()))
+        after[node] = recorded[node] or next(map(after.__getitem__, readers), ())
+    shared = os.path.commonprefix
+    return {node: after[node] if node in hidden else tuple(shared([before[node], after[node]])) for node in scope.nodes}
+
+
+def _sources(node: Node) -> Iterator[Node]:
+    return filter(None, map(node.scope.producers.get, node.reads))

@@ -1,0 +1,49 @@
+"""The statistics of one tensor, of a weight or in a run of the model."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from normviz.files.weights import Array
+from normviz.graph.liveness import Tensor as Place
+from normviz.measure import origins
+from normviz.measure.activations import Activations, can_be_fetched
+from normviz.measure.options import Options
+from normviz.measure.runtime import RunError, Runtime
+from normviz.measure.session import Session, sampler_for
+from normviz.measure.subject import Subject
+from normviz.measure.variants.arithmetic import FLOAT32
+
+
+@dataclass(frozen=True)
+class Statistics:
+    shape: tuple[int, ...] | None
+    figures: dict[str, float]
+    """By name, of its finite numbers."""
+    not_finite: int | None = 0
+    """None if there are some, and they were not counted."""
+
+    @classmethod
+    def of(cls, *samples: Array) -> Self:
+        if samples[0].dtype.kind in "OUSc":
+            return cls(samples[0].shape, {})
+        wide = np.concatenate([sample.ravel() for sample in samples]).astype(np.float64)
+        finite = wide[np.isfinite(wide)]
+        if not finite.size:
+            return cls(samples[0].shape, {}, wide.size)
+        with np.errstate(all="ignore"):
+            figures = {"min": finite.min(), "max": finite.max(), "mean": finite.mean(), "deviation": finite.std()}
+        return cls(samples[0].shape, {name: float(each) for name, each in figures.items()}, wide.size - finite.size)
+
+
+def statistics(runtime: Runtime, subject: Subject, place: Place, options: Options) -> Statistics:
+    """Computed in float32. Of a tensor in a nested graph, which the runtime does not hand out, only the range."""
+    sampler, (scope, name) = sampler_for(runtime, subject, options), place
+    if can_be_fetched(scope):
+        return Statistics.of(*(each[name] for each in Activations(runtime, subject, [], sampler).of(scope, [name])))
+    with Session.of(runtime, subject, FLOAT32) as session:
+        samples = [sample.feeds for sample, _ in sampler.trials(session.run, varied=False)]
+    for each in (each for each in origins.watch(runtime, subject, FLOAT32, samples) if each.place == place):
+        return Statistics(None, {"min": each.low, "max": each.high}, None if each.has_nan else 0)
+    raise RunError("these inputs do not reach it, or it lies in a nested graph and holds no floats.")

@@ -1,0 +1,127 @@
+"""What a model takes, gives and is made of: as a record, as lines for a terminal, and as HTML."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from markupsafe import Markup
+
+from normviz.recognize.census import Sort
+from normviz.render.markup import join, tag
+from normviz.render.numbers import counted, in_bytes, in_millions
+from normviz.render.words import short_name
+
+_SORTS: dict[Sort, str] = {
+    "chain": "as a chain",
+    "look-alike": "a look-alike",
+    "native": "native",
+    "vendor": "a vendor's op",
+    "frozen": "frozen as Mul and Add",
+    "weight": "on a weight",
+}
+_MAX_OPS, _MAX_ENDS, _MAX_IN_A_LINE, _LONGEST_BAR = 8, 6, 4, 48
+
+Row = tuple[object, object]
+
+
+@dataclass(frozen=True)
+class End:
+    """An input or an output."""
+
+    name: str
+    type: str
+    shape: list[int | str] | None
+    """A dynamic size is text. None if even the rank is unknown."""
+
+
+@dataclass(frozen=True)
+class Norm:
+    kind: str
+    """An op's name, such as "GroupNormalization" or "SkipLayerNormalization", or "WeightNorm"."""
+    sort: Sort
+    nodes: list[str]
+    match: str | None
+    """The id of its match, if it is one under the present target."""
+
+
+@dataclass(frozen=True, repr=False)
+class Facts:
+    name: str
+    producer: str
+    opsets: dict[str, int]
+    """Of the domains in use. The standard one is ""."""
+    inputs: list[End]
+    outputs: list[End]
+    ops: dict[str, int]
+    """How many nodes of each, the most frequent first. A function's count once for each call."""
+    parameters: int
+    """The elements of all stored tensors."""
+    weight_bytes: int
+    norms: list[Norm]
+    """In graph order."""
+
+
+def norm_counts(facts: Facts) -> dict[str, int]:
+    return Counter(f"{short_name(norm.kind)}, {_SORTS[norm.sort]}" for norm in facts.norms)
+
+
+def lines(facts: Facts) -> Iterator[str]:
+    for title, ends in (("Inputs", facts.inputs), ("Outputs", facts.outputs)):
+        yield f"{title}: {_in_a_line([f'{end.name} {_type(end)}' for end in ends], '; ')}"
+    yield f"Ops: {_in_a_line([f'{count:,} {op}' for op, count in _ops(facts).items()], ', ', _MAX_OPS)}"
+    yield f"Weights: {_weights(facts)} · {_origin(facts)}"
+    yield f"Norms: {'; '.join(f'{count:,} {what}' for what, count in norm_counts(facts).items()) or 'none'}"
+
+
+def html(facts: Facts, of_norms: Sequence[Row] = (), of_float16: Sequence[Row] = ()) -> Markup:
+    """The further rows are what has been measured."""
+    norms: list[Row] = [(what, f"{count:,}") for what, count in norm_counts(facts).items()] or [("None", "")]
+    most = max(_ops(facts).values(), default=1)
+    sections = {
+        "Norms": _rows([*norms, *of_norms]),
+        "Float16": _rows(of_float16) if of_float16 else "",
+        "Inputs": _rows([(end.name, _type(end)) for end in facts.inputs] or [("None", "")], _MAX_ENDS),
+        "Outputs": _rows([(end.name, _type(end)) for end in facts.outputs], _MAX_ENDS),
+        "Ops": _rows([(_with_bar(op, count / most), f"{count:,}") for op, count in _ops(facts).items()], _MAX_OPS),
+        "File": _rows([("Weights", _weights(facts)), ("Producer", _origin(facts))]),
+    }
+    parts = (tag("section", tag("h4", title), content) for title, content in sections.items() if content)
+    return tag("div", *parts, class_="nv-overview")
+
+
+def _ops(facts: Facts) -> Mapping[str, int]:
+    return {op: count for op, count in facts.ops.items() if op != "Constant"}
+
+
+def _type(end: End) -> str:
+    return end.type if end.shape is None else f"{end.type} {'×'.join(map(_size, end.shape)) or 'scalar'}"
+
+
+def _size(size: int | str) -> str:
+    return f"({size})" if "·" in str(size) and not str(size).startswith("(") else str(size)
+
+
+def _weights(facts: Facts) -> str:
+    return f"{in_millions(facts.parameters)}, {in_bytes(facts.weight_bytes)}"
+
+
+def _origin(facts: Facts) -> str:
+    opsets = (f"{domain or 'opset'} {version}" for domain, version in facts.opsets.items())
+    return ", ".join([facts.producer or "unknown producer", *opsets])
+
+
+def _in_a_line(items: Sequence[str], separator: str, most: int = _MAX_IN_A_LINE) -> str:
+    return separator.join([*items[:most], *([f"and {len(items) - most:,} more"] if items[most:] else [])]) or "none"
+
+
+def _with_bar(op: str, share: float) -> Markup:
+    return join([tag("span", class_="nv-share", style=f"width: {max(_LONGEST_BAR * share, 2):.0f}px"), op])
+
+
+def _rows(rows: Sequence[Row], most: int | None = None) -> Markup:
+    def written(some: Sequence[Row]) -> Markup:
+        return join(tag("div", tag("span", term), tag("span", value), class_="nv-fact") for term, value in some)
+
+    rest = rows[most:] if most and rows[most + 1 :] else ()
+    more = tag("details", tag("summary", counted(len(rest), "other")), written(rest), class_="nv-more")
+    return join([written(rows[: len(rows) - len(rest)]), more if rest else ""])

@@ -1,0 +1,125 @@
+"""What is written on the card of one part of a model's map."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from normviz.graph.facts import FLOATS
+from normviz.graph.outline import Outline
+from normviz.graph.outline.part import Part
+from normviz.render.numbers import clipped, counted, shape_text, text_width
+from normviz.render.pictures.cards import FONT, LINE, Card, Entry, category_of
+from normviz.render.pictures.diagram import KeyOf
+from normviz.render.pictures.shading import Shade, Shading
+from normviz.render.words import SIGNS, short_name
+
+MODULE, MATCH = "module ", "match "
+"""How the keys of such cards begin."""
+
+INDENT = 9
+_MAX_TITLE, _MAX_MARKS, _MAX_OPS = 30, 10, 2
+
+
+class Mark(NamedTuple):
+    kind: str
+    status: str
+
+
+@dataclass(frozen=True)
+class ModuleCard:
+    title: str
+    tip: str
+    lines: tuple[str, ...]
+    key: str
+    shade: str | None
+    is_for_sizes: bool
+    caption: str = ""
+
+    @property
+    def width(self) -> float:
+        return (
+            max(text_width(f"▸ {self.title}", FONT + 1.5), *(text_width(line, FONT) for line in self.lines))
+            + 2 * INDENT
+        )
+
+    @property
+    def height(self) -> float:
+        return 26 + (LINE + 1) * len(self.lines)
+
+
+@dataclass(frozen=True)
+class MapCards:
+    outline: Outline
+    marks: Mapping[str, Mark]
+    """By the id of each match."""
+    shading: Shading | None
+    key_of: KeyOf
+
+    def key(self, part: Part) -> str:
+        if part.children:
+            return f"{MODULE}{self.outline.numbers[part]}"
+        return f"{MATCH}{part.match}" if part.match else self.key_of(part.nodes[:1]) or ""
+
+    def path(self, part: Part) -> str:
+        return " / ".join(each.title for each in (*self.outline.ancestors(part), part) if each.title)
+
+    def module(self, part: Part) -> ModuleCard:
+        shade = self._shade(part)
+        size = " · ".join(filter(None, [counted(len(part.nodes), "node"), shade and shade.text]))
+        lines = [size, *([_main_ops(part)] if part.sort == "block" else []), self._marks(part)]
+        title, name = _shortened(part.title), shade.name if shade else None
+        return ModuleCard(
+            title, self.path(part), tuple(filter(None, lines)), self.key(part), name, part.sort == "sizes"
+        )
+
+    def leaf(self, part: Part) -> Card:
+        node, shade = part.nodes[0], self._shade(part)
+        if part.match:
+            kind, status = self.marks[part.match]
+            title, category, tip = (
+                f"{SIGNS[status]} {_shortened(part.title or short_name(kind))}",
+                "norm",
+                f"{part.match}: {status}",
+            )
+            texts = [short_name(kind) if part.title else counted(len(part.nodes), "node")]
+        else:
+            title, tip = clipped(node.proto.op_type, _MAX_TITLE), str(node)
+            category = "sizes" if node in self.outline.hidden else category_of(node)
+            texts = [_shortened(part.title) or _weight(part)]
+        entries = tuple(Entry("", text) for text in (*texts, shade and shade.text) if text)
+        return Card(title, tip, "plain", category, entries, key=self.key(part), shade=shade.name if shade else None)
+
+    def _shade(self, part: Part) -> Shade | None:
+        return self.shading.of(part) if self.shading else None
+
+    def _marks(self, part: Part) -> str:
+        statuses = [self.marks[each.match].status for each in part.walk() if each.match]
+        if len(statuses) <= _MAX_MARKS:
+            return "".join(SIGNS[status] for status in statuses)
+        counts = Counter(statuses)
+        return "  ".join(f"{sign} {counts[status]:,}" for status, sign in SIGNS.items() if counts[status])
+
+
+def _shortened(title: str) -> str:
+    """The end of a path tells it from its neighbours."""
+    return title if len(title) <= _MAX_TITLE else f"…{title[1 - _MAX_TITLE :]}"
+
+
+def _weight(part: Part) -> str:
+    node = part.nodes[0]
+    facts = (node.fact(position) for position in range(len(node.inputs)))
+    weights = (fact for fact in facts if (fact.constant or fact.from_weights) and fact.dtype in FLOATS and fact.rank)
+    return next((f"⟨{shape_text(fact.shape)}⟩" for fact in weights), "")
+
+
+def _main_ops(part: Part) -> str:
+    """Those that do the work, if it has any."""
+
+    def ops(category: str) -> Iterator[str]:
+        return (
+            node.proto.op_type for node in part.nodes if category in ("", category_of(node)) and node.op != "Constant"
+        )
+
+    counts = Counter(ops("layer")) + Counter(ops("activation")) or Counter(ops(""))
+    return ", ".join(f"{count:,} {clipped(op, _MAX_TITLE)}" for op, count in counts.most_common(_MAX_OPS))

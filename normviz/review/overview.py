@@ -1,0 +1,78 @@
+"""The facts of a whole model as users get them."""
+
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import chain, repeat
+from typing import Any
+
+from normviz.files.weights import byte_size, tensors
+from normviz.graph.facts import Fact, type_name
+from normviz.graph.index import Scope
+from normviz.graph.sizes import Size, sources
+from normviz.recognize.census import census
+from normviz.render import overview
+from normviz.render.markup import join, styled, tag
+from normviz.render.overview import End, Facts, Norm
+from normviz.review.plain_data import plain_data
+from normviz.review.plan import Plan
+
+_MADE_UP = re.compile(r"^(.*_dim_\d+|unk__\d+)$")
+"""The names that exporters give to sizes which they could not follow."""
+
+
+@dataclass(frozen=True, repr=False)
+class Overview(Facts):
+    """Of the model as it was exported. Get one from `Review.overview`."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(plain_data(self))
+
+    def __repr__(self) -> str:
+        return "\n".join([self.name, *(f"  {line}" for line in overview.lines(self))])
+
+    def _repr_html_(self) -> str:
+        return styled(join([tag("h3", self.name), overview.html(self)]))
+
+
+def overview_of(plan: Plan) -> Overview:
+    rewriter, main, proto = plan.rewriter, plan.rewriter.main, plan.rewriter.model.proto
+    nodes = [node for node in main.walk() if not node.callee]
+    domains, stored = {"", *(node.proto.domain for node in nodes if "::" in node.op)}, list(tensors(proto))
+    ids = {finding: choices.id for finding, choices in plan.by_finding.items()}
+    return Overview(
+        rewriter.model.name,
+        f"{proto.producer_name} {proto.producer_version}".strip(),
+        {domain: version for domain, version in sorted(main.opsets.items()) if domain in domains},
+        [_input(name, main.fact(name)) for name in main.required],
+        [_output(main, name) for name in main.outputs],
+        dict(Counter(node.op for node in nodes).most_common()),
+        sum(math.prod(tensor.dims) for tensor in stored),
+        sum(map(byte_size, stored)),
+        [
+            Norm(kind, sort, [node.name for node in own], ids.get(finding) if finding else None)
+            for kind, sort, own, finding in census(main, rewriter.findings)
+        ],
+    )
+
+
+def _output(main: Scope, name: str) -> End:
+    """Each size as it follows from the inputs, or else as it is declared."""
+    inferred, dims = main.fact(name), main.declarations[name].type.tensor_type.shape.dim
+    declared: list[int | str] = [dim.dim_value or _MADE_UP.sub("", dim.dim_param) or "?" for dim in dims]
+    if inferred.shape is None:
+        return End(name, type_name(inferred.dtype), declared or None)
+    shape = [
+        _plain(size) if main.size_sources.keys().isdisjoint(sources([size])) else fallback
+        for size, fallback in zip(inferred.shape, chain(declared, repeat("?")), strict=False)
+    ]
+    return End(name, type_name(inferred.dtype), shape)
+
+
+def _input(name: str, fact: Fact) -> End:
+    return End(name, type_name(fact.dtype), None if fact.shape is None else list(map(_plain, fact.shape)))
+
+
+def _plain(size: Size) -> int | str:
+    return size if isinstance(size, int) else str(size)

@@ -1,0 +1,147 @@
+"""The Model view: the map with its colours, the facts beside it, and its search."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from normviz.graph.outline.part import Part
+from normviz.measure.profile import Profile
+from normviz.measure.providers import label
+from normviz.render import overview
+from normviz.render.markup import tag
+from normviz.render.numbers import counted, duration
+from normviz.render.pictures import shading
+from normviz.render.pictures.map_cards import MapCards, Mark
+from normviz.render.pictures.model_map import model_map
+from normviz.render.pictures.shading import Shading
+from normviz.review.results import model_key
+from normviz.ui.actions.request import Request
+from normviz.ui.atlas import Atlas, atlas_of
+from normviz.ui.nodes import nodes_of
+
+Colour = Literal["status", "time", "error", "float16", "size"]
+
+
+class _Colouring(NamedTuple):
+    shading: Shading | None
+    about: str
+    needs: Literal["profile", "compare", "audit", ""] = ""
+    """The measurement that would give it figures."""
+
+
+def do_map(request: Request, toggled: list[str], colour: Colour, width: float) -> dict[str, Any]:
+    """`toggled` has the keys of the modules that are not as they were at first."""
+    colouring = _COLOURINGS[colour](request)
+    cards = _cards(request, colouring.shading)
+    picture = model_map(cards, set(toggled) ^ set(map(cards.key, cards.outline.trunk)), width)
+    return {
+        "svg": str(picture.svg(f"Map of {request.snapshot.source.name}")),
+        "legend": str(colouring.shading.legend()) if colouring.shading else "",
+        "about": colouring.about,
+        "needs": colouring.needs,
+        "isQuick": request.document.is_small,
+    }
+
+
+def do_facts(request: Request) -> str:
+    return str(overview.html(_atlas(request).overview, list(_of_norms(request)), list(_of_float16(request))))
+
+
+def do_find(request: Request, text: str) -> list[dict[str, Any]]:
+    """Modules, and then nodes and tensors. Each hit says which modules to open, and which card to mark."""
+    atlas, cards, nodes = _atlas(request), _cards(request, None), nodes_of(request.snapshot.rewriter.main)
+
+    def hit(part: Part, op: str, name: str, details: str) -> dict[str, Any]:
+        toggled = {cards.key(each): each not in atlas.outline.trunk for each in atlas.outline.ancestors(part)}
+        return {"op": op, "name": name, "card": cards.key(part), "toggled": toggled, "key": details}
+
+    modules = [hit(part, "Module", cards.path(part), "") for part in atlas.modules_like(text)]
+    found = nodes.search(text)
+    return modules + [
+        hit(atlas.outline.part_of(node), node.proto.op_type, name, nodes.key_of([node])) for node, name in found
+    ]
+
+
+def _atlas(request: Request) -> Atlas:
+    return atlas_of(request.snapshot.plan)
+
+
+def _cards(request: Request, colours: Shading | None) -> MapCards:
+    snapshot = request.snapshot
+    marks = {key: Mark(snapshot.plan.by_id[key].kind, status) for key, status in snapshot.statuses.items()}
+    return MapCards(_atlas(request).outline, marks, colours, nodes_of(snapshot.rewriter.main).key_of)
+
+
+def _by_status(request: Request) -> _Colouring:
+    if not (statuses := request.snapshot.statuses):
+        return _Colouring(None, "There is no match to decide on.")
+    return _Colouring(shading.ByStatus(statuses), "A click on a match leads to it.")
+
+
+def _by_time(request: Request) -> _Colouring:
+    if (found := _profile(request)) is None:
+        return _Colouring(None, "Each node's share of the time is not measured yet.", "profile")
+    about = f"of {duration(found.total)} on {label(found.provider)}: as exported, runtime optimizations off"
+    unowned = 1 - sum(found.seconds.values()) / (found.total or 1)
+    about += f"; {unowned:.0%} in kernels that belong to no node" if unowned >= 0.01 else ""
+    return _Colouring(shading.by_time(found.seconds, found.total), about)
+
+
+def _by_error(request: Request) -> _Colouring:
+    document, snapshot = request.document, request.snapshot
+    if not snapshot.accepted:
+        return _Colouring(None, "This shows how far the model has drifted after each accepted fold, and there is none.")
+    stored = document.review.results.models.find(model_key(snapshot), document.conditions)
+    if stored is None or not document.ran_here(stored, snapshot):
+        return _Colouring(None, "The drift after each of these folds is not measured yet.", "compare")
+    run = stored.result.completed[-1]
+    if not run.drift:
+        return _Colouring(None, "The drift could not be measured. Results says why.")
+    errors = {snapshot.plan.by_id[each.name].finding.end: each.error for each in run.drift}
+    about = f"Drift from the original after each accepted fold, on {label(run.provider)}"
+    return _Colouring(shading.by_error(errors, stored.result.tolerance), about)
+
+
+def _by_headroom(request: Request) -> _Colouring:
+    if (audit := request.document.audit_of(request.snapshot)) is None:
+        return _Colouring(None, "The headroom in float16 is not measured yet.", "audit")
+    peaks = {(each.node, each.name): each.peak for each in audit.tensors}
+    by_name = {each.name: each.peak for each in audit.tensors}  # An accepted form keeps the name of its result alone.
+    figures = {
+        node: max(own)
+        for node in request.snapshot.rewriter.main.walk()
+        if (own := [peaks.get((node.name, name), by_name[name]) for name in node.outputs if name in by_name])
+    }
+    return _Colouring(shading.by_headroom(figures), "Least headroom below 65,504, with the accepted folds")
+
+
+def _by_size(request: Request) -> _Colouring:
+    return _Colouring(shading.by_size(_atlas(request).weight_bytes), "of the weights")
+
+
+_COLOURINGS = {"status": _by_status, "time": _by_time, "error": _by_error, "float16": _by_headroom, "size": _by_size}
+
+
+def _profile(request: Request) -> Profile | None:
+    return request.document.profile_of(request.snapshot)
+
+
+def _of_norms(request: Request) -> Iterator[overview.Row]:
+    if (found := _profile(request)) and (norms := _atlas(request).overview.norms):
+        names = {name for norm in norms for name in norm.nodes}
+        share = sum(seconds for node, seconds in found.seconds.items() if node.name in names) / (found.total or 1)
+        yield f"Share of the time, {label(found.provider)}", shading.percent(share)
+
+
+def _of_float16(request: Request) -> Iterator[overview.Row]:
+    if (audit := request.document.audit_of(request.snapshot)) is None:
+        yield "Not audited", ""
+        return
+    if audit.passed:
+        verdict = tag("span", "✓ Passes", data_tone="good")
+    else:
+        verdict = tag(
+            "span", f"✕ {counted(len(audit.breaks), 'finding')}" if audit.breaks else "✕ Does not pass", data_tone="bad"
+        )
+    yield verdict, request.document.conditions.inputs
+    if audit.tensors:
+        yield "Least headroom", shading.headroom_text(max(each.peak for each in audit.tensors))

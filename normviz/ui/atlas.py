@@ -1,0 +1,76 @@
+"""The outline of the model in view, and the search through its modules, nodes and tensors."""
+
+from functools import cached_property, lru_cache
+
+from normviz.files.weights import byte_size
+from normviz.graph.index import Node
+from normviz.graph.outline import Outline
+from normviz.graph.outline.part import Part
+from normviz.review.overview import Overview, overview_of
+from normviz.review.plan import Plan
+
+_MAX_MODULES = 10
+
+
+class Atlas:
+    """All that the Model view needs and no decision changes."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        proofs_first = sorted(
+            plan.by_id.values(), key=lambda each: (bool(each.finding.refusal), bool(each.finding.rule))
+        )
+        self.outline = Outline(plan.rewriter.main, {each.id: each.finding.nodes for each in proofs_first})
+
+    @cached_property
+    def overview(self) -> Overview:
+        return overview_of(self._plan)
+
+    @cached_property
+    def weight_bytes(self) -> dict[Node, int]:
+        """A weight that several nodes read counts for the first."""
+        sizes, seen = dict[Node, int](), set()
+        for node in self.outline.main.walk():
+            for name in (name for name in node.inputs if name and (node.scope.home(name), name) not in seen):
+                seen.add((node.scope.home(name), name))
+                if tensor := node.scope.stored(name):
+                    sizes[node] = sizes.get(node, 0) + byte_size(tensor)
+        return sizes
+
+    def modules_like(self, text: str) -> list[Part]:
+        """By the end of their path, with dots or slashes. The outermost come first."""
+        wanted = _dotted(text)
+        found = [(len(path), part) for part, path in self._paths.items() if _ends_in(path, wanted, part)]
+        return [part for _, part in sorted(found, key=lambda each: each[0])[:_MAX_MODULES]]
+
+    @cached_property
+    def _paths(self) -> dict[Part, str]:
+        named = (part for part in self.outline.parts if part.title and part.sort != "sizes")
+        return {
+            part: _dotted(
+                ".".join(
+                    each.title for each in (*self.outline.ancestors(part), part) if each is part or _is_named(each)
+                )
+            )
+            for part in named
+        }
+
+
+@lru_cache(maxsize=2)
+def atlas_of(plan: Plan) -> Atlas:
+    return Atlas(plan)
+
+
+def _is_named(part: Part) -> bool:
+    """By the exporter, and not by its place."""
+    return part.sort == "module"
+
+
+def _dotted(path: str) -> str:
+    return ".".join(filter(None, (word.strip() for word in path.casefold().split("/"))))
+
+
+def _ends_in(path: str, wanted: str, part: Part) -> bool:
+    """Whether the text occurs in the path and reaches into its last module."""
+    start = path.rfind(wanted)
+    return bool(wanted) and start >= 0 and start + len(wanted) > len(path) - len(_dotted(part.title))
