@@ -42,6 +42,36 @@ TIME_OPENING = """async (selectors) => {
         return (performance.now() - began) / 1000;
     }));
 }"""
+
+# From running the cell, with "Model" pressed as soon as it is there.
+TIME_MAP = """async () => {
+    const began = performance.now();
+    const found = async (selector) => {
+        while (!document.querySelector(selector)) await new Promise((resolve) => setTimeout(resolve, 10));
+        return document.querySelector(selector);
+    };
+    jupyterapp.commands.execute("notebook:run-all-cells");
+    (await found(".nv-top .nv-switcher button")).click();
+    await found(".nv-module");
+    return (performance.now() - began) / 1000;
+}"""
+
+# Each time the closed module with the most nodes, and those before it stay open.
+TIME_MODULES = """async () => {
+    const [times, map] = [[], document.querySelector(".nv-map .nv-viewport")];
+    const size = (module) => Number(module.querySelector(".nv-faint").textContent.split(" ")[0].replace(",", ""));
+    for (let count = 0; count < 20; count++) {
+        await new Promise((resolve) => setTimeout(resolve, 300));
+        const [largest] = [...map.querySelectorAll("[aria-expanded=false]")].sort((a, b) => size(b) - size(a));
+        const changed = new Promise((resolve) => new MutationObserver(resolve).observe(map, {childList: true}));
+        const began = performance.now();
+        largest.dispatchEvent(new KeyboardEvent("keydown", {key: "Enter", bubbles: true}));
+        await changed;
+        await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+        times.push(performance.now() - began);
+    }
+    return times;
+}"""
 MILESTONES = {
     "first picture": ".nv-chain",
     "live picture": ".nv-viewport .nv-chain",
@@ -49,11 +79,26 @@ MILESTONES = {
 }
 
 
-def measure(notebook, path, *, netron):
+def prepare(notebook, path):
     notebook.run("import IPython.display as d; d.HTML('<p class=nv-inspector>ready</p>')")
     code = f"import normviz; normviz.inspect({str(path)!r})"
     notebook.page.evaluate("code => jupyterapp.shell.currentWidget.model.sharedModel.cells[0].setSource(code)", code)
     notebook.page.wait_for_timeout(3000)  # until JupyterLab has finished starting
+
+
+def measure_map(notebook, path):
+    prepare(notebook, path)
+    opening = notebook.page.evaluate(TIME_MAP)
+    times = notebook.page.evaluate(TIME_MODULES)
+    print(f"{path.name}: the map {opening:.1f} s after running the cell in a new kernel")
+    print(
+        f"{path.name}: a module opens in {median(times):.0f} ms at the median of {len(times)}, at worst {max(times):.0f}"
+    )
+    notebook.close()
+
+
+def measure(notebook, path, *, netron):
+    prepare(notebook, path)
     seconds = notebook.page.evaluate(TIME_OPENING, list(MILESTONES.values()))
     for milestone, taken in zip(MILESTONES, seconds, strict=True):
         print(f"{path.name}: {milestone} {taken:.1f} s after running the cell in a new kernel")
@@ -76,3 +121,4 @@ if __name__ == "__main__":
         browser = playwright.chromium.launch(executable_path=find_chromium(), args=CHROMIUM_FLAGS)
         for model in (*(Path(name).absolute() for name in sys.argv[1:]), many):
             measure(Notebook(browser.new_page(viewport=LAPTOP), server, folder), model, netron=model != many)
+            measure_map(Notebook(browser.new_page(viewport=LAPTOP), server, folder), model)

@@ -5,7 +5,21 @@ import threading
 
 import normviz
 
-_QUERIES = ("picture", "details", "search", "lesson", "forms", "figures", "results", "watch", "code", "netron_model")
+_QUERIES = (
+    "map",
+    "facts",
+    "find",
+    "picture",
+    "details",
+    "search",
+    "lesson",
+    "forms",
+    "figures",
+    "results",
+    "watch",
+    "code",
+    "netron_model",
+)
 
 
 def text_of(html):

@@ -102,8 +102,7 @@ def diff(args: argparse.Namespace) -> int:
     if args.output:
         found.require_writable(args.output, list(map(user_path, args.inputs or ())))
     if args.measure:
-        providers = args.provider or (None if args.python else "cpu")
-        found.measure_with(measuring.job_of(args), measuring.options_of(args, providers, speed=False))
+        found.measure_with(measuring.job_of(args), measuring.options_of(args, args.provider, speed=False))
     written = [f"Wrote {found.report(args.output)}"] if args.output else []
     if args.json:
         print(json.dumps(found.to_dict(), indent=2))

@@ -24,6 +24,8 @@ class Profile:
     seconds: Mapping[Node, float]
     total: float
     """With the kernels that the runtime has put in of its own, which belong to no node."""
+    has_stand_ins: bool
+    """Whether plain ops ran in the place of some that the provider lacks."""
 
 
 def profile(runtime: Runtime, subject: Subject, options: Options) -> Profile:
@@ -50,4 +52,5 @@ def _on(provider: str, runtime: Runtime, subject: Subject, options: Options) -> 
     seconds: dict[Node, float] = defaultdict(float)
     for event in (event for event in events if event.node in variant.origins):
         seconds[variant.origins[event.node]] += event.seconds
-    return Profile(provider, dict(seconds), sum(event.seconds for event in events))
+    has_stand_ins = bool(subject.stand_ins) or subject.lacks_cuda_ops_on(provider)
+    return Profile(provider, dict(seconds), sum(event.seconds for event in events), has_stand_ins)

@@ -43,7 +43,7 @@ def census(main: Scope, findings: Sequence[Finding]) -> list[Counted]:
 def _sort_of_chain(finding: Finding) -> Sort:
     if _is_fixed(finding.anchor):
         return "weight"
-    if finding.is_native and len(finding.nodes) == 1:
+    if finding.is_native and sum(node.result.is_data for node in finding.nodes) == 1:
         return "native"
     return "look-alike" if finding.refusal else "chain"
 

@@ -58,11 +58,12 @@ class DiffView:
     def figure(self, places: Sequence[int]) -> tuple[str, Tone]:
         """For a region, or the worst of a group."""
         errors = [error for place in places if (error := self.error(place)) is not None]
-        if not errors or not self.evidence:
+        if not errors or not self.evidence or not self.evidence.divergence:
             return "", "plain"
-        if self.origin in places:
-            return f"Δ {short(max(errors))}, parting here", "bad"
-        return f"Δ {short(max(errors))}", "warn" if max(errors) > self.evidence.tolerance else "plain"
+        text = f"{'up to ' if errors[1:] else ''}Δ {short(max(errors))}"
+        if self.origin not in places:
+            return text, "plain"
+        return f"✕ outputs part here{'' if self.evidence.divergence.is_sure else ' or before'} · {text}", "bad"
 
     @property
     def origin(self) -> int | None:

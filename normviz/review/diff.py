@@ -97,7 +97,7 @@ class Diff:
         *,
         inputs: Inputs | None = None,
         dims: Dims | None = None,
-        providers: str | Sequence[str] | None = "cpu",
+        providers: str | Sequence[str] | None = None,
         python: PathLike | None = None,
         tolerance: float | None = None,
         seed: int = 0,
@@ -105,7 +105,7 @@ class Diff:
         progress: Callable[[str], object] = lambda message: None,
     ) -> Comparison:
         """Run both models, and compare their outputs and the results of each region."""
-        options = Options(inputs, providers, tolerance, seed, speed=False, dims=dims)
+        options = Options(inputs, providers, tolerance, seed, dims=dims)
         return self.measure_with(Job(python, timeout, progress), options)
 
     def to_dict(self) -> dict[str, Any]:
@@ -140,6 +140,8 @@ class Diff:
             require_writable(path, side.model, kept, is_text=True)
 
     def measure_with(self, job: Job, options: Options) -> Comparison:
+        """On the CPU unless told otherwise. Another Python is named for its GPU."""
+        options = replace(options, speed=False, providers=options.providers or (None if job.python else "cpu"))
         self.comparison = compare_two(*self.sides, job, options, self)
         self.view = replace(self.view, evidence=self.comparison)
         return self.comparison

@@ -1,5 +1,6 @@
 """The outline of the model in view, and the search through its modules, nodes and tensors."""
 
+import math
 from functools import cached_property, lru_cache
 
 from normviz.files.weights import byte_size
@@ -9,7 +10,7 @@ from normviz.graph.outline.part import Part
 from normviz.review.overview import Overview, overview_of
 from normviz.review.plan import Plan
 
-_MAX_MODULES = 10
+_MAX_MODULES, _MAX_RANK = 10, 6
 
 
 class Atlas:
@@ -28,12 +29,12 @@ class Atlas:
 
     @cached_property
     def weight_bytes(self) -> dict[Node, int]:
-        """A weight that several nodes read counts for the first."""
+        """A weight that several nodes read counts for the first. Sizes and single numbers do not count."""
         sizes, seen = dict[Node, int](), set()
         for node in self.outline.main.walk():
             for name in (name for name in node.inputs if name and (node.scope.home(name), name) not in seen):
                 seen.add((node.scope.home(name), name))
-                if tensor := node.scope.stored(name):
+                if (tensor := node.scope.stored(name)) and math.prod(tensor.dims) > _MAX_RANK:
                     sizes[node] = sizes.get(node, 0) + byte_size(tensor)
         return sizes
 

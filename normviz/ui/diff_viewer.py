@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import traitlets
@@ -34,7 +33,7 @@ class DiffViewer(Widget):
     def __init__(self, diff: Diff, python: PathLike | None, options: Options) -> None:
         super().__init__()
         self.diff = diff
-        self._python, self._options = python, replace(options, speed=False)
+        self._python, self._options = python, options
         self._serials = itertools.count(1)
         self._tasks = Tasks(lambda: self._publish({"task": self._tasks.state()}), self._tell)
         self._nodes = [Nodes(side.main) for side in diff.sides]

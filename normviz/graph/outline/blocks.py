@@ -1,8 +1,8 @@
 """Group a long row of parts into blocks, by cutting it where the fewest tensors pass."""
 
 import math
-from collections import defaultdict
-from collections.abc import Container, Hashable, Sequence
+from collections import Counter
+from collections.abc import Container, Sequence
 from itertools import accumulate, pairwise
 
 from normviz.graph.index import Node
@@ -14,22 +14,22 @@ MOST = 24
 _USUAL, _LEAST_REPEATED, _LOOKAHEAD = 12, 4, 8
 
 
-def in_blocks(parts: list[Part], hidden: Container[Node]) -> list[Part]:
+def in_blocks(parts: list[Part], hidden: Container[Node], stem: str = "block ") -> list[Part]:
     while len(parts) > MOST:
         passing = _passing(parts, hidden)
         cuts = [0, *(_at_repeats(parts, passing) or _evenly(passing)), len(parts)]
         runs = [parts[start:end] for start, end in pairwise(cuts) if start < end]
-        parts = [_block(run, number, hidden) if run[1:] else run[0] for number, run in enumerate(runs, 1)]
+        parts = [_block(run, stem, number, hidden) if run[1:] else run[0] for number, run in enumerate(runs, 1)]
     return parts
 
 
-def _block(run: list[Part], number: int, hidden: Container[Node]) -> Part:
+def _block(run: list[Part], stem: str, number: int, hidden: Container[Node]) -> Part:
     named = [part.title for part in run if part.sort in ("module", "block", "range")]
     if 2 * len(named) > len(run):
         return Part.around(
             "range", f"{named[0].split(' … ')[0]} … {named[-1].split(' … ')[-1]}", in_blocks(run, hidden)
         )
-    return Part.around("block", f"block {number}", in_blocks(run, hidden))
+    return Part.around("block", f"{stem}{number}", in_blocks(run, hidden, f"{stem}{number}."))
 
 
 def _passing(parts: Sequence[Part], hidden: Container[Node]) -> list[int]:
@@ -45,12 +45,11 @@ def _passing(parts: Sequence[Part], hidden: Container[Node]) -> list[int]:
 def _at_repeats(parts: Sequence[Part], passing: Sequence[int]) -> list[int]:
     """Where the same ops follow again and again, as at the start of each layer. Of such places, the narrowest."""
     ops = [part.nodes[0].op if part.sort in ("node", "match") else None for part in parts]
-    alike: dict[Hashable, list[int]] = defaultdict(list)
-    for place in range(len(parts) - _LOOKAHEAD):
-        if all(ahead := tuple(ops[place : place + _LOOKAHEAD])):
-            alike[passing[place], ahead].append(place)
-    repeated = [places for places in alike.values() if 2 <= len(places) <= len(parts) / _LEAST_REPEATED]
-    return min(repeated, key=lambda places: (passing[places[0]], -len(places)), default=[])
+    starts = [(passing[place], *ops[place : place + _LOOKAHEAD]) for place in range(len(parts) - _LEAST_REPEATED + 1)]
+    counts = Counter(start for start in starts if None not in start)
+    repeated = [start for start, count in counts.items() if 2 <= count <= len(parts) / _LEAST_REPEATED]
+    best = min(repeated, key=lambda start: (start[0], -counts[start]), default=())
+    return [place for place, start in enumerate(starts) if start == best[: len(start)]]  # The last may be cut short.
 
 
 def _evenly(passing: Sequence[int]) -> list[int]:

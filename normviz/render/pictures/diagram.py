@@ -27,6 +27,8 @@ class Edge:
     tip: str
     carries_data: bool
     """Or else sizes."""
+    is_faint: bool = False
+    """Whether it is one of many that carry the same tensor, such as a mask."""
 
 
 @dataclass(frozen=True)

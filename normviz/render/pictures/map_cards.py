@@ -1,11 +1,12 @@
 """What is written on the card of one part of a model's map."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from normviz.graph.facts import FLOATS
+from normviz.graph.index import Node
 from normviz.graph.outline import Outline
 from normviz.graph.outline.part import Part
 from normviz.render.numbers import clipped, counted, shape_text, text_width
@@ -67,7 +68,9 @@ class MapCards:
     def module(self, part: Part) -> ModuleCard:
         shade = self._shade(part)
         size = " · ".join(filter(None, [counted(len(part.nodes), "node"), shade and shade.text]))
-        lines = [size, *([_main_ops(part)] if part.sort == "block" else []), self._marks(part)]
+        marks = self._marks(part)
+        tells_ops = part.sort == "block" or (part.sort == "module" and not marks)
+        lines = [size, _main_ops(part, self.outline.hidden) if tells_ops else "", marks]
         title, name = _shortened(part.title), shade.name if shade else None
         return ModuleCard(
             title, self.path(part), tuple(filter(None, lines)), self.key(part), name, part.sort == "sizes"
@@ -113,13 +116,11 @@ def _weight(part: Part) -> str:
     return next((f"⟨{shape_text(fact.shape)}⟩" for fact in weights), "")
 
 
-def _main_ops(part: Part) -> str:
-    """Those that do the work, if it has any."""
-
-    def ops(category: str) -> Iterator[str]:
-        return (
-            node.proto.op_type for node in part.nodes if category in ("", category_of(node)) and node.op != "Constant"
-        )
-
-    counts = Counter(ops("layer")) + Counter(ops("activation")) or Counter(ops(""))
-    return ", ".join(f"{count:,} {clipped(op, _MAX_TITLE)}" for op, count in counts.most_common(_MAX_OPS))
+def _main_ops(part: Part, hidden: Container[Node]) -> str:
+    """All of a few. Of many, those that do the work, if it has any."""
+    nodes = [node for node in part.nodes if node not in hidden] or part.nodes
+    if len(nodes) <= _MAX_OPS + 1:
+        return clipped(", ".join(node.proto.op_type for node in nodes), _MAX_TITLE)
+    working = [node for category in ("layer", "activation") for node in nodes if category_of(node) == category]
+    counts = Counter(clipped(node.proto.op_type, _MAX_TITLE) for node in working or nodes)
+    return ", ".join(f"{count:,} {op}" for op, count in counts.most_common(_MAX_OPS))

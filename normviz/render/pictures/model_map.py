@@ -1,6 +1,6 @@
 """The map of a whole model: its modules in rows, of which the open ones hold rows of their own."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -24,6 +24,8 @@ from normviz.render.pictures.picture import Picture, paint_card, paint_edges
 
 _HEADER, _FOOT, _SHRINK, _NARROWEST = 24, 6, 50, 280
 _MAX_NAME, _MAX_TIPS = 22, 8
+_COMMON = 5
+"""A tensor with this many readers is drawn faintly, so that the way of the data stands out."""
 
 
 class _Port(NamedTuple):
@@ -106,7 +108,11 @@ def _contents(outline: Outline, module: Part) -> tuple[list[Part | _Port], list[
         items.append(port)
         passing[part, port] = list(port.tensors)
     positions = {item: position for position, item in enumerate(items)}
-    return items, [Edge(positions[a], positions[b], _tip(tensors), True) for (a, b), tensors in passing.items()]
+    uses = Counter(tensor for tensors in passing.values() for tensor in tensors)
+    return items, [
+        Edge(positions[a], positions[b], _tip(tensors), True, is_faint=min(map(uses.__getitem__, tensors)) >= _COMMON)
+        for (a, b), tensors in passing.items()
+    ]
 
 
 def _hidden_in(outline: Outline, module: Part) -> Container[Node]:

@@ -56,7 +56,8 @@ def stacked(pictures: Mapping[str, Picture], width: float = 0, height: float = 0
 
 
 def paint_edges(edges: Sequence[Edge], layout: Layout) -> list[Markup]:
-    return [_arrow(edge, route, is_curved=layout.is_curved) for edge, route in zip(edges, layout.routes, strict=True)]
+    faint_first = sorted(zip(edges, layout.routes, strict=True), key=lambda each: not each[0].is_faint)
+    return [_arrow(edge, route, is_curved=layout.is_curved) for edge, route in faint_first]
 
 
 def _caption(caption: Caption) -> Markup:
@@ -76,7 +77,7 @@ def _arrow(edge: Edge, route: list[Point], *, is_curved: bool) -> Markup:
         tag("title", edge.tip),
         tag("path", d=line, class_="nv-edge" if edge.carries_data else "nv-edge nv-dashed"),
         tag("path", d=f"{head}z", class_="nv-head"),
-        class_="nv-arrow",
+        class_="nv-arrow nv-common" if edge.is_faint else "nv-arrow",
     )
 
 

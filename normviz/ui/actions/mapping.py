@@ -83,6 +83,7 @@ def _by_time(request: Request) -> _Colouring:
     about = f"of {duration(found.total)} on {label(found.provider)}: as exported, runtime optimizations off"
     unowned = 1 - sum(found.seconds.values()) / (found.total or 1)
     about += f"; {unowned:.0%} in kernels that belong to no node" if unowned >= 0.01 else ""
+    about += "; plain ops stood in for those that it lacks" if found.has_stand_ins else ""
     return _Colouring(shading.by_time(found.seconds, found.total), about)
 
 
@@ -104,8 +105,9 @@ def _by_error(request: Request) -> _Colouring:
 def _by_headroom(request: Request) -> _Colouring:
     if (audit := request.document.audit_of(request.snapshot)) is None:
         return _Colouring(None, "The headroom in float16 is not measured yet.", "audit")
+    # Bodies may use one name for several tensors, and an accepted form keeps the name of its result alone.
     peaks = {(each.node, each.name): each.peak for each in audit.tensors}
-    by_name = {each.name: each.peak for each in audit.tensors}  # An accepted form keeps the name of its result alone.
+    by_name = {each.name: each.peak for each in audit.tensors}
     figures = {
         node: max(own)
         for node in request.snapshot.rewriter.main.walk()

@@ -98,7 +98,7 @@ class DiffViewer {
     const lines = changes.groups.map(({ text, figure, tone }, number) =>
       line(number, text, figure && h("span.small", { "data-tone": tone }, figure)),
     );
-    const gist = this.#summary.querySelector(".nv-card strong, li")?.textContent;
+    const gist = (this.#summary.querySelector(".nv-card strong") ?? this.#summary.querySelector("li"))?.textContent;
     this.#list.replaceChildren(line(SUMMARY, h("strong", {}, "Summary"), gist && h("span.small", {}, gist)), ...lines);
     if (this.#hasMoved) return this.#show();
     const origin = changes.groups.findIndex(({ tone }) => tone === "bad");

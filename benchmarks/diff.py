@@ -1,0 +1,50 @@
+"""Time and peak memory of a diff, and how its time grows with the number of nodes.
+
+Usage: python diff.py UNET UNET_FLOAT16   (Linux)
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+ROUNDS = 3
+TIMED = "import normviz, sys, time; t = time.perf_counter(); repr(normviz.diff(*sys.argv[1:])); print(time.perf_counter() - t)"
+BUILD = "import onnx, sys, synthetic; onnx.save(synthetic.chains(int(sys.argv[1]), ['N', 8, 'H', 'W'], 4, filler=14), sys.argv[2])"
+
+
+def normviz(*words):
+    """Seconds and megabytes of one whole process, and its last line."""
+    began = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-m", "normviz", *words], stdout=subprocess.PIPE, text=True)
+    printed = process.stdout.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    if os.waitstatus_to_exitcode(status) > 1:
+        raise RuntimeError(f"normviz {words[0]} failed")
+    return time.perf_counter() - began, usage.ru_maxrss / 1e3, printed
+
+
+if __name__ == "__main__":
+    unet, half = sys.argv[1:]
+    with tempfile.TemporaryDirectory() as folder:
+        source, folded, times = Path(folder, "model.onnx"), Path(folder, "folded.onnx"), []
+        normviz("fold", unet, "-o", folded)
+        for name, other in (("its folded self", folded), ("its float16 export", half)):
+            seconds, megabytes, printed = zip(*(normviz("diff", unet, other) for _ in range(ROUNDS)), strict=True)
+            print(
+                f"The UNet against {name}: {median(seconds):.1f} s, {max(megabytes):.0f} MB; {printed[0].splitlines()[-2]}"
+            )
+        for nodes in (10_000, 100_000):
+            subprocess.run(
+                [sys.executable, "-c", BUILD, str(nodes // 20), source], cwd=Path(__file__).parent, check=True
+            )
+            normviz("fold", source, "-o", folded)
+            command = [sys.executable, "-c", TIMED, source, folded]
+            times.append(median(float(subprocess.check_output(command)) for _ in range(ROUNDS)))
+            print(
+                f"{nodes:,} nodes against their folded self: {times[-1]:.2f} s, without Python's start and the imports"
+            )
+    print(f"ratio: {times[1] / times[0]:.1f}")

@@ -1,0 +1,107 @@
+"""The Model view, the viewer of a diff and a user's rule, in JupyterLab."""
+
+import numpy as np
+import onnx
+from edits import disguised
+from graphs import model, weight
+from lab import drawn, inspecting, open_tab, press, tally
+from playwright.sync_api import expect
+
+import normviz
+
+MEASURED = {"timeout": 120_000}
+
+
+def module(inspector, path):
+    return inspector.get_by_role("button", name=f"Module {path}", exact=True)
+
+
+def test_modules_open_in_place_and_a_chain_leads_to_its_match(notebook):
+    inspector = notebook.run(inspecting("normviz.example('vae')"))
+    press(inspector, "Model")
+    expect(inspector.get_by_role("region", name="Facts")).to_contain_text("GroupNorm, as a chain14")
+    module(inspector, "decoder / mid_block").click()
+    expect(module(inspector, "decoder / mid_block")).to_have_attribute("aria-expanded", "true")
+    module(inspector, "decoder / mid_block / resnets.1").press("Enter")
+    expect(module(inspector, "decoder / mid_block / resnets.1")).to_have_attribute("aria-expanded", "true")
+    expect(module(inspector, "decoder / mid_block / resnets.1")).to_be_focused()
+    press(inspector, "○ norm2 node")
+    drawn(inspector, "decoder/mid_block/resnets.1/norm2")
+    notebook.type("a")
+    tally(inspector).to_contain_text("1 accepted")
+    press(inspector, "Model")
+    expect(inspector.get_by_role("button", name="✓ norm2 node")).to_be_in_viewport()
+    notebook.type("a", "r")
+    press(inspector, "Close the modules that you opened")
+    expect(module(inspector, "decoder / mid_block")).to_contain_text("○○○○✓")
+    tally(inspector).to_contain_text("1 accepted · 0 rejected")
+
+
+def test_colours_are_measured_when_chosen_and_have_a_legend(notebook):
+    inspector = notebook.run(inspecting("normviz.example('llama-float16'), providers='cpu'"))
+    press(inspector, "Model")
+    legend, facts = inspector.get_by_role("group", name="Legend"), inspector.get_by_role("region", name="Facts")
+    press(inspector, "Time")
+    expect(legend).to_contain_text("on CPU", **MEASURED)
+    expect(facts).to_contain_text("Share of the time, CPU")
+    press(inspector, "Float16")
+    expect(legend).to_contain_text("overflows", **MEASURED)
+    expect(facts).to_contain_text("3 findings")
+    expect(inspector.locator('.nv-module[data-shade="bad"]').first).to_be_visible()
+
+
+def test_a_model_without_norms_opens_on_its_map_where_search_leads_to_statistics(notebook):
+    body = "hidden = MatMul(x, w) y = Relu(hidden)"
+    onnx.save(model("(float[N, 8] x) => (float[N, 8] y)", body, w=weight(8, 8)), notebook.folder / "plain.onnx")
+    inspector = notebook.run(inspecting("'plain.onnx'"))
+    expect(inspector.get_by_role("region", name="Facts")).to_contain_text("NormsNone")
+    inspector.get_by_label("Find a module, node or tensor").fill("relu")
+    notebook.type("Enter")
+    details = inspector.get_by_role("region", name="Node details")
+    press(details, "Statistics of y")
+    expect(details).to_contain_text("on generated inputs", **MEASURED)
+    notebook.type("Escape")
+    expect(inspector.get_by_role("region", name="Facts")).to_be_visible()
+
+
+def test_a_model_without_names_is_grouped_by_its_structure(notebook):
+    proto = disguised(onnx.load(normviz.example("bert")), np.random.default_rng(0))
+    for node in proto.graph.node:
+        node.name = ""
+    onnx.save(proto, notebook.folder / "bare.onnx")
+    inspector = notebook.run(inspecting("'bare.onnx'"))
+    press(inspector, "Model")
+    expect(module(inspector, "block 2")).to_contain_text("MatMul")
+    module(inspector, "block 2").click()
+    expect(inspector.locator(".nv-frame-of-module + g + g .nv-node").first).to_be_visible()
+    assert inspector.locator(".nv-map .nv-viewport").evaluate("(map) => map.scrollWidth <= map.clientWidth")
+
+
+def test_a_diff_is_listed_drawn_and_measured(notebook):
+    changed = onnx.load(normviz.example("bert"))
+    for node in changed.graph.node:
+        node.op_type = {"Erf": "Tanh", "Softmax": "LogSoftmax"}.get(node.op_type, node.op_type)
+    onnx.save(changed, notebook.folder / "changed.onnx")
+    viewer = notebook.run(inspecting("normviz.diff(normviz.example('bert'), 'changed.onnx')"))
+    region = viewer.get_by_role("region", name="Region")
+    expect(region).to_contain_text("outputs part here", **MEASURED)
+    expect(region).to_contain_text("Softmax became LogSoftmax")
+    viewer.focus()
+    notebook.type("j", "n")
+    expect(region).to_contain_text("2 of 2")
+    press(region, "Tanh node")
+    expect(viewer.get_by_role("region", name="Node details")).to_contain_text("layer.1")
+    notebook.type("k", "k")
+    expect(viewer.get_by_role("region", name="Summary")).to_contain_text("Outputs differ")
+
+
+def test_a_rule_from_a_cell_is_drawn_measured_and_accepted(notebook):
+    rule = "normviz.Rule('silu', 's = Sigmoid(x)  y = Mul(x, s)', 'y = com.microsoft.QuickGelu<alpha = 1.0>(x)')"
+    proto = model("(float[N, 8] x) => (float[N, 8] y)", "s = Sigmoid(x) y = Mul(s, x)")
+    onnx.save(proto, notebook.folder / "silu.onnx")
+    inspector = notebook.run(inspecting(f"'silu.onnx', rules=[{rule}]"))
+    drawn(inspector, "y:silu")
+    expect(inspector.locator(".nv-forms")).to_contain_text("✓ same", **MEASURED)
+    expect(open_tab(inspector, "Step by step")).to_contain_text("s = Sigmoid(x)")
+    notebook.type("a")
+    tally(inspector).to_contain_text("1 accepted")
