@@ -12,12 +12,17 @@ from pathlib import Path
 from statistics import median
 
 ROUNDS = 3
-TIMED = "import normviz, sys, time; t = time.perf_counter(); repr(normviz.diff(*sys.argv[1:])); print(time.perf_counter() - t)"
-BUILD = "import onnx, sys, synthetic; onnx.save(synthetic.chains(int(sys.argv[1]), ['N', 8, 'H', 'W'], 4, filler=14), sys.argv[2])"
+TIMED = """import normviz, sys, time
+began = time.perf_counter()
+repr(normviz.diff(*sys.argv[1:]))
+print(time.perf_counter() - began)"""
+# In a process of its own, since a child's peak memory starts at that of its parent.
+BUILD = """import onnx, sys, synthetic
+onnx.save(synthetic.chains(int(sys.argv[1]), ['N', 8, 'H', 'W'], 4, filler=14), sys.argv[2])"""
 
 
 def normviz(*words):
-    """Seconds and megabytes of one whole process, and its last line."""
+    """Seconds and megabytes of one whole process, and what it printed."""
     began = time.perf_counter()
     process = subprocess.Popen([sys.executable, "-m", "normviz", *words], stdout=subprocess.PIPE, text=True)
     printed = process.stdout.read()
@@ -34,9 +39,7 @@ if __name__ == "__main__":
         normviz("fold", unet, "-o", folded)
         for name, other in (("its folded self", folded), ("its float16 export", half)):
             seconds, megabytes, printed = zip(*(normviz("diff", unet, other) for _ in range(ROUNDS)), strict=True)
-            print(
-                f"The UNet against {name}: {median(seconds):.1f} s, {max(megabytes):.0f} MB; {printed[0].splitlines()[-2]}"
-            )
+            print(f"Against {name}: {median(seconds):.1f} s, {max(megabytes):.0f} MB; {printed[0].splitlines()[-2]}")
         for nodes in (10_000, 100_000):
             subprocess.run(
                 [sys.executable, "-c", BUILD, str(nodes // 20), source], cwd=Path(__file__).parent, check=True

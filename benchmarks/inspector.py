@@ -91,9 +91,7 @@ def measure_map(notebook, path):
     opening = notebook.page.evaluate(TIME_MAP)
     times = notebook.page.evaluate(TIME_MODULES)
     print(f"{path.name}: the map {opening:.1f} s after running the cell in a new kernel")
-    print(
-        f"{path.name}: a module opens in {median(times):.0f} ms at the median of {len(times)}, at worst {max(times):.0f}"
-    )
+    print(f"{path.name}: a module opens in {median(times):.0f} ms at the median of 20, at worst {max(times):.0f}")
     notebook.close()
 
 

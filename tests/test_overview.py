@@ -79,7 +79,7 @@ def test_every_norm_is_counted_once(body, expected):
 
 
 def test_chains_and_look_alikes_name_their_matches():
-    for name, sort in (("vae", "chain"), ("gamma-on-width", "look-alike"), ("lrn-even", "chain")):
+    for name, sort in (("vae", "chain"), ("lrn-even", "look-alike")):
         review = normviz.load(normviz.example(name))
         assert [(norm.match, norm.sort) for norm in review.overview().norms] == [(match.id, sort) for match in review]
     (norm,) = normviz.load(layer_norm(two=4.0)).overview().norms

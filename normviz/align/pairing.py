@@ -5,7 +5,7 @@ surest evidence goes first. After one edit, every other node is still computed a
 """
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from normviz.align.interface import Ends
 from normviz.align.keys import paired_by
@@ -28,7 +28,7 @@ class Pairing:
         self.scopes: dict[Scope, Scope] = {}
         self._paired_scopes: set[Scope] = set()
         self._labels = {**a.labels, **b.labels}
-        self._fresh: deque[tuple[bool, _Edge]] = deque()
+        self._fresh: deque[Iterable[tuple[bool, _Edge]]] = deque()
         """Tensors that should correspond, and whether to go on to their readers or else to their producers."""
         self._loose: dict[bool, deque[_Edge]] = {False: deque(), True: deque()}
         """Those at which nodes with equal labels have been paired, and others may be left."""
@@ -83,8 +83,8 @@ class Pairing:
         outputs = [(self.a.tensor(first, x), self.b.tensor(second, y)) for x, y in ends.outputs]
         self.outputs += outputs
         visible = [self.a.tensor(first, name) for name in (*first.inputs, *first.captured)]
-        self._fresh += [(False, edge) for edge in outputs]
-        self._fresh += [(True, (tensor, self.counterpart(tensor))) for tensor in visible]
+        self._fresh.append([(False, edge) for edge in outputs])
+        self._fresh.append([(True, (tensor, self.counterpart(tensor))) for tensor in visible])
         self._seed_and_spread(first, second)
         for node in self.a.nodes[first]:
             others = inner_scopes(self.partners[node]) if node in self.partners else {}
@@ -120,24 +120,32 @@ class Pairing:
         """Loosely, the op alone need be the same. A tensor has many readers but one producer, so that goes first."""
         while self._fresh or (loosely and any(self._loose.values())):
             if self._fresh:
-                is_forward, edge = self._fresh.popleft()
-                self._loose[is_forward].append(edge)
-                self._follow(scope, edge, self._labels.__getitem__, is_forward=is_forward)
+                for is_forward, edge in self._fresh.popleft():
+                    if self._follow(scope, edge, self._labels.__getitem__, is_forward=is_forward):
+                        self._loose[is_forward].append(edge)
             else:
                 is_forward = not self._loose[False]
                 self._follow(scope, self._loose[is_forward].popleft(), op_of, is_forward=is_forward)
 
-    def _follow(self, scope: Scope, edge: _Edge, key: Callable[[Node], Hashable], *, is_forward: bool) -> None:
-        found: list[dict[Node, int]] = []
-        for side, tensor, own in zip((self.a, self.b), edge, (scope, self.scopes[scope]), strict=True):
-            if is_forward:
-                touching = side.readers.get(tensor, []) if tensor else []
-            else:
-                touching = [(node, node.outputs.index(tensor[1]))] if tensor and (node := side.producer(tensor)) else []
-            found.append({node: k for node, k in touching if node.scope is own and node not in self.partners})
-        if all(found):
-            positions = found[0] | found[1]
-            self._pair_all(paired_by(found[0], found[1], lambda node: (key(node), positions[node])))
+    def _follow(self, scope: Scope, edge: _Edge, key: Callable[[Node], Hashable], *, is_forward: bool) -> bool:
+        """False if one side had no node there to pair."""
+        left = self._free_at(self.a, scope, edge[0], is_forward=is_forward)
+        if right := left and self._free_at(self.b, self.scopes[scope], edge[1], is_forward=is_forward):
+            positions = left | right
+            self._pair_all(paired_by(left, right, lambda node: (key(node), positions[node])))
+        return bool(right)
+
+    def _free_at(self, side: Side, scope: Scope, tensor: Tensor | None, *, is_forward: bool) -> dict[Node, int]:
+        """Its readers or its producer, each with the tensor's position there."""
+        if tensor and is_forward:
+            touching = side.readers.get(tensor, [])
+        else:
+            touching = [(node, node.outputs.index(tensor[1]))] if tensor and (node := side.producer(tensor)) else []
+        return {node: position for node, position in touching if node.scope is scope and node not in self.partners}
+
+    def _edges_of(self, x: Node, y: Node) -> Iterator[tuple[bool, _Edge]]:
+        yield from ((False, edge) for edge in zip(self.a.operands[x], self.b.operands[y], strict=False))
+        yield from ((True, edge) for edge in zip(results(x), results(y), strict=False))
 
     def _free(self, nodes: Iterable[Node]) -> list[Node]:
         return [node for node in nodes if node not in self.partners]
@@ -146,8 +154,7 @@ class Pairing:
         for x, y in pairs:
             self.partners |= {x: y, y: x}
             self._kept_names += 1 if x.output == y.output else -1
-            self._fresh += [(False, edge) for edge in zip(self.a.operands[x], self.b.operands[y], strict=False)]
-            self._fresh += [(True, edge) for edge in zip(results(x), results(y), strict=False)]
+            self._fresh.append(self._edges_of(x, y))
 
 
 def _weight_shapes(side: Side, node: Node) -> Hashable:
