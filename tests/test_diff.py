@@ -228,6 +228,14 @@ def test_measuring_names_the_region_where_the_outputs_start_to_part():
     )
 
 
+def test_a_bug_behind_a_mild_approximation_is_the_origin():
+    body = "a = Mul(x, scale) b = Neg(a) y = {}(b)"
+    found = normviz.diff(small(body.format("Tanh"), scale=1.0), small(body.format("Sin"), scale=1.0003))
+    found.measure()
+    assert found.regions[0].error > 1e-4
+    assert found.origin.summary == "Tanh became Sin"
+
+
 def test_models_that_agree_have_no_origin():
     review = normviz.load(group_norm())
     review.accept_all()

@@ -13,6 +13,9 @@ from normviz.measure.runtime import RunError
 
 _SHARE = 0.1
 """Tensors have parted if they are this share of the outputs' error apart. Rounding stays far below that."""
+_LEAP = 100
+_GARBAGE = 0.1
+"""After an error this large, nothing is news."""
 
 
 def with_divergence(pair: Pair, found: Evidence, regions: Sequence[Change]) -> Evidence:
@@ -37,13 +40,23 @@ def _divergence(pair: Pair, run: Run, regions: Sequence[Change]) -> Divergence:
     limit = min(min(output.tolerance, _SHARE * output.error) for output in differing)
     outputs = [name for name in first.outputs if any(each.name.startswith(name) for each in differing)]  # or a part
     reaching = _reaching(first, outputs, by_tensor, limit)
-    for place, names in enumerate(shared):
-        for name in (name for name in names if name in reaching and not by_tensor[name] <= limit):
-            unmeasured = (change for k, change in enumerate(regions[:place]) if k not in errors)
-            upstream = _reaching(first, [name], by_tensor, limit)
-            is_sure = not any(n.output in upstream and n not in each.aside for each in unmeasured for n in each.before)
-            return Divergence(errors, place, name, is_sure)
-    return Divergence(errors)
+    parted = [(place, name) for place, names in enumerate(shared) for name in names if name in reaching]
+    if (origin := _last_leap(parted, by_tensor)) is None:
+        return Divergence(errors)
+    upstream = _reaching(first, [origin[1]], by_tensor, limit)
+    unmeasured = (change for place, change in enumerate(regions[: origin[0]]) if place not in errors)
+    on_the_way = (node.output in upstream for each in unmeasured for node in each.before if node not in each.aside)
+    return Divergence(errors, *origin, is_sure=not any(on_the_way))
+
+
+def _last_leap(parted: Sequence[tuple[int, str]], errors: Mapping[str, float]) -> tuple[int, str] | None:
+    """The first of them, unless a later one dwarfs all before it, as a bug does after a mild approximation."""
+    origin, worst = None, 0.0
+    for place, name in parted:
+        if errors[name] > _LEAP * worst and worst < _GARBAGE:
+            origin = place, name
+        worst = max(worst, errors[name])
+    return origin
 
 
 def _shared(change: Change, first: Scope, second: Scope) -> Iterator[tuple[str, str]]:

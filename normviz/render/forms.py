@@ -161,7 +161,8 @@ def _against(run: Run, tolerance: float, *, in_detail: bool = False) -> list[str
         words[Drawback.UNCHECKED] += (
             f", since the chain does not run by itself ({run.unchecked})" if run.unchecked else ""
         )
-    return [words[drawback] for drawback in drawbacks(run, tolerance)]
+    found = drawbacks(run, tolerance)
+    return [words[each] for each in found if each != Drawback.LESS_ACCURATE or Drawback.DIFFERS not in found]
 
 
 def _on(probe: Probe) -> str:
