@@ -13,6 +13,7 @@ from graphs import (
     assert_same,
     clamp,
     folded,
+    followed_by,
     group_norm,
     layer_norm,
     lrn,
@@ -458,3 +459,13 @@ def test_a_match_carries_what_runtimes_need():
     assert needs.keys() == {"ONNX Runtime", "TensorRT", "OpenVINO", "TVM"}
     assert "10.9" in needs["TensorRT"].needs
     assert needs["TensorRT"].source.startswith("https://")
+
+
+def test_a_layer_norm_leaves_the_next_one_its_centring():
+    """Centring changes nothing after a LayerNorm without weights, so it could pass for a part of that."""
+    bare = [("scaled = Mul(core, gamma)", ""), ("y = Add(scaled, beta)", ""), ("core =", "y =")]
+    second = re.sub(r"\b(mean|centred|squares|variance|shifted|deviation|core)\b", r"\g<0>2", LAYER_NORM)
+    proto = followed_by(layer_norm(*bare), re.sub(r"\bx\b", "n", second), gamma=weight(8), beta=-weight(8))
+    proto.graph.output[0].CopyFrom(layer_norm().graph.output[0])
+    assert [match.kind for match in normviz.load(proto)] == [LN, LN]
+    assert_folds_to(proto, f"{LN} {LN}")

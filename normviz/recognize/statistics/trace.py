@@ -11,7 +11,7 @@ from normviz.recognize.interpreter import algebra
 from normviz.recognize.interpreter.algebra import Normalized
 from normviz.recognize.interpreter.interpreter import Interpreter
 from normviz.recognize.interpreter.layout import Layout, with_factors
-from normviz.recognize.interpreter.ops import rule_for
+from normviz.recognize.interpreter.ops import REDUCTIONS, rule_for
 from normviz.recognize.lost_shapes import unknown_shape
 from normviz.recognize.statistics.anchors import continuations
 
@@ -83,6 +83,13 @@ def _follow(anchor: Node, interpreter: Interpreter) -> Trace:
         if value and (normalized or not is_past_an_end):
             seen = {queued for queued, _ in queue}
             readers = [reader for reader in continuations(node, anchor) if reader not in seen]
+            readers = [reader for reader in readers if not (normalized and _centres(reader, node))]
             queue += [(reader, bool(normalized)) for reader in readers[: MAX_AHEAD - len(queue)]]
     trace.ends.sort(key=lambda end: end.node.order)
     return trace
+
+
+def _centres(reader: Node, node: Node) -> bool:
+    """Whether it takes the node's own mean off. After a norm that may change nothing, but it begins the next one."""
+    sources = filter(None, map(node.scope.producers.get, reader.inputs))
+    return any(source.op in REDUCTIONS and source.input(0) == node.output for source in sources)
