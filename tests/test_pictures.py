@@ -35,7 +35,7 @@ def test_cards_keep_apart_and_inside_and_each_edge_joins_its_own_around_the_othe
     for match in normviz.load(case[0], target):
         for form in (None, *match.forms):
             chain = chain_of(match, form)
-            layout = rows.lay_out(chain, width)
+            layout = rows.lay_out(chain.cards, chain.edges, width)
             assert layout.width <= width
             assert all(box.x >= 0 and box.right <= layout.width and box.bottom <= layout.height for box in layout.boxes)
             assert not any(crosses(a[:2], (a.right, a.bottom), b) for a, b in itertools.combinations(layout.boxes, 2))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import onnx
 import pytest
+from anywidget import AnyWidget
 from graphs import folded, group_norm, layer_norm, ops
 from widget import Browser, text_of
 
@@ -26,7 +27,9 @@ def test_the_protocol_file_names_the_traits_and_actions_that_python_has():
 
     browser = Browser(VAE)
     assert members("Actions") == ACTIONS.keys()
-    assert members("Traits") == {name.lstrip("_") for name in Inspector.class_own_traits(sync=True)}
+    assert members("DiffActions") | {"details", "cancel"} == normviz.inspect(normviz.diff(VAE, VAE))._actions.keys()
+    own = Inspector.class_traits(sync=True).keys() - AnyWidget.class_traits().keys()
+    assert members("Traits") == {name.lstrip("_") for name in own}
     assert (members("Header"), members("Row")) == (browser["header"].keys(), browser["rows"][0].keys())
     assert members("Forms") == browser.ask("forms").keys()
 

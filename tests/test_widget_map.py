@@ -158,6 +158,13 @@ def test_names_stay_text_in_the_map_and_the_facts():
     assert not re.search("<img|<script", drawn(browser)["svg"] + browser.ask("facts"))
 
 
+def test_a_model_that_is_one_branch_keeps_that_node():
+    branches = "then_branch = g () => (float[4] t) { t = Neg(x) }, else_branch = h () => (float[4] u) { u = Abs(x) }"
+    browser = Browser(model("(float[4] x, bool flag) => (float[4] y)", f"y = If(flag) <{branches}>"))
+    assert all(words in text_of(drawn(browser)["svg"]) for words in ("▾ If", "Neg", "Abs"))
+    assert browser.ask("find", text="If")
+
+
 def test_a_model_without_nodes_has_an_empty_map():
     proto = model("(float[4] x) => (float[4] x)", "")
     assert cards(drawn(Browser(proto))["svg"]) == {}

@@ -14,7 +14,7 @@ from graphs import group_norm, layer_norm, needs_accurate_layer_norm, ops, resid
 from widget import Browser, text_of
 
 import normviz
-from normviz.ui.actions import measuring
+from normviz.ui import tasks
 
 VAE = normviz.example("vae")
 
@@ -24,7 +24,8 @@ def save_inputs(name, seed=0):
 
 
 def collapsed_lines(path):
-    return [text_of(part.split("</summary>")[0]) for part in Path(path).read_text("utf-8").split("<summary>")[1:]]
+    after_overview = Path(path).read_text("utf-8").split("<h2>The whole model")[1]
+    return [text_of(part.split("</summary>")[0]) for part in after_overview.split("<summary>")[1:]]
 
 
 def test_every_form_of_the_match_in_view_gets_its_figures(timed_as):
@@ -184,7 +185,7 @@ def test_the_audit_marks_its_node_and_its_fixes_are_one_step():
 
 
 def test_what_the_audit_found_shows_in_the_list_and_the_table_of_a_large_model(monkeypatch):
-    monkeypatch.setattr(measuring, "_SMALL_MODEL", 0)
+    monkeypatch.setattr(tasks, "_SMALL_MODEL", 0)
     browser, key = Browser(normviz.example("llama-float16")), "model/model/norm"
     browser.select(key)
     browser.measure()

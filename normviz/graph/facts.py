@@ -108,6 +108,11 @@ class Fact:
         """Whether it can depend on the values of the inputs, and not just on their shapes."""
         return not self.constant and self.fill is None and self.value is None
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it is the same in every run, although its value need not be known."""
+        return self.constant or self.from_weights
+
     def without_value(self) -> "Fact":
         return Fact(self.dtype, self.shape, container=self.container)
 

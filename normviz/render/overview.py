@@ -102,7 +102,7 @@ def _size(size: int | str) -> str:
 
 
 def _weights(facts: Facts) -> str:
-    return f"{in_millions(facts.parameters)}, {in_bytes(facts.weight_bytes)}"
+    return f"{in_millions(facts.parameters)} in {in_bytes(facts.weight_bytes)}" if facts.parameters else "none"
 
 
 def _origin(facts: Facts) -> str:
@@ -115,7 +115,8 @@ def _in_a_line(items: Sequence[str], separator: str, most: int = _MAX_IN_A_LINE)
 
 
 def _with_bar(op: str, share: float) -> Markup:
-    return join([tag("span", class_="nv-share", style=f"width: {max(_LONGEST_BAR * share, 2):.0f}px"), op])
+    width = round(max(_LONGEST_BAR * share, 2))
+    return join([tag("span", class_="nv-share", style=f"width: {width}px; margin-left: {_LONGEST_BAR - width}px"), op])
 
 
 def _rows(rows: Sequence[Row], most: int | None = None) -> Markup:

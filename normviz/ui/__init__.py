@@ -11,7 +11,7 @@ from normviz.files.source import Source
 from normviz.graph.inference import Shapes
 from normviz.measure.inputs.given import Inputs
 from normviz.measure.options import Dims, Options
-from normviz.recognize.rules.rule import Rule, listed
+from normviz.recognize.rules.rule import Rule, distinct_rules
 from normviz.review.diff import Diff
 from normviz.review.review import Review
 
@@ -51,4 +51,4 @@ def inspect(
         if target or max_opset or shapes or rules or decisions:
             raise NormvizError("A diff has no target, max_opset, shapes, rules or decisions.")
         return DiffViewer(source, python, options)
-    return Inspector(source, Settings(target, max_opset, shapes, decisions, python, options, listed(rules)))
+    return Inspector(source, Settings(target, max_opset, shapes, decisions, python, options, distinct_rules(rules)))

@@ -51,17 +51,20 @@ class DiffViewer(Widget):
     def _still(self) -> str:
         return with_hint(self.diff.view.html())
 
-    def _answer(self, message: dict[str, Any]) -> dict[str, Any]:
-        actions: dict[str, Callable[..., object]] = {
+    @property
+    def _actions(self) -> dict[str, Callable[..., object]]:
+        return {
             "changes": self._changes,
             "region": self._region,
             "details": self._details,
             "measure_diff": self._measure,
             "cancel": self._tasks.cancel,
         }
+
+    def _answer(self, message: dict[str, Any]) -> dict[str, Any]:
         reply = {"request": message["request"], "revision": 0}
         try:
-            return reply | {"result": actions[message["action"]](**message["arguments"])}
+            return reply | {"result": self._actions[message["action"]](**message["arguments"])}
         except Exception as error:
             return reply | {"error": describe(error)}
 

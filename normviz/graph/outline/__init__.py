@@ -1,7 +1,7 @@
 """A whole model as a tree of modules, in which each match is one part."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from normviz.graph.aside import aside
@@ -48,7 +48,7 @@ class Outline:
 
     def _parts_of(self, scope: Scope) -> list[Part]:
         children = self._module(list(self._entries(scope)))
-        while len(children) == 1 and children[0].sort == "module":  # One that holds all says nothing.
+        while len(children) == 1 and _only_wraps(children[0]):
             children = children[0].children
         return children
 
@@ -61,9 +61,9 @@ class Outline:
         for node in (node for node in order if holders[node] is node):
             key = self._matches.get(node, "")
             nodes = [node, *(each for each in held[key or node] if each is not node)]
-            nested = [each for own in nodes for inner in own.inner for each in inner.walk()]
+            nodes += _nested_in(nodes if key else nodes[1:])
             if key and node is held[key][-1]:
-                yield paths[node], Part("match", "", [*nodes, *nested], match=key)
+                yield paths[node], Part("match", "", nodes, match=key)
             elif not key:
                 yield paths[node], self._with_inner(node, nodes) if node.inner else Part("node", "", nodes)
 
@@ -71,7 +71,7 @@ class Outline:
         """A node on constants goes with the first that reads it, and any other is its own."""
         holders: dict[Node, Node] = {}
         for node in reversed(scope.nodes):
-            is_fixed = node in self.hidden and (node.result.constant or node.result.from_weights or not node.reads)
+            is_fixed = node in self.hidden and (node.result.is_fixed or not node.reads)
             readers = (reader for name in node.outputs for reader in scope.readers.get(name, ()))
             holders[node] = next(map(holders.__getitem__, readers), node) if is_fixed else node
         return holders
@@ -120,6 +120,15 @@ class Outline:
             call_of.append(call)
             earlier[call] |= needs
         return [[entries[place] for place in call] for call in sorted(calls, key=lambda call: call[-1])]
+
+
+def _only_wraps(part: Part) -> bool:
+    """A module that holds all says nothing. A loop, a branch or a call is a node too, and stays."""
+    return part.sort == "module" and len(part.nodes) == sum(len(child.nodes) for child in part.children)
+
+
+def _nested_in(nodes: Iterable[Node]) -> list[Node]:
+    return [each for node in nodes for inner in node.inner for each in inner.walk()]
 
 
 def _named(name: str, children: list[Part]) -> Part:

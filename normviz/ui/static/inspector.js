@@ -77,7 +77,7 @@ function showWorkspace(app) {
   app.views.add("Matches", h("div.workspace", {}, list.element, panel(app, decider, list)));
   const results = resultsView(app);
   app.views.add("Results", results.element, results.show);
-  const keys = shortcuts(app, list, decider);
+  const keys = shortcuts(app, list, decider, model.focusSearch);
   app.root.replaceChildren(header(app), ...app.views.elements, app.notice.element, footer(app, decider, keys));
   keepStill(app);
   return keys;

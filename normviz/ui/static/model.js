@@ -13,7 +13,7 @@ const COLOURS = { status: "Status", time: "Time", error: "Error", float16: "Floa
 const [MODULE, MATCH] = ["module ", "match "]; // how the keys of such cards begin
 const SCROLL_BAR = 12;
 
-/** @param {App} app @returns {Tab} */
+/** @param {App} app */
 export function modelView(app) {
   const { kernel, matches, notice, views, root } = app;
   /** @type {Set<string>} The modules that are not as they were at first, when only the largest were open. */
@@ -127,7 +127,7 @@ export function modelView(app) {
     viewport.restore();
     update();
   };
-  return { element, show };
+  return { element, show, focusSearch: () => finder.querySelector("input")?.focus() };
 }
 
 // The choice of colours, their legend, and the button that measures what they need.

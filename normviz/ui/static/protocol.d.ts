@@ -68,15 +68,19 @@ interface Actions {
   settle(): null;
   netron_viewer(): WithBuffers<string[]>;
   netron_model(args: { side: Side; drawn: string }): WithBuffers<NetronModel>;
-  // diff_viewer.py, which has `details` and `cancel` too
+}
+
+// Those of diff_viewer.py, which has `details` and `cancel` too.
+interface DiffActions {
   changes(): Changes;
   region(args: { place: number; width: number; height: number }): { svg: Html; scale: number };
   measure_diff(): null;
 }
 
-type Action = keyof Actions;
-type Arguments<A extends Action> = Parameters<Actions[A]>;
-type Result<A extends Action> = ReturnType<Actions[A]>;
+type AllActions = Actions & DiffActions;
+type Action = keyof AllActions;
+type Arguments<A extends Action> = Parameters<AllActions[A]>;
+type Result<A extends Action> = ReturnType<AllActions[A]>;
 type WithBuffers<T> = { result: T; buffers: DataView[] };
 
 /** What was on the screen: the snapshot, the match, and its form or else the chain. */

@@ -9,8 +9,8 @@ import { button, h } from "./dom.js";
 /** @import { MatchList } from "./list.js" */
 
 // Returns a function that gives those which apply at the moment. None acts on a match that is out of sight.
-/** @param {App} app @param {MatchList} list @param {Decider} decider */
-export function shortcuts({ commands, matches, views, root }, list, decider) {
+/** @param {App} app @param {MatchList} list @param {Decider} decider @param {() => void} searchMap */
+export function shortcuts({ commands, matches, views, root }, list, decider, searchMap) {
   /** @param {string} does @param {() => void} step @returns {Shortcut} */
   const move = (does, step) => ({ does, run: () => commands.move(step), repeats: true });
   /** @type {Record<string, Shortcut>} */
@@ -23,7 +23,7 @@ export function shortcuts({ commands, matches, views, root }, list, decider) {
     a: { does: "Accept the form in view, and go on", run: () => decider.accept() },
     r: { does: "Reject: keep the chain, and go on", run: () => decider.decide("rejected") },
     o: { does: "Reopen the match", run: () => decider.decide("open") },
-    "/": { does: "Filter the list", run: () => list.focusFilter() },
+    "/": { does: "Filter the list, or search the map", run: () => list.focusFilter() },
   };
   /** @type {Record<string, Shortcut>} */
   const everywhere = {
@@ -34,7 +34,8 @@ export function shortcuts({ commands, matches, views, root }, list, decider) {
     Escape: { does: "", run: () => views.fill(false) },
     "?": { does: "These keys", run: () => keysDialog(root, { ...onMatches, ...everywhere }) },
   };
-  return () => (views.current === "Matches" ? { ...onMatches, ...everywhere } : everywhere);
+  const own = { Model: { "/": { does: "", run: searchMap } }, Matches: onMatches, Results: {} };
+  return () => ({ ...own[views.current], ...everywhere });
 }
 
 /** @param {HTMLElement} root @param {Record<string, Shortcut>} keys */
