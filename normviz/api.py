@@ -11,7 +11,7 @@ from normviz.graph.inference import Shapes
 from normviz.measure.inputs.given import Inputs
 from normviz.measure.options import Dims, Options
 from normviz.measure.runtime import DEFAULT_TIMEOUT, Job
-from normviz.recognize.rules.rule import Rule, listed
+from normviz.recognize.rules.rule import Rule, distinct_rules
 from normviz.review import notices
 from normviz.review.comparison import Comparison
 from normviz.review.decisions import Decisions, read_decisions
@@ -129,7 +129,7 @@ def diff(before: Source, after: Source) -> Diff:
 
 
 def _review(source: Source, target: str, max_opset: int | None, shapes: Shapes | None, rules: Iterable[Rule]) -> Review:
-    chosen, given = target_named(target), listed(rules)
+    chosen, given = target_named(target), distinct_rules(rules)
     return Review(Plan(Rewriter(open_model(source), shapes, given), chosen, max_opset))
 
 

@@ -119,6 +119,26 @@ def test_what_only_spells_the_same_in_another_way_is_no_change():
     ).changed
 
 
+def test_defaults_that_the_definitions_give_in_prose_are_no_change():
+    def conv(attributes="", perm=""):
+        body = f"c = Conv{attributes}(x, w) y = Transpose{perm}(c)"
+        return small(body, "(float[1, 2, 8] x) => (float[A, B, C] y)", w=weight(2, 2, 3))
+
+    spelt = conv("<strides = [1], dilations = [1], pads = [0, 0], kernel_shape = [3]>", "<perm = [2, 1, 0]>")
+    assert not normviz.diff(conv(), spelt).changed
+    assert len(normviz.diff(conv(), conv("<pads = [0, 1]>", "<perm = [1, 2, 0]>")).regions) == 2
+
+
+def test_dynamic_axes_may_be_renamed_but_not_untied():
+    def added(first, second):
+        return small("y = Add(x, z)", f"(float[{first}, 8] x, float[{second}, 8] z) => (float[N, 8] y)")
+
+    assert not normviz.diff(added("N", "N"), added("B", "B")).changed
+    assert normviz.diff(added("N", "N"), added("N", "M")).interface == [
+        "The input 'z' float32 [N, 8] became 'z' float32 [M, 8]"
+    ]
+
+
 def test_a_default_that_differs_between_opsets_is_a_change():
     (region,) = normviz.diff(small("y = Softmax<axis = 1>(x)", opset=11), small("y = Softmax(x)", opset=13)).regions
     assert region.summary == "Softmax: axis 1 became (default)"
@@ -234,6 +254,14 @@ def test_a_bug_behind_a_mild_approximation_is_the_origin():
     found.measure()
     assert found.regions[0].error > 1e-4
     assert found.origin.summary == "Tanh became Sin"
+
+
+def test_a_change_that_cancels_is_not_the_origin():
+    body = "a = Add(x, shift) b = Softmax(a) c = Mul(b, scale) y = Tanh(c)"
+    found = normviz.diff(small(body, shift=2.0, scale=3.0), small(body, shift=50.0, scale=4.0))
+    found.measure()
+    assert found.regions[0].error > 1
+    assert found.origin.before == ["c"]
 
 
 def test_models_that_agree_have_no_origin():

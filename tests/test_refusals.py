@@ -228,7 +228,8 @@ def test_refusal(code, fault, words, original, options):
 def test_every_code_is_tested_and_documented():
     manual = (Path(__file__).parents[1] / "docs" / "folds.md").read_text(encoding="utf-8")
     documented = re.findall(r"^\| `([\w-]+)`", manual.split("## Refusals")[1].split("\n## ")[0], re.MULTILINE)
-    tested = {case[0] for case in CASES} | {"overlap", "invalid", "at-its-best"}  # below, test_extending, test_portable
+    elsewhere = {"overlap", "invalid", "at-its-best", "near-miss"}  # below, test_extending, test_portable, test_rules
+    tested = {case[0] for case in CASES} | elsewhere
     assert tested == set(Code) == set(documented)
 
 

@@ -117,7 +117,7 @@ def test_a_rule_matches_in_branches_and_functions():
         (spelt_gelu(("Div(x, root)", "Div(root, x)")), "a", "'root'"),
         (spelt_gelu(("s = Add(e", "n = Neg(e) s = Add(n")), "n", "one node more"),
         (spelt_gelu(("m = Mul(x, s) y = Mul(m, half)", "y = Mul(x, s)")), "y", "has a Mul after"),
-        (spelt_gelu(("m = Mul(x, s) y = Mul(m, half)", "m = Mul(x, half) y = Mul(m, s)")), "y", "Mul 'y'"),
+        (spelt_gelu(("m = Mul(x, s) y = Mul(m, half)", "m = Mul(x, half) y = Mul(m, s)")), "y", "in another order"),
         (spelt_gelu(half=np.full((1, 1, 1), 0.5, np.float32)), "y", "may change the result's"),
     ],
 )
@@ -153,6 +153,43 @@ def test_attributes_must_agree_however_they_are_spelt(node, opset, is_match):
     assert match.foldable == is_match
     if is_match:
         assert_same(proto, applied(proto, rule))
+
+
+@pytest.mark.parametrize(
+    ("attributes", "is_match"),
+    [
+        ("<strides = [1, 1], dilations = [1, 1], pads = [0, 0, 0, 0], kernel_shape = [3, 3], group = 1>", True),
+        ("<strides = [2, 2], dilations = [2, 2], pads = [1, 1, 1, 1]>", False),
+    ],
+)
+def test_defaults_that_an_exporter_spells_out_match(attributes, is_match):
+    rule = normviz.Rule(
+        "fused", "c = Conv(x, w)  y = Relu(c)", 'y = com.microsoft::FusedConv<activation = "Relu">(x, w)'
+    )
+    body = f"c = Conv{attributes}(x, w) y = Relu(c)"
+    proto = model("(float[1, 2, 8, 8] x) => (float[1, 2, H, W] y)", body, w=weight(2, 2, 3, 3))
+    (match,) = normviz.load(proto, rules=[rule])
+    assert match.code == (None if is_match else "near-miss")
+
+
+@pytest.mark.parametrize(("split", "opset"), [("<axis = 1>", 17), ("<axis = 1, num_outputs = {}>", 18)])
+def test_halves_do_not_match_thirds(split, opset):
+    rule = normviz.Rule("glu", "a, b = Split<axis = 1>(x)  s = Sigmoid(b)  y = Mul(a, s)", "y = acme.GLU(x)")
+    for parts, code in ((["a", "b"], None), (["a", "b", "c"], "near-miss")):
+        body = f"{', '.join(parts)} = Split{split.format(len(parts))}(x) s = Sigmoid(b) y = Mul(a, s)"
+        (match,) = normviz.load(model("(float[2, 6] x) => (float[2, K] y)", body, opset), rules=[rule])
+        assert match.code == code
+
+
+def test_a_number_is_never_cut_to_fit_an_integer():
+    proto = model("(int64[4] x) => (int64[4] y)", "y = Div(x, two)", two=2)
+    (match,) = normviz.load(proto, rules=[normviz.Rule("half", "y = Div(x, 2)", "y = Mul(x, 0.5)")])
+    assert match.code == "invalid"
+
+
+def test_a_function_may_return_its_input():
+    proto = model("(float[4] x) => (float[4] y)", "a = Neg(x) y = Neg(a)")
+    assert ops(applied(proto, normviz.Rule("undone", "a = Neg(x)  y = Neg(a)", lambda x: x))) == ["Identity"]
 
 
 def test_an_attribute_is_handed_on():
@@ -231,6 +268,25 @@ def test_recommend_refuses_a_rule_that_only_real_activations_expose(timed_as):
     assert "outputs differ on real activations" in review.matches[0].recommendation
     review.accept(*review.matches)
     assert not review.compare(**QUICK).passed
+
+
+@pytest.mark.parametrize("settings", [{}, {"inputs": {"x": np.ones((1, 2, 4), np.float32)}}, {"dims": {"N": 1}}])
+def test_a_rule_that_holds_only_for_a_batch_of_one_is_caught(timed_as, settings):
+    timed_as(1)
+    rule = normviz.Rule("flat", "y = Flatten(x)", "y = Reshape(x, [1, -1])")
+    review = normviz.load(model("(float[N, 2, 4] x) => (float[N, 8] y)", "y = Flatten(x)"), rules=[rule])
+    assert review.recommend("cpu", **settings) == []
+    review.accept("y:flat")
+    assert [fold.verdict for fold in review.compare(**QUICK, **settings).folds] == ["different"]
+
+
+def test_a_rule_whose_inputs_must_fit_together_is_tried_on_real_batches(timed_as):
+    timed_as(1)
+    before = "s = Add(x, z)  y = Softmax<axis = 0>(s)"
+    proto = model("(float[N, 4] x, float[N, 4] z) => (float[N, 4] y)", before)
+    right = normviz.Rule("right", before, "s = Add(z, x)  y = Softmax<axis = 0>(s)")
+    review = normviz.load(proto, rules=[normviz.Rule("ones", before, "s = Mul(x, 0)  y = Exp(s)"), right])
+    assert [match.kind for match in review.recommend("cpu")] == ["right"]
 
 
 def test_recommend_refuses_a_rule_that_real_activations_cannot_reach(timed_as):
@@ -343,6 +399,9 @@ def test_the_commands_take_rules_from_a_file(capsys, timed_as):
     for flags in (["--only", "gelu"], ["--recommend", "cpu"]):
         assert main([*fold, *flags]) == 0
         assert ops(onnx.load("out.onnx")) == ["Gelu"]
+        assert ("Not checked: 1 fold" in capsys.readouterr().out) == ("--only" in flags)
+    assert main(["scan", str(normviz.example("vae")), "--rules", "rules.py"]) == 0
+    assert "the rule 'gelu' has no match" in capsys.readouterr().err
     assert main(["report", "m.onnx", "-o", "r.html", "--rules", "rules.py", "--no-speed"]) == 0
     assert main(["audit", "m.onnx", "--rules", "rules.py"]) == 0
 

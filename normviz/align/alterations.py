@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from normviz.align import digests
 from normviz.align.pairing import Pairing
 from normviz.align.side import Side, inner_scopes, results
+from normviz.graph.defaults import default_of
 from normviz.graph.index import Node
 from normviz.graph.liveness import Tensor
 
@@ -74,7 +75,7 @@ def _comes_from(pairing: Pairing, tensor: Tensor, other: Tensor) -> bool:
 
 
 def _effective(side: Side, node: Node, name: str) -> object:
-    attribute = node.attributes.get(name) or node.default(name)
+    attribute = node.attributes.get(name) or default_of(node, name)
     return attribute and digests.of_attribute(attribute, side.model.weights)
 
 

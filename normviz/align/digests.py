@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import onnx
 
-from normviz.files.weights import Array, Weights, inline_values
+from normviz.files.weights import Array, Weights, inline_bytes
 
 
 class Digest(NamedTuple):
@@ -23,7 +23,7 @@ def of_tensor(tensor: onnx.TensorProto, weights: Weights) -> Digest:
     elif tensor.data_type == tensor.STRING:
         content.update(repr(list(tensor.string_data)).encode())
     else:
-        content.update(tensor.raw_data or onnx.numpy_helper.from_array(inline_values(tensor)).raw_data)
+        content.update(inline_bytes(tensor))
     return Digest(tensor.data_type, tuple(tensor.dims), content.digest())
 
 

@@ -89,9 +89,12 @@ def _of_ends(
     pairs: list[tuple[str, str]],
 ) -> Iterator[Declared]:
     old, new, partners = {each.name: each for each in firsts}, {each.name: each for each in seconds}, dict(pairs)
+    ties = _ties([old[name] for name in partners]), _ties([new[name] for name in partners.values()])
+    retied = {name for name, before, after in zip(partners, *ties, strict=True) if before != after and what == "input"}
     for name, value in old.items():
         other = new[partners[name]] if name in partners else None
-        if other is None or (name, _type(value, is_named=False)) != (other.name, _type(other, is_named=False)):
+        is_alike = other and (name, _type(value, is_named=False)) == (other.name, _type(other, is_named=False))
+        if not is_alike or name in retied:
             yield Declared(what, _text(value), _text(other) if other else None)
     kept = dict.fromkeys(partners.values())
     yield from (Declared(what, None, _text(value)) for name, value in new.items() if name not in kept)
@@ -99,6 +102,14 @@ def _of_ends(
         yield Declared(
             "order of inputs" if what == "input" else "order of outputs", ", ".join(partners), ", ".join(order)
         )
+
+
+def _ties(values: Sequence[onnx.ValueInfoProto]) -> Iterator[list[tuple[int, int]]]:
+    """For each axis of each value, the first that has its name, and so is meant to have its size."""
+    firsts: dict[object, tuple[int, int]] = {}
+    for k, value in enumerate(values):
+        dims = enumerate(value.type.tensor_type.shape.dim)
+        yield [firsts.setdefault(dim.dim_param or (k, axis), (k, axis)) for axis, dim in dims]
 
 
 def _text(value: onnx.ValueInfoProto) -> str:

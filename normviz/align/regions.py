@@ -35,6 +35,8 @@ class Change:
     alterations: list[Alteration] = field(default_factory=list)
     shared: list[tuple[Tensor, Tensor]] = field(default_factory=list)
     """Its results, each in both models."""
+    entering: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    """The data that it reads from unchanged nodes of the main graph, likewise."""
 
 
 class _Sets:
@@ -95,8 +97,17 @@ class Regions:
             changes[root(alteration.before)].alterations.append(alteration)
         for tensors, node in self._shared.items():
             changes[root(node)].shared.append(tensors)
+        for change in changes.values():
+            change.entering = list(self._entering(change))
         places = _places(self._pairing)
         return [*sorted(changes.values(), key=lambda each: places[(each.before or each.after)[-1]]), *self._bare]
+
+    def _entering(self, change: Change) -> Iterator[tuple[Tensor, Tensor]]:
+        side = self._pairing.a
+        for tensor in dict.fromkeys(tensor for node in change.before for tensor in side.operands.get(node, ())):
+            is_unchanged = side.is_data(tensor) and side.producer(tensor) not in self._sets.parents
+            if tensor and tensor[0] is side.main and is_unchanged and (other := self._pairing.counterpart(tensor)):
+                yield tensor, other
 
     def _tie_by_name(self, firsts: list[Node]) -> None:
         pairing = self._pairing

@@ -14,12 +14,12 @@ from normviz.align import digests
 from normviz.align.digests import Digest
 from normviz.files.source import Model
 from normviz.graph.aside import aside
+from normviz.graph.defaults import default_of
 from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import Tensor
 
 _WEIGHT = 8
 """A constant with this many elements is taken for a learnt one, unless it holds sizes or indices."""
-_RANDOM = ("Random", "Multinomial", "Bernoulli", "Dropout")
 
 
 class Numbers:
@@ -69,7 +69,7 @@ class Side:
         """Those that are not at their default. A call's show in the nodes of its function."""
         weights, found = self.model.weights, {}
         for name in () if node.callee else sorted(node.attributes.keys() - node.bodies.keys()):
-            value, default = digests.of_attribute(node.attributes[name], weights), node.default(name)
+            value, default = digests.of_attribute(node.attributes[name], weights), default_of(node, name)
             if default is None or value != digests.of_attribute(default, weights):
                 found[name] = value
         return found
@@ -90,7 +90,7 @@ class Side:
         for name, key in inputs.items():
             self.values[scope, name] = self._numbers.of("input", scope.depth, key)
         for node in self.nodes[scope]:
-            is_like_no_other = node.inner or (node.proto.op_type.startswith(_RANDOM) and _may_draw(node))
+            is_like_no_other = node.inner or node.is_random
             operands = (tensor and self.values[tensor] for tensor in self.operands[node])
             number = self._numbers.of(node) if is_like_no_other else self._numbers.of(self.labels[node], *operands)
             for position, name in enumerate(node.outputs):
@@ -168,7 +168,3 @@ def results(node: Node) -> Iterator[Tensor]:
 
 def inner_scopes(node: Node) -> dict[str, Scope]:
     return {"": node.callee} if node.callee else node.bodies
-
-
-def _may_draw(node: Node) -> bool:
-    return node.op != "Dropout" or bool(node.input(2))

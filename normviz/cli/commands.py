@@ -44,10 +44,12 @@ def scan(args: argparse.Namespace) -> int:
         return DONE
     id_width = min(max((len(match.id) for match in review), default=0), _WIDEST_ID)
     summary_width = max((len(match.summary) for match in review), default=0)
+    told: dict[str, str] = {}
     for match in review:
         say(f"{SIGNS[match.status]} {match.id:{id_width}}  {match.summary:{summary_width}}  {_forms(match)}".rstrip())
         if match.reason:
-            say(f"    {match.reason}")
+            first = told.setdefault(match.reason, match.id)
+            say(f"    {match.reason}" if first == match.id else f"    As for {first}.")
     for setting in dict.fromkeys(match.refusal.setting for match in review if match.refusal):
         if setting:
             say(f"On the command line, {_FLAGS[setting]}.")
@@ -161,6 +163,9 @@ def _open(args: argparse.Namespace) -> tuple[Review, list[str]]:
     review, leftovers = api.resume(args.model, args.decisions, args.target, args.max_opset, shapes, rules)
     for sentence in (*notices.of_settings(review.snapshot().plan), *leftovers):
         say(f"normviz: {sentence}", error=True)
+    for rule in rules:
+        if not any(match.finding.rule is rule for match in review):
+            say(f"normviz: the rule '{rule.name}' has no match in this model, and no near miss.", error=True)
     return review, leftovers
 
 

@@ -17,6 +17,8 @@ def remarks(review: Review, *, is_verified: bool) -> Iterator[str]:
     ops = dict.fromkeys(form.op for form in snapshot.accepted.values())
     yield from filter(None, map(snapshot.target.warnings.get, ops))
     yield from _needs(snapshot)
+    if not is_verified:
+        yield from _unchecked_rules(review)
     if not is_verified and any(form.is_for_cuda for form in snapshot.accepted.values()):
         yield "Not run on CUDA. --verify runs it there if it can, and checks that its activations suit these kernels."
 
@@ -31,6 +33,15 @@ def _left(review: Review) -> Iterator[str]:
     for name, count in Counter(match.kind for match in left if match.finding.rule).items():
         ways = f"--recommend cpu takes those that measure well, and --only {shlex.quote(name)} all"
         yield f"Left: {counted(count, 'fold')} by the rule '{name}', which nothing proves. {ways}."
+
+
+def _unchecked_rules(review: Review) -> Iterator[str]:
+    """A decisions file has only the name of a rule, which may have been rewritten since."""
+    taken = (
+        match for match in review if match.finding.rule and match.status == "accepted" and not match.recommendation
+    )
+    for name, count in Counter(match.kind for match in taken).items():
+        yield f"Not checked: {counted(count, 'fold')} by the rule '{name}', which nothing proves. --verify measures it."
 
 
 def _needs(snapshot: Snapshot) -> Iterator[str]:

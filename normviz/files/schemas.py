@@ -11,3 +11,8 @@ def schema_at(op_type: str, version: int, domain: str = "") -> onnx.defs.OpSchem
         return onnx.defs.get_schema(op_type, version, domain)
     except onnx.defs.SchemaError:
         return None
+
+
+def type_string(dtype: int) -> str:
+    """As a schema lists the types that it allows."""
+    return f"tensor({onnx.TensorProto.DataType.Name(dtype).lower()})"

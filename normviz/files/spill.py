@@ -9,7 +9,7 @@ import onnx
 
 from normviz.files import wire
 from normviz.files.paths import in_temporary_folder
-from normviz.files.weights import INLINE_FIELDS, Weights, byte_size, inline_values, is_external, point_at, tensors
+from normviz.files.weights import INLINE_FIELDS, Weights, byte_size, inline_bytes, is_external, point_at, tensors
 
 _ROOM_FOR_THE_GRAPH = 1 << 24
 _FILE = "normviz-weights"
@@ -41,7 +41,7 @@ def _move_out(model: onnx.ModelProto, path: Path) -> None:
         for tensor in tensors(model):
             if is_external(tensor) or byte_size(tensor) < wire.LARGE:
                 continue
-            content = tensor.raw_data or onnx.numpy_helper.from_array(inline_values(tensor)).raw_data
+            content = inline_bytes(tensor)
             point_at(tensor, path.name, wire.Span(file.tell(), len(content)))
             file.write(content)
             for field in INLINE_FIELDS:

@@ -127,6 +127,11 @@ def inline_values(tensor: onnx.TensorProto) -> Array:
         raise NormvizError(f"The tensor '{tensor.name}' is damaged: {error}. Export the model again.") from None
 
 
+def inline_bytes(tensor: onnx.TensorProto) -> bytes:
+    """As they would lie in a data file."""
+    return tensor.raw_data or onnx.numpy_helper.from_array(inline_values(tensor)).raw_data
+
+
 def byte_size(tensor: onnx.TensorProto) -> int:
     """What its elements take as raw data, in which the narrowest types share bytes."""
     return (math.prod(tensor.dims) * _bits(tensor.data_type) + 7) // 8

@@ -8,9 +8,10 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from normviz.files.schemas import schema_at
+from normviz.files.schemas import schema_at, type_string
 from normviz.forms.builder import Builder
 from normviz.forms.form import Form, Trust
+from normviz.graph.facts import FLOATS, numpy_type
 from normviz.graph.opset import OLDEST
 from normviz.recognize.rules.binding import Binding
 from normviz.recognize.rules.function import written_by
@@ -97,14 +98,14 @@ class ByRule(Form):
         return builder.constant("constant", constant.value, self._type_of(constant, node, position))
 
     def _type_of(self, constant: Constant, reader: onnx.NodeProto, position: int) -> int:
-        """A bare number takes the type of the data, if the op allows that there."""
+        """A bare number takes the type of the data, if the op allows that there and the type can hold it."""
         own = onnx.helper.np_dtype_to_tensor_dtype(constant.value.dtype)
         data = self.finding.scope.fact(self.finding.x).dtype
         if constant.is_typed or not data:
             return own
         schema = schema_at(op_of(reader), self.written_for)
         allowed = schema.inputs[min(position, len(schema.inputs) - 1)].types if schema else None
-        if allowed is None or f"tensor({onnx.TensorProto.DataType.Name(data).lower()})" in allowed:
+        if (allowed is None or type_string(data) in allowed) and _can_hold(data, constant):
             return data
         return onnx.TensorProto.FLOAT if constant.value.dtype.kind == "f" else own
 
@@ -119,3 +120,8 @@ class ByRule(Form):
         for node in dict.fromkeys(self._binding.nodes):
             if node not in self.nodes:
                 yield f"{node} stays, since the model needs its result elsewhere too."
+
+
+def _can_hold(dtype: int, constant: Constant) -> bool:
+    """As an integer, 0.5 would be 0."""
+    return dtype in FLOATS or bool((constant.value.astype(numpy_type(dtype)) == constant.value).all())

@@ -10,6 +10,7 @@ from normviz.files.weights import Array
 from normviz.forms.builder import Builder
 from normviz.forms.caveats import ONE_PASS, caveats_of, deviation, of_transposes
 from normviz.forms.reference import reference, statistics, with_addends
+from normviz.graph.edit import capped
 from normviz.graph.index import Node
 from normviz.graph.liveness import needed_for, removed_with
 from normviz.graph.opset import OLDEST
@@ -150,13 +151,13 @@ class Form(ABC):
     @property
     def opset(self) -> int:
         """The opset that the model has with this form."""
-        return self._capped(self.raised_opset or self.finding.scope.opset)
+        return capped(self.raised_opset or self.finding.scope.opset, self.ceiling)
 
     @property
     def raised_opset(self) -> int:
         """The opset to which it raises the model; 0 if the model's will do."""
         scope = self.finding.scope
-        return self._capped(max(self.lowest_opset, scope.main.opset)) if self.lowest_opset > scope.opset else 0
+        return capped(max(self.lowest_opset, scope.main.opset), self.ceiling) if self.lowest_opset > scope.opset else 0
 
     @property
     def changes_layout(self) -> bool:
@@ -204,9 +205,6 @@ class Form(ABC):
         scope, first = self.finding.scope, self.replaced[0]
         sources = needed_for(scope, names, lambda name: scope.producers[name].order < first.order)
         return next((node for node in sources if node in self.replaced), None)
-
-    def _capped(self, opset: int) -> int:
-        return min(opset, self.ceiling or opset)
 
     def __repr__(self) -> str:
         return f"<Form {self.name!r}: {self.summary}, opset {self.opset}, {self.trust}>"

@@ -29,8 +29,10 @@ def residual_before(finding: Finding, may_differ: Callable[[Shape, Shape], bool]
     if not nodes or total is None:
         return None
     add = nodes[0]
-    has_late_weights = any(_varies(scope, name) and name in scope.producers for name in finding.meaning.tensors)
-    if has_late_weights or not all(_varies(scope, name) for name in add.inputs):
+    has_late_weights = any(
+        not scope.fact(name).is_fixed and name in scope.producers for name in finding.meaning.tensors
+    )
+    if has_late_weights or any(scope.fact(name).is_fixed for name in add.inputs):
         return None
     for x, skip in (add.inputs, add.inputs[::-1]):
         shape = scope.fact(skip).shape or ()
@@ -48,10 +50,6 @@ def _sum_behind(scope: Scope, name: str) -> tuple[Node, ...]:
     is_alone = scope.readers[last.input(0)] == [last] and last.input(0) not in scope.returned
     add = scope.producers.get(last.input(0))
     return (add, last) if is_idle and is_alone and add and add.op == "Add" and len(add.inputs) == 2 else ()
-
-
-def _varies(scope: Scope, name: str) -> bool:
-    return not (scope.fact(name).constant or scope.fact(name).from_weights)
 
 
 def silu_after(finding: Finding) -> tuple[Node, ...]:

@@ -14,7 +14,7 @@ from normviz.forms.form import Form
 from normviz.forms.stems import Stems
 from normviz.graph import lowering
 from normviz.graph.beliefs import doubtful_sizes
-from normviz.graph.edit import apply_patches, count_nodes
+from normviz.graph.edit import apply_patches, capped, count_nodes
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference import Shapes, infer, infer_patch
 from normviz.graph.liveness import unused_after
@@ -123,8 +123,7 @@ class Rewriter:
         return model
 
     def opset_with(self, forms: Collection[Form]) -> int:
-        opset = max(self.main.opset, raised_opset(forms))
-        return min(opset, self.ceiling or opset)
+        return capped(max(self.main.opset, raised_opset(forms)), self.ceiling)
 
     def survivors(self, nodes: Iterable[Node], forms: Collection[Form]) -> list[Node]:
         """Those of the nodes that these forms do not remove."""

@@ -76,8 +76,12 @@ class _Range(NamedTuple):
     ceiling: int
 
     def nearest(self, opset: int) -> int:
-        raised = max(opset, self.floor)
-        return min(raised, self.ceiling or raised)
+        return capped(max(opset, self.floor), self.ceiling)
+
+
+def capped(opset: int, ceiling: int) -> int:
+    """A ceiling of 0 is none."""
+    return min(opset, ceiling or opset)
 
 
 class _Editor:

@@ -11,13 +11,13 @@ from typing import Any
 import onnx
 
 from normviz.errors import NormvizError
-from normviz.files.schemas import schema_at
 from normviz.graph.facts import UNKNOWN, Fact
 from normviz.graph.sizes import Unknown, sources
 
 MAX_NESTING = 24
 MAX_EXPANDED = 1_000_000
 _STANDARD_DOMAINS = ("", "ai.onnx")
+_RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli")
 
 FunctionKey = tuple[str, str, str]
 
@@ -68,6 +68,11 @@ class Node:
     def result(self) -> Fact:
         return self.scope.fact(self.output)
 
+    @property
+    def is_random(self) -> bool:
+        may_train = self.op == "Dropout" and bool(self.input(2)) and self.fact(2).uniform != 0
+        return self.op in _RANDOM or may_train
+
     def lies_within(self, nodes: Collection[Node]) -> bool:
         """Whether it is one of these, or lies in a body of one."""
         return self in nodes or (self.scope.owner is not None and self.scope.owner.lies_within(nodes))
@@ -93,12 +98,6 @@ class Node:
             return default
         value = onnx.helper.get_attribute_value(self.attributes[name])
         return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-    def default(self, name: str) -> onnx.AttributeProto | None:
-        """What an attribute is if it is left out, by the op's definition."""
-        schema = schema_at(self.op, self.scope.opset)
-        formal = schema.attributes.get(name) if schema else None
-        return formal.default_value if formal and formal.default_value.name else None
 
     def ints(self, name: str, position: int) -> list[int] | None:
         """A list that is an attribute in old opsets and an input in new ones: [] if absent, None if computed."""

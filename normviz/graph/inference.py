@@ -158,7 +158,7 @@ class _Inference:
         if len(inferred) == 1 and self.computed <= MAX_COMPUTED:
             inferred = [evaluate(node, inferred[0])]
             self.computed += 0 if (value := inferred[0].value) is None else value.size
-        is_fixed = node.reads and all(f.constant or f.from_weights for f in map(node.scope.fact, node.reads))
+        is_fixed = node.reads and all(node.scope.fact(name).is_fixed for name in node.reads)
         if is_fixed:
             return [fact if fact.constant else replace(fact, from_weights=True) for fact in inferred]
         return inferred

@@ -33,6 +33,9 @@ from normviz.graph.sizes import (
 )
 from normviz.graph.vendor_shapes import VENDOR_RULES
 
+CHOOSERS = ("Compress", "NonMaxSuppression", "NonZero")
+"""The values of their inputs decide how many elements they give."""
+
 _LIKE_INPUT = {
     *("Abs", "Clip", "Cos", "Erf", "Exp", "Gelu", "Identity", "Log", "Neg", "Reciprocal", "Relu", "Sigmoid", "Sin"),
     *("Softmax", "Sqrt", "Tanh", "GroupNormalization", "InstanceNormalization", "MeanVarianceNormalization"),
@@ -66,7 +69,7 @@ def chooser_among(scope: Scope, sizes: Iterable[Size]) -> Node | None:
     """A node that makes one of these sizes depend on values, so that it may be 0."""
     found = scope.main.size_sources
     nodes = (found[unknown][0] for unknown in sources(sizes) if unknown in found)
-    return next((node for node in nodes if node.op in ("Compress", "NonMaxSuppression", "NonZero")), None)
+    return next((node for node in nodes if node.op in CHOOSERS), None)
 
 
 def _as_shape(entries: list[Entry] | None) -> Shape | None:

@@ -7,7 +7,7 @@ import re
 
 import onnx
 
-from normviz.files.schemas import schema_at
+from normviz.files.schemas import schema_at, type_string
 from normviz.graph.facts import Fact, type_name
 from normviz.graph.index import Node, Scope
 from normviz.graph.onnx_inference import complaint_about
@@ -65,13 +65,9 @@ def _fault_of_types(node: Node, schema: onnx.defs.OpSchema, opset: int) -> str |
             kind = _CONTAINERS.get(fact.container.WhichOneof("value") or "") if fact.container else None
             if kind and not any(each.startswith(kind[:3]) for each in allowed):
                 return f"{node.op} of opset {opset} does not allow the {kind} '{name}'"
-            if fact.dtype in onnx.TensorProto.DataType.values()[1:] and _type_string(fact.dtype) not in allowed:
+            if fact.dtype in onnx.TensorProto.DataType.values()[1:] and type_string(fact.dtype) not in allowed:
                 return f"{node.op} of opset {opset} does not allow {type_name(fact.dtype)}"
     return None
-
-
-def _type_string(dtype: int) -> str:
-    return f"tensor({onnx.TensorProto.DataType.Name(dtype).lower()})"
 
 
 def _without_tensors(node: Node) -> onnx.NodeProto:

@@ -20,13 +20,19 @@ class Activations:
     """They are computed in float32, so that an overflow in one chain does not spoil what reaches the next.
 
     `wanted` lists the tensors that will be asked for, in order. One run fetches as many of them as fit the budget,
-    judging by the largest so far. `source` has the model's inputs, or finds some.
+    judging by the largest so far. `source` has the model's inputs, or finds some; if `varied`, of several sizes.
     """
 
     def __init__(
-        self, runtime: Runtime, subject: Subject, wanted: Sequence[Place], source: Sampler | Sequence[Sample]
+        self,
+        runtime: Runtime,
+        subject: Subject,
+        wanted: Sequence[Place],
+        source: Sampler | Sequence[Sample],
+        *,
+        varied: bool = False,
     ) -> None:
-        self._runtime, self._subject, self._source = runtime, subject, source
+        self._runtime, self._subject, self._source, self._varied = runtime, subject, source, varied
         self._wanted = list(dict.fromkeys(place for place in wanted if can_be_fetched(place[0])))
         self._held: dict[Place, list[Array]] = {}
         self._largest = 0
@@ -50,7 +56,7 @@ class Activations:
         variant = Variant(self._subject, FLOAT32).up_to(names)
         with Session.of_variant(self._runtime, self._subject, variant) as session:
             if isinstance(self._source, Sampler):
-                results = [outputs for _, outputs in self._source.trials(session.run, varied=False)]
+                results = [outputs for _, outputs in self._source.trials(session.run, varied=self._varied)]
             else:
                 results = [session.run(sample.feeds) for sample in self._source]
         for name, (scope, tensor) in names.items():

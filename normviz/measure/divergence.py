@@ -6,7 +6,7 @@ from dataclasses import replace
 from normviz.align.regions import Change
 from normviz.graph.facts import FLOATS, Fact
 from normviz.graph.index import Node, Scope
-from normviz.graph.liveness import needed_for
+from normviz.graph.liveness import Tensor, needed_for
 from normviz.measure.evidence import Divergence, Evidence, Outcome, Run
 from normviz.measure.pair import Pair
 from normviz.measure.runtime import RunError
@@ -28,10 +28,14 @@ def with_divergence(pair: Pair, found: Evidence, regions: Sequence[Change]) -> E
 
 
 def _divergence(pair: Pair, run: Run, regions: Sequence[Change]) -> Divergence:
-    """Each region is measured at its results, on a sample where the outputs differ if there is one."""
+    """On a sample where the outputs differ, if there is one.
+
+    What enters each region is measured too, since an earlier error may have cancelled, as a shift does in a Softmax.
+    """
     first, second = pair.before.main, pair.after.main
-    shared = [dict(_shared(change, first, second)) for change in regions]
-    counterparts = {name: other for each in shared for name, other in each.items()}
+    shared = [dict(_measurable(change.shared, first, second)) for change in regions]
+    entering = [dict(_measurable(change.entering, first, second)) for change in regions]
+    counterparts = {name: other for each in (*entering, *shared) for name, other in each.items()}
     by_tensor = {each.name: each.error for each in pair.inner_differences(run, counterparts)} if counterparts else {}
     errors = {place: max(map(by_tensor.__getitem__, names)) for place, names in enumerate(shared) if names}
     differing = [output for output in run.outputs if output.outcome in (Outcome.DIFFERENT, Outcome.MAGNIFIED)]
@@ -59,9 +63,9 @@ def _last_leap(parted: Sequence[tuple[int, str]], errors: Mapping[str, float]) -
     return origin
 
 
-def _shared(change: Change, first: Scope, second: Scope) -> Iterator[tuple[str, str]]:
+def _measurable(tensors: Sequence[tuple[Tensor, Tensor]], first: Scope, second: Scope) -> Iterator[tuple[str, str]]:
     """The runtime hands out no tensor of a nested graph, so the results of its outermost node stand for it."""
-    for (scope, name), (other_scope, other) in change.shared:
+    for (scope, name), (other_scope, other) in tensors:
         if scope is first and other_scope is second:
             pairs = [(name, other)]
         elif scope.owner and other_scope.owner:

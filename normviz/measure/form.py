@@ -91,7 +91,8 @@ def activations_of(
     runtime: Runtime, rewriter: Rewriter, forms: Collection[Form], source: Sampler | Sequence[Sample]
 ) -> Activations:
     wanted = [(form.finding.scope, name) for form in forms for name in free_inputs(form, rewriter.patch(form))]
-    return Activations(runtime, Subject(rewriter.model, rewriter.main), wanted, source)
+    has_rule = any(form.finding.rule for form in forms)
+    return Activations(runtime, Subject(rewriter.model, rewriter.main), wanted, source, varied=has_rule)
 
 
 def worst_difference(form: Form, expected: Feeds, actual: Feeds, precision: str) -> Difference:
@@ -113,10 +114,9 @@ class _Pair:
         before, after = (Session.on(runtime, side, provider) for side in sides)
         # Extreme inputs try a kernel's arithmetic, which another provider's would misrepresent.
         is_elsewhere = self.part.form.is_for_cuda and provider not in providers.RUN_CUDA_OPS
-        tried = [case for case in self.cases if case.decides or not is_elsewhere]
         try:
             with before:
-                expected = [before.run(case.feeds) for case in tried]
+                tried, expected = _run(before, [case for case in self.cases if case.decides or not is_elsewhere])
         except RunError as error:
             return Run(provider, unchecked=str(error)), {}
         try:
@@ -177,6 +177,19 @@ class _Pair:
         with suppress(RunError), Session.of(self.runtime, self.part.before, FLOAT64) as session:
             return session.run(feeds)
         return None
+
+
+def _run(original: Session, wanted: Sequence[Case]) -> tuple[list[Case], list[Feeds]]:
+    """Those that it takes, and what it gives for each."""
+    tried, results = list[Case](), list[Feeds]()
+    for case in wanted:
+        try:
+            results.append(original.run(case.feeds))
+            tried.append(case)
+        except RunError:
+            if not case.is_optional:
+                raise
+    return tried, results
 
 
 def _of_alike(before: Array) -> Outcome:

@@ -1,13 +1,14 @@
 """The kinds of input on which one form is held against its chain."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from normviz.files.weights import Array
 from normviz.measure.excerpt import Excerpt
-from normviz.measure.runtime import Feeds
+from normviz.measure.runtime import Feeds, RunError
 
 MEANS = (1, 10, 100, 1000)
 TELLING_MEAN = 100
@@ -23,6 +24,8 @@ class Case(NamedTuple):
     decides: bool
     mean: int | None = None
     is_real: bool = False
+    is_optional: bool = False
+    """Whether it is left out if the original fails on it."""
 
 
 def cases(part: Excerpt, real: Sequence[Feeds], seed: int, *, like_real: bool, extreme: bool) -> Iterator[Case]:
@@ -41,6 +44,8 @@ def cases(part: Excerpt, real: Sequence[Feeds], seed: int, *, like_real: bool, e
         yield Case("ordinary", having(single, noise if is_float else abs(noise) * 30), decides=True, mean=0)
     for number, feeds in enumerate(real, 1):
         yield Case(f"real activations {number}" if real[1:] else "real activations", feeds, decides=True, is_real=True)
+    if keeps_real:
+        yield from _at_other_sizes(part, single, rng)
     if not is_float:
         return
     yield Case("tiny", _scaled(part, double, _TINY), decides=True)
@@ -49,6 +54,14 @@ def cases(part: Excerpt, real: Sequence[Feeds], seed: int, *, like_real: bool, e
         for mean in MEANS:
             yield Case(f"mean {mean}", having(single, noise + mean), decides=False, mean=mean)
         yield Case("constant", having(single, noise * 0 + 0.7), decides=False)
+
+
+def _at_other_sizes(part: Excerpt, real: Feeds, rng: np.random.Generator) -> Iterator[Case]:
+    """A rule may hold only for a batch of 1, which is what the real activations often have."""
+    with suppress(RunError):
+        feeds = part.random_inputs(rng, batch=3)
+        if any(array.shape != real[name].shape for name, array in feeds.items()):
+            yield Case("resized", feeds, decides=True, is_optional=True)
 
 
 def _scaled(part: Excerpt, feeds: Feeds, factor: float) -> Feeds:

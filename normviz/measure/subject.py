@@ -18,7 +18,6 @@ from normviz.measure.variants.cuda_ops import is_cuda_only
 from normviz.measure.variants.definitions import needs_stand_in
 
 _MAX_SCALES = 5
-_RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli")
 
 
 class Subject:
@@ -31,7 +30,8 @@ class Subject:
 
     @cached_property
     def random_nodes(self) -> list[Node]:
-        return _in_order_of(self._original.random_nodes if self._original else [], filter(_is_random, self.main.walk()))
+        own = (node for node in self.main.walk() if node.is_random)
+        return _in_order_of(self._original.random_nodes if self._original else [], own)
 
     @cached_property
     def forks(self) -> list[Node]:
@@ -110,8 +110,3 @@ def _is_fork(node: Node) -> bool:
         return False
     inner = (each for body in node.inner for each in body.walk())
     return any(each.result.is_data and each.op not in RESHAPES for each in inner)
-
-
-def _is_random(node: Node) -> bool:
-    may_train = node.op == "Dropout" and bool(node.input(2)) and node.fact(2).uniform != 0
-    return node.op in _RANDOM or may_train

@@ -71,7 +71,8 @@ def _each_alone(
     """Where the outputs can tell, a fold of the main graph that cannot be cut out has run all the same."""
     must_tell = whole.rests_on_folds
     options = replace(pair.options, speed=False, providers=[run.provider for run in whole.completed])
-    samples = pair.samples if pair.options.inputs is not None else [pair.lightest]
+    needs_all = pair.options.inputs is not None or any(form.finding.rule for form in forms.values())
+    samples = pair.samples if needs_all else [pair.lightest]
     real = [form for form in forms.values() if must_tell or whole.verdict == "better" or form.needs_real_activations]
     meter = FormMeter(runtime, rewriter, options, real, samples)
     job, found = runtime.job, []

@@ -41,7 +41,7 @@ def census(main: Scope, findings: Sequence[Finding]) -> list[Counted]:
 
 
 def _sort_of_chain(finding: Finding) -> Sort:
-    if _is_fixed(finding.anchor):
+    if finding.anchor.result.is_fixed:
         return "weight"
     if finding.is_native and sum(node.result.is_data for node in finding.nodes) == 1:
         return "native"
@@ -51,7 +51,7 @@ def _sort_of_chain(finding: Finding) -> Sort:
 def _at(node: Node, finding: Finding | None, claimed: set[Node]) -> Iterator[Counted]:
     if _is_norm_op(node):
         is_vendors = "::" in node.op or node.op in _VENDOR_IN_STANDARD_DOMAIN
-        sort: Sort = "weight" if _is_fixed(node) else "vendor" if is_vendors else "native"
+        sort: Sort = "weight" if node.result.is_fixed else "vendor" if is_vendors else "native"
         yield Counted(node.proto.op_type, sort, (node,), finding)
     elif _is_norm_of_a_weight(node):
         yield Counted("WeightNorm", "weight", (node,))
@@ -66,13 +66,9 @@ def _is_norm_op(node: Node) -> bool:
     return not node.callee and bool(_NORM_OP.search(node.proto.op_type))
 
 
-def _is_fixed(node: Node) -> bool:
-    return node.result.from_weights or node.result.constant
-
-
 def _is_norm_of_a_weight(node: Node) -> bool:
     """The length of a weight, by which something is then divided: g · v / ‖v‖."""
-    if node.op not in ("ReduceL2", "Sqrt") or not _is_fixed(node):
+    if node.op not in ("ReduceL2", "Sqrt") or not node.result.is_fixed:
         return False
     source: Node | None = node
     while node.op == "Sqrt" and source and (source is node or source.op in _BEFORE_THE_ROOT):

@@ -7,7 +7,8 @@ from normviz.graph.facts import FLOATS
 from normviz.graph.index import Node, Scope
 from normviz.graph.sizes import static
 from normviz.recognize.finding import Finding
-from normviz.recognize.meaning import Kind, Meaning, Parameter
+from normviz.recognize.meaning import Kind, Meaning
+from normviz.recognize.norm_ops import operand
 
 NHWC_CONV = "com.microsoft::NhwcConv"
 
@@ -55,9 +56,5 @@ def _is_whole(node: Node, op: str) -> bool:
 
 def _meaning(node: Node) -> Meaning:
     """How it slides stays in the node's attributes."""
-    roles = {role: position for role, position in (("weight", 1), ("bias", 2)) if node.input(position)}
-    parameters = {
-        role: Parameter((), shape=static(node.fact(position).shape) or (), name=node.input(position))
-        for role, position in roles.items()
-    }
+    parameters = {role: operand(node, k) for role, k in (("weight", 1), ("bias", 2)) if node.input(k)}
     return Meaning(Kind.CONV, parameters=parameters)

@@ -96,11 +96,12 @@ def _vendor_group(node: Node) -> Meaning | None:
 def _weights(node: Node, *positions: int) -> dict[str, Parameter]:
     """The scale, and the bias if the node has one."""
     roles = zip(("scale", "bias"), positions, strict=False)
-    return {
-        role: Parameter((), shape=static(node.fact(position).shape) or (), name=node.input(position))
-        for role, position in roles
-        if role == "scale" or node.input(position)
-    }
+    return {role: operand(node, position) for role, position in roles if role == "scale" or node.input(position)}
+
+
+def operand(node: Node, position: int) -> Parameter:
+    """An op's input as a parameter."""
+    return Parameter((), shape=static(node.fact(position).shape) or (), name=node.input(position))
 
 
 def _statistics(node: Node, are_means: dict[int, bool], steps: tuple[Step, ...] = ()) -> tuple[Statistic, ...]:

@@ -33,7 +33,7 @@ def not_constant(node: Node, name: str, role: str) -> Refusal:
         why, setting = "depends on dynamic sizes. Fix them with shapes=.", "shapes"
     elif home.fact(source).numbers is not None:
         why = "is not one finite number."
-    elif home.fact(source).constant or home.fact(source).from_weights:
+    elif home.fact(source).is_fixed:
         why = "is not at hand: it is quantized, too large or in a missing file, or takes too much to work out."
     return Refusal(Code.NOT_CONSTANT, node, f"{node} needs a constant {role}, but '{source}' {why}", setting)
 

@@ -74,7 +74,7 @@ def _is_all_aside(change: Change) -> bool:
 
 
 def _of_asides(before: Sequence[Node], after: Sequence[Node]) -> str:
-    fixed = (node.result.constant or node.result.from_weights for node in (*before, *after))
+    fixed = (node.result.is_fixed for node in (*before, *after))
     subject = "Nodes on constants" if all(fixed) else "Nodes for sizes"
     return f"{subject} were {'rewritten' if before and after else 'removed' if before else 'added'}"
 
@@ -98,7 +98,7 @@ def _ops(nodes: Sequence[Node]) -> str:
 def _altered(alteration: Alteration, *, is_exact: bool) -> str:
     what, x, y, name, position = alteration
     if what == "attribute":
-        clause = f"{name} {_attribute(x, name)} became {_attribute(y, name)}"
+        clause = f"{'the type' if name == 'to' else name} {_attribute(x, name)} became {_attribute(y, name)}"
     elif what == "constant":
         clause = f"{_operand(x, position)} {_constant(x, y, position, is_exact=is_exact)}"
     elif what == "operand":
@@ -116,7 +116,7 @@ def _attribute(node: Node, name: str) -> str:
 
 def _operand(node: Node, position: int) -> str:
     label = input_label(node, position)
-    return label if label.startswith("input ") else f"its input {label}"
+    return f"input {position}" if label in ("input", "inputs", f"input {position}") else f"its input {label}"
 
 
 def _constant(x: Node, y: Node, position: int, *, is_exact: bool) -> str:

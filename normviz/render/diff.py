@@ -46,10 +46,15 @@ class DiffView:
     @property
     def headline(self) -> str:
         if not self.found.regions:
-            return "The graphs are alike, but not what they declare." if self.found.declared else NO_CHANGE
+            return self._of_equal_nodes() if self.found.declared else NO_CHANGE
         kinds = f" of {counted(len(self.groups), 'kind')}" if self.found.regions[1:] else ""
         nodes = " → ".join(f"{count:,}" for count in dict.fromkeys(self.found.nodes))
-        return f"{counted(len(self.found.regions), 'changed region')}{kinds} · {nodes} nodes, constants aside"
+        unit = "node" if self.found.nodes[1] == 1 else "nodes"
+        return f"{counted(len(self.found.regions), 'changed region')}{kinds} · {nodes} {unit}, constants aside"
+
+    def _of_equal_nodes(self) -> str:
+        has_other_opset = any(change.what == "opset" for change in self.found.declared)
+        return f"No node has changed{', but another opset may define an op differently' if has_other_opset else ''}."
 
     def error(self, place: int) -> float | None:
         """How far apart the two models are after a region, if that is measured."""
@@ -84,15 +89,22 @@ class DiffView:
             return ""
         return f"Of {len(change.before):,} and {len(change.after):,} nodes, the first {_MAX_DRAWN} are drawn."
 
+    def caption(self, place: int) -> list[str]:
+        """For a region that is shown by itself."""
+        title = f"{self.region(place).name}, {self._whereabouts(place, [place])}"
+        return list(filter(None, [title, self.remark(place)]))
+
+    def _whereabouts(self, place: int, measured: Sequence[int]) -> str:
+        return " · ".join(filter(None, [f"at {changes.where(self.found.regions[place])}", self.figure(measured)[0]]))
+
     def lines(self) -> Iterator[str]:
         yield self.title
         yield from (f"  {sentence}" for sentence in self.declared)
         for group in self.groups[:_MAX_LINES]:
             place = self.shown_first(group)
-            at = f"region {place + 1}, at {changes.where(self.found.regions[place])}"
-            at = f"as in {at}" if group.members[1:] else at
+            at = f"region {place + 1}, {self._whereabouts(place, group.members)}"
             yield f"  {group}"
-            yield f"      {' · '.join(filter(None, [at, self.figure(group.members)[0]]))}"
+            yield f"      as in {at}" if group.members[1:] else f"      {at}"
         if rest := self.groups[_MAX_LINES:]:
             yield f"  And {counted(len(rest), 'further kind')}, which JSON and the page list."
         yield self.headline

@@ -43,7 +43,7 @@ class DiffRegion:
 
     def _repr_html_(self) -> str:
         region = self._view.region(self.number - 1)
-        return styled(before_after.as_html(region, filter(None, [region.name, self._view.remark(self.number - 1)])))
+        return styled(before_after.as_html(region, self._view.caption(self.number - 1)))
 
 
 class Diff:

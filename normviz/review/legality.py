@@ -148,5 +148,4 @@ def refusal_to_prefer(form: Form, raised_anyway: int) -> Refusal | None:
 
 
 def _is_of_a_weight(form: Form) -> bool:
-    x = form.finding.scope.fact(form.finding.x)
-    return x.constant or x.from_weights
+    return form.finding.scope.fact(form.finding.x).is_fixed

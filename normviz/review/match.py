@@ -56,7 +56,7 @@ class Match:
         else:
             parts.append(words.particulars(choices.meaning))
         if (form := snapshot.form(choices)) and not form.is_proved:
-            parts.append(form.trust)
+            parts.append("unproved" if form.trust == "measured" else form.trust)
         if form and form.taken_in:
             parts.append(f"with {' and '.join(form.taken_in)}")
         return " · ".join(parts)

@@ -66,7 +66,7 @@ def _conv_stays(finding: Finding) -> Refusal | None:
         reason = f"No GroupNorm beside {node} can be fused, so Transposes around it would only cost time."
         return Refusal(Code.SLOWER, node, reason)
     source = node.scope.home(node.input(1)).producers.get(node.input(1))
-    if not (weight.constant or weight.from_weights) or (source and source.op == "DequantizeLinear"):
+    if not weight.is_fixed or (source and source.op == "DequantizeLinear"):
         return Refusal(Code.SLOWER, node, f"The weight of {node} is computed, and would be transposed in every run.")
     if finding.dtype not in _TYPES:
         return Refusal(Code.RUNTIME, node, f"ONNX Runtime has no NhwcConv for {type_name(finding.dtype)}.")

@@ -14,6 +14,7 @@ from normviz.errors import NormvizError
 from normviz.files.schemas import schema_at
 from normviz.files.source import Model
 from normviz.graph import adapters as raising
+from normviz.graph.defaults import default_of
 from normviz.graph.draft import Draft, UnconvertibleError
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference import infer_patch
@@ -84,12 +85,11 @@ def _adapted(draft: Draft) -> Patch | None:
 
 def _drop_later_attributes(draft: Draft) -> None:
     """At its default, an attribute that came later leaves the op as it was."""
-    present, older = schema_at(draft.node.op, draft.node.scope.opset), schema_at(draft.op, draft.target)
-    assert present
+    older = schema_at(draft.op, draft.target)
     assert older
     for attribute in [each for each in draft.attributes if each not in older.attributes]:
-        default = present.attributes[attribute].default_value if attribute in present.attributes else None
-        if not default or not default.name or draft.take(attribute) != onnx.helper.get_attribute_value(default):
+        default = default_of(draft.node, attribute)
+        if not default or draft.take(attribute) != onnx.helper.get_attribute_value(default):
             raise UnconvertibleError(f"{draft.op} of opset {draft.target} has no attribute '{attribute}'")
 
 

@@ -202,11 +202,6 @@ def _resize_13(draft: Draft) -> None:
             draft.feed(position, draft.constant(part, [], np.float32))
 
 
-def _undilated(draft: Draft) -> None:
-    if set(draft.get("dilations", ())) <= {1}:
-        draft.take("dilations")
-
-
 def _softmax_13(draft: Draft) -> None:
     """Before, every axis from `axis` on was taken together."""
     axis = draft.get("axis", -1)
@@ -336,14 +331,12 @@ ADAPTERS: dict[tuple[str, int], Adapter] = {
     ("Reshape", 14): _reshape_14,
     ("Shape", 15): _shape_15,
     ("RoiAlign", 16): _roi_align_16,
-    ("LpPool", 18): _undilated,
     **{(f"Optional{op}Element", 18): _unless(_may_lack_optional, "its input is no optional") for op in ("Get", "Has")},
     ("Pad", 18): _pad_18,
     **{(f"Reduce{op}", 18): _reduction for op in REDUCTIONS},
     ("Resize", 18): _resize_18,
     **{(op, 18): _without("reduction", "max", "min") for op in _SCATTERS},
     ("Split", 18): _split_18,
-    ("AveragePool", 19): _undilated,
     **{(op, 19): _ignoring("saturate") for op in ("Cast", "CastLike", "QuantizeLinear")},
     ("Pad", 19): _without("mode", "wrap"),
     ("Resize", 19): _without("coordinate_transformation_mode", "half_pixel_symmetric"),

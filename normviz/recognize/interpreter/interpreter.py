@@ -38,14 +38,14 @@ class Operand:
     shape: Shape | None = None
 
 
-Rule = Callable[["Interpreter", Node], Value]
+OpRule = Callable[["Interpreter", Node], Value]
 
 
 class Interpreter:
     """Each tensor is a `Value`, or is refused, or has nothing to do with X."""
 
     def __init__(
-        self, scope: Scope, x: str, layout: Layout, rule_for: Callable[[Node], Rule | None], opaque: Container[str]
+        self, scope: Scope, x: str, layout: Layout, rule_for: Callable[[Node], OpRule | None], opaque: Container[str]
     ) -> None:
         """The constants named in `opaque` count as weights of any value."""
         self.scope, self.x, self.layout, self.factors = scope, x, layout, flat(layout)

@@ -14,7 +14,7 @@ from normviz.recognize import refusals
 from normviz.recognize.finding import Code, Refusal
 from normviz.recognize.interpreter import algebra
 from normviz.recognize.interpreter.algebra import Moment
-from normviz.recognize.interpreter.interpreter import Interpreter, Operand, Rule, Value
+from normviz.recognize.interpreter.interpreter import Interpreter, Operand, OpRule, Value
 from normviz.recognize.interpreter.layout import Layout, flat, reshaped, reshaped_input, shape_of, size_of, transposed
 from normviz.recognize.interpreter.polynomial import Polynomial, constant, of_size
 
@@ -26,7 +26,7 @@ _MOST_FORGIVEN = 4  # roundings of 1/n in one chain
 _DEFAULT_EPSILON = float(np.float32(1e-5))
 
 
-def rule_for(node: Node) -> Rule | None:
+def rule_for(node: Node) -> OpRule | None:
     if is_aten_norm(node):
         return _aten
     return _reshape if reshaped_input(node) else _RULES.get(node.op)
@@ -59,7 +59,7 @@ def _cast(interpreter: Interpreter, node: Node) -> Value:
     return interpreter.data(node)
 
 
-def _elementwise(compute: Callable[[Node, list[Polynomial]], Polynomial]) -> Rule:
+def _elementwise(compute: Callable[[Node, list[Polynomial]], Polynomial]) -> OpRule:
     def rule(interpreter: Interpreter, node: Node) -> Value:
         layout, operands = interpreter.combine(node, *(Operand(name) for name in node.inputs if name))
         return Value(layout, compute(node, operands))
@@ -258,7 +258,7 @@ def _grouped(interpreter: Interpreter, node: Node, groups: int) -> Layout:
     return grouped
 
 
-_RULES: dict[str, Rule] = {
+_RULES: dict[str, OpRule] = {
     **dict.fromkeys(REDUCTIONS, _reduce),
     **dict.fromkeys(CASTS, _cast),
     **dict.fromkeys(("Add", "Sum"), _elementwise(lambda node, operands: reduce(Polynomial.__add__, operands))),

@@ -12,7 +12,7 @@ from normviz.recognize import refusals
 from normviz.recognize.finding import Code, Refusal
 from normviz.recognize.interpreter import algebra, ops
 from normviz.recognize.interpreter.algebra import MAGNITUDE, SQUARE, Moment, X
-from normviz.recognize.interpreter.interpreter import Interpreter, Operand, Rule, Value
+from normviz.recognize.interpreter.interpreter import Interpreter, Operand, OpRule, Value
 from normviz.recognize.interpreter.layout import Factor, Layout
 from normviz.recognize.interpreter.polynomial import Polynomial, atom, constant, monomial, uniform
 
@@ -31,7 +31,7 @@ class _PaddedSquares:
     pads: tuple[int, ...]
 
 
-def rule_for(node: Node) -> Rule | None:
+def rule_for(node: Node) -> OpRule | None:
     """The rules of `ops`, and those for windows."""
     if node.op == "Unsqueeze" and _is_padded(node):
         return _unsqueeze

@@ -8,6 +8,7 @@ import onnx
 
 from normviz.files.schemas import schema_at
 from normviz.files.weights import Array
+from normviz.graph.defaults import default_of
 from normviz.graph.facts import ROUNDING, Fact
 from normviz.graph.index import Node
 from normviz.graph.sizes import describe
@@ -43,6 +44,15 @@ def operands(node: Node, written: onnx.NodeProto) -> list[int]:
     return positions
 
 
+def fault_of_outputs(written: onnx.NodeProto, node: Node) -> str | None:
+    """How many it has decides what a Split gives. The optional outputs of other ops change nothing."""
+    schema = schema_at(node.op, node.scope.opset)
+    is_variadic = schema and schema.outputs[-1].option == onnx.defs.OpSchema.FormalParameterOption.Variadic
+    if is_variadic and len(node.outputs) != len(written.output):
+        return f"{node} has {len(node.outputs)} outputs, where the rule has {len(written.output)}."
+    return None
+
+
 def faults_of_attributes(written: onnx.NodeProto, node: Node, bound: dict[str, Any]) -> Iterator[str]:
     """What the rule leaves out must be at its default. `bound` has the values of @names, and gets the new ones."""
     given = {attribute.name: attribute for attribute in written.attribute}
@@ -68,7 +78,7 @@ def _value(node: Node, name: str) -> Any:
 
 
 def _default(node: Node, name: str) -> Any:
-    return _plain(default) if (default := node.default(name)) else None
+    return _plain(default) if (default := default_of(node, name)) else None
 
 
 def _position_of(node: Node, attribute: str) -> int | None:

@@ -16,7 +16,9 @@ def written_by(function: Callable[..., Any], rule: Rule, binding: Binding, opset
     reader = _Reader({name: arguments[name] for name in rule.pattern.inputs if name in arguments})
     result = binding.call(function, arguments)
     result = result[0] if isinstance(result, list | tuple) and len(result) == 1 else result
-    if not isinstance(result, gs.Variable) or not result.inputs or result is not result.inputs[0].outputs[0]:
+    if isinstance(result, gs.Tensor) and not result.inputs:
+        result = gs.Graph().layer(op="Identity", inputs=[result], outputs=["y"])[0]
+    if not isinstance(result, gs.Variable) or result is not result.inputs[0].outputs[0]:
         raise MistakeError(f"must return the first output of a node that it has made, not {type(result).__name__}")
     reader.name_of(result)
     return Side(tuple(reader.nodes), reader.constants)

@@ -4,13 +4,19 @@ An attempt may go on past a few faults, which is how near misses are found: anot
 a node too many, or one too few.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import permutations
 from typing import Any, NamedTuple
 
 from normviz.graph.index import Node, Scope
-from normviz.recognize.rules.agreement import COMMUTATIVE, fault_of_constant, faults_of_attributes, operands
+from normviz.recognize.rules.agreement import (
+    COMMUTATIVE,
+    fault_of_constant,
+    fault_of_outputs,
+    faults_of_attributes,
+    operands,
+)
 from normviz.recognize.rules.syntax import Side, op_of
 
 _MAX_SWAPPED = 4
@@ -57,16 +63,16 @@ class Matcher:
         if len(names) != len(positions):
             reason = f"{node} has {len(positions)} inputs, where the rule's {written.op_type} has {len(names)}."
             if node.op == self._ops[place]:
-                yield from self._despite(replace(attempt, nodes={**attempt.nodes, place: node}), node, [reason])
+                yield from self._despite(replace(attempt, nodes={**attempt.nodes, place: node}), node, reason)
             return
         if node.op == self._ops[place]:
             bound = dict(attempt.attributes)
-            reasons = list(faults_of_attributes(written, node, bound))
+            fault = fault_of_outputs(written, node) or " ".join(faults_of_attributes(written, node, bound))
             attempt = replace(attempt, nodes={**attempt.nodes, place: node}, attributes=bound)
         else:
-            reasons = [f"{node} stands where the rule has {written.op_type}."]
+            fault = f"{node} stands where the rule has {written.op_type}."
         may_swap = node.op in COMMUTATIVE and len(positions) <= _MAX_SWAPPED
-        for start in self._despite(attempt, node, reasons):
+        for start in self._despite(attempt, node, fault):
             for order in permutations(positions) if may_swap else [tuple(positions)]:
                 yield from self._operands(list(zip(names, order, strict=True)), node, start)
 
@@ -80,11 +86,11 @@ class Matcher:
     def _operand(self, name: str, position: int, reader: Node, attempt: Attempt) -> Iterator[Attempt]:
         pattern, tensor = self._pattern, reader.input(position)
         if not name or not tensor:
-            reasons = [] if name == tensor else [f"{reader} and the rule do not leave out the same inputs."]
-            yield from self._despite(attempt, reader, reasons)
+            fault = None if name == tensor else f"{reader} and the rule do not leave out the same inputs."
+            yield from self._despite(attempt, reader, fault)
         elif name in pattern.constants:
             fault = fault_of_constant(pattern.constants[name].value, reader, position)
-            yield from self._despite(attempt, reader, [fault] if fault else [])
+            yield from self._despite(attempt, reader, fault)
         else:
             yield from self._tensor(name, tensor, reader, attempt)
 
@@ -96,7 +102,7 @@ class Matcher:
             yield replace(attempt, repeats=attempt.repeats + 1)
         elif name in attempt.tensors:
             reason = f"{reader} reads '{tensor}', where the rule has {name} again, which is '{attempt.tensors[name]}'."
-            yield from self._despite(attempt, reader, [reason])
+            yield from self._despite(attempt, reader, reason)
         elif place is None:
             yield replace(attempt, tensors={**attempt.tensors, name: tensor})
         else:
@@ -111,10 +117,10 @@ class Matcher:
         if len(attempt.faults) == self._allowed:
             return
         if node and node.input(0):
-            for start in self._despite(attempt, node, [f"{node} is one node more than the rule has."]):
+            for start in self._despite(attempt, node, f"{node} is one node more than the rule has."):
                 yield from self._tensor(name, node.input(0), node, start)
         reason = f"{reader} reads '{tensor}', where the rule has a result of {written.op_type} in the same graph."
-        yield from self._despite(bound, reader, [reason])
+        yield from self._despite(bound, reader, reason)
 
     def _without(self, last: int, end: Node, attempt: Attempt) -> Iterator[Attempt]:
         """The model has all but the pattern's last node."""
@@ -123,14 +129,15 @@ class Matcher:
             place = self._pattern.producers.get(name)
             if place is not None and self._ops[place] == end.op:
                 reason = f"The rule has a {written.op_type} after {end}, and the model has none that fits."
-                for start in self._despite(replace(attempt, tensors={name: end.output}), end, [reason]):
+                for start in self._despite(replace(attempt, tensors={name: end.output}), end, reason):
                     yield from self._node(place, end, start)
 
-    def _despite(self, attempt: Attempt, node: Node, reasons: Iterable[str]) -> Iterator[Attempt]:
-        """The attempt with these faults, unless that makes too many."""
-        faults = (*attempt.faults, *(Fault(node, reason) for reason in reasons))
-        if len(faults) <= self._allowed:
-            yield attempt if faults == attempt.faults else replace(attempt, faults=faults)
+    def _despite(self, attempt: Attempt, node: Node, fault: str | None) -> Iterator[Attempt]:
+        """The attempt with this fault, unless that makes too many."""
+        if not fault:
+            yield attempt
+        elif len(attempt.faults) < self._allowed:
+            yield replace(attempt, faults=(*attempt.faults, Fault(node, fault)))
 
 
 def behind_identities(scope: Scope, name: str) -> str:

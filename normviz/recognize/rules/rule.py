@@ -96,7 +96,7 @@ class Rule:
                 raise MistakeError(f"has the parameter '{name}'. It can have: {', '.join(known)}")
 
 
-def listed(rules: Rule | Iterable[Rule] | None) -> tuple[Rule, ...]:
+def distinct_rules(rules: Rule | Iterable[Rule] | None) -> tuple[Rule, ...]:
     given = tuple(rules) if isinstance(rules, Iterable) and not isinstance(rules, str) else (rules,) if rules else ()
     if not all(isinstance(rule, Rule) for rule in given):
         raise NormvizError(f"rules= takes a list of normviz.Rule, not {rules!r}.")

@@ -15,6 +15,7 @@ from normviz.recognize.rules.syntax import op_of
 
 _LONG = 4
 """A pattern of this many nodes is still recognizable with two faults."""
+_REORDERED = "The model may multiply or add in another order, which takes a rule of its own."
 
 
 def recognize_rule(main: Scope, weights: Weights, rule: Rule) -> list[Finding]:
@@ -47,13 +48,16 @@ def _finding(rule: Rule, weights: Weights, attempts: Iterator[Attempt]) -> Findi
 
 def _refusal(rule: Rule, binding: Binding) -> Refusal | None:
     end = binding.nodes[-1]
-    for name in filter(end.scope.is_read, end.outputs[1:]):
+    if name := next(filter(end.scope.is_read, end.outputs[1:]), None):
         return Refusal(Code.SHARED_TENSOR, end, f"The model also reads '{name}' of {end}, and a rule has one output.")
     if (where := rule.where) is None:
         return None
     with rule.blamed("where="):
-        passes = binding.call(lambda **given: bool(where(**given)), binding.arguments(where))
-    return None if passes else Refusal(Code.NEAR_MISS, end, f"The nodes up to {end} match, but where= says no.")
+        answer = binding.call(where, binding.arguments(where))
+        if binding.call(lambda: bool(answer), {}):
+            return None
+    said = "returns None" if answer is None else "says no"
+    return Refusal(Code.NEAR_MISS, end, f"The nodes up to {end} match, but where= {said}.")
 
 
 def _near_misses(rule: Rule, ends: list[Node], matched: set[Node]) -> Iterator[Finding]:
@@ -72,9 +76,18 @@ def _near_misses(rule: Rule, ends: list[Node], matched: set[Node]) -> Iterator[F
         if taken.isdisjoint(nodes):
             taken |= nodes
             reason = " ".join(fault.reason for fault in attempt.faults)
+            if _may_be_reordered(rule, attempt):
+                reason = f"{_REORDERED} {reason}"
             refusal = Refusal(Code.NEAR_MISS, attempt.faults[0].node, reason)
             x = min(nodes, key=lambda node: node.order).input(0)
             yield replace(Finding.refused(Kind.RULE, end, x, nodes, refusal), rule=rule)
+
+
+def _may_be_reordered(rule: Rule, attempt: Attempt) -> bool:
+    """Whether the pattern ends in two Muls or two Adds, and so does the model, which yet seems to lack the last."""
+    last, end = rule.pattern.nodes[-1], attempt.faults[0].node
+    lacks_last = len(rule.pattern.nodes) - 1 not in attempt.nodes and end.op == op_of(last)
+    return lacks_last and end.op in ("Mul", "Add") and any(source.op == end.op for source in _sources(end))
 
 
 def _sources(node: Node) -> Iterator[Node]:

@@ -16,6 +16,8 @@ from normviz.files.weights import Array
 _OPERANDS = re.compile(r'"[^"]*"|#.*|\([^()]*\)')
 """Strings and comments are matched too, so that they are passed over."""
 _LITERAL = re.compile(r'"[^"]*"|\[[^\]]*\]|(?<![\w.])[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.])')
+_DOMAIN_MARK = re.compile(r'"[^"]*"|::')
+"""The overview prints com.microsoft::Gelu, and people copy that."""
 _WITHOUT_SCHEMA = ("ATen", "SimplifiedLayerNormalization")
 """Exporters and ONNX Runtime put these into the standard domain."""
 
@@ -78,6 +80,7 @@ def parse(text: str) -> Side:
         return name
 
     plain = _OPERANDS.sub(lambda found: _LITERAL.sub(named, found[0]) if found[0][0] == "(" else found[0], text)
+    plain = _DOMAIN_MARK.sub(lambda found: "." if found[0] == "::" else found[0], plain)
     try:
         nodes = list(onnx.parser.parse_graph(f"rule () => () {{{plain}\n}}").node)
     except (onnx.parser.ParseError, RuntimeError, ValueError) as error:
@@ -117,7 +120,8 @@ def _constant(node: onnx.NodeProto) -> Constant:
         is_float = "float" in given.name
         value = np.array(onnx.helper.get_attribute_value(given), np.float32 if is_float else np.int64)
         return Constant(value, is_typed=not is_float)
-    raise MistakeError(f"gives '{node.output[0]}' no value. Write it as Constant<value_float = 0.5>()")
+    ways = "Write it as Constant<value_float = 0.5>(). Only a function can make a constant of an @ attribute"
+    raise MistakeError(f"gives '{node.output[0]}' no fixed value. {ways}")
 
 
 def _require_in_order(nodes: list[onnx.NodeProto]) -> None:

@@ -1,6 +1,5 @@
 """What a group is in one model, and what its axes stand for."""
 
-from normviz.recognize.finding import Finding
 from normviz.recognize.interpreter.layout import Factor, Layout, flat, reshaped, size_of
 from normviz.recognize.meaning import Kind, Meaning
 from normviz.render.lesson.chain import Chain
@@ -27,7 +26,7 @@ def roles(chain: Chain, layouts: Layouts) -> dict[Factor, str]:
     """Only those that the op's definition gives, or that custom leaves little doubt of."""
     finding, layout = chain.finding, layouts.of[chain.input]
     group = layouts.gathered_by(chain.grouping)
-    if _is_of_weights(finding):
+    if finding.scope.fact(finding.x).is_fixed:
         return {}
     if finding.kind in _BY_CHANNEL:
         seen = frame(chain, layouts, finding.meaning)
@@ -44,15 +43,10 @@ def what_a_group_is(chain: Chain, layouts: Layouts | None) -> str:
     if not chain.grouping:
         return ""
     plain = None
-    if layouts and not _is_of_weights(finding):
+    if layouts and not finding.scope.fact(finding.x).is_fixed:
         is_by_channel = finding.kind in _BY_CHANNEL and not finding.refusal
         plain = _of_channels(chain, layouts) if is_by_channel else _of_custom(chain, layouts)
     return f"A group is the numbers that share their statistics. Here that is {plain or _of_axes(chain, layouts)}."
-
-
-def _is_of_weights(finding: Finding) -> bool:
-    fact = finding.scope.fact(finding.x)
-    return fact.constant or fact.from_weights
 
 
 def _customary(chain: Chain, layouts: Layouts) -> tuple[str, ...]:

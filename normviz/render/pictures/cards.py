@@ -41,15 +41,16 @@ _VENDOR_INPUTS = {
     **dict.fromkeys(("GroupNorm", "SkipGroupNorm"), ("X", "scale", "bias", "skip", "skip bias")),
     "SkipLayerNormalization": ("X", "skip", "scale", "bias", "skip bias"),
     "SkipSimplifiedLayerNormalization": ("X", "skip", "scale", "skip bias"),
-    "SimplifiedLayerNormalization": ("X", "scale"),
+    **dict.fromkeys(("LayerNormalization", "SimplifiedLayerNormalization"), ("X", "scale", "bias")),
     "NhwcConv": ("X", "W", "B"),
 }
 _OPERATORS = {"Add": "+", "Sum": "+", "Sub": "−", "Mul": "×", "Div": "÷", "Pow": "^", "Max": "≥", "Min": "≤"}
 _SHORTER = {"Scale": "scale", "input_mean": "mean", "input_var": "var"}
-_DEFAULTS = {
+_USUAL = {
     **dict.fromkeys(("allowzero", "noop_with_empty_axes", "start", "ceil_mode", "pads"), 0),
     **dict.fromkeys(("keepdims", "group", "strides", "dilations"), 1),
 }
+"""Not every default: an axis or an epsilon is worth a word all the same."""
 _WIDEST_LINE, _MAX_ENTRIES, _MAX_TEXT = 260, 12, 26
 
 
@@ -158,9 +159,7 @@ def _goes_without_saying(node: Node, name: str) -> bool:
     value = node.attribute(name)
     if name == "noop_with_empty_axes" and node.ints("axes", 1):
         return True
-    return name in _DEFAULTS and all(
-        each == _DEFAULTS[name] for each in (value if isinstance(value, list) else [value])
-    )
+    return name in _USUAL and all(each == _USUAL[name] for each in (value if isinstance(value, list) else [value]))
 
 
 def _entry(label: str, text: str) -> Entry:

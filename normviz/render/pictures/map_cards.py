@@ -112,7 +112,7 @@ def _shortened(title: str) -> str:
 def _weight(part: Part) -> str:
     node = part.nodes[0]
     facts = (node.fact(position) for position in range(len(node.inputs)))
-    weights = (fact for fact in facts if (fact.constant or fact.from_weights) and fact.dtype in FLOATS and fact.rank)
+    weights = (fact for fact in facts if fact.is_fixed and fact.dtype in FLOATS and fact.rank)
     return next((f"⟨{shape_text(fact.shape)}⟩" for fact in weights), "")
 
 

@@ -1,0 +1,38 @@
+"""What an attribute is if a node leaves it out."""
+
+import onnx
+
+from normviz.files.schemas import schema_at
+from normviz.graph.index import Node
+
+_SLIDING = ("Conv", "ConvInteger", "ConvTranspose", "AveragePool", "LpPool", "MaxPool")
+
+
+def default_of(node: Node, name: str) -> onnx.AttributeProto | None:
+    """None if the op has no default for it, or one that depends on shapes which are not known."""
+    schema = schema_at(node.op, node.scope.opset)
+    if schema is None or name not in schema.attributes:
+        return None
+    if (stated := schema.attributes[name].default_value).name:
+        return stated
+    implied = _implied(node).get(name)
+    return onnx.helper.make_attribute(name, implied) if implied else None
+
+
+def _implied(node: Node) -> dict[str, int | list[int]]:
+    """The definitions give these in prose alone."""
+    if node.op == "Transpose":
+        return {"perm": list(reversed(range(node.fact(0).rank or 0)))}
+    if node.op == "Split" and not node.input(1):
+        return {"num_outputs": len(node.outputs)}
+    if node.op not in _SLIDING:
+        return {}
+    kernel = (node.fact(1).shape or ())[2:]
+    rank = len(node.attribute("kernel_shape", kernel))
+    return {
+        "kernel_shape": [size for size in kernel if isinstance(size, int)],
+        "strides": [1] * rank,
+        "dilations": [1] * rank,
+        "pads": [0] * 2 * rank,
+        "output_padding": [0] * rank,
+    }
