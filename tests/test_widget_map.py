@@ -165,6 +165,14 @@ def test_a_model_that_is_one_branch_keeps_that_node():
     assert browser.ask("find", text="If")
 
 
+def test_a_dead_node_does_not_move_its_module_behind_what_reads_it():
+    proto = model("(float[4] x) => (float[4] y)", "a = Neg(x) unused = Abs(x) y = Sin(a)")
+    for node in proto.graph.node[:2]:
+        node.name = f"/first/{node.name}"
+    texts = [text for text, _ in cards(drawn(Browser(proto))["svg"]).values()]
+    assert ("first" in texts[0], texts[-1]) == (True, "Sin")
+
+
 def test_a_model_without_nodes_has_an_empty_map():
     proto = model("(float[4] x) => (float[4] x)", "")
     assert cards(drawn(Browser(proto))["svg"]) == {}

@@ -12,7 +12,7 @@ import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from playwright.sync_api import expect
+from playwright.sync_api import Error, expect
 
 CHROMIUM_FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run"),
@@ -156,7 +156,8 @@ class Notebook:
             self.page.keyboard.press(key)
 
     def close(self):
-        self.page.goto("about:blank")  # JupyterLab raises errors of its own when a kernel goes from under it.
+        with suppress(Error):  # A navigation of JupyterLab's own may cut this one short.
+            self.page.goto("about:blank")  # JupyterLab raises errors of its own when a kernel goes from under it.
         api, headers = self.page.request, {"Authorization": f"token {self.token}"}
         for session in api.get(f"{self.address}/api/sessions", headers=headers).json():
             api.delete(f"{self.address}/api/sessions/{session['id']}", headers=headers)

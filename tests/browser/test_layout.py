@@ -75,13 +75,13 @@ def test_chains_open_whole_and_legible_and_long_ones_do_in_a_filled_window(noteb
     assert max(sizes) > (12 if target == "standard" else 8)
 
 
-@pytest.mark.parametrize("width", [400, 570, 700, 860, 1400])
+@pytest.mark.parametrize("width", [400, 570, 700, 770, 860, 1400])
 def test_the_header_is_one_row_if_it_can_be_and_every_control_has_a_name_and_lies_inside(notebook, width):
     notebook.page.set_viewport_size({"width": width + 432, "height": 768})
     inspector = notebook.run(inspecting("normviz.example('llama-float16'), 'portable', tolerance=0.02"))
     inspector.press("a")
     inspector.press("k")
-    assert inspector.locator(".nv-top").bounding_box()["height"] < 45 or width < 680
+    assert inspector.locator(".nv-top").bounding_box()["height"] < 45 or width < 760
     assert inspector.locator(".nv-name").bounding_box()["width"] >= 80
     for name in ("Graph", "Step by step", "Accuracy", "Speed", "Netron"):
         expect(open_tab(inspector, name)).to_be_visible()

@@ -119,7 +119,9 @@ class Outline:
             calls[call].append(place)
             call_of.append(call)
             earlier[call] |= needs
-        return [[entries[place] for place in call] for call in sorted(calls, key=lambda call: call[-1])]
+        live = {place for place, (_, part) in enumerate(entries) if part.nodes[0] not in part.nodes[0].scope.dead}
+        calls.sort(key=lambda call: max(live.intersection(call) or call))  # Dead nodes come last, wherever they belong.
+        return [[entries[place] for place in call] for call in calls]
 
 
 def _only_wraps(part: Part) -> bool:

@@ -75,7 +75,7 @@ export function modelView(app) {
     canvas,
     h("div.bar.map-foot", {}, colours.legend, tools),
   );
-  const element = h("div.workspace.model-view", { role: "region", "aria-label": "Model" }, map, facts, details.element);
+  const element = h("div.workspace.model-view", { role: "region", "aria-label": "Model" });
 
   const subject = () => !element.hidden && kernel.get("header").isReady === true && String(matches.edition);
   const figures = () => [kernel.get("header").revision, kernel.get("header").settings, kernel.get("measured")];
@@ -124,6 +124,7 @@ export function modelView(app) {
   new ResizeObserver(update).observe(canvas);
   details.closeOnEscape(element);
   const show = () => {
+    if (!element.firstChild) element.append(map, facts, details.element);
     viewport.restore();
     update();
   };
