@@ -43,7 +43,7 @@ TIME_OPENING = """async (selectors) => {
     }));
 }"""
 
-# From running the cell, with "Model" pressed as soon as it is there.
+# From running the cell, with "Model" pressed as soon as it is there: the model read, and its map drawn.
 TIME_MAP = """async () => {
     const began = performance.now();
     const found = async (selector) => {
@@ -52,8 +52,8 @@ TIME_MAP = """async () => {
     };
     jupyterapp.commands.execute("notebook:run-all-cells");
     (await found(".nv-top .nv-switcher button")).click();
-    await found(".nv-module");
-    return (performance.now() - began) / 1000;
+    const milestones = [".nv-top .nv-primary:enabled", ".nv-module"];
+    return Promise.all(milestones.map((each) => found(each).then(() => (performance.now() - began) / 1000)));
 }"""
 
 # Each time the closed module with the most nodes, and those before it stay open.
@@ -88,9 +88,10 @@ def prepare(notebook, path):
 
 def measure_map(notebook, path):
     prepare(notebook, path)
-    opening = notebook.page.evaluate(TIME_MAP)
+    read, opening = notebook.page.evaluate(TIME_MAP)
     times = notebook.page.evaluate(TIME_MODULES)
     print(f"{path.name}: the map {opening:.1f} s after running the cell in a new kernel")
+    print(f"{path.name}: the map {opening - read:.1f} s after the model is read")
     print(f"{path.name}: a module opens in {median(times):.0f} ms at the median of 20, at worst {max(times):.0f}")
     notebook.close()
 

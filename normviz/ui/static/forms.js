@@ -12,7 +12,7 @@ const NOTHING = { head: "", rows: [], findings: [], basis: "", canMeasure: false
 
 /** @param {App} app @param {(titles: string[]) => void} onWarnings */
 export function formsTable(app, onWarnings) {
-  const { kernel, matches, commands, notice } = app;
+  const { kernel, matches, commands, notice, views } = app;
   const [head, body] = [h("tr"), h("tbody")];
   const table = h("table", { role: "radiogroup", "aria-label": "Forms" }, h("thead", {}, head), body);
   const reason = h("p.aside");
@@ -59,9 +59,9 @@ export function formsTable(app, onWarnings) {
     measure.hidden = !canMeasure || !isReady || kernel.get("task").pending.length > 0;
     if (figures.hidden || figures.ariaBusy === "true") onWarnings([]);
   };
-  const hasForms = () => Boolean(matches.current?.forms.length);
+  const isInView = () => views.current === "Matches" && Boolean(matches.current?.forms.length);
   const update = follow(figures, {
-    subject: () => hasForms() && `${matches.key} ${kernel.get("header").settings}`,
+    subject: () => isInView() && `${matches.key} ${kernel.get("header").settings}`,
     version: () => kernel.get("measured"),
     ask: () => kernel.ask("forms"),
     show,
@@ -72,13 +72,13 @@ export function formsTable(app, onWarnings) {
   });
   // What is in view is measured unasked, once for each match and for each change of the settings or the audits.
   const watch = follow(h("div"), {
-    subject: () => hasForms() && `${matches.matchKey} ${kernel.get("header").settings}`,
+    subject: () => isInView() && `${matches.matchKey} ${kernel.get("header").settings}`,
     version: () => kernel.get("header").audits,
     ask: () => kernel.ask("watch"),
     show: () => {},
     fail: () => {}, // The table asks about the same match, and says what is wrong.
   });
-  kernel.watch([...IN_VIEW, "measured", "task"], () => {
+  kernel.watch([...IN_VIEW, "measured", "task", "view"], () => {
     update();
     watch();
     mark();

@@ -1,6 +1,6 @@
 // The line to Python: traits to read and watch, and requests that resolve with their reply.
 
-/** @typedef {keyof Traits | "picked" | "waiting"} Topic The last two are the browser's own, and come by `announce`. */
+/** @typedef {keyof Traits | "picked" | "view" | "waiting"} Topic The last three are the browser's own, and come by `announce`. */
 
 const PATIENCE = 400; // milliseconds without a reply, after which the user is told
 

@@ -78,5 +78,6 @@ export class Views {
       control.ariaPressed = String(name === wanted);
     }
     this.#views.get(wanted)?.onShow();
+    this.#kernel.announce("view");
   }
 }
