@@ -125,6 +125,16 @@ def test_an_op_that_needs_a_gpu(op, text, shape):
     assert list(map(str, infer(open_model(with_op(op, text))).fact("y").shape)) == shape.split()
 
 
+@pytest.mark.parametrize("stride", [1, 2, 3])
+@pytest.mark.parametrize(
+    "padding", ["pads = [2, 0, 1, 3]", "dilations = [2, 1]", 'auto_pad = "SAME_UPPER"', 'auto_pad = "VALID"']
+)
+def test_a_fused_conv_gives_the_shape_that_the_runtime_does(padding, stride):
+    text = f'y = com.microsoft.FusedConv<activation = "Relu", strides = [{stride}, 1], {padding}>(x, w) result = Neg(y)'
+    proto = model("(float[1, 2, 11, 8] x) => (float result)", text, w=weight(4, 2, 3, 2))
+    assert infer(open_model(proto)).fact("y").shape == all_tensors(proto, random_feeds(proto, 1))["y"].shape
+
+
 def test_every_rule_has_a_case():
     assert {f"com.microsoft::{case[0]}" for case in CASES + UNRUN} == VENDOR_RULES.keys()
 

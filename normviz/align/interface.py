@@ -61,9 +61,7 @@ def _overridable(side: Side) -> int:
 
 
 def _opsets(side: Side) -> dict[str, str]:
-    """Those that a node uses. ONNX Runtime imports every domain that it knows into what it saves."""
-    used = {"", *(node.proto.domain for node in side.labels if "::" in node.op and not node.callee)}
-    return {domain: f"{domain} {version}".strip() for domain, version in side.main.opsets.items() if domain in used}
+    return {domain: f"{domain} {version}".strip() for domain, version in side.main.opsets_of(side.labels).items()}
 
 
 def _paired(

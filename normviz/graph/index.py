@@ -65,6 +65,11 @@ class Node:
         return [self.callee] if self.callee else list(self.bodies.values())
 
     @property
+    def sources(self) -> list[Node]:
+        """The nodes of its own scope that give what it reads."""
+        return list(filter(None, map(self.scope.producers.get, self.reads)))
+
+    @property
     def result(self) -> Fact:
         return self.scope.fact(self.output)
 
@@ -214,6 +219,11 @@ class Scope:
             yield node
             for inner in node.inner:
                 yield from inner.walk()
+
+    def opsets_of(self, nodes: Iterable[Node]) -> dict[str, int]:
+        """The standard one, and those that these nodes use. ONNX Runtime saves a model with all that it knows."""
+        used = {"", *(node.proto.domain for node in nodes if "::" in node.op and not node.callee)}
+        return {domain: version for domain, version in sorted(self.opsets.items()) if domain in used}
 
     def nested(self, graph: onnx.GraphProto, owner: Node) -> Scope:
         return Scope(graph, self.functions, self.opsets, owner, self.arguments)

@@ -31,6 +31,7 @@ from normviz.graph.sizes import (
     static,
     total,
 )
+from normviz.graph.sliding import places_of_window
 from normviz.graph.vendor_shapes import VENDOR_RULES
 
 CHOOSERS = ("Compress", "NonMaxSuppression", "NonZero")
@@ -239,14 +240,10 @@ def _windowed(node: Node) -> Fact | None:
     kernel = node.attribute("kernel_shape") or static((weight or ())[2:])
     if not inferred or not x.shape or not (shape := inferred[0].shape) or not kernel:
         return None
-    rank, result = len(kernel), list(shape)
-    pads, padding = node.attribute("pads", [0] * 2 * rank), node.attribute("auto_pad") or "NOTSET"
-    strides, dilations = node.attribute("strides", [1] * rank), node.attribute("dilations", [1] * rank)
-    for k in range(rank):
-        if strides[k] == 1 and padding == "NOTSET":
-            result[2 + k] = _sum(x.shape[2 + k], pads[k], pads[rank + k], dilations[k] * (1 - kernel[k]))
-        elif strides[k] == dilations[k] == 1:
-            result[2 + k] = _sum(x.shape[2 + k], 0 if "SAME" in padding else 1 - kernel[k])
+    result, strides = list(shape), node.attribute("strides", [1] * len(kernel))
+    for k in range(len(kernel)):
+        if strides[k] == 1 and (places := places_of_window(node, k, x.shape[2 + k], kernel)) is not None:
+            result[2 + k] = places
     return Fact(x.dtype, tuple(result))
 
 

@@ -9,7 +9,8 @@ from onnx import TensorProto
 
 from normviz.graph.facts import UNKNOWN, Fact
 from normviz.graph.index import Node
-from normviz.graph.sizes import Shape, Size, as_axis, broadcast, fresh, product, quotient, total
+from normviz.graph.sizes import Shape, Size, broadcast, fresh, product, quotient, static
+from normviz.graph.sliding import places_of_window
 
 
 def _like_input(node: Node) -> list[Fact]:
@@ -96,17 +97,14 @@ def _conv(node: Node) -> list[Fact]:
         return [Fact(x.dtype)]
     shape, is_last = x.shape or tuple(fresh() for _ in weight), "Nhwc" in node.op
     axes = slice(1, -1) if is_last else slice(2, None)
-    spatial = [_slid(node, axis, *sizes) for axis, sizes in enumerate(zip(shape[axes], weight[axes], strict=True))]
+    spatial = [_convolved(node, axis, size, weight[axes]) for axis, size in enumerate(shape[axes])]
     return [Fact(x.dtype, (shape[0], *spatial, weight[0]) if is_last else (shape[0], weight[0], *spatial))]
 
 
-def _slid(node: Node, axis: int, size: Size, width: Size) -> Size:
-    """The size of a spatial axis after a convolution."""
-    rank = (node.fact(1).rank or 0) - 2
-    stride, dilation = (node.attribute(name, [1] * rank)[axis] for name in ("strides", "dilations"))
-    if not isinstance(width, int) or node.attribute("auto_pad", "NOTSET") != "NOTSET":
+def _convolved(node: Node, axis: int, size: Size, kernel: Shape) -> Size:
+    if not (widths := static(kernel)) or (places := places_of_window(node, axis, size, widths)) is None:
         return fresh()
-    places = as_axis(total(size, sum(node.attribute("pads", [0] * 2 * rank)[axis::rank]), dilation * (1 - width)))
+    stride = node.attribute("strides", [1] * len(kernel))[axis]
     return (places - 1) // stride + 1 if isinstance(places, int) else places if stride == 1 else fresh()
 
 

@@ -39,12 +39,12 @@ class Overview(Facts):
 def overview_of(plan: Plan) -> Overview:
     rewriter, main, proto = plan.rewriter, plan.rewriter.main, plan.rewriter.model.proto
     nodes = [node for node in main.walk() if not node.callee]
-    domains, stored = {"", *(node.proto.domain for node in nodes if "::" in node.op)}, list(tensors(proto))
+    stored = list(tensors(proto))
     ids = {finding: choices.id for finding, choices in plan.by_finding.items()}
     return Overview(
         rewriter.model.name,
         f"{proto.producer_name} {proto.producer_version}".strip(),
-        {domain: version for domain, version in sorted(main.opsets.items()) if domain in domains},
+        main.opsets_of(nodes),
         [_input(name, main.fact(name)) for name in main.required],
         [_output(main, name) for name in main.outputs],
         dict(Counter(node.op for node in nodes).most_common()),

@@ -1,7 +1,7 @@
 """The order in which to read the nodes of one graph, and the module that each belongs to."""
 
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Container
 
 from normviz.graph.index import Node, Scope
 from normviz.graph.naming import recorded_path
@@ -19,7 +19,7 @@ def reading_order(scope: Scope, hidden: Container[Node]) -> list[Node]:
             ordered.append(node)
         elif node not in seen:
             seen.add(node)
-            sources = sorted(_sources(node), key=lambda each: (each not in hidden, -each.order))
+            sources = sorted(node.sources, key=lambda each: (each not in hidden, -each.order))
             pending += [(node, True), *((source, False) for source in sources)]
     return ordered
 
@@ -30,13 +30,9 @@ def module_paths(scope: Scope, hidden: Container[Node]) -> dict[Node, Path]:
     before: dict[Node, Path] = {}
     after: dict[Node, Path] = {}
     for node in scope.nodes:
-        before[node] = recorded[node] or next((before[each] for each in _sources(node) if each not in hidden), ())
+        before[node] = recorded[node] or next((before[each] for each in node.sources if each not in hidden), ())
     for node in reversed(scope.nodes):
         readers = (reader for name in node.outputs for reader in scope.readers.get(name, ()))
         after[node] = recorded[node] or next(map(after.__getitem__, readers), ())
     shared = os.path.commonprefix
     return {node: after[node] if node in hidden else tuple(shared([before[node], after[node]])) for node in scope.nodes}
-
-
-def _sources(node: Node) -> Iterator[Node]:
-    return filter(None, map(node.scope.producers.get, node.reads))

@@ -67,7 +67,7 @@ def _near_misses(rule: Rule, ends: list[Node], matched: set[Node]) -> Iterator[F
     near = [
         (attempt, end)
         for end in ends
-        if end.op in ops or any(source.op in ops for source in _sources(end))
+        if end.op in ops or any(source.op in ops for source in end.sources)
         for attempt in matcher.ending_at(end)
         if attempt.faults and _is_near(attempt, size) and matched.isdisjoint(attempt.nodes.values())
     ]
@@ -87,11 +87,7 @@ def _may_be_reordered(rule: Rule, attempt: Attempt) -> bool:
     """Whether the pattern ends in two Muls or two Adds, and so does the model, which yet seems to lack the last."""
     last, end = rule.pattern.nodes[-1], attempt.faults[0].node
     lacks_last = len(rule.pattern.nodes) - 1 not in attempt.nodes and end.op == op_of(last)
-    return lacks_last and end.op in ("Mul", "Add") and any(source.op == end.op for source in _sources(end))
-
-
-def _sources(node: Node) -> Iterator[Node]:
-    return filter(None, map(node.scope.producers.get, node.inputs))
+    return lacks_last and end.op in ("Mul", "Add") and any(source.op == end.op for source in end.sources)
 
 
 def _is_near(attempt: Attempt, size: int) -> bool:

@@ -91,5 +91,4 @@ def _follow(anchor: Node, interpreter: Interpreter) -> Trace:
 
 def _centres(reader: Node, node: Node) -> bool:
     """Whether it takes the node's own mean off. After a norm that may change nothing, but it begins the next one."""
-    sources = filter(None, map(node.scope.producers.get, reader.inputs))
-    return any(source.op in REDUCTIONS and source.input(0) == node.output for source in sources)
+    return any(source.op in REDUCTIONS and source.input(0) == node.output for source in reader.sources)

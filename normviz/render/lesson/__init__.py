@@ -7,10 +7,10 @@ from normviz.render.lesson.formula import Count
 
 def symbols(finding: Finding) -> dict[str, str]:
     """The symbol that each constant has in the lesson's formulas, such as γ."""
+    if finding.rule:
+        return {tensor: name for name, tensor in finding.binding.tensors.items()} if finding.binding else {}
     found: dict[str, str] = {}
-    if finding.binding:
-        return {tensor: name for name, tensor in finding.binding.tensors.items()}
-    for operand in () if finding.rule else chain_of(finding, None, {}).operands:
+    for operand in chain_of(finding, None, {}).operands:
         if operand.tensor:
             is_reciprocal = isinstance(operand, Count) and operand.is_reciprocal
             found.setdefault(operand.tensor, f"1/{operand.symbol}" if is_reciprocal else operand.symbol)

@@ -58,8 +58,7 @@ def _atoms(polynomial: Polynomial) -> list[tuple[object, float]]:
 
 def _reading(interpreter: Interpreter, node: Node, group: Group) -> Reading | None:
     polynomial = interpreter.results[node].polynomial
-    producers = [node.scope.producers.get(name) for name in node.reads]
-    before = [interpreter.results[each].polynomial for each in producers if each in interpreter.results]
+    before = [interpreter.results[each].polynomial for each in node.sources if each in interpreter.results]
     before += [atom(X)] if interpreter.x in node.reads else []
     if len(before) == 1 and polynomial.equals(before[0]) and not _is_affine(node, polynomial):
         return Reading("", _GUARD if node.op in ("Max", "Relu", "Clip") else _of_move(interpreter, node, group))

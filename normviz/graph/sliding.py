@@ -1,0 +1,15 @@
+"""How many places the window of a convolution or a pooling has along an axis."""
+
+from collections.abc import Sequence
+
+from normviz.graph.index import Node
+from normviz.graph.sizes import Size, as_axis, total
+
+
+def places_of_window(node: Node, axis: int, size: Size, kernel: Sequence[int]) -> Size | None:
+    """Before any stride, so that it is the size plus a constant. `axis` counts the spatial axes."""
+    rank, padding = len(kernel), node.attribute("auto_pad") or "NOTSET"
+    pads, dilation = node.attribute("pads", [0] * 2 * rank), node.attribute("dilations", [1] * rank)[axis]
+    if padding == "NOTSET":
+        return as_axis(total(size, pads[axis], pads[rank + axis], dilation * (1 - kernel[axis])))
+    return as_axis(total(size, 0 if "SAME" in padding else 1 - kernel[axis])) if dilation == 1 else None
