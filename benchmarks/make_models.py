@@ -34,6 +34,7 @@ def export(module, inputs, axes, opset, path):
 
 @torch.no_grad()
 def main(folder):
+    folder.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(0)
     blocks = {"down_block_types": ["DownEncoderBlock2D"] * 4, "up_block_types": ["UpDecoderBlock2D"] * 4}
     vae = AutoencoderKL(**blocks, block_out_channels=(128, 256, 512, 512), layers_per_block=2, sample_size=512)
