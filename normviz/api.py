@@ -1,7 +1,9 @@
 """The functions that `import normviz` offers."""
 
+import gc
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 from normviz.errors import NormvizError, OutputsDifferError
 from normviz.files.paths import PathLike
@@ -125,7 +127,18 @@ def compare_with(before: Source, after: Source, job: Job, options: Options) -> C
 
 def diff(before: Source, after: Source) -> Diff:
     """What has changed between two models, by their structure and weights. Names and order do not count."""
-    return Diff(Rewriter(open_model(before)), Rewriter(open_model(after)))
+    with _collector_paused():
+        return Diff(Rewriter(open_model(before)), Rewriter(open_model(after)))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A diff keeps what it builds. Searching that for garbage takes a third of the time, and more as models grow."""
+    with ExitStack() as stack:
+        if gc.isenabled():
+            stack.callback(gc.enable)
+            gc.disable()
+        yield
 
 
 def _review(source: Source, target: str, max_opset: int | None, shapes: Shapes | None, rules: Iterable[Rule]) -> Review:

@@ -1,5 +1,6 @@
 """The diff of two models: what counts as a change, how it is told, and where the outputs part."""
 
+import gc
 import json
 import tracemalloc
 from pathlib import Path
@@ -304,3 +305,13 @@ def test_bad_flags_are_told(capsys, flags, words):
     onnx.save(small("y = Erf(x)"), "b.onnx")
     assert main(["diff", "b.onnx", "b.onnx", *flags]) == 2
     assert words in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_the_garbage_collector_is_left_as_it_was_even_after_an_error(is_enabled, request):
+    request.addfinalizer(gc.enable)
+    if not is_enabled:
+        gc.disable()
+    with pytest.raises(normviz.NormvizError):
+        normviz.diff(normviz.example("vae"), b"no model")
+    assert gc.isenabled() == is_enabled
