@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-ROUNDS = 3
+ROUNDS = 5
 TIMED = """import normviz, sys, time
 began = time.perf_counter()
 repr(normviz.diff(*sys.argv[1:]))
@@ -32,22 +32,29 @@ def normviz(*words):
     return time.perf_counter() - began, usage.ru_maxrss / 1e3, printed
 
 
+def measure_unet(unet, half, folder):
+    folded = folder / "unet.onnx"
+    normviz("fold", unet, "-o", folded)
+    for name, other in (("its folded self", folded), ("its float16 export", half)):
+        seconds, megabytes, printed = zip(*(normviz("diff", unet, other) for _ in range(ROUNDS)), strict=True)
+        print(f"Against {name}: {median(seconds):.1f} s, {max(megabytes):.0f} MB; {printed[0].splitlines()[-2]}")
+
+
+def measure_growth(folder):
+    """The two sizes take turns, so that a change in the machine's speed meets both."""
+    pairs = {nodes: (folder / f"{nodes}.onnx", folder / f"{nodes}.folded.onnx") for nodes in (10_000, 100_000)}
+    for nodes, (source, folded) in pairs.items():
+        subprocess.run([sys.executable, "-c", BUILD, str(nodes // 20), source], cwd=Path(__file__).parent, check=True)
+        normviz("fold", source, "-o", folded)
+    ratios = []
+    for _ in range(ROUNDS):
+        small, large = (float(subprocess.check_output([sys.executable, "-c", TIMED, *pair])) for pair in pairs.values())
+        ratios.append(large / small)
+        print(f"10,000 and 100,000 nodes against their folded selves: {small:.1f} and {large:.1f} s, without imports")
+    print(f"ratio: {median(ratios):.1f}, from {min(ratios):.1f} to {max(ratios):.1f}")
+
+
 if __name__ == "__main__":
-    unet, half = sys.argv[1:]
-    with tempfile.TemporaryDirectory() as folder:
-        source, folded, times = Path(folder, "model.onnx"), Path(folder, "folded.onnx"), []
-        normviz("fold", unet, "-o", folded)
-        for name, other in (("its folded self", folded), ("its float16 export", half)):
-            seconds, megabytes, printed = zip(*(normviz("diff", unet, other) for _ in range(ROUNDS)), strict=True)
-            print(f"Against {name}: {median(seconds):.1f} s, {max(megabytes):.0f} MB; {printed[0].splitlines()[-2]}")
-        for nodes in (10_000, 100_000):
-            subprocess.run(
-                [sys.executable, "-c", BUILD, str(nodes // 20), source], cwd=Path(__file__).parent, check=True
-            )
-            normviz("fold", source, "-o", folded)
-            command = [sys.executable, "-c", TIMED, source, folded]
-            times.append(median(float(subprocess.check_output(command)) for _ in range(ROUNDS)))
-            print(
-                f"{nodes:,} nodes against their folded self: {times[-1]:.2f} s, without Python's start and the imports"
-            )
-    print(f"ratio: {times[1] / times[0]:.1f}")
+    with tempfile.TemporaryDirectory() as scratch:
+        measure_unet(*sys.argv[1:], Path(scratch))
+        measure_growth(Path(scratch))
