@@ -170,7 +170,7 @@ class Pair:
         if self.options.tolerance is None and TOLERANCES[other] > max(TOLERANCES[own], TOLERANCES["float32"]):
             yield (
                 f"The second model computes more coarsely ({other}), which does not loosen the tolerance. "
-                f"To allow for that, give a tolerance of {TOLERANCES[other]:g}."
+                f"To hold it to what is usual for that, give a tolerance of {TOLERANCES[other]:g}."
             )
         for name, old, new in interface.narrowed_inputs(first, second):
             yield f"The second model takes '{name}' only as {new}, not as {old}, so no other size was tried."
