@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,11 @@ def spelt_gelu(*edits, kind="float", outputs="", **options):
     constants = {"root": 2**0.5, "one": 1.0, "half": 0.5}
     used = {name: value for name, value in constants.items() if f"{name} =" not in body and name in body}
     return model(f"({kind}[N, 8] x) => ({kind}[N, 8] y {outputs})", body, **(used | options))
+
+
+def of_two_inputs(kind, body, **constants):
+    dtype = np.float16 if kind == "float16" else np.float32
+    return model(f"({kind}[4, 16] x, {kind}[4, 16] z) => ({kind}[4, 16] y)", body, dtype=dtype, **constants)
 
 
 def of_rules(review):
@@ -280,6 +286,47 @@ def test_a_rule_that_holds_only_for_a_batch_of_one_is_caught(timed_as, settings)
     assert [fold.verdict for fold in review.compare(**QUICK, **settings).folds] == ["different"]
 
 
+@pytest.mark.parametrize("kind", ["float", "float16"])
+@pytest.mark.parametrize(
+    ("before", "after", "inputs"),
+    [
+        ("y = Clip(x, low, six)", "y = Relu(x)", "large|boundary"),
+        ("y = Min(x, far)", "y = Identity(x)", "boundary"),
+        ("y = Relu(x)", "y = Clip(x, 0, 9000)", "boundary"),
+        ("y = Softmax(x)", "e = Exp(x)  s = ReduceSum(e, [-1])  y = Div(e, s)", "large"),
+        ("c = GreaterOrEqual(x, six)  y = Where(c, x, z)", "c = Greater(x, six)  y = Where(c, x, z)", "boundary"),
+        ("c = Less(x, z)  y = Where(c, low, six)", "c = LessOrEqual(x, z)  y = Where(c, low, six)", "boundary"),
+        ("c = Min(z, six)  y = Add(x, c)", "y = Add(x, z)", "large|boundary"),
+    ],
+)
+def test_a_rule_that_is_wrong_only_on_unusual_values_does_not_pass(timed_as, kind, before, after, inputs):
+    timed_as(1)
+    constants = {name: value for name, value in {"low": 0.0, "six": 6.0, "far": 1e4}.items() if name in before}
+    proto = of_two_inputs(kind, before, **constants)
+    review = normviz.load(proto, rules=[normviz.Rule("mine", before, after)])
+    assert review.recommend("cpu") == []
+    review.accept("y:mine")
+    found = review.compare(**QUICK)
+    assert found.verdict == "different"
+    assert re.search(f"on ({inputs}) inputs: .* It agrees on the real activations", repr(found))
+
+
+@pytest.mark.parametrize("kind", ["float", "float16"])
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (SILU, "n = Neg(x)  e = Exp(n)  s = Add(e, 1)  y = Div(x, s)"),
+        ("s = Mul(x, x)  y = Sqrt(s)", "y = Abs(x)"),
+        ("r = Reciprocal(z)  y = Mul(x, r)", "y = Div(x, z)"),
+        ("y = Softmax(x)", "m = ReduceMax<axes = [1]>(x) d = Sub(x, m) e = Exp(d) s = ReduceSum(e, [1]) y = Div(e, s)"),
+        ("c = Greater(x, z)  y = Where(c, x, z)", "y = Max(x, z)"),
+    ],
+)
+def test_unusual_values_raise_no_alarm_on_a_right_rule(kind, before, after):
+    review = normviz.load(of_two_inputs(kind, before), rules=[normviz.Rule("mine", before, after)])
+    assert review.compare("y:mine", **QUICK).passed
+
+
 def test_a_rule_whose_inputs_must_fit_together_is_tried_on_real_batches(timed_as):
     timed_as(1)
     before = "s = Add(x, z)  y = Softmax<axis = 0>(s)"
@@ -313,6 +360,15 @@ def test_a_plugin_op_is_saved_and_said_not_to_run_here():
     assert review["y:plug"].code == "runtime"
 
 
+def test_a_bare_assertion_of_the_runtime_is_passed_on():
+    body = "c = Conv(x, w)  y = Relu(c)"
+    rule = normviz.Rule("fused", body, 'y = com.microsoft.FusedConv<activation = "ReLU">(x, w)')
+    review = normviz.load(
+        model("(float[1, 2, 4, 4] x) => (float[1, 2, 2, 2] y)", body, w=weight(2, 2, 3, 3)), rules=[rule]
+    )
+    assert re.search("Does not run on CPU: .*GetFusedActivationAttr", repr(review.compare("y:fused", **QUICK)))
+
+
 def test_a_rule_and_a_chain_cannot_both_replace_a_node():
     rule = normviz.Rule("affine", "p = Mul(x, g)  y = Add(p, b)", "p = Mul(g, x)  y = Add(b, p)")
     review = normviz.load(layer_norm(), rules=[rule])
@@ -326,6 +382,16 @@ def test_a_rule_and_a_chain_cannot_both_replace_a_node():
     [
         ({"before": "s = Sigmoid(x  y = Mul(x, s)"}, "before= is not in ONNX's text syntax"),
         ({"before": "s = Sigmod(x)  y = Mul(x, s)"}, "Did you mean Sigmoid?"),
+        ({"after": "y = GELU(x)"}, "Did you mean Gelu?"),
+        ({"after": "y = SiLU(x)"}, "Did you mean Swish?"),
+        ({"after": "y = fastgelu(x)"}, "Did you mean com.microsoft.FastGelu?"),
+        ({"after": "y = Gelu<approximate = 'tanh'>(x)"}, "double quotes"),
+        ({"after": "y = Gelu(x, approximate = 'tanh')"}, "in angle brackets"),
+        ({"after": "y = Mul(x, Sigmoid(x))"}, "Give each result a name"),
+        ({"after": "s = Neg(x); y = Neg(s)"}, "Only spaces or line breaks"),
+        ({"after": "s = Neg(x), y = Neg(s)"}, "Only spaces or line breaks"),
+        ({"after": "y = Cast<to = FLOAT>(x)"}, "to = 1"),
+        ({"after": "y = Max(x, -inf)"}, "1e999"),
         ({"before": "y = Mul(x, s)  s = Sigmoid(x)"}, "computes 's' after it is read"),
         ({"before": "s = Sigmoid(x)  y = Mul(x, x)"}, "computes 's', on which"),
         ({"before": "y = Mul(x)"}, "wrong number of inputs"),
@@ -404,6 +470,18 @@ def test_the_commands_take_rules_from_a_file(capsys, timed_as):
     assert "the rule 'gelu' has no match" in capsys.readouterr().err
     assert main(["report", "m.onnx", "-o", "r.html", "--rules", "rules.py", "--no-speed"]) == 0
     assert main(["audit", "m.onnx", "--rules", "rules.py"]) == 0
+
+
+def test_a_file_of_rules_can_import_a_module_beside_it(capsys, monkeypatch):
+    monkeypatch.setattr("sys.path", sys.path.copy())
+    Path("mine").mkdir()
+    Path("mine/my_patterns.py").write_text(f"GELU = {GELU!r}")
+    Path("mine/rules.py").write_text(
+        "import my_patterns, normviz\nr = normviz.Rule('g', my_patterns.GELU, 'y = Gelu(x)')"
+    )
+    onnx.save(spelt_gelu(), "m.onnx")
+    assert main(["scan", "m.onnx", "--rules", "mine/rules.py"]) == 0
+    assert "y:g" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ def rules_in(name: str) -> list[Rule]:
     path = user_path(name)
     if not path.is_file():
         raise NormvizError(f"There is no file {path}. --rules takes a Python file that makes normviz.Rule objects.")
+    sys.path.append(str(path.parent))  # for the modules beside it, which its functions may import at any time
     try:
         with redirect_stdout(sys.stderr):
             values = runpy.run_path(str(path)).values()

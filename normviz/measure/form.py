@@ -11,7 +11,7 @@ from normviz.forms.form import Form
 from normviz.forms.rewriter import Rewriter
 from normviz.measure import providers, runs
 from normviz.measure.activations import Activations
-from normviz.measure.evidence import Evidence, Outcome, Probe, Run
+from normviz.measure.evidence import FAR, Evidence, Outcome, Probe, Run
 from normviz.measure.excerpt import Excerpt, excerpt, free_inputs
 from normviz.measure.inputs.samples import Sample, Sampler
 from normviz.measure.judging import outcome_of_probe, output_of
@@ -160,10 +160,11 @@ class _Pair:
         else:
             outcome = Outcome.DIFFERENT
         found = replace(found, outcome=outcome, error_before=errors[0].error, error_after=errors[1].error)
+        decides = case.decides or (case.may_refute and errors[0].error <= found.tolerance < found.error / FAR)
         x = case.feeds[self.part.data].astype(np.float64)
         offset = float(abs(x.mean()) / x.std()) if x.size and np.isfinite(x).all() and np.ptp(x) > 0 else None
         group_offset = form.largest_offset(case.feeds) if case.is_real and form.is_one_pass else None
-        return Probe(case.name, offset, found, *errors, case.decides, case.mean, case.is_real, group_offset)
+        return Probe(case.name, offset, found, *errors, decides, case.mean, case.is_real, group_offset)
 
     def _difference(self, expected: Feeds, actual: Feeds) -> Difference:
         return worst_difference(self.part.form, expected, actual, self.precision)

@@ -34,7 +34,7 @@ _NOISE = (
     r"\x1b\[[\d;]*m",
     r"[\d-]+ [\d:.]+ \[\w:onnxruntime:[^\]]*\]",
     r"\[ONNXRuntimeError\] : \d+ : \w+ : ",
-    r"\S+\.(cc|h|cpp):\d+ .* was false\.",
+    r"\S+\.(cc|h|cpp):\d+ .* was false\.(?=\s*\S)",  # The assertion stays if it is all that is said.
     r"\S+\.(cc|h|cpp):\d+ ([^()]*::[^()]*\([^()]*\)( const)?)?",
 )
 

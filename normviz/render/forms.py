@@ -153,9 +153,11 @@ def _against(run: Run, tolerance: float, *, in_detail: bool = False) -> list[str
     if in_detail:
         differing = [probe for probe in run.probes if probe.decides and probe.difference.outcome == Outcome.DIFFERENT]
         worse = worse_probes(run, tolerance)
-        words[Drawback.DIFFERS] += (
-            f" {_on(differing[0])}, by Δ {error_text(differing[0].difference)}" if differing else ""
-        )
+        if differing:
+            first = differing[0]
+            words[Drawback.DIFFERS] += (
+                f" {_on(first)}, {'with' if first.adds_nans else 'by Δ'} {error_text(first.difference)}"
+            )
         words[Drawback.LESS_ACCURATE] += f" {_on(worse[0])}" if worse else " on its real activations"
         words[Drawback.FAILS] += f" ({run.failure})"
         words[Drawback.UNCHECKED] += (

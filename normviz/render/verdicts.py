@@ -82,6 +82,8 @@ def _different(run: Run, output: Output, divergence: Divergence | None) -> State
         detail.append(", with its largest values set aside")
     if output.error_before and output.error_after and WORSE * output.error_after < output.error_before:
         detail += ["; it is nearer to float64, but still ", figure(output.error_after), " off"]
+    if not output.mismatch and _agrees_on_real(run):
+        detail.append(". It agrees on the real activations, so it is right only if no such values can reach it")
     if drifted := [fold.name for fold in run.drift if fold.error > output.tolerance and not output.is_discrete]:
         detail.append(f"; the tensors first part at or before {drifted[0]}")
     if divergence and divergence.origin is not None:
@@ -89,6 +91,10 @@ def _different(run: Run, output: Output, divergence: Divergence | None) -> State
         detail += [f"{start} ({divergence.summary}), by Δ ", figure(divergence.errors[divergence.origin])]
         detail += [] if divergence.is_sure else [", or in a region before it that shares no result"]
     return Statement("bad", f"Outputs differ{where}", detail)
+
+
+def _agrees_on_real(run: Run) -> bool:
+    return {probe.difference.outcome for probe in run.probes if probe.is_real} == {Outcome.SAME}
 
 
 def _why_inconclusive(evidence: Evidence) -> list[str]:

@@ -1,7 +1,6 @@
 """One side of a rule, read from ONNX's text syntax. An operand may also be a number, or a list of numbers."""
 
 import ast
-import difflib
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import numpy as np
 import onnx
 
 from normviz.files.weights import Array
+from normviz.recognize.rules.hints import nearest_op, slip_in
 
 _OPERANDS = re.compile(r'"[^"]*"|#.*|\([^()]*\)')
 """Strings and comments are matched too, so that they are passed over."""
@@ -85,7 +85,7 @@ def parse(text: str) -> Side:
         nodes = list(onnx.parser.parse_graph(f"rule () => () {{{plain}\n}}").node)
     except (onnx.parser.ParseError, RuntimeError, ValueError) as error:
         raise MistakeError(_of_parser(str(error), text)) from None
-    _require_in_order(nodes)
+    _require_in_order(nodes, text)
     constants |= {node.output[0]: _constant(node) for node in nodes if op_of(node) == "Constant"}
     side = Side(tuple(node for node in nodes if op_of(node) != "Constant"), constants)
     if mistake := next(_mistakes(side), None):
@@ -109,7 +109,9 @@ def _of_parser(complaint: str, text: str) -> str:
     place = re.search(r"line: (\d+)", complaint)
     near = next(filter(None, reversed(lines[: int(place[1])] if place else lines)), "")
     expected = re.split(r"\\n|\n", complaint.strip())[-1].strip(" .'\"")
-    return f"is not in ONNX's text syntax, as in 's = Sigmoid(x)  y = Mul(x, s)'. At '{near}': {expected}"
+    return (
+        f"is not in ONNX's text syntax, as in 's = Sigmoid(x)  y = Mul(x, s)'. At '{near}': {slip_in(text) or expected}"
+    )
 
 
 def _constant(node: onnx.NodeProto) -> Constant:
@@ -124,13 +126,13 @@ def _constant(node: onnx.NodeProto) -> Constant:
     raise MistakeError(f"gives '{node.output[0]}' no fixed value. {ways}")
 
 
-def _require_in_order(nodes: list[onnx.NodeProto]) -> None:
+def _require_in_order(nodes: list[onnx.NodeProto], text: str) -> None:
     read: set[str] = set()
     written: set[str] = set()
     for node in nodes:
         read.update(node.input)
         if not node.output or not node.output[0]:
-            raise MistakeError(f"gives the result of {node.op_type} no name")
+            raise MistakeError(f"gives the result of {node.op_type} no name. {slip_in(text)}".rstrip(". "))
         for name in filter(None, node.output):
             if name in read or name in written:
                 raise MistakeError(f"computes '{name}' {'twice' if name in written else 'after it is read'}")
@@ -155,8 +157,7 @@ def _mistakes(side: Side) -> Iterator[str]:
 def _against_schemas(node: onnx.NodeProto) -> Iterator[str]:
     """Any opset will do here."""
     if not (schemas := _schemas().get(node.op_type)):
-        near = difflib.get_close_matches(node.op_type, _schemas(), 1)
-        hint = f"Did you mean {near[0]}? " if near else ""
+        hint = f"Did you mean {near}? " if (near := nearest_op(node.op_type, _schemas())) else ""
         yield f"has the op {node.op_type}, which ONNX lacks. {hint}A vendor's op is written domain.{node.op_type}"
         return
     if not any(schema.min_input <= len(node.input) <= schema.max_input for schema in schemas):
