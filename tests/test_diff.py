@@ -265,6 +265,36 @@ def test_a_change_that_cancels_is_not_the_origin():
     assert found.origin.before == ["c"]
 
 
+def test_a_further_output_is_left_out_and_a_lost_one_leaves_the_diff(capsys):
+    onnx.save(small("a = Neg(x) y = Relu(a)"), "a.onnx")
+    onnx.save(small("a = Neg(x) y = Abs(a)", "(float[N, 8] x) => (float[N, 8] y, float[N, 8] a)"), "b.onnx")
+    assert main(["diff", "a.onnx", "b.onnx", "--measure"]) == 1
+    printed = capsys.readouterr().out
+    assert "only the second model gives them: a." in printed
+    assert "in region 1 of their diff (Relu became Abs)" in printed
+    assert main(["compare", "a.onnx", "b.onnx"]) == 2
+    assert main(["diff", "b.onnx", "a.onnx", "--measure", "-o", "d.html"]) == 2
+    printed = capsys.readouterr()
+    assert "Abs became Relu" in printed.out
+    assert "different outputs" in printed.err
+    assert "Abs became Relu" in Path("d.html").read_text()
+
+
+def test_names_that_an_exporter_has_renumbered_pair_nothing():
+    def exported(kind, to, *casts):
+        a, b, c, d = casts
+        extra = f"{b} = Cast<to = {to}>(root)" if b != "root" else ""
+        body = f"""n = Size(x) {a} = Cast<to = {to}>(n) root = Sqrt({a}) {extra} inverse = Reciprocal({b})
+            {c} = Cast<to = {to}>(inverse) scaled = Mul(x, {c}) {d} = Cast<to = {to}>(scaled) y = Neg({d})"""
+        return small(body, f"({kind}[N, 8] x) => ({kind}[N, 8] y)")
+
+    found = normviz.diff(
+        exported("float", 1, "c1", "root", "c2", "c3"), exported("float16", 10, "c1", "c2", "c3", "c4")
+    )
+    pairs = [(region.before, region.after) for region in found.regions]
+    assert pairs == [(["c1"], ["c1"]), ([], ["c2"]), (["c2"], ["c3"]), (["c3"], ["c4"])]
+
+
 def test_models_that_agree_have_no_origin():
     review = normviz.load(group_norm())
     review.accept_all()

@@ -66,8 +66,7 @@ class Pairing:
             owner = reader.scope.owner
             return outside(owner) if owner and reader.scope not in self._paired_scopes else reader
 
-        readers = self.side_of(node.scope).readers
-        return [outside(reader) for tensor in results(node) for reader, _ in readers.get(tensor, ())]
+        return list(map(outside, self.side_of(node.scope).readers_of(node)))
 
     def lone_sources(self, first: Tensor | None, second: Tensor | None) -> list[Node]:
         return [node for node in (self.a.producer(first), self.b.producer(second)) if node and self.is_lone(node)]
@@ -106,9 +105,11 @@ class Pairing:
         seed(lambda side, node: side.uses[node])
         seed(lambda side, node: side.labels[node] if side.weights(node) else None)
         self._spread(first, loosely=False)
-        if self.are_names_kept:
-            seed(lambda side, node: (op_of(node), node.output))
-        self._spread(first, loosely=True)
+        # An exporter numbers its nodes, so after one more Cast each later one has the name of another.
+        for name in (Side.name_and_readers, lambda side, node: (op_of(node), node.output, node in side.aside)):
+            if self.are_names_kept:
+                seed(name)
+            self._spread(first, loosely=True)
         seed(Side.neighbourhood)
         self._spread(first, loosely=True)
         seed(_weight_shapes, in_order=True)

@@ -83,8 +83,14 @@ class Side:
 
     def neighbourhood(self, node: Node) -> Hashable:
         sources = (self.producer(tensor) for tensor in self.operands[node])
-        readers = (self.labels[reader] for tensor in results(node) for reader, _ in self.readers.get(tensor, ()))
+        readers = (self.labels[reader] for reader in self.readers_of(node))
         return self.labels[node], tuple(source and self.labels[source] for source in sources), tuple(sorted(readers))
+
+    def name_and_readers(self, node: Node) -> Hashable:
+        return op_of(node), node.output, frozenset(map(op_of, self.readers_of(node)))
+
+    def readers_of(self, node: Node) -> list[Node]:
+        return [reader for tensor in results(node) for reader, _ in self.readers.get(tensor, ())]
 
     def number_values(self, scope: Scope, inputs: Mapping[str, Hashable]) -> None:
         for name, key in inputs.items():

@@ -11,6 +11,7 @@ from normviz.cli.remarks import remarks
 from normviz.cli.rules import rules_in
 from normviz.cli.selection import decide
 from normviz.cli.terminal import say
+from normviz.errors import NormvizError
 from normviz.files.paths import user_path
 from normviz.files.save import require_writable, save_text
 from normviz.render import audit as audit_view
@@ -21,6 +22,7 @@ from normviz.render.verdicts import verdict
 from normviz.render.words import NOTHING_FOUND, SIGNS, short_name
 from normviz.review import notices
 from normviz.review.audit import Audit
+from normviz.review.diff import Diff
 from normviz.review.match import Match
 from normviz.review.review import Review
 
@@ -104,7 +106,17 @@ def diff(args: argparse.Namespace) -> int:
     if args.output:
         found.require_writable(args.output, list(map(user_path, args.inputs or ())))
     if args.measure:
-        found.measure_with(measuring.job_of(args), measuring.options_of(args, args.provider, speed=False))
+        options = measuring.options_of(args, args.provider, speed=False)
+        try:
+            found.measure_with(measuring.job_of(args), options)
+        except NormvizError:  # The diff holds all the same.
+            _show_diff(found, args)
+            raise
+    _show_diff(found, args)
+    return NOT_PASSED if found.changed else DONE
+
+
+def _show_diff(found: Diff, args: argparse.Namespace) -> None:
     written = [f"Wrote {found.report(args.output)}"] if args.output else []
     if args.json:
         print(json.dumps(found.to_dict(), indent=2))
@@ -113,7 +125,6 @@ def diff(args: argparse.Namespace) -> int:
             ["--measure runs both, and finds where their outputs part."] if found.regions and not args.measure else []
         )
         _print_lines([*found.view.lines(), *written, *hint])
-    return NOT_PASSED if found.changed else DONE
 
 
 def report(args: argparse.Namespace) -> int:

@@ -1,7 +1,9 @@
 """The nodes that stand aside from the way of the data."""
 
 from normviz.graph.constant_folding import SIZE_READERS
+from normviz.graph.facts import Fact
 from normviz.graph.index import Node, Scope
+from normviz.graph.sizes import static
 
 
 def aside(main: Scope) -> set[Node]:
@@ -13,6 +15,12 @@ def aside(main: Scope) -> set[Node]:
         return name not in home.initializers and name not in home.sparse and home.producers.get(name) not in found
 
     for node in main.walk():
-        if node.op in SIZE_READERS or not (node.inner or any(is_data(node.scope, name) for name in node.reads)):
+        gives_data = node.inner or _grows_with_the_input(node.result) or any(is_data(node.scope, n) for n in node.reads)
+        if node.op in SIZE_READERS or not gives_data:
             found.add(node)
     return found
+
+
+def _grows_with_the_input(result: Fact) -> bool:
+    """Position embeddings and masks follow from sizes alone, and yet are data to whoever reads the graph."""
+    return (result.rank or 0) > 1 and static(result.shape) is None

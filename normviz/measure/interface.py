@@ -1,6 +1,7 @@
 """Whether two models take and give the same things, before either is run."""
 
 from collections.abc import Iterator
+from typing import NoReturn
 
 import onnx
 
@@ -10,10 +11,18 @@ from normviz.graph.index import Scope
 from normviz.graph.sizes import describe
 
 
-def require_same_names(first: Scope, second: Scope) -> None:
-    for what, a, b in (("inputs", first.required, second.required), ("outputs", first.outputs, second.outputs)):
-        if set(a) != set(b):
-            raise NormvizError(f"The models have different {what}, {sorted(a)} and {sorted(b)}, so cannot be compared.")
+def require_same_names(first: Scope, second: Scope, *, allows_more_outputs: bool) -> None:
+    outputs = [name for name in second.outputs if name in first.outputs or not allows_more_outputs]
+    if set(first.required) != set(second.required):
+        _refuse("inputs", first.required, second.required)
+    if set(first.outputs) != set(outputs):
+        _refuse("outputs", first.outputs, second.outputs)
+
+
+def _refuse(what: str, first: list[str], second: list[str]) -> NoReturn:
+    raise NormvizError(
+        f"The models have different {what}, {sorted(first)} and {sorted(second)}, so cannot be compared."
+    )
 
 
 def is_conversion(first: Scope, second: Scope) -> bool:

@@ -34,12 +34,18 @@ class Outputs:
         judged: dict[str, list[Output]] = defaultdict(list)
         for (sample, before), after in zip(trials, results, strict=True):
             witness = Witness(variants, sample.feeds)
-            for part in {**before, **after}:
+            for part in filter(self._is_shared, {**before, **after}):
                 judged[part].append(self._judge(part, sample.name, before.get(part), after.get(part), witness))
         return tuple(map(worst, judged.values()))
 
+    def _output_with(self, part: str) -> str:
+        return max((each for each in self._second.outputs if part == each or part.startswith(f"{each}[")), key=len)
+
+    def _is_shared(self, part: str) -> bool:
+        return self._output_with(part) in self._first.outputs
+
     def _judge(self, part: str, sample: str, before: Array | None, after: Array | None, witness: Witness) -> Output:
-        name = max((each for each in self._first.outputs if part == each or part.startswith(f"{each}[")), key=len)
+        name = self._output_with(part)
         precision, fact = self.precisions[name], self._first.fact(name)
         if how := self._changed.get(name) or self._other_type(name, before, after):
             return output_of(mismatched(part, how), sample, precision, self._options)

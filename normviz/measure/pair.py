@@ -172,6 +172,8 @@ class Pair:
                 f"The second model computes more coarsely ({other}), which does not loosen the tolerance. "
                 f"To hold it to what is usual for that, give a tolerance of {TOLERANCES[other]:g}."
             )
+        if further := [name for name in second.outputs if name not in first.outputs]:
+            yield f"Not compared, since only the second model gives them: {', '.join(further)}."
         for name, old, new in interface.narrowed_inputs(first, second):
             yield f"The second model takes '{name}' only as {new}, not as {old}, so no other size was tried."
         if interface.is_conversion(first, second):

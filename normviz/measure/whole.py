@@ -6,7 +6,6 @@ from dataclasses import replace
 from normviz.files.source import Model
 from normviz.forms.form import Form
 from normviz.forms.rewriter import Rewriter
-from normviz.measure import interface
 from normviz.measure.evidence import Evidence
 from normviz.measure.form import FormMeter
 from normviz.measure.options import Options
@@ -16,7 +15,6 @@ from normviz.measure.subject import Subject
 
 
 def pair_of_files(runtime: Runtime, first: Rewriter, second: Rewriter, options: Options) -> Pair:
-    interface.require_same_names(first.main, second.main)
     before = Subject(first.model, first.main)
     return Pair(runtime, first, before, Subject(second.model, second.main, before), options)
 

@@ -14,7 +14,9 @@ _EMS = {"ijlI'|": 0.29, " .,:;": 0.33, "ftr-![]()⟨⟩·": 0.41, "csz?_L": 0.56
 def short(number: float, digits: int = 2) -> str:
     if not math.isfinite(number):
         return "NaN" if math.isnan(number) else "∞" if number > 0 else "−∞"
-    if number == 0 or 0.01 <= abs(number) < 1e5:
+    if number == 0:  # of either sign
+        return "0"
+    if 0.01 <= abs(number) < 1e5:
         return f"{float(f'{number:.{digits}g}'):g}"
     mantissa, exponent = f"{number:.{digits - 1}e}".split("e")
     return f"{float(mantissa):g}e{int(exponent)}"

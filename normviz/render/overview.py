@@ -17,7 +17,7 @@ _SORTS: dict[Sort, str] = {
     "native": "native",
     "vendor": "a vendor's op",
     "frozen": "frozen as Mul and Add",
-    "weight": "on a weight",
+    "weight": "of a constant",
 }
 _MAX_OPS, _MAX_ENDS, _MAX_IN_A_LINE, _LONGEST_BAR = 8, 6, 4, 48
 

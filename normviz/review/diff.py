@@ -12,6 +12,7 @@ from normviz.files.save import require_writable, save_text
 from normviz.forms.rewriter import Rewriter
 from normviz.measure.divergence import with_divergence
 from normviz.measure.inputs.given import Inputs
+from normviz.measure.interface import require_same_names
 from normviz.measure.options import Dims, Options
 from normviz.measure.runtime import DEFAULT_TIMEOUT, Job, runtime
 from normviz.measure.whole import pair_of_files
@@ -149,6 +150,7 @@ class Diff:
 
 def compare_two(first: Rewriter, second: Rewriter, job: Job, options: Options, diff: Diff | None = None) -> Comparison:
     """Without a diff, the models are aligned only if their outputs differ."""
+    require_same_names(first.main, second.main, allows_more_outputs=diff is not None)
     with runtime(job) as worker:
         pair = pair_of_files(worker, first, second, options)
         found = pair.compare(f"{first.model.name} against {second.model.name}")
