@@ -116,6 +116,13 @@ def test_modules_come_in_the_order_of_the_data():
     assert titles(decoder)[:4] == ["conv_in", "mid_block", "up_blocks.0", "up_blocks.1"]
 
 
+def test_position_embeddings_are_drawn_as_data_although_only_sizes_decide_them():
+    outline = outline_of(normviz.example("bert"))
+    hidden = {node.name for node in outline.hidden if "embeddings" in node.name and node.op == "Gather"}
+    assert hidden
+    assert not any("_embeddings/" in name for name in hidden)
+
+
 def named(proto, **names):
     for node in proto.graph.node:
         node.name = names.get(node.name, "")

@@ -131,7 +131,7 @@ def statistics_of(browser, tensor):
     assert f'data-tensor="{tensor}"' in browser.ask("details", key=key)["html"]
     browser.ask("statistics", key=key, tensor=tensor)
     browser.finish_tasks()
-    return text_of(browser.ask("details", key=key)["html"])
+    return text_of(browser.ask("details", key=key)["html"]).replace(" ,", ",")
 
 
 def test_statistics_are_of_the_present_inputs():

@@ -1,7 +1,7 @@
 """What a model takes, gives and is made of: as a record, as lines for a terminal, and as HTML."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from markupsafe import Markup
@@ -61,8 +61,12 @@ class Facts:
     """In graph order."""
 
 
+def norm_label(kind: str, sort: Sort) -> str:
+    return f"{short_name(kind)}, {_SORTS[sort]}"
+
+
 def norm_counts(facts: Facts) -> dict[str, int]:
-    return Counter(f"{short_name(norm.kind)}, {_SORTS[norm.sort]}" for norm in facts.norms)
+    return Counter(norm_label(norm.kind, norm.sort) for norm in facts.norms)
 
 
 def lines(facts: Facts) -> Iterator[str]:
@@ -73,9 +77,11 @@ def lines(facts: Facts) -> Iterator[str]:
     yield f"Norms: {'; '.join(f'{count:,} {what}' for what, count in norm_counts(facts).items()) or 'none'}"
 
 
-def html(facts: Facts, of_norms: Sequence[Row] = (), of_float16: Sequence[Row] = ()) -> Markup:
-    """The further rows are what has been measured."""
-    norms: list[Row] = [(what, f"{count:,}") for what, count in norm_counts(facts).items()] or [("None", "")]
+def html(
+    facts: Facts, of_norms: Sequence[Row] = (), of_float16: Sequence[Row] = (), link: Callable[[str], str] = str
+) -> Markup:
+    """The further rows are what has been measured. `link` is given the label of each sort of norm."""
+    norms: list[Row] = [(link(what), f"{count:,}") for what, count in norm_counts(facts).items()] or [("None", "")]
     most = max(_ops(facts).values(), default=1)
     sections = {
         "Norms": _rows([*norms, *of_norms]),

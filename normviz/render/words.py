@@ -31,7 +31,7 @@ def particulars(meaning: Meaning) -> str:
         case Kind.CLIP:
             return " to ".join(f"{float(bound.terms[0].coefficient):.4g}" for bound in parameters.values())
         case Kind.RULE:
-            return "rule"
+            return ""
 
 
 def _sized(phrase: str, meaning: Meaning, role: str) -> str:

@@ -59,7 +59,7 @@ class Match:
             parts.append("unproved" if form.trust == "measured" else form.trust)
         if form and form.taken_in:
             parts.append(f"with {' and '.join(form.taken_in)}")
-        return " · ".join(parts)
+        return " · ".join(filter(None, parts))
 
     @property
     def nodes(self) -> list[str]:

@@ -1,16 +1,19 @@
 """The outline of the model in view, and the search through its modules, nodes and tensors."""
 
 import math
+from collections import defaultdict
 from functools import cached_property, lru_cache
 
 from normviz.files.weights import byte_size
 from normviz.graph.index import Node
 from normviz.graph.outline import Outline
 from normviz.graph.outline.part import Part
+from normviz.recognize.census import census
+from normviz.render.overview import norm_label
 from normviz.review.overview import Overview, overview_of
 from normviz.review.plan import Plan
 
-_MAX_MODULES, _MAX_RANK = 10, 6
+_MAX_MODULES, _MAX_NORMS, _MAX_RANK = 10, 500, 6
 
 
 class Atlas:
@@ -43,6 +46,17 @@ class Atlas:
         wanted = _dotted(text)
         found = [(len(path), part) for part, path in self._paths.items() if _ends_in(path, wanted, part)]
         return [part for _, part in sorted(found, key=lambda each: each[0])[:_MAX_MODULES]]
+
+    def norms_called(self, label: str) -> list[Node]:
+        """The last node of each that the facts count under this label."""
+        return [max(nodes, key=lambda node: node.order) for nodes in self._norms.get(label, [])[:_MAX_NORMS]]
+
+    @cached_property
+    def _norms(self) -> dict[str, list[tuple[Node, ...]]]:
+        by_label = defaultdict(list)
+        for norm in census(self.outline.main, self._plan.rewriter.findings):
+            by_label[norm_label(norm.kind, norm.sort)].append(norm.nodes)
+        return by_label
 
     @cached_property
     def _paths(self) -> dict[Part, str]:

@@ -64,6 +64,17 @@ def test_a_model_without_norms_opens_on_its_map_where_search_leads_to_statistics
     expect(inspector.get_by_role("region", name="Facts")).to_be_visible()
 
 
+def test_a_sort_of_norm_in_the_facts_lists_its_norms(notebook):
+    body = "m = Mul(x, g) first = Add(m, b) r = Relu(first) n = Mul(r, g) y = Add(n, b)"
+    frozen = model("(float[N, 8, H, W] x) => (float[N, 8, H, W] y)", body, g=weight(8, 1, 1), b=weight(8, 1, 1))
+    onnx.save(frozen, notebook.folder / "frozen.onnx")
+    inspector = notebook.run(inspecting("'frozen.onnx'"))
+    press(inspector, "BatchNorm, frozen as Mul and Add")
+    expect(inspector.locator(".nv-hits button")).to_have_text(["Add first", "Add y"])
+    notebook.type("Enter")
+    expect(inspector.get_by_role("region", name="Node details")).to_contain_text("first")
+
+
 def test_a_model_without_names_is_grouped_by_its_structure(notebook):
     proto = disguised(onnx.load(normviz.example("bert")), np.random.default_rng(0))
     for node in proto.graph.node:
@@ -91,7 +102,10 @@ def test_a_diff_is_listed_drawn_and_measured(notebook):
     expect(region).to_contain_text("2 of 2")
     press(region, "Tanh node")
     expect(viewer.get_by_role("region", name="Node details")).to_contain_text("layer.1")
-    notebook.type("k", "k")
+    notebook.type("w")
+    expect(viewer).to_have_css("width", "1366px")
+    notebook.type("w", "k", "k")
+    expect(viewer).not_to_have_css("width", "1366px")
     expect(viewer.get_by_role("region", name="Summary")).to_contain_text("Outputs differ")
 
 

@@ -53,11 +53,11 @@ def _of_node(node: Node, weights: Weights, of_activation: OfActivation) -> Marku
     return join(parts)
 
 
-def statistics_text(found: Statistics) -> str:
+def statistics_html(found: Statistics) -> Markup:
     parts = [f"{word} {short(figure, 3)}" for word, figure in found.figures.items()]
     if found.not_finite != 0:
         parts.append(f"{found.not_finite:,} NaN or infinite" if found.not_finite else "NaN")
-    return ", ".join(parts) or "no numbers"
+    return Markup(", ").join(tag("span", part, class_="nv-number") for part in parts or ["no numbers"])
 
 
 def _of_constant(node: Node, name: str, weights: Weights) -> str:
@@ -66,7 +66,7 @@ def _of_constant(node: Node, name: str, weights: Weights) -> str:
         values = weights.array(stored)
     if values is None:
         return ""
-    return value_text(fact) if is_short(values) and fact.constant else statistics_text(Statistics.of(values))
+    return value_text(fact) if is_short(values) and fact.constant else statistics_html(Statistics.of(values))
 
 
 def _breakable(name: str) -> Markup:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+from markupsafe import Markup
+
 from normviz.graph.outline.part import Part
 from normviz.measure.profile import Profile
 from normviz.measure.providers import label
@@ -43,11 +45,17 @@ def do_map(request: Request, toggled: list[str], colour: Colour, width: float) -
 
 
 def do_facts(request: Request) -> str:
-    return str(overview.html(_atlas(request).overview, list(_of_norms(request)), list(_of_float16(request))))
+    def link(sort: str) -> Markup:
+        return tag("button", sort, type="button", class_="nv-link", data_find=sort, title="List them")
+
+    return str(overview.html(_atlas(request).overview, list(_of_norms(request)), list(_of_float16(request)), link))
 
 
 def do_find(request: Request, text: str) -> list[dict[str, Any]]:
-    """Modules, and then nodes and tensors. Each hit says which modules to open, and which card to mark."""
+    """Modules, and then nodes and tensors, or the norms of one sort.
+
+    Each hit says which modules to open, and which card to mark.
+    """
     atlas, cards, nodes = _atlas(request), _cards(request, None), nodes_of(request.snapshot.rewriter.main)
 
     def hit(part: Part, op: str, name: str, details: str) -> dict[str, Any]:
@@ -55,7 +63,7 @@ def do_find(request: Request, text: str) -> list[dict[str, Any]]:
         return {"op": op, "name": name, "card": cards.key(part), "toggled": toggled, "key": details}
 
     modules = [hit(part, "Module", cards.path(part), "") for part in atlas.modules_like(text)]
-    found = nodes.search(text)
+    found = [(node, node.name) for node in atlas.norms_called(text)] or nodes.search(text)
     return modules + [
         hit(atlas.outline.part_of(node), node.proto.op_type, name, nodes.key_of([node])) for node, name in found
     ]

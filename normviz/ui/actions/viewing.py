@@ -12,7 +12,7 @@ from normviz.render.lesson.pages import conditions, pages
 from normviz.render.markup import join, table, tag
 from normviz.render.numbers import counted, shape_text
 from normviz.render.pictures import before_after, diagram
-from normviz.render.pictures.details import details_of, statistics_text
+from normviz.render.pictures.details import details_of, statistics_html
 from normviz.render.pictures.picture import Picture
 from normviz.render.pictures.region import Region
 from normviz.ui import netron
@@ -50,7 +50,7 @@ def do_details(request: Request, key: str) -> dict[str, Any]:
         shape = "" if stored.result.shape is None else f", ⟨{shape_text(stored.result.shape)}⟩"
         return tag(
             "span",
-            tag("strong", statistics_text(stored.result)),
+            tag("strong", statistics_html(stored.result)),
             f" on {stored.conditions}{shape}",
             class_="nv-figures",
         )

@@ -3,6 +3,7 @@
 import { Commands } from "./commands.js";
 import { Details } from "./details.js";
 import { bringIntoView, button, h, markup, setText, tool } from "./dom.js";
+import { Filling } from "./filling.js";
 import { follow } from "./follow.js";
 import { Kernel } from "./kernel.js";
 import { holdFocus, holdKeys } from "./keys.js";
@@ -40,16 +41,16 @@ class DiffViewer {
   #list = h("div.changes", { role: "group", "aria-label": "Changes" });
   #summary = h("div.prose", { role: "region", "aria-label": "Summary", tabindex: 0, "data-scrolls": true });
   #pane;
+  root = h("div.inspector.text", { tabindex: 0, role: "group", "aria-label": "normviz diff" });
+  #filling = new Filling(this.root);
 
   /** @param {Kernel} kernel */
   constructor(kernel) {
     const notice = new NoticeBar(kernel);
     const [measure, progress] = measuring(kernel, new Commands(kernel, notice));
     this.#pane = regionPane(kernel, notice, (step) => this.#stepWithin(step));
-    this.root = h(
-      "div.inspector.text",
-      { tabindex: 0, role: "group", "aria-label": "normviz diff" },
-      h("div.bar.top", {}, this.#title, h("span.grow"), measure),
+    this.root.append(
+      h("div.bar.top", {}, this.#title, h("span.grow"), measure, this.#filling.control),
       h("div.workspace.diff", {}, this.#list, this.#summary, this.#pane.element),
       notice.element,
       h(
@@ -81,6 +82,7 @@ class DiffViewer {
       ArrowUp: up,
       n: move(() => this.#stepWithin(1)),
       p: move(() => this.#stepWithin(-1)),
+      ...this.#filling.keys,
     };
   }
 
@@ -162,17 +164,17 @@ function regionPane(kernel, notice, step) {
     tool("›", "Next repeat", () => step(1)),
   );
   const controls = h("div.bar.controls", {}, ...viewport.tools(() => `region ${(shown?.place ?? 0) + 1}`));
-  const stage = h("div.graph-tab", {}, h("div.canvas", {}, viewport.element, controls), details.element);
+  const canvas = h("div.canvas", {}, viewport.element, controls);
   const heading = h("div.bar.region-heading", {}, h("div.grow", {}, summary, about), figure, pager);
   const element = h(
     "div.panel",
     { role: "region", "aria-label": "Region", hidden: true },
     heading,
-    h("div.stage", {}, stage),
+    h("div.stage", {}, h("div.graph-tab", {}, canvas, details.element)),
   );
-  const room = () => ({ width: stage.clientWidth - 1, height: stage.clientHeight - 1 });
+  const room = () => ({ width: canvas.clientWidth - 1, height: canvas.clientHeight - 1 });
   const draw = follow(viewport.element, {
-    subject: () => shown !== undefined && stage.clientWidth > 0 && String(shown.place),
+    subject: () => shown !== undefined && canvas.clientWidth > 0 && String(shown.place),
     version: () => JSON.stringify(room()),
     ask: () => kernel.ask("region", { place: shown?.place ?? 0, ...room() }),
     show: ({ svg, scale }, isNewSubject) => {
@@ -181,7 +183,7 @@ function regionPane(kernel, notice, step) {
     },
     fail: (message) => notice.show(message, "bad"),
   });
-  new ResizeObserver(draw).observe(stage);
+  new ResizeObserver(draw).observe(canvas);
   details.closeOnEscape(element);
 
   /** @param {ChangedRegion[]} regions @param {number} member */

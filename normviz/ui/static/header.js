@@ -53,6 +53,6 @@ export function header({ root, kernel, commands, views }) {
     h("span.prefix", {}, "Target:"),
     target,
   );
-  const settings = [targetField, opset, runOn, runWith, save, views.fillButton];
+  const settings = [targetField, opset, runOn, runWith, save, views.filling.control];
   return h("div.bar.top", {}, model, views.switcher, h("span.grow"), ...settings);
 }

@@ -1,7 +1,7 @@
 // The Model view: the whole graph as modules that open in place, with the model's facts beside it.
 
 import { Details } from "./details.js";
-import { button, h, markup, setText, tool } from "./dom.js";
+import { button, closest, h, markup, setText, tool } from "./dom.js";
 import { follow } from "./follow.js";
 import { search } from "./search.js";
 import { Viewport } from "./viewport.js";
@@ -65,6 +65,13 @@ export function modelView(app) {
   const waiting = h("p.prose.muted", {}, "The map comes once the whole model is read.");
   const collapse = tool("Reset", "Close the modules that you opened", reset);
   const finder = search("Find a module, node or tensor", (text) => kernel.ask("find", { text }), goTo);
+  facts.addEventListener("click", ({ target }) => {
+    const [text, field] = [closest(target, "[data-find]")?.dataset.find, finder.querySelector("input")];
+    if (!text || !field) return;
+    field.value = text;
+    field.focus();
+    field.dispatchEvent(new Event("input"));
+  });
   const canvas = h("div.canvas", {}, viewport.element);
   const tools = h("div.bar.map-tools", {}, collapse, ...viewport.tools(() => kernel.get("header").name ?? "model"));
   const map = h(

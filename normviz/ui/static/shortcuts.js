@@ -30,8 +30,7 @@ export function shortcuts({ commands, matches, views, root }, list, decider, sea
     u: { does: "Undo a decision; so does Ctrl+Z", run: () => decider.retrace("undo") },
     y: { does: "Redo it", run: () => decider.retrace("redo") },
     "Ctrl+z": { does: "", run: () => decider.retrace("undo") },
-    w: { does: "Fill the window; Esc leaves it", run: () => views.fill(!views.isFilling) },
-    Escape: { does: "", run: () => views.fill(false) },
+    ...views.filling.keys,
     "?": { does: "These keys", run: () => keysDialog(root, { ...onMatches, ...everywhere }) },
   };
   const own = { Model: { "/": { does: "", run: searchMap } }, Matches: onMatches, Results: {} };

@@ -1,25 +1,23 @@
 // Which of "Model", "Matches" and "Results" is in front, and whether the inspector fills the window.
 
 import { button, h } from "./dom.js";
+import { Filling } from "./filling.js";
 
 /** @import { Kernel } from "./kernel.js" */
 /** @typedef {"Model" | "Matches" | "Results"} ViewName */
 
 export class Views {
   #kernel;
-  #root;
   /** @type {Map<ViewName, { element: HTMLElement, control: HTMLElement, onShow: () => void }>} */
   #views = new Map();
   /** @type {ViewName} */
   current = "Matches";
   switcher = h("div.switcher", { role: "group", "aria-label": "View" });
-  fillButton = button("⤢", () => this.fill(!this.isFilling), { "aria-label": "Fill the window", repeats: true });
 
   /** @param {Kernel} kernel @param {HTMLElement} root */
   constructor(kernel, root) {
     this.#kernel = kernel;
-    this.#root = root;
-    this.fill(false);
+    this.filling = new Filling(root);
     // Python may select a match, or none for the whole model. A model without matches is there to be explored.
     const wanted = () => {
       if (kernel.get("selected") || !kernel.get("header").isReady) return "Matches";
@@ -32,18 +30,10 @@ export class Views {
       // The first matches of a large model must not take the user away from its map.
       if (state !== earlier && (kernel.get("header").isReady || this.current !== "Model")) this.#bring(wanted());
     });
-    // No key may go to a notebook that cannot be seen.
-    root.addEventListener("focusout", ({ relatedTarget }) => {
-      if (relatedTarget instanceof Node && !root.contains(relatedTarget)) this.fill(false);
-    });
   }
 
   get elements() {
     return [...this.#views.values()].map(({ element }) => element);
-  }
-
-  get isFilling() {
-    return this.#root.matches(":popover-open");
   }
 
   /** @param {ViewName} name @param {HTMLElement} element */
@@ -59,15 +49,6 @@ export class Views {
     const [first] = this.#kernel.get("rows");
     if (name === "Matches" && first && !this.#kernel.get("selected")) this.#kernel.select(first.id);
     this.#bring(name);
-  }
-
-  // A popover is laid over everything, however JupyterLab clips its cells, and stays in its place in the page.
-  /** @param {boolean} wanted */
-  fill(wanted) {
-    this.#root.popover = wanted ? "manual" : null;
-    if (wanted) this.#root.showPopover();
-    this.fillButton.ariaPressed = String(wanted);
-    this.fillButton.title = wanted ? "Back into the notebook (Esc)" : "Fill the window (W)";
   }
 
   /** @param {ViewName} wanted */
