@@ -28,44 +28,6 @@ def chains(count, shape, groups, dtype=np.float32, filler=0):
     return model(nodes, shape, dtype, weights)
 
 
-def layer_norms(count, width=8):
-    """`count` spelt-out LayerNorms as in BERT: each reads the sum of the last one's result and of a MatMul."""
-    rng, nodes, x = np.random.default_rng(0), [], "x"
-    weights = {"two": np.float32(2), "epsilon": np.float32(1e-5), "matrix": np.eye(width, dtype=np.float32)}
-
-    def add(op, *inputs, **attributes):
-        nodes.append(helper.make_node(op, inputs, [f"t{len(nodes)}"], f"/layer.{k}/{op}_{len(nodes)}", **attributes))
-        return nodes[-1].output[0]
-
-    for k in range(count):
-        weights |= {f"{name}{k}": rng.uniform(0.5, 1.5, width).astype(np.float32) for name in ("gamma", "beta")}
-        x = add("Add", x, add("MatMul", x, "matrix"))
-        centred = add("Sub", x, add("ReduceMean", x, axes=[-1]))
-        variance = add("ReduceMean", add("Pow", centred, "two"), axes=[-1])
-        core = add("Div", centred, add("Sqrt", add("Add", variance, "epsilon")))
-        x = add("Add", add("Mul", core, f"gamma{k}"), f"beta{k}")
-    return model(nodes, ["N", "T", width], np.float32, weights)
-
-
-def function_calls(count):
-    """`count` calls of one function that holds a GroupNorm, each with an epsilon of its own."""
-    inner = chains(1, shape := ["N", 8, "H", "W"], 4)
-    weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in inner.graph.initializer}
-    inner.graph.node[1].attribute.add(name="epsilon", ref_attr_name="epsilon", type=onnx.AttributeProto.FLOAT)
-    signature = ["x", *weights], [inner.graph.output[0].name]
-    function = helper.make_function("local", "Norm", *signature, inner.graph.node, inner.opset_import, ["epsilon"])
-    calls = [
-        helper.make_node(
-            "Norm", [f"t{k - 1}" if k else "x", *weights], [f"t{k}"], domain="local", epsilon=1e-5 * (k + 1)
-        )
-        for k in range(count)
-    ]
-    proto = model(calls, shape, np.float32, weights)
-    proto.functions.append(function)
-    proto.opset_import.append(helper.make_opsetid("local", 1))
-    return proto
-
-
 def model(nodes, shape, dtype, weights):
     """From the input "x" to the last node's output, which has the same shape."""
     kind, used = helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), {name for node in nodes for name in node.input}

@@ -76,7 +76,7 @@ def test_each_is_measured_with_its_neighbours_and_all_its_outputs(blocks, monkey
     found = review.compare_forms(FIRST, providers="cpu", speed=False)
     assert {name: found[name].passed for name in found} == {"skip": True, "native": True, "with-residual": True}
     assert list(found["skip"].inputs) == ["y0", "z"]
-    assert found["skip"].runs[0].probes[0].error_after.share < 1e-5
+    assert found["skip"].runs[0].probes[0].error_after.relative_error < 1e-5
 
     def with_a_wrong_sum(self, builder):
         first, second = map(builder.outer, self.neighbours[0].inputs)

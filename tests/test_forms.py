@@ -262,7 +262,7 @@ def test_compare_forms_puts_the_chain_beside_each_form(timed_as):
     assert (list(found), found.best) == (["native", "layer-norm"], {CPU: "layer-norm"})
     native, layer = (found[name].runs[0].probe_at(100) for name in found)
     assert native.error_before == layer.error_before  # the same chain on the same inputs
-    assert layer.error_after.share < layer.error_before.share < native.error_after.share
+    assert layer.error_after.relative_error < layer.error_before.relative_error < native.error_after.relative_error
     chain_row, native_row, layer_row = repr(found).splitlines()[3:6]
     assert chain_row.split()[:3] == ["as", "exported", "17"]
     assert native_row.endswith("2.00×  ⚠ less accurate, 2× slower")

@@ -39,7 +39,7 @@ def test_the_native_group_norm_is_shown_to_lose_accuracy_at_non_zero_mean():
     comparison = review.compare(review.matches[0])
     found = probes(comparison)
     assert comparison.passed
-    assert found["mean 100"].error_after.largest > 20 * found["mean 100"].error_before.largest
+    assert found["mean 100"].error_after.max_abs_error > 20 * found["mean 100"].error_before.max_abs_error
     assert found["mean 100"].offset == pytest.approx(100, rel=0.05)
     assert 0 < found["real activations"].offset < 1
     assert "Less accurate at non-zero mean" in repr(comparison)
@@ -81,7 +81,7 @@ def test_real_activations_are_fetched_from_a_function_but_not_from_a_loop():
 def test_the_ort_cpu_form_is_shown_to_gain_accuracy():
     review = normviz.load(normviz.example("vae"), target="ort-cpu")
     probe = probes(review.compare(review.matches[0], **QUICK))["mean 100"]
-    assert probe.error_after.largest < probe.error_before.largest / 3
+    assert probe.error_after.max_abs_error < probe.error_before.max_abs_error / 3
 
 
 @pytest.mark.parametrize("name", [*CASES, *EXPORTS, "groupnorm_functions_ts17", "groupnorm_in_loop_ts17"])
@@ -94,7 +94,7 @@ def test_chain_forms_and_numpy_reference_agree(name):
         ordinary = probes(comparison)["ordinary"]
         assert comparison.passed
         assert comparison.makes_runnable == ("aten" in name)  # Every other chain has run as it is.
-        assert max(ordinary.error_before.share, ordinary.error_after.share) < comparison.tolerance
+        assert max(ordinary.error_before.relative_error, ordinary.error_after.relative_error) < comparison.tolerance
 
 
 @pytest.mark.parametrize("name", ["groupnorm_aten", "groupnorm_aten_fallback", "layernorm_aten"])
@@ -127,8 +127,8 @@ def test_an_altered_gamma_fails_and_is_located():
     gamma[5] *= 1.01
     comparison = normviz.compare(layer_norm(), layer_norm(gamma=gamma), **QUICK)
     (output,) = comparison.outputs
-    assert (comparison.passed, output.place[-1]) == (False, 5)
-    assert normviz.compare(layer_norm(), layer_norm(gamma=gamma), tolerance=output.share, **QUICK).passed
+    assert (comparison.passed, output.index[-1]) == (False, 5)
+    assert normviz.compare(layer_norm(), layer_norm(gamma=gamma), tolerance=output.relative_error, **QUICK).passed
 
 
 def test_verify_writes_nothing_when_outputs_differ():
@@ -173,6 +173,6 @@ def test_a_bad_option(options, words):
 
 def test_a_nan_on_one_side_never_passes_and_on_both_is_equal():
     a, b = np.array([1, np.nan, np.inf]), np.array([np.nan, np.nan, np.inf])
-    assert metrics.difference("y", a, a).share == 0
+    assert metrics.difference("y", a, a).relative_error == 0
     found = metrics.difference("y", a, b)
-    assert (found.share, found.place, found.nans_before, found.nans_after) == (math.inf, (0,), 1, 2)
+    assert (found.relative_error, found.index, found.nans_before, found.nans_after) == (math.inf, (0,), 1, 2)

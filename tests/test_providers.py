@@ -30,7 +30,7 @@ def test_webgpu_beside_the_cpu_with_placement_from_the_profile(python_in, variab
         cpu, gpu = comparison.runs
         assert (cpu.provider, gpu.provider, gpu.unavailable) == (CPU, "WebGpuExecutionProvider", None)
         assert comparison.passed
-        assert gpu.against_cpu[0].share < 1e-4
+        assert gpu.against_cpu[0].relative_error < 1e-4
         assert {k.provider for k in gpu.kernels["before"] if k.op == "InstanceNormalization"} == {gpu.provider}
 
 

@@ -63,7 +63,7 @@ def test_the_first_format_of_decisions_file_still_opens():
     assert (decided(review), review.target) == ({FIRST: "accepted", LAST: "rejected"}, "ort-cpu")
     assert json.loads(review.save_decisions("again.json").read_text()) == json.loads(
         (DATA / "decisions-v1.json").read_text()
-    )
+    ) | {"version": 2}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

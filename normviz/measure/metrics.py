@@ -58,20 +58,6 @@ class Difference:
     def size(self) -> int:
         return sum(self.histogram)
 
-    # The names under which these were released.
-
-    @property
-    def share(self) -> float:
-        return self.relative_error
-
-    @property
-    def largest(self) -> float:
-        return self.max_abs_error
-
-    @property
-    def place(self) -> tuple[int, ...]:
-        return self.index
-
 
 def mismatched(name: str, how: str) -> Difference:
     return Difference(name, math.inf, math.inf, math.inf, (), 0, mismatch=f"'{name}' {how}")

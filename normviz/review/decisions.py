@@ -48,11 +48,9 @@ class Decisions:
         entries = [
             {name: value for name, value in each._asdict().items() if value is not None} for each in self.entries
         ]
-        # A reader of version 1 would pass over a form, and save another model than was meant. Without one it may read.
-        version = VERSION if any(decision.form for decision in self.entries) else 1
         settings = {"model": self.model, "target": self.target, "max_opset": self.max_opset, "shapes": self.shapes}
         rules = {"rules": self.rules} if self.rules else {}
-        data = {"format": FORMAT, "version": version, **settings, **rules, "decisions": entries}
+        data = {"format": FORMAT, "version": VERSION, **settings, **rules, "decisions": entries}
         return json.dumps(data, indent=2, ensure_ascii=False, default=int) + "\n"
 
 

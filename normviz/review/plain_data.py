@@ -12,7 +12,7 @@ from normviz.measure.timing import Timing
 
 _DERIVED: dict[type, tuple[str, ...]] = {
     Evidence: ("verdict", "passed", "difference", "lacks_cuda", "group_offset"),
-    Difference: ("relative_error", "share", "largest", "place"),
+    Difference: ("relative_error",),
     Timing: ("verdict",),
     TensorRange: ("headroom",),
 }
