@@ -1,6 +1,6 @@
 """ONNX Runtime's CUDA-only kernels in NumPy, with their limits, for onnx's reference evaluator.
 
-They share no code with normviz.
+They share no code with normviz. As on CUDA, the variance is taken in one pass in float32.
 """
 
 import numpy as np
@@ -20,6 +20,8 @@ class SkipGroupNorm(OpRun):
     def _run(self, x, gamma, beta, skip=None, bias=None, *, groups, activation, epsilon=1e-5):
         n, _, _, c = x.shape
         assert x.dtype in (np.float16, np.float32)
+        assert x.size, "a kernel cannot be launched on no elements"
+        assert n < 2**16
         assert (gamma.dtype, gamma.shape, beta.dtype, beta.shape) == (np.float32, (c,)) * 2
         assert c % (2 * groups) == 0
         assert c // groups <= 512
@@ -27,8 +29,10 @@ class SkipGroupNorm(OpRun):
             assert skip.dtype == x.dtype
             assert skip.shape in (x.shape, (n, 1, 1, c), (n, c))
             x = x + (skip.reshape(n, 1, 1, c) if skip.ndim == 2 else skip) + (0 if bias is None else bias)
-        grouped = x.astype(float).reshape(n, -1, groups, c // groups)
-        core = (grouped - grouped.mean((1, 3), keepdims=True)) / np.sqrt(grouped.var((1, 3), keepdims=True) + epsilon)
+        grouped = x.astype(np.float32).reshape(n, -1, groups, c // groups)
+        mean, mean_square = (each.mean((1, 3), keepdims=True) for each in (grouped, grouped * grouped))
+        with np.errstate(invalid="ignore"):
+            core = (grouped - mean) / np.sqrt(mean_square - mean * mean + np.float32(epsilon))
         y = core.reshape(x.shape) * gamma + beta
         return ((_silu(y) if activation else y).astype(x.dtype), x)[: len(self.output)]
 
@@ -42,6 +46,8 @@ class NhwcConv(OpRun):
     op_domain = "com.microsoft"
 
     def _run(self, x, w, *bias, **attributes):
+        assert (x.ndim, x.dtype) == (w.ndim, w.dtype)
+        assert x.dtype in (np.float16, np.float32)
         conv = model("(float x, float w, float b) => (float y)", "y = Conv(x, w, b)")
         conv.graph.node[0].attribute.extend(self.onnx_node.attribute)
         for value in (*conv.graph.input, *conv.graph.output):
@@ -51,7 +57,24 @@ class NhwcConv(OpRun):
         return (y.transpose(0, 2, 3, 1).astype(x.dtype),)
 
 
+def assert_loads_on_cuda(graph, outer_constants=frozenset()):
+    """What the provider demands of a node when it loads the model, with optimizations off as well as on."""
+    constants = {tensor.name for tensor in graph.initializer} - {value.name for value in graph.input}
+    constants |= outer_constants | {node.output[0] for node in graph.node if node.op_type == "Constant"}
+    for node in graph.node:
+        given = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+        if node.op_type == "NhwcConv":
+            assert constants.intersection(node.input), "without a constant operand it reads its weight channels first"
+        if node.op_type == "LRN":
+            assert given["size"] in range(1, 17, 2)
+            assert given.get("bias", 1) >= 1e-5
+            assert given.get("beta", 0.75) >= 0.01
+        for body in (value for value in given.values() if isinstance(value, onnx.GraphProto)):
+            assert_loads_on_cuda(body, constants)
+
+
 def run_on_cuda(proto, feeds):
+    assert_loads_on_cuda(proto.graph)
     return ReferenceEvaluator(proto, new_ops=[GroupNorm, SkipGroupNorm, NhwcConv]).run(None, feeds)
 
 

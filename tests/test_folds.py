@@ -280,7 +280,10 @@ def test_a_scaled_l2_norm_keeps_its_factor(tail, c):
     review.accept(*review.matches)
     assert ops(review.model()) == ["LpNormalization", "Mul"]
     assert_same(original, review.model())
-    assert review.compare(review.matches[0], providers="cpu", speed=False).runs[0].probes[0].error_before.relative_error < 1e-6
+    assert (
+        review.compare(review.matches[0], providers="cpu", speed=False).runs[0].probes[0].error_before.relative_error
+        < 1e-6
+    )
 
 
 def test_under_a_low_max_opset_one_channel_per_group_becomes_instance_norm():

@@ -16,6 +16,7 @@ def remarks(review: Review, *, is_verified: bool) -> Iterator[str]:
     yield from notices.of_result(snapshot)
     ops = dict.fromkeys(form.op for form in snapshot.accepted.values())
     yield from filter(None, map(snapshot.target.warnings.get, ops))
+    yield from (f"'{key}' as {form.name}: {form.hazard}" for key, form in snapshot.accepted.items() if form.hazard)
     yield from _needs(snapshot)
     if not is_verified:
         yield from _unchecked_rules(review)

@@ -6,6 +6,7 @@ from functools import partial, reduce
 import numpy as np
 import onnx_graphsurgeon as gs
 from numpy.typing import ArrayLike
+from onnx import TensorProto
 
 from normviz.files.weights import Array
 from normviz.graph.facts import numpy_type
@@ -26,25 +27,42 @@ class Builder:
         self._finding, self._meaning, self._name = finding, meaning, name
         self._graph = gs.Graph(opset=opset)
         self._outer: dict[str, gs.Variable] = {}
+        self._unpadded_shape: gs.Variable | None = None
 
     def outer(self, name: str) -> gs.Variable:
         """A tensor of the model."""
         return self._outer.setdefault(name, gs.Variable(name))
 
-    def enter(self, x: gs.Tensor | None = None) -> gs.Tensor:
-        """The chain's input, or `x` in its place, with the type and the axes that the formula takes."""
+    def enter(self, x: gs.Tensor | None = None, *, padded: bool = False) -> gs.Tensor:
+        """The chain's input, or `x` in its place, with the type and the axes that the formula takes.
+
+        If it is `padded`, it is never empty, and `leave` takes the padding off again.
+        """
         x = self.outer(self._finding.x) if x is None else x
         for addend in self._meaning.addends:
             x = self.node("Add", x, self.steps(self.outer(addend.name), addend.steps))
         if self._meaning.total:
             self.output(x, self._meaning.total)
-        return self.steps(x, self._meaning.before)
+        x = self.steps(x, self._meaning.before)
+        return self.padded(x) if padded else x
 
     def leave(self, y: gs.Tensor) -> gs.Tensor:
         """What the chain gives, from the result of the formula."""
+        y = self.unpadded(y)
         if self._meaning.silu:
             y = self.node("Mul", y, self.node("Sigmoid", y))
         return self.with_gain(self.steps(y, self._meaning.after))
+
+    def padded(self, x: gs.Tensor) -> gs.Tensor:
+        """`x` with a size of 1 on each axis that is empty. A tensor that has elements stays as it is."""
+        self._unpadded_shape = self.node("Shape", x)
+        zeros = self.sizes([0] * (self._finding.formula_rank or 0))
+        ends = self.node("Cast", self.node("Equal", self._unpadded_shape, zeros), to=int(TensorProto.INT64))
+        return self.node("Pad", x, self.node("Concat", zeros, ends, axis=0))
+
+    def unpadded(self, y: gs.Tensor) -> gs.Tensor:
+        """`y` in the shape that was given to `padded`, if any was. Expand broadcasts a size of 1 to 0."""
+        return y if self._unpadded_shape is None else self.node("Expand", y, self._unpadded_shape)
 
     def with_gain(self, y: gs.Tensor) -> gs.Tensor:
         return y if self._meaning.gain is None else self.node("Mul", y, self.constant("gain", self._meaning.gain))

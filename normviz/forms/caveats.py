@@ -5,7 +5,7 @@ from collections.abc import Collection, Container, Iterator
 import numpy as np
 
 from normviz.graph.index import Node
-from normviz.graph.shapes import chooser_among, is_aten_norm
+from normviz.graph.shapes import is_aten_norm
 from normviz.graph.sizes import describe
 from normviz.recognize.finding import Finding
 from normviz.recognize.meaning import Kind, Meaning
@@ -43,8 +43,6 @@ def caveats_of(finding: Finding, meaning: Meaning, taken_in: Container[Node]) ->
         yield _without_epsilon(finding.anchor)
     if is_aten_norm(finding.anchor):
         yield "No runtime executes the ATen node, so this fold is what makes it runnable."
-    if finding.kind != Kind.CLIP and (chooser := chooser_of_size(finding)):
-        yield f"{chooser} may leave '{finding.x}' empty. The proof does not cover that, and a runtime may then fail."
     if not finding.is_op:
         yield from _of_weights(finding, meaning, taken_in)
 
@@ -52,11 +50,6 @@ def caveats_of(finding: Finding, meaning: Meaning, taken_in: Container[Node]) ->
 def of_transposes(meaning: Meaning) -> Iterator[str]:
     if any(step.op == "Transpose" for step in meaning.before):
         yield f"{meaning.kind} wants the axes in another order, so it stands between two Transposes."
-
-
-def chooser_of_size(finding: Finding) -> Node | None:
-    """A node that makes a size of the input depend on values."""
-    return chooser_among(finding.scope, finding.scope.fact(finding.x).shape or ())
 
 
 def of_overrides(overridden: Collection[str], inputs: Container[str]) -> Iterator[str]:

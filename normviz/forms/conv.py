@@ -18,6 +18,9 @@ class ChannelsLast(Form):
 
     It fits a two-dimensional Conv beside a GroupNorm. The weight gets a Transpose too, which the runtime works out
     when it loads the model, so the stored bytes stay as they are.
+
+    The kernel learns that its weight has the channels last only when it is handed a stored constant, and with
+    optimizations off the transposed weight is none. So the node always gets a stored bias, of zeros if need be.
     """
 
     name = "channels-last"
@@ -30,7 +33,17 @@ class ChannelsLast(Form):
         return self.finding.anchor.op == "Conv"
 
     def write(self, builder: Builder) -> None:
-        builder.output(_between_transposes(builder, self.finding.anchor, self.op, [0, 2, 3, 1]))
+        node, order = self.finding.anchor, [0, 2, 3, 1]
+        bias, values = node.input(2), node.fact(2).numbers
+        if node.fact(2).constant and node.scope.stored(bias):
+            y = _on_transposed(builder, node, self.op, order, builder.outer(bias))
+        elif values is not None:
+            y = _on_transposed(builder, node, self.op, order, builder.constant("bias", values))
+        else:
+            zeros = builder.constant("bias", np.zeros(self.meaning.parameters["weight"].shape[0]))
+            y = _on_transposed(builder, node, self.op, order, zeros)
+            y = builder.node("Add", y, builder.outer(bias)) if bias else y
+        builder.output(_transposed_back(builder, y, order))
 
     def reference(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         node = self.finding.anchor
@@ -56,7 +69,10 @@ class StandardConv(Form):
         return self.finding.anchor.op == NHWC_CONV
 
     def write(self, builder: Builder) -> None:
-        builder.output(_between_transposes(builder, self.finding.anchor, self.op, self._order))
+        node = self.finding.anchor
+        bias = (builder.outer(name) for name in node.inputs[2:] if name)
+        y = _on_transposed(builder, node, self.op, self._order, *bias)
+        builder.output(_transposed_back(builder, y, self._order))
 
     def reference(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         node = self.finding.anchor
@@ -70,10 +86,12 @@ class StandardConv(Form):
         return [0, last, *range(1, last)]
 
 
-def _between_transposes(builder: Builder, node: Node, op: str, order: list[int]) -> gs.Variable:
-    x, weight, *bias = (builder.outer(name) for name in node.inputs if name)
-    images = [builder.node("Transpose", each, perm=order) for each in (x, weight)]
-    y = builder.node(op, *images, *bias, **{name: node.attribute(name) for name in node.attributes})
+def _on_transposed(builder: Builder, node: Node, op: str, order: list[int], *bias: gs.Tensor) -> gs.Variable:
+    images = [builder.node("Transpose", builder.outer(name), perm=order) for name in node.inputs[:2]]
+    return builder.node(op, *images, *bias, **{name: node.attribute(name) for name in node.attributes})
+
+
+def _transposed_back(builder: Builder, y: gs.Tensor, order: list[int]) -> gs.Variable:
     return builder.node("Transpose", y, perm=np.argsort(order).tolist())
 
 

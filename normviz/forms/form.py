@@ -9,12 +9,13 @@ from typing import ClassVar, Literal
 from normviz.files.weights import Array
 from normviz.forms.builder import Builder
 from normviz.forms.caveats import ONE_PASS, caveats_of, deviation, of_transposes
+from normviz.forms.hazards import of_empty_input, of_large_mean, of_padding, reshape_fails_on_empty
 from normviz.forms.reference import reference, statistics, with_addends
 from normviz.graph.edit import capped
 from normviz.graph.index import Node
 from normviz.graph.liveness import needed_for, removed_with
 from normviz.graph.opset import OLDEST
-from normviz.recognize.finding import Finding
+from normviz.recognize.finding import Finding, Refusal
 from normviz.recognize.meaning import Meaning
 
 Trust = Literal["proved", "approximate", "measured"]
@@ -105,6 +106,18 @@ class Form(ABC):
         raise NotImplementedError
 
     @property
+    def hazard(self) -> Refusal | None:
+        """Why it may go wrong on an input that the chain takes. Such a form is taken only by name."""
+        if reshape_fails_on_empty(self.finding):
+            return of_empty_input(self.finding)
+        return of_large_mean(self.finding) if self.is_one_pass else None
+
+    @property
+    def pads(self) -> bool:
+        """Whether it pads an empty input, on which its ops would fail. It says so to `Builder.enter`."""
+        return False
+
+    @property
     def data_inputs(self) -> list[str]:
         """Those of `inputs` that are normalized: the data, and what is added to it first."""
         return [self.inputs[0], *(addend.name for addend in self.meaning.addends)]
@@ -125,7 +138,11 @@ class Form(ABC):
         sentences = list(caveats_of(self.finding, self.meaning, self.neighbours))
         if not self.is_for_cuda:  # Those kernels have a layout of their own.
             sentences += of_transposes(self.meaning)
-        if self.is_one_pass:
+        if self.pads:
+            sentences.append(of_padding(self.finding))
+        if self.hazard:
+            sentences.append(self.hazard.reason)
+        elif self.is_one_pass:
             sentences.append(ONE_PASS)
         if self.raised_opset:
             present = self.finding.scope.opset
@@ -198,7 +215,13 @@ class Form(ABC):
     @property
     def likeness(self) -> Hashable:
         """Forms that have the same write the same nodes on the same types and shapes, so one check serves all."""
-        return type(self), self.finding if self.neighbours else self.finding.template or self.finding
+        finding = self.finding
+        return (
+            type(self),
+            finding if self.neighbours else finding.template or finding,
+            self.pads,
+            not finding.large_mean,
+        )
 
     def source_among_replaced(self, names: Collection[str]) -> Node | None:
         """A node that it replaces, and from which one of these tensors is computed. It could not read that tensor."""

@@ -12,9 +12,11 @@ from onnx import TensorProto
 from normviz.files.weights import Array
 from normviz.forms.builder import Builder
 from normviz.forms.form import Form
+from normviz.forms.hazards import PADDING_OPSET, op_fails_on_empty
 from normviz.forms.neighbours import Residual, residual_before, silu_after
 from normviz.forms.reference import largest_offset, reference, silu
 from normviz.graph.index import Node
+from normviz.graph.opset import OLDEST
 from normviz.graph.sizes import Shape
 from normviz.recognize.meaning import Kind, Step, merged
 
@@ -79,10 +81,19 @@ class FusedGroupNorm(_Fused):
     def fits(self) -> bool:
         return self.finding.kind == Kind.GROUP and self.finding.formula_rank is not None
 
+    @property
+    def lowest_opset(self) -> int:
+        return PADDING_OPSET if self.pads else OLDEST
+
+    @property
+    def pads(self) -> bool:
+        """A CUDA kernel cannot be launched on no elements."""
+        return op_fails_on_empty(self.finding, Kind.GROUP)
+
     @cached_property
     def residual(self) -> Residual | None:
         is_only_transposed = all(step.op == "Transpose" for step in self.meaning.before)
-        return residual_before(self.finding, self._is_per_channel) if is_only_transposed else None
+        return residual_before(self.finding, self._is_per_channel) if is_only_transposed and not self.pads else None
 
     @cached_property
     def neighbours(self) -> tuple[Node, ...]:
@@ -95,13 +106,15 @@ class FusedGroupNorm(_Fused):
 
     def write(self, builder: Builder) -> None:
         x, *skip = (builder.steps(builder.outer(name), self._inward) for name in self.data_inputs)
+        x = builder.padded(x) if self.pads else x
         operands = self._as_image(builder, x), *builder.parameters(TensorProto.FLOAT)
         given = self.meaning.attributes
         attributes = {"groups": given["num_groups"], "epsilon": given["epsilon"], "activation": int(bool(self._silu))}
         gives_total = self.finding.x in self.outputs
         skip = [self._for_each_sample(builder, self._as_image(builder, each), x) for each in skip]
         y, *total = builder.node_with_outputs(2 if gives_total else 1, self.op, *operands, *skip, **attributes)
-        y = builder.steps(self._shaped_like(builder, y, x), merged(self._to_channels_first, *self.meaning.after))
+        y = builder.unpadded(self._shaped_like(builder, y, x))
+        y = builder.steps(y, merged(self._to_channels_first, *self.meaning.after))
         builder.output(builder.with_gain(y), self._result)
         if gives_total:
             back = merged(*(step.undone() for step in reversed(self._inward)))

@@ -1,11 +1,13 @@
-"""The form `native`: the standard op of the finding's kind."""
+"""The forms `native` and `native-safe`: the standard op of the finding's kind, bare or guarded."""
 
 import onnx_graphsurgeon as gs
 from onnx import TensorProto
 
 from normviz.forms.builder import Builder
 from normviz.forms.form import Form
+from normviz.forms.hazards import PADDING_OPSET, of_empty_input, of_large_mean, op_fails_on_empty
 from normviz.graph.opset import OLDEST
+from normviz.recognize.finding import Refusal
 from normviz.recognize.meaning import Kind, Parameter
 
 SINCE: dict[str, int] = {Kind.GROUP: 21, Kind.LAYER: 17, Kind.RMS: 23}
@@ -34,13 +36,19 @@ class Native(Form):
             return 12
         if self.meaning.kind == Kind.CLIP and _are_crossed(*self.meaning.parameters.values()):
             return 11
-        return SINCE.get(self.meaning.kind, OLDEST)
+        return SINCE.get(self.meaning.kind, PADDING_OPSET if self.pads else OLDEST)
 
     @property
     def caveats(self) -> list[str]:
         names = " and ".join(f"'{statistic.name}'" for statistic in self.meaning.statistics)
         outputs = f"The op's optional outputs give {names}. ONNX Runtime has those; check that another runtime does."
         return [*super().caveats, *([outputs] if names else [])]
+
+    @property
+    def hazard(self) -> Refusal | None:
+        if self._cancels and not self._stashes_double:
+            return of_large_mean(self.finding)
+        return of_empty_input(self.finding) if self._fails_on_empty and not self.pads else super().hazard
 
     def fits(self) -> bool:
         """RMSNormalization has no output for its inverse deviation."""
@@ -50,7 +58,7 @@ class Native(Form):
         return self.finding.is_native
 
     def write(self, builder: Builder) -> None:
-        x, kind = builder.enter(), self.meaning.kind
+        x, kind = builder.enter(padded=self.pads), self.meaning.kind
         if kind == Kind.CLIP and builder.opset < 11:  # its bounds were attributes then
             bounds = {role: float(bound.terms[0].coefficient) for role, bound in self.meaning.parameters.items()}
             y = builder.node("Clip", x, **bounds)
@@ -60,13 +68,27 @@ class Native(Form):
             y = self._op_on(builder, x)
         builder.output(builder.leave(y))
 
+    @property
+    def _cancels(self) -> bool:
+        """Whether a large mean can reach a GroupNormalization, which ONNX Runtime expands into a one-pass variance."""
+        return self.meaning.kind == Kind.GROUP and bool(self.finding.large_mean)
+
+    @property
+    def _fails_on_empty(self) -> bool:
+        return op_fails_on_empty(self.finding, self.meaning.kind)
+
+    @property
+    def _stashes_double(self) -> bool:
+        """A float64 norm needs that, since the default `stash_type` would round x to float32."""
+        return self.meaning.kind in SINCE and self.finding.formula_type == TensorProto.DOUBLE
+
     def _op_on(self, builder: Builder, x: gs.Tensor) -> gs.Variable:
         parameters, attributes = builder.parameters(), dict(self.meaning.attributes)
         if self.meaning.stretch:
             normalized_axes = builder.node("Shape", x, start=attributes["axis"])
             parameters = [builder.node("Expand", parameter, normalized_axes) for parameter in parameters]
-        if self.meaning.kind in SINCE and self.finding.formula_type == TensorProto.DOUBLE:
-            attributes["stash_type"] = int(TensorProto.DOUBLE)  # The default would round x to float32.
+        if self._stashes_double:
+            attributes["stash_type"] = int(TensorProto.DOUBLE)
         if not self.meaning.statistics:
             return builder.node(self.op, x, *parameters, **attributes)
         y, mean, inverse = builder.node_with_outputs(3, self.op, x, *parameters, **attributes)
@@ -77,11 +99,50 @@ class Native(Form):
     def _lrn_on_four_axes(self, builder: Builder, x: gs.Tensor) -> gs.Variable:
         """The op is implemented for images. Its window runs along axis 1, so the later axes may be regrouped."""
         shape = self.finding.scope.fact(self.finding.x).shape or ()
-        y = self._op_on(builder, builder.reshape(x, (0, 0, 1, 1) if len(shape) == 2 else (0, 0, 0, -1)))
+        y = self._op_on(builder, builder.reshape(x, {2: (0, 0, 1, 1), 3: (0, 0, 0, 1)}.get(len(shape), (0, 0, 0, -1))))
         rest = [size if isinstance(size, int) else -1 for size in shape[3:]]
         if rest.count(-1) > 1:
             return builder.node("Reshape", y, builder.node("Shape", x))
         return builder.reshape(y, [0] * min(len(shape), 3) + rest)
+
+
+class SafeNative(Native):
+    """The same op, with what it takes to be right on every input that the chain is right on.
+
+    It fits where the bare op would not be. A GroupNormalization that a large mean can reach gets `stash_type` double.
+    An op that would fail on an empty tensor stands between a Pad and an Expand, which needs opset 11.
+    """
+
+    name = "native-safe"
+
+    @property
+    def summary(self) -> str:
+        in_float64 = ", with its statistics in float64" if self._widens else ""
+        return f"{self.op}{in_float64}{', padded if empty' if self.pads else ''}"
+
+    @property
+    def caveats(self) -> list[str]:
+        why = (
+            f"{self.finding.large_mean} The op's one-pass variance on ONNX Runtime would then be wrong in float32, so "
+            "it gets stash_type double. The form 'native' is the bare op, which is faster, and which TVM needs."
+        )
+        return [*([why] if self._widens else []), *super().caveats]
+
+    @property
+    def pads(self) -> bool:
+        """The optional outputs of a LayerNormalization have other shapes, from which the padding cannot be taken."""
+        return self._fails_on_empty and not self.meaning.statistics
+
+    def fits(self) -> bool:
+        return super().fits() and (self._widens or self.pads)
+
+    @property
+    def _widens(self) -> bool:
+        return self._cancels and self.finding.formula_type != TensorProto.DOUBLE
+
+    @property
+    def _stashes_double(self) -> bool:
+        return self._widens or super()._stashes_double
 
 
 def _are_crossed(low: Parameter, high: Parameter) -> bool:

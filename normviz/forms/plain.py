@@ -7,8 +7,10 @@ from onnx import TensorProto
 
 from normviz.forms.builder import Builder
 from normviz.forms.form import Form
+from normviz.forms.hazards import PADDING_OPSET, op_fails_on_empty
 from normviz.graph.constant_folding import CASTS, RESHAPES
 from normviz.graph.facts import FLOATS, widened
+from normviz.graph.opset import OLDEST
 from normviz.recognize.meaning import Kind
 
 _MOVING = {*RESHAPES, *CASTS, "Transpose"}
@@ -29,12 +31,21 @@ class Plain(Form):
     def summary(self) -> str:
         return "ReduceMean and arithmetic" + (", in float32" if FLOATS[self.finding.dtype] == 16 else "")
 
+    @property
+    def lowest_opset(self) -> int:
+        return PADDING_OPSET if self.pads else OLDEST
+
+    @property
+    def pads(self) -> bool:
+        """Its Reshape into groups has a -1, which an empty batch leaves undecided."""
+        return self.finding.kind == Kind.GROUP and op_fails_on_empty(self.finding, Kind.GROUP)
+
     def fits(self) -> bool:
         return self.finding.kind in (Kind.GROUP, Kind.LAYER, Kind.INSTANCE, Kind.RMS)
 
     def write(self, builder: Builder) -> None:
         narrow = self.finding.formula_type
-        x = builder.cast(builder.enter(), narrow, self._wide)
+        x = builder.cast(builder.enter(padded=self.pads), narrow, self._wide)
         weights = [builder.cast(parameter, narrow, self._wide) for parameter in builder.parameters()]
         if self.meaning.kind in (Kind.LAYER, Kind.RMS):
             y = _affine(builder, self._standardized(builder, x, self._last_axes), weights)

@@ -9,6 +9,7 @@ from normviz.graph.index import Node, Scope
 from normviz.recognize.clip import recognize_clip
 from normviz.recognize.convs import recognize_convs
 from normviz.recognize.finding import Code, Finding, Refusal
+from normviz.recognize.hazards import Hazards
 from normviz.recognize.lrn import recognize_lrn
 from normviz.recognize.meaning import Kind
 from normviz.recognize.norm_ops import recognize_norm_op
@@ -24,6 +25,8 @@ def recognize(main: Scope, weights: Weights, rules: Iterable[Rule] = ()) -> list
     chains = _chains(main)
     claimed = {node for finding in chains if not finding.refusal for node in finding.nodes}
     norms = list(filter(None, (recognize_norm_op(node) for node in main.walk() if node not in claimed)))
+    hazards = Hazards(main, [*chains, *norms])
+    chains, norms = list(map(hazards.noted_on, chains)), list(map(hazards.noted_on, norms))
     convs = [conv for conv in recognize_convs(main, [*chains, *norms]) if conv.anchor not in claimed]
     by_rules = [finding for rule in rules for finding in recognize_rule(main, weights, rule)]
     places = {node: place for place, node in enumerate(main.walk())}

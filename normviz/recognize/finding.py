@@ -7,6 +7,7 @@ from typing import Literal, Self
 
 from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import removed_with
+from normviz.graph.sizes import Shape, Unknown
 from normviz.recognize.meaning import Kind, Meaning
 from normviz.recognize.rules.binding import Binding
 from normviz.recognize.rules.rule import Rule
@@ -34,6 +35,7 @@ class Code(StrEnum):
     WINDOW = "window"
     BOUNDS = "bounds"
     RUNTIME = "runtime"
+    LARGE_MEAN = "large-mean"
     SLOWER = "slower"
     MAX_OPSET = "max-opset"
     OPSET_CONVERSION = "opset-conversion"
@@ -87,6 +89,10 @@ class Finding:
     rule: Rule | None = None
     """The user's rule that found it. Then nothing is proved, and it may share nodes with other findings."""
     binding: Binding | None = None
+    large_mean: str = ""
+    """A sentence on how a mean that is large beside the spread can reach the norm. It is empty if none can."""
+    empty_sizes: frozenset[Unknown] = frozenset()
+    """The factors of the sizes of `x` that may be 0 in a run of the original model that succeeds."""
 
     @classmethod
     def proved(cls, anchor: Node, x: str, end: Node, meaning: Meaning, per_channel: Meaning | None = None) -> Self:
@@ -125,6 +131,17 @@ class Finding:
         """Of the tensor that the formula takes. Only for an op may it be unknown."""
         ranks = [len(step.argument) for step in self.meaning.before if step.op != "Cast"]
         return ranks[-1] if ranks else self.scope.fact(self.x).rank
+
+    @property
+    def formula_shape(self) -> Shape | None:
+        """The shape of the tensor that the formula takes, if that is known."""
+        shape = self.scope.fact(self.x).shape
+        for step in self.meaning.before:
+            if step.op == "Reshape":  # Only a chain that ends in another shape has one, and it leads to that.
+                shape = self.end.result.shape
+            elif step.op == "Transpose" and shape and len(shape) == len(step.argument):
+                shape = tuple(shape[axis] for axis in step.argument)
+        return shape
 
     @property
     def last_nodes(self) -> list[Node]:

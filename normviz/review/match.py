@@ -175,7 +175,7 @@ class Match:
             return support_of_op(self.kind)
         rewriter = self._plan.rewriter
         at_opset = support_at(form.opset, rewriter.main.opset, rewriter.ops) if form.raised_opset else ()
-        return *support_for(rewriter.specimen(form).nodes), *at_opset
+        return *support_for(form, rewriter.specimen(form)), *at_opset
 
     def as_html(self, form: Form | None) -> Markup:
         remarks = [self.refusal.reason] if self.refusal and not form else self.caveats_of(form)

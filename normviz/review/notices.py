@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from normviz.files.schemas import schema_at
+from normviz.forms.rewriter import raised_opset
 from normviz.graph.index import Node
 from normviz.measure.variants.cuda_ops import is_cuda_only
 from normviz.recognize.meaning import Kind
@@ -72,7 +73,8 @@ def runtime_needs(snapshot: Snapshot) -> list[Support]:
     """Of the ops that the accepted forms write, and of the opset that they bring."""
     rewriter, forms = snapshot.rewriter, snapshot.accepted.values()
     specimens = {form.likeness: form for form in forms}.values()
-    needs = [need for form in specimens for need in support_for(rewriter.specimen(form).nodes)]
+    raised = raised_opset(forms)
+    needs = [need for form in specimens for need in support_for(form, rewriter.specimen(form, raised))]
     if (opset := rewriter.opset_with(forms)) > rewriter.main.opset:
         needs += support_at(opset, rewriter.main.opset, rewriter.ops)
     is_bound = any(form.is_for_cuda for form in forms)  # to ONNX Runtime, by ops that no other has

@@ -146,7 +146,7 @@ class Plan:
         on_request = self._fitting(self.target.on_request, finding) if wanted else ()
         others = [form for form in on_request if not form.is_written()]
         refusals = {form: self._legality.refusal_of(form) for form in (*wanted, *others)}
-        return _Offer(wanted, refusals, {form: self.target.reluctance(form) for form in wanted})
+        return _Offer(wanted, refusals, {form: self.target.reluctance(form) or form.hazard for form in wanted})
 
     def _wanted(self, finding: Finding) -> list[Form]:
         """The preferred forms that fit. Empty if the model already has the first that the target would take."""

@@ -141,7 +141,10 @@ class Snapshot:
     def recommendable(self, ids: Iterable[str]) -> dict[Choices, list[Form]]:
         """The forms to choose from, for those matches that are undecided and have any."""
         undecided = filter(self.is_undecided, map(self.plan.by_id.__getitem__, ids))
-        eligible = {choices: [form for form in choices.forms if form.is_recommendable] for choices in undecided}
+        eligible = {
+            choices: [form for form in choices.forms if form.is_recommendable and not form.hazard]
+            for choices in undecided
+        }
         return {choices: forms for choices, forms in eligible.items() if forms}
 
     def leftovers(self) -> dict[str, str]:

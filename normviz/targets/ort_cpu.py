@@ -6,16 +6,14 @@ LayerNormalization is fast and accurate. benchmarks/forms.py measures these form
 
 from onnx import TensorProto
 
-from normviz.forms.caveats import chooser_of_size
 from normviz.forms.instance_norm import InstanceNorm
-from normviz.forms.layer_norm import LayerNorm
-from normviz.forms.native import Native
+from normviz.forms.layer_norm import LayerNorm, UncentredLayerNorm
+from normviz.forms.native import Native, SafeNative
 from normviz.forms.plain import PlainFor16Bits, PlainLrn
 from normviz.graph.constant_folding import CASTS, RESHAPES
 from normviz.graph.facts import type_name
 from normviz.graph.index import Node, Scope
 from normviz.recognize.finding import Code, Finding, Refusal
-from normviz.recognize.meaning import Kind
 from normviz.targets.target import Objection, Target
 
 _COMMON_TYPES = {TensorProto.FLOAT, TensorProto.FLOAT16}
@@ -104,18 +102,6 @@ def _cannot_run_lrn(finding: Finding) -> Refusal | None:
     return None
 
 
-def cannot_run_empty_groups(finding: Finding) -> Refusal | None:
-    """All ways to write a GroupNorm reshape to a size of -1, which an empty tensor leaves undecided."""
-    if finding.kind != Kind.GROUP or finding.is_native or finding.is_op:
-        return None
-    if any(node.op == "Reshape" and -1 in (node.fact(1).entries or ()) for node in finding.nodes):
-        return None  # So does the chain.
-    if (chooser := chooser_of_size(finding)) is None:
-        return None
-    reason = f"{chooser} may leave '{finding.x}' empty. ONNX Runtime runs the chain then, but not the op."
-    return Refusal(Code.RUNTIME, chooser, reason)
-
-
 def _lrn_needs_reshapes(finding: Finding) -> Refusal | None:
     if finding.end.result.rank == 4:
         return None
@@ -132,18 +118,12 @@ def _slower(finding: Finding, where: str) -> Refusal:
     return Refusal(Code.SLOWER, finding.anchor, f"{reason} The target 'standard' folds it.")
 
 
-CANNOT_RUN: dict[str, Objection] = {
-    "Clip": _cannot_run_clip,
-    "LRN": _cannot_run_lrn,
-    "GroupNormalization": cannot_run_empty_groups,
-    "LayerNormalization": cannot_run_empty_groups,
-    "ReduceMean": cannot_run_empty_groups,
-}
+CANNOT_RUN: dict[str, Objection] = {"Clip": _cannot_run_clip, "LRN": _cannot_run_lrn}
 
 WARNINGS = {
     "GroupNormalization": (
-        "On ONNX Runtime's CPU provider GroupNormalization is slower than the chain, and less accurate or NaN on "
-        "inputs with a large mean. The form 'layer-norm', which the target 'ort-cpu' prefers, is made for it."
+        "On ONNX Runtime's CPU provider GroupNormalization is slower than the chain. The form 'layer-norm', which the "
+        "target 'ort-cpu' prefers, is made for that provider."
     ),
     "LRN": (
         "On ONNX Runtime's CPU provider LRN is less accurate than the chain after a channel that is thousands of "
@@ -154,8 +134,8 @@ WARNINGS = {
 TARGET = Target(
     name="ort-cpu",
     label="ONNX Runtime CPU",
-    preferred=(LayerNorm, Native, InstanceNorm, PlainLrn),
-    on_request=(PlainFor16Bits,),
+    preferred=(LayerNorm, SafeNative, Native, InstanceNorm, PlainLrn),
+    on_request=(UncentredLayerNorm, PlainFor16Bits),
     objections={
         **CANNOT_RUN,
         "Clip": lambda finding: _slower_clip(finding) or _cannot_run_clip(finding),

@@ -7,6 +7,7 @@ onnxruntime/contrib_ops/cuda/diffusion. benchmarks/gpu.py measures the result.
 
 import math
 
+import numpy as np
 from onnx import TensorProto
 
 from normviz.forms.conv import ChannelsLast
@@ -15,7 +16,7 @@ from normviz.forms.fusable import Fusable
 from normviz.forms.fused_cuda import FusedGroupNorm, FusedLastAxis, FusedWithoutAdd
 from normviz.forms.instance_norm import InstanceNorm
 from normviz.forms.layer_norm import LayerNorm
-from normviz.forms.native import Native
+from normviz.forms.native import Native, SafeNative
 from normviz.forms.plain import PlainFor16Bits
 from normviz.graph.facts import type_name
 from normviz.graph.index import Node
@@ -29,11 +30,12 @@ from normviz.targets.target import Target
 _TYPES = (TensorProto.FLOAT16, TensorProto.FLOAT)
 _MOST_CHANNELS_IN_A_GROUP = 512
 _MOST_SAMPLES, _MOST_ELEMENTS = 2**16 - 1, 2**31 - 1  # of a CUDA grid's third axis, and of an int32 offset
+_LARGEST_LRN_SIZE, _LEAST_LRN_BIAS, _LEAST_LRN_BETA = 16, 1e-5, 0.01  # CUDNN_LRN_MAX_N, _MIN_K and _MIN_BETA
 
 
 def _outside_group_norm_kernel(finding: Finding) -> Refusal | None:
     if (why := _limit_passed_by(finding)) is None:
-        return ort_cpu.cannot_run_empty_groups(finding)
+        return None
     return Refusal(Code.RUNTIME, finding.anchor, f"ONNX Runtime's CUDA GroupNorm {why}.")
 
 
@@ -58,6 +60,17 @@ def _outside_skip_kernel(finding: Finding) -> Refusal | None:
     if finding.dtype in _TYPES:
         return None
     return Refusal(Code.RUNTIME, finding.anchor, f"ONNX Runtime has no such kernel for {type_name(finding.dtype)}.")
+
+
+def _outside_cudnn_lrn(finding: Finding) -> Refusal | None:
+    """The provider hands these to cuDNN when it loads the model, and fails if that refuses them."""
+    size, bias, beta = (finding.meaning.attributes[name] for name in ("size", "bias", "beta"))
+    bias, beta = float(np.float32(bias)), float(np.float32(beta))  # as the attributes hold them
+    if size <= _LARGEST_LRN_SIZE and bias >= _LEAST_LRN_BIAS and beta >= _LEAST_LRN_BETA:
+        return None
+    limits = f"a size up to {_LARGEST_LRN_SIZE}, a bias from {_LEAST_LRN_BIAS:g} and a beta from {_LEAST_LRN_BETA:g}"
+    reason = f"On CUDA, LRN takes {limits}. Here they are {size}, {bias:.3g} and {beta:.3g}."
+    return Refusal(Code.RUNTIME, finding.anchor, reason)
 
 
 def _conv_stays(finding: Finding) -> Refusal | None:
@@ -86,6 +99,11 @@ def _pads_evenly(node: Node) -> bool:
 
 def _reluctance(form: Form) -> Refusal | None:
     finding = form.finding
+    if isinstance(form, ChannelsLast) and all(
+        each.large_mean or _outside_group_norm_kernel(each) for each in finding.beside
+    ):
+        reason = f"No GroupNorm beside {finding.anchor} is fused unless you name that form, so the Conv stays too."
+        return Refusal(Code.SLOWER, finding.anchor, reason)
     if form.op == Kind.GROUP and not is_aten_norm(finding.anchor):
         reason = "The CUDA provider expands GroupNormalization into 29 nodes, which are mostly slower than the chain."
         return Refusal(Code.SLOWER, finding.anchor, reason)
@@ -106,10 +124,11 @@ TARGET = Target(
     label="ONNX Runtime CUDA",
     provider="cuda",
     considers=lambda finding: not finding.is_vendor_op,
-    preferred=(FusedGroupNorm, FusedWithoutAdd, FusedLastAxis, ChannelsLast, Native, InstanceNorm, Fusable),
+    preferred=(FusedGroupNorm, FusedWithoutAdd, FusedLastAxis, ChannelsLast, SafeNative, Native, InstanceNorm, Fusable),
     on_request=(LayerNorm, PlainFor16Bits),
     objections={
         **ort_cpu.CANNOT_RUN,
+        "LRN": lambda finding: ort_cpu.CANNOT_RUN["LRN"](finding) or _outside_cudnn_lrn(finding),
         "com.microsoft::GroupNorm": _outside_group_norm_kernel,
         "com.microsoft::SkipGroupNorm": _outside_group_norm_kernel,
         "com.microsoft::SkipLayerNormalization": _outside_skip_kernel,

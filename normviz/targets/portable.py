@@ -7,7 +7,7 @@ from normviz.forms.conv import StandardConv
 from normviz.forms.form import Form
 from normviz.forms.instance_norm import InstanceNorm
 from normviz.forms.layer_norm import LayerNorm
-from normviz.forms.native import SINCE, Native
+from normviz.forms.native import SINCE, Native, SafeNative
 from normviz.forms.plain import Plain, PlainFor16Bits, PlainLrn
 from normviz.graph.shapes import is_aten_norm
 from normviz.recognize.finding import Code, Finding, Refusal
@@ -35,7 +35,7 @@ TARGET = Target(
     name="portable",
     label="portable ONNX",
     considers=lambda finding: finding.anchor.op != "Conv",
-    preferred=(Native, InstanceNorm, StandardConv, Plain, PlainLrn),
+    preferred=(SafeNative, Native, InstanceNorm, StandardConv, Plain, PlainLrn),
     on_request=(LayerNorm,),
     objections=ort_cpu.CANNOT_RUN,
     reluctance=_reluctance,

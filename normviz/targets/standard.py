@@ -2,7 +2,7 @@
 
 from normviz.forms.instance_norm import InstanceNorm
 from normviz.forms.layer_norm import LayerNorm
-from normviz.forms.native import Native
+from normviz.forms.native import Native, SafeNative
 from normviz.forms.plain import PlainFor16Bits
 from normviz.targets import ort_cpu
 from normviz.targets.target import Target
@@ -10,7 +10,7 @@ from normviz.targets.target import Target
 TARGET = Target(
     name="standard",
     label="standard ONNX",
-    preferred=(Native, InstanceNorm),
+    preferred=(SafeNative, Native, InstanceNorm),
     on_request=(LayerNorm, PlainFor16Bits),
     objections=ort_cpu.CANNOT_RUN,
     objection_to_opset=ort_cpu.loses_kernel,

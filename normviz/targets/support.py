@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from onnx import TensorProto
 
-from normviz.graph.index import Node
+from normviz.forms.form import Form
+from normviz.forms.fusable import Fusable
+from normviz.graph.index import Scope
 
-_SUPPORTED, _TRIED = "supported", "supported, as measured on 2026.5"
+_SUPPORTED = "supported"
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class Support:
 
     @property
     def is_limit(self) -> bool:
-        return self.needs not in (_SUPPORTED, _TRIED)
+        return self.needs != _SUPPORTED
 
 
 _REPOSITORY = "https://github.com/microsoft/onnxruntime"
@@ -35,7 +38,6 @@ _SOURCES = {
 _OTHER_SOURCES = {
     ("LayerNormalization", "TVM"): "https://github.com/apache/tvm/pull/19772",
 }
-_OF_LOST_KERNELS = f"{_REPOSITORY}/issues/26393"  # and 27728
 
 _CUDA_ONLY = {"ONNX Runtime": "the CUDA provider; not standard ONNX"}
 _SKIP = {"ONNX Runtime": "its own op, not standard ONNX"}
@@ -45,11 +47,11 @@ _NEEDS = {
     "GroupNormalization": {
         "ONNX Runtime": "1.18 or later; it has no kernel, and expands the op into a one-pass variance",
         "TensorRT": "10.9 or later; a single group is reported wrong in 10.16",
-        "OpenVINO": "supported, but 2026.5 does not compile it inside If or Loop",
-        "TVM": "a static rank",
+        "OpenVINO": "2026.2 or later; 2026.5 does not compile it inside If or Loop",
+        "TVM": "a static rank; its variance is one-pass",
     },
     "LayerNormalization": {
-        "ONNX Runtime": "supported; before 1.27 its variance on the CPU is one-pass",
+        "ONNX Runtime": "1.27 or later for inputs with a large mean; before that its variance on the CPU is one-pass",
         "TensorRT": "8.6 or later",
         "OpenVINO": _SUPPORTED,
         "TVM": "a build from mid-2026 on, unless the op has a bias",
@@ -58,12 +60,12 @@ _NEEDS = {
         "ONNX Runtime": "1.23 or later; at this opset QuantizeLinear needs 1.24, and LpNormalization 1.25",
         "ONNX Runtime's transformer optimizer": "the chain: after this fold, 1.32 no longer makes its fusions",
         "TensorRT": "10.15 or later",
-        "OpenVINO": _TRIED,
+        "OpenVINO": "2026.3 or later",
     },
     "InstanceNormalization": {"ONNX Runtime": "no float64", "TensorRT": _SUPPORTED, "OpenVINO": _SUPPORTED},
     "LpNormalization": {"ONNX Runtime": _SUPPORTED, "TensorRT": _SUPPORTED, "OpenVINO": _SUPPORTED, "TVM": "absent"},
     "LRN": {
-        "ONNX Runtime": "four dimensions, an odd size, no float64",
+        "ONNX Runtime": "four dimensions, an odd size, no float64; on CUDA also size ≤ 16, bias ≥ 1e-5 and beta ≥ 0.01",
         "TensorRT": "an odd size up to 15",
         "OpenVINO": "a bias that is a whole number: with 0.5 or 1.5, 2026.5 gives wrong values",
         "TVM": "three or four dimensions, which it lowers to pooling",
@@ -73,11 +75,33 @@ _NEEDS = {
     **dict.fromkeys(("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"), _SKIP),
 }
 
-_WITHOUT_CUDA_KERNEL_FROM = {
-    "Pad": 19,
-    **dict.fromkeys(("ConstantOfShape", "Flatten", "Identity", "If", "Loop"), 21),
-    **dict.fromkeys(("ConvTranspose", "MaxPool"), 22),
+
+class _LostKernel(NamedTuple):
+    """From this opset on, ONNX Runtime up to this version has no CUDA kernel for an op."""
+
+    opset: int
+    version: str = "1.23"
+    source: str = f"{_REPOSITORY}/issues/26393"  # and 27728
+
+
+_LOST_CUDA_KERNELS = {
+    "Pad": _LostKernel(19),
+    "Resize": _LostKernel(19, "1.24", f"{_REPOSITORY}/pull/27415"),
+    **dict.fromkeys(("ConstantOfShape", "Flatten", "Identity", "If", "Loop"), _LostKernel(21)),
+    **dict.fromkeys(("ConvTranspose", "MaxPool"), _LostKernel(22)),
 }
+_WITHOUT_DOUBLE_STASH = Support(
+    "GroupNormalization",
+    "TVM",
+    "the form 'native', since 0.27 refuses a stash_type of double",
+    "https://github.com/apache/tvm/pull/19907",
+)
+_WITH_NEWER_CASTS = Support(
+    "Cast",
+    "ONNX Runtime",
+    "a recent version to fuse a float16 RMSNorm from opset 21 on, since older ones know Cast only up to opset 20",
+    f"{_REPOSITORY}/blob/main/onnxruntime/core/optimizer/layer_norm_fusion.cc",
+)
 
 
 def support_of_op(op: str) -> tuple[Support, ...]:
@@ -87,10 +111,15 @@ def support_of_op(op: str) -> tuple[Support, ...]:
     )
 
 
-def support_for(nodes: Iterable[Node]) -> tuple[Support, ...]:
+def support_for(form: Form, written: Scope) -> tuple[Support, ...]:
+    """`written` holds the nodes of the form, at the opset that the model is to have."""
     needs: list[Support] = []
-    for node in nodes:
+    if isinstance(form, Fusable) and written.opset >= 21 and any(node.op == "Cast" for node in written.nodes):
+        needs.append(_WITH_NEWER_CASTS)
+    for node in written.nodes:
         needs += support_of_op(op := node.proto.op_type)
+        if op == "GroupNormalization" and node.attribute("stash_type") == TensorProto.DOUBLE:
+            needs = [_WITHOUT_DOUBLE_STASH if (each.op, each.runtime) == (op, "TVM") else each for each in needs]
         if _NEEDS.get(op) is _SKIP and node.result.dtype == TensorProto.FLOAT16:
             needs.append(Support(op, "ONNX Runtime", _SKIP_IN_FLOAT16, f"{_REPOSITORY}/pull/28682"))
     return tuple(dict.fromkeys(needs))
@@ -99,9 +128,9 @@ def support_for(nodes: Iterable[Node]) -> tuple[Support, ...]:
 def support_at(opset: int, present: int, ops: Iterable[str]) -> Iterator[Support]:
     """What raising the opset does to the other ops of the model."""
     for op in sorted(ops):
-        if present < (since := _WITHOUT_CUDA_KERNEL_FROM.get(op, 0)) <= opset:
-            needs = f"on CUDA, a later version than 1.23, which lacks kernels for opset {since} and some later ones"
-            yield Support(op, "ONNX Runtime", needs, _OF_LOST_KERNELS)
+        if (lost := _LOST_CUDA_KERNELS.get(op)) and present < lost.opset <= opset:
+            lack = f"which lacks kernels for opset {lost.opset} and some later ones"
+            yield Support(op, "ONNX Runtime", f"on CUDA, a later version than {lost.version}, {lack}", lost.source)
         if op == "DFT" and present < 20 <= opset:
             yield Support(
                 op,

@@ -1,0 +1,67 @@
+"""Which run-time sizes may be 0 in a model that still runs.
+
+Some ops fail on an empty tensor: a Conv on an image without rows, or a Reshape whose -1 nothing decides. A size on
+which such a node depends is never 0 in a run that succeeds, so a fold need not care for that case.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from normviz.graph.index import Node, Scope
+from normviz.graph.sizes import Size, Unknown, split
+
+_POOLS = {"AveragePool", "MaxPool", "LpPool"}
+_CONVS = {"Conv", "ConvInteger", "QLinearConv", "com.microsoft::FusedConv"}
+_GROUP_NORMS = {"GroupNormalization", "com.microsoft::GroupNorm", "com.microsoft::SkipGroupNorm"}
+_LAST_AXES_NORMS = {"LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"}
+
+
+class EmptySizes:
+    """Answers for one model, and remembers what it has worked out for each of its graphs."""
+
+    def __init__(self) -> None:
+        self._required: dict[Scope, frozenset[Unknown]] = {}
+
+    def among(self, scope: Scope, sizes: Iterable[Size]) -> frozenset[Unknown]:
+        """The factors of these sizes that may be 0 while the graph, and each graph around it, still runs."""
+        factors = frozenset(_factors(sizes))
+        while factors:
+            factors -= self._required_in(scope)
+            if scope.owner is None:
+                break
+            scope = scope.owner.scope
+        return factors
+
+    def _required_in(self, scope: Scope) -> frozenset[Unknown]:
+        """A called function always runs with its graph. The body of an If or a Loop may not, so it does not count."""
+        if scope not in self._required:
+            live = [node for node in scope.nodes if node not in scope.dead]
+            own = frozenset(_factors(size for node in live for size in _required_by(node)))
+            self._required[scope] = own.union(*(self._required_in(node.callee) for node in live if node.callee))
+        return self._required[scope]
+
+
+def _factors(sizes: Iterable[Size]) -> Iterator[Unknown]:
+    return (unknown for size in sizes for unknown in split(size)[1])
+
+
+def _required_by(node: Node) -> tuple[Size, ...]:
+    """The sizes at which ONNX Runtime fails on this node if they are 0."""
+    operand, result = node.fact(0).shape or (), node.result.shape or ()
+    if node.op == "Reshape" and -1 in (target := node.fact(1).entries or []) and len(target) == len(result):
+        return tuple(size for size, entry in zip(result, target, strict=True) if entry != -1)
+    if node.op in _POOLS:
+        return operand[1:]
+    if node.op in _CONVS:
+        return (*result[2:], *(() if _may_slide_over_padding_alone(node) else operand[2:]))
+    if node.op in _LAST_AXES_NORMS:
+        return operand[node.attribute("axis", -1) :]
+    return operand if node.op in _GROUP_NORMS else ()
+
+
+def _may_slide_over_padding_alone(conv: Node) -> bool:
+    pads = conv.attribute("pads", [])
+    kernel = (conv.fact(3 if conv.op == "QLinearConv" else 1).shape or ())[2:]
+    totals = [first + last for first, last in zip(pads, pads[len(pads) // 2 :], strict=False)]
+    if len(kernel) != len(totals):
+        return any(pads)
+    return any(not isinstance(size, int) or total >= size for size, total in zip(kernel, totals, strict=True))
