@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from normviz.cli.terminal import progress
 from normviz.errors import NormvizError
+from normviz.files.arrays import load_npz
 from normviz.files.paths import user_path
-from normviz.measure.inputs.given import Inputs, load_npz
+from normviz.measure.inputs.given import Inputs
 from normviz.measure.options import Options
 from normviz.measure.runtime import Job
 

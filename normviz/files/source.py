@@ -17,6 +17,7 @@ from google.protobuf.message import DecodeError
 from normviz.errors import NormvizError
 from normviz.files import wire
 from normviz.files.damage import blaming
+from normviz.files.formats import FETCH, HEAD, Format, format_of
 from normviz.files.paths import user_path
 from normviz.files.spill import is_too_large, spill
 from normviz.files.weights import Weights
@@ -25,15 +26,16 @@ Source: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | gs.Graph
 
 _MAX_TEXT = 256 << 20
 _MAX_BRACKETS = 100
-# (offset, bytes found there, what the file is)
-_IMPOSTORS = [
-    (0, b"version https://git-lfs", "a Git LFS pointer, not the model. Fetch the model with 'git lfs pull'"),
-    (0, b"<", "an HTML or XML page, not a model. Download the file itself, not the page that shows it"),
-    (0, b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint. Unpack it, or export it with torch.onnx.export"),
-    (0, b"\x80\x02", "a pickle, such as a PyTorch checkpoint. Export it with torch.onnx.export"),
-    (4, b"ORTM", "in ONNX Runtime's own format. Open the .onnx file that it was made from"),
-    (7, b'\0{"', "a safetensors file, which has weights but no graph. Export the model to ONNX"),
-]
+_ADVICE = {
+    Format.LFS_POINTER: FETCH,
+    Format.MARKUP: "Download the model itself, not the page that shows it",
+    Format.ZIP: "Unpack it, or export it with torch.onnx.export",
+    Format.GZIP: "Unpack it",
+    Format.PICKLE: "Export it with torch.onnx.export",
+    Format.ORT: "Open the .onnx file that it was made from",
+    Format.SAFETENSORS: "It has weights but no graph. Export the model to ONNX",
+    Format.HDF5: "Export the model to ONNX",
+}
 
 
 @dataclass(frozen=True)
@@ -91,12 +93,10 @@ def _skim_file(path: Path) -> onnx.ModelProto:
 def _parse(data: bytes | mmap.mmap, subject: str) -> onnx.ModelProto:
     if not len(data):
         raise NormvizError(f"{subject} is empty. Export or download the model again.")
-    head = data[:64].lstrip()
-    for offset, magic, what in _IMPOSTORS:
-        if data[offset : offset + len(magic)] == magic or (offset == 0 and head.startswith(magic)):
-            if parsed := _parse_text(data):  # ONNX's own syntax begins with "<" too
-                return parsed
-            raise NormvizError(f"{subject} is {what}.")
+    if found := format_of(data[:HEAD]):
+        if parsed := _parse_text(data):  # ONNX's own syntax begins with "<" too
+            return parsed
+        raise NormvizError(f"{subject} is {found}. {_ADVICE.get(found, 'Give an ONNX model')}.")
     try:
         return onnx.ModelProto.FromString(data) if isinstance(data, bytes) else wire.skim(data)
     except DecodeError as error:

@@ -13,6 +13,7 @@ import onnx
 from numpy.typing import NDArray
 
 from normviz.errors import NormvizError
+from normviz.files.formats import require_fetched
 from normviz.files.wire import Span, inline_span, refill
 
 Array = NDArray[Any]
@@ -103,6 +104,7 @@ class Weights:
                 self.missing.append(location)
             return
         if file not in self._stamps:
+            require_fetched(file)
             self._stamps[file] = _stamp(file)
         extent, size = self.extent(tensor), self._stamps[file][0]
         if extent and not 0 <= extent.span.length <= size - extent.span.offset:

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 from onnx import TensorProto
 
 from normviz.errors import NormvizError
+from normviz.files.arrays import load_npz
 from normviz.files.paths import user_path
 from normviz.files.weights import Array
 from normviz.graph.facts import FLOATS, Fact, numpy_type
@@ -39,19 +39,6 @@ def listed(inputs: Inputs | None) -> list[OneSample]:
     if isinstance(inputs, list | tuple):
         return list(inputs)
     return [] if inputs is None else [inputs]  # type: ignore[list-item]
-
-
-def load_npz(path: Path) -> dict[str, Array]:
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
-            if not stored.files:
-                raise ValueError("it holds no array")
-            return dict(stored)
-    except Exception as error:  # zipfile, zlib and NumPy's header parser each raise their own
-        cause = getattr(error, "strerror", None) or "it is damaged, or is not an .npz file of named arrays"
-        raise NormvizError(
-            f"Cannot read inputs from {path}: {cause}. Write it with numpy.savez(path, x=...)."
-        ) from None
 
 
 def _checked(name: str, value: ArrayLike, fact: Fact) -> Array:
