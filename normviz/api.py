@@ -13,6 +13,7 @@ from normviz.graph.inference import Shapes
 from normviz.measure.inputs.given import Inputs
 from normviz.measure.options import Dims, Options
 from normviz.measure.runtime import DEFAULT_TIMEOUT, Job
+from normviz.printable import printable
 from normviz.recognize.rules.rule import Rule, distinct_rules
 from normviz.review import notices
 from normviz.review.comparison import Comparison
@@ -148,4 +149,4 @@ def _review(source: Source, target: str, max_opset: int | None, shapes: Shapes |
 
 def _warn(sentences: list[str]) -> None:
     for sentence in sentences:
-        warnings.warn(sentence, stacklevel=3)
+        warnings.warn(printable(sentence), stacklevel=3)

@@ -1,7 +1,8 @@
 """Print to a terminal that a model's names cannot steer."""
 
-import re
 import sys
+
+from normviz.printable import printable
 
 _CLEAR_LINE = "\x1b[K"
 
@@ -9,9 +10,8 @@ _CLEAR_LINE = "\x1b[K"
 def say(text: str, *, error: bool = False) -> None:
     """One line. Control characters are written out, and what the encoding lacks is replaced."""
     stream = sys.stderr if error else sys.stdout
-    text = re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
     encoding = stream.encoding or "utf-8"
-    text = text.encode(encoding, "replace").decode(encoding)
+    text = printable(text).encode(encoding, "replace").decode(encoding)
     if error:  # so that the two streams keep their order in one file
         sys.stdout.flush()
     print(_CLEAR_LINE + text if stream.isatty() else text, file=stream)
@@ -19,4 +19,4 @@ def say(text: str, *, error: bool = False) -> None:
 
 def progress(message: str) -> None:
     if sys.stderr.isatty():
-        print(f"\r{_CLEAR_LINE}{message}…", end="\r", file=sys.stderr, flush=True)
+        print(f"\r{_CLEAR_LINE}{printable(message)}…", end="\r", file=sys.stderr, flush=True)

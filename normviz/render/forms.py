@@ -33,14 +33,14 @@ class FormTable:
     def __init__(self, evidence: Mapping[Form, Evidence], best: Mapping[str, str | None]) -> None:
         self._evidence, self._best = evidence, best
 
-    def text(self) -> str:
+    def lines(self) -> list[str]:
         lines = []
         for provider in self._best:
             rows = [_HEAD, *self._rows(provider)]
             widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
             lines.append(f"On {label(provider)}:")
             lines += [f"  {'  '.join(map(str.ljust, row, widths))}".rstrip() for row in rows]
-        return "\n".join([*lines, *self._notes()])
+        return [*lines, *self._notes()]
 
     def html(self) -> Markup:
         parts = []

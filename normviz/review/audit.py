@@ -7,6 +7,7 @@ from typing import Any, Self
 from normviz.forms.form import Form
 from normviz.measure.float16.faults import Problem
 from normviz.measure.float16.record import AuditRecord
+from normviz.printable import printable
 from normviz.render import audit
 from normviz.render.markup import styled
 from normviz.review.match import Match
@@ -30,7 +31,7 @@ class AuditFinding:
         return vars(self) | named
 
     def __repr__(self) -> str:
-        return f"<AuditFinding {self.problem}: {self.summary}>"
+        return printable(f"<AuditFinding {self.problem}: {self.summary}>")
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,7 +62,7 @@ class Audit(AuditRecord):
         return {"passed": self.passed, "findings": [finding.to_dict() for finding in self.findings], **data}
 
     def __repr__(self) -> str:
-        return "\n".join(audit.lines(self))
+        return printable(*audit.lines(self))
 
     def _repr_html_(self) -> str:
         return styled(audit.everything(self))

@@ -7,6 +7,7 @@ from typing import Any, Self
 from normviz.forms.form import Form
 from normviz.measure.evidence import Evidence
 from normviz.measure.ranking import rank_forms
+from normviz.printable import printable
 from normviz.render import evidence
 from normviz.render.evidence_text import lines
 from normviz.render.forms import FormTable
@@ -27,7 +28,7 @@ class Comparison(Evidence):
         return dict(plain_data(self))
 
     def __repr__(self) -> str:
-        return "\n".join(lines(self))
+        return printable(*lines(self))
 
     def _repr_html_(self) -> str:
         return styled(evidence.everything(self))
@@ -58,7 +59,7 @@ class FormComparison(Mapping[str, Comparison]):
         return len(self._by_name)
 
     def __repr__(self) -> str:
-        return f"{self._subject}\n{self._table.text()}"
+        return printable(self._subject, *self._table.lines())
 
     def _repr_html_(self) -> str:
         return styled(join([tag("h3", self._subject), self._table.html()]))

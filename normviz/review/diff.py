@@ -16,6 +16,7 @@ from normviz.measure.interface import require_same_names
 from normviz.measure.options import Dims, Options
 from normviz.measure.runtime import DEFAULT_TIMEOUT, Job, runtime
 from normviz.measure.whole import pair_of_files
+from normviz.printable import printable
 from normviz.render import changes
 from normviz.render.diff import DiffView
 from normviz.render.markup import styled
@@ -129,7 +130,7 @@ class Diff:
         return save_text(page(self.view.title, [self.view.html()]), self.sides[0].model, path, ())
 
     def __repr__(self) -> str:
-        return "\n".join(self.view.lines())
+        return printable(*self.view.lines())
 
     def _repr_html_(self) -> str:
         return styled(self.view.html())

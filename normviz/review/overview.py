@@ -11,6 +11,7 @@ from normviz.files.weights import byte_size, tensors
 from normviz.graph.facts import Fact, type_name
 from normviz.graph.index import Scope
 from normviz.graph.sizes import Size, sources
+from normviz.printable import printable
 from normviz.recognize.census import census
 from normviz.render import overview
 from normviz.render.markup import join, styled, tag
@@ -30,7 +31,7 @@ class Overview(Facts):
         return dict(plain_data(self))
 
     def __repr__(self) -> str:
-        return "\n".join([self.name, *(f"  {line}" for line in overview.lines(self))])
+        return printable(self.name, *(f"  {line}" for line in overview.lines(self)))
 
     def _repr_html_(self) -> str:
         return styled(join([tag("h3", self.name), overview.html(self)]))

@@ -14,6 +14,7 @@ from normviz.forms.form import Form
 from normviz.measure.inputs.given import Inputs, listed
 from normviz.measure.options import Dims, Options
 from normviz.measure.runtime import DEFAULT_TIMEOUT, Job
+from normviz.printable import printable
 from normviz.recognize.finding import Finding
 from normviz.render import words
 from normviz.render.markup import styled
@@ -58,7 +59,7 @@ class Review:
     @target.setter
     def target(self, target: str) -> None:
         if sentences := self.retarget(target):
-            warnings.warn(words.first_few(sentences), stacklevel=2)
+            warnings.warn(printable(words.first_few(sentences)), stacklevel=2)
 
     def __getitem__(self, match: str | Match) -> Match:
         """The match with this id."""
@@ -194,7 +195,7 @@ class Review:
         snapshot = self.snapshot()
         written = snapshot.save(path)
         for sentence in notices.of_result(snapshot):
-            warnings.warn(sentence, stacklevel=2)
+            warnings.warn(printable(sentence), stacklevel=2)
         return written
 
     def save_decisions(self, path: PathLike) -> Path:

@@ -10,6 +10,7 @@ from normviz.files.paths import PathLike
 from normviz.graph.index import Node
 from normviz.measure.options import Options
 from normviz.measure.runtime import Job
+from normviz.printable import printable
 from normviz.render import changes
 from normviz.render.changes import Group
 from normviz.render.pictures import before_after
@@ -46,7 +47,7 @@ class DiffViewer(Widget):
         super().close()
 
     def __repr__(self) -> str:
-        return f"<DiffViewer of {self.diff.view.title}: {self.diff.view.headline}>"
+        return printable(f"<DiffViewer of {self.diff.view.title}: {self.diff.view.headline}>")
 
     def _still(self) -> str:
         return with_hint(self.diff.view.html())
