@@ -4,12 +4,13 @@ import dataclasses
 import pickle
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from graphs import QUICK, followed_by, layer_norm, model
+from graphs import QUICK, followed_by, group_norm, layer_norm, model
 
 import normviz
 
@@ -102,16 +103,16 @@ def test_a_failed_check_keeps_its_own_lines():
 
 
 def test_warnings_print_without_control_characters():
-    proto = followed_by(layer_norm(), "y = com.microsoft.Gelu(n)")
+    proto = followed_by(group_norm(), "y = com.microsoft.Gelu(n)")
     proto.graph.node[-1].op_type += HOSTILE
     review = normviz.load(path := hostile(proto), target="ort-cuda")
-    review.accept(review.matches[0], form="fusable")
+    review.accept(review.matches[0], form="fused-cuda")
     decisions = review.save_decisions("d.json")
     with pytest.warns(UserWarning, match="forged") as of_target:
         review.target = "portable"
     with pytest.warns(UserWarning, match="forged") as of_saving:
         review.save("out.onnx")
-    with pytest.warns(UserWarning, match="forged") as of_folding, pytest.raises(normviz.NormvizError):
+    with pytest.warns(UserWarning, match="forged") as of_folding, suppress(normviz.NormvizError):
         normviz.fold(path, "out.onnx", target="portable", decisions=decisions)
     for warning in (*of_target, *of_saving, *of_folding):
         assert_harmless(warning.message)

@@ -8,15 +8,16 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from normviz.files.schemas import schema_at, type_string
 from normviz.forms.builder import Builder
 from normviz.forms.form import Form, Trust
-from normviz.graph.facts import FLOATS, numpy_type
+from normviz.graph import lowering
 from normviz.graph.opset import OLDEST
+from normviz.recognize.finding import Code, Refusal
 from normviz.recognize.rules.binding import Binding
 from normviz.recognize.rules.function import written_by
 from normviz.recognize.rules.rule import Rule
-from normviz.recognize.rules.syntax import Constant, Side, first_opset, op_of
+from normviz.recognize.rules.syntax import MistakeError, Side, first_opset, op_of
+from normviz.recognize.rules.types import NumberTypes, as_defined
 
 
 class ByRule(Form):
@@ -41,11 +42,12 @@ class ByRule(Form):
 
     @property
     def lowest_opset(self) -> int:
-        return self._rule.opset or max(OLDEST, *map(first_opset, self._side.nodes))
+        """Under a ceiling it asks for no more than that, and its nodes are lowered with the rest of the model."""
+        return min(self._own_opset, max(self.ceiling, lowering.LOWEST)) if self.ceiling else self._own_opset
 
     @property
     def written_for(self) -> int:
-        return max(self.lowest_opset, 0 if self._rule.opset else self.finding.scope.opset)
+        return self._rule.opset or max(self._own_opset, self.finding.scope.opset)
 
     @property
     def domains(self) -> Mapping[str, int]:
@@ -61,13 +63,16 @@ class ByRule(Form):
         sentences = [f"Nothing proves the rule '{self._rule.name}'. A measurement speaks only for the inputs it tried."]
         if foreign := dict.fromkeys(op_of(node) for node in self._side.nodes if "::" in op_of(node)):
             sentences.append(f"It writes {', '.join(foreign)}, outside standard ONNX, which the runtime must have.")
+        if self.opset < self.written_for:
+            sentences.append(f"Its nodes are lowered from opset {self.written_for} to {self.opset}.")
         return [*sentences, *self._staying(), *super().caveats]
 
     def write(self, builder: Builder) -> None:
+        """Raises a `Refusal` if a number cannot have the type that it needs."""
         side, made = self._side, dict[str, gs.Tensor]()
-        for node in side.nodes:
-            inputs = [made.get(name) or self._operand(builder, node, k) for k, name in enumerate(node.input)]
-            attributes = {each.name: value for each in node.attribute if (value := self._value(each)) is not None}
+        for place, node in enumerate(side.nodes):
+            inputs = [made.get(name) or self._operand(builder, place, k) for k, name in enumerate(node.input)]
+            attributes = {each.name: value for each in node.attribute if (value := self._value(node, each)) is not None}
             results = builder.node_with_outputs(list(map(bool, node.output)), op_of(node), *inputs, **attributes)
             made |= zip(filter(None, node.output), results, strict=True)
         builder.output(made[side.output])
@@ -82,6 +87,10 @@ class ByRule(Form):
         assert self.finding.binding
         return self.finding.binding
 
+    @property
+    def _own_opset(self) -> int:
+        return self._rule.opset or max(OLDEST, *map(first_opset, self._side.nodes))
+
     @cached_property
     def _side(self) -> Side:
         if not callable(after := self._rule.after):
@@ -90,38 +99,32 @@ class ByRule(Form):
         with self._rule.blamed("after="):
             return written_by(after, self._rule, self._binding, self._rule.opset or self.finding.scope.opset)
 
-    def _operand(self, builder: Builder, node: onnx.NodeProto, position: int) -> gs.Tensor:
-        if not (name := node.input[position]):
+    @cached_property
+    def _types(self) -> NumberTypes:
+        return NumberTypes(self._rule.pattern, self._side, self._binding, self.written_for)
+
+    def _operand(self, builder: Builder, place: int, position: int) -> gs.Tensor:
+        if not (name := self._side.nodes[place].input[position]):
             return gs.Variable.empty()
         if (constant := self._side.constants.get(name)) is None:
             return builder.outer(self._binding.tensors[name])
-        return builder.constant("constant", constant.value, self._type_of(constant, node, position))
+        try:
+            with np.errstate(over="ignore"):
+                return builder.constant("constant", constant.value, self._types.of(place, position))
+        except MistakeError as mistake:
+            reason = f"In the rule '{self._rule.name}', after= {mistake}."
+            raise Refusal(Code.INVALID, self.finding.end, reason) from None
 
-    def _type_of(self, constant: Constant, reader: onnx.NodeProto, position: int) -> int:
-        """A bare number takes the type of the data, if the op allows that there and the type can hold it."""
-        own = onnx.helper.np_dtype_to_tensor_dtype(constant.value.dtype)
-        data = self.finding.scope.fact(self.finding.x).dtype
-        if constant.is_typed or not data:
-            return own
-        schema = schema_at(op_of(reader), self.written_for)
-        allowed = schema.inputs[min(position, len(schema.inputs) - 1)].types if schema else None
-        if (allowed is None or type_string(data) in allowed) and _can_hold(data, constant):
-            return data
-        return onnx.TensorProto.FLOAT if constant.value.dtype.kind == "f" else own
-
-    def _value(self, attribute: onnx.AttributeProto) -> Any:
+    def _value(self, node: onnx.NodeProto, attribute: onnx.AttributeProto) -> Any:
         """As onnx-graphsurgeon takes it."""
         name = attribute.ref_attr_name
         value = self._binding.attributes[name] if name else onnx.helper.get_attribute_value(attribute)
         value = onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
-        return gs.Constant("", value) if isinstance(value, np.ndarray) else value
+        if isinstance(value, np.ndarray):
+            return gs.Constant("", value)
+        return as_defined(node, attribute.name, value, self.written_for)
 
     def _staying(self) -> Iterator[str]:
         for node in dict.fromkeys(self._binding.nodes):
             if node not in self.nodes:
                 yield f"{node} stays, since the model needs its result elsewhere too."
-
-
-def _can_hold(dtype: int, constant: Constant) -> bool:
-    """As an integer, 0.5 would be 0."""
-    return dtype in FLOATS or bool((constant.value.astype(numpy_type(dtype)) == constant.value).all())

@@ -11,6 +11,7 @@ from normviz.files.damage import blaming
 from normviz.files.source import Model
 from normviz.forms.builder import Builder
 from normviz.forms.form import Form
+from normviz.forms.rule_opsets import at_opset
 from normviz.forms.stems import Stems
 from normviz.graph import lowering
 from normviz.graph.beliefs import doubtful_sizes
@@ -18,13 +19,13 @@ from normviz.graph.edit import apply_patches, capped, count_nodes
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference import Shapes, infer, infer_patch
 from normviz.graph.liveness import unused_after
-from normviz.graph.opset import Conversion, convert, convert_patch, uncalled_functions
+from normviz.graph.opset import Conversion, convert, uncalled_functions
 from normviz.graph.patch import Namer, Patch, names_in
 from normviz.graph.sizes import Unknown
 from normviz.graph.transposes import without_opposite_transposes
 from normviz.graph.validity import fault_of_patch
 from normviz.recognize import recognize
-from normviz.recognize.finding import Finding
+from normviz.recognize.finding import Finding, Refusal
 from normviz.recognize.rules.rule import Rule
 
 
@@ -44,6 +45,7 @@ class Rewriter:
         self._lowerings: dict[int, Conversion] = {}
         self._uncalled = cache(partial(uncalled_functions, self.main))
         self._patches: dict[tuple[Form, int], Patch] = {}
+        self._refusals: dict[tuple[Form, int], Refusal] = {}
         self._specimens: dict[Hashable, Scope] = {}
         self._faults: dict[Hashable, str | None] = {}
 
@@ -70,12 +72,19 @@ class Rewriter:
         opset = max(opset, form.opset)
         if (form, opset) not in self._patches:
             builder = Builder(form.finding, form.meaning, opset, Namer(self._taken, self._stems.of(form.finding)))
-            form.write(builder)
-            patch = builder.finish(form.domains)
-            if 0 < form.written_for < opset:
-                patch = convert_patch(self.model, form.replaced[-1], patch, (form.written_for, opset), self._taken)
+            try:
+                form.write(builder)
+                patch = builder.finish(form.domains)
+                patch = at_opset(self.model, form, patch, opset, self._taken) if form.finding.rule else patch
+            except Refusal as refusal:
+                patch, self._refusals[form, opset] = Patch(), refusal.with_traceback(None)
             self._patches[form, opset] = patch
         return self._patches[form, opset]
+
+    def refusal_to_write(self, form: Form, opset: int = 0) -> Refusal | None:
+        """Why the form has no nodes at that opset. Its patch is empty then, and no model is built with it."""
+        self.patch(form, opset)
+        return self._refusals.get((form, max(opset, form.opset)))
 
     def written(self, form: Form, opset: int = 0) -> Scope:
         """The form's nodes with their facts."""
@@ -107,6 +116,8 @@ class Rewriter:
             raise NormvizError(f"{node} cannot be lowered to opset {self.ceiling}: {why}.")
         with blaming(self.model.proto):
             for form in forms:  # Each was checked at its own opset, and another may have raised that.
+                if form.finding.rule and (refusal := self.refusal_to_write(form, opset)):
+                    raise NormvizError(refusal.reason)
                 if fault := self.fault_of(form, opset):
                     raise NormvizError(f"The form '{form.name}' of {form.finding.anchor} is not valid here: {fault}.")
             model = apply_patches(

@@ -32,6 +32,7 @@ class Legality:
             or _refusal_of_domains(form)
             or self._refusal_of_ceiling(form)
             or (self._refusal_of_opset(form) if form.raised_opset else None)
+            or (self.rewriter.refusal_to_write(form) if form.finding.rule else None)
             or self._refusal_of_nodes(form)
         )
 

@@ -1,7 +1,7 @@
-"""Whether a node or a constant of the model is what a rule asks for. A fault is a sentence."""
+"""Whether a node or a constant of the model is what a rule asks for."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -9,29 +9,53 @@ import onnx
 from normviz.files.schemas import schema_at
 from normviz.files.weights import Array
 from normviz.graph.defaults import default_of
-from normviz.graph.facts import ROUNDING, Fact
 from normviz.graph.index import Node
 from normviz.graph.sizes import describe
+from normviz.recognize.rules.numbers import are_meant, are_near, spelt
 
 COMMUTATIVE = {"Add", "Mul", "Sum", "Mean", "Max", "Min", "Equal", "And", "Or", "Xor"} | {
     f"Bitwise{op}" for op in ("And", "Or", "Xor")
 }
 
-_TYPED_DIGITS = 1e-5
-"""People type 1.4142 for the root of 2."""
+_COMPUTED = "a computed value"
 
 
-def fault_of_constant(wanted: Array, node: Node, position: int) -> str | None:
-    """One number also stands for a tensor that is full of it, unless that would broadcast the result."""
-    fact, name = node.fact(position), node.input(position)
-    if (value := fact.numbers) is None:
-        return f"{node} reads '{name}', which is no small constant, where the rule has {_text(wanted)}."
-    is_alike = value.shape == wanted.shape or (not wanted.ndim and value.size)
-    if not is_alike or not _are_close(wanted, value, fact):
-        return f"{node} has {_text(value)}, where the rule has {_text(wanted)}."
-    shapes = [node.fact(other).shape for other in range(len(node.inputs)) if other != position]
-    if value.shape != wanted.shape and (node.result.shape is None or node.result.shape not in shapes):
-        return f"The constant '{name}' of {node} has the shape {describe(value.shape)}, which may change the result's."
+class Mismatch(NamedTuple):
+    node: Node
+    reason: str
+    """A sentence."""
+    is_slight: bool = False
+    """Whether a reader would take the nodes for the pattern all the same, as with 0.999999 in the place of 1."""
+
+
+class Origin(NamedTuple):
+    """The attribute of the model that an @name stands for."""
+
+    node: Node
+    attribute: str
+
+    @property
+    def value(self) -> Any:
+        return _value(self.node, self.attribute)
+
+
+def mismatch_of_constant(wanted: Array, node: Node, position: int) -> Mismatch | None:
+    """One number also stands for a tensor that is full of it, unless that would change the shape of the result."""
+    name = node.input(position)
+    if (value := node.fact(position).numbers) is None:
+        return Mismatch(node, f"{node} reads '{name}', which is no small constant, where the rule has {spelt(wanted)}.")
+    if value.shape != wanted.shape and (wanted.ndim or not value.size):
+        return Mismatch(node, f"{node} has {spelt(value)}, where the rule has {spelt(wanted)}.")
+    if not (near := are_near(wanted, value)).all():
+        return Mismatch(node, _first_difference(node, wanted, value, near))
+    if value.shape != wanted.shape:
+        shapes = [node.fact(other).shape for other in range(len(node.inputs)) if other != position]
+        is_broadcast = node.result.shape is not None and node.result.shape in shapes
+        if not is_broadcast or node.op == "Gather":  # Its indices give the result axes of their own.
+            reason = f"The constant '{name}' of {node} has the shape {describe(value.shape)}"
+            return Mismatch(node, f"{reason}, which may change the result's.", is_slight=is_broadcast)
+    if not (meant := are_meant(wanted, value)).all():
+        return Mismatch(node, _first_difference(node, wanted, value, meant), is_slight=True)
     return None
 
 
@@ -44,28 +68,39 @@ def operands(node: Node, written: onnx.NodeProto) -> list[int]:
     return positions
 
 
-def fault_of_outputs(written: onnx.NodeProto, node: Node) -> str | None:
-    """How many it has decides what a Split gives. The optional outputs of other ops change nothing."""
+def mismatch_of_outputs(written: onnx.NodeProto, node: Node) -> Mismatch | None:
+    """Their number decides what a Split gives, and whether a BatchNormalization trains. No other op changes."""
     schema = schema_at(node.op, node.scope.opset)
     is_variadic = schema and schema.outputs[-1].option == onnx.defs.OpSchema.FormalParameterOption.Variadic
-    if is_variadic and len(node.outputs) != len(written.output):
-        return f"{node} has {len(node.outputs)} outputs, where the rule has {len(written.output)}."
+    trains_alone = node.op == "BatchNormalization" and any(node.outputs[1:]) != any(written.output[1:])
+    if trains_alone or (is_variadic and len(node.outputs) != len(written.output)):
+        return Mismatch(node, f"{node} has {len(node.outputs)} outputs, where the rule has {len(written.output)}.")
     return None
 
 
-def faults_of_attributes(written: onnx.NodeProto, node: Node, bound: dict[str, Any]) -> Iterator[str]:
-    """What the rule leaves out must be at its default. `bound` has the values of @names, and gets the new ones."""
+def mismatch_of_attributes(written: onnx.NodeProto, node: Node, bound: dict[str, Origin]) -> Mismatch | None:
+    """What the rule leaves out must be at its default. `bound` has the @names that were met, and gets the new ones."""
     given = {attribute.name: attribute for attribute in written.attribute}
+    far, slight = list[str](), list[str]()
     for name in sorted(given.keys() | node.attributes.keys()):
-        value = _value(node, name)
-        if name not in given:
-            wanted = _default(node, name)
-        elif given[name].ref_attr_name:
-            wanted = bound.setdefault(given[name].ref_attr_name, value)
+        value, reference = _value(node, name), given[name].ref_attr_name if name in given else ""
+        if reference:
+            wanted = bound.setdefault(f"@{reference}", Origin(node, name)).value
         else:
-            wanted = _plain(given[name])
-        if not _are_equal(_counted_from_the_end(node, name, wanted), _counted_from_the_end(node, name, value)):
-            yield f"{node} has {_setting(name, value)}, where the rule has {_setting(name, wanted)}."
+            wanted = _plain(given[name]) if name in given else _default(node, name)
+        pair = _counted_from_the_end(node, name, wanted), _counted_from_the_end(node, name, value)
+        if value is _COMPUTED and reference:
+            slight.append(f"{node} computes its {name}, so @{reference} has no value.")
+        elif not _agree(*pair, np.equal if reference else are_meant):
+            reason = f"{node} has {_setting(name, value)}, where the rule has {_setting(name, wanted)}."
+            (slight if _agree(*pair, are_near) else far).append(reason)
+    return Mismatch(node, " ".join(far + slight), is_slight=not far) if far or slight else None
+
+
+def _first_difference(node: Node, wanted: Array, value: Array, agrees: Array) -> str:
+    index = tuple(np.argwhere(~agrees)[0].tolist())
+    own, typed = (spelt(np.asarray(each[index])) for each in (value, np.broadcast_to(wanted, value.shape)))
+    return f"{node} has {own}{f' at {list(index)}' if value.size > 1 else ''}, where the rule has {typed}."
 
 
 def _value(node: Node, name: str) -> Any:
@@ -73,7 +108,7 @@ def _value(node: Node, name: str) -> Any:
         return _plain(node.attributes[name])
     if (position := _position_of(node, name)) is not None and node.input(position):
         numbers = node.fact(position).numbers
-        return "a computed value" if numbers is None else numbers.tolist()
+        return _COMPUTED if numbers is None else numbers.tolist()
     return _default(node, name)
 
 
@@ -96,36 +131,28 @@ def _plain(attribute: onnx.AttributeProto) -> Any:
 
 
 def _counted_from_the_end(node: Node, name: str, value: Any) -> Any:
-    rank = node.result.rank if node.op == "Unsqueeze" else node.fact(0).rank
+    rank = node.result.rank if node.op in ("Unsqueeze", "OneHot") else node.fact(0).rank
     if name not in ("axis", "axes") or not rank or np.asarray(value).dtype.kind != "i":
         return value
     return np.where(np.asarray(value) < 0, value, np.asarray(value) - rank).tolist()
 
 
-def _are_equal(wanted: Any, value: Any) -> bool:
-    a, b = np.asarray(wanted), np.asarray(value)
+def _agree(wanted: Any, value: Any, test: Callable[[Array, Array], Array]) -> bool:
+    a, b = _as_array(wanted), _as_array(value)
     if a.shape != b.shape:
         return False
-    return _are_close(a, b, Fact()) if {a.dtype.kind, b.dtype.kind} <= set("if") else bool((a == b).all())
+    return bool((test(a, b) if {a.dtype.kind, b.dtype.kind} <= set("if") else a == b).all())
 
 
-def _are_close(wanted: Array, value: Array, fact: Fact) -> bool:
-    """Integers must be equal. A float may also be what the wanted one rounds to, as a tiny epsilon does in float16."""
-    if value.dtype.kind in "iub":
-        return bool((wanted == value).all())
-    with np.errstate(over="ignore", under="ignore"):
-        rounded = wanted.astype(value.dtype).astype(np.float64)
-    share, wide = max(_TYPED_DIGITS, ROUNDING.get(fact.dtype, 0)), value.astype(np.float64)
-    return bool((np.isclose(wide, wanted, rtol=share, atol=0) | (wide == rounded)).all())
+def _as_array(value: Any) -> Array:
+    """Python widens the floats of an attribute, which are of float32."""
+    array = np.asarray(value)
+    if array.dtype != np.float64 or isinstance(value, np.ndarray):
+        return array
+    with np.errstate(over="ignore"):
+        narrow = array.astype(np.float32)
+    return narrow if (narrow == array).all() else array
 
 
 def _setting(name: str, value: Any) -> str:
-    return f"no {name}" if value is None else f"{name} = {_text(np.asarray(value))}"
-
-
-def _text(value: Array) -> str:
-    if value.size > 8:
-        return f"a tensor {describe(value.shape)}"
-    if value.ndim:
-        return f"[{', '.join(_text(np.asarray(part)) for part in value)}]"
-    return str(value.item()) if value.dtype.kind in "iubUSO" else f"{float(value):.7g}"
+    return f"no {name}" if value is None else f"{name} = {spelt(_as_array(value))}"

@@ -10,6 +10,7 @@ import onnx_graphsurgeon as gs
 from normviz.files.weights import Weights
 from normviz.graph.facts import numpy_type
 from normviz.graph.index import Node
+from normviz.graph.sizes import Size, sources
 from normviz.recognize.rules.syntax import MistakeError
 
 
@@ -38,14 +39,22 @@ class Binding:
             raise MistakeError(f"raised {type(error).__name__} at {self.nodes[-1]}: {error}".rstrip(".")) from error
 
     def _tensor(self, name: str) -> gs.Tensor:
-        """A constant has `values`, which cannot be changed in place. In a `shape`, a dynamic size is text."""
+        """A constant has `values`, which cannot be changed in place. The default of an input is no constant."""
         scope = self.nodes[-1].scope
         fact, values = scope.fact(name), scope.fact(name).numbers
-        if values is None and (stored := scope.stored(name)):
+        if values is None and fact.constant and (stored := scope.stored(name)):
             values = self.weights.array(stored)
         if values is not None:
             view = values.view()
             view.flags.writeable = False
             return gs.Constant(name, view)
-        shape = None if fact.shape is None else [size if isinstance(size, int) else str(size) for size in fact.shape]
+        shape = None if fact.shape is None else list(map(_plain, fact.shape))
         return gs.Variable(name, numpy_type(fact.dtype) if fact.dtype else None, shape)
+
+
+def _plain(size: Size) -> int | str:
+    """A dynamic size is text. Two that have no names get numbers, or a test would take them to be equal."""
+    if isinstance(size, int):
+        return size
+    numbers = [f"#{unknown.serial}" for unknown in sources([size]) if unknown.label == "?"]
+    return "".join([str(size), *numbers])

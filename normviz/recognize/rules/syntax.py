@@ -12,6 +12,7 @@ import onnx
 
 from normviz.files.weights import Array
 from normviz.recognize.rules.hints import nearest_op, slip_in
+from normviz.recognize.rules.numbers import as_typed
 
 _OPERANDS = re.compile(r'"[^"]*"|#.*|\([^()]*\)')
 """Strings and comments are matched too, so that they are passed over."""
@@ -121,7 +122,7 @@ def _constant(node: onnx.NodeProto) -> Constant:
     if given and given.name in ("value_float", "value_floats", "value_int", "value_ints"):
         is_float = "float" in given.name
         value = np.array(onnx.helper.get_attribute_value(given), np.float32 if is_float else np.int64)
-        return Constant(value, is_typed=not is_float)
+        return Constant(as_typed(value) if is_float else value, is_typed=not is_float)
     ways = "Write it as Constant<value_float = 0.5>(). Only a function can make a constant of an @ attribute"
     raise MistakeError(f"gives '{node.output[0]}' no fixed value. {ways}")
 
