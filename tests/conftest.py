@@ -23,6 +23,12 @@ def skip_outside_ci():
     return pytest.fail if os.environ.get("CI") else pytest.skip
 
 
+@pytest.fixture(scope="session")
+def python_in(skip_outside_ci):
+    """The Python that an environment variable names, which has another ONNX Runtime."""
+    return lambda variable: os.environ.get(variable) or skip_outside_ci(f"{variable} names no Python")
+
+
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

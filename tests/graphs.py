@@ -223,3 +223,11 @@ def assert_folds_to(original, expected_ops, tolerance=1e-4, **options):
     assert_same(original, result, tolerance)
     assert not [match for match in normviz.load(result, **options).matches if match.exact]
     return result
+
+
+def lowered(source, opset):
+    return folded(source, target="portable", max_opset=opset)
+
+
+def opsets(proto):
+    return {entry.version for owner in (proto, *proto.functions) for entry in owner.opset_import if not entry.domain}

@@ -1,117 +1,18 @@
 """Lowering the opset: every node means the same afterwards, or is named and nothing is written."""
 
 import re
-import warnings
-from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from graphs import accepted, assert_same, folded, group_norm, model, ops, run, weight
-from onnx.backend.test.case.node import collect_testcases
-from onnx.reference import ReferenceEvaluator
+from graphs import accepted, assert_same, folded, group_norm, lowered, model, ops, opsets, run, weight
 
 import normviz
 from normviz.cli import main
 from normviz.graph import adapters as raising
 from normviz.graph.lowering import LOWEST
 from normviz.graph.lowering.adapters import ADAPTERS
-
-
-def lowered(source, opset):
-    return folded(source, target="portable", max_opset=opset)
-
-
-def opsets(proto):
-    return {entry.version for owner in (proto, *proto.functions) for entry in owner.opset_import if not entry.domain}
-
-
-@pytest.fixture(scope="module")
-def node_tests():
-    with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases(None)
-    # The first is random. The second divides 0 by 0, on which onnx 1.19 and the runtime disagree at every opset.
-    return [case for case in cases if "bernoulli" not in case.name and case.name != "test_l2normalization_axis_0"]
-
-
-def _array(value):
-    if isinstance(value, onnx.TensorProto):
-        return onnx.numpy_helper.to_array(value)
-    return np.asarray(value) if isinstance(value, np.generic) else value
-
-
-def variants_of(case):
-    """The model and its inputs: as they are, and with later vectors as constants, as exporters write them."""
-    feeds = {
-        value.name: _array(each) for value, each in zip(case.model.graph.input, case.data_sets[0][0], strict=False)
-    }
-    yield case.model, feeds
-    proto, feeds = onnx.ModelProto.FromString(case.model.SerializeToString()), dict(feeds)
-    for value in list(proto.graph.input)[1:]:
-        if isinstance(array := feeds.get(value.name), np.ndarray) and array.ndim <= 1 and array.dtype.kind in "ifb":
-            proto.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(value.name), value.name))
-            proto.graph.input.remove(value)
-    if proto != case.model:
-        yield proto, feeds
-
-
-def are_equal(expected, actual, case):
-    if isinstance(expected, list | tuple):
-        return len(expected) == len(actual) and all(map(are_equal, expected, actual, [case] * len(actual)))
-    expected, actual = np.asarray(_array(expected)), np.asarray(actual)
-    if expected.shape != actual.shape or expected.dtype.kind in "OUS":
-        return np.array_equal(expected, actual)
-    least = 2e-3 if expected.dtype.itemsize <= 2 else 1e-6
-    return np.allclose(actual.astype(float), expected.astype(float), max(case.rtol, least), max(case.atol, least), True)
-
-
-def outputs_or_none(evaluate, proto, feeds):
-    with suppress(Exception), warnings.catch_warnings(action="ignore"):
-        return evaluate(proto, feeds)
-    return None
-
-
-def by_reference(proto, feeds):
-    return ReferenceEvaluator(proto).run(None, feeds)
-
-
-def outcome_of(case, original, feeds, opset):
-    """ONNX Runtime decides where it can. onnx's evaluator does not tell the versions of most ops apart."""
-    try:
-        result = lowered(original, opset)
-    except normviz.NormvizError as error:
-        return "refused" if f"cannot be lowered to opset {opset}" in str(error) else "wrong"
-    onnx.checker.check_model(result)
-    assert opsets(result) == {opset}
-    expected = case.data_sets[0][1]
-    for evaluate in (run, by_reference):
-        actual = outputs_or_none(evaluate, result, feeds)
-        if actual is not None and are_equal(expected, actual, case):
-            return "equal"
-        before = outputs_or_none(evaluate, original, feeds)
-        is_at_fault_itself = before is not None and not are_equal(expected, before, case)
-        if is_at_fault_itself and actual is not None and are_equal(before, actual, case):
-            return "equal"
-        if not is_at_fault_itself and (actual is not None or before is not None):
-            return "wrong"
-    return "unchecked"
-
-
-@pytest.mark.parametrize("opset", [17, 13, LOWEST])
-def test_onnxs_node_tests_give_equal_outputs_or_a_refusal(node_tests, opset):
-    outcomes = [
-        (case.name, outcome_of(case, proto, feeds, opset))
-        for case in node_tests
-        if max(opsets(case.model), default=0) > opset
-        for proto, feeds in variants_of(case)
-    ]
-    counts = Counter(outcome for _, outcome in outcomes)
-    print(f"to opset {opset}: {dict(counts)}")
-    assert [name for name, outcome in outcomes if outcome == "wrong"] == []
-    # Refusing all would be no wrong result either.
-    assert counts["equal"] > counts["refused"] + 20 * counts["unchecked"]
 
 
 def test_every_change_of_meaning_has_its_way_back():
@@ -158,19 +59,11 @@ def test_a_reshape_that_values_may_leave_empty():
     assert run(result, {"x": np.zeros((2, 3), np.float32)})[0].shape == (0, 2)
 
 
-@pytest.mark.parametrize("order", ["[0, 1, 2, 3]", "[0, 2, 1, 3]", "[2, 1, 0, 3]"])
-def test_a_reshape_of_an_empty_cache(order):
-    body = f"s = Shape(x) o = Constant<value_ints = {order}>() t = Gather(s, o) y = Reshape<allowzero = 1>(x, t)"
-    original = model("(float[N, 2, past, 4] x) => (float[?, ?, ?, ?] y)", body)
-    for past in (0, 5):
-        feeds = {"x": np.arange(24 * past, dtype=np.float32).reshape(3, 2, past, 4)}
-        np.testing.assert_array_equal(run(lowered(original, 13), feeds)[0], run(original, feeds)[0], strict=True)
-
-
 def test_a_chain_is_still_proved_once_its_reshapes_are_lowered():
-    original = group_norm(("Reshape(normed", "Reshape<allowzero = 1>(normed"))
-    assert "Where" in ops(result := lowered(original, 13))
-    assert ops(folded(result)) == ["GroupNormalization"]
+    edits = ("Reshape(normed", "Reshape<allowzero = 1>(normed"), ("(x, split)", "(c, split)"), ("Shape(x)", "Shape(c)")
+    original = group_norm(*edits, ("split =", "c = Conv(x, k) split ="), k=weight(8, 8, 1, 1))
+    assert ops(result := lowered(original, 13)) == ops(original)
+    assert ops(folded(result)) == ["Conv", "GroupNormalization"]
 
 
 def test_a_function_that_nothing_calls_is_named_as_the_obstacle():

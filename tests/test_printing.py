@@ -103,7 +103,7 @@ def test_a_failed_check_keeps_its_own_lines():
 
 
 def test_warnings_print_without_control_characters():
-    proto = followed_by(group_norm(), "y = com.microsoft.Gelu(n)")
+    proto = followed_by(group_norm(shape="2, 8, 4, 4"), "y = com.microsoft.Gelu(n)")
     proto.graph.node[-1].op_type += HOSTILE
     review = normviz.load(path := hostile(proto), target="ort-cuda")
     review.accept(review.matches[0], form="fused-cuda")

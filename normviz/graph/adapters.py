@@ -6,7 +6,7 @@ GroupNormalization-18, float16 Clip and Resize-10 wrong without a word.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,12 @@ from normviz.graph.constant_folding import RESHAPES
 from normviz.graph.draft import Draft, UnconvertibleError
 from normviz.graph.facts import numpy_type, type_name
 from normviz.graph.index import Scope
-from normviz.graph.sizes import static
+from normviz.graph.sizes import Size, fresh, static
 
 _KEEP_SIGNS = {*RESHAPES, "Expand", "Gather", "Slice", "Transpose"}
+
+FNUZ_LIMITS: dict[int, int] = {onnx.TensorProto.FLOAT8E4M3FNUZ: 240, onnx.TensorProto.FLOAT8E5M2FNUZ: 57344}
+"""The largest number of each float8 type that has neither infinities nor a negative zero."""
 
 Adapter = Callable[[Draft], None]
 
@@ -60,7 +63,19 @@ def _softmax(draft: Draft) -> None:
     shape = draft.before("Shape", draft.inputs[0])
     draft.inputs[0] = draft.before("Flatten", draft.inputs[0], axis=axis)
     draft.set(axis=1)
+    if draft.target < 14:
+        draft.after("Reshape", draft.constant("flat", [-1]))
+        draft.after("Expand", ones_and_zeros(draft, shape))
     draft.after("Reshape", shape, **({"allowzero": 1} if draft.target >= 14 else {}))
+
+
+def ones_and_zeros(draft: Draft, shape: str) -> str:
+    """The shape with a 1 for each size but 0.
+
+    Without allowzero, a 0 in a Reshape's target copies the input's size. A flat tensor that is expanded by this
+    keeps its elements, and has a 0 to copy on each axis where the target has one.
+    """
+    return draft.before("Cast", draft.before("Cast", shape, to=onnx.TensorProto.BOOL), to=onnx.TensorProto.INT64)
 
 
 def _rename(op: str) -> Adapter:
@@ -199,18 +214,61 @@ def _mean_variance_norm(draft: Draft) -> None:
     draft.set(axes=draft.get("axes", [0, 2, 3]))  # From 13 on, onnx's checker stumbles over the default.
 
 
+def _windows(draft: Draft) -> Iterator[tuple[Size, int, int, int, int]]:
+    """For each axis of a pool: the input's size, the window's span, the stride, and the pads before and after."""
+    kernel = draft.get("kernel_shape", [])
+    sizes = (draft.node.fact(0).shape or ())[2:] or [fresh() for _ in kernel]
+    ones, pads = [1] * len(kernel), draft.get("pads", [0] * 2 * len(kernel))
+    spans = [dilation * (width - 1) + 1 for width, dilation in zip(kernel, draft.get("dilations", ones), strict=False)]
+    return zip(sizes, spans, draft.get("strides", ones), pads, pads[len(kernel) :], strict=False)
+
+
 def require_same_windows(draft: Draft) -> None:
     """With ceil_mode, a last window that starts in the padding used to count."""
-    sizes, kernel = (draft.node.fact(0).shape or ())[2:], draft.get("kernel_shape", [])
-    ones, pads = [1] * len(kernel), draft.get("pads", [0] * 2 * len(kernel))
-    rows = zip(
-        sizes, kernel, draft.get("strides", ones), draft.get("dilations", ones), pads, pads[len(kernel) :], strict=False
+    for size, span, stride, before, after in _windows(draft) if draft.get("ceil_mode") else ():
+        if isinstance(size, int) and math.ceil((before + size + after - span) / stride) * stride >= before + size:
+            raise UnconvertibleError("its last window counts only before opset 22, which changes its declared size")
+
+
+def require_same_divisors(draft: Draft) -> None:
+    """ONNX Runtime 1.23 has another AveragePool kernel from opset 19 on. With count_include_pad the two kernels
+    divide by different counts where a window juts out past the padding, or where the pads are not all alike.
+    """
+    if not draft.get("count_include_pad"):
+        return
+    windows = list(_windows(draft))
+    if b"SAME" in draft.get("auto_pad", b""):
+        totals = {_total_of_same_pads(size, span, stride) for size, span, stride, *_ in windows}
+        is_uneven = len(totals) > 1 or any(total is None or total % 2 for total in totals)
+    else:
+        is_uneven = len(set(draft.get("pads", []))) > 1
+    juts_out = draft.get("ceil_mode") and any(
+        stride > 1 and (not isinstance(size, int) or (before + size + after - span) % stride)
+        for size, span, stride, before, after in windows
     )
-    for size, width, stride, dilation, before, after in rows if draft.get("ceil_mode") else ():
-        if isinstance(size, int):
-            last = math.ceil((before + size + after - dilation * (width - 1) - 1) / stride) * stride
-            if last >= before + size:
-                raise UnconvertibleError("its last window counts only before opset 22, which changes its declared size")
+    if juts_out or (is_uneven and len(windows) > 1):
+        cause = "ceil_mode" if juts_out else "pads that are not all alike"
+        raise UnconvertibleError(
+            f"with count_include_pad and {cause}, ONNX Runtime 1.23 gives it other values from opset 19 on"
+        )
+
+
+def _total_of_same_pads(size: Size, span: int, stride: int) -> int | None:
+    if stride == 1:
+        return span - 1
+    return max(0, (math.ceil(size / stride) - 1) * stride + span - size) if isinstance(size, int) else None
+
+
+def saturates_to_fnuz(draft: Draft) -> bool:
+    """Such a cast makes NaN of an infinity before opset 24, and the largest number since."""
+    node = draft.node
+    is_finite = node.fact(0).dtype and numpy_type(node.fact(0).dtype).kind in "iub"
+    return node.result.dtype in FNUZ_LIMITS and bool(draft.get("saturate", 1)) and not is_finite
+
+
+def _cast_24(draft: Draft) -> None:
+    if saturates_to_fnuz(draft):
+        raise UnconvertibleError("it makes NaN of an infinity, and from opset 24 on it would make a number")
 
 
 def _scan_9(_: Draft) -> None:
@@ -244,9 +302,11 @@ ADAPTERS: dict[tuple[str, int], Adapter] = {
     ("LayerNormalization", 17): _layer_norm_17,
     **{(f"Reduce{op}", 18): _to_inputs("axes") for op in REDUCTIONS},
     ("Split", 18): _split_18,
+    ("AveragePool", 19): require_same_divisors,
     ("DFT", 20): _to_inputs("axis", first=2, default=1),
     ("GridSample", 20): _grid_sample,
     ("GroupNormalization", 21): _group_norm_21,
     **{(f"{op}Pool", 22): require_same_windows for op in ("Average", "Lp", "Max")},
     ("QuantizeLinear", 23): _quantize_23,
+    **{(op, 24): _cast_24 for op in ("Cast", "CastLike")},
 }

@@ -69,9 +69,20 @@ class Draft:
 
     def after(self, op: str, *inputs: str, **attributes: Any) -> None:
         """Pass the first output through one more node."""
-        final, self.outputs[0] = self.outputs[0], self.name(f"{self.op}_output")
-        node = onnx.helper.make_node(op, [self.outputs[0], *inputs], [final], self.name(op), **attributes)
-        self._after.nodes.insert(0, node)
+        last = self._after.nodes[-1].output if self._after.nodes else self.outputs
+        final, last[0] = last[0], self.name(f"{op}_input")
+        self._after.nodes.append(onnx.helper.make_node(op, [last[0], *inputs], [final], self.name(op), **attributes))
+
+    def replaced_by(self, *results: str) -> Patch:
+        """The helper nodes alone, whose given results become the node's outputs, in order."""
+        names: dict[str, str] = {}
+        made = {name for node in self._before.nodes for name in node.output}
+        for result, output in zip(results, self.node.outputs, strict=False):
+            if output:
+                names[result if result in made and result not in names else self.before("Identity", result)] = output
+        for node in self._before.nodes:
+            node.input[:], node.output[:] = ([names.get(n, n) for n in each] for each in (node.input, node.output))
+        return self._before.trimmed_to(self.node.outputs)
 
     def finish(self) -> Patch | None:
         """None if the node is right as it stands."""

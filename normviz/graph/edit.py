@@ -123,6 +123,8 @@ class _Editor:
         for value in graph.value_info:
             if _is_false(scope, value):  # ONNX Runtime plans its buffers by these, and a fold changes the plan.
                 value.type.tensor_type.ClearField("shape")
+        if scope.owner and scope.owner.op == "Scan" and 0 < self.opsets.ceiling < scope.opset:
+            _declare_ranks(scope, graph.output)
 
     def function(self, scope: Scope) -> str:
         """The name of a function with the body that this call needs. Calls with equal bodies share one."""
@@ -191,6 +193,14 @@ def _is_false(scope: Scope, value: onnx.ValueInfoProto) -> bool:
     source = scope.producers.get(value.name)
     has_open_rank = source is not None and has_rank_that_varies(source)
     return is_open or has_open_rank or contradict(facts.of_declaration(value), scope.fact(value.name))
+
+
+def _declare_ranks(scope: Scope, values: Iterable[onnx.ValueInfoProto]) -> None:
+    """ONNX Runtime needs the rank of what a Scan's body gives, and infers fewer ranks at older opsets."""
+    for value in values:
+        fact = scope.fact(value.name)
+        if fact.dtype and fact.rank is not None and not value.type.tensor_type.HasField("shape"):
+            value.type.CopyFrom(onnx.helper.make_tensor_type_proto(fact.dtype, [None] * fact.rank))
 
 
 def _remove(entries: MutableSequence[Any], names: set[str]) -> None:

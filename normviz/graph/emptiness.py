@@ -5,6 +5,7 @@ which such a node depends is never 0 in a run that succeeds, so a fold need not 
 """
 
 from collections.abc import Iterable, Iterator
+from weakref import WeakKeyDictionary
 
 from normviz.graph.index import Node, Scope
 from normviz.graph.sizes import Size, Unknown, split
@@ -13,31 +14,27 @@ _POOLS = {"AveragePool", "MaxPool", "LpPool"}
 _CONVS = {"Conv", "ConvInteger", "QLinearConv", "com.microsoft::FusedConv"}
 _GROUP_NORMS = {"GroupNormalization", "com.microsoft::GroupNorm", "com.microsoft::SkipGroupNorm"}
 _LAST_AXES_NORMS = {"LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"}
+_REQUIRED = WeakKeyDictionary[Scope, frozenset[Unknown]]()
 
 
-class EmptySizes:
-    """Answers for one model, and remembers what it has worked out for each of its graphs."""
+def possibly_zero(scope: Scope, sizes: Iterable[Size]) -> frozenset[Unknown]:
+    """The factors of these sizes that may be 0 while the graph, and each graph around it, still runs."""
+    factors = frozenset(_factors(sizes))
+    while factors:
+        factors -= _required_in(scope)
+        if scope.owner is None:
+            break
+        scope = scope.owner.scope
+    return factors
 
-    def __init__(self) -> None:
-        self._required: dict[Scope, frozenset[Unknown]] = {}
 
-    def among(self, scope: Scope, sizes: Iterable[Size]) -> frozenset[Unknown]:
-        """The factors of these sizes that may be 0 while the graph, and each graph around it, still runs."""
-        factors = frozenset(_factors(sizes))
-        while factors:
-            factors -= self._required_in(scope)
-            if scope.owner is None:
-                break
-            scope = scope.owner.scope
-        return factors
-
-    def _required_in(self, scope: Scope) -> frozenset[Unknown]:
-        """A called function always runs with its graph. The body of an If or a Loop may not, so it does not count."""
-        if scope not in self._required:
-            live = [node for node in scope.nodes if node not in scope.dead]
-            own = frozenset(_factors(size for node in live for size in _required_by(node)))
-            self._required[scope] = own.union(*(self._required_in(node.callee) for node in live if node.callee))
-        return self._required[scope]
+def _required_in(scope: Scope) -> frozenset[Unknown]:
+    """A called function always runs with its graph. The body of an If or a Loop may not, so it does not count."""
+    if scope not in _REQUIRED:
+        live = [node for node in scope.nodes if node not in scope.dead]
+        own = frozenset(_factors(size for node in live for size in _required_by(node)))
+        _REQUIRED[scope] = own.union(*(_required_in(node.callee) for node in live if node.callee))
+    return _REQUIRED[scope]
 
 
 def _factors(sizes: Iterable[Size]) -> Iterator[Unknown]:

@@ -46,15 +46,6 @@ def convert(model: Model, main: Scope, uncalled: Sequence[Scope], target: int, t
     return convert_each(model, nodes, target, lambda node: _convert(node, target, taken))
 
 
-def convert_patch(model: Model, replaced: Node, patch: Patch, opsets: tuple[int, int], taken: set[str]) -> Patch:
-    """From the first opset to the second. A node that cannot be converted stays, for the postconditions to find."""
-    scope = infer_patch(model, replaced, patch, opsets[0])
-    converted = convert(model, scope, [], opsets[1], taken | patch.writes).patches
-    parts = [converted.get(node) or Patch([node.proto]) for node in scope.nodes]
-    constants = [*patch.constants, *(tensor for part in parts for tensor in part.constants)]
-    return Patch([node for part in parts for node in part.nodes], constants, patch.domains).trimmed_to(replaced.outputs)
-
-
 def convert_each(
     model: Model, nodes: Iterable[Node], target: int, rewrite: Callable[[Node], Patch | None]
 ) -> Conversion:

@@ -5,7 +5,7 @@ shapes that are computed from other shapes, and sums and products of unknown siz
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import numpy as np
 from onnx import TensorProto
@@ -27,15 +27,11 @@ from normviz.graph.sizes import (
     is_positive,
     product,
     quotient,
-    sources,
     static,
     total,
 )
 from normviz.graph.sliding import places_of_window
 from normviz.graph.vendor_shapes import VENDOR_RULES
-
-CHOOSERS = ("Compress", "NonMaxSuppression", "NonZero")
-"""The values of their inputs decide how many elements they give."""
 
 _LIKE_INPUT = {
     *("Abs", "Clip", "Cos", "Erf", "Exp", "Gelu", "Identity", "Log", "Neg", "Reciprocal", "Relu", "Sigmoid", "Sin"),
@@ -64,13 +60,6 @@ def has_rank_that_varies(node: Node) -> bool:
     """A Squeeze without axes drops a dynamic one whenever that is 1."""
     shape = node.fact(0).shape
     return node.op == "Squeeze" and node.ints("axes", 1) == [] and shape is not None and static(shape) is None
-
-
-def chooser_among(scope: Scope, sizes: Iterable[Size]) -> Node | None:
-    """A node that makes one of these sizes depend on values, so that it may be 0."""
-    found = scope.main.size_sources
-    nodes = (found[unknown][0] for unknown in sources(sizes) if unknown in found)
-    return next((node for node in nodes if node.op in CHOOSERS), None)
 
 
 def _as_shape(entries: list[Entry] | None) -> Shape | None:

@@ -7,7 +7,6 @@ from functools import cached_property
 from normviz.files.weights import Array
 from normviz.graph.facts import FLOATS
 from normviz.graph.liveness import needed_for
-from normviz.graph.shapes import CHOOSERS
 from normviz.measure import interface
 from normviz.measure.evidence import Output
 from normviz.measure.inputs.samples import Trial
@@ -18,6 +17,9 @@ from normviz.measure.precision import coarsest, precision_of, precisions
 from normviz.measure.runtime import Feeds
 from normviz.measure.subject import Subject
 from normviz.measure.witness import Variants, Witness
+
+_CHOOSERS = ("Compress", "NonMaxSuppression", "NonZero")
+"""The ops for which the values of their inputs decide how many elements they give."""
 
 
 class Outputs:
@@ -68,6 +70,6 @@ class Outputs:
     @cached_property
     def _selected(self) -> set[str]:
         main = self._first
-        if not any(node.op in CHOOSERS for node in main.nodes):
+        if not any(node.op in _CHOOSERS for node in main.nodes):
             return set()
-        return {name for name in main.outputs if any(node.op in CHOOSERS for node in needed_for(main, [name]))}
+        return {name for name in main.outputs if any(node.op in _CHOOSERS for node in needed_for(main, [name]))}

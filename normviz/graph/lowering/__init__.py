@@ -18,14 +18,19 @@ from normviz.graph.defaults import default_of
 from normviz.graph.draft import Draft, UnconvertibleError
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference import infer_patch
-from normviz.graph.lowering.adapters import ADAPTERS, NEWEST, OF_HELPERS
+from normviz.graph.lowering.adapters import ADAPTERS, NEWEST, OF_HELPERS, constant_as_tensor
 from normviz.graph.lowering.definitions import defined, has_definition
+from normviz.graph.lowering.kernels import lost_kernel
 from normviz.graph.opset import Conversion, convert_each, require_known_attributes, require_open, standard_nodes
 from normviz.graph.patch import Namer, Patch
 from normviz.graph.validity import fault_of_model, fault_of_node
 
 LOWEST = 11
 """Before it, no axis could be negative, and much that is an input now was an attribute."""
+
+_LAST_WITHOUT_LISTS = 13
+"""ONNX Runtime 1.6, the first for this opset, misreads a Constant that is written as one of `_LISTS`."""
+_LISTS = {"value_floats", "value_ints", "value_strings"}
 
 
 def lower(model: Model, main: Scope, uncalled: Sequence[Scope], target: int, taken: Container[str]) -> Conversion:
@@ -48,7 +53,10 @@ def _lowered(model: Model, node: Node, target: int, name: Namer) -> Patch | None
     schema = schema_at(node.op, node.scope.opset)
     if node.scope.opset > onnx.defs.onnx_opset_version():
         raise UnconvertibleError(f"the installed onnx does not know opset {node.scope.opset}; upgrade it")
-    if schema is None or schema.since_version <= target:
+    if node.op == "Constant" and target <= _LAST_WITHOUT_LISTS and node.attributes.keys() & _LISTS:
+        constant_as_tensor(draft := Draft(node, target, name))
+        return draft.finish()
+    if schema is None or (schema.since_version <= target and not lost_kernel(node, target)):
         return None
     if schema.since_version > NEWEST:
         raise UnconvertibleError(f"it changed in opset {schema.since_version}, and normviz knows those up to {NEWEST}")
@@ -74,6 +82,8 @@ def _adapted(draft: Draft) -> Patch | None:
     node = draft.node
     if schema_at(node.op, draft.target) is None:
         raise UnconvertibleError(f"opset {draft.target} has no {node.op}")
+    if why := lost_kernel(node, draft.target):
+        raise UnconvertibleError(why)
     for version in range(node.scope.opset, draft.target, -1):
         if adapter := ADAPTERS.get((draft.op, version)):
             adapter(draft)

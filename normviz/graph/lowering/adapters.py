@@ -9,11 +9,18 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from normviz.graph.adapters import REDUCTIONS, Adapter, require_same_windows
+from normviz.graph.adapters import (
+    FNUZ_LIMITS,
+    REDUCTIONS,
+    Adapter,
+    require_same_divisors,
+    require_same_windows,
+    saturates_to_fnuz,
+)
 from normviz.graph.draft import Draft, UnconvertibleError
-from normviz.graph.facts import FLOATS, type_name
+from normviz.graph.facts import FLOATS, numpy_type, type_name
 from normviz.graph.index import Node
-from normviz.graph.shapes import chooser_among
+from normviz.graph.lowering.reshape import without_allowzero
 from normviz.graph.sizes import quotient, static
 
 NEWEST = 29
@@ -23,7 +30,7 @@ OF_HELPERS = 13
 """The opset for which adapters, and our own definitions of ops, write their nodes."""
 
 _INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)
-_TO_THE_END = 2**63 - 1
+TO_THE_END = 2**63 - 1
 
 
 def _unchanged(_: Draft) -> None:
@@ -104,46 +111,13 @@ def _is_inf_20(draft: Draft) -> None:
 
 
 def _shape_15(draft: Draft) -> None:
-    start, end = draft.take("start", 0), draft.take("end", _TO_THE_END)
-    if (start, end) == (0, _TO_THE_END):
+    start, end = draft.take("start", 0), draft.take("end", TO_THE_END)
+    if (start, end) == (0, TO_THE_END):
         return
     if (sizes := draft.node.result.numbers) is not None:  # An older runtime might not follow them through the Slice.
         draft.become("Identity", [draft.constant("sizes", sizes)])
     else:
         draft.after("Slice", draft.constant("starts", [start]), draft.constant("ends", [end]))
-
-
-def _reshape_14(draft: Draft) -> None:
-    """With allowzero a 0 is a size, and without it a copy of the input's.
-
-    The two agree on an axis that keeps its size. On another, -1 stands in for the 0, and the other sizes decide it.
-    """
-    if not draft.take("allowzero"):
-        return
-    name, entries = draft.inputs[1], draft.node.fact(1).entries or []
-    if entries.count(0) > 1:
-        raise UnconvertibleError("it makes several empty axes, which needs allowzero and opset 14")
-    if (sizes := _fixed_target(draft.node)) is not None:
-        # Better than a computed one in any case: from that, Reshape of opset 13 infers not even a rank.
-        if sizes != entries or name not in draft.node.scope.home(name).initializers:
-            draft.inputs[1] = draft.constant("shape", sizes)
-    elif -1 not in entries:  # allowzero forbids a 0 beside that
-        is_zero = draft.before("Equal", name, draft.constant("zero", 0))
-        draft.inputs[1] = draft.before("Where", is_zero, draft.constant("rest", -1), name)
-
-
-def _fixed_target(reshape: Node) -> list[int] | None:
-    """The shape in numbers, 0s and at most one -1, if it can be had so. From [N, 2, T, 4], [N, 2, 1, T, 4] is
-    [0, 2, 1, -1, 4]. Beside an axis that is empty, -1 means nothing, so values must not decide any size.
-    """
-    shape, entries = reshape.fact(0).shape or (), reshape.fact(1).entries
-    if entries is None or None in entries or chooser_among(reshape.scope, shape):
-        return None
-    sizes = [
-        (entry or -1) if isinstance(entry, int) else 0 if shape[axis : axis + 1] == (entry,) else -1
-        for axis, entry in enumerate(entries)
-    ]
-    return sizes if sizes.count(-1) <= 1 else None
 
 
 def _split_18(draft: Draft) -> None:
@@ -169,7 +143,7 @@ def _for_all_axes(draft: Draft, position: int, axes: list[int], others: str, hal
 
     Pads and a region of interest have two halves: all beginnings, and then all ends.
     """
-    rank = _rank(draft)
+    rank = known_rank(draft)
     given = {axis % rank + half * rank: k + half * len(axes) for k, axis in enumerate(axes) for half in range(halves)}
     places = [given.get(place, len(given) + place) for place in range(halves * rank)]
     both = draft.before("Concat", draft.inputs[position], others, axis=0)
@@ -178,7 +152,7 @@ def _for_all_axes(draft: Draft, position: int, axes: list[int], others: str, hal
 
 def _pad_18(draft: Draft) -> None:
     if axes := _taken_ints(draft, 3, "axes"):
-        _for_all_axes(draft, 1, axes, draft.constant("no_pads", [0] * 2 * _rank(draft)), halves=2)
+        _for_all_axes(draft, 1, axes, draft.constant("no_pads", [0] * 2 * known_rank(draft)), halves=2)
 
 
 def _resize_18(draft: Draft) -> None:
@@ -192,7 +166,7 @@ def _resize_18(draft: Draft) -> None:
     if node.input(3):
         _for_all_axes(draft, 3, axes, draft.before("Shape", draft.inputs[0]))
     else:
-        _for_all_axes(draft, 2, axes, draft.constant("ones", [1] * _rank(draft), np.float32))
+        _for_all_axes(draft, 2, axes, draft.constant("ones", [1] * known_rank(draft), np.float32))
 
 
 def _resize_13(draft: Draft) -> None:
@@ -205,7 +179,7 @@ def _resize_13(draft: Draft) -> None:
 def _softmax_13(draft: Draft) -> None:
     """Before, every axis from `axis` on was taken together."""
     axis = draft.get("axis", -1)
-    if axis != -1 and axis != (last := _rank(draft) - 1):
+    if axis != -1 and axis != (last := known_rank(draft) - 1):
         order = list(range(last + 1))
         order[axis], order[last] = order[last], order[axis]
         draft.inputs[0] = draft.before("Transpose", draft.inputs[0], perm=order)
@@ -213,7 +187,7 @@ def _softmax_13(draft: Draft) -> None:
     draft.set(axis=-1)
 
 
-def _constant_12(draft: Draft) -> None:
+def constant_as_tensor(draft: Draft) -> None:
     for name in [each for each in draft.attributes if each.startswith("value_")]:
         dtype = {"int": np.int64, "float": np.float32, "string": object}[name[len("value_") :].removesuffix("s")]
         draft.set(value=onnx.numpy_helper.from_array(np.array(draft.take(name), dtype)))
@@ -222,27 +196,70 @@ def _constant_12(draft: Draft) -> None:
 def _extreme_12(draft: Draft) -> None:
     """Max and Min took floats alone."""
     if draft.node.result.dtype in _INDEX_TYPES:
-        _bounded(draft, [(draft.op, name) for name in draft.inputs[1:]])
+        first, *others = draft.inputs
+        draft.become("Identity", [_bounded(draft, first, [(draft.op, name) for name in others])])
 
 
 def _clip_12(draft: Draft) -> None:
     """It took floats alone, and ONNX Runtime runs it in no float64."""
     if draft.node.result.dtype in (*_INDEX_TYPES, TensorProto.DOUBLE):
-        _bounded(draft, [(op, name) for op, name in zip(("Max", "Min"), draft.inputs[1:], strict=False) if name])
+        bounds = [(op, name) for op, name in zip(("Max", "Min"), draft.inputs[1:], strict=False) if name]
+        draft.become("Identity", [_bounded(draft, draft.inputs[0], bounds)])
 
 
-def _bounded(draft: Draft, bounds: list[tuple[str, str]]) -> None:
-    """The first input after a Max or a Min with each tensor in turn, by comparisons."""
-    x = draft.inputs[0]
+def _bounded(draft: Draft, x: str, bounds: list[tuple[str, str]]) -> str:
+    """The tensor after a Max or a Min with each bound in turn. They are written as comparisons, so a NaN stays."""
     for op, bound in bounds:
         x = draft.before("Where", draft.before("Less" if op == "Max" else "Greater", x, bound), bound, x)
-    draft.become("Identity", [x])
+    return x
 
 
 def _pow_12(draft: Draft) -> None:
-    base, exponent = draft.node.fact(0).dtype, draft.node.fact(1).dtype
-    if base in FLOATS and exponent and exponent != base:
-        draft.inputs[1] = draft.before("Cast", draft.inputs[1], to=base)
+    """The base and the exponent had one type. It must hold both: in float16 the odd exponent 2,049 would be even."""
+    base, exponent = draft.node.fact(0), draft.node.fact(1)
+    if base.dtype not in FLOATS or not exponent.dtype or exponent.dtype == base.dtype:
+        return
+    common = next(dtype for dtype in (base.dtype, TensorProto.FLOAT, TensorProto.DOUBLE) if _holds_both(draft, dtype))
+    for position, operand in enumerate((base, exponent)):
+        if operand.dtype != common:
+            draft.inputs[position] = draft.before("Cast", draft.inputs[position], to=common)
+    if common != base.dtype:
+        draft.after("Cast", to=base.dtype)
+
+
+def _holds_both(draft: Draft, dtype: int) -> bool:
+    """Float64 counts as holding every integer, since runtimes compute such a power in it."""
+    base, exponent = draft.node.fact(0), draft.node.fact(1)
+    if FLOATS[dtype] < FLOATS[base.dtype]:
+        return False
+    if (values := exponent.numbers) is None:
+        return dtype == TensorProto.DOUBLE or np.can_cast(numpy_type(exponent.dtype), numpy_type(dtype))
+    with np.errstate(over="ignore"):
+        rounded = values.astype(numpy_type(dtype)).astype(np.float64)
+    return np.array_equal(rounded, values.astype(np.float64), equal_nan=True)
+
+
+def _average_pool_19(draft: Draft) -> None:
+    is_same = b"SAME" in draft.get("auto_pad", b"")
+    if is_same and any(np.greater(draft.get("strides", 1), draft.get("kernel_shape"))):
+        raise UnconvertibleError("its stride is larger than its window, and ONNX Runtime pads that only from opset 19")
+    if not is_same and not any(draft.get("pads", [])) and draft.get("ceil_mode"):
+        draft.take("count_include_pad")  # There are no pads to count, and without it every kernel counts alike.
+    require_same_divisors(draft)
+
+
+def _cast_24(draft: Draft) -> None:
+    draft.take("round_mode")  # It bears only on a type that came with it.
+    if not saturates_to_fnuz(draft):
+        return
+    if draft.node.fact(0).dtype not in FLOATS:
+        raise UnconvertibleError("it makes a number of an infinity, and before opset 24 it would make NaN")
+    x, limit = draft.inputs[0], FNUZ_LIMITS[draft.node.result.dtype]
+    if FLOATS[draft.node.fact(0).dtype] == 16:
+        x = draft.before("Cast", x, to=TensorProto.FLOAT)
+    dtype = np.float64 if draft.node.fact(0).dtype == TensorProto.DOUBLE else np.float32
+    bounds = [(op, draft.constant("limit", sign * limit, dtype)) for op, sign in (("Max", -1), ("Min", 1))]
+    draft.inputs[0] = _bounded(draft, x, bounds)
 
 
 def _dropout_12(draft: Draft) -> None:
@@ -290,12 +307,12 @@ def _dft_20(draft: Draft) -> None:
     if draft.get("inverse") and draft.get("onesided"):
         raise UnconvertibleError("a one-sided inverse needs opset 20")
     (axis,) = _taken_ints(draft, 2, "axis") or [-2]
-    draft.set(axis=axis % _rank(draft))
+    draft.set(axis=axis % known_rank(draft))
 
 
-def _rank(draft: Draft) -> int:
-    if (rank := draft.node.fact(0).rank) is None:
-        raise UnconvertibleError(f"the rank of '{draft.node.input(0)}' is not known; give it with shapes=")
+def known_rank(draft: Draft, position: int = 0) -> int:
+    if (rank := draft.node.fact(position).rank) is None:
+        raise UnconvertibleError(f"the rank of '{draft.node.input(position)}' is not known; give it with shapes=")
     return rank
 
 
@@ -318,7 +335,7 @@ ADAPTERS: dict[tuple[str, int], Adapter] = {
     ("Clip", 12): _clip_12,
     **{(op, 12): _extreme_12 for op in ("Max", "Min")},
     ("Pow", 12): _pow_12,
-    ("Constant", 12): _constant_12,
+    ("Constant", 12): constant_as_tensor,
     ("Dropout", 12): _dropout_12,
     **{(op, 13): _softmax_13 for op in ("Softmax", "LogSoftmax", "Hardmax")},
     **{(op, 13): _to_attribute("axes") for op in ("Squeeze", "Unsqueeze")},
@@ -328,7 +345,7 @@ ADAPTERS: dict[tuple[str, int], Adapter] = {
     ("Resize", 13): _resize_13,
     ("Split", 13): _to_attribute("split"),
     ("BatchNormalization", 14): _unchanged,
-    ("Reshape", 14): _reshape_14,
+    ("Reshape", 14): without_allowzero,
     ("Shape", 15): _shape_15,
     ("RoiAlign", 16): _roi_align_16,
     **{(f"Optional{op}Element", 18): _unless(_may_lack_optional, "its input is no optional") for op in ("Get", "Has")},
@@ -337,6 +354,7 @@ ADAPTERS: dict[tuple[str, int], Adapter] = {
     ("Resize", 18): _resize_18,
     **{(op, 18): _without("reduction", "max", "min") for op in _SCATTERS},
     ("Split", 18): _split_18,
+    ("AveragePool", 19): _average_pool_19,
     **{(op, 19): _ignoring("saturate") for op in ("Cast", "CastLike", "QuantizeLinear")},
     ("Pad", 19): _without("mode", "wrap"),
     ("Resize", 19): _without("coordinate_transformation_mode", "half_pixel_symmetric"),
@@ -349,7 +367,7 @@ ADAPTERS: dict[tuple[str, int], Adapter] = {
     ("DequantizeLinear", 23): _in_type_of_scale("output_dtype"),
     ("QuantizeLinear", 23): _in_type_of_scale("precision"),
     **{("Attention", version): _changed(f"its masks changed in opset {version}") for version in (24, 25)},
-    **{(op, 24): _ignoring("round_mode") for op in ("Cast", "CastLike")},
+    **{(op, 24): _cast_24 for op in ("Cast", "CastLike")},
     ("Range", 27): _ignoring("stash_type"),
     ("BitShift", 28): _unless(_may_shift_out, "it may shift all bits out, which is defined from opset 28"),
     ("Mod", 28): _unless(_is_floor_of_floats, "a remainder of floats with the divisor's sign needs opset 28"),

@@ -1,5 +1,7 @@
 """An op that an opset lacks, as the nodes that define it."""
 
+import math
+
 import onnx
 import onnx.inliner
 from onnx import TensorProto
@@ -9,37 +11,58 @@ from normviz.graph.draft import Draft, UnconvertibleError
 from normviz.graph.facts import Fact
 from normviz.graph.index import Node
 from normviz.graph.lowering.adapters import OF_HELPERS
+from normviz.graph.lowering.attention import attention
+from normviz.graph.lowering.rotary import rotary_embedding
 from normviz.graph.opset import ir_version_for
 from normviz.graph.patch import Namer, Patch
 
 _KINDS_OF_BODY = ("has_function", "has_context_dependent_function")
-_ONE_PASS = ("GroupNormalization", "LayerNormalization", "RMSNormalization")
-"""ONNX's definitions of these lose accuracy. The form `plain` stands in for them."""
+_INEXACT = {
+    *("GroupNormalization", "LayerNormalization", "RMSNormalization"),  # The form `plain` stands in for these.
+    "ReduceLogSumExp",
+}
+"""ONNX's definitions of these lose accuracy or overflow where the op does not."""
+_IN_FLOAT32 = {"BlackmanWindow", "HammingWindow", "HannWindow", "ReduceL2"}
+"""ONNX's definitions of these compute in float32, whatever the type of the result."""
 
 
 def has_definition(node: Node) -> bool:
     schema = schema_at(node.op, node.scope.opset)
     is_function = schema is not None and any(getattr(schema, kind) for kind in _KINDS_OF_BODY)
-    return node.op in _OUR_OWN or (is_function and node.op not in _ONE_PASS and not node.bodies)
+    is_inexact = node.op in _INEXACT or (node.op in _IN_FLOAT32 and node.result.dtype != TensorProto.FLOAT)
+    return node.op in _OUR_OWN or (is_function and not is_inexact and not node.bodies)
 
 
 def defined(node: Node, name: Namer) -> tuple[Patch, int]:
     """The nodes, and the opset that they are written for."""
     if write := _OUR_OWN.get(node.op):
-        write(draft := Draft(node, OF_HELPERS, name))
-        patch = draft.finish()
-        assert patch
-        return patch, OF_HELPERS
+        return write(Draft(node, OF_HELPERS, name)), OF_HELPERS
     return _renamed(node, _inlined(node), name), node.scope.opset
 
 
-def _cast_like(draft: Draft) -> None:
+def _bernoulli(_: Draft) -> Patch:
+    raise UnconvertibleError("ONNX draws a 1 with probability p, but its definition and ONNX Runtime with 1 − p")
+
+
+def _gelu(draft: Draft) -> Patch:
+    """PyTorch's spellings, which runtimes turn into one kernel again. They do not recognize ONNX's definition."""
+    x, op = draft.inputs[0], draft.before
+    half, one = draft.like_input("half", 0.5), draft.like_input("one", 1)
+    if draft.get("approximate") == b"tanh":
+        cubic = op("Mul", op("Pow", x, draft.like_input("three", 3)), draft.like_input("factor", 0.044715))
+        curve = op("Tanh", op("Mul", op("Add", x, cubic), draft.like_input("slope", math.sqrt(2 / math.pi))))
+    else:
+        curve = op("Erf", op("Div", x, draft.like_input("root", math.sqrt(2))))
+    return draft.replaced_by(op("Mul", op("Mul", x, half), op("Add", curve, one)))
+
+
+def _cast_like(draft: Draft) -> Patch:
     if not (dtype := draft.node.fact(1).dtype):
         raise UnconvertibleError(f"the type of '{draft.node.input(1)}' is not known")
-    draft.become("Cast", to=dtype)
+    return draft.replaced_by(draft.before("Cast", draft.inputs[0], to=dtype))
 
 
-def _trilu(draft: Draft) -> None:
+def _trilu(draft: Draft) -> Patch:
     """The upper triangle has the elements whose column less their row is at least k."""
     x, k = draft.inputs[0], draft.node.input(1) or draft.constant("k", 0)
     shape, zero, one = draft.before("Shape", x), draft.constant("zero", 0), draft.constant("one", 1)
@@ -50,12 +73,18 @@ def _trilu(draft: Draft) -> None:
     offsets = draft.before("Sub", columns, draft.before("Unsqueeze", rows, draft.constant("axes", [1])))
     is_outside = draft.before("Less" if draft.get("upper", 1) else "Greater", offsets, k)
     if draft.node.fact(0).dtype == TensorProto.BOOL:
-        draft.become("And", [x, draft.before("Not", is_outside)])
-    else:
-        draft.become("Where", [is_outside, draft.like_input("zero", 0), x])
+        return draft.replaced_by(draft.before("And", x, draft.before("Not", is_outside)))
+    return draft.replaced_by(draft.before("Where", is_outside, draft.like_input("zero", 0), x))
 
 
-_OUR_OWN = {"CastLike": _cast_like, "Trilu": _trilu}
+_OUR_OWN = {
+    "Attention": attention,
+    "Bernoulli": _bernoulli,
+    "CastLike": _cast_like,
+    "Gelu": _gelu,
+    "RotaryEmbedding": rotary_embedding,
+    "Trilu": _trilu,
+}
 
 
 def _inlined(node: Node) -> list[onnx.NodeProto]:
