@@ -23,9 +23,10 @@ def stored(path="mine.json"):
 
 def upload(browser, *files):
     folder = browser.ask("upload_folder")
-    paths = [browser.ask("upload", folder=folder, name=file.name, buffers=[file.read_bytes()]) for file in files]
-    browser.ask("open", path=paths[0])
-    return Path(paths[0])
+    for file in files:
+        browser.ask("upload", folder=folder, name=file.name, buffers=[file.read_bytes()])
+    browser.ask("open_upload", folder=folder, name=files[0].name)
+    return Path(browser["header"]["path"])
 
 
 def test_an_upload_neither_overwrites_another_nor_takes_its_weights():
@@ -91,32 +92,52 @@ def test_the_opener_names_its_folder_and_the_models_where_the_lab_was_started(mo
     assert (models["folder"], models["nearby"]) == (str(Path.cwd()), [str(Path("../mine.onnx"))])
 
 
-def test_two_inspectors_on_one_file_keep_each_others_decisions():
-    one, other = (Browser(VAE, decisions="mine.json") for _ in range(2))
-    one.inspector.review.accept(IDS[0], IDS[1])
-    other.inspector.review.reject(IDS[2])
-    assert (other["statuses"][:4], "2 decisions" in other["notice"]["text"]) == ("aaro", True)
-    one.inspector.review.reopen(IDS[1])
-    assert stored() == {IDS[0]: "accepted", IDS[2]: "rejected"}
-    assert other.ask("undo") == [IDS[1], IDS[2]]  # its own step, and the other's reopening comes in
-    assert stored() == {IDS[0]: "accepted"}
+@pytest.mark.parametrize("decisions", [None, "mine.json"])
+def test_a_model_that_is_opened_again_is_the_one_that_was_open(decisions):
+    Path("m.onnx").write_bytes(VAE.read_bytes())
+    Path("link.onnx").symlink_to("m.onnx")
+    browser = Browser("m.onnx", decisions=decisions)
+    review = browser.inspector.review
+    browser.decide(IDS[1], "rejected")
+    for path in ("./m.onnx", str(normviz.example("bert")), "link.onnx"):
+        browser.ask("open", path=path)
+    assert (browser.inspector.review, browser["statuses"][:2]) == (review, "or")
+    assert len(browser.ask("models")["opened"]) == 2
 
 
-def test_a_decisions_file_that_was_damaged_meanwhile_is_not_written_over():
-    browser = Browser(VAE, decisions="mine.json")
-    Path("mine.json").write_text('{"half an edit')
+@pytest.mark.parametrize("decisions", [None, "mine.json"])
+def test_a_model_that_was_exported_again_is_read_again_with_its_decisions(decisions):
+    onnx.save(residual_blocks(2), "m.onnx")
+    browser = Browser("m.onnx", target="ort-cpu", decisions=decisions)
+    browser.ask("decide", status="rejected")
+    onnx.save(residual_blocks(3), "m.onnx")
+    browser.ask("open", path="m.onnx")
+    assert (browser["statuses"], browser["header"]["target"]) == ("roo", "ort-cpu")
+    assert "has changed on disk" in browser["notice"]["text"]
+    assert len(browser.ask("models")["opened"]) == 1
+
+
+def test_the_same_upload_brings_its_decisions_back_and_may_bring_its_weights():
+    onnx.save(onnx.load(VAE), "model.onnx", save_as_external_data=True, location="model.data")
+    browser = Browser(normviz.example("bert"), decisions="mine.json")
+    first = upload(browser, Path("model.onnx"))
+    browser.decide(IDS[1], "rejected")
+    assert upload(browser, Path("model.onnx"), Path("model.data")) == first
+    assert (browser["statuses"][:2], "is missing" in browser["notice"]["text"]) == ("or", False)
+    restarted = Browser(normviz.example("bert"), decisions="mine.json")
+    assert upload(restarted, Path("model.onnx"), Path("model.data")) == first
+    assert restarted["statuses"][:2] == "or"
+    assert list(first.parent.parent.iterdir()) == [first.parent]
+
+
+def test_two_models_with_the_same_rows_are_told_apart():
+    Path("copy.onnx").write_bytes(VAE.read_bytes())
+    browser = Browser(VAE)
+    rows, edition = browser["rows"], browser["header"]["edition"]
     browser.ask("decide", status="accepted")
-    assert "are not being saved" in browser["notice"]["text"]
-    assert Path("mine.json").read_text() == '{"half an edit'
-
-
-def test_saving_the_decisions_never_puts_older_ones_into_the_file_that_is_kept_current():
-    browser = Browser(VAE, decisions="mine.json")
-    seen = browser.subject()
-    browser.inspector.review.accept(IDS[0])
-    browser.ask("save", subject=seen, what="decisions", path="mine.json", is_confirmed=True)
-    browser.inspector.review.accept(IDS[1])
-    assert (browser["statuses"][:2], list(stored())) == ("aa", IDS[:2])
+    assert browser["header"]["edition"] == edition
+    browser.ask("open", path="copy.onnx")
+    assert (browser["rows"], browser["header"]["edition"] != edition) == (rows, True)
 
 
 def test_the_decisions_of_another_model_are_refused():

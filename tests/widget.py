@@ -19,6 +19,7 @@ _QUERIES = (
     "watch",
     "code",
     "netron_model",
+    "catch_up",
 )
 
 
@@ -62,6 +63,16 @@ class Browser:
         reply = self.reply(action, **arguments)
         assert "error" not in reply, reply
         return reply["result"]
+
+    def status(self, key):
+        return self["statuses"][[row["id"] for row in self["rows"]].index(key)]
+
+    def decide(self, key, status):
+        self.select(key)
+        return self.reply("decide", status=status)
+
+    def accept_shown(self):
+        return self.reply("decide_many", ids=[row["id"] for row in self["rows"]], status="accepted", form=None)
 
     def picture(self, focus="", radius=1):
         return self.ask("picture", width=730, height=350, focus=focus, radius=radius)["svg"]

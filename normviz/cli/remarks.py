@@ -37,7 +37,6 @@ def _left(review: Review) -> Iterator[str]:
 
 
 def _unchecked_rules(review: Review) -> Iterator[str]:
-    """A decisions file has only the name of a rule, which may have been rewritten since."""
     taken = (
         match for match in review if match.finding.rule and match.status == "accepted" and not match.recommendation
     )

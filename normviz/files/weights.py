@@ -47,6 +47,12 @@ class Weights:
     def files(self) -> list[Path]:
         return list(self._stamps)
 
+    @property
+    def is_current(self) -> bool:
+        """Whether opening the model again would find the same files."""
+        has_arrived = self._folder and any(os.path.isfile(self._folder / name) for name in self.missing)  # noqa: PTH113
+        return not has_arrived and all(map(self._is_unchanged, self._stamps))
+
     def require_all(self) -> None:
         """Raise unless every weight can still be read as it was."""
         if self.missing:
@@ -113,8 +119,11 @@ class Weights:
                 "The file is cut short or belongs to another model: copy it again."
             )
 
+    def _is_unchanged(self, file: Path) -> bool:
+        return file.is_file() and _stamp(file) == self._stamps[file]
+
     def _require_unchanged(self, file: Path) -> None:
-        if not file.is_file() or _stamp(file) != self._stamps[file]:
+        if not self._is_unchanged(file):
             raise NormvizError(f"{file} has changed on disk since it was opened. Open the model again.")
 
 

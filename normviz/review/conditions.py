@@ -4,7 +4,8 @@ import os
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
-from typing import Self
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,6 +13,20 @@ from normviz.files.paths import user_path
 from normviz.measure.inputs.given import OneSample, listed
 from normviz.measure.options import Options
 from normviz.render.numbers import counted, short
+
+
+class _File(NamedTuple):
+    """A file that is written again is another, even if a copy has kept its size and its time of modification."""
+
+    path: Path
+    stamp: tuple[int, ...]
+
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        if not path.is_file():
+            return cls(path, ())
+        stat = path.stat()
+        return cls(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
 
 
 @dataclass(frozen=True)
@@ -37,8 +52,14 @@ class Conditions:
         """What compares nothing, such as an audit, has no use for a tolerance."""
         return replace(self, tolerance=None)
 
+    def refreshed(self) -> Self:
+        """With each file of inputs as it is on disk now."""
+        samples = (_File.at(each.path) if isinstance(each, _File) else each for each in self.samples)
+        return replace(self, samples=tuple(samples))
+
     def __str__(self) -> str:
-        parts = [self.inputs, *(f"{name}={size}" for name, size in self.dims)]
+        inputs = self.inputs if self == self.refreshed() else f"an earlier version of {self.inputs}"
+        parts = [inputs, *(f"{name}={size}" for name, size in self.dims)]
         if self.seed:
             parts.append(f"seed {self.seed}")
         if self.tolerance is not None:
@@ -51,10 +72,9 @@ def _name(sample: OneSample) -> str:
 
 
 def _identity(sample: OneSample) -> Hashable:
-    """A file that is written again is another. What is wrong with a sample is for the measurement to say."""
+    """What is wrong with a sample is for the measurement to say."""
     if isinstance(sample, str | os.PathLike):
-        path = user_path(sample)
-        return (path, path.stat().st_mtime_ns, path.stat().st_size) if path.is_file() else path
+        return _File.at(user_path(sample))
     digest = sha256()
     for name, value in sample.items() if isinstance(sample, Mapping) else ():
         is_array = isinstance(value, np.ndarray)

@@ -2,16 +2,22 @@
 
 import difflib
 import json
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from normviz.errors import NormvizError
+from normviz.files.formats import require_fetched
 from normviz.files.paths import PathLike, user_path
 from normviz.graph.inference import Shapes
 from normviz.recognize.meaning import Kind
 from normviz.targets import DEFAULT_TARGET
 
 FORMAT, VERSION = "normviz-decisions", 2
+_SETTINGS = ("target", "max_opset", "shapes")
+_OTHER_KEYS = ("format", "version", "model", "rules", "decisions")
 
 
 class Decision(NamedTuple):
@@ -20,6 +26,8 @@ class Decision(NamedTuple):
     status: Literal["accepted", "rejected"]
     form: str | None = None
     """If it is None, the match takes the first choice of whatever the target is."""
+    digest: str | None = None
+    """For the acceptance of a rule's match: that of the rule as it was then."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +39,13 @@ class Decisions:
     shapes: Shapes | None = None
     entries: tuple[Decision, ...] = ()
     slips: tuple[str, ...] = ()
-    """A sentence for each key of a file that looks like a misspelt "form"."""
+    """A sentence for each key of a file that means nothing."""
+    extras: Mapping[str, Any] = field(default_factory=dict)
+    """The keys of a file that mean nothing, such as a note, which an inspector writes back."""
+
+    @property
+    def settings(self) -> tuple[str, int | None, Shapes | None]:
+        return self.target, self.max_opset, self.shapes
 
     @property
     def rules(self) -> list[str]:
@@ -50,17 +64,27 @@ class Decisions:
         ]
         settings = {"model": self.model, "target": self.target, "max_opset": self.max_opset, "shapes": self.shapes}
         rules = {"rules": self.rules} if self.rules else {}
-        data = {"format": FORMAT, "version": VERSION, **settings, **rules, "decisions": entries}
+        data = {"format": FORMAT, "version": VERSION, **settings, **rules, **self.extras, "decisions": entries}
         return json.dumps(data, indent=2, ensure_ascii=False, default=int) + "\n"
 
 
 def read_decisions(source: PathLike) -> Decisions:
     path = user_path(source)
+    return parse_decisions(content_of(path), path)
+
+
+def content_of(path: Path) -> bytes:
     try:
-        data = json.loads(path.read_bytes())  # from bytes, json sees a byte-order mark and UTF-16 for itself
+        return path.read_bytes()
     except OSError as error:
         raise NormvizError(f"Cannot read the decisions in {path}: {error.strerror}.") from None
+
+
+def parse_decisions(content: bytes, path: Path) -> Decisions:
+    try:
+        data = json.loads(content)  # from bytes, json sees a byte-order mark and UTF-16 for itself
     except (ValueError, RecursionError) as error:
+        require_fetched(path)
         raise NormvizError(f"{path} is not a decisions file: it is not valid JSON ({error}).") from None
     if not isinstance(data, dict) or data.get("format") != FORMAT or not isinstance(data.get("version"), int):
         raise NormvizError(f'{path} is not a decisions file: it lacks "format": "{FORMAT}" or a "version".')
@@ -71,19 +95,39 @@ def read_decisions(source: PathLike) -> Decisions:
     if not isinstance(entries := data.get("decisions"), list):
         raise NormvizError(f'{path} has no list of "decisions".')
     decisions = tuple(_entry(entry, f"Decision {number} in {path}") for number, entry in enumerate(entries, 1))
-    settings = (
-        str(data.get("model", "")),
-        str(data.get("target", DEFAULT_TARGET)),
-        data.get("max_opset"),
-        data.get("shapes"),
-    )
-    slips = tuple(
+    settings = _settings(data, path)
+    extras = {key: value for key, value in data.items() if key not in _OTHER_KEYS and not _setting_for(key, path)}
+    slips = [f"The key {key!r} in {path} means nothing to normviz, and was passed over." for key in extras]
+    slips += [
         f"'{entry['id']}' has the key {key!r}, which means nothing. Did you mean 'form'?"
         for entry in entries
         for key in entry.keys() - set(Decision._fields)
         if difflib.get_close_matches(key.lower(), ["form"], cutoff=0.7)
-    )
-    return Decisions(*settings, decisions, slips)
+    ]
+    model, target = str(data.get("model", "")), str(settings.get("target", DEFAULT_TARGET))
+    shapes = settings.get("shapes") or None
+    return Decisions(model, target, settings.get("max_opset"), shapes, decisions, tuple(slips), extras)
+
+
+def _settings(data: dict[str, Any], path: Path) -> dict[str, Any]:
+    """The settings that have a value, under their proper names."""
+    settings: dict[str, Any] = {}
+    for key, value in data.items():
+        if (name := _setting_for(key, path)) and value is not None and settings.setdefault(name, value) != value:
+            raise NormvizError(f'{path} gives "{name}" twice, as {settings[name]!r} and as {value!r}. Remove one.')
+    return settings
+
+
+def _setting_for(key: str, path: Path) -> str | None:
+    """The setting that a key spells in any case and with any separator, as "max-opset" and "maxOpset" do.
+
+    A key that only resembles one is an error, since to pass over it could write a model for the wrong runtime.
+    """
+    by_letters = {name.replace("_", ""): name for name in _SETTINGS}
+    letters = re.sub(r"[\W_]", "", key.lower())
+    if letters not in by_letters and (near := difflib.get_close_matches(letters, by_letters, 1, cutoff=0.75)):
+        raise NormvizError(f'{path} has the key {key!r}, which means nothing. Did you mean "{by_letters[near[0]]}"?')
+    return by_letters.get(letters)
 
 
 def _entry(entry: Any, subject: str) -> Decision:
@@ -93,6 +137,6 @@ def _entry(entry: Any, subject: str) -> Decision:
         raise NormvizError(f'{subject} has the status {entry.get("status")!r}; it must be "accepted" or "rejected".')
     if not isinstance(form := entry.get("form"), str | None):
         raise NormvizError(f'{subject} has the form {form!r}; it must be a name, such as "layer-norm".')
-    return Decision(
-        entry["id"], entry["kind"], entry["status"], form if form and entry["status"] == "accepted" else None
-    )
+    if entry["status"] == "rejected":
+        return Decision(entry["id"], entry["kind"], "rejected")
+    return Decision(entry["id"], entry["kind"], "accepted", form or None, str(entry.get("digest") or "") or None)

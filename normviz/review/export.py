@@ -41,6 +41,7 @@ def table_of(snapshot: Snapshot) -> Markup:
 def save_report(snapshot: Snapshot, results: Results, path: PathLike, conditions: Conditions | None = None) -> Path:
     """Results that were not made under these conditions are marked. By default they are those of the last one."""
     conditions = conditions or results.latest_conditions
+    conditions = conditions and conditions.refreshed()
 
     def measured(
         shelf: Shelf[T], subject: Hashable, conditions: Conditions | None = conditions

@@ -13,8 +13,10 @@ class History:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
-        self.observers: list[Callable[[], None]] = []
+        self.observers: list[Callable[[], object]] = []
         """Called after each change, on the thread that made it."""
+        self.sources: list[Callable[[], object]] = []
+        """Each takes in what others have decided, and is called before every change, so that none is overturned."""
         self._lock = threading.Lock()
         self._undo: list[Changes] = []
         """For each step, what the decisions that it changed were before."""
@@ -31,6 +33,7 @@ class History:
     @contextmanager
     def step(self, *, is_undoable: bool = True) -> Iterator[Step]:
         """A step from the newest snapshot, which is committed when the block ends. If that raises, nothing changes."""
+        self.catch_up()
         with self._lock:
             step = Step(self.snapshot)
             yield step
@@ -42,6 +45,8 @@ class History:
             if changed and is_undoable:
                 self._undo.append(changed)
                 self._redo.clear()
+            elif changed:
+                self._forget(changed)
             self.snapshot = step.snapshot
         self.notify()
 
@@ -51,11 +56,22 @@ class History:
     def redo(self) -> bool:
         return self._restore(self._redo, way_back=self._undo)
 
+    def catch_up(self) -> Snapshot:
+        for source in list(self.sources):
+            source()
+        return self.snapshot
+
     def notify(self) -> None:
         for observer in list(self.observers):
             observer()
 
+    def _forget(self, changed: Changes) -> None:
+        """Undo must not take back what someone else has decided since."""
+        for stack in (self._undo, self._redo):
+            stack[:] = filter(None, ({key: old for key, old in each.items() if key not in changed} for each in stack))
+
     def _restore(self, stack: list[Changes], way_back: list[Changes]) -> bool:
+        self.catch_up()
         with self._lock:
             if not stack:
                 return False

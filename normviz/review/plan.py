@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -16,6 +16,7 @@ from normviz.graph.inference import Shapes
 from normviz.graph.naming import module_path
 from normviz.recognize.finding import Finding, Refusal
 from normviz.recognize.meaning import Kind, Meaning
+from normviz.recognize.rules.digest import digest_of
 from normviz.review.decisions import Decision
 from normviz.review.legality import Legality, opset_for_activations, refusal_to_prefer
 from normviz.targets import TARGETS
@@ -36,6 +37,8 @@ class Choices:
     """Those of them that are taken without a name."""
     refusal: Refusal | None = None
     """Why there is no preferred form."""
+    digest: str | None = None
+    """Of the rule that found it."""
 
     @property
     def meaning(self) -> Meaning:
@@ -52,7 +55,15 @@ class Choices:
         return self.refusal is not None and not self.refusal.is_fault
 
     def decision(self, status: Literal["accepted", "rejected"], form: str | None = None) -> Decision:
-        return Decision(self.id, self.kind, status, form)
+        return Decision(self.id, self.kind, status, form, self.digest if status == "accepted" else None)
+
+    def is_of_kind(self, kind: str) -> bool:
+        """A chain that two ops can compute goes by either, since the target decides which it is listed as."""
+        meanings = () if self.finding.rule else (self.finding.meaning, self.finding.per_channel)
+        return kind == self.kind or any(meaning and meaning.kind == kind for meaning in meanings)
+
+    def is_subject_of(self, decision: Decision) -> bool:
+        return self.is_of_kind(decision.kind) and decision.digest in (None, self.digest)
 
     def named(self, name: str | None) -> Form | None:
         """The first choice, if no name is given."""
@@ -81,6 +92,7 @@ class Plan:
         self.rewriter = rewriter.with_ceiling((max_opset or rewriter.main.opset) if target.lowers else 0)
         self.target, self.max_opset = target, max_opset
         self._legality = Legality(self.rewriter, target, max_opset)
+        self._digests = {rule.name: digest_of(rule) for rule in rewriter.rules}
         with blaming(rewriter.model.proto):
             self.by_finding = {choices.finding: choices for choices in self._all_choices()}
         self.by_id = {choices.id: choices for choices in self.by_finding.values()}
@@ -107,6 +119,21 @@ class Plan:
         owners = [each.name for each in TARGETS.values() if each.has_form(name)]
         elsewhere = f" The target '{owners[0]}' has '{name}'." if owners and not self.target.has_form(name) else ""
         return f"Its forms for the target '{self.target.name}' are: {names}.{elsewhere}"
+
+    def with_digest(self, decision: Decision) -> Decision:
+        """The acceptance of a rule's match that names no digest is taken to be of the rule as it is now."""
+        is_bare = decision.status == "accepted" and decision.digest is None
+        return decision._replace(digest=self._digests.get(decision.kind)) if is_bare else decision
+
+    def other_targets_for(self, decision: Decision) -> list[str]:
+        """The targets under which this model has the match that a decision is on, although it has none here."""
+        findings = [each for each in self._unlisted.get(decision.id.split("#")[0], ()) if each.kind == decision.kind]
+        return [
+            target.name
+            for target in TARGETS.values()
+            if target is not self.target
+            and any(target.considers(each) and any(self._fitting(target.preferred, each)) for each in findings)
+        ]
 
     def containing(self, node: Node) -> Choices | None:
         """The match whose proof covers a node, or else one that a rule found there."""
@@ -136,7 +163,8 @@ class Plan:
         }
         raised_anyway = opset_for_activations(form for offer in offers.values() for form in offer.first_choices[:1])
         for finding in listed:
-            yield _choices(ids[finding], finding, offers[finding], raised_anyway)
+            choices = _choices(ids[finding], finding, offers[finding], raised_anyway)
+            yield replace(choices, digest=self._digests[finding.rule.name]) if finding.rule else choices
 
     def _offer(self, finding: Finding) -> _Offer:
         if finding.rule and not finding.refusal:
@@ -161,6 +189,15 @@ class Plan:
     def _fitting(self, classes: tuple[type[Form], ...], finding: Finding) -> Iterator[Form]:
         able = (each for each in classes if each.writes_statistics or not finding.meaning.statistics)
         return (form for form in (each(finding, self.rewriter.ceiling) for each in able) if form.fits())
+
+    @cached_property
+    def _unlisted(self) -> dict[str, list[Finding]]:
+        """The findings that are no matches under this target, by the name from which their ids would be made."""
+        unlisted = defaultdict(list)
+        for finding in self.rewriter.findings:
+            if finding not in self.by_finding and not finding.refusal:
+                unlisted[_name_of(finding).split("#")[0]].append(finding)
+        return unlisted
 
     @cached_property
     def _by_node(self) -> dict[Node, Choices]:

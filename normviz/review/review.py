@@ -112,7 +112,7 @@ class Review:
     ) -> Comparison:
         """Measure outputs and times: of the whole model with the accepted folds, or of one match in one form."""
         job, options = Job(python, timeout, progress), Options(inputs, providers, tolerance, seed, speed, dims)
-        snapshot = self.snapshot()
+        snapshot = self._history.catch_up()
         if match is None:
             if form is not None:
                 raise NormvizError("form= is for one match. The whole model is measured in its accepted forms.")
@@ -188,18 +188,18 @@ class Review:
 
     def model(self) -> onnx.ModelProto:
         """The model with the accepted folds and all its weights in memory. `save` needs far less."""
-        return self.snapshot().model()
+        return self._history.catch_up().model()
 
     def save(self, path: PathLike) -> Path:
         """Write the model with the accepted folds. External weights go to `<path>.data`."""
-        snapshot = self.snapshot()
+        snapshot = self._history.catch_up()
         written = snapshot.save(path)
         for sentence in notices.of_result(snapshot):
             warnings.warn(printable(sentence), stacklevel=2)
         return written
 
     def save_decisions(self, path: PathLike) -> Path:
-        return self.snapshot().save_decisions(path)
+        return self._history.catch_up().save_decisions(path)
 
     def load_decisions(self, path: PathLike) -> list[str]:
         """Replace the decisions with those of a file. Returns a sentence for each that does not apply here."""
@@ -211,11 +211,11 @@ class Review:
 
     def code(self) -> str:
         """Python that repeats the decisions."""
-        return export.script(self.snapshot())
+        return export.script(self._history.catch_up())
 
     def report(self, path: PathLike) -> Path:
         """Write one offline HTML page with the pictures, the decisions and what has been measured."""
-        return export.save_report(self.snapshot(), self.results, path)
+        return export.save_report(self._history.catch_up(), self.results, path)
 
     def __repr__(self) -> str:
         snapshot = self.snapshot()
@@ -240,10 +240,15 @@ class Review:
     def redo(self) -> bool:
         return self._history.redo()
 
-    def observe(self, observer: Callable[[], None]) -> Callable[[], None]:
+    def observe(self, observer: Callable[[], object]) -> Callable[[], None]:
         """Have a function called after each change or new result, on the thread that made it. Returns its undoing."""
         self._history.observers.append(observer)
         return lambda: self._history.observers.remove(observer)
+
+    def follow(self, source: Callable[[], object]) -> Callable[[], None]:
+        """Have a function called before each change and each save, to take in others' work. Returns its undoing."""
+        self._history.sources.append(source)
+        return lambda: self._history.sources.remove(source)
 
     def keep(self, source: PathLike | Inputs | None) -> None:
         """If it names files, never write a model or a report over those."""
@@ -253,7 +258,7 @@ class Review:
                     step.keep(user_path(each))
 
     def retarget(self, name: str) -> list[str]:
-        plan = self.snapshot().plan
+        plan = self._history.catch_up().plan
         return self.adopt(plan.with_settings(target_named(name), plan.max_opset, plan.rewriter.shapes))
 
     def adopt(self, plan: Plan) -> list[str]:
@@ -267,10 +272,13 @@ class Review:
         lost = (leftovers[key] for key, each in known.items() if each.forms and not each.is_at_its_best)
         return [*notices.of_settings(plan), *lost, *step.notes]
 
-    def take_in(self, by_id: Mapping[str, Decision | None]) -> None:
-        """Decisions that someone else made, which `undo` passes over."""
+    def take_in(self, by_id: Mapping[str, Decision | None], plan: Plan | None = None) -> list[str]:
+        """Decisions and settings that someone else made, which `undo` passes over. Returns what that has undone."""
         with self._history.step(is_undoable=False) as step:
+            if plan and plan is not step.snapshot.plan:
+                step.retarget(plan)
             step.take_in(by_id)
+        return step.notes
 
     def accept_forms(self, by_id: Mapping[str, Form]) -> None:
         """Each in a form of its own, as one step."""

@@ -20,6 +20,7 @@ from normviz.files.weights import tensors
 from normviz.forms.form import Form
 from normviz.forms.rewriter import Rewriter
 from normviz.recognize.finding import Code, Finding, Refusal
+from normviz.recognize.meaning import Kind
 from normviz.render import words
 from normviz.review import notices
 from normviz.review.decisions import Decision, Decisions
@@ -105,7 +106,7 @@ class Snapshot:
 
     def decision(self, choices: Choices) -> Decision | None:
         decision = self._held_for(choices)
-        return decision if decision and decision.kind == choices.kind else None
+        return decision if decision and choices.is_subject_of(decision) else None
 
     def _status(self, choices: Choices, form: Form | None) -> Status:
         if form is None:
@@ -149,20 +150,28 @@ class Snapshot:
 
     def leftovers(self) -> dict[str, str]:
         """By id, a sentence for each decision that does not apply."""
-        sentences, stored = {}, self.stored()
-        absent = set(stored.rules) - {rule.name for rule in self.rewriter.rules}
-        for key, kind, status, name in stored.entries:
-            choices = self.plan.by_id.get(key)
-            if choices is None and kind in absent:
-                sentences[key] = f"Some decisions are on the rule '{kind}', which was not given (rules=, or --rules)."
-            elif choices is None or not self.decision(choices):
-                sentences[key] = f"'{key}' was {status}, but this model has no such {kind}."
-            elif status == "accepted" and name and key not in self.accepted:
-                why = self.plan.why_not(choices, name)
-                sentences[key] = f"'{key}' was accepted as {name!r}, but does not fold here. {why}"
-            elif status == "accepted" and not name and choices.refusal:
-                sentences[key] = f"'{key}' was accepted, but does not fold here. {choices.refusal.reason}"
-        return sentences
+        sentences = {decision.id: self._why_not_applied(decision) for decision in self.stored().entries}
+        return {key: sentence for key, sentence in sentences.items() if sentence}
+
+    def _why_not_applied(self, decision: Decision) -> str | None:
+        key, kind, status, name, _ = decision
+        if (choices := self.plan.by_id.get(key)) is None or not choices.is_of_kind(kind):
+            return self._why_unmatched(decision)
+        if not choices.is_subject_of(decision):
+            return f"The rule '{kind}' has been edited since you accepted its matches, so they are open again."
+        if status == "accepted" and name and key not in self.accepted:
+            return f"'{key}' was accepted as {name!r}, but does not fold here. {self.plan.why_not(choices, name)}"
+        if status == "accepted" and not name and choices.refusal:
+            return f"'{key}' was accepted, but does not fold here. {choices.refusal.reason}"
+        return None
+
+    def _why_unmatched(self, decision: Decision) -> str:
+        kind = decision.kind
+        if kind not in {*Kind, *(rule.name for rule in self.rewriter.rules)}:
+            return f"Some decisions are on the rule '{kind}', which was not given (rules=, or --rules)."
+        if targets := " or ".join(map(repr, self.plan.other_targets_for(decision))):
+            return f"Some decisions are on {kind} nodes, which are matches only under the target {targets}."
+        return f"'{decision.id}' was {decision.status}, but this model has no such {kind}."
 
     def tally(self) -> list[str]:
         return words.tally(Counter(self.statuses.values()))

@@ -77,8 +77,9 @@ class Step:
 
     def take_in(self, by_id: Mapping[str, Decision | None]) -> None:
         """Decisions from a file. The others stay."""
+        plan = self.snapshot.plan
         self._change(dict.fromkeys(by_id))
-        self.restore({_key_in(self.snapshot.plan, key): decision for key, decision in by_id.items()})
+        self.restore({_key_in(plan, key): decision and plan.with_digest(decision) for key, decision in by_id.items()})
 
     def restore(self, changes: Changes) -> None:
         """Put in decisions that were made under other circumstances."""

@@ -2,14 +2,13 @@
 
 import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from normviz.errors import NormvizError
 from normviz.files.source import Source
-from normviz.render.numbers import counted
 from normviz.render.statement import Tone
 from normviz.render.words import first_few
 from normviz.review import notices
@@ -44,6 +43,8 @@ class Controller:
         self._document: Document | None = None
         self._shown: dict[int, tuple[Document, Snapshot]] = {}
         self._listed: Plan | None = None
+        self._edition = 0
+        """It counts the plans that have been listed. Two models can have the same rows."""
         self._observed: dict[Review, Callable[[], None]] = {}
         """Each with the function that stops observing it."""
 
@@ -66,11 +67,20 @@ class Controller:
         self._add(Document(source, self._settings))
 
     def open_file(self, path: Path) -> None:
-        """The shapes, the inputs and the decisions file were given for the first model, and stay with it."""
+        """A model has one document, however often it is opened."""
         opened = [each for each in self.documents if not each.failure]
-        if not opened:
+        known = next((each for each in opened if each.is_of(path)), None)
+        if known and known.review.snapshot().source.weights.is_current:
+            self.switch_to(known)
+        elif known:
+            self._add(known.reopened(path), in_place_of=known)
+        elif opened:
+            self._open_further(path, opened)
+        else:
             self.open(path)
-            return
+
+    def _open_further(self, path: Path, opened: list[Document]) -> None:
+        """The shapes, the inputs and the decisions file were given for the first model, and stay with it."""
         last = self.document if self.document in opened else opened[-1]
         decisions = opened[0].decisions_for(path)
         target = None if decisions and decisions.exists() else last.review.target
@@ -81,24 +91,47 @@ class Controller:
         self._add(document)
 
     def switch_to(self, document: Document) -> None:
-        self.tasks.cancel()
+        if document is self._document:
+            self.tell(f"{document.review.snapshot().source.name} is open already.", "plain")
+            return
+        cancelled = self.cancel_tasks("another model was opened")
+        if document.file:
+            document.file.merge()
         with self._lock:
             self._document, self.selected = document, ""
             self._publish({"notice": {}})
-            self._on_progress(document)
+            self._on_progress(document, cancelled)
 
-    def adopt(self, plan: Plan) -> None:
-        """Change the target, the opset or the shapes."""
+    def catch_up(self) -> bool:
+        """Take in what has changed on disk. Returns whether decisions or settings have."""
+        if (document := self._document) is None:
+            return False
+        for each in self.documents:
+            if each is not document and each.file and each.file.fault:
+                each.file.merge()
+        if document.refresh_conditions():
+            self.refresh()
+        return bool(document.file and document.file.merge())
+
+    def adopt(self, plan: Plan, cancelled: Sequence[str] = ()) -> None:
+        """Change the target, the opset or the shapes. `cancelled` is what the same action has stopped already."""
         review = self.document.review
-        earlier = review.snapshot()
+        earlier, sentences = review.snapshot(), list(cancelled)
         if plan is not earlier.plan:
-            self.tasks.cancel()
-            sentences = review.adopt(plan)
+            sentences += self.cancel_tasks("the settings have changed")
+            remarks = review.adopt(plan)
             later = review.snapshot()
-            self.tell_all([*notices.of_new_settings(earlier, later), *notices.of_outlook(later), *sentences])
+            sentences += [*notices.of_new_settings(earlier, later), *notices.of_outlook(later), *remarks]
+        self.tell_all(sentences)
+
+    def cancel_tasks(self, cause: str) -> list[str]:
+        """Returns a sentence for each task that the user was waiting for."""
+        return [f"{name} was cancelled, since {cause}." for name in self.tasks.cancel()]
 
     def close(self) -> None:
         self.tasks.close()
+        for document in self.documents:
+            document.close()
         with self._lock:
             self._publish = lambda state: None
             while self._observed:
@@ -118,7 +151,8 @@ class Controller:
         with self._lock:
             document = self.document
             snapshot = document.review.snapshot()
-            state = summaries.state(document, snapshot, self._revision_of(document, snapshot))
+            self._edition += snapshot.plan is not self._listed
+            state = summaries.state(document, snapshot, self._revision_of(document, snapshot), self._edition)
             state["measured"] = next(self._serials)
             if snapshot.plan is not self._listed:
                 self._listed, state["rows"] = snapshot.plan, summaries.rows(snapshot.plan)
@@ -126,8 +160,12 @@ class Controller:
                     state["selected"] = self.selected = next(iter(snapshot.plan.by_id), "")
             self._publish(state)
 
-    def _add(self, document: Document) -> None:
-        self.documents.append(document)
+    def _add(self, document: Document, in_place_of: Document | None = None) -> None:
+        if in_place_of:
+            in_place_of.close()
+            self.documents[self.documents.index(in_place_of)] = document
+        else:
+            self.documents.append(document)
         self.switch_to(document)
         document.read_on(lambda: self._on_progress(document))
 
@@ -138,28 +176,25 @@ class Controller:
             self._shown.pop(self.revision - _REVISIONS_KEPT, None)
         return self.revision
 
-    def _on_progress(self, document: Document) -> None:
+    def _on_progress(self, document: Document, cancelled: Sequence[str] = ()) -> None:
         with self._lock:
             if document.is_ready and document.review not in self._observed:
-                self._observed[document.review] = document.review.observe(lambda: self._on_change(document))
+                self._observed[document.review] = document.review.observe(self.refresh)
+                if document.file:
+                    document.file.on_news = lambda news: self._on_news(document, news)
             if document is not self._document:
                 return
             self.refresh()
             if error := document.failure:
                 self.tell(describe(error), "bad")
-            elif document.is_ready:
-                self.tell_all(_remarks_on_opening(document))
+            else:
+                self.tell_all([*cancelled, *(_remarks_on_opening(document) if document.is_ready else [])])
 
-    def _on_change(self, document: Document) -> None:
-        self.refresh()
-        try:
-            if document.file and (count := document.file.update()):
-                self.tell(
-                    f"Took in what was changed in {document.file.path} meanwhile: {counted(count, 'decision')}.",
-                    "plain",
-                )
-        except NormvizError as error:
-            self.tell(f"The decisions are not being saved. {error}", "bad")
+    def _on_news(self, document: Document, news: str) -> None:
+        if document is self._document:
+            self.refresh()
+            if news:
+                self.tell(news, "plain")
 
     def _show_tasks(self) -> None:
         with self._lock:

@@ -1,16 +1,21 @@
-"""The file that follows an inspector's decisions, and that other inspectors may be writing too."""
+"""The file that follows an inspector's decisions and settings, and that other inspectors may be writing too."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 
-from normviz.files.save import save_text
-from normviz.review.decisions import Decision, read_decisions
+from normviz.errors import NormvizError
+from normviz.files.save import require_writable, save_text
+from normviz.render.numbers import counted
+from normviz.review.decisions import Decision, Decisions, content_of, parse_decisions
+from normviz.review.plan import Plan
 from normviz.review.review import Review
+from normviz.review.snapshot import Snapshot
+from normviz.targets import target_named
 
-_WRITING = threading.Lock()
+_ONE_AT_A_TIME = threading.RLock()
 
 
 def file_beside(first: Path, model: Path) -> Path:
@@ -20,42 +25,93 @@ def file_beside(first: Path, model: Path) -> Path:
 
 
 class DecisionsFile:
-    """Each write is a three-way merge of the file, the review, and what they last agreed on."""
+    """Keeps a review and a file alike, before each change of the review and after it.
 
-    def __init__(self, path: Path, review: Review) -> None:
-        """The review has loaded the file, if that exists."""
+    It is a three-way merge: what the file has changed since the two last agreed is taken in, and then what the review
+    has changed is written. Both have changed only if a write has failed, and then the review's decisions count.
+    """
+
+    def __init__(self, path: Path, review: Review, loaded: Decisions | None) -> None:
+        """`loaded` is what the review has read from the file, if that existed."""
         self.path, self._review = path, review
-        self._written = review.snapshot()
-        self._agreed = self._read() or {}
-        self._lock = threading.RLock()
+        self.fault = ""
+        """Why the file cannot be kept up to date, for as long as that lasts."""
+        self.on_news: Callable[[str], None] = lambda sentences: None
+        """Is told what was taken in. It is also called, with no words, when `fault` changes."""
+        self._agreed = self._as_read(loaded) if loaded else replace(review.snapshot().stored(), entries=())
+        self._content: bytes | None = None
+        self._compared: Snapshot | None = None
+        self._is_merging = False
+        self._undoings = [review.follow(self.merge), review.observe(self.merge)]
+        self.merge()
 
-    def update(self) -> int:
-        """Write what the review has changed. Returns how many decisions of others it has taken in."""
-        with self._lock:
-            snapshot = self._review.snapshot()
-            if (snapshot.decisions, snapshot.plan) == (self._written.decisions, self._written.plan):
-                return 0
-            stored = snapshot.stored()
-            ours = _by_id(stored.entries)
-            with _WRITING:
-                news = self._news(ours)
-                merged = {key: decision for key, decision in (ours | news).items() if decision}
-                save_text(replace(stored, entries=tuple(merged.values())).to_json(), snapshot.source, self.path, ())
-            self._written, self._agreed = snapshot, merged
-            if news:
-                self._review.take_in(news)
-            return len(news)
+    def close(self) -> None:
+        while self._undoings:
+            self._undoings.pop()()
 
-    def _news(self, ours: dict[str, Decision]) -> dict[str, Decision | None]:
-        """What others have changed. Where we have changed the same match, ours is the later word."""
-        theirs, agreed = self._read(), self._agreed
-        if theirs is None:
-            return {}
-        return {key: theirs.get(key) for key in theirs | agreed if theirs.get(key) != agreed.get(key) == ours.get(key)}
+    def merge(self, *, is_forced: bool = False) -> bool:
+        """Returns whether anything was taken in. `is_forced` writes the file even if there is nothing new."""
+        with _ONE_AT_A_TIME:
+            if self._is_merging:  # To take something in is a change of the review too.
+                return False
+            self._is_merging, earlier_fault, news = True, self.fault, list[str]()
+            try:
+                while (theirs := self._changed_file()) is not None:
+                    news += self._take_in(*theirs)
+                self._write(is_forced=is_forced)
+                self.fault = ""
+            except NormvizError as error:
+                self.fault = str(error)
+            finally:
+                self._is_merging = False
+        if news or self.fault != earlier_fault:
+            self.on_news(" ".join(news))
+        return bool(news)
 
-    def _read(self) -> dict[str, Decision] | None:
-        return _by_id(read_decisions(self.path).entries) if self.path.exists() else None
+    def _changed_file(self) -> tuple[Decisions, bytes] | None:
+        """A file that is gone has changed nothing. It is written again after the next change."""
+        if not self.path.is_file() or (content := content_of(self.path)) == self._content:
+            return None
+        return self._as_read(parse_decisions(content, self.path)), content
+
+    def _take_in(self, theirs: Decisions, content: bytes) -> list[str]:
+        snapshot = self._review.snapshot()
+        plan = self._plan_with(theirs, snapshot)
+        new, agreed, ours = map(_by_id, (theirs, self._agreed, snapshot.stored()))
+        changes = {key: new.get(key) for key in new | agreed if new.get(key) != agreed.get(key) == ours.get(key)}
+        parts = [counted(len(changes), "decision")] if changes else []
+        parts += [f"the settings, with the target '{plan.target.name}'"] if plan is not snapshot.plan else []
+        notes = self._review.take_in(changes, plan) if parts else []
+        self._agreed, self._content, self._compared = theirs, content, None
+        return [f"Took in what was changed in {self.path.name} meanwhile: {' and '.join(parts)}.", *notes] * bool(parts)
+
+    def _plan_with(self, theirs: Decisions, snapshot: Snapshot) -> Plan:
+        """The snapshot's plan, with each setting that the file has changed."""
+        plan, agreed = snapshot.plan, self._agreed
+        try:
+            return plan.with_settings(
+                plan.target if theirs.target == agreed.target else target_named(theirs.target),
+                plan.max_opset if theirs.max_opset == agreed.max_opset else theirs.max_opset,
+                plan.rewriter.shapes if theirs.shapes == agreed.shapes else theirs.shapes,
+            )
+        except NormvizError as error:
+            raise NormvizError(f"{self.path} now has settings that do not fit this model. {error}") from None
+
+    def _write(self, *, is_forced: bool) -> None:
+        snapshot = self._review.snapshot()
+        require_writable(self.path, snapshot.source, (), is_text=True)
+        if snapshot is self._compared and not is_forced:
+            return
+        ours = replace(snapshot.stored(), extras=self._agreed.extras)
+        if is_forced or (_by_id(ours), ours.settings) != (_by_id(self._agreed), self._agreed.settings):
+            save_text(text := ours.to_json(), snapshot.source, self.path, ())
+            self._agreed, self._content = ours, text.encode(errors="replace")
+        self._compared = snapshot
+
+    def _as_read(self, stored: Decisions) -> Decisions:
+        """The file's decisions as the review holds them once it has taken them in."""
+        return replace(stored, entries=tuple(map(self._review.snapshot().plan.with_digest, stored.entries)))
 
 
-def _by_id(decisions: Iterable[Decision]) -> dict[str, Decision]:
-    return {decision.id: decision for decision in decisions}
+def _by_id(decisions: Decisions) -> dict[str, Decision]:
+    return {decision.id: decision for decision in decisions.entries}

@@ -1,7 +1,7 @@
 """One model in an inspector: its review, which a large model is still filling in, and its settings for measuring."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,13 +22,14 @@ from normviz.render.numbers import counted
 from normviz.review import preview
 from normviz.review.comparison import Comparison
 from normviz.review.conditions import Conditions
-from normviz.review.decisions import Decisions, read_decisions
+from normviz.review.decisions import Decision, Decisions, read_decisions
 from normviz.review.plan import Plan
 from normviz.review.results import form_key, model_key, profile_key, with_providers
 from normviz.review.review import Review
 from normviz.review.shelf import Stored
 from normviz.review.snapshot import Snapshot
 from normviz.targets import target_named
+from normviz.targets.target import Target
 from normviz.ui.decisions_file import DecisionsFile, file_beside
 from normviz.ui.tasks import is_small
 
@@ -47,12 +48,16 @@ class Settings:
 
 
 class Document:
-    def __init__(self, source: Source | Review, settings: Settings) -> None:
-        """It takes a moment, whatever the model's size. What is left to read then waits for `read_on`."""
+    def __init__(self, source: Source | Review, settings: Settings, carried: Sequence[Decision] = ()) -> None:
+        """It takes a moment, whatever the model's size. What is left to read then waits for `read_on`.
+
+        `carried` are the decisions on an earlier export of the same file.
+        """
         self.python, self.options = settings.python, settings.options
         self.conditions = Conditions.of(self.options)
-        self.max_opset: int | None = None
-        """For the targets that do not lower, under which the header has no control for it."""
+        self._carried = carried
+        self._max_opsets: dict[bool, int | None] = {}
+        """The last `max_opset` of the targets that lower a model, and of those that do not."""
         self.failures: dict[Hashable, str] = {}
         """Why a measurement that nobody asked for could not be made."""
         self.review: Review
@@ -86,12 +91,36 @@ class Document:
     def wait(self) -> Review:
         return self._whole.result()
 
+    def is_of(self, model: Path) -> bool:
+        own = self.review.snapshot().source.path
+        return own is not None and own.resolve() == model.resolve()
+
     def decisions_for(self, model: Path) -> Path | None:
         """Where the decisions on a model that is opened after this one go. Nowhere, if this has no file."""
-        own = self.review.snapshot().source.path
-        if self._path is None or (own and own.resolve() == model.resolve()):
-            return self._path
-        return file_beside(self._path, model)
+        return self._path if self._path is None or self.is_of(model) else file_beside(self._path, model)
+
+    def reopened(self, model: Path) -> "Document":
+        """The document of a new export under the same name, with these decisions and settings."""
+        snapshot = self.review.snapshot()
+        stored, rules = snapshot.stored(), tuple(snapshot.rewriter.rules)
+        document = Document(
+            model, Settings(*stored.settings, self._path, self.python, self.options, rules), stored.entries
+        )
+        document.remarks.insert(0, f"{model.name} has changed on disk, and was read again with your decisions.")
+        return document
+
+    def close(self) -> None:
+        if self.file:
+            self.file.close()
+
+    def max_opset_for(self, target: Target) -> int | None:
+        """An opset that was chosen to lower to is no limit for the other targets, and comes back with its own."""
+        return self._max_opsets.get(target.lowers, self._max_opsets.get(False))
+
+    def refresh_conditions(self) -> bool:
+        """Whether a file of inputs has been written again."""
+        earlier, self.conditions = self.conditions, self.conditions.refreshed()
+        return self.conditions != earlier
 
     def measure_with(self, options: Options) -> None:
         self.options, self.conditions = options, Conditions.of(options)
@@ -159,7 +188,7 @@ class Document:
         nodes = counted(len(model.proto.graph.node), "node")
         for plan in preview.previews(model, target, max_opset, shapes):
             self.review = Review(plan)
-            self.review.take_in({decision.id: decision for decision in stored.entries})
+            self.review.take_in({decision.id: decision for decision in (*stored.entries, *self._carried)})
             yield f"Reading {nodes}"
         yield f"Inferring the shapes of {nodes}"
         rewriter = Rewriter(model, shapes, settings.rules)
@@ -168,8 +197,20 @@ class Document:
         self._finish(Review(Plan(rewriter, target, max_opset)))
 
     def _finish(self, review: Review) -> None:
-        if self._path:
-            self.remarks += review.load_decisions(self._path) if self._stored else []
-            self.file = DecisionsFile(self._path, review)
+        """What a file says of a match counts before what the review came with."""
+        stored = self._stored or Decisions()
+        if decisions := {decision.id: decision for decision in (*stored.entries, *self._carried)}:
+            notes = review.take_in(decisions)
+            self.remarks += [*dict.fromkeys(review.snapshot().leftovers().values()), *notes]
+        self.remarks += stored.slips
         self.review, self.progress = review, ""
+        self._note_max_opset()
+        review.observe(self._note_max_opset)
+        if self._path:
+            review.keep(self._path)
+            self.file = DecisionsFile(self._path, review, self._stored)
         self._whole.set_result(review)
+
+    def _note_max_opset(self) -> None:
+        plan = self.review.snapshot().plan
+        self._max_opsets[plan.target.lowers] = plan.max_opset

@@ -22,10 +22,10 @@ _NEARLY_ALL = 0.9
 _LETTERS = {"open": "o", "accepted": "a", "rejected": "r", "refused": "x"}
 
 
-def state(document: Document, snapshot: Snapshot, revision: int) -> dict[str, Any]:
+def state(document: Document, snapshot: Snapshot, revision: int, edition: int) -> dict[str, Any]:
     """The traits that any decision or result may change."""
     return {
-        "header": _header(document, snapshot, revision),
+        "header": _header(document, snapshot) | {"revision": revision, "edition": edition},
         "statuses": "".join(_LETTERS[status] for status in snapshot.statuses.values()),
         "amendments": _amendments(snapshot),
         "scores": _scores(document, snapshot),
@@ -49,11 +49,11 @@ def rows(plan: Plan) -> list[dict[str, Any]]:
     ]
 
 
-def _header(document: Document, snapshot: Snapshot, revision: int) -> dict[str, Any]:
+def _header(document: Document, snapshot: Snapshot) -> dict[str, Any]:
     return {
         "name": snapshot.source.name,
         "path": str(snapshot.source.path or ""),
-        "revision": revision,
+        "unsaved": document.file.fault if document.file else "",
         "isReady": document.is_ready,
         "progress": "" if document.failure else document.progress,
         "tally": _tally(snapshot),

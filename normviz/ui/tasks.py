@@ -15,6 +15,14 @@ from normviz.measure.runtime import CancelledError, Job
 Purpose = Literal["watch", "measure", "compare", "audit", "profile", "statistics", "recommend", "save"]
 """Nobody has asked for a watch: it measures the match in view."""
 
+_NAMES: dict[Purpose, str] = {
+    "measure": "The measurement of the forms",
+    "compare": "The comparison",
+    "audit": "The audit",
+    "profile": "The profile",
+    "statistics": "The measurement of statistics",
+    "recommend": "Recommend",
+}
 _SMALL_MODEL = 64 << 20  # bytes
 _SETTLE = 0.3  # seconds; holding down an arrow key must not start a worker for every match passed
 
@@ -67,10 +75,12 @@ class Tasks:
         self._on_change()
         self._pool.submit(self._run, task, work)
 
-    def cancel(self) -> None:
-        """A save goes on."""
+    def cancel(self) -> list[str]:
+        """A save goes on. Returns the names of the cancelled tasks that the user had asked for."""
+        names = dict.fromkeys(_NAMES[task.purpose] for task in self._live() if task.purpose in _NAMES)
         self._cancel(lambda task: task.purpose != "save")
         self._on_change()
+        return list(names)
 
     def close(self) -> None:
         self.cancel()

@@ -28,7 +28,7 @@ def answer(
     try:
         if message["isCommand"]:  # What was said of an earlier one no longer holds.
             controller.tell("")
-        request = Request(controller, **message["subject"], data=b"".join(buffers))
+        request = Request(controller, **message["subject"], data=b"".join(buffers), is_behind=controller.catch_up())
         with blaming(controller.document.review.snapshot().source.proto) if controller.is_open else nullcontext():
             result = ACTIONS[message["action"]](request, **message["arguments"])
         reply["result"], attachments = result if isinstance(result, WithBuffers) else (result, [])

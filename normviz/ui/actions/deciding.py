@@ -23,18 +23,23 @@ def do_decide(request: Request, status: Decision) -> None:
 
 
 def do_decide_many(request: Request, ids: list[str], status: Decision, form: str | None) -> None:
-    """It overturns no decision, and takes only proved folds.
+    """It overturns no decision, not even one that has not reached the screen, and takes only proved folds.
 
     With a form, accepted matches change to that, and naming the form of rules takes their matches.
     """
-    snapshot = request.snapshot
+    shown, snapshot = request.snapshot, request.review.snapshot()
     matches = [snapshot.plan.by_id[key] for key in ids]
-    eligible = dict.fromkeys(each for each in matches if _is_eligible(snapshot, each, status, form))
+    wanted = [each for each in matches if _is_as_shown(each, shown, snapshot)]
+    wanted = [each for each in wanted if _is_eligible(snapshot, each, status, form)]
+    is_keep_picked = status == "accepted" and request.picked is None
+    eligible = dict.fromkeys(each for each in wanted if not (is_keep_picked and each.id == request.id))
     _decide(request, [each.id for each in eligible], status, form)
     verb = {"accepted": "Accepted", "rejected": "Rejected", "open": "Reopened"}[status]
     sentences = [f"{verb} {len(eligible):,} of {len(ids):,}{f' as {form}' if form else ''}."]
     if status == "accepted" and (replaced := sum(each.id in snapshot.accepted for each in eligible)):
         sentences.append(f"You had accepted {replaced:,} of those in another form.")
+    if len(eligible) < len(wanted):
+        sentences.append(f"'{request.id}' was left as it is, since you have picked “keep” for it.")
     if status != "open":
         sentences += _what_stays(snapshot, [each for each in matches if each not in eligible], status)
     request.controller.tell(" ".join(sentences), "plain")
@@ -74,7 +79,7 @@ def _decide(request: Request, ids: Sequence[str], status: Decision, form: str | 
     review, shown = request.review, request.snapshot
     now = review.snapshot()
     for choices in map(shown.plan.by_id.__getitem__, ids):
-        if (shown.decision(choices), shown.form(choices)) != (now.decision(choices), now.form(choices)):
+        if not _is_as_shown(choices, shown, now):
             raise NormvizError(f"'{choices.id}' has changed since you asked, so nothing was done. Look, and try again.")
     if status == "accepted":
         review.accept(*ids, form=form)
@@ -82,6 +87,10 @@ def _decide(request: Request, ids: Sequence[str], status: Decision, form: str | 
         review.reject(*ids)
     else:
         review.reopen(*ids)
+
+
+def _is_as_shown(choices: Choices, shown: Snapshot, now: Snapshot) -> bool:
+    return (shown.decision(choices), shown.form(choices)) == (now.decision(choices), now.form(choices))
 
 
 def _retrace(request: Request, move: Callable[[], bool], done: str) -> list[str]:

@@ -1,8 +1,6 @@
 """Open and upload models, save what was decided, and load decisions."""
 
-import itertools
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,10 +18,13 @@ from normviz.review import export, notices
 from normviz.review.decisions import read_decisions
 from normviz.review.snapshot import Snapshot
 from normviz.targets import target_named
-from normviz.ui import lab
+from normviz.ui import lab, uploads
 from normviz.ui.actions.request import Request, typed_path
+from normviz.ui.controller import Controller
+from normviz.ui.decisions_file import DecisionsFile
 
-UPLOADS = "normviz-uploads"
+Saveable = Literal["model", "decisions", "report"]
+
 _ENDINGS = {"model": ".folded.onnx", "decisions": ".decisions.json", "report": ".report.html"}
 _KNOWN_ENDINGS = {".onnx", ".json", ".html", ".ipynb", ".npz", ".py"}
 _MAX_NEARBY = 50
@@ -50,27 +51,20 @@ def do_return_to(request: Request, number: int) -> None:
 
 
 def do_upload_folder(request: Request) -> int:
-    """Each upload has its own, so that it can neither overwrite another's model nor pick up its weights."""
-    try:
-        Path(UPLOADS).mkdir(exist_ok=True)
-        for number in itertools.count(1):
-            with suppress(FileExistsError):
-                Path(UPLOADS, str(number)).mkdir()
-                break
-    except OSError as error:
-        raise NormvizError(f"Cannot upload to {user_path(UPLOADS)}: {error.strerror}.") from None
-    return number
+    return uploads.new_folder()
 
 
-def do_upload(request: Request, folder: int, name: str) -> str:
-    """One more piece of a file, since a message has a size limit. Returns the file's path."""
-    path = Path(UPLOADS, str(int(folder)), Path(name).name).absolute()
-    try:
-        with path.open("ab") as file:
-            file.write(request.data)
-    except OSError as error:
-        raise NormvizError(f"Cannot upload to {path}: {error.strerror}.") from None
-    return str(path)
+def do_upload(request: Request, folder: int, name: str) -> None:
+    """One more piece of a file, since a message has a size limit."""
+    uploads.append(folder, name, request.data)
+
+
+def do_open_upload(request: Request, folder: int, name: str) -> None:
+    request.controller.open_file(uploads.finish(folder, name))
+
+
+def do_catch_up(request: Request) -> None:
+    """Every request first takes in what has changed on disk. This one does no more than that."""
 
 
 def do_names(request: Request) -> dict[str, Any]:
@@ -82,23 +76,20 @@ def do_code(request: Request) -> str:
     return export.script(request.snapshot)
 
 
-def do_save(request: Request, what: Literal["model", "decisions", "report"], path: str, is_confirmed: bool) -> str:
+def do_save(request: Request, what: Saveable, path: str, is_confirmed: bool) -> str:
     """It saves what was on the screen. Returns a question, if files are in the way."""
     controller, document, review = request.controller, request.document, request.review
+    if request.is_behind:
+        raise NormvizError("Others have changed the decisions meanwhile, so nothing was saved. Look, and try again.")
     review.keep(document.options.inputs)
-    snapshot, path = replace(request.snapshot, kept=review.snapshot().kept), typed_path(path)
-    own, typed = Path(_ENDINGS[what]).suffix, Path(path).suffix.lower()
-    if typed in _KNOWN_ENDINGS - {own}:
-        raise NormvizError(f"A {typed} file cannot hold the {what}. End the name in {own}, or change “What”.")
-    if what == "model":
-        files = snapshot.files(path)
-    else:
-        files = [require_writable(path, snapshot.source, snapshot.kept if what == "report" else (), is_text=True)]
+    snapshot = replace(request.snapshot, kept=review.snapshot().kept)
+    files = _files_for(snapshot, what, typed_path(path))
+    if document.file and what == "decisions" and document.file.path.resolve() == files[0].resolve():
+        _save_followed(controller, document.file)
+        return ""
     if not is_confirmed and (existing := [str(file) for file in files if file.exists()]):
         verb = "exist" if existing[1:] else "exists"
         return f"{' and '.join(existing)} already {verb}. Overwrite, or choose another name."
-    if document.file and document.file.path.resolve() == files[0].resolve():  # It holds the newest, at all times.
-        snapshot = review.snapshot()
     writers: dict[str, Callable[[Path], Path]] = {
         "model": snapshot.save,
         "decisions": snapshot.save_decisions,
@@ -114,7 +105,7 @@ def do_save(request: Request, what: Literal["model", "decisions", "report"], pat
         else:
             controller.tell(f"Saved {written}.")
 
-    if what == "decisions":  # At once: the file may be the one that is rewritten after each later decision.
+    if what == "decisions":  # It need not wait for a measurement.
         work(Job())
     else:
         controller.tasks.start("save", work)
@@ -137,12 +128,31 @@ def do_load_decisions(request: Request, path: str, is_confirmed: bool) -> str:
         raise NormvizError(foreign)
     if not is_confirmed and (lost := set(present.stored().entries) - set(stored.entries)):
         return f"This file would change or drop {counted(len(lost), 'decision')} of yours. Undo can bring them back."
+    cancelled = request.controller.cancel_tasks("the settings have changed") if plan is not present.plan else []
     request.controller.adopt(plan)
-    leftovers = review.load_decisions(file)
+    leftovers = [*cancelled, *review.load_decisions(file)]
     settings = f", with its target '{stored.target}' and its settings" if plan is not present.plan else ""
     done = f"Loaded {counted(len(stored.entries), 'decision')} from {file}{settings}."
     request.controller.tell(f"{done} {first_few(leftovers)}".strip(), "warn" if leftovers else "good")
     return ""
+
+
+def _files_for(snapshot: Snapshot, what: Saveable, path: str) -> list[Path]:
+    """The files that a save would write. Raises if it may not."""
+    own, typed = Path(_ENDINGS[what]).suffix, Path(path).suffix.lower()
+    if typed in _KNOWN_ENDINGS - {own}:
+        raise NormvizError(f"A {typed} file cannot hold the {what}. End the name in {own}, or change “What”.")
+    if what == "model":
+        return snapshot.files(path)
+    return [require_writable(path, snapshot.source, snapshot.kept if what == "report" else (), is_text=True)]
+
+
+def _save_followed(controller: Controller, file: DecisionsFile) -> None:
+    """The file that follows the decisions is never overwritten, since it may hold the work of others."""
+    file.merge(is_forced=True)
+    if file.fault:
+        raise NormvizError(file.fault)
+    controller.tell(f"Saved {file.path}. It is kept up to date after each change.")
 
 
 def _of_saved_model(snapshot: Snapshot, written: str) -> tuple[str, Tone]:

@@ -1,6 +1,7 @@
 """Start measurements, and give their results as they stand under the header's settings."""
 
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import filterfalse
 from typing import Any, Literal, TypeVar
@@ -154,7 +155,7 @@ def _start(request: Request, purpose: Purpose, work: Callable[[Job], object]) ->
 
 
 def _notice_changed_inputs(request: Request) -> None:
-    """A file of inputs may have been written again."""
+    """The arrays that were given as inputs may have been changed in place."""
     document = request.document
     earlier = document.conditions
     document.measure_with(document.options)
@@ -236,9 +237,11 @@ def _whole(
     subject = model_key(request.snapshot)
     if (stored := shelf.find(subject, conditions) or shelf.newest) is None:
         return None
+    other_settings = replace(stored.conditions, samples=conditions.samples) != conditions
     changes = [
         *(["the folds"] if stored.subject != subject else []),
-        *(["the settings"] if stored.conditions != conditions or not is_from_here(stored) else []),
+        *(["the inputs"] if stored.conditions.samples != conditions.samples else []),
+        *(["the settings"] if other_settings or not is_from_here(stored) else []),
     ]
     return {"html": str(write(stored.result)), "conditions": str(stored.conditions), "changed": " and ".join(changes)}
 

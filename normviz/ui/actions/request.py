@@ -27,6 +27,8 @@ class Request:
     picked: str | None
     """The name of the form; None for the chain as it is."""
     data: bytes = b""
+    is_behind: bool = False
+    """Whether the decisions file held changes that had not reached the screen."""
 
     @property
     def document(self) -> Document:

@@ -22,12 +22,9 @@ T = TypeVar("T")
 
 
 def do_retarget(request: Request, target: str) -> None:
-    """An opset that was chosen to lower to is no limit for the other targets."""
     plan = request.review.snapshot().plan
-    if not plan.target.lowers:
-        request.document.max_opset = plan.max_opset
-    max_opset = request.document.max_opset
-    request.controller.adopt(plan.with_settings(target_named(target), max_opset, plan.rewriter.shapes))
+    chosen = target_named(target)
+    request.controller.adopt(plan.with_settings(chosen, request.document.max_opset_for(chosen), plan.rewriter.shapes))
 
 
 def do_limit_opset(request: Request, opset: int) -> None:
@@ -45,9 +42,10 @@ def do_set_providers(request: Request, chosen: list[str], python: str) -> None:
     document, python = request.document, typed_path(python)
     if python and not (shutil.which(python) or shutil.which(user_path(python))):
         raise NormvizError(f"{user_path(python)} is no program. Name the python in an environment's bin folder.")
+    has_changed = (chosen, python) != (document.provider_names(request.snapshot), os.fspath(document.python or ""))
     document.python = python or None
     document.measure_with(replace(document.options, providers=chosen or None))
-    _start_afresh(request)
+    request.controller.tell_all(_start_afresh(request, "the providers have changed" if has_changed else None))
 
 
 def do_inputs(request: Request) -> dict[str, Any]:
@@ -87,16 +85,19 @@ def do_set_inputs(request: Request, inputs: str, dims: str, seed: str, tolerance
         raise NormvizError(f"A tolerance of {tolerance} would pass even all zeros. Give a share such as 1e-4.")
     read_inputs(options.inputs, plan.rewriter.main)
     Sizes(plan.rewriter.main, options.dims or {})
+    earlier = document.conditions
     document.measure_with(options)
     review.keep(options.inputs)
-    request.controller.adopt(plan)
-    _start_afresh(request)
+    cause = "the inputs have changed" if document.conditions != earlier else None
+    request.controller.adopt(plan, _start_afresh(request, cause))
 
 
-def _start_afresh(request: Request) -> None:
+def _start_afresh(request: Request, cause: str | None) -> list[str]:
+    """Failed measurements may be tried again. With a cause, running ones are cancelled, which the sentences say."""
     request.document.failures.clear()
-    request.controller.tasks.cancel()
+    cancelled = request.controller.cancel_tasks(cause) if cause else []
     request.controller.refresh()
+    return cancelled
 
 
 def _inputs_text(document: Document) -> str:

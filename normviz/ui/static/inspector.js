@@ -15,6 +15,7 @@ import { opener } from "./opener.js";
 import { panel } from "./panel.js";
 import { resultsView } from "./results.js";
 import { shortcuts } from "./shortcuts.js";
+import { unsavedBar } from "./unsaved.js";
 import { Views } from "./views.js";
 
 /**
@@ -78,7 +79,8 @@ function showWorkspace(app) {
   const results = resultsView(app);
   app.views.add("Results", results.element, results.show);
   const keys = shortcuts(app, list, decider, model.focusSearch);
-  app.root.replaceChildren(header(app), ...app.views.elements, app.notice.element, footer(app, decider, keys));
+  const bars = [unsavedBar(app), app.notice.element, footer(app, decider, keys)];
+  app.root.replaceChildren(header(app), ...app.views.elements, ...bars);
   keepStill(app);
   return keys;
 }

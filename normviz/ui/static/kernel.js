@@ -72,6 +72,16 @@ export class Kernel {
     return this.#send(action, rest, true);
   }
 
+  // For a request that nobody waits for, so it does not count as a delay while a cell keeps the kernel busy.
+  /** @param {"catch_up"} action */
+  hint(action) {
+    try {
+      this.#post(action, {}, [], false);
+    } catch {
+      // The next request that the user makes will say that the kernel is gone.
+    }
+  }
+
   close() {
     this.#watchers.clear();
     for (const [event, listener] of this.#listeners) this.#model.off(event, listener);
@@ -83,15 +93,9 @@ export class Kernel {
    */
   async #send(action, rest, isCommand) {
     const [args = {}, buffers = []] = rest;
-    const request = `${this.#prefix}${this.#count++}`;
-    const subject = { revision: this.get("header").revision ?? 0, ...this.subject() };
+    const request = this.#post(action, args, buffers, isCommand);
     /** @type {PromiseWithResolvers<[Reply, DataView[] | undefined]>} */
     const { promise, resolve } = Promise.withResolvers();
-    try {
-      this.#model.send({ request, action, subject, arguments: args, isCommand }, undefined, buffers);
-    } catch {
-      throw new Error("This inspector has lost its kernel. Run the cell again.");
-    }
     this.#pending.set(request, { since: performance.now(), settle: (reply, attached) => resolve([reply, attached]) });
     const timer = setTimeout(() => this.announce("waiting"), PATIENCE + 10);
     const [{ result, error, revision }, attached] = await promise;
@@ -101,6 +105,18 @@ export class Kernel {
     if (isCommand) await this.#reach(revision);
     if (error) throw new Error(error);
     return /** @type {Result<A>} */ (attached?.length ? { result, buffers: attached } : result);
+  }
+
+  /** @param {Action} action @param {object} args @param {ArrayBuffer[]} buffers @param {boolean} isCommand */
+  #post(action, args, buffers, isCommand) {
+    const request = `${this.#prefix}${this.#count++}`;
+    const subject = { revision: this.get("header").revision ?? 0, ...this.subject() };
+    try {
+      this.#model.send({ request, action, subject, arguments: args, isCommand }, undefined, buffers);
+    } catch {
+      throw new Error("This inspector has lost its kernel. Run the cell again.");
+    }
+    return request;
   }
 
   // A reply can overtake the update of the traits that was sent before it.

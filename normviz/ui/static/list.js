@@ -15,6 +15,8 @@ export class MatchList {
   #lines;
   /** @type {Match[]} */
   #listed = [];
+  /** @type {RegExp[]} One for each word of the filter. */
+  #patterns = [];
   #words = h("input", { type: "search", placeholder: "Filter: name, kind, form", "aria-label": "Filter" });
   #status = select("Status", STATUSES, () => this.#refilter());
   #order = select("Order", ORDERS, () => this.#refilter());
@@ -58,9 +60,8 @@ export class MatchList {
 
   /** @param {Match} match */
   lists(match) {
-    const words = this.#words.value.toLowerCase().split(/\s+/);
-    const text = `${match.id} ${match.kind} ${match.summary} ${match.form ?? ""} ${match.status}`.toLowerCase();
-    return ["", match.status].includes(this.#status.value) && words.every((word) => text.includes(word));
+    const text = `${match.id} ${match.kind} ${match.summary} ${match.form ?? ""} ${match.status}`;
+    return ["", match.status].includes(this.#status.value) && this.#patterns.every((word) => word.test(text));
   }
 
   /** @param {1 | -1} direction */
@@ -116,6 +117,7 @@ export class MatchList {
   }
 
   #arrange() {
+    this.#patterns = this.#words.value.split(/\s+/).map(patternFor);
     const order = /** @type {Order} */ (this.#order.value);
     const matches = this.#app.matches.all.filter((match) => this.lists(match));
     if (order !== "graph") matches.sort((a, b) => (b.score?.[order] ?? -1) - (a.score?.[order] ?? -1));
@@ -158,4 +160,12 @@ export class MatchList {
       if (root.dataset.width === "narrow" && (isOnMatch || isElsewhere)) this.#unfold(false);
     });
   }
+}
+
+// PyTorch parts modules with dots and exporters with slashes, so the two match each other. A number matches only
+// whole, so that "layers.1" does not list layer 10.
+/** @param {string} word */
+function patternFor(word) {
+  const literal = word.replace(/[\\^$*+?()[\]{}|]/g, "\\$&").replace(/[./]/g, "[./]");
+  return new RegExp(`${/^\d/.test(word) ? "(?<!\\d)" : ""}${literal}${/\d$/.test(word) ? "(?!\\d)" : ""}`, "i");
 }

@@ -12,11 +12,10 @@ export const IN_VIEW = ["selected", "rows", "amendments", "statuses", "picked", 
 
 export class Matches {
   #kernel;
-  /** @type {{ id: string, own: string | null, form: string | null } | undefined} */
+  /** @type {{ matchKey: string, own: string | null, form: string | null } | undefined} */
   #pick;
-  /** @type {WeakMap<Row[], { edition: number, places: Map<string, number> }>} */
+  /** @type {WeakMap<Row[], Map<string, number>>} */
   #indexes = new WeakMap();
-  #editions = 0;
 
   /** @param {Kernel} kernel */
   constructor(kernel) {
@@ -32,7 +31,7 @@ export class Matches {
   }
 
   get current() {
-    const place = this.#index.places.get(this.#kernel.get("selected"));
+    const place = this.#places.get(this.#kernel.get("selected"));
     return place === undefined ? undefined : this.#at(place);
   }
 
@@ -40,7 +39,7 @@ export class Matches {
   get isPicked() {
     const [match, pick] = [this.current, this.#pick];
     if (!match || !pick) return false;
-    return pick.id === match.id && pick.own === match.form && [null, ...match.forms].includes(pick.form);
+    return pick.matchKey === this.matchKey && pick.own === match.form && [null, ...match.forms].includes(pick.form);
   }
 
   // The name of the form in view, or null for the chain as it is.
@@ -50,7 +49,7 @@ export class Matches {
 
   // Equal for as long as the model, the target and the shapes are.
   get edition() {
-    return this.#index.edition;
+    return this.#kernel.get("header").edition ?? 0;
   }
 
   // Equal for as long as the same match is in view.
@@ -66,7 +65,7 @@ export class Matches {
   /** @param {string | null} form */
   pick(form) {
     const match = this.current;
-    if (match) this.#pick = { id: match.id, own: match.form, form };
+    if (match) this.#pick = { matchKey: this.matchKey, own: match.form, form };
     this.#kernel.announce("picked");
   }
 
@@ -75,14 +74,11 @@ export class Matches {
     if (forms.length) this.pick(forms[(forms.indexOf(this.form ?? "") + 1) % forms.length]);
   }
 
-  get #index() {
+  get #places() {
     const rows = this.#kernel.get("rows");
-    const index = this.#indexes.get(rows) ?? {
-      edition: ++this.#editions,
-      places: new Map(rows.map((row, place) => [row.id, place])),
-    };
-    this.#indexes.set(rows, index);
-    return index;
+    const places = this.#indexes.get(rows) ?? new Map(rows.map((row, place) => [row.id, place]));
+    this.#indexes.set(rows, places);
+    return places;
   }
 
   /** @param {number} place @returns {Match} */

@@ -87,14 +87,12 @@ export function opener(kernel, { folder, nearby, examples, opened }, onOpen) {
 async function upload(kernel, files, say) {
   const model = files.find((file) => /\.onnx$/i.test(file.name)) ?? files[0];
   const folder = await kernel.ask("upload_folder");
-  let path = "";
   for (const file of files) {
     for (let offset = 0; offset === 0 || offset < file.size; offset += PIECE) {
       say(`Uploading ${file.name}: ${Math.round((100 * offset) / (file.size || 1))}%`);
       const piece = await file.slice(offset, offset + PIECE).arrayBuffer();
-      const stored = await kernel.ask("upload", { folder, name: file.name }, piece.byteLength ? [piece] : []);
-      if (file === model) path = stored;
+      await kernel.ask("upload", { folder, name: file.name }, piece.byteLength ? [piece] : []);
     }
   }
-  await kernel.command("open", { path });
+  await kernel.command("open_upload", { folder, name: model.name });
 }

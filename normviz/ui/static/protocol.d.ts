@@ -32,7 +32,9 @@ interface Actions {
   open(args: { path: string } | { example: string }): null;
   return_to(args: { number: number }): null;
   upload_folder(): number;
-  upload(args: { folder: number; name: string }, buffers: ArrayBuffer[]): string;
+  upload(args: { folder: number; name: string }, buffers: ArrayBuffer[]): null;
+  open_upload(args: { folder: number; name: string }): null;
+  catch_up(): null;
   names(): { folder: string; names: Record<Saveable, string> };
   code(): string;
   save(args: { what: Saveable; path: string; is_confirmed: boolean }): Confirm;
@@ -105,6 +107,10 @@ interface Header {
   path: string;
   /** The number of the snapshot that all traits show. */
   revision: number;
+  /** It grows whenever the model, the target or the shapes change, even if the rows stay the same. */
+  edition: number;
+  /** Why the decisions file cannot be kept up to date; empty while it can. */
+  unsaved: string;
   /** Until then the rows are a preview, and `progress` says how far the model is read. */
   isReady: boolean;
   progress: string;

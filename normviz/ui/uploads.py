@@ -1,0 +1,61 @@
+"""The folders that hold what the user uploads."""
+
+import filecmp
+import itertools
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from normviz.errors import NormvizError
+from normviz.files.paths import user_path
+
+_UPLOADS = "normviz-uploads"
+
+
+def new_folder() -> int:
+    """Each upload has its own, so that it can neither overwrite another's model nor pick up its weights."""
+    try:
+        Path(_UPLOADS).mkdir(exist_ok=True)
+        for number in itertools.count(1):
+            with suppress(FileExistsError):
+                Path(_UPLOADS, str(number)).mkdir()
+                break
+    except OSError as error:
+        raise NormvizError(f"Cannot upload to {user_path(_UPLOADS)}: {error.strerror}.") from None
+    return number
+
+
+def append(folder: int, name: str, piece: bytes) -> None:
+    path = _path(folder, name)
+    try:
+        with path.open("ab") as file:
+            file.write(piece)
+    except OSError as error:
+        raise NormvizError(f"Cannot upload to {path}: {error.strerror}.") from None
+
+
+def finish(folder: int, name: str) -> Path:
+    """The path of the uploaded model.
+
+    If the same files were uploaded before, it is their path, by which their decisions are found. Files that the
+    earlier upload lacked, such as the weights, are added to it.
+    """
+    model = _path(folder, name)
+    uploads = (each / model.name for each in sorted(model.parent.parent.iterdir()) if each != model.parent)
+    earlier = next((each for each in uploads if each.is_file() and _is_repeated(each.parent, model.parent)), None)
+    if earlier is None:
+        return model
+    for file in model.parent.iterdir():
+        if not earlier.with_name(file.name).exists():
+            file.rename(earlier.with_name(file.name))
+    shutil.rmtree(model.parent)
+    return earlier
+
+
+def _is_repeated(earlier: Path, later: Path) -> bool:
+    names = [file.name for file in earlier.iterdir()]
+    return filecmp.cmpfiles(earlier, later, names, shallow=False)[0] == names
+
+
+def _path(folder: int, name: str) -> Path:
+    return Path(_UPLOADS, str(int(folder)), Path(name).name).absolute()
