@@ -3,7 +3,7 @@ import os
 from dataclasses import replace
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, is_hypothesis_test, settings
 
 from normviz.measure import runs
 from normviz.measure.timing import Timing
@@ -15,6 +15,14 @@ pytest.register_assert_rewrite("graphs")
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.register_profile("long", settings.get_profile("quick"), derandomize=False, max_examples=5000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+def pytest_itemcollected(item):
+    is_in_browser = item.path.parent.name == "browser"
+    if is_in_browser or is_hypothesis_test(getattr(item, "obj", None)):
+        item.add_marker("slow")
+    if is_in_browser:
+        item.add_marker("any_stack")
 
 
 @pytest.fixture(scope="session")

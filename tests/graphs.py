@@ -231,3 +231,42 @@ def lowered(source, opset):
 
 def opsets(proto):
     return {entry.version for owner in (proto, *proto.functions) for entry in owner.opset_import if not entry.domain}
+
+
+def sheltered(chain, then="Identity"):
+    """The chain's model behind a norm that takes away any large mean, so that the bare and the fused ops are safe."""
+    for node in chain.graph.node:
+        node.input[:] = ["sheltered" if name == "x" else name for name in node.input]
+    channels = chain.graph.input[0].type.tensor_type.shape.dim[1].dim_value
+    body = f"standard = InstanceNormalization(x, unit, null) sheltered = {then}(standard)"
+    front = model("(float x) => (float sheltered)", body, unit=[1.0] * channels, null=[0.0] * channels).graph
+    nodes = [*front.node, *chain.graph.node]
+    chain.graph.ClearField("node")
+    chain.graph.node.extend(nodes)
+    chain.graph.initializer.extend(front.initializer)
+    return chain
+
+
+PADDING = "Shape Equal Cast Concat Pad"
+
+
+def unpadded(names):
+    """These ops without those that pad an empty tensor for a norm and take the padding off again."""
+    return re.sub(rf"{PADDING} (.*?Normalization(?: Cast)?) Expand", r"\1", " ".join(names)).split()
+
+
+def as_named(source, form, **options):
+    """A review in which every match that has this form is accepted in it, and every other as by default."""
+    review = normviz.load(source, **options)
+    for match in review:
+        if form in [each.name for each in match.forms]:
+            review.accept(match, form=form)
+    review.accept_all()
+    return review
+
+
+def unforeseen_mean(spread):
+    """A GroupNorm that takes the bare op, and inputs of ±1 on which its groups have a mean of 1 and this spread."""
+    chain = group_norm(("InstanceNormalization(", "InstanceNormalization<epsilon = 1e-12>("))
+    noise = np.random.default_rng(0).normal(0, spread, (1, 8, 16, 16))
+    return sheltered(chain, "Abs"), {"x": (noise + np.resize([1, -1], 16)).astype(np.float32)}

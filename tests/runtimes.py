@@ -1,8 +1,11 @@
 """Other versions of ONNX Runtime, each in a Python that an environment variable names."""
 
+import multiprocessing
 import pickle
 import subprocess
 import tempfile
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from functools import cache
 from pathlib import Path
 
 import run_models
@@ -36,3 +39,20 @@ def _results_in(path):
         while file.peek(1):
             result = pickle.load(file)
             yield result if isinstance(result, str) else run_models.unpacked(result)
+
+
+@cache
+def _spare_process():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def takes(model, feeds):
+    """Whether this runtime runs the model on these inputs. Some empty tensors kill it, so another process tries."""
+    try:
+        result = (
+            _spare_process().submit(run_models.outputs, model.SerializeToString(), run_models.packed(feeds)).result()
+        )
+    except BrokenProcessPool:
+        _spare_process.cache_clear()
+        return False
+    return not isinstance(result, str)

@@ -185,9 +185,9 @@ def _block(w, x, shape, channels_last):
 
 
 @st.composite
-def blocks(draw):
+def blocks(draw, dtypes=(np.float32, np.float32, np.float16)):
     """GroupNorms of any rank and layout among the Convs, Adds and SiLUs of a diffusion model, and the tolerance."""
-    dtype = draw(st.sampled_from([np.float32, np.float32, np.float16]))
+    dtype = draw(st.sampled_from(dtypes))
     w = Writer(draw, draw(st.sampled_from([13, 17, 18])), dtype)
     rank, channels_last = w.pick(4, 4, 3, 2, 5), w.pick(False, False, True)
     shape = [w.pick(2, "N"), *(w.pick(3, f"size{axis}") for axis in range(rank - 2))]

@@ -28,6 +28,8 @@ from onnxruntime.transformers.onnx_model import OnnxModel
 import normviz
 from normviz.cli import main
 
+pytestmark = pytest.mark.slow
+
 LLAMA = normviz.example("llama-float16")
 LOWEST = float(np.finfo(np.float32).min)
 ONE_PASS = (

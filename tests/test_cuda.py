@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 from cuda_kernels import assert_same_on_cuda, opposite_transposes
 from graphs import (
     QUICK,
     accepted,
+    as_named,
     assert_same,
     behind,
     folded,
@@ -19,10 +21,13 @@ from graphs import (
     group_norm,
     in_float16,
     layer_norm,
+    lrn,
     model,
     ops,
     residual_blocks,
     rms_norm,
+    sheltered,
+    unforeseen_mean,
     weight,
 )
 
@@ -55,7 +60,8 @@ def resnet(conv=CONV, **options):
 
 
 def fused(original):
-    result = folded(original, **CUDA)
+    """The norms are fused by name, since most of these small models let an input's mean reach them."""
+    result = as_named(original, "fused-cuda", **CUDA).model()
     assert_same_on_cuda(original, result, 1e-2 if original.graph.input[0].type.tensor_type.elem_type == 10 else 1e-4)
     assert not [match for match in normviz.load(result, **CUDA) if match.foldable]
     return result
@@ -113,7 +119,7 @@ def test_the_other_targets_list_no_conv_and_no_op():
     ],
 )
 def test_only_a_silu_that_alone_reads_the_norm_is_taken_in(body, activation):
-    result = folded(original := after(body), **CUDA)
+    result = folded(original := sheltered(after(body)), **CUDA)
     (norm,) = (node for node in result.graph.node if node.op_type == "GroupNorm")
     assert onnx.helper.get_node_attr_value(norm, "activation") == activation
     assert_same(original, folded(result, target="portable"))
@@ -140,15 +146,16 @@ def test_only_a_silu_that_alone_reads_the_norm_is_taken_in(body, activation):
 def test_an_add_is_taken_in_only_if_its_shapes_provably_suit_the_kernel(body, inputs, op):
     original = behind(group_norm(inputs=inputs), body, one=1.0, two=2.0)
     assert op in ops(fused(original))
-    assert normviz.load(original, **CUDA).compare("normed", **QUICK).verdict == "same"
+    assert normviz.load(original, **CUDA).compare("normed", form="fused-cuda", **QUICK).verdict == "same"
 
 
 def test_two_norms_of_one_sum_share_it():
     body = "t = Tanh(x) s = Add(x, t) a = GroupNormalization<num_groups = 2>(s, w, w) "
     body += "b = GroupNormalization<num_groups = 4>(s, w, w) y = Sub(a, b)"
-    original = model("(float[N, 8, H, W] x) => (float[N, 8, H, W] y)", body, 21, ir=10, w=weight(8))
-    assert [match.form.name for match in accepted(original, **CUDA)] == ["fused-cuda", "fused-no-add"]
-    fused(original)
+    original = sheltered(model("(float[N, 8, H, W] x) => (float[N, 8, H, W] y)", body, 21, ir=10, w=weight(8)))
+    review = accepted(original, **CUDA)
+    assert [match.form.name for match in review] == ["fused-cuda", "fused-no-add"]
+    assert_same_on_cuda(original, review.model())
 
 
 def test_an_add_stays_outside_if_the_weights_are_computed_from_data():
@@ -225,12 +232,32 @@ def test_a_conv_with_a_computed_weight_stays():
     assert normviz.load(original, **CUDA).matches[-1].code == "slower"
 
 
+@pytest.mark.parametrize("bias", ["", ", b"])
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_an_nhwc_conv_always_has_a_stored_operand(bias, is_stored):
+    """Without one the CUDA kernel reads its weight in the wrong layout. Verifying turns constant folding off."""
+    body = f"{'' if is_stored else 'b = Neg(c)'} y = {CONV}(n, second {bias})"
+    chain = after(body, second=KERNEL, **{"b" if is_stored else "c": weight(8)})
+    result = fused(behind(chain, f"a = {CONV}(x, first)", first=-KERNEL))
+    stored = {tensor.name for tensor in result.graph.initializer}
+    assert [node.input[2] in stored for node in result.graph.node if node.op_type == "NhwcConv"] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("size", "k", "p", "folds"), [(15, 1.5, 0.75, True), (17, 1.5, 0.75, False), (3, 1.5, 0.005, False)]
+)
+def test_an_lrn_is_written_only_within_the_limits_of_cudnn(size, k, p, folds):
+    window = ("[3, 1, 1]", f"[{size}, 1, 1]"), ("[1, 0, 0, 1, 0, 0]", str([size // 2, 0, 0] * 2))
+    (match,) = normviz.load(lrn(*window, shape="N, 20, H, W", k=k, p=p), **CUDA)
+    assert (match.foldable, "On CUDA, LRN takes" in (match.reason or "")) == (folds, not folds)
+
+
 def test_float16_gets_float32_weights():
     assert "GroupNorm" in ops(fused(in_float16(resnet())))
 
 
 def test_layer_norms_take_in_their_residuals_and_give_the_sums():
-    original = residual_blocks(3)
+    original = sheltered(residual_blocks(3))
     result = folded(original, **CUDA)
     assert ops(result).count("SkipLayerNormalization") == 3
     assert_same(original, result)
@@ -251,7 +278,7 @@ RECIPROCAL = "core = Div(x, deviation)", "inverse = Reciprocal(deviation) core =
         (with_residual(rms_norm(RECIPROCAL)), ["fused-cuda", "fusable", "native"], 17),
         (in_float16(with_residual(rms_norm())), ["fusable", "fused-cuda", "native", "plain"], 17),
         (layer_norm(opset=13), ["native"], 17),
-        (with_residual(layer_norm(opset=13)), ["fused-cuda", "native"], 13),
+        (sheltered(with_residual(layer_norm(opset=13))), ["fused-cuda", "native"], 13),
     ],
 )
 def test_a_norm_over_the_last_axis_takes_the_lowest_opset(original, names, opset):
@@ -261,8 +288,6 @@ def test_a_norm_over_the_last_axis_takes_the_lowest_opset(original, names, opset
 
 
 def test_the_runtime_does_fuse_the_fusable_form():
-    import onnxruntime as ort
-
     def as_loaded(proto):
         options = ort.SessionOptions()
         options.optimized_model_filepath, options.log_severity_level = "loaded.onnx", 4
@@ -311,7 +336,7 @@ def test_a_wrong_fused_node_does_not_pass(slip, monkeypatch):
 
     monkeypatch.setattr(FusedGroupNorm, "write", write)
     original = behind(after(SILU), "t = Tanh(x) s = Mul(t, large) a = Add(s, x)", large=30.0)
-    assert accepted(original, **CUDA).compare(**QUICK).verdict == "different"
+    assert as_named(original, "fused-cuda", **CUDA).compare(**QUICK).verdict == "different"
 
 
 @pytest.mark.parametrize(
@@ -319,7 +344,7 @@ def test_a_wrong_fused_node_does_not_pass(slip, monkeypatch):
     [(3.0, "same", "suits your inputs"), (20.0, "same", "may cancel"), (300.0, "inconclusive", "may cancel")],
 )
 def test_the_one_pass_variance_is_checked_on_real_activations(mean, verdict, remark):
-    review = accepted(behind(group_norm(), "a = Add(x, mean)", mean=mean), **CUDA)
+    review = as_named(behind(group_norm(), "a = Add(x, mean)", mean=mean), "fused-cuda", **CUDA)
     x = np.random.default_rng(0).standard_normal((1, 8, 16, 16))
     found = review.compare(inputs={"x": x}, **QUICK)
     assert (found.verdict, found.group_offset) == (verdict, pytest.approx(mean, rel=0.1))
@@ -393,8 +418,9 @@ def test_recommend_goes_by_the_whole_model(gpu, with_convs, without, names, word
 
 def test_recommend_leaves_a_norm_whose_activations_would_cancel(gpu):
     gpu(alone, lambda _: 0.5)
-    review = normviz.load(behind(group_norm(), "a = Add(x, mean)", mean=50.0), **CUDA)
-    assert review.recommend() == []
+    original, inputs = unforeseen_mean(0.02)
+    review = normviz.load(original, **CUDA)
+    assert review.recommend(inputs=inputs) == []
     assert "less accurate on its real activations" in review.matches[0].recommendation
 
 

@@ -13,6 +13,8 @@ from widget import Browser, text_of
 
 import normviz
 
+pytestmark = pytest.mark.any_stack
+
 
 def write(**keys):
     entry = {"id": normviz.load(rms_norm()).matches[0].id, "kind": "RMSNormalization", "status": "accepted"}

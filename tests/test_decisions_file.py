@@ -15,6 +15,8 @@ from widget import Browser
 
 import normviz
 
+pytestmark = pytest.mark.any_stack
+
 MODEL = residual_blocks(3)
 IDS = [match.id for match in normviz.load(MODEL)]
 

@@ -18,6 +18,8 @@ from onnx.backend.test.case.node import collect_testcases
 from normviz.graph.delegated import DELEGATED, RANK_ONLY
 from normviz.graph.opset import OLDEST, ir_version_for
 
+pytestmark = pytest.mark.slow
+
 IN_OTHER_NODES = {
     "SplitToSequence": "s = SplitToSequence<axis = 1>(x) y = SequenceAt(s, zero)",
     "SequenceAt": "s = SplitToSequence<axis = 1, keepdims = 0>(x) y = SequenceAt(s, zero)",

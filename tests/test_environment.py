@@ -12,9 +12,11 @@ import numpy as np
 import onnx
 import pytest
 from graphs import group_norm
-from test_files import save_external, with_conv
+from model_files import save_external, with_conv
 
 from normviz.cli import main
+
+pytestmark = pytest.mark.slow
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's devices, limits and file names")
 

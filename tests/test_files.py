@@ -7,27 +7,17 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from graphs import DATA, assert_same, folded, group_norm, ops, weight
+from graphs import DATA, assert_same, folded, ops
 from hypothesis import given
 from hypothesis import strategies as st
-from onnx import helper, numpy_helper
+from model_files import as_float_data, save_external, with_conv
+from onnx import helper
 
 import normviz
 from normviz.files import wire
 from normviz.files.weights import tensors
 
 FOLDED = ["Conv", "GroupNormalization"]
-
-
-def with_conv():
-    """The Conv's weight is large enough to be left on disk."""
-    edits = ("split =", "z = Conv(x, kernel) split ="), ("(x, split)", "(z, split)"), ("Shape(x)", "Shape(z)")
-    return group_norm(*edits, shape="N, 64, H, W", kernel=weight(8, 64, 1, 1) - 1.25)
-
-
-def save_external(path, **options):
-    onnx.save(with_conv(), path, save_as_external_data=True, size_threshold=0, **options)
-    return Path(path)
 
 
 def assert_folds(path):
@@ -103,12 +93,6 @@ def test_the_links_of_a_hugging_face_cache():
         Path("blobs", name).rename(Path("blobs", blob))
         Path("snapshot", name).symlink_to(Path("..", "blobs", blob))
     assert_folds("snapshot/model.onnx")
-
-
-def as_float_data(model):
-    for tensor in model.graph.initializer:
-        tensor.float_data.extend(numpy_helper.to_array(tensor).ravel())
-        tensor.ClearField("raw_data")
 
 
 def as_constant_nodes(model):

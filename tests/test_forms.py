@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-import numpy as np
 import onnx
 import pytest
 from graphs import (
@@ -17,12 +16,14 @@ from graphs import (
     needs_accurate_layer_norm,
     ops,
     per_channel_norm,
+    sheltered,
+    unforeseen_mean,
     weight,
 )
 
 import normviz
 from normviz.cli import main
-from normviz.forms.native import Native
+from normviz.forms.native import SafeNative
 from normviz.targets import register
 from normviz.targets.target import Target
 
@@ -42,14 +43,16 @@ def counts(path, *wanted):
 @pytest.mark.parametrize(
     ("source", "options", "expected"),
     [
-        (group_norm(), {}, ["native", "layer-norm"]),
-        (group_norm(), {"target": "ort-cpu"}, ["layer-norm", "native"]),
-        (group_norm(), {"target": "ort-cpu", "max_opset": 20}, ["layer-norm"]),
-        (per_channel_norm(), {}, ["native", "instance-norm", "layer-norm"]),
+        (sheltered(group_norm()), {}, ["native", "layer-norm"]),
+        (sheltered(group_norm()), {"target": "ort-cpu"}, ["layer-norm", "native"]),
+        (sheltered(group_norm()), {"target": "ort-cpu", "max_opset": 20}, ["layer-norm"]),
+        (group_norm(), {}, ["native-safe", "native", "layer-norm"]),
+        (group_norm(), {"target": "ort-cpu"}, ["layer-norm", "native-safe", "native", "layer-norm-uncentred"]),
+        (per_channel_norm(), {}, ["native-safe", "instance-norm", "native", "layer-norm"]),
         (per_channel_norm(), {"max_opset": 17}, ["instance-norm", "layer-norm"]),
         (per_channel_norm(opset=13), {"target": "ort-cpu", "max_opset": 13}, ["instance-norm"]),
-        (folded(per_channel_norm()), {"target": "ort-cpu"}, ["layer-norm", "instance-norm"]),
-        (folded(group_norm(), target="ort-cpu"), {}, ["native"]),
+        (folded(per_channel_norm()), {"target": "ort-cpu"}, ["layer-norm", "instance-norm", "layer-norm-uncentred"]),
+        (folded(group_norm(), target="ort-cpu"), {}, ["native-safe", "native"]),
         (layer_norm(), {}, ["native"]),
     ],
 )
@@ -76,7 +79,7 @@ def test_a_look_alike_has_no_form():
 
 
 def test_each_form_has_its_own_summary_caveats_and_picture():
-    (match,) = normviz.load(group_norm())
+    (match,) = normviz.load(sheltered(group_norm()))
     native, layer = match.forms
     assert (native.summary, native.opset, len(native.caveats)) == ("GroupNormalization", 21, 1)
     assert (layer.summary, layer.opset, layer.caveats) == ("LayerNormalization and BatchNormalization", 17, [])
@@ -279,14 +282,18 @@ def test_compare_takes_one_form():
         review.compare(form="layer-norm")
 
 
+SHELTERED = sheltered(group_norm())
+
+
 @pytest.mark.parametrize(
     ("source", "options", "ratios", "chosen", "words"),
     [
-        (group_norm(), {}, (0.5, 1), "layer-norm", "less accurate at mean 100. 'layer-norm': "),
-        (group_norm(), {}, (0.5, 2), None, "the chain is best. 'native': 2× faster, less accurate at mean 100."),
+        (SHELTERED, {}, (0.5, 1), "layer-norm", "less accurate at mean 100. 'layer-norm': "),
+        (SHELTERED, {}, (0.5, 2), None, "the chain is best. 'native': 2× faster, less accurate at mean 100."),
+        (group_norm(), {}, (0.5, 1), "native-safe", "'native-safe' is best"),
         (group_norm(), {"max_opset": 17}, (0.5,), "layer-norm", "2× faster."),
-        (per_channel_norm(), {"target": "ort-cpu"}, (0.8, 2, 0.79), "layer-norm", "'layer-norm' is best"),
-        (per_channel_norm(), {"target": "ort-cpu"}, (0.8, 2, 0.5), "instance-norm", "'instance-norm' is best"),
+        (per_channel_norm(), {"target": "ort-cpu"}, (0.8, 2, 0.79, 2), "layer-norm", "'layer-norm' is best"),
+        (per_channel_norm(), {"target": "ort-cpu"}, (0.8, 2, 0.5, 2), "instance-norm", "'instance-norm' is best"),
     ],
 )
 @needs_accurate_layer_norm
@@ -317,18 +324,19 @@ def test_recommend_leaves_decisions_and_approximate_folds_alone(timed_as):
 
 def test_recommend_measures_on_the_users_inputs(timed_as):
     timed_as(0.5)
-    review = normviz.load(group_norm())
-    review.recommend(inputs={"x": np.random.default_rng(0).normal(300, 1, (1, 8, 5, 5))})
+    original, inputs = unforeseen_mean(3e-3)
+    review = normviz.load(original)
+    review.recommend(inputs=inputs)
     assert "'native': outputs differ" in review.matches[0].recommendation
 
 
 @needs_accurate_layer_norm
 def test_recommend_lets_a_failure_on_other_inputs_stand(timed_as):
     timed_as(0.5)
-    review, far_off = normviz.load(per_channel_norm()), {"x": weight(1, 4, 64) + 1000}
-    (match,) = review
+    original, far_off = unforeseen_mean(1e-3)
+    (match,) = review = normviz.load(original)
     assert review.compare(match, form="native", inputs=far_off, providers="cpu").verdict == "different"
-    review.recommend(inputs={"x": weight(1, 4, 64)})
+    review.recommend(inputs={"x": weight(1, 8, 8, 8)})
     assert "'native': outputs differ on real activations" in match.recommendation
     assert review.results.of_form(review.snapshot(), match.forms[0]).verdict == "different"
 
@@ -347,10 +355,10 @@ def test_recommend_fails_if_the_users_inputs_do():
 
 
 def test_recommend_takes_a_form_that_makes_an_aten_model_runnable():
-    register(Target("only-native", "native", preferred=(Native,)))
+    register(Target("only-native", "native", preferred=(SafeNative,)))
     review = normviz.load(DATA / "groupnorm_aten_oldts13.onnx", "only-native")
     assert review.recommend() == review.matches
-    assert "cannot run the chain at all. 'native': less accurate" in review.matches[0].recommendation
+    assert "cannot run the chain at all. 'native-safe'" in review.matches[0].recommendation
 
 
 @needs_accurate_layer_norm

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+import runtimes
 from cuda_kernels import run_on_cuda
 from graphs import (
     DATA,
@@ -71,6 +72,7 @@ REACHED = {
         b=[300.0] * 8,
         **NORM_WEIGHTS,
     ),
+    "Softmax 'a'": behind(group_norm(), f"{NORM} s = Mul(i, small) a = Softmax(s)", small=0.05, **NORM_WEIGHTS),
     "Sigmoid 'a'": behind(group_norm(), f"{NORM} s = Mul(i, small) a = Sigmoid(s)", small=0.05, **NORM_WEIGHTS),
 }
 
@@ -250,9 +252,11 @@ def in_float64(proto):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # The reference's Sigmoid overflows on its way to 0 or 1.
 @settings(max_examples=2 * settings.default.max_examples)
-@given(st.one_of(norms(), blocks()), st.sampled_from(["standard", "ort-cpu", "ort-cuda", "portable"]))
+@given(st.one_of(norms(), blocks([np.float32])), st.sampled_from(["standard", "ort-cpu", "ort-cuda", "portable"]))
 def test_the_default_fold_works_wherever_the_original_did(case, target):
+    """The blocks are of float32. In float16 their Convs round a large mean's spread away before any norm sees it."""
     original, *_, tolerance = case
     result = folded(original, target=target, max_opset=23)
     note(onnx.printer.to_text(result))
@@ -260,10 +264,9 @@ def test_the_default_fold_works_wherever_the_original_did(case, target):
     has_one_pass_kernel = RUNTIME_VERSION < (1, 27) and case[1] == "LayerNormalization"
     before, exact = session(original), in_float64(original)
     for feeds in extreme_feeds(original):
-        try:
-            (expected,) = before.run(None, feeds)
-        except Exception:
+        if not feeds["x"].size and not runtimes.takes(original, feeds):
             continue
+        (expected,) = before.run(None, feeds)
         (actual,) = run_on_cuda(result, feeds) if is_for_cuda else run(result, feeds)
         assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
         if expected.size and np.isfinite(expected).all() and not has_one_pass_kernel:

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from claims import all_tensors, false_claims
-from graphs import DATA, assert_same, folded, group_norm, layer_norm, model, ops, random_feeds, weight
+from graphs import DATA, assert_same, folded, group_norm, layer_norm, model, ops, random_feeds, unpadded, weight
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -99,7 +99,7 @@ def test_a_chain_whose_shape_is_worked_out_with_sums_folds(grown, step):
     assert review.compare(review.matches[0], providers="cpu", speed=False).passed
     review.accept_all()
     assert_same(original, review.model(), sizes=[2, 3])
-    assert ops(review.model()) == [grown.split("(")[0], "GroupNormalization"]
+    assert unpadded(ops(review.model())) == [grown.split("(")[0], "GroupNormalization"]
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_a_chain_whose_shape_is_worked_out_with_sums_folds(grown, step):
 def test_a_group_norm_folds_behind_an_op_that_shrinks_two_dynamic_axes(shrunk):
     constants = {"kernel": weight(8, 8, 3, 3) - 1.25, "ones2": [1, 1], "ends": [2**62] * 2, "axes": [2, 3]}
     original = group_norm(("(x", "(z"), ("split =", f"z = {shrunk} split ="), **constants)
-    assert ops(folded(original))[1:] == ["GroupNormalization"]
+    assert unpadded(ops(folded(original)))[1:] == ["GroupNormalization"]
     assert_same(original, folded(original), 1e-3, sizes=[2, 3])
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from graphs import QUICK, accepted, group_norm, model, session, weight
+from graphs import QUICK, accepted, as_named, group_norm, model, session, weight
 
 import normviz
 from normviz.files.source import open_model
@@ -130,7 +130,7 @@ def test_a_weight_fixes_a_dynamic_size(node):
 def test_single_values_and_several_samples():
     np.savez("second.npz", x=weight(3, 8, 2, 2) + 1000)
     assert samples(group_norm(), inputs={"x": 0.5}, dims={"H": 5})[0][0]["x"].mean(axis=(0, 1, 3)).tolist() == [0.5] * 5
-    comparison = accepted(group_norm()).compare(inputs=[{"x": weight(1, 8, 2, 2)}, "second.npz"], **QUICK)
+    comparison = as_named(group_norm(), "native").compare(inputs=[{"x": weight(1, 8, 2, 2)}, "second.npz"], **QUICK)
     assert comparison.samples == ("your sample 1", "your sample 2")
     assert (comparison.verdict, comparison.outputs[0].sample) == ("different", "your sample 2")
 

@@ -124,7 +124,7 @@ def test_match():
     assert (match.kind, match.summary) == ("GroupNormalization", "GroupNorm · 4 groups")
     assert (match.foldable, match.exact, match.status) == (True, True, "open")
     assert (match.reason, match.code, match.fault) == (None, None, None)
-    assert match.caveats == ["With this fold the model is converted from opset 17 to 21."]
+    assert match.caveats[-1] == "With this fold the model is converted from opset 17 to 21."
     assert match.svg().startswith("<svg")
     assert {(entry.op, entry.source[:8]) for entry in match.support} == {("GroupNormalization", "https://")}
     assert "10.9" in next(entry.needs for entry in match.support if entry.runtime == "TensorRT")

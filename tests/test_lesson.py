@@ -18,11 +18,12 @@ from graphs import (
     random_feeds,
     rms_norm,
     run,
+    sheltered,
     weight,
 )
 from hypothesis import given, settings
+from refusal_cases import CASES
 from spellings import blocks, norms
-from test_refusals import CASES
 
 import normviz
 from normviz.graph.sizes import bind, split
@@ -295,9 +296,10 @@ def test_a_fused_form_is_walked_with_its_add_and_its_silu():
 
 
 def test_an_addend_with_a_batch_size_of_its_own_has_numbers_too():
-    added = ("split =", "s = Add(x, z) split ="), ("(x, split)", "(s, split)"), ("Shape(x)", "Shape(s)")
+    body = "t = InstanceNormalization(z, unit, null) s = Add(x, t) split ="
+    added = ("split =", body), ("(x, split)", "(s, split)"), ("Shape(x)", "Shape(s)")
     proto = group_norm(*added, shape="2, 8, 3, 3", inputs=", float[M, 8, 1, 1] z")
-    assert assert_true(proto, target="ort-cuda")[1].title == "Add"
+    assert assert_true(sheltered(proto), target="ort-cuda")[1].title == "Add"
 
 
 def test_a_vendor_s_op_without_a_cpu_kernel_arrives_at_its_definition():

@@ -8,6 +8,8 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+pytestmark = [pytest.mark.slow, pytest.mark.any_stack]
+
 ROOT = Path(__file__).parents[1]
 EXAMPLES = {
     f"{page.name} {number}": code

@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from fold_cases import CASES, EXPORTS
 from graphs import (
     DATA,
     QUICK,
     accepted,
+    as_named,
     group_norm,
     in_float16,
     layer_norm,
@@ -19,7 +21,6 @@ from graphs import (
     rms_norm,
     weight,
 )
-from test_folds import CASES, EXPORTS
 
 import normviz
 from normviz.forms.native import Native
@@ -28,6 +29,8 @@ from normviz.measure.options import Options
 from normviz.measure.runtime import Job
 from normviz.targets import register
 from normviz.targets.target import Target
+
+pytestmark = pytest.mark.slow
 
 
 def probes(comparison):
@@ -132,8 +135,9 @@ def test_an_altered_gamma_fails_and_is_located():
 
 
 def test_verify_writes_nothing_when_outputs_differ():
+    bare = as_named(group_norm(), "native").save_decisions("bare.json")
     with pytest.raises(normviz.OutputsDifferError, match="Outputs differ"):
-        normviz.fold(group_norm(), "out.onnx", verify=True, inputs={"x": weight(1, 8, 9, 9) + 1000})
+        normviz.fold(group_norm(), "out.onnx", decisions=bare, verify=True, inputs={"x": weight(1, 8, 9, 9) + 1000})
     assert not Path("out.onnx").exists()
 
 

@@ -14,6 +14,8 @@ from widget import Browser, text_of
 import normviz
 from normviz.render.pictures import before_after, diagram, rows
 
+pytestmark = pytest.mark.any_stack
+
 
 def chain_of(match, form=None):
     region = match.region(form)

@@ -232,4 +232,4 @@ def test_fold_says_what_runtimes_need(capsys):
     needs = capsys.readouterr().out.split("What runtimes need:")[1]
     for words in ("TensorRT, for RMSNormalization: 10.15", "transformer optimizer", "for Pad: on CUDA"):
         assert words in needs
-    assert "OpenVINO" not in needs
+    assert "OpenVINO, for RMSNormalization: 2026.3" in needs

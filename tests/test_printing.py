@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from graphs import QUICK, followed_by, group_norm, layer_norm, model
+from graphs import QUICK, followed_by, group_norm, layer_norm, model, sheltered
 
 import normviz
+
+pytestmark = pytest.mark.any_stack
 
 HOSTILE = "\x1b[31m\x07\x9b\r\u202e\nforged"
 
@@ -103,16 +105,17 @@ def test_a_failed_check_keeps_its_own_lines():
 
 
 def test_warnings_print_without_control_characters():
-    proto = followed_by(group_norm(shape="2, 8, 4, 4"), "y = com.microsoft.Gelu(n)")
+    proto = followed_by(sheltered(group_norm()), "y = com.microsoft.Gelu(n)")
     proto.graph.node[-1].op_type += HOSTILE
     review = normviz.load(path := hostile(proto), target="ort-cuda")
     review.accept(review.matches[0], form="fused-cuda")
     decisions = review.save_decisions("d.json")
     with pytest.warns(UserWarning, match="forged") as of_target:
-        review.target = "portable"
+        review.target = "ort-cpu"
+    review.target = "portable"
     with pytest.warns(UserWarning, match="forged") as of_saving:
         review.save("out.onnx")
     with pytest.warns(UserWarning, match="forged") as of_folding, suppress(normviz.NormvizError):
-        normviz.fold(path, "out.onnx", target="portable", decisions=decisions)
+        normviz.fold(path, "out.onnx", target="ort-cpu", decisions=decisions)
     for warning in (*of_target, *of_saving, *of_folding):
         assert_harmless(warning.message)

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from cuda_kernels import assert_same_on_cuda, opposite_transposes
-from graphs import DATA, assert_same, folded, ops, random_feeds, residual_blocks, run, session
+from graphs import DATA, assert_same, folded, ops, random_feeds, residual_blocks, run, session, unpadded
 from hypothesis import assume, given, note, settings
 from hypothesis import strategies as st
 from mutations import TYPES, mutants
@@ -25,7 +25,7 @@ def test_every_spelling_folds_whole(case, target):
     original, kind, tolerance = case
     result = folded(original, target=target)
     if target == "standard":
-        assert [op for op in ops(result) if op != "Cast"] == [kind]
+        assert [op for op in unpadded(ops(result)) if op != "Cast"] == [kind]
     assert_same(original, result, tolerance)
     assert normviz.load(result, target=target).matches == []
 
@@ -157,7 +157,7 @@ def test_any_forms_on_any_subset_give_the_same_outputs(path, data):
     chosen = accept_at_random(data, review)
     result = review.model()
     assert_same(onnx.load(path), result, 1e-3, sizes=[4])
-    native = sum(form.name == "native" for form in chosen.values())
+    native = sum(form.name.startswith("native") for form in chosen.values())
     assert len(normviz.load(result).matches) == len(review.matches) - native
     assert normviz.fold(path, "out.onnx", decisions=review.save_decisions("mine.json")).model() == result
 

@@ -1,6 +1,5 @@
 """Other providers and runtimes, and what is made of timings. No test here depends on how long anything takes."""
 
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -15,12 +14,9 @@ from normviz.measure.ranking import Drawback, drawbacks
 from normviz.measure.runtime import Event
 from normviz.measure.timing import moved_to_cpu, timing
 
+pytestmark = pytest.mark.slow
+
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-
-
-@pytest.fixture
-def python_in(skip_outside_ci):
-    return lambda variable: os.environ.get(variable) or skip_outside_ci(f"{variable} is not set; see .ci/run")
 
 
 @pytest.mark.parametrize("variable", ["NORMVIZ_WEBGPU_PYTHON", "NORMVIZ_PLUGIN_PYTHON"])

@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 import pytest
 from graphs import assert_same, folded
-from test_files import as_float_data, save_external, with_conv
+from model_files import as_float_data, save_external, with_conv
 
 import normviz
 from normviz.cli import main

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from graphs import DATA, GROUP_NORM, LAYER_NORM, assert_same, folded, model, ops, run, weight
+from graphs import DATA, GROUP_NORM, LAYER_NORM, as_named, assert_same, folded, model, ops, run, weight
 
 import normviz
 
@@ -75,7 +75,7 @@ def test_calls_that_fold_alike_keep_sharing_their_function():
     function = f'<domain: "local", opset_import: ["": 17]> Norm (x, ones, zeros, gamma, beta) => (y) {{ {GROUP_NORM} }}'
     calls = "a = local.Norm(x, ones, zeros, gamma, beta) y = local.Norm(a, ones, zeros, beta, gamma)"
     original = model("(float[N, 8, H, W] x) => (float[N, 8, H, W] y)", calls, functions=function, **WEIGHTS)
-    result = folded(original)
+    result = as_named(original, "native").model()
     assert [function.name for function in result.functions] == ["Norm"]
     assert "GroupNormalization" in [node.op_type for node in result.functions[0].node]
     assert_same(original, result)
@@ -115,6 +115,6 @@ def test_calls_with_differing_attributes_get_a_function_each_under_a_free_name(t
     weights = {"ones": [1.0] * 4, "zeros": [0.0] * 4, "gamma": weight(8, 1, 1), "beta": weight(8, 1, 1)}
     signature = "(float[N, 8, H, W] t0) => (float[N, 8, H, W] y)"
     original = model(signature, f"{' '.join(calls)} y = local.{taken}(t4)", functions=functions, **weights)
-    result = folded(original)
+    result = as_named(original, "native").model()
     assert len({function.name for function in result.functions}) == len(result.functions) == 4
     assert_same(original, result)

@@ -5,6 +5,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import onnx
+import pytest
 from graphs import (
     GROUP_NORM,
     folded,
@@ -20,6 +21,8 @@ from graphs import (
 import normviz
 from normviz.forms import rewriter
 from normviz.review.results import model_key
+
+pytestmark = pytest.mark.any_stack
 
 QUICK = {"providers": "cpu", "speed": False}
 

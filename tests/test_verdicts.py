@@ -9,6 +9,7 @@ from graphs import (
     QUICK,
     RUNTIME_VERSION,
     accepted,
+    as_named,
     behind,
     followed_by,
     group_norm,
@@ -27,6 +28,8 @@ from normviz.forms.rewriter import Rewriter
 from normviz.recognize.meaning import Term
 from normviz.targets import TARGETS, register
 from normviz.targets.target import Target
+
+pytestmark = pytest.mark.slow
 
 MASK = np.float32([0, 0, -1e9, -1e9, -1e9, -1e9, -1e9, -1e9])
 QUANTIZED = "q = QuantizeLinear(n, step) d = DequantizeLinear(q, step) y = Tanh(d)"
@@ -349,7 +352,7 @@ def test_no_wrong_replacement_passes(host, mistake, proof_is_wrong):
 
     TARGETS.pop("wrong", None)
     register(Target("wrong", "wrong", preferred=(Wrong,)))
-    comparison = accepted(HOSTS[host](chain()), target="wrong").compare(**QUICK)
+    comparison = as_named(HOSTS[host](chain()), "native", target="wrong").compare(**QUICK)
     assert comparison.verdict == "different"
     assert comparison.runs[0].failure is None or RUNTIME_VERSION < (1, 32)  # An older one refuses the wrong axis.
 

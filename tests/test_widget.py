@@ -14,6 +14,8 @@ import normviz
 from normviz.ui.actions import ACTIONS
 from normviz.ui.inspector import Inspector
 
+pytestmark = pytest.mark.any_stack
+
 VAE = normviz.example("vae")
 IDS = [match.id for match in normviz.load(VAE)]
 
@@ -116,7 +118,7 @@ def test_a_request_is_about_the_match_that_it_names_whatever_is_selected_by_then
     [
         (lambda browser: browser.inspector.review.reject(IDS[0]), "has changed since"),
         (lambda browser: setattr(browser.inspector.review, "target", "ort-cpu"), "matches have changed"),
-        (lambda browser: browser.ask("open", example="vae"), "Another model"),
+        (lambda browser: browser.ask("open", example="bert"), "Another model"),
     ],
 )
 def test_a_click_on_what_has_changed_since_does_nothing(meanwhile, words):

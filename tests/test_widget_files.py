@@ -13,6 +13,8 @@ import normviz
 from normviz.review import preview
 from normviz.ui import document
 
+pytestmark = pytest.mark.any_stack
+
 VAE = normviz.example("vae")
 IDS = [match.id for match in normviz.load(VAE)]
 

@@ -11,6 +11,8 @@ from widget import Browser, text_of
 import normviz
 from normviz.examples import EXAMPLES
 
+pytestmark = pytest.mark.any_stack
+
 
 def drawn(browser, *toggled, colour="status", width=660):
     return browser.ask("map", toggled=list(toggled), colour=colour, width=width)

@@ -10,11 +10,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from graphs import group_norm, layer_norm, needs_accurate_layer_norm, ops, residual_blocks
+from graphs import group_norm, layer_norm, needs_accurate_layer_norm, ops, residual_blocks, sheltered
 from widget import Browser, text_of
 
 import normviz
 from normviz.ui import tasks
+
+pytestmark = [pytest.mark.slow, pytest.mark.any_stack]
 
 VAE = normviz.example("vae")
 
@@ -30,7 +32,7 @@ def collapsed_lines(path):
 
 def test_every_form_of_the_match_in_view_gets_its_figures(timed_as):
     timed_as(2, 0.5)
-    browser = Browser(group_norm(), providers="cpu")
+    browser = Browser(sheltered(group_norm()), providers="cpu")
     assert "not measured" in browser.table()["native"]
     browser.measure()
     table = browser.table()
@@ -45,7 +47,7 @@ def test_every_form_of_the_match_in_view_gets_its_figures(timed_as):
 @pytest.mark.parametrize(("ratio", "best"), [(0.5, "layer-norm"), (2, None)])
 def test_the_best_row_has_a_badge(timed_as, ratio, best):
     timed_as(2, ratio)
-    browser = Browser(group_norm(), providers="cpu")
+    browser = Browser(sheltered(group_norm()), providers="cpu")
     browser.measure()
     assert [form for form, text in browser.table().items() if "best on CPU" in text] == [best]
 

@@ -38,6 +38,7 @@ _EPSILON = 1e-12
 
 _LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 _ADDING = {"Add", "Sub", "Sum", "Mean", "Max", "Concat", "Where"}
+_PRODUCTS = {"Mul", "MatMul", "Einsum"}
 _POSITIVE_AT_ZERO = {"Sigmoid", "HardSigmoid", "Softplus", "Exp", "Cos", "Cosh"}
 
 
@@ -120,9 +121,11 @@ class LargeMeans:
 
     def _behind(self, node: Node) -> Iterator[_Source]:
         """The sources that reach the outputs of a node."""
-        if not node.result.is_data or node.result.dtype == TensorProto.BOOL or node.op == "Softmax":
+        if not node.result.is_data or node.result.dtype == TensorProto.BOOL:
             return
-        if norm := self._ends.get(node):
+        if node.op == "Softmax":  # Whatever its input is, its values are positive and may be all alike.
+            yield _Source(str(node), is_gate=True)
+        elif norm := self._ends.get(node):
             yield from self._behind_norm(norm)
         elif node.inner:
             yield from (source for inner in node.inner for name in inner.outputs for source in self._of(inner, name))
@@ -153,7 +156,7 @@ class LargeMeans:
     def _behind_other(self, node: Node) -> Iterator[_Source]:
         operands = node.inputs[:1] if node.op.startswith("Gather") else node.inputs
         incoming = [source for name in operands for source in self._of(node.scope, name)]
-        is_gated = node.op == "Mul" and all(node.scope.fact(name).is_data for name in operands)
+        is_gated = node.op in _PRODUCTS and all(node.scope.fact(name).is_data for name in operands)
         yield from (source for source in incoming if not (is_gated and source.is_gate))
         if node.op in _POSITIVE_AT_ZERO:
             yield _Source(str(node), is_gate=True)

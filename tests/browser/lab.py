@@ -14,6 +14,8 @@ from pathlib import Path
 
 from playwright.sync_api import Error, expect
 
+import normviz
+
 CHROMIUM_FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run"),
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
@@ -40,6 +42,10 @@ def find_chromium():
 def inspecting(arguments):
     """The source of a cell."""
     return f"import normviz\ninspector = normviz.inspect({arguments})\ninspector"
+
+
+VAE = inspecting("normviz.example('vae')")
+IDS = [match.id for match in normviz.load(normviz.example("vae")).matches]
 
 
 def write_notebook(path, *sources):
@@ -178,7 +184,7 @@ def tally(inspector):
 
 
 def notice(inspector):
-    return expect(inspector.locator(".nv-notice"))
+    return expect(inspector.locator(".nv-notice:not(.nv-unsaved)"))
 
 
 def drawn(inspector, key):

@@ -4,9 +4,8 @@ import xml.etree.ElementTree as ET
 
 import pytest
 from graphs import DATA
-from lab import drawn, inspecting, open_tab, press
+from lab import IDS, VAE, drawn, inspecting, open_tab, press
 from playwright.sync_api import expect
-from test_picking import IDS, VAE
 
 MARKUP = '<img src=x onerror="alert(1)"> 层'
 

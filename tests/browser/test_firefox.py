@@ -5,13 +5,12 @@ import os
 import onnx
 import pytest
 from graphs import ops
-from lab import KERNEL_IS_READY, find_program, write_notebook
+from lab import KERNEL_IS_READY, VAE, find_program, write_notebook
 from selenium import webdriver
 from selenium.common.exceptions import StaleElementReferenceException
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
-from test_picking import VAE
 
 
 class Firefox:
@@ -70,7 +69,7 @@ def test_the_main_path(firefox, server, lab_folder):
     firefox.press("Save")
     firefox.shows(".nv-dialog")
     firefox.type(Keys.ENTER)
-    firefox.shows(".nv-notice", "Saved")
+    firefox.shows(".nv-notice:not(.nv-unsaved)", "Saved")
     saved = ops(onnx.load(lab_folder / "vae.folded.onnx"))
     assert (saved.count("GroupNormalization"), saved.count("BatchNormalization")) == (1, 1)
     assert len(firefox.driver.find_elements(By.CSS_SELECTOR, ".jp-CodeCell")) == 1

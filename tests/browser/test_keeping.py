@@ -1,13 +1,13 @@
 """Opening, saving and sharing in real JupyterLab: nothing is lost or mixed up."""
 
 import json
+import re
 import shutil
 
 import onnx
-from graphs import group_norm
-from lab import drawn, fill_in, inspecting, notice, press, tally
+from graphs import behind, group_norm, layer_norm
+from lab import IDS, VAE, drawn, fill_in, inspecting, notice, press, tally
 from playwright.sync_api import expect
-from test_picking import IDS, VAE
 
 import normviz
 from normviz.render.markup import stylesheet
@@ -165,3 +165,29 @@ def test_without_its_kernel_no_match_is_shown_under_the_name_of_another(notebook
     inspector.locator(".nv-match").nth(2).click()
     notice(inspector).to_contain_text("lost its kernel")
     expect(inspector.locator(".nv-viewport svg, .nv-forms td")).to_have_count(0)
+
+
+def test_decisions_that_cannot_be_saved_stay_on_the_screen_until_that_is_mended(notebook):
+    inspector = notebook.run(inspecting("normviz.example('vae'), decisions='out/d.json'"))
+    press(inspector, "Accept shown")
+    notice(inspector).to_contain_text("Accepted 14 of 14")
+    expect(inspector.get_by_role("alert")).to_contain_text(re.compile("not being saved.*does not exist"))
+    (notebook.folder / "out").mkdir()
+    press(inspector, "Try again")
+    expect(inspector.get_by_role("alert")).to_be_hidden()
+    other = normviz.load(normviz.example("vae"))
+    assert other.load_decisions(notebook.folder / "out" / "d.json") == []
+    other.reject(IDS[0])
+    other.save_decisions(notebook.folder / "out" / "d.json")
+    notebook.page.mouse.move(0, 0)
+    inspector.hover()
+    tally(inspector).to_contain_text("13 accepted · 1 rejected")
+
+
+def test_a_model_with_the_same_rows_as_the_last_is_drawn_anew(notebook):
+    for name, op in (("first", "Abs"), ("second", "Softsign")):
+        onnx.save(behind(layer_norm(), f"a = {op}(x)"), notebook.folder / f"{name}.onnx")
+    inspector = notebook.run(inspecting("'first.onnx'"))
+    expect(inspector.get_by_role("tabpanel")).to_contain_text("Abs")
+    fill_in(inspector, "first.onnx", **{"Path of a model": "second.onnx"})
+    expect(inspector.get_by_role("tabpanel")).to_contain_text("Softsign")

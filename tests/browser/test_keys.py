@@ -3,9 +3,8 @@
 import string
 
 import pytest
-from lab import drawn, form_row, inspecting, press, tally
+from lab import IDS, VAE, drawn, form_row, inspecting, press, tally
 from playwright.sync_api import expect
-from test_picking import IDS, VAE
 
 CELLS = """() => jupyterapp.shell.currentWidget.model.sharedModel.cells.map((cell) => [cell.cell_type, cell.source])"""
 # JupyterLab also has commands for two presses of D, I and 0, and for the digits.

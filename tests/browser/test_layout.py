@@ -2,10 +2,9 @@
 
 import pytest
 from graphs import DATA, residual_blocks
-from lab import drawn, fill_in, inspecting, notice, open_tab, press, tally
+from lab import IDS, VAE, drawn, fill_in, inspecting, notice, open_tab, press, tally
 from onnx import save
 from playwright.sync_api import expect
-from test_picking import IDS, VAE
 
 import normviz
 from normviz.examples import EXAMPLES

@@ -4,14 +4,11 @@ import re
 
 import numpy as np
 import onnx
-from graphs import assert_same
-from lab import drawn, fill_in, form_row, inspecting, notice, open_tab, press, tally
+from graphs import assert_same, residual_blocks
+from lab import IDS, VAE, drawn, fill_in, form_row, inspecting, notice, open_tab, press, tally
 from playwright.sync_api import expect
 
 import normviz
-
-VAE = inspecting("normviz.example('vae')")
-IDS = [match.id for match in normviz.load(normviz.example("vae")).matches]
 
 
 def type_at_once(inspector, keys):
@@ -229,3 +226,18 @@ def test_from_the_audit_to_a_match_and_its_fix(notebook):
     press(inspector, "Accept the 3 fixes")
     tally(inspector).to_contain_text("3 accepted")
     expect(audit).to_contain_text("Out of date: the folds have changed")
+
+
+def test_the_filter_takes_a_number_whole_and_a_dot_for_a_slash(notebook):
+    original = residual_blocks(12)
+    for node in original.graph.node:
+        node.name = f"/model/layers.{re.sub('[a-z]', '', node.name) or 0}/norm/{node.name}"
+    onnx.save(original, notebook.folder / "m.onnx")
+    inspector = notebook.run(inspecting("'m.onnx'"))
+    for text in ("layers.1", "model.layers.1.norm"):
+        inspector.get_by_label("Filter").fill(text)
+        expect(inspector.locator(".nv-match")).to_have_count(1)
+    press(inspector, "Accept shown")
+    tally(inspector).to_contain_text("1 accepted")
+    inspector.get_by_label("Filter").fill("layers (")
+    expect(inspector.locator(".nv-match")).to_have_count(0)

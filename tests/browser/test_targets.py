@@ -1,9 +1,8 @@
 """The targets `ort-cuda` and `portable` in real JupyterLab."""
 
 import onnx
-from lab import fill_in, form_row, inspecting, notice, open_tab, press, tally
+from lab import VAE, fill_in, form_row, inspecting, notice, open_tab, press, tally
 from playwright.sync_api import expect
-from test_picking import VAE
 
 import normviz
 

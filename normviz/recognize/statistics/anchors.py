@@ -156,6 +156,12 @@ def data_inputs(node: Node) -> list[str]:
     return [name for name in names if name and node.scope.fact(name).is_data and not is_plain_number(name)]
 
 
+def _is_guard(walk: Walk, nodes: list[Node]) -> bool:
+    """Whether these subtract the mean right before a LayerNormalization, as the form `layer-norm` may."""
+    is_next = walk.anchor.op == Kind.LAYER and walk.behind == [walk.anchor]
+    return is_next and [node.op for node in nodes] == ["Sub", "ReduceMean"]
+
+
 def _walk_back(walk: Walk, claimed: Container[Node]) -> None:
     producers = walk.anchor.scope.producers
     frontier: set[str] = set()
@@ -166,7 +172,7 @@ def _walk_back(walk: Walk, claimed: Container[Node]) -> None:
         since.append(node)
         if len(frontier) == 1 and (walk.dominators or _takes_a_spread(since)):
             dominator = Dominator(next(iter(frontier)), tuple(since))
-            if is_whole(walk.anchor) and (dominator.rescaled or dominator.centred):
+            if is_whole(walk.anchor) and (dominator.rescaled or (dominator.centred and not _is_guard(walk, since))):
                 return
             walk.dominators.append(dominator)
             walk.behind += since

@@ -35,6 +35,7 @@ _ADVICE = {
     Code.WINDOW: f"{_KEEP} LRN places its window differently. With an odd size, PyTorch's is the same.",
     Code.BOUNDS: "Keep the chain, or give it one lower bound and one higher upper bound, each a number.",
     Code.RUNTIME: "Keep the chain, unless the reason names a way around the runtime's limit.",
+    Code.LARGE_MEAN: "Keep the chain. If your inputs give this norm no large mean, name the form, and verify on them.",
     Code.SLOWER: 'Keep the chain for this runtime. For a smaller graph all the same, use target="standard".',
     Code.MAX_OPSET: "Raise max_opset, or choose a form that needs less.",
     Code.OPSET_CONVERSION: "Do as the reason says, or choose a form that needs no higher opset.",
