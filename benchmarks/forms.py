@@ -10,10 +10,15 @@ from synthetic import chains, model
 import normviz
 
 GROUPS = 32
+FORMS = [
+    *((name, np.float32) for name in ("native", "native-safe", "layer-norm-uncentred", "layer-norm")),
+    ("layer-norm-uncentred", np.float16),
+]
+"""The chain reads the model's input, so a large mean can reach it, and it has all of these forms."""
 
 
-def fold_alone(proto, form):
-    review = normviz.load(proto)
+def fold_alone(proto, form, target="standard"):
+    review = normviz.load(proto, target)
     return review.compare(review.matches[0], form=form, providers="cpu")
 
 
@@ -50,8 +55,8 @@ def rivals(shape):
 
 
 def group_norms(shape):
-    for form, dtype in (("native", np.float32), ("layer-norm", np.float32), ("layer-norm", np.float16)):
-        comparison = fold_alone(chains(1, shape, GROUPS, dtype), form)
+    for form, dtype in FORMS:
+        comparison = fold_alone(chains(1, shape, GROUPS, dtype), form, "ort-cpu")
         probes = [probe for probe in comparison.runs[0].probes if probe.name in ("ordinary", "mean 100", "mean 1000")]
         errors = " | ".join(f"{p.error_before.max_abs_error:.1e} → {p.error_after.max_abs_error:.1e}" for p in probes)
         print(f"| {shape} | {form}, {dtype.__name__} | {ratio(comparison)} | {errors} |")

@@ -28,6 +28,7 @@ def write(**keys):
 def test_a_setting_counts_however_it_is_spelt(target, limit):
     browser = Browser(rms_norm(), decisions=write(**{"max_opset": None, target: "portable", limit: 13}))
     assert (browser["header"]["target"], browser["header"]["opset"]) == ("portable", 13)
+    assert f"{limit!r} in {Path('d.json').resolve()} was read as" in browser["notice"]["text"]
 
 
 @pytest.mark.parametrize(

@@ -76,8 +76,8 @@ def _without_epsilon(anchor: Node) -> str:
             "1e-9 to the deviation, which matters only where a whole group is constant."
         )
     return (
-        "The epsilon is 0, so a group without any spread is divided by zero. "
-        "Rounding decides what that gives, and the op may give NaN where the chain does not."
+        "The epsilon is 0, so the chain and the op both divide 0 by 0 in a group without any spread. "
+        "Rounding decides whether that gives NaN or a meaningless number, in each of them."
     )
 
 

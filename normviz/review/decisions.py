@@ -39,7 +39,7 @@ class Decisions:
     shapes: Shapes | None = None
     entries: tuple[Decision, ...] = ()
     slips: tuple[str, ...] = ()
-    """A sentence for each key of a file that means nothing."""
+    """A sentence for each key of a file that is misspelt or means nothing."""
     extras: Mapping[str, Any] = field(default_factory=dict)
     """The keys of a file that mean nothing, such as a note, which an inspector writes back."""
 
@@ -98,6 +98,8 @@ def parse_decisions(content: bytes, path: Path) -> Decisions:
     settings = _settings(data, path)
     extras = {key: value for key, value in data.items() if key not in _OTHER_KEYS and not _setting_for(key, path)}
     slips = [f"The key {key!r} in {path} means nothing to normviz, and was passed over." for key in extras]
+    spelt = {key: _setting_for(key, path) for key in data.keys() - _SETTINGS}
+    slips += [f'The key {key!r} in {path} was read as "{name}".' for key, name in sorted(spelt.items()) if name]
     slips += [
         f"'{entry['id']}' has the key {key!r}, which means nothing. Did you mean 'form'?"
         for entry in entries
