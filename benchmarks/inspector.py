@@ -14,7 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 from synthetic import chains
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "browser"))
-from lab import CHROMIUM_FLAGS, LAPTOP, Notebook, find_chromium, open_tab, serve
+from lab import CHROMIUM_FLAGS, Notebook, Window, find_chromium, open_tab, serve
 
 # From a key press until the frame that shows the result has been painted.
 TIME_KEYS = """async (root, [key, selector]) => {
@@ -93,7 +93,6 @@ def measure_map(notebook, path):
     print(f"{path.name}: the map {opening:.1f} s after running the cell in a new kernel")
     print(f"{path.name}: the map {opening - read:.1f} s after the model is read")
     print(f"{path.name}: a module opens in {median(times):.0f} ms at the median of 20, at worst {max(times):.0f}")
-    notebook.close()
 
 
 def measure(notebook, path, *, netron):
@@ -110,14 +109,15 @@ def measure(notebook, path, *, netron):
         began = time.perf_counter()
         expect(open_tab(inspector, "Netron")).to_have_attribute("data-state", "drawn", timeout=600_000)
         print(f"{path.name}: Netron's first picture {time.perf_counter() - began:.1f} s")
-    notebook.close()
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, serve(Path(folder)) as server, sync_playwright() as playwright:
         many = Path(folder, "5000-matches.onnx")
         onnx.save(chains(5000, ["N", 8, "H", "W"], 4, filler=2), many)
-        browser = playwright.chromium.launch(executable_path=find_chromium(), args=CHROMIUM_FLAGS)
+        window = Window(playwright.chromium.launch(executable_path=find_chromium(), args=CHROMIUM_FLAGS), server)
         for model in (*(Path(name).absolute() for name in sys.argv[1:]), many):
-            measure(Notebook(browser.new_page(viewport=LAPTOP), server, folder), model, netron=model != many)
-            measure_map(Notebook(browser.new_page(viewport=LAPTOP), server, folder), model)
+            measure(Notebook(window, folder), model, netron=model != many)
+            window.tidy()
+            measure_map(Notebook(window, folder), model)
+            window.tidy()

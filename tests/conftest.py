@@ -11,6 +11,9 @@ from normviz.targets import TARGETS
 
 pytest.register_assert_rewrite("graphs")
 
+# Every measurement and every kernel is a new process, in which NumPy's idle threads would spin on the other cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 # Seeded and quick. HYPOTHESIS_PROFILE=long searches at random, and much further.
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.register_profile("long", settings.get_profile("quick"), derandomize=False, max_examples=5000)

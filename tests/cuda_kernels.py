@@ -8,6 +8,7 @@ import onnx
 from graphs import model, random_feeds, run
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
+from onnx.reference.ops_optimized import op_conv_optimized
 
 
 def _silu(y):
@@ -57,6 +58,16 @@ class NhwcConv(OpRun):
         return (y.transpose(0, 2, 3, 1).astype(x.dtype),)
 
 
+class Conv(op_conv_optimized.Conv):
+    """That of onnx 1.19 fails on an empty batch."""
+
+    op_domain = ""
+
+    def _run(self, x, *operands, **attributes):
+        (y,) = super()._run(x if len(x) else np.zeros((1, *x.shape[1:]), x.dtype), *operands, **attributes)
+        return (y[: len(x)],)
+
+
 def assert_loads_on_cuda(graph, outer_constants=frozenset()):
     """What the provider demands of a node when it loads the model, with optimizations off as well as on."""
     constants = {tensor.name for tensor in graph.initializer} - {value.name for value in graph.input}
@@ -75,7 +86,7 @@ def assert_loads_on_cuda(graph, outer_constants=frozenset()):
 
 def run_on_cuda(proto, feeds):
     assert_loads_on_cuda(proto.graph)
-    return ReferenceEvaluator(proto, new_ops=[GroupNorm, SkipGroupNorm, NhwcConv]).run(None, feeds)
+    return ReferenceEvaluator(proto, new_ops=[Conv, GroupNorm, SkipGroupNorm, NhwcConv]).run(None, feeds)
 
 
 def assert_same_on_cuda(original, fused, tolerance=1e-4):

@@ -57,7 +57,8 @@ def test_a_full_temporary_folder(room, temporary):
 
 
 @pytest.mark.parametrize("flags", [[], ["--json"]])
-def test_a_full_standard_output(flags):
+def test_a_full_standard_output(flags, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     onnx.save(with_conv(), "model.onnx")
     with Path("/dev/full").open("w") as full:
         done = subprocess.run([*NORMVIZ, "scan", "model.onnx", *flags], stdout=full, stderr=subprocess.PIPE, text=True)

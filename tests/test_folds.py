@@ -253,7 +253,7 @@ def test_ort_cpu_rewrites_the_native_op_and_standard_restores_it():
     tuned = folded(folded(original), target="ort-cpu")
     written = ["Shape", "ConstantOfShape", LN, "Shape", "Reshape", "BatchNormalization"]
     assert ops(tuned) == ["Reshape", "ReduceMean", "Sub", *written]
-    assert ops(folded(sheltered(group_norm()), target="ort-cpu"))[2:] == ["Reshape", *written]
+    assert ops(folded(sheltered(group_norm()), target="ort-cpu"))[-7:] == ["Reshape", *written]
     assert_same(original, tuned)
     assert_folds_to(tuned, GN)
 

@@ -239,13 +239,19 @@ def extreme_feeds(proto):
             yield {"x": x.take([], axis)}
 
 
+def unrounded(values):
+    """In float64, with the exact 1/n for a rounded one. A chain that takes its mean with that is off by itself."""
+    count = round(1 / values.item()) if values.size == 1 and 1e-3 < values.item() < 1 else 1
+    return np.full(values.shape, 1 / count) if (values == values.dtype.type(1 / count)).all() else values.astype(float)
+
+
 def in_float64(proto):
     """The same graph for onnx's reference evaluator, which computes in the type of its operands."""
     wide = onnx.ModelProto.FromString(proto.SerializeToString())
     attributes = [attribute for node in wide.graph.node for attribute in node.attribute]
     for tensor in (*wide.graph.initializer, *(attribute.t for attribute in attributes)):
         if tensor.data_type in (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16):
-            tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor).astype(float), tensor.name))
+            tensor.CopyFrom(onnx.numpy_helper.from_array(unrounded(onnx.numpy_helper.to_array(tensor)), tensor.name))
     for attribute in (attribute for attribute in attributes if attribute.name == "to"):
         attribute.i = onnx.TensorProto.DOUBLE
     return onnx.reference.ReferenceEvaluator(wide)

@@ -25,7 +25,10 @@ def node_tests():
     with warnings.catch_warnings(action="ignore"):
         cases = collect_testcases(None)
     # The first is random. The second divides 0 by 0, on which onnx 1.19 and the runtime disagree at every opset.
-    return [case for case in cases if "bernoulli" not in case.name and case.name != "test_l2normalization_axis_0"]
+    left_out = ["bernoulli", "test_l2normalization_axis_0"]
+    if RUNTIME_VERSION < (1, 32):  # ONNX has since corrected the order of shared heads, and the causal mask.
+        left_out += ["attention"]
+    return [case for case in cases if not any(name in case.name for name in left_out)]
 
 
 def _array(value):

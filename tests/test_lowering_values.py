@@ -22,7 +22,8 @@ def noise(*shape, dtype=np.float32):
 def assert_outputs(actual, expected, tolerance=1e-5):
     assert not isinstance(actual, str), actual
     for got, wanted in zip(actual, expected, strict=True):
-        np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance, strict=True)
+        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+        np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance)
 
 
 def refusal(original, opset):

@@ -69,7 +69,7 @@ def test_figures_go_when_a_setting_changes_and_come_back_with_it(change):
     assert "error" not in browser.set_inputs(**change)
     assert "not measured" in browser.table()["native"]
     assert (browser["scores"], browser.ask("figures", part="accuracy")) == ({}, "")
-    assert browser.ask("results")["compare"]["changed"] == "the settings"
+    assert browser.ask("results")["compare"]["changed"] == ("the inputs" if "inputs" in change else "the settings")
     browser.measure()
     assert next(iter(change.values())) in browser.ask("forms")["basis"]
     browser.set_inputs(**earlier)
@@ -295,7 +295,8 @@ def test_opening_another_model_cancels_a_recommend(timed_as):
     browser.ask("open", example="bert")
     release.set()
     browser.finish_tasks()
-    assert (browser["notice"], browser["statuses"], first.matches[0].status) == ({}, "ooooo", "open")
+    assert (browser["statuses"], first.matches[0].status) == ("ooooo", "open")
+    assert browser["notice"]["text"] == "Recommend was cancelled, since another model was opened."
 
 
 def test_recommend_shows_why_and_with_which_settings(timed_as):

@@ -47,10 +47,10 @@ def _unwinding_on_signals() -> Iterator[None]:
 
 
 def _complain(sentence: str) -> None:
+    _flush_or_discard(sys.stdout)
     with suppress(OSError):
         say(f"normviz: {sentence}", error=True)
-    for stream in (sys.stdout, sys.stderr):
-        _flush_or_discard(stream)
+    _flush_or_discard(sys.stderr)
 
 
 def _flush_or_discard(stream: TextIO) -> None:

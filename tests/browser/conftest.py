@@ -1,5 +1,5 @@
 import pytest
-from lab import CHROMIUM_FLAGS, LAPTOP, Notebook, find_chromium, serve
+from lab import CHROMIUM_FLAGS, Notebook, Window, find_chromium, serve
 from playwright.sync_api import sync_playwright
 
 
@@ -22,11 +22,17 @@ def server(lab_folder):
         yield address_and_token
 
 
+@pytest.fixture(scope="module")
+def window(browser, server):
+    return Window(browser, server)
+
+
 @pytest.fixture
-def notebook(browser, server, lab_folder):
+def notebook(window, server, lab_folder):
     """Whatever a test does, the page must raise no error, open no alert and contact no other host."""
-    notebook = Notebook(browser.new_page(viewport=LAPTOP), server, lab_folder)
+    notebook = Notebook(window, lab_folder)
     yield notebook
-    notebook.close()
-    assert notebook.errors == []
-    assert [url for url in notebook.requests if not url.startswith((server[0], "blob:", "data:", "about:"))] == []
+    errors, requests = list(window.errors), list(window.requests)
+    window.tidy()
+    assert errors == []
+    assert [url for url in requests if not url.startswith((server[0], "blob:", "data:", "about:"))] == []

@@ -27,6 +27,11 @@ _SETTINGS = {
 LAPTOP = {"width": 1366, "height": 768}
 _KERNEL = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
 KERNEL_IS_READY = f"{_KERNEL}?.connectionStatus === 'connected' && {_KERNEL}.status === 'idle'"
+_CLOSE_ALL = """() => {
+    if (!window.jupyterapp || document.body.dataset.jpThemeLight !== "true") return false;
+    for (const widget of [...jupyterapp.shell.widgets("main")]) widget.dispose();
+    return !document.querySelector(".jp-Dialog, .nv-inspector");
+}"""
 
 expect.set_options(timeout=60_000)
 
@@ -99,32 +104,69 @@ def _wait_for(url, server, log):
     raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")
 
 
-class Notebook:
-    """One notebook in one page, with a kernel of its own."""
+class Window:
+    """One page with JupyterLab, which takes seconds to load, so that tests share it until one changes it."""
 
-    def __init__(self, page, server, folder):
-        self.page, (self.address, self.token) = page, server
-        self.folder = Path(folder) / secrets.token_hex(4)
-        self.folder.mkdir()
+    def __init__(self, browser, server):
+        self._browser, (self.address, self.token) = browser, server
         self.requests, self.errors = [], []
-        page.on("request", lambda request: self.requests.append(request.url))
-        page.on("pageerror", lambda error: self.errors.append(str(error)))
-        page.on("dialog", self._on_dialog)
+        self._open_page()
+
+    def _open_page(self):
+        self.page, self._loads = self._browser.new_page(viewport=LAPTOP), 0
+        self.page.on("request", lambda request: self.requests.append(request.url))
+        self.page.on("pageerror", lambda error: self.errors.append(str(error)))
+        self.page.on("dialog", self._on_dialog)
+        self.page.on("load", self._on_load)
 
     def _on_dialog(self, dialog):
         if dialog.type != "beforeunload":
             self.errors.append(f"a dialog opened: {dialog.message}")
         dialog.accept()
 
+    def _on_load(self, _):
+        self._loads += 1
+
+    def show(self, path):
+        """Open a notebook, by its path on the server."""
+        if self._loads:
+            self.page.evaluate("async (path) => { await jupyterapp.commands.execute('docmanager:open', {path}) }", path)
+        else:
+            self.page.goto(f"{self.address}/lab/workspaces/{secrets.token_hex(4)}/tree/{path}?token={self.token}")
+
+    def tidy(self):
+        """Close every notebook, and end its kernel."""
+        is_reusable = self._loads == 1 and self.page.viewport_size == LAPTOP and self.page.evaluate(_CLOSE_ALL)
+        if not is_reusable:
+            with suppress(Error):  # A navigation of JupyterLab's own may cut this one short.
+                self.page.goto("about:blank")  # JupyterLab raises errors of its own when a kernel goes from under it.
+        api, headers = self.page.request, {"Authorization": f"token {self.token}"}
+        for session in api.get(f"{self.address}/api/sessions", headers=headers).json():
+            api.delete(f"{self.address}/api/sessions/{session['id']}", headers=headers)
+        if is_reusable:
+            self.page.mouse.move(0, 0)
+        else:
+            self.page.close()
+            self._open_page()
+        self.requests.clear()
+        self.errors.clear()
+
+
+class Notebook:
+    """One notebook in a folder of its own, with a kernel of its own."""
+
+    def __init__(self, window, folder):
+        self._window, self.page, self.address, self.token = window, window.page, window.address, window.token
+        self.requests, self.errors = window.requests, window.errors
+        self.folder = Path(folder) / secrets.token_hex(4)
+        self.folder.mkdir()
+
     def run(self, *sources):
         """Run these cells in a new notebook, and return the first inspector."""
         write_notebook(self.folder / "test.ipynb", *sources)
-        return self.open(f"/lab/workspaces/{self.folder.name}/tree/{self.folder.name}/test.ipynb")
-
-    def open(self, route, command="notebook:run-all-cells"):
-        self.page.goto(f"{self.address}{route}?token={self.token}")
+        self._window.show(f"{self.folder.name}/test.ipynb")
         self.wait_for_kernel()
-        self.command(command)
+        self.command("notebook:run-all-cells")
         inspector = self.page.locator(".nv-inspector").first
         inspector.wait_for(timeout=120_000)
         inspector.evaluate("(root) => root.scrollIntoView({block: 'center'})")
@@ -160,14 +202,6 @@ class Notebook:
     def type(self, *keys):
         for key in keys:
             self.page.keyboard.press(key)
-
-    def close(self):
-        with suppress(Error):  # A navigation of JupyterLab's own may cut this one short.
-            self.page.goto("about:blank")  # JupyterLab raises errors of its own when a kernel goes from under it.
-        api, headers = self.page.request, {"Authorization": f"token {self.token}"}
-        for session in api.get(f"{self.address}/api/sessions", headers=headers).json():
-            api.delete(f"{self.address}/api/sessions/{session['id']}", headers=headers)
-        self.page.close()
 
 
 def press(scope, name):

@@ -189,5 +189,5 @@ def test_a_model_with_the_same_rows_as_the_last_is_drawn_anew(notebook):
         onnx.save(behind(layer_norm(), f"a = {op}(x)"), notebook.folder / f"{name}.onnx")
     inspector = notebook.run(inspecting("'first.onnx'"))
     expect(inspector.get_by_role("tabpanel")).to_contain_text("Abs")
-    fill_in(inspector, "first.onnx", **{"Path of a model": "second.onnx"})
+    fill_in(inspector, "Open another model", **{"Path of a model": "second.onnx"})
     expect(inspector.get_by_role("tabpanel")).to_contain_text("Softsign")

@@ -163,7 +163,7 @@ def test_figures_follow_the_settings_in_the_header(notebook):
     expect(dialog.get_by_role("alert")).to_contain_text("Cannot read inputs")
     notebook.type("Escape")
     fill_in(inspector, "Inputs", Tolerance="1e-12", Inputs="real.npz")
-    expect(inspector.get_by_role("tabpanel")).to_contain_text("Out of date: the settings have changed")
+    expect(inspector.get_by_role("tabpanel")).to_contain_text("Out of date: the inputs and the settings have changed")
     expect(verdict).to_be_hidden()
     press(inspector, "Compare model")
     expect(inspector.get_by_role("tabpanel")).to_contain_text("on real.npz, tolerance 1e-12")
