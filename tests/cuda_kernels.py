@@ -8,7 +8,6 @@ import onnx
 from graphs import model, random_feeds, run
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
-from onnx.reference.ops_optimized import op_conv_optimized
 
 
 def _silu(y):
@@ -46,26 +45,27 @@ class GroupNorm(SkipGroupNorm):
 class NhwcConv(OpRun):
     op_domain = "com.microsoft"
 
-    def _run(self, x, w, *bias, **attributes):
+    def _run(self, x, w, bias=None, **attributes):
         assert (x.ndim, x.dtype) == (w.ndim, w.dtype)
         assert x.dtype in (np.float16, np.float32)
-        conv = model("(float x, float w, float b) => (float y)", "y = Conv(x, w, b)")
-        conv.graph.node[0].attribute.extend(self.onnx_node.attribute)
-        for value in (*conv.graph.input, *conv.graph.output):
-            value.type.tensor_type.ClearField("shape")
-        operands = x.transpose(0, 3, 1, 2), w.transpose(0, 3, 1, 2), *(bias or [np.zeros(len(w))])
-        (y,) = run(conv, {name: each.astype(np.float32) for name, each in zip("xwb", operands, strict=True)})
-        return (y.transpose(0, 2, 3, 1).astype(x.dtype),)
+        return (_conv(self.onnx_node, x.transpose(0, 3, 1, 2), w.transpose(0, 3, 1, 2), bias).transpose(0, 2, 3, 1),)
 
 
-class Conv(op_conv_optimized.Conv):
-    """That of onnx 1.19 fails on an empty batch."""
+class Conv(OpRun):
+    """On ONNX Runtime, since the evaluator's own is slow, and in onnx 1.19 fails on an empty batch."""
 
-    op_domain = ""
+    def _run(self, x, w, bias=None, **attributes):
+        return (_conv(self.onnx_node, x, w, bias),)
 
-    def _run(self, x, *operands, **attributes):
-        (y,) = super()._run(x if len(x) else np.zeros((1, *x.shape[1:]), x.dtype), *operands, **attributes)
-        return (y[: len(x)],)
+
+def _conv(node, x, w, bias):
+    conv = model("(float x, float w, float b) => (float y)", "y = Conv(x, w, b)")
+    conv.graph.node[0].attribute.extend(node.attribute)
+    for value in (*conv.graph.input, *conv.graph.output):
+        value.type.tensor_type.ClearField("shape")
+    operands = x, w, np.zeros(len(w)) if bias is None else bias
+    (y,) = run(conv, {name: each.astype(np.float32) for name, each in zip("xwb", operands, strict=True)})
+    return y.astype(x.dtype)
 
 
 def assert_loads_on_cuda(graph, outer_constants=frozenset()):

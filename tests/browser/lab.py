@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
@@ -24,6 +25,7 @@ _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false"},
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 LAPTOP = {"width": 1366, "height": 768}
 _KERNEL = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
 KERNEL_IS_READY = f"{_KERNEL}?.connectionStatus === 'connected' && {_KERNEL}.status === 'idle'"
@@ -94,14 +96,18 @@ def serve(folder):
 
 
 def _wait_for(url, server, log):
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     for _ in range(480):
-        with suppress(OSError), direct.open(url, timeout=5):
+        with suppress(OSError), _DIRECT.open(url, timeout=5):
             return
         if server.poll() is not None:
             break
         time.sleep(0.25)
     raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")
+
+
+def _delete(request):
+    with suppress(OSError):  # The server may have ended, and its kernels with it.
+        _DIRECT.open(request, timeout=60).close()
 
 
 class Window:
@@ -113,7 +119,8 @@ class Window:
         self._open_page()
 
     def _open_page(self):
-        self.page, self._loads = self._browser.new_page(viewport=LAPTOP), 0
+        # Without a GPU, painting a spinner takes most of a core.
+        self.page, self._loads = self._browser.new_page(viewport=LAPTOP, reduced_motion="reduce"), 0
         self.page.on("request", lambda request: self.requests.append(request.url))
         self.page.on("pageerror", lambda error: self.errors.append(str(error)))
         self.page.on("dialog", self._on_dialog)
@@ -136,14 +143,19 @@ class Window:
 
     def tidy(self):
         """Close every notebook, and end its kernel."""
-        is_reusable = self._loads == 1 and self.page.viewport_size == LAPTOP and self.page.evaluate(_CLOSE_ALL)
+        is_reusable = self._loads == 1 and self.page.evaluate(_CLOSE_ALL)
         if not is_reusable:
             with suppress(Error):  # A navigation of JupyterLab's own may cut this one short.
                 self.page.goto("about:blank")  # JupyterLab raises errors of its own when a kernel goes from under it.
         api, headers = self.page.request, {"Authorization": f"token {self.token}"}
         for session in api.get(f"{self.address}/api/sessions", headers=headers).json():
-            api.delete(f"{self.address}/api/sessions/{session['id']}", headers=headers)
+            url = f"{self.address}/api/sessions/{session['id']}"
+            # A kernel takes over a second to end, and the next test need not wait for that.
+            threading.Thread(
+                target=_delete, args=[urllib.request.Request(url, headers=headers, method="DELETE")]
+            ).start()
         if is_reusable:
+            self.page.set_viewport_size(LAPTOP)
             self.page.mouse.move(0, 0)
         else:
             self.page.close()

@@ -172,8 +172,9 @@ def test_decisions_that_cannot_be_saved_stay_on_the_screen_until_that_is_mended(
     press(inspector, "Accept shown")
     notice(inspector).to_contain_text("Accepted 14 of 14")
     expect(inspector.get_by_role("alert")).to_contain_text(re.compile("not being saved.*does not exist"))
+    retry = inspector.get_by_role("button", name="Try again").element_handle()
     (notebook.folder / "out").mkdir()
-    press(inspector, "Try again")
+    retry.dispatch_event("click")  # Any other request may have mended it already, and hidden the button.
     expect(inspector.get_by_role("alert")).to_be_hidden()
     other = normviz.load(normviz.example("vae"))
     assert other.load_decisions(notebook.folder / "out" / "d.json") == []

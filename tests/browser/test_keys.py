@@ -80,7 +80,7 @@ def test_every_letter_and_enter_with_the_focus_on_each_kind_of_control(notebook,
             control_of(inspector).evaluate_all("([control]) => control?.focus()")
             notebook.type(key)
             assert inspector.evaluate("(root) => root.contains(document.activeElement)"), key
-            expect(inspector.get_by_role("button", name="Working…")).to_have_count(0)
+            expect(inspector.locator("button", has_text="Working…")).to_have_count(0)
         notebook.type("Escape", "Escape")
         inspector.get_by_label("Filter").fill("")
     assert (notebook.page.evaluate("ran"), notebook.page.evaluate(CELLS)) == ([], cells)
