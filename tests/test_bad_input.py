@@ -84,6 +84,7 @@ def test_a_bad_argument(call, words):
         call()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "path",
     [normviz.example("groupnorm"), DATA / "groupnorm_functions_ts17.onnx", DATA / "lrn_3d_odd_ts11.onnx"],
@@ -111,6 +112,7 @@ GREEDY = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory with RLIMIT_DATA")
 @pytest.mark.parametrize("case", GREEDY)
 def test_a_greedy_graph_stays_under_a_cap_on_memory_and_processor_time(case):

@@ -90,6 +90,7 @@ def test_a_shape_flag_is_a_shape_override():
     assert ops(onnx.load("out.onnx")) == ["GroupNormalization"]
 
 
+@pytest.mark.slow
 def test_verify_writes_only_what_passes():
     assert main(["fold", VAE, "-o", "out.onnx", "--verify", "--tolerance", "1e-12"]) == 1
     assert not Path("out.onnx").exists()
@@ -106,6 +107,7 @@ def test_compare_fails_on_one_altered_gamma(capsys):
     assert json.loads(capsys.readouterr().out)["passed"] is False
 
 
+@pytest.mark.slow
 def test_the_report_holds_pictures_decisions_and_measurements():
     assert main(["report", str(normviz.example("groupnorm")), "-o", "report.html"]) == 0
     page = Path("report.html").read_text(encoding="utf-8")

@@ -313,6 +313,7 @@ def test_it_is_verified_by_plain_equivalents_and_says_so(convert, capsys):
     assert normviz.compare("model.onnx", "out.onnx", providers="cpu").to_dict()["lacks_cuda"]
 
 
+@pytest.mark.slow
 def test_a_stand_in_has_no_time_and_is_never_recommended():
     review = normviz.load(resnet(), **CUDA)
     table = review.compare_forms(review.matches[1], providers="cpu")
@@ -401,6 +402,7 @@ def test_cuda_is_given_the_very_ops(gpu):
     assert "not run on CUDA" not in repr(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("with_convs", "without", "names", "words"),
     [

@@ -34,6 +34,7 @@ def test_a_renamed_and_reordered_model_has_no_region(name, seed):
     assert (found.regions, found.interface, found.changed) == ([], [], False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_disguised", [False, True])
 def test_one_random_edit_gives_one_region_which_holds_it(is_disguised):
     sorts = set()

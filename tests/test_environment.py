@@ -16,9 +16,10 @@ from model_files import save_external, with_conv
 
 from normviz.cli import main
 
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's devices, limits and file names")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's devices, limits and file names"),
+]
 
 NORMVIZ = [sys.executable, "-m", "normviz"]
 LONG, NOT_UTF8 = "n" * 300, os.fsdecode(b"caf\xe9")

@@ -149,6 +149,7 @@ def test_a_batch_that_the_original_cannot_take_is_left_out_and_said_so():
     assert "fails on a batch of 2" in comparison.notes[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["bert", "llama", "unet"])
 def test_random_inputs_are_valid_and_seeded(name):
     review = accepted(normviz.example(name))

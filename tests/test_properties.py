@@ -16,6 +16,8 @@ from toys import register_toys
 
 import normviz
 
+pytestmark = pytest.mark.slow
+
 more = settings(max_examples=3 * settings.default.max_examples)
 
 

@@ -449,6 +449,7 @@ def test_a_decisions_file_names_its_rules_and_loses_nothing_without_them():
     assert onnx.load("bert.folded.onnx") == review.model()
 
 
+@pytest.mark.slow
 def test_the_commands_take_rules_from_a_file(capsys, timed_as):
     timed_as(1)
     wrong = normviz.Rule("wrong", GELU, "y = Relu(x)")

@@ -143,6 +143,7 @@ for _ in sys.stdin:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="only threads take turns there")
 def test_two_processes_that_save_to_one_path_leave_the_pair_of_one():
     save_pair("a.onnx", 1, fill=1)

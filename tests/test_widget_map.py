@@ -91,6 +91,7 @@ def test_colours_by_size_time_and_headroom_single_out_their_node():
     assert "Not audited" in text_of(browser.ask("facts"))
 
 
+@pytest.mark.slow
 def test_the_colour_by_error_is_the_drift_after_the_accepted_folds(vae):
     assert "there is none" in drawn(vae, colour="error")["about"]
     vae.inspector.review.accept("decoder/conv_norm_out")

@@ -55,6 +55,7 @@ def test_a_crash_harms_no_decision(patch_runtime, signal, words):
     assert review.matches[0].status == "accepted"
 
 
+@pytest.mark.slow
 def test_the_time_limit_ends_the_worker(patch_runtime):
     patch_runtime(HANG)
     with pytest.raises(normviz.NormvizError, match="time limit of 3 s"):

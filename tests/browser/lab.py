@@ -105,9 +105,9 @@ def _wait_for(url, server, log):
     raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")
 
 
-def _delete(request):
+def _delete(url, headers):
     with suppress(OSError):  # The server may have ended, and its kernels with it.
-        _DIRECT.open(request, timeout=60).close()
+        _DIRECT.open(urllib.request.Request(url, headers=headers, method="DELETE"), timeout=60).close()
 
 
 class Window:
@@ -151,9 +151,7 @@ class Window:
         for session in api.get(f"{self.address}/api/sessions", headers=headers).json():
             url = f"{self.address}/api/sessions/{session['id']}"
             # A kernel takes over a second to end, and the next test need not wait for that.
-            threading.Thread(
-                target=_delete, args=[urllib.request.Request(url, headers=headers, method="DELETE")]
-            ).start()
+            threading.Thread(target=_delete, args=[url, headers]).start()
         if is_reusable:
             self.page.set_viewport_size(LAPTOP)
             self.page.mouse.move(0, 0)
