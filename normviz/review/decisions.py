@@ -87,7 +87,9 @@ def parse_decisions(content: bytes, path: Path) -> Decisions:
         require_fetched(path)
         raise NormvizError(f"{path} is not a decisions file: it is not valid JSON ({error}).") from None
     if not isinstance(data, dict) or data.get("format") != FORMAT or not isinstance(data.get("version"), int):
-        raise NormvizError(f'{path} is not a decisions file: it lacks "format": "{FORMAT}" or a "version".')
+        raise NormvizError(
+            f'{path} is not a decisions file: it lacks "format": "{FORMAT}" or a whole number as "version".'
+        )
     if data["version"] > VERSION:
         raise NormvizError(
             f"{path} has format version {data['version']}, and this normviz reads {VERSION}. Upgrade it."
