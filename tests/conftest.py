@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import HealthCheck, is_hypothesis_test, settings
 
+from normviz.forms import hazards
 from normviz.measure import runs
 from normviz.measure.timing import Timing
 from normviz.targets import TARGETS
@@ -51,6 +52,13 @@ def _with_the_usual_targets():
     yield
     TARGETS.clear()
     TARGETS.update(usual)
+
+
+@pytest.fixture(autouse=True)
+def _folding_for_a_recent_runtime(request, monkeypatch):
+    """So that a LayerNorm takes the same form on every stack, except in the tests of that very choice."""
+    if request.path.name != "test_hazards.py":
+        monkeypatch.setattr(hazards, "has_one_pass_layer_norm", lambda: False)
 
 
 @pytest.fixture

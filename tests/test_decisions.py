@@ -46,6 +46,14 @@ def test_a_key_that_only_resembles_a_setting_is_an_error(keys, words):
     assert not Path("out.onnx").exists()
 
 
+def test_a_kind_may_be_spelt_as_in_the_list_and_two_decisions_on_one_match_are_an_error():
+    (match,) = review = normviz.load(rms_norm())
+    rejection = {"id": match.id, "kind": "RMSNorm", "status": "rejected"}
+    assert (review.load_decisions(write(decisions=[rejection, rejection])), match.status) == ([], "rejected")
+    with pytest.raises(normviz.NormvizError, match="two different decisions"):
+        review.load_decisions(write(decisions=[rejection, rejection | {"status": "accepted"}]))
+
+
 def test_any_other_key_is_named():
     (sentence,) = normviz.load(rms_norm()).load_decisions(write(limit=13))
     assert "'limit'" in sentence

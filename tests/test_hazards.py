@@ -7,8 +7,8 @@ import runtimes
 from cuda_kernels import run_on_cuda
 from graphs import (
     DATA,
-    RUNTIME_VERSION,
     accepted,
+    as_named,
     behind,
     folded,
     followed_by,
@@ -28,6 +28,7 @@ from spellings import blocks, norms
 
 import normviz
 from normviz.cli import main
+from normviz.forms import hazards
 
 RANDOM = np.random.default_rng(0)
 MIXING = RANDOM.normal(0, 0.2, (8, 8, 3, 3)).astype(np.float32)
@@ -72,6 +73,15 @@ REACHED = {
         b=[300.0] * 8,
         **NORM_WEIGHTS,
     ),
+    "'x', through Conv 'a'": behind(
+        group_norm(), f"c = {PADDED}(x, m) r = Relu(c) a = Conv(r, k)", m=MIXING, k=AVERAGING
+    ),
+    "2 channels, to which a flat input": behind(
+        group_norm(), "c = Conv(x, m) r = Relu(c) a = Conv(r, k)", m=MIXING, k=MIXING[::-1].copy()
+    ),
+    "'b' of Conv 'a'": behind(
+        group_norm(), f"{NORM} a = {PADDED}(i, k, b)", k=MIXING / 300, b=[0.9] * 8, **NORM_WEIGHTS
+    ),
     "Softmax 'a'": behind(group_norm(), f"{NORM} s = Mul(i, small) a = Softmax(s)", small=0.05, **NORM_WEIGHTS),
     "Sigmoid 'a'": behind(group_norm(), f"{NORM} s = Mul(i, small) a = Sigmoid(s)", small=0.05, **NORM_WEIGHTS),
 }
@@ -96,11 +106,23 @@ def test_every_target_is_right_on_a_large_mean(cause, target, execute):
         assert_right_on_hard_inputs(REACHED[cause], result, execute)
 
 
+@pytest.mark.parametrize("is_installed", [True, False], ids=["installed", "lowered"])
+def test_a_layer_norm_that_a_large_mean_reaches_is_right_on_runtime_1_23(is_installed, python_in, monkeypatch):
+    monkeypatch.setattr(hazards, "has_one_pass_layer_norm", lambda: is_installed)
+    original, feeds = layer_norm(opset=13), {"x": hard_inputs((2, 8, 8))[-1]}
+    settings = {} if is_installed else {"target": "portable", "max_opset": 17}
+    safe, bare = folded(original, **settings), as_named(original, "native", **settings).model()
+    assert ops(safe) == ["ReduceMean", "Sub", "LayerNormalization"]
+    outputs = runtimes.run_all(python_in("NORMVIZ_ORT123_PYTHON"), [(safe, feeds), (bare, feeds)])
+    safe_error, bare_error = (np.nan_to_num(abs(y - run(original, feeds)[0]), nan=1).max() for (y,) in outputs)
+    assert (safe_error < 2e-3, bare_error > 2e-2) == (True, True)
+
+
 def test_one_channel_to_a_group_is_reached_whatever_lies_before():
     kernel = RANDOM.normal(0, 0.2, (4, 4, 1)).astype(np.float32)
     original = behind(per_channel_norm(), "c = Conv(x, k) a = Conv(c, k)", k=kernel)
     review = accepted(original)
-    assert "one channel" in review.matches[0].caveats[0]
+    assert stash_types(review.model()) == [onnx.TensorProto.DOUBLE]
     assert ops(review.model()) == ["Conv", "Conv", "GroupNormalization"]
     assert np.isfinite(run(review.model(), {"x": np.full((1, 4, 999), 255, np.float32)})[0]).all()
 
@@ -267,7 +289,6 @@ def test_the_default_fold_works_wherever_the_original_did(case, target):
     result = folded(original, target=target, max_opset=23)
     note(onnx.printer.to_text(result))
     is_for_cuda = {"GroupNorm", "SkipGroupNorm", "NhwcConv"}.intersection(ops(result))
-    has_one_pass_kernel = RUNTIME_VERSION < (1, 27) and case[1] == "LayerNormalization"
     before, exact = session(original), in_float64(original)
     for feeds in extreme_feeds(original):
         if not feeds["x"].size and not runtimes.takes(original, feeds):
@@ -275,7 +296,7 @@ def test_the_default_fold_works_wherever_the_original_did(case, target):
         (expected,) = before.run(None, feeds)
         (actual,) = run_on_cuda(result, feeds) if is_for_cuda else run(result, feeds)
         assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-        if expected.size and np.isfinite(expected).all() and not has_one_pass_kernel:
+        if expected.size and np.isfinite(expected).all():
             (truth,) = exact.run(None, {"x": feeds["x"].astype(float)})
             allowed = tolerance * np.abs(truth).max(initial=1) + 10 * np.abs(expected - truth).max()
             np.testing.assert_allclose(actual, truth, rtol=0, atol=allowed)

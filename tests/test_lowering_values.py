@@ -33,11 +33,11 @@ def refusal(original, opset):
 
 
 def reshape(target):
-    """`target` picks from the sizes of x, which a 1 and the product of its first two follow."""
-    body = """s = Shape(x) n = Gather(s, first) h = Gather(s, second) m = Mul(n, h) all = Concat<axis = 0>(s, one, m)
-        t = Gather(all, picks) y = Reshape<allowzero = 1>(x, t)"""
+    """`target` picks from the sizes of x, which a 1, the product of its first two and a -1 follow."""
+    body = """s = Shape(x) n = Gather(s, first) h = Gather(s, second) m = Mul(n, h)
+        all = Concat<axis = 0>(s, one, m, open) t = Gather(all, picks) y = Reshape<allowzero = 1>(x, t)"""
     signature = f"(float[N, H, T, 4] x) => (float[{', '.join('?' * len(target))}] y)"
-    return model(signature, body, first=[0], second=[1], one=[1], picks=target)
+    return model(signature, body, first=[0], second=[1], one=[1], open=[-1], picks=target)
 
 
 TARGETS = [[0, 1, 2, 3], [0, 2, 1, 3], [2, 1, 0, 3], [0, 1, 4, 2, 3], [5, 2, 3], [3, 5, 2], [0, 1, 3, 2]]
@@ -50,6 +50,15 @@ def counted(sizes):
 
 @pytest.mark.parametrize("target", TARGETS, ids=str)
 def test_a_reshape_takes_every_empty_tensor(target):
+    original = reshape(target)
+    result = lowered(original, 13)
+    for sizes in SIZES:
+        assert_outputs(run(result, counted(sizes)), run(original, counted(sizes)), 0)
+
+
+@pytest.mark.skipif(RUNTIME_VERSION < (1, 32), reason="this runtime takes no -1 beside a 0")
+@pytest.mark.parametrize("target", [[0, 1, 2, 6], [0, 6, 3], [6, 2, 3], [2, 0, 6], [5, 6]], ids=str)
+def test_so_does_one_with_a_size_left_open(target):
     original = reshape(target)
     result = lowered(original, 13)
     for sizes in SIZES:

@@ -149,7 +149,7 @@ def test_an_op_that_the_opset_has_stays_unless_plain_is_named(limit):
 @pytest.mark.parametrize(
     ("original", "limit", "form", "opset"),
     [
-        (layer_norm(opset=13), 17, "native", 17),
+        (layer_norm(opset=13), 17, "native-safe", 17),
         (layer_norm(opset=13), None, None, 13),
         (layer_norm(opset=17), 13, None, 13),
         (in_float16(layer_norm(opset=17)), 13, "plain", 13),

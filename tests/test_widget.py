@@ -242,7 +242,7 @@ def test_a_change_of_target_says_what_became_of_the_accepted_folds():
     browser.ask("retarget", target="standard")
     assert f"Of your {total} accepted folds" in browser["notice"]["text"]
     assert "14 now as native" in browser["notice"]["text"]
-    assert f"{total - 14} not made here" in browser["notice"]["text"]
+    assert f"{total - 14} left unfolded" in browser["notice"]["text"]
 
 
 def test_an_undo_that_this_target_does_not_show_is_told_and_can_be_redone():

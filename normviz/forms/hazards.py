@@ -1,6 +1,7 @@
 """Where the ops of a form go wrong on a large mean or an empty tensor, and what the user is told of that."""
 
 from collections.abc import Iterable
+from functools import cache
 
 from normviz.graph.sizes import Size, split
 from normviz.recognize.finding import Code, Finding, Refusal
@@ -8,6 +9,14 @@ from normviz.recognize.meaning import Kind
 
 PADDING_OPSET = 11
 """The first in which Pad takes amounts that are computed."""
+
+
+@cache
+def has_one_pass_layer_norm() -> bool:
+    """Whether the installed ONNX Runtime takes LayerNormalization's variance in one pass, whatever its stash_type."""
+    import onnxruntime  # Only a LayerNorm that a large mean can reach needs to know.
+
+    return tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 27)
 
 
 def of_large_mean(finding: Finding) -> Refusal | None:

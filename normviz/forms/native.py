@@ -3,9 +3,10 @@
 import onnx_graphsurgeon as gs
 from onnx import TensorProto
 
+from normviz.forms import hazards
 from normviz.forms.builder import Builder
 from normviz.forms.form import Form
-from normviz.forms.hazards import PADDING_OPSET, of_empty_input, of_large_mean, op_fails_on_empty
+from normviz.graph.facts import widened
 from normviz.graph.opset import OLDEST
 from normviz.recognize.finding import Refusal
 from normviz.recognize.meaning import Kind, Parameter
@@ -36,7 +37,7 @@ class Native(Form):
             return 12
         if self.meaning.kind == Kind.CLIP and _are_crossed(*self.meaning.parameters.values()):
             return 11
-        return SINCE.get(self.meaning.kind, PADDING_OPSET if self.pads else OLDEST)
+        return SINCE.get(self.meaning.kind, hazards.PADDING_OPSET if self.pads else OLDEST)
 
     @property
     def caveats(self) -> list[str]:
@@ -46,9 +47,9 @@ class Native(Form):
 
     @property
     def hazard(self) -> Refusal | None:
-        if self._cancels and not self._stashes_double:
-            return of_large_mean(self.finding)
-        return of_empty_input(self.finding) if self._fails_on_empty and not self.pads else super().hazard
+        if self._cancels and not self._is_guarded:
+            return hazards.of_large_mean(self.finding)
+        return hazards.of_empty_input(self.finding) if self._fails_on_empty and not self.pads else super().hazard
 
     def fits(self) -> bool:
         """RMSNormalization has no output for its inverse deviation."""
@@ -70,12 +71,24 @@ class Native(Form):
 
     @property
     def _cancels(self) -> bool:
-        """Whether a large mean can reach a GroupNormalization, which ONNX Runtime expands into a one-pass variance."""
-        return self.meaning.kind == Kind.GROUP and bool(self.finding.large_mean)
+        """Whether a large mean can reach an op whose variance is one-pass in float32.
+
+        That of GroupNormalization always is. That of LayerNormalization is on an older ONNX Runtime, which counts if it
+        is the installed one, or if the model is lowered for one.
+        """
+        if not self.finding.large_mean or self.finding.formula_type == TensorProto.DOUBLE:
+            return False
+        if self.meaning.kind == Kind.LAYER:
+            return not self.meaning.statistics and (bool(self.ceiling) or hazards.has_one_pass_layer_norm())
+        return self.meaning.kind == Kind.GROUP
+
+    @property
+    def _is_guarded(self) -> bool:
+        return False
 
     @property
     def _fails_on_empty(self) -> bool:
-        return op_fails_on_empty(self.finding, self.meaning.kind)
+        return hazards.op_fails_on_empty(self.finding, self.meaning.kind)
 
     @property
     def _stashes_double(self) -> bool:
@@ -110,6 +123,7 @@ class SafeNative(Native):
     """The same op, with what it takes to be right on every input that the chain is right on.
 
     It fits where the bare op would not be. A GroupNormalization that a large mean can reach gets `stash_type` double.
+    A LayerNormalization for an older runtime, which passes over `stash_type`, has the mean subtracted first.
     An op that would fail on an empty tensor stands between a Pad and an Expand, which needs opset 11.
     """
 
@@ -117,16 +131,19 @@ class SafeNative(Native):
 
     @property
     def summary(self) -> str:
-        in_float64 = ", with its statistics in float64" if self._widens else ""
-        return f"{self.op}{in_float64}{', padded if empty' if self.pads else ''}"
+        guard = " with float64 statistics" if self._widens else ", centred first" if self._cancels else ""
+        return f"{self.op}{guard}{', padded if empty' if self.pads else ''}"
 
     @property
     def caveats(self) -> list[str]:
-        why = (
-            f"{self.finding.large_mean} The op's one-pass variance on ONNX Runtime would then be wrong in float32, so "
-            "it gets stash_type double. The form 'native' is the bare op, which is faster, and which TVM needs."
+        remedy = (
+            "The op's one-pass variance on ONNX Runtime would then be wrong in float32, so it gets stash_type double. "
+            "The form 'native' is the bare op, which is faster, and which TVM needs."
+            if self._widens
+            else "ONNX Runtime's LayerNormalization gets that wrong before version 1.27, so the mean is subtracted "
+            "first. The form 'native' is the bare op."
         )
-        return [*([why] if self._widens else []), *super().caveats]
+        return [*([f"{self.finding.large_mean} {remedy}"] if self._cancels else []), *super().caveats]
 
     @property
     def pads(self) -> bool:
@@ -134,11 +151,23 @@ class SafeNative(Native):
         return self._fails_on_empty and not self.meaning.statistics
 
     def fits(self) -> bool:
-        return super().fits() and (self._widens or self.pads)
+        return super().fits() and (self._cancels or self.pads)
 
     @property
     def _widens(self) -> bool:
-        return self._cancels and self.finding.formula_type != TensorProto.DOUBLE
+        return self._cancels and self.meaning.kind == Kind.GROUP
+
+    @property
+    def _is_guarded(self) -> bool:
+        return True
+
+    def _op_on(self, builder: Builder, x: gs.Tensor) -> gs.Variable:
+        if self._cancels and not self._widens:
+            narrow, axis = self.finding.formula_type, int(self.meaning.attributes["axis"])
+            axes = list(range(axis, 0 if axis < 0 else self.finding.formula_rank or 0))
+            mean = builder.mean(builder.cast(x, narrow, widened(narrow)), axes)
+            x = builder.node("Sub", x, builder.cast(mean, widened(narrow), narrow))
+        return super()._op_on(builder, x)
 
     @property
     def _stashes_double(self) -> bool:

@@ -44,7 +44,8 @@ def _factors(sizes: Iterable[Size]) -> Iterator[Unknown]:
 def _required_by(node: Node) -> tuple[Size, ...]:
     """The sizes at which ONNX Runtime fails on this node if they are 0."""
     operand, result = node.fact(0).shape or (), node.result.shape or ()
-    if node.op == "Reshape" and -1 in (target := node.fact(1).entries or []) and len(target) == len(result):
+    target = (node.fact(1).entries or []) if node.op == "Reshape" and not node.attribute("allowzero") else []
+    if -1 in target and len(target) == len(result):
         return tuple(size for size, entry in zip(result, target, strict=True) if entry != -1)
     if node.op in _POOLS:
         return operand[1:]

@@ -9,6 +9,7 @@ graph follows the *sources* of such a mean, which are the inputs and the large c
   source too, unless its weights add up to nearly the same for all the channels of a group.
 
 A constant counts by the values that it adds to the channels, since a group of channels with unlike biases has a spread.
+`spreads.py` says how little the values around such a mean may vary.
 """
 
 import math
@@ -24,6 +25,7 @@ from normviz.graph.index import Node, Scope
 from normviz.graph.sizes import product, quotient, static
 from normviz.recognize.finding import Finding
 from normviz.recognize.meaning import Kind
+from normviz.recognize.spreads import LAYERS, Spreads, weights_by_channel
 
 LARGE = 10
 """In deviations. A one-pass variance in float32 then moves the result by about 1e-3, in groups of 250,000 elements."""
@@ -36,7 +38,6 @@ _FEW = 4
 """Fewer values than this are often nearly equal by chance, whatever gave them."""
 _EPSILON = 1e-12
 
-_LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 _ADDING = {"Add", "Sub", "Sum", "Mean", "Max", "Concat", "Where"}
 _PRODUCTS = {"Mul", "MatMul", "Einsum"}
 _POSITIVE_AT_ZERO = {"Sigmoid", "HardSigmoid", "Softplus", "Exp", "Cos", "Cosh"}
@@ -52,19 +53,21 @@ class _Source:
     """The mean that it gives to each channel. None stands for any mean, and possibly the same in all channels."""
     spread: float = 0.0
     """The least deviation around those means."""
-    least_channels: int = 0
-    """A group of fewer channels may have a large mean whatever `means` holds."""
+    is_unbounded: bool = False
+    """Whether it comes from an input through layers, so that the next layer may bring its channels together again."""
+    least_channels: int = 1
+    """How many neighbouring channels must have like means. Behind several layers, fewer say little of the real ones."""
     is_gate: bool = False
     """Whether it is the resting value of a function such as Sigmoid, which a product with data takes away."""
     _verdicts: dict[tuple[int, int], bool] = field(default_factory=dict)
 
     def reaches(self, groups: int, channels: int) -> bool:
         """Whether it gives a large mean to one of so many groups of so many channels."""
-        if self.means is None or channels < self.least_channels:
+        if self.means is None:
             return True
         if (groups, channels) not in self._verdicts:
             # A Concat or a Reshape on the way changes the number of channels. Smaller parts err on the safe side.
-            width = max(1, min(channels, self.means.size // groups))
+            width = max(self.least_channels, min(channels, self.means.size // groups))
             parts = self.means[: self.means.size // width * width].reshape(-1, width)
             offsets = abs(parts.mean(1)) / np.sqrt(parts.var(1) + self.spread**2 + _EPSILON)
             self._verdicts[groups, channels] = bool((offsets > LARGE).any())
@@ -83,6 +86,7 @@ class LargeMeans:
     def __init__(self, main: Scope, norms: Iterable[Finding]) -> None:
         self._ends = {each.end: each for each in norms if each.kind in CENTRED and not each.refusal}
         self._sources: dict[tuple[Scope, str], _Sources] = {}
+        self._spreads = Spreads()
         if self._ends:
             with np.errstate(all="ignore"):
                 self._follow(main)
@@ -99,6 +103,8 @@ class LargeMeans:
                 return f"A large mean can reach this norm from {source.origin}."
         if channels == 1:
             return "Each group of this norm is one channel, so a flat input gives it a mean without any spread."
+        if channels < _FEW and self._spreads.of(finding.scope, finding.x).may_be_flat:
+            return f"Each group of this norm has {channels} channels, to which a flat input may give nearly one value."
         if elements < _FEW:
             return f"Each group of this norm has {elements:.0f} values, which may lie close together and far from zero."
         return ""
@@ -116,6 +122,7 @@ class LargeMeans:
         for node in scope.nodes:
             for inner in node.inner:
                 self._follow(inner)
+            self._spreads.follow(node, self._ends.get(node))
             if sources := tuple(dict.fromkeys(self._behind(node))):
                 self._sources.update({(scope, name): sources for name in node.outputs})
 
@@ -129,7 +136,7 @@ class LargeMeans:
             yield from self._behind_norm(norm)
         elif node.inner:
             yield from (source for inner in node.inner for name in inner.outputs for source in self._of(inner, name))
-        elif node.op in _LAYERS and any(_is_weight(node.scope, name) for name in node.inputs[:2]):
+        elif node.op in LAYERS and any(_is_weight(node.scope, name) for name in node.inputs[:2]):
             yield from self._behind_layer(node)
         else:
             yield from self._behind_other(node)
@@ -138,7 +145,7 @@ class LargeMeans:
         """A flat input leaves nothing but the norm's bias."""
         if (bias := norm.meaning.parameters.get("bias")) is None:
             return
-        spread = _spread_of(self._of(norm.scope, norm.x))
+        spread = self._spread_behind(norm.end, self._of(norm.scope, norm.x))
         if bias.array is not None:
             yield from _constant(f"the bias of {norm.anchor}", bias.array, spread)
         for name in bias.tensors:
@@ -147,11 +154,14 @@ class LargeMeans:
     def _behind_layer(self, node: Node) -> Iterator[_Source]:
         position = 1 if _is_weight(node.scope, node.input(1)) else 0
         incoming = self._of(node.scope, node.input(1 - position))
-        if common := next((source for source in incoming if source.is_common), None):
-            # Padding makes the border of a flat image differ from the rest, which is a spread in every channel.
-            least = 0 if common.means is not None or any(node.attribute("pads", ())) else _FEW
-            yield _Source(f"{common.origin}, through {node}", _sums_of_weights(node, position), least_channels=least)
-        yield from (*self._of(node.scope, node.input(2)), *_stored(node, node.input(2), _spread_of(incoming)))
+        if common := next((source for source in incoming if source.is_unbounded or source.is_common), None):
+            rows = weights_by_channel(node, position)
+            origin, is_unbounded = common.origin.partition(", through ")[0], common.means is None or common.is_unbounded
+            sums = np.zeros(0) if rows is None else rows.sum(1)  # What each channel gives for an input of ones.
+            least = 1 if common.is_common else _FEW
+            yield _Source(f"{origin}, through {node}", sums, is_unbounded=is_unbounded, least_channels=least)
+        yield from self._of(node.scope, node.input(2))
+        yield from _stored(node, node.input(2), self._spread_behind(node, incoming))
 
     def _behind_other(self, node: Node) -> Iterator[_Source]:
         operands = node.inputs[:1] if node.op.startswith("Gather") else node.inputs
@@ -161,18 +171,19 @@ class LargeMeans:
         if node.op in _POSITIVE_AT_ZERO:
             yield _Source(str(node), is_gate=True)
         elif node.op == "BatchNormalization":
-            yield from _shift_of_batch_norm(node, _spread_of(incoming))
+            yield from _shift_of_batch_norm(node, self._spread_behind(node, incoming))
         elif node.op in _ADDING or node.op.startswith("Gather"):
             for name in operands:
-                yield from _stored(node, name, _spread_of(incoming))
+                yield from _stored(node, name, self._spread_behind(node, incoming))
+
+    def _spread_behind(self, node: Node, incoming: Iterable[_Source]) -> float:
+        """The least deviation around a mean that this node adds."""
+        is_input = any(source.means is None for source in incoming)
+        return 0.0 if is_input else _LEAST_SPREAD * self._spreads.of(node.scope, node.output).gain
 
 
 def _is_weight(scope: Scope, name: str) -> bool:
     return scope.fact(name).is_fixed or name in scope.home(name).initializers
-
-
-def _spread_of(sources: Iterable[_Source]) -> float:
-    return 0.0 if any(source.means is None for source in sources) else _LEAST_SPREAD
 
 
 def _constant(origin: str, values: Array, spread: float) -> Iterator[_Source]:
@@ -202,19 +213,6 @@ def _shift_of_batch_norm(node: Node, spread: float) -> Iterator[_Source]:
     scale, bias, mean, variance = values
     shift = bias - mean * scale / np.sqrt(variance + node.attribute("epsilon", 1e-5))
     yield from _constant(f"the shift of {node}", shift, spread)
-
-
-def _sums_of_weights(layer: Node, position: int) -> Array:
-    """What each channel of a layer gives for an input of ones. It is empty if the weight is too large to read."""
-    if (weight := layer.fact(position).numbers) is None or weight.ndim < 2:
-        return np.zeros(0)
-    if layer.op in ("Conv", "ConvTranspose"):
-        channel_axis = 0 if layer.op == "Conv" else 1
-    else:
-        is_transposed = layer.attribute("transB" if position else "transA", 0)
-        channel_axis = -1 if bool(position) != bool(is_transposed) else -2
-    by_channel = np.moveaxis(weight.astype(np.float64), channel_axis, 0)
-    return np.asarray(by_channel.sum(tuple(range(1, weight.ndim))))
 
 
 def _grouping(norm: Finding) -> tuple[int, int, float]:

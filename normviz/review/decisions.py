@@ -3,7 +3,7 @@
 import difflib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -17,6 +17,8 @@ from normviz.targets import DEFAULT_TARGET
 
 FORMAT, VERSION = "normviz-decisions", 2
 _SETTINGS = ("target", "max_opset", "shapes")
+_SHORT_KINDS = {kind.removesuffix("alization"): kind.value for kind in Kind}
+"""The inspector's list and the commands say GroupNorm, and people copy that. No rule may have such a name."""
 _OTHER_KEYS = ("format", "version", "model", "rules", "decisions")
 
 
@@ -97,6 +99,7 @@ def parse_decisions(content: bytes, path: Path) -> Decisions:
     if not isinstance(entries := data.get("decisions"), list):
         raise NormvizError(f'{path} has no list of "decisions".')
     decisions = tuple(_entry(entry, f"Decision {number} in {path}") for number, entry in enumerate(entries, 1))
+    _require_one_each(decisions, path)
     settings = _settings(data, path)
     extras = {key: value for key, value in data.items() if key not in _OTHER_KEYS and not _setting_for(key, path)}
     slips = [f"The key {key!r} in {path} means nothing to normviz, and was passed over." for key in extras]
@@ -111,6 +114,13 @@ def parse_decisions(content: bytes, path: Path) -> Decisions:
     model, target = str(data.get("model", "")), str(settings.get("target", DEFAULT_TARGET))
     shapes = settings.get("shapes") or None
     return Decisions(model, target, settings.get("max_opset"), shapes, decisions, tuple(slips), extras)
+
+
+def _require_one_each(decisions: Iterable[Decision], path: Path) -> None:
+    first: dict[str, Decision] = {}
+    for decision in decisions:
+        if first.setdefault(decision.id, decision) != decision:
+            raise NormvizError(f"{path} has two different decisions on '{decision.id}'. Remove one.")
 
 
 def _settings(data: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -141,6 +151,7 @@ def _entry(entry: Any, subject: str) -> Decision:
         raise NormvizError(f'{subject} has the status {entry.get("status")!r}; it must be "accepted" or "rejected".')
     if not isinstance(form := entry.get("form"), str | None):
         raise NormvizError(f'{subject} has the form {form!r}; it must be a name, such as "layer-norm".')
+    kind = _SHORT_KINDS.get(entry["kind"]) or entry["kind"]
     if entry["status"] == "rejected":
-        return Decision(entry["id"], entry["kind"], "rejected")
-    return Decision(entry["id"], entry["kind"], "accepted", form or None, str(entry.get("digest") or "") or None)
+        return Decision(entry["id"], kind, "rejected")
+    return Decision(entry["id"], kind, "accepted", form or None, str(entry.get("digest") or "") or None)

@@ -37,7 +37,7 @@ def of_new_settings(earlier: Snapshot, later: Snapshot) -> list[str]:
     names = {form.finding.end.output: form.name for form in later.accepted.values()}
     fates = [(form.name, names.get(form.finding.end.output)) for form in earlier.accepted.values()]
     counts = Counter(new for old, new in fates if new != old)
-    parts = [f"{count:,} now as {name}" if name else f"{count:,} not made here" for name, count in counts.items()]
+    parts = [f"{count:,} now as {name}" if name else f"{count:,} left unfolded" for name, count in counts.items()]
     return [f"Of your {counted(len(fates), 'accepted fold')}: {', '.join(parts)}. {_KEPT}"] if parts else []
 
 

@@ -45,7 +45,7 @@ _SKIP_IN_FLOAT16 = "on CUDA in float16, a build of June 2026 or later, which sum
 
 _NEEDS = {
     "GroupNormalization": {
-        "ONNX Runtime": "1.18 or later; it has no kernel, and expands the op into a one-pass variance",
+        "ONNX Runtime": "1.18 or later; it has no kernel, and takes a one-pass variance in the stash_type",
         "TensorRT": "10.9 or later; a single group is reported wrong in 10.16",
         "OpenVINO": "2026.2 or later; 2026.5 does not compile it inside If or Loop",
         "TVM": "a static rank; its variance is one-pass",

@@ -85,10 +85,7 @@ class Controller:
         decisions = opened[0].decisions_for(path)
         target = None if decisions and decisions.exists() else last.review.target
         options = replace(last.options, inputs=None, dims=None)
-        document = Document(path, Settings(target, None, None, decisions, last.python, options, self._settings.rules))
-        if decisions:
-            document.remarks.append(f"Your decisions on this model are saved in {decisions.name}.")
-        self._add(document)
+        self._add(Document(path, Settings(target, None, None, decisions, last.python, options, self._settings.rules)))
 
     def switch_to(self, document: Document) -> None:
         if document is self._document:
@@ -187,8 +184,17 @@ class Controller:
             self.refresh()
             if error := document.failure:
                 self.tell(describe(error), "bad")
-            else:
-                self.tell_all([*cancelled, *(_remarks_on_opening(document) if document.is_ready else [])])
+            elif warnings := [*cancelled, *(_remarks_on_opening(document) if document.is_ready else [])]:
+                self.tell_all([*warnings, *self._whereabouts(document)])
+            elif sentences := self._whereabouts(document):
+                self.tell(sentences[0], "plain")
+
+    def _whereabouts(self, document: Document) -> list[str]:
+        """The user has named the file of the first model's decisions, but not those of further models."""
+        file = document.file
+        if file is None or file.fault or document is self.documents[0]:
+            return []
+        return [f"Your decisions on this model are saved in {file.path.name}."]
 
     def _on_news(self, document: Document, news: str) -> None:
         if document is self._document:

@@ -4,6 +4,8 @@ With allowzero a 0 in the target is a size, and without it a copy of the input's
 on an empty tensor, so the spelling depends on which sizes may be 0. The cheapest exact one is taken.
 """
 
+from onnx import TensorProto
+
 from normviz.graph.adapters import ones_and_zeros
 from normviz.graph.draft import Draft
 from normviz.graph.emptiness import possibly_zero
@@ -15,21 +17,50 @@ def without_allowzero(draft: Draft) -> None:
     node, target = draft.node, draft.inputs[1]
     if not draft.take("allowzero"):
         return
-    entries = node.fact(1).entries
+    entries = _entries_of(node)
     if entries is not None and (sizes := _fixed_target(node, entries)) is not None:
         # From a computed target, ONNX Runtime infers not even a rank before opset 14.
-        if sizes != entries or target not in node.scope.home(target).initializers:
+        if sizes != node.fact(1).entries or target not in node.scope.home(target).initializers:
             draft.inputs[1] = draft.constant("shape", sizes)
         return
-    if entries is not None and _has_no_zero_to_misread(node, entries):
+    written = node.fact(1).entries or [None, None]
+    if len(written) > 1 and (None in written or -1 in written):
+        if not any(_may_be_zero(node, entry) for entry in written):
+            return
+        draft.inputs[1] = _with_rest_worked_out(draft, target)
+    elif all(_is_copied(node, axis, entry) or not _may_be_zero(node, entry) for axis, entry in enumerate(written)):
         return
-    if entries is not None and sum(_may_be_zero(node, entry) for entry in entries) == 1:
-        # The other sizes are not 0, so they decide a -1.
+    elif sum(_may_be_zero(node, entry) for entry in written) == 1:  # The other sizes are not 0, so they decide a -1.
         is_zero = draft.before("Equal", target, draft.constant("zero", 0))
         draft.inputs[1] = draft.before("Where", is_zero, draft.constant("rest", -1), target)
-    else:
-        flat = draft.before("Reshape", draft.inputs[0], draft.constant("flat", [-1]))
-        draft.inputs[0] = draft.before("Expand", flat, ones_and_zeros(draft, target))
+        return
+    flat = draft.before("Reshape", draft.inputs[0], draft.constant("flat", [-1]))
+    draft.inputs[0] = draft.before("Expand", flat, ones_and_zeros(draft, target))
+
+
+def _entries_of(reshape: Node) -> list[Entry] | None:
+    """The target, with a number in place of a -1 that always stands for that number."""
+    entries, shape = reshape.fact(1).entries, reshape.result.shape
+    if entries is None or shape is None or len(entries) != len(shape):
+        return entries
+    return [
+        size if entry == -1 and isinstance(size, int) else entry for entry, size in zip(entries, shape, strict=True)
+    ]
+
+
+def _with_rest_worked_out(draft: Draft, target: str) -> str:
+    """The target, with a size in place of a -1 that stands beside a 0.
+
+    ONNX forbids that pair, but PyTorch exports it, and ONNX Runtime then goes by the sizes that are not 0.
+    """
+    op, zero = draft.before, draft.constant("zero", 0)
+
+    def product_without_zeros(sizes: str) -> str:
+        return op("ReduceProd", op("Add", sizes, op("Cast", op("Equal", sizes, zero), to=TensorProto.INT64)))
+
+    rest = op("Div", product_without_zeros(op("Shape", draft.inputs[0])), product_without_zeros(target))
+    is_open = op("And", op("Equal", target, draft.constant("open", -1)), op("Equal", op("ReduceProd", target), zero))
+    return op("Where", is_open, op("Sub", zero, rest), target)  # The -1 has made the quotient negative.
 
 
 def _fixed_target(reshape: Node, entries: list[Entry]) -> list[int] | None:
@@ -43,18 +74,11 @@ def _fixed_target(reshape: Node, entries: list[Entry]) -> list[int] | None:
         entry if isinstance(entry, int) and entry else 0 if _is_copied(reshape, axis, entry) else -1
         for axis, entry in enumerate(entries)
     ]
-    if -1 in sizes and -1 not in entries:
-        copied = (entry for entry, size in zip(entries, sizes, strict=True) if size == 0)
-        if any(_may_be_zero(reshape, entry) for entry in copied):
-            return None
+    if -1 in sizes and any(
+        _may_be_zero(reshape, entry) for entry, size in zip(entries, sizes, strict=True) if not size
+    ):
+        return None
     return sizes if sizes.count(-1) <= 1 else None
-
-
-def _has_no_zero_to_misread(reshape: Node, entries: list[Entry]) -> bool:
-    """allowzero forbids a 0 beside a -1."""
-    return -1 in entries or all(
-        _is_copied(reshape, axis, entry) or not _may_be_zero(reshape, entry) for axis, entry in enumerate(entries)
-    )
 
 
 def _is_copied(reshape: Node, axis: int, entry: Entry) -> bool:
