@@ -70,9 +70,10 @@ def _leaves_zeros(norm: Finding) -> bool:
 
 
 def _peak_of(norm: Finding, role: str) -> float:
-    """The largest magnitude of a norm's scale or bias, or 1 if that is computed."""
-    parameter = norm.meaning.parameters.get(role)
-    values = parameter and (norm.scope.fact(parameter.name).numbers if parameter.name else parameter.array)
+    """The largest magnitude of a norm's scale or bias, or 1 if that is not a constant."""
+    if (parameter := norm.meaning.parameters.get(role)) is None:
+        return 1.0
+    values = norm.scope.fact(parameter.name).numbers if parameter.name else parameter.array
     return 1.0 if values is None else float(abs(values.astype(np.float64)).max(initial=0))
 
 
