@@ -55,12 +55,19 @@ def _with_rest_worked_out(draft: Draft, target: str) -> str:
     """
     op, zero = draft.before, draft.constant("zero", 0)
 
-    def product_without_zeros(sizes: str) -> str:
-        return op("ReduceProd", op("Add", sizes, op("Cast", op("Equal", sizes, zero), to=TensorProto.INT64)))
+    def zeros_in(sizes: str) -> str:
+        return op("Cast", op("Equal", sizes, zero), to=TensorProto.INT32)
 
-    rest = op("Div", product_without_zeros(op("Shape", draft.inputs[0])), product_without_zeros(target))
-    is_open = op("And", op("Equal", target, draft.constant("open", -1)), op("Equal", op("ReduceProd", target), zero))
-    return op("Where", is_open, op("Sub", zero, rest), target)  # The -1 has made the quotient negative.
+    def product_without_zeros(sizes: str) -> str:
+        """The oldest runtimes reduce no int64."""
+        return op("ReduceProd", op("Add", op("Cast", sizes, to=TensorProto.INT32), zeros_in(sizes)))
+
+    # This is the target if that has a 0, and otherwise all zeros, which leave a -1 as it is.
+    if_empty = op("Mul", target, op("Cast", op("ReduceMax", zeros_in(target)), to=TensorProto.INT64))
+    divisor = product_without_zeros(if_empty)
+    quotient = op("Cast", op("Div", product_without_zeros(op("Shape", draft.inputs[0])), divisor), to=TensorProto.INT64)
+    is_open = op("Equal", if_empty, draft.constant("open", -1))
+    return op("Where", is_open, op("Sub", zero, quotient), target)  # The -1 has made the quotient negative.
 
 
 def _fixed_target(reshape: Node, entries: list[Entry]) -> list[int] | None:
