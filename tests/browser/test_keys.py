@@ -83,7 +83,9 @@ def test_every_letter_and_enter_with_the_focus_on_each_kind_of_control(notebook,
             expect(inspector.locator("button", has_text="Working…")).to_have_count(0)
         notebook.type("Escape", "Escape")
         inspector.get_by_label("Filter").fill("")
-    assert (notebook.page.evaluate("ran"), notebook.page.evaluate(CELLS)) == ([], cells)
+    # JupyterLab looks up its kernels by itself whenever one ends, as that of the last test may meanwhile.
+    ran = [command for command in notebook.page.evaluate("ran") if not command.endswith(":get-kernel")]
+    assert (ran, notebook.page.evaluate(CELLS)) == ([], cells)
 
 
 def test_the_keys_of_the_inspector(notebook):
