@@ -79,7 +79,7 @@ class LayerNorm(Form):
 
 
 class UncentredLayerNorm(LayerNorm):
-    """The same without the subtraction, for ONNX Runtime 1.27 or later. It fits where `layer-norm` has one."""
+    """`layer-norm` without its subtraction of the mean, for ONNX Runtime 1.27 or later. It fits where that has one."""
 
     name = "layer-norm-uncentred"
 

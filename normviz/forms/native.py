@@ -92,7 +92,7 @@ class Native(Form):
 
     @property
     def _stashes_double(self) -> bool:
-        """A float64 norm needs that, since the default `stash_type` would round x to float32."""
+        """Whether the op gets `stash_type` double. In a float64 norm, the default would round x to float32."""
         return self.meaning.kind in SINCE and self.finding.formula_type == TensorProto.DOUBLE
 
     def _op_on(self, builder: Builder, x: gs.Tensor) -> gs.Variable:
@@ -120,7 +120,7 @@ class Native(Form):
 
 
 class SafeNative(Native):
-    """The same op, with what it takes to be right on every input that the chain is right on.
+    """The native op, with what it takes to be right on every input that the chain is right on.
 
     It fits where the bare op would not be. A GroupNormalization that a large mean can reach gets `stash_type` double.
     A LayerNormalization for an older runtime, which passes over `stash_type`, has the mean subtracted first.

@@ -29,7 +29,7 @@ class Decision(NamedTuple):
     form: str | None = None
     """If it is None, the match takes the first choice of whatever the target is."""
     digest: str | None = None
-    """For the acceptance of a rule's match: that of the rule as it was then."""
+    """The digest that the rule had when its match was accepted. Other decisions have none."""
 
 
 @dataclass(frozen=True)
@@ -100,11 +100,11 @@ def parse_decisions(content: bytes, path: Path) -> Decisions:
         raise NormvizError(f'{path} has no list of "decisions".')
     decisions = tuple(_entry(entry, f"Decision {number} in {path}") for number, entry in enumerate(entries, 1))
     _require_one_each(decisions, path)
-    settings = _settings(data, path)
-    extras = {key: value for key, value in data.items() if key not in _OTHER_KEYS and not _setting_for(key, path)}
+    names = {key: name for key in data if (name := _setting_for(key, path))}
+    settings = _settings(data, names, path)
+    extras = {key: value for key, value in data.items() if key not in _OTHER_KEYS and key not in names}
     slips = [f"The key {key!r} in {path} means nothing to normviz, and was passed over." for key in extras]
-    spelt = {key: _setting_for(key, path) for key in data.keys() - _SETTINGS}
-    slips += [f'The key {key!r} in {path} was read as "{name}".' for key, name in sorted(spelt.items()) if name]
+    slips += [f'The key {key!r} in {path} was read as "{name}".' for key, name in sorted(names.items()) if key != name]
     slips += [
         f"'{entry['id']}' has the key {key!r}, which means nothing. Did you mean 'form'?"
         for entry in entries
@@ -123,11 +123,11 @@ def _require_one_each(decisions: Iterable[Decision], path: Path) -> None:
             raise NormvizError(f"{path} has two different decisions on '{decision.id}'. Remove one.")
 
 
-def _settings(data: dict[str, Any], path: Path) -> dict[str, Any]:
-    """The settings that have a value, under their proper names."""
+def _settings(data: dict[str, Any], names: Mapping[str, str], path: Path) -> dict[str, Any]:
+    """The settings that have a value, under their proper names. `names` has the setting that each key spells."""
     settings: dict[str, Any] = {}
-    for key, value in data.items():
-        if (name := _setting_for(key, path)) and value is not None and settings.setdefault(name, value) != value:
+    for key, name in names.items():
+        if (value := data[key]) is not None and settings.setdefault(name, value) != value:
             raise NormvizError(f'{path} gives "{name}" twice, as {settings[name]!r} and as {value!r}. Remove one.')
     return settings
 

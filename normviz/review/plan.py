@@ -38,7 +38,7 @@ class Choices:
     refusal: Refusal | None = None
     """Why there is no preferred form."""
     digest: str | None = None
-    """Of the rule that found it."""
+    """The digest of the rule that found the match, if one did."""
 
     @property
     def meaning(self) -> Meaning:

@@ -273,7 +273,10 @@ class Review:
         return [*notices.of_settings(plan), *lost, *step.notes]
 
     def take_in(self, by_id: Mapping[str, Decision | None], plan: Plan | None = None) -> list[str]:
-        """Decisions and settings that someone else made, which `undo` passes over. Returns what that has undone."""
+        """Decisions and settings that someone else made, which `undo` passes over.
+
+        Returns a sentence for each accepted match that had to be reopened, since its form overlaps another.
+        """
         with self._history.step(is_undoable=False) as step:
             if plan and plan is not step.snapshot.plan:
                 step.retarget(plan)

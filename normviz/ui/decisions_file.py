@@ -37,7 +37,7 @@ class DecisionsFile:
         self.fault = ""
         """Why the file cannot be kept up to date, for as long as that lasts."""
         self.on_news: Callable[[str], None] = lambda sentences: None
-        """Is told what was taken in. It is also called, with no words, when `fault` changes."""
+        """Called with the sentences on what was taken in, or with an empty text if only `fault` has changed."""
         self._agreed = self._as_read(loaded) if loaded else replace(review.snapshot().stored(), entries=())
         self._content: bytes | None = None
         self._compared: Snapshot | None = None
@@ -83,7 +83,9 @@ class DecisionsFile:
         parts += [f"the settings, with the target '{plan.target.name}'"] if plan is not snapshot.plan else []
         notes = self._review.take_in(changes, plan) if parts else []
         self._agreed, self._content, self._compared = theirs, content, None
-        return [f"Took in what was changed in {self.path.name} meanwhile: {' and '.join(parts)}.", *notes] * bool(parts)
+        if not parts:
+            return []
+        return [f"Took in what was changed in {self.path.name} meanwhile: {' and '.join(parts)}.", *notes]
 
     def _plan_with(self, theirs: Decisions, snapshot: Snapshot) -> Plan:
         """The snapshot's plan, with each setting that the file has changed."""

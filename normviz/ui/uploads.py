@@ -13,7 +13,7 @@ _UPLOADS = "normviz-uploads"
 
 
 def new_folder() -> int:
-    """Each upload has its own, so that it can neither overwrite another's model nor pick up its weights."""
+    """Each upload gets a folder, so that it can neither overwrite another's model nor pick up its weights."""
     try:
         Path(_UPLOADS).mkdir(exist_ok=True)
         for number in itertools.count(1):

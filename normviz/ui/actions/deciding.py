@@ -29,8 +29,8 @@ def do_decide_many(request: Request, ids: list[str], status: Decision, form: str
     """
     shown, snapshot = request.snapshot, request.review.snapshot()
     matches = [snapshot.plan.by_id[key] for key in ids]
-    wanted = [each for each in matches if _is_as_shown(each, shown, snapshot)]
-    wanted = [each for each in wanted if _is_eligible(snapshot, each, status, form)]
+    unchanged = (each for each in matches if _is_as_shown(each, shown, snapshot))
+    wanted = [each for each in unchanged if _is_eligible(snapshot, each, status, form)]
     is_keep_picked = status == "accepted" and request.picked is None
     eligible = dict.fromkeys(each for each in wanted if not (is_keep_picked and each.id == request.id))
     _decide(request, [each.id for each in eligible], status, form)
