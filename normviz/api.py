@@ -12,7 +12,7 @@ from normviz.forms.rewriter import Rewriter
 from normviz.graph.inference import Shapes
 from normviz.measure.inputs.given import Inputs
 from normviz.measure.options import Dims, Options
-from normviz.measure.runtime import DEFAULT_TIMEOUT, Job
+from normviz.measure.running.runtime import DEFAULT_TIMEOUT, Job
 from normviz.printable import printable
 from normviz.recognize.rules.rule import Rule, distinct_rules
 from normviz.review import notices

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import HealthCheck, is_hypothesis_test, settings
 
 from normviz.forms import hazards
-from normviz.measure import runs
-from normviz.measure.timing import Timing
+from normviz.measure.comparing import each_provider as runs
+from normviz.measure.timing.speed import Timing
 from normviz.targets import TARGETS
 
 pytest.register_assert_rewrite("graphs")

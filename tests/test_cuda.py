@@ -37,8 +37,9 @@ from normviz.files.source import open_model
 from normviz.forms.fused_cuda import FusedGroupNorm
 from normviz.graph.inference import infer
 from normviz.graph.sizes import describe
-from normviz.measure import providers, runs
-from normviz.measure.timing import Timing
+from normviz.measure.comparing import each_provider as runs
+from normviz.measure.running import starting as providers
+from normviz.measure.timing.speed import Timing
 
 CUDA = {"target": "ort-cuda"}
 SILU = "gate = Sigmoid(n) y = Mul(gate, n)"

@@ -9,7 +9,7 @@ from normviz.files.source import open_model
 from normviz.graph.inference import infer
 from normviz.measure.inputs.samples import Sampler
 from normviz.measure.options import Options
-from normviz.measure.runtime import RunError
+from normviz.measure.running.runtime import RunError
 
 ATTENTION = """
     new = Gather(table, ids)

@@ -26,7 +26,7 @@ import normviz
 from normviz.forms.native import Native
 from normviz.measure import metrics
 from normviz.measure.options import Options
-from normviz.measure.runtime import Job
+from normviz.measure.running.runtime import Job
 from normviz.targets import register
 from normviz.targets.target import Target
 

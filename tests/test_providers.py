@@ -9,10 +9,10 @@ from graphs import QUICK, accepted, group_norm, layer_norm, weight
 
 import normviz
 from normviz.cli import main
-from normviz.measure import providers
-from normviz.measure.ranking import Drawback, drawbacks
-from normviz.measure.runtime import Event
-from normviz.measure.timing import moved_to_cpu, timing
+from normviz.measure.comparing.ranking import Drawback, drawbacks
+from normviz.measure.running import starting as providers
+from normviz.measure.running.runtime import Event
+from normviz.measure.timing.speed import moved_to_cpu, timing
 
 pytestmark = pytest.mark.slow
 

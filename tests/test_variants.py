@@ -6,10 +6,10 @@ import pytest
 from graphs import DATA, in_float16, model, random_feeds, run, weight
 
 from normviz.files.source import open_model
-from normviz.measure.subject import Subject
-from normviz.measure.variants.arithmetic import AS_DECLARED, CONVERTED, FLOAT32, FLOAT64, TRUE_ROUNDING
-from normviz.measure.variants.variant import Variant
-from normviz.measure.variants.watched import Watched
+from normviz.measure.running.subject import Subject
+from normviz.measure.running.variants.arithmetic import AS_DECLARED, CONVERTED, FLOAT32, FLOAT64, TRUE_ROUNDING
+from normviz.measure.running.variants.variant import Variant
+from normviz.measure.running.variants.watched import Watched
 
 X = np.random.default_rng(0).normal(0, 200, (3, 64)).astype(np.float16)
 SQUARE = "s = Mul(x, x) t = Add(s, x) y = Sub(t, s)"

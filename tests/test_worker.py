@@ -12,7 +12,7 @@ from graphs import group_norm
 
 import normviz
 from normviz.measure.options import Options
-from normviz.measure.runtime import CancelledError, Job
+from normviz.measure.running.runtime import CancelledError, Job
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from normviz.cli import commands
 from normviz.errors import NormvizError
-from normviz.measure.runtime import DEFAULT_TIMEOUT
+from normviz.measure.running.runtime import DEFAULT_TIMEOUT
 from normviz.review.typed import parse_dim, parse_shape
 from normviz.targets import DEFAULT_TARGET, TARGETS
 

@@ -9,7 +9,7 @@ from normviz.files.arrays import load_npz
 from normviz.files.paths import user_path
 from normviz.measure.inputs.given import Inputs
 from normviz.measure.options import Options
-from normviz.measure.runtime import Job
+from normviz.measure.running.runtime import Job
 
 FLAGS = ("provider", "python", "inputs", "value", "dim", "tolerance")
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from normviz.files.weights import Array
 from normviz.graph.liveness import Tensor as Place
-from normviz.measure import origins
-from normviz.measure.activations import Activations, can_be_fetched
+from normviz.measure.inputs.activations import Activations, can_be_fetched
 from normviz.measure.options import Options
-from normviz.measure.runtime import RunError, Runtime
-from normviz.measure.session import Session, sampler_for
-from normviz.measure.subject import Subject
-from normviz.measure.variants.arithmetic import FLOAT32
+from normviz.measure.running import ranges as origins
+from normviz.measure.running.runtime import RunError, Runtime
+from normviz.measure.running.session import Session, sampler_for
+from normviz.measure.running.subject import Subject
+from normviz.measure.running.variants.arithmetic import FLOAT32
 
 
 @dataclass(frozen=True)

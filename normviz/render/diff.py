@@ -7,7 +7,7 @@ from functools import cached_property
 from markupsafe import Markup
 
 from normviz.align import Changes
-from normviz.measure.evidence import Evidence
+from normviz.measure.comparing.evidence import Evidence
 from normviz.render import changes, plots
 from normviz.render.changes import Group
 from normviz.render.evidence import cards

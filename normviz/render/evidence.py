@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from markupsafe import Markup
 
-from normviz.measure.evidence import Evidence, Outcome, Output, Probe, Run
+from normviz.measure.comparing.evidence import Evidence, Outcome, Output, Probe, Run
 from normviz.measure.metrics import DECADES, Difference
-from normviz.measure.providers import CPU, label
-from normviz.measure.timing import ALIKE, NOISE
+from normviz.measure.running.starting import CPU, label
+from normviz.measure.timing.speed import ALIKE, NOISE
 from normviz.render import plots
 from normviz.render.evidence_text import input_lines, worst_first
 from normviz.render.markup import join, table, tag

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from normviz.measure.evidence import Evidence, Outcome, Output
-from normviz.measure.providers import label
+from normviz.measure.comparing.evidence import Evidence, Outcome, Output
+from normviz.measure.running.starting import label
 from normviz.render.numbers import counted, short
 from normviz.render.remarks import not_measured, remarks
 from normviz.render.verdicts import verdict

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from markupsafe import Markup
 
 from normviz.forms.form import Form
-from normviz.measure.evidence import Evidence, Probe, Run
-from normviz.measure.probes import TELLING_MEAN
-from normviz.measure.providers import ANY_GPU, label
-from normviz.measure.ranking import is_needed, rank_forms, repairs, worse_probes
-from normviz.measure.timing import Timing
+from normviz.measure.comparing.evidence import Evidence, Probe, Run
+from normviz.measure.comparing.probes import TELLING_MEAN
+from normviz.measure.comparing.ranking import is_needed, rank_forms, repairs, worse_probes
+from normviz.measure.running.starting import ANY_GPU, label
+from normviz.measure.timing.speed import Timing
 from normviz.render.evidence import error_text
 from normviz.render.markup import join, tag
 from normviz.render.numbers import duration

@@ -5,10 +5,10 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from markupsafe import Markup
 
 from normviz.forms.form import Form
-from normviz.measure.evidence import Evidence, Outcome, Probe, Run
-from normviz.measure.probes import TELLING_MEAN
-from normviz.measure.providers import label
-from normviz.measure.ranking import Drawback, drawbacks, is_needed, repairs, worse_probes
+from normviz.measure.comparing.evidence import Evidence, Outcome, Probe, Run
+from normviz.measure.comparing.probes import TELLING_MEAN
+from normviz.measure.comparing.ranking import Drawback, drawbacks, is_needed, repairs, worse_probes
+from normviz.measure.running.starting import label
 from normviz.render.evidence import error_text
 from normviz.render.markup import join, table, tag
 from normviz.render.numbers import duration, short

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from normviz.measure.evidence import Evidence, Probe, Run, one_pass_error
-from normviz.measure.probes import TELLING_MEAN
-from normviz.measure.providers import CPU, label
+from normviz.measure.comparing.evidence import Evidence, Probe, Run, one_pass_error
+from normviz.measure.comparing.probes import TELLING_MEAN
+from normviz.measure.running.starting import CPU, label
 from normviz.render.numbers import counted, duration
 from normviz.render.statement import Figure, Statement, Tone, figure
 from normviz.render.verdicts import verdict

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from markupsafe import Markup
 
-from normviz.measure.evidence import Evidence
+from normviz.measure.comparing.evidence import Evidence
 from normviz.measure.float16.record import AuditRecord
 from normviz.render import audit, evidence, overview
 from normviz.render.markup import join, stylesheet, table, tag

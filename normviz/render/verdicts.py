@@ -3,8 +3,8 @@
 import math
 from dataclasses import replace
 
-from normviz.measure.evidence import FAR, WORSE, Divergence, Evidence, Outcome, Output, Run
-from normviz.measure.providers import ANY_GPU, CPU, label
+from normviz.measure.comparing.evidence import FAR, WORSE, Divergence, Evidence, Outcome, Output, Run
+from normviz.measure.running.starting import ANY_GPU, CPU, label
 from normviz.render.numbers import counted
 from normviz.render.statement import Statement, figure
 

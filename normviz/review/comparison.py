@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from normviz.forms.form import Form
-from normviz.measure.evidence import Evidence
-from normviz.measure.ranking import rank_forms
+from normviz.measure.comparing.evidence import Evidence
+from normviz.measure.comparing.ranking import rank_forms
 from normviz.printable import printable
 from normviz.render import evidence
 from normviz.render.evidence_text import lines

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from normviz.forms.form import Form
-from normviz.measure.evidence import Evidence
+from normviz.measure.comparing.evidence import Evidence
+from normviz.measure.comparing.ranking import is_needed, rank_forms
+from normviz.measure.comparing.whole import compare_choices
 from normviz.measure.options import Options
-from normviz.measure.ranking import is_needed, rank_forms
-from normviz.measure.runtime import Job, runtime
-from normviz.measure.whole import compare_choices
+from normviz.measure.running.runtime import Job, runtime
 from normviz.review.plan import Choices
 from normviz.review.snapshot import Snapshot
 

@@ -10,12 +10,12 @@ from normviz.files.damage import blaming
 from normviz.files.paths import PathLike
 from normviz.files.save import require_writable, save_text
 from normviz.forms.rewriter import Rewriter
-from normviz.measure.divergence import with_divergence
+from normviz.measure.comparing.divergence import with_divergence
+from normviz.measure.comparing.interface import require_same_names
+from normviz.measure.comparing.whole import pair_of_files
 from normviz.measure.inputs.given import Inputs
-from normviz.measure.interface import require_same_names
 from normviz.measure.options import Dims, Options
-from normviz.measure.runtime import DEFAULT_TIMEOUT, Job, runtime
-from normviz.measure.whole import pair_of_files
+from normviz.measure.running.runtime import DEFAULT_TIMEOUT, Job, runtime
 from normviz.printable import printable
 from normviz.render import changes
 from normviz.render.diff import DiffView

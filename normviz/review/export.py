@@ -15,7 +15,7 @@ from markupsafe import Markup
 from normviz.examples import FOLDER
 from normviz.files.paths import PathLike
 from normviz.files.save import save_text
-from normviz.measure.evidence import Evidence
+from normviz.measure.comparing.evidence import Evidence
 from normviz.render import report
 from normviz.render.lesson.pages import conditions
 from normviz.render.markup import join

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from normviz.files.schemas import schema_at
 from normviz.forms.rewriter import raised_opset
 from normviz.graph.index import Node
-from normviz.measure.variants.cuda_ops import is_cuda_only
+from normviz.providers.cuda_ops import is_cuda_only
 from normviz.recognize.meaning import Kind
 from normviz.render.numbers import counted
 from normviz.review.plan import Plan

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from normviz.measure.evidence import Evidence
+from normviz.measure.comparing.evidence import Evidence
 from normviz.measure.float16.record import TensorRange
 from normviz.measure.metrics import Difference
-from normviz.measure.timing import Timing
+from normviz.measure.timing.speed import Timing
 
 _DERIVED: dict[type, tuple[str, ...]] = {
     Evidence: ("verdict", "passed", "difference", "lacks_cuda", "group_offset"),

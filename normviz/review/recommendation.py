@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from normviz.measure.evidence import Evidence
+from normviz.measure.comparing.evidence import Evidence
 from normviz.review.conditions import Conditions
 
 

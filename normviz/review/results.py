@@ -9,19 +9,19 @@ from normviz.forms.form import Form
 from normviz.graph.facts import FLOATS
 from normviz.graph.index import Scope
 from normviz.graph.liveness import Tensor as Place
-from normviz.measure.evidence import Evidence
+from normviz.measure.comparing.evidence import Evidence
+from normviz.measure.comparing.form import FormMeter
+from normviz.measure.comparing.ranking import drawbacks
+from normviz.measure.comparing.whole import compare_folded
 from normviz.measure.float16.audit import audit
 from normviz.measure.float16.chains import Offer
 from normviz.measure.float16.record import AuditRecord, Break
-from normviz.measure.form import FormMeter
 from normviz.measure.options import Options
-from normviz.measure.profile import Profile, profile
-from normviz.measure.providers import CPU
-from normviz.measure.ranking import drawbacks
-from normviz.measure.runtime import Job, runtime
+from normviz.measure.running.runtime import Job, runtime
+from normviz.measure.running.starting import CPU
+from normviz.measure.running.subject import Subject
 from normviz.measure.statistics import Statistics, statistics
-from normviz.measure.subject import Subject
-from normviz.measure.whole import compare_folded
+from normviz.measure.timing.profile import Profile, profile
 from normviz.recognize.meaning import Kind
 from normviz.render.numbers import counted
 from normviz.review.comparison import Comparison

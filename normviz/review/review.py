@@ -13,7 +13,7 @@ from normviz.files.paths import PathLike, user_path
 from normviz.forms.form import Form
 from normviz.measure.inputs.given import Inputs, listed
 from normviz.measure.options import Dims, Options
-from normviz.measure.runtime import DEFAULT_TIMEOUT, Job
+from normviz.measure.running.runtime import DEFAULT_TIMEOUT, Job
 from normviz.printable import printable
 from normviz.recognize.finding import Finding
 from normviz.render import words

@@ -7,8 +7,8 @@ from pathlib import Path
 from rpds import HashTrieMap
 
 from normviz.errors import NormvizError
-from normviz.measure.evidence import Evidence
-from normviz.measure.ranking import rank_forms
+from normviz.measure.comparing.evidence import Evidence
+from normviz.measure.comparing.ranking import rank_forms
 from normviz.recognize.finding import Finding
 from normviz.review.conditions import Conditions
 from normviz.review.confirmation import Confirmation, Measured

@@ -9,7 +9,7 @@ import traitlets
 from normviz.files.paths import PathLike
 from normviz.graph.index import Node
 from normviz.measure.options import Options
-from normviz.measure.runtime import Job
+from normviz.measure.running.runtime import Job
 from normviz.printable import printable
 from normviz.render import changes
 from normviz.render.changes import Group

@@ -15,8 +15,8 @@ from normviz.forms.rewriter import Rewriter
 from normviz.graph.inference import Shapes
 from normviz.measure.float16.record import AuditRecord, Break
 from normviz.measure.options import Options
-from normviz.measure.profile import Profile
-from normviz.measure.providers import label, label_of_spelling
+from normviz.measure.running.starting import label, label_of_spelling
+from normviz.measure.timing.profile import Profile
 from normviz.recognize.rules.rule import Rule
 from normviz.render.numbers import counted
 from normviz.review import preview

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from normviz.graph.lowering import LOWEST
-from normviz.measure import providers
+from normviz.measure.running import starting as providers
 from normviz.render.form_table import ratio_text
 from normviz.render.numbers import duration, short
 from normviz.render.remarks import warnings

@@ -10,7 +10,7 @@ from normviz.errors import NormvizError
 from normviz.files.paths import PathLike
 from normviz.files.source import Model
 from normviz.files.weights import byte_size, tensors
-from normviz.measure.runtime import CancelledError, Job
+from normviz.measure.running.runtime import CancelledError, Job
 
 Purpose = Literal["watch", "measure", "compare", "audit", "profile", "statistics", "recommend", "save"]
 """Nobody has asked for a watch: it measures the match in view."""

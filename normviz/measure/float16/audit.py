@@ -11,7 +11,7 @@ from normviz.forms.form import Form
 from normviz.forms.rewriter import Rewriter
 from normviz.graph.facts import FLOATS, OVERFLOWS_FLOAT16
 from normviz.graph.index import Node, Scope
-from normviz.measure import origins
+from normviz.measure.comparing.whole import folded
 from normviz.measure.float16.chains import Chains, Offers
 from normviz.measure.float16.faults import Fault, Survey
 from normviz.measure.float16.record import AuditRecord, Break, TensorRange
@@ -19,13 +19,13 @@ from normviz.measure.float16.search import harmful, with_its_causes
 from normviz.measure.inputs.samples import Trial, has_nan
 from normviz.measure.metrics import Difference, difference, mismatched
 from normviz.measure.options import Options
-from normviz.measure.providers import environment_notes
-from normviz.measure.runtime import RunError, Runtime
-from normviz.measure.session import Session, sampler_for
-from normviz.measure.subject import Subject
-from normviz.measure.variants.arithmetic import CONVERTED, FLOAT32, TRUE_ROUNDING
-from normviz.measure.variants.watched import Range
-from normviz.measure.whole import folded
+from normviz.measure.running import ranges as origins
+from normviz.measure.running.runtime import RunError, Runtime
+from normviz.measure.running.session import Session, sampler_for
+from normviz.measure.running.starting import environment_notes
+from normviz.measure.running.subject import Subject
+from normviz.measure.running.variants.arithmetic import CONVERTED, FLOAT32, TRUE_ROUNDING
+from normviz.measure.running.variants.watched import Range
 
 
 def audit(

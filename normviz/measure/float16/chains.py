@@ -12,15 +12,15 @@ from normviz.files.weights import Array
 from normviz.forms.form import Form
 from normviz.forms.rewriter import Rewriter, raised_opset
 from normviz.graph.index import Node, Scope
-from normviz.measure.activations import Activations
-from normviz.measure.excerpt import excerpt
+from normviz.measure.comparing.excerpt import excerpt
+from normviz.measure.comparing.form import activations_of, worst_difference
 from normviz.measure.float16.faults import Fault
-from normviz.measure.form import activations_of, worst_difference
+from normviz.measure.inputs.activations import Activations
 from normviz.measure.inputs.samples import Sample
 from normviz.measure.options import TOLERANCES
-from normviz.measure.runtime import RunError, Runtime
-from normviz.measure.session import Session
-from normviz.measure.variants.arithmetic import Arithmetic
+from normviz.measure.running.runtime import RunError, Runtime
+from normviz.measure.running.session import Session
+from normviz.measure.running.variants.arithmetic import Arithmetic
 from normviz.recognize.finding import Finding
 
 

@@ -12,7 +12,7 @@ from typing import Literal
 from normviz.graph.constant_folding import CASTS, INEQUALITIES, RESHAPES
 from normviz.graph.facts import OVERFLOWS_FLOAT16
 from normviz.graph.index import Node
-from normviz.measure.variants.watched import Range
+from normviz.measure.running.variants.watched import Range
 
 Problem = Literal["overflow", "underflow", "nan", "rounding"]
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from normviz.graph.index import Node
 from normviz.measure.float16.faults import Fault
 from normviz.measure.options import TOLERANCES
-from normviz.measure.variants.watched import Range
+from normviz.measure.running.variants.watched import Range
 
 _MAX_RUNS = 24
 _MAX_STEPS = 6

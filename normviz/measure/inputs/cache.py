@@ -10,7 +10,7 @@ import numpy as np
 from normviz.files.weights import Array
 from normviz.graph.facts import FLOATS
 from normviz.graph.index import Scope
-from normviz.measure.runtime import Feeds
+from normviz.measure.running.runtime import Feeds
 
 
 def cache_of(main: Scope, inputs: Iterable[str]) -> dict[str, str]:

@@ -16,7 +16,7 @@ from normviz.measure.inputs.given import read_inputs
 from normviz.measure.inputs.sizes import Choice, Sizes
 from normviz.measure.inputs.values import Style, Values
 from normviz.measure.options import Options
-from normviz.measure.runtime import Feeds, RunError
+from normviz.measure.running.runtime import Feeds, RunError
 
 MAX_ELEMENTS = 1 << 28
 """The largest input that is filled at random."""

@@ -10,7 +10,7 @@ from normviz import examples
 from normviz.errors import NormvizError
 from normviz.files.paths import user_path
 from normviz.files.save import require_writable
-from normviz.measure.runtime import Job
+from normviz.measure.running.runtime import Job
 from normviz.render.numbers import counted, in_bytes
 from normviz.render.statement import Tone
 from normviz.render.words import first_few

@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 from markupsafe import Markup
 
 from normviz.graph.outline.part import Part
-from normviz.measure.profile import Profile
-from normviz.measure.providers import label
+from normviz.measure.running.starting import label
+from normviz.measure.timing.profile import Profile
 from normviz.render import overview
 from normviz.render.markup import tag
 from normviz.render.numbers import counted, duration

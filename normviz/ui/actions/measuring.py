@@ -11,7 +11,7 @@ from markupsafe import Markup
 from normviz.errors import NormvizError
 from normviz.forms.form import Form
 from normviz.graph.facts import FLOATS
-from normviz.measure.runtime import CancelledError, Job, RunError
+from normviz.measure.running.runtime import CancelledError, Job, RunError
 from normviz.render import audit, evidence
 from normviz.render.form_table import FormCells
 from normviz.render.remarks import warnings

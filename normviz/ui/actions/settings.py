@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 from normviz.errors import NormvizError
 from normviz.files.paths import user_path
 from normviz.graph.inference import Shapes
-from normviz.measure import providers
 from normviz.measure.inputs.given import Inputs, read_inputs
 from normviz.measure.inputs.sizes import Sizes
+from normviz.measure.running import starting as providers
 from normviz.render.numbers import shape_text
 from normviz.review.typed import parse_dim, parse_shape
 from normviz.targets import target_named

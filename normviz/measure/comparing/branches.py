@@ -1,0 +1,57 @@
+"""Run the branches of two models' Ifs that their inputs would not take."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import combinations, islice
+from typing import NamedTuple
+
+from normviz.graph.index import Node
+from normviz.measure.inputs.samples import Sample, Trial
+from normviz.measure.running.runtime import Feeds, RunError, Runtime
+from normviz.measure.running.session import Session, arithmetic_on
+from normviz.measure.running.subject import Subject
+from normviz.measure.running.variants.steered import Steered
+
+_MAX_RUNS = 16
+
+
+class Detours(NamedTuple):
+    trials: list[Trial]
+    """Of the original."""
+    results: list[Feeds]
+    """Of the change, on the same samples."""
+    notes: list[str]
+    """On what was left out."""
+
+
+def run_other_branches(runtime: Runtime, before: Subject, after: Subject, first: Sample, provider: str) -> Detours:
+    """The first sample again, with one If flipped at a time. A RunError is the change's fault."""
+    if len(before.forks) != len(after.forks):
+        return Detours([], [], ["The two models have different Ifs, so only the branches that the inputs take ran."])
+    if not (samples := list(islice(_samples(before, first), _MAX_RUNS + 1))):
+        return Detours([], [], [])
+    trials: list[Trial] = []
+    notes = []
+    if samples[_MAX_RUNS:]:
+        notes.append(f"Only the first {_MAX_RUNS} of the branches that the inputs do not take were run.")
+    with _session(runtime, before, provider) as session:
+        for sample in samples[:_MAX_RUNS]:
+            try:
+                trials.append((sample, session.run(sample.feeds)))
+            except RunError:
+                notes.append(f"The original cannot run {sample.name} on these inputs, so that was left out.")
+    with _session(runtime, after, provider) as session:
+        return Detours(trials, [session.run(sample.feeds) for sample, _ in trials], notes)
+
+
+def _samples(subject: Subject, first: Sample) -> Iterator[Sample]:
+    """An If inside others is reached by flipping some of those, and we do not know which."""
+    for node in subject.forks:
+        around: list[Node] = [other for other in subject.forks if other is not node and node.lies_within([other])]
+        for flipped in (each for count in range(len(around) + 1) for each in combinations(around, count)):
+            name = f"the other branch of {' and '.join(map(str, (*flipped, node)))}"
+            yield replace(first, name=name, feeds={**first.feeds, **Steered.flipping(subject, {*flipped, node})})
+
+
+def _session(runtime: Runtime, subject: Subject, provider: str) -> Session:
+    return Session.of_variant(runtime, subject, Steered(subject, arithmetic_on(provider, subject)).whole(), provider)

@@ -1,0 +1,128 @@
+"""One chain and one form of it as two small models with the same inputs, and random values for those."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from normviz.files.source import Model
+from normviz.files.weights import Array, Weights
+from normviz.forms.form import Form
+from normviz.graph.facts import Fact, numpy_type
+from normviz.graph.index import Node
+from normviz.graph.liveness import needed_for
+from normviz.graph.opset import ir_version_for
+from normviz.graph.patch import Patch
+from normviz.graph.sizes import Shape, Symbolic, Unknown, bind, sources
+from normviz.measure.running.runtime import RunError
+from normviz.measure.running.subject import Subject
+
+_DYNAMIC_SIZES = (64, 32, 16, 8, 4)
+_LEAST = _DYNAMIC_SIZES[-1]
+_MAX_ELEMENTS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    form: Form
+    before: Subject
+    after: Subject
+    free: dict[str, Fact]
+    """The inputs: the data, and any weights and sizes that come from elsewhere at run time."""
+    constants: dict[str, Array]
+
+    @property
+    def data(self) -> str:
+        return self.form.inputs[0]
+
+    def as_declared(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        with np.errstate(over="ignore"):
+            return {name: array.astype(numpy_type(self.free[name].dtype)) for name, array in feeds.items()}
+
+    def random_inputs(self, rng: np.random.Generator, batch: int) -> dict[str, Array]:
+        """With this batch if that is dynamic, and other dynamic sizes as large as keeps a measurement quick."""
+        shape = self.free[self.data].shape or ()
+        options = [_with_batch(shape, batch, size) for size in _DYNAMIC_SIZES]
+        # An axis such as T − 399 needs more than the usual sizes.
+        options = [each for each in options if all(bind(axis, each) > 0 for axis in shape)] or [_least_for(shape)]
+        small = (each for each in options if math.prod(bind(axis, each) for axis in shape) <= _MAX_ELEMENTS)
+        sizes = next(small, options[-1])
+        return {name: _random(name, fact, sizes, rng) for name, fact in self.free.items()}
+
+
+def excerpt(form: Form, patch: Patch) -> Excerpt:
+    scope, chain = form.finding.scope, _computation(form)
+    outside = _outside(form, chain, patch)
+    free = _free(outside)
+    constants = {name: numbers for name, fact in outside.items() if (numbers := fact.numbers) is not None}
+
+    def model(body: Patch, opset: int) -> Model:
+        inputs, outputs = ([scope.fact(name).declaration(name) for name in names] for names in (free, form.outputs))
+        stored = [onnx.numpy_helper.from_array(array, name) for name, array in constants.items()]
+        graph = onnx.helper.make_graph(body.nodes, "fold", inputs, outputs, [*body.constants, *stored])
+        opsets = [onnx.helper.make_opsetid(*entry) for entry in {**body.domains, "": opset}.items()]
+        proto = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=ir_version_for(opset))
+        return Model(proto, Weights(proto, None), None)
+
+    before = Subject(model(Patch([node.resolved() for node in chain], domains=scope.opsets), scope.opset))
+    return Excerpt(form, before, Subject(model(patch, form.opset), original=before), free, constants)
+
+
+def free_inputs(form: Form, patch: Patch) -> list[str]:
+    return list(_free(_outside(form, _computation(form), patch)))
+
+
+def _free(outside: Mapping[str, Fact]) -> dict[str, Fact]:
+    return {name: fact for name, fact in outside.items() if fact.numbers is None}
+
+
+def _outside(form: Form, chain: list[Node], patch: Patch) -> dict[str, Fact]:
+    """What the chain or the form reads of the model around it."""
+    written = {name for node in chain for name in node.outputs}
+    read = [*form.inputs, *(name for node in chain for name in node.reads), *sorted(patch.reads)]
+    return {name: form.finding.scope.fact(name) for name in read if name not in written}
+
+
+def _computation(form: Form) -> list[Node]:
+    """The nodes that compute the form's outputs from its inputs, whether or not it removes them."""
+    scope, reached = form.finding.scope, set(form.inputs)
+    nodes = []
+    for node in needed_for(scope, form.outputs, lambda name: name in reached or scope.fact(name).numbers is not None):
+        if not reached.isdisjoint(node.reads):
+            nodes.append(node)
+            reached.update(node.outputs)
+    return nodes
+
+
+def _with_batch(shape: Shape, batch: int, other_sizes: int) -> Mapping[Unknown, int]:
+    """A batch that came of broadcasting must equal those that it came of."""
+    own = sources(shape[:1]) if len(shape) > 1 else []
+    covered = sources(size for unknown in own for size in unknown.covers)
+    return defaultdict(lambda: other_sizes, dict.fromkeys([*own, *covered], batch))
+
+
+def _least_for(shape: Shape) -> Mapping[Unknown, int]:
+    """Powers of two, raised one at a time for as long as that helps an axis which is still too short."""
+    sizes: dict[Unknown, int] = defaultdict(lambda: 1)
+    for axis in shape:
+        for unknown in sources([axis]):
+            while bind(axis, sizes) < min(_LEAST, bind(axis, sizes | {unknown: 2 * sizes[unknown]})):
+                sizes[unknown] *= 2
+    return sizes
+
+
+def _random(name: str, fact: Fact, sizes: Mapping[Unknown, int], rng: np.random.Generator) -> Array:
+    def number(entry: object) -> object:
+        return bind(entry, sizes) if isinstance(entry, Symbolic) else entry
+
+    entries = None if fact.value is None else fact.value.ravel().tolist()
+    if not fact.dtype or None in (entries or ()):
+        raise RunError(f"The chain reads '{name}', which cannot be generated. Compare the whole model instead.")
+    shape = [bind(size, sizes) for size in (fact.shape if fact.shape is not None else (1024,))]
+    if entries is not None:
+        return np.array(list(map(number, entries))).reshape(shape).astype(numpy_type(fact.dtype))
+    values = rng.standard_normal(shape) if fact.fill is None else np.full(shape, number(fact.fill))
+    return np.asarray(values).astype(numpy_type(fact.dtype))

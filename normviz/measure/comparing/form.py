@@ -1,0 +1,200 @@
+"""Compare one chain with one form of it, and both with the truth."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from normviz.files.weights import Array
+from normviz.forms.form import Form
+from normviz.forms.rewriter import Rewriter
+from normviz.measure.comparing import each_provider as runs
+from normviz.measure.comparing.evidence import FAR, Evidence, Outcome, Probe, Run
+from normviz.measure.comparing.excerpt import Excerpt, excerpt, free_inputs
+from normviz.measure.comparing.judging import outcome_of_probe, output_of
+from normviz.measure.comparing.probes import Case, cases
+from normviz.measure.inputs.activations import Activations
+from normviz.measure.inputs.samples import Sample, Sampler
+from normviz.measure.metrics import Difference, difference
+from normviz.measure.options import Options
+from normviz.measure.precision import precision_of
+from normviz.measure.running import starting as providers
+from normviz.measure.running.runtime import Feeds, RunError, Runtime
+from normviz.measure.running.session import Session, sampler_for
+from normviz.measure.running.subject import Subject
+from normviz.measure.running.variants.arithmetic import FLOAT64
+
+_TIMING_SECONDS = 0.4
+_NO_KERNEL = (
+    "is not a registered function/op",
+    "Could not find an implementation",
+    "under development",
+    "Kernel not found",
+)
+"""How ONNX Runtime says that it lacks an op, or the opset."""
+
+
+class FormMeter:
+    """Measures forms one after another in one worker.
+
+    The forms in `real` get the activations that reach their chains too, for which the model must run up to each.
+    That is on `samples`, if the model's inputs have been chosen already.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        rewriter: Rewriter,
+        options: Options,
+        real: Collection[Form],
+        samples: Sequence[Sample] = (),
+    ) -> None:
+        self._runtime, self._rewriter, self._options, self._real = runtime, rewriter, options, set(real)
+        self._sampler = sampler_for(runtime, Subject(rewriter.model, rewriter.main), options)
+        self._activations = activations_of(runtime, rewriter, real, samples or self._sampler)
+
+    def compare(self, subject: str, form: Form, *, extreme: bool = True) -> Evidence:
+        """`extreme` adds the inputs that only warn."""
+        runtime, options, is_chosen = self._runtime, self._options, self._sampler.is_chosen
+        part, notes, real = excerpt(form, self._rewriter.patch(form)), providers.environment_notes(runtime), []
+        try:
+            real = self._real_inputs(part)
+        except RunError as error:
+            if is_chosen and form.finding.scope is self._rewriter.main:
+                raise
+            notes.append(f"No real activations: {error}")
+        probed = list(cases(part, real, options.seed, like_real=is_chosen, extreme=extreme))
+        precision = precision_of(form.finding.dtype)
+        results = runs.on_each_provider(runtime, options, _Pair(runtime, part, probed, precision, options).measure)
+        feeds = probed[0].feeds
+        return Evidence(
+            subject,
+            precision,
+            options.tolerance_for(precision),
+            {name: f"{array.dtype.name} {list(array.shape)}, seed {options.seed}" for name, array in feeds.items()},
+            results,
+            runtime.about["version"],
+            (*notes, *runs.notes_on(results, part.before, part.after, options)),
+            fingerprint=self._sampler.fingerprint,
+            makes_runnable=bool(part.before.stand_ins),
+            makes_portable=self._rewriter.cannot_stay(form.finding),
+            is_for_cuda=form.is_for_cuda,
+        )
+
+    def _real_inputs(self, part: Excerpt) -> list[Feeds]:
+        if part.form not in self._real:
+            return []
+        return list(map(part.as_declared, self._activations.of(part.form.finding.scope, list(part.free))))
+
+
+def activations_of(
+    runtime: Runtime, rewriter: Rewriter, forms: Collection[Form], source: Sampler | Sequence[Sample]
+) -> Activations:
+    wanted = [(form.finding.scope, name) for form in forms for name in free_inputs(form, rewriter.patch(form))]
+    has_rule = any(form.finding.rule for form in forms)
+    return Activations(runtime, Subject(rewriter.model, rewriter.main), wanted, source, varied=has_rule)
+
+
+def worst_difference(form: Form, expected: Feeds, actual: Feeds, precision: str) -> Difference:
+    each = (difference(name, expected[name], actual[name], precision) for name in form.outputs)
+    return max(each, key=lambda found: found.error)
+
+
+@dataclass
+class _Pair:
+    runtime: Runtime
+    part: Excerpt
+    cases: Sequence[Case]
+    precision: str
+    options: Options
+
+    def measure(self, provider: str) -> tuple[Run, Feeds]:
+        runtime, sides = self.runtime, (self.part.before, self.part.after)
+        runtime.job.progress(f"Comparing outputs on {providers.label(provider)}")
+        before, after = (Session.on(runtime, side, provider) for side in sides)
+        # Extreme inputs try a kernel's arithmetic, which another provider's would misrepresent.
+        is_elsewhere = self.part.form.is_for_cuda and provider not in providers.RUN_CUDA_OPS
+        try:
+            with before:
+                tried, expected = _run(before, [case for case in self.cases if case.decides or not is_elsewhere])
+        except RunError as error:
+            return Run(provider, unchecked=str(error)), {}
+        try:
+            with after:
+                actual = [after.run(case.feeds) for case in tried]
+        except RunError as error:
+            return self._failed(provider, str(error)), {}
+        probes = tuple(map(self._probe, tried, expected, actual))
+        agrees = any(each.is_real and each.difference.outcome in (Outcome.SAME, Outcome.BETTER) for each in probes)
+        differs = any(each.is_real and each.difference.outcome == Outcome.DIFFERENT for each in probes)
+        lacks_real = self.part.form.trust == "measured" and not agrees and not differs
+        run = runs.run_of(provider, self.part.after)
+        run = replace(run, outputs=(probes[0].difference,), probes=probes, lacks_real=lacks_real)
+        if self.options.speed:
+            run = runs.with_speed(runtime, run, sides, self.cases[0].feeds, _TIMING_SECONDS)
+        return run, actual[0]
+
+    def _failed(self, provider: str, error: str) -> Run:
+        """That the runtime lacks a rule's op says nothing about the rule."""
+        form = self.part.form
+        if form.finding.rule and any(sign in error for sign in _NO_KERNEL):
+            reason = f"{form.summary} cannot run on {providers.label(provider)} here, so the rule is not checked"
+            return Run(provider, no_kernel=f"{reason} ({error})")
+        return Run(provider, failure=error)
+
+    def _truth(self, case: Case, before: Feeds) -> Feeds:
+        """A rule has no formula, so its own nodes give that, in float64 as far as the runtime can."""
+        if not self.part.form.finding.rule:
+            return self.part.form.reference({**self.part.constants, **case.feeds})
+        return self._in_float64(case.feeds) or before
+
+    def _probe(self, case: Case, before: Feeds, after: Feeds) -> Probe:
+        form, truth = self.part.form, self._truth(case, before)
+        found = output_of(self._difference(before, after), case.name, self.precision, self.options)
+        errors = self._difference(truth, before), self._difference(truth, after)
+        if found.error <= found.tolerance:
+            outcome = _of_alike(before[found.name])
+        elif self._chain_confirms(truth, case.feeds, found.tolerance):
+            is_strict = self.options.is_strict(self.precision)
+            outcome = outcome_of_probe(found, errors[0].error, errors[1].error, is_strict=is_strict)
+        else:
+            outcome = Outcome.DIFFERENT
+        found = replace(found, outcome=outcome, error_before=errors[0].error, error_after=errors[1].error)
+        decides = case.decides or (case.may_refute and errors[0].error <= found.tolerance < found.error / FAR)
+        x = case.feeds[self.part.data].astype(np.float64)
+        offset = float(abs(x.mean()) / x.std()) if x.size and np.isfinite(x).all() and np.ptp(x) > 0 else None
+        group_offset = form.largest_offset(case.feeds) if case.is_real and form.is_one_pass else None
+        return Probe(case.name, offset, found, *errors, decides, case.mean, case.is_real, group_offset)
+
+    def _difference(self, expected: Feeds, actual: Feeds) -> Difference:
+        return worst_difference(self.part.form, expected, actual, self.precision)
+
+    def _chain_confirms(self, truth: Feeds, feeds: Feeds, tolerance: float) -> bool:
+        """The form and its reference come from one proof. If that were wrong, the two would still agree."""
+        exact = self._in_float64(feeds)
+        return exact is not None and self._difference(truth, exact).error <= tolerance
+
+    def _in_float64(self, feeds: Feeds) -> Feeds | None:
+        with suppress(RunError), Session.of(self.runtime, self.part.before, FLOAT64) as session:
+            return session.run(feeds)
+        return None
+
+
+def _run(original: Session, wanted: Sequence[Case]) -> tuple[list[Case], list[Feeds]]:
+    """Those that it takes, and what it gives for each."""
+    tried, results = list[Case](), list[Feeds]()
+    for case in wanted:
+        try:
+            results.append(original.run(case.feeds))
+            tried.append(case)
+        except RunError:
+            if not case.is_optional:
+                raise
+    return tried, results
+
+
+def _of_alike(before: Array) -> Outcome:
+    if not before.size:
+        return Outcome.EMPTY
+    return Outcome.SAME if np.isfinite(before).any() else Outcome.NOT_FINITE

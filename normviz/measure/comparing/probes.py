@@ -1,0 +1,110 @@
+"""The kinds of input on which one form is held against its chain."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from normviz.files.weights import Array
+from normviz.graph.facts import FLOATS, MAX_FLOAT16
+from normviz.measure.comparing.excerpt import Excerpt
+from normviz.measure.running.runtime import Feeds, RunError
+
+MEANS = (1, 10, 100, 1000)
+TELLING_MEAN = 100
+"""Far enough from zero to expose a one-pass variance, and within the reach of real activations."""
+
+_TINY, _LARGE = 1e-3, 300
+"""Deviations at which an epsilon matters, and at which a square overflows float16."""
+
+_MAX_BOUNDARY = 1e18
+"""The square of a larger value overflows float32, after which nothing can be compared."""
+
+
+class Case(NamedTuple):
+    name: str
+    feeds: Feeds
+    decides: bool
+    mean: int | None = None
+    is_real: bool = False
+    is_optional: bool = False
+    """Whether it is left out if the original fails on it."""
+    may_refute: bool = False
+    """Whether it decides after all if the original is accurate on it, and the form is far off."""
+
+
+def cases(part: Excerpt, real: Sequence[Feeds], seed: int, *, like_real: bool, extreme: bool) -> Iterator[Case]:
+    """`like_real` takes the sizes from the real activations. `extreme` adds the inputs that only warn."""
+    rng = np.random.default_rng(seed)
+    # Of a rule's nodes nothing is known: they may take indices, or sizes that must agree.
+    keeps_real = bool(real and part.form.finding.rule)
+    single = real[0] if real and (like_real or keeps_real) else part.random_inputs(rng, batch=1)
+    double = single if keeps_real else part.random_inputs(rng, batch=2)
+    noise, is_float = rng.standard_normal(single[part.data].shape), single[part.data].dtype.kind not in "iu"
+    if is_float or not keeps_real:
+        yield Case("ordinary", _having(part, single, noise if is_float else abs(noise) * 30), decides=True, mean=0)
+    for number, feeds in enumerate(real, 1):
+        yield Case(f"real activations {number}" if real[1:] else "real activations", feeds, decides=True, is_real=True)
+    if keeps_real:
+        yield from _at_other_sizes(part, single, rng)
+    if not is_float:
+        return
+    yield Case("tiny", _scaled(part, double, _TINY), decides=True)
+    if part.form.finding.rule:
+        yield from _against_a_rule(part, single, rng)
+    elif extreme:
+        yield Case("large", _scaled(part, double, _LARGE), decides=False)
+    if extreme:
+        yield from _far_from_zero(part, single, noise)
+
+
+def _having(part: Excerpt, feeds: Feeds, values: Array) -> Feeds:
+    return {**feeds, part.data: np.asarray(values).astype(feeds[part.data].dtype)}
+
+
+def _far_from_zero(part: Excerpt, feeds: Feeds, noise: Array) -> Iterator[Case]:
+    for mean in MEANS:
+        yield Case(f"mean {mean}", _having(part, feeds, noise + mean), decides=False, mean=mean)
+    yield Case("constant", _having(part, feeds, noise * 0 + 0.7), decides=False)
+
+
+def _at_other_sizes(part: Excerpt, real: Feeds, rng: np.random.Generator) -> Iterator[Case]:
+    """A rule may hold only for a batch of 1, which is what the real activations often have."""
+    with suppress(RunError):
+        feeds = part.random_inputs(rng, batch=3)
+        if any(array.shape != real[name].shape for name, array in feeds.items()):
+            yield Case("resized", feeds, decides=True, is_optional=True)
+
+
+def _against_a_rule(part: Excerpt, feeds: Feeds, rng: np.random.Generator) -> Iterator[Case]:
+    """Ordinary values cannot tell Clip(x, 0, 6) from Relu, nor ≥ from >."""
+    facts = part.free.items()
+    varied = [name for name, fact in facts if fact.is_data and not fact.from_weights and fact.dtype in FLOATS]
+    large, boundary = dict(feeds), dict(feeds)
+    for name in varied:
+        shape, dtype = feeds[name].shape, feeds[name].dtype
+        values = _boundaries(part, MAX_FLOAT16 if dtype == np.float16 else _MAX_BOUNDARY)
+        large[name] = np.asarray(_LARGE * rng.standard_normal(shape)).astype(dtype)
+        boundary[name] = rng.permutation(np.resize(values, feeds[name].size)).reshape(shape).astype(dtype)
+    yield Case("large", large, decides=False, is_optional=True, may_refute=True)
+    yield Case("boundary", boundary, decides=False, is_optional=True, may_refute=True)
+
+
+def _boundaries(part: Excerpt, limit: float) -> list[float]:
+    """Zero, each single number that either side holds, and twice that, with both signs."""
+    numbers = {0.0}
+    for node in (*part.before.main.nodes, *part.after.main.nodes):
+        numbers |= {float(node.scope.fact(name).uniform or 0) for name in node.inputs}
+        numbers |= {attribute.f for attribute in node.attributes.values()}
+    values = {factor * number for number in numbers for factor in (1, -1, 2, -2)}
+    return sorted((value for value in values if abs(value) <= limit), key=abs)
+
+
+def _scaled(part: Excerpt, feeds: Feeds, factor: float) -> Feeds:
+    """What is added to the data is scaled with it."""
+    names = [name for name in part.form.data_inputs if name in feeds]
+    return {
+        **feeds,
+        **{name: np.asarray(feeds[name].astype(np.float64) * factor).astype(feeds[name].dtype) for name in names},
+    }

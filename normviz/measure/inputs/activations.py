@@ -1,0 +1,68 @@
+"""The tensors that reach chains in a run of the model."""
+
+from collections.abc import Sequence
+
+from normviz.files.weights import Array
+from normviz.graph.index import Scope
+from normviz.graph.liveness import Tensor as Place
+from normviz.measure.inputs.samples import Sample, Sampler
+from normviz.measure.running.runtime import Feeds, RunError, Runtime
+from normviz.measure.running.session import Session
+from normviz.measure.running.subject import Subject
+from normviz.measure.running.variants.arithmetic import FLOAT32
+from normviz.measure.running.variants.variant import Variant
+
+_BUDGET = 1 << 28
+"""About how many bytes are fetched in one run."""
+
+
+class Activations:
+    """They are computed in float32, so that an overflow in one chain does not spoil what reaches the next.
+
+    `wanted` lists the tensors that will be asked for, in order. One run fetches as many of them as fit the budget,
+    judging by the largest so far. `source` has the model's inputs, or finds some; if `varied`, of several sizes.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        subject: Subject,
+        wanted: Sequence[Place],
+        source: Sampler | Sequence[Sample],
+        *,
+        varied: bool = False,
+    ) -> None:
+        self._runtime, self._subject, self._source, self._varied = runtime, subject, source, varied
+        self._wanted = list(dict.fromkeys(place for place in wanted if can_be_fetched(place[0])))
+        self._held: dict[Place, list[Array]] = {}
+        self._largest = 0
+
+    def of(self, scope: Scope, names: Sequence[str]) -> list[Feeds]:
+        """For each sample."""
+        if not can_be_fetched(scope):
+            raise RunError("the chain lies in a nested graph, whose tensors the runtime does not hand out.")
+        if missing := self._subject.model.weights.missing:
+            raise RunError(f"the weights file '{missing[0]}' is missing.")
+        places = [(scope, name) for name in names]
+        if not self._held.keys() >= set(places):
+            start = self._wanted.index(places[0]) if places[0] in self._wanted else len(self._wanted)
+            count = _BUDGET // self._largest if self._largest else 0
+            self._fetch(list(dict.fromkeys([*places, *self._wanted[start : start + count]])))
+        return [dict(zip(names, each, strict=True)) for each in zip(*map(self._held.__getitem__, places), strict=True)]
+
+    def _fetch(self, places: Sequence[Place]) -> None:
+        self._runtime.job.progress("Running the model up to there")
+        self._held, names = {}, {f"normviz activation {k}": place for k, place in enumerate(places)}
+        variant = Variant(self._subject, FLOAT32).up_to(names)
+        with Session.of_variant(self._runtime, self._subject, variant) as session:
+            if isinstance(self._source, Sampler):
+                results = [outputs for _, outputs in self._source.trials(session.run, varied=self._varied)]
+            else:
+                results = [session.run(sample.feeds) for sample in self._source]
+        for name, (scope, tensor) in names.items():
+            self._held[scope, tensor] = [each[name] for each in results]
+            self._largest = max(self._largest, sum(each[name].nbytes for each in results))
+
+
+def can_be_fetched(scope: Scope) -> bool:
+    return scope.owner is None or (scope is scope.owner.callee and can_be_fetched(scope.owner.scope))

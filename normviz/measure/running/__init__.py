@@ -1,0 +1,1 @@
+"""Run a model in one way: on a provider, with or without optimizations, in some arithmetic."""

@@ -1,0 +1,112 @@
+"""A model that is to be run, and what must be done to it first."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+
+from onnx import TensorProto
+
+from normviz.files.damage import blaming
+from normviz.files.source import Model
+from normviz.graph.constant_folding import RESHAPES
+from normviz.graph.facts import FLOATS, Fact
+from normviz.graph.index import Node, Scope
+from normviz.graph.inference import infer, taken_branch
+from normviz.measure.running.starting import RUN_CUDA_OPS
+from normviz.providers.cuda_ops import is_cuda_only
+from normviz.providers.definitions import needs_stand_in
+
+_MAX_SCALES = 5
+
+
+class Subject:
+    """`original` is the subject that this one is a change of."""
+
+    def __init__(self, model: Model, main: Scope | None = None, original: Subject | None = None) -> None:
+        self.model, self._original = model, original
+        with blaming(model.proto):
+            self.main = main or infer(model)
+
+    @cached_property
+    def random_nodes(self) -> list[Node]:
+        own = (node for node in self.main.walk() if node.is_random)
+        return _in_order_of(self._original.random_nodes if self._original else [], own)
+
+    @cached_property
+    def forks(self) -> list[Node]:
+        """The Ifs that may go either way, and that do more than pick a shape."""
+        return _in_order_of(self._original.forks if self._original else [], filter(_is_fork, self.main.walk()))
+
+    @cached_property
+    def seeds(self) -> dict[Node, int]:
+        """For the random ops that have none."""
+        return {node: seed for seed, node in enumerate(self.random_nodes, 1) if "seed" not in node.attributes}
+
+    @cached_property
+    def stand_ins(self) -> Collection[Node]:
+        """Nodes that the runtime cannot run, and whose definitions run in their place. A change may add none."""
+        nodes = dict.fromkeys(filter(needs_stand_in, self.main.walk()))
+        if self._original is None:
+            return nodes
+        inherited = {(node.op, node.output) for node in self._original.stand_ins}
+        return dict.fromkeys(node for node in nodes if (node.op, node.output) in inherited)
+
+    @cached_property
+    def cuda_only(self) -> list[Node]:
+        """Nodes that are spelt out on every other provider."""
+        return list(filter(is_cuda_only, self.main.walk()))
+
+    def lacks_cuda_ops_on(self, provider: str) -> bool:
+        return bool(self.cuda_only) and provider not in RUN_CUDA_OPS
+
+    @cached_property
+    def has_16_bits(self) -> bool:
+        """Whether any node that matters gives a 16-bit float."""
+        live = (node for node in self.main.walk() if node not in node.scope.dead)
+        return any(FLOATS.get(node.result.dtype) == 16 and node.op != "Constant" for node in live)
+
+    @cached_property
+    def index_arithmetic(self) -> set[Node]:
+        """The nodes that make integers of integers by way of floats, as for T5's buckets of positions.
+
+        A 16-bit model's constants suit its own rounding: without that, 8·log(2)/log(16) falls just short of 2.
+        """
+        nodes: set[Node] = set()
+        for node in self.main.walk():
+            floats = (name for name in node.reads if node.scope.fact(name).dtype in FLOATS)
+            if all(
+                _is_number_or_few(node.scope.fact(name)) or node.scope.producers.get(name) in nodes for name in floats
+            ):
+                nodes.add(node)
+        for node in reversed(list(self.main.walk())):
+            readers = node.scope.readers.get(node.output, ())
+            if node.result.dtype in FLOATS and not (readers and nodes.issuperset(readers)):
+                nodes.discard(node)
+        return nodes
+
+    @property
+    def runs_as_it_is(self) -> bool:
+        main = self.main
+        has_bfloat16 = any(main.fact(name).dtype == TensorProto.BFLOAT16 for name in (*main.inputs, *main.outputs))
+        return not (self.seeds or self.stand_ins or has_bfloat16)
+
+
+def _in_order_of(originals: Sequence[Node], nodes: Iterable[Node]) -> list[Node]:
+    """In that of the originals with the same outputs, if each has one, and otherwise as they come."""
+    nodes, order = list(nodes), [node.output for node in originals]
+    if len(set(order)) == len(nodes) and set(order) == {node.output for node in nodes}:
+        nodes.sort(key=lambda node: order.index(node.output))
+    return nodes
+
+
+def _is_number_or_few(fact: Fact) -> bool:
+    """Such as one scale for each axis, and unlike a weight."""
+    return fact.uniform is not None or (fact.numbers is not None and fact.numbers.size <= _MAX_SCALES)
+
+
+def _is_fork(node: Node) -> bool:
+    if node.op != "If" or taken_branch(node):
+        return False
+    inner = (each for body in node.inner for each in body.walk())
+    return any(each.result.is_data and each.op not in RESHAPES for each in inner)

@@ -1,0 +1,161 @@
+"""A variant that also gives the range of every float tensor.
+
+The model works the ranges out itself, right after each node, so no tensor is kept for longer than its readers need it.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx
+from onnx import TensorProto
+
+from normviz.files.weights import Array
+from normviz.graph.constant_folding import SIZE_READERS
+from normviz.graph.facts import FLOATS
+from normviz.graph.index import Node
+from normviz.graph.liveness import Tensor as Place
+from normviz.graph.writer import Tensor, Writer
+from normviz.measure.running.subject import Subject
+from normviz.measure.running.variants.arithmetic import Arithmetic
+from normviz.measure.running.variants.variant import Variant, is_stored
+
+TABLE = "normviz ranges"
+"""The further output. It has a row for each tensor: its maximum, minus its minimum, and 1 if it holds a NaN."""
+
+_COLUMNS = 3
+_FLOAT = TensorProto.FLOAT
+
+
+@dataclass(eq=False)
+class Range:
+    """The values that one tensor took, before it was rounded."""
+
+    place: Place
+    node: Node | None
+    """None for an input or a weight."""
+    low: float
+    high: float
+    has_nan: bool
+    is_output: bool
+    operands: list["Range"] = field(default_factory=list)
+    """The float tensors that it was computed from."""
+
+    @property
+    def is_reached(self) -> bool:
+        """False for an empty tensor, and in a branch that was not taken."""
+        return self.has_nan or self.low <= self.high
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it is a weight or a constant, or follows from those and from sizes."""
+        scope, name = self.place
+        return not scope.fact(name).is_data
+
+    @property
+    def is_stored(self) -> bool:
+        scope, name = self.place
+        return is_stored(self.node, scope.fact(name))
+
+    @property
+    def is_computed(self) -> bool:
+        """Or else it is stored, or an input of the model or of a body."""
+        scope, name = self.place
+        return name in scope.producers and not self.is_stored
+
+    @property
+    def discrete_readers(self) -> list[Node]:
+        """The nodes that make integers or booleans of its values, and so have no range."""
+        scope, name = self.place
+        readers = (node for node in scope.readers.get(name, ()) if not node.inner and node.op not in SIZE_READERS)
+        return [node for node in readers if node.result.dtype not in FLOATS]
+
+    @property
+    def peak(self) -> float:
+        return max(-self.low, self.high, 0)
+
+
+class Watched(Variant):
+    """The rows of several runs, or of a loop's iterations, combine by their maximum."""
+
+    def __init__(self, subject: Subject, arithmetic: Arithmetic) -> None:
+        super().__init__(subject, arithmetic)
+        self._watched: dict[str, tuple[Place, Node | None]] = {}
+        """By name in the variant, in graph order."""
+        self._own: dict[Writer, dict[str, list[Tensor]]] = defaultdict(dict)
+        """For each graph, the maximum, minimum and sum of magnitudes of its own tensors."""
+        self._nested: dict[Writer, list[tuple[list[str], Tensor]]] = defaultdict(list)
+        """For each graph, the tables that come out of its bodies, with the names of their rows."""
+        self._rows: list[str] = []
+
+    def ranges(self, tables: Iterable[Array]) -> dict[Place, Range]:
+        """In graph order."""
+        rows = dict(zip(self._rows, np.fmax.reduce(list(tables)).tolist(), strict=True))
+        main = self.subject.main
+        outputs = {self.tensor(main, name).name for name in main.outputs}
+        found: dict[str, Range] = {}
+        for name, (place, node) in self._watched.items():
+            if name in rows:
+                high, minus_low, nan = rows[name]
+                found[name] = Range(place, node, -minus_low, high, nan > 0, name in outputs)
+                found[name].operands = [found[each] for each in self._operands(node) if each in found]
+        return {each.place: each for each in found.values() if each.is_reached}
+
+    def on_tensor(self, writer: Writer, place: Place, tensor: Tensor) -> Tensor:
+        if tensor.dtype in FLOATS:
+            column = writer.reshape(writer.cast(tensor, _FLOAT), (-1, 1))
+            self._own[writer][tensor.name] = [writer.node(op, column) for op in ("ReduceMax", "ReduceMin", "ReduceL1")]
+            self._watched[tensor.name] = place, tensor.source
+        return tensor
+
+    def write_control_flow(
+        self, writer: Writer, node: Node, copy: onnx.NodeProto, bodies: Mapping[str, Writer]
+    ) -> None:
+        if node.op not in ("If", "Loop", "Scan"):
+            super().write_control_flow(writer, node, copy, bodies)
+            return
+        tables = {body: self._table(body) for body in bodies.values()}
+        rows = [name for names, _ in tables.values() for name in names]
+        for body in tables:  # The rows of the other branch stay blank.
+            parts = [table if each is body else _blank(body, len(names)) for each, (names, table) in tables.items()]
+            joined = body.node("Concat", *parts, axis=0)
+            body.graph.output.append(onnx.helper.make_tensor_value_info(joined.name, _FLOAT, (len(rows), _COLUMNS)))
+        table = Tensor(next(writer.names), _FLOAT)
+        copy.output.append(table.name)
+        for attribute in copy.attribute:
+            if attribute.name in ("scan_output_axes", "scan_output_directions"):
+                attribute.ints.append(0)
+        super().write_control_flow(writer, node, copy, bodies)
+        if node.op != "If":  # one table for each iteration, of which there may be none
+            blank = writer.reshape(_blank(writer, len(rows)), (1, len(rows), _COLUMNS))
+            table = writer.reduce("ReduceMax", writer.node("Concat", table, blank, axis=0), [0], keepdims=0)
+        self._nested[writer].append((rows, table))
+
+    def finish(self) -> None:
+        self._rows, table = self._table(self.main)
+        self.add_output(TABLE, table)
+
+    def _table(self, writer: Writer) -> tuple[list[str], Tensor]:
+        """It begins with a blank row, so that it is never empty."""
+        parts = [([""], _blank(writer, 1)), *self._nested[writer]]
+        if own := self._own[writer]:
+            highs, lows, sums = (writer.node("Concat", *each, axis=0) for each in zip(*own.values(), strict=True))
+            # A maximum may pass over a NaN, but a sum of magnitudes cannot.
+            is_number = writer.node("Greater", sums, writer.constant(-1, _FLOAT), dtype=TensorProto.BOOL)
+            nans = writer.cast(writer.node("Not", is_number), _FLOAT)
+            parts.append((list(own), writer.node("Concat", highs, writer.node("Neg", lows), nans, axis=1)))
+        table = writer.node("Concat", *(table for _, table in parts), axis=0)
+        return [name for names, _ in parts for name in names], table
+
+    def _operands(self, node: Node | None) -> list[str]:
+        if node is None:
+            return []
+        places = [(node.scope, name) for name in node.inputs if name]
+        places += [(body, name) for body in node.bodies.values() for name in body.outputs]
+        return [self.tensor(*place).name for place in places]
+
+
+def _blank(writer: Writer, rows: int) -> Tensor:
+    return writer.constant(np.full((rows, _COLUMNS), -math.inf), _FLOAT)

@@ -1,0 +1,1 @@
+"""How long a model takes, as a whole and by node."""

@@ -1,0 +1,134 @@
+"""How fast two models run beside each other, and which kernels they run."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+
+from normviz.measure.running import starting as providers
+from normviz.measure.running.runtime import Event, Feeds, Runtime, Staged
+
+NOISE = 0.05
+"""Two sessions of one model can differ in speed by a few per cent, however long they are timed."""
+
+ALIKE = 0.15
+"""An interval that reaches further than this from 1 leaves room for a difference that matters."""
+
+_CONFIDENCE = 0.99
+_SIDES = ("before", "after")
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Median seconds per run, and the median ratio of paired runs with its 99% interval."""
+
+    before: float
+    after: float
+    ratio: float
+    low: float
+    high: float
+    pairs: int
+
+    @property
+    def is_slower(self) -> bool:
+        return self.low > 1 + NOISE
+
+    @property
+    def is_faster(self) -> bool:
+        return self.high < 1 / (1 + NOISE)
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether it shows neither a difference nor that there is none."""
+        ratios = self.low, self.high, self.after / self.before
+        return not (self.is_slower or self.is_faster or all(1 / (1 + ALIKE) <= each <= 1 + ALIKE for each in ratios))
+
+    @property
+    def may_be_slower(self) -> bool:
+        """A noisy timing gets no benefit of the doubt."""
+        return self.is_slower or (self.is_noisy and self.ratio > 1 + NOISE)
+
+    @property
+    def verdict(self) -> str:
+        if self.is_slower or self.is_faster:
+            return f"{self.ratio:.2g}× slower" if self.is_slower else f"{1 / self.ratio:.2g}× faster"
+        return "too noisy to tell" if self.is_noisy else "no measurable difference"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """All runs of one op on one provider during one run of a model."""
+
+    op: str
+    provider: str
+    count: int
+    seconds: float
+
+
+class Speed(NamedTuple):
+    """See `Run`, which has the same fields."""
+
+    timing: Timing
+    kernels: Mapping[str, tuple[Kernel, ...]]
+    norm_share: float | None
+    fallbacks: int
+    copies: int
+
+
+def measure_speed(
+    runtime: Runtime, provider: str, models: Sequence[Staged], feeds: Feeds, seconds: float, norms: Collection[str] = ()
+) -> Speed:
+    """Time both sides as users run them, with the runtime's optimizations on. `norms` names nodes and ops."""
+    runtime.job.progress(f"Timing on {providers.label(provider)}")
+    for side, model in zip(_SIDES, models, strict=True):
+        providers.start(runtime, side, model, provider, optimize=True)
+    times = timing(*runtime.benchmark(list(_SIDES), feeds, seconds))
+    for side in _SIDES:
+        runtime.stop(side)
+    runtime.job.progress(f"Profiling on {providers.label(provider)}")
+    events = {}
+    for side, model in zip(_SIDES, models, strict=True):
+        providers.start(runtime, side, model, provider, optimize=True, profile=True)
+        events[side] = runtime.kernels(side, feeds)
+        runtime.stop(side)
+    moved = (0, 0) if provider == providers.CPU else moved_to_cpu(*events.values())
+    kernels = {side: _by_op(each) for side, each in events.items()}
+    return Speed(times, kernels, _share(events["before"], norms), *moved)
+
+
+def timing(before: Sequence[float], after: Sequence[float]) -> Timing:
+    """The interval is the sign test's, which assumes nothing about how run times are distributed."""
+    ratios, count = sorted(b / a for a, b in zip(before, after, strict=True)), len(before)
+    tails = np.cumsum([math.comb(count, k) / 2**count for k in range(count)])
+    skip = max(int((2 * tails <= 1 - _CONFIDENCE).sum()) - 1, 0)
+    return Timing(median(before), median(after), median(ratios), ratios[skip], ratios[-1 - skip], count)
+
+
+def moved_to_cpu(before: Sequence[Event], after: Sequence[Event]) -> tuple[int, int]:
+    """The fallbacks and the copies that a change adds. The runtime works out sizes on the CPU on purpose."""
+
+    def fallen(events: Sequence[Event]) -> Counter[str]:
+        return Counter(event.op for event in events if event.provider == providers.CPU and event.gives_floats)
+
+    def copies(events: Sequence[Event]) -> int:
+        return sum(event.op.startswith("Memcpy") for event in events)
+
+    return (fallen(after) - fallen(before)).total(), max(copies(after) - copies(before), 0)
+
+
+def _share(events: Sequence[Event], norms: Collection[str]) -> float | None:
+    if not norms or not (total := sum(event.seconds for event in events)):
+        return None
+    return sum(event.seconds for event in events if event.node in norms or event.op in norms) / total
+
+
+def _by_op(events: Sequence[Event]) -> tuple[Kernel, ...]:
+    times: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for event in events:
+        times[event.op, event.provider].append(event.seconds)
+    kernels = (Kernel(op, provider, len(each), sum(each)) for (op, provider), each in times.items())
+    return tuple(sorted(kernels, key=lambda kernel: -kernel.seconds))
