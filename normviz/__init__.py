@@ -1,11 +1,12 @@
 """Find, inspect and fold the normalization layers that exporters take apart in ONNX models."""
 
-from normviz.api import compare, diff, fold, load
+from normviz.api import check, compare, diff, fold, load
 from normviz.errors import NormvizError, OutputsDifferError
 from normviz.examples import example
 from normviz.forms.form import Form
 from normviz.recognize.rules.rule import Rule
 from normviz.review.audit import Audit
+from normviz.review.check import Check
 from normviz.review.comparison import Comparison, FormComparison
 from normviz.review.diff import Diff
 from normviz.review.match import Match
@@ -15,6 +16,7 @@ from normviz.ui import inspect
 
 __all__ = [
     "Audit",
+    "Check",
     "Comparison",
     "Diff",
     "Form",
@@ -25,6 +27,7 @@ __all__ = [
     "Overview",
     "Review",
     "Rule",
+    "check",
     "compare",
     "diff",
     "example",

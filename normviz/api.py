@@ -4,18 +4,19 @@ import gc
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 from normviz.errors import NormvizError, OutputsDifferError
 from normviz.files.paths import PathLike
 from normviz.files.source import Source, open_model
 from normviz.forms.rewriter import Rewriter
 from normviz.graph.inference import Shapes
-from normviz.measure.inputs.given import Inputs
-from normviz.measure.options import Dims, Options
+from normviz.measure.options import Dims, Inputs, Options
 from normviz.measure.running.runtime import DEFAULT_TIMEOUT, Job
 from normviz.printable import printable
 from normviz.recognize.rules.rule import Rule, distinct_rules
 from normviz.review import notices
+from normviz.review.check import Check
 from normviz.review.comparison import Comparison
 from normviz.review.decisions import Decisions, read_decisions
 from normviz.review.diff import Diff, compare_two
@@ -92,8 +93,9 @@ def fold(
     else:
         require_some_apply(review, decisions, leftovers)
     if verify:
-        providers = review.snapshot().target.verified_on
-        found = review.compare(inputs=inputs, dims=dims, providers=providers, tolerance=tolerance, speed=False)
+        options = Options(inputs, tolerance=tolerance, speed=False, dims=dims, drift=False)
+        options = replace(options, usual_providers=review.snapshot().target.verified_on)
+        found = review.results.measure_model(review.snapshot(), Job(), options)
         if not found.passed:
             raise OutputsDifferError(f"Nothing was written. {found!r}")
     review.save(output)
@@ -124,6 +126,27 @@ def compare(
 
 def compare_with(before: Source, after: Source, job: Job, options: Options) -> Comparison:
     return compare_two(Rewriter(open_model(before)), Rewriter(open_model(after)), job, options)
+
+
+def check(
+    source: Source,
+    *,
+    inputs: Inputs | None = None,
+    dims: Dims | None = None,
+    expected: Inputs | None = None,
+    providers: str | Sequence[str] | None = None,
+    python: PathLike | None = None,
+    tolerance: float | None = None,
+    seed: int = 0,
+    timeout: float = DEFAULT_TIMEOUT,
+    progress: Callable[[str], object] = lambda message: None,
+) -> Check:
+    """Run one model on each provider, with optimizations on and off, and name the nodes where a run parts from the CPU.
+
+    `expected` has tensors that were saved elsewhere for these inputs, by the name of a tensor or the path of a module.
+    """
+    review, options = load(source), Options(inputs, providers, tolerance, seed, dims=dims, drift=False)
+    return review.results.measure_check(review.snapshot(), expected, Job(python, timeout, progress), options)
 
 
 def diff(before: Source, after: Source) -> Diff:

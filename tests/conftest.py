@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, is_hypothesis_test, settings
 
 from normviz.forms import hazards
-from normviz.measure.comparing import each_provider as runs
+from normviz.measure.comparing import each_provider
 from normviz.measure.timing.speed import Timing
 from normviz.targets import TARGETS
 
@@ -67,6 +67,6 @@ def timed_as(monkeypatch):
 
     def replace_timing(*ratios):
         timings = (Timing(1, ratio, ratio, 0.99 * ratio, 1.01 * ratio, 8) for ratio in itertools.cycle(ratios))
-        monkeypatch.setattr(runs, "with_speed", lambda runtime, run, *_: replace(run, timing=next(timings)))
+        monkeypatch.setattr(each_provider, "with_speed", lambda runtime, run, *_: replace(run, timing=next(timings)))
 
     return replace_timing

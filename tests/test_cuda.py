@@ -37,8 +37,8 @@ from normviz.files.source import open_model
 from normviz.forms.fused_cuda import FusedGroupNorm
 from normviz.graph.inference import infer
 from normviz.graph.sizes import describe
-from normviz.measure.comparing import each_provider as runs
-from normviz.measure.running import starting as providers
+from normviz.measure.comparing import each_provider
+from normviz.measure.running import starting
 from normviz.measure.timing.speed import Timing
 
 CUDA = {"target": "ort-cuda"}
@@ -322,7 +322,7 @@ def test_a_stand_in_has_no_time_and_is_never_recommended():
     assert table["fused-cuda"].timing is None
     assert "no kernel here" in repr(table)
     assert table["fused-cuda"].runs[0].probe_at(100) is None  # It would show an accuracy that the kernel lacks.
-    assert not [match for match in review.recommend("cpu") if match.form.is_for_cuda]
+    assert not [match for match in review.recommend("cpu") if match.form.provider]
     with pytest.raises(normviz.NormvizError, match="no CUDA provider"):
         normviz.load(resnet(), **CUDA).recommend()
 
@@ -368,15 +368,15 @@ def test_matches_are_drawn_and_decisions_kept():
 @pytest.fixture
 def gpu(monkeypatch):
     """A CUDA provider that notes the ops that it is given. It times as `alone` and `whole` say."""
-    seen, real_start = set(), providers.start
+    seen, real_start = set(), starting.start
 
-    def start(runtime, key, staged, provider, **options):
-        if provider == "CUDAExecutionProvider":
+    def start(runtime, key, staged, run, **options):
+        if run.provider == "CUDAExecutionProvider":
             proto = onnx.load(staged.path)
             seen.update(ops(proto))
             staged = replace(staged, path=f"{staged.path}.cpu")
             Path(staged.path).write_bytes(folded(proto, target="portable").SerializeToString())
-        real_start(runtime, key, staged, providers.CPU, **options)
+        real_start(runtime, key, staged, replace(run, provider="CPUExecutionProvider"), **options)
 
     def set_up(alone, whole):
         def with_speed(runtime, run, sides, *_):
@@ -384,10 +384,10 @@ def gpu(monkeypatch):
             ratio = (alone if graph.name == "fold" else whole)({node.op_type for node in graph.node})
             return replace(run, timing=Timing(1, ratio, ratio, 0.99 * ratio, 1.01 * ratio, 8))
 
-        monkeypatch.setattr(runs, "with_speed", with_speed)
+        monkeypatch.setattr(each_provider, "with_speed", with_speed)
         return seen
 
-    monkeypatch.setattr(providers, "start", start)
+    monkeypatch.setattr(starting, "start", start)
     return set_up
 
 

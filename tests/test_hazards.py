@@ -205,7 +205,7 @@ def test_a_model_that_took_an_empty_tensor_still_does(name, target):
     for match in review:
         for form in (each for each in match.forms if each.name != "native" or each == match.form):
             review.accept(match, form=form)
-            execute = run_on_cuda if form.is_for_cuda else run
+            execute = run_on_cuda if form.provider else run
             assert execute(review.model(), empty)[0].shape == run(original, empty)[0].shape
             np.testing.assert_allclose(execute(review.model(), full)[0], run(original, full)[0], atol=1e-3)
             review.reopen(match)

@@ -8,6 +8,7 @@ import normviz
 from normviz.files.source import open_model
 from normviz.graph.inference import infer
 from normviz.measure.inputs.samples import Sampler
+from normviz.measure.inputs.variations import USUAL
 from normviz.measure.options import Options
 from normviz.measure.running.runtime import RunError
 
@@ -45,7 +46,7 @@ def samples(proto, **options):
             raise RunError(str(error)) from None
         return dict(zip((output.name for output in runner.get_outputs()), results, strict=True))
 
-    trials = Sampler(infer(open_model(proto)), Options(**options), run).trials(run, varied=True)
+    trials = Sampler(infer(open_model(proto)), Options(**options), run).trials(run, USUAL[:2])
     return [sample.feeds for sample, _ in trials], len(failures)
 
 

@@ -59,7 +59,7 @@ def test_fused_to_portable(case, opset, data):
     fused = review.model()
     note(onnx.printer.to_text(fused))
     assert_same_on_cuda(original, fused, tolerance)
-    if all(match.form.is_for_cuda for match in review if match.form):
+    if all(match.form.provider for match in review if match.form):
         assert not opposite_transposes(fused)
     portable = folded(fused, target="portable", max_opset=opset)
     assert {entry.domain for entry in portable.opset_import} == {""}

@@ -10,9 +10,9 @@ from graphs import QUICK, accepted, group_norm, layer_norm, weight
 import normviz
 from normviz.cli import main
 from normviz.measure.comparing.ranking import Drawback, drawbacks
-from normviz.measure.running import starting as providers
 from normviz.measure.running.runtime import Event
 from normviz.measure.timing.speed import moved_to_cpu, timing
+from normviz.providers.catalogue import how_to_get
 
 pytestmark = pytest.mark.slow
 
@@ -73,11 +73,12 @@ def test_only_what_a_change_moves_to_the_cpu_is_a_fallback():
         ("DmlExecutionProvider", "linux", "only for Windows", "Install"),
         ("TensorrtExecutionProvider", "win32", "TensorRT 10", "webgpu"),
         ("OpenVINOExecutionProvider", "linux", "onnxruntime-ep-openvino", "onnxruntime-gpu"),
-        ("QNNExecutionProvider", "linux", "no QNN provider", "onnxruntime-gpu"),
+        ("QNNExecutionProvider", "linux", "onnxruntime-qnn", "onnxruntime-gpu"),
+        ("VitisAIExecutionProvider", "linux", "no VitisAI provider", "onnxruntime-gpu"),
     ],
 )
 def test_advice_fits_the_provider_and_the_platform(provider, platform, said, unsaid):
-    advice = providers._how_to_get(provider, platform)
+    advice = how_to_get(provider, platform)
     assert (said in advice, unsaid in advice) == (True, False)
 
 

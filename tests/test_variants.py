@@ -6,6 +6,7 @@ import pytest
 from graphs import DATA, in_float16, model, random_feeds, run, weight
 
 from normviz.files.source import open_model
+from normviz.measure.running.run import Run
 from normviz.measure.running.subject import Subject
 from normviz.measure.running.variants.arithmetic import AS_DECLARED, CONVERTED, FLOAT32, FLOAT64, TRUE_ROUNDING
 from normviz.measure.running.variants.variant import Variant
@@ -39,22 +40,24 @@ def test_true_rounding_is_that_of_numpy(nesting):
         expected = (X * X + X) - X * X
     feeds = {"x": X, "on": np.array(True)}
     assert np.isnan(expected).any()
-    np.testing.assert_array_equal(run(Variant(subject(proto), TRUE_ROUNDING).whole(), feeds)[0], expected)
-    np.testing.assert_allclose(run(Variant(subject(proto), FLOAT32).whole(), feeds)[0], X, atol=0.1)
+    np.testing.assert_array_equal(run(Variant(subject(proto), Run(TRUE_ROUNDING)).whole(), feeds)[0], expected)
+    np.testing.assert_allclose(run(Variant(subject(proto), Run(FLOAT32)).whole(), feeds)[0], X, atol=0.1)
 
 
 def test_a_conversion_clamps_constants_and_rounds_the_rest():
     proto = model("(float[3, 64] x) => (float[3, 64] y)", "a = Mul(x, k) y = Max(a, low)", k=1000.1, low=-1e9)
     with np.errstate(all="ignore"):
         expected = np.maximum(X * np.float16(1000.1), -65504)
-    np.testing.assert_array_equal(run(Variant(subject(proto), CONVERTED).whole(), {"x": X.astype("f")})[0], expected)
+    np.testing.assert_array_equal(
+        run(Variant(subject(proto), Run(CONVERTED)).whole(), {"x": X.astype("f")})[0], expected
+    )
 
 
 def test_indices_keep_the_rounding_that_their_constants_were_made_for():
     body = "f = Cast<to = 10>(x) a = Log(f) b = Div(a, log16) c = Mul(b, eight) y = Cast<to = 7>(c)"
     proto = in_float16(model("(int64[1] x) => (int64[1] y)", body, log16=np.log(16).item(), eight=8.0))
     for arithmetic in (TRUE_ROUNDING, FLOAT32, FLOAT64):
-        assert run(Variant(subject(proto), arithmetic).whole(), {"x": np.array([2])})[0] == 2
+        assert run(Variant(subject(proto), Run(arithmetic)).whole(), {"x": np.array([2])})[0] == 2
 
 
 @pytest.mark.parametrize("path", RUNNABLE, ids=lambda path: path.stem)
@@ -62,8 +65,8 @@ def test_every_variant_of_an_export_gives_its_outputs(path):
     proto = onnx.load(path)
     feeds = random_feeds(proto, 4)
     (expected, *_), is_coarse = run(proto, feeds), "fp16" in path.name or "qdq" in path.name
-    variants = [Variant(subject(proto), each) for each in (AS_DECLARED, FLOAT32, FLOAT64)]
-    for variant in (*variants, Watched(subject(proto), FLOAT32)):
+    variants = [Variant(subject(proto), each) for each in (AS_DECLARED, FLOAT32, Run(FLOAT64))]
+    for variant in (*variants, Watched(subject(proto), Run(FLOAT32))):
         actual = run(variant.whole(), feeds)[0]
         np.testing.assert_allclose(actual, expected, atol=(5e-2 if is_coarse else 1e-5) * abs(expected).max())
 
@@ -84,7 +87,7 @@ def test_the_definition_of_a_norm_is_what_the_runtime_computes(node, opset):
         "(float[2, 4, 3, 4] x) => (float[2, 4, 3, 4] y)", f"y = {node}", opset, ir=10, w=weight(4), b=-weight(4)
     )
     feeds = random_feeds(proto, 1, offset=1)
-    (actual,) = run(Variant(subject(proto), FLOAT64).whole(), feeds)
+    (actual,) = run(Variant(subject(proto), Run(FLOAT64)).whole(), feeds)
     assert actual.dtype == np.float64
     np.testing.assert_allclose(actual, run(proto, feeds)[0], atol=1e-5)
 
@@ -98,7 +101,7 @@ def test_ranges_come_out_of_a_branch_in_a_loop(opset, steps, peak):
                else_branch = e () => (float[2] never) { never = Neg(v) }>(go)
     }>(steps, start, x)"""
     proto = model("(float[2] x, int64 steps, bool start) => (float[2] y)", body, opset, ir=10)
-    watched = Watched(subject(proto), FLOAT32)
+    watched = Watched(subject(proto), Run(FLOAT32))
     feeds = {"x": np.float32([-1, 2]), "steps": np.array(steps), "start": np.array(True)}
     ranges = {
         name: (each.low, each.high) for (_, name), each in watched.ranges(run(watched.whole(), feeds)[1:]).items()

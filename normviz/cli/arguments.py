@@ -46,27 +46,42 @@ def _parser() -> argparse.ArgumentParser:
     report = command("report", commands.report, "write the review as one offline HTML page")
     audit = command("audit", commands.audit, "find what overflows or gives NaN in float16, and what fixes it")
     diff = command("diff", commands.diff, "list what has changed between two models; exit status 0 if nothing has")
-    for sub in (compare, diff):
-        sub.add_argument("before")
-        sub.add_argument("after")
-    for sub in (scan, fold, report, audit):
-        _add_opening(sub)
+    check = command("check", commands.check, "run one model in several ways, and find the node where a run goes wrong")
+    extract = command(
+        "extract", commands.extract, "write a part of a model with its inputs and outputs, for a bug report"
+    )
+    _add_sources([compare, diff], [scan, fold, report, audit, check, extract])
+    extract.add_argument(
+        "what", help=f"a match, a module, a node, or '{commands.ORIGIN}' for what 'normviz check' finds"
+    )
+    extract.add_argument("-o", "--output", required=True, metavar="FOLDER", help="a new or empty one")
+    for sub in (check, extract):
+        text = "tensors to hold the model against, by tensor name or module path; repeats, as --inputs does"
+        sub.add_argument("--expected", action="append", metavar="FILE", help=text)
     _add_choosing(fold)
     _add_choosing(report)
-    for sub in (scan, compare, audit, diff):
+    for sub in (scan, compare, audit, diff, check):
         sub.add_argument("--json", action="store_true", help="print JSON")
     fold.add_argument("--verify", action="store_true", help="compare outputs first, and write nothing unless they pass")
     fold.add_argument("--recommend", metavar="PROVIDER", help="measure there, and take each match's best form or none")
     report.add_argument("--no-measure", action="store_true", help="pictures and decisions only")
     diff.add_argument("--measure", action="store_true", help="run both, and find the region where their outputs part")
-    for sub in (audit, diff):
+    for sub in (audit, diff, check):
         sub.add_argument("-o", "--output", metavar="OUT.html", help="also write one offline page")
-    for sub in (fold, compare, report, audit, diff):
+    for sub in (fold, compare, report, audit, diff, check, extract):
         _add_measuring(sub.add_argument_group("measuring"), compares=sub is not audit)
     for sub in (fold, compare, report):
         text = "let --recommend go by accuracy alone" if sub is fold else "compare outputs only, without timing"
         sub.add_argument("--no-speed", action="store_true", help=text)
     return parser
+
+
+def _add_sources(of_two: list[argparse.ArgumentParser], of_one: list[argparse.ArgumentParser]) -> None:
+    for sub in of_two:
+        sub.add_argument("before")
+        sub.add_argument("after")
+    for sub in of_one:
+        _add_opening(sub)
 
 
 def _add_opening(sub: argparse.ArgumentParser) -> None:
@@ -104,7 +119,12 @@ def _add_choosing(sub: argparse.ArgumentParser) -> None:
 
 
 def _add_measuring(group: Any, *, compares: bool) -> None:
-    group.add_argument("--inputs", action="append", metavar="FILE.npz", help="your own inputs; repeats, for samples")
+    group.add_argument(
+        "--inputs",
+        action="append",
+        metavar="FILE",
+        help="your own: .npz, .npy, safetensors or a test_data_set folder; repeats, for samples",
+    )
     group.add_argument(
         "--value",
         type=_value,
@@ -122,7 +142,10 @@ def _add_measuring(group: Any, *, compares: bool) -> None:
     group.add_argument("--seed", type=int, default=0, metavar="N", help="for random inputs")
     if compares:
         group.add_argument(
-            "--provider", action="append", metavar="NAME", help="cpu, gpu, cuda, tensorrt, webgpu; repeats"
+            "--provider",
+            action="append",
+            metavar="NAME",
+            help="cpu, gpu, cuda, tensorrt, webgpu, openvino, coreml, qnn; repeats",
         )
         group.add_argument(
             "--tolerance", type=float, metavar="SHARE", help="of an output's peak (default: by precision)"

@@ -4,6 +4,8 @@ import argparse
 import json
 import shlex
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
 
 from normviz import api
 from normviz.cli import measuring
@@ -12,9 +14,11 @@ from normviz.cli.rules import rules_in
 from normviz.cli.selection import decide
 from normviz.cli.terminal import say
 from normviz.errors import NormvizError
+from normviz.files.case import require_free
 from normviz.files.paths import user_path
 from normviz.files.save import require_writable, save_text
 from normviz.render import audit as audit_view
+from normviz.render import check as check_view
 from normviz.render import overview
 from normviz.render.evidence_text import lines
 from normviz.render.report import page
@@ -22,7 +26,9 @@ from normviz.render.verdicts import verdict
 from normviz.render.words import NOTHING_FOUND, SIGNS, short_name
 from normviz.review import notices
 from normviz.review.audit import Audit
+from normviz.review.check import Check
 from normviz.review.diff import Diff
+from normviz.review.extract import extract as extract_part
 from normviz.review.match import Match
 from normviz.review.review import Review
 
@@ -30,6 +36,8 @@ DONE, NOT_PASSED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
 _FLAGS = {"shapes": "shapes= is --shape NAME=1,3,H,W", "max_opset": "max_opset is --max-opset N"}
 _WIDEST_ID = 60
+ORIGIN = "origin"
+"""What `extract` takes for the origin of a check."""
 
 
 def lab(args: argparse.Namespace) -> int:
@@ -73,8 +81,8 @@ def fold(args: argparse.Namespace) -> int:
     last = []
     if args.verify:
         # Another Python is named for its GPU.
-        providers = args.provider or (None if args.python else review.snapshot().target.verified_on)
-        options = measuring.options_of(args, providers, speed=False)
+        usual = () if args.python else review.snapshot().target.verified_on
+        options = replace(measuring.options_of(args, args.provider, speed=False), usual_providers=usual, drift=False)
         comparison = review.results.measure_model(review.snapshot(), measuring.job_of(args), options)
         printed = lines(comparison)
         _print_lines(printed[:-1])
@@ -158,12 +166,51 @@ def audit(args: argparse.Namespace) -> int:
     return DONE if found.passed else NOT_PASSED
 
 
+def check(args: argparse.Namespace) -> int:
+    review = _open_to_write(args, is_text=True)
+    found = _checked(review, args)
+    *details, last = check_view.lines(found)
+    if args.output:
+        snapshot = review.snapshot()
+        html = page(found.subject, [check_view.everything(found)])
+        details.append(f"Wrote {save_text(html, snapshot.source, args.output, snapshot.kept)}")
+    if found.origin:
+        details.append(
+            f"For a bug report, give the same flags to: {_command('extract', args.model, ORIGIN, '-o', 'bug')}"
+        )
+    if args.json:
+        print(json.dumps(found.to_dict(), indent=2))
+    else:
+        _print_lines([*details, last])
+    return DONE if found.passed else NOT_PASSED
+
+
+def extract(args: argparse.Namespace) -> int:
+    if args.what != ORIGIN:
+        measuring.require_unset(args, ["expected", "provider", "tolerance"], f"unless WHAT is '{ORIGIN}'")
+    review, _ = _open(args)
+    require_free(args.output)
+    what = _checked(review, args) if args.what == ORIGIN else args.what
+    if isinstance(what, Check):
+        _print_lines(check_view.lines(what))
+    job, options = measuring.job_of(args), measuring.options_of(args, None, speed=False)
+    folder = extract_part(review.snapshot(), what, args.output, job, options)
+    say(f"Wrote {folder}: model.onnx, and its inputs and expected outputs in test_data_set_0")
+    say(f"To run it: {_command('check', str(Path(args.output, 'model.onnx')), '--expected', args.output)}")
+    return DONE
+
+
+def _checked(review: Review, args: argparse.Namespace) -> Check:
+    options = replace(measuring.options_of(args, args.provider, speed=False), drift=False)
+    return review.results.measure_check(review.snapshot(), args.expected, measuring.job_of(args), options)
+
+
 def _ways_on(found: Audit, args: argparse.Namespace) -> Iterator[str]:
-    forms = {(short_name(each.match.kind), each.form.name) for each in found.findings if each.match and each.form}
+    forms = {(short_name(form.finding.kind), form.name) for form in found.fixes.values()}
     if forms and found.is_fixed_by_folds:
         flags = [word for kind, name in sorted(forms) for word in ("--only", kind, "--form", f"{kind}={name}")]
         flags += ["--verify", *(word for path in args.inputs or () for word in ("--inputs", path))]
-        yield f"To fold all such norms: {shlex.join(['normviz', 'fold', args.model, '-o', 'fixed.onnx', *flags])}"
+        yield f"To fold all such norms: {_command('fold', args.model, '-o', 'fixed.onnx', *flags)}"
     if found.keep_in_float32:
         where = "on that page, and by --json" if args.output else "by --json and -o OUT.html"
         yield f"The nodes to keep in float32 are listed {where}."
@@ -183,7 +230,7 @@ def _open(args: argparse.Namespace) -> tuple[Review, list[str]]:
 def _open_to_write(args: argparse.Namespace, *, is_text: bool) -> Review:
     """A bad destination or the wrong decisions file should fail before anything is measured."""
     review, leftovers = _open(args)
-    review.keep([*(args.inputs or ()), *(args.rules or ())])
+    review.keep([*(args.inputs or ()), *(args.rules or ()), *(getattr(args, "expected", None) or ())])
     if args.output is not None:
         require_writable(args.output, review.snapshot().source, review.snapshot().kept, is_text=is_text)
     if args.decisions and not getattr(args, "form", None):  # which may make them apply, and says so if it finds none
@@ -200,6 +247,10 @@ def _forms(match: Match) -> str:
 def _print_recommendations(review: Review) -> None:
     made = [match for match in review if match.recommendation]
     _print_lines(f"{SIGNS[match.status]} {match.id}: {match.recommendation}" for match in made)
+
+
+def _command(*words: str) -> str:
+    return shlex.join(["normviz", *words])
 
 
 def _print_lines(texts: Iterable[str]) -> None:

@@ -20,7 +20,7 @@ def remarks(review: Review, *, is_verified: bool) -> Iterator[str]:
     yield from _needs(snapshot)
     if not is_verified:
         yield from _unchecked_rules(review)
-    if not is_verified and any(form.is_for_cuda for form in snapshot.accepted.values()):
+    if not is_verified and any(form.provider for form in snapshot.accepted.values()):
         yield "Not run on CUDA. --verify runs it there if it can, and checks that its activations suit these kernels."
 
 

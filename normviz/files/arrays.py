@@ -1,32 +1,90 @@
-"""Read the named arrays of an .npz file of inputs."""
+"""Read the tensors that users have saved: .npz, .npy, safetensors, or a folder in ONNX's test_data_set layout."""
 
+import re
 import zipfile
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import onnx
+import safetensors.numpy
 from google.protobuf.message import DecodeError
 
 from normviz.errors import NormvizError
 from normviz.files.formats import Format, format_of, head_of, require_fetched
 from normviz.files.weights import Array
 
+Role = Literal["input", "output"]
+"""As the files of a test_data_set folder begin."""
+
 _MAX_PROTOBUF = 256 << 20
+_CALLED = {"input": "inputs", "output": "expected tensors"}
+_ADVICE = "Give an .npz, .npy or safetensors file, or a test_data_set folder; numpy.savez(path, name=array) writes one"
 
 
-def load_npz(path: Path) -> dict[str, Array]:
+def samples_in(path: Path) -> list[Path]:
+    """The path itself, or the test_data_set folders that it holds."""
+    return _numbered(path, "test_data_set_*") or [path] if path.is_dir() else [path]
+
+
+def load_arrays(path: Path, role: Role, names: Sequence[str]) -> dict[str, Array]:
+    """`names` are those of the model's inputs or outputs, in order, for the arrays that are saved without one."""
     require_fetched(path)
+    read = _read_folder if path.is_dir() else _READERS.get(format_of(head_of(path) or b""), _read_npz)
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
-            arrays = {name: stored[name] for name in stored.files}
-    except Exception as error:  # zipfile, zlib and NumPy's header parser each raise their own
-        cause = getattr(error, "strerror", None) or _cause(path, error)
-    else:
-        if arrays and all(isinstance(array, np.ndarray) for array in arrays.values()):
+        if arrays := read(path, role, names):
             return arrays
-        cause = f"it is {Format.ZIP}, and holds other things than arrays" if arrays else "it holds no array"
-    raise NormvizError(f"Cannot read inputs from {path}: {cause}. {_advice(path)}.")
+        cause = f"it is a folder without {role}_0.pb" if path.is_dir() else "it holds no array"
+    except NormvizError as error:
+        cause = str(error)
+    except Exception as error:  # zipfile, zlib, protobuf, safetensors and NumPy's header parser each raise their own
+        cause = getattr(error, "strerror", None) or _cause(path, error)
+    raise NormvizError(f"Cannot read {_CALLED[role]} from {path}: {cause}. {_ADVICE}.")
+
+
+def _read_npz(path: Path, role: Role, names: Sequence[str]) -> dict[str, Array]:
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
+        arrays = {name: stored[name] for name in stored.files}
+    if not all(isinstance(array, np.ndarray) for array in arrays.values()):
+        raise NormvizError(f"it is {Format.ZIP}, and holds other things than arrays")
+    is_unnamed = list(arrays) == [f"arr_{k}" for k in range(len(names))] and arrays.keys().isdisjoint(names)
+    return dict(zip(names, arrays.values(), strict=True)) if is_unnamed else arrays
+
+
+def _read_npy(path: Path, role: Role, names: Sequence[str]) -> dict[str, Array]:
+    if len(names) != 1 and path.stem not in names:
+        raise NormvizError(f"it is {Format.NPY}, and the model has {len(names)} {role}s. Name the file after one")
+    return {path.stem if path.stem in names else names[0]: np.load(path)}
+
+
+def _read_safetensors(path: Path, role: Role, names: Sequence[str]) -> dict[str, Array]:
+    return safetensors.numpy.load_file(path)
+
+
+def _read_folder(path: Path, role: Role, names: Sequence[str]) -> dict[str, Array]:
+    """A tensor goes by its place unless it has a name of the model's, as in ONNX's own tests."""
+    arrays = {}
+    for file in _numbered(path, f"{role}_*.pb"):
+        tensor, place = onnx.load_tensor(file), _number_of(file)
+        name = tensor.name if tensor.name in names or place >= len(names) else names[place]
+        arrays[name or file.stem] = onnx.numpy_helper.to_array(tensor, str(path))
+    return arrays
+
+
+_READERS: dict[Format | None, Callable[[Path, Role, Sequence[str]], dict[str, Array]]] = {
+    Format.NPY: _read_npy,
+    Format.SAFETENSORS: _read_safetensors,
+}
+
+
+def _numbered(folder: Path, pattern: str) -> list[Path]:
+    return sorted((each for each in folder.glob(pattern) if re.search(r"_\d+$", each.stem)), key=_number_of)
+
+
+def _number_of(path: Path) -> int:
+    return int(path.stem.rpartition("_")[2])
 
 
 def _cause(path: Path, error: Exception) -> str:
@@ -34,25 +92,20 @@ def _cause(path: Path, error: Exception) -> str:
         return "it is empty"
     if "allow_pickle" in str(error):
         return "it holds Python objects, such as a dict or rows of different lengths, and not plain arrays"
-    if (found := format_of(head or b"")) == Format.ZIP or (head and zipfile.is_zipfile(path)):
+    if (found := format_of(head or b"")) in (Format.ZIP, *_READERS) or head is None or zipfile.is_zipfile(path):
         return "it is damaged or cut short"
-    return f"it is {found or _protobuf_or_text(path, head or b'') or 'not an .npz file of named arrays'}"
+    return f"it is {found or _protobuf_or_text(path, head) or 'not a file of arrays'}"
 
 
 def _protobuf_or_text(path: Path, head: bytes) -> str | None:
     """Neither has a signature, so they are known only by being read."""
     if head.isascii() and head.decode().translate(dict.fromkeys(b"\t\r\n")).isprintable():
-        return "text, such as JSON or CSV" if head else None
+        return "text, such as JSON or CSV"
     content = path.read_bytes() if path.stat().st_size <= _MAX_PROTOBUF else b""
     with suppress(DecodeError):
         if onnx.ModelProto.FromString(content).graph.node:
             return "an ONNX model"
     with suppress(DecodeError):
         if onnx.TensorProto.FromString(content).data_type:
-            return "one ONNX tensor"
+            return "one ONNX tensor, and its folder is what to name"
     return None
-
-
-def _advice(path: Path) -> str:
-    value = f"numpy.load({path.name!r})" if format_of(head_of(path) or b"") == Format.NPY else "..."
-    return f"Write an .npz file with numpy.savez(path, x={value}), where x is the name of an input"

@@ -82,6 +82,19 @@ class Weights:
         self.embed(whole)
         return inline_values(whole)
 
+    def row_blocks(self, tensor: onnx.TensorProto) -> Iterator[Array]:
+        """The tensor's values, some rows at a time, so that a large table is never in memory as a whole."""
+        dtype, (rows, *rest) = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type), tensor.dims
+        step, extent = _CHUNK // math.prod(rest) + 1, self.extent(tensor)
+        if extent is None or extent.span.length != math.prod(tensor.dims) * dtype.itemsize:
+            whole = self.array(tensor)
+            yield from () if whole is None else np.split(whole, range(step, rows, step))
+            return
+        for start in range(0, rows, step):
+            row = extent.span.length // rows
+            block = Extent(extent.file, Span(extent.span.offset + start * row, min(step, rows - start) * row))
+            yield np.frombuffer(b"".join(self.chunks(block)), dtype).reshape(-1, *rest)
+
     def embed(self, tensor: onnx.TensorProto) -> None:
         """Make `tensor` hold its own bytes."""
         if (extent := self.extent(tensor)) is None:

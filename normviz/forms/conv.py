@@ -10,6 +10,7 @@ from normviz.files.weights import Array
 from normviz.forms.builder import Builder
 from normviz.forms.form import Form
 from normviz.graph.index import Node
+from normviz.providers.catalogue import CUDA
 from normviz.recognize.convs import NHWC_CONV
 
 
@@ -27,7 +28,7 @@ class ChannelsLast(Form):
     op = NHWC_CONV
     summary = "NhwcConv between Transposes"
     domains = MappingProxyType({"com.microsoft": 1})
-    is_for_cuda = True
+    provider = CUDA
 
     def fits(self) -> bool:
         return self.finding.anchor.op == "Conv"

@@ -36,8 +36,8 @@ class Form(ABC):
     name: ClassVar[str]
     writes_statistics: ClassVar[bool] = False
     """Whether it can give the mean and the inverse deviation too. If not, it fits no finding that needs them."""
-    is_for_cuda: ClassVar[bool] = False
-    """Whether it is written for ONNX Runtime's CUDA kernels, so that a run elsewhere does not show what they do."""
+    provider: ClassVar[str] = ""
+    """The provider for whose own kernels it is written, if any. A run elsewhere does not show what those do."""
 
     @property
     @abstractmethod
@@ -136,7 +136,7 @@ class Form(ABC):
     def caveats(self) -> list[str]:
         """What to know before accepting it, as sentences."""
         sentences = list(caveats_of(self.finding, self.meaning, self.neighbours))
-        if not self.is_for_cuda:  # Those kernels have a layout of their own.
+        if not self.provider:  # Those kernels have a layout of their own.
             sentences += of_transposes(self.meaning)
         if self.pads:
             sentences.append(of_padding(self.finding))
@@ -179,7 +179,7 @@ class Form(ABC):
     @property
     def changes_layout(self) -> bool:
         """Whether it may bring Transposes that another form, or the model, undoes at once."""
-        return self.is_for_cuda or self.finding.is_vendor_op
+        return bool(self.provider) or self.finding.is_vendor_op
 
     @cached_property
     def replaced(self) -> list[Node]:

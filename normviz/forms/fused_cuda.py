@@ -18,6 +18,7 @@ from normviz.forms.reference import largest_offset, reference, silu
 from normviz.graph.index import Node
 from normviz.graph.opset import OLDEST
 from normviz.graph.sizes import Shape
+from normviz.providers.catalogue import CUDA
 from normviz.recognize.meaning import Kind, Step, merged
 
 
@@ -26,7 +27,7 @@ class _Fused(Form):
 
     name = "fused-cuda"
     domains = MappingProxyType({"com.microsoft": 1})
-    is_for_cuda = True
+    provider = CUDA
 
     @property
     @abstractmethod

@@ -19,6 +19,11 @@ def has_one_pass_layer_norm() -> bool:
     return tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 27)
 
 
+def one_pass_error(offset: float) -> float:
+    """What a one-pass variance loses on a group whose mean is this many deviations: on an H100, 1e-2 at 100."""
+    return 1e-6 * offset * offset
+
+
 def of_large_mean(finding: Finding) -> Refusal | None:
     """What speaks against a kernel that takes the variance in one pass."""
     if not finding.large_mean:

@@ -69,6 +69,19 @@ class Fact:
         dims = None if self.shape is None else [size if isinstance(size, int) else None for size in self.shape]
         return onnx.helper.make_tensor_value_info(name, self.dtype, dims)
 
+    def declaration_like(self, name: str, array: Array) -> onnx.ValueInfoProto:
+        """As `declaration`, with what is not known taken from a value that the tensor had.
+
+        Dynamic sizes keep their names, since a runtime fuses some nodes only where it sees equal shapes.
+        """
+        known = self.shape if self.shape is not None and len(self.shape) == array.ndim else ("?",) * array.ndim
+        dims = [
+            n if size == n else None if "?" in str(size) else str(size)
+            for size, n in zip(known, array.shape, strict=True)
+        ]
+        dtype = self.dtype or onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        return onnx.helper.make_tensor_value_info(name, dtype, dims)
+
     @property
     def value(self) -> Array | None:
         """The elements. If they depend on run-time sizes, the array has dtype object and holds `Entry`s."""

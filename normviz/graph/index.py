@@ -70,6 +70,11 @@ class Node:
         return list(filter(None, map(self.scope.producers.get, self.reads)))
 
     @property
+    def outermost(self) -> Node:
+        """The node of the main graph that it is, or lies within."""
+        return self.scope.owner.outermost if self.scope.owner else self
+
+    @property
     def result(self) -> Fact:
         return self.scope.fact(self.output)
 

@@ -16,6 +16,8 @@ _OUTLIER = 100
 _APART = 30
 """A row or column whose peak is this many times below the tensor's has a scale of its own, like scores beside boxes."""
 
+_LAST_PLACE = {"float32": 2**-22, "float16": 2**-10, "bfloat16": 2**-7}
+_MAX_RANK_OF_LOGITS = 3
 _LEAST_SLICE = 32
 _SAMPLE = 1 << 16
 _MASK, _MASK_IN_FLOAT16 = -1e8, -6e4
@@ -29,7 +31,7 @@ class Difference:
     error: float
     """What is held against the tolerance.
 
-    For floats it is the relative error, but huge values do not set the scale for the rest: see `_scales`.
+    For floats it is the relative error, but huge values do not set the scale: see `_scales` and `_by_spread`.
     For other types it is the share of the elements that differ.
     """
     max_abs_error: float
@@ -46,6 +48,12 @@ class Difference:
     mismatch: str | None = None
     is_discrete: bool = False
     """Whether it holds integers, booleans or strings."""
+    is_by_spread: bool = False
+    """Whether `error` is a share of a row's spread, since its values lie far from zero."""
+
+    def is_within(self, tolerance: float) -> bool:
+        """Integers may be off by one at most."""
+        return self.error <= tolerance and not (self.is_discrete and self.max_abs_error > 1)
 
     @property
     def relative_error(self) -> float:
@@ -75,9 +83,7 @@ def difference(name: str, expected: Array | None, actual: Array | None, precisio
         return _of_discrete(name, expected, actual)
     if "U" in (expected.dtype.kind, actual.dtype.kind):
         return mismatched(name, "is text on one side only")
-    return _of_floats(
-        name, expected.astype(np.float64), actual.astype(np.float64), is_coarse=precision not in ("exact", "float32")
-    )
+    return _of_floats(name, expected.astype(np.float64), actual.astype(np.float64), precision)
 
 
 def _of_discrete(name: str, expected: Array, actual: Array) -> Difference:
@@ -89,7 +95,8 @@ def _of_discrete(name: str, expected: Array, actual: Array) -> Difference:
     return replace(_summary(name, gap, float(abs(a).max())), error=float(differs.mean()), is_discrete=True)
 
 
-def _of_floats(name: str, a: Array, b: Array, *, is_coarse: bool) -> Difference:
+def _of_floats(name: str, a: Array, b: Array, precision: str) -> Difference:
+    is_coarse = precision not in ("exact", "float32")
     if is_coarse and min(a.min(), b.min()) <= _MASK:  # A converter clamps a mask, which stays one.
         b = np.where((np.minimum(a, b) <= _MASK) & (np.maximum(a, b) <= _MASK_IN_FLOAT16), a, b)
     with np.errstate(invalid="ignore", over="ignore"):
@@ -106,22 +113,44 @@ def _of_floats(name: str, a: Array, b: Array, *, is_coarse: bool) -> Difference:
     elif 0 < error < math.inf:
         # Probabilities are small, and only as exact as their type is beside 1.
         finest = min(found.peak, 1) * (1 if is_coarse else 1e-2)
-        error = max(float((gap / np.maximum(scale, finest)).max()) for scale in _scales(magnitude, found.peak, finest))
+        bulk = _peak_of_bulk(magnitude, finest)
+        error = max(float((gap / np.maximum(scale, finest)).max()) for scale in _scales(magnitude, found.peak, bulk))
+        if (by_spread := _by_spread(a, b, min(bulk, found.peak), precision)) > error:
+            error, found = by_spread, replace(found, is_by_spread=True)
     return replace(found, error=error, nans_before=nans[0], nans_after=nans[1])
 
 
-def _scales(magnitude: Array, peak: float, finest: float) -> Iterator[Array]:
+def _scales(magnitude: Array, peak: float, bulk: float) -> Iterator[Array]:
     """What the errors are held against. For most tensors that is the peak alone.
 
     Of [0.5, 2, −1e9], the outlier is judged by its own magnitude, and the others by 2.
     """
-    bulk = _peak_of_bulk(magnitude, finest)
     yield np.maximum(magnitude, bulk) if bulk < peak else np.array(peak)
     for axis, length in enumerate(magnitude.shape):
         if length > 1 and magnitude.size >= _LEAST_SLICE * length:
             peaks = magnitude.max(axis=tuple(set(range(magnitude.ndim)) - {axis}), keepdims=True)
             if (are_apart := (peaks > 0) & (_APART * peaks < peak)).any():
                 yield np.where(are_apart, peaks, peak)
+
+
+def _by_spread(a: Array, b: Array, bulk: float, precision: str) -> float:
+    """How far the values of a row move against each other, as a share of how far they are apart.
+
+    It counts for rows that lie all on one side of zero, as logits near −100 do: their peak says nothing of the choice
+    among them. Outliers are left out, and so is what the type's own rounding at that magnitude explains.
+    """
+    if not 0 < a.ndim <= _MAX_RANK_OF_LOGITS or bulk <= 1:
+        return 0
+    kept = abs(a) <= bulk
+    high, low = a.max(axis=-1, where=kept, initial=-np.inf), a.min(axis=-1, where=kept, initial=np.inf)
+    if not (are_offset := (high > low) & ((low > 0) | (high < 0))).any():
+        return 0
+    with np.errstate(invalid="ignore"):
+        moved = a - b
+    shift = moved.max(axis=-1, where=kept, initial=-np.inf) - moved.min(axis=-1, where=kept, initial=np.inf)
+    spreads = (high - low)[are_offset]
+    excess = shift[are_offset] / 2 - _LAST_PLACE.get(precision, _LAST_PLACE["float32"]) * bulk
+    return float((excess / np.maximum(spreads, max(np.median(spreads), 1))).max())
 
 
 def _peak_of_bulk(magnitude: Array, finest: float) -> float:

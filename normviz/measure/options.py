@@ -1,14 +1,19 @@
 """What to measure on, and how much difference to allow."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 
+from numpy.typing import ArrayLike
+
 from normviz.errors import NormvizError
-from normviz.measure.inputs.given import Inputs
 
 TOLERANCES = {"exact": 0.0, "float32": 1e-4, "float16": 1e-2, "quantized": 4e-2, "bfloat16": 5e-2}
 """The relative error that passes, by precision, from the finest to the coarsest."""
+
+OneSample = Mapping[str, ArrayLike] | str | os.PathLike[str]
+Inputs = OneSample | Sequence[OneSample]
 
 Dims = Mapping[str, int]
 """Sizes for generated inputs, by the names of their dynamic axes."""
@@ -18,10 +23,17 @@ Dims = Mapping[str, int]
 class Options:
     inputs: Inputs | None = None
     providers: str | Sequence[str] | None = None
+    """Those that the user has named. Nothing passes unless they all start."""
     tolerance: float | None = None
     seed: int = 0
     speed: bool = True
     dims: Dims | None = None
+    values: Mapping[str, ArrayLike] = field(default_factory=dict)
+    """Inputs that every sample has, in the place of its own."""
+    usual_providers: Sequence[str] = ()
+    """Those to try if the user has named none. If this is empty too, they are the CPU and any GPU."""
+    drift: bool = True
+    """Whether to measure how far the models are apart at inner tensors, on which no verdict rests."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.providers, str | Iterable | None):
@@ -32,6 +44,16 @@ class Options:
             raise NormvizError(f"The tolerance is a share of an output's peak, such as 1e-4, not {self.tolerance!r}.")
         if self.dims is not None and not _are_dims(self.dims):
             raise NormvizError(f"dims= takes whole numbers by name, such as {{'past': 128}}, not {self.dims!r}.")
+
+    @property
+    def is_chosen(self) -> bool:
+        """Whether the user has said anything about the inputs."""
+        return bool(listed(self.inputs) or self.values or self.dims)
+
+    @property
+    def wanted_providers(self) -> list[str]:
+        named = [self.providers] if isinstance(self.providers, str) else self.providers
+        return list(named or self.usual_providers or ("cpu", "gpu"))
 
     def tolerance_for(self, precision: str) -> float:
         return TOLERANCES[precision] if self.tolerance is None else self.tolerance
@@ -45,3 +67,9 @@ def _are_dims(dims: object) -> bool:
     return isinstance(dims, Mapping) and all(
         isinstance(name, str) and isinstance(size, Integral) and int(size) >= 0 for name, size in dims.items()
     )
+
+
+def listed(inputs: Inputs | None) -> list[OneSample]:
+    if isinstance(inputs, list | tuple):
+        return list(inputs)
+    return [] if inputs is None else [inputs]  # type: ignore[list-item]

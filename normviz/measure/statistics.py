@@ -8,12 +8,13 @@ import numpy as np
 from normviz.files.weights import Array
 from normviz.graph.liveness import Tensor as Place
 from normviz.measure.inputs.activations import Activations, can_be_fetched
+from normviz.measure.inputs.samples import sampler_for
 from normviz.measure.options import Options
-from normviz.measure.running import ranges as origins
+from normviz.measure.running import ranges
+from normviz.measure.running.model_run import ModelRun
+from normviz.measure.running.run import IN_FLOAT32
 from normviz.measure.running.runtime import RunError, Runtime
-from normviz.measure.running.session import Session, sampler_for
 from normviz.measure.running.subject import Subject
-from normviz.measure.running.variants.arithmetic import FLOAT32
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,9 @@ def statistics(runtime: Runtime, subject: Subject, place: Place, options: Option
     sampler, (scope, name) = sampler_for(runtime, subject, options), place
     if can_be_fetched(scope):
         return Statistics.of(*(each[name] for each in Activations(runtime, subject, [], sampler).of(scope, [name])))
-    with Session.of(runtime, subject, FLOAT32) as session:
-        samples = [sample.feeds for sample, _ in sampler.trials(session.run, varied=False)]
-    for each in (each for each in origins.watch(runtime, subject, FLOAT32, samples) if each.place == place):
+    model = ModelRun(runtime, subject, IN_FLOAT32)
+    with model.session() as session:
+        samples = [sample.feeds for sample, _ in sampler.trials(session.run)]
+    for each in (each for each in ranges.watch(model, samples) if each.place == place):
         return Statistics(None, {"min": each.low, "max": each.high}, None if each.has_nan else 0)
     raise RunError("these inputs do not reach it, or it lies in a nested graph and holds no floats.")

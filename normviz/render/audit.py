@@ -7,19 +7,24 @@ from collections.abc import Iterator, Sequence
 from markupsafe import Markup
 
 from normviz.graph.facts import MAX_FLOAT16
-from normviz.measure.float16.record import BEARABLE, AuditRecord, Break, TensorRange
-from normviz.measure.options import TOLERANCES
+from normviz.measure.float16.record import THIN, TOLERANCE, AsRun, AuditRecord, Break, TensorRange
 from normviz.render import plots
 from normviz.render.evidence import card_row
 from normviz.render.evidence_text import input_lines
 from normviz.render.markup import join, table, tag
 from normviz.render.numbers import counted, short
+from normviz.render.origin import nodes_text
 from normviz.render.statement import Figure, Statement, figure
 
 _MAX_LINES, _MAX_ROWS, _OPEN_ROWS = 5, 100, 8
 _FINDINGS_HEAD = ("Node", "Problem", "Match", "Fixed by")
-_THIN = 4  # A square then overflows if its operand doubles.
-_NOUNS = {"overflow": "overflow", "underflow": "underflow", "nan": "NaN", "rounding": "inaccurate result"}
+_NOUNS = {
+    "overflow": "overflow",
+    "underflow": "underflow",
+    "nan": "NaN",
+    "rounding": "inaccurate result",
+    "positions": "inaccurate position encoding",
+}
 _REST = ": rounding adds up, or the model magnifies it. Judge it on your own task, or leave it in float32"
 _HOW_TO_KEEP = (
     "Give this list to the converter of the float32 model, such as OnnxModel.convert_float_to_float16 of "
@@ -85,40 +90,52 @@ def _verdict(record: AuditRecord) -> Statement:
         error = ["the outputs' relative error is ", figure(record.error)]
     else:
         error = [record.mismatch or "the outputs hold NaN or infinity"]
+    if record.as_run and record.as_run.failure:
+        return _as_run(record.as_run)
     if record.breaks:
         counts = Counter(_NOUNS[each.problem] for each in record.breaks)
         found = ", ".join(counted(count, noun) for noun, count in counts.items())
         return Statement("bad", "Breaks in float16", [f"{found}; ", *error])
-    if record.unchecked:
-        untyped = f"{counted(len(record.unchecked), 'node')}, from '{record.unchecked[0]}' on"
-        return Statement(
-            "warn", "Inconclusive", [f"the types of {untyped}, are not known. Store them in the model's value_info"]
-        )
-    if record.error > BEARABLE:
-        return Statement("bad", "Inaccurate in float16", [*error, ". No one node is at fault", _REST])
-    return _safe(record, error)
+    if record.error > TOLERANCE:
+        past = ", past the tolerance of ", figure(TOLERANCE)
+        return Statement("bad", "Inaccurate in float16", [*error, *past, ". No one node is at fault", _REST])
+    if record.as_run and not record.runs_as_it_is:
+        return _as_run(record.as_run)
+    return Statement("warn", "Inconclusive", [record.doubts[0]]) if record.doubts else _safe(record, error)
+
+
+def _as_run(found: AsRun) -> Statement:
+    if found.failure:
+        return Statement("bad", "ONNX Runtime cannot run this file", [found.failure])
+    detail = ["with no rounding between nodes, the outputs' relative error is ", figure(found.error)]
+    where = [f". It begins at {nodes_text(found.origin)}; keep that part in float32"] if found.origin else []
+    return Statement("bad", "Wrong in a default session on the CPU", [*detail, *where])
 
 
 def _safe(record: AuditRecord, error: Sequence[str]) -> Statement:
     """A tensor that overflows and is no finding has been shown to do no harm."""
-    barely = "Safe in float16, but barely"
-    if any(1 <= each.headroom < _THIN for each in record.tensors):
-        return Statement("warn", barely, ["slightly larger activations would overflow; on these inputs ", *error])
-    if record.error > (tolerance := TOLERANCES["float16"]):
-        past = ", past a comparison's tolerance of ", figure(tolerance)
-        return Statement("warn", barely, ["on these inputs nothing breaks, but ", *error, *past])
-    return Statement("good", "Safe in float16", ["on these inputs nothing breaks, and ", *error])
+    if any(1 <= each.headroom < THIN for each in record.tensors):
+        detail = ["slightly larger activations would overflow; on these inputs ", *error]
+        return Statement("warn", "Safe in float16, but barely", detail)
+    detail = ["on these inputs nothing breaks, and ", *error]
+    if record.long_sums:
+        return Statement("warn", "Safe in float16 on a device that adds in float32", detail)
+    return Statement("good", "Safe in float16", detail)
 
 
 def _remarks(record: AuditRecord) -> Iterator[Statement]:
     if record.error_after is not None:
-        forms = Counter(each.form.name for each in record.breaks if each.form)
+        forms = Counter(form.name for form in record.fixes.values())
         folds = " and ".join(f"{counted(count, 'fold')} as '{name}'" for name, count in forms.items())
-        yield _way_out("Folding", f"with {folds}", record.error_after)
+        further = len(record.fixes.keys() - {each.match_id for each in record.breaks})
+        margin = f", {further:,} of them for like norms that other inputs may break," if further else ""
+        yield _way_out("Folding", f"with {folds}{margin}", record.error_after)
     if record.error_kept is not None:
         kept = counted(len(record.keep_in_float32), "node")
         how = f"with {kept} left out of the conversion"
         yield _way_out("Keeping nodes in float32", how, record.error_kept, f". No further node is at fault{_REST}")
+    if record.as_run and not record.runs_as_it_is and _as_run(record.as_run) != _verdict(record):
+        yield _as_run(record.as_run)
     if record.tensors and not record.breaks:
         tightest = min(record.tensors, key=lambda each: each.headroom)
         where = f", at '{tightest.node}'{', which overflows and does no harm' if tightest.headroom < 1 else ''}"
@@ -127,7 +144,7 @@ def _remarks(record: AuditRecord) -> Iterator[Statement]:
 
 def _way_out(title: str, how: str, error: float, if_not_enough: str = "") -> Statement:
     detail = [f"{how} the error is ", figure(error)]
-    if error <= BEARABLE:
+    if error <= TOLERANCE:
         return Statement("good", f"{title} fixes it", detail)
     return Statement("warn", f"{title} is not enough", [*detail, if_not_enough if math.isfinite(error) else ""])
 
@@ -142,6 +159,10 @@ def _what_happens(found: Break) -> str:
             return "gives NaN, in float32 too" if math.isnan(found.value) else "gives NaN"
         case "rounding":
             return "loses its accuracy to rounding"
+        case "positions":
+            return (
+                f"gets rotary or sinusoidal positions wrong: angles of up to {short(found.value)} lose their fractions"
+            )
 
 
 def _remedy(found: Break) -> str:

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from markupsafe import Markup
 
-from normviz.measure.comparing.evidence import Evidence, Outcome, Output, Probe, Run
+from normviz.measure.comparing.evidence import Evidence, OnProvider, Outcome, Output, Probe
 from normviz.measure.metrics import DECADES, Difference
-from normviz.measure.running.starting import CPU, label
 from normviz.measure.timing.speed import ALIKE, NOISE
+from normviz.providers.catalogue import label
 from normviz.render import plots
-from normviz.render.evidence_text import input_lines, worst_first
+from normviz.render.evidence_text import input_lines, time_by_op, worst_first
 from normviz.render.markup import join, table, tag
-from normviz.render.numbers import counted, duration, short
+from normviz.render.numbers import duration, short
 from normviz.render.remarks import remarks
 from normviz.render.statement import Figure, Statement
 from normviz.render.verdicts import verdict
@@ -64,7 +64,7 @@ def accuracy(evidence: Evidence) -> Markup:
         "Δ is the relative error of after against before: the max absolute error as a share of the output's peak, "
         "with outliers judged apart. For integers it is the share that differ. The other errors are against "
         f"float64, in the same unit. The tolerance is {short(evidence.tolerance)} ({evidence.precision}). "
-        f"ONNX Runtime {evidence.runtime}, optimizations off."
+        f"ONNX Runtime {evidence.runtime}, with optimizations off unless a default session is named."
     )
     return join([*sections, *_footnotes(evidence, method)])
 
@@ -77,10 +77,10 @@ def speed(evidence: Evidence) -> Markup:
             rows.append((label(run.provider), duration(t.before), duration(t.after), interval, str(t.pairs), t.verdict))
     sections = [table(("Provider", "Before", "After", "After ÷ before", "Pairs", "Verdict"), rows)] if rows else []
     for run in timed:
-        sections.append(tag("h4", f"Kernels that ran on {label(run.provider)}"))
+        sections.append(tag("h4", f"Time by op on {label(run.provider)}"))
         if run.norm_share is not None:
             sections.append(tag("p", f"The norms take {run.norm_share:.0%} of the original's time."))
-        sections.append(tag("div", *(_kernels(run, side) for side in run.kernels), class_="nv-row"))
+        sections += [table(("Op", "Kernels before", "Kernels after"), time_by_op(run))] if run.kernels else []
     for run in evidence.runs:
         if cause := run.unavailable or run.failure:
             state = "unavailable" if run.unavailable else "failed"
@@ -94,9 +94,11 @@ def speed(evidence: Evidence) -> Markup:
     return join([*sections, *_footnotes(evidence, method if timed else "Nothing was timed.")])
 
 
-def _accuracy_on(run: Run, tolerance: float) -> Iterator[Markup]:
+def _accuracy_on(run: OnProvider, tolerance: float) -> Iterator[Markup]:
     yield tag(
-        "h4", f"Outputs on {label(run.provider)}", ", with plain ops for CUDA's kernels" if run.is_stand_in else ""
+        "h4",
+        f"Outputs on {label(run.provider)}",
+        ", with plain ops for the kernels that it lacks" if run.is_stand_in else "",
     )
     if cause := run.failure or run.unchecked:
         yield tag("p", cause, class_="nv-aside")
@@ -104,16 +106,17 @@ def _accuracy_on(run: Run, tolerance: float) -> Iterator[Markup]:
         head = ("Input", "Mean ÷ deviation", "Δ", "Error before", "Error after", "The fold is")
         yield table(head, [_probe_row(probe, tolerance) for probe in run.probes])
     elif run.outputs:
-        yield from _outputs(run.outputs)
+        yield from output_table(run.outputs)
     yield tag("div", *_plots(run, tolerance), class_="nv-row")
-    if run.unrounded is not None:
-        yield tag("p", f"As the CPU provider runs the files, without true rounding, Δ is {short(run.unrounded)}.")
+    if run.default and run.default.outputs:
+        yield tag("h4", f"In a default session on {label(run.provider)}")
+        yield from output_table(run.default.outputs)
     if run.against_cpu:
-        gap = short(max(output.error for output in run.against_cpu))
-        yield tag("p", f"After the change, {label(run.provider)} and {label(CPU)} differ by Δ {gap}.")
+        yield tag("h4", f"{label(run.provider)} against the CPU, after the change")
+        yield from output_table(run.against_cpu)
 
 
-def _plots(run: Run, tolerance: float) -> Iterator[Markup]:
+def _plots(run: OnProvider, tolerance: float) -> Iterator[Markup]:
     if len(swept := [probe for probe in run.probes if probe.mean is not None]) > 1:
         series = {
             "before": [probe.error_before.error for probe in swept],
@@ -143,7 +146,7 @@ def _judged(probe: Probe, tolerance: float) -> str:
     return "worse, but within the tolerance" if probe.is_worse(0) else "alike"
 
 
-def _outputs(outputs: Sequence[Output]) -> Iterator[Markup]:
+def output_table(outputs: Sequence[Output]) -> Iterator[Markup]:
     columns: dict[str, Callable[[Output], str]] = {
         "Output": lambda output: output.name,
         "Worst on": lambda output: output.sample,
@@ -158,6 +161,10 @@ def _outputs(outputs: Sequence[Output]) -> Iterator[Markup]:
         columns["Error after"] = lambda output: _if_measured(output.error_after)
     if any(output.nudged is not None for output in outputs):
         columns["Nudged"] = lambda output: _if_measured(output.nudged)
+    if any(output.choices for output in outputs):
+        columns["Top choices changed"] = lambda output: (
+            f"{output.changed_choices:,} of {output.choices:,}" if output.choices else "–"
+        )
     columns["Verdict"] = lambda output: _OUTCOMES[output.outcome] + (f": {output.mismatch}" if output.mismatch else "")
     yield from _first_rows(list(columns), [[cell(each) for cell in columns.values()] for each in worst_first(outputs)])
 
@@ -176,21 +183,6 @@ def error_text(difference: Difference) -> str:
     if difference.nans_after > difference.nans_before:
         return f"NaN in {difference.nans_after / difference.size:.0%}"
     return short(difference.error)
-
-
-def _kernels(run: Run, side: str) -> Markup:
-    kernels = run.kernels[side]
-    seconds = sum(kernel.seconds for kernel in kernels) or 1
-    rows = [
-        (
-            k.op if k.provider == run.provider else f"{k.op} (on {label(k.provider)})",
-            str(k.count),
-            f"{k.seconds / seconds:.0%}",
-        )
-        for k in kernels
-    ]
-    total = sum(kernel.count for kernel in kernels)
-    return table((f"{side.capitalize()}: {counted(total, 'kernel')}", "Count", "Share"), rows)
 
 
 def _footnotes(evidence: Evidence, method: str) -> list[Markup]:

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from normviz.measure.comparing.evidence import Evidence, Outcome, Output
-from normviz.measure.running.starting import label
-from normviz.render.numbers import counted, short
+from normviz.measure.comparing.evidence import Evidence, OnProvider, Outcome, Output
+from normviz.measure.timing.speed import Kernel
+from normviz.providers.catalogue import label
+from normviz.render.numbers import counted, duration, short
 from normviz.render.remarks import not_measured, remarks
-from normviz.render.verdicts import verdict
+from normviz.render.verdicts import choices_text, verdict
 
-_MAX_INPUTS, _MAX_OUTPUTS, _MAX_SAMPLES, _MAX_NOTES = 4, 3, 3, 8
+_MAX_INPUTS, _MAX_OUTPUTS, _MAX_SAMPLES, _MAX_NOTES, _MAX_OPS = 4, 3, 8, 8, 6
 
 
 def lines(evidence: Evidence) -> list[str]:
@@ -45,21 +46,54 @@ def _output_lines(evidence: Evidence) -> Iterator[str]:
     for run in evidence.completed:
         outputs = worst_first(run.outputs)
         for output in outputs[:_MAX_OUTPUTS]:
-            yield f"output {output.name} on {label(run.provider)}: {_figures(output)}"
+            yield f"output {output.name} on {label(run.provider)}: {figures_of(output)}"
         if rest := outputs[_MAX_OUTPUTS:]:
             yield f"and {counted(len(rest), 'further output')}: {_tally(each.outcome.value for each in rest)}"
-        if run.unrounded is not None:
-            yield f"as the CPU provider runs the files, without true rounding: Δ {short(run.unrounded)}"
+        if run.default and run.default.outputs:
+            output = worst_first(run.default.outputs)[0]
+            yield f"in a default session on {label(run.provider)}: {output.name}: {figures_of(output)}"
+        for output in worst_first(run.against_cpu)[:1]:
+            yield f"{label(run.provider)} against the CPU: {output.name}: {figures_of(output)}"
+        yield from _op_lines(run)
     if evidence.folds:
         tally = _tally(fold.verdict for fold in evidence.folds)
         yield f"{counted(len(evidence.folds), 'fold')} checked alone: {tally}"
+
+
+def _op_lines(run: OnProvider) -> Iterator[str]:
+    """For a whole model. The kernels of one fold are too few to be worth a table."""
+    if run.kernels and not run.probes:
+        yield f"time by op on {label(run.provider)}, before and after:"
+        rows = time_by_op(run)[:_MAX_OPS]
+        width = max(len(row[0]) for row in rows) if rows else 0
+        yield from (f"  {op:{width}}  {before:>16}  {after:>16}" for op, before, after in rows)
+
+
+def time_by_op(run: OnProvider) -> list[tuple[str, str, str]]:
+    """For each op that ran, its count and its time before and after, the slowest first."""
+    sides = [{(each.op, each.provider): each for each in kernels} for kernels in run.kernels.values()]
+    keys = sorted(
+        {*sides[0], *sides[1]}, key=lambda key: (-max(side[key].seconds for side in sides if key in side), key)
+    )
+
+    def cell(kernel: Kernel | None) -> str:
+        return f"{kernel.count:,} in {duration(kernel.seconds)}" if kernel else "–"
+
+    return [
+        (
+            op if provider == run.provider else f"{op} (on {label(provider)})",
+            cell(sides[0].get((op, provider))),
+            cell(sides[1].get((op, provider))),
+        )
+        for op, provider in keys
+    ]
 
 
 def _tally(words: Iterable[str]) -> str:
     return ", ".join(f"{count:,} {word}" for word, count in sorted(Counter(words).items()))
 
 
-def _figures(output: Output) -> str:
+def figures_of(output: Output) -> str:
     if output.mismatch:
         return output.mismatch
     if not output.size:
@@ -71,4 +105,6 @@ def _figures(output: Output) -> str:
         text += f", max absolute error {short(output.max_abs_error)} at {list(output.index)}, mean {short(output.mean)}"
     if output.nans_before or output.nans_after:
         text += f", NaNs {output.nans_before:,} before and {output.nans_after:,} after"
+    if output.choices:
+        text += f"; {choices_text(output)}"
     return text

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from markupsafe import Markup
 
 from normviz.forms.form import Form
-from normviz.measure.comparing.evidence import Evidence, Probe, Run
+from normviz.measure.comparing.evidence import Evidence, OnProvider, Probe
 from normviz.measure.comparing.probes import TELLING_MEAN
 from normviz.measure.comparing.ranking import is_needed, rank_forms, repairs, worse_probes
-from normviz.measure.running.starting import ANY_GPU, label
 from normviz.measure.timing.speed import Timing
+from normviz.providers.catalogue import ANY_GPU, label
 from normviz.render.evidence import error_text
 from normviz.render.markup import join, tag
 from normviz.render.numbers import duration
@@ -75,7 +75,7 @@ class FormCells:
                 cells += [_cell("")] * len(_COLUMNS)
         return join(cells)
 
-    def _run(self, form: Form, provider: str) -> Run | None:
+    def _run(self, form: Form, provider: str) -> OnProvider | None:
         runs = self._evidence[form].runs if form in self._evidence else ()
         return next((run for run in runs if run.provider == provider), None)
 
@@ -101,7 +101,7 @@ class FormCells:
                 return _cell("far off", "warn", "On its real activations the chain is far from float64")
         return _cell("")
 
-    def _time_of(self, run: Run) -> Markup:
+    def _time_of(self, run: OnProvider) -> Markup:
         if run.failure:
             return _cell("does not run", "bad", run.failure)
         if (timing := run.timing) is None:
@@ -115,23 +115,23 @@ class FormCells:
 
 
 def ratio_text(timing: Timing) -> str:
-    return f"{timing.ratio:.2f}×" if timing.is_slower or timing.is_faster else f"≈{timing.ratio:.1f}×"
+    return f"{timing.quotient:.2f}×" if timing.is_slower or timing.is_faster else f"≈{timing.ratio:.1f}×"
 
 
 def _outputs(found: Evidence) -> Markup:
     statement = verdict(found)
-    if found.passed and found.lacks_cuda:  # Its kernel has not run, so it gets no tick.
+    if found.passed and found.lacks_kernels:  # Its kernel has not run, so it gets no tick.
         return _cell(f"{_OUTPUTS[found.verdict]} on CPU", tip=str(statement))
     return _cell(_OUTPUTS[found.verdict], statement.tone, str(statement))
 
 
-def _shown_probes(run: Run) -> tuple[Probe | None, Probe | None]:
+def _shown_probes(run: OnProvider) -> tuple[Probe | None, Probe | None]:
     """Of several real samples, that on which the form fares worst."""
     real = [probe for probe in run.probes if probe.is_real]
     return max(real, key=lambda probe: probe.error_after.error, default=run.probe_at(0)), run.probe_at(TELLING_MEAN)
 
 
-def _errors(run: Run, tolerance: float) -> Iterator[Markup]:
+def _errors(run: OnProvider, tolerance: float) -> Iterator[Markup]:
     for probe in _shown_probes(run):
         if probe is None or run.is_stand_in:
             yield _cell("–")

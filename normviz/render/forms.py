@@ -5,10 +5,10 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from markupsafe import Markup
 
 from normviz.forms.form import Form
-from normviz.measure.comparing.evidence import Evidence, Outcome, Probe, Run
+from normviz.measure.comparing.evidence import Evidence, OnProvider, Outcome, Probe
 from normviz.measure.comparing.probes import TELLING_MEAN
 from normviz.measure.comparing.ranking import Drawback, drawbacks, is_needed, repairs, worse_probes
-from normviz.measure.running.starting import label
+from normviz.providers.catalogue import label
 from normviz.render.evidence import error_text
 from normviz.render.markup import join, table, tag
 from normviz.render.numbers import duration, short
@@ -65,7 +65,7 @@ class FormTable:
             time = f"{run.timing.ratio:.2f}×" if run.timing else "–"
             yield form.name, str(form.opset), *_errors(run, of_chain=False), time, self._verdict(form, run)
 
-    def _verdict(self, form: Form, run: Run) -> str:
+    def _verdict(self, form: Form, run: OnProvider) -> str:
         if form.name == self._best[run.provider]:
             return "✓ best"
         if against := _against(run, self._evidence[form].tolerance):
@@ -138,7 +138,7 @@ def _why_needed(evidence: Evidence, provider: str) -> str:
     return f"On its real activations the chain has an error of {short(error)}."
 
 
-def _in_favour(run: Run, tolerance: float) -> Iterator[str]:
+def _in_favour(run: OnProvider, tolerance: float) -> Iterator[str]:
     if run.verdict() in ("same", "better"):
         if better := [probe for probe in run.probes if probe.is_better(tolerance)]:
             yield f"more accurate {_on(max(better, key=lambda probe: probe.is_real))}"
@@ -146,7 +146,7 @@ def _in_favour(run: Run, tolerance: float) -> Iterator[str]:
             yield run.timing.verdict
 
 
-def _against(run: Run, tolerance: float, *, in_detail: bool = False) -> list[str]:
+def _against(run: OnProvider, tolerance: float, *, in_detail: bool = False) -> list[str]:
     words = dict(_DRAWBACKS)
     if run.timing:
         words[Drawback.SLOWER] = run.timing.verdict if run.timing.is_slower else "perhaps slower, in a noisy timing"
@@ -173,7 +173,7 @@ def _on(probe: Probe) -> str:
     return f"on {probe.name}" if probe.is_real else f"on {probe.name} inputs"
 
 
-def _errors(run: Run, *, of_chain: bool) -> Iterator[str]:
+def _errors(run: OnProvider, *, of_chain: bool) -> Iterator[str]:
     real = next((probe for probe in run.probes if probe.is_real), None)
     for probe in (run.probe_at(0), run.probe_at(TELLING_MEAN), real):
         if probe:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from normviz.measure.comparing.evidence import Evidence, Probe, Run, one_pass_error
+from normviz.forms.hazards import one_pass_error
+from normviz.measure.comparing.evidence import Evidence, OnProvider, Probe
 from normviz.measure.comparing.probes import TELLING_MEAN
-from normviz.measure.running.starting import CPU, label
+from normviz.providers.catalogue import CPU, label
 from normviz.render.numbers import counted, duration
 from normviz.render.statement import Figure, Statement, Tone, figure
 from normviz.render.verdicts import verdict
@@ -44,7 +45,7 @@ def not_measured(evidence: Evidence) -> list[Statement]:
     ]
 
 
-def _accuracy(run: Run, tolerance: float) -> Iterator[Statement]:
+def _accuracy(run: OnProvider, tolerance: float) -> Iterator[Statement]:
     if run.is_stand_in:  # Its accuracy is not the kernel's.
         return
     worse = [probe for probe in run.probes if probe.is_worse(tolerance)]
@@ -64,12 +65,12 @@ def _accuracy(run: Run, tolerance: float) -> Iterator[Statement]:
         yield Statement("good", f"{'More' if better else 'As'} accurate{where}", detail)
 
 
-def _where(run: Run, probe: Probe) -> str:
+def _where(run: OnProvider, probe: Probe) -> str:
     inputs = " at non-zero mean" if probe.mean else f" on {probe.name} inputs" if not probe.decides else ""
     return inputs if run.provider == CPU else f"{inputs} on {label(run.provider)}"
 
 
-def _speed(run: Run) -> Iterator[Statement]:
+def _speed(run: OnProvider) -> Iterator[Statement]:
     if not (timing := run.timing):
         return
     detail = ["a run takes ", Figure(duration(timing.before)), " before, ", Figure(duration(timing.after)), " after"]

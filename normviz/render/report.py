@@ -144,7 +144,7 @@ def _findings(measured: Measured[Evidence] | None) -> Iterator[str]:
     if not measured.is_current:
         yield _out_of_date(measured.conditions)
     elif (statement := verdict(found)).tone == "good":
-        yield f"{statement.heading}, Δ {short(found.difference)}"
+        yield f"alone: {statement.heading}, Δ {short(found.difference)}"
     yield from (tag("span", each.heading, data_tone=each.tone) for each in warnings(found))
     if measured.is_current and found.timing and not found.timing.may_be_slower:
         yield found.timing.verdict

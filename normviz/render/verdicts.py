@@ -1,11 +1,14 @@
 """The verdict of a comparison, in words."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
-from normviz.measure.comparing.evidence import FAR, WORSE, Divergence, Evidence, Outcome, Output, Run
-from normviz.measure.running.starting import ANY_GPU, CPU, label
+from normviz.measure.comparing.evidence import FAR, WORSE, Evidence, OnProvider, Outcome, Output
+from normviz.measure.locating.locator import Origin
+from normviz.providers.catalogue import ANY_GPU, CPU, label
 from normviz.render.numbers import counted
+from normviz.render.origin import nodes_text, place_text
 from normviz.render.statement import Statement, figure
 
 
@@ -17,22 +20,31 @@ def verdict(evidence: Evidence) -> Statement:
         return Statement("warn", "Inconclusive", [evidence.notes[0].rstrip(".")])
     run, output = _telling(evidence)
     if output and output.outcome == Outcome.DIFFERENT:
-        return _different(run, output, evidence.divergence)
+        return _different(run, output, evidence)
     for fold in sorted(evidence.folds, key=lambda fold: fold.verdict != "different"):
-        if not fold.passed:
+        if not fold.passed and not fold.origin:
             own = verdict(fold)
             return Statement(own.tone, own.title, [f"in the fold of {fold.match}, ", *own.detail])
-    if parting := evidence.parting:
-        detail = [
-            f"after {parting.name} the two are apart by Δ ",
-            figure(parting.error),
-            ", which no rounding explains",
-        ]
-        return Statement("bad", "Inner tensors differ", detail)
+    if origin := evidence.origin:
+        return _of_origin(evidence, origin)
     if evidence.verdict == "inconclusive":
         return Statement("warn", "Inconclusive", _why_inconclusive(evidence))
     assert output
     return _passing(evidence, output)
+
+
+def _of_origin(evidence: Evidence, origin: Origin) -> Statement:
+    """For outputs that cannot tell, and for a fold that is near its chain and breaks the outputs all the same."""
+    off = "off by Δ ", figure(origin.own_error)
+    if evidence.match and origin.harm is not None:
+        return Statement(
+            "bad", "Breaks the outputs", ["its result is ", *off, ", which makes Δ ", figure(origin.harm), " there"]
+        )
+    divergence = evidence.divergence
+    place = f"{nodes_text(origin)} ({divergence.summary})" if divergence and divergence.summary else place_text(origin)
+    return Statement(
+        "bad", "Inner tensors differ", [f"the result of {place} is ", *off, ", which no rounding explains"]
+    )
 
 
 def _passing(evidence: Evidence, output: Output) -> Statement:
@@ -40,29 +52,48 @@ def _passing(evidence: Evidence, output: Output) -> Statement:
         card = _better(evidence)
     else:
         card = _resting_on_folds(evidence, output) if evidence.rests_on_folds else _same(evidence, output)
-    if evidence.lacks_cuda:
-        return replace(card, title=f"{card.title}, not run on CUDA")
+    if evidence.lacks_kernels:
+        return replace(card, title=f"{card.title}, not run on {label(evidence.written_for)}")
+    if fault := next(filter(None, map(_fault_of_the_runtime, evidence.completed)), None):
+        return Statement("warn", f"{card.title}, but wrong in a default session", [*card.detail, *fault])
     if left_out := [label(run.provider) for run in evidence.runs if run.unavailable and run.provider != ANY_GPU]:
         return replace(card, detail=[*card.detail, f"; not checked on {' or '.join(left_out)}"])
     return card
 
 
+def _fault_of_the_runtime(run: OnProvider) -> list[str]:
+    """What a default session does to the original and to the change alike."""
+    blame = ". The change is not to blame; 'normviz check' finds the cause"
+    if run.default and run.default.failure:
+        return [f". Neither runs in a default session on {label(run.provider)} ({run.default.failure})", blame]
+    if run.default and (output := run.default.spoilt):
+        how = f". On {label(run.provider)} the runtime's own optimizer puts '{output.name}' off by Δ "
+        return [how, figure(output.error), ", in the original too", blame]
+    return []
+
+
 def _failure(evidence: Evidence) -> Statement | None:
-    run = next((run for run in evidence.runs if run.failure), None)
-    return Statement("bad", f"Does not run on {label(run.provider)}", [run.failure]) if run and run.failure else None
+    for run in evidence.runs:
+        if run.failure:
+            return Statement("bad", f"Does not run on {label(run.provider)}", [run.failure])
+        if run.default and run.default.failure and run.default.is_to_blame:
+            return Statement(
+                "bad", f"Does not run in a default session on {label(run.provider)}", [run.default.failure]
+            )
+    return None
 
 
-def _telling(evidence: Evidence) -> tuple[Run, Output | None]:
+def _telling(evidence: Evidence) -> tuple[OnProvider, Output | None]:
     """The output with the outcome that counts, and of those the one that is furthest off."""
 
-    def urgency(found: tuple[Run, Output]) -> tuple[int, float]:
+    def urgency(found: tuple[OnProvider, Output]) -> tuple[int, float]:
         return found[1].outcome.rank, -found[1].error / (found[1].tolerance or 1)
 
     pairs = [(run, output) for run in evidence.completed for output in run.deciding]
     return min(pairs, key=urgency) if pairs else (evidence.completed[0], None)
 
 
-def _gap(output: Output) -> list[str]:
+def gap_of(output: Output) -> list[str]:
     """Such as "Δ 3e-6, tolerance 1e-4"."""
     if output.is_discrete:
         count = round(output.error * output.size)
@@ -71,45 +102,83 @@ def _gap(output: Output) -> list[str]:
         return [f"{count:,} of {counted(output.size, 'value')} off, by up to ", figure(output.max_abs_error)]
     if output.nans_after > output.nans_before:
         return [f"NaN in {output.nans_after:,} of {counted(output.size, 'value')}"]
-    return ["Δ ", figure(output.error), ", tolerance ", figure(output.tolerance)]
+    share = " of the spread" if output.is_by_spread else ""
+    choices = [f"; {choices_text(output)}"] if output.changed_choices else []
+    return ["Δ ", figure(output.error), f"{share}, tolerance ", figure(output.tolerance), *choices]
 
 
-def _different(run: Run, output: Output, divergence: Divergence | None) -> Statement:
-    where = "" if run.provider == CPU else f" on {label(run.provider)}"
+def choices_text(output: Output) -> str:
+    return f"{output.changed_choices:,} of {counted(output.choices, 'top choice')} changed"
+
+
+def _different(run: OnProvider, output: Output, evidence: Evidence) -> Statement:
+    where = "" if output in run.unoptimized else " in a default session"
+    where += "" if run.provider == CPU else f" on {label(run.provider)}"
     on = f"{output.sample} inputs" if run.probes and not output.sample.startswith("real") else output.sample
-    detail = [f"{output.mismatch}"] if output.mismatch else [f"'{output.name}' on {on}: ", *_gap(output)]
-    if output.error > output.relative_error and not output.is_discrete:
+    detail = [f"{output.mismatch}"] if output.mismatch else [f"'{output.name}' on {on}: ", *gap_of(output)]
+    if output.error > output.relative_error and not output.is_discrete and not output.is_by_spread:
         detail.append(", with its largest values set aside")
     if output.error_before and output.error_after and WORSE * output.error_after < output.error_before:
         detail += ["; it is nearer to float64, but still ", figure(output.error_after), " off"]
     if not output.mismatch and _agrees_on_real(run):
         detail.append(". It agrees on the real activations, so it is right only if no such values can reach it")
-    if drifted := [fold.name for fold in run.drift if fold.error > output.tolerance and not output.is_discrete]:
-        detail.append(f"; the tensors first part at or before {drifted[0]}")
-    if divergence and divergence.origin is not None:
+    return Statement("bad", f"Outputs differ{where}", [*detail, *_where_they_part(evidence)])
+
+
+def _where_they_part(evidence: Evidence) -> list[str]:
+    divergence, origin = evidence.divergence, evidence.origin
+    if origin and divergence and divergence.origin is not None:
         start = f"; they start to part at '{divergence.tensor}', in region {divergence.origin + 1} of their diff"
-        detail += [f"{start} ({divergence.summary}), by Δ ", figure(divergence.errors[divergence.origin])]
-        detail += [] if divergence.is_sure else [", or in a region before it that shares no result"]
-    return Statement("bad", f"Outputs differ{where}", detail)
+        doubt = [] if divergence.is_sure else [", or in a region before it that shares no result"]
+        return [f"{start} ({divergence.summary}), by Δ ", figure(origin.own_error), *doubt]
+    if origin and not evidence.match:
+        place = f"in the fold of {origin.match}" if origin.match else f"at {nodes_text(origin)}"
+        return [f"; they start to part {place}, by Δ ", figure(origin.own_error)]
+    return []
 
 
-def _agrees_on_real(run: Run) -> bool:
+def _agrees_on_real(run: OnProvider) -> bool:
     return {probe.difference.outcome for probe in run.probes if probe.is_real} == {Outcome.SAME}
 
 
 def _why_inconclusive(evidence: Evidence) -> list[str]:
-    if cause := next((run.no_kernel for run in evidence.runs if run.no_kernel), None):
-        return [cause]
-    if cause := next((run.unchecked for run in evidence.runs if run.unchecked), None):
-        return [f"the chain does not run by itself, so there is nothing to compare with: {cause}"]
+    if reason := next(filter(None, map(_why_on_provider, evidence.runs)), None):
+        return reason
+    if evidence.unreached:
+        return [evidence.unreached[0]]
     if evidence.may_cancel:
         reach = figure(evidence.group_offset or 0), " times its deviation"
         return [
             "a group's mean reaches ",
             *reach,
-            ", too much for CUDA's one-pass variance. Reject this fold, or run it there",
+            f", too much for {label(evidence.written_for)}'s one-pass variance. Reject this fold, or run it there",
         ]
-    by_outcome = {output.outcome: output for run in evidence.completed for output in reversed(run.deciding)}
+    defaults = (output for run in evidence.completed if run.default for output in run.default.outputs)
+    broken = [output for output in defaults if output.outcome == Outcome.BROKEN]
+    return why_outputs_show_nothing([*(output for run in evidence.completed for output in run.deciding), *broken])
+
+
+def _why_on_provider(run: OnProvider) -> list[str]:
+    name = label(run.provider)
+    if run.is_named:
+        return [f"you asked for {'a GPU' if run.provider == ANY_GPU else name}, which did not start"]
+    if run.no_kernel or run.unchecked:
+        return [
+            run.no_kernel or f"the chain does not run by itself, so there is nothing to compare with: {run.unchecked}"
+        ]
+    if run.default and run.default.failure and not run.default.is_shared:
+        return [
+            f"the second model does not run in a default session on {name} ({run.default.failure})",
+            ". Name a provider that has its types",
+        ]
+    if output := run.far_from_cpu:
+        advice = ". The original is as far off there, so the change is not to blame; 'normviz check' finds the node"
+        return [f"{name} is far from the CPU: '{output.name}' has ", *gap_of(output), advice]
+    return []
+
+
+def why_outputs_show_nothing(outputs: Sequence[Output]) -> list[str]:
+    by_outcome = {output.outcome: output for output in reversed(outputs)}
     if output := by_outcome.get(Outcome.BROKEN):
         errors = figure(output.error_before or 0), " before and ", figure(output.error_after or 0), " after"
         advice = ". 'normviz audit' or review.audit() says where float16 breaks"
@@ -155,7 +224,7 @@ def _better(evidence: Evidence) -> Statement:
 
 
 def _same(evidence: Evidence, output: Output) -> Statement:
-    detail = _gap(output)
+    detail = gap_of(output)
     if output.error > output.tolerance:
         detail.append("; rounding moves the original as much")
     if nans := sum(each.nans_before for each in evidence.outputs):
@@ -164,7 +233,8 @@ def _same(evidence: Evidence, output: Output) -> Statement:
         )
     if (far := max((each.error_after or 0 for each in evidence.outputs), default=0)) > FAR * evidence.tolerance:
         return Statement("warn", "Same outputs, but inaccurate", [*detail, "; both are ", figure(far), " from float64"])
-    if (unrounded := max(run.unrounded or 0 for run in evidence.runs)) > evidence.tolerance:
-        on_cpu = "; as the CPU provider runs them, Δ is ", figure(unrounded)
-        return Statement("warn", "Same outputs, with true rounding", [*detail, *on_cpu])
+    if not output.changed_choices and (
+        logits := next((each for each in evidence.outputs if each.changed_choices), None)
+    ):
+        detail.append(f"; in '{logits.name}', {choices_text(logits)}")
     return Statement("good", "Same outputs", detail)

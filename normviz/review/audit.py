@@ -57,9 +57,13 @@ class Audit(AuditRecord):
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data that is valid JSON: a number that is not finite becomes None."""
-        left_out = ("breaks", "findings", "tensors_after")
+        left_out = ("breaks", "findings", "fixes", "tensors_after")
         data = {name: plain_data(value) for name, value in vars(self).items() if name not in left_out}
-        return {"passed": self.passed, "findings": [finding.to_dict() for finding in self.findings], **data}
+        findings, fixes = (
+            [each.to_dict() for each in self.findings],
+            {key: form.name for key, form in self.fixes.items()},
+        )
+        return {"passed": self.passed, "findings": findings, "fixes": fixes, **data}
 
     def __repr__(self) -> str:
         return printable(*audit.lines(self))

@@ -8,6 +8,7 @@ from normviz.forms.form import Form
 from normviz.measure.comparing.evidence import Evidence
 from normviz.measure.comparing.ranking import rank_forms
 from normviz.printable import printable
+from normviz.providers.catalogue import CUDA
 from normviz.render import evidence
 from normviz.render.evidence_text import lines
 from normviz.render.forms import FormTable
@@ -23,9 +24,18 @@ class Comparison(Evidence):
     def of(cls, found: Evidence) -> Self:
         return replace(cls(**vars(found)), folds=tuple(map(cls.of, found.folds)))
 
+    @property
+    def lacks_cuda(self) -> bool:
+        """Whether the change is written for CUDA's kernels, and these have not run."""
+        return self.written_for == CUDA and self.lacks_kernels
+
     def to_dict(self) -> dict[str, Any]:
         """Plain data that is valid JSON: a number that is not finite becomes None."""
-        return dict(plain_data(self))
+        return {
+            **plain_data(self),
+            "lacks_cuda": self.lacks_cuda,
+            "folds": [Comparison.of(fold).to_dict() for fold in self.folds],
+        }
 
     def __repr__(self) -> str:
         return printable(*lines(self))

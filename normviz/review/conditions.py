@@ -10,8 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from normviz.files.paths import user_path
-from normviz.measure.inputs.given import OneSample, listed
-from normviz.measure.options import Options
+from normviz.measure.options import OneSample, Options, listed
 from normviz.render.numbers import counted, short
 
 
@@ -19,14 +18,14 @@ class _File(NamedTuple):
     """A file that is written again is another, even if a copy has kept its size and its time of modification."""
 
     path: Path
-    stamp: tuple[int, ...]
+    stamp: tuple[tuple[int, ...], ...]
 
     @classmethod
     def at(cls, path: Path) -> Self:
-        if not path.is_file():
-            return cls(path, ())
-        stat = path.stat()
-        return cls(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+        """For a folder of test data, the stamps of its tensors count."""
+        files = sorted([*path.glob("*.pb"), *path.glob("test_data_set_*/*.pb")]) if path.is_dir() else [path]
+        stats = (file.stat() for file in files if file.is_file())
+        return cls(path, tuple((each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in stats))
 
 
 @dataclass(frozen=True)
@@ -42,10 +41,13 @@ class Conditions:
 
     @classmethod
     def of(cls, options: Options) -> Self:
-        samples, dims = listed(options.inputs), tuple(sorted((options.dims or {}).items()))
-        names = [_name(sample) for sample in samples] or ["generated inputs"]
+        samples = [*listed(options.inputs), *([options.values] if options.values else [])]
+        dims = tuple(sorted((options.dims or {}).items()))
+        names = [_name(sample) for sample in listed(options.inputs)] or [
+            "given values" if options.values else "generated inputs"
+        ]
         inputs = names[0] if len(names) == 1 else counted(len(names), "given sample")
-        return cls(tuple(map(_identity, samples)), dims, options.seed, options.tolerance, inputs)
+        return cls(tuple(map(identity, samples)), dims, options.seed, options.tolerance, inputs)
 
     @property
     def of_one_model(self) -> Self:
@@ -71,7 +73,7 @@ def _name(sample: OneSample) -> str:
     return user_path(sample).name if isinstance(sample, str | os.PathLike) else "given arrays"
 
 
-def _identity(sample: OneSample) -> Hashable:
+def identity(sample: OneSample) -> Hashable:
     """What is wrong with a sample is for the measurement to say."""
     if isinstance(sample, str | os.PathLike):
         return _File.at(user_path(sample))

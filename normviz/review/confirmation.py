@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from normviz.forms.form import Form
 from normviz.measure.comparing.evidence import Evidence
+from normviz.measure.comparing.folds import compare_choices
 from normviz.measure.comparing.ranking import is_needed, rank_forms
-from normviz.measure.comparing.whole import compare_choices
 from normviz.measure.options import Options
 from normviz.measure.running.runtime import Job, runtime
 from normviz.review.plan import Choices

@@ -10,11 +10,9 @@ from normviz.files.damage import blaming
 from normviz.files.paths import PathLike
 from normviz.files.save import require_writable, save_text
 from normviz.forms.rewriter import Rewriter
-from normviz.measure.comparing.divergence import with_divergence
+from normviz.measure.comparing.files import compare_files
 from normviz.measure.comparing.interface import require_same_names
-from normviz.measure.comparing.whole import pair_of_files
-from normviz.measure.inputs.given import Inputs
-from normviz.measure.options import Dims, Options
+from normviz.measure.options import Dims, Inputs, Options
 from normviz.measure.running.runtime import DEFAULT_TIMEOUT, Job, runtime
 from normviz.printable import printable
 from normviz.render import changes
@@ -143,23 +141,19 @@ class Diff:
 
     def measure_with(self, job: Job, options: Options) -> Comparison:
         """On the CPU unless told otherwise. Another Python is named for its GPU."""
-        options = replace(options, speed=False, providers=options.providers or (None if job.python else "cpu"))
+        options = replace(options, speed=False, usual_providers=() if job.python else ["cpu"])
         self.comparison = compare_two(*self.sides, job, options, self)
         self.view = replace(self.view, evidence=self.comparison)
         return self.comparison
 
 
 def compare_two(first: Rewriter, second: Rewriter, job: Job, options: Options, diff: Diff | None = None) -> Comparison:
-    """Without a diff, the models are aligned only if their outputs differ."""
+    """Without a diff, the regions' errors are measured only if the outputs differ."""
     require_same_names(first.main, second.main, allows_more_outputs=diff is not None)
+    job.progress("Finding what has changed")
+    regions = (diff or Diff(first, second)).view.found.regions
     with runtime(job) as worker:
-        pair = pair_of_files(worker, first, second, options)
-        found = pair.compare(f"{first.model.name} against {second.model.name}")
-        if diff or found.verdict == "different":
-            job.progress("Finding where they part")
-            regions = (diff or Diff(first, second)).view.found.regions
-            found = with_divergence(pair, found, regions)
-            if (divergence := found.divergence) and divergence.origin is not None:
-                change = regions[divergence.origin]
-                found = replace(found, divergence=replace(divergence, summary=changes.summary(change)))
+        found = compare_files(worker, first, second, regions, replace(options, drift=diff is not None))
+    if (divergence := found.divergence) and divergence.origin is not None:
+        found = replace(found, divergence=replace(divergence, summary=changes.summary(regions[divergence.origin])))
     return Comparison.of(found)

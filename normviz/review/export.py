@@ -4,6 +4,7 @@ import os
 import platform
 from collections import defaultdict
 from collections.abc import Hashable
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from importlib import metadata
@@ -58,7 +59,16 @@ def save_report(snapshot: Snapshot, results: Results, path: PathLike, conditions
         measured(results.audits, model_key(snapshot), conditions and conditions.of_one_model),
         [(need.runtime, need.op, need.needs) for need in notices.runtime_needs(snapshot)],
     )
-    entries = [_entry(match, measured(results.forms, form_key(snapshot, match.form))) for match in matches_of(snapshot)]
+
+    def of_match(match: Match) -> report.Measured[Evidence] | None:
+        """A fold that has failed in the report's own comparison shows that, whatever it did on other tensors."""
+        whole = summary.comparison
+        folds = whole.result.folds if whole and whole.is_current else ()
+        if whole and (failed := next((each for each in folds if each.match == match.id and not each.passed), None)):
+            return replace(whole, result=failed)
+        return measured(results.forms, form_key(snapshot, match.form))
+
+    entries = [_entry(match, of_match(match)) for match in matches_of(snapshot)]
     return save_text(report.report(summary, entries), snapshot.source, path, snapshot.kept)
 
 

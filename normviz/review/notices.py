@@ -9,9 +9,12 @@ from typing import TYPE_CHECKING
 from normviz.files.schemas import schema_at
 from normviz.forms.rewriter import raised_opset
 from normviz.graph.index import Node
-from normviz.providers.cuda_ops import is_cuda_only
+from normviz.measure.comparing.evidence import Evidence
+from normviz.providers.own_ops import owner_of
 from normviz.recognize.meaning import Kind
 from normviz.render.numbers import counted
+from normviz.render.verdicts import verdict
+from normviz.review.conditions import Conditions
 from normviz.review.plan import Plan
 from normviz.targets.support import Support, support_at, support_for
 
@@ -69,6 +72,14 @@ def of_obstacles(snapshot: Snapshot) -> list[str]:
     return sentences[:_MAX_NAMED] + ([f"Nor can {counted(rest, 'further node')}."] if rest else [])
 
 
+def of_failed(measured: tuple[Evidence, Conditions] | None) -> list[str]:
+    """For a model that is saved although this comparison did not pass."""
+    if measured is None:
+        return []
+    found, conditions = measured
+    return [f"{found.subject} did not pass on {conditions}. {verdict(found)}."]
+
+
 def runtime_needs(snapshot: Snapshot) -> list[Support]:
     """Of the ops that the accepted forms write, and of the opset that they bring."""
     rewriter, forms = snapshot.rewriter, snapshot.accepted.values()
@@ -77,7 +88,7 @@ def runtime_needs(snapshot: Snapshot) -> list[Support]:
     needs = [need for form in specimens for need in support_for(form, rewriter.specimen(form, raised))]
     if (opset := rewriter.opset_with(forms)) > rewriter.main.opset:
         needs += support_at(opset, rewriter.main.opset, rewriter.ops)
-    is_bound = any(form.is_for_cuda for form in forms)  # to ONNX Runtime, by ops that no other has
+    is_bound = any(form.provider for form in forms)  # to ONNX Runtime, by ops that no other has
     return [need for need in dict.fromkeys(needs) if need.runtime == "ONNX Runtime" or not is_bound]
 
 
@@ -86,7 +97,7 @@ def _of_vendor_ops(snapshot: Snapshot) -> Iterator[str]:
     target, rewriter = snapshot.target, snapshot.rewriter
     if target.provider == "cuda":
         return
-    unwanted = filter(_is_foreign if target.lowers else is_cuda_only, rewriter.main.walk())
+    unwanted = filter(_is_foreign if target.lowers else owner_of, rewriter.main.walk())
     counts = Counter(node.op for node in rewriter.survivors(unwanted, snapshot.accepted.values()))
     nodes, listed = counted(counts.total(), "node"), ", ".join(f"{op} ({n:,})" for op, n in sorted(counts.items()))
     if counts and target.lowers:
@@ -96,7 +107,7 @@ def _of_vendor_ops(snapshot: Snapshot) -> Iterator[str]:
 
 
 def _of_lone_convs(snapshot: Snapshot) -> Iterator[str]:
-    fused = {form.finding for form in snapshot.accepted.values() if form.is_for_cuda}
+    fused = {form.finding for form in snapshot.accepted.values() if form.provider}
     if lone := sum(bool(finding.beside) and fused.isdisjoint(finding.beside) for finding in fused):
         yield f"{counted(lone, 'Conv')} went channels last beside no fused GroupNorm, which only costs time."
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import cast
 
 from normviz.files.paths import PathLike
@@ -9,23 +10,26 @@ from normviz.forms.form import Form
 from normviz.graph.facts import FLOATS
 from normviz.graph.index import Scope
 from normviz.graph.liveness import Tensor as Place
+from normviz.measure.checking.check import Checker
+from normviz.measure.checking.expected import with_inputs_from
 from normviz.measure.comparing.evidence import Evidence
+from normviz.measure.comparing.folds import compare_folded
 from normviz.measure.comparing.form import FormMeter
 from normviz.measure.comparing.ranking import drawbacks
-from normviz.measure.comparing.whole import compare_folded
 from normviz.measure.float16.audit import audit
-from normviz.measure.float16.chains import Offer
 from normviz.measure.float16.record import AuditRecord, Break
-from normviz.measure.options import Options
+from normviz.measure.locating.matches import Offer, Offers
+from normviz.measure.options import Inputs, Options, listed
 from normviz.measure.running.runtime import Job, runtime
-from normviz.measure.running.starting import CPU
 from normviz.measure.running.subject import Subject
 from normviz.measure.statistics import Statistics, statistics
 from normviz.measure.timing.profile import Profile, profile
+from normviz.providers.catalogue import CPU
 from normviz.recognize.meaning import Kind
 from normviz.render.numbers import counted
+from normviz.review.check import Check
 from normviz.review.comparison import Comparison
-from normviz.review.conditions import Conditions
+from normviz.review.conditions import Conditions, identity
 from normviz.review.shelf import Extent, Shelf, Stored
 from normviz.review.snapshot import Snapshot
 
@@ -40,6 +44,7 @@ class Results:
         self.forms: Shelf[Comparison] = Shelf()
         self.models: Shelf[Comparison] = Shelf()
         self.audits: Shelf[AuditRecord] = Shelf()
+        self.checks: Shelf[Check] = Shelf()
         self.profiles: Shelf[Profile] = Shelf()
         self.tensors: Shelf[Statistics] = Shelf()
         self.latest_conditions: Conditions | None = None
@@ -91,7 +96,7 @@ class Results:
         `to_recommend` lets a stored failure on other inputs stand in place of a new result.
         """
         comparisons, conditions = {}, Conditions.of(options)
-        is_chosen = options.inputs is not None or bool(options.dims)
+        is_chosen = options.is_chosen
 
         def needs_real(form: Form) -> bool:
             stored = self.forms.find(form_key(snapshot, form), conditions)
@@ -118,18 +123,30 @@ class Results:
         return comparisons
 
     def measure_audit(self, snapshot: Snapshot, job: Job, options: Options) -> AuditRecord:
-        offers = {
-            key: Offer(each.finding, [form for form in each.forms if form.is_proved and not snapshot.overlap(form)])
-            for key, each in snapshot.plan.by_id.items()
-            if not each.finding.rule
-        }
         snapshot.require_lowerable()
-        subject = _subject(snapshot) if snapshot.accepted else snapshot.source.name
         with runtime(job) as worker:
-            record = audit(worker, subject, snapshot.rewriter, snapshot.accepted, offers, options)
+            record = audit(worker, _name(snapshot), snapshot.rewriter, snapshot.accepted, _offers(snapshot), options)
         self.audits.put(Stored(record, model_key(snapshot), Conditions.of(options).of_one_model))
         self._on_change()
         return record
+
+    def measure_check(self, snapshot: Snapshot, expected: Inputs | None, job: Job, options: Options) -> Check:
+        snapshot.require_lowerable()
+        conditions, options = Conditions.of(options), with_providers(snapshot, options)
+        key = check_key(snapshot, expected, job.python, options)
+        options = with_inputs_from(expected, snapshot.rewriter.main, options)
+        with runtime(job) as worker:
+            checker = Checker(worker, snapshot.rewriter, snapshot.accepted, _offers(snapshot), options)
+            found = Check(**vars(checker.check(_name(snapshot), expected)))
+        self.checks.put(Stored(found, key, conditions))
+        self._on_change()
+        return found
+
+    def against_saving(self, snapshot: Snapshot) -> tuple[Comparison, Conditions] | None:
+        """A measurement, on any inputs, by which the model with these folds differs or does not run."""
+        of_folds = (self.forms.history(form_key(snapshot, form)) for form in snapshot.accepted.values())
+        stored = [*self.models.history(model_key(snapshot)), *chain.from_iterable(of_folds)]
+        return next(((each.result, each.conditions) for each in stored if each.result.verdict == "different"), None)
 
     def measure_profile(self, snapshot: Snapshot, job: Job, options: Options) -> None:
         with runtime(job) as worker:
@@ -158,18 +175,34 @@ def model_key(snapshot: Snapshot) -> ModelKey:
     return snapshot.rewriter.main, snapshot.target.name, snapshot.rewriter.ceiling, tuple(snapshot.accepted.values())
 
 
+def check_key(snapshot: Snapshot, expected: Inputs | None, python: PathLike | None, options: Options) -> Hashable:
+    return model_key(snapshot), tuple(map(identity, listed(expected))), extent(snapshot, python, options)
+
+
 def profile_key(snapshot: Snapshot, python: PathLike | None, options: Options) -> Hashable:
     return snapshot.rewriter.main, extent(snapshot, python, options)
 
 
 def extent(snapshot: Snapshot, python: PathLike | None, options: Options) -> Extent:
-    return Extent(repr(with_providers(snapshot, options).providers), str(python or ""), options.speed)
+    return Extent(repr(with_providers(snapshot, options).wanted_providers), str(python or ""), options.speed)
 
 
 def with_providers(snapshot: Snapshot, options: Options) -> Options:
     """Under a target for one GPU provider, that takes the place of whichever the runtime offers."""
     is_for_gpu = snapshot.target.provider != "cpu"
-    return replace(options, providers=snapshot.target.verified_on) if is_for_gpu and not options.providers else options
+    return replace(options, usual_providers=snapshot.target.verified_on) if is_for_gpu else options
+
+
+def _offers(snapshot: Snapshot) -> Offers:
+    return {
+        key: Offer(each.finding, [form for form in each.forms if form.is_proved and not snapshot.overlap(form)])
+        for key, each in snapshot.plan.by_id.items()
+        if not each.finding.rule
+    }
+
+
+def _name(snapshot: Snapshot) -> str:
+    return _subject(snapshot) if snapshot.accepted else snapshot.source.name
 
 
 def _original(snapshot: Snapshot) -> Subject:

@@ -11,8 +11,8 @@ import onnx
 from normviz.errors import NormvizError
 from normviz.files.paths import PathLike, user_path
 from normviz.forms.form import Form
-from normviz.measure.inputs.given import Inputs, listed
-from normviz.measure.options import Dims, Options
+from normviz.measure.locating.locator import Origin
+from normviz.measure.options import Dims, Inputs, Options, listed
 from normviz.measure.running.runtime import DEFAULT_TIMEOUT, Job
 from normviz.printable import printable
 from normviz.recognize.finding import Finding
@@ -20,10 +20,12 @@ from normviz.render import words
 from normviz.render.markup import styled
 from normviz.review import export, notices
 from normviz.review.audit import Audit
+from normviz.review.check import Check
 from normviz.review.comparison import Comparison, FormComparison
 from normviz.review.conditions import Conditions
 from normviz.review.confirmation import confirm
 from normviz.review.decisions import Decision, read_decisions
+from normviz.review.extract import extract
 from normviz.review.history import History
 from normviz.review.match import Match, name_of
 from normviz.review.overview import Overview, overview_of
@@ -182,6 +184,43 @@ class Review:
         """
         return self.audit_with(Job(python, timeout, progress), Options(inputs, seed=seed, dims=dims))
 
+    def check(
+        self,
+        *,
+        inputs: Inputs | None = None,
+        dims: Dims | None = None,
+        expected: Inputs | None = None,
+        providers: str | Sequence[str] | None = None,
+        python: PathLike | None = None,
+        tolerance: float | None = None,
+        seed: int = 0,
+        timeout: float = DEFAULT_TIMEOUT,
+        progress: Callable[[str], object] = lambda message: None,
+    ) -> Check:
+        """As `normviz.check`, for the model with the accepted folds."""
+        options = Options(inputs, providers, tolerance, seed, dims=dims, drift=False)
+        return self.results.measure_check(self._history.catch_up(), expected, Job(python, timeout, progress), options)
+
+    def extract(
+        self,
+        what: str | Match | Check | Origin,
+        folder: PathLike,
+        *,
+        inputs: Inputs | None = None,
+        dims: Dims | None = None,
+        python: PathLike | None = None,
+        seed: int = 0,
+        timeout: float = DEFAULT_TIMEOUT,
+        progress: Callable[[str], object] = lambda message: None,
+    ) -> Path:
+        """Write a match, a module, a node or the origin of a check as `model.onnx`, beside `test_data_set_0`.
+
+        An origin brings its own tensors. For the others the model is run on the inputs, as it was exported.
+        """
+        return extract(
+            self.snapshot(), what, folder, Job(python, timeout, progress), Options(inputs, seed=seed, dims=dims)
+        )
+
     def overview(self) -> Overview:
         """The inputs, outputs, ops and weights of the model as it was exported, and every norm, native ones too."""
         return overview_of(self.snapshot().plan)
@@ -194,7 +233,7 @@ class Review:
         """Write the model with the accepted folds. External weights go to `<path>.data`."""
         snapshot = self._history.catch_up()
         written = snapshot.save(path)
-        for sentence in notices.of_result(snapshot):
+        for sentence in (*notices.of_result(snapshot), *notices.of_failed(self.results.against_saving(snapshot))):
             warnings.warn(printable(sentence), stacklevel=2)
         return written
 

@@ -9,8 +9,7 @@ from normviz.errors import NormvizError
 from normviz.files.paths import PathLike
 from normviz.files.source import Source
 from normviz.graph.inference import Shapes
-from normviz.measure.inputs.given import Inputs
-from normviz.measure.options import Dims, Options
+from normviz.measure.options import Dims, Inputs, Options
 from normviz.recognize.rules.rule import Rule, distinct_rules
 from normviz.review.diff import Diff
 from normviz.review.review import Review
@@ -30,6 +29,7 @@ def inspect(
     decisions: PathLike | None = None,
     inputs: Inputs | None = None,
     dims: Dims | None = None,
+    expected: Inputs | None = None,
     providers: str | Sequence[str] | None = None,
     python: PathLike | None = None,
     tolerance: float | None = None,
@@ -37,7 +37,7 @@ def inspect(
     """A widget for exploring a model and picking its folds. Its `review` holds the decisions.
 
     Without a source it offers the examples, a path and an upload. `decisions` names a file that is loaded if it
-    exists and rewritten after each change. The other arguments are those of `load` and `Review.compare`.
+    exists and rewritten after each change. The other arguments are those of `load`, `Review.compare` and `check`.
     A large model is read in the background, and `review` waits for that.
 
     Given a `Diff`, it is a viewer of that, which takes only the arguments for measuring.
@@ -48,7 +48,9 @@ def inspect(
 
     options = Options(inputs, providers, tolerance, dims=dims)
     if isinstance(source, Diff):
-        if target or max_opset or shapes or rules or decisions:
-            raise NormvizError("A diff has no target, max_opset, shapes, rules or decisions.")
+        if target or max_opset or shapes or rules or decisions or expected is not None:
+            raise NormvizError("A diff has no target, max_opset, shapes, rules, decisions or expected tensors.")
         return DiffViewer(source, python, options)
-    return Inspector(source, Settings(target, max_opset, shapes, decisions, python, options, distinct_rules(rules)))
+    return Inspector(
+        source, Settings(target, max_opset, shapes, decisions, python, options, distinct_rules(rules), expected)
+    )

@@ -14,17 +14,18 @@ from normviz.forms.form import Form
 from normviz.forms.rewriter import Rewriter
 from normviz.graph.inference import Shapes
 from normviz.measure.float16.record import AuditRecord, Break
-from normviz.measure.options import Options
-from normviz.measure.running.starting import label, label_of_spelling
+from normviz.measure.options import Inputs, Options
 from normviz.measure.timing.profile import Profile
+from normviz.providers.catalogue import label, label_of_spelling
 from normviz.recognize.rules.rule import Rule
 from normviz.render.numbers import counted
 from normviz.review import preview
+from normviz.review.check import Check
 from normviz.review.comparison import Comparison
 from normviz.review.conditions import Conditions
 from normviz.review.decisions import Decision, Decisions, read_decisions
 from normviz.review.plan import Plan
-from normviz.review.results import form_key, model_key, profile_key, with_providers
+from normviz.review.results import check_key, form_key, model_key, profile_key, with_providers
 from normviz.review.review import Review
 from normviz.review.shelf import Stored
 from normviz.review.snapshot import Snapshot
@@ -45,6 +46,7 @@ class Settings:
     python: PathLike | None
     options: Options
     rules: tuple[Rule, ...]
+    expected: Inputs | None = None
 
 
 class Document:
@@ -53,7 +55,7 @@ class Document:
 
         `carried` are the decisions on an earlier export of the same file.
         """
-        self.python, self.options = settings.python, settings.options
+        self.python, self.options, self.expected = settings.python, settings.options, settings.expected
         self.conditions = Conditions.of(self.options)
         self._carried = carried
         self._max_opsets: dict[bool, int | None] = {}
@@ -104,7 +106,9 @@ class Document:
         snapshot = self.review.snapshot()
         stored, rules = snapshot.stored(), tuple(snapshot.rewriter.rules)
         document = Document(
-            model, Settings(*stored.settings, self._path, self.python, self.options, rules), stored.entries
+            model,
+            Settings(*stored.settings, self._path, self.python, self.options, rules, self.expected),
+            stored.entries,
         )
         document.remarks.insert(0, f"{model.name} has changed on disk, and was read again with your decisions.")
         return document
@@ -127,8 +131,12 @@ class Document:
 
     def provider_names(self, snapshot: Snapshot) -> list[str]:
         """Those that the user or the target has chosen, as they are shown. Empty if the runtime is to choose."""
-        requested = with_providers(snapshot, self.options).providers or ()
-        return [label_of_spelling(name) for name in ([requested] if isinstance(requested, str) else requested)]
+        options = with_providers(snapshot, self.options)
+        return (
+            list(map(label_of_spelling, options.wanted_providers))
+            if options.providers or options.usual_providers
+            else []
+        )
 
     def ran_here(self, stored: Stored[Comparison], snapshot: Snapshot) -> bool:
         """Whether in the Python that is chosen now, and on one of the providers."""
@@ -144,6 +152,12 @@ class Document:
     def audit_of(self, snapshot: Snapshot) -> AuditRecord | None:
         """Only one that was made of these folds, on the present inputs."""
         stored = self.review.results.audits.find(model_key(snapshot), self.conditions.of_one_model)
+        return stored.result if stored else None
+
+    def check_of(self, snapshot: Snapshot) -> Check | None:
+        """Only one that was made of these folds, under the present settings."""
+        key = check_key(snapshot, self.expected, self.python, self.options)
+        stored = self.review.results.checks.find(key, self.conditions)
         return stored.result if stored else None
 
     def profile_of(self, snapshot: Snapshot) -> Profile | None:

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from normviz.graph.lowering import LOWEST
-from normviz.measure.running import starting as providers
+from normviz.providers import catalogue
 from normviz.render.form_table import ratio_text
 from normviz.render.numbers import duration, short
 from normviz.render.remarks import warnings
@@ -75,7 +75,7 @@ def _header(document: Document, snapshot: Snapshot) -> dict[str, Any]:
 
 def _where_it_runs(document: Document, snapshot: Snapshot) -> str:
     newest = document.review.results.forms.newest
-    ran = [providers.label(run.provider) for run in newest.result.completed] if newest else ["CPU"]
+    ran = [catalogue.label(run.provider) for run in newest.result.completed] if newest else ["CPU"]
     return ", ".join([*(document.provider_names(snapshot) or ran), *(["other Python"] if document.python else [])])
 
 

@@ -12,13 +12,17 @@ from normviz.files.source import Model
 from normviz.files.weights import byte_size, tensors
 from normviz.measure.running.runtime import CancelledError, Job
 
-Purpose = Literal["watch", "measure", "compare", "audit", "profile", "statistics", "recommend", "save"]
+Purpose = Literal[
+    "watch", "measure", "compare", "audit", "check", "extract", "profile", "statistics", "recommend", "save"
+]
 """Nobody has asked for a watch: it measures the match in view."""
 
 _NAMES: dict[Purpose, str] = {
     "measure": "The measurement of the forms",
     "compare": "The comparison",
     "audit": "The audit",
+    "check": "The check",
+    "extract": "The extraction",
     "profile": "The profile",
     "statistics": "The measurement of statistics",
     "recommend": "Recommend",

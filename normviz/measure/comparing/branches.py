@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from normviz.graph.index import Node
 from normviz.measure.inputs.samples import Sample, Trial
-from normviz.measure.running.runtime import Feeds, RunError, Runtime
-from normviz.measure.running.session import Session, arithmetic_on
+from normviz.measure.running.model_run import ModelRun
+from normviz.measure.running.runtime import Feeds, RunError
+from normviz.measure.running.session import Session
 from normviz.measure.running.subject import Subject
 from normviz.measure.running.variants.steered import Steered
 
@@ -24,23 +25,23 @@ class Detours(NamedTuple):
     """On what was left out."""
 
 
-def run_other_branches(runtime: Runtime, before: Subject, after: Subject, first: Sample, provider: str) -> Detours:
+def run_other_branches(before: ModelRun, after: ModelRun, first: Sample) -> Detours:
     """The first sample again, with one If flipped at a time. A RunError is the change's fault."""
-    if len(before.forks) != len(after.forks):
+    if len(before.subject.forks) != len(after.subject.forks):
         return Detours([], [], ["The two models have different Ifs, so only the branches that the inputs take ran."])
-    if not (samples := list(islice(_samples(before, first), _MAX_RUNS + 1))):
+    if not (samples := list(islice(_samples(before.subject, first), _MAX_RUNS + 1))):
         return Detours([], [], [])
     trials: list[Trial] = []
     notes = []
     if samples[_MAX_RUNS:]:
         notes.append(f"Only the first {_MAX_RUNS} of the branches that the inputs do not take were run.")
-    with _session(runtime, before, provider) as session:
+    with _session(before) as session:
         for sample in samples[:_MAX_RUNS]:
             try:
                 trials.append((sample, session.run(sample.feeds)))
             except RunError:
                 notes.append(f"The original cannot run {sample.name} on these inputs, so that was left out.")
-    with _session(runtime, after, provider) as session:
+    with _session(after) as session:
         return Detours(trials, [session.run(sample.feeds) for sample, _ in trials], notes)
 
 
@@ -53,5 +54,5 @@ def _samples(subject: Subject, first: Sample) -> Iterator[Sample]:
             yield replace(first, name=name, feeds={**first.feeds, **Steered.flipping(subject, {*flipped, node})})
 
 
-def _session(runtime: Runtime, subject: Subject, provider: str) -> Session:
-    return Session.of_variant(runtime, subject, Steered(subject, arithmetic_on(provider, subject)).whole(), provider)
+def _session(model: ModelRun) -> Session:
+    return Session(model.runtime, model.subject, model.run, Steered(model.subject, model.run).whole())

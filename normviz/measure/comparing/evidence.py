@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
+from normviz.forms.hazards import one_pass_error
+from normviz.measure.locating.locator import Origin
 from normviz.measure.metrics import Difference
-from normviz.measure.running.starting import RUN_CUDA_OPS
 from normviz.measure.timing.speed import Kernel, Timing
+from normviz.providers.catalogue import has_kernels_of
 
 Verdict = Literal["same", "better", "different", "inconclusive"]
 
@@ -20,9 +22,10 @@ FAR = 10
 """An error of this many tolerances is no matter of rounding."""
 
 
-def one_pass_error(offset: float) -> float:
-    """What CUDA's GroupNorm loses on a group whose mean is this many deviations: on an H100, 1e-2 at 100."""
-    return 1e-6 * offset * offset
+def worst_verdict(verdicts: Iterable[Verdict]) -> Verdict:
+    """Without any, nothing was checked."""
+    order: tuple[Verdict, ...] = ("different", "inconclusive", "better", "same")
+    return min(verdicts, key=order.index, default="inconclusive")
 
 
 class Outcome(StrEnum):
@@ -45,6 +48,9 @@ class Outcome(StrEnum):
         return list(Outcome).index(self)
 
 
+_APART = (Outcome.DIFFERENT, Outcome.MAGNIFIED)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Output(Difference):
     """After against before, and what was made of that."""
@@ -59,6 +65,9 @@ class Output(Difference):
     error_after: float | None = None
     nudged: float | None = None
     """How far the original moves under a rounding-sized nudge, where that was tried."""
+    choices: int = 0
+    """For logits, the number of rows, of which each has a top choice."""
+    changed_choices: int = 0
 
 
 @dataclass(frozen=True)
@@ -94,12 +103,38 @@ class Probe:
 
 
 @dataclass(frozen=True)
-class Run:
+class DefaultSession:
+    """The change as users run it, with the runtime's optimizations on."""
+
+    outputs: tuple[Output, ...]
+    failure: str | None = None
+    """Why it does not run so. Then there are no outputs."""
+    is_shared: bool = False
+    """Whether the original does not run so either."""
+    is_to_blame: bool = False
+    """Whether the failure is the change's fault. A provider may lack the types that a conversion is meant to have."""
+    spoilt: Output | None = None
+    """The output that such a session gets most wrong, against the same model with optimizations off."""
+
+    def verdicts(self) -> Iterator[Verdict]:
+        if self.failure and not self.is_shared:
+            yield "different" if self.is_to_blame else "inconclusive"
+        for output in self.outputs:
+            if output.outcome == Outcome.DIFFERENT:
+                yield "different"
+            elif output.outcome == Outcome.BROKEN and output.error > output.tolerance:
+                yield "inconclusive"
+
+
+@dataclass(frozen=True)
+class OnProvider:
     """The results on one execution provider."""
 
     provider: str
     unavailable: str | None = None
-    """Why the provider did not start, and the fix. Then nothing else is set."""
+    """Why the provider did not start, and the fix. Then it has no results."""
+    is_named: bool = False
+    """Whether the user has asked for a provider that did not start."""
     failure: str | None = None
     """Why the model "after" does not run, although the one "before" does."""
     unchecked: str | None = None
@@ -112,15 +147,12 @@ class Run:
     """Whether the provider lacks kernels of the model "after", so that their plain equivalents ran."""
     outputs: tuple[Output, ...] = ()
     """Each on the inputs that count for it."""
-    against_cpu: tuple[Difference, ...] = ()
+    default: DefaultSession | None = None
+    against_cpu: tuple[Output, ...] = ()
     """The outputs "after" on this provider against those on the CPU."""
     probes: tuple[Probe, ...] = ()
     drift: tuple[Difference, ...] = ()
     """The difference at the output of each fold, in graph order."""
-    parting: Difference | None = None
-    """If the outputs cannot tell: the first of those that a nudge does not explain."""
-    unrounded: float | None = None
-    """For 16-bit models on the CPU: Δ as that provider runs the files, with no rounding between nodes."""
     timing: Timing | None = None
     kernels: Mapping[str, tuple[Kernel, ...]] = field(default_factory=dict)
     """What really ran, under "before" and "after"."""
@@ -132,13 +164,25 @@ class Run:
     """How many more copies to and from the device there are."""
 
     @property
-    def deciding(self) -> list[Output]:
+    def unoptimized(self) -> list[Output]:
+        """The outputs with optimizations off on which the verdict rests."""
         return [probe.difference for probe in self.probes if probe.decides] or list(self.outputs)
+
+    @property
+    def deciding(self) -> list[Output]:
+        """Those, and the outputs of the default session that do not pass."""
+        outputs = self.default.outputs if self.default else ()
+        return [*self.unoptimized, *(each for each in outputs if each.outcome in _APART)]
+
+    @property
+    def far_from_cpu(self) -> Output | None:
+        far = (each for each in self.against_cpu if each.outcome in _APART)
+        return max(far, key=lambda each: each.error, default=None)
 
     @property
     def rests_on_folds(self) -> bool:
         """Whether the outputs cannot tell, although nothing is wrong with them."""
-        outcomes = {output.outcome for output in self.outputs}
+        outcomes = {output.outcome for output in (self.outputs if self.probes else self.deciding)}
         return bool(outcomes & {Outcome.MAGNIFIED, Outcome.NONE_SELECTED}) or outcomes == {Outcome.EMPTY}
 
     @property
@@ -150,14 +194,15 @@ class Run:
 
     def verdict(self) -> Verdict:
         """Single folds aside."""
-        outcomes = {output.outcome for output in self.deciding}
-        if self.failure or Outcome.DIFFERENT in outcomes:
+        outcomes = {output.outcome for output in self.unoptimized}
+        as_users_run_it = set(self.default.verdicts()) if self.default else set()
+        if self.failure or Outcome.DIFFERENT in outcomes or "different" in as_users_run_it:
             return "different"
         if self.probes:  # An input on which both give NaN, say, leaves the others to tell.
             shows_nothing = outcomes.isdisjoint((Outcome.SAME, Outcome.BETTER))
         else:
             shows_nothing = not outcomes or not outcomes.isdisjoint((Outcome.BROKEN, Outcome.NOT_FINITE))
-        if shows_nothing:
+        if shows_nothing or as_users_run_it or self.far_from_cpu:
             return "inconclusive"
         return "better" if Outcome.BETTER in outcomes else "same"
 
@@ -186,7 +231,7 @@ class Evidence:
     tolerance: float
     inputs: dict[str, str]
     """What each input of the first sample was, in words."""
-    runs: tuple[Run, ...]
+    runs: tuple[OnProvider, ...]
     """One for each provider, unavailable ones included."""
     runtime: str
     """The version of ONNX Runtime."""
@@ -203,16 +248,20 @@ class Evidence:
     """Whether the runtime cannot run the original, so that definitions of ops stood in."""
     makes_portable: bool = False
     """Whether the original is a norm that a lowered model cannot keep."""
-    is_for_cuda: bool = False
-    """Whether the change is written for CUDA's kernels."""
+    written_for: str = ""
+    """The provider for whose own kernels the change is written, if any."""
+    unreached: tuple[str, ...] = ()
+    """What could not be checked, each with what to do about it."""
+    origin: Origin | None = None
+    """Where the two sides part by more than rounding. In the check of one fold, only if it lies in that fold."""
     divergence: Divergence | None = None
     """For two files, if they were aligned."""
 
-    def on(self, provider: str) -> Run:
+    def on(self, provider: str) -> OnProvider:
         return next(run for run in self.runs if run.provider == provider)
 
     @property
-    def completed(self) -> list[Run]:
+    def completed(self) -> list[OnProvider]:
         return [run for run in self.runs if not run.unavailable]
 
     @property
@@ -230,9 +279,16 @@ class Evidence:
         return any(run.rests_on_folds for run in self.runs)
 
     @property
-    def lacks_cuda(self) -> bool:
-        """Whether it is written for CUDA's kernels, and these have not run."""
-        return self.is_for_cuda and not any(run.provider in RUN_CUDA_OPS for run in self.completed)
+    def lacks_kernels(self) -> bool:
+        """Whether the change is written for a provider's own kernels, and these have not run."""
+        return bool(self.written_for) and not any(
+            has_kernels_of(run.provider, self.written_for) for run in self.completed
+        )
+
+    @property
+    def missed_providers(self) -> list[OnProvider]:
+        """Those that the user has named, and that did not start."""
+        return [run for run in self.runs if run.is_named]
 
     @property
     def group_offset(self) -> float | None:
@@ -244,20 +300,13 @@ class Evidence:
     def may_cancel(self) -> bool:
         """Whether a one-pass variance that has not run would be far off on its real activations."""
         offsets = [run.group_offset or 0 for run in self.runs]
-        return self.lacks_cuda and one_pass_error(max(offsets, default=0)) > FAR * self.tolerance
-
-    @property
-    def parting(self) -> Difference | None:
-        """Where inner tensors part for no reason that was found. A fold that is better is such a reason."""
-        if any(fold.verdict == "better" for fold in self.folds):
-            return None
-        return next((run.parting for run in self.runs if run.parting), None)
+        return self.lacks_kernels and one_pass_error(max(offsets, default=0)) > FAR * self.tolerance
 
     @property
     def difference(self) -> float:
         """The largest error that the verdict rests on."""
-        if self.parting:
-            return self.parting.error
+        if self.origin and self.rests_on_folds:
+            return self.origin.own_error
         if self.rests_on_folds and self.folds:
             alike = [fold for fold in self.folds if fold.verdict != "better"]
             return max(fold.difference for fold in alike or self.folds)
@@ -265,9 +314,7 @@ class Evidence:
 
     @property
     def verdict(self) -> Verdict:
-        found = set(self._verdicts())
-        order: tuple[Verdict, ...] = ("different", "inconclusive", "better", "same")
-        return next((verdict for verdict in order if verdict in found), "inconclusive")
+        return worst_verdict(self._verdicts())
 
     @property
     def passed(self) -> bool:
@@ -277,7 +324,7 @@ class Evidence:
         yield from (run.verdict() for run in self.completed)
         # That one fold is better does not make the model's outputs so.
         yield from (fold.verdict for fold in self.folds if not fold.passed)
-        if self.may_cancel or (self.rests_on_folds and not self.folds):
+        if self.may_cancel or self.unreached or self.missed_providers or (self.rests_on_folds and not self.folds):
             yield "inconclusive"
-        if self.parting:
+        if self.origin:
             yield "different"

@@ -3,27 +3,32 @@
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from normviz.files.weights import Array
 from normviz.forms.form import Form
 from normviz.forms.rewriter import Rewriter
-from normviz.measure.comparing import each_provider as runs
-from normviz.measure.comparing.evidence import FAR, Evidence, Outcome, Probe, Run
+from normviz.measure.comparing import each_provider
+from normviz.measure.comparing.default_session import in_default_sessions
+from normviz.measure.comparing.evidence import FAR, DefaultSession, Evidence, OnProvider, Outcome, Output, Probe
 from normviz.measure.comparing.excerpt import Excerpt, excerpt, free_inputs
-from normviz.measure.comparing.judging import outcome_of_probe, output_of
+from normviz.measure.comparing.judging import outcome_of_probe, output_of, worst
 from normviz.measure.comparing.probes import Case, cases
 from normviz.measure.inputs.activations import Activations
-from normviz.measure.inputs.samples import Sample, Sampler
+from normviz.measure.inputs.samples import Sample, Sampler, sampler_for
 from normviz.measure.metrics import Difference, difference
 from normviz.measure.options import Options
-from normviz.measure.precision import precision_of
-from normviz.measure.running import starting as providers
+from normviz.measure.precision import coarsest, precision_of
+from normviz.measure.running.model_run import ModelRun
+from normviz.measure.running.run import IN_FLOAT64, Run
 from normviz.measure.running.runtime import Feeds, RunError, Runtime
-from normviz.measure.running.session import Session, sampler_for
+from normviz.measure.running.session import Session
+from normviz.measure.running.starting import environment_notes
 from normviz.measure.running.subject import Subject
-from normviz.measure.running.variants.arithmetic import FLOAT64
+from normviz.providers import catalogue
+from normviz.providers.catalogue import CPU, has_kernels_of, label
 
 _TIMING_SECONDS = 0.4
 _NO_KERNEL = (
@@ -54,10 +59,10 @@ class FormMeter:
         self._sampler = sampler_for(runtime, Subject(rewriter.model, rewriter.main), options)
         self._activations = activations_of(runtime, rewriter, real, samples or self._sampler)
 
-    def compare(self, subject: str, form: Form, *, extreme: bool = True) -> Evidence:
-        """`extreme` adds the inputs that only warn."""
+    def compare(self, subject: str, form: Form, *, extreme: bool = True, default: bool = True) -> Evidence:
+        """`extreme` adds the inputs that only warn, and `default` a default session."""
         runtime, options, is_chosen = self._runtime, self._options, self._sampler.is_chosen
-        part, notes, real = excerpt(form, self._rewriter.patch(form)), providers.environment_notes(runtime), []
+        part, notes, real = excerpt(form, self._rewriter.patch(form)), environment_notes(runtime), []
         try:
             real = self._real_inputs(part)
         except RunError as error:
@@ -66,7 +71,9 @@ class FormMeter:
             notes.append(f"No real activations: {error}")
         probed = list(cases(part, real, options.seed, like_real=is_chosen, extreme=extreme))
         precision = precision_of(form.finding.dtype)
-        results = runs.on_each_provider(runtime, options, _Pair(runtime, part, probed, precision, options).measure)
+        results = each_provider.on_each_provider(
+            runtime, options, _Pair(runtime, part, probed, precision, options, default).measure
+        )
         feeds = probed[0].feeds
         return Evidence(
             subject,
@@ -75,11 +82,11 @@ class FormMeter:
             {name: f"{array.dtype.name} {list(array.shape)}, seed {options.seed}" for name, array in feeds.items()},
             results,
             runtime.about["version"],
-            (*notes, *runs.notes_on(results, part.before, part.after, options)),
+            (*notes, *each_provider.notes_on(results, part.before, part.after, options)),
             fingerprint=self._sampler.fingerprint,
             makes_runnable=bool(part.before.stand_ins),
             makes_portable=self._rewriter.cannot_stay(form.finding),
-            is_for_cuda=form.is_for_cuda,
+            written_for=form.provider,
         )
 
     def _real_inputs(self, part: Excerpt) -> list[Feeds]:
@@ -108,40 +115,72 @@ class _Pair:
     cases: Sequence[Case]
     precision: str
     options: Options
+    runs_default: bool
 
-    def measure(self, provider: str) -> tuple[Run, Feeds]:
-        runtime, sides = self.runtime, (self.part.before, self.part.after)
-        runtime.job.progress(f"Comparing outputs on {providers.label(provider)}")
-        before, after = (Session.on(runtime, side, provider) for side in sides)
+    def measure(self, provider: str) -> OnProvider:
+        self.runtime.job.progress(f"Comparing outputs on {label(provider)}")
+        before, after = self._sides_on(provider)
         # Extreme inputs try a kernel's arithmetic, which another provider's would misrepresent.
-        is_elsewhere = self.part.form.is_for_cuda and provider not in providers.RUN_CUDA_OPS
+        is_elsewhere = bool(self.part.form.provider) and not has_kernels_of(provider, self.part.form.provider)
         try:
-            with before:
-                tried, expected = _run(before, [case for case in self.cases if case.decides or not is_elsewhere])
+            with before.session() as session:
+                tried, expected = _run(session, [case for case in self.cases if case.decides or not is_elsewhere])
         except RunError as error:
-            return Run(provider, unchecked=str(error)), {}
+            return OnProvider(provider, unchecked=str(error))
         try:
-            with after:
-                actual = [after.run(case.feeds) for case in tried]
+            actual = after.outputs(case.feeds for case in tried)
         except RunError as error:
-            return self._failed(provider, str(error)), {}
+            return self._failed(provider, str(error))
         probes = tuple(map(self._probe, tried, expected, actual))
         agrees = any(each.is_real and each.difference.outcome in (Outcome.SAME, Outcome.BETTER) for each in probes)
         differs = any(each.is_real and each.difference.outcome == Outcome.DIFFERENT for each in probes)
         lacks_real = self.part.form.trust == "measured" and not agrees and not differs
-        run = runs.run_of(provider, self.part.after)
-        run = replace(run, outputs=(probes[0].difference,), probes=probes, lacks_real=lacks_real)
-        if self.options.speed:
-            run = runs.with_speed(runtime, run, sides, self.cases[0].feeds, _TIMING_SECONDS)
-        return run, actual[0]
+        deciding = [each for each in zip(tried, expected, actual, strict=True) if each[0].decides]
+        cases, expected, actual = map(list, zip(*deciding, strict=True))
+        result = OnProvider(
+            provider,
+            lacks_real=lacks_real,
+            is_stand_in=after.subject.lacks_kernels_on(provider),
+            outputs=(probes[0].difference,),
+            default=self._in_default_sessions(provider, cases, (expected, actual)) if self.runs_default else None,
+            against_cpu=() if provider == CPU else self._against_cpu(cases, actual),
+            probes=probes,
+        )
+        if not self.options.speed:
+            return result
+        sides = before.subject, after.subject
+        return each_provider.with_speed(self.runtime, result, sides, self.cases[0].feeds, _TIMING_SECONDS)
 
-    def _failed(self, provider: str, error: str) -> Run:
+    def _sides_on(self, provider: str) -> tuple[ModelRun, ModelRun]:
+        before, after = (
+            ModelRun(self.runtime, side, Run.exact(provider, side)) for side in (self.part.before, self.part.after)
+        )
+        return before, after
+
+    def _in_default_sessions(
+        self, provider: str, cases: Sequence[Case], exact: tuple[Sequence[Feeds], Sequence[Feeds]]
+    ) -> DefaultSession | None:
+        precision = coarsest([self.precision, catalogue.provider(provider).default_precision])
+        judge = partial(replace(self, precision=precision).judge, cases)
+        return in_default_sessions(self._sides_on(provider), [case.feeds for case in cases], exact, judge)
+
+    def _against_cpu(self, cases: Sequence[Case], actual: Sequence[Feeds]) -> tuple[Output, ...]:
+        try:
+            return self.judge(cases, self._sides_on(CPU)[1].outputs(case.feeds for case in cases), actual)
+        except RunError:
+            return ()
+
+    def judge(self, cases: Sequence[Case], expected: Sequence[Feeds], actual: Sequence[Feeds]) -> tuple[Output, ...]:
+        """The one output that counts, of all cases."""
+        return (worst(probe.difference for probe in map(self._probe, cases, expected, actual)),)
+
+    def _failed(self, provider: str, error: str) -> OnProvider:
         """That the runtime lacks a rule's op says nothing about the rule."""
         form = self.part.form
         if form.finding.rule and any(sign in error for sign in _NO_KERNEL):
-            reason = f"{form.summary} cannot run on {providers.label(provider)} here, so the rule is not checked"
-            return Run(provider, no_kernel=f"{reason} ({error})")
-        return Run(provider, failure=error)
+            reason = f"{form.summary} cannot run on {label(provider)} here, so the rule is not checked"
+            return OnProvider(provider, no_kernel=f"{reason} ({error})")
+        return OnProvider(provider, failure=error)
 
     def _truth(self, case: Case, before: Feeds) -> Feeds:
         """A rule has no formula, so its own nodes give that, in float64 as far as the runtime can."""
@@ -176,7 +215,7 @@ class _Pair:
         return exact is not None and self._difference(truth, exact).error <= tolerance
 
     def _in_float64(self, feeds: Feeds) -> Feeds | None:
-        with suppress(RunError), Session.of(self.runtime, self.part.before, FLOAT64) as session:
+        with suppress(RunError), Session(self.runtime, self.part.before, IN_FLOAT64) as session:
             return session.run(feeds)
         return None
 

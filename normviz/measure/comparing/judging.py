@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 import numpy as np
 
 from normviz.files.weights import Array
 from normviz.measure.comparing.evidence import WORSE, Outcome, Output
-from normviz.measure.comparing.rounding import Witness
+from normviz.measure.comparing.rounding import Rounding
+from normviz.measure.inputs.samples import Sample
 from normviz.measure.metrics import Difference, difference
 from normviz.measure.options import Options
 
@@ -22,57 +24,64 @@ _GARBAGE = 0.5
 _STILL_USEFUL = 0.1
 
 
+class Question(Enum):
+    """What the two runs are, which decides what may excuse a difference."""
+
+    FOLDS = auto()
+    """A model and its folded self. Each fold is checked alone too."""
+    FILES = auto()
+    RUNS = auto()
+    """Two runs of one model. They must agree, so neither gets credit for being nearer to float64."""
+
+
 @dataclass(frozen=True)
 class Judge:
-    """For one output of a whole model."""
+    """For one output of a whole model, on one sample."""
 
     name: str
+    sample: Sample
+    rounding: Rounding
     precision: str
     options: Options
     is_data: bool
     """False for an output that is rightly all infinite, such as a constant mask."""
     is_selected: bool
     """Whether values decide its size, as they do for a detector's boxes."""
-    has_folds: bool
-    """Whether each change is checked alone too."""
+    question: Question
 
-    def __call__(self, sample: str, before: Array | None, after: Array | None, witness: Witness) -> Output:
-        found = output_of(self._difference(before, after), sample, self.precision, self.options)
+    def __call__(self, before: Array | None, after: Array | None) -> Output:
+        found = output_of(self.difference(before, after), self.sample.name, self.precision, self.options)
         if before is None or after is None:
             return found
         if not before.size and not found.mismatch:
             return replace(found, outcome=Outcome.NONE_SELECTED if self.is_selected else Outcome.EMPTY)
-        is_within = self._is_within(found)
-        if not is_within or self.precision in ("float16", "bfloat16"):
-            found = self._against_float64(found, before, after, witness)
+        is_within = found.is_within(self.tolerance)
+        if self.question is not Question.RUNS and (not is_within or self.precision in ("float16", "bfloat16")):
+            found = self._against_float64(found, before, after)
         if is_within:
-            return replace(found, outcome=self._of_alike(found, before, witness))
+            return replace(found, outcome=self._of_alike(found, before))
         if self._is_better(found):
             return replace(found, outcome=Outcome.BETTER)
-        return found if self.options.is_strict(self.precision) else self._under_a_nudge(found, before, witness)
+        return found if self.options.is_strict(self.precision) else self._under_a_nudge(found, before)
 
-    def _difference(self, expected: Array | None, actual: Array | None) -> Difference:
+    def difference(self, expected: Array | None, actual: Array | None) -> Difference:
         return difference(self.name, expected, actual, self.precision)
 
-    def _is_within(self, found: Difference) -> bool:
-        """Integers may be off by one at most."""
-        return found.error <= self._tolerance and not (found.is_discrete and found.max_abs_error > 1)
-
     @property
-    def _tolerance(self) -> float:
+    def tolerance(self) -> float:
         return self.options.tolerance_for(self.precision)
 
-    def _against_float64(self, found: Output, before: Array, after: Array, witness: Witness) -> Output:
-        if self.precision == "exact" or (truth := witness.in_float64(self.name)) is None:
+    def _against_float64(self, found: Output, before: Array, after: Array) -> Output:
+        if self.precision == "exact" or (truth := self.rounding.in_float64(self.sample, self.name)) is None:
             return found
-        error_before, error_after = (self._difference(truth, side).error for side in (before, after))
+        error_before, error_after = (self.difference(truth, side).error for side in (before, after))
         return replace(found, error_before=error_before, error_after=error_after)
 
-    def _of_alike(self, found: Output, before: Array, witness: Witness) -> Outcome:
+    def _of_alike(self, found: Output, before: Array) -> Outcome:
         if before.dtype.kind == "f" and self.is_data and not np.isfinite(before).any():
             return Outcome.NOT_FINITE
         far = found.error_after or 0
-        if far >= _GARBAGE and far > _MARGIN * self._movement(found, before, witness, far / _MARGIN):
+        if far >= _GARBAGE and far > _MARGIN * self._movement(found, far / _MARGIN):
             return Outcome.BROKEN
         return Outcome.SAME
 
@@ -81,38 +90,43 @@ class Judge:
         if found.error_before is None or found.error_after is None or found.error_after >= found.error_before:
             return False
         is_much_nearer = WORSE * found.error_after <= found.error_before and found.error_after < _GARBAGE
-        return found.error_after <= self._tolerance or (self._trusts_folds and is_much_nearer)
+        return found.error_after <= self.tolerance or (self._trusts_folds and is_much_nearer)
 
     @property
     def _trusts_folds(self) -> bool:
-        return self.has_folds and not self.options.is_strict(self.precision)
+        return self.question is Question.FOLDS and not self.options.is_strict(self.precision)
 
-    def _under_a_nudge(self, found: Output, before: Array, witness: Witness) -> Output:
+    def _under_a_nudge(self, found: Output, before: Array) -> Output:
         margin = _MARGIN_IN_STEPS if found.is_discrete or self.precision == "quantized" else _MARGIN
-        movement = self._movement(found, before, witness, found.error / margin)
+        movement = self._movement(found, found.error / margin)
         if found.error > margin * movement:
             is_garbage = self._trusts_folds and (found.error_before or 0) >= _GARBAGE  # with which nothing can agree
             return replace(found, nudged=movement, outcome=Outcome.BROKEN if is_garbage else Outcome.DIFFERENT)
         outcome = Outcome.SAME if self._is_minor(found, before) else Outcome.MAGNIFIED
         return replace(found, nudged=movement, outcome=outcome)
 
-    def _movement(self, found: Difference, before: Array, witness: Witness, enough: float) -> float:
+    def _movement(self, found: Difference, enough: float) -> float:
         """The most that nudges move the original, or the first that is `enough`."""
         size, most = max(NUDGES[self.precision], NUDGES["quantized"] if found.is_discrete else 0), 0.0
-        for nudged in witness.nudged(self.name, size):
-            if (most := max(most, self._difference(before, nudged).error)) >= enough:
+        for unmoved, moved in self.rounding.nudged(self.sample, self.name, size):
+            if (most := max(most, self.difference(unmoved, moved).error)) >= enough:
                 break
         return most
 
     def _is_minor(self, found: Difference, before: Array) -> bool:
         """Whether, once rounding explains it, it is too little to cast doubt on the output as a whole."""
-        is_slight = found.error <= _MINOR * self._tolerance
-        by_peak = found.relative_error <= _MINOR_BY_PEAK * self._tolerance
+        is_slight = found.error <= _MINOR * self.tolerance
+        by_peak = found.relative_error <= _MINOR_BY_PEAK * self.tolerance
         if found.is_discrete:
             return is_slight or (by_peak and found.max_abs_error <= 1)
         # A wrong factor puts every value past the tolerance, and rounding only a few.
         magnitudes = np.abs(before[np.isfinite(before)], dtype=np.float64)
-        return is_slight and by_peak and found.mean * magnitudes.size <= self._tolerance * magnitudes.sum()
+        return (
+            is_slight
+            and by_peak
+            and not found.is_by_spread
+            and found.mean * magnitudes.size <= self.tolerance * magnitudes.sum()
+        )
 
 
 def output_of(found: Difference, sample: str, precision: str, options: Options) -> Output:

@@ -1,44 +1,66 @@
-"""Hold all outputs of two models against each other, on all samples."""
+"""Hold all outputs of two runs against each other, on all samples."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+
+import numpy as np
 
 from normviz.files.weights import Array
 from normviz.graph.facts import FLOATS
+from normviz.graph.index import Scope
 from normviz.graph.liveness import needed_for
 from normviz.measure.comparing import interface
-from normviz.measure.comparing.evidence import Output
-from normviz.measure.comparing.judging import Judge, output_of, worst
-from normviz.measure.comparing.rounding import Variants, Witness
-from normviz.measure.inputs.samples import Trial
+from normviz.measure.comparing.evidence import FAR, Outcome, Output
+from normviz.measure.comparing.judging import Judge, Question, output_of, worst
+from normviz.measure.comparing.logits import are_logits, with_top_choices
+from normviz.measure.comparing.rounding import Rounding
+from normviz.measure.inputs.samples import Sample, Trial
 from normviz.measure.metrics import mismatched
 from normviz.measure.options import Options
 from normviz.measure.precision import coarsest, precision_of, precisions
 from normviz.measure.running.runtime import Feeds
-from normviz.measure.running.subject import Subject
 
 _CHOOSERS = ("Compress", "NonMaxSuppression", "NonZero")
 """The ops for which the values of their inputs decide how many elements they give."""
 
 
 class Outputs:
-    def __init__(self, before: Subject, after: Subject, options: Options, *, has_folds: bool) -> None:
-        self._first, self._second, self._options, self._has_folds = before.main, after.main, options, has_folds
-        self._changed = interface.mismatches(before.main, after.main)
-        self.precisions = precisions(before.main)
-        """By output."""
-        if interface.is_conversion(before.main, after.main):
-            self.precisions = {name: self._after_conversion(name, own) for name, own in self.precisions.items()}
+    """`first` and `second` are the two models, which may be one. `rounding` is that of the first."""
 
-    def judge(self, trials: Sequence[Trial], results: Sequence[Feeds], variants: Variants) -> tuple[Output, ...]:
-        """Each on the sample that counts for it. The parts of a sequence or map are called "name[key]"."""
+    def __init__(self, first: Scope, second: Scope, rounding: Rounding, options: Options, question: Question) -> None:
+        self._first, self._second, self._rounding = first, second, rounding
+        self._options, self._question = options, question
+        self._changed = interface.mismatches(first, second)
+        self.precisions = precisions(first)
+        """By output."""
+        if interface.is_conversion(first, second):
+            self.precisions = {name: self._after_conversion(name, own) for name, own in self.precisions.items()}
+        self.precision = coarsest(["float32", *self.precisions.values()])
+
+    def judge(self, trials: Sequence[Trial], results: Sequence[Feeds], least: str = "float32") -> tuple[Output, ...]:
+        """Each output on the sample that counts for it. The parts of a sequence or map are called "name[key]".
+
+        No output that is computed in floats is held to a finer precision than `least`.
+        """
         judged: dict[str, list[Output]] = defaultdict(list)
         for (sample, before), after in zip(trials, results, strict=True):
-            witness = Witness(variants, sample.feeds)
-            for part in filter(self._is_shared, {**before, **after}):
-                judged[part].append(self._judge(part, sample.name, before.get(part), after.get(part), witness))
+            for output in self._on(sample, before, after, least):
+                judged[output.name].append(output)
         return tuple(map(worst, judged.values()))
+
+    def _on(self, sample: Sample, before: Feeds, after: Feeds, least: str) -> Iterator[Output]:
+        for part in filter(self._is_shared, {**before, **after}):
+            name, old, new = self._output_with(part), before.get(part), after.get(part)
+            own = self.precisions[name]
+            precision = own if own == "exact" else coarsest([own, least])
+            if how := self._changed.get(name) or self._other_type(name, old, new):
+                yield output_of(mismatched(part, how), sample.name, precision, self._options)
+                continue
+            is_data, is_selected = self._first.fact(name).is_data, name in self._selected
+            judge = Judge(part, sample, self._rounding, precision, self._options, is_data, is_selected, self._question)
+            if not sample.is_unusual or _refutes(judge, old, new):
+                yield with_top_choices(judge(old, new), old, new) if name in self._logits else judge(old, new)
 
     def _output_with(self, part: str) -> str:
         return max((each for each in self._second.outputs if part == each or part.startswith(f"{each}[")), key=len)
@@ -46,17 +68,14 @@ class Outputs:
     def _is_shared(self, part: str) -> bool:
         return self._output_with(part) in self._first.outputs
 
-    def _judge(self, part: str, sample: str, before: Array | None, after: Array | None, witness: Witness) -> Output:
-        name = self._output_with(part)
-        precision, fact = self.precisions[name], self._first.fact(name)
-        if how := self._changed.get(name) or self._other_type(name, before, after):
-            return output_of(mismatched(part, how), sample, precision, self._options)
-        judge = Judge(part, precision, self._options, fact.is_data, name in self._selected, self._has_folds)
-        return judge(sample, before, after, witness)
-
     def _other_type(self, name: str, before: Array | None, after: Array | None) -> str | None:
         """For an output whose type shows only when it is run."""
-        if before is None or after is None or (self._first.fact(name).dtype and self._second.fact(name).dtype):
+        if (
+            self._first is self._second
+            or before is None
+            or after is None
+            or (self._first.fact(name).dtype and self._second.fact(name).dtype)
+        ):
             return None
         old, new = before.dtype, after.dtype
         is_converted = old.kind == new.kind == "f" and interface.is_conversion(self._first, self._second)
@@ -68,8 +87,22 @@ class Outputs:
         return own if own == "exact" else coarsest([own, *(precision_of(each) for each in types if each in FLOATS)])
 
     @cached_property
+    def _logits(self) -> set[str]:
+        return {name for name in self._first.outputs if are_logits(self._first, name)}
+
+    @cached_property
     def _selected(self) -> set[str]:
         main = self._first
         if not any(node.op in _CHOOSERS for node in main.nodes):
             return set()
         return {name for name in main.outputs if any(node.op in _CHOOSERS for node in needed_for(main, [name]))}
+
+
+def _refutes(judge: Judge, before: Array | None, after: Array | None) -> bool:
+    """Unusual inputs count only where the original is accurate on them, and the change is far off."""
+    if before is not None and before.dtype.kind == "f" and np.isnan(before).any():
+        return False
+    if judge.difference(before, after).error <= FAR * judge.tolerance:
+        return False
+    found = judge(before, after)
+    return found.outcome == Outcome.DIFFERENT and (found.error_before or 0) <= found.tolerance

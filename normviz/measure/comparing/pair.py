@@ -1,27 +1,30 @@
-"""Run two whole models on the same inputs, and judge each output."""
+"""Run two whole models on the same inputs, in each way that users may run them, and judge each output."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from normviz.forms.rewriter import Rewriter
 from normviz.graph.facts import type_name
-from normviz.measure.comparing import each_provider as runs
-from normviz.measure.comparing import interface
+from normviz.measure.comparing import each_provider, interface
 from normviz.measure.comparing.branches import Detours, run_other_branches
-from normviz.measure.comparing.drift import Drift
-from normviz.measure.comparing.evidence import Evidence, Outcome, Run
+from normviz.measure.comparing.default_session import in_default_sessions
+from normviz.measure.comparing.evidence import DefaultSession, Evidence, OnProvider, Outcome, Output
+from normviz.measure.comparing.judging import Question
 from normviz.measure.comparing.outputs import Outputs
-from normviz.measure.comparing.rounding import Variants
-from normviz.measure.inputs.samples import Sample, Trial
-from normviz.measure.metrics import Difference, difference
+from normviz.measure.comparing.rounding import Rounding
+from normviz.measure.inputs.samples import Sample, Trial, sampler_for
+from normviz.measure.inputs.variations import USUAL, Variation
+from normviz.measure.locating.locator import Parting
 from normviz.measure.options import TOLERANCES, Options
 from normviz.measure.precision import coarsest, precisions
-from normviz.measure.running import ranges as origins
-from normviz.measure.running import starting as providers
+from normviz.measure.running import ranges, starting
+from normviz.measure.running.model_run import ModelRun
+from normviz.measure.running.run import Run
 from normviz.measure.running.runtime import Feeds, RunError, Runtime
-from normviz.measure.running.session import Session, arithmetic_on, sampler_for
 from normviz.measure.running.subject import Subject
-from normviz.measure.running.variants.arithmetic import AS_DECLARED
+from normviz.providers import catalogue
+from normviz.providers.catalogue import CPU, label
+from normviz.recognize.finding import Finding
 from normviz.recognize.meaning import Kind
 
 _TIMING_SECONDS = 1.5
@@ -32,163 +35,182 @@ _NORM_OPS = _FUSED_NORMS | {"GroupNorm", "SkipGroupNorm"} | set(Kind) - {Kind.CL
 @dataclass
 class Pair:
     runtime: Runtime
-    rewriter: Rewriter
-    """Of the original."""
     before: Subject
     after: Subject
+    chains: Collection[Finding]
+    """Those of the original."""
     options: Options
-    taps: Mapping[str, str] = field(default_factory=dict)
-    """Inner tensors to compare, and the fold that each is the output of."""
-    has_folds: bool = False
-    tapped: Subject | None = None
-    """Stands for `after` where those are compared, if it has lost some of them."""
+    question: Question = Question.FILES
 
     def __post_init__(self) -> None:
-        self._sampler = sampler_for(self.runtime, self.before, self.options, self.after)
-        self._outputs = Outputs(self.before, self.after, self.options, has_folds=self.has_folds)
-        self._precision = coarsest(["float32", *self._outputs.precisions.values()])
+        self.sampler = sampler_for(self.runtime, self.before, self.options, self.after)
+        ends = {(finding.scope, finding.end.output) for finding in self.chains}
+        self._rounding = Rounding(self.sides_on(CPU)[0], ends)
+        self._outputs = Outputs(self.before.main, self.after.main, self._rounding, self.options, self.question)
+        self.precision = self._outputs.precision
+        self.variations: Sequence[Variation] = USUAL
         self._notes: list[str] = []
         self.samples: list[Sample] = []
         """They are found on the first provider, and serve all."""
         self.lightest: Sample
         """The first of those with the smallest outputs. A model of speech may make minutes of it from noise."""
-        self._forced: list[Sample] = []
+        self.forced: list[Sample] = []
+        """The further samples that send an If down its other branch."""
+        self._changed_on_cpu: list[Feeds] = []
+
+    def sides_on(self, provider: str) -> tuple[ModelRun, ModelRun]:
+        before, after = (ModelRun(self.runtime, side, Run.exact(provider, side)) for side in (self.before, self.after))
+        return before, after
 
     def compare(self, subject: str) -> Evidence:
-        results = runs.on_each_provider(self.runtime, self.options, self._measure)
+        results = each_provider.on_each_provider(self.runtime, self.options, self._measure)
         notes = [
-            *providers.environment_notes(self.runtime),
-            *runs.notes_on(results, self.before, self.after, self.options),
+            *starting.environment_notes(self.runtime),
+            *each_provider.notes_on(results, self.before, self.after, self.options),
             *self._notes_on_models(),
-            *self._sampler.notes,
+            *self.sampler.notes,
             *self._notes,
         ]
         return Evidence(
             subject,
-            self._precision,
-            self.options.tolerance_for(self._precision),
+            self.precision,
+            self.options.tolerance_for(self.precision),
             dict(self.samples[0].inputs),
             results,
             self.runtime.about["version"],
             tuple(dict.fromkeys(notes)),
-            tuple(sample.name for sample in (*self.samples, *self._forced)),
-            fingerprint=self._sampler.fingerprint,
+            tuple(sample.name for sample in (*self.samples, *self.forced)),
+            fingerprint=self.sampler.fingerprint,
             makes_runnable=bool(self.before.stand_ins) and not self.after.stand_ins,
-            is_for_cuda=bool(self.after.cuda_only),
+            written_for=next(iter(self.after.owners.values()), ""),
         )
 
-    def inner_differences(self, run: Run, counterparts: Mapping[str, str]) -> tuple[Difference, ...]:
-        """Once the outputs are compared: of these tensors of the original, against those of the changed model."""
-        return self._drift(run, {name: name for name in counterparts}, counterparts).measure()
+    def telling_sample(self, result: OnProvider) -> Sample:
+        """One on which the outputs differ, if there is one."""
+        differing = {output.sample for output in result.deciding if output.outcome == Outcome.DIFFERENT}
+        return next((each for each in self.samples if each.name in differing), self.lightest)
 
-    def _measure(self, provider: str) -> tuple[Run, Feeds]:
-        self.runtime.job.progress(f"Running the original on {providers.label(provider)}")
-        trials = self._run_original(provider)
-        self.runtime.job.progress(f"Running the changed model on {providers.label(provider)}")
+    def parting(self, result: OnProvider, outcome: Outcome) -> Parting | None:
+        """The two runs on a provider in which outputs have this outcome, for the locator. Forced branches have none."""
+        before, after = self.sides_on(result.provider)
+        if not (outputs := self._with_outcome(result.outputs, outcome)) and result.default:
+            outputs, default = self._with_outcome(result.default.outputs, outcome), Run.default(result.provider)
+            after, before = (
+                replace(after, run=default),
+                replace(before, run=default) if result.default.spoilt else before,
+            )
+        if not outputs:
+            return None
+        sample = min(
+            (each for each in self.samples if each.name in {x.sample for x in outputs}),
+            key=lambda each: each is not self.lightest,
+        )
+        (expected,), (actual,) = before.outputs([sample.feeds]), after.outputs([sample.feeds])
+        differing = {each.name: expected[each.name] for each in outputs if each.name in expected}
+        return Parting(
+            before, after, sample.feeds, differing, actual, self.precision, min(each.tolerance for each in outputs)
+        )
+
+    def _with_outcome(self, outputs: Sequence[Output], outcome: Outcome) -> list[Output]:
+        names = {sample.name for sample in self.samples}
+        return [each for each in outputs if each.outcome == outcome and each.sample in names]
+
+    def _measure(self, provider: str) -> OnProvider:
+        before, after = self.sides_on(provider)
+        self.runtime.job.progress(f"Running the original on {label(provider)}")
+        trials = self._run_original(before)
+        self.runtime.job.progress(f"Running the changed model on {label(provider)}")
         try:
-            with Session.on(self.runtime, self.after, provider) as session:
-                results = [session.run(sample.feeds) for sample in self.samples]
-            unrounded = self._as_the_cpu_runs_them(provider)
-            detours = self._run_branches(provider)
+            results = after.outputs(sample.feeds for sample in self.samples)
+            detours = self._run_branches(before, after)
         except RunError as error:
-            return Run(provider, failure=str(error)), {}
-        variants = Variants(self.runtime, self.rewriter, self.before)
-        outputs = self._outputs.judge([*trials, *detours.trials], [*results, *detours.results], variants)
+            return OnProvider(provider, failure=str(error))
+        if provider == CPU:
+            self._changed_on_cpu = results
+            self._rounding.remember([*trials, *detours.trials])
         self._notes += [*self._notes_on_nans(trials, results), *detours.notes]
-        self._forced = [sample for sample, _ in detours.trials]
-        self.lightest = min(trials, key=lambda trial: sum(array.size for array in trial[1].values()))[0]
-        run = self._with_drift(replace(runs.run_of(provider, self.after), outputs=outputs, unrounded=unrounded))
-        if self.options.speed:
-            norms = {node.name for finding in self.rewriter.chains for node in finding.nodes} | _NORM_OPS
-            sides = self.before, self.after
-            run = runs.with_speed(self.runtime, run, sides, self.samples[0].feeds, _TIMING_SECONDS, norms)
-        return run, results[0]
+        self.forced = [sample for sample, _ in detours.trials]
+        usual = (trial for trial in trials if not trial[0].is_unusual)
+        self.lightest = min(usual, key=lambda trial: sum(array.size for array in trial[1].values()))[0]
+        result = OnProvider(
+            provider,
+            is_stand_in=self.after.lacks_kernels_on(provider),
+            outputs=self._outputs.judge([*trials, *detours.trials], [*results, *detours.results]),
+            default=self._in_default_sessions(provider, [outputs for _, outputs in trials], results),
+            against_cpu=() if provider == CPU else self._against_cpu(results),
+        )
+        if not self.options.speed:
+            return result
+        norms = {node.name for finding in self.chains for node in finding.nodes} | _NORM_OPS
+        sides = self.before, self.after
+        return each_provider.with_speed(self.runtime, result, sides, self.samples[0].feeds, _TIMING_SECONDS, norms)
 
-    def _run_original(self, provider: str) -> list[Trial]:
-        session, is_open = Session.on(self.runtime, self.before, provider), False
+    def _run_original(self, model: ModelRun) -> list[Trial]:
+        session, is_open = model.session(), False
         try:
             with session:
                 is_open = True
                 if self.samples:
                     return [(sample, session.run(sample.feeds)) for sample in self.samples]
-                trials = self._sampler.trials(session.run, varied=True)
+                trials = self.sampler.trials(session.run, self.variations)
         except RunError as error:
             if is_open:
                 raise
-            raise RunError(f"ONNX Runtime cannot load {self.before.model.name}: {error}.") from None
+            raise RunError(
+                f"ONNX Runtime cannot load {self.before.model.name} on {label(model.run.provider)}: {error}."
+            ) from None
         self.samples = [sample for sample, _ in trials]
         return trials
 
-    def _as_the_cpu_runs_them(self, provider: str) -> float | None:
-        """Δ without true rounding. With it a variant runs; the changed file must too, if the original does."""
-        if not arithmetic_on(provider, self.after).width or self.after.cuda_only:
-            return None
-        before, after = (Session.of(self.runtime, side, AS_DECLARED) for side in (self.before, self.after))
-        expected = None
-        try:
-            with before:
-                expected = before.run(self.samples[0].feeds)
-            with after:
-                actual = after.run(self.samples[0].feeds)
-        except RunError as error:
-            if expected is not None and not interface.is_conversion(self.before.main, self.after.main):
-                raise
-            self._notes.append(f"The CPU provider runs one of the files only in that way: {error}.")
-            return None
-        gaps = (difference(name, array, actual.get(name), "float16").error for name, array in expected.items())
-        return max(gaps, default=0)
-
-    def _run_branches(self, provider: str) -> Detours:
+    def _run_branches(self, before: ModelRun, after: ModelRun) -> Detours:
         """With the user's inputs, the question is about the branches that these take."""
-        if self._sampler.is_given:
+        if self.sampler.is_given:
             return Detours([], [], ["Only the branches that your inputs take ran."] if self.before.forks else [])
-        return run_other_branches(self.runtime, self.before, self.after, self.samples[0], provider)
+        return run_other_branches(before, after, self.samples[0])
 
-    def _with_drift(self, run: Run) -> Run:
-        if not self.taps:
-            return run
+    def _in_default_sessions(self, provider: str, *exact: Sequence[Feeds]) -> DefaultSession | None:
+        least = catalogue.provider(provider).default_precision
+
+        def judge(expected: Sequence[Feeds], actual: Sequence[Feeds]) -> tuple[Output, ...]:
+            return self._outputs.judge(list(zip(self.samples, expected, strict=True)), actual, least)
+
+        feeds = [sample.feeds for sample in self.samples]
+        return in_default_sessions(self.sides_on(provider), feeds, (exact[0], exact[1]), judge)
+
+    def _against_cpu(self, results: Sequence[Feeds]) -> tuple[Output, ...]:
+        usual = [k for k, sample in enumerate(self.samples[: len(self._on_cpu)]) if not sample.is_unusual]
+        return self._outputs.judge([(self.samples[k], self._on_cpu[k]) for k in usual], [results[k] for k in usual])
+
+    @cached_property
+    def _on_cpu(self) -> list[Feeds]:
+        """The outputs of the changed model, also if the CPU is not among the providers."""
         try:
-            drift = self._drift(run, self.taps, {})
-            run = replace(run, drift=drift.measure())
-            if run.rests_on_folds:
-                tolerance = self.options.tolerance_for(self._precision)
-                return replace(run, parting=drift.first_unexplained(run.drift, tolerance))
+            return self._changed_on_cpu or self.sides_on(CPU)[1].outputs(sample.feeds for sample in self.samples)
         except RunError as error:
-            self._notes.append(f"The drift could not be measured: {error}.")
-        return run
-
-    def _drift(self, run: Run, taps: Mapping[str, str], counterparts: Mapping[str, str]) -> Drift:
-        """On a sample where the outputs differ, if there is one."""
-        self.runtime.job.progress(f"Following the drift on {providers.label(run.provider)}")
-        differing = {output.sample for output in run.outputs if output.outcome == Outcome.DIFFERENT}
-        sample = next((each for each in self.samples if each.name in differing), self.lightest)
-        after = self.tapped or self.after
-        return Drift(self.runtime, self.before, after, taps, sample.feeds, run.provider, self._precision, counterparts)
+            self._notes.append(f"No provider could be held against the CPU, which does not run the model: {error}.")
+            return []
 
     def _notes_on_models(self) -> Iterator[str]:
         if self.before.seeds or self.after.seeds:
             yield "The random ops were given the same seeds on both sides."
         first, second = self.before.main, self.after.main
-        own, other = (coarsest(each.values()) for each in (self._outputs.precisions, precisions(second)))
-        if self.options.tolerance is None and TOLERANCES[other] > max(TOLERANCES[own], TOLERANCES["float32"]):
+        other = coarsest(precisions(second).values())
+        if self.options.tolerance is None and TOLERANCES[other] > TOLERANCES[self.precision]:
             yield (
                 f"The second model computes more coarsely ({other}), which does not loosen the tolerance. "
                 f"To hold it to what is usual for that, give a tolerance of {TOLERANCES[other]:g}."
             )
         if further := [name for name in second.outputs if name not in first.outputs]:
             yield f"Not compared, since only the second model gives them: {', '.join(further)}."
-        for name, old, new in interface.narrowed_inputs(first, second):
-            yield f"The second model takes '{name}' only as {new}, not as {old}, so no other size was tried."
         if interface.is_conversion(first, second):
             types = sorted({type_name(second.fact(name).dtype) for name in (*second.inputs, *second.outputs)})
             floats = " and ".join(name for name in types if "float" in name)
             yield f"The second model takes or gives {floats}, so the tolerance is that of the coarser of the two."
 
     def _notes_on_nans(self, trials: Sequence[Trial], results: Sequence[Feeds]) -> Iterator[str]:
-        sides = ("The original", self.before, [each for _, each in trials]), ("The change", self.after, results)
-        for who, subject, outputs in sides:
-            feeds = (
-                sample.feeds for sample, each in zip(self.samples, outputs, strict=True) if origins.is_spoilt(each)
-            )
-            if (first := next(feeds, None)) is not None and (origin := origins.describe(self.runtime, subject, first)):
+        outputs = [each for _, each in trials], results
+        for who, model, own in zip(("The original", "The change"), self.sides_on(CPU), outputs, strict=True):
+            samples = (sample for sample, each in zip(self.samples, own, strict=True) if ranges.is_spoilt(each))
+            first = next((sample for sample in samples if not sample.is_unusual), None)
+            if first and (origin := ranges.first_not_finite(model, first.feeds)):
                 yield f"{who} first gives {origin}."

@@ -7,19 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from normviz.files.weights import Array
-from normviz.graph.facts import FLOATS, MAX_FLOAT16
+from normviz.graph.facts import FLOATS
 from normviz.measure.comparing.excerpt import Excerpt
+from normviz.measure.inputs.boundaries import LARGE, boundaries, drawn_from
 from normviz.measure.running.runtime import Feeds, RunError
 
 MEANS = (1, 10, 100, 1000)
 TELLING_MEAN = 100
 """Far enough from zero to expose a one-pass variance, and within the reach of real activations."""
 
-_TINY, _LARGE = 1e-3, 300
-"""Deviations at which an epsilon matters, and at which a square overflows float16."""
-
-_MAX_BOUNDARY = 1e18
-"""The square of a larger value overflows float32, after which nothing can be compared."""
+_TINY = 1e-3
+"""A deviation at which an epsilon matters."""
 
 
 class Case(NamedTuple):
@@ -54,7 +52,7 @@ def cases(part: Excerpt, real: Sequence[Feeds], seed: int, *, like_real: bool, e
     if part.form.finding.rule:
         yield from _against_a_rule(part, single, rng)
     elif extreme:
-        yield Case("large", _scaled(part, double, _LARGE), decides=False)
+        yield Case("large", _scaled(part, double, LARGE), decides=False)
     if extreme:
         yield from _far_from_zero(part, single, noise)
 
@@ -78,27 +76,16 @@ def _at_other_sizes(part: Excerpt, real: Feeds, rng: np.random.Generator) -> Ite
 
 
 def _against_a_rule(part: Excerpt, feeds: Feeds, rng: np.random.Generator) -> Iterator[Case]:
-    """Ordinary values cannot tell Clip(x, 0, 6) from Relu, nor ≥ from >."""
     facts = part.free.items()
     varied = [name for name, fact in facts if fact.is_data and not fact.from_weights and fact.dtype in FLOATS]
     large, boundary = dict(feeds), dict(feeds)
+    numbers = boundaries([*part.before.main.nodes, *part.after.main.nodes])
     for name in varied:
         shape, dtype = feeds[name].shape, feeds[name].dtype
-        values = _boundaries(part, MAX_FLOAT16 if dtype == np.float16 else _MAX_BOUNDARY)
-        large[name] = np.asarray(_LARGE * rng.standard_normal(shape)).astype(dtype)
-        boundary[name] = rng.permutation(np.resize(values, feeds[name].size)).reshape(shape).astype(dtype)
+        large[name] = np.asarray(LARGE * rng.standard_normal(shape)).astype(dtype)
+        boundary[name] = drawn_from(numbers, shape, dtype, rng)
     yield Case("large", large, decides=False, is_optional=True, may_refute=True)
     yield Case("boundary", boundary, decides=False, is_optional=True, may_refute=True)
-
-
-def _boundaries(part: Excerpt, limit: float) -> list[float]:
-    """Zero, each single number that either side holds, and twice that, with both signs."""
-    numbers = {0.0}
-    for node in (*part.before.main.nodes, *part.after.main.nodes):
-        numbers |= {float(node.scope.fact(name).uniform or 0) for name in node.inputs}
-        numbers |= {attribute.f for attribute in node.attributes.values()}
-    values = {factor * number for number in numbers for factor in (1, -1, 2, -2)}
-    return sorted((value for value in values if abs(value) <= limit), key=abs)
 
 
 def _scaled(part: Excerpt, feeds: Feeds, factor: float) -> Feeds:

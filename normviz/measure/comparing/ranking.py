@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from enum import StrEnum
 
-from normviz.measure.comparing.evidence import FAR, Evidence, Outcome, Probe, Run, one_pass_error
+from normviz.forms.hazards import one_pass_error
+from normviz.measure.comparing.evidence import FAR, Evidence, OnProvider, Outcome, Probe
 
 
 class Drawback(StrEnum):
@@ -21,7 +22,7 @@ class Drawback(StrEnum):
 _BEARABLE = {Drawback.LESS_ACCURATE, Drawback.SLOWER}
 
 
-def drawbacks(run: Run, tolerance: float) -> list[Drawback]:
+def drawbacks(run: OnProvider, tolerance: float) -> list[Drawback]:
     fails = bool(run.failure or run.unavailable)
     holds = {
         Drawback.FAILS: fails,
@@ -35,7 +36,7 @@ def drawbacks(run: Run, tolerance: float) -> list[Drawback]:
     return [drawback for drawback, is_so in holds.items() if is_so]
 
 
-def worse_probes(run: Run, tolerance: float) -> list[Probe]:
+def worse_probes(run: OnProvider, tolerance: float) -> list[Probe]:
     """A one-pass variance is known to fail far from zero, so its real activations speak for it there."""
     is_excused = run.group_offset is not None and not cancels(run, tolerance)
     relevant = (
@@ -44,7 +45,7 @@ def worse_probes(run: Run, tolerance: float) -> list[Probe]:
     return [probe for probe in relevant if probe.is_worse(tolerance)]
 
 
-def cancels(run: Run, tolerance: float) -> bool:
+def cancels(run: OnProvider, tolerance: float) -> bool:
     """Whether the real activations lie too far from zero for a one-pass variance."""
     return one_pass_error(run.group_offset or 0) > tolerance
 

@@ -1,67 +1,66 @@
-"""The runs of the original that tell rounding from a real difference: in float64, and nudged."""
+"""The runs of a model that tell its rounding from a real difference: one in float64, and some that are nudged."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
 from functools import cached_property
 
 from normviz.files.weights import Array
-from normviz.forms.rewriter import Rewriter
-from normviz.measure.running.runtime import Feeds, RunError, Runtime
-from normviz.measure.running.session import Session, arithmetic_on
-from normviz.measure.running.starting import CPU
-from normviz.measure.running.subject import Subject
-from normviz.measure.running.variants.arithmetic import FLOAT64
+from normviz.graph.liveness import Tensor as Place
+from normviz.measure.inputs.samples import Sample, Trial
+from normviz.measure.running.model_run import ModelRun
+from normviz.measure.running.run import IN_FLOAT64
+from normviz.measure.running.runtime import Feeds, RunError
+from normviz.measure.running.session import Session
 from normviz.measure.running.variants.nudged import Nudged
 from normviz.measure.running.variants.steered import Steered
 
 _ATTEMPTS = 3
 
 
-@dataclass
-class Variants:
-    """Of the original, each made when it is first needed. Both follow a sample that forces a branch."""
+class Rounding:
+    """Each run is made when an output first asks for it, and follows a sample that forces a branch.
 
-    runtime: Runtime
-    rewriter: Rewriter
-    subject: Subject
+    `model` runs on the CPU, and `chain_ends` are the results of its norms, which are nudged like its inputs.
+    """
 
-    @cached_property
-    def in_float64(self) -> Session:
-        return Session.of_variant(self.runtime, self.subject, Steered(self.subject, FLOAT64).whole())
+    def __init__(self, model: ModelRun, chain_ends: Collection[Place]) -> None:
+        self._model, self._chain_ends = model, chain_ends
+        self._nudged: dict[tuple[Sample, float, int], Feeds] = {}
+        self._in_float64: dict[Sample, Feeds] = {}
 
-    @cached_property
-    def nudged(self) -> Session:
-        ends = {(finding.scope, finding.end.output) for finding in self.rewriter.chains}
-        variant = Nudged(self.subject, arithmetic_on(CPU, self.subject), ends).whole()
-        return Session.of_variant(self.runtime, self.subject, variant)
+    def remember(self, trials: Collection[Trial]) -> None:
+        """Take note of outputs that the model has given without a nudge, so that they need no run of their own."""
+        self._nudged |= {(sample, 0, 0): outputs for sample, outputs in trials}
 
-
-class Witness:
-    """For one set of inputs. Each run is made on the CPU, when an output first asks for it."""
-
-    def __init__(self, variants: Variants, feeds: Feeds) -> None:
-        self._variants, self._feeds = variants, feeds
-        self._nudged: dict[tuple[float, int], Feeds] = {}
-
-    def in_float64(self, name: str) -> Array | None:
+    def in_float64(self, sample: Sample, name: str) -> Array | None:
         """None if the model does not run so."""
-        return self._in_float64.get(name)
+        if sample not in self._in_float64:
+            self._in_float64[sample] = self._run("Running the original in float64", self._wide, sample.feeds)
+        return self._in_float64[sample].get(name)
 
-    def nudged(self, name: str, size: float) -> Iterator[Array | None]:
-        """A few times, each in another way."""
+    def nudged(self, sample: Sample, name: str, size: float) -> Iterator[tuple[Array | None, Array | None]]:
+        """An output without a nudge and with one, a few times."""
         for attempt in range(_ATTEMPTS):
-            if (size, attempt) not in self._nudged:
-                feeds = {**self._feeds, **Nudged.settings(size, attempt)}
-                self._nudged[size, attempt] = self._run("Nudging the original", self._variants.nudged, feeds)
-            if outputs := self._nudged[size, attempt]:
-                yield outputs.get(name)
+            if (unmoved := self._with_nudge(sample, 0, 0)) and (moved := self._with_nudge(sample, size, attempt)):
+                yield unmoved.get(name), moved.get(name)
+
+    def _with_nudge(self, sample: Sample, size: float, attempt: int) -> Feeds:
+        if (key := (sample, size, attempt)) not in self._nudged:
+            feeds = {**sample.feeds, **Nudged.settings(size, attempt)}
+            self._nudged[key] = self._run("Nudging the original", self._nudging, feeds)
+        return self._nudged[key]
 
     @cached_property
-    def _in_float64(self) -> Feeds:
-        return self._run("Running the original in float64", self._variants.in_float64, self._feeds)
+    def _wide(self) -> Session:
+        runtime, subject = self._model.runtime, self._model.subject
+        return Session(runtime, subject, IN_FLOAT64, Steered(subject, IN_FLOAT64).whole())
+
+    @cached_property
+    def _nudging(self) -> Session:
+        runtime, subject, run = self._model.runtime, self._model.subject, self._model.run
+        return Session(runtime, subject, run, Nudged(subject, run, self._chain_ends).whole())
 
     def _run(self, message: str, session: Session, feeds: Feeds) -> Feeds:
-        self._variants.runtime.job.progress(message)
+        self._model.runtime.job.progress(message)
         try:
             with session:
                 return session.run(feeds)

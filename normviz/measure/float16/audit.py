@@ -1,31 +1,36 @@
 """Run a model in float32 and with true float16 rounding, and find where the two part."""
 
 import math
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from onnx import TensorProto
 
 from normviz.forms.form import Form
 from normviz.forms.rewriter import Rewriter
-from normviz.graph.facts import FLOATS, OVERFLOWS_FLOAT16
-from normviz.graph.index import Node, Scope
-from normviz.measure.comparing.whole import folded
-from normviz.measure.float16.chains import Chains, Offers
+from normviz.graph.facts import OVERFLOWS_FLOAT16
+from normviz.graph.index import Node
+from normviz.measure.comparing.folds import folded
+from normviz.measure.float16 import cautions, suspects
 from normviz.measure.float16.faults import Fault, Survey
-from normviz.measure.float16.record import AuditRecord, Break, TensorRange
-from normviz.measure.float16.search import harmful, with_its_causes
-from normviz.measure.inputs.samples import Trial, has_nan
-from normviz.measure.metrics import Difference, difference, mismatched
+from normviz.measure.float16.fixes import fixes_for
+from normviz.measure.float16.margin import MARGIN, block_list, with_margin
+from normviz.measure.float16.record import THIN, TOLERANCE, AsRun, AuditRecord, Break, TensorRange
+from normviz.measure.float16.trials import Trials, error_of
+from normviz.measure.inputs.samples import sampler_for
+from normviz.measure.locating.cure import least_cure
+from normviz.measure.locating.matches import Matches, Offers
 from normviz.measure.options import Options
-from normviz.measure.running import ranges as origins
+from normviz.measure.running import ranges
+from normviz.measure.running.model_run import ModelRun
+from normviz.measure.running.run import IN_FLOAT32, Run
 from normviz.measure.running.runtime import RunError, Runtime
-from normviz.measure.running.session import Session, sampler_for
 from normviz.measure.running.starting import environment_notes
 from normviz.measure.running.subject import Subject
-from normviz.measure.running.variants.arithmetic import CONVERTED, FLOAT32, TRUE_ROUNDING
-from normviz.measure.running.variants.watched import Range
+from normviz.measure.running.variants.arithmetic import CONVERTED, TRUE_ROUNDING
+from normviz.providers.catalogue import CPU
+
+_MAX_LOCATED = 3
 
 
 def audit(
@@ -39,177 +44,179 @@ class _Audit:
     def __init__(
         self, runtime: Runtime, rewriter: Rewriter, accepted: Mapping[str, Form], offers: Offers, options: Options
     ) -> None:
-        self._runtime, self._rewriter, self._accepted = runtime, rewriter, accepted
+        self._runtime, self._rewriter = runtime, rewriter
         self._original = Subject(rewriter.model, rewriter.main)
-        self._model = folded(rewriter, accepted.values(), self._original)
-        self._arithmetic = TRUE_ROUNDING if _is_float16(self._model.main) else CONVERTED
-        self._chains = Chains(rewriter, self._model.main, accepted, offers)
+        model = folded(rewriter, accepted.values(), self._original)
+        self._is_converted = cautions.is_converted(model.main)
+        self._model = ModelRun(runtime, model, Run(TRUE_ROUNDING if self._is_converted else CONVERTED))
+        self._matches = Matches(rewriter, model.main, accepted, offers)
         self._sampler = sampler_for(runtime, self._original, options)
-        self._runs: dict[frozenset[Node], Difference] = {}
-        runtime.job.progress("Running the model in float32")
-        self._trials = self._find_trials()
-        self._feeds = [sample.feeds for sample, _ in self._trials]
+        self._trials = Trials(replace(self._model, run=IN_FLOAT32), self._model, self._sampler)
+        self._survey = self._surveyed(model)
 
     def record(self, subject: str) -> AuditRecord:
-        ranges, survey = self._survey(self._model)
-        faults = self._faults(ranges, survey)
-        samples = [sample for sample, _ in self._trials]
-        fixes = self._chains.fixes(self._runtime, faults, self._arithmetic, samples)
-        fixed = folded(self._rewriter, [*self._accepted.values(), *fixes.values()], self._original) if fixes else None
-        kept, breaks = _nodes_of(faults), tuple(self._break(fault, fixes) for fault in faults)
-        unchecked = [node.name for node in self._model.main.walk() if _is_untyped(node)]
+        faults, trials, main = self._faults(), self._trials, self._model.main
+        broken = self._matches.offered_among(fault.node for fault in faults if fault.nodes)
+        fixes = fixes_for(broken, self._matches, self._rewriter, self._model, trials.samples)
+        fixed = (
+            folded(self._rewriter, [*self._matches.accepted.values(), *fixes.values()], self._original)
+            if fixes
+            else None
+        )
+        thin = (
+            []
+            if faults or self._sampler.is_given
+            else [each for each in self._survey.overflows(THIN) if each.is_certain]
+        )
+        kept, sums = self._kept([*faults, *thin]), cautions.long_sums(self._survey.ranges, self._survey.narrow)
+        breaks, (worst, _) = tuple(self._break(fault, fixes) for fault in faults), trials.worst_keeping(())
         return AuditRecord(
             subject,
-            self._arithmetic is CONVERTED,
+            not self._is_converted,
             breaks,
-            error=self._error_avoiding([]),
-            mismatch=self._worst_keeping(frozenset()).mismatch,
-            error_after=self._worst(fixed).error if fixed else None,
-            error_kept=self._error_avoiding(faults) if kept else None,
-            keep_in_float32=_block_list(self._model.main, kept),
-            tensors=self._tensors(ranges, survey),
-            tensors_after=self._tensors(*self._survey(fixed)) if fixed else (),
-            unchecked=tuple(unchecked),
-            inputs=dict(samples[0].inputs),
-            samples=tuple(sample.name for sample in samples),
-            notes=(*self._notes_on_runs(ranges, survey), *self._notes_on_fixes(kept, breaks)),
+            fixes,
+            error=error_of(worst),
+            mismatch=worst.mismatch,
+            error_after=error_of(trials.worst(replace(self._model, subject=fixed))[0]) if fixed else None,
+            error_kept=trials.error_keeping(kept) if kept else None,
+            as_run=self._as_run(),
+            keep_in_float32=block_list(main, kept),
+            tensors=_tensors(self._survey),
+            tensors_after=_tensors(self._surveyed(fixed)) if fixed else (),
+            long_sums=tuple(node.name for node, _ in sums),
+            doubts=(*cautions.doubts(self._model.subject, self._survey.ranges), *map(_of_thin_headroom, thin[:1])),
+            inputs=dict(trials.samples[0].inputs),
+            samples=tuple(dict.fromkeys(sample.name for sample in trials.samples)),
+            notes=(*cautions.of_long_sums(sums), *self._notes_on_runs(faults), *self._notes_on_fixes(kept, breaks)),
         )
 
-    def _find_trials(self) -> list[Trial]:
-        """Generated inputs on which float32 gives NaN too are at fault themselves, if there are others."""
-        with Session.of(self._runtime, self._model, FLOAT32) as session:
-            trials = self._sampler.trials(session.run, varied=True)
-        usable = [trial for trial in trials if not has_nan(trial[1])]
-        return trials if self._sampler.is_given else usable or trials
-
-    def _survey(self, model: Subject) -> tuple[list[Range], Survey]:
+    def _surveyed(self, subject: Subject) -> Survey:
         self._runtime.job.progress("Measuring the range of each tensor")
-        ranges = origins.watch(self._runtime, model, FLOAT32, self._feeds)
-        return ranges, Survey(ranges, set(filter(self._is_narrow, ranges)))
+        found = ranges.watch(
+            ModelRun(self._runtime, subject, IN_FLOAT32), (each.feeds for each in self._trials.samples)
+        )
+        rounded = self._model.run.arithmetic.rounded
+        return Survey(found, {each for each in found if rounded.get(each.dtype) == TensorProto.FLOAT16})
 
-    def _is_narrow(self, each: Range) -> bool:
-        scope, name = each.place
-        return self._arithmetic.rounded.get(scope.fact(name).dtype) == TensorProto.FLOAT16
-
-    def _faults(self, ranges: Sequence[Range], survey: Survey) -> list[Fault]:
+    def _faults(self) -> list[Fault]:
         """In graph order, and one for each chain at most."""
-        found = self._chains.merged([*survey.overflows(), *survey.underflows()])
-        certain = [fault for fault in found if fault.is_certain]
-        suspects = [fault for fault in found if not fault.is_certain]
-        faults = [*certain, *harmful(certain, suspects, self._error_avoiding)]
-        if fault := self._not_finite_despite(faults, ranges):
-            faults = self._chains.merged([*faults, fault])
-        faults += harmful(faults, [*self._chains.without(faults), *self._index_suspects()], self._error_avoiding)
+        survey, matches = self._survey, self._matches
+        found = suspects.merged([*survey.overflows(), *survey.underflows()], matches)
+        faults = [fault for fault in found if fault.is_certain]
+        losing = [*suspects.angles(survey.ranges, survey.narrow), *suspects.sizes(self._model.subject)]
+        faults += self._harmful(faults, [*losing, *(fault for fault in found if not fault.is_certain)])
+        if fault := self._not_finite_despite(faults):
+            faults = suspects.merged([*faults, fault], matches)
+        faults += self._harmful(
+            faults, [*suspects.other_chains(faults, matches), *(each for each in losing if each not in faults)]
+        )
+        for _ in range(_MAX_LOCATED):
+            if (fault := self._located_despite(faults)) is None:
+                break
+            faults = suspects.merged([*faults, fault], matches)
         order = {node: position for position, node in enumerate(self._model.main.walk())}
         return sorted(faults, key=lambda fault: order[fault.node])
 
-    def _not_finite_despite(self, faults: Collection[Fault], wide: Sequence[Range]) -> Fault | None:
+    def _harmful(self, faults: Sequence[Fault], suspected: Sequence[Fault]) -> list[Fault]:
+        return least_cure(suspected, lambda some: self._trials.error_keeping(_nodes_of([*faults, *some])), TOLERANCE)
+
+    def _not_finite_despite(self, faults: Collection[Fault]) -> Fault | None:
         """Such as the root of a variance that rounding has made negative, or log(1 − p) once p has become 1."""
-        if math.isfinite(self._error_avoiding(faults)) and not any(has_nan(each) for _, each in self._trials):
+        if math.isfinite(self._trials.error_keeping(_nodes_of(faults))) and not self._trials.has_nan:
             return None
         try:
-            arithmetic = replace(self._arithmetic, kept=_nodes_of(faults))
-            ranges = origins.watch(self._runtime, self._model, arithmetic, self._feeds)
+            found = ranges.watch(self._trials.keeping(_nodes_of(faults)), (each.feeds for each in self._trials.samples))
         except RunError:
             return None
-        origin = origins.origin_of_nan(ranges) or origins.origin_of_infinity(ranges, OVERFLOWS_FLOAT16)
+        origin = ranges.origin_of_nan(found) or ranges.origin_of_infinity(found, OVERFLOWS_FLOAT16)
         if origin is None or origin.node is None:
             return None
-        twin = next((each for each in wide if each.place == origin.place), origin)
+        twin = next((each for each in self._survey.ranges if each.place == origin.place), origin)
         if twin.has_nan or math.isinf(twin.peak):
             return Fault("nan", origin.node, math.nan, is_certain=True) if twin.has_nan else None
-        fault = Fault("nan" if origin.has_nan else "rounding", origin.node, twin.peak, is_certain=True)
-        return with_its_causes(fault, origin, lambda wider: self._error_avoiding([*faults, wider]))
+        nodes = {origin.node, *self._causes(faults, suspects.before([origin]))}
+        return Fault("nan" if origin.has_nan else "rounding", origin.node, twin.peak, is_certain=True, nodes=nodes)
 
-    def _index_suspects(self) -> list[Fault]:
-        """Float16 holds whole numbers only up to 2,048, which spoils a size that is worked out in it."""
-        nodes = [node for node in self._model.main.walk() if node in self._model.index_arithmetic]
-        floats = [node for node in nodes if node.result.dtype in FLOATS and node.op != "Constant"]
-        involved = {node for node in nodes if FLOATS.keys() & {node.result.dtype, node.fact(0).dtype}}
-        return [Fault("rounding", floats[0], math.nan, nodes=involved)] if floats else []
-
-    def _error_avoiding(self, faults: Collection[Fault]) -> float:
-        return self._worst_keeping(_nodes_of(faults)).error
-
-    def _worst_keeping(self, kept: frozenset[Node]) -> Difference:
-        if kept not in self._runs:
-            self._runs[kept] = self._worst(self._model, kept)
-        return self._runs[kept]
-
-    def _worst(self, model: Subject, kept: Collection[Node] = ()) -> Difference:
-        """Of any output on any sample. A run may fail, as when a size is worked out in float16."""
-        self._runtime.job.progress("Running the model in float16")
-        found = [Difference("", 0, 0, 0, (), 0)]
-        with Session.of(self._runtime, model, replace(self._arithmetic, kept=kept)) as session:
-            for sample, expected in self._trials:
-                try:
-                    actual = session.run(sample.feeds)
-                except RunError as error:
-                    return mismatched(model.main.outputs[0], f"is never reached ({error})")
-                found += [difference(name, array, actual.get(name), "float16") for name, array in expected.items()]
-        return max(found, key=lambda each: each.error)
-
-    def _break(self, fault: Fault, fixes: Mapping[str, Form]) -> Break:
-        key = self._chains.id_of(fault.node)
-        return Break(fault.node.name, fault.node.proto.op_type, fault.problem, fault.value, key, fixes.get(key or ""))
-
-    def _tensors(self, ranges: Sequence[Range], survey: Survey) -> tuple[TensorRange, ...]:
-        return tuple(
-            TensorRange(each.place[1], each.node.name, each.low, each.high, survey.peak(each))
-            for each in ranges
-            if each.node and not each.is_fixed and self._is_narrow(each)
+    def _located_despite(self, faults: Collection[Fault]) -> Fault | None:
+        """A place that nothing has suggested, if keeping some nodes there in float32 helps."""
+        kept = _nodes_of(faults)
+        if self._trials.error_keeping(kept) <= TOLERANCE or self._trials.has_nan:
+            return None
+        if (origin := self._trials.origin(self._trials.keeping(kept), self._trials.worst_keeping(kept))) is None:
+            return None
+        own = [each for each in self._survey.ranges if each.node in origin.part.nodes]
+        nodes = self._causes(faults, suspects.before(own))
+        return (
+            Fault("rounding", self._model.main.producers[origin.tensor], math.nan, nodes=set(nodes)) if nodes else None
         )
 
-    def _notes_on_runs(self, ranges: Sequence[Range], survey: Survey) -> Iterator[str]:
+    def _causes(self, faults: Collection[Fault], nodes: Sequence[Node]) -> list[Node]:
+        """Those of the nodes that must compute in float32, since the digits may have been lost before they show."""
+        return least_cure(nodes, lambda some: self._trials.error_keeping({*_nodes_of(faults), *some}), TOLERANCE)
+
+    def _kept(self, faults: Collection[Fault]) -> frozenset[Node]:
+        if not _nodes_of(faults):
+            return frozenset()
+        near = (each for each in self._survey.overflows(MARGIN) if each.is_certain)
+        angles = suspects.angles(self._survey.ranges, self._survey.narrow)
+        return with_margin(self._model.main, [*faults, *near, *angles], self._matches)
+
+    def _as_run(self) -> AsRun | None:
+        """The file in a default session on the CPU. Of a float32 model it matters only that it runs."""
+        if self._model.subject.lacks_kernels_on(CPU):
+            return None
+        if node := next(iter(self._model.subject.stand_ins), None):
+            return AsRun(failure=f"it has no kernel for {node}")
+        model = replace(self._model, run=Run.default(CPU))
+        try:
+            if not self._is_converted:
+                model.outputs([self._trials.samples[0].feeds])
+                return AsRun()
+            worst = self._trials.worst(model)
+        except RunError as error:
+            return AsRun(failure=str(error))
+        is_own_fault = error_of(worst[0]) > TOLERANCE and not worst[0].mismatch
+        return AsRun(error_of(worst[0]), worst[0].mismatch, self._trials.origin(model, worst) if is_own_fault else None)
+
+    def _break(self, fault: Fault, fixes: Mapping[str, Form]) -> Break:
+        key = self._matches.id_of(fault.node)
+        return Break(fault.node.name, fault.node.proto.op_type, fault.problem, fault.value, key, fixes.get(key or ""))
+
+    def _notes_on_runs(self, faults: Collection[Fault]) -> Iterator[str]:
         yield from (*environment_notes(self._runtime), *self._sampler.notes)
-        reached = {each.node.scope for each in ranges if each.node}
-        for node in self._model.main.walk():
-            for name, body in node.bodies.items():
-                if body not in reached and any(each.result.dtype in FLOATS for each in body.nodes):
-                    yield f"These inputs never reach the {name} of {node}, so that was not audited."
-        if clamp := survey.first_clamp():
+        if self._is_converted:
+            yield from cautions.of_mixed_types(self._model.main)
+        if clamp := self._survey.first_clamp():
             yield (
                 f"The model hides an overflow by clamping it, first at {clamp}. The run in float32 is clamped too, so "
                 "the errors leave that out: compare with the float32 model."
             )
+        for each in suspects.angles(self._survey.ranges, self._survey.narrow):
+            if all(fault.problem != "positions" for fault in faults):
+                yield f"The angles of positions at {each.node} are of float16, so longer inputs than these fare worse."
 
     def _notes_on_fixes(self, kept: Collection[Node], breaks: Sequence[Break]) -> Iterator[str]:
-        if self._arithmetic is TRUE_ROUNDING and kept and not all(each.form for each in breaks):
+        if self._is_converted and kept and not all(each.form for each in breaks):
             yield "To convert anew, take the nodes to keep from an audit of the float32 model, whose names may differ."
-        if self._arithmetic is CONVERTED and any(each.match_id and not each.form for each in breaks):
+        if not self._is_converted and any(each.match_id and not each.form for each in breaks):
             yield "Once the model is converted, a norm can also take the form 'plain', at any opset."
         if any(not node.proto.name for node in kept):
             yield "Some of the nodes to keep have no name, and go by their outputs. Name them before you convert."
 
 
-def _is_float16(main: Scope) -> bool:
-    """Whether it has been converted already. A stray Cast does not make it so."""
-    if any(main.fact(name).dtype == TensorProto.FLOAT16 for name in (*main.inputs, *main.outputs)):
-        return True
-    live = (node for node in main.walk() if node not in node.scope.dead and node.result.is_data)
-    counts = Counter(node.result.dtype for node in live if node.op != "Cast")
-    return 3 * counts[TensorProto.FLOAT16] > counts[TensorProto.FLOAT] + counts[TensorProto.BFLOAT16]
+def _tensors(survey: Survey) -> tuple[TensorRange, ...]:
+    return tuple(
+        TensorRange(each.place[1], each.node.name, each.low, each.high, survey.peak(each))
+        for each in survey.ranges
+        if each.node and not each.is_fixed and each in survey.narrow
+    )
 
 
-def _block_list(main: Scope, kept: Collection[Node]) -> list[str]:
-    """Without the Casts that only hand on a kept float.
-
-    ONNX Runtime's converter puts Casts around each listed node and then merges neighbouring ones. It merges such a Cast
-    away with them, but if that is listed too, a Cast to float16 stays behind.
-    """
-
-    def hands_on(node: Node) -> bool:
-        is_between_floats = node.op == "Cast" and {node.fact(0).dtype, node.result.dtype} <= FLOATS.keys()
-        return is_between_floats and node.scope.home(node.inputs[0]).producers.get(node.inputs[0]) in kept
-
-    return list(dict.fromkeys(node.name for node in main.walk() if node in kept and not hands_on(node)))
+def _of_thin_headroom(fault: Fault) -> str:
+    return (
+        f"{fault.node} reaches {fault.value:,.0f} on generated inputs, so real ones may overflow it. Give real inputs"
+    )
 
 
-def _is_untyped(node: Node) -> bool:
-    is_live = node not in node.scope.dead and node.result.is_data
-    is_classical = node.op.startswith("ai.onnx.ml")  # Those take float32 whatever the model's type.
-    return is_live and not (node.result.dtype or node.result.container or node.inner or is_classical)
-
-
-def _nodes_of(faults: Collection[Fault]) -> frozenset[Node]:
+def _nodes_of(faults: Iterable[Fault]) -> frozenset[Node]:
     return frozenset(node for fault in faults for node in fault.nodes)

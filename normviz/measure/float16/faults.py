@@ -14,7 +14,7 @@ from normviz.graph.facts import OVERFLOWS_FLOAT16
 from normviz.graph.index import Node
 from normviz.measure.running.variants.watched import Range
 
-Problem = Literal["overflow", "underflow", "nan", "rounding"]
+Problem = Literal["overflow", "underflow", "nan", "rounding", "positions"]
 
 _LEAST_NORMAL = 2**-14
 _LEAST_CONSTANT = 2**-20  # which is still held to within 3%
@@ -44,7 +44,7 @@ class Survey:
     """`narrow` are the ranges of the tensors that are held in float16."""
 
     def __init__(self, ranges: Sequence[Range], narrow: Collection[Range]) -> None:
-        self._ranges, self._narrow = ranges, narrow
+        self.ranges, self.narrow = ranges, narrow
         self._readers: dict[Range, list[Range]] = defaultdict(list)
         self._infinite: set[Range] = set()
         """By design, like a mask of −∞ or the logarithm of 0."""
@@ -64,14 +64,21 @@ class Survey:
         sides = [each.high] if each in self._masked else [each.high, -each.low]
         return max([0, *(side for side in sides if math.isfinite(side) or each not in self._infinite)])
 
-    def overflows(self) -> Iterator[Fault]:
+    def overflows(self, margin: float = 1) -> Iterator[Fault]:
+        """With a margin, also those that would come about if the values were that many times larger."""
+        limit = OVERFLOWS_FLOAT16 / margin
+
         def is_too_large(each: Range) -> bool:
-            return each.peak >= OVERFLOWS_FLOAT16 and each not in self._infinite
+            return each not in self._infinite and (each.peak >= OVERFLOWS_FLOAT16 or self._may_grow(each) >= limit)
 
         for first, region, constant in self._regions(is_too_large, is_too_large):
             fault = self._fault("overflow", first, region, (constant or first).peak)
-            fault.is_certain = constant is None and not self._is_absorbed(region)
+            fault.is_certain = constant is None and not self._is_absorbed(region, limit)
             yield fault
+
+    def _may_grow(self, each: Range) -> float:
+        """The magnitude that other inputs could raise. A constant's and a mask's stay as they are."""
+        return 0 if each.is_fixed else self.peak(each)
 
     def underflows(self) -> Iterator[Fault]:
         def is_too_small(each: Range) -> bool:
@@ -84,8 +91,8 @@ class Survey:
 
     def first_clamp(self) -> Node | None:
         """That cuts values which overflow down to about the largest float16, as T5 does when it is exported so."""
-        for each in self._ranges:
-            is_at_limit = each in self._narrow and _LEAST_CLAMP <= self.peak(each) < OVERFLOWS_FLOAT16
+        for each in self.ranges:
+            is_at_limit = each in self.narrow and _LEAST_CLAMP <= self.peak(each) < OVERFLOWS_FLOAT16
             is_clamp = is_at_limit and each.node and each.node.op in ("Clip", "Max", "Min")
             if is_clamp and any(self.peak(x) >= OVERFLOWS_FLOAT16 for x in each.operands if not x.is_fixed):
                 return each.node
@@ -100,14 +107,14 @@ class Survey:
         """
         regions: dict[Range, set[Range]] = {}
         found = []
-        for each in (each for each in self._ranges if each.is_computed):
+        for each in (each for each in self.ranges if each.is_computed):
             stored = (operand for operand in each.operands if operand.node is None or operand.is_stored)
-            constant = next((operand for operand in stored if operand in self._narrow and is_lost(operand)), None)
+            constant = next((operand for operand in stored if operand in self.narrow and is_lost(operand)), None)
             parent = next((regions[operand] for operand in each.operands if operand in regions), None)
             if parent and is_outside(each):
                 parent.add(each)
                 regions[each] = parent
-            elif constant or (each in self._narrow and is_outside(each)):
+            elif constant or (each in self.narrow and is_outside(each)):
                 region = {each} if is_outside(each) else set()
                 found.append((each, region, constant))
                 regions |= dict.fromkeys(region, region)
@@ -120,9 +127,9 @@ class Survey:
         nodes = {each.node for each in involved if each.node}
         return Fault(problem, first.node, value, nodes=nodes.union(*(each.discrete_readers for each in region)))
 
-    def _is_absorbed(self, region: Collection[Range]) -> bool:
+    def _is_absorbed(self, region: Collection[Range], limit: float) -> bool:
         """Whether its infinities all end in ops that may give the right result for them, as GELU's Tanh does."""
-        is_below = all(each.high < OVERFLOWS_FLOAT16 for each in region)
+        is_below = all(each.high < limit for each in region)
         harmless = _SATURATING | INEQUALITIES | (_SATURATING_BELOW if is_below else set())
         infinite, pending = set(region), list(region)
         for each in pending:

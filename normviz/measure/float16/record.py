@@ -6,9 +6,13 @@ from dataclasses import dataclass
 from normviz.forms.form import Form
 from normviz.graph.facts import MAX_FLOAT16
 from normviz.measure.float16.faults import Problem
+from normviz.measure.locating.locator import Origin
+from normviz.measure.options import TOLERANCES
 
-BEARABLE = 5e-2
-"""With no node at fault, the error that rounding may add up to in a deep model."""
+TOLERANCE = TOLERANCES["float16"]
+
+THIN = 4
+"""A headroom below this is thin: a square then overflows if its operand doubles."""
 
 
 @dataclass(frozen=True)
@@ -41,34 +45,55 @@ class Break:
     form: Form | None
 
 
+@dataclass(frozen=True)
+class AsRun:
+    """The file in a default session on the CPU."""
+
+    error: float = 0
+    """Against float32. It is measured only for a model that is of float16 already."""
+    failure: str | None = None
+    """Why it does not load or run."""
+    origin: Origin | None = None
+
+
 @dataclass(frozen=True, repr=False)
 class AuditRecord:
     subject: str
     is_converted: bool
     """Whether the model is not of float16 yet, and was run as if all of it were."""
     breaks: tuple[Break, ...]
+    fixes: dict[str, Form]
+    """By id, a form for each match that breaks, and for each that is like one."""
     error: float
     """Of the outputs in float16 against those in float32."""
     mismatch: str | None
     """If the error is infinite for another reason than a value: what is wrong with an output."""
     error_after: float | None
-    """With the forms that fix a finding; None if there are none."""
+    """With those forms; None if there are none."""
     error_kept: float | None
     """With `keep_in_float32` left in float32 instead; None if that is empty."""
+    as_run: AsRun | None
+    """None if the model has ops that the CPU lacks on purpose."""
     keep_in_float32: list[str]
     tensors: tuple[TensorRange, ...]
     """Those that are computed and held in float16, in graph order."""
     tensors_after: tuple[TensorRange, ...]
-    unchecked: tuple[str, ...]
-    """Nodes whose type is not known, so that they could not be rounded."""
+    long_sums: tuple[str, ...]
+    """The nodes whose result fits float16 although the sum on the way to it does not."""
+    doubts: tuple[str, ...]
+    """What was not audited, each with what to do about it."""
     inputs: dict[str, str]
     samples: tuple[str, ...]
     notes: tuple[str, ...]
 
     @property
     def is_fixed_by_folds(self) -> bool:
-        return self.error_after is not None and self.error_after <= BEARABLE
+        return self.error_after is not None and self.error_after <= TOLERANCE
+
+    @property
+    def runs_as_it_is(self) -> bool:
+        return self.as_run is None or (not self.as_run.failure and self.as_run.error <= TOLERANCE)
 
     @property
     def passed(self) -> bool:
-        return not self.breaks and not self.unchecked and self.error <= BEARABLE
+        return not self.breaks and not self.doubts and self.runs_as_it_is and self.error <= TOLERANCE

@@ -6,10 +6,11 @@ from normviz.files.weights import Array
 from normviz.graph.index import Scope
 from normviz.graph.liveness import Tensor as Place
 from normviz.measure.inputs.samples import Sample, Sampler
+from normviz.measure.inputs.variations import USUAL
+from normviz.measure.running.run import IN_FLOAT32
 from normviz.measure.running.runtime import Feeds, RunError, Runtime
 from normviz.measure.running.session import Session
 from normviz.measure.running.subject import Subject
-from normviz.measure.running.variants.arithmetic import FLOAT32
 from normviz.measure.running.variants.variant import Variant
 
 _BUDGET = 1 << 28
@@ -52,15 +53,14 @@ class Activations:
 
     def _fetch(self, places: Sequence[Place]) -> None:
         self._runtime.job.progress("Running the model up to there")
-        self._held, names = {}, {f"normviz activation {k}": place for k, place in enumerate(places)}
-        variant = Variant(self._subject, FLOAT32).up_to(names)
-        with Session.of_variant(self._runtime, self._subject, variant) as session:
+        self._held, piece = {}, Variant(self._subject, IN_FLOAT32).piece(places, {})
+        with Session(self._runtime, self._subject, IN_FLOAT32, piece.model) as session:
             if isinstance(self._source, Sampler):
-                results = [outputs for _, outputs in self._source.trials(session.run, varied=self._varied)]
+                results = [outputs for _, outputs in self._source.trials(session.run, USUAL if self._varied else ())]
             else:
                 results = [session.run(sample.feeds) for sample in self._source]
-        for name, (scope, tensor) in names.items():
-            self._held[scope, tensor] = [each[name] for each in results]
+        for place, name in zip(places, piece.outputs, strict=True):
+            self._held[place] = [each[name] for each in results]
             self._largest = max(self._largest, sum(each[name].nbytes for each in results))
 
 

@@ -8,26 +8,22 @@ from numpy.typing import ArrayLike
 from onnx import TensorProto
 
 from normviz.errors import NormvizError
-from normviz.files.arrays import load_npz
+from normviz.files.arrays import Role, load_arrays, samples_in
 from normviz.files.paths import user_path
 from normviz.files.weights import Array
 from normviz.graph.facts import FLOATS, Fact, numpy_type
 from normviz.graph.index import Scope
 from normviz.graph.sizes import describe
-
-OneSample = Mapping[str, ArrayLike] | str | os.PathLike[str]
-Inputs = OneSample | Sequence[OneSample]
+from normviz.measure.options import Inputs, listed
 
 
-def read_inputs(inputs: Inputs | None, main: Scope) -> list[dict[str, Array]]:
-    """One dict for each sample, and an empty one if there are none. A single value stays without dimensions."""
+def read_inputs(inputs: Inputs | None, main: Scope, values: Mapping[str, ArrayLike] = {}) -> list[dict[str, Array]]:
+    """One dict for each sample, and an empty one if there are none. A single value stays without dimensions.
+
+    `values` hold in every sample.
+    """
     samples = []
-    for sample in listed(inputs) or [{}]:
-        given = load_npz(user_path(sample)) if isinstance(sample, str | os.PathLike) else sample
-        if not isinstance(given, Mapping):
-            raise NormvizError(
-                f"inputs= takes an .npz path, a dict with an array for any of {main.required}, or a list of such."
-            )
+    for given in ({**each, **values} for each in named_arrays(inputs, "input", main.required) or [{}]):
         if unknown := [name for name in given if name not in main.inputs]:
             names = ", ".join(map(repr, main.required))
             raise NormvizError(f"The model has no input {unknown[0]!r}. Its inputs: {names}.")
@@ -35,10 +31,18 @@ def read_inputs(inputs: Inputs | None, main: Scope) -> list[dict[str, Array]]:
     return samples
 
 
-def listed(inputs: Inputs | None) -> list[OneSample]:
-    if isinstance(inputs, list | tuple):
-        return list(inputs)
-    return [] if inputs is None else [inputs]  # type: ignore[list-item]
+def named_arrays(given: Inputs | None, role: Role, names: Sequence[str]) -> list[Mapping[str, ArrayLike]]:
+    """A dict for each sample. `names` are those of the model's inputs or outputs."""
+    samples: list[Mapping[str, ArrayLike]] = []
+    for each in listed(given):
+        if isinstance(each, str | os.PathLike):
+            samples += [load_arrays(path, role, names) for path in samples_in(user_path(each))]
+        elif isinstance(each, Mapping):
+            samples.append(each)
+        else:
+            argument = "inputs=" if role == "input" else "expected="
+            raise NormvizError(f"{argument} takes a path, a dict with an array for any of {names}, or a list of such.")
+    return samples
 
 
 def _checked(name: str, value: ArrayLike, fact: Fact) -> Array:

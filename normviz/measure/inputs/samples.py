@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from hashlib import sha256
 
 import numpy as np
@@ -13,10 +14,15 @@ from normviz.graph.facts import FLOATS, numpy_type
 from normviz.graph.index import Scope
 from normviz.measure.inputs.cache import cache_of, continued
 from normviz.measure.inputs.given import read_inputs
+from normviz.measure.inputs.pictures import is_picture
 from normviz.measure.inputs.sizes import Choice, Sizes
-from normviz.measure.inputs.values import Style, Values
+from normviz.measure.inputs.values import Values, is_mask
+from normviz.measure.inputs.variations import CAUTIOUS, ORDINARY, Style, Variation
 from normviz.measure.options import Options
-from normviz.measure.running.runtime import Feeds, RunError
+from normviz.measure.running.run import IN_FLOAT32
+from normviz.measure.running.runtime import Feeds, RunError, Runtime
+from normviz.measure.running.session import Session
+from normviz.measure.running.subject import Subject
 
 MAX_ELEMENTS = 1 << 28
 """The largest input that is filled at random."""
@@ -24,6 +30,13 @@ MAX_ELEMENTS = 1 << 28
 _CHOICES = (Choice(), Choice(batch=2), *(Choice(length=size) for size in (16, 32, 64, 224, 256, 1, 1024, 16000)))
 _MAX_GUESSED = 1 << 22
 """Sizes that the graph did not suggest are tried only up to this many elements."""
+_MAX_GROWN_OUTPUTS = 1 << 25
+"""A long sequence is tried only if the outputs, grown with it, have at most this many elements."""
+_WITH_IDS = 48
+"""The length of a sequence that is to hold given ids, and of the longest for a model that makes speech of them."""
+_MAX_SETS_WITH_IDS = 8
+
+Shapes = dict[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,12 +46,14 @@ class Sample:
     feeds: Feeds
     inputs: Mapping[str, str]
     """What each input is, in words."""
+    is_unusual: bool = False
+    """Whether a sound model may be inaccurate on it, so that it can show a fault and nothing else."""
 
 
 RunModel = Callable[[Feeds], Feeds]
 
 Trial = tuple[Sample, Feeds]
-"""With the original's outputs."""
+"""A sample with the original's outputs."""
 
 
 class Sampler:
@@ -46,37 +61,58 @@ class Sampler:
 
     def __init__(self, main: Scope, options: Options, first_step: RunModel, others: Sequence[Scope] = ()) -> None:
         self._main, self._first_step, self._others, self._seed = main, first_step, others, options.seed
-        self._given = read_inputs(options.inputs, main)
+        self._given = read_inputs(options.inputs, main, options.values)
         self._sizes = Sizes(main, options.dims or {}, others)
+        self._caches: dict[str, Feeds] = {}
         self.is_chosen = any(self._given) or bool(options.dims)
         """Whether the user has said anything about the inputs."""
         self.is_given = all(name in each for each in self._given for name in main.required)
         self.fingerprint = _fingerprint(self._given, options) if self.is_chosen else ""
         self.notes: list[str] = []
 
-    def trials(self, run: RunModel, *, varied: bool) -> list[Trial]:
-        """One for each of the user's samples. `varied` adds others, in which what is generated differs in kind."""
+    def trials(self, run: RunModel, variations: Sequence[Variation] = ()) -> list[Trial]:
+        """One for each of the user's samples. If some inputs are generated, one follows for each variation."""
         trials = []
         for number, given in enumerate(self._given, 1):
             name = f"your sample {number}" if len(self._given) > 1 else "your inputs"
             choice, (sample, outputs) = self._first(run, given, name)
             trials.append((replace(sample, name=name) if given else sample, outputs))
-        if varied and len(trials) == 1 and not self.is_given:
-            trials += self._further(run, choice, trials[0])
+        if variations and len(trials) == 1 and not self.is_given:
+            for variation in [*variations, *([CAUTIOUS] if has_nan(outputs) else [])]:
+                trials += self._varied(run, choice, variation, trials)
         return trials
+
+    def holding(self, name: str, ids: Mapping[str, Sequence[int]]) -> list[Variation]:
+        """As many variations as it takes for the inputs to hold these ids, within a limit."""
+        shapes = self._shapes(Choice(sequence=_WITH_IDS), self._given[0])
+        room = {key: math.prod(shapes[key]) or 1 for key in ids if key in shapes and key not in self._given[0]}
+        count = min(max((math.ceil(len(ids[key]) / size) for key, size in room.items()), default=0), _MAX_SETS_WITH_IDS)
+        return [
+            Variation(
+                f"{name} {k + 1}" if count > 1 else name,
+                sizes=({"sequence": _WITH_IDS}, {}),
+                ids={key: ids[key][k * size : (k + 1) * size] for key, size in room.items()},
+            )
+            for k in range(count)
+        ]
+
+    def has_chosen_sizes_of(self, name: str) -> bool:
+        """Whether the user has given this input, or all its dynamic sizes."""
+        return all(name in each for each in self._given) or self._sizes.are_named(name)
 
     def _first(self, run: RunModel, given: Feeds, whose: str) -> tuple[Choice, Trial]:
         errors: list[RunError] = []
-        attempts = ((choice, style) for style in (Style.ORDINARY, Style.CAUTIOUS) for choice in _CHOICES)
-        for choice, sample in self._distinct(given, attempts):
-            try:
-                return choice, (sample, run(sample.feeds))
-            except RunError as error:
-                errors.append(error)
+        for variation in (ORDINARY, CAUTIOUS) if self._missing(given) else (ORDINARY,):
+            for choice, shapes in self._distinct(given, _CHOICES):
+                sample = self._sample(given, shapes, choice, variation)
+                try:
+                    return choice, (sample, run(sample.feeds))
+                except RunError as error:
+                    errors.append(error)
         raise RunError(self._failure(errors[0], given, whose))
 
     def _failure(self, error: RunError, given: Feeds, whose: str) -> str:
-        if not (missing := [f"'{name}'" for name in self._main.required if name not in given]):
+        if not (missing := [f"'{name}'" for name in self._missing(given)]):
             return f"The original model fails on {whose}: {error}."
         supply = f"{', '.join(missing[:6])}{' and the others' if missing[6:] else ''} with inputs= or --inputs FILE.npz"
         if self.is_chosen:
@@ -87,81 +123,122 @@ class Sampler:
             f"Supply {supply}, or their sizes with dims= or --dim NAME=N."
         )
 
-    def _further(self, run: RunModel, choice: Choice, first: Trial) -> Iterator[Trial]:
-        batched = choice._replace(batch=2)
-        wanted = {Style.PADDED: [batched._replace(is_longer=True), batched, choice], Style.SMALL: [choice]}
-        if has_nan(first[1]):
-            wanted[Style.CAUTIOUS] = [choice]
-        for style, choices in wanted.items():
-            failures: dict[str, RunError] = {}
-            for _, sample in self._distinct(self._given[0], ((each, style) for each in choices)):
-                try:
-                    yield sample, run(sample.feeds)
-                    failures.pop(sample.name, None)
-                    break
-                except RunError as error:
-                    failures[sample.name] = error
+    def _varied(self, run: RunModel, first: Choice, variation: Variation, earlier: Sequence[Trial]) -> list[Trial]:
+        """The trial at the first of its sizes that the original takes, or none if it would add nothing."""
+        given, failures, found = self._given[0], dict[str, RunError](), []
+        choices = (first._replace(**changes) for changes in variation.sizes)
+        for choice, shapes in self._distinct(
+            given, (each for each in choices if self._is_affordable(each, earlier[0]))
+        ):
+            if not self._adds_anything(variation, shapes, earlier):
+                break
+            sample = self._sample(given, shapes, choice, variation)
+            try:
+                found.append((sample, run(sample.feeds)))
+                failures.pop(sample.name, None)
+                break
+            except RunError as error:
+                failures[sample.name] = error
+        if variation.style in (Style.PADDED, Style.SMALL):  # Many models take no other sizes, or no extreme values.
             self.notes += [
-                f"The original fails on {name} ({error}), so that was left out." for name, error in failures.items()
+                f"The original fails on {name} ({why}), so that was left out." for name, why in failures.items()
             ]
+        return found
 
-    def _distinct(self, given: Feeds, attempts: Iterable[tuple[Choice, Style]]) -> Iterator[tuple[Choice, Sample]]:
-        """A sample for each attempt that is of other sizes or values than the earlier ones, and not too large."""
-        missing, seen = [name for name in self._main.required if name not in given], []
-        for choice, style in attempts:
-            shapes = self._sizes.shapes(choice, {name: array.shape for name, array in given.items() if array.ndim})
+    def _is_affordable(self, choice: Choice, first: Trial) -> bool:
+        if not choice.sequence or choice.sequence <= _WITH_IDS:
+            return True
+        if any(node.op == "ConvTranspose" for node in self._main.nodes):
+            return False
+        shapes, (sample, outputs) = self._shapes(choice, self._given[0]), first
+        growth = max(math.prod(shape) / (sample.feeds[name].size or math.inf) for name, shape in shapes.items())
+        return growth * sum(array.size for array in outputs.values()) <= _MAX_GROWN_OUTPUTS
+
+    def _adds_anything(self, variation: Variation, shapes: Shapes, earlier: Sequence[Trial]) -> bool:
+        missing = self._missing(self._given[0])
+        if variation.style is Style.LEFT_PADDED:
+            return any(is_mask(self._main, name, shapes[name]) and math.prod(shapes[name]) > 1 for name in missing)
+        if variation.style in (Style.LARGE, Style.BOUNDARY):
+            return any(self._main.fact(name).dtype in FLOATS for name in missing)
+        if variation.style is Style.ORDINARY and not variation.ids and not variation.draw:
+            return all(any(each.feeds[name].shape != shapes[name] for name in missing) for each, _ in earlier)
+        return True
+
+    def _distinct(self, given: Feeds, choices: Iterable[Choice]) -> Iterator[tuple[Choice, Shapes]]:
+        """Each choice that gives other shapes than the earlier ones, and none that is too large."""
+        missing, seen = self._missing(given), []
+        for choice in choices:
+            shapes = self._shapes(choice, given)
             self._require_known(missing, shapes)
-            limit = _MAX_GUESSED if choice.length else MAX_ELEMENTS
+            limit = _MAX_GUESSED if choice.length or choice.sequence or choice.steps else MAX_ELEMENTS
             too_large = [name for name in missing if math.prod(shapes[name]) > limit]
-            if too_large and (choice, style) == (_CHOICES[0], Style.ORDINARY):
+            if too_large and choice == _CHOICES[0]:
                 name = too_large[0]
                 raise RunError(f"The input '{name}' {list(shapes[name])} is too large to make up. Supply it.")
-            if not too_large and (key := (shapes, style if missing else None)) not in seen:
-                seen.append(key)
-                yield choice, self._with_own_cache(self._sample(given, shapes, choice, style), given, choice)
+            if not too_large and shapes not in seen:
+                seen.append(shapes)
+                yield choice, shapes
 
-    def _with_own_cache(self, sample: Sample, given: Feeds, choice: Choice) -> Sample:
-        if not (cache := cache_of(self._main, (name for name in sample.feeds if name not in given))):
-            return sample
-        shapes = self._sizes.before_the_cache(choice, {name: array.shape for name, array in sample.feeds.items()})
-        try:
-            outputs = self._first_step(self._sample({}, shapes, choice, Style.ORDINARY).feeds)
-        except RunError:
-            return sample
-        own = {name: self._fit_for_all(name, array) for name, array in continued(sample.feeds, cache, outputs)}
-        inputs = {name: f"{array.dtype.name} {list(array.shape)}, from a first step" for name, array in own.items()}
-        return Sample(sample.name, {**sample.feeds, **own}, {**sample.inputs, **inputs})
+    def _missing(self, given: Feeds) -> list[str]:
+        return [name for name in self._main.required if name not in given]
 
-    def _require_known(self, names: Iterable[str], shapes: Mapping[str, tuple[int, ...]]) -> None:
+    def _shapes(self, choice: Choice, given: Feeds) -> Shapes:
+        return self._sizes.shapes(choice, {name: array.shape for name, array in given.items() if array.ndim})
+
+    def _require_known(self, names: Iterable[str], shapes: Shapes) -> None:
         for name in names:
             dtype = self._main.fact(name).dtype
             if name not in shapes or not (dtype in FLOATS or 0 < dtype <= TensorProto.UINT64):
                 raise RunError(f"The model does not say what its input '{name}' is. Supply it with inputs=.")
 
-    def _sample(self, given: Feeds, shapes: Mapping[str, tuple[int, ...]], choice: Choice, style: Style) -> Sample:
-        values = Values(self._main, shapes, style, self._seed)
-        feeds = {name: np.broadcast_to(array, shapes.get(name, array.shape)) for name, array in given.items()}
-        feeds |= {name: self._fit_for_all(name, values.of(name)) for name in shapes if name not in given}
+    def _sample(self, given: Feeds, shapes: Shapes, choice: Choice, variation: Variation) -> Sample:
+        feeds = self._feeds(given, shapes, variation)
         inputs = {name: _described(array, None if name in given else self._seed) for name, array in feeds.items()}
-        has_batch = shapes != self._sizes.shapes(choice._replace(batch=1), {k: shapes[k] for k in given if k in shapes})
-        names = {
-            Style.ORDINARY: "ordinary values",
-            Style.PADDED: "a batch of 2" if has_batch else "a second set",
-            Style.SMALL: "small values" if any(self._main.fact(k).dtype in FLOATS for k in feeds) else "other values",
-            Style.CAUTIOUS: "positive values",
-        }
-        return Sample(names[style], feeds, inputs)
+        cache = self._own_cache(feeds, given, choice)
+        inputs |= {name: f"{array.dtype.name} {list(array.shape)}, from a first step" for name, array in cache.items()}
+        name = variation.name
+        if variation.style is Style.PADDED and shapes == self._shapes(choice._replace(batch=1), given):
+            name = "a second set"
+        elif variation.style is Style.SMALL and not any(self._main.fact(each).dtype in FLOATS for each in feeds):
+            name = "other values"
+        return Sample(name, feeds | cache, inputs, variation.is_unusual)
+
+    def _feeds(self, given: Feeds, shapes: Shapes, variation: Variation) -> dict[str, Array]:
+        values = Values(self._main, shapes, variation, self._seed)
+        feeds = {name: np.broadcast_to(array, shapes.get(name, array.shape)) for name, array in given.items()}
+        return feeds | {name: self._fit_for_all(name, values.of(name)) for name in shapes if name not in given}
+
+    def _own_cache(self, feeds: Feeds, given: Feeds, choice: Choice) -> dict[str, Array]:
+        if not (cache := cache_of(self._main, (name for name in feeds if name not in given))):
+            return {}
+        shapes = self._sizes.before_the_cache(choice, {name: array.shape for name, array in feeds.items()})
+        if (key := repr(shapes)) not in self._caches:
+            try:
+                self._caches[key] = self._first_step(self._feeds({}, shapes, ORDINARY))
+            except RunError:
+                self._caches[key] = {}
+        return {name: self._fit_for_all(name, array) for name, array in continued(feeds, cache, self._caches[key])}
 
     def _fit_for_all(self, name: str, array: Array) -> Array:
         """Rounded to each model's type, so that all get the same numbers."""
         for dtype in (other.fact(name).dtype for other in self._others):
             if dtype in FLOATS:
-                array = array.astype(numpy_type(dtype)).astype(array.dtype)
+                with np.errstate(over="ignore"):
+                    array = array.astype(numpy_type(dtype)).astype(array.dtype)
         return array
+
+
+def sampler_for(runtime: Runtime, subject: Subject, options: Options, *others: Subject) -> Sampler:
+    return Sampler(subject.main, options, partial(_run_in_float32, runtime, subject), [each.main for each in others])
 
 
 def has_nan(outputs: Feeds) -> bool:
     return any(array.dtype.kind == "f" and np.isnan(array).any() for array in outputs.values())
+
+
+def _run_in_float32(runtime: Runtime, subject: Subject, feeds: Feeds) -> Feeds:
+    with Session(runtime, subject, IN_FLOAT32) as session:
+        return session.run(feeds)
 
 
 def _described(array: Array, seed: int | None) -> str:
@@ -174,6 +251,8 @@ def _described(array: Array, seed: int | None) -> str:
         values = f"all {str(array.flat[0]).lower()}" if array.dtype == bool else f"all {float(array.flat[0]):.3g}"
     elif array.dtype.kind in "biu":
         values = f"{array.min()} to {array.max()}, seed {seed}"
+    elif is_picture(array.shape) and array.min() < 0:
+        values = f"like a picture, seed {seed}"
     else:
         values = f"{'normal' if array.min() < 0 else 'positive'}, seed {seed}"
     return f"{array.dtype.name} {list(array.shape)}, {values}"

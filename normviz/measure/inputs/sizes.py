@@ -17,6 +17,7 @@ from normviz.measure.inputs.relations import Relation
 _LENGTH, _PAST = 16, 8
 _FEATURE_MAP, _IMAGE, _PHOTO = 32, 64, 224
 _LONGEST_STEP = 512
+_MAX_RANK_OF_SEQUENCE = 3
 _MOST = 1 << 16
 
 
@@ -26,8 +27,12 @@ class Choice(NamedTuple):
     batch: int = 1
     length: int | None = None
     """For all other axes. None leaves each to the graph."""
-    is_longer: bool = False
-    """Whether to lengthen the last axis of each input, so that an image is no square."""
+    sequence: int | None = None
+    """The least length of the axes along which tokens, frames or samples follow each other."""
+    steps: int = 0
+    """By how many steps to lengthen all those other axes."""
+    last_steps: int = 0
+    """By how many more to lengthen the last axis of each input, so that an image is no square."""
 
 
 class Sizes:
@@ -76,6 +81,11 @@ class Sizes:
                 known[axis] = size
         return self._completed(known, choice) | dict(given)
 
+    def are_named(self, name: str) -> bool:
+        """Whether the user has given each size of this input that another model fixes."""
+        declared = zip(self._axes[name], self._main.fact(name).shape or (), strict=True)
+        return all(isinstance(size, int) or axis in self._dims or axis not in self._fixed for axis, size in declared)
+
     def before_the_cache(self, choice: Choice, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
         """Those of a first step, whose cache is empty and whose new tokens are as many as the cache has in `shapes`."""
         sizes = {
@@ -113,7 +123,9 @@ class Sizes:
             return choice.length
         size, step = (_PAST, 1) if _is_past(axis) else self._usual.get(axis, (_LENGTH, 1))
         is_last = any(axes[-1:] == [axis] for axes in self._axes.values())
-        return size + step if choice.is_longer and is_last else size
+        if choice.sequence and any(axis in axes and len(axes) <= _MAX_RANK_OF_SEQUENCE for axes in self._axes.values()):
+            size = max(size, step * math.ceil(choice.sequence / step))
+        return size + step * (choice.steps + choice.last_steps * is_last)
 
     def _batch_axes(self) -> set[str]:
         """The first axis of an input, unless that is the model's only kind of axis, or is a length elsewhere."""

@@ -1,25 +1,46 @@
-"""Where in a model a NaN or an infinity comes from."""
+"""The range of each tensor in one run, and what follows from those: where a NaN begins, and what never ran."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from normviz.graph.facts import OVERFLOWS_FLOAT16
-from normviz.measure.running.runtime import Feeds, RunError, Runtime
-from normviz.measure.running.session import Session, arithmetic_on
-from normviz.measure.running.starting import CPU
+from normviz.graph.constant_folding import CASTS, RESHAPES
+from normviz.graph.facts import FLOATS, OVERFLOWS_FLOAT16
+from normviz.graph.index import Node, Scope
+from normviz.graph.inference import taken_branch
+from normviz.measure.running.model_run import ModelRun
+from normviz.measure.running.runtime import Feeds, RunError
+from normviz.measure.running.session import Session
 from normviz.measure.running.subject import Subject
-from normviz.measure.running.variants.arithmetic import Arithmetic
 from normviz.measure.running.variants.watched import TABLE, Range, Watched
 
+_MOVING = {*RESHAPES, *CASTS, "Concat", "Expand", "Gather", "Slice", "Split", "Transpose"}
 
-def watch(runtime: Runtime, subject: Subject, arithmetic: Arithmetic, samples: Iterable[Feeds]) -> list[Range]:
+
+def watch(model: ModelRun, samples: Iterable[Feeds]) -> list[Range]:
     """The range of each tensor over all samples, in graph order."""
-    variant = Watched(subject, arithmetic)
-    with Session.of_variant(runtime, subject, variant.whole()) as session:
+    variant = Watched(model.subject, model.run)
+    with Session(model.runtime, model.subject, model.run, variant.whole()) as session:
         tables = [session.run(feeds)[TABLE] for feeds in samples]
     return list(variant.ranges(tables).values())
+
+
+def unreached(subject: Subject, ranges: Sequence[Range]) -> Iterator[Node]:
+    """The nodes that could compute floats and did not: in a branch that was not taken, or on an empty tensor."""
+    reached = {each.node for each in ranges}
+    for node in _live(subject.main):
+        computes = node.result.dtype in FLOATS and node.result.is_data and node.op not in _MOVING and not node.inner
+        if computes and node not in reached:
+            yield node
+
+
+def _live(scope: Scope) -> Iterator[Node]:
+    for node in (node for node in scope.nodes if node not in scope.dead):
+        yield node
+        taken = taken_branch(node) if node.op == "If" else None
+        for inner in [taken] if taken else node.inner:
+            yield from _live(inner)
 
 
 def is_spoilt(outputs: Feeds) -> bool:
@@ -28,13 +49,13 @@ def is_spoilt(outputs: Feeds) -> bool:
     return any(np.isnan(array).any() or np.isinf(array).all() for array in floats)
 
 
-def describe(runtime: Runtime, subject: Subject, feeds: Feeds) -> str | None:
-    """Such as "NaN at Div 'y'". None if it does not come about on the CPU."""
+def first_not_finite(model: ModelRun, feeds: Feeds) -> str | None:
+    """Such as "NaN at Div 'y'". None if it does not come about in this run."""
     try:
-        ranges = watch(runtime, subject, arithmetic_on(CPU, subject), [feeds])
+        ranges = watch(model, [feeds])
     except RunError:
         return None
-    limit = OVERFLOWS_FLOAT16 if subject.has_16_bits else math.inf
+    limit = OVERFLOWS_FLOAT16 if model.subject.has_16_bits else math.inf
     nan, infinity = origin_of_nan(ranges), origin_of_infinity(ranges, limit)
     if (origin := nan or infinity) is None:
         return None

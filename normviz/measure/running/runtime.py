@@ -10,19 +10,23 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from queue import Empty, Queue
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 import onnx
+import onnx.parser
 
 from normviz.errors import NormvizError
 from normviz.files.paths import PathLike, in_temporary_folder
 from normviz.files.weights import Array, Weights, byte_size, point_at, require_nameable, tensors
+from normviz.measure.running.run import Run
+from normviz.providers import catalogue
 
 Feeds = Mapping[str, Array]
 
@@ -30,6 +34,8 @@ DEFAULT_TIMEOUT = 1800.0
 _POLL = 0.05
 _SIZE_TYPES = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
 _MAX_INLINE, _MAX_INLINE_SIZES = 1 << 10, 1 << 19  # bytes
+_SIMPLEST = '<ir_version: 8, opset_import: ["": 13]> g (float[1, 8] x) => (float[1, 8] y) { y = Relu(x) }'
+_PASS_THAT_MODIFIED = re.compile(r"GraphTransformer (\w+) modified: 1")
 _NOISE = (
     r"\x1b\[[\d;]*m",
     r"[\d-]+ [\d:.]+ \[\w:onnxruntime:[^\]]*\]",
@@ -147,33 +153,59 @@ class Runtime:
             path.write_bytes(model.SerializeToString())
         return Staged(str(path), folder, is_variant)
 
-    def start(self, key: str, model: Staged, provider: str, *, optimize: bool, profile: bool = False) -> bool:
+    @cached_property
+    def simplest_model(self) -> Staged:
+        model = onnx.parser.parse_model(_SIMPLEST)
+        return self.stage(model, Weights(model, None))
+
+    def start(self, key: str, model: Staged, run: Run, *, profile: bool = False) -> bool:
         """Open a session under `key`. False if the runtime quietly went without the provider."""
         prefix = str(self._new_file("profile")) if profile else None
+        return run.provider in self._start(key, model, run, profile=prefix)
+
+    def optimizer_passes(self, model: Staged, run: Run) -> list[str]:
+        """The names of the passes that change the model when it is loaded."""
+        with suppress(RunError):  # Those before a pass that fails are logged all the same.
+            self._start(model.path, model, run, is_verbose=True)
+        self.stop(model.path)
+        return list(dict.fromkeys(_PASS_THAT_MODIFIED.findall(self._log_text())))
+
+    def _start(self, key: str, model: Staged, run: Run, **further: object) -> list[str]:
+        first = catalogue.provider(run.provider)
+        cache = f"{model.path}.{run.is_optimized}.cache"
+        providers = [
+            (each.name, each.session_options(cache, is_exact=not run.is_optimized))
+            for each in map(catalogue.provider, dict.fromkeys([first.name, *first.behind, catalogue.CPU]))
+        ]
+        settings = {"optimize": run.is_optimized, "disabled": run.disabled, "preload": first.preloads_libraries}
         self._log_start = (self._scratch / "log").stat().st_size
-        return provider in self._ask(
-            "start", key=key, provider=provider, optimize=optimize, profile=prefix, **vars(model)
-        )
+        return list(self._ask("start", key=key, providers=providers, **vars(model), **settings, **further))
 
     def stop(self, key: str) -> None:
         self._ask("stop", key=key)
 
-    def run(self, key: str, feeds: Feeds, sampled: Iterable[str] = ()) -> dict[str, Array]:
+    def run(self, key: str, feeds: Feeds) -> dict[str, Array]:
         results = self._scratch / "results.npz"
-        names = self._ask("run", key=key, feeds=self._save(feeds), results=str(results), sampled=list(sampled))
+        names = self._ask("run", key=key, feeds=self._save(feeds), results=str(results))
         with np.load(results) as stored:
             return {name: stored[f"arr_{k}"] for k, name in enumerate(names)}
 
-    def benchmark(self, keys: list[str], feeds: Feeds, seconds: float) -> list[list[float]]:
-        return list(self._ask("benchmark", keys=keys, feeds=self._save(feeds), seconds=seconds))
+    def benchmark(self, keys: list[str], provider: str, feeds: Feeds, seconds: float) -> list[list[float]]:
+        known = catalogue.provider(provider)
+        device = {"device": known.device, "has_fence": known.has_fence}
+        return list(self._ask("benchmark", keys=keys, feeds=self._save(feeds), seconds=seconds, **device))
 
     def kernels(self, key: str, feeds: Feeds) -> list[Event]:
         return [Event(*event) for event in self._ask("kernels", key=key, feeds=self._save(feeds))]
 
     def log(self) -> list[str]:
         """What the worker has printed since it last began to open a session."""
-        text = (self._scratch / "log").read_bytes()[self._log_start :].decode(errors="replace")
-        return list(filter(None, map(_plain, text.splitlines())))
+        return list(filter(None, map(_plain, self._log_text().splitlines())))
+
+    def _log_text(self) -> str:
+        with (self._scratch / "log").open("rb") as file:
+            file.seek(self._log_start)
+            return file.read().decode(errors="replace")
 
     def _new_file(self, suffix: str) -> Path:
         return self._scratch / f"{next(self._serials)}.{suffix}"

@@ -1,104 +1,49 @@
-"""Which execution providers to measure on, and why one cannot be used."""
+"""Choose the providers to measure on, and open sessions that really have them."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from normviz.errors import NormvizError
+from normviz.measure.options import Options
+from normviz.measure.running.run import Run
 from normviz.measure.running.runtime import RunError, Runtime, Staged
-
-CPU = "CPUExecutionProvider"
-ANY_GPU = "GPU"
-_SUFFIX = "ExecutionProvider"
-_TENSORRT = "TensorrtExecutionProvider"
-RUN_CUDA_OPS = ("CUDAExecutionProvider", _TENSORRT)
-"""TensorRT has CUDA behind it."""
-
-_LABELS = {"WebGpu": "WebGPU", "Tensorrt": "TensorRT", "Dml": "DirectML"}
-_PLATFORMS = {"linux": "Linux", "win32": "Windows", "darwin": "macOS"}
-
-
-class _Source(NamedTuple):
-    """Where to get a provider."""
-
-    packages: str
-    platforms: tuple[str, ...]
-    needs: str
-    """What else it needs in order to start."""
-
-
-_GPUS = {
-    "CUDAExecutionProvider": _Source(
-        '"onnxruntime-gpu[cuda,cudnn]"', ("linux", "win32"), "an NVIDIA GPU with its driver, CUDA and cuDNN"
-    ),
-    _TENSORRT: _Source(
-        '"onnxruntime-gpu[cuda,cudnn]"',
-        ("linux", "win32"),
-        "an NVIDIA GPU with its driver, CUDA and cuDNN, and TensorRT 10 on the library path",
-    ),
-    "WebGpuExecutionProvider": _Source(
-        "onnxruntime and onnxruntime-ep-webgpu", tuple(_PLATFORMS), "a GPU with a Vulkan, Direct3D 12 or Metal driver"
-    ),
-    "DmlExecutionProvider": _Source("onnxruntime-directml", ("win32",), "a GPU with a Direct3D 12 driver"),
-    "MIGraphXExecutionProvider": _Source("onnxruntime-migraphx", ("linux",), "an AMD GPU with ROCm"),
-}
-_SOURCES = {
-    **_GPUS,
-    "OpenVINOExecutionProvider": _Source(
-        "onnxruntime and onnxruntime-ep-openvino", ("linux", "win32"), "an Intel CPU, GPU or NPU"
-    ),
-    "CoreMLExecutionProvider": _Source("onnxruntime", ("darwin",), "Core ML"),
-}
-KNOWN = (CPU, *_SOURCES)
+from normviz.providers import catalogue
+from normviz.providers.catalogue import ANY_GPU, CPU, KNOWN
 
 
 class UnavailableError(NormvizError):
     """A provider did not start. The message gives the cause and the fix."""
 
 
-def label(provider: str) -> str:
-    short = provider.removesuffix(_SUFFIX)
-    return _LABELS.get(short, short)
+def chosen_providers(options: Options, runtime: Runtime) -> list[str]:
+    """The full names of those that the user named, or else of the usual ones. "gpu" is the first that is offered."""
+    offered = [name for name, each in KNOWN.items() if each.is_gpu and name in runtime.about["providers"]]
+    names = {spelling: name for name in (*runtime.about["known"], *KNOWN) for spelling in catalogue.spellings(name)}
+    names["gpu"] = next(iter(offered), ANY_GPU)
+    if unknown := [each for each in options.wanted_providers if str(each).lower() not in names]:
+        usual = ", ".join(each.label.lower() for each in KNOWN.values())
+        raise NormvizError(f"There is no provider {unknown[0]!r}. Use gpu, {usual} or a full name.")
+    return list(dict.fromkeys(names[each.lower()] for each in options.wanted_providers))
 
 
-def label_of_spelling(spelling: str) -> str:
-    """Of a provider as the user named it, such as "cuda"."""
-    labels = {label(name).lower(): label(name) for name in (*KNOWN, ANY_GPU)}
-    return labels.get(label(str(spelling)).lower(), str(spelling))
-
-
-def resolve(requested: str | Sequence[str] | None, runtime: Runtime) -> list[str]:
-    """Full provider names. The default is the CPU and the first GPU provider that the runtime offers."""
-    offered = next((name for name in _GPUS if name in runtime.about["providers"]), ANY_GPU)
-    known = [*runtime.about["known"], *_SOURCES]
-    spellings = {
-        spelling.lower(): name for name in known for spelling in (name, name.removesuffix(_SUFFIX), label(name))
-    }
-    spellings["gpu"] = offered
-    names = [requested] if isinstance(requested, str) else requested or ["cpu", "gpu"]
-    if unknown := [name for name in names if str(name).lower() not in spellings]:
-        raise NormvizError(f"There is no provider {unknown[0]!r}. Use cpu, gpu, cuda, tensorrt, webgpu or a full name.")
-    return list(dict.fromkeys(spellings[name.lower()] for name in names))
-
-
-def start(runtime: Runtime, key: str, model: Staged, provider: str, *, optimize: bool, profile: bool = False) -> None:
-    """Open a session that really has the provider. The runtime itself would fall back to the CPU without a word."""
-    if provider not in runtime.about["providers"]:
-        raise UnavailableError(_how_to_get(provider, runtime.about["platform"]))
-    if provider != CPU:
-        runtime.launch(_variables(provider, optimize=optimize))
+def start(runtime: Runtime, key: str, model: Staged, run: Run, *, profile: bool = False) -> None:
+    """Open a session, or raise. The runtime itself would fall back to the CPU without a word."""
+    provider = catalogue.provider(run.provider)
+    if run.provider not in runtime.about["providers"]:
+        raise UnavailableError(catalogue.how_to_get(run.provider, runtime.about["platform"]))
+    if run.provider != CPU:
+        runtime.launch({} if run.is_optimized else provider.exact_variables)
     try:
-        if runtime.start(key, model, provider, optimize=optimize, profile=profile):
+        if runtime.start(key, model, run, profile=profile):
             return
         said = runtime.log()
     except RunError as error:
-        log = runtime.log()
-        if provider == CPU or not runtime.start(key, model, CPU, optimize=False):
+        said = [*runtime.log(), str(error)]
+        if run.provider == CPU or _starts(runtime, key, run):
             raise
-        said = [*log, str(error)]  # The model loads, so the fault is the provider's.
     runtime.stop(key)
-    needs = f" It needs {_SOURCES[provider].needs}." if provider in _SOURCES else ""
-    raise UnavailableError(f"{label(provider)} did not start: {_cause(said)}.{needs}")
+    needs = f" It needs {provider.needs}." if provider.needs else ""
+    raise UnavailableError(f"{provider.label} did not start: {_cause(said)}.{needs}")
 
 
 def environment_notes(runtime: Runtime) -> list[str]:
@@ -111,23 +56,12 @@ def environment_notes(runtime: Runtime) -> list[str]:
     return notes
 
 
-def _variables(provider: str, *, optimize: bool) -> Mapping[str, str]:
-    """TensorRT has no option that turns TF32 off while outputs are compared."""
-    return {"NVIDIA_TF32_OVERRIDE": "0"} if provider == _TENSORRT and not optimize else {}
-
-
-def _how_to_get(provider: str, platform: str) -> str:
-    where = 'in an environment of its own, and name its Python: python=, --python, or "Run on" in the inspector.'
-    if provider == ANY_GPU:
-        usual = "CUDAExecutionProvider", "WebGpuExecutionProvider"
-        ways = [f"{_GPUS[name].packages} for {label(name)}" for name in usual if platform in _GPUS[name].platforms]
-        return f"This ONNX Runtime has no GPU provider. Install {', or '.join(ways) or 'one that has'}, {where}"
-    lacking = f"This ONNX Runtime has no {label(provider)} provider"
-    if (source := _SOURCES.get(provider)) is None:
-        return f"{lacking}. Install one that has it {where}"
-    if platform not in source.platforms:
-        return f"{lacking}, which exists only for {' and '.join(map(_PLATFORMS.__getitem__, source.platforms))}."
-    return f"{lacking}, which needs {source.needs}. Install {source.packages} {where}"
+def _starts(runtime: Runtime, key: str, run: Run) -> bool:
+    """Whether the provider takes the simplest model. If so, it is the other model that it cannot load."""
+    try:
+        return runtime.start(key, runtime.simplest_model, run)
+    except RunError:
+        return False
 
 
 def _cause(said: Sequence[str]) -> str:
@@ -135,6 +69,6 @@ def _cause(said: Sequence[str]) -> str:
     text = " ".join(said)
     if missing := re.search(r"([\w.+-]+): cannot open shared object|depends on \"([^\"]+)\" which is missing", text):
         return f"the library {missing[1] or missing[2]} was not found"
-    if failure := re.search(r"CUDA failure \d+: ([^;]+?) ;", text):
+    if failure := re.search(r"\w+ failure \d+: ([^;]+?) ;", text):
         return failure[1]
     return said[-1] if said else "the runtime gave no reason"

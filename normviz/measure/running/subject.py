@@ -13,9 +13,9 @@ from normviz.graph.constant_folding import RESHAPES
 from normviz.graph.facts import FLOATS, Fact
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference import infer, taken_branch
-from normviz.measure.running.starting import RUN_CUDA_OPS
-from normviz.providers.cuda_ops import is_cuda_only
+from normviz.providers.catalogue import has_kernels_of
 from normviz.providers.definitions import needs_stand_in
+from normviz.providers.own_ops import owner_of
 
 _MAX_SCALES = 5
 
@@ -53,12 +53,16 @@ class Subject:
         return dict.fromkeys(node for node in nodes if (node.op, node.output) in inherited)
 
     @cached_property
-    def cuda_only(self) -> list[Node]:
-        """Nodes that are spelt out on every other provider."""
-        return list(filter(is_cuda_only, self.main.walk()))
+    def owners(self) -> dict[Node, str]:
+        """The nodes that only one provider runs, each with that provider. On any other they are spelt out."""
+        return {node: owner for node in self.main.walk() if (owner := owner_of(node))}
 
-    def lacks_cuda_ops_on(self, provider: str) -> bool:
-        return bool(self.cuda_only) and provider not in RUN_CUDA_OPS
+    def lacks_kernels_on(self, provider: str) -> bool:
+        return not all(has_kernels_of(provider, owner) for owner in self.owners.values())
+
+    def has_default_session_on(self, provider: str) -> bool:
+        """Whether a default session takes the model without stand-ins, so that it runs as it would for users."""
+        return not self.stand_ins and not self.lacks_kernels_on(provider)
 
     @cached_property
     def has_16_bits(self) -> bool:

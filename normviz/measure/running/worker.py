@@ -9,6 +9,7 @@ import contextlib
 import ctypes
 import errno
 import importlib
+import importlib.util
 import json
 import os
 import pkgutil
@@ -25,19 +26,10 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
-_DEVICES = {
-    CUDA: "cuda",
-    TENSORRT: "cuda",
-    "NvTensorRTRTXExecutionProvider": "cuda",
-    "WebGpuExecutionProvider": "webgpu",
-    "DmlExecutionProvider": "dml",
-}
 _MIN_PAIRS, _MAX_PAIRS = 8, 200
 _SHORTEST_SAMPLE = 1e-3  # seconds; quicker runs are timed in batches
 _PROFILED_RUNS = 5
 _KERNEL_TIME = "_kernel_time"
-_TAP_SAMPLE = 1 << 18
 _PR_SET_PDEATHSIG = 1
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _FLOATS = {"tensor(float16)": np.float16, "tensor(float)": np.float32, "tensor(double)": np.float64}
@@ -48,8 +40,10 @@ _plugins: list[str] = []
 
 
 def about() -> dict[str, Any]:
-    broken = _register_plugins()
+    plugins = _plugin_modules()
+    broken = _register(plugins)
     names = {str(wheel.metadata["Name"]).lower().replace("_", "-") for wheel in metadata.distributions()}
+    names -= {module.replace("_", "-") for module in plugins}  # onnxruntime-qnn was a whole runtime at first.
     builds = ("", "-gpu", "-webgpu", "-directml", "-openvino", "-rocm", "-migraphx", "-qnn", "-training")
     return {
         "version": ort.__version__,
@@ -62,11 +56,34 @@ def about() -> dict[str, Any]:
 
 
 def start(
-    key: str, path: str, folder: str | None, provider: str, optimize: bool, is_variant: bool, profile: str | None
+    key: str,
+    path: str,
+    folder: str | None,
+    is_variant: bool,
+    providers: list[Any],
+    optimize: bool,
+    disabled: list[str],
+    preload: bool,
+    profile: str | None = None,
+    is_verbose: bool = False,
 ) -> list[str]:
-    """Open a session, and return the providers that really started."""
+    """Open a session on providers that are each given with their options, and return those that really started."""
+    options = _session_options(folder, optimize, is_variant, profile)
+    options.log_severity_level = 1 if is_verbose else 3
+    if preload and hasattr(ort, "preload_dlls"):
+        ort.preload_dlls()
+    listed = _listed(providers, options)
+    home, content = Path.cwd(), Path(path).read_bytes()
+    os.chdir(folder or home)  # Before 1.21 the runtime looks for the weights here, whatever it is told.
+    try:
+        _sessions[key] = ort.InferenceSession(content, options, listed, enable_fallback=0, disabled_optimizers=disabled)
+    finally:
+        os.chdir(home)
+    return list(_sessions[key].get_providers())
+
+
+def _session_options(folder: str | None, optimize: bool, is_variant: bool, profile: str | None) -> Any:
     options = ort.SessionOptions()
-    options.log_severity_level = 3
     # Two sessions take turns, and the idle one's threads must not spin on the cores of the other.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.add_session_config_entry("session.use_env_allocators", "1")
@@ -81,36 +98,29 @@ def start(
         options.enable_mem_reuse = False
     if profile:
         options.enable_profiling, options.profile_file_prefix = True, profile
-    providers = _providers(provider, options, optimize, Path(path).with_suffix(f".{optimize}.engines"))
-    home, content = Path.cwd(), Path(path).read_bytes()
-    os.chdir(folder or home)  # Before 1.21 the runtime looks for the weights here, whatever it is told.
-    try:
-        _sessions[key] = ort.InferenceSession(content, options, providers, enable_fallback=0)
-    finally:
-        os.chdir(home)
-    return list(_sessions[key].get_providers())
+    return options
 
 
 def stop(key: str) -> None:
     _sessions.pop(key, None)
 
 
-def run(key: str, feeds: str, results: str, sampled: list[str]) -> list[str]:
-    """Save the outputs in order, and return their names. Of the `sampled` ones an even selection is kept."""
+def run(key: str, feeds: str, results: str) -> list[str]:
+    """Save the outputs in order, and return their names."""
     session = _sessions[key]
     names = [output.name for output in session.get_outputs()]
-    inputs, arrays = _wanted(_load(feeds), session), {}  # An output may share an input's memory, so that must live on.
+    arrays: dict[str, Any] = {}
+    inputs = _wanted(_load(feeds), session)  # An output may share an input's memory, so that must live on.
     for name, result in zip(names, session.run(None, inputs)):  # noqa: B905 (older Pythons)
-        for part, array in _arrays(name, result):
-            arrays[part] = array.ravel()[:: array.size // _TAP_SAMPLE | 1] if name in sampled else array
+        arrays.update(_arrays(name, result))
     np.savez(results, *arrays.values())
     return list(arrays)
 
 
-def benchmark(keys: list[str], feeds: str, seconds: float) -> list[list[float]]:
+def benchmark(keys: list[str], feeds: str, seconds: float, device: str, has_fence: bool) -> list[list[float]]:
     """Seconds per run for each session, taken in turns and in alternating order so that drift hits all alike."""
     arrays = _load(feeds)  # once: where an input's pages lie would favour one side
-    runs = [_bound_run(_sessions[key], _wanted(arrays, _sessions[key])) for key in keys]
+    runs = [_bound_run(_sessions[key], _wanted(arrays, _sessions[key]), device, has_fence) for key in keys]
     warm = [min(_time(run_once, 1) for _ in range(2)) for run_once in runs]
     batch = max(1, round(_SHORTEST_SAMPLE / min(warm)))
     samples: list[list[float]] = [[] for _ in keys]
@@ -141,10 +151,22 @@ def kernels(key: str, feeds: str) -> list[tuple[str, str, str, bool, float]]:
     return [(*kernel, min(each) * len(each) / runs) for kernel, each in times.items()]
 
 
-def _register_plugins() -> dict[str, str]:
+def _plugin_modules() -> list[str]:
+    """The packages that bring a provider. They are told by their source, since importing others may take long."""
+    specs = (
+        importlib.util.find_spec(each.name) for each in pkgutil.iter_modules() if each.name.startswith("onnxruntime_")
+    )
+    return sorted({spec.name for spec in specs if spec and spec.origin and _is_plugin(spec.name, Path(spec.origin))})
+
+
+def _is_plugin(module: str, source: Path) -> bool:
+    return module.startswith("onnxruntime_ep_") or b"get_ep_names" in source.read_bytes()
+
+
+def _register(packages: list[str]) -> dict[str, str]:
     """Returns the error of each package that could not be loaded."""
     broken = {}
-    for package in {module.name for module in pkgutil.iter_modules() if module.name.startswith("onnxruntime_ep_")}:
+    for package in packages:
         try:
             plugin = importlib.import_module(package)
             ort.register_execution_provider_library(package, plugin.get_library_path())
@@ -154,21 +176,16 @@ def _register_plugins() -> dict[str, str]:
     return broken
 
 
-def _providers(provider: str, options: Any, optimize: bool, engines: Path) -> list[Any] | None:
+def _listed(providers: list[Any], options: Any) -> list[Any] | None:
     """The list that a session takes. A plugin goes into `options` instead."""
-    if provider in _plugins:
-        devices = [device for device in ort.get_ep_devices() if device.ep_name == provider]
-        if not devices:
-            raise RuntimeError("the plugin found no device")
-        options.add_provider_for_devices(devices[:1], {})
-        return None
-    if provider not in (CUDA, TENSORRT):
-        return list(dict.fromkeys([provider, CPU]))
-    if hasattr(ort, "preload_dlls"):
-        ort.preload_dlls()
-    cuda = CUDA, {} if optimize else {"use_tf32": "0"}  # TF32 rounds to 10 bits, which would hide or fake a difference.
-    tensorrt = TENSORRT, {"trt_engine_cache_enable": "True", "trt_engine_cache_path": str(engines)}
-    return [cuda, CPU] if provider == CUDA else [tensorrt, cuda, CPU]
+    name, settings = providers[0]
+    if name not in _plugins:
+        return [(name, settings) if settings else name for name, settings in providers]
+    devices = [device for device in ort.get_ep_devices() if device.ep_name == name]
+    if not devices:
+        raise RuntimeError("the plugin found no device")
+    options.add_provider_for_devices(devices[:1], settings)
+    return None
 
 
 def _load(path: str) -> dict[str, Any]:
@@ -196,16 +213,16 @@ def _arrays(name: str, result: Any) -> Iterator[tuple[str, Any]]:
         yield name, array.astype(str) if array.dtype == object else array
 
 
-def _bound_run(session: Any, arrays: dict[str, Any]) -> Callable[[], object]:
+def _bound_run(session: Any, arrays: dict[str, Any], device: str, has_fence: bool) -> Callable[[], object]:
     """On a GPU the tensors stay on the device, and a run ends only when the device has finished."""
-    if (device := _DEVICES.get(session.get_providers()[0])) is None:
+    if not device:
         return lambda: session.run(None, arrays)
     binding = session.io_binding()
     for name, array in arrays.items():
         binding.bind_cpu_input(name, array)  # copied to the device that reads it, once and here
     for output in session.get_outputs():
-        # WebGPU offers no fence: only reading a result back waits for its queue.
-        binding.bind_output(output.name, "cpu" if device == "webgpu" else device)
+        # Without a fence, only reading a result back waits for the device.
+        binding.bind_output(output.name, device if has_fence else "cpu")
     binding.synchronize_inputs()
 
     def run_once() -> None:

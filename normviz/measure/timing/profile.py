@@ -6,12 +6,15 @@ from dataclasses import dataclass
 
 from normviz.errors import NormvizError
 from normviz.graph.index import Node
+from normviz.measure.inputs.samples import sampler_for
 from normviz.measure.options import Options
-from normviz.measure.running import starting as providers
+from normviz.measure.running import starting
+from normviz.measure.running.run import Run
 from normviz.measure.running.runtime import RunError, Runtime
-from normviz.measure.running.session import Session, as_declared_on, sampler_for
+from normviz.measure.running.session import Session
 from normviz.measure.running.subject import Subject
 from normviz.measure.running.variants.named import Named
+from normviz.providers.catalogue import CPU, label
 
 _KEY = "profiled"
 _CONTROL_FLOW = ("If", "Loop", "Scan")
@@ -31,26 +34,28 @@ class Profile:
 def profile(runtime: Runtime, subject: Subject, options: Options) -> Profile:
     """On a GPU if one starts, and with the runtime's optimizations off, since a fused kernel belongs to no one node."""
     reasons = []
-    for provider in sorted(providers.resolve(options.providers, runtime), key=lambda name: name == providers.CPU):
+    for provider in sorted(starting.chosen_providers(options, runtime), key=lambda name: name == CPU):
         try:
             return _on(provider, runtime, subject, options)
-        except providers.UnavailableError as error:
+        except starting.UnavailableError as error:
             reasons.append(str(error))
         except RunError as error:
-            raise RunError(f"{subject.model.name} does not run on {providers.label(provider)}: {error}") from None
+            raise RunError(f"{subject.model.name} does not run on {label(provider)}: {error}") from None
     raise NormvizError(" ".join(reasons))
 
 
 def _on(provider: str, runtime: Runtime, subject: Subject, options: Options) -> Profile:
-    runtime.job.progress(f"Profiling on {providers.label(provider)}")
-    variant = Named(subject, as_declared_on(provider))
-    staged = runtime.stage(variant.whole(), subject.model.weights, is_variant=True)
-    with Session(runtime, subject, staged, provider) as session:
-        (sample, _), *_ = sampler_for(runtime, subject, options).trials(session.run, varied=False)
-    providers.start(runtime, _KEY, staged, provider, optimize=False, profile=True)
+    runtime.job.progress(f"Profiling on {label(provider)}")
+    run = Run(provider=provider)
+    variant = Named(subject, run)
+    with Session(runtime, subject, run) as session:
+        (sample, _), *_ = sampler_for(runtime, subject, options).trials(session.run)
+    starting.start(
+        runtime, _KEY, runtime.stage(variant.whole(), subject.model.weights, is_variant=True), run, profile=True
+    )
     events = [event for event in runtime.kernels(_KEY, sample.feeds) if event.op not in _CONTROL_FLOW]
     seconds: dict[Node, float] = defaultdict(float)
     for event in (event for event in events if event.node in variant.origins):
         seconds[variant.origins[event.node]] += event.seconds
-    has_stand_ins = bool(subject.stand_ins) or subject.lacks_cuda_ops_on(provider)
+    has_stand_ins = not subject.has_default_session_on(provider)
     return Profile(provider, dict(seconds), sum(event.seconds for event in events), has_stand_ins)

@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from normviz.measure.running import starting as providers
+from normviz.measure.running.run import Run
 from normviz.measure.running.runtime import Event, Feeds, Runtime, Staged
+from normviz.measure.running.starting import start
+from normviz.providers.catalogue import CPU, label
 
 NOISE = 0.05
 """Two sessions of one model can differ in speed by a few per cent, however long they are timed."""
@@ -34,17 +36,26 @@ class Timing:
     pairs: int
 
     @property
+    def quotient(self) -> float:
+        """Of the two medians. If the machine's speed changed between the runs of many pairs, it is far from `ratio`."""
+        return self.after / self.before
+
+    @property
     def is_slower(self) -> bool:
-        return self.low > 1 + NOISE
+        return self._is_consistent and min(self.low, self.quotient) > 1 + NOISE
 
     @property
     def is_faster(self) -> bool:
-        return self.high < 1 / (1 + NOISE)
+        return self._is_consistent and max(self.high, self.quotient) < 1 / (1 + NOISE)
+
+    @property
+    def _is_consistent(self) -> bool:
+        return self.low / (1 + ALIKE) <= self.quotient <= self.high * (1 + ALIKE)
 
     @property
     def is_noisy(self) -> bool:
         """Whether it shows neither a difference nor that there is none."""
-        ratios = self.low, self.high, self.after / self.before
+        ratios = self.low, self.high, self.quotient
         return not (self.is_slower or self.is_faster or all(1 / (1 + ALIKE) <= each <= 1 + ALIKE for each in ratios))
 
     @property
@@ -55,7 +66,7 @@ class Timing:
     @property
     def verdict(self) -> str:
         if self.is_slower or self.is_faster:
-            return f"{self.ratio:.2g}× slower" if self.is_slower else f"{1 / self.ratio:.2g}× faster"
+            return f"{self.quotient:.2g}× slower" if self.is_slower else f"{1 / self.quotient:.2g}× faster"
         return "too noisy to tell" if self.is_noisy else "no measurable difference"
 
 
@@ -70,7 +81,7 @@ class Kernel:
 
 
 class Speed(NamedTuple):
-    """See `Run`, which has the same fields."""
+    """See `OnProvider`, which has the same fields."""
 
     timing: Timing
     kernels: Mapping[str, tuple[Kernel, ...]]
@@ -80,22 +91,22 @@ class Speed(NamedTuple):
 
 
 def measure_speed(
-    runtime: Runtime, provider: str, models: Sequence[Staged], feeds: Feeds, seconds: float, norms: Collection[str] = ()
+    runtime: Runtime, run: Run, models: Sequence[Staged], feeds: Feeds, seconds: float, norms: Collection[str] = ()
 ) -> Speed:
     """Time both sides as users run them, with the runtime's optimizations on. `norms` names nodes and ops."""
-    runtime.job.progress(f"Timing on {providers.label(provider)}")
+    runtime.job.progress(f"Timing on {label(run.provider)}")
     for side, model in zip(_SIDES, models, strict=True):
-        providers.start(runtime, side, model, provider, optimize=True)
-    times = timing(*runtime.benchmark(list(_SIDES), feeds, seconds))
+        start(runtime, side, model, run)
+    times = timing(*runtime.benchmark(list(_SIDES), run.provider, feeds, seconds))
     for side in _SIDES:
         runtime.stop(side)
-    runtime.job.progress(f"Profiling on {providers.label(provider)}")
+    runtime.job.progress(f"Profiling on {label(run.provider)}")
     events = {}
     for side, model in zip(_SIDES, models, strict=True):
-        providers.start(runtime, side, model, provider, optimize=True, profile=True)
+        start(runtime, side, model, run, profile=True)
         events[side] = runtime.kernels(side, feeds)
         runtime.stop(side)
-    moved = (0, 0) if provider == providers.CPU else moved_to_cpu(*events.values())
+    moved = (0, 0) if run.provider == CPU else moved_to_cpu(*events.values())
     kernels = {side: _by_op(each) for side, each in events.items()}
     return Speed(times, kernels, _share(events["before"], norms), *moved)
 
@@ -112,7 +123,7 @@ def moved_to_cpu(before: Sequence[Event], after: Sequence[Event]) -> tuple[int, 
     """The fallbacks and the copies that a change adds. The runtime works out sizes on the CPU on purpose."""
 
     def fallen(events: Sequence[Event]) -> Counter[str]:
-        return Counter(event.op for event in events if event.provider == providers.CPU and event.gives_floats)
+        return Counter(event.op for event in events if event.provider == CPU and event.gives_floats)
 
     def copies(events: Sequence[Event]) -> int:
         return sum(event.op.startswith("Memcpy") for event in events)
@@ -121,9 +132,9 @@ def moved_to_cpu(before: Sequence[Event], after: Sequence[Event]) -> tuple[int, 
 
 
 def _share(events: Sequence[Event], norms: Collection[str]) -> float | None:
-    if not norms or not (total := sum(event.seconds for event in events)):
-        return None
-    return sum(event.seconds for event in events if event.node in norms or event.op in norms) / total
+    """None if there are no norms."""
+    own = sum(event.seconds for event in events if event.node in norms or event.op in norms)
+    return own / sum(event.seconds for event in events) if own else None
 
 
 def _by_op(events: Sequence[Event]) -> tuple[Kernel, ...]:

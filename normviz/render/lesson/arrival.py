@@ -82,7 +82,7 @@ def _what_is_written(form: Form) -> str:
         sentences = [f"The form '{form.name}' writes {form.summary}. That computes the formula of {definition}."]
     if "scale" in meaning.parameters and not form.finding.is_op:
         sentences.append("Any weight or factor of the steps so far is merged into its parameters.")
-    if any(step.op == "Transpose" for step in meaning.before) and not form.is_for_cuda:
+    if any(step.op == "Transpose" for step in meaning.before) and not form.provider:
         sentences.append("Transposes around it put the axes where the op wants them.")
     if meaning.gain is not None:
         sentences.append("The gain is a constant that the op has no place for, so a Mul applies it.")

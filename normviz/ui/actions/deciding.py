@@ -7,7 +7,7 @@ from typing import Literal
 
 from normviz.errors import NormvizError
 from normviz.measure.running.runtime import Job
-from normviz.measure.running.starting import label_of_spelling
+from normviz.providers.catalogue import label_of_spelling
 from normviz.render.numbers import counted
 from normviz.review.plan import Choices
 from normviz.review.snapshot import Snapshot

@@ -4,18 +4,21 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from normviz import examples
 from normviz.errors import NormvizError
+from normviz.files.case import require_free
 from normviz.files.paths import user_path
 from normviz.files.save import require_writable
+from normviz.measure.options import listed
 from normviz.measure.running.runtime import Job
 from normviz.render.numbers import counted, in_bytes
 from normviz.render.statement import Tone
 from normviz.render.words import first_few
 from normviz.review import export, notices
 from normviz.review.decisions import read_decisions
+from normviz.review.extract import extract, nodes_named
 from normviz.review.snapshot import Snapshot
 from normviz.targets import target_named
 from normviz.ui import lab, uploads
@@ -24,6 +27,15 @@ from normviz.ui.controller import Controller
 from normviz.ui.decisions_file import DecisionsFile
 
 Saveable = Literal["model", "decisions", "report"]
+
+
+class Question(TypedDict):
+    """After which the request may come again as confirmed."""
+
+    text: str
+    verb: str
+    """On the button that confirms."""
+
 
 _ENDINGS = {"model": ".folded.onnx", "decisions": ".decisions.json", "report": ".report.html"}
 _KNOWN_ENDINGS = {".onnx", ".json", ".html", ".ipynb", ".npz", ".py"}
@@ -76,20 +88,20 @@ def do_code(request: Request) -> str:
     return export.script(request.snapshot)
 
 
-def do_save(request: Request, what: Saveable, path: str, is_confirmed: bool) -> str:
-    """It saves what was on the screen. Returns a question, if files are in the way."""
+def do_save(request: Request, what: Saveable, path: str, is_confirmed: bool) -> Question | None:
+    """It saves what was on the screen. It asks first if the model was measured to differ, or files are in the way."""
     controller, document, review = request.controller, request.document, request.review
     if request.is_behind:
         raise NormvizError("Others have changed the decisions meanwhile, so nothing was saved. Look, and try again.")
-    review.keep(document.options.inputs)
+    review.keep([*listed(document.options.inputs), *listed(document.expected)])
     snapshot = replace(request.snapshot, kept=review.snapshot().kept)
     files = _files_for(snapshot, what, typed_path(path))
     if document.file and what == "decisions" and document.file.path.resolve() == files[0].resolve():
         _save_followed(controller, document.file)
-        return ""
-    if not is_confirmed and (existing := [str(file) for file in files if file.exists()]):
-        verb = "exist" if existing[1:] else "exists"
-        return f"{' and '.join(existing)} already {verb}. Overwrite, or choose another name."
+        return None
+    failed = notices.of_failed(review.results.against_saving(snapshot)) if what == "model" else []
+    if not is_confirmed and (question := _before_saving(files, failed)):
+        return question
     writers: dict[str, Callable[[Path], Path]] = {
         "model": snapshot.save,
         "decisions": snapshot.save_decisions,
@@ -101,7 +113,7 @@ def do_save(request: Request, what: Saveable, path: str, is_confirmed: bool) -> 
         writers[what](files[0])
         written = " and ".join(f"{file} ({in_bytes(file.stat().st_size)})" for file in files)
         if what == "model":
-            controller.tell(*_of_saved_model(snapshot, written))
+            controller.tell(*_of_saved_model(snapshot, written, has_failed=bool(failed)))
         else:
             controller.tell(f"Saved {written}.")
 
@@ -109,10 +121,24 @@ def do_save(request: Request, what: Saveable, path: str, is_confirmed: bool) -> 
         work(Job())
     else:
         controller.tasks.start("save", work)
-    return ""
+    return None
 
 
-def do_load_decisions(request: Request, path: str, is_confirmed: bool) -> str:
+def do_extract(request: Request, what: str, folder: str) -> None:
+    """`what` names a match, a module or a node. If it is empty, the origin of the check in view is meant."""
+    document, snapshot, destination = request.document, request.review.snapshot(), require_free(typed_path(folder))
+    part = what.strip() or document.check_of(snapshot)
+    if isinstance(part, str):
+        nodes_named(snapshot, part)  # so that the dialog shows what is wrong with the name
+
+    def work(job: Job) -> None:
+        written = extract(snapshot, part, destination, job, document.options)
+        request.controller.tell(f"Wrote {written}: model.onnx, and its inputs and expected outputs in test_data_set_0.")
+
+    request.controller.tasks.start("extract", work, document.python)
+
+
+def do_load_decisions(request: Request, path: str, is_confirmed: bool) -> Question | None:
     """With the file's target, opset and shapes. Returns a question, if present decisions would go."""
     review, file = request.review, user_path(typed_path(path))
     stored, present = read_decisions(file), review.snapshot()
@@ -127,14 +153,26 @@ def do_load_decisions(request: Request, path: str, is_confirmed: bool) -> str:
     if stored.entries and not any(map(loaded.decision, plan.by_id.values())):
         raise NormvizError(foreign)
     if not is_confirmed and (lost := set(present.stored().entries) - set(stored.entries)):
-        return f"This file would change or drop {counted(len(lost), 'decision')} of yours. Undo can bring them back."
+        text = f"This file would change or drop {counted(len(lost), 'decision')} of yours. Undo can bring them back."
+        return {"text": text, "verb": "Replace mine"}
     cancelled = request.controller.cancel_tasks("the settings have changed") if plan is not present.plan else []
     request.controller.adopt(plan)
     leftovers = [*cancelled, *review.load_decisions(file)]
     settings = f", with its target '{stored.target}' and its settings" if plan is not present.plan else ""
     done = f"Loaded {counted(len(stored.entries), 'decision')} from {file}{settings}."
     request.controller.tell(f"{done} {first_few(leftovers)}".strip(), "warn" if leftovers else "good")
-    return ""
+    return None
+
+
+def _before_saving(files: list[Path], failed: list[str]) -> Question | None:
+    existing = [str(file) for file in files if file.exists()]
+    in_the_way = f"{' and '.join(existing)} already {'exist' if existing[1:] else 'exists'}."
+    if failed:
+        return {
+            "text": " ".join([*failed, *([in_the_way] if existing else [])]),
+            "verb": "Overwrite anyway" if existing else "Save anyway",
+        }
+    return {"text": f"{in_the_way} Overwrite, or choose another name.", "verb": "Overwrite"} if existing else None
 
 
 def _files_for(snapshot: Snapshot, what: Saveable, path: str) -> list[Path]:
@@ -155,8 +193,8 @@ def _save_followed(controller: Controller, file: DecisionsFile) -> None:
     controller.tell(f"Saved {file.path}. It is kept up to date after each change.")
 
 
-def _of_saved_model(snapshot: Snapshot, written: str) -> tuple[str, Tone]:
-    remarks = notices.of_result(snapshot)
+def _of_saved_model(snapshot: Snapshot, written: str, *, has_failed: bool) -> tuple[str, Tone]:
+    remarks = [*(["It did not pass its comparison."] if has_failed else []), *notices.of_result(snapshot)]
     is_good = (snapshot.accepted or snapshot.target.lowers) and not remarks
     if shapes := snapshot.rewriter.shapes:
         remarks.append(f"It holds only for the fixed shapes of {', '.join(shapes)}.")

@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 from markupsafe import Markup
 
 from normviz.graph.outline.part import Part
-from normviz.measure.running.starting import label
 from normviz.measure.timing.profile import Profile
+from normviz.providers.catalogue import label
 from normviz.render import overview
 from normviz.render.markup import tag
 from normviz.render.numbers import counted, duration
@@ -20,13 +20,13 @@ from normviz.ui.actions.request import Request
 from normviz.ui.atlas import Atlas, atlas_of
 from normviz.ui.nodes import nodes_of
 
-Colour = Literal["status", "time", "error", "float16", "size"]
+Colour = Literal["status", "time", "error", "providers", "float16", "size"]
 
 
 class _Colouring(NamedTuple):
     shading: Shading | None
     about: str
-    needs: Literal["profile", "compare", "audit", ""] = ""
+    needs: Literal["profile", "compare", "check", "audit", ""] = ""
     """The measurement that would give it figures."""
 
 
@@ -110,6 +110,22 @@ def _by_error(request: Request) -> _Colouring:
     return _Colouring(shading.by_error(errors, stored.result.tolerance), about)
 
 
+def _by_gap(request: Request) -> _Colouring:
+    if (found := request.document.check_of(request.snapshot)) is None:
+        return _Colouring(None, "The gap between the providers is not measured yet.", "check")
+    gaps = (
+        {**found.gaps, **dict.fromkeys(found.origin.part.expected, found.origin.own_error)}
+        if found.origin
+        else found.gaps
+    )
+    if not gaps:
+        return _Colouring(None, "Only the CPU has run. Add a provider under “Run on” to see its gap from the CPU.")
+    producers = request.snapshot.rewriter.main.producers  # An accepted form keeps the name of its result alone.
+    errors = {producers[name]: error for name, error in gaps.items() if name in producers}
+    about = f"Gap from the CPU after each node: {found.gaps_on}" if found.gaps else "The error of the check's origin"
+    return _Colouring(shading.by_error(errors, found.tolerance), about)
+
+
 def _by_headroom(request: Request) -> _Colouring:
     if (audit := request.document.audit_of(request.snapshot)) is None:
         return _Colouring(None, "The headroom in float16 is not measured yet.", "audit")
@@ -128,7 +144,14 @@ def _by_size(request: Request) -> _Colouring:
     return _Colouring(shading.by_size(_atlas(request).weight_bytes), "of the weights")
 
 
-_COLOURINGS = {"status": _by_status, "time": _by_time, "error": _by_error, "float16": _by_headroom, "size": _by_size}
+_COLOURINGS = {
+    "status": _by_status,
+    "time": _by_time,
+    "error": _by_error,
+    "providers": _by_gap,
+    "float16": _by_headroom,
+    "size": _by_size,
+}
 
 
 def _profile(request: Request) -> Profile | None:

@@ -12,12 +12,12 @@ from normviz.errors import NormvizError
 from normviz.forms.form import Form
 from normviz.graph.facts import FLOATS
 from normviz.measure.running.runtime import CancelledError, Job, RunError
-from normviz.render import audit, evidence
+from normviz.render import audit, check, evidence
 from normviz.render.form_table import FormCells
 from normviz.render.remarks import warnings
 from normviz.review.comparison import Comparison
 from normviz.review.conditions import Conditions
-from normviz.review.results import extent, form_key, model_key
+from normviz.review.results import check_key, extent, form_key, model_key
 from normviz.review.shelf import Shelf, Stored
 from normviz.ui.actions.request import Request
 from normviz.ui.nodes import nodes_of
@@ -66,6 +66,11 @@ def do_compare(request: Request) -> None:
 def do_audit(request: Request) -> None:
     results, options = request.review.results, request.document.options
     _start(request, "audit", lambda job: results.measure_audit(request.snapshot, job, options))
+
+
+def do_check(request: Request) -> None:
+    results, options, expected = request.review.results, request.document.options, request.document.expected
+    _start(request, "check", lambda job: results.measure_check(request.snapshot, expected, job, options))
 
 
 def do_profile(request: Request) -> None:
@@ -139,11 +144,19 @@ def do_figures(request: Request, part: Literal["accuracy", "speed"]) -> str:
 
 
 def do_results(request: Request) -> dict[str, Any]:
-    results, conditions = request.document.review.results, request.document.conditions
-    ran_here = partial(request.document.ran_here, snapshot=request.snapshot)
+    document, snapshot = request.document, request.snapshot
+    results, conditions, model = document.review.results, document.conditions, model_key(snapshot)
+    checked, key = (
+        document.check_of(snapshot),
+        check_key(snapshot, document.expected, document.python, document.options),
+    )
     return {
-        "compare": _whole(request, results.models, conditions, evidence.everything, ran_here),
-        "audit": _whole(request, results.audits, conditions.of_one_model, audit.everything),
+        "compare": _whole(
+            results.models, model, conditions, evidence.everything, partial(document.ran_here, snapshot=snapshot)
+        ),
+        "check": _whole(results.checks, key, conditions, check.everything, what="the folds or the settings"),
+        "audit": _whole(results.audits, model, conditions.of_one_model, audit.everything),
+        "hasOrigin": bool(checked and checked.origin),
         "fixes": len(_fixes(request)),
     }
 
@@ -227,19 +240,19 @@ def _findings(request: Request, breakage: str) -> Iterator[str]:
 
 
 def _whole(
-    request: Request,
     shelf: Shelf[T],
+    subject: Hashable,
     conditions: Conditions,
     write: Callable[[T], Markup],
     is_from_here: Callable[[Stored[T]], bool] = lambda stored: True,
+    what: str = "the folds",
 ) -> dict[str, str] | None:
-    """The present result, or else the last one with the reason why it is out of date."""
-    subject = model_key(request.snapshot)
+    """The present result, or else the last one with the reason why it is out of date. `what` words the subject."""
     if (stored := shelf.find(subject, conditions) or shelf.newest) is None:
         return None
     other_settings = replace(stored.conditions, samples=conditions.samples) != conditions
     changes = [
-        *(["the folds"] if stored.subject != subject else []),
+        *([what] if stored.subject != subject else []),
         *(["the inputs"] if stored.conditions.samples != conditions.samples else []),
         *(["the settings"] if other_settings or not is_from_here(stored) else []),
     ]
@@ -248,4 +261,4 @@ def _whole(
 
 def _fixes(request: Request) -> dict[str, Form]:
     found = request.document.audit_of(request.snapshot)
-    return {each.match_id: each.form for each in found.breaks if each.match_id and each.form} if found else {}
+    return found.fixes if found else {}

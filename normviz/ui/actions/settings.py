@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 from normviz.errors import NormvizError
 from normviz.files.paths import user_path
 from normviz.graph.inference import Shapes
-from normviz.measure.inputs.given import Inputs, read_inputs
+from normviz.measure.inputs.given import named_arrays, read_inputs
 from normviz.measure.inputs.sizes import Sizes
-from normviz.measure.running import starting as providers
+from normviz.measure.options import Inputs, listed
+from normviz.providers import catalogue
 from normviz.render.numbers import shape_text
 from normviz.review.typed import parse_dim, parse_shape
 from normviz.targets import target_named
@@ -34,7 +35,7 @@ def do_limit_opset(request: Request, opset: int) -> None:
 
 def do_providers(request: Request) -> dict[str, Any]:
     chosen = request.document.provider_names(request.snapshot)
-    known = list(dict.fromkeys([*map(providers.label, providers.KNOWN), *chosen]))
+    known = list(dict.fromkeys([*map(catalogue.label, catalogue.KNOWN), *chosen]))
     return {"known": known, "chosen": chosen, "python": os.fspath(request.document.python or "")}
 
 
@@ -54,6 +55,7 @@ def do_inputs(request: Request) -> dict[str, Any]:
     return {
         "fields": {
             "inputs": _inputs_text(request.document),
+            "expected": _expected_text(request.document),
             "dims": ", ".join(f"{name}={size}" for name, size in (options.dims or {}).items()),
             "seed": str(options.seed),
             "tolerance": "" if options.tolerance is None else f"{options.tolerance:g}",
@@ -64,16 +66,17 @@ def do_inputs(request: Request) -> dict[str, Any]:
     }
 
 
-def do_set_inputs(request: Request, inputs: str, dims: str, seed: str, tolerance: str, shapes: str) -> None:
+def do_set_inputs(
+    request: Request, inputs: str, expected: str, dims: str, seed: str, tolerance: str, shapes: str
+) -> None:
     """Nothing changes unless all of it is right."""
     document, review = request.document, request.review
     plan = review.snapshot().plan
     if shapes.strip() != _shapes_text(plan.rewriter.shapes):
         overrides = dict(parse_shape(line) for line in shapes.splitlines() if line.strip())
         plan = plan.with_settings(plan.target, plan.max_opset, overrides)
-    given: Inputs | None = document.options.inputs
-    if inputs != _inputs_text(document):
-        given = user_path(typed_path(inputs)) if typed_path(inputs) else None
+    given = _typed(inputs, _inputs_text(document), document.options.inputs)
+    saved = _typed(expected, _expected_text(document), document.expected)
     options = replace(
         document.options,
         inputs=given,
@@ -85,10 +88,11 @@ def do_set_inputs(request: Request, inputs: str, dims: str, seed: str, tolerance
         raise NormvizError(f"A tolerance of {tolerance} would pass even all zeros. Give a share such as 1e-4.")
     read_inputs(options.inputs, plan.rewriter.main)
     Sizes(plan.rewriter.main, options.dims or {})
-    earlier = document.conditions
+    named_arrays(saved, "output", plan.rewriter.main.outputs)
+    earlier, has_other_tensors, document.expected = document.conditions, saved is not document.expected, saved
     document.measure_with(options)
-    review.keep(options.inputs)
-    cause = "the inputs have changed" if document.conditions != earlier else None
+    review.keep([*listed(options.inputs), *listed(saved)])
+    cause = "the inputs have changed" if document.conditions != earlier or has_other_tensors else None
     request.controller.adopt(plan, _start_afresh(request, cause))
 
 
@@ -105,6 +109,19 @@ def _inputs_text(document: Document) -> str:
     if isinstance(inputs, str | os.PathLike):
         return os.fspath(inputs)
     return "" if inputs is None else f"({document.conditions.inputs})"
+
+
+def _expected_text(document: Document) -> str:
+    if isinstance(document.expected, str | os.PathLike):
+        return os.fspath(document.expected)
+    return "" if document.expected is None else "(given tensors)"
+
+
+def _typed(text: str, shown: str, present: Inputs | None) -> Inputs | None:
+    """What a field for a file now means. Left as it was shown, it keeps what may be arrays."""
+    if text == shown:
+        return present
+    return user_path(typed_path(text)) if typed_path(text) else None
 
 
 def _shapes_text(shapes: Shapes | None) -> str:

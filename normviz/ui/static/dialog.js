@@ -37,17 +37,16 @@ export function openDialog(root, title, content) {
  * @param {string} form.title
  * @param {Child[]} form.fields
  * @param {string} form.verb
- * @param {string} [form.confirmingVerb]
  * @param {(isConfirmed: boolean) => Promise<Confirm | null>} form.submit
  */
-export function openForm(root, { title, fields, verb, confirmingVerb = verb, submit }) {
+export function openForm(root, { title, fields, verb, submit }) {
   const message = h("p.aside", { role: "alert", hidden: true });
   const confirm = h("button.button.primary", { onclick: (event) => event.detail > 1 && event.preventDefault() }, verb);
   let state = "editing";
-  /** @param {"editing" | "sending" | "asking"} next @param {string} text */
-  const enter = (next, text = "") => {
+  /** @param {"editing" | "sending" | "asking"} next @param {string} text @param {string} label */
+  const enter = (next, text = "", label = verb) => {
     state = next;
-    confirm.textContent = next === "asking" ? confirmingVerb : next === "sending" ? "Working…" : verb;
+    confirm.textContent = next === "sending" ? "Working…" : label;
     Object.assign(message, { textContent: text, hidden: !text });
     message.classList.toggle("nv-bad", next === "editing");
     if (next === "asking") confirm.form?.querySelector("input")?.focus(); // A second Enter must not answer it unread.
@@ -60,7 +59,7 @@ export function openForm(root, { title, fields, verb, confirmingVerb = verb, sub
     enter("sending");
     try {
       const question = await submit(isConfirmed);
-      if (question) enter("asking", question);
+      if (question) enter("asking", question.text, question.verb);
       else close();
     } catch (error) {
       enter("editing", /** @type {Error} */ (error).message);

@@ -1,7 +1,7 @@
 // The footer: the tally, what is going on, and the commands for all matches.
 
 import { button, h, setText } from "./dom.js";
-import { codeDialog, loadDialog } from "./saving.js";
+import { codeDialog, extractDialog, loadDialog } from "./saving.js";
 
 /** @import { Decider } from "./decider.js" */
 /** @import { App } from "./inspector.js" */
@@ -10,7 +10,7 @@ import { codeDialog, loadDialog } from "./saving.js";
 const RECOMMEND = "Measure the forms of every open match, and accept the best unless the chain is better";
 
 /** @param {App} app @param {Decider} decider @param {() => Record<string, Shortcut>} keys */
-export function footer({ root, kernel, commands }, decider, keys) {
+export function footer({ root, kernel, commands, matches }, decider, keys) {
   const [tally, change, message] = [h("span.tally"), h("span.muted.clipped"), h("span.clipped")];
   change.title = "As the model would be saved. Constant nodes count here";
   const cancel = button("Cancel", () => commands.send("cancel"), { style: "quiet" });
@@ -28,6 +28,10 @@ export function footer({ root, kernel, commands }, decider, keys) {
     "aria-label": "Copy as code",
     title: "Copy the Python that repeats your decisions",
   });
+  const extract = button("Extract", () => commands.run(() => extractDialog(kernel, root, matches.current?.id ?? "")), {
+    style: "quiet",
+    title: "Write a match, a module or a node as a small model with its inputs and outputs",
+  });
   const help = button("Keys", () => keys()["?"].run(), { style: "quiet", key: "?" });
 
   kernel.watch(["header", "task", "waiting"], () => {
@@ -42,7 +46,7 @@ export function footer({ root, kernel, commands }, decider, keys) {
     undo.disabled = !state.canUndo;
     redo.hidden = !state.canRedo;
     recommend.disabled = !state.isReady || task.pending.includes("recommend");
-    load.disabled = code.disabled = !state.isReady;
+    load.disabled = code.disabled = extract.disabled = !state.isReady;
   });
-  return h("div.bar.bottom", {}, tally, change, progress, h("span.grow"), redo, undo, recommend, load, code, help);
+  return h("div.bar.bottom", {}, tally, change, progress, h("span.grow"), redo, undo, recommend, load, code, extract, help);
 }

@@ -37,8 +37,9 @@ interface Actions {
   catch_up(): null;
   names(): { folder: string; names: Record<Saveable, string> };
   code(): string;
-  save(args: { what: Saveable; path: string; is_confirmed: boolean }): Confirm;
-  load_decisions(args: { path: string; is_confirmed: boolean }): Confirm;
+  save(args: { what: Saveable; path: string; is_confirmed: boolean }): Confirm | null;
+  load_decisions(args: { path: string; is_confirmed: boolean }): Confirm | null;
+  extract(args: { what: string; folder: string }): null;
   // mapping.py
   map(args: { toggled: string[]; colour: Colour; width: number }): ModelMap;
   facts(): Html;
@@ -47,6 +48,7 @@ interface Actions {
   watch(): null;
   measure(): null;
   compare(): null;
+  check(): null;
   audit(): null;
   profile(): null;
   statistics(args: { key: string; tensor: string }): null;
@@ -54,7 +56,7 @@ interface Actions {
   cancel(): null;
   forms(): Forms;
   figures(args: { part: "accuracy" | "speed" }): Html;
-  results(): { compare: WholeResult | null; audit: WholeResult | null; fixes: number };
+  results(): Record<"compare" | "check" | "audit", WholeResult | null> & { hasOrigin: boolean; fixes: number };
   // settings.py
   retarget(args: { target: string }): null;
   limit_opset(args: { opset: number }): null;
@@ -94,8 +96,8 @@ type Reply = { request: string; revision: number; result?: unknown; error?: stri
 
 /** Markup in which Python has escaped all text. */
 type Html = string;
-/** Empty if it is done. Or else a question, after which the request may come again as confirmed. */
-type Confirm = string;
+/** A question, after which the request may come again as confirmed. `verb` goes on the button. */
+type Confirm = { text: string; verb: string };
 type Decision = "open" | "accepted" | "rejected";
 type Status = Decision | "refused";
 type Tone = "good" | "plain" | "warn" | "bad";
@@ -163,14 +165,15 @@ interface Forms {
 type Score = { error: number | null; time: number | null; tone: Tone; text: Partial<Record<Order, string>> };
 type Order = "graph" | "error" | "time";
 type Task = { message: string; pending: Purpose[] };
-type Purpose = "watch" | "measure" | "compare" | "audit" | "profile" | "statistics" | "recommend" | "save";
-type Colour = "status" | "time" | "error" | "float16" | "size";
+type Measurement = "measure" | "compare" | "check" | "audit" | "profile" | "statistics";
+type Purpose = Measurement | "watch" | "recommend" | "extract" | "save";
+type Colour = "status" | "time" | "error" | "providers" | "float16" | "size";
 /** `needs` is the measurement that the colours wait for, and `isQuick` whether it may be started unasked. */
 type ModelMap = {
   svg: Html;
   legend: Html;
   about: string;
-  needs: "profile" | "compare" | "audit" | "";
+  needs: "profile" | "compare" | "check" | "audit" | "";
   isQuick: boolean;
 };
 /** `card` is the key of the card that holds it, and `key` its node's. `toggled` opens the modules around that. */
@@ -189,7 +192,7 @@ type NetronModel = { about: string; outputs: string[]; version: string };
 type Changes = { title: string; headline: string; summary: Html; groups: ChangeGroup[]; isMeasured: boolean };
 type ChangeGroup = { text: string; figure: string; tone: Tone; first: number; regions: ChangedRegion[] };
 type ChangedRegion = { place: number; at: string; summary: string; figure: string; tone: Tone; remark: string };
-type InputFields = Record<"inputs" | "dims" | "seed" | "tolerance" | "shapes", string>;
+type InputFields = Record<"inputs" | "expected" | "dims" | "seed" | "tolerance" | "shapes", string>;
 type Models = {
   folder: string;
   nearby: string[];

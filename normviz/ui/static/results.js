@@ -1,8 +1,9 @@
-// The Results view: the whole model before and after the accepted folds, and the float16 audit.
+// The Results view: the whole model before and after the accepted folds, its check, and the float16 audit.
 
 import { button, copy, h, setText } from "./dom.js";
 import { showWithFigures } from "./figures.js";
 import { follow } from "./follow.js";
+import { extractDialog } from "./saving.js";
 import { Tabs } from "./tabs.js";
 
 /** @import { App } from "./inspector.js" */
@@ -13,6 +14,11 @@ const MEASUREMENTS = {
     about:
       "“Compare model” runs the original and the model with the accepted folds, and compares their outputs and times.",
   },
+  check: {
+    verb: "Check",
+    about:
+      "“Check” runs the model on each provider under “Run on”, with optimizations on and off, and names the node where a run parts from the CPU. Under “Inputs” you can give expected tensors too, such as PyTorch’s.",
+  },
   audit: {
     verb: "Audit",
     about:
@@ -22,10 +28,12 @@ const MEASUREMENTS = {
 
 /** @param {App} app @returns {Tab} */
 export function resultsView(app) {
-  const { kernel, commands, notice } = app;
+  const { kernel, commands, notice, root } = app;
   const fix = button("", () => commands.send("accept_fixes"), { hidden: true });
   const [compare, audit] = [resultTab(app, "compare"), resultTab(app, "audit", fix)];
-  const tabs = new Tabs({ "The whole model": compare, "Float16 audit": audit });
+  const extract = button("Extract the origin", () => commands.run(() => extractDialog(kernel, root)), { hidden: true });
+  const check = resultTab(app, "check", extract);
+  const tabs = new Tabs({ "The whole model": compare, "Across runs": check, "Float16 audit": audit });
   const element = h("div.results", { role: "region", "aria-label": "Results" }, tabs.row, tabs.stage);
   const update = follow(tabs.stage, {
     subject: () => !element.hidden && `${kernel.get("header").revision} ${kernel.get("header").settings}`,
@@ -33,13 +41,14 @@ export function resultsView(app) {
     ask: () => kernel.ask("results"),
     show: (results) => {
       compare.fill(results.compare);
+      check.fill(results.check);
       audit.fill(results.audit);
+      extract.hidden = !results.hasOrigin;
       fix.hidden = !results.fixes;
       setText(fix, results.fixes > 1 ? `Accept the ${results.fixes} fixes` : "Accept the fix");
     },
     fail: (message) => {
-      compare.fill(null);
-      audit.fill(null);
+      for (const tab of [compare, check, audit]) tab.fill(null);
       notice.show(message, "bad");
     },
   });

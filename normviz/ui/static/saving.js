@@ -1,4 +1,4 @@
-// The dialogs that save, load decisions, and give them as code.
+// The dialogs that save, extract a part of the model, load decisions, and give them as code.
 
 import { buttonRow, field, openDialog, openForm } from "./dialog.js";
 import { button, copy, h, select } from "./dom.js";
@@ -21,8 +21,25 @@ export async function saveDialog(kernel, root) {
     title: "Save",
     fields: [field("What", choice), field("File", path, `Relative to ${folder}`)],
     verb: "Save",
-    confirmingVerb: "Overwrite",
     submit: (isConfirmed) => kernel.command("save", { what, path: path.value, is_confirmed: isConfirmed }),
+  });
+}
+
+// Without a name, it is for the origin of the check.
+/** @param {Kernel} kernel @param {HTMLElement} root @param {string} [name] */
+export async function extractDialog(kernel, root, name) {
+  const { folder } = await kernel.ask("names");
+  const [what, path] = [pathInput(name ?? ""), pathInput("bug")];
+  const about = "It writes a small model with its real inputs and expected outputs, ready for a bug tracker.";
+  openForm(root, {
+    title: name === undefined ? "Extract the origin" : "Extract a part of the model",
+    fields: [
+      h("p.small", {}, about),
+      name !== undefined && field("What", what, "A match, a module such as decoder/mid_block, or a node."),
+      field("Folder", path, `A new or empty one, relative to ${folder}`),
+    ],
+    verb: "Extract",
+    submit: () => kernel.command("extract", { what: what.value, folder: path.value }),
   });
 }
 
@@ -34,7 +51,6 @@ export async function loadDialog(kernel, root) {
     title: "Load decisions",
     fields: [field("File", path, `Relative to ${folder}. The file's target, opset and shapes come with it.`)],
     verb: "Load",
-    confirmingVerb: "Replace mine",
     submit: (isConfirmed) => kernel.command("load_decisions", { path: path.value, is_confirmed: isConfirmed }),
   });
 }

@@ -28,6 +28,7 @@ export async function inputsDialog(kernel, root) {
   /** @param {keyof InputFields} name @param {string} placeholder */
   const input = (name, placeholder) => h("input", { value: values[name], placeholder, spellcheck: "false" });
   const inputs = input("inputs", "generated; or a file such as sample.npz");
+  const expected = input("expected", "none; or a file such as torch.npz");
   const dims = input("dims", "such as past=128, batch=2");
   const seed = input("seed", "0");
   const tolerance = input("tolerance", "by precision, such as 1e-4 for float32");
@@ -35,6 +36,7 @@ export async function inputsDialog(kernel, root) {
   const submit = () =>
     kernel.command("set_inputs", {
       inputs: inputs.value,
+      expected: expected.value,
       dims: dims.value,
       seed: seed.value,
       tolerance: tolerance.value,
@@ -44,6 +46,7 @@ export async function inputsDialog(kernel, root) {
   const fields = [
     h("p.small", {}, `The model takes ${declared.slice(0, 4).join("; ") || "no inputs"}${further}.`),
     field("Inputs", inputs, `A path is relative to ${folder}`),
+    field("Expected", expected, "For the check: tensors saved for these inputs, by tensor name or module path."),
     field("Sizes", dims, "For the dynamic axes of generated inputs."),
     field("Seed", seed),
     field("Tolerance", tolerance),

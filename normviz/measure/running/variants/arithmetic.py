@@ -26,8 +26,6 @@ class Arithmetic:
     """The type in which narrower floats are computed. With 0, each is computed as declared."""
     kept: Collection[Node] = frozenset()
     """Nodes between which nothing is rounded, as if a converter had left them in float32."""
-    is_on_cuda: bool = False
-    """Whether the ops that only the CUDA provider has run as they are. Otherwise they are spelt out."""
 
     def type_for(self, op: str, declared: int) -> int:
         """The type in which this op is given, and gives, a tensor."""
@@ -38,8 +36,6 @@ class Arithmetic:
 
 AS_DECLARED = Arithmetic()
 """ONNX Runtime's CPU provider then computes float16 in float32, and does not round between nodes."""
-
-ON_CUDA = Arithmetic(is_on_cuda=True)
 
 TRUE_ROUNDING = Arithmetic({_HALF: _HALF, _BRAIN: _BRAIN}, _SINGLE)
 """As on a 16-bit device: each op computes in float32, and its result is rounded, and may overflow."""

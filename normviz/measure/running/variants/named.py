@@ -5,14 +5,14 @@ from collections.abc import Iterable
 import onnx
 
 from normviz.graph.index import Node
+from normviz.measure.running.run import Run
 from normviz.measure.running.subject import Subject
-from normviz.measure.running.variants.arithmetic import Arithmetic
 from normviz.measure.running.variants.variant import Variant
 
 
 class Named(Variant):
-    def __init__(self, subject: Subject, arithmetic: Arithmetic) -> None:
-        super().__init__(subject, arithmetic)
+    def __init__(self, subject: Subject, run: Run) -> None:
+        super().__init__(subject, run)
         self.origins: dict[str, Node] = {}
 
     def on_node(self, node: Node, written: Iterable[onnx.NodeProto]) -> None:

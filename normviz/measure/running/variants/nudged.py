@@ -8,9 +8,9 @@ from onnx import TensorProto
 from normviz.graph.facts import FLOATS
 from normviz.graph.liveness import Tensor as Place
 from normviz.graph.writer import Tensor, Writer
+from normviz.measure.running.run import Run
 from normviz.measure.running.runtime import Feeds
 from normviz.measure.running.subject import Subject
-from normviz.measure.running.variants.arithmetic import Arithmetic
 from normviz.measure.running.variants.steered import Steered
 
 _SIZE, _FREQUENCY = "normviz size", "normviz frequency"
@@ -19,8 +19,8 @@ _SIZE, _FREQUENCY = "normviz size", "normviz frequency"
 class Nudged(Steered):
     """Each such `x` becomes x·(1 + size·sin(frequency·x)): noise that needs no random op, and so no opset."""
 
-    def __init__(self, subject: Subject, arithmetic: Arithmetic, chain_ends: Collection[Place]) -> None:
-        super().__init__(subject, arithmetic)
+    def __init__(self, subject: Subject, run: Run, chain_ends: Collection[Place]) -> None:
+        super().__init__(subject, run)
         self._chain_ends = chain_ends
         self._size, self._frequency = (self.add_setting(*each) for each in self.settings(0, 0).items())
 

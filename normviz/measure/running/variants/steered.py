@@ -7,17 +7,17 @@ import onnx
 
 from normviz.graph.index import Node
 from normviz.graph.writer import Writer
+from normviz.measure.running.run import Run
 from normviz.measure.running.runtime import Feeds
 from normviz.measure.running.subject import Subject
-from normviz.measure.running.variants.arithmetic import Arithmetic
 from normviz.measure.running.variants.variant import Variant
 
 
 class Steered(Variant):
     """Each condition becomes (condition xor switch). Without `flipping`, that is the condition."""
 
-    def __init__(self, subject: Subject, arithmetic: Arithmetic) -> None:
-        super().__init__(subject, arithmetic)
+    def __init__(self, subject: Subject, run: Run) -> None:
+        super().__init__(subject, run)
         self._switches = {node: self.add_setting(_switch(k), np.array(False)) for k, node in enumerate(subject.forks)}
 
     @staticmethod

@@ -2,7 +2,9 @@
 
 import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -14,15 +16,27 @@ from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import Tensor as Place
 from normviz.graph.liveness import needed_for
 from normviz.graph.writer import Tensor, Writer
+from normviz.measure.running.run import Run
 from normviz.measure.running.subject import Subject
-from normviz.measure.running.variants.arithmetic import TRUE_ROUNDING, Arithmetic
-from normviz.providers.cuda_ops import is_cuda_only, spelt_out
+from normviz.measure.running.variants.arithmetic import TRUE_ROUNDING
+from normviz.providers.catalogue import has_kernels_of
 from normviz.providers.definitions import Operand, definition_of
+from normviz.providers.own_ops import spelt_out
 
 _FIX_THEIR_TYPES = ("Sequence", "Optional", "Constant", "EyeLike", "BitCast", "Window", "MelWeight", "ai.onnx.ml")
 """Parts of the names of ops whose result cannot be widened by widening their inputs."""
 
 _TAKE_SCALES = ("Resize", "Upsample")
+
+
+class Piece(NamedTuple):
+    """The part of a model that lies between some tensors and others."""
+
+    model: onnx.ModelProto
+    inputs: list[str]
+    """Those of the given tensors that it reads."""
+    outputs: list[str]
+    """Its name for each tensor that was asked for."""
 
 
 class Variant:
@@ -33,18 +47,22 @@ class Variant:
     and bfloat16 goes in and out as float32, since NumPy has no such type.
     """
 
-    def __init__(self, subject: Subject, arithmetic: Arithmetic) -> None:
-        self.subject, self.arithmetic = subject, arithmetic
+    def __init__(self, subject: Subject, run: Run) -> None:
+        self.subject, self.arithmetic, self._provider = subject, run.arithmetic, run.provider
         self._model = onnx.ModelProto(ir_version=max(subject.model.proto.ir_version, 4))
-        self._tensors: dict[Place, Tensor] = {}
+        self.tensors: dict[Place, Tensor] = {}
         self._settings: list[TensorProto] = []
         self._node_names: set[str] = set()
+        self._given: set[str] = set()
         self.main = Writer(self._model.graph, subject.main.opset, (f"normviz {k}" for k in itertools.count()))
 
     def whole(self) -> onnx.ModelProto:
         """With the model's outputs."""
         main = self.subject.main
-        self._copy_main(main.nodes)
+        self._begin(main.nodes, main.initializers)
+        for value in self.subject.model.proto.graph.input:
+            self._copy_input(value)
+        self._copy_nodes(main.nodes)
         for value in self.subject.model.proto.graph.output:
             if value.name in main.producers:
                 self.add_output(value.name, self._leaving(value.name))
@@ -53,12 +71,27 @@ class Variant:
         self.finish()
         return self._model
 
-    def up_to(self, outputs: Mapping[str, Place]) -> onnx.ModelProto:
-        """With these tensors as its outputs, and no more nodes than they need. None may lie in a nested graph."""
-        self._copy_main(needed_for(self.subject.main, [_seen_from_main(*place) for place in outputs.values()]))
-        for name, place in outputs.items():
-            self.add_output(name, self.operand(self.main, None, *place, self._width_of(*place)))
-        return self._model
+    def piece(self, wanted: Collection[Place], given: Mapping[str, Array]) -> Piece:
+        """With no more nodes than the wanted tensors need, of which none may lie in a nested graph.
+
+        Each given tensor of the main graph is an input, in the place of whatever gives it in the model.
+        """
+        main, ends = self.subject.main, [_seen_from_main(*place) for place in wanted]
+        nodes = needed_for(main, ends, given.__contains__)
+        read = dict.fromkeys([*(name for node in nodes for name in node.reads), *ends])
+        inputs = [name for name in read if name in given]
+        self._begin(nodes, [name for name in read if name not in given])
+        self._given = set(inputs)
+        for name in (name for name in inputs if name not in main.required):
+            self._add_given(name, given[name])
+        for value in self.subject.model.proto.graph.input:
+            if value.name in read and (value.name in main.required or value.name not in given):
+                self._copy_input(value)
+        self._copy_nodes(nodes)
+        self.finish()
+        outputs = [self._handed_out(*place).name for place in wanted]
+        self._model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(outputs))
+        return Piece(self._model, inputs, outputs)
 
     # For subclasses to override
 
@@ -76,12 +109,12 @@ class Variant:
         writer.graph.node.append(copy)
 
     def finish(self) -> None:
-        """Called once the whole model is written."""
+        """Called once all nodes are written."""
 
     # For subclasses to use
 
     def tensor(self, scope: Scope, name: str) -> Tensor:
-        return self._tensors[scope.home(name), name]
+        return self.tensors[scope.home(name), name]
 
     def operand(self, writer: Writer, reader: Node | None, scope: Scope, name: str, dtype: int) -> Tensor:
         """A tensor as `reader` gets it: rounded if the arithmetic says so, and then in this type."""
@@ -106,29 +139,45 @@ class Variant:
             self._model.graph.node.append(onnx.helper.make_node("Identity", [tensor.name], [name]))
         self._model.graph.output.add(name=name)
 
-    def _copy_main(self, nodes: Iterable[Node]) -> None:
-        main, original, graph = self.subject.main, self.subject.model.proto, self._model.graph
+    def _begin(self, nodes: Iterable[Node], weights: Iterable[str]) -> None:
+        """Write all but the nodes and the inputs. Of the main graph's initializers, only those among `weights`."""
+        main, graph = self.subject.main, self._model.graph
         graph.name = "variant"
-        self._model.functions.extend(original.functions)
-        opsets = {domain: version for node in main.walk() for domain, version in node.scope.opsets.items()}
+        self._model.functions.extend(self.subject.model.proto.functions)
+        inner = (each for node in nodes for scope in node.inner for each in scope.walk())
+        opsets = {domain: version for node in inner for domain, version in node.scope.opsets.items()}
         self._model.opset_import.extend(onnx.helper.make_opsetid(*each) for each in {**opsets, **main.opsets}.items())
-        self._copy_weights(self.main, main)
-        for value in original.graph.input:
-            if value.name not in main.initializers or original.ir_version >= 4:
-                graph.input.append(value)
-            if value.name not in main.initializers:
-                declared = graph.input[-1].type.tensor_type
-                if declared.elem_type == TensorProto.BFLOAT16:
-                    declared.elem_type = TensorProto.FLOAT
-                self._define(self.main, main, value.name, Tensor(value.name, declared.elem_type))
+        self._copy_weights(self.main, main, weights)
         for setting in self._settings:
             graph.initializer.append(setting)
             graph.input.append(onnx.helper.make_tensor_value_info(setting.name, setting.data_type, ()))
+
+    def _copy_input(self, value: onnx.ValueInfoProto) -> None:
+        main, inputs = self.subject.main, self._model.graph.input
+        if value.name not in main.initializers or self.subject.model.proto.ir_version >= 4:
+            inputs.append(value)
+        if value.name not in main.initializers:
+            declared = inputs[-1].type.tensor_type
+            if declared.elem_type == TensorProto.BFLOAT16:
+                declared.elem_type = TensorProto.FLOAT
+            self._define(self.main, main, value.name, Tensor(value.name, declared.elem_type))
+
+    def _add_given(self, name: str, array: Array) -> None:
+        main, fact = self.subject.main, self.subject.main.fact(name)
+        is_widened = fact.dtype == TensorProto.BFLOAT16 or (self.arithmetic.width and FLOATS.get(fact.dtype) == 16)
+        self._model.graph.input.append(
+            replace(fact, dtype=TensorProto.FLOAT if is_widened else fact.dtype).declaration_like(name, array)
+        )
+        dtype = self._model.graph.input[-1].type.tensor_type.elem_type
+        self._define(self.main, main, name, Tensor(name, dtype, main.producers.get(name)))
+
+    def _copy_nodes(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             self._copy_node(self.main, node)
 
-    def _copy_weights(self, writer: Writer, scope: Scope) -> None:
-        writer.graph.initializer.extend(scope.initializers.values())
+    def _copy_weights(self, writer: Writer, scope: Scope, names: Iterable[str]) -> None:
+        stored = [scope.initializers[name] for name in names if name in scope.initializers]
+        writer.graph.initializer.extend(stored)
         writer.graph.sparse_initializer.extend(scope.sparse.values())
         for weight in (*writer.graph.initializer, *(each.values for each in writer.graph.sparse_initializer)):
             name = weight.name
@@ -142,7 +191,7 @@ class Variant:
             self._inline(writer, node, node.callee)
         elif (define := definition_of(node)) and self._spells_out(node):
             self._spell_out(writer, node, lambda *arguments: [define(*arguments)])
-        elif is_cuda_only(node) and not self.arithmetic.is_on_cuda:
+        elif (owner := self.subject.owners.get(node)) and not has_kernels_of(self._provider, owner):
             self._spell_out(writer, node, spelt_out)
         else:
             self._write(writer, node)
@@ -168,7 +217,7 @@ class Variant:
 
     def _write(self, writer: Writer, node: Node) -> None:
         scope, copy, types = node.scope, node.resolved(), self._types(node)
-        copy.name = "" if copy.name in self._node_names else copy.name
+        copy.name = "" if node.name in self._node_names else node.name
         self._node_names.add(copy.name)
         copy.input[:] = [name and self.operand(writer, node, scope, name, types[name]).name for name in node.inputs]
         copy.output[:] = [name and self._name_for(scope, name) for name in node.outputs]
@@ -202,18 +251,18 @@ class Variant:
     def _inline(self, writer: Writer, call: Node, function: Scope) -> None:
         for name, argument in zip(function.inputs, call.inputs, strict=False):
             if argument:
-                self._tensors[function, name] = self.tensor(call.scope, argument)
+                self.tensors[function, name] = self.tensor(call.scope, argument)
         for node in function.nodes:
             self._copy_node(writer, node)
         for name, result in zip(call.outputs, function.outputs, strict=False):
-            self._tensors[call.scope, name] = self.tensor(function, result)
+            self.tensors.setdefault((call.scope, name), self.tensor(function, result))
 
     def _copy_body(self, body: Scope, graph: onnx.GraphProto) -> Writer:
         """What enters and leaves a body has its declared type."""
         for field in ("node", "initializer", "sparse_initializer", "value_info"):
             graph.ClearField(field)
         writer = Writer(graph, self.main.opset, self.main.names)
-        self._copy_weights(writer, body)
+        self._copy_weights(writer, body, body.initializers)
         for value in graph.input:
             name, value.name = value.name, next(writer.names)
             self._define(writer, body, name, Tensor(value.name, body.fact(name).dtype, body.owner))
@@ -226,17 +275,25 @@ class Variant:
         return writer
 
     def _define(self, writer: Writer, scope: Scope, name: str, tensor: Tensor) -> None:
-        self._tensors[scope, name] = self.on_tensor(writer, (scope, name), tensor)
+        if (scope, name) not in self.tensors:  # A node with several results may run although one of them is given.
+            self.tensors[scope, name] = self.on_tensor(writer, (scope, name), tensor)
 
     def _name_for(self, scope: Scope, name: str) -> str:
-        """An output that is no float is never cast, and so can keep its name."""
-        is_final = scope is self.subject.main and name in scope.returned and scope.fact(name).dtype not in FLOATS
-        return name if is_final else next(self.main.names)
+        """A tensor of the main graph keeps its name, unless that is needed for a float that leaves after a cast."""
+        is_taken = name in self._given or (name in scope.returned and scope.fact(name).dtype in FLOATS)
+        return name if scope is self.subject.main and not is_taken else next(self.main.names)
 
     def _leaving(self, name: str) -> Tensor:
         main = self.subject.main
         last = self.tensor(main, name).source
         return self.operand(self.main, last, main, name, self._width_of(main, name))
+
+    def _handed_out(self, scope: Scope, name: str) -> Tensor:
+        """A tensor as its readers get it, which is rounded unless they are all kept in float32."""
+        source, readers = self.tensor(scope, name).source, scope.readers.get(name, ())
+        reader = source if all(each in self.arithmetic.kept for each in readers) else None
+        tensor = self.operand(self.main, reader, scope, name, self._width_of(scope, name))
+        return tensor if source else self.main.node("Identity", tensor)
 
     def _width_of(self, scope: Scope, name: str) -> int:
         """In which to hand out a tensor so that nothing is lost."""

@@ -18,14 +18,15 @@ from normviz.graph.facts import FLOATS
 from normviz.graph.index import Node
 from normviz.graph.liveness import Tensor as Place
 from normviz.graph.writer import Tensor, Writer
+from normviz.measure.running.run import Run
 from normviz.measure.running.subject import Subject
-from normviz.measure.running.variants.arithmetic import Arithmetic
-from normviz.measure.running.variants.variant import Variant, is_stored
+from normviz.measure.running.variants.steered import Steered
+from normviz.measure.running.variants.variant import is_stored
 
 TABLE = "normviz ranges"
-"""The further output. It has a row for each tensor: its maximum, minus its minimum, and 1 if it holds a NaN."""
+"""The further output. A tensor's row has its maximum, minus its minimum, 1 if it holds a NaN, and its size."""
 
-_COLUMNS = 3
+_COLUMNS = 4
 _FLOAT = TensorProto.FLOAT
 
 
@@ -39,6 +40,8 @@ class Range:
     low: float
     high: float
     has_nan: bool
+    size: float
+    """The most elements that it had."""
     is_output: bool
     operands: list["Range"] = field(default_factory=list)
     """The float tensors that it was computed from."""
@@ -46,7 +49,13 @@ class Range:
     @property
     def is_reached(self) -> bool:
         """False for an empty tensor, and in a branch that was not taken."""
-        return self.has_nan or self.low <= self.high
+        return self.size > 0
+
+    @property
+    def dtype(self) -> int:
+        """As the model declares it."""
+        scope, name = self.place
+        return scope.fact(name).dtype
 
     @property
     def is_fixed(self) -> bool:
@@ -77,15 +86,15 @@ class Range:
         return max(-self.low, self.high, 0)
 
 
-class Watched(Variant):
+class Watched(Steered):
     """The rows of several runs, or of a loop's iterations, combine by their maximum."""
 
-    def __init__(self, subject: Subject, arithmetic: Arithmetic) -> None:
-        super().__init__(subject, arithmetic)
+    def __init__(self, subject: Subject, run: Run) -> None:
+        super().__init__(subject, run)
         self._watched: dict[str, tuple[Place, Node | None]] = {}
         """By name in the variant, in graph order."""
         self._own: dict[Writer, dict[str, list[Tensor]]] = defaultdict(dict)
-        """For each graph, the maximum, minimum and sum of magnitudes of its own tensors."""
+        """For each graph, the maximum, minimum, sum of magnitudes and shape of its own tensors."""
         self._nested: dict[Writer, list[tuple[list[str], Tensor]]] = defaultdict(list)
         """For each graph, the tables that come out of its bodies, with the names of their rows."""
         self._rows: list[str] = []
@@ -98,15 +107,16 @@ class Watched(Variant):
         found: dict[str, Range] = {}
         for name, (place, node) in self._watched.items():
             if name in rows:
-                high, minus_low, nan = rows[name]
-                found[name] = Range(place, node, -minus_low, high, nan > 0, name in outputs)
+                high, minus_low, nan, size = rows[name]
+                found[name] = Range(place, node, -minus_low, high, nan > 0, size, name in outputs)
                 found[name].operands = [found[each] for each in self._operands(node) if each in found]
         return {each.place: each for each in found.values() if each.is_reached}
 
     def on_tensor(self, writer: Writer, place: Place, tensor: Tensor) -> Tensor:
         if tensor.dtype in FLOATS:
             column = writer.reshape(writer.cast(tensor, _FLOAT), (-1, 1))
-            self._own[writer][tensor.name] = [writer.node(op, column) for op in ("ReduceMax", "ReduceMin", "ReduceL1")]
+            figures = [writer.node(op, column) for op in ("ReduceMax", "ReduceMin", "ReduceL1")]
+            self._own[writer][tensor.name] = [*figures, writer.node("Shape", column, dtype=TensorProto.INT64)]
             self._watched[tensor.name] = place, tensor.source
         return tensor
 
@@ -141,11 +151,13 @@ class Watched(Variant):
         """It begins with a blank row, so that it is never empty."""
         parts = [([""], _blank(writer, 1)), *self._nested[writer]]
         if own := self._own[writer]:
-            highs, lows, sums = (writer.node("Concat", *each, axis=0) for each in zip(*own.values(), strict=True))
+            columns = zip(*own.values(), strict=True)
+            highs, lows, sums, shapes = (writer.node("Concat", *each, axis=0) for each in columns)
+            sizes = writer.reduce("ReduceProd", writer.reshape(writer.cast(shapes, _FLOAT), (-1, 2)), [1])
             # A maximum may pass over a NaN, but a sum of magnitudes cannot.
             is_number = writer.node("Greater", sums, writer.constant(-1, _FLOAT), dtype=TensorProto.BOOL)
             nans = writer.cast(writer.node("Not", is_number), _FLOAT)
-            parts.append((list(own), writer.node("Concat", highs, writer.node("Neg", lows), nans, axis=1)))
+            parts.append((list(own), writer.node("Concat", highs, writer.node("Neg", lows), nans, sizes, axis=1)))
         table = writer.node("Concat", *(table for _, table in parts), axis=0)
         return [name for names, _ in parts for name in names], table
 

@@ -9,16 +9,17 @@ from onnx import TensorProto
 from normviz.graph.facts import widened
 from normviz.graph.index import Node
 from normviz.graph.writer import Tensor, Writer
+from normviz.providers.catalogue import CUDA
 from normviz.providers.definitions import Operand, affine, standardized
 from normviz.recognize.convs import NHWC_CONV
 
 _GROUP_NORMS = ("com.microsoft::GroupNorm", "com.microsoft::SkipGroupNorm")
 
 
-def is_cuda_only(node: Node) -> bool:
-    """Of those that can be spelt out."""
+def owner_of(node: Node) -> str | None:
+    """The only provider that runs the node, if it is one of those that can be spelt out for the others."""
     is_known = node.fact(1).rank if node.op == NHWC_CONV else node.op in _GROUP_NORMS and "groups" in node.attributes
-    return bool(is_known and node.fact(0).dtype and node.input(1))
+    return CUDA if is_known and node.fact(0).dtype and node.input(1) else None
 
 
 def spelt_out(writer: Writer, node: Node, x: Tensor, operand: Operand) -> list[Tensor]:

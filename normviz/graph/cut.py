@@ -1,0 +1,50 @@
+"""Some nodes of a model's main graph as a model of their own, with their names, weights and functions."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+import onnx
+
+from normviz.files.weights import Array
+from normviz.graph.index import Node, Scope
+from normviz.graph.liveness import needed_for
+
+
+def inputs_of(main: Scope, nodes: Collection[Node]) -> list[str]:
+    """What they read from elsewhere that depends on the model's inputs. What follows from weights goes with them."""
+    varying = set(main.required)
+    for node in main.nodes:
+        if node.is_random or not varying.isdisjoint(node.reads):
+            varying.update(node.outputs)
+    own = {name for node in nodes for name in node.outputs}
+    return list(dict.fromkeys(name for node in nodes for name in node.reads if name in varying and name not in own))
+
+
+def cut(
+    model: onnx.ModelProto, main: Scope, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
+) -> onnx.ModelProto:
+    """The nodes between these tensors, whose arrays give the shapes that are not known."""
+    nodes = needed_for(main, outputs, inputs.__contains__)
+    read = {name for node in nodes for name in node.reads} - inputs.keys()
+    written = {name for node in nodes for name in node.outputs} - outputs.keys()
+    graph = onnx.helper.make_graph(
+        [node.proto for node in nodes],
+        model.graph.name or "extract",
+        [main.fact(name).declaration_like(name, array) for name, array in inputs.items()],
+        [main.fact(name).declaration_like(name, array) for name, array in outputs.items()],
+        [tensor for name, tensor in main.initializers.items() if name in read],
+        value_info=[value for value in model.graph.value_info if value.name in written],
+        sparse_initializer=[tensor for name, tensor in main.sparse.items() if name in read],
+    )
+    called = {node.function for node in _with_inner(nodes)}
+    functions = [function for key, function in main.functions.items() if key in called]
+    return onnx.helper.make_model(
+        graph,
+        opset_imports=model.opset_import,
+        functions=functions,
+        ir_version=max(model.ir_version, 4),
+        producer_name="normviz",
+    )
+
+
+def _with_inner(nodes: Iterable[Node]) -> list[Node]:
+    return [each for node in nodes for each in (node, *(inner for scope in node.inner for inner in scope.walk()))]

@@ -1,0 +1,214 @@
+"""Hold each way of running a model against the unoptimized CPU, and that against the tensors that the user expects."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from numpy.typing import ArrayLike
+
+from normviz.errors import NormvizError
+from normviz.forms.form import Form
+from normviz.forms.rewriter import Rewriter
+from normviz.measure.checking import expected as saved
+from normviz.measure.checking.cures import Cures
+from normviz.measure.checking.record import CheckedRun, CheckOrigin, CheckRecord
+from normviz.measure.comparing.evidence import Outcome, Output
+from normviz.measure.comparing.folds import folded
+from normviz.measure.comparing.judging import NUDGES, Question
+from normviz.measure.comparing.outputs import Outputs
+from normviz.measure.comparing.rounding import Rounding
+from normviz.measure.inputs.given import named_arrays
+from normviz.measure.inputs.samples import Sample, Trial, sampler_for
+from normviz.measure.inputs.variations import USUAL
+from normviz.measure.locating.links import Links, own_links
+from normviz.measure.locating.locator import Locator, Parting, inherited_errors
+from normviz.measure.locating.matches import Matches, Offers
+from normviz.measure.locating.substitution import Recorded
+from normviz.measure.options import Inputs, Options
+from normviz.measure.precision import coarsest
+from normviz.measure.running import starting
+from normviz.measure.running.model_run import ModelRun
+from normviz.measure.running.run import IN_FLOAT32, Run
+from normviz.measure.running.runtime import Feeds, RunError, Runtime
+from normviz.measure.running.subject import Subject
+from normviz.providers import catalogue
+from normviz.providers.catalogue import CPU, label
+
+
+class Checker:
+    """For the model with the accepted forms."""
+
+    def __init__(
+        self, runtime: Runtime, rewriter: Rewriter, accepted: Mapping[str, Form], offers: Offers, options: Options
+    ) -> None:
+        self._runtime, self._options = runtime, options
+        model = folded(rewriter, accepted.values(), Subject(rewriter.model, rewriter.main))
+        self._matches = Matches(rewriter, model.main, accepted, offers)
+        self._cures = Cures(rewriter, self._matches)
+        self._ends = {(nodes[-1].scope, nodes[-1].output) for nodes in self._matches.nodes.values()}
+        self._reference = ModelRun(runtime, model, IN_FLOAT32 if model.has_16_bits else Run())
+        self._sampler = sampler_for(runtime, model, options)
+        self._notes: list[str] = []
+        self._doubts: list[str] = []
+
+    def check(self, subject: str, expected: Inputs | None) -> CheckRecord:
+        providers, main = starting.chosen_providers(self._options, self._runtime), self._reference.main
+        recorded = named_arrays(expected, "output", main.outputs)
+        if recorded and not self._sampler.is_given:
+            names = ", ".join(map(repr, main.required))
+            raise NormvizError(
+                f"Expected tensors belong to inputs. Give all of those too ({names}), with inputs= or --inputs."
+            )
+        self._runtime.job.progress("Running the model on the CPU")
+        with self._reference.session() as session:
+            trials = self._sampler.trials(session.run, [each for each in USUAL if not each.is_unusual])
+        outputs = self._outputs_of(self._reference, trials)
+        runs = [self._against_expected(trials, recorded)] if recorded else []
+        runs += [run for provider in providers for run in self._on(provider, trials, outputs)]
+        if self._reference.subject.forks:
+            self._notes.append("Only the branches that these inputs take ran.")
+        record = CheckRecord(
+            subject,
+            tuple(runs),
+            self._options.tolerance_for(outputs.precision),
+            dict(trials[0][0].inputs),
+            tuple(sample.name for sample, _ in trials),
+            self._runtime.about["version"],
+            (*starting.environment_notes(self._runtime), *self._sampler.notes, *self._notes),
+            tuple(self._doubts),
+        )
+        return self._with_gaps(record, trials[0][0].feeds, outputs.precision) if self._options.drift else record
+
+    def _outputs_of(self, model: ModelRun, trials: Sequence[Trial]) -> Outputs:
+        ends = {(model.main, name) for scope, name in self._ends if scope is self._reference.main}
+        rounding = Rounding(model, ends)
+        rounding.remember(trials)
+        return Outputs(model.main, model.main, rounding, self._options, Question.RUNS)
+
+    def _on(self, provider: str, trials: Sequence[Trial], outputs: Outputs) -> Iterator[CheckedRun]:
+        """If a provider is wrong with optimizations off, its default session needs no search of its own."""
+        subject, is_explained = self._reference.subject, False
+        if subject.lacks_kernels_on(provider):
+            owner = label(next(iter(subject.owners.values())))
+            self._notes.append(
+                f"Only {owner} runs some of the model's ops. On {label(provider)} plain ops stood in for them."
+            )
+        runs = [Run.exact(provider, subject), *([] if subject.lacks_kernels_on(provider) else [Run.default(provider)])]
+        for run in (run for run in runs if run != self._reference.run):
+            self._runtime.job.progress(f"Running the model on {run}")
+            found = CheckedRun(str(run), provider, run.is_optimized)
+            try:
+                found = self._judged(
+                    found, replace(self._reference, run=run), trials, outputs, is_explained=is_explained
+                )
+            except starting.UnavailableError as error:
+                yield CheckedRun(
+                    label(provider), provider, unavailable=str(error), is_named=bool(self._options.providers)
+                )
+                return
+            is_explained = found.verdict == "different" and not run.arithmetic.width
+            yield found
+
+    def _judged(
+        self, found: CheckedRun, model: ModelRun, trials: Sequence[Trial], outputs: Outputs, *, is_explained: bool
+    ) -> CheckedRun:
+        least = catalogue.provider(found.provider).default_precision if found.is_optimized else "float32"
+        try:
+            results = model.outputs(sample.feeds for sample, _ in trials)
+            found = replace(found, outputs=outputs.judge(trials, results, least))
+        except RunError as error:
+            found, results = replace(found, failure=str(error)), [{} for _ in trials]
+        apart = _apart(found.outputs)
+        if is_explained or not (apart or found.failure):
+            return found
+        number = _number_of(apart, [sample for sample, _ in trials])
+        (sample, right), precision = trials[number], coarsest([outputs.precision, least])
+        differing = {each.name: right[each.name] for each in apart if each.name in right} or right
+        tolerance = self._options.tolerance_for(precision)
+        parting = Parting(self._reference, model, sample.feeds, differing, results[number], precision, tolerance)
+        found = self._located(found, parting, own_links(model.main))
+
+        def is_wrong(other: ModelRun) -> bool:
+            judged = outputs.judge([trials[number]], other.outputs([sample.feeds]), least)
+            return any(each.outcome == Outcome.DIFFERENT for each in judged)
+
+        return self._cures.added_to(found, model, is_wrong, tolerance) if found.verdict == "different" else found
+
+    def _located(self, found: CheckedRun, parting: Parting, links: Links) -> CheckedRun:
+        is_coarse = parting.precision in ("float16", "bfloat16")
+        # The reference is of float32, so that a 16-bit run gets no excuse for rounding that a node magnifies.
+        nudge = NUDGES["float32" if self._reference.subject.has_16_bits else parting.precision]
+        locator = Locator(parting, links, nudge)
+        if origin := locator.origin(is_certain=found.verdict == "different"):
+            origin = replace(origin, match=self._matches.id_of(*origin.part.nodes))
+            return replace(found, origin=CheckOrigin(**vars(origin)))
+        return replace(found, is_right_by_nodes=locator.is_complete and not is_coarse and not found.is_against_expected)
+
+    def _against_expected(self, trials: Sequence[Trial], recorded: Sequence[Mapping[str, ArrayLike]]) -> CheckedRun:
+        if len(recorded) != len(trials):
+            raise NormvizError(f"There are {len(trials)} samples of inputs, and {len(recorded)} of expected tensors.")
+        self._runtime.job.progress("Comparing with the expected tensors")
+        samples, main = [sample for sample, _ in trials], self._reference.main
+        wanted = [
+            saved.resolve(each, self._reference, sample.feeds) for each, sample in zip(recorded, samples, strict=True)
+        ]
+        names = list(dict.fromkeys(name for each in wanted for name in each.arrays))
+        model = replace(self._reference, subject=saved.with_outputs(self._reference.subject, names))
+        results = model.outputs(sample.feeds for sample in samples)
+        judged = self._outputs_of(model, list(zip(samples, results, strict=True))).judge(
+            [(sample, each.arrays) for sample, each in zip(samples, wanted, strict=True)],
+            [{name: result[name] for name in each.arrays} for result, each in zip(results, wanted, strict=True)],
+            saved.precision_of(wanted),
+        )
+        last = saved.last_of(main, names)
+        deciding = tuple(each for each in judged if each.name in last)
+        found = CheckedRun("CPU against the expected tensors", CPU, is_against_expected=True, outputs=deciding)
+        self._remark_on(wanted, [each for each in judged if each.name not in last], found)
+        if not (apart := _apart(deciding)):
+            return found
+        number = _number_of(apart, samples)
+        arrays, precision = wanted[number].arrays, coarsest(each.precision for each in apart)
+        differing = {each.name: arrays[each.name] for each in apart if each.name in arrays}
+        tolerance = self._options.tolerance_for(precision)
+        parting = Parting(
+            Recorded(arrays), self._reference, samples[number].feeds, differing, results[number], precision, tolerance
+        )
+        return self._located(found, parting, {name: name for name in arrays})
+
+    def _remark_on(self, wanted: Sequence[saved.Expected], inner: Sequence[Output], found: CheckedRun) -> None:
+        if unknown := list(dict.fromkeys(key for each in wanted for key in each.unknown)):
+            names = f"'{unknown[0]}'{f' and {len(unknown) - 1:,} more' if unknown[1:] else ''}"
+            if all(name in wanted[0].arrays for name in self._reference.main.outputs):
+                self._notes.append(f"Not compared, since the model has no such tensor or module: {names}.")
+            else:
+                self._doubts.append(f"the model has no tensor or module {names}. Rename that, or leave it out")
+        if found.verdict == "same" and (differing := [each for each in inner if each.outcome == Outcome.DIFFERENT]):
+            key = next(each.keys[differing[0].name] for each in wanted if differing[0].name in each.keys)
+            self._doubts.append(
+                f"the outputs agree, but '{key}'{f' and {len(differing) - 1:,} more' if differing[1:] else ''} do not. "
+                "If the exporter has merged that layer with the next, as it does a Conv and a BatchNorm, leave it out"
+            )
+
+    def _with_gaps(self, record: CheckRecord, feeds: Feeds, precision: str) -> CheckRecord:
+        """Those of the provider that is furthest from the CPU. Handing out each tensor rules out a default session."""
+        runs = [run for run in record.runs if run.outputs and not run.is_optimized and not run.is_against_expected]
+        if not (worst := max(runs, key=lambda run: max(each.error for each in run.outputs), default=None)):
+            return record
+        self._runtime.job.progress(f"Measuring the gap at each tensor on {label(worst.provider)}")
+        model = replace(self._reference, run=Run.exact(worst.provider, self._reference.subject))
+        links = {name: name for name in own_links(model.main) if model.main.fact(name).is_data}
+        try:
+            gaps = inherited_errors(self._reference, model, links, feeds, precision)
+        except RunError as error:
+            return replace(record, notes=(*record.notes, f"The gap at each tensor could not be measured: {error}."))
+        return replace(record, gaps={name: each.error for name, each in gaps.items()}, gaps_on=worst.name)
+
+
+def _apart(outputs: Sequence[Output]) -> list[Output]:
+    """Those that differ, or else those that magnify rounding."""
+    differing = [each for each in outputs if each.outcome == Outcome.DIFFERENT]
+    return differing or [each for each in outputs if each.outcome == Outcome.MAGNIFIED]
+
+
+def _number_of(outputs: Sequence[Output], samples: Sequence[Sample]) -> int:
+    """The first sample on which any of the outputs was worst."""
+    return next((k for k, sample in enumerate(samples) if any(each.sample == sample.name for each in outputs)), 0)

@@ -1,0 +1,70 @@
+"""What makes a wrong run right: a pass of the optimizer that is switched off, or another form of a match."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from normviz.errors import NormvizError
+from normviz.forms.form import Form
+from normviz.forms.rewriter import Rewriter
+from normviz.measure.checking.optimizer import passes_to_blame
+from normviz.measure.checking.record import CheckedRun
+from normviz.measure.comparing.evidence import Outcome
+from normviz.measure.comparing.folds import folded
+from normviz.measure.locating.matches import Matches
+from normviz.measure.metrics import difference
+from normviz.measure.running.model_run import ModelRun
+from normviz.measure.running.runtime import RunError
+from normviz.measure.running.subject import Subject
+
+IsWrong = Callable[[ModelRun], bool]
+
+
+class Cures:
+    """Each is tried on the whole, untouched model."""
+
+    def __init__(self, rewriter: Rewriter, matches: Matches) -> None:
+        self._rewriter, self._matches = rewriter, matches
+
+    def added_to(self, found: CheckedRun, model: ModelRun, are_outputs_wrong: IsWrong, tolerance: float) -> CheckedRun:
+        """If the outputs magnify rounding they cannot tell, and the origin's own nodes are run in their place."""
+        origin, can_tell = (
+            found.origin,
+            found.failure or any(each.outcome == Outcome.DIFFERENT for each in found.outputs),
+        )
+
+        def is_wrong(other: ModelRun) -> bool:
+            with suppress(RunError):
+                if can_tell or not origin:
+                    return are_outputs_wrong(other)
+                actual = other.tensors([origin.tensor], origin.part.inputs)[origin.tensor]
+                return difference("", origin.part.expected[origin.tensor], actual).error > tolerance
+            return True
+
+        passes = passes_to_blame(model, is_wrong) if model.run.is_optimized else ()
+        if origin and origin.match and can_tell:
+            curing = (forms for forms in self._choices(origin.match) if self._cures(forms, model, is_wrong))
+            if forms := next(curing, None):
+                origin = replace(origin, form=forms[origin.match].name, cured_matches=tuple(forms))
+        return replace(found, passes=passes, origin=origin and replace(origin, passes=passes))
+
+    def _choices(self, key: str) -> Iterator[dict[str, Form]]:
+        """Each form for the match alone, and then for all that are like it, since they may all go wrong."""
+        if key not in (offers := self._matches.offers):
+            return
+        names = [form.name for form in offers[key].forms if form != self._matches.accepted.get(key) and not form.hazard]
+        for keys in dict.fromkeys([(key,), tuple(dict.fromkeys([key, *self._matches.like([key], accepted_too=True)]))]):
+            for name in names:
+                yield {each: form for each in keys for form in offers[each].forms if form.name == name}
+
+    def _cures(self, forms: dict[str, Form], model: ModelRun, is_wrong: IsWrong) -> bool:
+        model.runtime.job.progress(f"Trying the form '{next(iter(forms.values())).name}'")
+        chosen = list({**self._matches.accepted, **forms}.values())
+        removed = [node for form in chosen for node in form.nodes if form.may_overlap]
+        if len(set(removed)) < len(removed):
+            return False
+        try:
+            subject = folded(self._rewriter, chosen, Subject(self._rewriter.model, self._rewriter.main))
+        except NormvizError:  # The model cannot be written with this form.
+            return False
+        return not subject.lacks_kernels_on(model.run.provider) and not is_wrong(replace(model, subject=subject))

@@ -1,0 +1,55 @@
+"""Whether a change also holds as users run it: in a default session, with the runtime's optimizations on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from normviz.measure.comparing import interface
+from normviz.measure.comparing.evidence import DefaultSession, Outcome, Output
+from normviz.measure.running.model_run import ModelRun
+from normviz.measure.running.run import Run
+from normviz.measure.running.runtime import Feeds, RunError
+from normviz.providers.catalogue import label
+
+_SUSPICIOUS = (Outcome.DIFFERENT, Outcome.MAGNIFIED, Outcome.BROKEN)
+
+JudgeOutputs = Callable[[Sequence[Feeds], Sequence[Feeds]], tuple[Output, ...]]
+"""Holds the second results against the first. Both have one entry for each sample."""
+
+
+def in_default_sessions(
+    sides: tuple[ModelRun, ModelRun],
+    samples: Sequence[Feeds],
+    exact: tuple[Sequence[Feeds], Sequence[Feeds]],
+    judge: JudgeOutputs,
+) -> DefaultSession | None:
+    """`exact` has the results of both sides with optimizations off. None if the provider lacks the change's kernels.
+
+    A change whose default session gives what the original should give has passed. Only if it does not is the
+    original run in one too, to see whether the runtime does the same to that.
+    """
+    runtime, provider = sides[1].runtime, sides[1].run.provider
+    if sides[1].subject.lacks_kernels_on(provider):
+        return None
+    runtime.job.progress(f"Running a default session on {label(provider)}")
+    before, after = (replace(side, run=Run.default(provider)) for side in sides)
+    actual = _outputs_or_error(after, samples)
+    rounds_otherwise = any(side.run.arithmetic.width for side in sides)
+    found = () if isinstance(actual, RunError) else judge(exact[0], actual)
+    if found and not rounds_otherwise and all(each.outcome not in _SUSPICIOUS for each in found):
+        return DefaultSession(found)
+    is_runnable = before.subject.has_default_session_on(provider)
+    expected = _outputs_or_error(before, samples) if is_runnable else RunError("it needs stand-ins")
+    if isinstance(actual, RunError):
+        is_to_blame = not isinstance(expected, RunError) and not interface.is_conversion(before.main, after.main)
+        return DefaultSession((), str(actual), is_shared=isinstance(expected, RunError), is_to_blame=is_to_blame)
+    if isinstance(expected, RunError):
+        return DefaultSession(found)
+    spoilt = [each for each in judge(exact[1], actual) if each.outcome == Outcome.DIFFERENT]
+    return DefaultSession(judge(expected, actual), spoilt=max(spoilt, key=lambda each: each.error, default=None))
+
+
+def _outputs_or_error(model: ModelRun, samples: Sequence[Feeds]) -> list[Feeds] | RunError:
+    try:
+        return model.outputs(samples)
+    except RunError as error:
+        return error

@@ -1,0 +1,141 @@
+"""Compare a model with its folded self: as a whole, and each fold alone."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+from normviz.files.source import Model
+from normviz.forms.form import Form
+from normviz.forms.rewriter import Rewriter
+from normviz.measure.comparing.evidence import Evidence, OnProvider, Outcome
+from normviz.measure.comparing.form import FormMeter
+from normviz.measure.comparing.judging import NUDGES, Question
+from normviz.measure.comparing.pair import Pair
+from normviz.measure.locating.links import links_between
+from normviz.measure.locating.locator import Locator, Origin, inherited_errors
+from normviz.measure.locating.matches import Matches
+from normviz.measure.options import Options
+from normviz.measure.running.runtime import RunError, Runtime
+from normviz.measure.running.subject import Subject
+from normviz.providers.catalogue import label
+
+
+def compare_folded(
+    runtime: Runtime, subject: str, rewriter: Rewriter, forms: Mapping[str, Form], options: Options
+) -> Evidence:
+    """`forms` are the accepted ones, by the id of their match.
+
+    Each is checked alone too, since a wrong epsilon may not show on the inputs at hand, nor a branch be taken.
+    """
+    before = Subject(rewriter.model, rewriter.main)
+    after = folded(rewriter, forms.values(), before)
+    pair = Pair(runtime, before, after, rewriter.chains, options, Question.FOLDS if forms else Question.FILES)
+    found = _written_for(pair.compare(subject), forms.values())
+    if not forms:
+        itself = f"itself at opset {after.main.opset}" if after.main.opset != before.main.opset else "itself"
+        found = replace(found, notes=(*found.notes, f"No fold is accepted, so this is the model against {itself}."))
+    if any(result.failure for result in found.runs):
+        return found
+    found = replace(found, folds=tuple(_each_alone(rewriter, forms, pair, found)))
+    try:
+        found = _with_origin(found, _origin(rewriter, forms, pair, found))
+        return _with_drift(rewriter, forms, pair, found) if options.drift else found
+    except RunError as error:
+        doubt = f"the inner tensors could not be compared ({error})"
+        return (
+            replace(found, unreached=(doubt,))
+            if found.rests_on_folds
+            else replace(found, notes=(*found.notes, f"Note that {doubt}."))
+        )
+
+
+def compare_choices(
+    runtime: Runtime, rewriter: Rewriter, first: Collection[Form], second: Collection[Form], options: Options
+) -> Evidence:
+    """The model with some forms against that with others, by its outputs and its time alone."""
+    original = Subject(rewriter.model, rewriter.main)
+    before = folded(rewriter, first, original)
+    chains = (Rewriter(before.model) if first else rewriter).chains
+    pair = Pair(runtime, before, folded(rewriter, second, before), chains, options, Question.FOLDS)
+    return _written_for(pair.compare(rewriter.model.name), second)
+
+
+def folded(rewriter: Rewriter, forms: Collection[Form], original: Subject, *, keeps_outputs: bool = False) -> Subject:
+    if not forms and not rewriter.ceiling:
+        return original
+    model = Model(rewriter.skeleton(forms, keeps_outputs=keeps_outputs), rewriter.model.weights, rewriter.model.path)
+    return Subject(model, original=original)
+
+
+def _written_for(found: Evidence, forms: Collection[Form]) -> Evidence:
+    return replace(found, written_for=next((form.provider for form in forms if form.provider), found.written_for))
+
+
+def _each_alone(rewriter: Rewriter, forms: Mapping[str, Form], pair: Pair, whole: Evidence) -> Iterator[Evidence]:
+    """Where the outputs can tell, a fold of the main graph that cannot be cut out has run all the same."""
+    runtime, must_tell = pair.runtime, whole.rests_on_folds
+    options = replace(pair.options, speed=False, providers=[result.provider for result in whole.completed])
+    needs_all = options.is_chosen or any(form.finding.rule for form in forms.values())
+    telling = dict.fromkeys(map(pair.telling_sample, whole.completed))
+    samples = [each for each in pair.samples if each in telling or (needs_all and not each.is_unusual)]
+    are_all_real = must_tell or options.is_chosen or whole.verdict != "same"
+    real = [form for form in forms.values() if are_all_real or form.needs_real_activations]
+    meter, job = FormMeter(runtime, rewriter, options, real, samples), runtime.job
+    runtime.job = replace(job, progress=lambda step: None)
+    for number, (key, form) in enumerate(forms.items(), 1):
+        job.progress(f"Checking fold {number} of {len(forms)}")
+        has_run = form.finding.scope is rewriter.main and not must_tell
+        if has_run and form.trust == "approximate":  # It is known to differ on tiny inputs.
+            continue
+        try:
+            fold = meter.compare(f"{key} as {form.name}", form, extreme=False, default=not has_run)
+        except RunError as error:
+            fold = replace(whole, subject=f"{key} as {form.name}", runs=(), notes=(str(error),))
+        if not has_run or fold.verdict != "inconclusive" or fold.may_cancel:
+            yield replace(fold, match=key)
+    runtime.job = job
+
+
+def _origin(rewriter: Rewriter, forms: Mapping[str, Form], pair: Pair, found: Evidence) -> Origin | None:
+    """Where the outputs differ. If they magnify rounding, the nodes before that place can still show a fault."""
+    differing = [result for result in found.completed if result.verdict() == "different"]
+    if not differing and any(fold.verdict == "better" for fold in found.folds):  # That is reason enough to part.
+        return None
+    outcome = Outcome.DIFFERENT if differing else Outcome.MAGNIFIED
+    before, after = pair.before.main, pair.after.main
+    ends = [*before.outputs, *(name for form in forms.values() for name in (*form.data_inputs, *form.outputs))]
+    links = links_between(before, after, ((name, name) for name in ends))
+    for result in differing or found.completed:
+        if parting := pair.parting(result, outcome):
+            locator = Locator(parting, links, NUDGES[pair.precision])
+            if origin := locator.origin(is_certain=bool(differing)):
+                return replace(origin, match=Matches(rewriter, after, forms, {}).id_of(*origin.part.nodes))
+            if not differing and not locator.is_complete:
+                raise RunError("too many of them magnify rounding")
+    return None
+
+
+def _with_origin(found: Evidence, origin: Origin | None) -> Evidence:
+    """The fold that breaks the outputs does not pass, however near it is to its chain."""
+    folds = (replace(fold, origin=origin) if origin and fold.match == origin.match else fold for fold in found.folds)
+    return replace(found, origin=origin, folds=tuple(folds))
+
+
+def _with_drift(rewriter: Rewriter, forms: Mapping[str, Form], pair: Pair, found: Evidence) -> Evidence:
+    taps = {_result_of(form): key for key, form in forms.items() if form.finding.scope is rewriter.main}
+    changes_layout = any(form.changes_layout for form in forms.values())
+    tapped = folded(rewriter, forms.values(), pair.before, keeps_outputs=True) if changes_layout else pair.after
+
+    def with_drift(result: OnProvider) -> OnProvider:
+        pair.runtime.job.progress(f"Following the drift on {label(result.provider)}")
+        (before, after), feeds = pair.sides_on(result.provider), pair.telling_sample(result).feeds
+        errors = inherited_errors(
+            before, replace(after, subject=tapped), {name: name for name in taps}, feeds, pair.precision
+        )
+        return replace(result, drift=tuple(replace(each, name=taps[name]) for name, each in errors.items()))
+
+    return replace(found, runs=tuple(result if result.unavailable else with_drift(result) for result in found.runs))
+
+
+def _result_of(form: Form) -> str:
+    lesser = {form.meaning.total, *(statistic.name for statistic in form.meaning.statistics)}
+    return max(reversed(form.outputs), key=lambda name: name not in lesser)

@@ -1,0 +1,38 @@
+"""Which outputs are scores for classes or tokens, and how many of the top choices differ between two runs."""
+
+from dataclasses import replace
+
+from normviz.files.weights import Array
+from normviz.graph.constant_folding import CASTS, RESHAPES
+from normviz.graph.facts import FLOATS
+from normviz.graph.index import Scope
+from normviz.graph.liveness import needed_for
+from normviz.measure.comparing.evidence import Output
+
+_AFTER_A_HEAD = {*RESHAPES, *CASTS, "Add", "Softmax", "LogSoftmax", "DequantizeLinear", "QuantizeLinear"}
+_MAX_RANK = 3
+_MAX_AFTER_A_HEAD = 6
+
+
+def are_logits(main: Scope, name: str) -> bool:
+    """Whether an output is named so, or comes from a dense layer with nothing but a bias or a Softmax after it."""
+    if main.fact(name).dtype not in FLOATS:
+        return False
+    if "logit" in name.lower():
+        return True
+    tail = needed_for(main, [name], lambda each: main.producers[each].op not in _AFTER_A_HEAD)
+    sources = [source for node in tail for source in node.sources if source not in tail and not source.result.is_fixed]
+    heads = sources if tail else [main.producers.get(name)]
+    return (
+        len(heads) == 1
+        and len(tail) <= _MAX_AFTER_A_HEAD
+        and heads[0] is not None
+        and heads[0].op in ("Gemm", "MatMul")
+    )
+
+
+def with_top_choices(output: Output, before: Array | None, after: Array | None) -> Output:
+    if before is None or after is None or output.mismatch or not 0 < before.ndim <= _MAX_RANK or before.shape[-1] < 2:
+        return output
+    changed = before.argmax(axis=-1) != after.argmax(axis=-1)
+    return replace(output, choices=int(changed.size), changed_choices=int(changed.sum()))

@@ -1,0 +1,163 @@
+"""Make generated inputs reach what differs between two models, and say what they have missed.
+
+Two models can agree on random inputs although one has another row in its embedding table, clips at another bound,
+computes something else in a branch, or takes fewer sizes.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from normviz.align.regions import Change
+from normviz.files.weights import Array
+from normviz.graph.constant_folding import INEQUALITIES
+from normviz.graph.index import Node
+from normviz.measure.comparing import interface
+from normviz.measure.comparing.evidence import FAR
+from normviz.measure.comparing.pair import Pair
+from normviz.measure.inputs import variations
+from normviz.measure.inputs.boundaries import LARGE, boundaries, drawn_from
+from normviz.measure.inputs.tables import gaps_by_row, lookups, stored_table
+from normviz.measure.inputs.variations import Variation
+from normviz.measure.locating.links import Links
+from normviz.measure.locating.substitution import Isolated, Substitution
+from normviz.measure.options import TOLERANCES
+from normviz.measure.precision import coarsest, precisions
+from normviz.measure.running import ranges
+from normviz.measure.running.runtime import Feeds, RunError
+from normviz.providers.catalogue import CPU
+
+_WITH_BOUNDS = {
+    *("Clip", "Min", "Max", "Relu", "LeakyRelu", "PRelu", "ThresholdedRelu", "Shrink", "HardSigmoid", "HardSwish"),
+    *("Equal", *INEQUALITIES),
+}
+_MAX_ROWS = 32
+
+
+class _ChangedTable(NamedTuple):
+    before: Node
+    after: Node
+    rows: list[int]
+    """Those that are past the tolerance, the furthest first."""
+    gap: float
+    """Of the first of those."""
+
+
+class Reach:
+    """`links` has the tensors that enter and leave the regions."""
+
+    def __init__(self, pair: Pair, regions: Sequence[Change], links: Links) -> None:
+        self._pair, self._regions, self._links = pair, regions, links
+        self._tolerance = pair.options.tolerance_for(pair.precision)
+        own, other = (coarsest(["float32", *precisions(side.main).values()]) for side in (pair.before, pair.after))
+        self._keeps_range = TOLERANCES[other] <= TOLERANCES[own]
+        """False if the second model is converted or quantized, and so is not meant to take extreme values."""
+
+    def variations(self) -> list[Variation]:
+        if self._pair.sampler.is_given or not self._regions:
+            return []
+        rows = {table.before: table.rows for table in self._tables}
+        ids = {name: rows[node] for name, node, _ in lookups(self._pair.before.main) if node in rows}
+        numbers = boundaries(node for change in self._regions for node in (*change.before, *change.after))
+        extremes = variations.extremes(numbers) if self._keeps_range else []
+        return [*variations.OTHER_SIZES, *self._pair.sampler.holding("the rows that differ", ids), *extremes]
+
+    def notes(self) -> list[str]:
+        return [
+            f"Only that size was tried: {sentence}." for name, sentence in self._narrowed() if self._is_chosen(name)
+        ]
+
+    def misses(self) -> Iterator[str]:
+        """For models whose outputs agree. If the user has given all inputs, the question is about those alone."""
+        for name, sentence in self._narrowed():
+            if not self._is_chosen(name):
+                yield f"{sentence}. If that size is all that you need, give it with dims= or --dim, or give inputs"
+        if self._pair.sampler.is_given:
+            return
+        self._pair.runtime.job.progress("Checking that the inputs reach each change")
+        try:
+            yield from (*self._unread_rows(), *self._unreached_branches(), *self._unreached_bounds())
+        except RunError as error:
+            yield f"whether the inputs reach each change could not be checked ({error}). Give real inputs"
+
+    def _narrowed(self) -> Iterator[tuple[str, str]]:
+        for name, old, new in interface.narrowed_inputs(self._pair.before.main, self._pair.after.main):
+            yield name, f"the second model takes '{name}' only as {new}, and the first as {old}"
+
+    def _is_chosen(self, name: str) -> bool:
+        return self._pair.sampler.has_chosen_sizes_of(name)
+
+    @cached_property
+    def _tables(self) -> list[_ChangedTable]:
+        found, weights = [], [side.model.weights for side in (self._pair.before, self._pair.after)]
+        for each in (each for change in self._regions for each in change.alterations):
+            old, new = stored_table(each.before), stored_table(each.after)
+            if (each.what, each.position) == ("constant", 0) and old and new and old.dims == new.dims:
+                gaps = gaps_by_row(weights[0].row_blocks(old), weights[1].row_blocks(new))
+                if rows := [int(row) for row in np.argsort(-gaps)[:_MAX_ROWS] if gaps[row] > self._tolerance]:
+                    found.append(_ChangedTable(each.before, each.after, rows, float(gaps[rows[0]])))
+        return found
+
+    def _unread_rows(self) -> Iterator[str]:
+        """A table's worst row was read if what is taken from it differs about as much as that row does."""
+        sides = self._pair.sides_on(CPU)
+        for table in (table for table in self._tables if table.before.scope is sides[0].main):
+            taken = (
+                [
+                    side.tensors([node.output], sample.feeds)[node.output]
+                    for side, node in zip(sides, (table.before, table.after), strict=True)
+                ]
+                for sample in reversed(self._pair.samples)
+            )
+            if not any(_share(*each) >= table.gap / 2 for each in taken):
+                row = f"row {table.rows[0]:,} of '{table.before.input(0)}'"
+                yield f"{row} differs, and no generated input reads it. Give inputs that do"
+
+    def _unreached_branches(self) -> Iterator[str]:
+        pair = self._pair
+        changed = {node for change in self._regions for node in (*change.before, *change.after)}
+        for side in (side for side in pair.sides_on(CPU) if any(fork.inner for fork in side.subject.forks)):
+            samples = [sample.feeds for sample in (*pair.samples, *pair.forced)]
+            for node in ranges.unreached(side.subject, ranges.watch(side, samples)):
+                if node in changed and (owner := node.scope.owner):
+                    yield f"{node} has changed, in a branch of {owner} that never ran. Give inputs that take it"
+                    return
+
+    def _unreached_bounds(self) -> Iterator[str]:
+        """Each region that has a bound, and agrees on what reaches it, is fed large and boundary values directly."""
+        pair = self._pair
+        bounded = [
+            each
+            for each in self._regions
+            if any(node.op in _WITH_BOUNDS for node in (*each.before, *each.after) if node not in each.aside)
+        ]
+        if not bounded or not self._keeps_range:
+            return
+        runs = Substitution(
+            *pair.sides_on(CPU), self._links, pair.lightest.feeds, pair.after.main.outputs, pair.precision
+        )
+        for change in bounded:
+            steps = runs.steps_giving([name for _, (scope, name) in change.shared if scope is pair.after.main])
+            if steps and (part := runs.isolated(steps)).error <= self._tolerance:
+                numbers = boundaries([*change.before, *change.after])
+                if any(runs.error_on(part, inputs) > FAR * self._tolerance for inputs in _extremes(part, numbers)):
+                    where = next(node for node in (*change.after, *change.before) if node.op in _WITH_BOUNDS)
+                    yield (
+                        f"the models differ at {where} on large or boundary values, which no generated input brings "
+                        "there. If real ones cannot either, give those"
+                    )
+                    return
+
+
+def _share(old: Array, new: Array) -> float:
+    gap = abs(old.astype(np.float64) - new).max(initial=0)
+    return float(gap / (abs(old.astype(np.float64)).max(initial=0) or 1))
+
+
+def _extremes(part: Isolated, numbers: Sequence[float]) -> Iterator[Feeds]:
+    rng = np.random.default_rng(0)
+    floats = {name: array for name, array in part.inputs.items() if array.dtype.kind == "f" and array.size > 1}
+    yield {name: (LARGE * rng.standard_normal(each.shape)).astype(each.dtype) for name, each in floats.items()}
+    yield {name: drawn_from(numbers, each.shape, each.dtype, rng) for name, each in floats.items()}

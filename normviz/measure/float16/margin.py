@@ -1,0 +1,47 @@
+"""Widen a list of nodes to keep in float32, so that it also holds on inputs that the audit has not seen."""
+
+import re
+from collections.abc import Collection, Iterable
+
+from normviz.graph.facts import FLOATS
+from normviz.graph.index import Node, Scope
+from normviz.graph.naming import recorded_path
+from normviz.measure.float16.faults import Fault
+from normviz.measure.locating.matches import Matches
+
+MARGIN = 16
+"""A tensor is kept in float32 if it would overflow at this many times its size, as a square does at 4 times."""
+
+
+def with_margin(main: Scope, faults: Iterable[Fault], matches: Matches) -> frozenset[Node]:
+    """The nodes of these faults, the same nodes of the model's other layers, and all chains like theirs."""
+    nodes = {node for fault in faults for node in fault.nodes}
+    keys = matches.offered_among(nodes)
+    in_chains = {node for key in (*keys, *matches.like(keys)) for node in matches.nodes[key]}
+    roles = set(filter(None, map(_role, nodes)))
+    alike = (node for node in main.walk() if _role(node) in roles and _has_floats(node))
+    return frozenset({*nodes, *in_chains, *alike})
+
+
+def block_list(main: Scope, kept: Collection[Node]) -> list[str]:
+    """The names to give a converter, without the Casts that only hand on a kept float.
+
+    ONNX Runtime's converter puts Casts around each listed node and then merges neighbouring ones. It merges such a Cast
+    away with them, but if that is listed too, a Cast to float16 stays behind.
+    """
+
+    def hands_on(node: Node) -> bool:
+        is_between_floats = node.op == "Cast" and {node.fact(0).dtype, node.result.dtype} <= FLOATS.keys()
+        return is_between_floats and node.scope.home(node.inputs[0]).producers.get(node.inputs[0]) in kept
+
+    return list(dict.fromkeys(node.name for node in main.walk() if node in kept and not hands_on(node)))
+
+
+def _role(node: Node) -> tuple[str, str] | None:
+    """Its op and its module without the number of the layer. None outside numbered layers."""
+    module, layers = re.subn(r"\.\d+", "", "/".join(recorded_path(node)), count=1)
+    return (node.op, module) if layers else None
+
+
+def _has_floats(node: Node) -> bool:
+    return node.result.dtype in FLOATS

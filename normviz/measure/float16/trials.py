@@ -1,0 +1,80 @@
+"""A model's outputs in float32 on the audit's inputs, and the errors of other runs against those."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from normviz.graph.index import Node
+from normviz.measure.float16.record import TOLERANCE
+from normviz.measure.inputs.samples import Sample, Sampler, has_nan
+from normviz.measure.inputs.tables import telling_ids
+from normviz.measure.inputs.variations import LONG_SEQUENCES, SIZES_OF_1, USUAL
+from normviz.measure.locating.links import own_links
+from normviz.measure.locating.locator import Locator, Origin, Parting
+from normviz.measure.metrics import Difference, difference, mismatched
+from normviz.measure.running.model_run import ModelRun
+from normviz.measure.running.runtime import RunError
+
+_DRAWS = 8
+_NONE = Difference("", 0, 0, 0, (), 0)
+
+
+class Trials:
+    """`wide` is the model in float32, and `narrow` in float16."""
+
+    def __init__(self, wide: ModelRun, narrow: ModelRun, sampler: Sampler) -> None:
+        self._wide, self._narrow = wide, narrow
+        wide.runtime.job.progress("Running the model in float32")
+        ids = {} if sampler.is_given else telling_ids(wide.main, wide.subject.model.weights)
+        variations = [*USUAL, *sampler.holding("special tokens and extreme rows", ids), SIZES_OF_1, LONG_SEQUENCES]
+        if wide.subject.forks:  # One token may be all that reaches a decoder's branch, and is little to go by.
+            variations += [replace(SIZES_OF_1, name=f"{SIZES_OF_1.name} again", draw=k) for k in range(1, _DRAWS)]
+        with wide.session() as session:
+            trials = sampler.trials(session.run, variations)
+        # Generated inputs on which float32 gives NaN too are at fault themselves, if there are others.
+        usable = [trial for trial in trials if sampler.is_given or not has_nan(trial[1])]
+        self._expected = dict(usable or trials)
+        self.samples = list(self._expected)
+        self.has_nan = any(map(has_nan, self._expected.values()))
+        self._known: dict[frozenset[Node], tuple[Difference, Sample]] = {}
+
+    def keeping(self, nodes: Collection[Node]) -> ModelRun:
+        return replace(self._narrow, run=self._narrow.run.keeping(frozenset(nodes)))
+
+    def worst_keeping(self, nodes: Collection[Node]) -> tuple[Difference, Sample]:
+        if (kept := frozenset(nodes)) not in self._known:
+            self._known[kept] = self.worst(self.keeping(kept))
+        return self._known[kept]
+
+    def error_keeping(self, nodes: Collection[Node]) -> float:
+        return error_of(self.worst_keeping(nodes)[0])
+
+    def worst(self, model: ModelRun) -> tuple[Difference, Sample]:
+        """The output that is furthest off, and its sample. A run may fail, as when a size is worked out in float16."""
+        model.runtime.job.progress("Running the model in float16")
+        found = [(_NONE, self.samples[0])]
+        with model.session() as session:
+            for sample, expected in self._expected.items():
+                try:
+                    actual = session.run(sample.feeds)
+                except RunError as error:
+                    return mismatched(model.main.outputs[0], f"is never reached ({error})"), sample
+                gaps = (difference(name, array, actual.get(name), "float16") for name, array in expected.items())
+                found += [(gap, sample) for gap in gaps if not sample.is_unusual or gap.nans_after or gap.mismatch]
+        return max(found, key=lambda each: error_of(each[0]))
+
+    def origin(self, model: ModelRun, worst: tuple[Difference, Sample]) -> Origin | None:
+        """Where that run parts from float32. Rounding is no excuse here, since it is what an audit is about."""
+        name, feeds, expected = worst[0].name, worst[1].feeds, self._expected[worst[1]]
+        try:
+            (actual,) = model.outputs([feeds])
+            parting = Parting(self._wide, model, feeds, {name: expected[name]}, actual, "float16", TOLERANCE)
+            return Locator(parting, own_links(model.main), nudge=0).origin(is_certain=False)
+        except RunError:
+            return None
+
+
+def error_of(found: Difference) -> float:
+    """Integers that are off by more than one do not pass a comparison, however few they are."""
+    return (
+        found.error if found.is_within(found.error) else max(found.error, min(found.relative_error, 1), 2 * TOLERANCE)
+    )

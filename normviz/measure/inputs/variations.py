@@ -1,0 +1,65 @@
+"""The further sets of inputs that are generated after the first, each to reach something that the first does not."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+LONG = 512
+"""The length of a long sequence."""
+
+
+class Style(Enum):
+    ORDINARY = auto()
+    PADDED = auto()
+    """Masks end in zeros, lengths fall short, and flags are false."""
+    SMALL = auto()
+    """Floats are small enough for an epsilon to matter, and flags alternate."""
+    CAUTIOUS = auto()
+    """Floats are positive and integers 1, for a model that fails on others."""
+    LEFT_PADDED = auto()
+    """Masks begin with zeros, as in a batch of prompts."""
+    LARGE = auto()
+    BOUNDARY = auto()
+    """Floats are drawn from a few given numbers."""
+
+
+@dataclass(frozen=True)
+class Variation:
+    name: str
+    style: Style = Style.ORDINARY
+    sizes: Sequence[Mapping[str, int]] = ({},)
+    """Changes to the first set's `Choice` of sizes. They are tried in turn until the model takes one."""
+    ids: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """By input, the ids that it is to hold."""
+    numbers: Sequence[float] = ()
+    """For `Style.BOUNDARY`."""
+    draw: int = 0
+    """Sets of the same style get other random values if this differs."""
+    is_unusual: bool = False
+    """Whether a sound model may be inaccurate on such inputs. They can then show a fault, and nothing else."""
+
+
+ORDINARY = Variation("ordinary values")
+CAUTIOUS = Variation("positive values", Style.CAUTIOUS)
+
+USUAL = (
+    Variation("a batch of 2", Style.PADDED, ({"batch": 2, "last_steps": 1}, {"batch": 2}, {})),
+    Variation("small values", Style.SMALL),
+    Variation("left padding", Style.LEFT_PADDED, is_unusual=True),
+)
+
+SIZES_OF_1 = Variation("sizes of 1", sizes=({"length": 1},), is_unusual=True)
+LONG_SEQUENCES = Variation("long sequences", sizes=[{"sequence": LONG // part} for part in (1, 2, 4, 8)])
+
+OTHER_SIZES = (
+    Variation("other sizes", sizes=({"batch": 3, "steps": 2}, {"steps": 2}, {"batch": 3})),
+    SIZES_OF_1,
+    LONG_SEQUENCES,
+)
+
+
+def extremes(boundaries: Sequence[float]) -> list[Variation]:
+    return [
+        Variation("large values", Style.LARGE, is_unusual=True),
+        Variation("boundary values", Style.BOUNDARY, numbers=boundaries, is_unusual=True),
+    ]

@@ -1,0 +1,38 @@
+"""The tensors that two runs both have, at which one's values can be substituted into the other."""
+
+from collections.abc import Iterable, Mapping
+
+from onnx import TensorProto
+
+from normviz.graph.facts import FLOATS, Fact
+from normviz.graph.index import Scope
+
+Links = Mapping[str, str]
+"""By its name in the candidate, the name of a tensor in the reference."""
+
+_DISCRETE = {
+    *(TensorProto.INT8, TensorProto.INT16, TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL),
+    *(TensorProto.UINT8, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64),
+}
+
+
+def own_links(main: Scope) -> Links:
+    """Those between two runs of one model."""
+    return links_between(main, main, ((name, name) for name in main.producers))
+
+
+def links_between(reference: Scope, candidate: Scope, pairs: Iterable[tuple[str, str]]) -> Links:
+    """Those of the pairs that can be substituted. Each has its name in the reference first."""
+    return {
+        name: own
+        for own, name in pairs
+        if own in reference.defined and name in candidate.producers and _fit(reference.fact(own), candidate.fact(name))
+    }
+
+
+def _fit(a: Fact, b: Fact) -> bool:
+    """Two tensors do not fit if their axes are in another order, as inside a stretch that has gone channels last."""
+    sizes = [[size if isinstance(size, int) else 0 for size in fact.shape or ()] for fact in (a, b)]
+    is_transposed = sizes[0] != sizes[1] and sorted(sizes[0]) == sorted(sizes[1])
+    are_alike = {a.dtype, b.dtype} <= FLOATS.keys() or (a.dtype == b.dtype and a.dtype in _DISCRETE)
+    return are_alike and not is_transposed and not (a.is_fixed and b.is_fixed)

@@ -1,0 +1,192 @@
+"""Find the nodes that are to blame where two runs part.
+
+A large error at a tensor proves nothing, since it may be inherited, or be made up for by the next node. So the
+candidate is halved again and again, and each half is fed the reference's own tensors. A half that is right on those is
+left. A stretch that is wrong, and cannot be narrowed, is a suspect. It is the origin unless rounding explains it, its
+neighbours make up for it, or it does not reach the outputs.
+
+Cutting a model can hide a fault or make one, since a runtime fuses nodes. So stretches across each cut are tried too,
+and an origin is confirmed only if repairing it changes the outputs of the untouched candidate.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+from normviz.graph.index import Node
+from normviz.measure.locating.links import Links
+from normviz.measure.locating.substitution import Isolated, Recorded, Substitution
+from normviz.measure.metrics import Difference, difference
+from normviz.measure.running.model_run import ModelRun
+from normviz.measure.running.runtime import Feeds
+from normviz.providers.catalogue import CPU
+
+_SHARE = 0.1
+"""A stretch explains the outputs' error only if it causes at least this share of it."""
+_MARGIN = 10
+"""Rounding explains an error of up to this many times what a nudge of the inputs does to a stretch."""
+_FINER = 100
+"""If no stretch is past the limit, a second search takes one that is this many times smaller."""
+_MAX_SUSPECTS, _MAX_RUNS = 24, 600
+_NEIGHBOURS = ((0, 1), (1, 0), (0, 2), (2, 0))
+"""How many steps before and after a suspect may make up for it, as a Conv's weights do for a BatchNorm that is gone."""
+_ELEMENTWISE = {
+    *("Abs", "Add", "Cast", "Clip", "Cos", "Div", "Erf", "Exp", "Log", "Max", "Min", "Mul", "Neg", "Pow"),
+    *("Reciprocal", "Relu", "Sigmoid", "Sin", "Sqrt", "Sub", "Tan", "Tanh"),
+}
+"""These ops round once, so on equal inputs rounding cannot set two runs apart, however steep the function is."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where two runs part."""
+
+    nodes: tuple[str, ...]
+    """The names of the candidate's nodes, in order."""
+    ops: tuple[str, ...]
+    tensor: str
+    """The result that is furthest off."""
+    own_error: float
+    """The error of that result when the nodes are fed the reference's own tensors."""
+    harm: float | None
+    """The error that it causes in the outputs by itself. None if the reference cannot show that."""
+    remaining: float | None
+    """The error of the candidate's outputs once these nodes are repaired. None unless that confirmed them."""
+    part: Isolated = field(repr=False, compare=False)
+    match: str | None = None
+    """The id of the match that the nodes lie in."""
+
+    @property
+    def is_confirmed(self) -> bool:
+        return self.remaining is not None
+
+
+@dataclass(frozen=True)
+class Parting:
+    """Two runs whose outputs differ on one set of inputs."""
+
+    reference: ModelRun | Recorded
+    candidate: ModelRun
+    feeds: Feeds
+    expected: Feeds
+    """The reference's outputs, of which only those that differ are needed."""
+    actual: Feeds
+    """The untouched candidate's. Empty if it does not run."""
+    precision: str
+    tolerance: float
+
+
+class Locator:
+    """`nudge` is the share by which rounding may change a tensor. With 0, rounding excuses nothing."""
+
+    def __init__(self, parting: Parting, links: Links, nudge: float) -> None:
+        candidate, self._nudge, self._actual = parting.candidate, nudge, parting.actual
+        # The parts of a sequence cannot be asked for by name, so they only tell which nodes matter.
+        outputs = [name if name in candidate.main.defined else name.partition("[")[0] for name in parting.expected]
+        self._expected = {name: array for name, array in parting.expected.items() if name in outputs}
+        self._runs = Substitution(parting.reference, candidate, links, parting.feeds, outputs, parting.precision)
+        self._whole = min(self._runs.error(parting.expected, parting.actual), 1)
+        self._tolerance = parting.tolerance
+        self._tries_across = candidate.run.is_optimized or candidate.run.provider != CPU or not nudge
+        self._errors: dict[range, float] = {}
+        self.is_complete = True
+        """False once a search has given up, so that finding nothing shows nothing."""
+
+    def origin(self, *, is_certain: bool = True) -> Origin | None:
+        """The first that is confirmed, or else the most harmful. `is_certain` says that more than rounding differs."""
+        limit = min(self._tolerance, _SHARE * self._whole)
+        return self._search(limit) or (self._search(limit / _FINER) if is_certain and limit else None)
+
+    def _search(self, limit: float) -> Origin | None:
+        found, suspects = [], self._suspects(range(len(self._runs.steps)), limit)
+        for stretch in islice(suspects, _MAX_SUSPECTS):
+            if origin := self._blamed(stretch, limit):
+                if origin.is_confirmed or not self._actual:
+                    return origin
+                found.append(origin)
+        self.is_complete &= next(suspects, None) is None
+        return max(found, key=lambda each: min(each.harm or 0, _SHARE * self._whole), default=None)
+
+    def _suspects(self, stretch: range, limit: float) -> Iterator[range]:
+        if not stretch or not self._is_wrong(stretch, limit):
+            return
+        if len(stretch) == 1:
+            yield stretch
+            return
+        middle = len(stretch) // 2
+        yield from self._suspects(stretch[:middle], limit)
+        yield from self._suspects(stretch[middle:], limit)
+        if self._tries_across and (joint := self._across(stretch, stretch[middle], limit)):
+            yield joint
+
+    def _across(self, stretch: range, cut: int, limit: float) -> range | None:
+        """The least stretch around the cut that is wrong although both its sides are right."""
+        for reach in (2**power for power in range(len(stretch).bit_length())):
+            start, stop = max(cut - reach, stretch.start), min(cut + reach, stretch.stop)
+            if self._is_wrong(range(start, stop), limit):
+                break
+        else:
+            return None
+        starts, stops = range(cut - 1, start, -1), range(cut + 1, stop)
+        start = cut - 1 - bisect_left(starts, True, key=lambda each: self._is_wrong(range(each, stop), limit))
+        stop = cut + 1 + bisect_left(stops, True, key=lambda each: self._is_wrong(range(start, each), limit))
+        is_joint = not any(self._is_wrong(side, limit) for side in (range(start, cut), range(cut, stop)))
+        return range(start, stop) if is_joint else None
+
+    def _is_wrong(self, stretch: range, limit: float) -> bool:
+        if stretch not in self._errors:
+            if len(self._errors) >= _MAX_RUNS:
+                self.is_complete = False
+                return False
+            self._runs.candidate.runtime.job.progress(f"Finding where they part, in {len(stretch):,} nodes")
+            self._errors[stretch] = self._runs.isolated(stretch).error
+        return self._errors[stretch] > limit
+
+    def _blamed(self, stretch: range, limit: float) -> Origin | None:
+        part = self._runs.isolated(stretch)
+        if len(wrong := [name for name, error in part.errors.items() if error > limit]) < len(part.errors):
+            narrower = self._runs.isolated(stretch, only=wrong)
+            part = narrower if narrower.error > limit else part
+        nodes = [node for node in part.nodes if node.op != "Constant"]
+        if self._is_rounding(part, nodes) or self._is_made_up_for(stretch, limit):
+            return None
+        alone = self._runs.with_only(part, self._expected) if self._expected else None
+        harm = None if alone is None else self._runs.error(self._expected, alone)
+        if harm is not None and harm <= limit:
+            return None
+        remaining = self._remaining(part) if harm is None or harm >= _SHARE * self._whole else None
+        names, ops = tuple(node.name for node in nodes), tuple(node.proto.op_type for node in nodes)
+        return Origin(names, ops, max(part.errors, key=part.errors.__getitem__), part.error, harm, remaining, part)
+
+    def _is_rounding(self, part: Isolated, nodes: list[Node]) -> bool:
+        if not self._nudge or math.isinf(part.error) or (len(nodes) == 1 and nodes[0].op in _ELEMENTWISE):
+            return False
+        return part.error <= _MARGIN * self._runs.movement(part, self._nudge)
+
+    def _is_made_up_for(self, stretch: range, limit: float) -> bool:
+        steps = len(self._runs.steps)
+        wider = (
+            range(max(stretch.start - before, 0), min(stretch.stop + after, steps)) for before, after in _NEIGHBOURS
+        )
+        return any(not self._is_wrong(each, limit) for each in wider) and self.is_complete
+
+    def _remaining(self, part: Isolated) -> float | None:
+        """The outputs' error with the stretch repaired, if that has moved them, and not for the worse."""
+        if not self._actual or not (repaired := self._runs.without(part, self._expected)):
+            return None
+        untouched = {name: self._actual[name] for name in repaired}
+        before, after = (self._runs.error(self._expected, each) for each in (untouched, repaired))
+        has_moved = self._runs.error(repaired, untouched) >= _SHARE * self._whole
+        return after if has_moved and after <= 2 * before else None
+
+
+def inherited_errors(
+    reference: ModelRun, candidate: ModelRun, links: Links, feeds: Feeds, precision: str
+) -> dict[str, Difference]:
+    """How far two runs are apart at each linked tensor, with all that it inherits. That shows a trend, not blame."""
+    if not links:
+        return {}
+    expected, actual = reference.thinned(list(links.values()), feeds), candidate.thinned(list(links), feeds)
+    return {name: difference(name, expected[own], actual[name], precision) for name, own in links.items()}

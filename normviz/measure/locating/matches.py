@@ -1,0 +1,67 @@
+"""Which match a node lies in, in a model that may have some forms accepted."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from normviz.forms.form import Form
+from normviz.forms.rewriter import Rewriter, raised_opset
+from normviz.graph.index import Node, Scope
+from normviz.recognize.finding import Finding
+
+
+class Offer(NamedTuple):
+    finding: Finding
+    forms: Sequence[Form]
+    """Those that could be accepted now, the target's first choice first."""
+
+
+Offers = Mapping[str, Offer]
+"""By the id of the match."""
+
+
+class Matches:
+    """`main` is the model with the accepted forms. Its nodes are told from the original's by where they write."""
+
+    def __init__(self, rewriter: Rewriter, main: Scope, accepted: Mapping[str, Form], offers: Offers) -> None:
+        self.accepted, self.offers = accepted, offers
+        opset = raised_opset(accepted.values())
+        ids = {
+            (_address(offer.finding.scope), node.output): key
+            for key, offer in offers.items()
+            if key not in accepted
+            for node in offer.finding.nodes
+        }
+        for key, form in accepted.items():
+            ids |= {(_address(form.finding.scope), node.output[0]): key for node in rewriter.patch(form, opset).nodes}
+        self._ids = {node: ids[at] for node in main.walk() if (at := (_address(node.scope), node.output)) in ids}
+        self.nodes: dict[str, list[Node]] = defaultdict(list)
+        for node, key in self._ids.items():
+            self.nodes[key].append(node)
+
+    def id_of(self, *nodes: Node) -> str | None:
+        """The match that has the most of these nodes."""
+        counts = Counter(self._ids[node] for node in nodes if node in self._ids)
+        return max(counts, key=counts.__getitem__, default=None)
+
+    def offered_among(self, nodes: Iterable[Node]) -> set[str]:
+        """The matches that have any of these nodes, and that are no rule's."""
+        return {self._ids[node] for node in nodes if node in self._ids} & self.offers.keys()
+
+    def like(self, keys: Iterable[str], *, accepted_too: bool = False) -> list[str]:
+        """The open matches of the same kind and type as any of these, in graph order."""
+        sorts = {_sort_of(self.offers[key].finding) for key in keys}
+        alike = (key for key, each in self.offers.items() if _sort_of(each.finding) in sorts)
+        return [key for key in alike if accepted_too or key not in self.accepted]
+
+
+def _sort_of(finding: Finding) -> tuple[str, int]:
+    return finding.kind, finding.dtype
+
+
+def _address(scope: Scope) -> tuple[str, ...]:
+    """A name for a scope that is the same before and after folding."""
+    if (owner := scope.owner) is None:
+        return ()
+    body = next((name for name, each in owner.bodies.items() if each is scope), "")
+    return (*_address(owner.scope), owner.output, body)

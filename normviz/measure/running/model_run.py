@@ -1,0 +1,56 @@
+"""A model in one run, of which any tensor can be had, and into which other tensors can be substituted."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from normviz.files.weights import Array
+from normviz.graph.index import Node, Scope
+from normviz.graph.liveness import needed_for
+from normviz.measure.running.run import Run
+from normviz.measure.running.runtime import Feeds, Runtime
+from normviz.measure.running.session import Session
+from normviz.measure.running.subject import Subject
+from normviz.measure.running.variants.thinned import Thinned
+from normviz.measure.running.variants.variant import Variant
+
+
+@dataclass(frozen=True)
+class ModelRun:
+    runtime: Runtime
+    subject: Subject
+    run: Run
+
+    @property
+    def main(self) -> Scope:
+        return self.subject.main
+
+    def session(self) -> Session:
+        return Session(self.runtime, self.subject, self.run)
+
+    def outputs(self, samples: Iterable[Feeds]) -> list[Feeds]:
+        """Those of the untouched model, for each set of inputs."""
+        with self.session() as session:
+            return [session.run(feeds) for feeds in samples]
+
+    def tensors(self, names: Collection[str], given: Feeds) -> dict[str, Array]:
+        """Tensors of the main graph, computed from `given`, which has the inputs and may have any other tensor.
+
+        Only the nodes between the two run, and nothing is added between those, so the runtime can still fuse them.
+        """
+        known = {name: given[name] for name in names if name in given}
+        if not (missing := [name for name in names if name not in given]):
+            return known
+        return known | self._piece(Variant(self.subject, self.run), missing, given)
+
+    def thinned(self, names: Collection[str], feeds: Feeds) -> dict[str, Array]:
+        """An even selection of the elements of each tensor, so that many fit into memory."""
+        return self._piece(Thinned(self.subject, self.run, names), names, feeds)
+
+    def nodes_between(self, given: Collection[str], names: Collection[str]) -> list[Node]:
+        return needed_for(self.main, names, given.__contains__)
+
+    def _piece(self, variant: Variant, names: Collection[str], given: Feeds) -> dict[str, Array]:
+        piece = variant.piece([(self.main, name) for name in names], given)
+        with Session(self.runtime, self.subject, self.run, piece.model) as session:
+            results = session.run({name: given[name] for name in piece.inputs})
+        return {name: results[output] for name, output in zip(names, piece.outputs, strict=True)}

@@ -1,0 +1,38 @@
+"""A variant that hands out an even selection of the elements of some tensors.
+
+Each is selected right after the node that gives it, so no tensor is kept for longer than its readers need it.
+"""
+
+from collections.abc import Collection
+
+from onnx import TensorProto
+
+from normviz.graph.liveness import Tensor as Place
+from normviz.graph.writer import Tensor, Writer
+from normviz.measure.running.run import Run
+from normviz.measure.running.subject import Subject
+from normviz.measure.running.variants.variant import Variant
+
+_MOST_IN_ALL, _MOST_IN_ONE = 1 << 23, 1 << 18  # elements
+_SLICE_HAS_STEPS = 10  # the opset
+
+
+class Thinned(Variant):
+    def __init__(self, subject: Subject, run: Run, names: Collection[str]) -> None:
+        super().__init__(subject, run)
+        self._places = {(subject.main, name) for name in names}
+        self._most = min(_MOST_IN_ALL // max(len(names), 1) + 1, _MOST_IN_ONE)
+        self._selections: dict[Place, Tensor] = {}
+
+    def on_tensor(self, writer: Writer, place: Place, tensor: Tensor) -> Tensor:
+        if place in self._places and writer.opset >= _SLICE_HAS_STEPS:
+            zero, one, two, most = (writer.constant([each], TensorProto.INT64) for each in (0, 1, 2, self._most))
+            flat = writer.reshape(tensor, (-1,))
+            size = writer.node("Shape", flat, dtype=TensorProto.INT64)
+            # An odd step does not fall into line with the axes, whose sizes are mostly even.
+            step = writer.node("Add", writer.node("Mul", writer.node("Div", size, most), two), one)
+            self._selections[place] = writer.node("Slice", flat, zero, size, zero, step)._replace(source=tensor.source)
+        return tensor
+
+    def finish(self) -> None:
+        self.tensors.update(self._selections)

@@ -1,0 +1,154 @@
+"""A check as text and as HTML."""
+
+from collections.abc import Iterator
+
+from markupsafe import Markup
+
+from normviz.measure.checking.record import CheckedRun, CheckOrigin, CheckRecord
+from normviz.measure.comparing.evidence import Outcome
+from normviz.render.evidence import card_row, output_table
+from normviz.render.evidence_text import figures_of, input_lines, worst_first
+from normviz.render.markup import join, table, tag
+from normviz.render.numbers import short
+from normviz.render.origin import grounds, place_text
+from normviz.render.statement import Statement
+from normviz.render.verdicts import gap_of, why_outputs_show_nothing
+
+_MAX_NOTES, _MAX_NODES = 6, 12
+_SIGNS = {"same": "✓ same", "different": "✕ different", "inconclusive": "⚠ inconclusive", None: "– not measured"}
+
+
+def lines(record: CheckRecord) -> list[str]:
+    """The verdict comes last."""
+    runs = [f"{run.name}: {_SIGNS[run.verdict]}. {_result(run)}" for run in record.runs]
+    body = [*input_lines(record.inputs, record.samples), *runs, *record.notes[:_MAX_NOTES], *map(str, _remarks(record))]
+    return [_title(record), *(f"  {line}" for line in body), str(verdict(record))]
+
+
+def everything(record: CheckRecord) -> Markup:
+    parts = [tag("h3", _title(record)), card_row([verdict(record), *_remarks(record)])]
+    parts.append(
+        table(
+            ("Run", "Verdict", "Worst output"), [(run.name, _SIGNS[run.verdict], _result(run)) for run in record.runs]
+        )
+    )
+    if origin := record.origin:
+        rows = list(zip(origin.nodes, origin.ops, strict=True))
+        parts += [tag("h4", "The origin"), table(("Node", "Op"), rows[:_MAX_NODES])]
+        parts += [tag("p", f"And {len(rows) - _MAX_NODES:,} more.", class_="nv-small")] if rows[_MAX_NODES:] else []
+        parts += (
+            [tag("p", "It lies in the match ", tag("span", origin.match, data_match=origin.match), ".")]
+            if origin.match
+            else []
+        )
+    for run in (run for run in record.runs if run.outputs):
+        parts.append(
+            tag("details", tag("summary", f"All outputs: {run.name}"), *output_table(run.outputs), class_="nv-more")
+        )
+    parts += [tag("p", note, class_="nv-aside") for note in record.notes]
+    inputs = "; ".join(input_lines(record.inputs, record.samples))
+    method = (
+        "Each run is held against the CPU with optimizations off, by Δ as in a comparison. "
+        f"The tolerance is {short(record.tolerance)}. ONNX Runtime {record.runtime}."
+    )
+    return join([*parts, tag("p", f"Measured with the {inputs}. " if inputs else "", method, class_="nv-small")])
+
+
+def verdict(record: CheckRecord) -> Statement:
+    if wrong := [run for run in record.runs if run.verdict == "different"]:
+        return _wrong(next((run for run in wrong if run.origin), wrong[0]))
+    if not record.passed:
+        return Statement("warn", "Inconclusive", _why_inconclusive(record))
+    runs = [run for run in record.runs if run.verdict]
+    worst = worst_first([output for run in runs for output in run.outputs])[0]
+    scope = "; ".join(run.name for run in runs)
+    if any(run.is_right_by_nodes for run in runs):
+        return Statement(
+            "good",
+            "The runs agree, node by node",
+            [
+                "the outputs magnify rounding, but each node is right on the CPU's own inputs",
+                f" ({scope})",
+            ],
+        )
+    return Statement("good", "The runs agree", [*gap_of(worst), f" ({scope})"])
+
+
+def _title(record: CheckRecord) -> str:
+    return f"{record.subject}, checked against the CPU with optimizations off"
+
+
+def _result(run: CheckedRun) -> str:
+    if cause := run.unavailable or run.failure:
+        return cause
+    worst = next(iter(worst_first(run.outputs)), None)
+    return f"'{worst.name}': {figures_of(worst)}" if worst else "It gives no output"
+
+
+def _wrong(run: CheckedRun) -> Statement:
+    if run.failure:
+        title, detail = f"Does not run on {run.name}", [run.failure]
+    else:
+        worst = worst_first(run.outputs)[0]
+        title = "Not as expected" if run.is_against_expected else f"Differs on {run.name}"
+        detail = [worst.mismatch] if worst.mismatch else [f"'{worst.name}': ", *gap_of(worst)]
+    if run.origin:
+        detail.append(f". The origin is {place_text(run.origin)}")
+    elif not run.failure:
+        detail.append(". No node is wrong by itself, so small errors add up")
+    if run.passes:
+        detail.append(f". The runtime's optimizer is at fault: switch off {' and '.join(run.passes)}")
+    if run.origin and run.origin.form:
+        detail.append(f". The form '{run.origin.form}' cures it")
+    return Statement("bad", title, detail)
+
+
+def _remarks(record: CheckRecord) -> Iterator[Statement]:
+    for run in record.runs:
+        if origin := run.origin:
+            place = [] if origin is record.origin else [f"on {run.name} it is {place_text(origin)}. "]
+            yield Statement(
+                "plain",
+                "A further origin" if place else "Why there",
+                [*place, *grounds(origin), *_how_to_narrow(run, origin)],
+            )
+            yield from _of_form(origin)
+        if run.passes:
+            yield Statement(
+                "good",
+                "A session without that pass is right",
+                [f"give InferenceSession disabled_optimizers={list(run.passes)!r}"],
+            )
+
+
+def _how_to_narrow(run: CheckedRun, origin: CheckOrigin) -> list[str]:
+    is_wide = run.is_against_expected and len(origin.nodes) > 1 and not origin.match
+    return [". To narrow it down, save more inner tensors"] if is_wide else []
+
+
+def _of_form(origin: CheckOrigin) -> Iterator[Statement]:
+    if origin.form:
+        others = len(origin.cured_matches) - 1
+        where = f"{origin.match}{f' and the {others:,} like it' if others else ''}"
+        yield Statement(
+            "good", f"The form '{origin.form}' cures it", [f"the whole model is right with that form for {where}"]
+        )
+
+
+def _why_inconclusive(record: CheckRecord) -> list[str]:
+    if record.doubts:
+        return [record.doubts[0]]
+    if not (runs := [run for run in record.runs if run.verdict == "inconclusive"]):
+        return [
+            "there was no run to hold against the CPU. Name a provider that runs the model, or give expected tensors"
+        ]
+    if runs[0].unavailable:
+        return [f"you asked for {runs[0].name}, which did not start"]
+    if any(output.outcome == Outcome.MAGNIFIED for output in runs[0].outputs):
+        worst = worst_first(runs[0].outputs)[0]
+        return [
+            f"on {runs[0].name}, '{worst.name}' is off by ",
+            *gap_of(worst),
+            ". No node was found at fault, and the model magnifies rounding that much",
+        ]
+    return why_outputs_show_nothing(runs[0].outputs)

@@ -1,0 +1,36 @@
+"""Where two runs part, in words."""
+
+import math
+
+from normviz.measure.locating.locator import Origin
+from normviz.render.numbers import counted
+from normviz.render.statement import figure
+
+_MAX_NAMED = 3
+
+
+def nodes_text(origin: Origin) -> str:
+    """Such as "Mul 'a' and Add 'b'", or "the 9 nodes from Pow 'a' to Div 'b'"."""
+    nodes = [f"{op} '{name}'" for op, name in zip(origin.ops, origin.nodes, strict=True)]
+    if len(nodes) > _MAX_NAMED:
+        return f"the {counted(len(nodes), 'node')} from {nodes[0]} to {nodes[-1]}"
+    return " and ".join(filter(None, [", ".join(nodes[:-1]), nodes[-1]]))
+
+
+def place_text(origin: Origin) -> str:
+    return f"{nodes_text(origin)}{f', in the match {origin.match}' if origin.match else ''}"
+
+
+def grounds(origin: Origin) -> list[str]:
+    """The pieces of the sentences that say why these nodes are to blame."""
+    if not origin.part.actual:
+        return ["Cut out of the model, this part does not run either"]
+    off = (
+        ["off by Δ ", figure(origin.own_error)]
+        if math.isfinite(origin.own_error)
+        else ["not finite, or has another shape"]
+    )
+    parts = [f"On the right inputs its result '{origin.tensor}' is ", *off]
+    if origin.remaining is None:
+        return [*parts, ". Repairing it alone does not change the outputs much, so other nodes may be at fault too"]
+    return [*parts, ". With it repaired, the outputs are off by Δ ", figure(origin.remaining)]
