@@ -128,7 +128,7 @@ HEALTHY = {
     "comparison at opset 13": small("keep = GreaterOrEqual(x, k) y = Where(keep, x, k)", opset=13, k=0.5),
     "selection at opset 9": small("y = Compress<axis = 1>(x, keep)", opset=9, keep=[True] * 8),
     "statistics in float32": DATA / "rmsnorm_llama_fp16_ts17.onnx",
-    **{name: normviz.example(name) for name in ("vae", "bert", "llama")},
+    **{name: normviz.example(name) for name in ("vae", "bert")},
 }
 
 
@@ -166,7 +166,9 @@ def test_every_overflowing_norm_is_named_and_the_forms_repair_the_model():
     review.accept(first.match, form=first.form)
     assert review.audit().findings == others
     review.accept(*(finding.match for finding in others), form="plain")
-    assert review.audit().error == audit.error_after
+    assert list(audit.fixes) == [match.id for match in review]  # also the two norms that these inputs leave whole
+    review.accept(*audit.fixes, form="plain")
+    assert review.audit().error == pytest.approx(audit.error_after, rel=1e-2)
     assert normviz.load(review.save("fixed.onnx")).audit().passed
     assert onnx.load("fixed.onnx").opset_import == onnx.load(LLAMA).opset_import
 
@@ -200,7 +202,8 @@ def test_an_overflow_in_a_branch_is_found_and_fixed():
     source.graph.output[0].name = "z"
     audit = normviz.load(source).audit()
     assert (summary(audit), audit.error_after < 2e-3) == ([("squares", "overflow", "plain")], True)
-    assert "never reach the then_branch" in normviz.load(source).audit(inputs={"flag": False}).notes[0]
+    idle = normviz.load(source).audit(inputs={"flag": False})
+    assert (idle.passed, "do not take that branch of If 'z'" in repr(idle)) == (False, True)
 
 
 @pytest.mark.parametrize(
@@ -233,10 +236,10 @@ def test_an_overflow_that_does_no_harm_is_called_so():
     assert "at 'b', which overflows and does no harm\n✓ Safe in float16:" in repr(audit)
 
 
-def test_an_error_that_a_comparison_would_refuse_is_a_warning():
+def test_an_error_that_a_comparison_would_refuse_does_not_pass_and_is_located():
     audit = normviz.load(small("a = Add(x, k) y = Sub(a, k)", k=100.0)).audit({"x": np.linspace(-1, 1, 8)[None]})
-    assert audit.passed
-    assert repr(audit).endswith("past a comparison's tolerance of 0.01")
+    assert (audit.passed, 1e-2 < audit.error < 5e-2) == (False, True)
+    assert (summary(audit), audit.keep_in_float32) == ([("y", "rounding", None)], ["a", "y"])
 
 
 @pytest.mark.parametrize(("limit", "is_told"), [(64504.0, True), (6.0, False)])

@@ -139,8 +139,11 @@ def test_single_values_and_several_samples():
 def test_sizes_that_the_second_model_fixes_are_used():
     fixed = accepted(group_norm(), shapes={"x": [3, 8, 5, None]}).model()
     comparison = normviz.compare(group_norm(), fixed, **QUICK)
-    assert (comparison.passed, comparison.inputs["x"]) == (True, "float32 [3, 8, 5, 32], normal, seed 0")
-    assert "takes 'x' only as [3, 8, 5, W]" in comparison.notes[0]
+    assert comparison.inputs["x"] == "float32 [3, 8, 5, 32], normal, seed 0"
+    assert (comparison.verdict, "takes 'x' only as [3, 8, 5, W]" in repr(comparison)) == ("inconclusive", True)
+    assert normviz.compare(group_norm(), fixed, dims={"N": 3}, **QUICK).verdict == "inconclusive"
+    assert normviz.compare(group_norm(), fixed, dims={"N": 3, "H": 5}, **QUICK).passed
+    assert normviz.compare(group_norm(), fixed, inputs={"x": weight(3, 8, 5, 2)}, **QUICK).passed
 
 
 def test_a_batch_that_the_original_cannot_take_is_left_out_and_said_so():

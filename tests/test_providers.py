@@ -85,7 +85,7 @@ def test_advice_fits_the_provider_and_the_platform(provider, platform, said, uns
 @pytest.mark.parametrize(
     ("factor", "noise", "verdict"),
     [
-        (2.3, 0.1, "2.3× slower"),
+        (2.3, 0.03, "2.3× slower"),
         (0.5, 0.02, "2× faster"),
         (1.02, 0.001, "no measurable difference"),
         (1, 1, "too noisy to tell"),

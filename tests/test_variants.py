@@ -65,7 +65,7 @@ def test_every_variant_of_an_export_gives_its_outputs(path):
     proto = onnx.load(path)
     feeds = random_feeds(proto, 4)
     (expected, *_), is_coarse = run(proto, feeds), "fp16" in path.name or "qdq" in path.name
-    variants = [Variant(subject(proto), each) for each in (AS_DECLARED, FLOAT32, Run(FLOAT64))]
+    variants = [Variant(subject(proto), Run(each)) for each in (AS_DECLARED, FLOAT32, FLOAT64)]
     for variant in (*variants, Watched(subject(proto), Run(FLOAT32))):
         actual = run(variant.whole(), feeds)[0]
         np.testing.assert_allclose(actual, expected, atol=(5e-2 if is_coarse else 1e-5) * abs(expected).max())

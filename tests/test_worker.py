@@ -106,14 +106,12 @@ def test_tensorrt_has_cuda_behind_it_an_engine_cache_and_no_tf32_while_outputs_a
     ort.InferenceSession = Session"""
     )
     assert normviz.compare(group_norm(), group_norm(), providers="tensorrt").timing
-    sessions = list(map(json.loads, Path("log").read_text().splitlines()))
+    logged = map(json.loads, Path("log").read_text().splitlines())
+    sessions = [each for each in logged if each[2] != ["CPUExecutionProvider"]]
     assert {(is_timed, override) for is_timed, override, _ in sessions} == {(False, "0"), (True, None)}
-    for _, _, (tensorrt, cuda, cpu) in sessions:
-        assert (tensorrt[1]["trt_engine_cache_enable"], cuda[0], cpu) == (
-            "True",
-            "CUDAExecutionProvider",
-            "CPUExecutionProvider",
-        )
+    for is_timed, _, (tensorrt, cuda, cpu) in sessions:
+        assert (tensorrt[1]["trt_engine_cache_enable"], cpu) == ("True", "CPUExecutionProvider")
+        assert cuda == ("CUDAExecutionProvider" if is_timed else ["CUDAExecutionProvider", {"use_tf32": "0"}])
     assert Path("preloaded").exists()
 
 

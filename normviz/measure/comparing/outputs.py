@@ -1,5 +1,6 @@
 """Hold all outputs of two runs against each other, on all samples."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -45,6 +46,8 @@ class Outputs:
         """
         judged: dict[str, list[Output]] = defaultdict(list)
         for (sample, before), after in zip(trials, results, strict=True):
+            if sample.is_unusual and any(each.outcome == Outcome.DIFFERENT for own in judged.values() for each in own):
+                continue  # A difference on ordinary inputs says more.
             for output in self._on(sample, before, after, least):
                 judged[output.name].append(output)
         return tuple(map(worst, judged.values()))
@@ -100,9 +103,9 @@ class Outputs:
 
 def _refutes(judge: Judge, before: Array | None, after: Array | None) -> bool:
     """Unusual inputs count only where the original is accurate on them, and the change is far off."""
-    if before is not None and before.dtype.kind == "f" and np.isnan(before).any():
-        return False
-    if judge.difference(before, after).error <= FAR * judge.tolerance:
+    error = judge.difference(before, after).error
+    is_broken = before is not None and before.dtype.kind == "f" and not np.isfinite(before).all()
+    if error <= FAR * judge.tolerance or (is_broken and math.isinf(error)):
         return False
     found = judge(before, after)
     return found.outcome == Outcome.DIFFERENT and (found.error_before or 0) <= found.tolerance

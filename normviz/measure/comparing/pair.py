@@ -19,7 +19,7 @@ from normviz.measure.options import TOLERANCES, Options
 from normviz.measure.precision import coarsest, precisions
 from normviz.measure.running import ranges, starting
 from normviz.measure.running.model_run import ModelRun
-from normviz.measure.running.run import Run
+from normviz.measure.running.run import IN_FLOAT32, Run
 from normviz.measure.running.runtime import Feeds, RunError, Runtime
 from normviz.measure.running.subject import Subject
 from normviz.providers import catalogue
@@ -44,8 +44,8 @@ class Pair:
 
     def __post_init__(self) -> None:
         self.sampler = sampler_for(self.runtime, self.before, self.options, self.after)
-        ends = {(finding.scope, finding.end.output) for finding in self.chains}
-        self._rounding = Rounding(self.sides_on(CPU)[0], ends)
+        self._ends = {(finding.scope, finding.end.output) for finding in self.chains}
+        self._rounding = Rounding(self.sides_on(CPU)[0], self._ends)
         self._outputs = Outputs(self.before.main, self.after.main, self._rounding, self.options, self.question)
         self.precision = self._outputs.precision
         self.variations: Sequence[Variation] = USUAL
@@ -136,7 +136,7 @@ class Pair:
             provider,
             is_stand_in=self.after.lacks_kernels_on(provider),
             outputs=self._outputs.judge([*trials, *detours.trials], [*results, *detours.results]),
-            default=self._in_default_sessions(provider, [outputs for _, outputs in trials], results),
+            default=self._in_default_sessions(provider, trials, results),
             against_cpu=() if provider == CPU else self._against_cpu(results),
         )
         if not self.options.speed:
@@ -168,14 +168,24 @@ class Pair:
             return Detours([], [], ["Only the branches that your inputs take ran."] if self.before.forks else [])
         return run_other_branches(before, after, self.samples[0])
 
-    def _in_default_sessions(self, provider: str, *exact: Sequence[Feeds]) -> DefaultSession | None:
+    def _in_default_sessions(
+        self, provider: str, trials: Sequence[Trial], results: Sequence[Feeds]
+    ) -> DefaultSession | None:
+        """Unusual inputs that break the original are left out, although such a session may hide that."""
+        kept = [
+            k for k, (sample, outputs) in enumerate(trials) if not (sample.is_unusual and ranges.is_spoilt(outputs))
+        ]
+        samples, exact = [trials[k][0] for k in kept], ([trials[k][1] for k in kept], [results[k] for k in kept])
         least = catalogue.provider(provider).default_precision
+        outputs = self._outputs
+        if self.before.has_16_bits:  # With its results rounded the original may overflow, and then no nudge moves it.
+            unrounded = Rounding(ModelRun(self.runtime, self.before, IN_FLOAT32), self._ends)
+            outputs = Outputs(self.before.main, self.after.main, unrounded, self.options, self.question)
 
         def judge(expected: Sequence[Feeds], actual: Sequence[Feeds]) -> tuple[Output, ...]:
-            return self._outputs.judge(list(zip(self.samples, expected, strict=True)), actual, least)
+            return outputs.judge(list(zip(samples, expected, strict=True)), actual, least)
 
-        feeds = [sample.feeds for sample in self.samples]
-        return in_default_sessions(self.sides_on(provider), feeds, (exact[0], exact[1]), judge)
+        return in_default_sessions(self.sides_on(provider), [sample.feeds for sample in samples], exact, judge)
 
     def _against_cpu(self, results: Sequence[Feeds]) -> tuple[Output, ...]:
         usual = [k for k, sample in enumerate(self.samples[: len(self._on_cpu)]) if not sample.is_unusual]

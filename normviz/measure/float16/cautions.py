@@ -45,7 +45,7 @@ def long_sums(ranges: Sequence[Range], narrow: Collection[Range]) -> list[tuple[
         assert each.node
         count = each.operands[0].size / each.size
         total = each.peak * count if each.node.op in _MEANS else each.peak**2 if each.node.op == "ReduceL2" else 0
-        sums += [(each.node, total)] if each.peak < OVERFLOWS_FLOAT16 <= total else []
+        sums += [(each.node, total)] if each.operands[0].peak < OVERFLOWS_FLOAT16 <= total else []
     return sums
 
 
