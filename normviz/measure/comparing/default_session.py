@@ -10,8 +10,6 @@ from normviz.measure.running.run import Run
 from normviz.measure.running.runtime import Feeds, RunError
 from normviz.providers.catalogue import label
 
-_SUSPICIOUS = (Outcome.DIFFERENT, Outcome.MAGNIFIED, Outcome.BROKEN)
-
 JudgeOutputs = Callable[[Sequence[Feeds], Sequence[Feeds]], tuple[Output, ...]]
 """Holds the second results against the first. Both have one entry for each sample."""
 
@@ -35,7 +33,7 @@ def in_default_sessions(
     actual = _outputs_or_error(after, samples)
     rounds_otherwise = any(side.run.arithmetic.width for side in sides)
     found = () if isinstance(actual, RunError) else judge(exact[0], actual)
-    if found and not rounds_otherwise and all(each.outcome not in _SUSPICIOUS for each in found):
+    if found and not rounds_otherwise and not _are_suspicious(found, lambda: judge(*exact)):
         return DefaultSession(found)
     is_runnable = before.subject.has_default_session_on(provider)
     expected = _outputs_or_error(before, samples) if is_runnable else RunError("it needs stand-ins")
@@ -46,6 +44,14 @@ def in_default_sessions(
         return DefaultSession(found)
     spoilt = [each for each in judge(exact[1], actual) if each.outcome == Outcome.DIFFERENT]
     return DefaultSession(judge(expected, actual), spoilt=max(spoilt, key=lambda each: each.error, default=None))
+
+
+def _are_suspicious(outputs: Sequence[Output], unoptimized: Callable[[], Sequence[Output]]) -> bool:
+    """Outputs that magnify rounding are, unless they do so with optimizations off too."""
+    outcomes = {each.outcome for each in outputs}
+    if outcomes & {Outcome.DIFFERENT, Outcome.BROKEN}:
+        return True
+    return Outcome.MAGNIFIED in outcomes and all(each.outcome != Outcome.MAGNIFIED for each in unoptimized())
 
 
 def _outputs_or_error(model: ModelRun, samples: Sequence[Feeds]) -> list[Feeds] | RunError:

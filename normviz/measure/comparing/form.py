@@ -172,7 +172,14 @@ class _Pair:
 
     def judge(self, cases: Sequence[Case], expected: Sequence[Feeds], actual: Sequence[Feeds]) -> tuple[Output, ...]:
         """The one output that counts, of all cases."""
-        return (worst(probe.difference for probe in map(self._probe, cases, expected, actual)),)
+        return (worst(map(self._judged, cases, expected, actual)),)
+
+    def _judged(self, case: Case, expected: Feeds, actual: Feeds) -> Output:
+        """The result in float64 is needed only if the two differ."""
+        found = output_of(self._difference(expected, actual), case.name, self.precision, self.options)
+        if found.error > found.tolerance:
+            return self._probe(case, expected, actual).difference
+        return replace(found, outcome=_of_alike(expected[found.name]))
 
     def _failed(self, provider: str, error: str) -> OnProvider:
         """That the runtime lacks a rule's op says nothing about the rule."""

@@ -56,7 +56,7 @@ class Pair:
         """The first of those with the smallest outputs. A model of speech may make minutes of it from noise."""
         self.forced: list[Sample] = []
         """The further samples that send an If down its other branch."""
-        self._changed_on_cpu: list[Feeds] = []
+        self._outputs_on_cpu: dict[Subject, list[Feeds]] = {}
 
     def sides_on(self, provider: str) -> tuple[ModelRun, ModelRun]:
         before, after = (ModelRun(self.runtime, side, Run.exact(provider, side)) for side in (self.before, self.after))
@@ -105,7 +105,7 @@ class Pair:
             (each for each in self.samples if each.name in {x.sample for x in outputs}),
             key=lambda each: each is not self.lightest,
         )
-        (expected,), (actual,) = before.outputs([sample.feeds]), after.outputs([sample.feeds])
+        (expected,), (actual,) = self._outputs_of(before, [sample]), self._outputs_of(after, [sample])
         differing = {each.name: expected[each.name] for each in outputs if each.name in expected}
         return Parting(
             before, after, sample.feeds, differing, actual, self.precision, min(each.tolerance for each in outputs)
@@ -121,12 +121,15 @@ class Pair:
         trials = self._run_original(before)
         self.runtime.job.progress(f"Running the changed model on {label(provider)}")
         try:
-            results = after.outputs(sample.feeds for sample in self.samples)
+            is_itself = after == before and provider == CPU  # where two runs give the very same
+            results = (
+                [outputs for _, outputs in trials] if is_itself else after.outputs(each.feeds for each in self.samples)
+            )
             detours = self._run_branches(before, after)
         except RunError as error:
             return OnProvider(provider, failure=str(error))
         if provider == CPU:
-            self._changed_on_cpu = results
+            self._outputs_on_cpu = {self.before: [outputs for _, outputs in trials], self.after: results}
             self._rounding.remember([*trials, *detours.trials])
         self._notes += [*self._notes_on_nans(trials, results), *detours.notes]
         self.forced = [sample for sample, _ in detours.trials]
@@ -191,11 +194,16 @@ class Pair:
         usual = [k for k, sample in enumerate(self.samples[: len(self._on_cpu)]) if not sample.is_unusual]
         return self._outputs.judge([(self.samples[k], self._on_cpu[k]) for k in usual], [results[k] for k in usual])
 
+    def _outputs_of(self, model: ModelRun, samples: Sequence[Sample]) -> list[Feeds]:
+        if model in self.sides_on(CPU) and (known := self._outputs_on_cpu.get(model.subject)):
+            return [known[self.samples.index(sample)] for sample in samples]
+        return model.outputs(sample.feeds for sample in samples)
+
     @cached_property
     def _on_cpu(self) -> list[Feeds]:
         """The outputs of the changed model, also if the CPU is not among the providers."""
         try:
-            return self._changed_on_cpu or self.sides_on(CPU)[1].outputs(sample.feeds for sample in self.samples)
+            return self._outputs_of(self.sides_on(CPU)[1], self.samples)
         except RunError as error:
             self._notes.append(f"No provider could be held against the CPU, which does not run the model: {error}.")
             return []

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from onnx import TensorProto
 
@@ -27,7 +28,7 @@ from normviz.measure.running.run import IN_FLOAT32, Run
 from normviz.measure.running.runtime import RunError, Runtime
 from normviz.measure.running.starting import environment_notes
 from normviz.measure.running.subject import Subject
-from normviz.measure.running.variants.arithmetic import CONVERTED, TRUE_ROUNDING
+from normviz.measure.running.variants.arithmetic import CONVERTED, CONVERTED_ON_CPU, TRUE_ROUNDING
 from normviz.providers.catalogue import CPU
 
 _MAX_LOCATED = 3
@@ -63,12 +64,13 @@ class _Audit:
             if fixes
             else None
         )
+        as_run = self._as_run()
         thin = (
             []
             if faults or self._sampler.is_given
             else [each for each in self._survey.overflows(THIN) if each.is_certain]
         )
-        kept, sums = self._kept([*faults, *thin]), cautions.long_sums(self._survey.ranges, self._survey.narrow)
+        kept, sums = self._kept([*faults, *thin], as_run), cautions.long_sums(self._survey.ranges, self._survey.narrow)
         breaks, (worst, _) = tuple(self._break(fault, fixes) for fault in faults), trials.worst_keeping(())
         return AuditRecord(
             subject,
@@ -79,7 +81,7 @@ class _Audit:
             mismatch=worst.mismatch,
             error_after=error_of(trials.worst(replace(self._model, subject=fixed))[0]) if fixed else None,
             error_kept=trials.error_keeping(kept) if kept else None,
-            as_run=self._as_run(),
+            as_run=as_run,
             keep_in_float32=block_list(main, kept),
             tensors=_tensors(self._survey),
             tensors_after=_tensors(self._surveyed(fixed)) if fixed else (),
@@ -103,7 +105,7 @@ class _Audit:
         survey, matches = self._survey, self._matches
         found = suspects.merged([*survey.overflows(), *survey.underflows()], matches)
         faults = [fault for fault in found if fault.is_certain]
-        losing = [*suspects.angles(survey.ranges, survey.narrow), *suspects.sizes(self._model.subject)]
+        losing = self._whole_numbers
         faults += self._harmful(faults, [*losing, *(fault for fault in found if not fault.is_certain)])
         if fault := self._not_finite_despite(faults):
             faults = suspects.merged([*faults, fault], matches)
@@ -154,29 +156,41 @@ class _Audit:
         """Those of the nodes that must compute in float32, since the digits may have been lost before they show."""
         return least_cure(nodes, lambda some: self._trials.error_keeping({*_nodes_of(faults), *some}), TOLERANCE)
 
-    def _kept(self, faults: Collection[Fault]) -> frozenset[Node]:
-        if not _nodes_of(faults):
+    def _kept(self, faults: Collection[Fault], as_run: AsRun | None) -> frozenset[Node]:
+        """Positions and sizes are cheap to keep, and go wrong on longer inputs or where nothing is rounded."""
+        if not _nodes_of(faults) and not (as_run and as_run.origin):
             return frozenset()
         near = (each for each in self._survey.overflows(MARGIN) if each.is_certain)
-        angles = suspects.angles(self._survey.ranges, self._survey.narrow)
-        return with_margin(self._model.main, [*faults, *near, *angles], self._matches)
+        return with_margin(self._model.main, [*faults, *near], self._matches) | _nodes_of(self._whole_numbers)
+
+    @cached_property
+    def _whole_numbers(self) -> list[Fault]:
+        return [*suspects.angles(self._survey.ranges, self._survey.narrow), *suspects.sizes(self._model.subject)]
 
     def _as_run(self) -> AsRun | None:
-        """The file in a default session on the CPU. Of a float32 model it matters only that it runs."""
-        if self._model.subject.lacks_kernels_on(CPU):
+        """The file in a default session on the CPU, which rounds nothing between nodes.
+
+        A float32 file must run there. How it would fare once converted matters where floats decide on integers.
+        """
+        subject, model = self._model.subject, replace(self._model, run=Run.default(CPU))
+        if subject.lacks_kernels_on(CPU):
             return None
-        if node := next(iter(self._model.subject.stand_ins), None):
+        if node := next(iter(subject.stand_ins), None):
             return AsRun(failure=f"it has no kernel for {node}")
-        model = replace(self._model, run=Run.default(CPU))
         try:
             if not self._is_converted:
                 model.outputs([self._trials.samples[0].feeds])
-                return AsRun()
+                if not suspects.sizes(subject):
+                    return AsRun()
+                model = replace(model, run=Run(CONVERTED_ON_CPU))
             worst = self._trials.worst(model)
         except RunError as error:
             return AsRun(failure=str(error))
-        is_own_fault = error_of(worst[0]) > TOLERANCE and not worst[0].mismatch
-        return AsRun(error_of(worst[0]), worst[0].mismatch, self._trials.origin(model, worst) if is_own_fault else None)
+        if worst[0].mismatch and self._is_converted:
+            return AsRun(failure=worst[0].mismatch)
+        return AsRun(
+            error_of(worst[0]), origin=self._trials.origin(model, worst) if error_of(worst[0]) > TOLERANCE else None
+        )
 
     def _break(self, fault: Fault, fixes: Mapping[str, Form]) -> Break:
         key = self._matches.id_of(fault.node)

@@ -7,6 +7,7 @@ import numpy as np
 from normviz.files.weights import Array
 from normviz.forms.form import Form
 from normviz.forms.rewriter import Rewriter
+from normviz.graph.facts import MAX_FLOAT16
 from normviz.graph.index import Node
 from normviz.measure.comparing.excerpt import excerpt
 from normviz.measure.comparing.form import activations_of, worst_difference
@@ -54,5 +55,5 @@ def _is_right(form: Form, rewriter: Rewriter, model: ModelRun, activations: Acti
 
 
 def _in_float16(array: Array) -> Array:
-    """What rounding does before the chain is no fault of a form's."""
-    return array.astype(np.float16) if array.dtype.kind == "f" else array
+    """What rounding or an overflow does before the chain is no fault of a form's."""
+    return array.clip(-MAX_FLOAT16, MAX_FLOAT16).astype(np.float16) if array.dtype.kind == "f" else array

@@ -44,4 +44,4 @@ def _role(node: Node) -> tuple[str, str] | None:
 
 
 def _has_floats(node: Node) -> bool:
-    return node.result.dtype in FLOATS
+    return node.result.dtype in FLOATS and node.result.is_data

@@ -50,7 +50,7 @@ class AsRun:
     """The file in a default session on the CPU."""
 
     error: float = 0
-    """Against float32. It is measured only for a model that is of float16 already."""
+    """Against float32. For a float32 model it is that of the converted one, and 0 unless floats decide on integers."""
     failure: str | None = None
     """Why it does not load or run."""
     origin: Origin | None = None

@@ -1,7 +1,7 @@
 """In which types a variant computes, and to which it rounds between nodes."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from onnx import TensorProto
 
@@ -26,6 +26,8 @@ class Arithmetic:
     """The type in which narrower floats are computed. With 0, each is computed as declared."""
     kept: Collection[Node] = frozenset()
     """Nodes between which nothing is rounded, as if a converter had left them in float32."""
+    rounds_results: bool = True
+    """False if only weights and constants are rounded."""
 
     def type_for(self, op: str, declared: int) -> int:
         """The type in which this op is given, and gives, a tensor."""
@@ -42,6 +44,9 @@ TRUE_ROUNDING = Arithmetic({_HALF: _HALF, _BRAIN: _BRAIN}, _SINGLE)
 
 CONVERTED = Arithmetic(dict.fromkeys((_HALF, _BRAIN, _SINGLE), _HALF), _SINGLE)
 """The same for a float32 model, as if a converter had made all of it float16."""
+
+CONVERTED_ON_CPU = replace(CONVERTED, rounds_results=False)
+"""That converted model as the CPU provider would run it."""
 
 FLOAT32 = Arithmetic(width=_SINGLE)
 

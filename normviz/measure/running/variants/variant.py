@@ -122,7 +122,7 @@ class Variant:
         rounded = self.arithmetic.rounded
         if self.arithmetic.width and not rounded and reader in self.subject.index_arithmetic:
             rounded = TRUE_ROUNDING.rounded
-        if (narrow := rounded.get(fact.dtype)) and not self._escapes_rounding(reader, name, tensor):
+        if (narrow := rounded.get(fact.dtype)) and not self._escapes_rounding(reader, name, tensor, fact):
             if fact.dtype != narrow and is_stored(tensor.source, fact) and not _fits_float16(fact):
                 # Converters clamp a weight, and do not let it overflow.
                 tensor = writer.clip(writer.cast(tensor, TensorProto.FLOAT), MAX_FLOAT16)
@@ -300,7 +300,9 @@ class Variant:
         dtype = self.tensor(scope, name).dtype
         return TensorProto.FLOAT if dtype == TensorProto.BFLOAT16 else dtype
 
-    def _escapes_rounding(self, reader: Node | None, name: str, tensor: Tensor) -> bool:
+    def _escapes_rounding(self, reader: Node | None, name: str, tensor: Tensor, fact: Fact) -> bool:
+        if not self.arithmetic.rounds_results and not is_stored(tensor.source, fact):
+            return True
         if reader and reader.op in _TAKE_SCALES and name in reader.inputs[1:]:
             return True
         kept: Collection[Node] = self.arithmetic.kept
