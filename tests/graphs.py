@@ -177,18 +177,18 @@ def ops(proto):
     return [node.op_type for node in proto.graph.node]
 
 
-def session(proto, optimize=False):
+def session(proto, optimize=False, **more):
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     return ort.InferenceSession(
-        proto.SerializeToString() if isinstance(proto, onnx.ModelProto) else str(proto), options
+        proto.SerializeToString() if isinstance(proto, onnx.ModelProto) else str(proto), options, **more
     )
 
 
-def run(proto, feeds, optimize=False):
-    return session(proto, optimize).run(None, feeds)
+def run(proto, feeds, optimize=False, **more):
+    return session(proto, optimize, **more).run(None, feeds)
 
 
 def random_feeds(proto, size, scale=1.0, offset=0.0):

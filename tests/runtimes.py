@@ -1,17 +1,27 @@
-"""Other versions of ONNX Runtime, each in a Python that an environment variable names."""
+"""Other versions of ONNX Runtime, each in a Python that an environment variable names, and a provider with faults."""
 
+import json
 import multiprocessing
+import os
 import pickle
 import subprocess
 import tempfile
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import run_models
 
 OLDEST = {11: "NORMVIZ_ORT10_PYTHON", 13: "NORMVIZ_ORT16_PYTHON", 17: "NORMVIZ_ORT112_PYTHON"}
 """By opset, the variable for the oldest runtime that loads it: 1.0, 1.6 and 1.12."""
+
+
+def stand_in(**faults):
+    """Inside this context, workers have the provider "standin". `stand_in/sitecustomize.py` explains the faults."""
+    return patch.dict(
+        os.environ, PYTHONPATH=str(Path(__file__).with_name("stand_in")), STAND_IN_FAULTS=json.dumps(faults)
+    )
 
 
 def run_all(python, jobs):

@@ -20,6 +20,7 @@ from graphs import (
     needs_accurate_layer_norm,
     ops,
     per_channel_norm,
+    residual_blocks,
     rms_norm,
     weight,
 )
@@ -224,6 +225,61 @@ def test_the_runtimes_own_converter_takes_the_list(before, factor):
         converted.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=False, node_block_list=kept)
         verdicts.append(normviz.compare(source, converted.model, **QUICK).verdict)
     assert verdicts == ["different", "same"]
+
+
+def embedding(row, factor):
+    """An RMSNorm behind a table of which one row is this much larger than the others."""
+    rows = np.random.default_rng(0).normal(size=(30_000, 8)).astype(np.float32)
+    rows[row] *= factor
+    source = behind(rms_norm(), "a = Gather(rows, x)", rows=rows)
+    source.graph.input[0].CopyFrom(onnx.helper.make_tensor_value_info("x", onnx.TensorProto.INT64, ["N", 8]))
+    return source
+
+
+@pytest.mark.parametrize("row", [0, 17_321])
+def test_generated_inputs_read_the_extreme_rows_of_a_table(row):
+    assert summary(normviz.load(embedding(row, 1e3)).audit()) == [("squares", "overflow", "native")]
+
+
+def test_thin_headroom_on_generated_inputs_gives_no_pass():
+    audit = normviz.load(scaled(rms_norm(), 50.0)).audit()
+    assert (audit.passed, audit.findings) == (False, [])
+    assert "so real ones may overflow it. Give real inputs" in repr(audit)
+
+
+def test_rotary_positions_are_named_as_the_cause():
+    audit = normviz.load(normviz.example("llama")).audit()
+    assert "positions" in {finding.problem for finding in audit.findings}
+    assert "rotary or sinusoidal positions" in audit._repr_html_()
+    assert audit.error_kept < 1e-2
+
+
+def test_the_nodes_to_keep_from_one_input_hold_on_a_larger_one():
+    source, small_input = residual_blocks(3), weight(1, 3, 8)
+    source.graph.output.pop()
+    large = {"x": small_input * np.resize([300, -300], 8).astype(np.float32)}
+    audit = normviz.load(source).audit(large)
+    assert [finding.node for finding in audit.findings] == ["squares1"]
+    assert {"squares1", "squares2", "squares3"} <= set(audit.keep_in_float32)
+
+
+def test_a_file_that_the_runtime_cannot_load_does_not_pass():
+    source = model("(float16[N, 8] x) => (float16[N, 8] y)", "y = Mul(x, k)", k=np.float32(2))
+    audit = normviz.load(source).audit()
+    assert (audit.passed, "ONNX Runtime cannot run this file" in repr(audit)) == (False, True)
+
+
+def test_a_head_that_had_nothing_to_work_on_does_not_pass():
+    body = "high = Greater(x, far) where = NonZero(high) at = Transpose(where) picked = GatherND(x, at) y = Exp(picked)"
+    audit = normviz.load(model("(float[N, 8] x) => (float[M] y)", body, far=1e3)).audit()
+    assert (audit.passed, "Exp 'y' never ran on these inputs" in repr(audit)) == (False, True)
+
+
+def test_a_long_sum_is_named_although_its_mean_fits():
+    source = model("(float[N, 4096] x) => (float[N, 1] y)", "y = ReduceMean<axes = [-1]>(x)")
+    audit = normviz.load(source).audit({"x": np.full((1, 4096), 20.0)})
+    assert audit.long_sums == ("y",)
+    assert "⚠ Safe in float16 on a device that adds in float32" in repr(audit)
 
 
 def test_thin_headroom_is_a_warning():

@@ -189,3 +189,10 @@ def test_the_name_of_an_axis_is_never_run(name):
     proto = model("(float[N, M] x) => (float[?, ?] y)", "y = Neg(x)")
     proto.graph.input[0].type.tensor_type.shape.dim[1].dim_param = name
     assert samples(proto)[0][0]["x"].shape == (1, 16)
+
+
+def test_a_generated_image_is_smooth_like_a_picture():
+    source = model("(float[N, 3, 64, 64] x) => (float[N, 3, 64, 64] y)", "y = Neg(x)")
+    normviz.load(source).extract("y", "sample")
+    image = onnx.numpy_helper.to_array(onnx.load_tensor("sample/test_data_set_0/input_0.pb"))
+    assert np.corrcoef(image[..., 1:].ravel(), image[..., :-1].ravel())[0, 1] > 0.8

@@ -96,6 +96,13 @@ def test_the_verdict_on_paired_times(factor, noise, verdict):
     assert timing(before.tolist(), (factor * after).tolist()).verdict == verdict
 
 
+def test_a_verdict_never_contradicts_the_two_times_beside_it():
+    """The machine became five times faster in the middle of the run."""
+    found = timing([540e-6] * 21 + [150e-6] * 19, [386e-6] * 19 + [109e-6] * 21)
+    assert (found.before, found.after, round(1 / found.ratio, 1)) == (540e-6, 109e-6, 1.4)
+    assert found.verdict == "too noisy to tell"
+
+
 def test_the_interval_is_the_sign_tests():
     """Of 20 pairs, 3 or fewer lie on one side of the true median with a chance of 0.26%, and 4 or fewer with 1.2%."""
     found = timing([2.0] * 20, [2.0 * k for k in range(20, 0, -1)])

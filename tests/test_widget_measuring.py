@@ -5,12 +5,14 @@ import os
 import platform
 import sys
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from graphs import group_norm, layer_norm, needs_accurate_layer_norm, ops, residual_blocks, sheltered
+from graphs import group_norm, layer_norm, needs_accurate_layer_norm, ops, residual_blocks, sheltered, unforeseen_mean
+from runtimes import stand_in
 from widget import Browser, text_of
 
 import normviz
@@ -180,10 +182,10 @@ def test_the_audit_marks_its_node_and_its_fixes_are_one_step():
     assert "nv-node nv-fault" not in browser.picture()
     browser.measure("audit")
     assert "nv-node nv-fault" in browser.picture()
-    assert browser.ask("results")["fixes"] == 3
+    assert browser.ask("results")["fixes"] == 5  # Two are for norms like the three that overflow.
     browser.ask("accept_fixes")
-    assert (browser["statuses"], browser.ask("results")["audit"]["changed"]) == ("ooaaa", "the folds")
-    assert len(browser.ask("undo")) == 3
+    assert (browser["statuses"], browser.ask("results")["audit"]["changed"]) == ("aaaaa", "the folds")
+    assert len(browser.ask("undo")) == 5
 
 
 def test_what_the_audit_found_shows_in_the_list_and_the_table_of_a_large_model(monkeypatch):
@@ -345,3 +347,37 @@ def test_an_error_reaches_the_table_if_nobody_asked_and_else_the_notice():
     browser.measure("compare")
     assert (browser["notice"]["tone"], browser["task"]["message"]) == ("bad", "")
     assert "absent.npz" in browser["notice"]["text"]
+
+
+def test_save_asks_first_if_the_model_was_measured_to_differ():
+    source, feeds = unforeseen_mean(1e-4)
+    browser = Browser(source, inputs=feeds, providers="cpu")
+    browser.accept_shown()
+    browser.measure("compare")
+    question = browser.ask("save", what="model", path="out.onnx", is_confirmed=False)
+    browser.finish_tasks()
+    assert (question["verb"], "did not pass" in question["text"], Path("out.onnx").exists()) == (
+        "Save anyway",
+        True,
+        False,
+    )
+    assert browser.ask("save", what="decisions", path="out.json", is_confirmed=False) is None
+    browser.ask("save", what="model", path="out.onnx", is_confirmed=True)
+    browser.finish_tasks()
+    assert Path("out.onnx").exists()
+
+
+def test_the_check_colours_the_map_and_its_origin_can_be_extracted():
+    browser = Browser(VAE, providers="standin")
+    drawn = partial(browser.ask, "map", toggled=[], colour="providers", width=800)
+    assert drawn()["needs"] == "check"
+    with stand_in(factors={"Softmax": 2}):
+        browser.measure("check")
+    assert "The origin is Softmax" in text_of(browser.ask("results")["check"]["html"])
+    assert (drawn()["needs"], 'data-shade="bad"' in drawn()["svg"]) == ("", True)
+    browser.ask("extract", what="", folder="bug")
+    browser.finish_tasks()
+    assert ops(onnx.load("bug/model.onnx")) == ["Softmax"]
+    browser.set_inputs(seed="3")
+    results = browser.ask("results")
+    assert (results["check"]["changed"], results["hasOrigin"], drawn()["needs"]) == ("the settings", False, "check")

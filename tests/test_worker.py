@@ -139,3 +139,27 @@ def test_a_python_without_the_runtime_is_named():
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", "bare"], check=True)
     with pytest.raises(normviz.NormvizError, match="Install numpy and an onnxruntime wheel there"):
         normviz.load(group_norm()).compare(python="bare/bin/python")
+
+
+def test_a_plugin_is_found_by_what_it_offers_and_is_no_second_runtime(patch_runtime):
+    patch_runtime("ort.register_execution_provider_library = lambda *names: print(*names, file=open('log', 'w'))")
+    Path("onnxruntime_qnn.py").write_text("def get_ep_names(): return ['QNNExecutionProvider']\nget_library_path = str")
+    Path("onnxruntime_qnn-2.0.dist-info").mkdir()
+    Path("onnxruntime_qnn-2.0.dist-info/METADATA").write_text("Name: onnxruntime-qnn\nVersion: 2.0\n")
+    found = normviz.check(group_norm(), providers=["cpu", "qnn"])
+    assert Path("log").read_text().split() == ["onnxruntime_qnn"]
+    assert "QNN did not start: the plugin found no device" in repr(found)
+    assert "Uninstall" not in repr(found)
+
+
+def test_core_ml_is_started_as_an_ml_program(patch_runtime):
+    patch_runtime(
+        """ort.get_available_providers = lambda: ['CoreMLExecutionProvider', 'CPUExecutionProvider']
+    class Session(ort.InferenceSession):
+        def __init__(self, content, options, providers, **more):
+            print(providers[0], file=open('log', 'a'))
+            super().__init__(content, options, ['CPUExecutionProvider'])
+    ort.InferenceSession = Session"""
+    )
+    normviz.check(group_norm(), providers="coreml")
+    assert "('CoreMLExecutionProvider', {'ModelFormat': 'MLProgram'})" in Path("log").read_text().splitlines()

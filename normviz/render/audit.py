@@ -91,7 +91,7 @@ def _verdict(record: AuditRecord) -> Statement:
     else:
         error = [record.mismatch or "the outputs hold NaN or infinity"]
     if record.as_run and record.as_run.failure:
-        return _as_run(record.as_run)
+        return _as_run(record, record.as_run)
     if record.breaks:
         counts = Counter(_NOUNS[each.problem] for each in record.breaks)
         found = ", ".join(counted(count, noun) for noun, count in counts.items())
@@ -100,16 +100,17 @@ def _verdict(record: AuditRecord) -> Statement:
         past = ", past the tolerance of ", figure(TOLERANCE)
         return Statement("bad", "Inaccurate in float16", [*error, *past, ". No one node is at fault", _REST])
     if record.as_run and not record.runs_as_it_is:
-        return _as_run(record.as_run)
+        return _as_run(record, record.as_run)
     return Statement("warn", "Inconclusive", [record.doubts[0]]) if record.doubts else _safe(record, error)
 
 
-def _as_run(found: AsRun) -> Statement:
+def _as_run(record: AuditRecord, found: AsRun) -> Statement:
     if found.failure:
         return Statement("bad", "ONNX Runtime cannot run this file", [found.failure])
     detail = ["with no rounding between nodes, the outputs' relative error is ", figure(found.error)]
     where = [f". It begins at {nodes_text(found.origin)}; keep that part in float32"] if found.origin else []
-    return Statement("bad", "Wrong in a default session on the CPU", [*detail, *where])
+    title = f"{'Once converted, wrong' if record.is_converted else 'Wrong'} in a default session on the CPU"
+    return Statement("bad", title, [*detail, *where])
 
 
 def _safe(record: AuditRecord, error: Sequence[str]) -> Statement:
@@ -134,8 +135,8 @@ def _remarks(record: AuditRecord) -> Iterator[Statement]:
         kept = counted(len(record.keep_in_float32), "node")
         how = f"with {kept} left out of the conversion"
         yield _way_out("Keeping nodes in float32", how, record.error_kept, f". No further node is at fault{_REST}")
-    if record.as_run and not record.runs_as_it_is and _as_run(record.as_run) != _verdict(record):
-        yield _as_run(record.as_run)
+    if record.as_run and not record.runs_as_it_is and _as_run(record, record.as_run) != _verdict(record):
+        yield _as_run(record, record.as_run)
     if record.tensors and not record.breaks:
         tightest = min(record.tensors, key=lambda each: each.headroom)
         where = f", at '{tightest.node}'{', which overflows and does no harm' if tightest.headroom < 1 else ''}"

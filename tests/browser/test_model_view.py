@@ -1,10 +1,12 @@
 """The Model view, the viewer of a diff and a user's rule, in JupyterLab."""
 
+import re
+
 import numpy as np
 import onnx
 from edits import disguised
 from graphs import model, weight
-from lab import drawn, inspecting, open_tab, press, tally
+from lab import drawn, fill_in, inspecting, notice, open_tab, press, tally
 from playwright.sync_api import expect
 
 import normviz
@@ -119,3 +121,19 @@ def test_a_rule_from_a_cell_is_drawn_measured_and_accepted(notebook):
     expect(open_tab(inspector, "Step by step")).to_contain_text("s = Sigmoid(x)")
     notebook.type("a")
     tally(inspector).to_contain_text("1 accepted")
+
+
+def test_a_check_against_expected_tensors_leads_to_a_bug_report(notebook):
+    body = "hidden = MatMul(x, w) y = Relu(hidden)"
+    onnx.save(model("(float[N, 8] x) => (float[N, 8] y)", body, w=weight(8, 8)), notebook.folder / "plain.onnx")
+    hidden = weight(2, 8) @ weight(8, 8)
+    np.savez(notebook.folder / "torch.npz", x=weight(2, 8), hidden=hidden, y=np.tanh(hidden))
+    inspector = notebook.run(inspecting("'plain.onnx'"))
+    fill_in(inspector, re.compile("^Inputs"), Expected="torch.npz")
+    press(inspector, "Results")
+    panel = open_tab(inspector, "Across runs")
+    press(panel, "Check")
+    expect(panel).to_contain_text("The origin is Relu 'y'", **MEASURED)
+    fill_in(inspector, "Extract the origin", Folder="report")
+    notice(inspector).to_contain_text("model.onnx, and its inputs and expected outputs", **MEASURED)
+    assert (notebook.folder / "report/test_data_set_0/output_0.pb").exists()

@@ -33,6 +33,9 @@ from normviz.measure.running.subject import Subject
 from normviz.providers import catalogue
 from normviz.providers.catalogue import CPU, label
 
+_SUMS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", "ReduceMean", "ReduceSum", "Softmax"}
+"""Another provider adds in another order, so the results of these ops are nudged, as those of the norms are."""
+
 
 class Checker:
     """For the model with the accepted forms."""
@@ -44,7 +47,8 @@ class Checker:
         model = folded(rewriter, accepted.values(), Subject(rewriter.model, rewriter.main))
         self._matches = Matches(rewriter, model.main, accepted, offers)
         self._cures = Cures(rewriter, self._matches)
-        self._ends = {(nodes[-1].scope, nodes[-1].output) for nodes in self._matches.nodes.values()}
+        ends = (nodes[-1] for nodes in self._matches.nodes.values() if nodes[-1].scope is model.main)
+        self._nudged = {node.output for node in (*ends, *(node for node in model.main.nodes if node.op in _SUMS))}
         self._reference = ModelRun(runtime, model, IN_FLOAT32 if model.has_16_bits else Run())
         self._sampler = sampler_for(runtime, model, options)
         self._notes: list[str] = []
@@ -53,7 +57,7 @@ class Checker:
     def check(self, subject: str, expected: Inputs | None) -> CheckRecord:
         providers, main = starting.chosen_providers(self._options, self._runtime), self._reference.main
         recorded = named_arrays(expected, "output", main.outputs)
-        if recorded and not self._sampler.is_given:
+        if expected is not None and not self._sampler.is_given:
             names = ", ".join(map(repr, main.required))
             raise NormvizError(
                 f"Expected tensors belong to inputs. Give all of those too ({names}), with inputs= or --inputs."
@@ -62,7 +66,7 @@ class Checker:
         with self._reference.session() as session:
             trials = self._sampler.trials(session.run, [each for each in USUAL if not each.is_unusual])
         outputs = self._outputs_of(self._reference, trials)
-        runs = [self._against_expected(trials, recorded)] if recorded else []
+        runs = [self._against_expected(trials, recorded)] if expected is not None else []
         runs += [run for provider in providers for run in self._on(provider, trials, outputs)]
         if self._reference.subject.forks:
             self._notes.append("Only the branches that these inputs take ran.")
@@ -79,8 +83,7 @@ class Checker:
         return self._with_gaps(record, trials[0][0].feeds, outputs.precision) if self._options.drift else record
 
     def _outputs_of(self, model: ModelRun, trials: Sequence[Trial]) -> Outputs:
-        ends = {(model.main, name) for scope, name in self._ends if scope is self._reference.main}
-        rounding = Rounding(model, ends)
+        rounding = Rounding(model, {(model.main, name) for name in self._nudged})
         rounding.remember(trials)
         return Outputs(model.main, model.main, rounding, self._options, Question.RUNS)
 
@@ -145,7 +148,8 @@ class Checker:
 
     def _against_expected(self, trials: Sequence[Trial], recorded: Sequence[Mapping[str, ArrayLike]]) -> CheckedRun:
         if len(recorded) != len(trials):
-            raise NormvizError(f"There are {len(trials)} samples of inputs, and {len(recorded)} of expected tensors.")
+            counts = f"{len(trials)} of inputs and {len(recorded)} of expected tensors"
+            raise NormvizError(f"Each set of inputs needs one set of expected tensors. You gave {counts}.")
         self._runtime.job.progress("Comparing with the expected tensors")
         samples, main = [sample for sample, _ in trials], self._reference.main
         wanted = [
@@ -157,7 +161,7 @@ class Checker:
         judged = self._outputs_of(model, list(zip(samples, results, strict=True))).judge(
             [(sample, each.arrays) for sample, each in zip(samples, wanted, strict=True)],
             [{name: result[name] for name in each.arrays} for result, each in zip(results, wanted, strict=True)],
-            saved.precision_of(wanted),
+            coarsest(each.precision for each in wanted),
         )
         last = saved.last_of(main, names)
         deciding = tuple(each for each in judged if each.name in last)
@@ -184,7 +188,7 @@ class Checker:
         if found.verdict == "same" and (differing := [each for each in inner if each.outcome == Outcome.DIFFERENT]):
             key = next(each.keys[differing[0].name] for each in wanted if differing[0].name in each.keys)
             self._doubts.append(
-                f"the outputs agree, but '{key}'{f' and {len(differing) - 1:,} more' if differing[1:] else ''} do not. "
+                f"the outputs agree, but not '{key}'{f' and {len(differing) - 1:,} more' if differing[1:] else ''}. "
                 "If the exporter has merged that layer with the next, as it does a Conv and a BatchNorm, leave it out"
             )
 

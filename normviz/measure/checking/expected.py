@@ -19,6 +19,7 @@ from normviz.graph.modules import Modules, results_of
 from normviz.measure.inputs.given import named_arrays
 from normviz.measure.metrics import difference
 from normviz.measure.options import Inputs, Options, listed
+from normviz.measure.precision import coarsest
 from normviz.measure.running.model_run import ModelRun
 from normviz.measure.running.runtime import Feeds
 from normviz.measure.running.subject import Subject
@@ -28,7 +29,7 @@ _MAX_CANDIDATES = 8
 
 @dataclass(frozen=True)
 class Expected:
-    """Those of one sample."""
+    """The saved tensors of one sample."""
 
     arrays: dict[str, Array]
     """By the name of the model's tensor."""
@@ -36,6 +37,8 @@ class Expected:
     """By the name of the model's tensor, the user's name for it."""
     unknown: list[str]
     """The user's names that stand for nothing in the model."""
+    precision: str
+    """Tensors that were saved in 16 bits are no more exact than that."""
 
 
 def with_inputs_from(expected: Inputs | None, main: Scope, options: Options) -> Options:
@@ -51,7 +54,8 @@ def with_inputs_from(expected: Inputs | None, main: Scope, options: Options) -> 
 def resolve(saved: Mapping[str, ArrayLike], model: ModelRun, feeds: Feeds) -> Expected:
     """A name is that of a tensor, or else the path of a module, which stands for its result."""
     main, modules = model.main, Modules(model.main)
-    arrays = {key: _array(key, value) for key, value in saved.items() if key not in main.inputs}
+    stored = {key: _array(key, value) for key, value in saved.items() if key not in main.inputs}
+    arrays = {key: each.astype(np.float32) if each.dtype.name == "bfloat16" else each for key, each in stored.items()}
     candidates = {key: [key] if key in main.producers else _results(main, modules, key) for key in arrays}
     ambiguous = model.tensors([name for names in candidates.values() if names[1:] for name in names], feeds)
 
@@ -67,13 +71,9 @@ def resolve(saved: Mapping[str, ArrayLike], model: ModelRun, feeds: Feeds) -> Ex
     if not keys:
         raise NormvizError(_nothing_fits(unknown, main, modules))
     ordered = sorted(keys, key=lambda name: main.producers[name].order)
-    return Expected({name: arrays[keys[name]] for name in ordered}, keys, unknown)
-
-
-def precision_of(samples: Sequence[Expected]) -> str:
-    """Tensors that were saved in float16 are no more exact than that."""
-    is_half = any(array.dtype == np.float16 for each in samples for array in each.arrays.values())
-    return "float16" if is_half else "float32"
+    types = {stored[key].dtype.name for key in keys.values()}
+    precision = coarsest(["float32", *types & {"float16", "bfloat16"}])
+    return Expected({name: arrays[keys[name]] for name in ordered}, keys, unknown, precision)
 
 
 def last_of(main: Scope, names: Sequence[str]) -> list[str]:
@@ -102,9 +102,7 @@ def _array(key: str, value: ArrayLike) -> Array:
         array = np.asarray(value)
     except (RuntimeError, TypeError, ValueError) as error:  # PyTorch's, for a tensor on a GPU or with a gradient
         raise NormvizError(f"The expected tensor '{key}' is no array: {error}") from None
-    if array.dtype.name == "bfloat16":
-        return array.astype(np.float32)
-    if array.dtype.kind not in "biufU":
+    if array.dtype.kind not in "biufU" and array.dtype.name != "bfloat16":
         raise NormvizError(f"The expected tensor '{key}' is of {array.dtype}. Give an array of numbers.")
     return array
 

@@ -19,11 +19,11 @@ _ATTEMPTS = 3
 class Rounding:
     """Each run is made when an output first asks for it, and follows a sample that forces a branch.
 
-    `model` runs on the CPU, and `chain_ends` are the results of its norms, which are nudged like its inputs.
+    `model` runs on the CPU, and `places` are the tensors that are nudged like its inputs, such as its norms' results.
     """
 
-    def __init__(self, model: ModelRun, chain_ends: Collection[Place]) -> None:
-        self._model, self._chain_ends = model, chain_ends
+    def __init__(self, model: ModelRun, places: Collection[Place]) -> None:
+        self._model, self._places = model, places
         self._nudged: dict[tuple[Sample, float, int], Feeds] = {}
         self._in_float64: dict[Sample, Feeds] = {}
 
@@ -57,7 +57,7 @@ class Rounding:
     @cached_property
     def _nudging(self) -> Session:
         runtime, subject, run = self._model.runtime, self._model.subject, self._model.run
-        return Session(runtime, subject, run, Nudged(subject, run, self._chain_ends).whole())
+        return Session(runtime, subject, run, Nudged(subject, run, self._places).whole())
 
     def _run(self, message: str, session: Session, feeds: Feeds) -> Feeds:
         self._model.runtime.job.progress(message)

@@ -48,5 +48,19 @@ export function footer({ root, kernel, commands, matches }, decider, keys) {
     recommend.disabled = !state.isReady || task.pending.includes("recommend");
     load.disabled = code.disabled = extract.disabled = !state.isReady;
   });
-  return h("div.bar.bottom", {}, tally, change, progress, h("span.grow"), redo, undo, recommend, load, code, extract, help);
+  return h(
+    "div.bar.bottom",
+    {},
+    tally,
+    change,
+    progress,
+    h("span.grow"),
+    redo,
+    undo,
+    recommend,
+    load,
+    code,
+    extract,
+    help,
+  );
 }

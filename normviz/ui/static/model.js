@@ -9,7 +9,14 @@ import { Viewport } from "./viewport.js";
 /** @import { App } from "./inspector.js" */
 
 /** @type {Record<Colour, string>} */
-const COLOURS = { status: "Status", time: "Time", error: "Error", providers: "Providers", float16: "Float16", size: "Size" };
+const COLOURS = {
+  status: "Status",
+  time: "Time",
+  error: "Error",
+  providers: "Providers",
+  float16: "Float16",
+  size: "Size",
+};
 const [MODULE, MATCH] = ["module ", "match "]; // how the keys of such cards begin
 const SCROLL_BAR = 12;
 

@@ -19,9 +19,9 @@ _SIZE, _FREQUENCY = "normviz size", "normviz frequency"
 class Nudged(Steered):
     """Each such `x` becomes x·(1 + size·sin(frequency·x)): noise that needs no random op, and so no opset."""
 
-    def __init__(self, subject: Subject, run: Run, chain_ends: Collection[Place]) -> None:
+    def __init__(self, subject: Subject, run: Run, places: Collection[Place]) -> None:
         super().__init__(subject, run)
-        self._chain_ends = chain_ends
+        self._places = places
         self._size, self._frequency = (self.add_setting(*each) for each in self.settings(0, 0).items())
 
     @staticmethod
@@ -42,4 +42,4 @@ class Nudged(Steered):
         if (node := tensor.source) is None:
             return name in scope.inputs and name not in scope.initializers
         is_embedding = node.op == "Gather" and node.fact(0).constant and node.result.is_data
-        return is_embedding or "Norm" in node.op or place in self._chain_ends
+        return is_embedding or "Norm" in node.op or place in self._places
