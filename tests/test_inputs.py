@@ -1,6 +1,7 @@
 """Generated inputs that work, and the ways to give one's own."""
 
 import numpy as np
+import onnx
 import pytest
 from graphs import QUICK, accepted, as_named, group_norm, model, session, weight
 

@@ -16,6 +16,7 @@ EXAMPLES = {
     "gamma-on-width": "A trap: gamma runs along the wrong axis",
     "clip-rank": "A trap: Max and Min that raise the rank",
     "lrn-even": "A trap: an LRN with an even window",
+    "traced": "A wrong export: tracing has fixed a length",
 }
 
 

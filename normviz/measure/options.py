@@ -37,7 +37,7 @@ class Options:
 
     def __post_init__(self) -> None:
         if not isinstance(self.providers, str | Iterable | None):
-            raise NormvizError(f"A provider is a name such as 'cpu' or 'cuda', not {type(self.providers).__name__}.")
+            raise NormvizError(f"A provider is a name such as 'cpu' or 'gpu', not {type(self.providers).__name__}.")
         if not isinstance(self.seed, Integral) or self.seed < 0:
             raise NormvizError(f"The seed must be a whole number, 0 or more, not {self.seed!r}.")
         if self.tolerance is not None and not (isinstance(self.tolerance, Real) and self.tolerance >= 0):

@@ -11,10 +11,12 @@ from normviz.render.evidence_text import figures_of, input_lines, worst_first
 from normviz.render.markup import join, table, tag
 from normviz.render.numbers import short
 from normviz.render.origin import grounds, place_text
+from normviz.render.pictures import before_after
+from normviz.render.pictures.region import Region
 from normviz.render.statement import Statement
 from normviz.render.verdicts import gap_of, why_outputs_show_nothing
 
-_MAX_NOTES, _MAX_NODES = 6, 12
+_MAX_NOTES, _MAX_DRAWN = 6, 24
 _SIGNS = {"same": "✓ same", "different": "✕ different", "inconclusive": "⚠ inconclusive", None: "– not measured"}
 
 
@@ -33,14 +35,7 @@ def everything(record: CheckRecord) -> Markup:
         )
     )
     if origin := record.origin:
-        rows = list(zip(origin.nodes, origin.ops, strict=True))
-        parts += [tag("h4", "The origin"), table(("Node", "Op"), rows[:_MAX_NODES])]
-        parts += [tag("p", f"And {len(rows) - _MAX_NODES:,} more.", class_="nv-small")] if rows[_MAX_NODES:] else []
-        parts += (
-            [tag("p", "It lies in the match ", tag("span", origin.match, data_match=origin.match), ".")]
-            if origin.match
-            else []
-        )
+        parts.append(_picture(origin))
     for run in (run for run in record.runs if run.outputs):
         parts.append(
             tag("details", tag("summary", f"All outputs: {run.name}"), *output_table(run.outputs), class_="nv-more")
@@ -72,6 +67,18 @@ def verdict(record: CheckRecord) -> Statement:
             ],
         )
     return Statement("good", "The runs agree", [*gap_of(worst), f" ({scope})"])
+
+
+def _picture(origin: CheckOrigin) -> Markup:
+    """Of the last nodes, if there are many."""
+    nodes = origin.part.computing
+    region = Region("The origin", nodes[-_MAX_DRAWN:], fault=None if nodes[1:] else nodes[0], heading="The origin")
+    remarks: list[str] = [f"The {len(nodes) - _MAX_DRAWN:,} nodes before these are not drawn."] * (
+        len(nodes) > _MAX_DRAWN
+    )
+    if origin.match:
+        remarks.append(join(["It lies in the match ", tag("span", origin.match, data_match=origin.match), "."]))
+    return before_after.as_html(region, remarks)
 
 
 def _title(record: CheckRecord) -> str:

@@ -149,7 +149,7 @@ class Locator:
         if len(wrong := [name for name, error in part.errors.items() if error > limit]) < len(part.errors):
             narrower = self._runs.isolated(stretch, only=wrong)
             part = narrower if narrower.error > limit else part
-        nodes = [node for node in part.nodes if node.op != "Constant"]
+        nodes = part.computing
         if self._is_rounding(part, nodes) or self._is_made_up_for(stretch, limit):
             return None
         alone = self._runs.with_only(part, self._expected) if self._expected else None

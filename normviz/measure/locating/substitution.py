@@ -49,6 +49,12 @@ class Isolated:
     def error(self) -> float:
         return max(self.errors.values(), default=0)
 
+    @property
+    def computing(self) -> list[Node]:
+        """Its nodes without those that only hold a constant."""
+        holding = {node for node in self.nodes if node.op in ("Constant", "Identity") and node.result.constant}
+        return [node for node in self.nodes if node not in holding] or self.nodes
+
 
 class Substitution:
     """For one set of inputs, and for those of the candidate's nodes on which `outputs` depend."""

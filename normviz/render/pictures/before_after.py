@@ -92,7 +92,7 @@ def _in_rows(chains: dict[str, Diagram], width: float) -> dict[str, Picture]:
 def _sides(region: Region) -> dict[str, tuple[Sequence[Node], Role]]:
     """By heading."""
     if region.after is None:
-        return {f"As exported · {_census(region.before)}": (region.before, "chain")}
+        return {f"{region.heading} · {_census(region.before)}": (region.before, "chain")}
     return {
         f"Before · {_census(region.before)}": (region.before, "chain"),
         f"After · {_census(region.after)}": (region.after, "native"),

@@ -19,5 +19,7 @@ class Region:
     """That of the input."""
     symbols: Mapping[str, str] = field(default_factory=dict)
     """What to call a constant, such as γ."""
+    heading: str = "As exported"
+    """Above the nodes, if there is no change to show."""
     is_of_two_models: bool = False
     """Whether the nodes after are those of another model. Then either side may be empty."""

@@ -1,0 +1,64 @@
+"""Find a fault that is planted in one node, with normviz and with Polygraphy, beside the cost of one plain run.
+
+Usage: python check.py MODEL INPUTS.npz   (Linux, with Polygraphy installed)
+
+The faulty provider is the tests' stand-in: the CPU, with the result of the model's middle Softmax 2% too large.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import onnx
+import psutil
+
+ONE_RUN = """import numpy as np, onnxruntime as ort, sys
+ort.InferenceSession(sys.argv[1]).run(None, dict(np.load(sys.argv[2])))"""
+
+POLYGRAPHY = """import numpy as np, sys
+from polygraphy import constants
+from polygraphy.backend.onnx import BytesFromOnnx, modify_outputs, onnx_from_path
+from polygraphy.backend.onnxrt import OnnxrtRunner, SessionFromOnnx
+from polygraphy.comparator import Comparator, CompareFunc
+from polygraphy.logger import G_LOGGER
+G_LOGGER.module_severity = G_LOGGER.CRITICAL
+marked = BytesFromOnnx(lambda: modify_outputs(onnx_from_path(sys.argv[1]), outputs=constants.MARK_ALL))
+runners = [OnnxrtRunner(SessionFromOnnx(marked, [name]), name) for name in ("cpu", "standin")]
+results = Comparator.run(runners, [dict(np.load(sys.argv[2]))])
+(outputs,) = Comparator.compare_accuracy(results, compare_func=CompareFunc.simple(rtol=1e-4, atol=1e-4))["cpu", "standin"]
+failed = [name for name, has_passed in outputs.items() if not has_passed]
+print(f"{len(failed):,} of {len(outputs):,} tensors differ, the first of them {failed[0]!r}")"""
+
+
+def measure(words, faults):
+    """The last line that it prints, its seconds, and the peak of the summed memory of all its processes."""
+    variables = {"PYTHONPATH": str(Path(__file__).parents[1] / "tests/stand_in"), "STAND_IN_FAULTS": json.dumps(faults)}
+    began, peak = time.perf_counter(), 0
+    process = psutil.Popen([sys.executable, *words], stdout=subprocess.PIPE, text=True, env=os.environ | variables)
+    while process.poll() is None:
+        try:
+            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
+        except psutil.NoSuchProcess:
+            continue
+        time.sleep(0.02)
+    last = "".join(process.stdout.read().splitlines()[-1:])
+    return f"{time.perf_counter() - began:.0f} s | {peak / 1e6:,.0f} MB | {last}"
+
+
+def main(model, inputs):
+    softmaxes = [node for node in onnx.load(model, load_external_data=False).graph.node if node.op_type == "Softmax"]
+    faulty = softmaxes[len(softmaxes) // 2]
+    print(f"The fault is in {faulty.name!r}, which gives {faulty.output[0]!r}.")
+    for name, words in {
+        "One run": ["-c", ONE_RUN, model, inputs],
+        "normviz check": ["-m", "normviz", "check", model, "--inputs", inputs, "--provider", "standin"],
+        "Polygraphy": ["-c", POLYGRAPHY, model, inputs],
+    }.items():
+        print(f"| {name} | {measure(words, {'factors': {faulty.name: 1.02}})} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
