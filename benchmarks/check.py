@@ -28,7 +28,8 @@ G_LOGGER.module_severity = G_LOGGER.CRITICAL
 marked = BytesFromOnnx(lambda: modify_outputs(onnx_from_path(sys.argv[1]), outputs=constants.MARK_ALL))
 runners = [OnnxrtRunner(SessionFromOnnx(marked, [name]), name) for name in ("cpu", "standin")]
 results = Comparator.run(runners, [dict(np.load(sys.argv[2]))])
-(outputs,) = Comparator.compare_accuracy(results, compare_func=CompareFunc.simple(rtol=1e-4, atol=1e-4))["cpu", "standin"]
+accuracy = Comparator.compare_accuracy(results, compare_func=CompareFunc.simple(rtol=1e-4, atol=1e-4))
+(outputs,) = accuracy["cpu", "standin"]
 failed = [name for name, has_passed in outputs.items() if not has_passed]
 print(f"{len(failed):,} of {len(outputs):,} tensors differ, the first of them {failed[0]!r}")"""
 

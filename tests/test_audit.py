@@ -272,7 +272,7 @@ def test_a_file_that_the_runtime_cannot_load_does_not_pass():
 def test_a_head_that_had_nothing_to_work_on_does_not_pass():
     body = "high = Greater(x, far) where = NonZero(high) at = Transpose(where) picked = GatherND(x, at) y = Exp(picked)"
     audit = normviz.load(model("(float[N, 8] x) => (float[M] y)", body, far=1e3)).audit()
-    assert (audit.passed, "Exp 'y' never ran on these inputs" in repr(audit)) == (False, True)
+    assert (audit.passed, "'picked' and 1 more never ran on these inputs" in repr(audit)) == (False, True)
 
 
 def test_a_long_sum_is_named_although_its_mean_fits():

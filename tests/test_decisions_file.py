@@ -73,7 +73,7 @@ def test_saving_the_decisions_onto_the_file_erases_nothing(two):
     seen = two[1].subject()
     two[0].decide(IDS[1], "rejected")
     two[1].ask("catch_up")
-    assert two[1].ask("save", subject=seen, what="decisions", path="mine.json", is_confirmed=False) == ""
+    assert two[1].ask("save", subject=seen, what="decisions", path="mine.json", is_confirmed=False) is None
     assert stored() == {IDS[1]: "rejected"}
 
 

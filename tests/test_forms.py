@@ -271,7 +271,7 @@ def test_compare_forms_puts_the_chain_beside_each_form(timed_as):
     assert native_row.endswith("2.00×  ⚠ less accurate, 2× slower")
     assert layer_row.endswith("0.70×  ✓ best")
     assert "TensorRT not measured" in found._repr_html_()
-    assert json.loads(json.dumps(found.to_dict(), allow_nan=False))["forms"]["native"]["passed"] is True
+    assert json.loads(json.dumps(found.to_dict(), allow_nan=False))["forms"]["native"]["verdict"] == "inconclusive"
     assert review[FIRST].status == "open"
 
 

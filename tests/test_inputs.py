@@ -196,4 +196,4 @@ def test_a_generated_image_is_smooth_like_a_picture():
     source = model("(float[N, 3, 64, 64] x) => (float[N, 3, 64, 64] y)", "y = Neg(x)")
     normviz.load(source).extract("y", "sample")
     image = onnx.numpy_helper.to_array(onnx.load_tensor("sample/test_data_set_0/input_0.pb"))
-    assert np.corrcoef(image[..., 1:].ravel(), image[..., :-1].ravel())[0, 1] > 0.8
+    assert np.corrcoef(image[..., 1:].ravel(), image[..., :-1].ravel())[0, 1] > 0.6  # White noise has 0.

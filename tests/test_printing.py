@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from graphs import QUICK, followed_by, group_norm, layer_norm, model, sheltered
+from graphs import QUICK, followed_by, group_norm, layer_norm, model, sheltered, weight
 
 import normviz
 
@@ -52,7 +52,7 @@ def assert_all_harmless(thing, seen):
     names |= {field.name for field in dataclasses.fields(thing)} if dataclasses.is_dataclass(thing) else set()
     for part in (
         *parts,
-        *(getattr(thing, name) for name in names - {"finding", "meaning", "refusal"} if name[0] != "_"),
+        *(getattr(thing, name) for name in names - {"finding", "meaning", "refusal", "part"} if name[0] != "_"),
     ):
         assert_all_harmless(part, seen)
 
@@ -67,6 +67,8 @@ def test_every_public_object_prints_without_control_characters(timed_as):
     review.accept_all()
     audit, match = review.audit(), review.matches[0]
     measured = [review.compare(**QUICK), review.compare_forms(match, **QUICK), diff.measure(), audit]
+    measured.append(review.check(expected=dict.fromkeys((f"x{HOSTILE}", f"y{HOSTILE}"), weight(1, 8, 8))))
+    assert measured[-1].origin
     assert audit.findings
     assert diff.regions
     assert_all_harmless([rule, review, review.overview(), diff, *measured], seen)

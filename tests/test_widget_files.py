@@ -156,7 +156,7 @@ def test_loading_takes_the_files_settings_and_asks_before_it_drops_a_decision():
     review.save_decisions("theirs.json")
     browser = Browser(VAE)
     browser.ask("decide", status="rejected")
-    assert "1 decision of yours" in browser.ask("load_decisions", path="theirs.json", is_confirmed=False)
+    assert "1 decision of yours" in browser.ask("load_decisions", path="theirs.json", is_confirmed=False)["text"]
     assert (browser["statuses"][:2], browser["header"]["target"]) == ("ro", "standard")
     browser.ask("load_decisions", path="theirs.json", is_confirmed=True)
     assert browser.ask("code") == review.code()

@@ -337,7 +337,7 @@ def test_cancel_drops_a_measurement_and_spares_a_save():
     release.set()
     browser.finish_tasks()
     assert browser.ask("results")["compare"] is None
-    assert "already exists" in browser.ask("save", what="model", path="out.onnx", is_confirmed=False)
+    assert "already exists" in browser.ask("save", what="model", path="out.onnx", is_confirmed=False)["text"]
 
 
 def test_an_error_reaches_the_table_if_nobody_asked_and_else_the_notice():

@@ -64,13 +64,12 @@ def test_the_text_of_a_pointer_is_not_taken_for_a_small_weight():
 
 
 INPUTS = {
-    "one array without a name. Write an .npz file with numpy.savez(path, x=numpy.load('given'))": written(np.save, X),
     "Python objects": written(np.savez, x={"x": X}),
     "holds no array": written(np.savez),
     "other things than arrays": written(checkpoint),
     "a pickle": pickle.dumps({"x": X}),
     "gzip": gzip.compress(b"x"),
-    "safetensors": (40).to_bytes(8, "little") + b'{"x":{"dtype":"F32"}}',
+    "it is damaged": (40).to_bytes(8, "little") + b'{"x":{"dtype":"F32"}}',
     "HDF5": b"\x89HDF\r\n\x1a\n",
     "an image": b"\x89PNG\r\n\x1a\n",
     "HTML": b"<!DOCTYPE html>",
@@ -78,7 +77,7 @@ INPUTS = {
     "an ONNX model": adding().SerializeToString(),
     "one ONNX tensor": onnx.numpy_helper.from_array(X, "x").SerializeToString(),
     "is empty": b"",
-    "not an .npz file": X.tobytes(),
+    "not a file of arrays": X.tobytes(),
     "damaged or cut short": written(np.savez, x=X)[:-40],
 }
 

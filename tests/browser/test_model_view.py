@@ -132,7 +132,7 @@ def test_a_check_against_expected_tensors_leads_to_a_bug_report(notebook):
     fill_in(inspector, re.compile("^Inputs"), Expected="torch.npz")
     press(inspector, "Results")
     panel = open_tab(inspector, "Across runs")
-    press(panel, "Check")
+    press(inspector, "Check")
     expect(panel).to_contain_text("The origin is Relu 'y'", **MEASURED)
     fill_in(inspector, "Extract the origin", Folder="report")
     notice(inspector).to_contain_text("model.onnx, and its inputs and expected outputs", **MEASURED)

@@ -223,8 +223,8 @@ def test_from_the_audit_to_a_match_and_its_fix(notebook):
     press(audit, "model/model/norm")
     expect(inspector.locator(".nv-viewport .nv-fault")).to_contain_text("Pow")
     press(inspector, "Results")
-    press(inspector, "Accept the 3 fixes")
-    tally(inspector).to_contain_text("3 accepted")
+    press(inspector, "Accept the 5 fixes")
+    tally(inspector).to_contain_text("5 accepted")
     expect(audit).to_contain_text("Out of date: the folds have changed")
 
 

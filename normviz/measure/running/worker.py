@@ -70,6 +70,8 @@ def start(
     """Open a session on providers that are each given with their options, and return those that really started."""
     options = _session_options(folder, optimize, is_variant, profile)
     options.log_severity_level = 1 if is_verbose else 3
+    if len(providers) == 1:  # the CPU alone. With a shared allocator, WebGPU's plugin 0.5 gives wrong results.
+        options.add_session_config_entry("session.use_env_allocators", "1")
     if preload and hasattr(ort, "preload_dlls"):
         ort.preload_dlls()
     listed = _listed(providers, options)
@@ -86,7 +88,6 @@ def _session_options(folder: str | None, optimize: bool, is_variant: bool, profi
     options = ort.SessionOptions()
     # Two sessions take turns, and the idle one's threads must not spin on the cores of the other.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    options.add_session_config_entry("session.use_env_allocators", "1")
     if folder:
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
     if not optimize:
