@@ -22,13 +22,14 @@ POLYGRAPHY = """import numpy as np, sys
 from polygraphy import constants
 from polygraphy.backend.onnx import BytesFromOnnx, modify_outputs, onnx_from_path
 from polygraphy.backend.onnxrt import OnnxrtRunner, SessionFromOnnx
-from polygraphy.comparator import Comparator, CompareFunc
+from polygraphy.comparator import Comparator, SimpleCompareFunc
 from polygraphy.logger import G_LOGGER
 G_LOGGER.module_severity = G_LOGGER.CRITICAL
+np.seterr(all="ignore")
 marked = BytesFromOnnx(lambda: modify_outputs(onnx_from_path(sys.argv[1]), outputs=constants.MARK_ALL))
 runners = [OnnxrtRunner(SessionFromOnnx(marked, [name]), name) for name in ("cpu", "standin")]
 results = Comparator.run(runners, [dict(np.load(sys.argv[2]))])
-accuracy = Comparator.compare_accuracy(results, compare_func=CompareFunc.simple(rtol=1e-4, atol=1e-4))
+(accuracy,) = Comparator.compare_accuracy(results, compare_func=SimpleCompareFunc(rtol=1e-4, atol=1e-4))
 (outputs,) = accuracy["cpu", "standin"]
 failed = [name for name, has_passed in outputs.items() if not has_passed]
 print(f"{len(failed):,} of {len(outputs):,} tensors differ, the first of them {failed[0]!r}")"""

@@ -156,3 +156,10 @@ def test_openvino_agrees_on_the_examples(python_in, name):
         ("OpenVINO, optimizations off", "same"),
         ("OpenVINO, default session", "same"),
     ]
+
+
+def test_a_mask_at_the_end_of_the_range_excuses_no_fault():
+    body = "masked = Add(x, mask) y = Softmax(masked)"
+    mask = np.float32([[0] * 8, [np.finfo(np.float32).min] * 8])
+    found = on_stand_in(model("(float[2, 8] x) => (float[2, 8] y)", body, mask=mask), factors={"y": 1.02})
+    assert found.origin.nodes == ("y",)

@@ -34,15 +34,16 @@ def install(faults):
     import onnxruntime as ort
 
     class Session(ort.InferenceSession):
-        def __init__(self, content, options=None, providers=None, **more):
+        def __init__(self, content, sess_options=None, providers=None, **more):
             self.is_stand_in = NAME in (providers or ())
-            is_optimized = not options or options.graph_optimization_level != ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+            level = (sess_options or ort.SessionOptions()).graph_optimization_level
+            is_optimized = level != ort.GraphOptimizationLevel.ORT_DISABLE_ALL
             if self.is_stand_in and (is_optimized or not faults.get("optimized")):
                 model = with_faults(content, faults.get("factors", {}))
                 if any(node.name == faults.get("refuses") for node in model.graph.node):
                     raise RuntimeError("The stand-in cannot compile this graph")
                 content = model.SerializeToString()
-            super().__init__(content, options, [CPU], **more)
+            super().__init__(content, sess_options, [CPU], **more)
 
         def get_providers(self):
             return [NAME, CPU] if self.is_stand_in else [CPU]

@@ -17,7 +17,7 @@ from normviz.measure.float16.faults import Fault, Survey
 from normviz.measure.float16.fixes import fixes_for
 from normviz.measure.float16.margin import MARGIN, block_list, with_margin
 from normviz.measure.float16.record import THIN, TOLERANCE, AsRun, AuditRecord, Break, TensorRange
-from normviz.measure.float16.trials import Trials, error_of
+from normviz.measure.float16.trials import Trials, error_of, worst_of
 from normviz.measure.inputs.samples import sampler_for
 from normviz.measure.locating.cure import least_cure
 from normviz.measure.locating.matches import Matches, Offers
@@ -32,6 +32,7 @@ from normviz.measure.running.variants.arithmetic import CONVERTED, CONVERTED_ON_
 from normviz.providers.catalogue import CPU
 
 _MAX_LOCATED = 3
+_LOWER_MEAN = 1.5
 
 
 def audit(
@@ -71,7 +72,7 @@ class _Audit:
             else [each for each in self._survey.overflows(THIN) if each.is_certain]
         )
         kept, sums = self._kept([*faults, *thin], as_run), cautions.long_sums(self._survey.ranges, self._survey.narrow)
-        breaks, (worst, _) = tuple(self._break(fault, fixes) for fault in faults), trials.worst_keeping(())
+        breaks, worst = tuple(self._break(fault, fixes) for fault in faults), worst_of(trials.gaps_keeping(()))
         return AuditRecord(
             subject,
             not self._is_converted,
@@ -79,7 +80,7 @@ class _Audit:
             fixes,
             error=error_of(worst),
             mismatch=worst.mismatch,
-            error_after=error_of(trials.worst(replace(self._model, subject=fixed))[0]) if fixed else None,
+            error_after=error_of(worst_of(trials.gaps(replace(self._model, subject=fixed)))) if fixed else None,
             error_kept=trials.error_keeping(kept) if kept else None,
             as_run=as_run,
             keep_in_float32=block_list(main, kept),
@@ -112,6 +113,7 @@ class _Audit:
         faults += self._harmful(
             faults, [*suspects.other_chains(faults, matches), *(each for each in losing if each not in faults)]
         )
+        faults += [each for each in losing if each not in faults and self._raises_the_mean_error(each, faults)]
         for _ in range(_MAX_LOCATED):
             if (fault := self._located_despite(faults)) is None:
                 break
@@ -121,6 +123,14 @@ class _Audit:
 
     def _harmful(self, faults: Sequence[Fault], suspected: Sequence[Fault]) -> list[Fault]:
         return least_cure(suspected, lambda some: self._trials.error_keeping(_nodes_of([*faults, *some])), TOLERANCE)
+
+    def _raises_the_mean_error(self, suspect: Fault, faults: Sequence[Fault]) -> bool:
+        """In a long sequence one token may magnify rounding so much that the largest error hides a cure."""
+        gaps = self._trials.gaps_keeping(_nodes_of(faults))
+        if not (failing := [sample for sample, gap in gaps.items() if error_of(gap) > TOLERANCE]):
+            return False
+        cured = self._trials.gaps_keeping(_nodes_of([*faults, suspect]))
+        return any(sample in cured and _LOWER_MEAN * cured[sample].mean < gaps[sample].mean for sample in failing)
 
     def _not_finite_despite(self, faults: Collection[Fault]) -> Fault | None:
         """Such as the root of a variance that rounding has made negative, or log(1 − p) once p has become 1."""
@@ -144,7 +154,7 @@ class _Audit:
         kept = _nodes_of(faults)
         if self._trials.error_keeping(kept) <= TOLERANCE or self._trials.has_nan:
             return None
-        if (origin := self._trials.origin(self._trials.keeping(kept), self._trials.worst_keeping(kept))) is None:
+        if (origin := self._trials.origin(self._trials.keeping(kept), self._trials.gaps_keeping(kept))) is None:
             return None
         own = [each for each in self._survey.ranges if each.node in origin.part.nodes]
         nodes = self._causes(faults, suspects.before(own))
@@ -183,14 +193,12 @@ class _Audit:
                 if not suspects.sizes(subject):
                     return AsRun()
                 model = replace(model, run=Run(CONVERTED_ON_CPU))
-            worst = self._trials.worst(model)
+            gaps = self._trials.gaps(model)
         except RunError as error:
             return AsRun(failure=str(error))
-        if worst[0].mismatch and self._is_converted:
-            return AsRun(failure=worst[0].mismatch)
-        return AsRun(
-            error_of(worst[0]), origin=self._trials.origin(model, worst) if error_of(worst[0]) > TOLERANCE else None
-        )
+        if (worst := worst_of(gaps)).mismatch and self._is_converted:
+            return AsRun(failure=worst.mismatch)
+        return AsRun(error_of(worst), origin=self._trials.origin(model, gaps))
 
     def _break(self, fault: Fault, fixes: Mapping[str, Form]) -> Break:
         key = self._matches.id_of(fault.node)

@@ -1,6 +1,6 @@
 """A model's outputs in float32 on the audit's inputs, and the errors of other runs against those."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from normviz.graph.index import Node
@@ -16,6 +16,10 @@ from normviz.measure.running.runtime import RunError
 
 _DRAWS = 8
 _NONE = Difference("", 0, 0, 0, (), 0)
+_FAR_ON_LONG_SEQUENCES = 0.25
+
+Gaps = Mapping[Sample, Difference]
+"""For each sample, the output that is furthest off."""
 
 
 class Trials:
@@ -35,42 +39,55 @@ class Trials:
         self._expected = dict(usable or trials)
         self.samples = list(self._expected)
         self.has_nan = any(map(has_nan, self._expected.values()))
-        self._known: dict[frozenset[Node], tuple[Difference, Sample]] = {}
+        self._known: dict[frozenset[Node], Gaps] = {}
 
     def keeping(self, nodes: Collection[Node]) -> ModelRun:
         return replace(self._narrow, run=self._narrow.run.keeping(frozenset(nodes)))
 
-    def worst_keeping(self, nodes: Collection[Node]) -> tuple[Difference, Sample]:
+    def gaps_keeping(self, nodes: Collection[Node]) -> Gaps:
         if (kept := frozenset(nodes)) not in self._known:
-            self._known[kept] = self.worst(self.keeping(kept))
+            self._known[kept] = self.gaps(self.keeping(kept))
         return self._known[kept]
 
     def error_keeping(self, nodes: Collection[Node]) -> float:
-        return error_of(self.worst_keeping(nodes)[0])
+        return error_of(worst_of(self.gaps_keeping(nodes)))
 
-    def worst(self, model: ModelRun) -> tuple[Difference, Sample]:
-        """The output that is furthest off, and its sample. A run may fail, as when a size is worked out in float16."""
+    def gaps(self, model: ModelRun) -> Gaps:
+        """A run may fail, as when a size is worked out in float16. That is an infinite error."""
         model.runtime.job.progress("Running the model in float16")
-        found = [(_NONE, self.samples[0])]
+        found = {}
         with model.session() as session:
             for sample, expected in self._expected.items():
                 try:
                     actual = session.run(sample.feeds)
                 except RunError as error:
-                    return mismatched(model.main.outputs[0], f"is never reached ({error})"), sample
+                    return {sample: mismatched(model.main.outputs[0], f"is never reached ({error})")}
                 gaps = (difference(name, array, actual.get(name), "float16") for name, array in expected.items())
-                found += [(gap, sample) for gap in gaps if not sample.is_unusual or gap.nans_after or gap.mismatch]
-        return max(found, key=lambda each: error_of(each[0]))
+                counting = (gap for gap in gaps if not sample.is_unusual or gap.nans_after or gap.mismatch)
+                found[sample] = max(counting, key=error_of, default=_NONE)
+        return found
 
-    def origin(self, model: ModelRun, worst: tuple[Difference, Sample]) -> Origin | None:
-        """Where that run parts from float32. Rounding is no excuse here, since it is what an audit is about."""
-        name, feeds, expected = worst[0].name, worst[1].feeds, self._expected[worst[1]]
+    def origin(self, model: ModelRun, gaps: Gaps) -> Origin | None:
+        """Where that run parts from float32. Rounding is no excuse here, since it is what an audit is about.
+
+        A search on long sequences is slow, and a slight excess there is rounding that has added up.
+        """
+        short = {sample: gap for sample, gap in gaps.items() if sample.name != LONG_SEQUENCES.name}
+        if error_of(worst_of(short)) <= TOLERANCE and error_of(worst_of(gaps)) <= _FAR_ON_LONG_SEQUENCES:
+            return None
+        gaps = short if error_of(worst_of(short)) > TOLERANCE else gaps
+        sample = max(gaps, key=lambda each: error_of(gaps[each]))
+        expected = {gaps[sample].name: self._expected[sample][gaps[sample].name]}
         try:
-            (actual,) = model.outputs([feeds])
-            parting = Parting(self._wide, model, feeds, {name: expected[name]}, actual, "float16", TOLERANCE)
+            (actual,) = model.outputs([sample.feeds])
+            parting = Parting(self._wide, model, sample.feeds, expected, actual, "float16", TOLERANCE)
             return Locator(parting, own_links(model.main), nudge=0).origin(is_certain=False)
         except RunError:
             return None
+
+
+def worst_of(gaps: Gaps) -> Difference:
+    return max(gaps.values(), key=error_of, default=_NONE)
 
 
 def error_of(found: Difference) -> float:

@@ -32,11 +32,11 @@ _FINER = 100
 _MAX_SUSPECTS, _MAX_RUNS = 24, 600
 _NEIGHBOURS = ((0, 1), (1, 0), (0, 2), (2, 0))
 """How many steps before and after a suspect may make up for it, as a Conv's weights do for a BatchNorm that is gone."""
-_ELEMENTWISE = {
+_ACCURATE = {
     *("Abs", "Add", "Cast", "Clip", "Cos", "Div", "Erf", "Exp", "Log", "Max", "Min", "Mul", "Neg", "Pow"),
-    *("Reciprocal", "Relu", "Sigmoid", "Sin", "Sqrt", "Sub", "Tan", "Tanh"),
+    *("Reciprocal", "Relu", "Sigmoid", "Sin", "Sqrt", "Sub", "Tan", "Tanh", "Softmax", "LogSoftmax"),
 }
-"""These ops round once, so on equal inputs rounding cannot set two runs apart, however steep the function is."""
+"""These ops lose no digits, so on equal inputs rounding cannot set two runs apart, however steep the function is."""
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ class Locator:
         return Origin(names, ops, max(part.errors, key=part.errors.__getitem__), part.error, harm, remaining, part)
 
     def _is_rounding(self, part: Isolated, nodes: list[Node]) -> bool:
-        if not self._nudge or math.isinf(part.error) or (len(nodes) == 1 and nodes[0].op in _ELEMENTWISE):
+        if not self._nudge or math.isinf(part.error) or (len(nodes) == 1 and nodes[0].op in _ACCURATE):
             return False
         return part.error <= _MARGIN * self._runs.movement(part, self._nudge)
 

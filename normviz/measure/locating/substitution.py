@@ -118,22 +118,19 @@ class Substitution:
         return max(self._inner_errors(finite, self.candidate.tensors(finite, given)).values(), default=0)
 
     def movement(self, part: Isolated, size: float) -> float:
-        """How far its results move when its inputs change by this share, as they may by rounding."""
-        rng = np.random.default_rng(0)
-        nudged = {
-            name: array * (1 + size * rng.uniform(-1, 1, array.shape)).astype(array.dtype)
-            if array.dtype.kind == "f"
-            else array
-            for name, array in part.inputs.items()
-        }
+        """How far its results move when its inputs change by this share, as they may by rounding.
+
+        A result that is then no longer finite does not count, since that would excuse any error.
+        """
+        nudged = {name: _nudged(array, size) for name, array in part.inputs.items()}
         try:
             if isinstance(self._reference, Recorded):
-                return max(
-                    self._inner_errors(part.actual, self.candidate.tensors(part.actual, nudged)).values(), default=0
-                )
-            return max(self._inner_errors(part.expected, self._reference_on(nudged, part.expected)).values())
+                errors = self._inner_errors(part.actual, self.candidate.tensors(part.actual, nudged))
+            else:
+                errors = self._inner_errors(part.expected, self._reference_on(nudged, part.expected))
         except RunError:
             return 0
+        return max(filter(math.isfinite, errors.values()), default=0)
 
     def with_only(self, part: Isolated, outputs: Collection[str]) -> Feeds | None:
         """The outputs of the reference, if it took just these results from the candidate. None if that is not known."""
@@ -182,3 +179,13 @@ class Substitution:
             if size > _MAX_HELD:
                 size -= self._held.pop(name).nbytes
         return {name: found[self._links[name]] for name in names}
+
+
+def _nudged(array: Array, size: float) -> Array:
+    """Equal values stay equal, as they do under rounding, and a mask at the end of its type's range stays finite."""
+    if array.dtype.kind != "f":
+        return array
+    with np.errstate(all="ignore"):
+        wide = array.astype(np.float64)
+        moved = (wide * (1 + size * np.sin(1e4 * np.log(abs(wide))))).astype(array.dtype)
+    return np.where(np.isfinite(moved), moved, array)
