@@ -25,12 +25,14 @@ def grounds(origin: Origin) -> list[str]:
     """The pieces of the sentences that say why these nodes are to blame."""
     if not origin.part.actual:
         return ["Cut out of the model, this part does not run either"]
-    off = (
-        ["off by Δ ", figure(origin.own_error)]
-        if math.isfinite(origin.own_error)
-        else ["not finite, or has another shape"]
-    )
-    parts = [f"On the right inputs its result '{origin.tensor}' is ", *off]
+    parts = [f"On the right inputs its result '{origin.tensor}' ", *_how_it_is_off(origin)]
     if origin.remaining is None:
         return [*parts, ". Repairing it alone does not change the outputs much, so other nodes may be at fault too"]
     return [*parts, ". With it repaired, the outputs are off by Δ ", figure(origin.remaining)]
+
+
+def _how_it_is_off(origin: Origin) -> list[str]:
+    if math.isfinite(origin.own_error):
+        return ["is off by Δ ", figure(origin.own_error)]
+    right, wrong = (list(side[origin.tensor].shape) for side in (origin.part.expected, origin.part.actual))
+    return ["holds NaN or infinity" if right == wrong else f"has the shape {wrong}, not {right}"]

@@ -67,7 +67,7 @@ def _fault_of_the_runtime(run: OnProvider) -> list[str]:
     if run.default and run.default.failure:
         return [f". Neither runs in a default session on {label(run.provider)} ({run.default.failure})", blame]
     if run.default and (output := run.default.spoilt):
-        how = f". On {label(run.provider)} the runtime's own optimizer puts '{output.name}' off by Δ "
+        how = f". On {label(run.provider)} such a session puts '{output.name}' off by Δ "
         return [how, figure(output.error), ", in the original too", blame]
     return []
 

@@ -44,8 +44,8 @@ class Pair:
 
     def __post_init__(self) -> None:
         self.sampler = sampler_for(self.runtime, self.before, self.options, self.after)
-        self._ends = {(finding.scope, finding.end.output) for finding in self.chains}
-        self._rounding = Rounding(self.sides_on(CPU)[0], self._ends)
+        ends = {(finding.scope, finding.end.output) for finding in self.chains}
+        self._rounding = Rounding(self.sides_on(CPU)[0], ends)
         self._outputs = Outputs(self.before.main, self.after.main, self._rounding, self.options, self.question)
         self.precision = self._outputs.precision
         self.variations: Sequence[Variation] = USUAL
@@ -182,7 +182,7 @@ class Pair:
         least = catalogue.provider(provider).default_precision
         outputs = self._outputs
         if self.before.has_16_bits:  # With its results rounded the original may overflow, and then no nudge moves it.
-            unrounded = Rounding(ModelRun(self.runtime, self.before, IN_FLOAT32), self._ends)
+            unrounded = self._rounding.in_run(IN_FLOAT32)
             outputs = Outputs(self.before.main, self.after.main, unrounded, self.options, self.question)
 
         def judge(expected: Sequence[Feeds], actual: Sequence[Feeds]) -> tuple[Output, ...]:

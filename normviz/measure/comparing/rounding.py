@@ -1,13 +1,14 @@
 """The runs of a model that tell its rounding from a real difference: one in float64, and some that are nudged."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import cached_property
 
 from normviz.files.weights import Array
 from normviz.graph.liveness import Tensor as Place
 from normviz.measure.inputs.samples import Sample, Trial
 from normviz.measure.running.model_run import ModelRun
-from normviz.measure.running.run import IN_FLOAT64
+from normviz.measure.running.run import IN_FLOAT64, Run
 from normviz.measure.running.runtime import Feeds, RunError
 from normviz.measure.running.session import Session
 from normviz.measure.running.variants.nudged import Nudged
@@ -22,10 +23,14 @@ class Rounding:
     `model` runs on the CPU, and `places` are the tensors that are nudged like its inputs, such as its norms' results.
     """
 
-    def __init__(self, model: ModelRun, places: Collection[Place]) -> None:
+    def __init__(self, model: ModelRun, places: Collection[Place], known: dict[Sample, Feeds] | None = None) -> None:
         self._model, self._places = model, places
         self._nudged: dict[tuple[Sample, float, int], Feeds] = {}
-        self._in_float64: dict[Sample, Feeds] = {}
+        self._in_float64 = {} if known is None else known
+
+    def in_run(self, run: Run) -> "Rounding":
+        """For the same model in another run. The two share their results in float64."""
+        return Rounding(replace(self._model, run=run), self._places, self._in_float64)
 
     def remember(self, trials: Collection[Trial]) -> None:
         """Take note of outputs that the model has given without a nudge, so that they need no run of their own."""
