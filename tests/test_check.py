@@ -163,3 +163,14 @@ def test_a_mask_at_the_end_of_the_range_excuses_no_fault():
     mask = np.float32([[0] * 8, [np.finfo(np.float32).min] * 8])
     found = on_stand_in(model("(float[2, 8] x) => (float[2, 8] y)", body, mask=mask), factors={"y": 1.02})
     assert found.origin.nodes == ("y",)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "noise", ["RandomNormalLike<scale = 2.0>(x)", "RandomUniformLike(x)", "RandomNormal<shape = [1, 8]>()"]
+)
+def test_a_provider_is_not_blamed_for_drawing_other_random_numbers(python_in, noise):
+    source = model("(float[N, 8] x) => (float[N, 8] y)", f"r = {noise} y = Add(x, r)")
+    where = {"providers": ["cpu", "openvino"], "python": python_in("NORMVIZ_OPENVINO_PYTHON")}
+    assert normviz.check(source, **where).passed
+    assert normviz.compare(source, source, speed=False, **where).passed

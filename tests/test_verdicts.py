@@ -205,8 +205,8 @@ def test_a_chain_that_does_not_run_is_not_replaced_by_its_reference():
 
 
 SOUND = {
-    "noise": ("r = RandomNormalLike(n) y = Add(n, r)", {}, "same seeds"),
-    "dropout": ("y = Dropout(n, half, on)", {"half": 0.5, "on": True}, "same seeds"),
+    "noise": ("r = RandomNormalLike(n) y = Add(n, r)", {}, "same numbers"),
+    "dropout": ("y = Dropout(n, half, on)", {"half": 0.5, "on": True}, "same numbers"),
     "magnified rounding": (MAGNIFYING, {"k": 1e5}, "rests on 1 fold alone, on real activations"),
     "pixels": ("a = Mul(n, k) b = Abs(a) y = Cast<to = 2>(b)", {"k": 20.0}, "Same outputs"),
     "classes": ("y = ArgMax<axis = 1>(n)", {}, "Same outputs"),

@@ -89,7 +89,9 @@ def _result(run: CheckedRun) -> str:
     if cause := run.unavailable or run.failure:
         return cause
     worst = next(iter(worst_first(run.outputs)), None)
-    return f"'{worst.name}': {figures_of(worst)}" if worst else "It gives no output"
+    if worst is None:
+        return "It gives no output"
+    return worst.mismatch or f"'{worst.name}': {figures_of(worst)}"
 
 
 def _wrong(run: CheckedRun) -> Statement:

@@ -210,7 +210,7 @@ class Pair:
 
     def _notes_on_models(self) -> Iterator[str]:
         if self.before.seeds or self.after.seeds:
-            yield "The random ops were given the same seeds on both sides."
+            yield "The random ops gave the same numbers on both sides."
         first, second = self.before.main, self.after.main
         other = coarsest(precisions(second).values())
         if self.options.tolerance is None and TOLERANCES[other] > TOLERANCES[self.precision]:

@@ -40,8 +40,10 @@ _NOISE = (
     r"\x1b\[[\d;]*m",
     r"[\d-]+ [\d:.]+ \[\w:onnxruntime:[^\]]*\]",
     r"\[ONNXRuntimeError\] : \d+ : \w+ : ",
+    r"Exception from \S+:\d+:|Check '.*' failed at \S+:\d+:",  # OpenVINO's
     r"\S+\.(cc|h|cpp):\d+ .* was false\.(?=\s*\S)",  # The assertion stays if it is all that is said.
     r"\S+\.(cc|h|cpp):\d+ ([^()]*::[^()]*\([^()]*\)( const)?)?",
+    r"\[with [^\]]*\]",  # the arguments of a template
 )
 
 

@@ -19,6 +19,7 @@ from normviz.graph.writer import Tensor, Writer
 from normviz.measure.running.run import Run
 from normviz.measure.running.subject import Subject
 from normviz.measure.running.variants.arithmetic import TRUE_ROUNDING
+from normviz.measure.running.variants.noise import from_a_table
 from normviz.providers.catalogue import has_kernels_of
 from normviz.providers.definitions import Operand, definition_of
 from normviz.providers.own_ops import spelt_out
@@ -230,7 +231,8 @@ class Variant:
             writer.graph.node.append(copy)
         for name, new in zip(node.outputs, copy.output, strict=False):
             if name:
-                self._define(writer, scope, name, Tensor(new, types[name], node))
+                result, seed = Tensor(new, types[name], node), self.subject.seeds.get(node)
+                self._define(writer, scope, name, from_a_table(writer, node, result, seed) if seed else result)
 
     def _types(self, node: Node) -> dict[str, int]:
         """In which the node is to read and give each of its tensors."""
