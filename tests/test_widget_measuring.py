@@ -375,9 +375,19 @@ def test_the_check_colours_the_map_and_its_origin_can_be_extracted():
         browser.measure("check")
     assert "The origin is Softmax" in text_of(browser.ask("results")["check"]["html"])
     assert (drawn()["needs"], 'data-shade="bad"' in drawn()["svg"]) == ("", True)
-    browser.ask("extract", what="", folder="bug")
+    browser.ask("extract", what=None, folder="bug")
     browser.finish_tasks()
     assert ops(onnx.load("bug/model.onnx")) == ["Softmax"]
     browser.set_inputs(seed="3")
     results = browser.ask("results")
     assert (results["check"]["changed"], results["hasOrigin"], drawn()["needs"]) == ("the settings", False, "check")
+
+
+def test_the_form_that_cures_a_check_is_accepted_in_one_step():
+    browser = Browser(residual_blocks(3), providers="standin")
+    with stand_in(factors={"Sqrt": 1.1}):
+        browser.measure("check")
+    assert browser.ask("results")["cure"] == "native"
+    browser.ask("accept_cure")
+    assert (browser["statuses"], browser.ask("results")["cure"]) == ("aaa", None)
+    assert "out of date" in browser.reply("accept_cure")["error"]

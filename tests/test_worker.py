@@ -163,3 +163,13 @@ def test_core_ml_is_started_as_an_ml_program(patch_runtime):
     )
     normviz.check(group_norm(), providers="coreml")
     assert "('CoreMLExecutionProvider', {'ModelFormat': 'MLProgram'})" in Path("log").read_text().splitlines()
+
+
+def test_a_providers_message_loses_its_source_positions_and_templates(patch_runtime):
+    message = (
+        "Exception during initialization: /src/ov.cc:28 auto ep::Boundary(Func&&) [with Func = Core::Compile()] "
+        "Exception from src/core.cpp:114:\nCheck '!dynamic()' failed at src/node.cpp:106:\nNo dynamic rank"
+    )
+    patch_runtime(f"def fail(*_, **__): raise RuntimeError({message!r})\n    ort.InferenceSession = fail")
+    with pytest.raises(normviz.NormvizError, match=r"Exception during initialization: No dynamic rank"):
+        normviz.check(group_norm())

@@ -119,7 +119,11 @@ def _remarks(record: CheckRecord) -> Iterator[Statement]:
             yield Statement(
                 "plain",
                 "A further origin" if place else "Why there",
-                [*place, *grounds(origin), *_how_to_narrow(run, origin)],
+                [
+                    *place,
+                    *grounds(origin, max((each.tolerance for each in run.outputs), default=0)),
+                    *_how_to_narrow(run, origin),
+                ],
             )
             yield from _of_form(origin)
         if run.passes:

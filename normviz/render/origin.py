@@ -21,14 +21,16 @@ def place_text(origin: Origin) -> str:
     return f"{nodes_text(origin)}{f', in the match {origin.match}' if origin.match else ''}"
 
 
-def grounds(origin: Origin) -> list[str]:
+def grounds(origin: Origin, tolerance: float) -> list[str]:
     """The pieces of the sentences that say why these nodes are to blame."""
     if not origin.part.actual:
         return ["Cut out of the model, this part does not run either"]
     parts = [f"On the right inputs its result '{origin.tensor}' ", *_how_it_is_off(origin)]
     if origin.remaining is None:
         return [*parts, ". Repairing it alone does not change the outputs much, so other nodes may be at fault too"]
-    return [*parts, ". With it repaired, the outputs are off by Δ ", figure(origin.remaining)]
+    if origin.remaining > tolerance:
+        return [*parts, ". With it repaired, other nodes still put the outputs off by Δ ", figure(origin.remaining)]
+    return [*parts, ". With it repaired, the outputs agree: Δ ", figure(origin.remaining)]
 
 
 def _how_it_is_off(origin: Origin) -> list[str]:

@@ -124,10 +124,10 @@ def do_save(request: Request, what: Saveable, path: str, is_confirmed: bool) -> 
     return None
 
 
-def do_extract(request: Request, what: str, folder: str) -> None:
-    """`what` names a match, a module or a node. If it is empty, the origin of the check in view is meant."""
+def do_extract(request: Request, what: str | None, folder: str) -> None:
+    """`what` names a match, a module or a node. With None, the origin of the check in view is meant."""
     document, snapshot, destination = request.document, request.review.snapshot(), require_free(typed_path(folder))
-    part = what.strip() or document.check_of(snapshot)
+    part = document.check_of(snapshot) if what is None else what.strip()
     if isinstance(part, str):
         nodes_named(snapshot, part)  # so that the dialog shows what is wrong with the name
 

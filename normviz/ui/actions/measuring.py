@@ -14,6 +14,7 @@ from normviz.graph.facts import FLOATS
 from normviz.measure.running.runtime import CancelledError, Job, RunError
 from normviz.render import audit, check, evidence
 from normviz.render.form_table import FormCells
+from normviz.render.numbers import counted
 from normviz.render.remarks import warnings
 from normviz.review.comparison import Comparison
 from normviz.review.conditions import Conditions
@@ -104,6 +105,16 @@ def do_accept_fixes(request: Request) -> None:
     request.controller.tell(f"Accepted the fixes: {len(fixes):,}{among}. Audit again to check them.", "plain")
 
 
+def do_accept_cure(request: Request) -> None:
+    """The form with which the check in view has found the model to be right."""
+    found = request.document.check_of(request.snapshot)
+    if not (found and (origin := found.origin) and origin.form):
+        raise NormvizError("The check is out of date, so nothing was accepted. Check again.")
+    request.review.accept(*origin.cured_matches, form=origin.form)
+    accepted = counted(len(origin.cured_matches), "fold")
+    request.controller.tell(f"Accepted {accepted} as '{origin.form}'. Check again to see the result.", "plain")
+
+
 def do_cancel(request: Request) -> None:
     request.controller.tasks.cancel()
     request.controller.tell("The measurement was cancelled.", "plain")
@@ -157,6 +168,7 @@ def do_results(request: Request) -> dict[str, Any]:
         "check": _whole(results.checks, key, conditions, check.everything, what="the folds or the settings"),
         "audit": _whole(results.audits, model, conditions.of_one_model, audit.everything),
         "hasOrigin": bool(checked and checked.origin),
+        "cure": checked.origin.form if checked and checked.origin else None,
         "fixes": len(_fixes(request)),
     }
 

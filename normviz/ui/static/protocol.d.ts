@@ -39,7 +39,7 @@ interface Actions {
   code(): string;
   save(args: { what: Saveable; path: string; is_confirmed: boolean }): Confirm | null;
   load_decisions(args: { path: string; is_confirmed: boolean }): Confirm | null;
-  extract(args: { what: string; folder: string }): null;
+  extract(args: { what: string | null; folder: string }): null;
   // mapping.py
   map(args: { toggled: string[]; colour: Colour; width: number }): ModelMap;
   facts(): Html;
@@ -53,10 +53,11 @@ interface Actions {
   profile(): null;
   statistics(args: { key: string; tensor: string }): null;
   accept_fixes(): null;
+  accept_cure(): null;
   cancel(): null;
   forms(): Forms;
   figures(args: { part: "accuracy" | "speed" }): Html;
-  results(): Record<"compare" | "check" | "audit", WholeResult | null> & { hasOrigin: boolean; fixes: number };
+  results(): Record<"compare" | "check" | "audit", WholeResult | null> & Remedies;
   // settings.py
   retarget(args: { target: string }): null;
   limit_opset(args: { opset: number }): null;
@@ -163,6 +164,8 @@ interface Forms {
 }
 
 type Score = { error: number | null; time: number | null; tone: Tone; text: Partial<Record<Order, string>> };
+/** `cure` is the form that cures the origin of the check, and `fixes` the number of those of the audit. */
+type Remedies = { hasOrigin: boolean; cure: string | null; fixes: number };
 type Order = "graph" | "error" | "time";
 type Task = { message: string; pending: Purpose[] };
 type Measurement = "measure" | "compare" | "check" | "audit" | "profile" | "statistics";

@@ -32,7 +32,8 @@ export function resultsView(app) {
   const fix = button("", () => commands.send("accept_fixes"), { hidden: true });
   const [compare, audit] = [resultTab(app, "compare"), resultTab(app, "audit", fix)];
   const extract = button("Extract the origin", () => commands.run(() => extractDialog(kernel, root)), { hidden: true });
-  const check = resultTab(app, "check", extract);
+  const cure = button("", () => commands.send("accept_cure"), { hidden: true });
+  const check = resultTab(app, "check", cure, extract);
   const tabs = new Tabs({ "The whole model": compare, "Across runs": check, "Float16 audit": audit });
   const element = h("div.results", { role: "region", "aria-label": "Results" }, tabs.row, tabs.stage);
   const update = follow(tabs.stage, {
@@ -44,6 +45,8 @@ export function resultsView(app) {
       check.fill(results.check);
       audit.fill(results.audit);
       extract.hidden = !results.hasOrigin;
+      cure.hidden = !results.cure;
+      setText(cure, `Accept “${results.cure}”`);
       fix.hidden = !results.fixes;
       setText(fix, results.fixes > 1 ? `Accept the ${results.fixes} fixes` : "Accept the fix");
     },
@@ -56,8 +59,8 @@ export function resultsView(app) {
   return { element, show: update };
 }
 
-/** @param {App} app @param {keyof typeof MEASUREMENTS} action @param {HTMLElement} [further] */
-function resultTab(app, action, further) {
+/** @param {App} app @param {keyof typeof MEASUREMENTS} action @param {HTMLElement[]} further */
+function resultTab(app, action, ...further) {
   const { kernel, commands } = app;
   const { verb, about } = MEASUREMENTS[action];
   const start = button(verb, () => commands.send(action), { style: "primary" });
@@ -76,7 +79,7 @@ function resultTab(app, action, further) {
     start.disabled = isRunning || !kernel.get("header").isReady;
     setText(start, isRunning ? "Measuring…" : verb);
   });
-  return { element, show: () => {}, tools: h("div.bar", {}, further, start), fill };
+  return { element, show: () => {}, tools: h("div.bar", {}, ...further, start), fill };
 }
 
 // A result that no longer holds is folded away, so that its verdict is not taken for the present one.

@@ -39,7 +39,7 @@ export async function extractDialog(kernel, root, name) {
       field("Folder", path, `A new or empty one, relative to ${folder}`),
     ],
     verb: "Extract",
-    submit: () => kernel.command("extract", { what: what.value, folder: path.value }),
+    submit: () => kernel.command("extract", { what: name === undefined ? null : what.value, folder: path.value }),
   });
 }
 
