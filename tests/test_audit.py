@@ -320,6 +320,24 @@ def test_a_size_that_is_worked_out_in_float16():
     assert (summary(audit), "'y' is never reached" in repr(audit)) == ([("f", "rounding", None)], True)
 
 
+def test_buckets_of_positions_that_go_wrong_only_in_a_default_session():
+    """As in T5: with log(16) in float16 and nothing rounded after it, 8·log(2)/log(16) falls just short of 2."""
+    body = """
+        far = Cast<to = 1>(ids)  logarithm = Log(far)  share = Div(logarithm, log16)  scaled = Mul(share, eight)
+        bucket = Cast<to = 7>(scaled)  y = Gather(rows, bucket)
+    """
+    weights = {"log16": float(np.log(16)), "eight": 8.0, "rows": weight(32, 8)}
+    source = model("(int64[N] ids) => (float[N, 8] y)", body, **weights)
+    inputs = {"ids": np.array([2, 4, 8])}
+    assert {"logarithm", "share", "scaled"} <= set(normviz.load(source).audit(inputs).keep_in_float32)
+    converted = normviz.load(in_float16(source)).audit(inputs)
+    assert (converted.passed, converted.keep_in_float32) == (False, [])
+    assert "Wrong in a default session on the CPU" in repr(converted)
+    with_norm = behind(rms_norm(shape="N, 8"), f"{body.replace('y =', 'row =')} a = Mul(row, k)", k=1e3, **weights)
+    with_norm.graph.input[0].CopyFrom(source.graph.input[0])
+    assert "⚠ Folding fixes it, except in a default session" in repr(normviz.load(in_float16(with_norm)).audit(inputs))
+
+
 def test_a_shape_that_the_runtime_infers_wrongly_is_no_fault_of_float16():
     """It takes the Einsum's result for [2, 1, 8], and would store it in a spent tensor of that size."""
     body = 'a = Einsum<equation = "bsc,bsc->bsc">(ones, x) y = Relu(a)'

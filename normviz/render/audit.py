@@ -108,7 +108,8 @@ def _as_run(record: AuditRecord, found: AsRun) -> Statement:
     if found.failure:
         return Statement("bad", "ONNX Runtime cannot run this file", [found.failure])
     detail = ["with no rounding between nodes, the outputs' relative error is ", figure(found.error)]
-    where = [f". It begins at {nodes_text(found.origin)}; keep that part in float32"] if found.origin else []
+    advice = "keep that part in float32" if record.is_converted else "convert anew, with that part left in float32"
+    where = [f". It begins at {nodes_text(found.origin)}; {advice}"] if found.origin else []
     title = f"{'Once converted, wrong' if record.is_converted else 'Wrong'} in a default session on the CPU"
     return Statement("bad", title, [*detail, *where])
 
@@ -130,11 +131,14 @@ def _remarks(record: AuditRecord) -> Iterator[Statement]:
         folds = " and ".join(f"{counted(count, 'fold')} as '{name}'" for name, count in forms.items())
         further = len(record.fixes.keys() - {each.match_id for each in record.breaks})
         margin = f", {further:,} of them for like norms that other inputs may break," if further else ""
-        yield _way_out("Folding", f"with {folds}{margin}", record.error_after)
+        yield _way_out("Folding", f"with {folds}{margin}", record.error_after, as_run=record.as_run_after)
     if record.error_kept is not None:
         kept = counted(len(record.keep_in_float32), "node")
         how = f"with {kept} left out of the conversion"
-        yield _way_out("Keeping nodes in float32", how, record.error_kept, f". No further node is at fault{_REST}")
+        # A float16 model's constants are rounded already, so keeping its nodes mends no default session.
+        as_run = None if record.is_converted else record.as_run
+        rest = f". No further node is at fault{_REST}"
+        yield _way_out("Keeping nodes in float32", how, record.error_kept, rest, as_run)
     if record.as_run and not record.runs_as_it_is and _as_run(record, record.as_run) != _verdict(record):
         yield _as_run(record, record.as_run)
     if record.tensors and not record.breaks:
@@ -143,8 +147,10 @@ def _remarks(record: AuditRecord) -> Iterator[Statement]:
         yield Statement("plain", "Least headroom", [Figure(f"{short(tightest.headroom)}×"), where])
 
 
-def _way_out(title: str, how: str, error: float, if_not_enough: str = "") -> Statement:
+def _way_out(title: str, how: str, error: float, if_not_enough: str = "", as_run: AsRun | None = None) -> Statement:
     detail = [f"{how} the error is ", figure(error)]
+    if error <= TOLERANCE and as_run and not as_run.passed:
+        return Statement("warn", f"{title} fixes it, except in a default session on the CPU", detail)
     if error <= TOLERANCE:
         return Statement("good", f"{title} fixes it", detail)
     return Statement("warn", f"{title} is not enough", [*detail, if_not_enough if math.isfinite(error) else ""])

@@ -65,7 +65,7 @@ class _Audit:
             if fixes
             else None
         )
-        as_run = self._as_run()
+        as_run = self._as_run(self._model.subject)
         thin = (
             []
             if faults or self._sampler.is_given
@@ -83,6 +83,7 @@ class _Audit:
             error_after=error_of(worst_of(trials.gaps(replace(self._model, subject=fixed)))) if fixed else None,
             error_kept=trials.error_keeping(kept) if kept else None,
             as_run=as_run,
+            as_run_after=self._as_run(fixed) if fixed else None,
             keep_in_float32=block_list(main, kept),
             tensors=_tensors(self._survey),
             tensors_after=_tensors(self._surveyed(fixed)) if fixed else (),
@@ -167,22 +168,26 @@ class _Audit:
         return least_cure(nodes, lambda some: self._trials.error_keeping({*_nodes_of(faults), *some}), TOLERANCE)
 
     def _kept(self, faults: Collection[Fault], as_run: AsRun | None) -> frozenset[Node]:
-        """Positions and sizes are cheap to keep, and go wrong on longer inputs or where nothing is rounded."""
-        if not _nodes_of(faults) and not (as_run and as_run.origin):
+        """Positions and sizes are cheap to keep, and go wrong on longer inputs or where nothing is rounded.
+
+        In a float16 model the constants of sizes are rounded already, and are right only with the rounding after them.
+        """
+        if not _nodes_of(faults) and (self._is_converted or not (as_run and as_run.origin)):
             return frozenset()
         near = (each for each in self._survey.overflows(MARGIN) if each.is_certain)
-        return with_margin(self._model.main, [*faults, *near], self._matches) | _nodes_of(self._whole_numbers)
+        cheap = (each for each in self._whole_numbers if each.problem == "positions" or not self._is_converted)
+        return with_margin(self._model.main, [*faults, *near], self._matches) | _nodes_of(cheap)
 
     @cached_property
     def _whole_numbers(self) -> list[Fault]:
         return [*suspects.angles(self._survey.ranges, self._survey.narrow), *suspects.sizes(self._model.subject)]
 
-    def _as_run(self) -> AsRun | None:
+    def _as_run(self, subject: Subject) -> AsRun | None:
         """The file in a default session on the CPU, which rounds nothing between nodes.
 
         A float32 file must run there. How it would fare once converted matters where floats decide on integers.
         """
-        subject, model = self._model.subject, replace(self._model, run=Run.default(CPU))
+        model = ModelRun(self._runtime, subject, Run.default(CPU))
         if subject.lacks_kernels_on(CPU):
             return None
         if node := next(iter(subject.stand_ins), None):
@@ -198,7 +203,9 @@ class _Audit:
             return AsRun(failure=str(error))
         if (worst := worst_of(gaps)).mismatch and self._is_converted:
             return AsRun(failure=worst.mismatch)
-        return AsRun(error_of(worst), origin=self._trials.origin(model, gaps))
+        return AsRun(
+            error_of(worst), origin=self._trials.origin(model, gaps) if subject is self._model.subject else None
+        )
 
     def _break(self, fault: Fault, fixes: Mapping[str, Form]) -> Break:
         key = self._matches.id_of(fault.node)

@@ -55,6 +55,10 @@ class AsRun:
     """Why it does not load or run."""
     origin: Origin | None = None
 
+    @property
+    def passed(self) -> bool:
+        return not self.failure and self.error <= TOLERANCE
+
 
 @dataclass(frozen=True, repr=False)
 class AuditRecord:
@@ -74,6 +78,8 @@ class AuditRecord:
     """With `keep_in_float32` left in float32 instead; None if that is empty."""
     as_run: AsRun | None
     """None if the model has ops that the CPU lacks on purpose."""
+    as_run_after: AsRun | None
+    """The same with the fixes, if there are any."""
     keep_in_float32: list[str]
     tensors: tuple[TensorRange, ...]
     """Those that are computed and held in float16, in graph order."""
@@ -92,7 +98,7 @@ class AuditRecord:
 
     @property
     def runs_as_it_is(self) -> bool:
-        return self.as_run is None or (not self.as_run.failure and self.as_run.error <= TOLERANCE)
+        return self.as_run is None or self.as_run.passed
 
     @property
     def passed(self) -> bool:
