@@ -275,6 +275,45 @@ def test_a_head_that_had_nothing_to_work_on_does_not_pass():
     assert (audit.passed, "'picked' and 1 more never ran on these inputs" in repr(audit)) == (False, True)
 
 
+FREQUENCIES = np.exp(-np.arange(8, dtype=np.float32))
+ONLY_ON_OTHER_INPUTS = {
+    "a late time step": model(
+        "(int64[N] t) => (float[N, 8] y)",
+        "f = Cast<to = 1>(t) u = Unsqueeze(f, one) a = Mul(u, frequencies) y = Sin(a)",
+        one=[1],
+        frequencies=FREQUENCIES * np.float32(0.9),
+    ),
+    "zeros": small("n = ReduceL2<axes = [1]>(x) m = Max(n, eps) y = Div(x, m)", eps=1e-12),
+    "nothing but padding": model(
+        "(float[N, 8] x, int64[N, 8] attention_mask) => (float[N, 8] y)",
+        "f = Cast<to = 1>(attention_mask) i = Sub(one, f) m = Mul(i, low) a = Add(x, m) b = Add(a, m) y = Softmax(b)",
+        one=1.0,
+        low=-1e9,
+    ),
+    "sums over a dynamic axis": model(
+        "(float[N, 3, H, W] x) => (float[N, 3, 1, 1] y)", "q = Mul(x, x) y = ReduceSum(q, axes)", axes=[2, 3]
+    ),
+    "exact only up to 2,048": model(
+        "(float[1, T] x) => (float[1, T] y)",
+        "n = Size(x) r = Range(zero, n, one) f = Cast<to = 1>(r) y = Add(x, f)",
+        zero=0,
+        one=1,
+    ),
+}
+
+
+@pytest.mark.parametrize("words", ONLY_ON_OTHER_INPUTS)
+def test_what_breaks_only_on_other_inputs_than_ordinary_ones_does_not_pass(words):
+    audit = normviz.load(ONLY_ON_OTHER_INPUTS[words]).audit()
+    assert (audit.passed, words in repr(audit)) == (False, True)
+
+
+def test_a_time_step_that_the_model_scales_itself_is_not_made_large():
+    body = "s = Mul(t, thousand) u = Unsqueeze(s, one) y = Sin(u)"
+    audit = normviz.load(model("(float[N] t) => (float[N, 1] y)", body, one=[1], thousand=1e3)).audit()
+    assert max(each.high for each in audit.tensors) < 1300
+
+
 def test_a_long_sum_is_named_although_its_mean_fits():
     source = model("(float[N, 4096] x) => (float[N, 1] y)", "y = ReduceMean<axes = [-1]>(x)")
     audit = normviz.load(source).audit({"x": np.full((1, 4096), 20.0)})

@@ -80,7 +80,7 @@ def test_each_run_has_a_verdict_of_its_own():
 
 
 def test_the_node_that_a_provider_cannot_load_is_named():
-    found = on_stand_in(network(["dense", "attention", "dense"]), refuses="t2_weights")
+    found = on_stand_in(network(["dense", "attention", "dense"]), refuses="t2_weights", factors={"t1": 2})
     assert found.origin.nodes == ("t2_weights",)
     assert "Does not run on StandIn, optimizations off: The stand-in cannot compile this graph" in repr(found)
 
@@ -174,3 +174,8 @@ def test_a_provider_is_not_blamed_for_drawing_other_random_numbers(python_in, no
     where = {"providers": ["cpu", "openvino"], "python": python_in("NORMVIZ_OPENVINO_PYTHON")}
     assert normviz.check(source, **where).passed
     assert normviz.compare(source, source, speed=False, **where).passed
+
+
+def test_another_pythons_provider_is_checked_without_being_named(python_in):
+    found = normviz.check(group_norm(), python=python_in("NORMVIZ_OPENVINO_PYTHON"))
+    assert "OpenVINO, default session" in [each.name for each in found.runs]

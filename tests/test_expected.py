@@ -72,8 +72,47 @@ def test_a_misspelt_output_gives_no_pass():
     assert "the model has no tensor or module 'logits'" in repr(check(exported(2), saved)).splitlines()[-1]
 
 
-def test_another_shape_differs():
-    assert "has the shape [2, 8], not [8, 2]" in repr(check(exported(), {"t3": X.T}))
+def test_inner_tensors_alone_give_no_pass():
+    found = check(exported(2), {"layers.0": in_the_framework()["layers.0"]})
+    assert (found.verdict, "no output has an expected tensor" in repr(found)) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(
+    ("saved", "words"), [(X.T, "has the shape [2, 8], not [8, 2]"), (X * np.nan, "themselves hold NaN")]
+)
+def test_no_node_is_blamed_for_what_may_be_wrong_with_the_saved_output(saved, words):
+    found = check(exported(), {"t3": saved})
+    assert (found.verdict, found.origin, words in repr(found)) == ("different", None, True)
+
+
+def test_the_paths_of_a_wrapper_that_the_export_lacks():
+    saved = {key.replace("layers", "model.layers"): array for key, array in in_the_framework().items()}
+    assert check(exported(1), saved).origin.saved_as == "model.layers.1"
+
+
+def test_one_tensor_in_float16_does_not_loosen_the_others():
+    saved = in_the_framework()
+    assert not check(
+        exported(), {**saved, "layers.0": saved["layers.0"].astype(np.float16), "t3": 1.002 * saved["t3"]}
+    ).passed
+
+
+def residual_block(op):
+    """As the older exporter writes it: the BatchNorm has gone into the Gemm, and one ReLU module is called twice."""
+    body = f"a = Gemm(t0, merged) b = Relu(a) c = {op}(b, t0) y = Relu(c)"
+    proto = model("(float[N, 8] t0) => (float[N, 8] y)", body, merged=3 * MATRIX)
+    for node, name in zip(
+        proto.graph.node, ("/block/fc/Gemm", "/block/relu/Relu", "/block/Add", "/block/relu_1/Relu"), strict=True
+    ):
+        node.name = name
+    return proto
+
+
+def test_a_merged_batch_norm_and_a_module_that_is_called_twice():
+    result = np.maximum(np.maximum(3 * X @ MATRIX, 0) + X, 0)
+    saved = {"block.fc": X @ MATRIX, "block.bn": 3 * X @ MATRIX, "block.relu": result, "y": result}
+    assert check(residual_block("Add"), saved).passed
+    assert check(residual_block("Sub"), saved).origin.nodes == ("/block/relu/Relu", "/block/Add", "/block/relu_1/Relu")
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
@@ -137,6 +176,7 @@ def test_any_other_file_is_named_as_what_it_is():
         ({"expected": {"t3": X}}, "Expected tensors belong to inputs"),
         ({"inputs": {"t0": X}, "expected": {"layers.9": X}}, "no tensor or module 'layers.9'. Did you mean"),
         ({"inputs": {"t0": X}, "expected": [{"t3": X}] * 2}, "1 of inputs and 2 of expected tensors"),
+        ({"inputs": {"t0": X}, "expected": {"t0": -X, "t3": X}}, "saved for another 't0'"),
         ({"inputs": {"t0": X}, "expected": X}, "expected= takes a path"),
         ({"inputs": {"t0": X}, "expected": {}}, "hold nothing"),
         ({"inputs": {"t0": X}, "expected": []}, "1 of inputs and 0 of"),

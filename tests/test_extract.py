@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from graphs import DATA, followed_by, group_norm, random_feeds, run
+from graphs import DATA, followed_by, group_norm, model, random_feeds, run, weight
 from runtimes import stand_in
 
 import normviz
@@ -90,3 +90,12 @@ def test_what_cannot_be_extracted_leaves_nothing_behind():
         with pytest.raises(normviz.NormvizError, match=words):
             review.extract(what, "bug")
     assert not list(Path().iterdir())
+
+
+def test_a_node_that_gives_both_an_input_of_the_part_and_more():
+    body = "a, b = Split<axis = 1>(x) y = Mul(a, b)"
+    source, x = model("(float[2, 4] x) => (float[2, 2] y)", body), weight(2, 4)
+    review = normviz.load(source)
+    review.extract(review.check(expected={"x": x, "a": x[:, :2], "y": x[:, :2]}, providers="cpu"), "bug")
+    onnx.checker.check_model("bug/model.onnx", full_check=True)
+    np.testing.assert_allclose(run(Path("bug/model.onnx"), tensors("bug", "input"))[0], x[:, :2] * x[:, 2:])

@@ -92,18 +92,49 @@ def first_token(of):
     return plain(body, "int64[N, T] ids, int64[N, T] attention_mask", rows=table(), last=[-1], one=[1], zero=[0])
 
 
+def cut_at(end, axis):
+    return plain("s = Slice(x, zero, end, axes) y = Neg(s)", "float[N, T, 8] x", zero=[0], end=[end], axes=[axis])
+
+
+def behind_a_bias(op, bias, factor=1.0):
+    weights = {"bias": np.float32([bias] + [0] * 7), "scale": np.float32([factor] + [1] * 7)}
+    return plain(f"a = Add(x, bias) b = {op}(a) y = Mul(b, scale)", **weights)
+
+
 REACHED = {
     "a bound of 6": (plain("y = Relu(x)"), plain("y = Clip(x, low, high)", low=0.0, high=6.0)),
     "one row of a table": [plain("y = Gather(rows, ids)", "int64[N, T] ids", rows=table(row)) for row in (None, 4321)],
     "left padding": (first_token("masked"), first_token("states")),
+    "an odd size": [
+        plain(f"y = MaxPool<kernel_shape = [2, 2], strides = [2, 2], ceil_mode = {mode}>(x)", "float[N, 3, H, W] x")
+        for mode in (0, 1)
+    ],
+    "the last rows of a table": [
+        plain("y = Gather(rows, ids)", "int64[N, T] ids", rows=table()[:n]) for n in (5000, 4999)
+    ],
+    "another padding id": [
+        plain(
+            "e = Gather(rows, ids) c = Equal(ids, pad) y = Where(c, zero, e)",
+            "int64[N, T] ids",
+            rows=table()[:, 0],
+            pad=pad,
+            zero=0.0,
+        )
+        for pad in (777, 778)
+    ],
+    "a sequence past a limit": (plain("y = Neg(x)", "float[N, T, 8] x"), cut_at(1024, axis=1)),
+    "a batch past a limit": (plain("y = Neg(x)", "float[N, T, 8] x"), cut_at(4, axis=0)),
+    "a row of zeros": (
+        plain("n = ReduceL2<axes = [1]>(x) m = Max(n, eps) y = Div(x, m)", eps=1e-12),
+        plain("n = ReduceL2<axes = [1]>(x) y = Div(x, n)"),
+    ),
+    "a NaN": (plain("c = IsNaN(x) v = Where(c, zero, x) y = Tanh(v)", zero=0.0), plain("y = Tanh(x)")),
+    "a negative integer": [plain(f"y = Mod<fmod = {mode}>(x, n)", "int64[N, T] x", n=7) for mode in (0, 1)],
     "a size of 1": (
         plain("y = Squeeze(x, first)", "float[1, T, 8] x", first=[0]),
         plain("y = Squeeze(x)", "float[1, T, 8] x"),
     ),
-    "a long sequence": (
-        plain("y = Identity(x)", "float[N, sequence, 8] x"),
-        plain("y = Slice(x, zero, end, one)", "float[N, sequence, 8] x", zero=[0], end=[128], one=[1]),
-    ),
+    "a long sequence": (plain("y = Neg(x)", "float[N, T, 8] x"), cut_at(128, axis=1)),
 }
 
 
@@ -129,6 +160,14 @@ UNREACHED = {
         ),
         "row 4,321",
     ),
+    "a bias behind a saturated unit": (behind_a_bias("Sigmoid", -25), behind_a_bias("Sigmoid", -30), "by saturating"),
+    "a weight behind a dead unit": (behind_a_bias("Relu", -1e4), behind_a_bias("Relu", -1e4, 2), "large or boundary"),
+    "a tie": (plain("y = Round(x)"), plain("a = Add(x, half) y = Floor(a)", half=0.5), "large or boundary values"),
+    "a limit past all generated sizes": (
+        plain("y = Neg(x)", "float[N, T, 8] x"),
+        cut_at(8192, axis=1),
+        "longer than 8,192",
+    ),
     "a size that is fixed": (plain("y = Relu(x)"), plain("y = Relu(x)", "float[2, 8] x"), "only as [2, 8]"),
 }
 
@@ -139,8 +178,28 @@ def test_what_they_cannot_reach_is_inconclusive_unless_inputs_are_given(name):
     found = compare(before, after)
     assert found.verdict == "inconclusive"
     assert words in repr(found).splitlines()[-1]
-    given = {"ids": [[1, 2]]} if "hash" in name else {"x": weight(2, 8)}
+    given = {"ids": [[1, 2]]} if "hash" in name else {"x": weight(2, 2, 8) if "limit" in name else weight(2, 8)}
     assert compare(before, after, inputs=given).passed
+
+
+SAME = {
+    "logits that are all shifted": [plain("a = Add(x, shift) y = Softmax(a)", shift=shift) for shift in (0.0, 3.0)],
+    "another mask": [
+        plain("a = Add(x, mask) y = Softmax(a)", mask=np.float32([0] * 7 + [low])) for low in (-1e4, -1e9)
+    ],
+    "a scale that moves across a Relu": [
+        plain("a = Mul(x, first) b = Relu(a) y = Mul(b, second)", first=first, second=6 / first) for first in (2.0, 3.0)
+    ],
+    "a Clip for a Relu and a Min": (
+        plain("y = Clip(x, low, high)", low=0.0, high=6.0),
+        plain("r = Relu(x) y = Min(r, high)", high=6.0),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_they_raise_no_alarm_on_a_change_that_keeps_the_function(name):
+    assert compare(*SAME[name]).verdict == "same"
 
 
 def test_a_whole_model_without_norms_has_its_table_by_op():

@@ -34,7 +34,7 @@ def load_arrays(path: Path, role: Role, names: Sequence[str]) -> dict[str, Array
     require_fetched(path)
     read = _read_folder if path.is_dir() else _READERS.get(format_of(head_of(path) or b""), _read_npz)
     try:
-        if arrays := read(path, role, names):
+        if (arrays := read(path, role, names)) or not names:
             return arrays
         cause = f"it is a folder without {role}_0.pb" if path.is_dir() else "it holds no array"
     except NormvizError as error:

@@ -27,7 +27,7 @@ def cut(
     read = {name for node in nodes for name in node.reads} - inputs.keys()
     written = {name for node in nodes for name in node.outputs} - outputs.keys()
     graph = onnx.helper.make_graph(
-        [node.proto for node in nodes],
+        [_without_results(node, inputs) for node in nodes],
         model.graph.name or "extract",
         [main.fact(name).declaration_like(name, array) for name, array in inputs.items()],
         [main.fact(name).declaration_like(name, array) for name, array in outputs.items()],
@@ -44,6 +44,14 @@ def cut(
         ir_version=max(model.ir_version, 4),
         producer_name="normviz",
     )
+
+
+def _without_results(node: Node, given: Collection[str]) -> onnx.NodeProto:
+    """A node with several results may be needed although one of them is an input of the part."""
+    copy = onnx.NodeProto()
+    copy.CopyFrom(node.proto)
+    copy.output[:] = [f"{name} (not used)" if name in given else name for name in copy.output]
+    return copy
 
 
 def _with_inner(nodes: Iterable[Node]) -> list[Node]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from markupsafe import Markup
 
 from normviz.graph.facts import MAX_FLOAT16
-from normviz.measure.float16.record import THIN, TOLERANCE, AsRun, AuditRecord, Break, TensorRange
+from normviz.measure.float16.record import TOLERANCE, AsRun, AuditRecord, Break, TensorRange
 from normviz.render import plots
 from normviz.render.evidence import card_row
 from normviz.render.evidence_text import input_lines
@@ -116,7 +116,7 @@ def _as_run(record: AuditRecord, found: AsRun) -> Statement:
 
 def _safe(record: AuditRecord, error: Sequence[str]) -> Statement:
     """A tensor that overflows and is no finding has been shown to do no harm."""
-    if any(1 <= each.headroom < THIN for each in record.tensors):
+    if record.is_barely_safe:
         detail = ["slightly larger activations would overflow; on these inputs ", *error]
         return Statement("warn", "Safe in float16, but barely", detail)
     detail = ["on these inputs nothing breaks, and ", *error]

@@ -102,14 +102,19 @@ def _wrong(run: CheckedRun) -> Statement:
         title = "Not as expected" if run.is_against_expected else f"Differs on {run.name}"
         detail = [worst.mismatch] if worst.mismatch else [f"'{worst.name}': ", *gap_of(worst)]
     if run.origin:
-        detail.append(f". The origin is {place_text(run.origin)}")
-    elif not run.failure:
+        detail.append(f". The origin is {_place(run.origin)}")
+    elif not run.failure and not any(each.mismatch or each.nans_before for each in run.outputs):
         detail.append(". No node is wrong by itself, so small errors add up")
     if run.passes:
         detail.append(f". The runtime's optimizer is at fault: switch off {' and '.join(run.passes)}")
     if run.origin and run.origin.form:
-        detail.append(f". The form '{run.origin.form}' cures it")
+        detail.append(f". The form '{run.origin.form}' cures that run")
     return Statement("bad", title, detail)
+
+
+def _place(origin: CheckOrigin) -> str:
+    module = f", up to the result of '{origin.saved_as}'" if origin.saved_as not in (None, origin.tensor) else ""
+    return f"{place_text(origin)}{module}"
 
 
 def _remarks(record: CheckRecord) -> Iterator[Statement]:
@@ -125,7 +130,7 @@ def _remarks(record: CheckRecord) -> Iterator[Statement]:
                     *_how_to_narrow(run, origin),
                 ],
             )
-            yield from _of_form(origin)
+            yield from _of_form(run, origin)
         if run.passes:
             yield Statement(
                 "good",
@@ -139,13 +144,12 @@ def _how_to_narrow(run: CheckedRun, origin: CheckOrigin) -> list[str]:
     return [". To narrow it down, save more inner tensors"] if is_wide else []
 
 
-def _of_form(origin: CheckOrigin) -> Iterator[Statement]:
+def _of_form(run: CheckedRun, origin: CheckOrigin) -> Iterator[Statement]:
     if origin.form:
         others = len(origin.cured_matches) - 1
         where = f"{origin.match}{f' and the {others:,} like it' if others else ''}"
-        yield Statement(
-            "good", f"The form '{origin.form}' cures it", [f"the whole model is right with that form for {where}"]
-        )
+        detail = f"with that form for {where}, the outputs are right in the run “{run.name}”"
+        yield Statement("good", f"The form '{origin.form}' cures it", [detail])
 
 
 def _why_inconclusive(record: CheckRecord) -> list[str]:

@@ -37,4 +37,4 @@ def _how_it_is_off(origin: Origin) -> list[str]:
     if math.isfinite(origin.own_error):
         return ["is off by Δ ", figure(origin.own_error)]
     right, wrong = (list(side[origin.tensor].shape) for side in (origin.part.expected, origin.part.actual))
-    return ["holds NaN or infinity" if right == wrong else f"has the shape {wrong}, not {right}"]
+    return ["differs by a NaN or an infinity" if right == wrong else f"has the shape {wrong}, not {right}"]

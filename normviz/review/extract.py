@@ -71,6 +71,8 @@ def nodes_named(snapshot: Snapshot, name: str) -> Sequence[Node]:
     modules = Modules(main)
     if nodes := [node for node in main.nodes if node.name == name] or modules.nodes_of(name):
         return nodes
+    if name and name in main.producers:
+        return [main.producers[name]]
     raise NormvizError(_unknown(name, main, modules, list(snapshot.plan.by_id)))
 
 

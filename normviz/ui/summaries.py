@@ -81,6 +81,8 @@ def _where_it_runs(document: Document, snapshot: Snapshot) -> str:
 
 def _inputs(document: Document, snapshot: Snapshot) -> str:
     inputs = str(document.conditions).removesuffix(" inputs").replace("generated inputs", "generated")
+    if document.expected is not None:
+        inputs = "with the expected" if document.options.inputs is None else f"{inputs}, expected"
     return f"fixed shapes, {inputs}" if snapshot.rewriter.shapes else inputs
 
 

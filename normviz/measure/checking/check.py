@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from normviz.errors import NormvizError
 from normviz.forms.form import Form
 from normviz.forms.rewriter import Rewriter
-from normviz.measure.checking import expected as saved
+from normviz.measure.checking.against_expected import AgainstExpected
 from normviz.measure.checking.cures import Cures
 from normviz.measure.checking.record import CheckedRun, CheckOrigin, CheckRecord
 from normviz.measure.comparing.evidence import Outcome, Output
@@ -147,50 +147,26 @@ class Checker:
         return replace(found, is_right_by_nodes=locator.is_complete and not is_coarse and not found.is_against_expected)
 
     def _against_expected(self, trials: Sequence[Trial], recorded: Sequence[Mapping[str, ArrayLike]]) -> CheckedRun:
-        if len(recorded) != len(trials):
-            counts = f"{len(trials)} of inputs and {len(recorded)} of expected tensors"
-            raise NormvizError(f"Each set of inputs needs one set of expected tensors. You gave {counts}.")
-        self._runtime.job.progress("Comparing with the expected tensors")
-        samples, main = [sample for sample, _ in trials], self._reference.main
-        wanted = [
-            saved.resolve(each, self._reference, sample.feeds) for each, sample in zip(recorded, samples, strict=True)
-        ]
-        names = list(dict.fromkeys(name for each in wanted for name in each.arrays))
-        model = replace(self._reference, subject=saved.with_outputs(self._reference.subject, names))
-        results = model.outputs(sample.feeds for sample in samples)
-        judged = self._outputs_of(model, list(zip(samples, results, strict=True))).judge(
-            [(sample, each.arrays) for sample, each in zip(samples, wanted, strict=True)],
-            [{name: result[name] for name in each.arrays} for result, each in zip(results, wanted, strict=True)],
-            coarsest(each.precision for each in wanted),
-        )
-        last = saved.last_of(main, names)
-        deciding = tuple(each for each in judged if each.name in last)
-        found = CheckedRun("CPU against the expected tensors", CPU, is_against_expected=True, outputs=deciding)
-        self._remark_on(wanted, [each for each in judged if each.name not in last], found)
-        if not (apart := _apart(deciding)):
+        held = AgainstExpected(self._reference, trials, recorded, self._outputs_of)
+        found = CheckedRun("CPU against the expected tensors", CPU, is_against_expected=True, outputs=held.deciding)
+        self._notes += held.notes()
+        self._doubts += held.doubts() if found.verdict == "same" else []
+        if not (apart := _apart(held.deciding)):
             return found
-        number = _number_of(apart, samples)
-        arrays, precision = wanted[number].arrays, coarsest(each.precision for each in apart)
-        differing = {each.name: arrays[each.name] for each in apart if each.name in arrays}
-        tolerance = self._options.tolerance_for(precision)
-        parting = Parting(
-            Recorded(arrays), self._reference, samples[number].feeds, differing, results[number], precision, tolerance
+        number, precision = (
+            _number_of(apart, [sample for sample, _ in trials]),
+            coarsest(each.precision for each in apart),
         )
-        return self._located(found, parting, {name: name for name in arrays})
-
-    def _remark_on(self, wanted: Sequence[saved.Expected], inner: Sequence[Output], found: CheckedRun) -> None:
-        if unknown := list(dict.fromkeys(key for each in wanted for key in each.unknown)):
-            names = f"'{unknown[0]}'{f' and {len(unknown) - 1:,} more' if unknown[1:] else ''}"
-            if all(name in wanted[0].arrays for name in self._reference.main.outputs):
-                self._notes.append(f"Not compared, since the model has no such tensor or module: {names}.")
-            else:
-                self._doubts.append(f"the model has no tensor or module {names}. Rename that, or leave it out")
-        if found.verdict == "same" and (differing := [each for each in inner if each.outcome == Outcome.DIFFERENT]):
-            key = next(each.keys[differing[0].name] for each in wanted if differing[0].name in each.keys)
-            self._doubts.append(
-                f"the outputs agree, but not '{key}'{f' and {len(differing) - 1:,} more' if differing[1:] else ''}. "
-                "If the exporter has merged that layer with the next, as it does a Conv and a BatchNorm, leave it out"
-            )
+        arrays, keys = held.trusted(number, precision), held.wanted[number].keys
+        differing = {each.name: arrays[each.name] for each in apart if each.name in arrays}
+        if arrays.keys() == differing.keys() and all(each.mismatch or each.nans_before for each in apart):
+            return found  # The saved tensor may be at fault, and there is nothing to tell by.
+        feeds, tolerance = trials[number][0].feeds, self._options.tolerance_for(precision)
+        parting = Parting(
+            Recorded(arrays), self._reference, feeds, differing, held.results[number], precision, tolerance
+        )
+        found = self._located(found, parting, {name: name for name in arrays})
+        return replace(found, origin=found.origin and replace(found.origin, saved_as=keys[found.origin.tensor]))
 
     def _with_gaps(self, record: CheckRecord, feeds: Feeds, precision: str) -> CheckRecord:
         """Those of the provider that is furthest from the CPU. Handing out each tensor rules out a default session."""

@@ -1,44 +1,42 @@
 """Tensors that were saved from a framework, and the tensors of the model that they stand for."""
 
 import difflib
+import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import onnx
 from numpy.typing import ArrayLike
 
 from normviz.errors import NormvizError
 from normviz.files.paths import user_path
-from normviz.files.source import Model
 from normviz.files.weights import Array
-from normviz.graph.index import Scope
-from normviz.graph.liveness import needed_for
+from normviz.graph.facts import FLOATS
+from normviz.graph.index import Node, Scope
 from normviz.graph.modules import Modules, results_of
 from normviz.measure.inputs.given import named_arrays
 from normviz.measure.metrics import difference
 from normviz.measure.options import Inputs, Options, listed
-from normviz.measure.precision import coarsest
 from normviz.measure.running.model_run import ModelRun
 from normviz.measure.running.runtime import Feeds
-from normviz.measure.running.subject import Subject
 
 _MAX_CANDIDATES = 8
+_TAKE_IN_A_NORM = ("Conv", "ConvTranspose", "Gemm")
+_AGREES = 1e-2
 
 
 @dataclass(frozen=True)
 class Expected:
-    """The saved tensors of one sample."""
+    """The saved tensors of one sample. The first three fields go by the model's names, in graph order."""
 
     arrays: dict[str, Array]
-    """By the name of the model's tensor."""
     keys: dict[str, str]
-    """By the name of the model's tensor, the user's name for it."""
-    unknown: list[str]
-    """The user's names that stand for nothing in the model."""
-    precision: str
-    """Tensors that were saved in 16 bits are no more exact than that."""
+    """The user's name for each."""
+    precisions: dict[str, str]
+    """A tensor that was saved in 16 bits is no more exact than that."""
+    unknown: dict[str, tuple[int, ...]]
+    """The user's names that stand for nothing in the model, each with the shape of its array."""
 
 
 def with_inputs_from(expected: Inputs | None, main: Scope, options: Options) -> Options:
@@ -54,46 +52,78 @@ def with_inputs_from(expected: Inputs | None, main: Scope, options: Options) -> 
 def resolve(saved: Mapping[str, ArrayLike], model: ModelRun, feeds: Feeds) -> Expected:
     """A name is that of a tensor, or else the path of a module, which stands for its result."""
     main, modules = model.main, Modules(model.main)
+    _require_same_inputs(saved, feeds)
     stored = {key: _array(key, value) for key, value in saved.items() if key not in main.inputs}
     arrays = {key: each.astype(np.float32) if each.dtype.name == "bfloat16" else each for key, each in stored.items()}
-    candidates = {key: [key] if key in main.producers else _results(main, modules, key) for key in arrays}
-    ambiguous = model.tensors([name for names in candidates.values() if names[1:] for name in names], feeds)
+    candidates = _candidates(main, modules, arrays)
+    unknown = {key: array.shape for key, array in arrays.items() if not candidates[key]}
+    if len(unknown) == len(arrays):
+        raise NormvizError(_nothing_fits(list(unknown), main, modules))
+    merged = {
+        key: _merged_into(key, main.producers[names[0]], arrays, unknown) for key, names in candidates.items() if names
+    }
+    computed = model.tensors(
+        [name for key in merged for name in candidates[key] if candidates[key][1:] or merged[key]], feeds
+    )
 
-    def nearest(key: str) -> str:
-        """A module may give several tensors, or be called several times."""
-        names = candidates[key]
-        return (
-            min(names, key=lambda name: difference(name, arrays[key], ambiguous[name]).error) if names[1:] else names[0]
-        )
+    def error(key: str, name: str) -> float:
+        return difference(name, arrays[key], computed[name]).error
 
-    keys = {nearest(key): key for key in sorted(arrays, key=main.producers.__contains__) if candidates[key]}
-    unknown = [key for key in arrays if not candidates[key]]
-    if not keys:
-        raise NormvizError(_nothing_fits(unknown, main, modules))
-    ordered = sorted(keys, key=lambda name: main.producers[name].order)
-    types = {stored[key].dtype.name for key in keys.values()}
-    precision = coarsest(["float32", *types & {"float16", "bfloat16"}])
-    return Expected({name: arrays[keys[name]] for name in ordered}, keys, unknown, precision)
-
-
-def last_of(main: Scope, names: Sequence[str]) -> list[str]:
-    """The model's outputs among these tensors, and the others from which none of them is computed."""
-    read = {name for node in needed_for(main, names) for name in node.reads}
-    return [name for name in names if name in main.outputs or name not in read]
-
-
-def with_outputs(subject: Subject, names: Sequence[str]) -> Subject:
-    """The model with just these tensors as its outputs."""
-    proto = onnx.ModelProto()
-    proto.CopyFrom(subject.model.proto)
-    proto.graph.ClearField("output")
-    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    return Subject(Model(proto, subject.model.weights, subject.model.path), original=subject)
+    keys = {}
+    for key in sorted(merged, key=main.producers.__contains__):
+        last, *earlier = candidates[key]
+        # A module may give several tensors, or be called several times. Of those calls a hook keeps the last.
+        name = min(candidates[key], key=lambda name: _rank(error(key, name))) if earlier else last
+        keys[name] = min([key, *merged[key]], key=lambda key: error(key, name)) if merged[key] else key
+    keys = {name: keys[name] for name in sorted(keys, key=lambda name: main.producers[name].order)}
+    types = {name: stored[key].dtype.name for name, key in keys.items()}
+    return Expected(
+        {name: arrays[key] for name, key in keys.items()},
+        keys,
+        {name: each if each in ("float16", "bfloat16") else "float32" for name, each in types.items()},
+        {key: shape for key, shape in unknown.items() if key not in keys.values()},
+    )
 
 
-def _results(main: Scope, modules: Modules, path: str) -> list[str]:
-    nodes = modules.nodes_of(path, with_further_calls=True)
-    names = [name for name in results_of(main, nodes) if main.fact(name).is_data and not main.fact(name).container]
+def _rank(error: float) -> float:
+    """Behind a fault no candidate agrees. Then all of the right shape count alike, and the last call is taken."""
+    return error if error <= _AGREES or math.isinf(error) else 1
+
+
+def _candidates(main: Scope, modules: Modules, arrays: Mapping[str, Array], outer: str = "") -> dict[str, list[str]]:
+    """For each name the tensors that it may stand for, the last first. `outer` is a wrapper that the export lacks."""
+    found = {
+        key: [key] if key in main.producers else _results(main, modules, key.removeprefix(outer), array)
+        for key, array in arrays.items()
+    }
+    paths = [key.removeprefix(outer) for key in arrays if key not in main.producers and "." in key.removeprefix(outer)]
+    firsts = {path.partition(".")[0] for path in paths}
+    if len(firsts) == 1 and not any(found.get(outer + path) for path in paths):
+        return _candidates(main, modules, arrays, f"{outer}{firsts.pop()}.")
+    return found
+
+
+def _merged_into(key: str, node: Node, arrays: Mapping[str, Array], unknown: Collection[str]) -> list[str]:
+    """The modules beside this one that the exporter may have merged into its node, as it does a BatchNorm."""
+    beside = (other for other in unknown if other.rpartition(".")[0] == key.rpartition(".")[0])
+    is_module = node.op in _TAKE_IN_A_NORM and key not in node.outputs
+    return [other for other in beside if is_module and arrays[other].shape == arrays[key].shape]
+
+
+def _require_same_inputs(saved: Mapping[str, ArrayLike], feeds: Feeds) -> None:
+    for name in saved.keys() & feeds.keys():
+        array = _array(name, saved[name])
+        if array.ndim and difference(name, feeds[name], array.astype(feeds[name].dtype)).error > _AGREES:
+            raise NormvizError(f"The expected tensors were saved for another '{name}' than the one in your inputs.")
+
+
+def _results(main: Scope, modules: Modules, path: str, array: Array) -> list[str]:
+    """Only those of the array's rank and kind, which the codes and the scale of a quantized tensor are not."""
+    facts = ((name, main.fact(name)) for name in results_of(main, modules.nodes_of(path, with_further_calls=True)))
+    usable = (
+        (name, fact) for name, fact in facts if fact.is_data and not fact.container and fact.rank in (None, array.ndim)
+    )
+    names = [name for name, fact in usable if not fact.dtype or (fact.dtype in FLOATS) == (array.dtype.kind == "f")]
     return names[: -_MAX_CANDIDATES - 1 : -1]
 
 

@@ -11,6 +11,8 @@ from normviz.measure.locating.locator import Origin
 class CheckOrigin(Origin):
     """Where a run parts from its reference, and what cures that."""
 
+    saved_as: str | None = None
+    """Against expected tensors, the user's name for the result that is off."""
     passes: tuple[str, ...] = ()
     """The passes of the runtime's optimizer without which the run is right."""
     form: str | None = None

@@ -122,9 +122,7 @@ class Pair:
         self.runtime.job.progress(f"Running the changed model on {label(provider)}")
         try:
             is_itself = after == before and provider == CPU  # where two runs give the very same
-            results = (
-                [outputs for _, outputs in trials] if is_itself else after.outputs(each.feeds for each in self.samples)
-            )
+            results = [outputs for _, outputs in trials] if is_itself else self._run_change(after)
             detours = self._run_branches(before, after)
         except RunError as error:
             return OnProvider(provider, failure=str(error))
@@ -164,6 +162,16 @@ class Pair:
             ) from None
         self.samples = [sample for sample, _ in trials]
         return trials
+
+    def _run_change(self, model: ModelRun) -> list[Feeds]:
+        results: list[Feeds] = []
+        with model.session() as session:
+            for sample in self.samples:
+                try:
+                    results.append(session.run(sample.feeds))
+                except RunError as error:
+                    raise RunError(f"the changed model fails on {sample.name}: {error}") from None
+        return results
 
     def _run_branches(self, before: ModelRun, after: ModelRun) -> Detours:
         """With the user's inputs, the question is about the branches that these take."""

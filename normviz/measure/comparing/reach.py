@@ -6,33 +6,30 @@ computes something else in a branch, or takes fewer sizes.
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from normviz.align.regions import Change
 from normviz.files.weights import Array
-from normviz.graph.constant_folding import INEQUALITIES
 from normviz.graph.index import Node
 from normviz.measure.comparing import interface
-from normviz.measure.comparing.evidence import FAR
+from normviz.measure.comparing.hidden import hidden_changes
+from normviz.measure.comparing.limits import Limits
 from normviz.measure.comparing.pair import Pair
 from normviz.measure.inputs import variations
-from normviz.measure.inputs.boundaries import LARGE, boundaries, drawn_from
+from normviz.measure.inputs.boundaries import boundaries
 from normviz.measure.inputs.tables import gaps_by_row, lookups, stored_table
 from normviz.measure.inputs.variations import Variation
 from normviz.measure.locating.links import Links
-from normviz.measure.locating.substitution import Isolated, Substitution
+from normviz.measure.locating.substitution import Substitution
 from normviz.measure.options import TOLERANCES
 from normviz.measure.precision import coarsest, precisions
 from normviz.measure.running import ranges
-from normviz.measure.running.runtime import Feeds, RunError
+from normviz.measure.running.runtime import RunError
 from normviz.providers.catalogue import CPU
 
-_WITH_BOUNDS = {
-    *("Clip", "Min", "Max", "Relu", "LeakyRelu", "PRelu", "ThresholdedRelu", "Shrink", "HardSigmoid", "HardSwish"),
-    *("Equal", *INEQUALITIES),
-}
 _MAX_ROWS = 32
 
 
@@ -51,6 +48,7 @@ class Reach:
     def __init__(self, pair: Pair, regions: Sequence[Change], links: Links) -> None:
         self._pair, self._regions, self._links = pair, regions, links
         self._tolerance = pair.options.tolerance_for(pair.precision)
+        self._limits = Limits(regions, [pair.before.main, pair.after.main])
         own, other = (coarsest(["float32", *precisions(side.main).values()]) for side in (pair.before, pair.after))
         self._keeps_range = TOLERANCES[other] <= TOLERANCES[own]
         """False if the second model is converted or quantized, and so is not meant to take extreme values."""
@@ -59,10 +57,15 @@ class Reach:
         if self._pair.sampler.is_given or not self._regions:
             return []
         rows = {table.before: table.rows for table in self._tables}
-        ids = {name: rows[node] for name, node, _ in lookups(self._pair.before.main) if node in rows}
+        near_limits = self._limits.ids[:_MAX_ROWS]
+        ids = {name: [*rows.get(node, ()), *near_limits] for name, node, _ in lookups(self._pair.before.main)}
         numbers = boundaries(node for change in self._regions for node in (*change.before, *change.after))
-        extremes = variations.extremes(numbers) if self._keeps_range else []
-        return [*variations.OTHER_SIZES, *self._pair.sampler.holding("the rows that differ", ids), *extremes]
+        return [
+            *variations.OTHER_SIZES,
+            *self._limits.variations(),
+            *self._pair.sampler.holding("the ids that matter to the change", ids),
+            *(variations.extremes(numbers) if self._keeps_range else []),
+        ]
 
     def notes(self) -> list[str]:
         return [
@@ -76,9 +79,10 @@ class Reach:
                 yield f"{sentence}. If that size is all that you need, give it with dims= or --dim, or give inputs"
         if self._pair.sampler.is_given:
             return
+        yield from self._limits.misses(self._pair.sampler.too_large)
         self._pair.runtime.job.progress("Checking that the inputs reach each change")
         try:
-            yield from (*self._unread_rows(), *self._unreached_branches(), *self._unreached_bounds())
+            yield from (*self._unread_rows(), *self._unreached_branches(), *islice(self._hidden(), 1))
         except RunError as error:
             yield f"whether the inputs reach each change could not be checked ({error}). Give real inputs"
 
@@ -125,39 +129,14 @@ class Reach:
                     yield f"{node} has changed, in a branch of {owner} that never ran. Give inputs that take it"
                     return
 
-    def _unreached_bounds(self) -> Iterator[str]:
-        """Each region that has a bound, and agrees on what reaches it, is fed large and boundary values directly."""
+    def _hidden(self) -> Iterator[str]:
         pair = self._pair
-        bounded = [
-            each
-            for each in self._regions
-            if any(node.op in _WITH_BOUNDS for node in (*each.before, *each.after) if node not in each.aside)
-        ]
-        if not bounded or not self._keeps_range:
-            return
-        runs = Substitution(
-            *pair.sides_on(CPU), self._links, pair.lightest.feeds, pair.after.main.outputs, pair.precision
-        )
-        for change in bounded:
-            steps = runs.steps_giving([name for _, (scope, name) in change.shared if scope is pair.after.main])
-            if steps and (part := runs.isolated(steps)).error <= self._tolerance:
-                numbers = boundaries([*change.before, *change.after])
-                if any(runs.error_on(part, inputs) > FAR * self._tolerance for inputs in _extremes(part, numbers)):
-                    where = next(node for node in (*change.after, *change.before) if node.op in _WITH_BOUNDS)
-                    yield (
-                        f"the models differ at {where} on large or boundary values, which no generated input brings "
-                        "there. If real ones cannot either, give those"
-                    )
-                    return
+        if self._keeps_range:
+            sides, outputs = pair.sides_on(CPU), pair.after.main.outputs
+            runs = Substitution(*sides, self._links, pair.lightest.feeds, outputs, pair.precision)
+            yield from hidden_changes(runs, self._regions, self._tolerance)
 
 
 def _share(old: Array, new: Array) -> float:
     gap = abs(old.astype(np.float64) - new).max(initial=0)
     return float(gap / (abs(old.astype(np.float64)).max(initial=0) or 1))
-
-
-def _extremes(part: Isolated, numbers: Sequence[float]) -> Iterator[Feeds]:
-    rng = np.random.default_rng(0)
-    floats = {name: array for name, array in part.inputs.items() if array.dtype.kind == "f" and array.size > 1}
-    yield {name: (LARGE * rng.standard_normal(each.shape)).astype(each.dtype) for name, each in floats.items()}
-    yield {name: drawn_from(numbers, each.shape, each.dtype, rng) for name, each in floats.items()}

@@ -66,12 +66,11 @@ class _Audit:
             else None
         )
         as_run = self._as_run(self._model.subject)
-        thin = (
-            []
-            if faults or self._sampler.is_given
-            else [each for each in self._survey.overflows(THIN) if each.is_certain]
+        thin = [] if faults else [each for each in self._survey.overflows(THIN) if each.is_certain]
+        kept, sums = (
+            self._kept([*faults, *([] if self._sampler.is_given else thin)], as_run),
+            cautions.long_sums(self._survey.ranges, self._survey.narrow),
         )
-        kept, sums = self._kept([*faults, *thin], as_run), cautions.long_sums(self._survey.ranges, self._survey.narrow)
         breaks, worst = tuple(self._break(fault, fixes) for fault in faults), worst_of(trials.gaps_keeping(()))
         return AuditRecord(
             subject,
@@ -88,7 +87,8 @@ class _Audit:
             tensors=_tensors(self._survey),
             tensors_after=_tensors(self._surveyed(fixed)) if fixed else (),
             long_sums=tuple(node.name for node, _ in sums),
-            doubts=(*cautions.doubts(self._model.subject, self._survey.ranges), *map(_of_thin_headroom, thin[:1])),
+            is_barely_safe=bool(thin),
+            doubts=tuple(self._doubts(thin)),
             inputs=dict(trials.samples[0].inputs),
             samples=tuple(dict.fromkeys(sample.name for sample in trials.samples)),
             notes=(*cautions.of_long_sums(sums), *self._notes_on_runs(faults), *self._notes_on_fixes(kept, breaks)),
@@ -206,6 +206,13 @@ class _Audit:
         return AsRun(
             error_of(worst), origin=self._trials.origin(model, gaps) if subject is self._model.subject else None
         )
+
+    def _doubts(self, thin: Sequence[Fault]) -> Iterator[str]:
+        yield from cautions.doubts(self._model.subject, self._survey.ranges)
+        if not self._sampler.is_given:
+            yield from map(_of_thin_headroom, thin[:1])
+        if not self._sampler.is_chosen:
+            yield from cautions.on_larger_inputs(self._model.subject, self._survey.ranges, self._survey.narrow)
 
     def _break(self, fault: Fault, fixes: Mapping[str, Form]) -> Break:
         key = self._matches.id_of(fault.node)

@@ -7,11 +7,17 @@ from onnx import TensorProto
 
 from normviz.graph.facts import FLOATS, OVERFLOWS_FLOAT16
 from normviz.graph.index import Node, Scope
+from normviz.measure.inputs.tables import lookups, stored_table
+from normviz.measure.inputs.uses import MOVING
+from normviz.measure.inputs.variations import LONG
 from normviz.measure.running.ranges import unreached
 from normviz.measure.running.subject import Subject
 from normviz.measure.running.variants.watched import Range
 
 _MEANS = ("ReduceMean", "GlobalAveragePool")
+_SUMS = ("ReduceSum", "ReduceSumSquare", "ReduceL1")
+_GROWTH = 64
+"""Real inputs may be this many times larger than generated ones: 512 by 512 pixels, or 32,768 tokens."""
 _LEAST_CONVERTED = 0.25
 """The share of a model's nodes that must compute in float16 for it to count as converted."""
 
@@ -36,6 +42,32 @@ def doubts(subject: Subject, ranges: Sequence[Range]) -> Iterator[str]:
         owner = idle[0].scope.owner
         why = f"they do not take that branch of {owner}" if owner and owner.bodies else "it has nothing to work on"
         yield f"{idle[0]}{_and_others(idle)} never ran on these inputs, since {why}. Add inputs that reach it"
+
+
+def on_larger_inputs(subject: Subject, ranges: Sequence[Range], narrow: Collection[Range]) -> Iterator[str]:
+    """What grows with a dynamic axis until float16 cannot hold it, unless a table of positions limits that axis."""
+    main = subject.main
+    ids = {node for name, node, _ in lookups(main) if "position" not in name.lower()}
+    if any(stored_table(node) and node not in ids and not node.result.is_fixed for node in main.nodes):
+        return
+    for node, peak in ((each.node, each.peak) for each in ranges if each in narrow and each.node):
+        if node.op in _SUMS and 1 < OVERFLOWS_FLOAT16 / (peak or 1) < _GROWTH and _loses_a_dynamic_axis(node):
+            how = f"overflows on inputs that are {OVERFLOWS_FLOAT16 / peak:.0f} times as large as the generated ones"
+            yield f"{node} sums over a dynamic axis, and {how}. Give your largest sizes"
+        elif peak >= LONG - 1 and node not in subject.index_arithmetic and _counts_positions(node):
+            yield f"{node} holds positions in float16, which is exact only up to 2,048. Give your largest sizes"
+
+
+def _counts_positions(node: Node) -> bool:
+    source = node.scope.producers.get(node.input(0)) if node.op in MOVING else None
+    return _counts_positions(source) if source else node.op in ("Range", "CumSum")
+
+
+def _loses_a_dynamic_axis(node: Node) -> bool:
+    before, after = (
+        sum(not isinstance(size, int) for size in fact.shape or ()) for fact in (node.fact(0), node.result)
+    )
+    return after < before
 
 
 def long_sums(ranges: Sequence[Range], narrow: Collection[Range]) -> list[tuple[Node, float]]:

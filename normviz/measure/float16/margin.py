@@ -24,15 +24,15 @@ def with_margin(main: Scope, faults: Iterable[Fault], matches: Matches) -> froze
 
 
 def block_list(main: Scope, kept: Collection[Node]) -> list[str]:
-    """The names to give a converter, without the Casts that only hand on a kept float.
+    """The names to give a converter, without the Casts that read a kept float.
 
     ONNX Runtime's converter puts Casts around each listed node and then merges neighbouring ones. It merges such a Cast
     away with them, but if that is listed too, a Cast to float16 stays behind.
     """
 
     def hands_on(node: Node) -> bool:
-        is_between_floats = node.op == "Cast" and {node.fact(0).dtype, node.result.dtype} <= FLOATS.keys()
-        return is_between_floats and node.scope.home(node.inputs[0]).producers.get(node.inputs[0]) in kept
+        reads_a_float = node.op == "Cast" and node.fact(0).dtype in FLOATS
+        return reads_a_float and node.scope.home(node.inputs[0]).producers.get(node.inputs[0]) in kept
 
     return list(dict.fromkeys(node.name for node in main.walk() if node in kept and not hands_on(node)))
 

@@ -86,6 +86,8 @@ class AuditRecord:
     tensors_after: tuple[TensorRange, ...]
     long_sums: tuple[str, ...]
     """The nodes whose result fits float16 although the sum on the way to it does not."""
+    is_barely_safe: bool
+    """Whether a tensor whose overflow would do harm has a thin headroom."""
     doubts: tuple[str, ...]
     """What was not audited, each with what to do about it."""
     inputs: dict[str, str]

@@ -1,5 +1,6 @@
 """A model's outputs in float32 on the audit's inputs, and the errors of other runs against those."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -7,7 +8,8 @@ from normviz.graph.index import Node
 from normviz.measure.float16.record import TOLERANCE
 from normviz.measure.inputs.samples import Sample, Sampler, has_nan
 from normviz.measure.inputs.tables import telling_ids
-from normviz.measure.inputs.variations import LONG_SEQUENCES, SIZES_OF_1, USUAL
+from normviz.measure.inputs.time_steps import late_time_steps
+from normviz.measure.inputs.variations import ALL_PADDING, LONG_SEQUENCES, SIZES_OF_1, USUAL, ZEROS
 from normviz.measure.locating.links import own_links
 from normviz.measure.locating.locator import Locator, Origin, Parting
 from normviz.measure.metrics import Difference, difference, mismatched
@@ -29,7 +31,8 @@ class Trials:
         self._wide, self._narrow = wide, narrow
         wide.runtime.job.progress("Running the model in float32")
         ids = {} if sampler.is_given else telling_ids(wide.main, wide.subject.model.weights)
-        variations = [*USUAL, *sampler.holding("special tokens and extreme rows", ids), SIZES_OF_1, LONG_SEQUENCES]
+        variations = [*USUAL, *sampler.holding("special tokens and extreme rows", ids), SIZES_OF_1, ZEROS]
+        variations += [ALL_PADDING, *late_time_steps(wide.main), LONG_SEQUENCES]
         if wide.subject.forks:  # One token may be all that reaches a decoder's branch, and is little to go by.
             variations += [replace(SIZES_OF_1, name=f"{SIZES_OF_1.name} again", draw=k) for k in range(1, _DRAWS)]
         with wide.session() as session:
@@ -63,7 +66,7 @@ class Trials:
                 except RunError as error:
                     return {sample: mismatched(model.main.outputs[0], f"is never reached ({error})")}
                 gaps = (difference(name, array, actual.get(name), "float16") for name, array in expected.items())
-                counting = (gap for gap in gaps if not sample.is_unusual or gap.nans_after or gap.mismatch)
+                counting = (gap for gap in gaps if not sample.is_unusual or math.isinf(gap.error))
                 found[sample] = max(counting, key=error_of, default=_NONE)
         return found
 

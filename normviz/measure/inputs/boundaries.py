@@ -1,5 +1,6 @@
 """The values at which some nodes change their behaviour. Ordinary ones cannot tell Relu6 from Relu, nor ≥ from >."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -11,18 +12,22 @@ from normviz.graph.index import Node
 LARGE = 300
 """The deviation of large values. Their squares overflow float16."""
 
+ROUNDING_OPS = ("Round", "Floor", "Ceil")
+
 _LARGEST = 1e18
 """The square of a larger value overflows float32, after which nothing can be compared."""
 
 
 def boundaries(nodes: Iterable[Node]) -> list[float]:
-    """Zero, each single number that the nodes hold, and twice that, with both signs."""
-    numbers = {0.0}
+    """Zero, each single number that the nodes hold, and twice that, with both signs; and what some ops test for."""
+    numbers, tested = {0.0}, list[float]()
     for node in nodes:
         numbers |= {float(node.scope.fact(name).uniform or 0) for name in node.inputs}
         numbers |= {attribute.f for attribute in node.attributes.values()}
+        numbers |= {0.5, 1.5} if node.op in ROUNDING_OPS else set()
+        tested = tested or {"IsNaN": [math.nan], "IsInf": [math.inf, -math.inf]}.get(node.op, [])
     values = {factor * number for number in numbers for factor in (1, -1, 2, -2)}
-    return sorted((value for value in values if abs(value) <= _LARGEST), key=lambda value: (abs(value), value))
+    return [*sorted((each for each in values if abs(each) <= _LARGEST), key=lambda each: (abs(each), each)), *tested]
 
 
 def drawn_from(numbers: Sequence[float], shape: tuple[int, ...], dtype: np.dtype, rng: np.random.Generator) -> Array:

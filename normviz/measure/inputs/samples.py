@@ -16,6 +16,7 @@ from normviz.measure.inputs.cache import cache_of, continued
 from normviz.measure.inputs.given import read_inputs
 from normviz.measure.inputs.pictures import is_picture
 from normviz.measure.inputs.sizes import Choice, Sizes
+from normviz.measure.inputs.tables import lookups
 from normviz.measure.inputs.values import Values, is_mask
 from normviz.measure.inputs.variations import CAUTIOUS, ORDINARY, Style, Variation
 from normviz.measure.options import Options
@@ -69,6 +70,8 @@ class Sampler:
         self.is_given = all(name in each for each in self._given for name in main.required)
         self.fingerprint = _fingerprint(self._given, options) if self.is_chosen else ""
         self.notes: list[str] = []
+        self.too_large: set[str] = set()
+        """The names of the variations that were left out for their size alone."""
 
     def trials(self, run: RunModel, variations: Sequence[Variation] = ()) -> list[Trial]:
         """One for each of the user's samples. If some inputs are generated, one follows for each variation."""
@@ -127,9 +130,9 @@ class Sampler:
         """The trial at the first of its sizes that the original takes, or none if it would add nothing."""
         given, failures, found = self._given[0], dict[str, RunError](), []
         choices = (first._replace(**changes) for changes in variation.sizes)
-        for choice, shapes in self._distinct(
-            given, (each for each in choices if self._is_affordable(each, earlier[0]))
-        ):
+        affordable = list(self._distinct(given, (each for each in choices if self._is_affordable(each, earlier[0]))))
+        self.too_large |= set() if affordable else {variation.name}
+        for choice, shapes in affordable:
             if not self._adds_anything(variation, shapes, earlier):
                 break
             sample = self._sample(given, shapes, choice, variation)
@@ -156,11 +159,13 @@ class Sampler:
 
     def _adds_anything(self, variation: Variation, shapes: Shapes, earlier: Sequence[Trial]) -> bool:
         missing = self._missing(self._given[0])
-        if variation.style is Style.LEFT_PADDED:
+        if variation.style in (Style.LEFT_PADDED, Style.ALL_PADDING):
             return any(is_mask(self._main, name, shapes[name]) and math.prod(shapes[name]) > 1 for name in missing)
         if variation.style in (Style.LARGE, Style.BOUNDARY):
-            return any(self._main.fact(name).dtype in FLOATS for name in missing)
-        if variation.style is Style.ORDINARY and not variation.ids and not variation.draw:
+            ids = {name for name, _, _ in lookups(self._main)}
+            plain = (name for name in missing if name not in ids and not is_mask(self._main, name, shapes[name]))
+            return any(self._main.fact(name).dtype in FLOATS or variation.style is Style.LARGE for name in plain)
+        if variation.style is Style.ORDINARY and not (variation.ids or variation.fills or variation.draw):
             return all(any(each.feeds[name].shape != shapes[name] for name in missing) for each, _ in earlier)
         return True
 

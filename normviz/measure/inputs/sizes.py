@@ -33,6 +33,8 @@ class Choice(NamedTuple):
     """By how many steps to lengthen all those other axes."""
     last_steps: int = 0
     """By how many more to lengthen the last axis of each input, so that an image is no square."""
+    more: int = 0
+    """By how many elements to lengthen them beyond that, so that no stride divides them."""
 
 
 class Sizes:
@@ -125,7 +127,7 @@ class Sizes:
         is_last = any(axes[-1:] == [axis] for axes in self._axes.values())
         if choice.sequence and any(axis in axes and len(axes) <= _MAX_RANK_OF_SEQUENCE for axes in self._axes.values()):
             size = max(size, step * math.ceil(choice.sequence / step))
-        return size + step * (choice.steps + choice.last_steps * is_last)
+        return size + step * (choice.steps + choice.last_steps * is_last) + choice.more
 
     def _batch_axes(self) -> set[str]:
         """The first axis of an input, unless that is the model's only kind of axis, or is a length elsewhere."""

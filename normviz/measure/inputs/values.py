@@ -16,6 +16,7 @@ from normviz.measure.inputs.variations import Style, Variation
 
 _SWITCHED = {"If", "Not", "Equal", "Where", *INEQUALITIES}
 _MAX_SETTINGS = 4
+_LARGE_INTEGER = 1 << 30
 _DEVIATIONS = {Style.SMALL: 0.1, Style.LARGE: LARGE}
 
 
@@ -32,7 +33,9 @@ class Values:
         if dtype.kind == "O":
             return np.full(shape, "text")
         is_float = self._main.fact(name).dtype in FLOATS
-        if dtype.kind == "b" and np.prod(shape) == 1:
+        if name in self._variation.fills:
+            values = np.array(self._variation.fills[name])
+        elif dtype.kind == "b" and np.prod(shape) == 1:
             values = self._flag()
         elif is_mask(self._main, name, shape):
             values = abs(self._mask(shape) - any(hides(*use) for use in uses(self._main, name)))
@@ -52,6 +55,8 @@ class Values:
                 last_sample[..., _shortened(shape[-1]) :] = 0
             elif self._style is Style.LEFT_PADDED:
                 last_sample[..., : -_shortened(shape[-1])] = 0
+            elif self._style is Style.ALL_PADDING:
+                last_sample[...] = 0
         return mask
 
     def _floats(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> Array:
@@ -70,9 +75,11 @@ class Values:
         ids.flat[: len(wanted)] = wanted
         return ids
 
-    def _bytes(self, shape: tuple[int, ...], most: int) -> Array:
+    def _plain_integers(self, shape: tuple[int, ...], most: int) -> Array:
         if is_picture(shape):
             return np.interp(pictures(shape, self._rng), (DARKEST, BRIGHTEST), (0, min(255, most)))
+        if self._style is Style.LARGE and most >= _LARGE_INTEGER:
+            return self._rng.integers(-_LARGE_INTEGER, _LARGE_INTEGER, shape)
         return self._rng.integers(0, min(256, most + 1), shape)
 
     def _integers(self, name: str, shape: tuple[int, ...], most: int) -> Array:
@@ -89,7 +96,7 @@ class Values:
                 lengths[-1] = _shortened(lengths[-1])
             return lengths
         if len(shape) > 1:
-            return self._bytes(shape, most)
+            return self._plain_integers(shape, most)
         is_switch = readers and all(node.op in _SWITCHED for node, _ in readers)
         return self._flag() if is_switch else np.full(shape, 2 if self._style is Style.PADDED else 1)
 

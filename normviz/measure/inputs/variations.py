@@ -21,6 +21,8 @@ class Style(Enum):
     LARGE = auto()
     BOUNDARY = auto()
     """Floats are drawn from a few given numbers."""
+    ALL_PADDING = auto()
+    """The masks of the last sample hold nothing but zeros."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Variation:
     """By input, the ids that it is to hold."""
     numbers: Sequence[float] = ()
     """For `Style.BOUNDARY`."""
+    fills: Mapping[str, float] = field(default_factory=dict)
+    """By input, one value for all of it."""
     draw: int = 0
     """Sets of the same style get other random values if this differs."""
     is_unusual: bool = False
@@ -49,10 +53,13 @@ USUAL = (
 )
 
 SIZES_OF_1 = Variation("sizes of 1", sizes=({"length": 1},), is_unusual=True)
+ALL_PADDING = Variation("nothing but padding", Style.ALL_PADDING, is_unusual=True)
+ZEROS = Variation("zeros", Style.BOUNDARY, numbers=[0], is_unusual=True)
 LONG_SEQUENCES = Variation("long sequences", sizes=[{"sequence": LONG // part} for part in (1, 2, 4, 8)])
 
 OTHER_SIZES = (
     Variation("other sizes", sizes=({"batch": 3, "steps": 2}, {"steps": 2}, {"batch": 3})),
+    Variation("odd sizes", sizes=({"more": 1},), is_unusual=True),
     SIZES_OF_1,
     LONG_SEQUENCES,
 )
@@ -62,4 +69,5 @@ def extremes(boundaries: Sequence[float]) -> list[Variation]:
     return [
         Variation("large values", Style.LARGE, is_unusual=True),
         Variation("boundary values", Style.BOUNDARY, numbers=boundaries, is_unusual=True),
+        ZEROS,
     ]

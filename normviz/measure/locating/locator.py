@@ -30,7 +30,7 @@ _MARGIN = 10
 _FINER = 100
 """If no stretch is past the limit, a second search takes one that is this many times smaller."""
 _MAX_SUSPECTS, _MAX_RUNS = 24, 600
-_NEIGHBOURS = ((0, 1), (1, 0), (0, 2), (2, 0))
+_NEIGHBOURS = ((0, 1), (1, 0), (0, 2), (2, 0), (1, 1))
 """How many steps before and after a suspect may make up for it, as a Conv's weights do for a BatchNorm that is gone."""
 _ACCURATE = {
     *("Abs", "Add", "Cast", "Clip", "Cos", "Div", "Erf", "Exp", "Log", "Max", "Min", "Mul", "Neg", "Pow"),
@@ -141,7 +141,9 @@ class Locator:
                 self.is_complete = False
                 return False
             self._runs.candidate.runtime.job.progress(f"Finding where they part, in {len(stretch):,} nodes")
-            self._errors[stretch] = self._runs.isolated(stretch).error
+            part = self._runs.isolated(stretch)
+            # If the candidate does not run, only a stretch that does not run either can be the cause.
+            self._errors[stretch] = part.error if self._actual or not part.actual else 0
         return self._errors[stretch] > limit
 
     def _blamed(self, stretch: range, limit: float) -> Origin | None:

@@ -141,6 +141,11 @@ class Substitution:
         except RunError:  # The wrong results do not even fit the nodes after them.
             return {}
 
+    def after(self, part: Isolated, names: Collection[str]) -> tuple[Feeds, Feeds]:
+        """Later tensors of the candidate, computed from the reference's results of this stretch and from its own."""
+        right, wrong = (self.candidate.tensors(names, {**self._feeds, **each}) for each in (part.expected, part.actual))
+        return right, wrong
+
     def without(self, part: Isolated, outputs: Collection[str]) -> Feeds:
         """The outputs of the candidate, if the reference computed this stretch for it. Empty if that does not run."""
         try:

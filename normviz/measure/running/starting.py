@@ -18,6 +18,8 @@ class UnavailableError(NormvizError):
 def chosen_providers(options: Options, runtime: Runtime) -> list[str]:
     """The full names of those that the user named, or else of the usual ones. "gpu" is the first that is offered."""
     offered = [name for name, each in KNOWN.items() if each.is_gpu and name in runtime.about["providers"]]
+    if runtime.job.python and not options.providers:  # Another Python is named for whichever provider it adds.
+        offered += [name for name in KNOWN if name != CPU and name in runtime.about["providers"]]
     names = {spelling: name for name in (*runtime.about["known"], *KNOWN) for spelling in catalogue.spellings(name)}
     names["gpu"] = next(iter(offered), ANY_GPU)
     if unknown := [each for each in options.wanted_providers if str(each).lower() not in names]:

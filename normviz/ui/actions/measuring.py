@@ -161,11 +161,14 @@ def do_results(request: Request) -> dict[str, Any]:
         document.check_of(snapshot),
         check_key(snapshot, document.expected, document.python, document.options),
     )
+    check_view = _whole(results.checks, key, conditions, check.everything, what="the folds or the settings")
+    if check_view and checked and document.expected is not None and document.options.inputs is None:
+        check_view["conditions"] = "the inputs that came with the expected tensors"
     return {
         "compare": _whole(
             results.models, model, conditions, evidence.everything, partial(document.ran_here, snapshot=snapshot)
         ),
-        "check": _whole(results.checks, key, conditions, check.everything, what="the folds or the settings"),
+        "check": check_view,
         "audit": _whole(results.audits, model, conditions.of_one_model, audit.everything),
         "hasOrigin": bool(checked and checked.origin),
         "cure": checked.origin.form if checked and checked.origin else None,

@@ -76,7 +76,8 @@ function resultTab(app, action, ...further) {
   };
   kernel.watch(["task", "header"], () => {
     const isRunning = kernel.get("task").pending.includes(action);
-    start.disabled = isRunning || !kernel.get("header").isReady;
+    start.disabled = !kernel.get("header").isReady;
+    start.ariaDisabled = String(isRunning); // A disabled button would lose the focus.
     setText(start, isRunning ? "Measuring…" : verb);
   });
   return { element, show: () => {}, tools: h("div.bar", {}, ...further, start), fill };
