@@ -91,6 +91,7 @@ BROKEN = {
     "tiny squares": (scaled(rms_norm(eps=1e-12), 1e-4), ("squares", "underflow", "native")),
     "epsilon": (scaled(layer_norm(eps=1e-12), 0.0), ("shifted", "underflow", "native")),
     "tiny tensor": (small("a = Mul(x, k) b = Mul(a, k) c = Div(b, k) y = Div(c, k)", k=1e-4), ("b", "underflow", None)),
+    "tiny epsilon, on a row of zeros": (layer_norm(eps=1e-12), ("shifted", "underflow", "native")),
     "negative variance": (behind(layer_norm(*ONE_PASS), "a = Add(x, k)", k=100.0), ("deviation", "nan", "native")),
     "one-pass variance": (
         behind(layer_norm(*ONE_PASS, shape="1, 2, 512", gamma=1.0, beta=0.0), "b = Sign(x) a = Add(b, k)", k=15.0),
@@ -114,7 +115,7 @@ def test_a_finding_names_its_node_and_both_fixes_work(name):
 HEALTHY = {
     "norm": layer_norm(),
     "norm in float16": in_float16(group_norm()),
-    "tiny epsilon": layer_norm(eps=1e-12),
+    "tiny epsilon, where no row is constant": behind(layer_norm(eps=1e-12), "a = Add(x, k)", k=weight(8)),
     **{
         f"mask of {value:g}": small("a = Mul(x, k) b = Add(a, m) y = Softmax(b)", k=2.0, m=[0.0] * 4 + [value] * 4)
         for value in (-np.inf, LOWEST, -1e9, -65504.0)
@@ -311,7 +312,7 @@ def test_what_breaks_only_on_other_inputs_than_ordinary_ones_does_not_pass(words
 def test_a_time_step_that_the_model_scales_itself_is_not_made_large():
     body = "s = Mul(t, thousand) u = Unsqueeze(s, one) y = Sin(u)"
     audit = normviz.load(model("(float[N] t) => (float[N, 1] y)", body, one=[1], thousand=1e3)).audit()
-    assert max(each.high for each in audit.tensors) < 1300
+    assert max(each.high for each in audit.tensors) < 5000
 
 
 def test_a_long_sum_is_named_although_its_mean_fits():

@@ -96,9 +96,7 @@ class _Audit:
 
     def _surveyed(self, subject: Subject) -> Survey:
         self._runtime.job.progress("Measuring the range of each tensor")
-        found = ranges.watch(
-            ModelRun(self._runtime, subject, IN_FLOAT32), (each.feeds for each in self._trials.samples)
-        )
+        found = ranges.watch(ModelRun(self._runtime, subject, IN_FLOAT32), self._trials.for_ranges)
         rounded = self._model.run.arithmetic.rounded
         return Survey(found, {each for each in found if rounded.get(each.dtype) == TensorProto.FLOAT16})
 
@@ -138,7 +136,7 @@ class _Audit:
         if math.isfinite(self._trials.error_keeping(_nodes_of(faults))) and not self._trials.has_nan:
             return None
         try:
-            found = ranges.watch(self._trials.keeping(_nodes_of(faults)), (each.feeds for each in self._trials.samples))
+            found = ranges.watch(self._trials.keeping(_nodes_of(faults)), self._trials.for_ranges)
         except RunError:
             return None
         origin = ranges.origin_of_nan(found) or ranges.origin_of_infinity(found, OVERFLOWS_FLOAT16)

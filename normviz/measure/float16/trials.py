@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import cached_property
 
 from normviz.graph.index import Node
 from normviz.measure.float16.record import TOLERANCE
@@ -14,7 +15,7 @@ from normviz.measure.locating.links import own_links
 from normviz.measure.locating.locator import Locator, Origin, Parting
 from normviz.measure.metrics import Difference, difference, mismatched
 from normviz.measure.running.model_run import ModelRun
-from normviz.measure.running.runtime import RunError
+from normviz.measure.running.runtime import Feeds, RunError
 
 _DRAWS = 8
 _NONE = Difference("", 0, 0, 0, (), 0)
@@ -43,6 +44,12 @@ class Trials:
         self.samples = list(self._expected)
         self.has_nan = any(map(has_nan, self._expected.values()))
         self._known: dict[frozenset[Node], Gaps] = {}
+
+    @cached_property
+    def for_ranges(self) -> list[Feeds]:
+        """The inputs on which to watch each tensor. Zeros make every variance look too small, so they must break it."""
+        gaps = self.gaps_keeping(())
+        return [each.feeds for each in self.samples if each.name != ZEROS.name or gaps.get(each, _NONE).error]
 
     def keeping(self, nodes: Collection[Node]) -> ModelRun:
         return replace(self._narrow, run=self._narrow.run.keeping(frozenset(nodes)))
