@@ -1,25 +1,22 @@
-"""Run a model in float32 and with true float16 rounding, and find where the two part."""
+"""Run a model in float32 and with true float16 rounding, and gather what breaks and what fixes it."""
 
-import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 from onnx import TensorProto
 
 from normviz.forms.form import Form
 from normviz.forms.rewriter import Rewriter
-from normviz.graph.facts import OVERFLOWS_FLOAT16
 from normviz.graph.index import Node
 from normviz.measure.comparing.folds import folded
 from normviz.measure.float16 import cautions, suspects
-from normviz.measure.float16.faults import Fault, Survey
+from normviz.measure.float16.diagnosis import Diagnosis
+from normviz.measure.float16.faults import Fault, Survey, nodes_of
 from normviz.measure.float16.fixes import fixes_for
 from normviz.measure.float16.margin import MARGIN, block_list, with_margin
-from normviz.measure.float16.record import THIN, TOLERANCE, AsRun, AuditRecord, Break, TensorRange
+from normviz.measure.float16.record import THIN, AsRun, AuditRecord, Break, TensorRange
 from normviz.measure.float16.trials import Trials, error_of, worst_of
 from normviz.measure.inputs.samples import sampler_for
-from normviz.measure.locating.cure import least_cure
 from normviz.measure.locating.matches import Matches, Offers
 from normviz.measure.options import Options
 from normviz.measure.running import ranges
@@ -31,14 +28,11 @@ from normviz.measure.running.subject import Subject
 from normviz.measure.running.variants.arithmetic import CONVERTED, CONVERTED_ON_CPU, TRUE_ROUNDING
 from normviz.providers.catalogue import CPU
 
-_MAX_LOCATED = 3
-_LOWER_MEAN = 1.5
-
 
 def audit(
     runtime: Runtime, subject: str, rewriter: Rewriter, accepted: Mapping[str, Form], offers: Offers, options: Options
 ) -> AuditRecord:
-    """Of the model with the accepted forms."""
+    """Audit the model with the accepted forms."""
     return _Audit(runtime, rewriter, accepted, offers, options).record(subject)
 
 
@@ -55,9 +49,10 @@ class _Audit:
         self._sampler = sampler_for(runtime, self._original, options)
         self._trials = Trials(replace(self._model, run=IN_FLOAT32), self._model, self._sampler)
         self._survey = self._surveyed(model)
+        self._diagnosis = Diagnosis(model, self._survey, self._trials, self._matches)
 
     def record(self, subject: str) -> AuditRecord:
-        faults, trials, main = self._faults(), self._trials, self._model.main
+        faults, trials, main = self._diagnosis.faults(), self._trials, self._model.main
         broken = self._matches.offered_among(fault.node for fault in faults if fault.nodes)
         fixes = fixes_for(broken, self._matches, self._rewriter, self._model, trials.samples)
         fixed = (
@@ -67,10 +62,8 @@ class _Audit:
         )
         as_run = self._as_run(self._model.subject)
         thin = [] if faults else [each for each in self._survey.overflows(THIN) if each.is_certain]
-        kept, sums = (
-            self._kept([*faults, *([] if self._sampler.is_given else thin)], as_run),
-            cautions.long_sums(self._survey.ranges, self._survey.narrow),
-        )
+        kept = self._kept(faults if self._sampler.is_given else [*faults, *thin], as_run)
+        sums = cautions.long_sums(self._survey.ranges, self._survey.narrow)
         breaks, worst = tuple(self._break(fault, fixes) for fault in faults), worst_of(trials.gaps_keeping(()))
         return AuditRecord(
             subject,
@@ -100,85 +93,18 @@ class _Audit:
         rounded = self._model.run.arithmetic.rounded
         return Survey(found, {each for each in found if rounded.get(each.dtype) == TensorProto.FLOAT16})
 
-    def _faults(self) -> list[Fault]:
-        """In graph order, and one for each chain at most."""
-        survey, matches = self._survey, self._matches
-        found = suspects.merged([*survey.overflows(), *survey.underflows()], matches)
-        faults = [fault for fault in found if fault.is_certain]
-        losing = self._whole_numbers
-        faults += self._harmful(faults, [*losing, *(fault for fault in found if not fault.is_certain)])
-        if fault := self._not_finite_despite(faults):
-            faults = suspects.merged([*faults, fault], matches)
-        faults += self._harmful(
-            faults, [*suspects.other_chains(faults, matches), *(each for each in losing if each not in faults)]
-        )
-        faults += [each for each in losing if each not in faults and self._raises_the_mean_error(each, faults)]
-        for _ in range(_MAX_LOCATED):
-            if (fault := self._located_despite(faults)) is None:
-                break
-            faults = suspects.merged([*faults, fault], matches)
-        order = {node: position for position, node in enumerate(self._model.main.walk())}
-        return sorted(faults, key=lambda fault: order[fault.node])
-
-    def _harmful(self, faults: Sequence[Fault], suspected: Sequence[Fault]) -> list[Fault]:
-        return least_cure(suspected, lambda some: self._trials.error_keeping(_nodes_of([*faults, *some])), TOLERANCE)
-
-    def _raises_the_mean_error(self, suspect: Fault, faults: Sequence[Fault]) -> bool:
-        """In a long sequence one token may magnify rounding so much that the largest error hides a cure."""
-        gaps = self._trials.gaps_keeping(_nodes_of(faults))
-        if not (failing := [sample for sample, gap in gaps.items() if error_of(gap) > TOLERANCE]):
-            return False
-        cured = self._trials.gaps_keeping(_nodes_of([*faults, suspect]))
-        return any(sample in cured and _LOWER_MEAN * cured[sample].mean < gaps[sample].mean for sample in failing)
-
-    def _not_finite_despite(self, faults: Collection[Fault]) -> Fault | None:
-        """Such as the root of a variance that rounding has made negative, or log(1 − p) once p has become 1."""
-        if math.isfinite(self._trials.error_keeping(_nodes_of(faults))) and not self._trials.has_nan:
-            return None
-        try:
-            found = ranges.watch(self._trials.keeping(_nodes_of(faults)), self._trials.for_ranges)
-        except RunError:
-            return None
-        origin = ranges.origin_of_nan(found) or ranges.origin_of_infinity(found, OVERFLOWS_FLOAT16)
-        if origin is None or origin.node is None:
-            return None
-        twin = next((each for each in self._survey.ranges if each.place == origin.place), origin)
-        if twin.has_nan or math.isinf(twin.peak):
-            return Fault("nan", origin.node, math.nan, is_certain=True) if twin.has_nan else None
-        nodes = {origin.node, *self._causes(faults, suspects.before([origin]))}
-        return Fault("nan" if origin.has_nan else "rounding", origin.node, twin.peak, is_certain=True, nodes=nodes)
-
-    def _located_despite(self, faults: Collection[Fault]) -> Fault | None:
-        """A place that nothing has suggested, if keeping some nodes there in float32 helps."""
-        kept = _nodes_of(faults)
-        if self._trials.error_keeping(kept) <= TOLERANCE or self._trials.has_nan:
-            return None
-        if (origin := self._trials.origin(self._trials.keeping(kept), self._trials.gaps_keeping(kept))) is None:
-            return None
-        own = [each for each in self._survey.ranges if each.node in origin.part.nodes]
-        nodes = self._causes(faults, suspects.before(own))
-        return (
-            Fault("rounding", self._model.main.producers[origin.tensor], math.nan, nodes=set(nodes)) if nodes else None
-        )
-
-    def _causes(self, faults: Collection[Fault], nodes: Sequence[Node]) -> list[Node]:
-        """Those of the nodes that must compute in float32, since the digits may have been lost before they show."""
-        return least_cure(nodes, lambda some: self._trials.error_keeping({*_nodes_of(faults), *some}), TOLERANCE)
-
     def _kept(self, faults: Collection[Fault], as_run: AsRun | None) -> frozenset[Node]:
         """Positions and sizes are cheap to keep, and go wrong on longer inputs or where nothing is rounded.
 
         In a float16 model the constants of sizes are rounded already, and are right only with the rounding after them.
         """
-        if not _nodes_of(faults) and (self._is_converted or not (as_run and as_run.origin)):
+        if not nodes_of(faults) and (self._is_converted or not (as_run and as_run.origin)):
             return frozenset()
         near = (each for each in self._survey.overflows(MARGIN) if each.is_certain)
-        cheap = (each for each in self._whole_numbers if each.problem == "positions" or not self._is_converted)
-        return with_margin(self._model.main, [*faults, *near], self._matches) | _nodes_of(cheap)
-
-    @cached_property
-    def _whole_numbers(self) -> list[Fault]:
-        return [*suspects.angles(self._survey.ranges, self._survey.narrow), *suspects.sizes(self._model.subject)]
+        cheap = (
+            each for each in self._diagnosis.whole_numbers if each.problem == "positions" or not self._is_converted
+        )
+        return with_margin(self._model.main, [*faults, *near], self._matches) | nodes_of(cheap)
 
     def _as_run(self, subject: Subject) -> AsRun | None:
         """The file in a default session on the CPU, which rounds nothing between nodes.
@@ -250,7 +176,3 @@ def _of_thin_headroom(fault: Fault) -> str:
     return (
         f"{fault.node} reaches {fault.value:,.0f} on generated inputs, so real ones may overflow it. Give real inputs"
     )
-
-
-def _nodes_of(faults: Iterable[Fault]) -> frozenset[Node]:
-    return frozenset(node for fault in faults for node in fault.nodes)

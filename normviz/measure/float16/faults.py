@@ -5,7 +5,7 @@ A run in float16 shows only the first such place, since all that follows is garb
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -38,6 +38,10 @@ class Fault:
     """Or else it may do no harm, as when a Tanh takes infinity to 1. Only a run can tell."""
     nodes: set[Node] = field(default_factory=set)
     """Those that must compute in float32 to avoid it."""
+
+
+def nodes_of(faults: Iterable[Fault]) -> frozenset[Node]:
+    return frozenset(node for fault in faults for node in fault.nodes)
 
 
 class Survey:
