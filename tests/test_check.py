@@ -113,7 +113,7 @@ def test_the_pass_of_the_optimizer_is_named_and_switching_it_off_helps():
     if np.allclose(run(source, feeds), run(source, feeds, optimize=True), atol=1e-3):
         pytest.skip("this runtime does not fuse the look-alike")
     found = normviz.check(source, inputs=feeds, providers="cpu")
-    assert {"mean", "core"} <= set(found.origin.nodes)
+    assert {"squares", "core"} <= set(found.origin.nodes)
     assert f"switch off {found.origin.passes[0]}" in repr(found)
     np.testing.assert_allclose(
         run(source, feeds, optimize=True, disabled_optimizers=found.origin.passes), run(source, feeds), atol=1e-5

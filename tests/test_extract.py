@@ -21,7 +21,8 @@ def assert_is_a_test_case(folder):
     onnx.checker.check_model(Path(folder, "model.onnx"), full_check=True)
     results = run(Path(folder, "model.onnx"), tensors(folder, "input"))
     for expected, actual in zip(tensors(folder, "output").values(), results, strict=True):
-        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-6, strict=True)
+        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-6)
     return onnx.load(Path(folder, "model.onnx"))
 
 

@@ -16,6 +16,7 @@ from graphs import (
     in_float16,
     layer_norm,
     model,
+    needs_accurate_layer_norm,
     rms_norm,
     weight,
 )
@@ -273,6 +274,7 @@ def test_a_fold_that_repairs_a_float16_model_is_better():
     assert verdict(review.model(), source) == "different"
 
 
+@needs_accurate_layer_norm  # An older one fuses the two passes into one in a default session.
 def test_a_two_pass_variance_is_better_than_a_one_pass_one():
     one_pass = ("squares = Pow(centred, two)", "squares = Mul(x, x) squared = Mul(mean, mean)")
     variance = (

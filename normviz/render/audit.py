@@ -90,7 +90,7 @@ def _verdict(record: AuditRecord) -> Statement:
         error = ["the outputs' relative error is ", figure(record.error)]
     else:
         error = [record.mismatch or "the outputs hold NaN or infinity"]
-    if record.as_run and record.as_run.failure:
+    if record.as_run and record.as_run.failure and not record.breaks:
         return _as_run(record, record.as_run)
     if record.breaks:
         counts = Counter(_NOUNS[each.problem] for each in record.breaks)
