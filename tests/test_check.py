@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from graphs import followed_by, group_norm, layer_norm, model, run, weight
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from runtimes import stand_in
 
@@ -53,6 +53,7 @@ def test_a_planted_fault_is_named_also_where_the_model_magnifies_rounding(layers
     proto = network(layers)
     faulty = data.draw(st.sampled_from([node.name for node in proto.graph.node if can_show(proto, node)]))
     found = on_stand_in(proto, factors={**ROUNDS_OTHERWISE, faulty: factor}, optimized=data.draw(st.booleans()))
+    assume(any(output.error > 1e-4 for each in found.runs for output in each.outputs))  # Several Tanhs may damp it.
     assert (found.verdict, found.origin.nodes) == ("different", (faulty,))
 
 
