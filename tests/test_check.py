@@ -15,6 +15,8 @@ from runtimes import stand_in
 import normviz
 from normviz.cli import main
 
+pytestmark = pytest.mark.slow
+
 ROUNDS_OTHERWISE = dict.fromkeys(("MatMul", "Softmax", "LayerNormalization", "ReduceMean"), 1 + 2**-22)
 """What a sound provider may do that sums in another order."""
 
@@ -149,7 +151,6 @@ def test_a_name_stays_text():
     assert "\x1b" not in repr(found)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["vae", "bert", "llama"])
 def test_openvino_agrees_on_the_examples(python_in, name):
     found = normviz.check(normviz.example(name), providers="openvino", python=python_in("NORMVIZ_OPENVINO_PYTHON"))
@@ -166,7 +167,6 @@ def test_a_mask_at_the_end_of_the_range_excuses_no_fault():
     assert found.origin.nodes == ("y",)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "noise", ["RandomNormalLike<scale = 2.0>(x)", "RandomUniformLike(x)", "RandomNormal<shape = [1, 8]>()"]
 )

@@ -13,6 +13,8 @@ from graphs import model, weight
 import normviz
 from normviz.cli import main
 
+pytestmark = pytest.mark.slow
+
 MATRIX = np.random.default_rng(0).normal(0, 0.3, (8, 8)).astype(np.float32)
 X = weight(2, 8)
 

@@ -11,6 +11,8 @@ from runtimes import stand_in
 import normviz
 from normviz.cli import main
 
+pytestmark = pytest.mark.slow
+
 
 def tensors(folder, role):
     stored = map(onnx.load_tensor, sorted(Path(folder, "test_data_set_0").glob(f"{role}_*.pb")))
