@@ -145,8 +145,17 @@ def check(
 
     `expected` has tensors that were saved elsewhere for these inputs, by the name of a tensor or the path of a module.
     """
-    review, options = load(source), Options(inputs, providers, tolerance, seed, dims=dims, drift=False)
-    return review.results.measure_check(review.snapshot(), expected, Job(python, timeout, progress), options)
+    return load(source).check(
+        inputs=inputs,
+        dims=dims,
+        expected=expected,
+        providers=providers,
+        python=python,
+        tolerance=tolerance,
+        seed=seed,
+        timeout=timeout,
+        progress=progress,
+    )
 
 
 def diff(before: Source, after: Source) -> Diff:

@@ -70,7 +70,7 @@ def verdict(record: CheckRecord) -> Statement:
 
 
 def _picture(origin: CheckOrigin) -> Markup:
-    """Of the last nodes, if there are many."""
+    """Draw the origin's nodes, or the last of them if there are many."""
     nodes = origin.part.computing
     region = Region("The origin", nodes[-_MAX_DRAWN:], fault=None if nodes[1:] else nodes[0], heading="The origin")
     remarks: list[str] = [f"The {len(nodes) - _MAX_DRAWN:,} nodes before these are not drawn."] * (

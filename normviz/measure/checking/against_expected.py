@@ -42,6 +42,8 @@ class AgainstExpected:
         tapped = replace(model, subject=_with_outputs(model.subject, list(self._keys)))
         self.results = tapped.outputs(sample.feeds for sample in samples)
         outputs = outputs_of(tapped, list(zip(samples, self.results, strict=True)))
+        self._in_16_bits = {*precisions(model.main).values()} & {"float16", "bfloat16"}
+        """The model's own 16-bit precisions. In such a model even a weight is rounded."""
         self._judged = [each for saved in ("float32", "float16", "bfloat16") for each in self._judge(outputs, saved)]
         read = {name for node in needed_for(model.main, self._keys) for name in node.reads}
         self.deciding = tuple(each for each in self._judged if each.name in model.main.outputs or each.name not in read)
@@ -91,14 +93,13 @@ class AgainstExpected:
         return [name for name in self._main.outputs if name not in self._keys]
 
     def _judge(self, outputs: Outputs, saved: str) -> tuple[Output, ...]:
-        """The tensors that were saved in one precision. In a 16-bit model even a weight is rounded."""
+        """Judge the tensors that were saved in one precision."""
         expected = [
             {name: each.arrays[name] for name, own in each.precisions.items() if own == saved} for each in self.wanted
         ]
         trials = [(sample, arrays) for (sample, _), arrays in zip(self._trials, expected, strict=True)]
         actual = [{name: own[name] for name in arrays} for own, arrays in zip(self.results, expected, strict=True)]
-        in_16_bits = {*precisions(self._main).values()} & {"float16", "bfloat16"}
-        return outputs.judge(trials, actual, coarsest([saved, *in_16_bits]))
+        return outputs.judge(trials, actual, coarsest([saved, *self._in_16_bits]))
 
 
 def _with_outputs(subject: Subject, names: Sequence[str]) -> Subject:

@@ -17,7 +17,7 @@ from normviz.measure.comparing.judging import NUDGES, Question
 from normviz.measure.comparing.outputs import Outputs
 from normviz.measure.comparing.rounding import Rounding
 from normviz.measure.inputs.given import named_arrays
-from normviz.measure.inputs.samples import Sample, Trial, sampler_for
+from normviz.measure.inputs.samples import Trial, sampler_for
 from normviz.measure.inputs.variations import USUAL
 from normviz.measure.locating.links import Links, own_links
 from normviz.measure.locating.locator import Locator, Parting, inherited_errors
@@ -38,7 +38,7 @@ _SUMS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", "ReduceMean", "Red
 
 
 class Checker:
-    """For the model with the accepted forms."""
+    """Runs one check of the model with the accepted forms."""
 
     def __init__(
         self, runtime: Runtime, rewriter: Rewriter, accepted: Mapping[str, Form], offers: Offers, options: Options
@@ -123,7 +123,7 @@ class Checker:
         apart = _apart(found.outputs)
         if is_explained or not (apart or found.failure):
             return found
-        number = _number_of(apart, [sample for sample, _ in trials])
+        number = _number_of(apart, trials)
         (sample, right), precision = trials[number], coarsest([outputs.precision, least])
         differing = {each.name: right[each.name] for each in apart if each.name in right} or right
         tolerance = self._options.tolerance_for(precision)
@@ -153,10 +153,7 @@ class Checker:
         self._doubts += held.doubts() if found.verdict == "same" else []
         if not (apart := _apart(held.deciding)):
             return found
-        number, precision = (
-            _number_of(apart, [sample for sample, _ in trials]),
-            coarsest(each.precision for each in apart),
-        )
+        number, precision = _number_of(apart, trials), coarsest(each.precision for each in apart)
         arrays, keys = held.trusted(number, precision), held.wanted[number].keys
         differing = {each.name: arrays[each.name] for each in apart if each.name in arrays}
         if arrays.keys() == differing.keys() and all(each.mismatch or each.nans_before for each in apart):
@@ -169,7 +166,7 @@ class Checker:
         return replace(found, origin=found.origin and replace(found.origin, saved_as=keys[found.origin.tensor]))
 
     def _with_gaps(self, record: CheckRecord, feeds: Feeds, precision: str) -> CheckRecord:
-        """Those of the provider that is furthest from the CPU. Handing out each tensor rules out a default session."""
+        """Add the gap at each tensor, for the unoptimized run that is furthest from the CPU."""
         runs = [run for run in record.runs if run.outputs and not run.is_optimized and not run.is_against_expected]
         if not (worst := max(runs, key=lambda run: max(each.error for each in run.outputs), default=None)):
             return record
@@ -184,11 +181,11 @@ class Checker:
 
 
 def _apart(outputs: Sequence[Output]) -> list[Output]:
-    """Those that differ, or else those that magnify rounding."""
+    """The outputs that differ, or else those that magnify rounding."""
     differing = [each for each in outputs if each.outcome == Outcome.DIFFERENT]
     return differing or [each for each in outputs if each.outcome == Outcome.MAGNIFIED]
 
 
-def _number_of(outputs: Sequence[Output], samples: Sequence[Sample]) -> int:
+def _number_of(outputs: Sequence[Output], trials: Sequence[Trial]) -> int:
     """The first sample on which any of the outputs was worst."""
-    return next((k for k, sample in enumerate(samples) if any(each.sample == sample.name for each in outputs)), 0)
+    return next((k for k, (sample, _) in enumerate(trials) if any(each.sample == sample.name for each in outputs)), 0)

@@ -21,7 +21,7 @@ IsWrong = Callable[[ModelRun], bool]
 
 
 class Cures:
-    """Each is tried on the whole, untouched model."""
+    """Finds the cures of a wrong run, and tries each on the whole, untouched model."""
 
     def __init__(self, rewriter: Rewriter, matches: Matches) -> None:
         self._rewriter, self._matches = rewriter, matches

@@ -118,7 +118,7 @@ def _require_same_inputs(saved: Mapping[str, ArrayLike], feeds: Feeds) -> None:
 
 
 def _results(main: Scope, modules: Modules, path: str, array: Array) -> list[str]:
-    """Only those of the array's rank and kind, which the codes and the scale of a quantized tensor are not."""
+    """A module's results of the array's rank and kind. That leaves out a quantized tensor's codes and scale."""
     facts = ((name, main.fact(name)) for name in results_of(main, modules.nodes_of(path, with_further_calls=True)))
     usable = (
         (name, fact) for name, fact in facts if fact.is_data and not fact.container and fact.rank in (None, array.ndim)

@@ -38,7 +38,7 @@ class CheckedRun:
     outputs: tuple[Output, ...] = ()
     origin: CheckOrigin | None = None
     passes: tuple[str, ...] = ()
-    """As in an origin. They may be known although no node is."""
+    """The optimizer's passes without which the run is right. They may be known although no origin is."""
     is_right_by_nodes: bool = False
     """Whether the outputs magnify rounding, and each node was found right on the reference's inputs."""
 
@@ -82,5 +82,5 @@ class CheckRecord:
 
     @property
     def origin(self) -> CheckOrigin | None:
-        """That of the first run which has one."""
+        """The origin of the first run that has one."""
         return next((run.origin for run in self.runs if run.origin), None)

@@ -21,7 +21,7 @@ _LONGEST = 4097
 
 
 class Limits:
-    """Those that only one of the two models has."""
+    """The limits on ids and sizes that only one of two models has."""
 
     def __init__(self, regions: Sequence[Change], models: Sequence[Scope]) -> None:
         old = {number: node for change in regions for node in change.before for number in _limits_of(node)}

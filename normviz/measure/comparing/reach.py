@@ -37,9 +37,9 @@ class _ChangedTable(NamedTuple):
     before: Node
     after: Node
     rows: list[int]
-    """Those that are past the tolerance, the furthest first."""
+    """The rows that differ by more than the tolerance, the furthest first."""
     gap: float
-    """Of the first of those."""
+    """The largest difference of any row, as a share of the table's peak."""
 
 
 class Reach:

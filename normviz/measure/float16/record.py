@@ -79,7 +79,7 @@ class AuditRecord:
     as_run: AsRun | None
     """None if the model has ops that the CPU lacks on purpose."""
     as_run_after: AsRun | None
-    """The same with the fixes, if there are any."""
+    """The model with the fixes in a default session on the CPU, if there are any fixes."""
     keep_in_float32: list[str]
     tensors: tuple[TensorRange, ...]
     """Those that are computed and held in float16, in graph order."""

@@ -17,12 +17,12 @@ _DISCRETE = {
 
 
 def own_links(main: Scope) -> Links:
-    """Those between two runs of one model."""
+    """The links between two runs of one model."""
     return links_between(main, main, ((name, name) for name in main.producers))
 
 
 def links_between(reference: Scope, candidate: Scope, pairs: Iterable[tuple[str, str]]) -> Links:
-    """Those of the pairs that can be substituted. Each has its name in the reference first."""
+    """Link the pairs of tensors that can be substituted. Each pair has the reference's name first."""
     return {
         name: own
         for own, name in pairs

@@ -28,7 +28,7 @@ class ModelRun:
         return Session(self.runtime, self.subject, self.run)
 
     def outputs(self, samples: Iterable[Feeds]) -> list[Feeds]:
-        """Those of the untouched model, for each set of inputs."""
+        """The outputs of the untouched model, for each set of inputs."""
         with self.session() as session:
             return [session.run(feeds) for feeds in samples]
 
