@@ -3,8 +3,7 @@
 from normviz.api import check, compare, diff, fold, load
 from normviz.errors import NormvizError, OutputsDifferError
 from normviz.examples import example
-from normviz.forms.form import Form
-from normviz.recognize.rules.rule import Rule
+from normviz.families.rules.rule import Rule
 from normviz.review.audit import Audit
 from normviz.review.check import Check
 from normviz.review.comparison import Comparison, FormComparison
@@ -12,6 +11,7 @@ from normviz.review.diff import Diff
 from normviz.review.match import Match
 from normviz.review.overview import Overview
 from normviz.review.review import Review
+from normviz.rewrite.form import Form
 from normviz.ui import inspect
 
 __all__ = [

@@ -7,14 +7,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from normviz.errors import NormvizError, OutputsDifferError
+from normviz.families.rules.rule import Rule, distinct_rules
 from normviz.files.paths import PathLike
 from normviz.files.source import Source, open_model
-from normviz.forms.rewriter import Rewriter
 from normviz.graph.inference import Shapes
 from normviz.measure.options import Dims, Inputs, Options
 from normviz.measure.running.runtime import DEFAULT_TIMEOUT, Job
 from normviz.printable import printable
-from normviz.recognize.rules.rule import Rule, distinct_rules
 from normviz.review import notices
 from normviz.review.check import Check
 from normviz.review.comparison import Comparison
@@ -22,6 +21,7 @@ from normviz.review.decisions import Decisions, read_decisions
 from normviz.review.diff import Diff, compare_two
 from normviz.review.plan import Plan
 from normviz.review.review import Review
+from normviz.rewrite.rewriter import Rewriter
 from normviz.targets import DEFAULT_TARGET, target_named
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import HealthCheck, is_hypothesis_test, settings
 
-from normviz.forms import hazards
+from normviz.families.norms.forms import hazards
 from normviz.measure.comparing import each_provider
 from normviz.measure.timing.speed import Timing
 from normviz.targets import TARGETS

@@ -33,8 +33,8 @@ from graphs import (
 
 import normviz
 from normviz.cli import main
+from normviz.families.norms.forms.fused_cuda import FusedGroupNorm
 from normviz.files.source import open_model
-from normviz.forms.fused_cuda import FusedGroupNorm
 from normviz.graph.inference import infer
 from normviz.graph.sizes import describe
 from normviz.measure.comparing import each_provider

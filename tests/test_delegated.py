@@ -15,7 +15,7 @@ from graphs import RUNTIME_VERSION, model, random_feeds, session
 from hypothesis import settings
 from onnx.backend.test.case.node import collect_testcases
 
-from normviz.graph.delegated import DELEGATED, RANK_ONLY
+from normviz.graph.inference.delegated import DELEGATED, RANK_ONLY
 from normviz.graph.opset import OLDEST, ir_version_for
 
 pytestmark = pytest.mark.slow

@@ -23,8 +23,8 @@ from widget import Browser
 
 import normviz
 from normviz.cli import main
-from normviz.forms.layer_norm import LayerNorm
-from normviz.forms.native import Native
+from normviz.families.norms.forms.layer_norm import LayerNorm
+from normviz.families.norms.forms.native import Native
 from normviz.targets import TARGETS, register
 
 FIRST, SECOND = "deviation1", "deviation2"

@@ -23,7 +23,7 @@ from graphs import (
 
 import normviz
 from normviz.cli import main
-from normviz.forms.native import SafeNative
+from normviz.families.norms.forms.native import SafeNative
 from normviz.targets import register
 from normviz.targets.target import Target
 

@@ -28,7 +28,7 @@ from spellings import blocks, norms
 
 import normviz
 from normviz.cli import main
-from normviz.forms import hazards
+from normviz.families.norms.forms import hazards
 
 RANDOM = np.random.default_rng(0)
 MIXING = RANDOM.normal(0, 0.2, (8, 8, 3, 3)).astype(np.float32)

@@ -10,9 +10,9 @@ from graphs import accepted, assert_same, folded, group_norm, lowered, model, op
 
 import normviz
 from normviz.cli import main
-from normviz.graph import adapters as raising
-from normviz.graph.lowering import LOWEST
-from normviz.graph.lowering.adapters import ADAPTERS
+from normviz.graph.passes.lowering import LOWEST
+from normviz.graph.passes.lowering.adapters import ADAPTERS
+from normviz.graph.passes.raising import adapters as raising
 
 
 def test_every_change_of_meaning_has_its_way_back():

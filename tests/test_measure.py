@@ -23,7 +23,7 @@ from graphs import (
 )
 
 import normviz
-from normviz.forms.native import Native
+from normviz.families.norms.forms.native import Native
 from normviz.measure import metrics
 from normviz.measure.options import Options
 from normviz.measure.running.runtime import Job

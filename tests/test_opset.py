@@ -19,7 +19,7 @@ from graphs import (
 )
 
 import normviz
-from normviz.graph.adapters import ADAPTERS
+from normviz.graph.passes.raising.adapters import ADAPTERS
 
 SCALES = {"up": [1.0, 1, 1.5, 2.5], "down": [1.0, 1, 0.6, 0.75], "mixed": [1.0, 1, 2, 0.6]}
 CONSTANTS = SCALES | {"none": np.zeros(0, np.float32), "sizes": [2, 8, 7, 9], "w": weight(8)}

@@ -11,7 +11,7 @@ from graphs import assert_same, clamp, folded, group_norm, lrn, model, ops, rms_
 from refusal_cases import CASES, LONG_SLICE, VENDOR_OP
 
 import normviz
-from normviz.recognize.finding import Code
+from normviz.rewrite.finding import Code
 
 # (code, node at fault, words of the reason, model, options)
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from spellings import norms
 
 import normviz
-from normviz.recognize.statistics import reuse
+from normviz.families.norms.statistics import reuse
 
 NO_BIAS = "y = Add(scaled, beta)", ""
 RESHAPED = [("scaled = Mul(core", "s = Shape(core) same = Reshape(core, s) scaled = Mul(same")]

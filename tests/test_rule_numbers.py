@@ -9,7 +9,7 @@ from graphs import assert_same, model, run
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 import normviz
-from normviz.recognize.rules.types import MICROSOFT_FLOATS
+from normviz.families.rules.types import MICROSOFT_FLOATS
 
 TYPES = {"float": np.float32, "float16": np.float16, "double": np.float64, "bfloat16": ml_dtypes.bfloat16}
 ROOT = (2 / np.pi) ** 0.5

@@ -6,9 +6,9 @@ import pytest
 from graphs import model
 
 import normviz
+from normviz.families.rules.search import recognize_rule
 from normviz.files.source import open_model
 from normviz.graph.inference import infer
-from normviz.recognize.rules.search import recognize_rule
 
 
 def repeated(step, count):

@@ -19,8 +19,8 @@ from graphs import (
 )
 
 import normviz
-from normviz.forms import rewriter
 from normviz.review.results import model_key
+from normviz.rewrite import rewriter
 
 pytestmark = pytest.mark.any_stack
 

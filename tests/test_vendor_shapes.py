@@ -7,7 +7,7 @@ from graphs import assert_folds_to, layer_norm, model, random_feeds, weight
 
 from normviz.files.source import open_model
 from normviz.graph.inference import infer
-from normviz.graph.vendor_shapes import VENDOR_RULES
+from normviz.graph.inference.vendor_shapes import VENDOR_RULES
 
 
 def integers(*shape, dtype=np.uint8):

@@ -24,9 +24,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import normviz
-from normviz.forms.native import Native
-from normviz.forms.rewriter import Rewriter
-from normviz.recognize.meaning import Term
+from normviz.families.norms.forms.native import Native
+from normviz.families.norms.meaning import Term
+from normviz.rewrite.rewriter import Rewriter
 from normviz.targets import TARGETS, register
 from normviz.targets.target import Target
 

@@ -2,11 +2,11 @@
 
 from types import MappingProxyType
 
-from normviz.forms.form import Form
-from normviz.forms.native import Native
-from normviz.forms.reference import reference
-from normviz.recognize.finding import Code, Refusal
-from normviz.recognize.meaning import Kind
+from normviz.families.norms.forms.native import Native
+from normviz.families.norms.meaning import Kind
+from normviz.families.norms.reference import reference
+from normviz.rewrite.finding import Code, Refusal
+from normviz.rewrite.form import Form
 from normviz.targets import register
 from normviz.targets.target import Target
 

@@ -15,8 +15,8 @@ from normviz.align.alterations import Alteration, alterations, status_of
 from normviz.align.keys import paired_by
 from normviz.align.pairing import Pairing
 from normviz.align.side import results
-from normviz.graph.constant_folding import SIZE_READERS
 from normviz.graph.index import Node
+from normviz.graph.inference.constant_folding import SIZE_READERS
 from normviz.graph.liveness import Tensor
 
 _Tie = Literal["result", "weight"]

@@ -7,9 +7,9 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from normviz.errors import NormvizError
+from normviz.families.rules.rule import Rule
 from normviz.files.formats import require_fetched
 from normviz.files.paths import user_path
-from normviz.recognize.rules.rule import Rule
 
 
 def rules_in(name: str) -> list[Rule]:

@@ -1,8 +1,8 @@
 """The nodes that stand aside from the way of the data."""
 
-from normviz.graph.constant_folding import SIZE_READERS
 from normviz.graph.facts import Fact
 from normviz.graph.index import Node, Scope
+from normviz.graph.inference.constant_folding import SIZE_READERS
 from normviz.graph.sizes import static
 
 

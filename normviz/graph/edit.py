@@ -8,14 +8,14 @@ import onnx
 
 from normviz.errors import NormvizError
 from normviz.graph import facts
-from normviz.graph.beliefs import fixed_without_proof
+from normviz.graph.assumed_shapes import fixed_without_proof
 from normviz.graph.index import FunctionKey, Node, Scope, function_key, is_standard, topological_order
 from normviz.graph.inference import Shapes
+from normviz.graph.inference.shapes import has_rank_that_varies
 from normviz.graph.liveness import unused_after
-from normviz.graph.lowering.ir_version import lower_ir_version
 from normviz.graph.opset import ir_version_for
+from normviz.graph.passes.lowering.ir_version import lower_ir_version
 from normviz.graph.patch import Patch
-from normviz.graph.shapes import has_rank_that_varies
 from normviz.graph.validity import contradict
 
 

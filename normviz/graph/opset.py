@@ -7,10 +7,10 @@ from onnx import AttributeProto
 
 from normviz.files.schemas import schema_at
 from normviz.files.source import Model
-from normviz.graph.adapters import ADAPTERS
-from normviz.graph.draft import Draft, UnconvertibleError
 from normviz.graph.index import Node, Scope, function_scope
 from normviz.graph.inference import infer_patch
+from normviz.graph.passes.draft import Draft, UnconvertibleError
+from normviz.graph.passes.raising.adapters import ADAPTERS
 from normviz.graph.patch import Namer, Patch
 from normviz.graph.validity import fault_of_node, fault_of_patch
 

@@ -10,7 +10,7 @@ import onnx
 from normviz.files.schemas import schema_at, type_string
 from normviz.graph.facts import Fact, type_name
 from normviz.graph.index import Node, Scope
-from normviz.graph.onnx_inference import complaint_about
+from normviz.graph.inference.onnx_inference import complaint_about
 from normviz.graph.sizes import describe
 
 _CONTAINERS = {"sequence_type": "sequence", "map_type": "map", "optional_type": "optional"}

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from onnx import TensorProto
 
-from normviz.graph.constant_folding import RESHAPES, SIZE_READERS
 from normviz.graph.facts import FLOATS
 from normviz.graph.index import Node, Scope
+from normviz.graph.inference.constant_folding import RESHAPES, SIZE_READERS
 from normviz.graph.liveness import Tensor as Place
 from normviz.measure.options import TOLERANCES
 

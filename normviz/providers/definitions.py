@@ -10,7 +10,7 @@ import numpy as np
 from onnx import TensorProto
 
 from normviz.graph.index import Node
-from normviz.graph.shapes import is_aten_norm
+from normviz.graph.inference.shapes import is_aten_norm
 from normviz.graph.sizes import split
 from normviz.graph.writer import Tensor, Writer
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from markupsafe import Markup
 
-from normviz.forms.form import Form
 from normviz.measure.comparing.evidence import Evidence, OnProvider, Probe
 from normviz.measure.comparing.probes import TELLING_MEAN
 from normviz.measure.comparing.ranking import is_needed, rank_forms, repairs, worse_probes
@@ -15,6 +14,7 @@ from normviz.render.markup import join, tag
 from normviz.render.numbers import duration
 from normviz.render.statement import SIGNS, Tone
 from normviz.render.verdicts import verdict
+from normviz.rewrite.form import Form
 
 _OUTPUTS = {"same": "same", "better": "better", "different": "differ", "inconclusive": "unsure"}
 _COLUMNS = {

@@ -4,7 +4,6 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 
 from markupsafe import Markup
 
-from normviz.forms.form import Form
 from normviz.measure.comparing.evidence import Evidence, OnProvider, Outcome, Probe
 from normviz.measure.comparing.probes import TELLING_MEAN
 from normviz.measure.comparing.ranking import Drawback, drawbacks, is_needed, repairs, worse_probes
@@ -14,6 +13,7 @@ from normviz.render.markup import join, table, tag
 from normviz.render.numbers import duration, short
 from normviz.render.remarks import not_measured, of_one_pass
 from normviz.render.verdicts import verdict
+from normviz.rewrite.form import Form
 
 _HEAD = ("Form", "Opset", "Error", f"At mean {TELLING_MEAN}", "On real activations", "Time", "Verdict")
 _DRAWBACKS = {

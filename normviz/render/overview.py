@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from normviz.recognize.census import Sort
+from normviz.families.norms.census import Sort
 from normviz.render.markup import join, tag
 from normviz.render.numbers import counted, in_bytes, in_millions
 from normviz.render.words import short_name

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from normviz.forms.hazards import one_pass_error
+from normviz.families.norms.forms.hazards import one_pass_error
 from normviz.measure.comparing.evidence import Evidence, OnProvider, Probe
 from normviz.measure.comparing.probes import TELLING_MEAN
 from normviz.providers.catalogue import CPU, label

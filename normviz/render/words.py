@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from normviz.recognize.meaning import Kind, Meaning
+from normviz.families.norms.meaning import Kind, Meaning
 from normviz.render.numbers import counted
 
 SIGNS = {"accepted": "✓", "rejected": "✕", "open": "○", "refused": "⊘"}

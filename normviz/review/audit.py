@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from normviz.forms.form import Form
 from normviz.measure.float16.faults import Problem
 from normviz.measure.float16.record import AuditRecord
 from normviz.printable import printable
@@ -12,6 +11,7 @@ from normviz.render import audit
 from normviz.render.markup import styled
 from normviz.review.match import Match
 from normviz.review.plain_data import plain_data
+from normviz.rewrite.form import Form
 
 
 @dataclass(frozen=True, repr=False)

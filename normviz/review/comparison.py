@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from normviz.forms.form import Form
 from normviz.measure.comparing.evidence import Evidence
 from normviz.measure.comparing.ranking import rank_forms
 from normviz.printable import printable
@@ -14,6 +13,7 @@ from normviz.render.evidence_text import lines
 from normviz.render.forms import FormTable
 from normviz.render.markup import join, styled, tag
 from normviz.review.plain_data import plain_data
+from normviz.rewrite.form import Form
 
 
 @dataclass(frozen=True, repr=False)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from normviz.forms.form import Form
 from normviz.measure.comparing.evidence import Evidence
 from normviz.measure.comparing.folds import compare_choices
 from normviz.measure.comparing.ranking import is_needed, rank_forms
@@ -11,6 +10,7 @@ from normviz.measure.options import Options
 from normviz.measure.running.runtime import Job, runtime
 from normviz.review.plan import Choices
 from normviz.review.snapshot import Snapshot
+from normviz.rewrite.form import Form
 
 Measured = Mapping[Choices, Mapping[Form, Evidence]]
 """For each match, its forms alone."""

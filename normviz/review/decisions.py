@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from normviz.errors import NormvizError
+from normviz.families.norms.meaning import Kind
 from normviz.files.formats import require_fetched
 from normviz.files.paths import PathLike, user_path
 from normviz.graph.inference import Shapes
-from normviz.recognize.meaning import Kind
 from normviz.targets import DEFAULT_TARGET
 
 FORMAT, VERSION = "normviz-decisions", 2

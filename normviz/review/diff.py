@@ -9,7 +9,6 @@ from normviz.align import changes_between
 from normviz.files.damage import blaming
 from normviz.files.paths import PathLike
 from normviz.files.save import require_writable, save_text
-from normviz.forms.rewriter import Rewriter
 from normviz.measure.comparing.files import compare_files
 from normviz.measure.comparing.interface import require_same_names
 from normviz.measure.options import Dims, Inputs, Options
@@ -22,6 +21,7 @@ from normviz.render.pictures import before_after
 from normviz.render.report import page
 from normviz.review.comparison import Comparison
 from normviz.review.plain_data import plain_data
+from normviz.rewrite.rewriter import Rewriter
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from functools import cached_property
 
 import onnx
 
-from normviz.forms.form import Form
-from normviz.forms.rewriter import Rewriter
-from normviz.graph.einsum import is_misinferred
 from normviz.graph.facts import type_name
 from normviz.graph.index import Node
+from normviz.graph.inference.einsum import is_misinferred
 from normviz.graph.sizes import sources
-from normviz.recognize.finding import Code, Refusal
+from normviz.rewrite.finding import Code, Refusal
+from normviz.rewrite.form import Form
+from normviz.rewrite.rewriter import Rewriter
 from normviz.targets.target import Target
 
 

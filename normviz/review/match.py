@@ -7,16 +7,16 @@ from typing import Any
 from markupsafe import Markup
 
 from normviz.errors import NormvizError
+from normviz.families.norms.forms.caveats import deviation, of_overrides
 from normviz.files.damage import blaming
-from normviz.forms.caveats import deviation, of_overrides
-from normviz.forms.form import Form
-from normviz.recognize.finding import Finding, Refusal
 from normviz.render import forms, lesson, words
 from normviz.render.markup import join, styled, tag
 from normviz.render.pictures import before_after
 from normviz.render.pictures.region import Region
 from normviz.review.plan import Choices
 from normviz.review.snapshot import Snapshot, Status
+from normviz.rewrite.finding import Finding, Refusal
+from normviz.rewrite.form import Form
 from normviz.targets.support import Support, support_at, support_for, support_of_op
 
 _FIELDS = (

@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from normviz.families.norms.meaning import Kind
 from normviz.files.schemas import schema_at
-from normviz.forms.rewriter import raised_opset
 from normviz.graph.index import Node
 from normviz.measure.comparing.evidence import Evidence
 from normviz.providers.own_ops import owner_of
-from normviz.recognize.meaning import Kind
 from normviz.render.numbers import counted
 from normviz.render.verdicts import verdict
 from normviz.review.conditions import Conditions
 from normviz.review.plan import Plan
+from normviz.rewrite.rewriter import raised_opset
 from normviz.targets.support import Support, support_at, support_for
 
 if TYPE_CHECKING:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any
 
+from normviz.families.norms.census import census
 from normviz.files.weights import byte_size, tensors
 from normviz.graph.facts import Fact, type_name
 from normviz.graph.index import Scope
 from normviz.graph.sizes import Size, sources
 from normviz.printable import printable
-from normviz.recognize.census import census
 from normviz.render import overview
 from normviz.render.markup import join, styled, tag
 from normviz.render.overview import End, Facts, Norm

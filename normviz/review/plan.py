@@ -7,18 +7,18 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from normviz.errors import NormvizError
+from normviz.families.norms.meaning import Kind, Meaning
+from normviz.families.rules.digest import digest_of
+from normviz.families.rules.form import ByRule
 from normviz.files.damage import blaming
-from normviz.forms.by_rule import ByRule
-from normviz.forms.form import Form
-from normviz.forms.rewriter import Rewriter
 from normviz.graph.index import Node
 from normviz.graph.inference import Shapes
 from normviz.graph.naming import module_path
-from normviz.recognize.finding import Finding, Refusal
-from normviz.recognize.meaning import Kind, Meaning
-from normviz.recognize.rules.digest import digest_of
 from normviz.review.decisions import Decision
 from normviz.review.legality import Legality, opset_for_activations, refusal_to_prefer
+from normviz.rewrite.finding import Finding, Refusal
+from normviz.rewrite.form import Form
+from normviz.rewrite.rewriter import Rewriter
 from normviz.targets import TARGETS
 from normviz.targets.target import Target
 

@@ -11,10 +11,10 @@ import onnx
 
 from normviz.errors import NormvizError
 from normviz.files.source import Model
-from normviz.forms.rewriter import Rewriter
 from normviz.graph.index import expanded_sizes, mentioned
 from normviz.graph.inference import Shapes
 from normviz.review.plan import Plan
+from normviz.rewrite.rewriter import Rewriter
 from normviz.targets.target import Target
 
 QUICK = 1500

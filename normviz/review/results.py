@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import chain
 from typing import cast
 
+from normviz.families.norms.meaning import Kind
 from normviz.files.paths import PathLike
-from normviz.forms.form import Form
 from normviz.graph.facts import FLOATS
 from normviz.graph.index import Scope
 from normviz.graph.liveness import Tensor as Place
@@ -25,13 +25,13 @@ from normviz.measure.running.subject import Subject
 from normviz.measure.statistics import Statistics, statistics
 from normviz.measure.timing.profile import Profile, profile
 from normviz.providers.catalogue import CPU
-from normviz.recognize.meaning import Kind
 from normviz.render.numbers import counted
 from normviz.review.check import Check
 from normviz.review.comparison import Comparison
 from normviz.review.conditions import Conditions, identity
 from normviz.review.shelf import Extent, Shelf, Stored
 from normviz.review.snapshot import Snapshot
+from normviz.rewrite.form import Form
 
 ModelKey = tuple[Scope, str, int, tuple[Form, ...]]
 

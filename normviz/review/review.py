@@ -10,12 +10,10 @@ import onnx
 
 from normviz.errors import NormvizError
 from normviz.files.paths import PathLike, user_path
-from normviz.forms.form import Form
 from normviz.measure.locating.locator import Origin
 from normviz.measure.options import Dims, Inputs, Options, listed
 from normviz.measure.running.runtime import DEFAULT_TIMEOUT, Job
 from normviz.printable import printable
-from normviz.recognize.finding import Finding
 from normviz.render import words
 from normviz.render.markup import styled
 from normviz.review import export, notices
@@ -32,6 +30,8 @@ from normviz.review.overview import Overview, overview_of
 from normviz.review.plan import Choices, Plan
 from normviz.review.results import Results
 from normviz.review.snapshot import Snapshot
+from normviz.rewrite.finding import Finding
+from normviz.rewrite.form import Form
 from normviz.targets import target_named
 
 

@@ -13,19 +13,19 @@ import onnx
 from rpds import HashTrieMap
 
 from normviz.errors import NormvizError
+from normviz.families.norms.meaning import Kind
 from normviz.files.paths import PathLike
 from normviz.files.save import files_for, save, save_text
 from normviz.files.source import Model
 from normviz.files.weights import tensors
-from normviz.forms.form import Form
-from normviz.forms.rewriter import Rewriter
-from normviz.recognize.finding import Code, Finding, Refusal
-from normviz.recognize.meaning import Kind
 from normviz.render import words
 from normviz.review import notices
 from normviz.review.decisions import Decision, Decisions
 from normviz.review.plan import Choices, Plan
 from normviz.review.recommendation import Recommendation
+from normviz.rewrite.finding import Code, Finding, Refusal
+from normviz.rewrite.form import Form
+from normviz.rewrite.rewriter import Rewriter
 from normviz.targets.target import Target
 
 Status = Literal["open", "accepted", "rejected", "refused"]

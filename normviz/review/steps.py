@@ -9,13 +9,13 @@ from rpds import HashTrieMap
 from normviz.errors import NormvizError
 from normviz.measure.comparing.evidence import Evidence
 from normviz.measure.comparing.ranking import rank_forms
-from normviz.recognize.finding import Finding
 from normviz.review.conditions import Conditions
 from normviz.review.confirmation import Confirmation, Measured
 from normviz.review.decisions import Decision
 from normviz.review.plan import Choices, Plan
 from normviz.review.recommendation import Recommendation
 from normviz.review.snapshot import Changes, Key, Snapshot
+from normviz.rewrite.finding import Finding
 
 
 @dataclass

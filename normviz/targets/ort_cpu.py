@@ -6,14 +6,14 @@ LayerNormalization is fast and accurate. benchmarks/forms.py measures these form
 
 from onnx import TensorProto
 
-from normviz.forms.instance_norm import InstanceNorm
-from normviz.forms.layer_norm import LayerNorm, UncentredLayerNorm
-from normviz.forms.native import Native, SafeNative
-from normviz.forms.plain import PlainFor16Bits, PlainLrn
-from normviz.graph.constant_folding import CASTS, RESHAPES
+from normviz.families.norms.forms.instance_norm import InstanceNorm
+from normviz.families.norms.forms.layer_norm import LayerNorm, UncentredLayerNorm
+from normviz.families.norms.forms.native import Native, SafeNative
+from normviz.families.norms.forms.plain import PlainFor16Bits, PlainLrn
 from normviz.graph.facts import type_name
 from normviz.graph.index import Node, Scope
-from normviz.recognize.finding import Code, Finding, Refusal
+from normviz.graph.inference.constant_folding import CASTS, RESHAPES
+from normviz.rewrite.finding import Code, Finding, Refusal
 from normviz.targets.target import Objection, Target
 
 _COMMON_TYPES = {TensorProto.FLOAT, TensorProto.FLOAT16}

@@ -10,20 +10,20 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from normviz.forms.conv import ChannelsLast
-from normviz.forms.form import Form
-from normviz.forms.fusable import Fusable
-from normviz.forms.fused_cuda import FusedGroupNorm, FusedLastAxis, FusedWithoutAdd
-from normviz.forms.instance_norm import InstanceNorm
-from normviz.forms.layer_norm import LayerNorm
-from normviz.forms.native import Native, SafeNative
-from normviz.forms.plain import PlainFor16Bits
+from normviz.families.norms.convs import NHWC_CONV
+from normviz.families.norms.forms.conv import ChannelsLast
+from normviz.families.norms.forms.fusable import Fusable
+from normviz.families.norms.forms.fused_cuda import FusedGroupNorm, FusedLastAxis, FusedWithoutAdd
+from normviz.families.norms.forms.instance_norm import InstanceNorm
+from normviz.families.norms.forms.layer_norm import LayerNorm
+from normviz.families.norms.forms.native import Native, SafeNative
+from normviz.families.norms.forms.plain import PlainFor16Bits
+from normviz.families.norms.meaning import Kind
 from normviz.graph.facts import type_name
 from normviz.graph.index import Node
-from normviz.graph.shapes import is_aten_norm
-from normviz.recognize.convs import NHWC_CONV
-from normviz.recognize.finding import Code, Finding, Refusal
-from normviz.recognize.meaning import Kind
+from normviz.graph.inference.shapes import is_aten_norm
+from normviz.rewrite.finding import Code, Finding, Refusal
+from normviz.rewrite.form import Form
 from normviz.targets import ort_cpu
 from normviz.targets.target import Target
 

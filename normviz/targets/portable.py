@@ -3,15 +3,15 @@
 Without `max_opset` the model keeps its opset. Like `standard`, it keeps to forms that ONNX Runtime runs on the CPU.
 """
 
-from normviz.forms.conv import StandardConv
-from normviz.forms.form import Form
-from normviz.forms.instance_norm import InstanceNorm
-from normviz.forms.layer_norm import LayerNorm
-from normviz.forms.native import SINCE, Native, SafeNative
-from normviz.forms.plain import Plain, PlainFor16Bits, PlainLrn
-from normviz.graph.shapes import is_aten_norm
-from normviz.recognize.finding import Code, Finding, Refusal
-from normviz.recognize.meaning import Kind
+from normviz.families.norms.forms.conv import StandardConv
+from normviz.families.norms.forms.instance_norm import InstanceNorm
+from normviz.families.norms.forms.layer_norm import LayerNorm
+from normviz.families.norms.forms.native import SINCE, Native, SafeNative
+from normviz.families.norms.forms.plain import Plain, PlainFor16Bits, PlainLrn
+from normviz.families.norms.meaning import Kind
+from normviz.graph.inference.shapes import is_aten_norm
+from normviz.rewrite.finding import Code, Finding, Refusal
+from normviz.rewrite.form import Form
 from normviz.targets import ort_cpu
 from normviz.targets.target import Target
 

@@ -1,9 +1,9 @@
 """The target `standard`: native ops, in a model that still runs on ONNX Runtime's CPU provider if it did before."""
 
-from normviz.forms.instance_norm import InstanceNorm
-from normviz.forms.layer_norm import LayerNorm
-from normviz.forms.native import Native, SafeNative
-from normviz.forms.plain import PlainFor16Bits
+from normviz.families.norms.forms.instance_norm import InstanceNorm
+from normviz.families.norms.forms.layer_norm import LayerNorm
+from normviz.families.norms.forms.native import Native, SafeNative
+from normviz.families.norms.forms.plain import PlainFor16Bits
 from normviz.targets import ort_cpu
 from normviz.targets.target import Target
 

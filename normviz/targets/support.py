@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from onnx import TensorProto
 
-from normviz.forms.form import Form
-from normviz.forms.fusable import Fusable
+from normviz.families.norms.forms.fusable import Fusable
 from normviz.graph.index import Scope
+from normviz.rewrite.form import Form
 
 _SUPPORTED = "supported"
 

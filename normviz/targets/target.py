@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from normviz.forms.form import Form
 from normviz.graph.index import Node
-from normviz.recognize.finding import Finding, Refusal
+from normviz.rewrite.finding import Finding, Refusal
+from normviz.rewrite.form import Form
 
 Objection = Callable[[Finding], Refusal | None]
 """Why an op cannot, or should not, compute a finding. None if it may."""

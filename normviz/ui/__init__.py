@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from normviz.errors import NormvizError
+from normviz.families.rules.rule import Rule, distinct_rules
 from normviz.files.paths import PathLike
 from normviz.files.source import Source
 from normviz.graph.inference import Shapes
 from normviz.measure.options import Dims, Inputs, Options
-from normviz.recognize.rules.rule import Rule, distinct_rules
 from normviz.review.diff import Diff
 from normviz.review.review import Review
 

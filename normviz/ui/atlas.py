@@ -4,11 +4,11 @@ import math
 from collections import defaultdict
 from functools import cached_property, lru_cache
 
+from normviz.families.norms.census import census
 from normviz.files.weights import byte_size
 from normviz.graph.index import Node
 from normviz.graph.outline import Outline
 from normviz.graph.outline.part import Part
-from normviz.recognize.census import census
 from normviz.render.overview import norm_label
 from normviz.review.overview import Overview, overview_of
 from normviz.review.plan import Plan

@@ -8,16 +8,14 @@ from functools import cached_property
 from pathlib import Path
 
 from normviz.errors import NormvizError
+from normviz.families.rules.rule import Rule
 from normviz.files.paths import PathLike, user_path
 from normviz.files.source import Source, open_model
-from normviz.forms.form import Form
-from normviz.forms.rewriter import Rewriter
 from normviz.graph.inference import Shapes
 from normviz.measure.float16.record import AuditRecord, Break
 from normviz.measure.options import Inputs, Options
 from normviz.measure.timing.profile import Profile
 from normviz.providers.catalogue import label, label_of_spelling
-from normviz.recognize.rules.rule import Rule
 from normviz.render.numbers import counted
 from normviz.review import preview
 from normviz.review.check import Check
@@ -29,6 +27,8 @@ from normviz.review.results import check_key, form_key, model_key, profile_key, 
 from normviz.review.review import Review
 from normviz.review.shelf import Stored
 from normviz.review.snapshot import Snapshot
+from normviz.rewrite.form import Form
+from normviz.rewrite.rewriter import Rewriter
 from normviz.targets import target_named
 from normviz.targets.target import Target
 from normviz.ui.decisions_file import DecisionsFile, file_beside

@@ -2,12 +2,12 @@
 
 from markupsafe import Markup
 
-from normviz.forms.form import Form
 from normviz.render import overview
 from normviz.render.markup import join, styled, tag
 from normviz.review.match import Match
 from normviz.review.overview import overview_of
 from normviz.review.snapshot import Snapshot
+from normviz.rewrite.form import Form
 
 # The still is the output after the widget's. Of the two, JupyterLab is to show the widget if that has come alive,
 # and else the still, without the error that stands for a dead widget.

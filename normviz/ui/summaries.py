@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from typing import Any
 
-from normviz.graph.lowering import LOWEST
+from normviz.graph.passes.lowering import LOWEST
 from normviz.providers import catalogue
 from normviz.render.form_table import ratio_text
 from normviz.render.numbers import duration, short

@@ -6,8 +6,6 @@ from dataclasses import replace
 from numpy.typing import ArrayLike
 
 from normviz.errors import NormvizError
-from normviz.forms.form import Form
-from normviz.forms.rewriter import Rewriter
 from normviz.measure.checking.against_expected import AgainstExpected
 from normviz.measure.checking.cures import Cures
 from normviz.measure.checking.record import CheckedRun, CheckOrigin, CheckRecord
@@ -32,6 +30,8 @@ from normviz.measure.running.runtime import Feeds, RunError, Runtime
 from normviz.measure.running.subject import Subject
 from normviz.providers import catalogue
 from normviz.providers.catalogue import CPU, label
+from normviz.rewrite.form import Form
+from normviz.rewrite.rewriter import Rewriter
 
 _SUMS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", "ReduceMean", "ReduceSum", "Softmax"}
 """Another provider adds in another order, so the results of these ops are nudged, as those of the norms are."""

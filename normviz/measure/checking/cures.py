@@ -5,8 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 from normviz.errors import NormvizError
-from normviz.forms.form import Form
-from normviz.forms.rewriter import Rewriter
 from normviz.measure.checking.optimizer import passes_to_blame
 from normviz.measure.checking.record import CheckedRun
 from normviz.measure.comparing.evidence import Outcome
@@ -16,6 +14,8 @@ from normviz.measure.metrics import difference
 from normviz.measure.running.model_run import ModelRun
 from normviz.measure.running.runtime import RunError
 from normviz.measure.running.subject import Subject
+from normviz.rewrite.form import Form
+from normviz.rewrite.rewriter import Rewriter
 
 IsWrong = Callable[[ModelRun], bool]
 

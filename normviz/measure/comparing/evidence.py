@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
-from normviz.forms.hazards import one_pass_error
+from normviz.families.norms.forms.hazards import one_pass_error
 from normviz.measure.locating.locator import Origin
 from normviz.measure.metrics import Difference
 from normviz.measure.timing.speed import Kernel, Timing

@@ -10,7 +10,6 @@ import onnx
 
 from normviz.files.source import Model
 from normviz.files.weights import Array, Weights
-from normviz.forms.form import Form
 from normviz.graph.facts import Fact, numpy_type
 from normviz.graph.index import Node
 from normviz.graph.liveness import needed_for
@@ -19,6 +18,7 @@ from normviz.graph.patch import Patch
 from normviz.graph.sizes import Shape, Symbolic, Unknown, bind, sources
 from normviz.measure.running.runtime import RunError
 from normviz.measure.running.subject import Subject
+from normviz.rewrite.form import Form
 
 _DYNAMIC_SIZES = (64, 32, 16, 8, 4)
 _LEAST = _DYNAMIC_SIZES[-1]

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from normviz.align.regions import Change
-from normviz.forms.rewriter import Rewriter
 from normviz.graph.liveness import Tensor as Place
 from normviz.measure.comparing.evidence import Divergence, Evidence, Outcome
 from normviz.measure.comparing.judging import NUDGES
@@ -15,6 +14,7 @@ from normviz.measure.locating.locator import Locator, inherited_errors
 from normviz.measure.options import Options
 from normviz.measure.running.runtime import RunError, Runtime
 from normviz.measure.running.subject import Subject
+from normviz.rewrite.rewriter import Rewriter
 
 
 def compare_files(

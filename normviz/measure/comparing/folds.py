@@ -4,8 +4,6 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from normviz.files.source import Model
-from normviz.forms.form import Form
-from normviz.forms.rewriter import Rewriter
 from normviz.measure.comparing.evidence import Evidence, OnProvider, Outcome
 from normviz.measure.comparing.form import FormMeter
 from normviz.measure.comparing.judging import NUDGES, Question
@@ -17,6 +15,8 @@ from normviz.measure.options import Options
 from normviz.measure.running.runtime import RunError, Runtime
 from normviz.measure.running.subject import Subject
 from normviz.providers.catalogue import label
+from normviz.rewrite.form import Form
+from normviz.rewrite.rewriter import Rewriter
 
 
 def compare_folded(

@@ -8,8 +8,6 @@ from functools import partial
 import numpy as np
 
 from normviz.files.weights import Array
-from normviz.forms.form import Form
-from normviz.forms.rewriter import Rewriter
 from normviz.measure.comparing import each_provider
 from normviz.measure.comparing.default_session import in_default_sessions
 from normviz.measure.comparing.evidence import FAR, DefaultSession, Evidence, OnProvider, Outcome, Output, Probe
@@ -29,6 +27,8 @@ from normviz.measure.running.starting import environment_notes
 from normviz.measure.running.subject import Subject
 from normviz.providers import catalogue
 from normviz.providers.catalogue import CPU, has_kernels_of, label
+from normviz.rewrite.form import Form
+from normviz.rewrite.rewriter import Rewriter
 
 _TIMING_SECONDS = 0.4
 _NO_KERNEL = (

@@ -6,8 +6,8 @@ import numpy as np
 
 from normviz.align.regions import Change
 from normviz.files.weights import Array
-from normviz.graph.constant_folding import CASTS, INEQUALITIES, RESHAPES
 from normviz.graph.index import Node
+from normviz.graph.inference.constant_folding import CASTS, INEQUALITIES, RESHAPES
 from normviz.measure.comparing.evidence import FAR
 from normviz.measure.inputs.boundaries import LARGE, ROUNDING_OPS, boundaries, drawn_from
 from normviz.measure.locating.substitution import Isolated, Substitution

@@ -6,9 +6,9 @@ A table may have lost its last rows, a Slice may cut a sequence at 1,024, or a p
 from collections.abc import Collection, Iterator, Sequence
 
 from normviz.align.regions import Change
-from normviz.graph.constant_folding import INEQUALITIES
 from normviz.graph.facts import FLOATS
 from normviz.graph.index import Node, Scope
+from normviz.graph.inference.constant_folding import INEQUALITIES
 from normviz.measure.inputs.tables import stored_table
 from normviz.measure.inputs.uses import uses
 from normviz.measure.inputs.variations import LONG, Variation

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from normviz.files.weights import Array
-from normviz.graph.constant_folding import CASTS, RESHAPES
 from normviz.graph.facts import FLOATS
 from normviz.graph.index import Scope
+from normviz.graph.inference.constant_folding import CASTS, RESHAPES
 from normviz.graph.liveness import needed_for
 from normviz.measure.comparing.evidence import Output
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from normviz.families.norms.meaning import Kind
 from normviz.graph.facts import type_name
 from normviz.measure.comparing import each_provider, interface
 from normviz.measure.comparing.branches import Detours, run_other_branches
@@ -24,8 +25,7 @@ from normviz.measure.running.runtime import Feeds, RunError, Runtime
 from normviz.measure.running.subject import Subject
 from normviz.providers import catalogue
 from normviz.providers.catalogue import CPU, label
-from normviz.recognize.finding import Finding
-from normviz.recognize.meaning import Kind
+from normviz.rewrite.finding import Finding
 
 _TIMING_SECONDS = 1.5
 _FUSED_NORMS = {f"{a}{b}LayerNormalization" for a in ("", "Skip", "Embed") for b in ("", "Simplified")}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from enum import StrEnum
 
-from normviz.forms.hazards import one_pass_error
+from normviz.families.norms.forms.hazards import one_pass_error
 from normviz.measure.comparing.evidence import FAR, Evidence, OnProvider, Outcome, Probe
 
 

@@ -5,8 +5,6 @@ from dataclasses import replace
 
 from onnx import TensorProto
 
-from normviz.forms.form import Form
-from normviz.forms.rewriter import Rewriter
 from normviz.graph.index import Node
 from normviz.measure.comparing.folds import folded
 from normviz.measure.float16 import cautions, suspects
@@ -27,6 +25,8 @@ from normviz.measure.running.starting import environment_notes
 from normviz.measure.running.subject import Subject
 from normviz.measure.running.variants.arithmetic import CONVERTED, CONVERTED_ON_CPU, TRUE_ROUNDING
 from normviz.providers.catalogue import CPU
+from normviz.rewrite.form import Form
+from normviz.rewrite.rewriter import Rewriter
 
 
 def audit(

@@ -9,9 +9,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from normviz.graph.constant_folding import CASTS, INEQUALITIES, RESHAPES
 from normviz.graph.facts import OVERFLOWS_FLOAT16
 from normviz.graph.index import Node
+from normviz.graph.inference.constant_folding import CASTS, INEQUALITIES, RESHAPES
 from normviz.measure.running.variants.watched import Range
 
 Problem = Literal["overflow", "underflow", "nan", "rounding", "positions"]

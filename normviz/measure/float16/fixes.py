@@ -5,8 +5,6 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from normviz.files.weights import Array
-from normviz.forms.form import Form
-from normviz.forms.rewriter import Rewriter
 from normviz.graph.facts import MAX_FLOAT16
 from normviz.graph.index import Node
 from normviz.measure.comparing.excerpt import excerpt
@@ -17,6 +15,8 @@ from normviz.measure.inputs.samples import Sample
 from normviz.measure.locating.matches import Matches
 from normviz.measure.running.model_run import ModelRun
 from normviz.measure.running.runtime import RunError
+from normviz.rewrite.form import Form
+from normviz.rewrite.rewriter import Rewriter
 
 
 def fixes_for(

@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from normviz.forms.form import Form
 from normviz.graph.facts import MAX_FLOAT16
 from normviz.measure.float16.faults import Problem
 from normviz.measure.locating.locator import Origin
 from normviz.measure.options import TOLERANCES
+from normviz.rewrite.form import Form
 
 TOLERANCE = TOLERANCES["float16"]
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from normviz.graph.constant_folding import SIZE_READERS
 from normviz.graph.index import Node, Scope
+from normviz.graph.inference.constant_folding import SIZE_READERS
 
 _WINDOWED = {"Conv", "ConvInteger", "QLinearConv", "AveragePool", "MaxPool", "LpPool", "com.microsoft::FusedConv"}
 

@@ -4,8 +4,8 @@ from collections.abc import Container, Iterator
 
 from onnx import TensorProto
 
-from normviz.graph.constant_folding import CASTS, INEQUALITIES, RESHAPES, SIZE_READERS
 from normviz.graph.index import Node, Scope
+from normviz.graph.inference.constant_folding import CASTS, INEQUALITIES, RESHAPES, SIZE_READERS
 
 MOVING = {*RESHAPES, *CASTS, "Transpose", "Slice", "Gather", "Expand", "Tile", "Concat", "Split", "Pad"}
 """The ops that hand values on without computing with them."""

@@ -6,9 +6,9 @@ import numpy as np
 from onnx import TensorProto
 
 from normviz.files.weights import Array
-from normviz.graph.constant_folding import INEQUALITIES
 from normviz.graph.facts import FLOATS, numpy_type
 from normviz.graph.index import Scope
+from normviz.graph.inference.constant_folding import INEQUALITIES
 from normviz.measure.inputs.boundaries import LARGE, drawn_from
 from normviz.measure.inputs.pictures import BRIGHTEST, DARKEST, is_picture, pictures
 from normviz.measure.inputs.uses import bounds_a_range, hides, masks, needs_positive, table_length, uses

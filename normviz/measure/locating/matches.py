@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from normviz.forms.form import Form
-from normviz.forms.rewriter import Rewriter, raised_opset
 from normviz.graph.index import Node, Scope
-from normviz.recognize.finding import Finding
+from normviz.rewrite.finding import Finding
+from normviz.rewrite.form import Form
+from normviz.rewrite.rewriter import Rewriter, raised_opset
 
 
 class Offer(NamedTuple):

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from normviz.graph.constant_folding import CASTS, RESHAPES
 from normviz.graph.facts import FLOATS, OVERFLOWS_FLOAT16
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference import taken_branch
+from normviz.graph.inference.constant_folding import CASTS, RESHAPES
 from normviz.measure.running.model_run import ModelRun
 from normviz.measure.running.runtime import Feeds, RunError
 from normviz.measure.running.session import Session

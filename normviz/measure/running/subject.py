@@ -9,10 +9,10 @@ from onnx import TensorProto
 
 from normviz.files.damage import blaming
 from normviz.files.source import Model
-from normviz.graph.constant_folding import RESHAPES
 from normviz.graph.facts import FLOATS, Fact
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference import infer, taken_branch
+from normviz.graph.inference.constant_folding import RESHAPES
 from normviz.providers.catalogue import has_kernels_of
 from normviz.providers.definitions import needs_stand_in
 from normviz.providers.own_ops import owner_of

@@ -1,8 +1,8 @@
 """A finding explained step by step, with a tiny tensor that passes through it. docs/lesson.md gives the tour."""
 
-from normviz.recognize.finding import Finding
 from normviz.render.lesson.chain import chain_of
 from normviz.render.lesson.formula import Count
+from normviz.rewrite.finding import Finding
 
 
 def symbols(finding: Finding) -> dict[str, str]:

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 from markupsafe import Markup
 
-from normviz.forms.caveats import deviation
-from normviz.forms.form import Form
-from normviz.recognize.meaning import Kind, Meaning
+from normviz.families.norms.forms.caveats import deviation
+from normviz.families.norms.lesson.expected import expected
+from normviz.families.norms.meaning import Kind, Meaning
 from normviz.render.lesson.example import Example
-from normviz.render.lesson.expected import expected
 from normviz.render.lesson.grids import differing, side_by_side
 from normviz.render.lesson.page import Page, content, heading, numbers, paragraph
 from normviz.render.lesson.table import number
 from normviz.render.words import short_name
+from normviz.rewrite.form import Form
 
 _SAME = 1e-3
 """Three digits are shown, and a Cast to float16 keeps about as many."""

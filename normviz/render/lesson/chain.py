@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from normviz.forms.form import Form
-from normviz.graph.constant_folding import CASTS
+from normviz.families.norms.lesson.definitions import define
+from normviz.families.norms.lesson.meanings import Reading
+from normviz.families.norms.meaning import Kind
 from normviz.graph.index import Node
+from normviz.graph.inference.constant_folding import CASTS
 from normviz.graph.liveness import needed_for
-from normviz.recognize.finding import Finding
-from normviz.recognize.meaning import Kind
-from normviz.render.lesson.definitions import define
 from normviz.render.lesson.formula import MOVES, REDUCTIONS, Call, Expression, Operand, Role, Step, parts
-from normviz.render.lesson.meanings import Reading
 from normviz.render.lesson.ops import spelling
 from normviz.render.lesson.script import Script, Stage
+from normviz.rewrite.finding import Finding
+from normviz.rewrite.form import Form
 
 _HAND_ON = {*MOVES, "float16", "bfloat16", "float32"}
 _BY_ROLE = {

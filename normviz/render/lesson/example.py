@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
+from normviz.families.norms.meaning import Kind
 from normviz.files.weights import Array
-from normviz.recognize.meaning import Kind
 from normviz.render.lesson.arithmetic import computed, moved
 from normviz.render.lesson.chain import Chain
 from normviz.render.lesson.formula import MOVES, REDUCTIONS, Call, Count, Expression, Operand, Role, Step

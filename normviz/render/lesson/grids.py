@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from normviz.families.norms.lesson.groups import roles
+from normviz.families.norms.meaning import Kind
 from normviz.files.weights import Array
-from normviz.recognize.interpreter.layout import Axis
-from normviz.recognize.meaning import Kind
+from normviz.graph.layout import Axis
 from normviz.render.lesson.example import Example
 from normviz.render.lesson.formula import Operand, Step
-from normviz.render.lesson.groups import roles
 from normviz.render.lesson.miniature import ByFactors
 from normviz.render.lesson.table import Grid, number
 

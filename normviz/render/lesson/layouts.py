@@ -5,8 +5,8 @@ The interpreter knows that too, but stops at the first fault. This goes on where
 
 from contextlib import suppress
 
+from normviz.graph.layout import Group, Layout, broadcast, flat, reshaped, size_of, with_factors
 from normviz.graph.sizes import Shape, Symbolic
-from normviz.recognize.interpreter.layout import Group, Layout, broadcast, flat, reshaped, size_of, with_factors
 from normviz.render.lesson.chain import Chain
 from normviz.render.lesson.formula import REDUCTIONS, Call, Expression, Operand, Step
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from normviz.families.norms.meaning import Kind
 from normviz.files.weights import Array
+from normviz.graph.layout import Factor, Layout, flat
 from normviz.graph.sizes import Shape, Size, bind, sources
-from normviz.recognize.finding import Code
-from normviz.recognize.interpreter.layout import Factor, Layout, flat
-from normviz.recognize.meaning import Kind
 from normviz.render.lesson.chain import Chain
 from normviz.render.lesson.formula import REDUCTIONS, Call, Count, Operand, Step
 from normviz.render.lesson.layouts import Layouts, layouts_of
+from normviz.rewrite.finding import Code
 
 _DYNAMIC = 2  # what a dynamic size is taken to be where nothing is shrunk
 _GROUPS = 3

@@ -2,10 +2,10 @@
 
 import math
 
+from normviz.families.norms.meaning import Kind
 from normviz.graph.facts import ROUNDING, Fact
 from normviz.graph.index import Node
 from normviz.graph.sizes import Size, Symbolic, product, quotient
-from normviz.recognize.meaning import Kind
 from normviz.render.lesson.formula import Count, Expression, Role, Step, call
 from normviz.render.lesson.script import Script, Stage
 

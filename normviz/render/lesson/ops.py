@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from normviz.graph.constant_folding import CASTS
 from normviz.graph.facts import FLOATS, numpy_type, type_name
 from normviz.graph.index import Node
-from normviz.recognize.interpreter.layout import reshaped_input
+from normviz.graph.inference.constant_folding import CASTS
+from normviz.graph.layout import reshaped_input
 from normviz.render.lesson.formula import Call, Expression, Role, axes_text, call, written
 from normviz.render.lesson.operands import operand
 from normviz.render.lesson.script import Script

@@ -4,20 +4,20 @@ from collections.abc import Iterable
 
 from markupsafe import Markup
 
-from normviz.forms.form import Form
-from normviz.recognize.finding import Finding, Refusal
-from normviz.recognize.meaning import Kind
+from normviz.families.norms.lesson.checks import checks
+from normviz.families.norms.lesson.conv import conv
+from normviz.families.norms.lesson.meanings import readings
+from normviz.families.norms.lesson.refused import refused
+from normviz.families.norms.meaning import Kind
+from normviz.families.rules.lesson import rule_pages
 from normviz.render.lesson.arrival import arrival, arrives
 from normviz.render.lesson.chain import Chain, chain_of
-from normviz.render.lesson.checks import checks
-from normviz.render.lesson.conv import conv
 from normviz.render.lesson.example import Example, examples
-from normviz.render.lesson.meanings import readings
 from normviz.render.lesson.page import Page
-from normviz.render.lesson.refused import refused
-from normviz.render.lesson.rule import rule_pages
 from normviz.render.lesson.walk import walk
 from normviz.render.markup import tag
+from normviz.rewrite.finding import Finding, Refusal
+from normviz.rewrite.form import Form
 
 __all__ = ["Page", "conditions", "pages"]
 

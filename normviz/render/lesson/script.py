@@ -10,8 +10,8 @@ from onnx import TensorProto
 from normviz.graph.facts import of_array
 from normviz.graph.index import Node, Scope
 from normviz.graph.sizes import Shape
-from normviz.recognize.finding import Finding
 from normviz.render.lesson.formula import REDUCTIONS, Call, Expression, Operand, Role, Step
+from normviz.rewrite.finding import Finding
 
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 

@@ -6,14 +6,13 @@ from dataclasses import replace
 import numpy as np
 from markupsafe import Markup
 
+from normviz.families.norms.lesson.groups import what_a_group_is
+from normviz.families.norms.meaning import Kind
 from normviz.graph.sizes import product, quotient
-from normviz.recognize.finding import Refusal
-from normviz.recognize.meaning import Kind
 from normviz.render.lesson.chain import Chain
 from normviz.render.lesson.example import Example
 from normviz.render.lesson.formula import Count, Operand, Role, Step, written
 from normviz.render.lesson.grids import grid
-from normviz.render.lesson.groups import what_a_group_is
 from normviz.render.lesson.layouts import layouts_of
 from normviz.render.lesson.operands import size_in
 from normviz.render.lesson.page import Page, content, heading, numbers, paragraph
@@ -23,6 +22,7 @@ from normviz.render.lesson.worked import Worked
 from normviz.render.markup import join, tag
 from normviz.render.numbers import clipped, shape_text
 from normviz.render.words import short_name
+from normviz.rewrite.finding import Refusal
 
 _PURPOSES = {
     Kind.GROUP: "GroupNorm gives each group mean 0 and variance 1, and may then scale and shift each channel.",

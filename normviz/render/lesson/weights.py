@@ -6,7 +6,7 @@ import numpy as np
 
 from normviz.files.weights import Array
 from normviz.graph.index import Scope
-from normviz.recognize.interpreter.layout import origin
+from normviz.graph.layout import origin
 from normviz.render.lesson.formula import Operand, Role
 from normviz.render.lesson.miniature import bound
 from normviz.render.lesson.operands import size_in

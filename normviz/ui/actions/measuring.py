@@ -9,7 +9,6 @@ from typing import Any, Literal, TypeVar
 from markupsafe import Markup
 
 from normviz.errors import NormvizError
-from normviz.forms.form import Form
 from normviz.graph.facts import FLOATS
 from normviz.measure.running.runtime import CancelledError, Job, RunError
 from normviz.render import audit, check, evidence
@@ -20,6 +19,7 @@ from normviz.review.comparison import Comparison
 from normviz.review.conditions import Conditions
 from normviz.review.results import check_key, extent, form_key, model_key
 from normviz.review.shelf import Shelf, Stored
+from normviz.rewrite.form import Form
 from normviz.ui.actions.request import Request
 from normviz.ui.nodes import nodes_of
 from normviz.ui.tasks import Purpose

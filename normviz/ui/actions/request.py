@@ -5,10 +5,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from normviz.errors import NormvizError
-from normviz.forms.form import Form
 from normviz.review.match import Match
 from normviz.review.review import Review
 from normviz.review.snapshot import Snapshot
+from normviz.rewrite.form import Form
 from normviz.ui.controller import Controller
 from normviz.ui.document import Document
 

@@ -5,8 +5,6 @@ from typing import Any, Literal
 
 from markupsafe import Markup
 
-from normviz.forms.form import Form
-from normviz.forms.rewriter import raised_opset
 from normviz.graph.index import Node
 from normviz.render.lesson.pages import conditions, pages
 from normviz.render.markup import join, table, tag
@@ -15,6 +13,8 @@ from normviz.render.pictures import before_after, diagram
 from normviz.render.pictures.details import details_of, statistics_html
 from normviz.render.pictures.picture import Picture
 from normviz.render.pictures.region import Region
+from normviz.rewrite.form import Form
+from normviz.rewrite.rewriter import raised_opset
 from normviz.ui import netron
 from normviz.ui.actions.request import Request, WithBuffers
 from normviz.ui.nodes import Nodes, nodes_of

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from onnx import TensorProto
 
-from normviz.graph.constant_folding import CASTS, RESHAPES
 from normviz.graph.index import Node
+from normviz.graph.inference.constant_folding import CASTS, RESHAPES
 
 _HALF, _BRAIN, _SINGLE = TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT
 

@@ -13,9 +13,9 @@ import onnx
 from onnx import TensorProto
 
 from normviz.files.weights import Array
-from normviz.graph.constant_folding import SIZE_READERS
 from normviz.graph.facts import FLOATS
 from normviz.graph.index import Node
+from normviz.graph.inference.constant_folding import SIZE_READERS
 from normviz.graph.liveness import Tensor as Place
 from normviz.graph.writer import Tensor, Writer
 from normviz.measure.running.run import Run

@@ -1,0 +1,94 @@
+"""Recognize a lower and an upper bound in a row as Clip, which computes min(max(x, low), high).
+
+The upper bound is a Min. The lower is a Max, or a Relu, whose bound is 0.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from normviz.families.norms import refusals
+from normviz.families.norms.meaning import Kind, Meaning, Parameter, Term
+from normviz.files.weights import Array
+from normviz.graph.index import Node
+from normviz.graph.sizes import describe
+from normviz.rewrite.finding import Code, Finding, Refusal
+from normviz.rewrite.lost_shapes import unknown_shape
+
+_PARTNERS = {"Max": ("Min",), "Relu": ("Min",), "Min": ("Max", "Relu")}
+
+
+def recognize_clip(first: Node) -> Finding | None:
+    if (second := _partner(first)) is None:
+        return None
+    if first.op == "Relu" and (third := _partner(second)) and third.op == "Max":
+        return None  # The Min goes with the Max.
+    facts = {name: first.scope.fact(name) for name in first.inputs}
+    x = max(facts, key=lambda name: (facts[name].is_data, set(facts[name].shape or ()) != {1}))
+    try:
+        finding = _prove(x, first, second)
+    except Refusal as refusal:
+        finding = Finding.refused(Kind.CLIP, first, x, [first, second], refusal)
+    return replace(finding, is_numbered_last="Relu" in (first.op, second.op))
+
+
+def _partner(first: Node) -> Node | None:
+    if first.op not in _PARTNERS or not _has_bound(first):
+        return None
+    readers = first.scope.readers.get(first.output, ())
+    partners = [reader for op in _PARTNERS[first.op] for reader in readers if reader.op == op and _has_bound(reader)]
+    return min(partners, key=lambda node: node in node.scope.dead, default=None)
+
+
+def _has_bound(node: Node) -> bool:
+    """Without a constant or a single number, it is an elementwise maximum of two tensors and no clamp."""
+    facts = [node.scope.fact(name) for name in node.inputs]
+    if node.op == "Relu":
+        return len(facts) == 1
+    return len(facts) > 1 and any(f.constant or (f.shape is not None and set(f.shape) <= {1}) for f in facts)
+
+
+def _prove(x: str, first: Node, second: Node) -> Finding:
+    bounds = _bound(first, x, x), _bound(second, first.output, x)
+    low, high = bounds[::-1] if first.op == "Min" else bounds
+    if first.op == "Min" and low > high:
+        reason = f"The bounds are crossed: {second} gives {low} everywhere, where Clip would give {high}."
+        raise Refusal(Code.BOUNDS, second, reason)
+    if not second.result.dtype:
+        raise unknown_shape(first, x)
+    parameters = {"min": Parameter((Term(low),)), "max": Parameter((Term(high),))}
+    finding = Finding.proved(first, x, second, Meaning(Kind.CLIP, parameters=parameters))
+    refusals.require_removable(finding)
+    return finding
+
+
+def _bound(node: Node, operand: str, x: str) -> Array:
+    """The other input of a Max or Min, once it is known to fit Clip."""
+    if node.op == "Relu":
+        return np.zeros((), np.int8)
+    if len(node.inputs) != 2:
+        raise Refusal(
+            Code.BOUNDS, node, f"{node} has {len(node.inputs)} inputs, and Clip takes one bound on each side."
+        )
+    name = node.input(1 if node.input(0) == operand else 0)
+    bound, rank = node.scope.fact(name), node.scope.fact(x).rank
+    if bound.numbers is None:
+        refusal = refusals.not_constant(node, name, "bound")
+        reason = f"{refusal.reason} A NaN bound spreads through {node.op}, but not through Clip."
+        raise Refusal(refusal.code, node, reason, refusal.setting)
+    if bound.numbers.size != 1:
+        reason = f"The bound '{name}' of {node} has the shape {describe(bound.numbers.shape)}; Clip takes one number."
+        raise Refusal(Code.BOUNDS, node, reason)
+    if math.isnan(bound.numbers.flat[0]):
+        raise Refusal(
+            Code.BOUNDS, node, f"The bound '{name}' is NaN, which spreads through {node} but not through Clip."
+        )
+    if bound.rank and rank is None:
+        refusal = unknown_shape(node, x)
+        reason = f"The bound '{name}' of {node} is not 0-D, so it may add dimensions, which Clip would not."
+        raise Refusal(refusal.code, node, f"{reason} {refusal.reason}", refusal.setting)
+    if bound.numbers.ndim > (rank or 0):
+        reason = f"The bound '{name}' raises the rank of '{x}' from {rank} to {bound.rank} in {node}; Clip would not."
+        raise Refusal(Code.BROADCAST, node, reason)
+    return bound.numbers.reshape(())

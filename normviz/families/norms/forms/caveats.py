@@ -1,0 +1,100 @@
+"""What the user should know of a meaning, whichever form writes it."""
+
+from collections.abc import Collection, Container, Iterator
+
+import numpy as np
+
+from normviz.families.norms.meaning import Kind, Meaning
+from normviz.families.norms.statistics.anchors import stands_alone
+from normviz.graph.index import Node
+from normviz.graph.inference.shapes import is_aten_norm
+from normviz.graph.sizes import describe
+from normviz.rewrite.finding import Finding
+
+ONE_PASS = (
+    "The kernel takes its variance in one pass, so its error grows with the square of a group's mean: for GroupNorm "
+    "about 1e-2 at 100 deviations, and garbage at 1,000. A comparison checks the real activations for that."
+)
+
+_ROLES = {"Mul": "scale", "Add": "bias"}
+
+
+def deviation(meaning: Meaning) -> str | None:
+    """Where the op of its kind differs from the chain, if it does."""
+    if meaning.kind != Kind.LP:
+        return None
+    norm = f"L{meaning.attributes['p']} norm"
+    if meaning.floor_is_added:
+        return (
+            f"The chain adds {meaning.floor:.3g} to the {norm} and LpNormalization does not, "
+            f"so results differ by the share {meaning.floor:.3g} ÷ norm."
+        )
+    if meaning.floor:
+        return f"LpNormalization has no floor, so results differ wherever the {norm} is below {meaning.floor:.3g}."
+    return "For a vector of zeros the chain gives NaN, and LpNormalization gives zeros."
+
+
+def caveats_of(finding: Finding, meaning: Meaning, taken_in: Container[Node]) -> Iterator[str]:
+    if difference := deviation(meaning):
+        yield difference
+    if meaning.kind in (Kind.CONV, Kind.RULE):
+        return
+    if meaning.attributes.get("epsilon") == 0:
+        yield _without_epsilon(finding.anchor)
+    if is_aten_norm(finding.anchor):
+        yield "No runtime executes the ATen node, so this fold is what makes it runnable."
+    if not finding.is_op:
+        yield from _of_weights(finding, meaning, taken_in)
+
+
+def of_transposes(meaning: Meaning) -> Iterator[str]:
+    if any(step.op == "Transpose" for step in meaning.before):
+        yield f"{meaning.kind} wants the axes in another order, so it stands between two Transposes."
+
+
+def of_overrides(overridden: Collection[str], inputs: Container[str]) -> Iterator[str]:
+    """`overridden` are the tensors in shapes=."""
+    if any(name in inputs for name in overridden):
+        yield "It is proved for the sizes in shapes=, which the saved model's inputs then declare."
+    if inner := " and ".join(f"'{name}'" for name in overridden if name not in inputs):
+        yield f"It rests on your word for the shape of {inner}. Nothing checks that when the model runs."
+
+
+def _of_weights(finding: Finding, meaning: Meaning, taken_in: Container[Node]) -> Iterator[str]:
+    if meaning.tensors:
+        yield "The scale or bias is passed on as a tensor; some runtimes want a constant there."
+    if meaning.gain is not None:
+        yield f"The scale does not fit {meaning.kind}, so a Mul after it applies that."
+    if (reader := _affine_reader(finding)) and reader not in taken_in:
+        yield from _left_outside(reader, finding.end, meaning)
+
+
+def _without_epsilon(anchor: Node) -> str:
+    if anchor.op == "MeanVarianceNormalization":
+        return (
+            "MeanVarianceNormalization counts as epsilon 0, as ONNX Runtime runs it. The ONNX definition adds "
+            "1e-9 to the deviation, which matters only where a whole group is constant."
+        )
+    return (
+        "The epsilon is 0, so the chain and the op both divide 0 by 0 in a group without any spread. "
+        "Rounding decides whether that gives NaN or a meaningless number, in each of them."
+    )
+
+
+def _affine_reader(finding: Finding) -> Node | None:
+    """The Mul or Add that alone reads the chain's result, and that the user may have expected to go too."""
+    scope, result = finding.scope, finding.end.output
+    if finding.kind in (Kind.LRN, Kind.CLIP) or result in scope.returned or stands_alone(finding.anchor):
+        return None
+    readers = scope.readers.get(result, [])
+    return readers[0] if len(readers) == 1 and readers[0].op in _ROLES else None
+
+
+def _left_outside(reader: Node, end: Node, meaning: Meaning) -> Iterator[str]:
+    operand = end.scope.fact(next((name for name in reader.inputs if name != end.output), ""))
+    if operand.shape is None or (operand.shape == end.result.shape and operand.is_data):
+        return  # a residual or a gate, and no weight
+    role = _ROLES[reader.op]
+    taken = meaning.parameters.get(role)
+    if taken is None or (taken.array is not None and np.ptp(taken.array) == 0):
+        yield f"{reader} stays outside: its operand {describe(operand.shape)} does not fit {meaning.kind} as a {role}."

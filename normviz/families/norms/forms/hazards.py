@@ -1,0 +1,67 @@
+"""Where the ops of a form go wrong on a large mean or an empty tensor, and what the user is told of that."""
+
+from collections.abc import Iterable
+from functools import cache
+
+from normviz.families.norms.meaning import Kind
+from normviz.graph.sizes import Size, split
+from normviz.rewrite.finding import Code, Finding, Refusal
+
+PADDING_OPSET = 11
+"""The first in which Pad takes amounts that are computed."""
+
+
+@cache
+def has_one_pass_layer_norm() -> bool:
+    """Whether the installed ONNX Runtime takes LayerNormalization's variance in one pass, whatever its stash_type."""
+    import onnxruntime  # Only a LayerNorm that a large mean can reach needs to know.
+
+    return tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 27)
+
+
+def one_pass_error(offset: float) -> float:
+    """What a one-pass variance loses on a group whose mean is this many deviations: on an H100, 1e-2 at 100."""
+    return 1e-6 * offset * offset
+
+
+def of_large_mean(finding: Finding) -> Refusal | None:
+    """What speaks against a kernel that takes the variance in one pass."""
+    if not finding.large_mean:
+        return None
+    reason = "This form takes its variance in one pass on ONNX Runtime, and then gives wrong values or NaN."
+    return Refusal(Code.LARGE_MEAN, finding.anchor, f"{finding.large_mean} {reason}")
+
+
+def of_empty_input(finding: Finding) -> Refusal:
+    reason = f"'{finding.x}' may be empty. ONNX Runtime runs the chain then, but not this form."
+    return Refusal(Code.RUNTIME, finding.anchor, reason)
+
+
+def of_padding(finding: Finding) -> str:
+    return (
+        f"'{finding.x}' may be empty, and the chain takes that. This form would not, so it pads an empty tensor and "
+        "takes the padding off again. Fix the sizes with shapes= to do without those nodes."
+    )
+
+
+def op_fails_on_empty(finding: Finding, kind: Kind) -> bool:
+    """Whether ONNX Runtime's op of this kind would fail on an empty tensor that the original model takes."""
+    shape = finding.formula_shape or ()
+    if kind in (Kind.LAYER, Kind.RMS):
+        return _may_be_empty(finding, shape[int(finding.meaning.attributes["axis"]) :])
+    if kind == Kind.LRN and len(shape) > 4:  # Its later axes are merged by a Reshape to -1.
+        return bool(finding.empty_sizes)
+    return kind == Kind.GROUP and bool(finding.empty_sizes)
+
+
+def reshape_fails_on_empty(finding: Finding) -> bool:
+    """Whether a Reshape around the op would fail on an empty tensor, since beside a 0 nothing decides its -1."""
+    steps = (*finding.meaning.before, *finding.meaning.after)
+    targets = (step.argument for step in steps if step.op == "Reshape" and -1 in step.argument)
+    shape = finding.end.result.shape or ()
+    copied = (size for target in targets for size, entry in zip(shape, target, strict=False) if entry == 0)
+    return _may_be_empty(finding, copied)
+
+
+def _may_be_empty(finding: Finding, sizes: Iterable[Size]) -> bool:
+    return any(unknown in finding.empty_sizes for size in sizes for unknown in split(size)[1])

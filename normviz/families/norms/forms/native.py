@@ -1,0 +1,178 @@
+"""The forms `native` and `native-safe`: the standard op of the finding's kind, bare or guarded."""
+
+import onnx_graphsurgeon as gs
+from onnx import TensorProto
+
+from normviz.families.norms.forms import hazards
+from normviz.families.norms.meaning import Kind, Parameter
+from normviz.graph.facts import widened
+from normviz.graph.opset import OLDEST
+from normviz.rewrite.builder import Builder
+from normviz.rewrite.finding import Refusal
+from normviz.rewrite.form import Form
+
+SINCE: dict[str, int] = {Kind.GROUP: 21, Kind.LAYER: 17, Kind.RMS: 23}
+"""GroupNormalization-18 is deprecated, and a LayerNormalization before 17 is ONNX Runtime's own."""
+
+
+class Native(Form):
+    """The op whose definition is the finding's formula, so it fits every norm.
+
+    GroupNormalization needs opset 21, since version 18 takes γ per group and is deprecated. LayerNormalization
+    needs 17, and RMSNormalization 23. Clip needs 12 for types other than float32 and float16, and 11 for
+    crossed bounds. Every opset has InstanceNormalization, LRN and LpNormalization. The last has no floor under its
+    norm, so it is approximate.
+    """
+
+    name = "native"
+    writes_statistics = True
+
+    @property
+    def op(self) -> str:
+        return self.meaning.kind.value
+
+    @property
+    def lowest_opset(self) -> int:
+        if self.meaning.kind == Kind.CLIP and self.finding.dtype not in (TensorProto.FLOAT, TensorProto.FLOAT16):
+            return 12
+        if self.meaning.kind == Kind.CLIP and _are_crossed(*self.meaning.parameters.values()):
+            return 11
+        return SINCE.get(self.meaning.kind, hazards.PADDING_OPSET if self.pads else OLDEST)
+
+    @property
+    def caveats(self) -> list[str]:
+        names = " and ".join(f"'{statistic.name}'" for statistic in self.meaning.statistics)
+        outputs = f"The op's optional outputs give {names}. ONNX Runtime has those; check that another runtime does."
+        return [*super().caveats, *([outputs] if names else [])]
+
+    @property
+    def hazard(self) -> Refusal | None:
+        if self._cancels and not self._is_guarded:
+            return hazards.of_large_mean(self.finding)
+        return hazards.of_empty_input(self.finding) if self._fails_on_empty and not self.pads else super().hazard
+
+    def fits(self) -> bool:
+        """RMSNormalization has no output for its inverse deviation."""
+        return self.meaning.kind != Kind.CONV and not (self.meaning.kind == Kind.RMS and self.meaning.statistics)
+
+    def is_written(self) -> bool:
+        return self.finding.is_native
+
+    def write(self, builder: Builder) -> None:
+        x, kind = builder.enter(padded=self.pads), self.meaning.kind
+        if kind == Kind.CLIP and builder.opset < 11:  # its bounds were attributes then
+            bounds = {role: float(bound.terms[0].coefficient) for role, bound in self.meaning.parameters.items()}
+            y = builder.node("Clip", x, **bounds)
+        elif kind == Kind.LRN and self.finding.end.result.rank != 4:
+            y = self._lrn_on_four_axes(builder, x)
+        else:
+            y = self._op_on(builder, x)
+        builder.output(builder.leave(y))
+
+    @property
+    def _cancels(self) -> bool:
+        """Whether a large mean can reach an op whose variance is one-pass in float32.
+
+        That of GroupNormalization always is. That of LayerNormalization is on an older ONNX Runtime, which counts if it
+        is the installed one, or if the model is lowered for one.
+        """
+        if not self.finding.large_mean or self.finding.formula_type == TensorProto.DOUBLE:
+            return False
+        if self.meaning.kind == Kind.LAYER:
+            return not self.meaning.statistics and (bool(self.ceiling) or hazards.has_one_pass_layer_norm())
+        return self.meaning.kind == Kind.GROUP
+
+    @property
+    def _is_guarded(self) -> bool:
+        return False
+
+    @property
+    def _fails_on_empty(self) -> bool:
+        return hazards.op_fails_on_empty(self.finding, self.meaning.kind)
+
+    @property
+    def _stashes_double(self) -> bool:
+        """Whether the op gets `stash_type` double. In a float64 norm, the default would round x to float32."""
+        return self.meaning.kind in SINCE and self.finding.formula_type == TensorProto.DOUBLE
+
+    def _op_on(self, builder: Builder, x: gs.Tensor) -> gs.Variable:
+        parameters, attributes = builder.parameters(), dict(self.meaning.attributes)
+        if self.meaning.stretch:
+            normalized_axes = builder.node("Shape", x, start=attributes["axis"])
+            parameters = [builder.node("Expand", parameter, normalized_axes) for parameter in parameters]
+        if self._stashes_double:
+            attributes["stash_type"] = int(TensorProto.DOUBLE)
+        if not self.meaning.statistics:
+            return builder.node(self.op, x, *parameters, **attributes)
+        y, mean, inverse = builder.node_with_outputs(3, self.op, x, *parameters, **attributes)
+        for statistic in self.meaning.statistics:
+            builder.output(builder.steps(mean if statistic.is_mean else inverse, statistic.steps), statistic.name)
+        return y
+
+    def _lrn_on_four_axes(self, builder: Builder, x: gs.Tensor) -> gs.Variable:
+        """The op is implemented for images. Its window runs along axis 1, so the later axes may be regrouped."""
+        shape = self.finding.scope.fact(self.finding.x).shape or ()
+        y = self._op_on(builder, builder.reshape(x, {2: (0, 0, 1, 1), 3: (0, 0, 0, 1)}.get(len(shape), (0, 0, 0, -1))))
+        rest = [size if isinstance(size, int) else -1 for size in shape[3:]]
+        if rest.count(-1) > 1:
+            return builder.node("Reshape", y, builder.node("Shape", x))
+        return builder.reshape(y, [0] * min(len(shape), 3) + rest)
+
+
+class SafeNative(Native):
+    """The native op, with what it takes to be right on every input that the chain is right on.
+
+    It fits where the bare op would not be. A GroupNormalization that a large mean can reach gets `stash_type` double.
+    A LayerNormalization for an older runtime, which passes over `stash_type`, has the mean subtracted first.
+    An op that would fail on an empty tensor stands between a Pad and an Expand, which needs opset 11.
+    """
+
+    name = "native-safe"
+
+    @property
+    def summary(self) -> str:
+        guard = " with float64 statistics" if self._widens else ", centred first" if self._cancels else ""
+        return f"{self.op}{guard}{', padded if empty' if self.pads else ''}"
+
+    @property
+    def caveats(self) -> list[str]:
+        remedy = (
+            "The op's one-pass variance on ONNX Runtime would then be wrong in float32, so it gets stash_type double. "
+            "The form 'native' is the bare op, which is faster, and which TVM needs."
+            if self._widens
+            else "ONNX Runtime's LayerNormalization gets that wrong before version 1.27, so the mean is subtracted "
+            "first. The form 'native' is the bare op."
+        )
+        return [*([f"{self.finding.large_mean} {remedy}"] if self._cancels else []), *super().caveats]
+
+    @property
+    def pads(self) -> bool:
+        """The optional outputs of a LayerNormalization have other shapes, from which the padding cannot be taken."""
+        return self._fails_on_empty and not self.meaning.statistics
+
+    def fits(self) -> bool:
+        return super().fits() and (self._cancels or self.pads)
+
+    @property
+    def _widens(self) -> bool:
+        return self._cancels and self.meaning.kind == Kind.GROUP
+
+    @property
+    def _is_guarded(self) -> bool:
+        return True
+
+    def _op_on(self, builder: Builder, x: gs.Tensor) -> gs.Variable:
+        if self._cancels and not self._widens:
+            narrow, axis = self.finding.formula_type, int(self.meaning.attributes["axis"])
+            axes = list(range(axis, 0 if axis < 0 else self.finding.formula_rank or 0))
+            mean = builder.mean(builder.cast(x, narrow, widened(narrow)), axes)
+            x = builder.node("Sub", x, builder.cast(mean, widened(narrow), narrow))
+        return super()._op_on(builder, x)
+
+    @property
+    def _stashes_double(self) -> bool:
+        return self._widens or super()._stashes_double
+
+
+def _are_crossed(low: Parameter, high: Parameter) -> bool:
+    return bool(low.terms[0].coefficient > high.terms[0].coefficient)

@@ -1,0 +1,41 @@
+"""What may reach a norm that its proof does not cover, and that some kernels get wrong.
+
+A proof holds in exact arithmetic and for tensors that are not empty. A large mean and an empty tensor are where a
+runtime's kernel can still part from the chain, so each finding says whether the model lets those reach it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from normviz.families.norms.large_means import LargeMeans
+from normviz.graph.emptiness import possibly_zero
+from normviz.graph.index import Scope
+from normviz.graph.inference.shapes import is_aten_norm
+from normviz.graph.sizes import Unknown, split
+from normviz.rewrite.finding import Finding
+
+
+class Hazards:
+    def __init__(self, main: Scope, norms: Sequence[Finding]) -> None:
+        self._large_means = LargeMeans(main, norms)
+
+    def noted_on(self, finding: Finding) -> Finding:
+        """The finding with its `large_mean` and its `empty_sizes`."""
+        if finding.refusal:
+            return finding
+        return replace(
+            finding,
+            template=finding.template or finding,
+            large_mean=self._large_means.cause_for(finding),
+            empty_sizes=_empty_sizes_of(finding),
+        )
+
+
+def _empty_sizes_of(finding: Finding) -> frozenset[Unknown]:
+    if is_aten_norm(finding.anchor):
+        return frozenset()  # No runtime executes that node, so the original takes no input at all.
+    shape = finding.formula_shape or ()
+    # The height and the width of an input image are taken to be at least 1. PyTorch's GroupNorm chain happens to
+    # get through an image without rows, but to follow it there, no model of dynamic size could get the bare op.
+    sides = {unknown for size in shape[2:] if len(shape) > 3 for unknown in split(size)[1] if unknown.least}
+    return possibly_zero(finding.scope, shape) - sides

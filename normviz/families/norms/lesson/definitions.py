@@ -1,0 +1,218 @@
+"""An op that is a whole norm, spelt out as the steps of its definition."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from normviz.families.norms.interpreter.ops import aten_arguments
+from normviz.families.norms.meaning import Addend, Kind, Meaning, Parameter
+from normviz.families.norms.norm_ops import recognize_norm_op
+from normviz.graph.index import Node
+from normviz.graph.inference.shapes import is_aten_norm
+from normviz.graph.sizes import Shape, product, quotient
+from normviz.render.lesson.formula import Call, Expression, Operand, Role, Step, axes_text, call
+from normviz.render.lesson.script import Script
+from normviz.rewrite.finding import Refusal
+
+_EPSILON = 1e-5
+_OF_MEAN_VARIANCE_NORM = 1e-9
+
+
+def define(script: Script, node: Node) -> bool:
+    """Write the node's steps. False if it is no whole norm, or if too little is known of it."""
+    x = script.by_tensor.get(node.input(0))
+    if x is None or not x.shape:
+        return False
+    definition = _Definition(script, node)
+    if node.op == "BatchNormalization" and len(x.shape) > 1 and not node.attribute("training_mode"):
+        definition.batch_norm(x)
+    elif node.op == "MeanVarianceNormalization":
+        definition.mean_variance_norm(x)
+    elif node.op == Kind.LRN and script.finding.kind == Kind.LRN:
+        definition.lrn(x, script.finding.meaning)
+    elif (meaning := _meaning_of(node)) and _fits(meaning, x.shape):
+        definition.norm(x, meaning)
+    return bool(definition.finish())
+
+
+def _meaning_of(node: Node) -> Meaning | None:
+    if finding := recognize_norm_op(node):
+        return finding.meaning
+    if node.op == Kind.GROUP:
+        attributes = {"num_groups": node.attribute("num_groups", 0), "epsilon": node.attribute("epsilon", _EPSILON)}
+        return Meaning(Kind.GROUP, attributes, _weights(node.input(1), node.input(2)))
+    if is_aten_norm(node):
+        with suppress(Refusal):
+            sizes, epsilon, scale, bias = aten_arguments(node)
+            if node.attribute("operator") == "layer_norm":
+                return Meaning(Kind.LAYER, {"axis": -len(sizes), "epsilon": epsilon}, _weights(scale, bias))
+            return Meaning(Kind.GROUP, {"num_groups": sizes[0], "epsilon": epsilon}, _weights(scale, bias))
+    return None
+
+
+def _weights(scale: str, bias: str) -> dict[str, Parameter]:
+    return {role: Parameter((), name=name) for role, name in (("scale", scale), ("bias", bias)) if name}
+
+
+def _fits(meaning: Meaning, shape: Shape) -> bool:
+    if meaning.kind == Kind.GROUP:
+        return len(shape) > 1 and quotient(product(shape[1:]), int(meaning.attributes["num_groups"])) is not None
+    return len(shape) >= (3 if meaning.kind == Kind.INSTANCE else -meaning.attributes["axis"])
+
+
+@dataclass
+class _Definition:
+    """Each step is held back until the next comes, since only the last gives the node's output."""
+
+    script: Script
+    node: Node
+    _pending: list[tuple[str, Expression, Shape, str, str]] = field(default_factory=list)
+
+    def finish(self) -> Step | None:
+        if not self._pending:
+            return None
+        letter, formula, _, sentence, title = self._pending.pop()
+        return self.script.result(self.node, letter, formula, sentence, title)
+
+    def _hold(self, letter: str, formula: Expression, shape: Shape | None, sentence: str, title: str) -> None:
+        self._pending.append((letter, formula, shape or (), sentence, title))
+
+    def _last(self) -> Step:
+        return self.script.inner(self.node, *self._pending.pop())
+
+    def norm(self, x: Step, meaning: Meaning) -> None:
+        if meaning.addends:
+            addends = [self._addend(addend, x) for addend in meaning.addends]
+            self._hold("x", call("+", x, *addends), x.shape, f"{self._op} first adds to its input.", "Add")
+            x = self._last()
+        for step in (step for step in meaning.before if step.op == "Transpose"):
+            self._transpose(x, step.argument, "The op takes the channels last. Its formula wants them on axis 1.")
+            x = self._last()
+        self._core(x, meaning)
+        if meaning.silu:
+            y = self._last()
+            sentence = "The op ends with SiLU: each element times its sigmoid, which lies between 0 and 1."
+            self._hold("y", call("·", y, call("sigmoid", y)), y.shape, sentence, "SiLU")
+        for step in (step for step in meaning.after if step.op == "Transpose"):
+            self._transpose(self._last(), step.argument, "The channels go back to the last axis.")
+
+    def batch_norm(self, x: Step) -> None:
+        mean, variance = (self._by_channel(self.script.read(self.node.input(k), Role.CONSTANT), x) for k in (3, 4))
+        epsilon = self.script.attribute(self.node.attribute("epsilon", _EPSILON), Role.EPSILON)
+        formula = call("/", call("−", x, mean), call("sqrt", call("+", variance, epsilon)))
+        sentence = (
+            "BatchNormalization takes no statistics of its own. It is handed a mean and a variance for each index of "
+            "axis 1, takes the one off, and divides by the root of the other."
+        )
+        self._hold("z", formula, x.shape, sentence, "BatchNorm")
+        self._affine(_weights(self.node.input(1), self.node.input(2)), by_channel=True)
+
+    def mean_variance_norm(self, x: Step) -> None:
+        rank = len(x.shape or ())
+        axes = sorted({axis % rank for axis in self.node.attribute("axes", [0, 2, 3]) or range(rank)})
+        d, variance = self._moments(x, axes)
+        epsilon = self.script.attribute(self.node.attribute("epsilon", _OF_MEAN_VARIANCE_NORM), Role.EPSILON)
+        formula = call("/", d, call("+", call("sqrt", variance), epsilon))
+        self._hold("z", formula, x.shape, "Divided by its standard deviation, each group has variance 1.", "Normalize")
+
+    def lrn(self, x: Step, meaning: Meaning) -> None:
+        given, constant = meaning.attributes, self.script.attribute
+        size = int(given["size"])
+        padded = Call("pad", (call("power", x, 2.0),), (1,), ((size - 1) // 2, size // 2))
+        sentence = f"LRN averages the squares in a window of {size} channels around each one, with zeros past the ends."
+        self._hold("m", Call("window", (padded,), (1,), (size,)), x.shape, sentence, "Window")
+        energy = call("·", constant(given["alpha"], Role.ALPHA), self._last())
+        base = call("+", constant(given["bias"], Role.OFFSET), energy)
+        formula = call("/", x, call("power", base, constant(given["beta"], Role.EXPONENT)))
+        self._hold("y", formula, x.shape, "The larger its neighbours, the more an element is damped.", "Divide")
+
+    @property
+    def _op(self) -> str:
+        return self.node.proto.op_type
+
+    def _core(self, x: Step, meaning: Meaning) -> None:
+        shape, weights = x.shape or (), dict(meaning.parameters)
+        if meaning.kind != Kind.GROUP:
+            first = 2 if meaning.kind == Kind.INSTANCE else len(shape) + int(meaning.attributes["axis"])
+            self._standardize(x, range(first, len(shape)), meaning)
+            self._affine(weights, by_channel=meaning.kind == Kind.INSTANCE)
+            return
+        groups = int(meaning.attributes["num_groups"])
+        rows = shape[0], groups, quotient(product(shape[1:]), groups) or 1
+        sentence = f"{self._op} splits each sample's channels into groups of neighbours. Each group is one row here."
+        self._hold("x", Call("reshape", (x,), shape=rows), rows, sentence, "Groups")
+        self._standardize(self._last(), [2], meaning)
+        if self.node.op == Kind.GROUP and self.node.scope.opset < 21 and self.node.fact(1).shape == (groups,):
+            self._affine(weights, by_channel=True)  # Version 18 has its weights by group.
+            weights = {}
+        sentence = "The rows go back into the shape of the input."
+        self._hold("z", Call("reshape", (self._last(),), shape=shape), shape, sentence, "Ungroup")
+        self._affine(weights, by_channel=True)
+
+    def _standardize(self, x: Step, axes: Iterable[int], meaning: Meaning) -> None:
+        if meaning.kind == Kind.RMS:
+            sentence = f"{self._op} takes no mean off. It averages the squares of each group."
+            d, spread = x, self._mean("m", call("power", x, 2.0), x, axes, sentence, "Mean square")
+            sentence = "Divided by the root of that, each group has a mean square of 1, but for ε."
+        else:
+            d, spread = self._moments(x, list(axes))
+            sentence = "Divided by its standard deviation, each group has variance 1, but for ε."
+        epsilon = self.script.attribute(meaning.attributes["epsilon"], Role.EPSILON)
+        self._hold("z", call("/", d, call("sqrt", call("+", spread, epsilon))), x.shape, sentence, "Normalize")
+
+    def _moments(self, x: Step, axes: list[int]) -> tuple[Step, Step]:
+        sentence = (
+            f"{self._op} is a whole norm in one node: it gives each group mean 0 and variance 1, where a group runs "
+            f"along {axes_text(tuple(axes))} of its input. It begins with μ (mu), the mean of each group."
+        )
+        mean = self._mean("μ", x, x, axes, sentence, "Mean")
+        self._hold("d", call("−", x, mean), x.shape, "Less its mean, each group is centred on 0.", "Centre")
+        d = self._last()
+        sentence = "σ² (sigma squared) is each group's variance: the mean of the squared distances from its mean."
+        return d, self._mean("σ²", call("power", d, 2.0), x, axes, sentence, "Variance")
+
+    def _mean(self, letter: str, terms: Expression, x: Step, axes: Iterable[int], sentence: str, title: str) -> Step:
+        formula = Call("mean", (terms,), tuple(axes))
+        shape = tuple(1 if axis in formula.axes else size for axis, size in enumerate(x.shape or ()))
+        self._hold(letter, formula, shape, sentence, title)
+        return self._last()
+
+    def _affine(self, weights: dict[str, Parameter], *, by_channel: bool) -> None:
+        """Where the op is one node of many, γ and β are kept for the chain's own weights."""
+        is_inner = self.node is not self.script.finding.end and self.node is self.script.finding.anchor
+        roles = {"scale": (Role.SCALE, Role.INNER_SCALE, "·", 1), "bias": (Role.BIAS, Role.INNER_BIAS, "+", 0)}
+        names = {role: weight.name for role, weight in weights.items()}
+        if not names:
+            return
+        if is_inner and all(self.script.scope.fact(name).uniform == roles[role][3] for role, name in names.items()):
+            letter, formula, shape, sentence, title = self._pending.pop()
+            self._hold(letter, formula, shape, f"{sentence} The op's own scale is 1 here, and it adds nothing.", title)
+            return
+        z = self._last()
+        formula = z
+        for role, name in names.items():
+            weight = self.script.read(name, roles[role][1] if is_inner else roles[role][0])
+            formula = call(roles[role][2], formula, self._by_channel(weight, z) if by_channel else weight)
+        done = " and ".join({"scale": "scales", "bias": "shifts"}[role] for role in names)
+        each = ", by one number for each index of axis 1" if by_channel else ""
+        self._hold("y", formula, z.shape, f"Then {self._op} {done} the result{each}.", "Scale")
+
+    def _by_channel(self, vector: Step | Operand, x: Step) -> Call:
+        return _along(vector, (1,), x)
+
+    def _addend(self, addend: Addend, x: Step) -> Expression:
+        """Its steps, if it has any, are a Reshape that lays it along the channels, and along the samples too."""
+        tensor = self.script.read(addend.name, Role.TENSOR)
+        if not addend.steps:
+            return tensor
+        target = addend.steps[0].argument
+        return _along(tensor, tuple(axis for axis, size in enumerate(target, 4 - len(target)) if size != 1), x)
+
+    def _transpose(self, x: Step, perm: tuple[int, ...], sentence: str) -> None:
+        shape = tuple((x.shape or ())[axis] for axis in perm)
+        self._hold(x.symbol[0], Call("transpose", (x,), perm), shape, sentence, "Transpose")
+
+
+def _along(tensor: Step | Operand, axes: tuple[int, ...], x: Step) -> Call:
+    shape = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape or ()))
+    return Call("along", (tensor,), axes, shape=shape)

@@ -1,0 +1,131 @@
+"""Turn one end of a trace into the meanings that it can have: each kind that fits, with its parameters."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from onnx import TensorProto
+
+from normviz.families.norms.interpreter.interpreter import Interpreter
+from normviz.families.norms.meaning import Kind, Meaning, Parameter, Step, Term
+from normviz.families.norms.statistics.anchors import only_moves
+from normviz.families.norms.statistics.arrangements import Arrangement, Preference, arrangements, fit
+from normviz.families.norms.statistics.trace import End, Trace
+from normviz.files.weights import Array
+from normviz.graph.facts import FLOATS, ROUNDING, numpy_type
+from normviz.graph.layout import Layout, flat, reshape_target, shape_of
+
+_WIDEN_INSIDE = {Kind.GROUP, Kind.LAYER, Kind.RMS}
+"""These take their statistics in float32 at least."""
+
+_Steps = tuple[Step, ...]
+
+
+def meanings(trace: Trace, end: End, gain: Array | None = None) -> Iterator[tuple[Meaning, Preference]]:
+    """`gain` is a scale that has been taken out of what the end reads as."""
+    interpreter, dtype, spread = trace.interpreter, end.node.result.dtype, end.normalized.spread
+    if dtype == TensorProto.BFLOAT16 and not _computes_in(interpreter, end):
+        return  # Many runtimes can cast bfloat16 but not compute in it, so the norm stays between its Casts.
+    widest = max(FLOATS[node.result.dtype] for node in interpreter.results if node.order <= end.node.order)
+    exactly = widest > FLOATS[dtype]  # a chain that works in a wider type than it gives must lose no weight
+    for arrangement, before, after in _views(trace, end):
+        kind = arrangement.kind
+        if not _is_precise_enough(kind, dtype, widest):
+            continue
+        if (parameters := _parameters(interpreter, end, arrangement, exactly=exactly)) is None:
+            continue
+        length = end.normalized.length if kind == Kind.LP else 1
+        factor = gain if length == 1 else np.asarray(length)
+        if factor is not None and not _survives(factor, dtype, exactly=exactly):
+            continue
+        meaning = Meaning(
+            kind,
+            arrangement.attributes,
+            parameters,
+            before,
+            after,
+            stretch=arrangement.preference == Preference.STRETCHED,
+            gain=factor,
+            floor=spread.floor,
+            floor_is_added=spread.floor_is_added,
+        )
+        yield meaning, arrangement.preference
+
+
+def _views(trace: Trace, end: End) -> Iterator[tuple[Arrangement, _Steps, _Steps]]:
+    """Each arrangement of the axes, with the steps that lead from the input to it and from it to the end."""
+    interpreter, dtype = trace.interpreter, end.node.result.dtype
+    cast = () if dtype == interpreter.scope.fact(interpreter.x).dtype else (Step("Cast", (dtype,)),)
+    statistics = interpreter.statistics if trace.is_regrouped and trace.anchor.op != "BatchNormalization" else None
+    for layout, before, after in _frames(interpreter.layout, end.layout):
+        for arrangement in arrangements(end.normalized, layout, statistics, interpreter.factors):
+            there, back = _transposes(arrangement.perm)
+            yield arrangement, (*cast, *before, *there), (*back, *after)
+
+
+def _frames(first: Layout, last: Layout) -> Iterator[tuple[Layout, _Steps, _Steps]]:
+    """Optimizers merge a chain's Reshape with its neighbour, so the norm may see the input's shape or the output's."""
+    if first == last:
+        yield first, (), ()
+    elif flat(first) == flat(last) and (target := reshape_target(shape_of(first), shape_of(last))):
+        yield first, (), (Step("Reshape", target),)
+        yield last, (Step("Reshape", target),), ()
+
+
+def _transposes(perm: tuple[int, ...]) -> tuple[_Steps, _Steps]:
+    if perm == tuple(sorted(perm)):
+        return (), ()
+    there = Step("Transpose", perm)
+    return (there,), (there.undone(),)
+
+
+def _is_precise_enough(kind: Kind, dtype: int, widest: int) -> bool:
+    if kind == Kind.INSTANCE and dtype == TensorProto.DOUBLE:
+        return False  # It has no stash_type by which to ask for float64, and another kind always says the same.
+    return widest <= max(FLOATS[dtype], 32 if kind in _WIDEN_INSIDE else 0)
+
+
+def _parameters(
+    interpreter: Interpreter, end: End, arrangement: Arrangement, *, exactly: bool
+) -> dict[str, Parameter] | None:
+    kind, dtype, normalized = arrangement.kind, end.node.result.dtype, end.normalized
+    if kind == Kind.LP:
+        return {}
+    wanted = {"scale": normalized.scale}
+    if normalized.bias.terms or kind in (Kind.GROUP, Kind.INSTANCE):
+        if kind == Kind.RMS:
+            return None
+        wanted["bias"] = normalized.bias
+    parameters = {}
+    for role, polynomial in wanted.items():
+        parameter = fit(polynomial, arrangement.parameter_axes, interpreter.factors)
+        if parameter is None or any(interpreter.scope.fact(name).dtype != dtype for name in parameter.tensors):
+            return None
+        if not all(_can_be_merged(term, role, dtype, exactly=exactly) for term in parameter.terms):
+            return None
+        parameters[role] = parameter
+    return parameters
+
+
+def _can_be_merged(term: Term, role: str, dtype: int, *, exactly: bool) -> bool:
+    if term.tensors and dtype == TensorProto.FLOAT16:  # A product of values that we cannot see may leave its range.
+        return len(term.tensors) == 1 and bool((abs(term.coefficient) == 1).all())
+    return _survives(term.coefficient, dtype, exactly=exactly, is_added=role == "bias" and not term.tensors)
+
+
+def _survives(values: Array, dtype: int, *, exactly: bool, is_added: bool = False) -> bool:
+    """Merged constants can overflow or underflow a type that held each of them.
+
+    Each factor must keep its digits. Of numbers that are added, one may vanish beside the others.
+    """
+    with np.errstate(over="ignore", under="ignore"):
+        error = abs(values.astype(numpy_type(dtype)).astype(np.float64) - values)
+    magnitude = abs(values).max() if is_added and not exactly else abs(values)
+    return bool((error <= (1e-7 if exactly else 2 * ROUNDING[dtype]) * magnitude).all())
+
+
+def _computes_in(interpreter: Interpreter, end: End) -> bool:
+    """Whether the chain does any arithmetic in the type of its result."""
+    dtypes = (
+        node.result.dtype for node in interpreter.results if node.order <= end.node.order and not only_moves(node)
+    )
+    return end.node.result.dtype in dtypes

@@ -1,0 +1,41 @@
+"""Which of several true statements about one chain becomes its finding."""
+
+from typing import NamedTuple
+
+from normviz.families.norms.statistics.anchors import only_moves
+from normviz.families.norms.statistics.arrangements import Preference
+from normviz.families.norms.statistics.trace import End, Trace
+from normviz.rewrite.finding import Finding
+
+
+class Rank(NamedTuple):
+    """Compared field by field, and the lowest wins.
+
+    A LayerNorm chain is also an RMS norm of its centred input, and a bare LayerNorm followed by Mul and Add.
+    The whole LayerNorm covers more arithmetic than either, so the first field decides.
+    """
+
+    arithmetic_left: int
+    """Minus the number of nodes that it covers and that do more than move elements."""
+    ignores_centring: bool
+    ignores_grouping: bool
+    """A chain that gave its groups an axis was written as a GroupNorm."""
+    steps_added: int
+    nodes_left: int
+    preference: Preference
+    parameter_size: int
+
+
+def rank(finding: Finding, preference: Preference, trace: Trace, end: End) -> Rank:
+    meaning = finding.meaning
+    covered = [node for node in finding.nodes if node in trace.interpreter.results]
+    gains = 0 if meaning.gain is None else 1
+    return Rank(
+        arithmetic_left=gains - sum(not only_moves(node) for node in covered),
+        ignores_centring=not end.normalized.spread.centred,
+        ignores_grouping=preference != Preference.SPLIT_CHANNELS,
+        steps_added=len(meaning.before) + len(meaning.after) + gains,
+        nodes_left=-len(covered),
+        preference=preference,
+        parameter_size=sum(sum(parameter.shape) for parameter in meaning.parameters.values()),
+    )

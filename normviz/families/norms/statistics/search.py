@@ -1,0 +1,120 @@
+"""Try each input and each end around an anchor, and keep the best proof or the most telling refusal."""
+
+from collections.abc import Container, Set
+
+from normviz.families.norms import refusals
+from normviz.families.norms.meaning import Kind, Meaning
+from normviz.families.norms.statistics.anchors import NATIVE, Walk
+from normviz.families.norms.statistics.arrangements import Preference, without_scale
+from normviz.families.norms.statistics.diagnosis import diagnose
+from normviz.families.norms.statistics.meanings import meanings
+from normviz.families.norms.statistics.ranking import Rank, rank
+from normviz.families.norms.statistics.side_outputs import with_side_outputs
+from normviz.families.norms.statistics.trace import End, Trace, trace_from
+from normviz.files.weights import Array
+from normviz.graph.index import Node
+from normviz.rewrite.finding import Code, Finding, Refusal
+
+_LARGEST_FLOOR = 1e-3
+"""Above this, the floor of an L1 or L2 norm is part of the function and not a guard against zero."""
+
+
+def search(walk: Walk, opaque: Container[str] = (), taken: Set[Node] = frozenset()) -> Finding | None:
+    """The proof holds for any values of the constants in `opaque`, and leaves the nodes in `taken` alone."""
+    proofs: dict[Finding, Rank] = {}
+    flaws: list[tuple[str, Refusal]] = []
+    for position, dominator in enumerate(walk.dominators):
+        if dominator.rescaled and proofs:
+            break
+        try:
+            proofs |= _prove(walk, trace_from(dominator.name, walk.anchor, opaque))
+        except Refusal as refusal:
+            if _is_meant_as_input(walk, position):
+                flaws.append((dominator.name, refusal))
+                # A LayerNorm with a flaw is not helped by an approximate L2 norm of its centred input.
+                proofs = {finding: place for finding, place in proofs.items() if finding.kind != Kind.LP}
+    if free := [finding for finding in proofs if taken.isdisjoint(finding.nodes)]:
+        return min(free, key=proofs.__getitem__)
+    return _look_alike(walk, flaws)
+
+
+def _is_meant_as_input(walk: Walk, position: int) -> bool:
+    """Whether the chain would begin at this dominator, were it sound: before its centring, or its first Reshape."""
+    dominator = walk.dominators[position]
+    if walk.anchor.op in NATIVE:
+        return dominator.reshaped
+    return position == 0 or (dominator.centred and not any(nearer.rescaled for nearer in walk.dominators[:position]))
+
+
+def _look_alike(walk: Walk, flaws: list[tuple[str, Refusal]]) -> Finding | None:
+    anchor = walk.anchor
+    if not flaws or anchor.op in (Kind.LAYER, Kind.GROUP) or not walk.divides_its_input:
+        return None
+    x, refusal = flaws[0] if anchor.op in NATIVE else flaws[-1]
+    source = anchor.scope.producers.get(x)
+    nodes = [node for node in (*walk.behind, *walk.onward) if source is None or node.order > source.order]
+    return Finding.refused(walk.likely_kind, anchor, x, nodes, refusal)
+
+
+def _prove(walk: Walk, trace: Trace) -> dict[Finding, Rank]:
+    """All that holds from one input. Raises the reason if nothing does, unless that is not worth a word."""
+    prover = _Prover(trace)
+    for end in trace.ends:
+        prover.consider(end)
+    # A scale that does not fit usually stays where it is. One that comes before the division must move behind.
+    if trace.ends and not prover.proofs:
+        first = trace.ends[0]
+        if bare := without_scale(first.normalized, first.layout, trace.interpreter.factors):
+            prover.consider(End(first.node, first.layout, bare[0]), gain=bare[1])
+    if not prover.proofs and (refusal := prover.refusal or diagnose(walk, trace)):
+        raise refusal
+    return prover.proofs
+
+
+class _Prover:
+    """Collects the proofs of one trace, end by end."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.proofs: dict[Finding, Rank] = {}
+        self.refusal: Refusal | None = None
+        """The first that was met."""
+        self._has_constant_scale = False
+
+    def consider(self, end: End, gain: Array | None = None) -> None:
+        options = list(meanings(self.trace, end, gain))
+        if self._has_constant_scale:  # That is worth more than a further Mul or Add that would make it computed.
+            options = [(meaning, preference) for meaning, preference in options if not meaning.tensors]
+        per_channel = next((meaning for meaning, _ in options if meaning.kind == Kind.INSTANCE), None)
+        for meaning, preference in options:
+            if not self._is_more_than_its_anchor(meaning, preference, end):
+                continue
+            other = None if meaning.kind == Kind.INSTANCE else per_channel
+            finding = Finding.proved(self.trace.anchor, self.trace.interpreter.x, end.node, meaning, other)
+            finding = with_side_outputs(finding, self.trace, end)
+            try:
+                _require_small_floor(finding)
+                refusals.require_storable(finding)
+                refusals.require_removable(finding)
+            except Refusal as refusal:
+                self.refusal = self.refusal or refusal
+            else:
+                self.proofs[finding] = rank(finding, preference, self.trace, end)
+                self._has_constant_scale |= not meaning.tensors and end.normalized.scale.scalar is None
+
+    def _is_more_than_its_anchor(self, meaning: Meaning, preference: Preference, end: End) -> bool:
+        """A native op is part of a norm of another kind only together with Reshapes on both sides."""
+        trace, anchor = self.trace, self.trace.anchor
+        if anchor.op not in NATIVE:
+            return anchor.op != Kind.GROUP or meaning.kind == Kind.GROUP
+        is_between_reshapes = trace.reshapes_between(None, anchor) and trace.reshapes_between(anchor, end.node)
+        if meaning.kind == anchor.op or not is_between_reshapes:
+            return False
+        is_split, is_bare = preference == Preference.SPLIT_CHANNELS, not (meaning.before or meaning.after)
+        return (is_split and is_bare) if anchor.op == Kind.LAYER else (is_split or is_bare)
+
+
+def _require_small_floor(finding: Finding) -> None:
+    if (floor := finding.meaning.floor) > _LARGEST_FLOOR:
+        reason = f"The norm that {finding.end} divides by is kept above {floor:.3g}, and LpNormalization has no floor."
+        raise Refusal(Code.FLOOR, finding.end, f"{reason} Ordinary inputs would give other results.")

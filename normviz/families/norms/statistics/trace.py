@@ -1,0 +1,94 @@
+"""Run the interpreter from one input past an anchor, and note each tensor that reads as a norm."""
+
+from collections.abc import Container
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from normviz.families.norms.interpreter import algebra
+from normviz.families.norms.interpreter.algebra import Normalized
+from normviz.families.norms.interpreter.interpreter import Interpreter
+from normviz.families.norms.interpreter.ops import REDUCTIONS, rule_for
+from normviz.families.norms.statistics.anchors import continuations
+from normviz.graph.facts import FLOATS, type_name
+from normviz.graph.index import Node
+from normviz.graph.layout import Layout, with_factors
+from normviz.rewrite.finding import Code, Refusal
+from normviz.rewrite.lost_shapes import unknown_shape
+
+MAX_AHEAD = 32
+"""How many nodes are read from the anchor on."""
+
+_MAX_RANK = 16
+
+
+class End(NamedTuple):
+    """A node whose result is the normalized input."""
+
+    node: Node
+    layout: Layout
+    normalized: Normalized
+
+
+@dataclass
+class Trace:
+    anchor: Node
+    interpreter: Interpreter
+    ends: list[End] = field(default_factory=list)
+    """In graph order."""
+    refusals: list[Refusal] = field(default_factory=list)
+    """Why other nodes on the way are no ends."""
+
+    @property
+    def is_regrouped(self) -> bool:
+        """A Reshape that changes nothing still tells a GroupNorm with one channel per group from an InstanceNorm."""
+        return self.interpreter.statistics != self.interpreter.layout or self.reshapes_between(None, self.anchor)
+
+    def reshapes_between(self, first: Node | None, last: Node) -> bool:
+        start = first.order if first else -1
+        return any(node.op == "Reshape" and start < node.order <= last.order for node in self.interpreter.results)
+
+
+def trace_from(x: str, anchor: Node, opaque: Container[str] = ()) -> Trace:
+    """Raises a refusal if too little is known of `x` to begin."""
+    fact = anchor.scope.fact(x)
+    if fact.shape is None:
+        raise unknown_shape(anchor, x)
+    if len(fact.shape) > _MAX_RANK:
+        raise Refusal(Code.LAYOUT, anchor, f"'{x}' has more than {_MAX_RANK} dimensions.")
+    if not fact.dtype:
+        reason = f"The type of '{x}' is not known. Name it in shapes=, and it takes that of the chain's constants."
+        raise Refusal(Code.UNKNOWN_SHAPE, anchor, reason, "shapes")
+    if fact.dtype not in FLOATS:
+        reason = f"'{x}' is of {type_name(fact.dtype)}, and the native ops take floating point only."
+        raise Refusal(Code.PRECISION, anchor, reason)
+    return with_factors(
+        fact.shape, lambda layout: _follow(anchor, Interpreter(anchor.scope, x, layout, rule_for, opaque))
+    )
+
+
+def _follow(anchor: Node, interpreter: Interpreter) -> Trace:
+    """`Structure` must cover whatever this visits."""
+    trace = Trace(anchor, interpreter)
+    queue = [(anchor, False)]
+    for node, is_past_an_end in queue:
+        value = normalized = None
+        try:
+            value = interpreter.value(node.output)
+            normalized = algebra.normalized(value.polynomial, node) if value else None
+        except Refusal as refusal:
+            trace.refusals.append(refusal)
+        if value and normalized:
+            trace.ends.append(End(node, value.layout, normalized))
+        # A value that is no norm may yet become one: Keras takes the mean off after it has divided.
+        if value and (normalized or not is_past_an_end):
+            seen = {queued for queued, _ in queue}
+            readers = [reader for reader in continuations(node, anchor) if reader not in seen]
+            readers = [reader for reader in readers if not (normalized and _centres(reader, node))]
+            queue += [(reader, bool(normalized)) for reader in readers[: MAX_AHEAD - len(queue)]]
+    trace.ends.sort(key=lambda end: end.node.order)
+    return trace
+
+
+def _centres(reader: Node, node: Node) -> bool:
+    """Whether it takes the node's own mean off. After a norm that may change nothing, but it begins the next one."""
+    return any(source.op in REDUCTIONS and source.input(0) == node.output for source in reader.sources)

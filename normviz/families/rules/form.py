@@ -1,0 +1,130 @@
+"""The form `rule`: what a user's rule puts in the place of its pattern."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_graphsurgeon as gs
+
+from normviz.families.rules.binding import Binding
+from normviz.families.rules.function import written_by
+from normviz.families.rules.rule import Rule
+from normviz.families.rules.syntax import MistakeError, Side, first_opset, op_of
+from normviz.families.rules.types import NumberTypes, as_defined
+from normviz.graph.opset import OLDEST
+from normviz.graph.passes import lowering
+from normviz.rewrite.builder import Builder
+from normviz.rewrite.finding import Code, Refusal
+from normviz.rewrite.form import Form, Trust
+
+
+class ByRule(Form):
+    """Nothing proves it, so its trust is `measured`. It needs the rule's opset, or the first that has its ops."""
+
+    name = "rule"
+
+    def fits(self) -> bool:
+        return True
+
+    @property
+    def op(self) -> str:
+        return op_of(self._side.nodes[-1])
+
+    @property
+    def summary(self) -> str:
+        return ", ".join(node.op_type for node in self._side.nodes)
+
+    @property
+    def trust(self) -> Trust:
+        return "measured"
+
+    @property
+    def lowest_opset(self) -> int:
+        """Under a ceiling it asks for no more than that, and its nodes are lowered with the rest of the model."""
+        return min(self._own_opset, max(self.ceiling, lowering.LOWEST)) if self.ceiling else self._own_opset
+
+    @property
+    def written_for(self) -> int:
+        return self._rule.opset or max(self._own_opset, self.finding.scope.opset)
+
+    @property
+    def domains(self) -> Mapping[str, int]:
+        foreign = (node.domain for node in self._side.nodes if "::" in op_of(node))
+        return {domain: self.finding.scope.opsets.get(domain, 1) for domain in foreign}
+
+    @property
+    def may_overlap(self) -> bool:
+        return True
+
+    @property
+    def caveats(self) -> list[str]:
+        sentences = [f"Nothing proves the rule '{self._rule.name}'. A measurement speaks only for the inputs it tried."]
+        if foreign := dict.fromkeys(op_of(node) for node in self._side.nodes if "::" in op_of(node)):
+            sentences.append(f"It writes {', '.join(foreign)}, outside standard ONNX, which the runtime must have.")
+        if self.opset < self.written_for:
+            sentences.append(f"Its nodes are lowered from opset {self.written_for} to {self.opset}.")
+        return [*sentences, *self._staying(), *super().caveats]
+
+    def write(self, builder: Builder) -> None:
+        """Raises a `Refusal` if a number cannot have the type that it needs."""
+        side, made = self._side, dict[str, gs.Tensor]()
+        for place, node in enumerate(side.nodes):
+            inputs = [made.get(name) or self._operand(builder, place, k) for k, name in enumerate(node.input)]
+            attributes = {each.name: value for each in node.attribute if (value := self._value(node, each)) is not None}
+            results = builder.node_with_outputs(list(map(bool, node.output)), op_of(node), *inputs, **attributes)
+            made |= zip(filter(None, node.output), results, strict=True)
+        builder.output(made[side.output])
+
+    @property
+    def _rule(self) -> Rule:
+        assert self.finding.rule
+        return self.finding.rule
+
+    @property
+    def _binding(self) -> Binding:
+        assert self.finding.binding
+        return self.finding.binding
+
+    @property
+    def _own_opset(self) -> int:
+        return self._rule.opset or max(OLDEST, *map(first_opset, self._side.nodes))
+
+    @cached_property
+    def _side(self) -> Side:
+        if not callable(after := self._rule.after):
+            assert self._rule.replacement
+            return self._rule.replacement
+        with self._rule.blamed("after="):
+            return written_by(after, self._rule, self._binding, self._rule.opset or self.finding.scope.opset)
+
+    @cached_property
+    def _types(self) -> NumberTypes:
+        return NumberTypes(self._rule.pattern, self._side, self._binding, self.written_for)
+
+    def _operand(self, builder: Builder, place: int, position: int) -> gs.Tensor:
+        if not (name := self._side.nodes[place].input[position]):
+            return gs.Variable.empty()
+        if (constant := self._side.constants.get(name)) is None:
+            return builder.outer(self._binding.tensors[name])
+        try:
+            with np.errstate(over="ignore"):
+                return builder.constant("constant", constant.value, self._types.of(place, position))
+        except MistakeError as mistake:
+            reason = f"In the rule '{self._rule.name}', after= {mistake}."
+            raise Refusal(Code.INVALID, self.finding.end, reason) from None
+
+    def _value(self, node: onnx.NodeProto, attribute: onnx.AttributeProto) -> Any:
+        """As onnx-graphsurgeon takes it."""
+        name = attribute.ref_attr_name
+        value = self._binding.attributes[name] if name else onnx.helper.get_attribute_value(attribute)
+        value = onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+        if isinstance(value, np.ndarray):
+            return gs.Constant("", value)
+        return as_defined(node, attribute.name, value, self.written_for)
+
+    def _staying(self) -> Iterator[str]:
+        for node in dict.fromkeys(self._binding.nodes):
+            if node not in self.nodes:
+                yield f"{node} stays, since the model needs its result elsewhere too."

@@ -1,0 +1,200 @@
+"""Lay a rule's pattern over the nodes that lead to one node, from the last backwards, with backtracking.
+
+An attempt may go on past a few mismatches, which is how near misses are found: another op, constant, attribute or
+operand, a node too many, or one too few.
+
+Each commutative op doubles the ways to lay a pattern, so two things keep the search from trying them all. A part of the
+pattern is laid over a node once, and the attempts are kept for whichever way leads there next. And of the attempts that
+nothing later can tell apart, only the first goes on, or a later one that covers more nodes.
+"""
+
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from copy import copy
+from itertools import chain, permutations, tee
+
+from normviz.families.rules.agreement import (
+    COMMUTATIVE,
+    Mismatch,
+    mismatch_of_attributes,
+    mismatch_of_constant,
+    mismatch_of_outputs,
+    operands,
+)
+from normviz.families.rules.attempt import Attempt
+from normviz.families.rules.sharing import Rest, Sharing
+from normviz.families.rules.syntax import MistakeError, Side, op_of
+from normviz.graph.index import Node, Scope
+
+_MAX_SWAPPED = 4
+_MAX_WAYS, _MAX_NEAR_WAYS = 4096, 64
+"""Ways that differ in names which are used again cannot be merged. No search is quick for every such pattern."""
+
+
+class Matcher:
+    """It gives the attempts that end with at most `allowed` mismatches, and that count none of the nodes `matched`."""
+
+    def __init__(self, pattern: Side, sharing: Sharing, allowed: int = 0, matched: Collection[Node] = ()) -> None:
+        self._pattern, self._sharing, self._allowed, self._matched = pattern, sharing, allowed, matched
+        self._ops = [op_of(node) for node in pattern.nodes]
+        self._avoided, self._watched = set[Node](), frozenset[Node]()
+        self._laid: dict[Hashable, Iterator[Attempt]] = {}
+        self._last_readers: dict[tuple[Node, int], int] = {}
+
+    def avoid(self, nodes: Iterable[Node]) -> None:
+        """No later attempt touches these nodes."""
+        self._avoided.update(nodes)
+        self._laid.clear()
+
+    def watch(self, nodes: Iterable[Node]) -> None:
+        """Later attempts are told apart by what they do with these nodes, and are dropped once one is tangled."""
+        self._watched = self._watched.union(nodes)
+        self._laid.clear()
+
+    def ending_at(self, end: Node) -> Iterator[Attempt]:
+        start = Attempt(self._allowed, {self._pattern.output: end.output})
+        last = len(self._ops) - 1
+        yield from self._part(last, end, start)
+        if self._allowed:
+            yield from self._without(last, end, start)
+
+    def _part(self, place: int, node: Node, attempt: Attempt) -> Iterator[Attempt]:
+        """Lay the node at this place, and all that it is computed from, over a node of the model."""
+        if node in self._avoided or (node in self._matched if node.op == self._ops[place] else not attempt.spare):
+            return iter(())
+        inherited = self._sharing.inherited[place]
+        key = place, node, attempt.spare, attempt.bindings(inherited)
+        if key not in self._laid:
+            ways = chain.from_iterable(self._orders(place, node, attempt.narrowed_to(inherited)))
+            # Each copy of a tee starts at the first attempt, and a further one is worked out only when it is asked for.
+            (self._laid[key],) = tee(self._distinct(ways, self._sharing.rests[place][-1], node), 1)
+        return map(attempt.continued_by, copy(self._laid[key]))
+
+    def _orders(self, place: int, node: Node, attempt: Attempt) -> Iterator[Iterable[Attempt]]:
+        """The attempts for each order of the node's operands."""
+        written = self._pattern.nodes[place]
+        names, positions = list(written.input), operands(node, written)
+        while names and not names[-1]:
+            names.pop()
+        if len(names) != len(positions):
+            reason = f"{node} has {len(positions)} inputs, where the rule's {written.op_type} has {len(names)}."
+            if node.op == self._ops[place]:
+                yield _despite(attempt._replace(nodes={**attempt.nodes, place: node}), Mismatch(node, reason))
+            return
+        starts = self._node(place, node, attempt)
+        may_swap = node.op in COMMUTATIVE and len(positions) <= _MAX_SWAPPED
+        for order in permutations(positions) if may_swap else [tuple(positions)]:
+            attempts: Iterable[Attempt] = starts
+            for done, (name, position) in enumerate(zip(names, order, strict=True), 1):
+                further = self._operand(name, position, node, attempts)
+                rest = self._sharing.rests[place][done]
+                attempts = further if done == len(names) else self._distinct(further, rest, node)
+            yield attempts
+
+    def _node(self, place: int, node: Node, attempt: Attempt) -> list[Attempt]:
+        written, bound = self._pattern.nodes[place], dict(attempt.attributes)
+        if node.op != self._ops[place]:
+            return _despite(attempt, Mismatch(node, f"{node} stands where the rule has {written.op_type}."))
+        mismatch = mismatch_of_outputs(written, node) or mismatch_of_attributes(written, node, bound)
+        return _despite(attempt._replace(nodes={**attempt.nodes, place: node}, attributes=bound), mismatch)
+
+    def _distinct(self, attempts: Iterable[Attempt], rest: Rest, node: Node) -> Iterator[Attempt]:
+        most_nodes: dict[Hashable, int] = {}
+        for each in attempts:
+            if self._watched and self._watched & each.tangled:
+                continue
+            exposed = self._watched and self._exposed(each, node, rest.reach)
+            key = each.bindings(rest.parts), each.spare, bool(each.slight), each.has_repeat, each.has_data, exposed
+            if len(each.nodes) > most_nodes.get(key, -1):
+                most_nodes[key] = len(each.nodes)
+                yield each
+            if self._allowed and len(most_nodes) > _MAX_NEAR_WAYS:
+                return
+            if len(most_nodes) > _MAX_WAYS:
+                raise MistakeError(
+                    f"can lie over the nodes up to {node} in more than {_MAX_WAYS:,} ways. "
+                    "Use fewer of its names twice or in where=, or split the rule"
+                )
+
+    def _exposed(self, attempt: Attempt, node: Node, reach: int) -> Hashable:
+        """What the attempt does with those of the watched nodes that the rest of the pattern may still meet."""
+        return tuple(
+            frozenset(
+                each for each in self._watched.intersection(nodes) if self._last_reader(each, reach) >= node.order
+            )
+            for nodes in (attempt.sources, attempt.nodes.values())
+        )
+
+    def _last_reader(self, node: Node, steps: int) -> int:
+        """The order of the last node that lies at most so many steps after this one. An Identity is no step."""
+        if (node, steps) not in self._last_readers:
+            readers = (reader for name in node.outputs if steps for reader in node.scope.readers.get(name, ()))
+            orders = [self._last_reader(reader, steps - (reader.op != "Identity")) for reader in readers]
+            self._last_readers[node, steps] = max(orders, default=node.order)
+        return self._last_readers[node, steps]
+
+    def _operand(self, name: str, position: int, reader: Node, attempts: Iterable[Attempt]) -> Iterator[Attempt]:
+        tensor, constant = reader.input(position), self._pattern.constants.get(name)
+        for attempt in attempts:
+            if not name or not tensor:
+                reason = f"{reader} and the rule do not leave out the same inputs."
+                yield from _despite(attempt, None if name == tensor else Mismatch(reader, reason))
+            elif constant:
+                yield from _despite(attempt, mismatch_of_constant(constant.value, reader, position))
+            else:
+                yield from self._tensor(name, tensor, reader, attempt)
+
+    def _tensor(self, name: str, tensor: str, reader: Node, attempt: Attempt) -> Iterable[Attempt]:
+        place, scope = self._pattern.producers.get(name), reader.scope
+        if place is None or self._ops[place] != "Identity":
+            tensor = behind_identities(scope, tensor)
+        if attempt.tensors.get(name) == tensor:
+            return [attempt._replace(has_repeat=True)]
+        if name in attempt.tensors:
+            reason = f"{reader} reads '{tensor}', where the rule has {name} again, which is '{attempt.tensors[name]}'."
+            return _despite(attempt, Mismatch(reader, reason))
+        if place is not None:
+            return self._result(name, tensor, reader, attempt)
+        sources = frozenset(filter(None, [scope.producers.get(tensor)]))
+        bound = Attempt(attempt.spare, {name: tensor}, sources=sources, has_data=scope.fact(tensor).is_data)
+        return [attempt.continued_by(bound)]
+
+    def _result(self, name: str, tensor: str, reader: Node, attempt: Attempt) -> Iterator[Attempt]:
+        place, node = self._pattern.producers[name], reader.scope.producers.get(tensor)
+        written, bound = self._pattern.nodes[place], attempt._replace(tensors={**attempt.tensors, name: tensor})
+        is_same_output = node and node.outputs.index(tensor) == list(written.output).index(name)
+        if node and is_same_output and attempt.nodes.get(place, node) is node:
+            yield from [bound] if place in attempt.nodes else self._part(place, node, bound)
+        if not attempt.spare:
+            return
+        if node and node.input(0) and node not in self._avoided:
+            for start in _despite(attempt, Mismatch(node, f"{node} is one node more than the rule has.")):
+                yield from self._tensor(name, node.input(0), node, start)
+        reason = f"{reader} reads '{tensor}', where the rule has a result of {written.op_type} in the same graph."
+        yield from _despite(bound, Mismatch(reader, reason))
+
+    def _without(self, last: int, end: Node, attempt: Attempt) -> Iterator[Attempt]:
+        """The model has all but the pattern's last node."""
+        written = self._pattern.nodes[last]
+        for name in written.input:
+            place = self._pattern.producers.get(name)
+            if place is not None and self._ops[place] == end.op:
+                reason = f"The rule has a {written.op_type} after {end}, and the model has none that fits."
+                for start in _despite(attempt._replace(tensors={name: end.output}), Mismatch(end, reason)):
+                    yield from self._part(place, end, start)
+
+
+def behind_identities(scope: Scope, name: str) -> str:
+    while (node := scope.home(name).producers.get(name)) and node.op == "Identity":
+        scope, name = node.scope, node.input(0)
+    return name
+
+
+def _despite(attempt: Attempt, mismatch: Mismatch | None) -> list[Attempt]:
+    """The attempt with this mismatch, unless that makes too many."""
+    if mismatch is None:
+        return [attempt]
+    if mismatch.is_slight:
+        return [attempt._replace(slight=(*attempt.slight, mismatch))]
+    return (
+        [attempt._replace(spare=attempt.spare - 1, mismatches=(*attempt.mismatches, mismatch))] if attempt.spare else []
+    )

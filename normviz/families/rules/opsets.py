@@ -1,0 +1,81 @@
+"""Take the nodes of a rule from the opset that they are written for to the one that the model is to have."""
+
+import onnx
+
+from normviz.families.rules.agreement import mismatch_of_attributes, operands
+from normviz.files.schemas import schema_at
+from normviz.files.source import Model
+from normviz.graph.defaults import default_of
+from normviz.graph.index import Node, Scope
+from normviz.graph.inference import infer_patch
+from normviz.graph.opset import convert
+from normviz.graph.passes import lowering
+from normviz.graph.patch import Patch
+from normviz.graph.validity import fault_of_node, fault_of_patch
+from normviz.rewrite.finding import Code, Refusal
+from normviz.rewrite.form import Form
+
+
+def at_opset(model: Model, form: Form, patch: Patch, opset: int, taken: set[str]) -> Patch:
+    """The same function at that opset. Raises a `Refusal` if there is no exact way to write it."""
+    rule, binding, end, source = form.finding.rule, form.finding.binding, form.replaced[-1], form.written_for
+    assert rule
+    assert binding
+    for written, node in zip(rule.pattern.nodes, binding.nodes, strict=True):
+        if _has_two_meanings(model, written, node, source, taken):
+            reason = (
+                f"The rule '{rule.name}' is written for opset {source}, where its {node.op} means something else than "
+                f"{node} does at opset {node.scope.opset}. Write a rule for this model, with opset={node.scope.opset}."
+            )
+            raise Refusal(Code.OPSET_CONVERSION, node, reason)
+    if source == opset:
+        return patch
+    scope = infer_patch(model, end, patch, source, [end.output])
+    if fault := fault_of_patch(scope):  # Conversion takes the nodes to be valid.
+        raise Refusal(Code.INVALID, end, f"What the rule '{rule.name}' writes would not be valid here: {fault}.")
+    conversion = (convert if source < opset else lowering.lower)(model, scope, [], opset, taken | patch.writes)
+    for node, why in conversion.obstacles.items():
+        reason = f"The rule '{rule.name}' is written for opset {source}, and its {node.op} cannot be"
+        if source < opset:
+            reason = f"{reason} converted to opset {opset}: {why}. Write after= for that opset, with opset={opset}."
+            raise Refusal(Code.OPSET_CONVERSION, end, reason)
+        way_out = f"Set max_opset to {source}, or write after= for opset {opset}, with opset={opset}."
+        raise Refusal(Code.MAX_OPSET, end, f"{reason} lowered to opset {opset}: {why}. {way_out}", "max_opset")
+    parts = [conversion.patches.get(node) or Patch([node.proto]) for node in scope.nodes]
+    constants = [*patch.constants, *(tensor for part in parts for tensor in part.constants)]
+    return Patch([node for part in parts for node in part.nodes], constants, patch.domains).trimmed_to(end.outputs)
+
+
+def _has_two_meanings(model: Model, written: onnx.NodeProto, node: Node, opset: int, taken: set[str]) -> bool:
+    """Whether a node of the pattern is valid at the rule's opset and at the model's, and is not the same at both.
+
+    So it is with Softmax(x), which until opset 13 ran over all axes but the first.
+    """
+    low, high = sorted((opset, node.scope.opset))
+    older, newer = schema_at(node.op, low), schema_at(node.op, high)
+    if older is None or newer is None or older.since_version == newer.since_version:
+        return False
+    spelling = _as_written(written, node)
+
+    def read_at(patch: Patch, version: int) -> Scope:
+        return infer_patch(model, node, patch, version, filter(node.scope.is_read, node.outputs))
+
+    scope = read_at(Patch([spelling]), low)
+    if fault_of_node(scope.nodes[0], low) or fault_of_node(read_at(Patch([spelling]), high).nodes[0], high):
+        return False
+    conversion = convert(model, scope, [], high, taken)
+    if (patch := conversion.patches.get(scope.nodes[0])) is None:
+        return bool(conversion.obstacles)
+    raised, *others = read_at(patch, high).nodes
+    is_in_place = not others and raised.op == node.op and not patch.constants
+    return not is_in_place or mismatch_of_attributes(spelling, raised, {}) is not None
+
+
+def _as_written(written: onnx.NodeProto, node: Node) -> onnx.NodeProto:
+    """The pattern's node, on the tensors of the model's."""
+    inputs = [node.input(position) for position in operands(node, written)]
+    spelling = onnx.helper.make_node(node.op, inputs, node.outputs)
+    for each in written.attribute:
+        if value := node.attributes.get(each.name) or default_of(node, each.name) if each.ref_attr_name else each:
+            spelling.attribute.append(value)
+    return spelling

@@ -1,0 +1,1 @@
+"""The steps over the whole model that follow the accepted forms."""

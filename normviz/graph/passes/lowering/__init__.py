@@ -1,0 +1,120 @@
+"""Lower the standard opset of a model, by rewriting just the nodes that need it.
+
+A version of an op that the raising adapters pass over kept the meaning of every older node. So a node that the older
+schema allows may go back as it is, unless the version added *values* that no schema rules out, such as a mode. Those
+versions, and all that changed a meaning, have an entry in `adapters.py`. An op that the opset lacks altogether is
+replaced by its definition, from `definitions.py`.
+"""
+
+from collections.abc import Container, Sequence
+
+import onnx
+
+from normviz.errors import NormvizError
+from normviz.files.schemas import schema_at
+from normviz.files.source import Model
+from normviz.graph.defaults import default_of
+from normviz.graph.index import Node, Scope
+from normviz.graph.inference import infer_patch
+from normviz.graph.opset import Conversion, convert_each, require_known_attributes, require_open, standard_nodes
+from normviz.graph.passes.draft import Draft, UnconvertibleError
+from normviz.graph.passes.lowering.adapters import ADAPTERS, NEWEST, OF_HELPERS, constant_as_tensor
+from normviz.graph.passes.lowering.definitions import defined, has_definition
+from normviz.graph.passes.lowering.kernels import lost_kernel
+from normviz.graph.passes.raising import adapters as raising
+from normviz.graph.patch import Namer, Patch
+from normviz.graph.validity import fault_of_model, fault_of_node
+
+LOWEST = 11
+"""Before it, no axis could be negative, and much that is an input now was an attribute."""
+
+_LAST_WITHOUT_LISTS = 13
+"""ONNX Runtime 1.6, the first for this opset, misreads a Constant that is written as one of `_LISTS`."""
+_LISTS = {"value_floats", "value_ints", "value_strings"}
+
+
+def lower(model: Model, main: Scope, uncalled: Sequence[Scope], target: int, taken: Container[str]) -> Conversion:
+    def rewrite(node: Node) -> Patch | None:
+        return _lowered(model, node, target, Namer(taken, node.output or node.name))
+
+    nodes = (node for node in standard_nodes(main, uncalled) if node.scope.opset > target)
+    return convert_each(model, nodes, target, rewrite)
+
+
+def require_no_new_fault(original: onnx.ModelProto, lowered: onnx.ModelProto, target: int) -> None:
+    """The last postcondition. onnx follows the types of sequences and optionals further than the facts do."""
+    if (fault := fault_of_model(lowered)) and not fault_of_model(original):
+        raise NormvizError(f"The model cannot be lowered to opset {target}: {fault}.")
+
+
+def _lowered(model: Model, node: Node, target: int, name: Namer) -> Patch | None:
+    """None if the node is right as it stands."""
+    require_open(node)
+    schema = schema_at(node.op, node.scope.opset)
+    if node.scope.opset > onnx.defs.onnx_opset_version():
+        raise UnconvertibleError(f"the installed onnx does not know opset {node.scope.opset}; upgrade it")
+    if node.op == "Constant" and target <= _LAST_WITHOUT_LISTS and node.attributes.keys() & _LISTS:
+        constant_as_tensor(draft := Draft(node, target, name))
+        return draft.finish()
+    if schema is None or (schema.since_version <= target and not lost_kernel(node, target)):
+        return None
+    if schema.since_version > NEWEST:
+        raise UnconvertibleError(f"it changed in opset {schema.since_version}, and normviz knows those up to {NEWEST}")
+    require_known_attributes(node)
+    patch, opset = _one_stage_down(node, target, name)
+    if opset == target:
+        return patch
+    return _each_lowered(model, node, patch or Patch([node.resolved()]), opset, target, name)
+
+
+def _one_stage_down(node: Node, target: int, name: Namer) -> tuple[Patch | None, int]:
+    """What takes the node's place, and the opset that this is written for."""
+    stage = max(target, OF_HELPERS) if node.scope.opset > OF_HELPERS and not node.bodies else target
+    try:
+        return _adapted(Draft(node, stage, name)), stage
+    except UnconvertibleError:
+        if not has_definition(node):
+            raise
+        return defined(node, name)
+
+
+def _adapted(draft: Draft) -> Patch | None:
+    node = draft.node
+    if schema_at(node.op, draft.target) is None:
+        raise UnconvertibleError(f"opset {draft.target} has no {node.op}")
+    if why := lost_kernel(node, draft.target):
+        raise UnconvertibleError(why)
+    for version in range(node.scope.opset, draft.target, -1):
+        if adapter := ADAPTERS.get((draft.op, version)):
+            adapter(draft)
+        elif (draft.op, version) in raising.ADAPTERS:
+            raise UnconvertibleError(f"its meaning changed in opset {version}")
+    _drop_later_attributes(draft)
+    return draft.finish()
+
+
+def _drop_later_attributes(draft: Draft) -> None:
+    """At its default, an attribute that came later leaves the op as it was."""
+    older = schema_at(draft.op, draft.target)
+    assert older
+    for attribute in [each for each in draft.attributes if each not in older.attributes]:
+        default = default_of(draft.node, attribute)
+        if not default or draft.take(attribute) != onnx.helper.get_attribute_value(default):
+            raise UnconvertibleError(f"{draft.op} of opset {draft.target} has no attribute '{attribute}'")
+
+
+def _each_lowered(model: Model, node: Node, patch: Patch, opset: int, target: int, name: Namer) -> Patch:
+    """A patch for `opset`, made one for `target`."""
+    nodes, constants = [], list(patch.constants)
+    for inner in infer_patch(model, node, patch, opset, filter(node.scope.is_read, node.outputs)).nodes:
+        try:
+            lowered = _lowered(model, inner, target, name)
+            if lowered is None and (fault := fault_of_node(inner, target)):
+                raise UnconvertibleError(fault)
+        except UnconvertibleError as error:
+            if inner.op == node.op:
+                raise
+            raise UnconvertibleError(f"it would be written with {inner.op}, but {error}") from None
+        nodes += lowered.nodes if lowered else [inner.proto]
+        constants += lowered.constants if lowered else []
+    return Patch(nodes, constants).trimmed_to(node.outputs)

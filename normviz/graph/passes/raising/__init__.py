@@ -1,0 +1,1 @@
+"""Raise the standard opset of a model."""
