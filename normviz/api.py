@@ -7,10 +7,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from normviz.errors import NormvizError, OutputsDifferError
+from normviz.families.registry import default_families
+from normviz.families.rules.family import family_of
 from normviz.families.rules.rule import Rule, distinct_rules
 from normviz.files.paths import PathLike
 from normviz.files.source import Source, open_model
 from normviz.graph.inference import Shapes
+from normviz.graph.loaded import LoadedModel
 from normviz.measure.options import Dims, Inputs, Options
 from normviz.measure.running.runtime import DEFAULT_TIMEOUT, Job
 from normviz.printable import printable
@@ -21,7 +24,6 @@ from normviz.review.decisions import Decisions, read_decisions
 from normviz.review.diff import Diff, compare_two
 from normviz.review.plan import Plan
 from normviz.review.review import Review
-from normviz.rewrite.rewriter import Rewriter
 from normviz.targets import DEFAULT_TARGET, target_named
 
 
@@ -125,7 +127,7 @@ def compare(
 
 
 def compare_with(before: Source, after: Source, job: Job, options: Options) -> Comparison:
-    return compare_two(Rewriter(open_model(before)), Rewriter(open_model(after)), job, options)
+    return compare_two(LoadedModel(open_model(before)), LoadedModel(open_model(after)), job, options)
 
 
 def check(
@@ -161,7 +163,7 @@ def check(
 def diff(before: Source, after: Source) -> Diff:
     """What has changed between two models, by their structure and weights. Names and order do not count."""
     with _collector_paused():
-        return Diff(Rewriter(open_model(before)), Rewriter(open_model(after)))
+        return Diff(LoadedModel(open_model(before)), LoadedModel(open_model(after)))
 
 
 @contextmanager
@@ -176,7 +178,9 @@ def _collector_paused() -> Iterator[None]:
 
 def _review(source: Source, target: str, max_opset: int | None, shapes: Shapes | None, rules: Iterable[Rule]) -> Review:
     chosen, given = target_named(target), distinct_rules(rules)
-    return Review(Plan(Rewriter(open_model(source), shapes, given), chosen, max_opset))
+    return Review(
+        Plan(LoadedModel(open_model(source), shapes), [*default_families(), *map(family_of, given)], chosen, max_opset)
+    )
 
 
 def _warn(sentences: list[str]) -> None:

@@ -27,10 +27,8 @@ from spellings import blocks, norms
 
 import normviz
 from normviz.graph.sizes import bind, split
-from normviz.render.lesson import ops, symbols
-from normviz.render.lesson.chain import chain_of
+from normviz.render.lesson import ops
 from normviz.render.lesson.formula import Count
-from normviz.render.lesson.pages import conditions, pages
 
 EXAMPLES = ["bert", "clip-rank", "gamma-on-width", "groupnorm", "groupnorm-keras", "llama", "lrn-even", "unet"]
 EXPORTS = [
@@ -68,7 +66,7 @@ OPS = [
 
 
 def lesson(match, form=None):
-    return pages(match.finding, match.refusal, form or match.form)
+    return match.lesson(form or match.form).pages()
 
 
 def lesson_of(source, **options):
@@ -147,7 +145,7 @@ def assert_true(proto, tolerance=1e-3, **options):
     matches = [match for match in normviz.load(proto, **options).matches if match.kind != "Conv"][:4]
     assert matches
     for match in matches:
-        chain, shown = chain_of(match.finding, match.form, {}), lesson(match)
+        chain, shown = match.lesson(match.form).chain, lesson(match)
         real = tensors_of(proto, filter(None, (each.tensor for each in (*chain.steps, *chain.operands))))
         values = {texts(shown[0], "nv-formula")[0]: real[chain.input.tensor]}
         meanings = {}
@@ -236,7 +234,7 @@ def test_keras_has_a_count_a_factor_and_a_shift():
     assert {"μ = S / n", "a = r · γ"} <= by_formula.keys()
     assert "takes the scaled mean off" in by_formula["b = β − t₁"]
     assert [formula for formula, text in by_formula.items() if "zero" in text] == ["v = σ²₁ + ε"]
-    assert sorted(set(symbols(match.finding).values())) == ["c", "n", "β", "γ", "ε"]
+    assert sorted(set(match.lesson(None).symbols(()).values())) == ["c", "n", "β", "γ", "ε"]
 
 
 def test_a_variance_in_one_pass_is_called_that_and_so_is_its_guard():
@@ -425,12 +423,12 @@ def test_text_from_the_model_stays_text():
     ],
 )
 def test_conditions_come_with_their_values(proto, text):
-    assert text in conditions(normviz.load(proto).matches[0].finding, None)
+    assert text in normviz.load(proto).matches[0].lesson(None).conditions()
 
 
 def test_an_axis_that_a_group_spans_only_in_part_is_called_that():
-    finding = normviz.load(DATA / "groupnorm_nhwc_dynamic_keras2_tf18.onnx").matches[0].finding
-    assert "along axes 1, 2 and a part of axis 3 of the input" in conditions(finding, None)
+    match = normviz.load(DATA / "groupnorm_nhwc_dynamic_keras2_tf18.onnx").matches[0]
+    assert "along axes 1, 2 and a part of axis 3 of the input" in match.lesson(None).conditions()
 
 
 def test_the_form_s_page_says_which_weight_stays_outside():

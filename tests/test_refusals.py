@@ -11,7 +11,9 @@ from graphs import assert_same, clamp, folded, group_norm, lrn, model, ops, rms_
 from refusal_cases import CASES, LONG_SLICE, VENDOR_OP
 
 import normviz
-from normviz.rewrite.finding import Code
+from normviz.families.norms.codes import NormCode
+from normviz.families.rules.finding import NEAR_MISS
+from normviz.rewrite.refusal import Code
 
 # (code, node at fault, words of the reason, model, options)
 
@@ -36,7 +38,7 @@ def test_every_code_is_tested_and_documented():
     documented = re.findall(r"^\| `([\w-]+)`", manual.split("## Refusals")[1].split("\n## ")[0], re.MULTILINE)
     elsewhere = {"overlap", "invalid", "at-its-best", "near-miss"}  # below, test_extending, test_portable, test_rules
     tested = {case[0] for case in CASES} | elsewhere
-    assert tested == set(Code) == set(documented)
+    assert tested == {*Code, *NormCode, NEAR_MISS} == set(documented)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from graphs import model
 import normviz
 from normviz.families.rules.search import recognize_rule
 from normviz.files.source import open_model
-from normviz.graph.inference import infer
+from normviz.graph.loaded import LoadedModel
 
 
 def repeated(step, count):
@@ -67,8 +67,8 @@ CASES = {
 
 
 def calls_to_search(body, before, limit):
-    opened, rule = open_model(graph_of(body)), normviz.Rule("mine", before, lambda graph: None, where=lambda: False)
-    main, calls = infer(opened), 0
+    rule = normviz.Rule("mine", before, lambda graph: None, where=lambda: False)
+    loaded, calls = LoadedModel(open_model(graph_of(body))), 0
 
     def count(frame, event, argument):
         nonlocal calls
@@ -77,7 +77,7 @@ def calls_to_search(body, before, limit):
 
     sys.setprofile(count)
     try:
-        recognize_rule(main, opened.weights, rule)
+        recognize_rule(rule, loaded)
     finally:
         sys.setprofile(None)
     return calls

@@ -19,8 +19,9 @@ from graphs import (
 )
 
 import normviz
+from normviz.families.norms import recognition
+from normviz.graph import loaded
 from normviz.review.results import model_key
-from normviz.rewrite import rewriter
 
 pytestmark = pytest.mark.any_stack
 
@@ -138,8 +139,8 @@ def test_two_threads_that_save_to_one_path_leave_one_whole_pair():
 
 def test_a_change_of_target_recognizes_nothing_anew(monkeypatch):
     review = normviz.load(normviz.example("vae"))
-    monkeypatch.setattr(rewriter, "recognize", None)
-    monkeypatch.setattr(rewriter, "infer", None)
+    monkeypatch.setattr(recognition, "_chains", None)
+    monkeypatch.setattr(loaded, "infer", None)
     review.target = "ort-cpu"
     assert {match.form.name for match in review} == {"layer-norm"}
 

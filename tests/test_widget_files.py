@@ -175,8 +175,8 @@ def test_a_change_of_target_does_not_forget_which_files_to_spare():
 @pytest.fixture
 def go_on(monkeypatch):
     """A large model is read no further than its previews until this is set."""
-    event, rewriter = threading.Event(), document.Rewriter
-    monkeypatch.setattr(document, "Rewriter", lambda *arguments: event.wait(120) and rewriter(*arguments))
+    event, load = threading.Event(), document.LoadedModel
+    monkeypatch.setattr(document, "LoadedModel", lambda *arguments: event.wait(120) and load(*arguments))
     yield event
     event.set()
 
@@ -201,7 +201,9 @@ def test_a_preview_lists_chains_as_the_whole_model_does(name, target, monkeypatc
     whole = normviz.load(normviz.example(name), target)
     plan = whole.snapshot().plan
     monkeypatch.setattr(preview, "_FIRST", len(plan.rewriter.main.nodes) - 20)
-    (part,) = map(normviz.Review, preview.previews(plan.rewriter.model, plan.target, None, None))
+    (part,) = map(
+        normviz.Review, preview.previews(plan.rewriter.model, plan.rewriter.families, plan.target, None, None)
+    )
     assert part.matches
     for match in part:
         assert (match.nodes, match.summary) == (whole[match.id].nodes, whole[match.id].summary)

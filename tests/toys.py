@@ -2,16 +2,16 @@
 
 from types import MappingProxyType
 
+from normviz.families.norms.forms.form import NormForm
 from normviz.families.norms.forms.native import Native
 from normviz.families.norms.meaning import Kind
 from normviz.families.norms.reference import reference
-from normviz.rewrite.finding import Code, Refusal
-from normviz.rewrite.form import Form
+from normviz.rewrite.refusal import Code, Refusal
 from normviz.targets import register
 from normviz.targets.target import Target
 
 
-class Skip(Form):
+class Skip(NormForm):
     """A LayerNorm with the Add before it, as a vendor's op that has two data inputs and gives the sum too."""
 
     name = "skip"
@@ -38,7 +38,7 @@ class Skip(Form):
         return {self.finding.x: total, self.finding.end.output: reference(self.meaning, total, feeds)}
 
 
-class WithResidual(Form):
+class WithResidual(NormForm):
     """A LayerNorm with the Add after it, which may be the Add that `Skip` wants for the next."""
 
     name = "with-residual"

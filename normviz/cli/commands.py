@@ -222,7 +222,7 @@ def _open(args: argparse.Namespace) -> tuple[Review, list[str]]:
     for sentence in (*notices.of_settings(review.snapshot().plan), *leftovers):
         say(f"normviz: {sentence}", error=True)
     for rule in rules:
-        if not any(match.finding.rule is rule for match in review):
+        if not any(match.kind == rule.name for match in review):
             say(f"normviz: the rule '{rule.name}' has no match in this model, and no near miss.", error=True)
     return review, leftovers
 

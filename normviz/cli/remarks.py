@@ -25,20 +25,22 @@ def remarks(review: Review, *, is_verified: bool) -> Iterator[str]:
 
 
 def _left(review: Review) -> Iterator[str]:
-    if refused := [match.refusal.code.value for match in review if match.refusal and match.refusal.is_fault]:
+    if refused := [match.refusal.code for match in review if match.refusal and match.refusal.is_fault]:
         causes = ", ".join(dict.fromkeys(refused))
         yield f"Refused: {counted(len(refused), 'chain')} ({causes}). 'normviz scan' with the same settings says why."
     left = [match for match in review if match.status == "open" and not match.recommendation]
-    if inexact := [match for match in left if not match.exact and not match.finding.rule]:
+    if inexact := [match for match in left if not match.exact and match.finding.is_proved]:
         yield f"Left: {counted(len(inexact), 'approximate fold')}. To take one, give --only its full id."
-    for name, count in Counter(match.kind for match in left if match.finding.rule).items():
+    for name, count in Counter(match.kind for match in left if not match.finding.is_proved).items():
         ways = f"--recommend cpu takes those that measure well, and --only {shlex.quote(name)} all"
         yield f"Left: {counted(count, 'fold')} by the rule '{name}', which nothing proves. {ways}."
 
 
 def _unchecked_rules(review: Review) -> Iterator[str]:
     taken = (
-        match for match in review if match.finding.rule and match.status == "accepted" and not match.recommendation
+        match
+        for match in review
+        if not match.finding.is_proved and match.status == "accepted" and not match.recommendation
     )
     for name, count in Counter(match.kind for match in taken).items():
         yield f"Not checked: {counted(count, 'fold')} by the rule '{name}', which nothing proves. --verify measures it."

@@ -47,7 +47,7 @@ def _is_wanted(review: Review, match: Match, args: argparse.Namespace) -> bool:
 
 def _is_named(match: Match, only: list[str]) -> bool:
     """What is not proved must be asked for in full: by its id, or by the name of its rule."""
-    return match.id in only or (match.finding.rule is not None and match.kind in only and match.foldable)
+    return match.id in only or (not match.finding.is_proved and match.kind in only and match.foldable)
 
 
 def _recommend(review: Review, matches: list[Match], args: argparse.Namespace, provider: str) -> None:

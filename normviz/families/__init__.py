@@ -1,1 +1,8 @@
-"""The families of folds."""
+"""The families of folds, one folder for each. The user's rules are families too, but are given and not registered."""
+
+from normviz.families import norms
+from normviz.families.registry import register
+
+__all__ = ["register"]
+
+register(norms.FAMILY)

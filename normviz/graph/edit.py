@@ -1,8 +1,10 @@
 """The only code that edits a model: it applies patches to a copy of the original."""
 
-from collections.abc import Iterable, Mapping, MutableSequence, Sequence
+from collections.abc import Iterable, Mapping, MutableSequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import onnx
 
@@ -12,84 +14,73 @@ from normviz.graph.assumed_shapes import fixed_without_proof
 from normviz.graph.index import FunctionKey, Node, Scope, function_key, is_standard, topological_order
 from normviz.graph.inference import Shapes
 from normviz.graph.inference.shapes import has_rank_that_varies
-from normviz.graph.liveness import unused_after
-from normviz.graph.opset import ir_version_for
-from normviz.graph.passes.lowering.ir_version import lower_ir_version
+from normviz.graph.ir_version import lower_ir_version
+from normviz.graph.liveness import Unused, unused_after
+from normviz.graph.loaded import LoadedModel
+from normviz.graph.opset import OpsetRange, ir_version_for
 from normviz.graph.patch import Patch
 from normviz.graph.validity import contradict
 
 
-def apply_patches(
-    original: onnx.ModelProto,
-    main: Scope,
-    patches: Mapping[Node, Patch],
-    opset: int,
-    *,
-    ceiling: int = 0,
-    uncalled: Sequence[Scope] = (),
-    shapes: Shapes | None = None,
-) -> onnx.ModelProto:
-    """A copy with the patches in place and without what only the replaced nodes needed.
+@dataclass(frozen=True)
+class Edit:
+    """All that is to change in a model. The patches must include the conversion of the nodes to the new opsets."""
 
-    Graphs and functions below `opset` are raised to it, and those above a `ceiling` are lowered to that, so the
-    patches must include their conversion.
-    """
+    patches: Mapping[Node, Patch]
+    opsets: OpsetRange = field(default_factory=OpsetRange)
+
+    @cached_property
+    def unused(self) -> Unused:
+        """The replaced nodes, and the nodes and weights that only those needed."""
+        return unused_after({node: patch.reads for node, patch in self.patches.items()})
+
+    def node_count(self, scope: Scope) -> int:
+        """How many nodes the scope would be left with. Those of a function count once for each call."""
+        kept = [node for node in scope.nodes if node not in self.unused.nodes]
+        added = sum(len(self.patches[node].nodes) for node in scope.nodes if node in self.patches)
+        return len(kept) + added + sum(self.node_count(inner) for node in kept for inner in node.inner)
+
+    def lost_tensors(self) -> list[str]:
+        """The results of replaced nodes that are still needed, although no patch writes them."""
+        written = {(node.scope, name) for node, patch in self.patches.items() for name in patch.writes}
+        read = {(node.scope.home(name), name) for node, patch in self.patches.items() for name in patch.reads}
+
+        def is_needed(scope: Scope, name: str) -> bool:
+            readers = (each for each in scope.readers.get(name, ()) if not each.inner)
+            return name in scope.returned or (scope, name) in read or not self.unused.nodes.issuperset(readers)
+
+        replaced = ((node.scope, name) for node in self.patches for name in node.outputs if name)
+        return [name for scope, name in replaced if (scope, name) not in written and is_needed(scope, name)]
+
+
+def edited(loaded: LoadedModel, edit: Edit) -> onnx.ModelProto:
+    """A copy of the model with the patches in place, and without what only the replaced nodes needed."""
+    original, main, opsets = loaded.model.proto, loaded.main, edit.opsets
     model = onnx.ModelProto()
     model.CopyFrom(original)
-    if not patches and not ceiling:
+    if not edit.patches and not opsets.ceiling:
         return model
-    opsets = _Range(opset, ceiling)
-    editor = _Editor(main, patches, opsets, weights_are_not_inputs=original.ir_version < 4)
+    editor = _Editor(main, edit, weights_are_not_inputs=original.ir_version < 4)
     for function in original.functions if original.training_info else ():
         editor.reserve(function)  # A training graph may call it, with other arguments.
     editor.graph(main, model.graph)
-    for scope in uncalled:
+    for scope in loaded.uncalled_functions if any(opsets) else ():
         editor.function(scope)
     functions = [variant for function in original.functions for variant in editor.variants_of(function)]
     del model.functions[:]
     model.functions.extend(functions)
-    _import_opsets(model, opsets, patches.values())
-    if opset > main.opset or original.ir_version < 4:
-        model.ir_version = max(model.ir_version, ir_version_for(opset))
-    if ceiling:
+    _import_opsets(model, opsets, edit.patches.values())
+    if opsets.floor > main.opset or original.ir_version < 4:
+        model.ir_version = max(model.ir_version, ir_version_for(opsets.floor))
+    if opsets.ceiling:
         lower_ir_version(model)
-    _fix_input_shapes(model.graph, shapes or {})
+    _fix_input_shapes(model.graph, loaded.shapes or {})
     return model
 
 
-def count_nodes(main: Scope, patches: Mapping[Node, Patch]) -> int:
-    """How many nodes would be left, with a function's counted once for each call."""
-    unused = unused_after({node: patch.reads for node, patch in patches.items()}).nodes
-
-    def count(scope: Scope) -> int:
-        kept = [node for node in scope.nodes if node not in unused]
-        added = sum(len(patches[node].nodes) for node in scope.nodes if node in patches)
-        return len(kept) + added + sum(count(inner) for node in kept for inner in node.inner)
-
-    return count(main)
-
-
-class _Range(NamedTuple):
-    """The standard opsets that graphs and functions may have. 0 is no bound."""
-
-    floor: int
-    ceiling: int
-
-    def nearest(self, opset: int) -> int:
-        return capped(max(opset, self.floor), self.ceiling)
-
-
-def capped(opset: int, ceiling: int) -> int:
-    """A ceiling of 0 is none."""
-    return min(opset, ceiling or opset)
-
-
 class _Editor:
-    def __init__(
-        self, main: Scope, patches: Mapping[Node, Patch], opsets: _Range, *, weights_are_not_inputs: bool
-    ) -> None:
-        self.patches, self.opsets = patches, opsets
-        self.unused = unused_after({node: patch.reads for node, patch in patches.items()})
+    def __init__(self, main: Scope, edit: Edit, *, weights_are_not_inputs: bool) -> None:
+        self.patches, self.opsets, self.unused = edit.patches, edit.opsets, edit.unused
         self.weights_are_not_inputs = weights_are_not_inputs
         """Raising the IR version past 3 would let callers override every weight that stayed an input."""
         self._variants: dict[FunctionKey, dict[bytes, onnx.FunctionProto]] = {}
@@ -208,7 +199,7 @@ def _remove(entries: MutableSequence[Any], names: set[str]) -> None:
         del entries[position]
 
 
-def _import_opsets(proto: onnx.ModelProto | onnx.FunctionProto, opsets: _Range, patches: Iterable[Patch]) -> None:
+def _import_opsets(proto: onnx.ModelProto | onnx.FunctionProto, opsets: OpsetRange, patches: Iterable[Patch]) -> None:
     """Move the standard opset, and add the domains that the patches bring."""
     domains = {domain: version for patch in patches for domain, version in patch.domains.items()}
     if opsets.floor and not any(map(is_standard, proto.opset_import)):

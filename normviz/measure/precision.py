@@ -55,3 +55,8 @@ def rounding_of(node: Node) -> str:
         is_decided_by_floats = node.op not in SIZE_READERS and any(fact.dtype in FLOATS for fact in data)
         return "float32" if is_decided_by_floats else "exact"
     return precision_of(node.result.dtype) if any(fact.dtype in FLOATS for fact in data) else "float32"
+
+
+def one_pass_error(offset: float) -> float:
+    """What a one-pass variance loses on a group whose mean is this many deviations: on an H100, 1e-2 at 100."""
+    return 1e-6 * offset * offset

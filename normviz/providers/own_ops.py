@@ -6,12 +6,13 @@ the kernel's.
 
 from onnx import TensorProto
 
-from normviz.families.norms.convs import NHWC_CONV
 from normviz.graph.facts import widened
 from normviz.graph.index import Node
 from normviz.graph.writer import Tensor, Writer
 from normviz.providers.catalogue import CUDA
 from normviz.providers.definitions import Operand, affine, standardized
+
+NHWC_CONV = "com.microsoft::NhwcConv"
 
 _GROUP_NORMS = ("com.microsoft::GroupNorm", "com.microsoft::SkipGroupNorm")
 

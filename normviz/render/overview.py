@@ -3,13 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from markupsafe import Markup
 
-from normviz.families.norms.census import Sort
 from normviz.render.markup import join, tag
 from normviz.render.numbers import counted, in_bytes, in_millions
 from normviz.render.words import short_name
+
+Sort = Literal["chain", "look-alike", "native", "vendor", "frozen", "weight"]
 
 _SORTS: dict[Sort, str] = {
     "chain": "as a chain",

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from normviz.families.norms.forms.hazards import one_pass_error
 from normviz.measure.comparing.evidence import Evidence, OnProvider, Probe
 from normviz.measure.comparing.probes import TELLING_MEAN
+from normviz.measure.precision import one_pass_error
 from normviz.providers.catalogue import CPU, label
 from normviz.render.numbers import counted, duration
 from normviz.render.statement import Figure, Statement, Tone, figure

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-from normviz.families.norms.meaning import Kind, Meaning
 from normviz.render.numbers import counted
 
 SIGNS = {"accepted": "✓", "rejected": "✕", "open": "○", "refused": "⊘"}
@@ -12,31 +11,6 @@ _MAX_SENTENCES = 3
 
 def short_name(kind: str) -> str:
     return kind.removesuffix("alization")
-
-
-def particulars(meaning: Meaning) -> str:
-    """What tells a norm from others of its kind, such as "32 groups"."""
-    attributes, parameters = meaning.attributes, meaning.parameters
-    match meaning.kind:
-        case Kind.CONV:
-            return _sized("weight {}", meaning, "weight")
-        case Kind.GROUP:
-            return counted(int(attributes["num_groups"]), "group")
-        case Kind.INSTANCE | Kind.LAYER | Kind.RMS:
-            return _sized("{} channels" if meaning.kind == Kind.INSTANCE else "{} features", meaning, "scale")
-        case Kind.LP:
-            return f"L{attributes['p']}, axis {attributes['axis']}"
-        case Kind.LRN:
-            return f"window of {attributes['size']}"
-        case Kind.CLIP:
-            return " to ".join(f"{float(bound.terms[0].coefficient):.4g}" for bound in parameters.values())
-        case Kind.RULE:
-            return ""
-
-
-def _sized(phrase: str, meaning: Meaning, role: str) -> str:
-    shape = meaning.parameters[role].shape
-    return phrase.format("×".join(map(str, shape))) if shape and not meaning.stretch else "dynamic size"
 
 
 def tally(counts: Mapping[str, int]) -> list[str]:

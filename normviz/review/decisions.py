@@ -9,16 +9,15 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from normviz.errors import NormvizError
-from normviz.families.norms.meaning import Kind
+from normviz.families.registry import default_families, family_with
 from normviz.files.formats import require_fetched
 from normviz.files.paths import PathLike, user_path
 from normviz.graph.inference import Shapes
+from normviz.render.words import short_name
 from normviz.targets import DEFAULT_TARGET
 
 FORMAT, VERSION = "normviz-decisions", 2
 _SETTINGS = ("target", "max_opset", "shapes")
-_SHORT_KINDS = {kind.removesuffix("alization"): kind.value for kind in Kind}
-"""The inspector's list and the commands say GroupNorm, and people copy that. No rule may have such a name."""
 _OTHER_KEYS = ("format", "version", "model", "rules", "decisions")
 
 
@@ -52,7 +51,7 @@ class Decisions:
     @property
     def rules(self) -> list[str]:
         """The names of the user's rules on whose matches there are decisions. A file never holds their code."""
-        return sorted({entry.kind for entry in self.entries} - set(Kind))
+        return sorted({entry.kind for entry in self.entries if not family_with(entry.kind)})
 
     def filling_in(
         self, target: str | None, max_opset: int | None, shapes: Shapes | None
@@ -151,7 +150,9 @@ def _entry(entry: Any, subject: str) -> Decision:
         raise NormvizError(f'{subject} has the status {entry.get("status")!r}; it must be "accepted" or "rejected".')
     if not isinstance(form := entry.get("form"), str | None):
         raise NormvizError(f'{subject} has the form {form!r}; it must be a name, such as "layer-norm".')
-    kind = _SHORT_KINDS.get(entry["kind"]) or entry["kind"]
+    # The inspector's list and the commands say GroupNorm, and people copy that. No rule may have such a name.
+    kinds = (each for family in default_families() for each in family.kinds)
+    kind = next((each for each in kinds if short_name(each) == entry["kind"]), entry["kind"])
     if entry["status"] == "rejected":
         return Decision(entry["id"], kind, "rejected")
     return Decision(entry["id"], kind, "accepted", form or None, str(entry.get("digest") or "") or None)

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from normviz.align import changes_between
+from normviz.families.registry import default_families
 from normviz.files.damage import blaming
 from normviz.files.paths import PathLike
 from normviz.files.save import require_writable, save_text
+from normviz.graph.loaded import LoadedModel
 from normviz.measure.comparing.files import compare_files
 from normviz.measure.comparing.interface import require_same_names
 from normviz.measure.options import Dims, Inputs, Options
@@ -21,7 +23,7 @@ from normviz.render.pictures import before_after
 from normviz.render.report import page
 from normviz.review.comparison import Comparison
 from normviz.review.plain_data import plain_data
-from normviz.rewrite.rewriter import Rewriter
+from normviz.rewrite.family import chains_of
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class DiffRegion:
 class Diff:
     """Get one from `normviz.diff`. It runs nothing until `measure` is called."""
 
-    def __init__(self, first: Rewriter, second: Rewriter) -> None:
+    def __init__(self, first: LoadedModel, second: LoadedModel) -> None:
         self.sides = first, second
         with blaming(first.model.proto), blaming(second.model.proto):
             found = changes_between((first.model, first.main), (second.model, second.main))
@@ -147,13 +149,16 @@ class Diff:
         return self.comparison
 
 
-def compare_two(first: Rewriter, second: Rewriter, job: Job, options: Options, diff: Diff | None = None) -> Comparison:
+def compare_two(
+    first: LoadedModel, second: LoadedModel, job: Job, options: Options, diff: Diff | None = None
+) -> Comparison:
     """Without a diff, the regions' errors are measured only if the outputs differ."""
     require_same_names(first.main, second.main, allows_more_outputs=diff is not None)
     job.progress("Finding what has changed")
     regions = (diff or Diff(first, second)).view.found.regions
     with runtime(job) as worker:
-        found = compare_files(worker, first, second, regions, replace(options, drift=diff is not None))
+        chains = chains_of(first, default_families())
+        found = compare_files(worker, (first, second), regions, chains, replace(options, drift=diff is not None))
     if (divergence := found.divergence) and divergence.origin is not None:
         found = replace(found, divergence=replace(divergence, summary=changes.summary(regions[divergence.origin])))
     return Comparison.of(found)

@@ -14,11 +14,11 @@ from typing import TypeVar
 from markupsafe import Markup
 
 from normviz.examples import FOLDER
+from normviz.families.rules.family import rules_among
 from normviz.files.paths import PathLike
 from normviz.files.save import save_text
 from normviz.measure.comparing.evidence import Evidence
 from normviz.render import report
-from normviz.render.lesson.pages import conditions
 from normviz.render.markup import join
 from normviz.render.numbers import counted
 from normviz.review import notices
@@ -109,7 +109,7 @@ def _load_arguments(snapshot: Snapshot) -> list[str]:
         "shapes": snapshot.rewriter.shapes,
     }
     arguments += [f"{name}={value!r}" for name, value in settings.items() if value]
-    if rules := list(snapshot.rewriter.rules):  # A function cannot be written out.
+    if rules := rules_among(snapshot.rewriter.families):  # A function cannot be written out.
         arguments.append(f"rules={rules!r}" if all(rule.is_text for rule in rules) else "rules=rules")
     return arguments
 
@@ -120,6 +120,7 @@ def _entry(match: Match, measured: report.Measured[Evidence] | None = None) -> r
 
 
 def _details(match: Match, with_picture: bool) -> Markup:
+    conditions = match.lesson(match.form).conditions()
     if not with_picture:
-        return conditions(match.finding, match.refusal)
-    return join([match.as_html(match.form), conditions(match.finding, None) if match.foldable else ""])
+        return conditions
+    return join([match.as_html(match.form), conditions if match.foldable else ""])

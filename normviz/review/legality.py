@@ -8,9 +8,11 @@ import onnx
 from normviz.graph.facts import type_name
 from normviz.graph.index import Node
 from normviz.graph.inference.einsum import is_misinferred
+from normviz.graph.passes import opset_after
+from normviz.graph.passes.raising import Raising
 from normviz.graph.sizes import sources
-from normviz.rewrite.finding import Code, Refusal
 from normviz.rewrite.form import Form
+from normviz.rewrite.refusal import Code, Refusal
 from normviz.rewrite.rewriter import Rewriter
 from normviz.targets.target import Target
 
@@ -26,30 +28,26 @@ class Legality:
             reason = f"The model has opset {present}, and the installed onnx knows what ops mean only up to {known}."
             return Refusal(Code.OPSET_CONVERSION, form.finding.anchor, f"{reason} Upgrade onnx.")
         return (
-            (self._refusal_of_rule(form) if form.finding.rule else self.target.objection_to(form))
+            self._refusal_of_vendor_ops(form)
+            or self.target.objection_to(form)
             or self._refusal_of_any_change
             or _refusal_of_cycle(form)
             or _refusal_of_domains(form)
             or self._refusal_of_ceiling(form)
             or (self._refusal_of_opset(form) if form.raised_opset else None)
-            or (self.rewriter.refusal_to_write(form) if form.finding.rule else None)
+            or self.rewriter.refusal_to_write(form)
             or self._refusal_of_nodes(form)
         )
 
-    def _refusal_of_rule(self, form: Form) -> Refusal | None:
+    def _refusal_of_vendor_ops(self, form: Form) -> Refusal | None:
         if not self.target.lowers or not form.domains:
             return None
-        reason = f"The target '{self.target.name}' writes standard ONNX alone, and the rule writes {form.summary}."
+        reason = f"The target '{self.target.name}' writes standard ONNX alone, and this form writes {form.summary}."
         return Refusal(Code.RUNTIME, form.finding.anchor, reason)
 
     def _refusal_of_nodes(self, form: Form) -> Refusal | None:
-        """What it writes must fit the schemas, and run wherever the chain does."""
+        """The nodes that a form writes must run wherever the old ones do."""
         anchor = form.finding.anchor
-        if fault := self.rewriter.fault_of(form):
-            what = (
-                f"What the rule '{form.finding.rule.name}' writes" if form.finding.rule else f"The form '{form.name}'"
-            )
-            return Refusal(Code.INVALID, anchor, f"{what} would not be valid here: {fault}.")
         new = self.rewriter.specimen(form).nodes
         lacking = next((node for node in new if not self.target.has_kernel(node)), None)
         if lacking and all(map(self.target.has_kernel, form.nodes)):
@@ -63,7 +61,7 @@ class Legality:
     def _refusal_of_shape_node(self, form: Form) -> Refusal | None:
         finding = form.finding
         for unknown in sources(finding.scope.fact(finding.x).shape or ()):
-            if tensor := self.rewriter.doubtful_sizes.get(unknown):
+            if tensor := self.rewriter.loaded.doubtful_sizes.get(unknown):
                 reason = (
                     f"The form '{form.name}' asks for the shape of '{finding.x}' at run time. "
                     f"ONNX Runtime would answer with what it infers or finds stored for '{tensor}', without proof. "
@@ -85,11 +83,12 @@ class Legality:
 
     def _refusal_of_ceiling(self, form: Form) -> Refusal | None:
         needed, limit = form.lowest_opset, self.max_opset
-        # Only a target that lowers gives a form a ceiling. Under the others, the model's own opset is always allowed.
-        highest = form.ceiling or (None if limit is None else max(limit, self.rewriter.main.opset))
-        if highest is None or needed <= highest:
+        highest = opset_after(form.passes, needed)
+        if limit and not self.target.lowers:  # Such a target always allows the model's own opset.
+            highest = max(limit, self.rewriter.main.opset)
+        if needed <= highest:
             return None
-        bound = f"max_opset is {limit}. Raise" if limit else f"the target keeps the model's {form.ceiling}. Set"
+        bound = f"max_opset is {limit}. Raise" if limit else f"the target keeps the model's {highest}. Set"
         reason = f"This fold needs opset {needed}, and {bound} max_opset to {needed}."
         return Refusal(Code.MAX_OPSET, form.finding.anchor, reason, "max_opset")
 
@@ -104,7 +103,7 @@ class Legality:
     def _obstacles_to(self, opset: int) -> dict[Node, Refusal]:
         if opset not in self._obstacles:
             obstacles = {}
-            for node, why in self.rewriter.conversion(opset).obstacles.items():
+            for node, why in Raising(opset).obstacles(self.rewriter.loaded).items():
                 reason = f"This fold needs opset {opset}, but {node} cannot be converted: {why}."
                 obstacles[node] = Refusal(Code.OPSET_CONVERSION, node, f"{reason} Export the model at that opset.")
             for node in self.rewriter.main.walk():

@@ -1,22 +1,23 @@
 """One chain as the user sees it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Container, Iterator
 from dataclasses import replace
 from typing import Any
 
 from markupsafe import Markup
 
 from normviz.errors import NormvizError
-from normviz.families.norms.forms.caveats import deviation, of_overrides
 from normviz.files.damage import blaming
-from normviz.render import forms, lesson, words
+from normviz.render import forms, words
+from normviz.render.lesson.lesson import Lesson
 from normviz.render.markup import join, styled, tag
 from normviz.render.pictures import before_after
 from normviz.render.pictures.region import Region
 from normviz.review.plan import Choices
 from normviz.review.snapshot import Snapshot, Status
-from normviz.rewrite.finding import Finding, Refusal
+from normviz.rewrite.finding import Finding
 from normviz.rewrite.form import Form
+from normviz.rewrite.refusal import Refusal
 from normviz.targets.support import Support, support_at, support_for, support_of_op
 
 _FIELDS = (
@@ -54,7 +55,7 @@ class Match:
         if (refusal := snapshot.refusal(choices)) and refusal.is_fault:
             parts.append(refusal.code)
         else:
-            parts.append(words.particulars(choices.meaning))
+            parts.append(choices.particulars)
         if (form := snapshot.form(choices)) and not form.is_proved:
             parts.append("unproved" if form.trust == "measured" else form.trust)
         if form and form.taken_in:
@@ -99,12 +100,12 @@ class Match:
     @property
     def reason(self) -> str | None:
         """Why it does not fold, or where an approximate fold differs."""
-        return refusal.reason if (refusal := self.refusal) else deviation(self.finding.meaning)
+        return refusal.reason if (refusal := self.refusal) else self.finding.deviation
 
     @property
     def code(self) -> str | None:
         """The stable name of the refusal."""
-        return refusal.code.value if (refusal := self.refusal) else None
+        return str(refusal.code) if (refusal := self.refusal) else None
 
     @property
     def fault(self) -> str | None:
@@ -157,24 +158,26 @@ class Match:
         snapshot, choices = self._now()
         return snapshot.form(choices) if form is None else snapshot.require_form(choices, name_of(form))
 
+    def lesson(self, form: Form | None) -> Lesson:
+        """The lesson that leads to this form, or without one to the refusal, if there is any."""
+        return (self._now()[1].family.lesson or Lesson)(self.finding, None if form else self.refusal, form)
+
     def region(self, form: Form | None) -> Region:
-        finding, rewriter = self.finding, self._plan.rewriter
-        shape, symbols = finding.scope.fact(finding.x).shape, lesson.symbols(finding)
-        if form is None:
-            fault = refusal.node if (refusal := self.refusal) and refusal.is_fault else None
-            return Region(self.id, finding.nodes, None, fault, shape, symbols)
-        return Region(self.id, form.nodes, rewriter.written(form).nodes, None, shape, symbols)
+        finding, after = self.finding, self._plan.rewriter.written(form).nodes if form else None
+        shape, symbols = finding.scope.fact(finding.x).shape, self.lesson(None).symbols(after or ())
+        fault = refusal.node if not form and (refusal := self.refusal) and refusal.is_fault else None
+        return Region(self.id, (form or finding).nodes, after, fault, shape, symbols)
 
     def caveats_of(self, form: Form | None) -> list[str]:
         if form is None:
             return []
-        return [*form.caveats, *of_overrides(self._plan.rewriter.shapes or {}, self._plan.rewriter.main.inputs)]
+        return [*form.caveats, *_of_overrides(self._plan.rewriter.shapes or {}, self._plan.rewriter.main.inputs)]
 
     def support_of(self, form: Form | None) -> tuple[Support, ...]:
         if form is None:
             return support_of_op(self.kind)
         rewriter = self._plan.rewriter
-        at_opset = support_at(form.opset, rewriter.main.opset, rewriter.ops) if form.raised_opset else ()
+        at_opset = support_at(form.opset, rewriter.main.opset, rewriter.loaded.ops) if form.raised_opset else ()
         return *support_for(form, rewriter.specimen(form)), *at_opset
 
     def as_html(self, form: Form | None) -> Markup:
@@ -205,3 +208,11 @@ def name_of(form: str | Form) -> str:
     if not isinstance(form, str | Form):
         raise NormvizError(f"Expected a form or its name, not {type(form).__name__}. See match.forms.")
     return form if isinstance(form, str) else form.name
+
+
+def _of_overrides(overridden: Collection[str], inputs: Container[str]) -> Iterator[str]:
+    """The caveats of a fold that rests on shapes=. `overridden` are the tensors which that names."""
+    if any(name in inputs for name in overridden):
+        yield "It is proved for the sizes in shapes=, which the saved model's inputs then declare."
+    if inner := " and ".join(f"'{name}'" for name in overridden if name not in inputs):
+        yield f"It rests on your word for the shape of {inner}. Nothing checks that when the model runs."

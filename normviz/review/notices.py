@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from normviz.families.norms.meaning import Kind
 from normviz.files.schemas import schema_at
 from normviz.graph.index import Node
 from normviz.measure.comparing.evidence import Evidence
@@ -45,7 +44,7 @@ def of_new_settings(earlier: Snapshot, later: Snapshot) -> list[str]:
 
 
 def of_result(snapshot: Snapshot) -> list[str]:
-    return [*_of_vendor_ops(snapshot), *_of_lone_convs(snapshot)]
+    return [*_of_vendor_ops(snapshot), *_of_families(snapshot)]
 
 
 def of_outlook(snapshot: Snapshot) -> list[str]:
@@ -54,7 +53,7 @@ def of_outlook(snapshot: Snapshot) -> list[str]:
     needed = [form.finding for form in open_forms if snapshot.rewriter.cannot_stay(form.finding)]
     choices = snapshot.plan.by_finding
     later = snapshot.changed({finding: choices[finding].decision("accepted") for finding in needed})
-    pending = f"To reach opset {snapshot.rewriter.ceiling}, {counted(len(needed), 'open fold')} must be accepted."
+    pending = f"To reach opset {snapshot.plan.lowered_to}, {counted(len(needed), 'open fold')} must be accepted."
     return [*of_obstacles(later), *([pending] if needed else []), *_of_vendor_ops(later)]
 
 
@@ -65,7 +64,7 @@ def of_obstacles(snapshot: Snapshot) -> list[str]:
         alike.setdefault((node.op, f"{why}.{_way_out(snapshot, node)}"), []).append(node)
     sentences = [
         f"{first}{f' and {len(others):,} more like it' if others else ''} cannot be lowered to opset "
-        f"{snapshot.rewriter.ceiling}: {why}"
+        f"{snapshot.plan.lowered_to}: {why}"
         for (_, why), (first, *others) in alike.items()
     ]
     rest = sum(map(len, list(alike.values())[_MAX_NAMED:]))
@@ -87,7 +86,7 @@ def runtime_needs(snapshot: Snapshot) -> list[Support]:
     raised = raised_opset(forms)
     needs = [need for form in specimens for need in support_for(form, rewriter.specimen(form, raised))]
     if (opset := rewriter.opset_with(forms)) > rewriter.main.opset:
-        needs += support_at(opset, rewriter.main.opset, rewriter.ops)
+        needs += support_at(opset, rewriter.main.opset, rewriter.loaded.ops)
     is_bound = any(form.provider for form in forms)  # to ONNX Runtime, by ops that no other has
     return [need for need in dict.fromkeys(needs) if need.runtime == "ONNX Runtime" or not is_bound]
 
@@ -106,10 +105,10 @@ def _of_vendor_ops(snapshot: Snapshot) -> Iterator[str]:
         yield f"The model has {nodes} that only CUDA runs: {listed}. The target 'portable' makes standard ops of those."
 
 
-def _of_lone_convs(snapshot: Snapshot) -> Iterator[str]:
-    fused = {form.finding for form in snapshot.accepted.values() if form.provider}
-    if lone := sum(bool(finding.beside) and fused.isdisjoint(finding.beside) for finding in fused):
-        yield f"{counted(lone, 'Conv')} went channels last beside no fused GroupNorm, which only costs time."
+def _of_families(snapshot: Snapshot) -> Iterator[str]:
+    rewriter, accepted = snapshot.rewriter, snapshot.accepted.values()
+    for family in rewriter.families:
+        yield from family.remarks([form for form in accepted if rewriter.family_of[form.finding] is family])
 
 
 def _is_foreign(node: Node) -> bool:
@@ -121,7 +120,7 @@ def _way_out(snapshot: Snapshot, node: Node) -> str:
     if node.scope.main is not snapshot.rewriter.main:
         return " It lies in a function that nothing calls: remove that."
     if (choices := snapshot.plan.containing(node)) is None:
-        is_norm = node.op in (Kind.GROUP, Kind.LAYER, Kind.RMS)
+        is_norm = node.op in ("GroupNormalization", "LayerNormalization", "RMSNormalization")
         return " To spell it out, normviz needs the type and shape of its input: give shapes=." if is_norm else ""
     if refusal := snapshot.refusal(choices):
         return f" Its match does not fold. {refusal.reason}"

@@ -53,7 +53,7 @@ def overview_of(plan: Plan) -> Overview:
         sum(map(byte_size, stored)),
         [
             Norm(kind, sort, [node.name for node in own], ids.get(finding) if finding else None)
-            for kind, sort, own, finding in census(main, rewriter.findings)
+            for kind, sort, own, finding in census(rewriter.loaded)
         ],
     )
 

@@ -3,8 +3,9 @@
 A later node can still rule a form out, so nothing is decided or measured on a preview.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
 import onnx
@@ -13,8 +14,10 @@ from normviz.errors import NormvizError
 from normviz.files.source import Model
 from normviz.graph.index import expanded_sizes, mentioned
 from normviz.graph.inference import Shapes
+from normviz.graph.loaded import LoadedModel
 from normviz.review.plan import Plan
-from normviz.rewrite.rewriter import Rewriter
+from normviz.rewrite.family import Family, findings_of
+from normviz.rewrite.finding import Finding
 from normviz.targets.target import Target
 
 QUICK = 1500
@@ -29,24 +32,34 @@ def is_quick(model: Model) -> bool:
     return _nodes_within(model, QUICK) == len(model.proto.graph.node)
 
 
-def previews(model: Model, target: Target, max_opset: int | None, shapes: Shapes | None) -> Iterator[Plan]:
-    """Of ever longer beginnings, which together take a fraction of the time of the whole.
+def previews(
+    model: Model, families: Sequence[Family], target: Target, max_opset: int | None, shapes: Shapes | None
+) -> Iterator[Plan]:
+    """The plans of ever longer beginnings of the model, which together take a fraction of the time of the whole.
 
     There is always one. It is empty if the first nodes are no valid model by themselves, as when they are out of order.
+    Only the default families are looked for, since others may have to read weights.
     """
     budget, total = _FIRST, len(model.proto.graph.node)
     while 3 * (count := _nodes_within(model, budget)) < total or budget == _FIRST:
+        early = [_up_to(family, count - _NEAR_THE_CUT) for family in families if family.is_default]
         try:
-            rewriter = Rewriter(_beginning(model, count), shapes)
-            last = count - _NEAR_THE_CUT
-            rewriter.findings = [f for f in rewriter.findings if f.scope is not rewriter.main or f.end.index < last]
-            plan = Plan(rewriter, target, max_opset)
+            plan = Plan(LoadedModel(_beginning(model, count), shapes), early, target, max_opset)
         except NormvizError:
             if budget == _FIRST:
-                yield Plan(Rewriter(_beginning(model, 0)), target, max_opset)
+                yield Plan(LoadedModel(_beginning(model, 0)), (), target, max_opset)
             return
         yield plan
         budget *= _GROWTH
+
+
+def _up_to(family: Family, last: int) -> Family:
+    """The family without its findings in the main graph that end at this node or later."""
+
+    def find(loaded: LoadedModel) -> list[Finding]:
+        return [each for each in findings_of(loaded, family) if each.scope is not loaded.main or each.end.index < last]
+
+    return replace(family, find=find)
 
 
 def _nodes_within(model: Model, budget: int) -> int:

@@ -5,9 +5,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import cast
 
-from normviz.families.norms.meaning import Kind
 from normviz.files.paths import PathLike
-from normviz.graph.facts import FLOATS
 from normviz.graph.index import Scope
 from normviz.graph.liveness import Tensor as Place
 from normviz.measure.checking.check import Checker
@@ -100,7 +98,9 @@ class Results:
 
         def needs_real(form: Form) -> bool:
             stored = self.forms.find(form_key(snapshot, form), conditions)
-            return bool(stored and stored.is_real) or (to_recommend and _depends_on_inputs(form))
+            return bool(stored and stored.is_real) or (
+                to_recommend and (form.needs_real_activations or form.may_mend_overflow)
+            )
 
         real_forms = [form for form in forms if real or is_chosen or needs_real(form)]
         with runtime(job) as worker:
@@ -172,7 +172,7 @@ def form_key(snapshot: Snapshot, form: Form | None) -> Hashable:
 
 
 def model_key(snapshot: Snapshot) -> ModelKey:
-    return snapshot.rewriter.main, snapshot.target.name, snapshot.rewriter.ceiling, tuple(snapshot.accepted.values())
+    return snapshot.rewriter.main, snapshot.target.name, snapshot.plan.lowered_to, tuple(snapshot.accepted.values())
 
 
 def check_key(snapshot: Snapshot, expected: Inputs | None, python: PathLike | None, options: Options) -> Hashable:
@@ -197,7 +197,7 @@ def _offers(snapshot: Snapshot) -> Offers:
     return {
         key: Offer(each.finding, [form for form in each.forms if form.is_proved and not snapshot.overlap(form)])
         for key, each in snapshot.plan.by_id.items()
-        if not each.finding.rule
+        if each.finding.is_proved
     }
 
 
@@ -211,11 +211,6 @@ def _original(snapshot: Snapshot) -> Subject:
 
 def _subject(snapshot: Snapshot) -> str:
     return f"{snapshot.source.name} with {counted(len(snapshot.accepted), 'fold')}"
-
-
-def _depends_on_inputs(form: Form) -> bool:
-    """A 16-bit chain may overflow on what reaches it, the best reason to fold it."""
-    return form.needs_real_activations or (FLOATS.get(form.finding.dtype) == 16 and form.finding.kind != Kind.CONV)
 
 
 def _stands_against(stored: Evidence, new: Evidence) -> bool:

@@ -13,7 +13,6 @@ import onnx
 from rpds import HashTrieMap
 
 from normviz.errors import NormvizError
-from normviz.families.norms.meaning import Kind
 from normviz.files.paths import PathLike
 from normviz.files.save import files_for, save, save_text
 from normviz.files.source import Model
@@ -23,8 +22,9 @@ from normviz.review import notices
 from normviz.review.decisions import Decision, Decisions
 from normviz.review.plan import Choices, Plan
 from normviz.review.recommendation import Recommendation
-from normviz.rewrite.finding import Code, Finding, Refusal
+from normviz.rewrite.finding import Finding
 from normviz.rewrite.form import Form
+from normviz.rewrite.refusal import Code, Refusal
 from normviz.rewrite.rewriter import Rewriter
 from normviz.targets.target import Target
 
@@ -167,7 +167,7 @@ class Snapshot:
 
     def _why_unmatched(self, decision: Decision) -> str:
         kind = decision.kind
-        if kind not in {*Kind, *(rule.name for rule in self.rewriter.rules)}:
+        if not any(kind in family.kinds for family in self.rewriter.families):
             return f"Some decisions are on the rule '{kind}', which was not given (rules=, or --rules)."
         if targets := " or ".join(map(repr, self.plan.other_targets_for(decision))):
             return f"Some decisions are on {kind} nodes, which are matches only under the target {targets}."

@@ -1,1 +1,1 @@
-"""The ways to write a finding, one file each, and the rewriter that puts any choice of them into a model."""
+"""What all families of folds are built on: findings, refusals, forms, and the rewriter that puts forms into a model."""

@@ -1,116 +1,94 @@
-"""What recognition hands on: a `Finding`, which holds a proof or a refusal."""
+"""What a family finds in a model: nodes that can be replaced, or nodes that only look so."""
 
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from enum import StrEnum
-from typing import Literal, Self
+from typing import Any, ClassVar, Self
 
-from normviz.families.norms.meaning import Kind, Meaning
-from normviz.families.rules.binding import Binding
-from normviz.families.rules.rule import Rule
+from normviz.files.weights import Array
 from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import removed_with
-from normviz.graph.sizes import Shape, Unknown
-
-Setting = Literal["shapes", "max_opset"]
+from normviz.rewrite.refusal import Refusal
 
 
-class Code(StrEnum):
-    """Why a chain does not fold. The values are stable; docs/folds.md explains each."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Finding(ABC):
+    """Nodes of one graph that compute the result of `end` from `inputs`, or a look-alike with its refusal.
 
-    UNKNOWN_SHAPE = "unknown-shape"
-    NOT_CONSTANT = "not-constant"
-    BATCH_POOLED = "batch-pooled"
-    LAYOUT = "layout"
-    BROADCAST = "broadcast"
-    AXES_DIFFER = "axes-differ"
-    STATISTIC = "statistic"
-    NUMERATOR = "numerator"
-    EPSILON = "epsilon"
-    FLOOR = "floor"
-    PRECISION = "precision"
-    QUANTIZED = "quantized"
-    FOREIGN_OP = "foreign-op"
-    SHARED_TENSOR = "shared-tensor"
-    WINDOW = "window"
-    BOUNDS = "bounds"
-    RUNTIME = "runtime"
-    LARGE_MEAN = "large-mean"
-    SLOWER = "slower"
-    MAX_OPSET = "max-opset"
-    OPSET_CONVERSION = "opset-conversion"
-    OVERLAP = "overlap"
-    CONSTANT_INPUT = "constant-input"
-    INVALID = "invalid"
-    AT_ITS_BEST = "at-its-best"
-    NEAR_MISS = "near-miss"
-
-
-class Refusal(Exception):  # noqa: N818 (an answer, not an error)
-    """A stable code, a sentence in the model's own names, and the node at fault."""
-
-    def __init__(self, code: Code, node: Node, reason: str, setting: Setting | None = None) -> None:
-        super().__init__(reason)
-        self.code, self.node, self.reason = code, node, reason
-        self.setting = setting
-        """The setting that the reason asks for."""
-
-    @property
-    def is_fault(self) -> bool:
-        """False for a norm that is just as the target wants it."""
-        return self.code != Code.AT_ITS_BEST
-
-
-@dataclass(frozen=True, eq=False)
-class Finding:
-    """A proof that the nodes from the tensor `x` to `end` compute `meaning`.
-
-    With a refusal nothing is proved, and the meaning holds only the kind that the nodes look like.
+    A family subclasses it, gives `kind`, and adds as fields whatever its forms need to know.
     """
 
     anchor: Node
-    """The node at the heart of the chain, where recognition began."""
-    x: str
+    """The node after which the match is named, and by which it is placed in the list."""
+    inputs: tuple[str, ...]
+    """The tensors that a form reads from the model. The first is the data, which is also called `x`."""
     end: Node
+    """The last node. A form must write its result."""
     nodes: tuple[Node, ...]
-    """In order. With a proof, they are those that nothing needs once `end` is computed in another way."""
-    meaning: Meaning
-    per_channel: Meaning | None = None
-    """The same function as an InstanceNormalization, if each group is one channel of one sample."""
+    """The nodes in graph order. Unless it is refused, they are those that go once `end` is computed in another way."""
     refusal: Refusal | None = None
-    template: "Finding | None" = None
-    """The proof that it was filled in from, which differs from it in names and weights alone."""
-    is_numbered_last: bool = False
-    """Decisions files hold ids such as "block#2" that were given without counting findings of this sort."""
-    is_op: bool = False
-    """Whether it is one node that was taken at its word: a norm op or a Conv. Not every target considers those."""
-    beside: tuple["Finding", ...] = ()
-    """For a Conv, the GroupNorms whose layout bears on its own."""
-    rule: Rule | None = None
-    """The user's rule that found it. Then nothing is proved, and it may share nodes with other findings."""
-    binding: Binding | None = None
-    large_mean: str = ""
-    """A sentence on how a mean that is large beside the spread can reach the norm. It is empty if none can."""
-    empty_sizes: frozenset[Unknown] = frozenset()
-    """The factors of the sizes of `x` that may be 0 in a run of the original model that succeeds."""
+    """Why the nodes do not fold, if they are a look-alike."""
+
+    is_proved: ClassVar[bool] = True
+    """Whether the family has proved what the nodes compute. If not, only a measurement can speak for a form."""
+    is_op: ClassVar[bool] = False
+    """Whether the model has one op for all of it already. Only a target that rewrites such ops makes it a match."""
 
     @classmethod
-    def proved(cls, anchor: Node, x: str, end: Node, meaning: Meaning, per_channel: Meaning | None = None) -> Self:
-        nodes = removed_with(_last_nodes(end, meaning), [x, *meaning.tensors])
-        return cls(anchor, x, end, nodes, meaning, per_channel)
+    def found(cls, end: Node, inputs: Iterable[str], *, anchor: Node | None = None, **fields: Any) -> Self:
+        """The finding of all the nodes between these inputs and `end`. `fields` are those of the subclass."""
+        inputs = tuple(inputs)
+        return cls(anchor=anchor or end, inputs=inputs, end=end, nodes=removed_with([end], inputs), **fields)
 
     @classmethod
-    def of_op(cls, node: Node, meaning: Meaning, beside: tuple["Finding", ...] = ()) -> Self:
-        return cls(node, node.input(0), node, (node,), meaning, is_op=True, beside=beside)
-
-    @classmethod
-    def refused(cls, kind: Kind, anchor: Node, x: str, nodes: Iterable[Node], refusal: Refusal) -> Self:
+    def refused(cls, anchor: Node, x: str, nodes: Iterable[Node], refusal: Refusal, **fields: Any) -> Self:
+        """A look-alike: nodes that read the tensor `x`, and that do not fold for this reason."""
         ordered = tuple(sorted(set(nodes), key=lambda node: node.order))
-        return cls(anchor, x, ordered[-1], ordered, Meaning(kind), refusal=refusal.with_traceback(None))
+        refusal = refusal.with_traceback(None)
+        return cls(anchor=anchor, inputs=(x,), end=ordered[-1], nodes=ordered, refusal=refusal, **fields)
 
     @property
-    def kind(self) -> Kind:
-        return self.meaning.kind
+    @abstractmethod
+    def kind(self) -> str:
+        """What the nodes compute, or look like. It is the name of the ONNX op that does so, if there is one."""
+
+    @property
+    def kinds(self) -> Collection[str]:
+        """Every kind under which a target may list the finding."""
+        return (self.kind,)
+
+    @property
+    def particulars(self) -> str:
+        """A few words that tell the finding from others of its kind, such as "32 groups"."""
+        return ""
+
+    @property
+    def deviation(self) -> str | None:
+        """A sentence on where the forms differ from the nodes, if the fold is only approximate."""
+        return None
+
+    def reference(self, feeds: Mapping[str, Array]) -> Array | None:
+        """The result of `end` in float64 NumPy, from `feeds`, which holds each of `inputs` by name.
+
+        The nodes and every form are measured against it. If it is None, the nodes are run in float64 in its place.
+        """
+        return None
+
+    @property
+    def last_nodes(self) -> list[Node]:
+        """The nodes whose results a form must write: `end`, and those of any further outputs."""
+        return [self.end]
+
+    @property
+    def norm_nodes(self) -> tuple[Node, ...]:
+        """The nodes whose time counts as that of normalization in a profile."""
+        return ()
+
+    # The rest follows from the above.
+
+    @property
+    def x(self) -> str:
+        return self.inputs[0]
 
     @property
     def scope(self) -> Scope:
@@ -118,56 +96,24 @@ class Finding:
 
     @property
     def dtype(self) -> int:
+        """The type of the result."""
         return self.end.result.dtype
 
     @property
-    def formula_type(self) -> int:
-        """In which the formula takes its operands. Only an op that mixes types makes it another than the result's."""
-        casts = [step.argument[0] for step in self.meaning.before if step.op == "Cast"]
-        return casts[-1] if casts else self.scope.fact(self.x).dtype or self.dtype
-
-    @property
-    def formula_rank(self) -> int | None:
-        """Of the tensor that the formula takes. Only for an op may it be unknown."""
-        ranks = [len(step.argument) for step in self.meaning.before if step.op != "Cast"]
-        return ranks[-1] if ranks else self.scope.fact(self.x).rank
-
-    @property
-    def formula_shape(self) -> Shape | None:
-        """The shape of the tensor that the formula takes, if that is known."""
-        shape = self.scope.fact(self.x).shape
-        for step in self.meaning.before:
-            if step.op == "Reshape":  # Only a chain that ends in another shape has one, and it leads to that.
-                shape = self.end.result.shape
-            elif step.op == "Transpose" and shape and len(shape) == len(step.argument):
-                shape = tuple(shape[axis] for axis in step.argument)
-        return shape
-
-    @property
-    def last_nodes(self) -> list[Node]:
-        """Those whose results must be computed in another way: the end, and any statistics that are read."""
-        return _last_nodes(self.end, self.meaning)
-
-    @property
-    def inputs(self) -> list[str]:
-        if self.rule and self.binding:
-            return [self.binding.tensors[name] for name in self.rule.pattern.inputs]
-        return [self.x, *(addend.name for addend in self.meaning.addends), *self.meaning.tensors]
-
-    @property
     def is_chain(self) -> bool:
-        """Or a look-alike: neither one op nor what a rule found."""
-        return not self.is_op and self.rule is None
+        """Whether the finding is a chain of nodes that a family has worked through, whether it folds or not."""
+        return self.is_proved and not self.is_op
 
     @property
     def is_native(self) -> bool:
-        """Whether the model already has the op of its kind here."""
+        """Whether the anchor is the very op that the kind names."""
         return self.anchor.op == self.kind
 
     @property
     def is_vendor_op(self) -> bool:
         return self.is_op and not self.is_native
 
-
-def _last_nodes(end: Node, meaning: Meaning) -> list[Node]:
-    return [end, *(end.scope.producers[statistic.name] for statistic in meaning.statistics)]
+    def live_among(self, nodes: Iterable[Node]) -> list[Node]:
+        """The nodes without the dead readers, which go with any finding that they read, and so belong to none."""
+        dead = self.scope.dead
+        return [node for node in nodes if node not in dead or self.end in dead]

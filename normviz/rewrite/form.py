@@ -4,19 +4,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-from normviz.families.norms.forms.caveats import ONE_PASS, caveats_of, deviation, of_transposes
-from normviz.families.norms.forms.hazards import of_empty_input, of_large_mean, of_padding, reshape_fails_on_empty
-from normviz.families.norms.meaning import Meaning
-from normviz.families.norms.reference import reference, statistics, with_addends
 from normviz.files.weights import Array
-from normviz.graph.edit import capped
+from normviz.graph.facts import FLOATS
 from normviz.graph.index import Node
 from normviz.graph.liveness import needed_for, removed_with
+from normviz.graph.loaded import LoadedModel
 from normviz.graph.opset import OLDEST
+from normviz.graph.passes import Pass, opset_after
+from normviz.graph.patch import Namer, Patch
 from normviz.rewrite.builder import Builder
-from normviz.rewrite.finding import Finding, Refusal
+from normviz.rewrite.finding import Finding
+from normviz.rewrite.refusal import Refusal
 
 Trust = Literal["proved", "approximate", "measured"]
 
@@ -25,19 +25,20 @@ Trust = Literal["proved", "approximate", "measured"]
 class Form(ABC):
     """One way to write a match. Get them from `Match.forms`.
 
-    A subclass gives `name`, `op`, `fits` and `write`. The defaults of the rest suit a form that replaces just the
-    chain, with standard ops that every opset has.
+    A subclass gives `name`, `op` and `write`. The defaults of the rest suit a form that replaces just the nodes of its
+    finding, with standard ops that every opset has.
     """
 
     finding: Finding
-    ceiling: int = 0
-    """The opset to which the model is lowered if it is higher, and past which it is not raised. 0 for none."""
+    passes: tuple[Pass, ...] = ()
+    """The passes that the target runs over the whole model afterwards, such as lowering its opset."""
 
     name: ClassVar[str]
-    writes_statistics: ClassVar[bool] = False
-    """Whether it can give the mean and the inverse deviation too. If not, it fits no finding that needs them."""
+    """The name by which users choose the form, and which a decisions file holds."""
+    finding_type: ClassVar[type] = Finding
+    """The class of the findings that the form can write. It is never offered for another."""
     provider: ClassVar[str] = ""
-    """The provider for whose own kernels it is written, if any. A run elsewhere does not show what those do."""
+    """The provider for whose own kernels the form is written, if any. A run elsewhere does not show what those do."""
 
     @property
     @abstractmethod
@@ -45,12 +46,17 @@ class Form(ABC):
         """The op that does the work, by which a target judges the form. Outside the standard domain: domain::op."""
 
     @abstractmethod
+    def write(self, builder: Any) -> None:
+        """Add the new nodes to a `Builder`, and give it each of `outputs`. A form may raise a `Refusal` instead."""
+
+    @classmethod
+    def applies_to(cls, finding: Finding) -> bool:
+        """Whether a form of this class can be made for the finding at all."""
+        return isinstance(finding, cls.finding_type)
+
     def fits(self) -> bool:
         """Whether this is a way to write the finding. Nothing else is asked of a form that does not fit."""
-
-    @abstractmethod
-    def write(self, builder: Builder) -> None:
-        """Add the new nodes, and give the builder each of `outputs`."""
+        return True
 
     def is_written(self) -> bool:
         """Whether the model has the finding in this form already."""
@@ -58,98 +64,106 @@ class Form(ABC):
 
     @property
     def lowest_opset(self) -> int:
+        """The first opset that has the form's ops. An older model is raised to it."""
         return OLDEST
 
     @property
-    def written_for(self) -> int:
-        """The one opset that `write` knows, from which its nodes are converted. 0 if it follows the builder's."""
-        return 0
-
-    @property
     def domains(self) -> Mapping[str, int]:
-        """The version of each domain that it uses beside the standard one."""
+        """The version of each domain that the form uses beside the standard one."""
         return {}
-
-    @property
-    def meaning(self) -> Meaning:
-        """The one of the finding's equal meanings that it writes."""
-        return self.finding.meaning
 
     @property
     def neighbours(self) -> tuple[Node, ...]:
-        """Nodes of the chain's graph that it replaces too."""
+        """The nodes beside the finding that the form replaces too."""
         return ()
 
     @property
-    def may_overlap(self) -> bool:
-        """Whether the form of another finding may remove one of its nodes too."""
-        return bool(self.neighbours)
-
-    @property
     def taken_in(self) -> Mapping[str, str]:
-        """What those are called, each with a sentence on why it may go."""
+        """A name for what the neighbours compute, such as "SiLU", with a sentence on why they may go."""
         return {}
 
-    def reference(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        """Each of `outputs` in float64 NumPy. A form with neighbours adds what they compute."""
-        meaning = self.meaning
-        x = with_addends(meaning, feeds[self.finding.x], feeds)
-        return {self.finding.end.output: reference(meaning, x, feeds), **statistics(meaning, x), meaning.total: x}
+    def reference(self, feeds: Mapping[str, Array]) -> dict[str, Array] | None:
+        """Each of `outputs` in float64 NumPy, by name. If it is None, the old nodes are run in float64 in its place."""
+        y = None if self.neighbours else self.finding.reference(feeds)
+        return None if y is None else {self.finding.end.output: y}
 
     @property
     def is_one_pass(self) -> bool:
-        """Whether its kernel takes the variance as mean(x²) − μ², which cancels far from zero."""
+        """Whether the form's kernel takes a variance as mean(x²) − μ², which cancels far from zero."""
         return False
 
     def largest_offset(self, feeds: Mapping[str, Array]) -> float:
-        """For such a form, the most deviations by which the mean of any group lies from zero."""
+        """For a one-pass form, the most deviations by which the mean of any group of the data lies from zero."""
         raise NotImplementedError
 
     @property
     def hazard(self) -> Refusal | None:
-        """Why it may go wrong on an input that the chain takes. Such a form is taken only by name."""
-        if reshape_fails_on_empty(self.finding):
-            return of_empty_input(self.finding)
-        return of_large_mean(self.finding) if self.is_one_pass else None
+        """Why the form may go wrong on an input that the old nodes take. Such a form is taken only by name."""
+        return None
 
     @property
-    def pads(self) -> bool:
-        """Whether it pads an empty input, on which its ops would fail. It says so to `Builder.enter`."""
-        return False
+    def may_mend_overflow(self) -> bool:
+        """Whether the old nodes may overflow on real activations where the form does not."""
+        return FLOATS.get(self.finding.dtype) == 16
 
     @property
     def data_inputs(self) -> list[str]:
-        """Those of `inputs` that are normalized: the data, and what is added to it first."""
-        return [self.inputs[0], *(addend.name for addend in self.meaning.addends)]
+        """Those of `inputs` that a measurement scales together: the data, and whatever is added to it first."""
+        return self.inputs[:1]
+
+    @property
+    def result(self) -> str:
+        """The one of `outputs` that stands for the form where the drift through a model is shown."""
+        return self.outputs[-1]
+
+    @property
+    def kind(self) -> str:
+        """The kind under which a match is listed if this form is its first choice."""
+        return self.finding.kind
+
+    @property
+    def particulars(self) -> str:
+        """The few words with which a match is listed if this form is its first choice."""
+        return self.finding.particulars
+
+    @property
+    def title(self) -> str:
+        """What a message calls the form at the start of a sentence."""
+        return f"The form '{self.name}'"
 
     @property
     def summary(self) -> str:
-        """What it writes, in a few words."""
+        """What the form writes, in a few words."""
         return self.op
 
     @property
-    def trust(self) -> Trust:
-        """Only a proved form is accepted without being named."""
-        return "proved" if deviation(self.meaning) is None else "approximate"
-
-    @property
     def caveats(self) -> list[str]:
-        """What to know before accepting it, as sentences."""
-        sentences = list(caveats_of(self.finding, self.meaning, self.neighbours))
-        if not self.provider:  # Those kernels have a layout of their own.
-            sentences += of_transposes(self.meaning)
-        if self.pads:
-            sentences.append(of_padding(self.finding))
-        if self.hazard:
-            sentences.append(self.hazard.reason)
-        elif self.is_one_pass:
-            sentences.append(ONE_PASS)
+        """What to know before accepting the form, as sentences."""
+        sentences = [self.hazard.reason] if self.hazard else []
         if self.raised_opset:
             present = self.finding.scope.opset
             sentences.append(f"With this fold the model is converted from opset {present} to {self.raised_opset}.")
         return sentences
 
+    @property
+    def likeness(self) -> Hashable:
+        """A value that forms share if they write the same nodes on the same types and shapes. One check serves all."""
+        return type(self), self.finding
+
+    def patch(self, loaded: LoadedModel, opset: int, name: Namer) -> Patch:
+        """The new nodes for a model of this opset. `name` gives names that the model does not use."""
+        builder = Builder(loaded, self.finding, opset, name)
+        self.write(builder)
+        return builder.finish(self.domains)
+
     # The rest follows from the above.
+
+    @property
+    def trust(self) -> Trust:
+        """How far the form can be relied on. Only a proved form is accepted without being named."""
+        if not self.finding.is_proved:
+            return "measured"
+        return "approximate" if self.finding.deviation else "proved"
 
     @property
     def is_proved(self) -> bool:
@@ -168,13 +182,13 @@ class Form(ABC):
     @property
     def opset(self) -> int:
         """The opset that the model has with this form."""
-        return capped(self.raised_opset or self.finding.scope.opset, self.ceiling)
+        return opset_after(self.passes, self.raised_opset or self.finding.scope.opset)
 
     @property
     def raised_opset(self) -> int:
         """The opset to which it raises the model; 0 if the model's will do."""
-        scope = self.finding.scope
-        return capped(max(self.lowest_opset, scope.main.opset), self.ceiling) if self.lowest_opset > scope.opset else 0
+        scope, needed = self.finding.scope, self.lowest_opset
+        return opset_after(self.passes, max(needed, scope.main.opset)) if needed > scope.opset else 0
 
     @property
     def changes_layout(self) -> bool:
@@ -213,15 +227,9 @@ class Form(ABC):
         return names or [self.replaced[-1].output]
 
     @property
-    def likeness(self) -> Hashable:
-        """Forms that have the same write the same nodes on the same types and shapes, so one check serves all."""
-        finding = self.finding
-        return (
-            type(self),
-            finding if self.neighbours else finding.template or finding,
-            self.pads,
-            not finding.large_mean,
-        )
+    def live_nodes(self) -> list[Node]:
+        """Those of `nodes` that no other accepted form may remove too."""
+        return self.finding.live_among(self.nodes)
 
     def source_among_replaced(self, names: Collection[str]) -> Node | None:
         """A node that it replaces, and from which one of these tensors is computed. It could not read that tensor."""

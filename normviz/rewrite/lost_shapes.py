@@ -6,7 +6,7 @@ from normviz.graph import facts
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference.shapes import has_rank_that_varies
 from normviz.graph.sizes import Size, Symbolic, Unknown, sources
-from normviz.rewrite.finding import Code, Refusal
+from normviz.rewrite.refusal import Code, Refusal
 
 _FOLLOW_SIZES = {"Reshape", "Expand", "Add", "Sub", "Mul", "Div", "Where"}
 """These lose a size only if they meet one that was lost before, or two that may differ."""

@@ -6,14 +6,19 @@ LayerNormalization is fast and accurate. benchmarks/forms.py measures these form
 
 from onnx import TensorProto
 
+from normviz.families.norms.forms.clip import NativeClip
 from normviz.families.norms.forms.instance_norm import InstanceNorm
 from normviz.families.norms.forms.layer_norm import LayerNorm, UncentredLayerNorm
+from normviz.families.norms.forms.lrn import NativeLrn, PlainLrn, SafeLrn
 from normviz.families.norms.forms.native import Native, SafeNative
-from normviz.families.norms.forms.plain import PlainFor16Bits, PlainLrn
+from normviz.families.norms.forms.plain import PlainFor16Bits
+from normviz.families.norms.lrn import Lrn
 from normviz.graph.facts import type_name
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference.constant_folding import CASTS, RESHAPES
-from normviz.rewrite.finding import Code, Finding, Refusal
+from normviz.rewrite.finding import Finding
+from normviz.rewrite.form import Form
+from normviz.rewrite.refusal import Code, Refusal
 from normviz.targets.target import Objection, Target
 
 _COMMON_TYPES = {TensorProto.FLOAT, TensorProto.FLOAT16}
@@ -84,15 +89,15 @@ def _relu_before(scope: Scope, name: str) -> Node | None:
     return None
 
 
-def _cannot_run_lrn(finding: Finding) -> Refusal | None:
-    anchor, size = finding.anchor, finding.meaning.attributes["size"]
+def _cannot_run_lrn(finding: Lrn) -> Refusal | None:
+    anchor, size = finding.anchor, finding.attributes["size"]
     if size % 2 == 0:
         reason = f"The window of {anchor} spans {size} channels, and ONNX Runtime runs LRN with odd sizes only."
         return Refusal(Code.RUNTIME, anchor, reason)
     # Lowering a native LRN would not help with its type, for which pooling has no kernel either.
     if finding.dtype not in _COMMON_TYPES and not finding.is_native:
         return Refusal(Code.RUNTIME, anchor, f"ONNX Runtime has no LRN for {type_name(finding.dtype)}.")
-    bias, alpha = (finding.meaning.attributes[name] for name in ("bias", "alpha"))
+    bias, alpha = (finding.attributes[name] for name in ("bias", "alpha"))
     if bias < _LEAST_LRN_BIAS * alpha and not finding.is_native:
         reason = (
             "ONNX Runtime's LRN keeps a running sum over the channels, which rounding can make negative. "
@@ -118,6 +123,9 @@ def _slower(finding: Finding, where: str) -> Refusal:
     return Refusal(Code.SLOWER, finding.anchor, f"{reason} The target 'standard' folds it.")
 
 
+NATIVE_FORMS: tuple[type[Form], ...] = (SafeNative, Native, InstanceNorm, SafeLrn, NativeLrn, NativeClip)
+"""The forms that write ONNX's own op for each kind, with a guard against the runtime's faults where one is needed."""
+
 CANNOT_RUN: dict[str, Objection] = {"Clip": _cannot_run_clip, "LRN": _cannot_run_lrn}
 
 WARNINGS = {
@@ -134,7 +142,7 @@ WARNINGS = {
 TARGET = Target(
     name="ort-cpu",
     label="ONNX Runtime CPU",
-    preferred=(LayerNorm, SafeNative, Native, InstanceNorm, PlainLrn),
+    preferred=(LayerNorm, *NATIVE_FORMS, PlainLrn),
     on_request=(UncentredLayerNorm, PlainFor16Bits),
     objections={
         **CANNOT_RUN,

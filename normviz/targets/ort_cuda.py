@@ -10,20 +10,22 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from normviz.families.norms.convs import NHWC_CONV
+from normviz.families.norms.convs import Conv
 from normviz.families.norms.forms.conv import ChannelsLast
 from normviz.families.norms.forms.fusable import Fusable
 from normviz.families.norms.forms.fused_cuda import FusedGroupNorm, FusedLastAxis, FusedWithoutAdd
-from normviz.families.norms.forms.instance_norm import InstanceNorm
 from normviz.families.norms.forms.layer_norm import LayerNorm
-from normviz.families.norms.forms.native import Native, SafeNative
 from normviz.families.norms.forms.plain import PlainFor16Bits
+from normviz.families.norms.lrn import Lrn
 from normviz.families.norms.meaning import Kind
+from normviz.families.norms.norm import Norm
 from normviz.graph.facts import type_name
 from normviz.graph.index import Node
 from normviz.graph.inference.shapes import is_aten_norm
-from normviz.rewrite.finding import Code, Finding, Refusal
+from normviz.providers.own_ops import NHWC_CONV
+from normviz.rewrite.finding import Finding
 from normviz.rewrite.form import Form
+from normviz.rewrite.refusal import Code, Refusal
 from normviz.targets import ort_cpu
 from normviz.targets.target import Target
 
@@ -33,13 +35,13 @@ _MOST_SAMPLES, _MOST_ELEMENTS = 2**16 - 1, 2**31 - 1  # of a CUDA grid's third a
 _LARGEST_LRN_SIZE, _LEAST_LRN_BIAS, _LEAST_LRN_BETA = 16, 1e-5, 0.01  # CUDNN_LRN_MAX_N, _MIN_K and _MIN_BETA
 
 
-def _outside_group_norm_kernel(finding: Finding) -> Refusal | None:
+def _outside_group_norm_kernel(finding: Norm) -> Refusal | None:
     if (why := _limit_passed_by(finding)) is None:
         return None
     return Refusal(Code.RUNTIME, finding.anchor, f"ONNX Runtime's CUDA GroupNorm {why}.")
 
 
-def _limit_passed_by(finding: Finding) -> str | None:
+def _limit_passed_by(finding: Norm) -> str | None:
     meaning, shape = finding.meaning, finding.scope.fact(finding.x).shape or ()
     if finding.formula_type not in _TYPES:
         return f"takes float16 or float32, and this one is of {type_name(finding.formula_type)}"
@@ -62,9 +64,9 @@ def _outside_skip_kernel(finding: Finding) -> Refusal | None:
     return Refusal(Code.RUNTIME, finding.anchor, f"ONNX Runtime has no such kernel for {type_name(finding.dtype)}.")
 
 
-def _outside_cudnn_lrn(finding: Finding) -> Refusal | None:
+def _outside_cudnn_lrn(finding: Lrn) -> Refusal | None:
     """The provider hands these to cuDNN when it loads the model, and fails if that refuses them."""
-    size, bias, beta = (finding.meaning.attributes[name] for name in ("size", "bias", "beta"))
+    size, bias, beta = (finding.attributes[name] for name in ("size", "bias", "beta"))
     bias, beta = float(np.float32(bias)), float(np.float32(beta))  # as the attributes hold them
     if size <= _LARGEST_LRN_SIZE and bias >= _LEAST_LRN_BIAS and beta >= _LEAST_LRN_BETA:
         return None
@@ -73,7 +75,7 @@ def _outside_cudnn_lrn(finding: Finding) -> Refusal | None:
     return Refusal(Code.RUNTIME, finding.anchor, reason)
 
 
-def _conv_stays(finding: Finding) -> Refusal | None:
+def _conv_stays(finding: Conv) -> Refusal | None:
     node, weight = finding.anchor, finding.anchor.fact(1)
     if all(map(_outside_group_norm_kernel, finding.beside)):
         reason = f"No GroupNorm beside {node} can be fused, so Transposes around it would only cost time."
@@ -97,10 +99,10 @@ def _pads_evenly(node: Node) -> bool:
     return bool(pads[:2] == pads[2:])
 
 
-def _reluctance(form: Form) -> Refusal | None:
+def _demotion(form: Form) -> Refusal | None:
     finding = form.finding
     if isinstance(form, ChannelsLast) and all(
-        each.large_mean or _outside_group_norm_kernel(each) for each in finding.beside
+        each.large_mean or _outside_group_norm_kernel(each) for each in form.finding.beside
     ):
         reason = f"No GroupNorm beside {finding.anchor} is fused unless you name that form, so the Conv stays too."
         return Refusal(Code.SLOWER, finding.anchor, reason)
@@ -123,8 +125,8 @@ TARGET = Target(
     name="ort-cuda",
     label="ONNX Runtime CUDA",
     provider="cuda",
-    considers=lambda finding: not finding.is_vendor_op,
-    preferred=(FusedGroupNorm, FusedWithoutAdd, FusedLastAxis, ChannelsLast, SafeNative, Native, InstanceNorm, Fusable),
+    rewrites_op=lambda finding: not finding.is_vendor_op,
+    preferred=(FusedGroupNorm, FusedWithoutAdd, FusedLastAxis, ChannelsLast, *ort_cpu.NATIVE_FORMS, Fusable),
     on_request=(LayerNorm, PlainFor16Bits),
     objections={
         **ort_cpu.CANNOT_RUN,
@@ -135,7 +137,7 @@ TARGET = Target(
         "com.microsoft::SkipSimplifiedLayerNormalization": _outside_skip_kernel,
         NHWC_CONV: _conv_stays,
     },
-    reluctance=_reluctance,
+    demotion=_demotion,
     objection_to_opset=ort_cpu.loses_kernel,
     has_kernel=ort_cpu.has_kernel,
     judges_whole_model=True,

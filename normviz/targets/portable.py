@@ -4,19 +4,20 @@ Without `max_opset` the model keeps its opset. Like `standard`, it keeps to form
 """
 
 from normviz.families.norms.forms.conv import StandardConv
-from normviz.families.norms.forms.instance_norm import InstanceNorm
 from normviz.families.norms.forms.layer_norm import LayerNorm
-from normviz.families.norms.forms.native import SINCE, Native, SafeNative
-from normviz.families.norms.forms.plain import Plain, PlainFor16Bits, PlainLrn
-from normviz.families.norms.meaning import Kind
+from normviz.families.norms.forms.lrn import PlainLrn
+from normviz.families.norms.forms.native import SINCE
+from normviz.families.norms.forms.plain import Plain, PlainFor16Bits
+from normviz.families.norms.lrn import Lrn
 from normviz.graph.inference.shapes import is_aten_norm
-from normviz.rewrite.finding import Code, Finding, Refusal
+from normviz.rewrite.finding import Finding
 from normviz.rewrite.form import Form
+from normviz.rewrite.refusal import Code, Refusal
 from normviz.targets import ort_cpu
 from normviz.targets.target import Target
 
 
-def _reluctance(form: Form) -> Refusal | None:
+def _demotion(form: Form) -> Refusal | None:
     finding, anchor = form.finding, form.finding.anchor
     if finding.is_vendor_op or is_aten_norm(anchor) or min(anchor.scope.opset, form.opset) < SINCE.get(anchor.op, 0):
         return None  # The node cannot stay.
@@ -28,17 +29,17 @@ def _reluctance(form: Form) -> Refusal | None:
 
 
 def _is_unfit_lrn(finding: Finding) -> bool:
-    return finding.kind == Kind.LRN and ort_cpu.TARGET.objections[Kind.LRN](finding) is not None
+    return isinstance(finding, Lrn) and ort_cpu.TARGET.objections[Lrn.kind](finding) is not None
 
 
 TARGET = Target(
     name="portable",
     label="portable ONNX",
-    considers=lambda finding: finding.anchor.op != "Conv",
-    preferred=(SafeNative, Native, InstanceNorm, StandardConv, Plain, PlainLrn),
+    rewrites_op=lambda finding: finding.anchor.op != "Conv",
+    preferred=(*ort_cpu.NATIVE_FORMS, StandardConv, Plain, PlainLrn),
     on_request=(LayerNorm,),
     objections=ort_cpu.CANNOT_RUN,
-    reluctance=_reluctance,
+    demotion=_demotion,
     objection_to_opset=ort_cpu.loses_kernel,
     has_kernel=ort_cpu.has_kernel,
     warnings=ort_cpu.WARNINGS,

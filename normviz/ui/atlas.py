@@ -22,7 +22,7 @@ class Atlas:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         proofs_first = sorted(
-            plan.by_id.values(), key=lambda each: (bool(each.finding.refusal), bool(each.finding.rule))
+            plan.by_id.values(), key=lambda each: (bool(each.finding.refusal), not each.finding.is_proved)
         )
         self.outline = Outline(plan.rewriter.main, {each.id: each.finding.nodes for each in proofs_first})
 
@@ -54,7 +54,7 @@ class Atlas:
     @cached_property
     def _norms(self) -> dict[str, list[tuple[Node, ...]]]:
         by_label = defaultdict(list)
-        for norm in census(self.outline.main, self._plan.rewriter.findings):
+        for norm in census(self._plan.rewriter.loaded):
             by_label[norm_label(norm.kind, norm.sort)].append(norm.nodes)
         return by_label
 

@@ -8,10 +8,13 @@ from functools import cached_property
 from pathlib import Path
 
 from normviz.errors import NormvizError
+from normviz.families.registry import default_families
+from normviz.families.rules.family import family_of, rules_among
 from normviz.families.rules.rule import Rule
 from normviz.files.paths import PathLike, user_path
 from normviz.files.source import Source, open_model
 from normviz.graph.inference import Shapes
+from normviz.graph.loaded import LoadedModel
 from normviz.measure.float16.record import AuditRecord, Break
 from normviz.measure.options import Inputs, Options
 from normviz.measure.timing.profile import Profile
@@ -27,8 +30,8 @@ from normviz.review.results import check_key, form_key, model_key, profile_key, 
 from normviz.review.review import Review
 from normviz.review.shelf import Stored
 from normviz.review.snapshot import Snapshot
+from normviz.rewrite.family import chains_of
 from normviz.rewrite.form import Form
-from normviz.rewrite.rewriter import Rewriter
 from normviz.targets import target_named
 from normviz.targets.target import Target
 from normviz.ui.decisions_file import DecisionsFile, file_beside
@@ -104,7 +107,7 @@ class Document:
     def reopened(self, model: Path) -> "Document":
         """The document of a new export under the same name, with these decisions and settings."""
         snapshot = self.review.snapshot()
-        stored, rules = snapshot.stored(), tuple(snapshot.rewriter.rules)
+        stored, rules = snapshot.stored(), tuple(rules_among(snapshot.rewriter.families))
         document = Document(
             model,
             Settings(*stored.settings, self._path, self.python, self.options, rules, self.expected),
@@ -196,19 +199,20 @@ class Document:
         stored = self._stored or Decisions()
         name, max_opset, shapes = stored.filling_in(settings.target, settings.max_opset, settings.shapes)
         target = target_named(name)
+        families = [*default_families(), *map(family_of, settings.rules)]
         if preview.is_quick(model):
-            self._finish(Review(Plan(Rewriter(model, shapes, settings.rules), target, max_opset)))
+            self._finish(Review(Plan(LoadedModel(model, shapes), families, target, max_opset)))
             return
         nodes = counted(len(model.proto.graph.node), "node")
-        for plan in preview.previews(model, target, max_opset, shapes):
+        for plan in preview.previews(model, families, target, max_opset, shapes):
             self.review = Review(plan)
             self.review.take_in({decision.id: decision for decision in (*stored.entries, *self._carried)})
             yield f"Reading {nodes}"
         yield f"Inferring the shapes of {nodes}"
-        rewriter = Rewriter(model, shapes, settings.rules)
+        loaded = LoadedModel(model, shapes)
         yield f"Finding the chains in {nodes}"
-        yield f"Checking the forms of {counted(len(rewriter.chains), 'chain')}"
-        self._finish(Review(Plan(rewriter, target, max_opset)))
+        yield f"Checking the forms of {counted(len(chains_of(loaded, families)), 'chain')}"
+        self._finish(Review(Plan(loaded, families, target, max_opset)))
 
     def _finish(self, review: Review) -> None:
         """What a file says of a match counts before what the review came with."""

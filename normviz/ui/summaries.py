@@ -60,7 +60,7 @@ def _header(document: Document, snapshot: Snapshot) -> dict[str, Any]:
         "change": snapshot.change_summary() if document.is_ready else "",
         "target": snapshot.target.name,
         "targets": {name: target.label for name, target in TARGETS.items()},
-        "opset": snapshot.rewriter.ceiling,
+        "opset": snapshot.plan.lowered_to,
         "opsets": _opsets(snapshot),
         "providers": _where_it_runs(document, snapshot),
         "inputs": _inputs(document, snapshot),
@@ -100,7 +100,7 @@ def _opsets(snapshot: Snapshot) -> list[int]:
     """To choose from, if the target lowers the model."""
     if not snapshot.target.lowers:
         return []
-    own, chosen = snapshot.rewriter.main.opset, snapshot.rewriter.ceiling
+    own, chosen = snapshot.rewriter.main.opset, snapshot.plan.lowered_to
     return sorted({*range(LOWEST, max(own, _WITH_EVERY_NORM) + 1), own, chosen}, reverse=True)
 
 

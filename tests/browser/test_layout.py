@@ -112,8 +112,8 @@ def test_a_large_model_shows_its_first_matches_while_the_rest_is_read(notebook):
     save(residual_blocks(200), notebook.folder / "large.onnx")
     held_up = (
         "import threading\nfrom normviz.ui import document\n"
-        "go_on, rewriter = threading.Event(), document.Rewriter\n"
-        "document.Rewriter = lambda *arguments: go_on.wait() and rewriter(*arguments)\n"
+        "go_on, load = threading.Event(), document.LoadedModel\n"
+        "document.LoadedModel = lambda *arguments: go_on.wait() and load(*arguments)\n"
     )
     inspector = notebook.run(held_up + inspecting("'large.onnx'"))
     expect(inspector.locator(".nv-viewport")).to_contain_text("LayerNormalization")

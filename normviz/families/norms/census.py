@@ -1,16 +1,17 @@
 """Every norm of a model, also those that no target has a form for."""
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from normviz.families.norms.meaning import Kind
-from normviz.graph.index import Node, Scope
+from normviz.families.norms import FAMILY
+from normviz.graph.index import Node
 from normviz.graph.inference.constant_folding import CASTS, RESHAPES
+from normviz.graph.loaded import LoadedModel
 from normviz.graph.sizes import static
+from normviz.render.overview import Sort
+from normviz.rewrite.family import findings_of
 from normviz.rewrite.finding import Finding
-
-Sort = Literal["chain", "look-alike", "native", "vendor", "frozen", "weight"]
 
 _NORM_OP = re.compile("Normalization|Norm(?!al)|^LRN$")
 """Not RandomNormal, nor a Normalizer of text or features."""
@@ -26,15 +27,16 @@ class Counted(NamedTuple):
     finding: Finding | None = None
 
 
-def census(main: Scope, findings: Sequence[Finding]) -> list[Counted]:
-    """In graph order."""
-    chains = {each.anchor: each for each in findings if each.is_chain and each.kind != Kind.CLIP}
+def census(loaded: LoadedModel) -> list[Counted]:
+    """Every norm of the model in graph order, whichever families the user has chosen."""
+    main, findings = loaded.main, findings_of(loaded, FAMILY)
+    chains = {each.anchor: each for each in findings if each.is_chain and each.norm_nodes}
     claimed = {node for finding in chains.values() for node in finding.nodes}
     ops = {each.anchor: each for each in findings if each.is_op}
     found: list[Counted] = []
     for node in main.walk():
         if finding := chains.get(node):
-            found.append(Counted(finding.kind.value, _sort_of_chain(finding), finding.nodes, finding))
+            found.append(Counted(str(finding.kind), _sort_of_chain(finding), finding.nodes, finding))
         elif node not in claimed:
             found += _at(node, ops.get(node), claimed)
     return found

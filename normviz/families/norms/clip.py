@@ -4,22 +4,47 @@ The upper bound is a Min. The lower is a Max, or a Relu, whose bound is 0.
 """
 
 import math
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 
-from normviz.families.norms import refusals
-from normviz.families.norms.meaning import Kind, Meaning, Parameter, Term
+from normviz.families.norms.codes import NormCode
 from normviz.files.weights import Array
 from normviz.graph.index import Node
 from normviz.graph.sizes import describe
-from normviz.rewrite.finding import Code, Finding, Refusal
+from normviz.rewrite.finding import Finding
 from normviz.rewrite.lost_shapes import unknown_shape
+from normviz.rewrite.reasons import not_constant, require_removable
+from normviz.rewrite.refusal import Code, Refusal
 
 _PARTNERS = {"Max": ("Min",), "Relu": ("Min",), "Min": ("Max", "Relu")}
 
 
-def recognize_clip(first: Node) -> Finding | None:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Clip(Finding):
+    """Two nodes that hold x between two constant numbers. The anchor is the first of them."""
+
+    bounds: Mapping[str, Array] = field(default_factory=dict)
+    """The two numbers, under the names "min" and "max" that the op gives them. A look-alike has none."""
+
+    kind: ClassVar[str] = "Clip"
+
+    @property
+    def particulars(self) -> str:
+        return " to ".join(f"{float(bound):.4g}" for bound in self.bounds.values())
+
+    @property
+    def has_relu(self) -> bool:
+        return "Relu" in (self.anchor.op, self.end.op)
+
+    def reference(self, feeds: Mapping[str, Array]) -> Array:
+        x, low, high = (each.astype(np.float64) for each in (feeds[self.x], *self.bounds.values()))
+        return np.asarray(np.minimum(np.maximum(x, low), high))
+
+
+def recognize_clip(first: Node) -> Clip | None:
     if (second := _partner(first)) is None:
         return None
     if first.op == "Relu" and (third := _partner(second)) and third.op == "Max":
@@ -27,10 +52,9 @@ def recognize_clip(first: Node) -> Finding | None:
     facts = {name: first.scope.fact(name) for name in first.inputs}
     x = max(facts, key=lambda name: (facts[name].is_data, set(facts[name].shape or ()) != {1}))
     try:
-        finding = _prove(x, first, second)
+        return _prove(x, first, second)
     except Refusal as refusal:
-        finding = Finding.refused(Kind.CLIP, first, x, [first, second], refusal)
-    return replace(finding, is_numbered_last="Relu" in (first.op, second.op))
+        return Clip.refused(first, x, [first, second], refusal)
 
 
 def _partner(first: Node) -> Node | None:
@@ -49,17 +73,16 @@ def _has_bound(node: Node) -> bool:
     return len(facts) > 1 and any(f.constant or (f.shape is not None and set(f.shape) <= {1}) for f in facts)
 
 
-def _prove(x: str, first: Node, second: Node) -> Finding:
+def _prove(x: str, first: Node, second: Node) -> Clip:
     bounds = _bound(first, x, x), _bound(second, first.output, x)
     low, high = bounds[::-1] if first.op == "Min" else bounds
     if first.op == "Min" and low > high:
         reason = f"The bounds are crossed: {second} gives {low} everywhere, where Clip would give {high}."
-        raise Refusal(Code.BOUNDS, second, reason)
+        raise Refusal(NormCode.BOUNDS, second, reason)
     if not second.result.dtype:
         raise unknown_shape(first, x)
-    parameters = {"min": Parameter((Term(low),)), "max": Parameter((Term(high),))}
-    finding = Finding.proved(first, x, second, Meaning(Kind.CLIP, parameters=parameters))
-    refusals.require_removable(finding)
+    finding = Clip.found(second, [x], anchor=first, bounds={"min": low, "max": high})
+    require_removable(finding)
     return finding
 
 
@@ -69,20 +92,20 @@ def _bound(node: Node, operand: str, x: str) -> Array:
         return np.zeros((), np.int8)
     if len(node.inputs) != 2:
         raise Refusal(
-            Code.BOUNDS, node, f"{node} has {len(node.inputs)} inputs, and Clip takes one bound on each side."
+            NormCode.BOUNDS, node, f"{node} has {len(node.inputs)} inputs, and Clip takes one bound on each side."
         )
     name = node.input(1 if node.input(0) == operand else 0)
     bound, rank = node.scope.fact(name), node.scope.fact(x).rank
     if bound.numbers is None:
-        refusal = refusals.not_constant(node, name, "bound")
+        refusal = not_constant(node, name, "bound")
         reason = f"{refusal.reason} A NaN bound spreads through {node.op}, but not through Clip."
         raise Refusal(refusal.code, node, reason, refusal.setting)
     if bound.numbers.size != 1:
         reason = f"The bound '{name}' of {node} has the shape {describe(bound.numbers.shape)}; Clip takes one number."
-        raise Refusal(Code.BOUNDS, node, reason)
+        raise Refusal(NormCode.BOUNDS, node, reason)
     if math.isnan(bound.numbers.flat[0]):
         raise Refusal(
-            Code.BOUNDS, node, f"The bound '{name}' is NaN, which spreads through {node} but not through Clip."
+            NormCode.BOUNDS, node, f"The bound '{name}' is NaN, which spreads through {node} but not through Clip."
         )
     if bound.rank and rank is None:
         refusal = unknown_shape(node, x)

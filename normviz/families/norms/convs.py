@@ -1,16 +1,17 @@
 """The Convs whose layout bears on a GroupNorm's, and those that are channels last already."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Self
 
-from normviz.families.norms.meaning import Kind, Meaning
-from normviz.families.norms.norm_ops import operand
+from normviz.families.norms.meaning import Kind
+from normviz.families.norms.norm import Norm
 from normviz.graph.facts import FLOATS
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference.constant_folding import CASTS
 from normviz.graph.sizes import static
+from normviz.providers.own_ops import NHWC_CONV
 from normviz.rewrite.finding import Finding
-
-NHWC_CONV = "com.microsoft::NhwcConv"
 
 _KEEP_IMAGES = {
     *("Add", "Sub", "Mul", "Div", "Sum", "Clip", "Relu", "LeakyRelu", "Sigmoid", "Tanh", "Erf", "Gelu", "Mish"),
@@ -20,8 +21,31 @@ _KEEP_IMAGES = {
 """Ops that make images of images. A Transpose before one can be moved behind it, or belongs to a change of layout."""
 
 
-def recognize_convs(main: Scope, findings: Sequence[Finding]) -> Iterator[Finding]:
-    """A Conv is *beside* the GroupNorms that it reaches by way of such ops and of other GroupNorms."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Conv(Finding):
+    """One Conv or NhwcConv. It is no norm, but its layout is chosen together with that of the GroupNorms beside it."""
+
+    beside: tuple[Norm, ...] = ()
+    """The GroupNorms whose layout bears on its own."""
+
+    kind: ClassVar[str] = "Conv"
+    is_op: ClassVar[bool] = True
+
+    @classmethod
+    def of(cls, node: Node, beside: tuple[Norm, ...] = ()) -> Self:
+        return cls(anchor=node, inputs=tuple(filter(None, node.inputs)), end=node, nodes=(node,), beside=beside)
+
+    @property
+    def weight_shape(self) -> tuple[int, ...]:
+        return static(self.anchor.fact(1).shape) or ()
+
+    @property
+    def particulars(self) -> str:
+        return f"weight {'×'.join(map(str, self.weight_shape))}"
+
+
+def recognize_convs(main: Scope, findings: Sequence[Norm]) -> Iterator[Conv]:
+    """A Conv is *beside* the GroupNorms that it reaches by way of other GroupNorms and of ops that keep images."""
     norms = [each for each in findings if each.kind == Kind.GROUP and not each.refusal]
     norm_of = {node: finding for finding in norms for node in finding.nodes if node.result.is_data}
     seen: set[Node] = set()
@@ -29,11 +53,11 @@ def recognize_convs(main: Scope, findings: Sequence[Finding]) -> Iterator[Findin
         region = _region_around(start, norm_of)
         seen.update(region)
         beside = tuple(dict.fromkeys(norm_of[node] for node in region if node in norm_of))
-        yield from (Finding.of_op(node, _meaning(node), beside) for node in region if _is_whole(node, "Conv"))
-    yield from (Finding.of_op(node, _meaning(node)) for node in main.walk() if _is_whole(node, NHWC_CONV))
+        yield from (Conv.of(node, beside) for node in region if _is_whole(node, "Conv"))
+    yield from (Conv.of(node) for node in main.walk() if _is_whole(node, NHWC_CONV))
 
 
-def _region_around(start: Node, norm_of: dict[Node, Finding]) -> list[Node]:
+def _region_around(start: Node, norm_of: dict[Node, Norm]) -> list[Node]:
     scope, region, found = start.scope, [start], {start}
     for node in region:
         for name in (*node.inputs, *node.outputs):
@@ -52,9 +76,3 @@ def _is_whole(node: Node, op: str) -> bool:
     if node.op != op or not static(node.fact(1).shape) or node.result.dtype not in FLOATS:
         return False
     return node.fact(1).rank == 4 or op == NHWC_CONV
-
-
-def _meaning(node: Node) -> Meaning:
-    """How it slides stays in the node's attributes."""
-    parameters = {role: operand(node, k) for role, k in (("weight", 1), ("bias", 2)) if node.input(k)}
-    return Meaning(Kind.CONV, parameters=parameters)

@@ -8,18 +8,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from normviz.families.norms.large_means import LargeMeans
+from normviz.families.norms.norm import Norm
 from normviz.graph.emptiness import possibly_zero
 from normviz.graph.index import Scope
 from normviz.graph.inference.shapes import is_aten_norm
-from normviz.graph.sizes import Unknown, split
-from normviz.rewrite.finding import Finding
+from normviz.graph.sizes import Shape, Unknown, split
 
 
 class Hazards:
-    def __init__(self, main: Scope, norms: Sequence[Finding]) -> None:
+    def __init__(self, main: Scope, norms: Sequence[Norm]) -> None:
         self._large_means = LargeMeans(main, norms)
 
-    def noted_on(self, finding: Finding) -> Finding:
+    def noted_on(self, finding: Norm) -> Norm:
         """The finding with its `large_mean` and its `empty_sizes`."""
         if finding.refusal:
             return finding
@@ -31,11 +31,15 @@ class Hazards:
         )
 
 
-def _empty_sizes_of(finding: Finding) -> frozenset[Unknown]:
+def _empty_sizes_of(finding: Norm) -> frozenset[Unknown]:
     if is_aten_norm(finding.anchor):
         return frozenset()  # No runtime executes that node, so the original takes no input at all.
-    shape = finding.formula_shape or ()
+    return empty_sizes(finding.scope, finding.formula_shape or ())
+
+
+def empty_sizes(scope: Scope, shape: Shape) -> frozenset[Unknown]:
+    """The factors of these sizes that may be 0 in a run of the original model that succeeds."""
     # The height and the width of an input image are taken to be at least 1. PyTorch's GroupNorm chain happens to
     # get through an image without rows, but to follow it there, no model of dynamic size could get the bare op.
     sides = {unknown for size in shape[2:] if len(shape) > 3 for unknown in split(size)[1] if unknown.least}
-    return possibly_zero(finding.scope, shape) - sides
+    return possibly_zero(scope, shape) - sides

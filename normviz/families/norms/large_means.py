@@ -20,12 +20,12 @@ import numpy as np
 from onnx import TensorProto
 
 from normviz.families.norms.meaning import Kind
+from normviz.families.norms.norm import Norm
 from normviz.families.norms.spreads import LAYERS, Spreads, weights_by_channel
 from normviz.files.weights import Array
 from normviz.graph.facts import FLOATS, MAX_CONSTANT
 from normviz.graph.index import Node, Scope
 from normviz.graph.sizes import product, quotient, static
-from normviz.rewrite.finding import Finding
 
 LARGE = 10
 """In deviations. A one-pass variance in float32 then moves the result by about 1e-3, in groups of 250,000 elements."""
@@ -83,7 +83,7 @@ _Sources = tuple[_Source, ...]
 
 
 class LargeMeans:
-    def __init__(self, main: Scope, norms: Iterable[Finding]) -> None:
+    def __init__(self, main: Scope, norms: Iterable[Norm]) -> None:
         self._ends = {each.end: each for each in norms if each.kind in CENTRED and not each.refusal}
         self._sources: dict[tuple[Scope, str], _Sources] = {}
         self._spreads = Spreads()
@@ -91,7 +91,7 @@ class LargeMeans:
             with np.errstate(all="ignore"):
                 self._follow(main)
 
-    def cause_for(self, finding: Finding) -> str:
+    def cause_for(self, finding: Norm) -> str:
         """Why a large mean can reach the norm, as a sentence. It is empty if none can."""
         if finding.end not in self._ends or finding.refusal:
             return ""
@@ -141,7 +141,7 @@ class LargeMeans:
         else:
             yield from self._behind_other(node)
 
-    def _behind_norm(self, norm: Finding) -> Iterator[_Source]:
+    def _behind_norm(self, norm: Norm) -> Iterator[_Source]:
         """A flat input leaves nothing but the norm's bias."""
         if (bias := norm.meaning.parameters.get("bias")) is None:
             return
@@ -215,7 +215,7 @@ def _shift_of_batch_norm(node: Node, spread: float) -> Iterator[_Source]:
     yield from _constant(f"the shift of {node}", shift, spread)
 
 
-def _grouping(norm: Finding) -> tuple[int, int, float]:
+def _grouping(norm: Norm) -> tuple[int, int, float]:
     """The number of groups in a sample, of channels in a group, and of elements in a group."""
     meaning, shape = norm.meaning, norm.formula_shape
     if meaning.kind == Kind.LAYER:

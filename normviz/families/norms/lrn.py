@@ -5,32 +5,63 @@ y = x / (bias + alpha · mean of x² over a window of channels)^beta
 The walks here only suggest where a chain begins and ends. The interpreter says what it computes.
 """
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
 from normviz.families.norms import refusals
+from normviz.families.norms.codes import NormCode
 from normviz.families.norms.interpreter.algebra import Spread, X
 from normviz.families.norms.interpreter.interpreter import Interpreter
 from normviz.families.norms.interpreter.ops import ARITHMETIC
 from normviz.families.norms.interpreter.polynomial import Polynomial, monomial, uniform
 from normviz.families.norms.interpreter.windows import Window, rule_for
-from normviz.families.norms.meaning import Kind, Meaning
 from normviz.families.norms.statistics.anchors import data_inputs, only_moves
+from normviz.files.weights import Array
 from normviz.graph.facts import FLOATS, type_name
 from normviz.graph.index import Node
 from normviz.graph.layout import Layout, with_factors
-from normviz.rewrite.finding import Code, Finding, Refusal
+from normviz.rewrite.finding import Finding
 from normviz.rewrite.lost_shapes import unknown_shape
+from normviz.rewrite.reasons import require_removable
+from normviz.rewrite.refusal import Code, Refusal
 
 _MAX_STEPS = 16
 _DEFAULTS = {"size": 0, "alpha": 1e-4, "beta": 0.75, "bias": 1.0}
 
 
-def recognize_lrn(pool: Node) -> Finding | None:
-    if pool.op == Kind.LRN and (pool.result.rank or 0) >= 2 and "size" in pool.attributes:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Lrn(Finding):
+    """Nodes that compute LRN, or that op itself. The anchor is the pooling, or the op."""
+
+    attributes: Mapping[str, int | float] = field(default_factory=dict)
+    """The size, alpha, beta and bias, as the op takes them. A look-alike has none."""
+
+    kind: ClassVar[str] = "LRN"
+
+    @property
+    def particulars(self) -> str:
+        return f"window of {self.attributes['size']}"
+
+    @property
+    def norm_nodes(self) -> tuple[Node, ...]:
+        return self.nodes
+
+    def reference(self, feeds: Mapping[str, Array]) -> Array:
+        x, given, size = feeds[self.x].astype(np.float64), self.attributes, int(self.attributes["size"])
+        with np.errstate(all="ignore"):
+            padded = np.pad(x * x, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
+            mean = sum(padded[:, k : k + x.shape[1]] for k in range(size)) / size
+            return np.asarray(x / (given["bias"] + given["alpha"] * mean) ** given["beta"])
+
+
+def recognize_lrn(pool: Node) -> Lrn | None:
+    if pool.op == Lrn.kind and (pool.result.rank or 0) >= 2 and "size" in pool.attributes:
         attributes = {name: pool.attribute(name, default) for name, default in _DEFAULTS.items()}
-        return Finding.proved(pool, pool.input(0), pool, Meaning(Kind.LRN, attributes))
+        return Lrn.found(pool, [pool.input(0)], attributes=attributes)
     x, head, tail = nodes_around(pool)
     if not tail:
         return None
@@ -39,7 +70,7 @@ def recognize_lrn(pool: Node) -> Finding | None:
             raise unknown_shape(pool, x)
         return with_factors(shape, partial(_prove, x, pool, tail[-1]))
     except Refusal as refusal:
-        return Finding.refused(Kind.LRN, pool, x, [*head, pool, *tail], refusal)
+        return Lrn.refused(pool, x, [*head, pool, *tail], refusal)
 
 
 def nodes_around(pool: Node) -> tuple[str, list[Node], list[Node]]:
@@ -95,7 +126,7 @@ def _on_to_division(node: Node, inputs: list[str], depth: int = 0) -> list[Node]
     return []
 
 
-def _prove(x: str, pool: Node, end: Node, layout: Layout) -> Finding:
+def _prove(x: str, pool: Node, end: Node, layout: Layout) -> Lrn:
     dtype = pool.scope.fact(x).dtype
     if dtype not in FLOATS:
         raise Refusal(Code.PRECISION, pool, f"'{x}' is of {type_name(dtype)}, and LRN takes floating point only.")
@@ -105,13 +136,13 @@ def _prove(x: str, pool: Node, end: Node, layout: Layout) -> Finding:
         reason = f"From {wider} on the chain works in {type_name(wider.result.dtype)}, and LRN would not."
         raise Refusal(Code.PRECISION, wider, reason)
     if value.layout != layout:
-        raise Refusal(Code.LAYOUT, end, f"{end} meets '{x}' with pooled squares whose axes are not its own.")
+        raise Refusal(NormCode.LAYOUT, end, f"{end} meets '{x}' with pooled squares whose axes are not its own.")
     if (attributes := _attributes(value.polynomial)) is None:
         reason = f"{end} does not divide '{x}' by a positive power of a growing sum of squares, as LRN does."
-        raise Refusal(Code.STATISTIC, end, reason)
-    finding = Finding.proved(pool, x, end, Meaning(Kind.LRN, attributes))
-    refusals.require_storable(finding)
-    refusals.require_removable(finding)
+        raise Refusal(NormCode.STATISTIC, end, reason)
+    finding = Lrn.found(end, [x], anchor=pool, attributes=attributes)
+    refusals.require_storable(finding, attributes)
+    require_removable(finding)
     return finding
 
 

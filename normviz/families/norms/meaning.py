@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from normviz.files.weights import Array
+from normviz.render.numbers import counted
 
 
 class Kind(StrEnum):
@@ -18,12 +19,6 @@ class Kind(StrEnum):
     RMS = "RMSNormalization"
     INSTANCE = "InstanceNormalization"
     LP = "LpNormalization"
-    LRN = "LRN"
-    CLIP = "Clip"
-    CONV = "Conv"
-    """No norm, but its layout is chosen together with theirs."""
-    RULE = "rule"
-    """What a user's rule looks for. It has no formula."""
 
 
 @dataclass(frozen=True)
@@ -136,3 +131,30 @@ class Meaning:
     def tensors(self) -> list[str]:
         """What the parameters read from the graph."""
         return [name for parameter in self.parameters.values() for name in parameter.tensors]
+
+    @property
+    def particulars(self) -> str:
+        """A few words that tell the norm from others of its kind, such as "32 groups"."""
+        attributes = self.attributes
+        if self.kind == Kind.GROUP:
+            return counted(int(attributes["num_groups"]), "group")
+        if self.kind == Kind.LP:
+            return f"L{attributes['p']}, axis {attributes['axis']}"
+        if self.stretch or not (shape := self.parameters["scale"].shape):
+            return "dynamic size"
+        return f"{'×'.join(map(str, shape))} {'channels' if self.kind == Kind.INSTANCE else 'features'}"
+
+    @property
+    def deviation(self) -> str | None:
+        """A sentence on where the op of this kind differs from the chain. Only an L1 or L2 norm has one."""
+        if self.kind != Kind.LP or not self.attributes:
+            return None
+        norm = f"L{self.attributes['p']} norm"
+        if self.floor_is_added:
+            return (
+                f"The chain adds {self.floor:.3g} to the {norm} and LpNormalization does not, "
+                f"so results differ by the share {self.floor:.3g} ÷ norm."
+            )
+        if self.floor:
+            return f"LpNormalization has no floor, so results differ wherever the {norm} is below {self.floor:.3g}."
+        return "For a vector of zeros the chain gives NaN, and LpNormalization gives zeros."

@@ -18,15 +18,15 @@ from normviz.families.norms.meaning import (
     Statistic,
     Step,
 )
+from normviz.families.norms.norm import Norm, NormOp
 from normviz.graph.facts import FLOATS
 from normviz.graph.index import Node
 from normviz.graph.sizes import static
-from normviz.rewrite.finding import Finding
 
 _EPSILON, _EPSILON_WITH_SKIP = 1e-5, 1e-12
 
 
-def recognize_norm_op(node: Node) -> Finding | None:
+def recognize_norm_op(node: Node) -> Norm | None:
     """None too if the node is malformed, or a type or a rank that its meaning depends on is not known."""
     if (read := _READERS.get(node.op)) is None or not node.output or (meaning := read(node)) is None:
         return None
@@ -38,7 +38,7 @@ def recognize_norm_op(node: Node) -> Finding | None:
         before = meaning.before if node.fact(0).dtype == wide else (Step("Cast", (wide,)), *meaning.before)
         after = meaning.after if node.result.dtype == wide else (*meaning.after, Step("Cast", (node.result.dtype,)))
         meaning = replace(meaning, before=before, after=after)
-    return Finding.of_op(node, meaning)
+    return NormOp.of(node, meaning)
 
 
 def _instance(node: Node) -> Meaning | None:
@@ -105,10 +105,10 @@ def _vendor_group(node: Node) -> Meaning | None:
 def _weights(node: Node, *positions: int) -> dict[str, Parameter]:
     """The scale, and the bias if the node has one."""
     roles = zip(("scale", "bias"), positions, strict=False)
-    return {role: operand(node, position) for role, position in roles if role == "scale" or node.input(position)}
+    return {role: _operand(node, position) for role, position in roles if role == "scale" or node.input(position)}
 
 
-def operand(node: Node, position: int) -> Parameter:
+def _operand(node: Node, position: int) -> Parameter:
     """An op's input as a parameter."""
     return Parameter((), shape=static(node.fact(position).shape) or (), name=node.input(position))
 

@@ -49,16 +49,9 @@ def statistics(meaning: Meaning, x: Array) -> dict[str, Array]:
 
 def _op(meaning: Meaning, x: Array, parameters: Mapping[str, Array]) -> Array:
     given = meaning.attributes
-    if meaning.kind == Kind.CLIP:
-        return np.asarray(np.minimum(np.maximum(x, parameters["min"]), parameters["max"]))
     if meaning.kind == Kind.LP:
         length = np.linalg.norm(x, given["p"], int(given["axis"]), keepdims=True)
         return np.where(length > 0, x / length, 0)
-    if meaning.kind == Kind.LRN:
-        size = int(given["size"])
-        padded = np.pad(x * x, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
-        mean = sum(padded[:, k : k + x.shape[1]] for k in range(size)) / size
-        return np.asarray(x / (given["bias"] + given["alpha"] * mean) ** given["beta"])
     scale, bias = parameters["scale"], parameters.get("bias", np.zeros(()))
     if meaning.kind in (Kind.GROUP, Kind.INSTANCE):
         scale, bias = (parameter.reshape(-1, *[1] * (x.ndim - 2)) for parameter in (scale, bias))

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from normviz.families.norms.meaning import Kind
+from normviz.families.norms.norm import Norm
 from normviz.files.weights import Array
 from normviz.graph.index import Node, Scope
-from normviz.rewrite.finding import Finding
 
 LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 
@@ -30,7 +30,7 @@ class Spreads:
     def of(self, scope: Scope, name: str) -> Spread:
         return self._known.get((scope.home(name), name), Spread())
 
-    def follow(self, node: Node, norm: Finding | None) -> None:
+    def follow(self, node: Node, norm: Norm | None) -> None:
         """Work out the spread of a node's outputs. `norm` is the norm that ends at the node, if any does."""
         names = [norm.x] if norm else [name for name in node.inputs if name and node.scope.fact(name).is_data]
         operands = [self.of(node.scope, name) for name in names]
@@ -64,12 +64,12 @@ def _pads_by_itself(conv: Node) -> bool:
     return "SAME" in conv.attribute("auto_pad", "") and any(size != 1 for size in (conv.fact(1).shape or ())[2:])
 
 
-def _leaves_zeros(norm: Finding) -> bool:
+def _leaves_zeros(norm: Norm) -> bool:
     """Whether a flat input becomes all zeros, which have no mean."""
     return norm.kind == Kind.INSTANCE and _peak_of(norm, "bias") == 0
 
 
-def _peak_of(norm: Finding, role: str) -> float:
+def _peak_of(norm: Norm, role: str) -> float:
     """The largest magnitude of a norm's scale or bias, or 1 if that is not a constant."""
     if (parameter := norm.meaning.parameters.get(role)) is None:
         return 1.0

@@ -9,24 +9,30 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from normviz.families.rules.binding import Binding
+from normviz.families.rules.finding import Occurrence
 from normviz.families.rules.function import written_by
+from normviz.families.rules.opsets import at_opset
 from normviz.families.rules.rule import Rule
 from normviz.families.rules.syntax import MistakeError, Side, first_opset, op_of
 from normviz.families.rules.types import NumberTypes, as_defined
+from normviz.graph.loaded import LoadedModel
 from normviz.graph.opset import OLDEST
-from normviz.graph.passes import lowering
+from normviz.graph.passes import lowering, opset_after
+from normviz.graph.patch import Namer, Patch
 from normviz.rewrite.builder import Builder
-from normviz.rewrite.finding import Code, Refusal
-from normviz.rewrite.form import Form, Trust
+from normviz.rewrite.form import Form
+from normviz.rewrite.refusal import Code, Refusal
 
 
 class ByRule(Form):
     """Nothing proves it, so its trust is `measured`. It needs the rule's opset, or the first that has its ops."""
 
+    finding: Occurrence
     name = "rule"
 
-    def fits(self) -> bool:
-        return True
+    @property
+    def title(self) -> str:
+        return f"What the rule '{self._rule.name}' writes"
 
     @property
     def op(self) -> str:
@@ -37,26 +43,19 @@ class ByRule(Form):
         return ", ".join(node.op_type for node in self._side.nodes)
 
     @property
-    def trust(self) -> Trust:
-        return "measured"
-
-    @property
     def lowest_opset(self) -> int:
-        """Under a ceiling it asks for no more than that, and its nodes are lowered with the rest of the model."""
-        return min(self._own_opset, max(self.ceiling, lowering.LOWEST)) if self.ceiling else self._own_opset
+        """In a model that is lowered the rule asks for no higher opset, since its nodes are lowered with the rest."""
+        return max(opset_after(self.passes, self._own_opset), min(self._own_opset, lowering.LOWEST))
 
     @property
     def written_for(self) -> int:
+        """The opset in which `after` is read, and from which its nodes are converted to the model's."""
         return self._rule.opset or max(self._own_opset, self.finding.scope.opset)
 
     @property
     def domains(self) -> Mapping[str, int]:
         foreign = (node.domain for node in self._side.nodes if "::" in op_of(node))
         return {domain: self.finding.scope.opsets.get(domain, 1) for domain in foreign}
-
-    @property
-    def may_overlap(self) -> bool:
-        return True
 
     @property
     def caveats(self) -> list[str]:
@@ -77,9 +76,12 @@ class ByRule(Form):
             made |= zip(filter(None, node.output), results, strict=True)
         builder.output(made[side.output])
 
+    def patch(self, loaded: LoadedModel, opset: int, name: Namer) -> Patch:
+        patch = super().patch(loaded, opset, name)
+        return at_opset(loaded, self._rule, self._binding, patch, (self.written_for, opset))
+
     @property
     def _rule(self) -> Rule:
-        assert self.finding.rule
         return self.finding.rule
 
     @property

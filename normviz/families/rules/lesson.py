@@ -1,31 +1,47 @@
 """The lesson of a user's rule: what it looks for, what its names stand for here, and what it writes."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from markupsafe import Markup
 
-from normviz.families.rules.rule import Rule
+from normviz.families.rules.finding import Occurrence
+from normviz.graph.index import Node
+from normviz.render.lesson.lesson import Lesson
 from normviz.render.lesson.page import Page, content, paragraph
 from normviz.render.markup import table, tag
 from normviz.render.numbers import shape_text
-from normviz.rewrite.finding import Finding, Refusal
 from normviz.rewrite.form import Form
+from normviz.rewrite.refusal import Refusal
 
 
-def rule_pages(rule: Rule, finding: Finding, refusal: Refusal | None, form: Form | None) -> Iterator[Page]:
-    parts = [paragraph(f"The rule '{rule.name}' looks for:"), _code(rule.before)]
-    if finding.binding:
-        tensors = ((name, finding.binding.tensors[name]) for name in rule.pattern.inputs)
-        rows = [(name, tensor, shape_text(finding.scope.fact(tensor).shape)) for name, tensor in tensors]
-        parts.append(table(("Input", "Here it is", "Shape"), rows))
-    yield Page("Pattern", content(parts), finding.nodes)
-    if form:
-        written = _code(rule.after) if isinstance(rule.after, str) else paragraph(form.summary)
+class RuleLesson(Lesson):
+    finding: Occurrence
+
+    def checks(self) -> Iterator[str]:
+        yield f"The ops, constants and attributes are those of the rule '{self.finding.rule.name}'."
+
+    def symbols(self, after: Sequence[Node]) -> dict[str, str]:
+        binding = self.finding.binding
+        return {tensor: name for name, tensor in binding.tensors.items()} if binding else {}
+
+    def chain_pages(self) -> Iterator[Page]:
+        finding, rule = self.finding, self.finding.rule
+        parts = [paragraph(f"The rule '{rule.name}' looks for:"), _code(rule.before)]
+        if finding.binding:
+            tensors = ((name, finding.binding.tensors[name]) for name in rule.pattern.inputs)
+            rows = [(name, tensor, shape_text(finding.scope.fact(tensor).shape)) for name, tensor in tensors]
+            parts.append(table(("Input", "Here it is", "Shape"), rows))
+        yield Page("Pattern", content(parts), finding.nodes)
+
+    def form_pages(self, form: Form) -> Iterator[Page]:
+        after = self.finding.rule.after
+        written = _code(after) if isinstance(after, str) else paragraph(form.summary)
         caution = paragraph("Nothing proves that the two are equal. The Accuracy tab shows whether they agree.")
         yield Page("Replacement", content([paragraph("It writes:"), written, caution]), form.nodes, is_form=True)
-    if refusal:
-        yield Page("Why not", content([paragraph(refusal.reason)]), (refusal.node,))
+
+    def refusal_page(self, refusal: Refusal) -> Page:
+        return Page("Why not", content([paragraph(refusal.reason)]), (refusal.node,))
 
 
 def _code(text: str) -> Markup:

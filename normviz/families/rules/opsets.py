@@ -3,24 +3,24 @@
 import onnx
 
 from normviz.families.rules.agreement import mismatch_of_attributes, operands
+from normviz.families.rules.binding import Binding
+from normviz.families.rules.rule import Rule
 from normviz.files.schemas import schema_at
 from normviz.files.source import Model
 from normviz.graph.defaults import default_of
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference import infer_patch
-from normviz.graph.opset import convert
-from normviz.graph.passes import lowering
+from normviz.graph.loaded import LoadedModel
+from normviz.graph.passes.lowering import Lowering
+from normviz.graph.passes.raising import Raising
 from normviz.graph.patch import Patch
 from normviz.graph.validity import fault_of_node, fault_of_patch
-from normviz.rewrite.finding import Code, Refusal
-from normviz.rewrite.form import Form
+from normviz.rewrite.refusal import Code, Refusal
 
 
-def at_opset(model: Model, form: Form, patch: Patch, opset: int, taken: set[str]) -> Patch:
-    """The same function at that opset. Raises a `Refusal` if there is no exact way to write it."""
-    rule, binding, end, source = form.finding.rule, form.finding.binding, form.replaced[-1], form.written_for
-    assert rule
-    assert binding
+def at_opset(loaded: LoadedModel, rule: Rule, binding: Binding, patch: Patch, opsets: tuple[int, int]) -> Patch:
+    """The patch, taken from the first of the opsets to the second. Raises a `Refusal` if that cannot be exact."""
+    model, taken, end, (source, opset) = loaded.model, loaded.names, binding.nodes[-1], opsets
     for written, node in zip(rule.pattern.nodes, binding.nodes, strict=True):
         if _has_two_meanings(model, written, node, source, taken):
             reason = (
@@ -33,7 +33,7 @@ def at_opset(model: Model, form: Form, patch: Patch, opset: int, taken: set[str]
     scope = infer_patch(model, end, patch, source, [end.output])
     if fault := fault_of_patch(scope):  # Conversion takes the nodes to be valid.
         raise Refusal(Code.INVALID, end, f"What the rule '{rule.name}' writes would not be valid here: {fault}.")
-    conversion = (convert if source < opset else lowering.lower)(model, scope, [], opset, taken | patch.writes)
+    conversion = (Raising if source < opset else Lowering)(opset).convert(model, [scope], taken | patch.writes)
     for node, why in conversion.obstacles.items():
         reason = f"The rule '{rule.name}' is written for opset {source}, and its {node.op} cannot be"
         if source < opset:
@@ -63,7 +63,7 @@ def _has_two_meanings(model: Model, written: onnx.NodeProto, node: Node, opset: 
     scope = read_at(Patch([spelling]), low)
     if fault_of_node(scope.nodes[0], low) or fault_of_node(read_at(Patch([spelling]), high).nodes[0], high):
         return False
-    conversion = convert(model, scope, [], high, taken)
+    conversion = Raising(high).convert(model, [scope], taken)
     if (patch := conversion.patches.get(scope.nodes[0])) is None:
         return bool(conversion.obstacles)
     raised, *others = read_at(patch, high).nodes

@@ -9,8 +9,9 @@ from typing import Any
 import onnx
 
 from normviz.errors import NormvizError
-from normviz.families.norms.meaning import Kind
+from normviz.families.registry import default_families
 from normviz.families.rules.syntax import MistakeError, Side, parse
+from normviz.render.words import short_name
 
 GRAPH = "graph"
 """The parameter by which a function `after` gets the graph to write into."""
@@ -39,7 +40,7 @@ class Rule:
             raise NormvizError(f"A rule's name is a word such as 'silu', not {name!r}.")
         self.name, self.before, self.after, self.opset, self.where = name, before, after, opset, where
         with self.blamed("its name"):
-            if any(name in (kind, kind.removesuffix("alization")) for kind in Kind):
+            if any(name in (kind, short_name(kind)) for family in default_families() for kind in family.kinds):
                 raise MistakeError("is that of a built-in kind. Choose another")
         with self.blamed("opset="):
             _check_opset(opset)

@@ -3,20 +3,19 @@
 import heapq
 import inspect
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
-from normviz.families.norms.meaning import Kind, Meaning
 from normviz.families.rules.attempt import Attempt
 from normviz.families.rules.binding import Binding
+from normviz.families.rules.finding import NEAR_MISS, Occurrence
 from normviz.families.rules.matching import Matcher
 from normviz.families.rules.rule import Rule
 from normviz.families.rules.sharing import Sharing
 from normviz.families.rules.syntax import op_of
 from normviz.files.weights import Weights
-from normviz.graph.index import Node, Scope
-from normviz.graph.liveness import removed_with
-from normviz.rewrite.finding import Code, Finding, Refusal
+from normviz.graph.index import Node
+from normviz.graph.loaded import LoadedModel
+from normviz.rewrite.refusal import Code, Refusal
 
 _LONG = 4
 """A pattern of this many nodes is still recognizable with two mismatches."""
@@ -34,7 +33,8 @@ class _NearMiss(NamedTuple):
         return {self.end, *self.attempt.nodes.values(), *(each.node for each in self.attempt.mismatches)}
 
 
-def recognize_rule(main: Scope, weights: Weights, rule: Rule) -> list[Finding]:
+def recognize_rule(rule: Rule, loaded: LoadedModel) -> list[Occurrence]:
+    main, weights = loaded.main, loaded.model.weights
     ends = [node for node in main.walk() if node.output and not node.result.constant]
     last = op_of(rule.pattern.nodes[-1])
     sharing = Sharing(rule.pattern, inspect.signature(rule.where).parameters if rule.where else ())
@@ -43,7 +43,9 @@ def recognize_rule(main: Scope, weights: Weights, rule: Rule) -> list[Finding]:
         found = (_finding(rule, weights, _untangled(exact, end)) for end in ends if end.op == last)
         findings = list(filter(None, found))
     matched = {node for finding in findings if finding.binding for node in finding.binding.nodes}
-    return [*findings, *_near_misses(rule, [end for end in ends if end not in matched], matched)]
+    places = {end: place for place, end in enumerate(ends)}
+    near = _near_misses(rule, [end for end in ends if end not in matched], matched)
+    return sorted([*findings, *near], key=lambda finding: places[finding.anchor])
 
 
 def _untangled(matcher: Matcher, end: Node) -> Iterator[Attempt]:
@@ -60,7 +62,7 @@ def _untangled(matcher: Matcher, end: Node) -> Iterator[Attempt]:
             yield attempt
 
 
-def _finding(rule: Rule, weights: Weights, attempts: Iterator[Attempt]) -> Finding | None:
+def _finding(rule: Rule, weights: Weights, attempts: Iterator[Attempt]) -> Occurrence | None:
     """Of the ways in which the pattern lies over the nodes, the first with its numbers that passes `where`."""
     refused = None
     for attempt in (each for each in attempts if each.has_data):
@@ -70,14 +72,14 @@ def _finding(rule: Rule, weights: Weights, attempts: Iterator[Attempt]) -> Findi
         inputs = [attempt.tensors[name] for name in rule.pattern.inputs]
         x = next(name for name in inputs if end.scope.fact(name).is_data)
         if (refusal := _near_miss(attempt) if attempt.slight else _refusal(rule, binding)) is None:
-            return Finding(end, x, end, removed_with([end], inputs), Meaning(Kind.RULE), rule=rule, binding=binding)
-        refused = refused or replace(Finding.refused(Kind.RULE, end, x, nodes, refusal), rule=rule, binding=binding)
+            return Occurrence.found(end, dict.fromkeys([x, *inputs]), rule=rule, binding=binding)
+        refused = refused or Occurrence.refused(end, x, nodes, refusal, rule=rule, binding=binding)
     return refused
 
 
 def _near_miss(attempt: Attempt, *preface: str) -> Refusal:
     mismatches = attempt.mismatches + attempt.slight
-    return Refusal(Code.NEAR_MISS, mismatches[0].node, " ".join([*preface, *(each.reason for each in mismatches)]))
+    return Refusal(NEAR_MISS, mismatches[0].node, " ".join([*preface, *(each.reason for each in mismatches)]))
 
 
 def _refusal(rule: Rule, binding: Binding) -> Refusal | None:
@@ -91,10 +93,10 @@ def _refusal(rule: Rule, binding: Binding) -> Refusal | None:
         if binding.call(lambda: bool(answer), {}):
             return None
     said = "returns None" if answer is None else "says no"
-    return Refusal(Code.NEAR_MISS, end, f"The nodes up to {end} match, but where= {said}.")
+    return Refusal(NEAR_MISS, end, f"The nodes up to {end} match, but where= {said}.")
 
 
-def _near_misses(rule: Rule, ends: list[Node], matched: set[Node]) -> Iterator[Finding]:
+def _near_misses(rule: Rule, ends: list[Node], matched: set[Node]) -> Iterator[Occurrence]:
     """Of those that share a node, the nearest. None lies within a match."""
     size, ops = len(rule.pattern.nodes), {op_of(node) for node in rule.pattern.nodes}
     matcher = Matcher(rule.pattern, Sharing(rule.pattern), 2 if size >= _LONG else 1, matched)
@@ -117,7 +119,7 @@ def _near_misses(rule: Rule, ends: list[Node], matched: set[Node]) -> Iterator[F
         matcher.avoid(near.nodes)
         refusal = _near_miss(near.attempt, *([_REORDERED] if _may_be_reordered(rule, near.attempt) else []))
         x = min(near.nodes, key=lambda node: node.order).input(0)
-        yield replace(Finding.refused(Kind.RULE, near.end, x, near.nodes, refusal), rule=rule)
+        yield Occurrence.refused(near.end, x, near.nodes, refusal, rule=rule)
 
 
 def _distance(attempt: Attempt) -> tuple[int, int]:

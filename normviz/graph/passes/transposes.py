@@ -1,22 +1,34 @@
 """Drop a Transpose that undoes the one before it, where a patch brought either."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import onnx
 
+from normviz.graph.edit import Edit
 from normviz.graph.index import Node, Scope
-from normviz.graph.liveness import unused_after
+from normviz.graph.loaded import LoadedModel
+from normviz.graph.passes import Pass
 from normviz.graph.patch import Patch
 
 
-def without_opposite_transposes(patches: Mapping[Node, Patch], among: Collection[Node]) -> dict[Node, Patch]:
-    """One of each pair comes from a patch of `among`. The model's nodes that must read another tensor get patches."""
-    result, unused = dict(patches), unused_after({node: patch.reads for node, patch in patches.items()}).nodes
-    for scope in dict.fromkeys(node.scope for node in among):
-        live = [node for node in scope.nodes if node in patches or node not in unused]
-        result |= _Cancelling(scope, live, patches, among).patches()
-    return result
+@dataclass(frozen=True)
+class CancellingTransposes(Pass):
+    """Drops pairs of opposite Transposes. A node of the model that must then read another tensor gets a patch."""
+
+    among: tuple[Node, ...]
+    """The nodes whose patches may have brought a Transpose. At least one of each pair comes from those."""
+
+    @property
+    def action(self) -> str:
+        return "freed of its opposite Transposes"
+
+    def apply(self, loaded: LoadedModel, edit: Edit) -> Edit:
+        changed: dict[Node, Patch] = {}
+        for scope in dict.fromkeys(node.scope for node in self.among):
+            live = [node for node in scope.nodes if node in edit.patches or node not in edit.unused.nodes]
+            changed |= _Cancelling(scope, live, edit.patches, set(self.among)).patches()
+        return replace(edit, patches={**edit.patches, **changed}) if changed else edit
 
 
 class _Cancelling:

@@ -60,7 +60,7 @@ class Cures:
     def _cures(self, forms: dict[str, Form], model: ModelRun, is_wrong: IsWrong) -> bool:
         model.runtime.job.progress(f"Trying the form '{next(iter(forms.values())).name}'")
         chosen = list({**self._matches.accepted, **forms}.values())
-        removed = [node for form in chosen for node in form.nodes if form.may_overlap]
+        removed = [node for form in chosen for node in form.live_nodes]
         if len(set(removed)) < len(removed):
             return False
         try:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
-from normviz.families.norms.forms.hazards import one_pass_error
 from normviz.measure.locating.locator import Origin
 from normviz.measure.metrics import Difference
+from normviz.measure.precision import one_pass_error
 from normviz.measure.timing.speed import Kernel, Timing
 from normviz.providers.catalogue import has_kernels_of
 

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +17,9 @@ from normviz.graph.liveness import needed_for
 from normviz.graph.opset import ir_version_for
 from normviz.graph.patch import Patch
 from normviz.graph.sizes import Shape, Symbolic, Unknown, bind, sources
-from normviz.measure.running.runtime import RunError
+from normviz.measure.running.run import IN_FLOAT64
+from normviz.measure.running.runtime import Feeds, RunError, Runtime
+from normviz.measure.running.session import Session
 from normviz.measure.running.subject import Subject
 from normviz.rewrite.form import Form
 
@@ -37,6 +40,16 @@ class Excerpt:
     @property
     def data(self) -> str:
         return self.form.inputs[0]
+
+    def truth(self, runtime: Runtime, feeds: Feeds) -> Feeds | None:
+        """The right outputs: the form's reference if it has one, and otherwise those of the old nodes in float64."""
+        return self.form.reference({**self.constants, **feeds}) or self.in_float64(runtime, feeds)
+
+    def in_float64(self, runtime: Runtime, feeds: Feeds) -> Feeds | None:
+        """The outputs of the old nodes, in float64 as far as the runtime can. It is None if they do not run so."""
+        with suppress(RunError), Session(runtime, self.before, IN_FLOAT64) as session:
+            return session.run(feeds)
+        return None
 
     def as_declared(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         with np.errstate(over="ignore"):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from normviz.align.regions import Change
 from normviz.graph.liveness import Tensor as Place
+from normviz.graph.loaded import LoadedModel
 from normviz.measure.comparing.evidence import Divergence, Evidence, Outcome
 from normviz.measure.comparing.judging import NUDGES
 from normviz.measure.comparing.pair import Pair
@@ -14,14 +15,20 @@ from normviz.measure.locating.locator import Locator, inherited_errors
 from normviz.measure.options import Options
 from normviz.measure.running.runtime import RunError, Runtime
 from normviz.measure.running.subject import Subject
-from normviz.rewrite.rewriter import Rewriter
+from normviz.rewrite.finding import Finding
 
 
 def compare_files(
-    runtime: Runtime, first: Rewriter, second: Rewriter, regions: Sequence[Change], options: Options
+    runtime: Runtime,
+    models: tuple[LoadedModel, LoadedModel],
+    regions: Sequence[Change],
+    chains: Sequence[Finding],
+    options: Options,
 ) -> Evidence:
+    """`chains` are those of the first model, at whose ends its sensitivity to rounding is tried."""
+    first, second = models
     before = Subject(first.model, first.main)
-    pair = Pair(runtime, before, Subject(second.model, second.main, before), first.chains, options)
+    pair = Pair(runtime, before, Subject(second.model, second.main, before), chains, options)
     results = [_links(pair, change.shared) for change in regions]
     links = {
         name: own

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from normviz.files.source import Model
+from normviz.graph.loaded import LoadedModel
 from normviz.measure.comparing.evidence import Evidence, OnProvider, Outcome
 from normviz.measure.comparing.form import FormMeter
 from normviz.measure.comparing.judging import NUDGES, Question
@@ -15,6 +16,7 @@ from normviz.measure.options import Options
 from normviz.measure.running.runtime import RunError, Runtime
 from normviz.measure.running.subject import Subject
 from normviz.providers.catalogue import label
+from normviz.rewrite.family import chains_of
 from normviz.rewrite.form import Form
 from normviz.rewrite.rewriter import Rewriter
 
@@ -54,13 +56,14 @@ def compare_choices(
     """The model with some forms against that with others, by its outputs and its time alone."""
     original = Subject(rewriter.model, rewriter.main)
     before = folded(rewriter, first, original)
-    chains = (Rewriter(before.model) if first else rewriter).chains
+    proving = {rewriter.family_of[finding] for finding in rewriter.chains}
+    chains = chains_of(LoadedModel(before.model) if first else rewriter.loaded, proving)
     pair = Pair(runtime, before, folded(rewriter, second, before), chains, options, Question.FOLDS)
     return _written_for(pair.compare(rewriter.model.name), second)
 
 
 def folded(rewriter: Rewriter, forms: Collection[Form], original: Subject, *, keeps_outputs: bool = False) -> Subject:
-    if not forms and not rewriter.ceiling:
+    if not forms and not rewriter.passes:
         return original
     model = Model(rewriter.skeleton(forms, keeps_outputs=keeps_outputs), rewriter.model.weights, rewriter.model.path)
     return Subject(model, original=original)
@@ -74,7 +77,7 @@ def _each_alone(rewriter: Rewriter, forms: Mapping[str, Form], pair: Pair, whole
     """Where the outputs can tell, a fold of the main graph that cannot be cut out has run all the same."""
     runtime, must_tell = pair.runtime, whole.rests_on_folds
     options = replace(pair.options, speed=False, providers=[result.provider for result in whole.completed])
-    needs_all = options.is_chosen or any(form.finding.rule for form in forms.values())
+    needs_all = options.is_chosen or any(form.trust == "measured" for form in forms.values())
     telling = dict.fromkeys(map(pair.telling_sample, whole.completed))
     samples = [each for each in pair.samples if each in telling or (needs_all and not each.is_unusual)]
     are_all_real = must_tell or options.is_chosen or whole.verdict != "same"
@@ -121,7 +124,7 @@ def _with_origin(found: Evidence, origin: Origin | None) -> Evidence:
 
 
 def _with_drift(rewriter: Rewriter, forms: Mapping[str, Form], pair: Pair, found: Evidence) -> Evidence:
-    taps = {_result_of(form): key for key, form in forms.items() if form.finding.scope is rewriter.main}
+    taps = {form.result: key for key, form in forms.items() if form.finding.scope is rewriter.main}
     changes_layout = any(form.changes_layout for form in forms.values())
     tapped = folded(rewriter, forms.values(), pair.before, keeps_outputs=True) if changes_layout else pair.after
 
@@ -134,8 +137,3 @@ def _with_drift(rewriter: Rewriter, forms: Mapping[str, Form], pair: Pair, found
         return replace(result, drift=tuple(replace(each, name=taps[name]) for name, each in errors.items()))
 
     return replace(found, runs=tuple(result if result.unavailable else with_drift(result) for result in found.runs))
-
-
-def _result_of(form: Form) -> str:
-    lesser = {form.meaning.total, *(statistic.name for statistic in form.meaning.statistics)}
-    return max(reversed(form.outputs), key=lambda name: name not in lesser)

@@ -1,7 +1,6 @@
 """Compare one chain with one form of it, and both with the truth."""
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -20,7 +19,7 @@ from normviz.measure.metrics import Difference, difference
 from normviz.measure.options import Options
 from normviz.measure.precision import coarsest, precision_of
 from normviz.measure.running.model_run import ModelRun
-from normviz.measure.running.run import IN_FLOAT64, Run
+from normviz.measure.running.run import Run
 from normviz.measure.running.runtime import Feeds, RunError, Runtime
 from normviz.measure.running.session import Session
 from normviz.measure.running.starting import environment_notes
@@ -99,8 +98,8 @@ def activations_of(
     runtime: Runtime, rewriter: Rewriter, forms: Collection[Form], source: Sampler | Sequence[Sample]
 ) -> Activations:
     wanted = [(form.finding.scope, name) for form in forms for name in free_inputs(form, rewriter.patch(form))]
-    has_rule = any(form.finding.rule for form in forms)
-    return Activations(runtime, Subject(rewriter.model, rewriter.main), wanted, source, varied=has_rule)
+    has_unproved = any(form.trust == "measured" for form in forms)
+    return Activations(runtime, Subject(rewriter.model, rewriter.main), wanted, source, varied=has_unproved)
 
 
 def worst_difference(form: Form, expected: Feeds, actual: Feeds, precision: str) -> Difference:
@@ -182,21 +181,15 @@ class _Pair:
         return replace(found, outcome=_of_alike(expected[found.name]))
 
     def _failed(self, provider: str, error: str) -> OnProvider:
-        """That the runtime lacks a rule's op says nothing about the rule."""
+        """That the runtime lacks an op that the user chose says nothing about the form."""
         form = self.part.form
-        if form.finding.rule and any(sign in error for sign in _NO_KERNEL):
+        if form.trust == "measured" and any(sign in error for sign in _NO_KERNEL):
             reason = f"{form.summary} cannot run on {label(provider)} here, so the rule is not checked"
             return OnProvider(provider, no_kernel=f"{reason} ({error})")
         return OnProvider(provider, failure=error)
 
-    def _truth(self, case: Case, before: Feeds) -> Feeds:
-        """A rule has no formula, so its own nodes give that, in float64 as far as the runtime can."""
-        if not self.part.form.finding.rule:
-            return self.part.form.reference({**self.part.constants, **case.feeds})
-        return self._in_float64(case.feeds) or before
-
     def _probe(self, case: Case, before: Feeds, after: Feeds) -> Probe:
-        form, truth = self.part.form, self._truth(case, before)
+        form, truth = self.part.form, self.part.truth(self.runtime, case.feeds) or before
         found = output_of(self._difference(before, after), case.name, self.precision, self.options)
         errors = self._difference(truth, before), self._difference(truth, after)
         if found.error <= found.tolerance:
@@ -218,13 +211,8 @@ class _Pair:
 
     def _chain_confirms(self, truth: Feeds, feeds: Feeds, tolerance: float) -> bool:
         """The form and its reference come from one proof. If that were wrong, the two would still agree."""
-        exact = self._in_float64(feeds)
+        exact = self.part.in_float64(self.runtime, feeds)
         return exact is not None and self._difference(truth, exact).error <= tolerance
-
-    def _in_float64(self, feeds: Feeds) -> Feeds | None:
-        with suppress(RunError), Session(self.runtime, self.part.before, IN_FLOAT64) as session:
-            return session.run(feeds)
-        return None
 
 
 def _run(original: Session, wanted: Sequence[Case]) -> tuple[list[Case], list[Feeds]]:

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from normviz.families.norms.meaning import Kind
 from normviz.graph.facts import type_name
 from normviz.measure.comparing import each_provider, interface
 from normviz.measure.comparing.branches import Detours, run_other_branches
@@ -29,7 +28,8 @@ from normviz.rewrite.finding import Finding
 
 _TIMING_SECONDS = 1.5
 _FUSED_NORMS = {f"{a}{b}LayerNormalization" for a in ("", "Skip", "Embed") for b in ("", "Simplified")}
-_NORM_OPS = _FUSED_NORMS | {"GroupNorm", "SkipGroupNorm"} | set(Kind) - {Kind.CLIP, Kind.CONV}
+_NATIVE_NORMS = {f"{kind}Normalization" for kind in ("Group", "Instance", "RMS", "Lp")}
+_NORM_OPS = {*_FUSED_NORMS, *_NATIVE_NORMS, "GroupNorm", "SkipGroupNorm", "LRN"}
 
 
 @dataclass
@@ -142,7 +142,7 @@ class Pair:
         )
         if not self.options.speed:
             return result
-        norms = {node.name for finding in self.chains for node in finding.nodes} | _NORM_OPS
+        norms = {node.name for finding in self.chains for node in finding.norm_nodes} | _NORM_OPS
         sides = self.before, self.after
         return each_provider.with_speed(self.runtime, result, sides, self.samples[0].feeds, _TIMING_SECONDS, norms)
 

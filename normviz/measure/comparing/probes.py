@@ -35,8 +35,9 @@ class Case(NamedTuple):
 def cases(part: Excerpt, real: Sequence[Feeds], seed: int, *, like_real: bool, extreme: bool) -> Iterator[Case]:
     """`like_real` takes the sizes from the real activations. `extreme` adds the inputs that only warn."""
     rng = np.random.default_rng(seed)
-    # Of a rule's nodes nothing is known: they may take indices, or sizes that must agree.
-    keeps_real = bool(real and part.form.finding.rule)
+    is_unproved = part.form.trust == "measured"
+    # Nothing is known of the nodes of an unproved form: they may take indices, or sizes that must agree.
+    keeps_real = bool(real) and is_unproved
     single = real[0] if real and (like_real or keeps_real) else part.random_inputs(rng, batch=1)
     double = single if keeps_real else part.random_inputs(rng, batch=2)
     noise, is_float = rng.standard_normal(single[part.data].shape), single[part.data].dtype.kind not in "iu"
@@ -49,8 +50,8 @@ def cases(part: Excerpt, real: Sequence[Feeds], seed: int, *, like_real: bool, e
     if not is_float:
         return
     yield Case("tiny", _scaled(part, double, _TINY), decides=True)
-    if part.form.finding.rule:
-        yield from _against_a_rule(part, single, rng)
+    if is_unproved:
+        yield from _refuting(part, single, rng)
     elif extreme:
         yield Case("large", _scaled(part, double, LARGE), decides=False)
     if extreme:
@@ -68,14 +69,14 @@ def _far_from_zero(part: Excerpt, feeds: Feeds, noise: Array) -> Iterator[Case]:
 
 
 def _at_other_sizes(part: Excerpt, real: Feeds, rng: np.random.Generator) -> Iterator[Case]:
-    """A rule may hold only for a batch of 1, which is what the real activations often have."""
+    """An unproved form may hold only for a batch of 1, which is what the real activations often have."""
     with suppress(RunError):
         feeds = part.random_inputs(rng, batch=3)
         if any(array.shape != real[name].shape for name, array in feeds.items()):
             yield Case("resized", feeds, decides=True, is_optional=True)
 
 
-def _against_a_rule(part: Excerpt, feeds: Feeds, rng: np.random.Generator) -> Iterator[Case]:
+def _refuting(part: Excerpt, feeds: Feeds, rng: np.random.Generator) -> Iterator[Case]:
     facts = part.free.items()
     varied = [name for name, fact in facts if fact.is_data and not fact.from_weights and fact.dtype in FLOATS]
     large, boundary = dict(feeds), dict(feeds)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from enum import StrEnum
 
-from normviz.families.norms.forms.hazards import one_pass_error
 from normviz.measure.comparing.evidence import FAR, Evidence, OnProvider, Outcome, Probe
+from normviz.measure.precision import one_pass_error
 
 
 class Drawback(StrEnum):

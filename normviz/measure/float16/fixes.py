@@ -49,7 +49,9 @@ def _is_right(form: Form, rewriter: Rewriter, model: ModelRun, activations: Acti
     with np.errstate(over="ignore"):
         real = [part.as_declared({name: _in_float16(array) for name, array in feeds.items()}) for feeds in real]
     results = ModelRun(model.runtime, part.after, model.run).outputs(real)
-    truths = (form.reference({**part.constants, **feeds}) for feeds in real)
+    truths = [truth for feeds in real if (truth := part.truth(model.runtime, feeds))]
+    if len(truths) < len(real):
+        return False
     errors = [worst_difference(form, truth, result, "float16") for truth, result in zip(truths, results, strict=True)]
     return all(each.error <= TOLERANCE and not each.nans_after for each in errors)
 

@@ -45,7 +45,7 @@ class Matches:
         return max(counts, key=counts.__getitem__, default=None)
 
     def offered_among(self, nodes: Iterable[Node]) -> set[str]:
-        """The matches that have any of these nodes, and that are no rule's."""
+        """The ids of the offered matches that have any of these nodes."""
         return {self._ids[node] for node in nodes if node in self._ids} & self.offers.keys()
 
     def like(self, keys: Iterable[str], *, accepted_too: bool = False) -> list[str]:

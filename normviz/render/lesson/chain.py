@@ -1,40 +1,45 @@
 """A finding as a list of steps, each with a formula in the symbols of those before it."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
-from normviz.families.norms.lesson.definitions import define
-from normviz.families.norms.lesson.meanings import Reading
-from normviz.families.norms.meaning import Kind
 from normviz.graph.index import Node
 from normviz.graph.inference.constant_folding import CASTS
 from normviz.graph.liveness import needed_for
-from normviz.render.lesson.formula import MOVES, REDUCTIONS, Call, Expression, Operand, Role, Step, parts
+from normviz.render.lesson.formula import MOVES, REDUCTIONS, Call, Expression, Operand, Step, parts
 from normviz.render.lesson.ops import spelling
-from normviz.render.lesson.script import Script, Stage
+from normviz.render.lesson.roles import Role
+from normviz.render.lesson.script import Script
 from normviz.rewrite.finding import Finding
-from normviz.rewrite.form import Form
+
+if TYPE_CHECKING:
+    from normviz.render.lesson.lesson import Lesson
 
 _HAND_ON = {*MOVES, "float16", "bfloat16", "float32"}
-_BY_ROLE = {
-    Role.EPSILON: Reading("v", "Without ε, a group with no spread would be divided by zero."),
-    Role.FLOOR: Reading("v", ""),
-    Role.SCALE: Reading("y", ""),
-    Role.BIAS: Reading("y", ""),
-    Role.OFFSET: Reading("v", ""),
-    Role.LOW: Reading("t", "What lies below the lower bound is raised to it."),
-    Role.HIGH: Reading("t", "What lies above the upper bound is lowered to it."),
-}
+
+
+class Reading(NamedTuple):
+    """What the result of a node means."""
+
+    letter: str
+    """The letter for the result. It is empty if the node gives the same numbers as it reads."""
+    sentence: str
 
 
 @dataclass(frozen=True)
 class Chain:
-    finding: Finding
+    lesson: Lesson
     steps: list[Step]
     """The first is the input."""
     result: Step
-    """That of the norm, or of the SiLU after it."""
+    """The step that gives the result of the finding, or of the last neighbour that the form takes in."""
+
+    @property
+    def finding(self) -> Finding:
+        return self.lesson.finding
 
     @property
     def input(self) -> Step:
@@ -58,16 +63,17 @@ class Chain:
         return [operand for operand in self.operands if operand.role in roles]
 
 
-def chain_of(finding: Finding, form: Form | None, readings: Mapping[Node, Reading]) -> Chain:
-    """With the neighbours that the form takes in. The symbols of constants depend on the finding alone."""
+def chain_of(lesson: Lesson) -> Chain:
+    """The steps of the lesson's finding, and of the neighbours that its form takes in."""
+    finding, form = lesson.finding, lesson.form
     neighbours = form.neighbours if form else ()
-    script = Script(finding, form.inputs[0] if form and neighbours else finding.x)
+    script = Script(lesson, form.inputs[0] if form and neighbours else finding.x)
     for node in sorted({*_nodes_of(finding), *neighbours}, key=lambda node: node.order):
         reads = node.inputs[:1] if node.op in CASTS else node.reads
-        if node.result.is_data and not script.by_tensor.keys().isdisjoint(reads) and not define(script, node):
-            _write(script, node, readings.get(node), is_neighbour=node in neighbours)
+        if node.result.is_data and not script.by_tensor.keys().isdisjoint(reads) and not lesson.define(script, node):
+            _write(script, node, is_neighbour=node in neighbours)
     last = max([finding.end, *neighbours], key=lambda node: node.order)
-    return Chain(finding, script.steps, script.by_tensor.get(last.output, script.steps[-1]))
+    return Chain(lesson, script.steps, script.by_tensor.get(last.output, script.steps[-1]))
 
 
 def _nodes_of(finding: Finding) -> list[Node]:
@@ -78,30 +84,26 @@ def _nodes_of(finding: Finding) -> list[Node]:
     return [*finding.nodes, *between]
 
 
-def _write(script: Script, node: Node, reading: Reading | None, *, is_neighbour: bool) -> None:
+def _write(script: Script, node: Node, *, is_neighbour: bool) -> None:
     formula, does = spelling(script, node)
-    letter, means = reading or _by_structure(script, formula)
+    letter, means = script.lesson.reading(node, formula)
     if is_neighbour:
         means = "This node lies beside the norm, and the form takes it in."
-    elif node in script.scope.dead and script.finding.end not in script.scope.dead:
+    elif node in script.scope.dead and script.lesson.finding.end not in script.scope.dead:
         means = "No output of the model depends on this result, so it goes with the chain."
-    elif script.finding.kind == Kind.LRN and node is script.finding.end and not script.finding.refusal:
-        means = "The larger its neighbours along the channels, the more an element is damped."
     source = next((part for part in parts(formula) if isinstance(part, Step)), script.steps[0])
     script.result(node, letter or source.symbol.rstrip("₀₁₂₃₄₅₆₇₈₉"), formula, f"{does} {means}".strip())
 
 
-def _by_structure(script: Script, formula: Expression) -> Reading:
-    """For a result that the interpreter gives no meaning."""
+def reading_of(formula: Expression, otherwise: str = "t") -> Reading:
+    """What a result means, as far as its own formula tells. `otherwise` is the letter if that tells nothing."""
     functions = {part.function for part in parts(formula) if isinstance(part, Call)}
     if functions <= _HAND_ON:
         return Reading("", "")
     if "window" in functions:
         return Reading("m", "")
-    roles = [part.role for part in parts(formula) if isinstance(part, Operand) and part.role in _BY_ROLE]
-    if roles:
-        return _BY_ROLE[roles[0]]
-    return Reading("q" if script.stage(formula) == Stage.POWERED else "t", "")
+    role = next((part.role for part in parts(formula) if isinstance(part, Operand) and part.role.result), None)
+    return Reading(role.result, role.remark) if role else Reading(otherwise, "")
 
 
 def _reductions(step: Step) -> list[Call]:

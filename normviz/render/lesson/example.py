@@ -7,16 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
-from normviz.families.norms.meaning import Kind
 from normviz.files.weights import Array
 from normviz.render.lesson.arithmetic import computed, moved
 from normviz.render.lesson.chain import Chain
-from normviz.render.lesson.formula import MOVES, REDUCTIONS, Call, Count, Expression, Operand, Role, Step
+from normviz.render.lesson.formula import MOVES, REDUCTIONS, Call, Count, Expression, Operand, Step
 from normviz.render.lesson.miniature import Miniature, miniatures
 from normviz.render.lesson.weights import operand_at
 
 _SPAN = 9  # of the whole numbers in one group
-_NEGLIGIBLE_ALPHA = 0.01
 
 
 @dataclass(frozen=True)
@@ -112,7 +110,7 @@ def examples(chain: Chain) -> Iterator[Example]:
         with suppress(ValueError, IndexError):
             for step in chain.steps:
                 trial.reaches(step)
-            yield trial.on(_friendly(trial))
+            yield trial.on(chain.lesson.input_values(trial.on(_friendly(trial))))
 
 
 def _friendly(trial: Example) -> Array:
@@ -120,23 +118,10 @@ def _friendly(trial: Example) -> Array:
     chain, shape, rng = trial.chain, trial.x.shape, np.random.default_rng(1)
     groups = trial.groups(chain.input)
     x = np.resize(rng.permutation(_SPAN) + 1.0, shape)
-    if chain.finding.kind == Kind.CLIP:
-        return _around_bounds(trial, x)
     if groups is None:
-        is_faint = any(abs(trial.value(alpha)).max() < _NEGLIGIBLE_ALPHA for alpha in chain.with_role(Role.ALPHA))
-        return 10 * x if is_faint else x
+        return x
     for group, places in enumerate(np.argsort(groups, axis=None, kind="stable").reshape(groups.max() + 1, -1)):
         numbers = np.resize(rng.permutation(_SPAN), len(places)) + (1, -3, 3)[group % 3]
         numbers[numbers.argmax()] += -numbers.sum() % min(len(places), _SPAN)
         x.flat[places] = numbers
     return x
-
-
-def _around_bounds(trial: Example, x: Array) -> Array:
-    """A third of them below, a third between and a third above."""
-    values = [trial.value(bound) for bound in trial.chain.with_role(Role.LOW, Role.HIGH)]
-    bounds = [float(each) for value in values for each in value.flat if abs(each) < 1e30]
-    low, high = min(bounds, default=0), max(bounds, default=0)
-    if len(values) == 1:  # A Relu's bound is 0.
-        low, high = min(low, 0), max(high, 0)
-    return np.asarray(low + (x - 3) * ((high - low) / 4 or 1))

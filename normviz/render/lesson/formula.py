@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from enum import Enum
 
 from normviz.graph.facts import Fact
 from normviz.graph.index import Node
 from normviz.graph.sizes import Shape
+from normviz.render.lesson.roles import Role
 
 REDUCTIONS = {"mean", "sum"}
 MOVES = {"reshape", "transpose", "expand", "along"}
@@ -15,30 +15,6 @@ _SUM, _PRODUCT, _PREFIX, _POWER, _ATOM = range(5)
 _INFIX = {"+": _SUM, "−": _SUM, "·": _PRODUCT, "/": _PRODUCT}
 _PREFIXES = {"negative": "−", "sqrt": "√"}
 _SUPERSCRIPTS = {2.0: "²", 3.0: "³", 4.0: "⁴"}
-
-
-class Role(Enum):
-    """What an operand from outside the chain is for: its letter, and the words that introduce it."""
-
-    EPSILON = "ε", "epsilon, which keeps the divisor from zero"
-    SCALE = "γ", "gamma, a learnt scale"
-    BIAS = "β", "beta, a learnt shift"
-    INNER_SCALE = "w", "this op's own scale"
-    INNER_BIAS = "e", "this op's own shift"
-    COUNT = "n", "how many numbers were added up"
-    FLOOR = "f", "the floor, the least that is let through"
-    LOW = "low", "the lower bound"
-    HIGH = "high", "the upper bound"
-    ALPHA = "α", "alpha, how much the neighbours count"
-    OFFSET = "k", "an offset, which keeps the divisor from zero"
-    EXPONENT = "p", "the exponent"
-    QUANTUM = "δ", "the step between two quantized values"
-    ZERO_POINT = "o", "the integer that stands for 0"
-    CONSTANT = "c", "a constant"
-    TENSOR = "u", "another tensor of the model"
-
-    def __init__(self, letter: str, words: str) -> None:
-        self.letter, self.words = letter, words
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,13 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from normviz.families.norms.lesson.groups import roles
-from normviz.families.norms.meaning import Kind
 from normviz.files.weights import Array
-from normviz.graph.layout import Axis
 from normviz.render.lesson.example import Example
 from normviz.render.lesson.formula import Operand, Step
-from normviz.render.lesson.miniature import ByFactors
 from normviz.render.lesson.table import Grid, number
 
 VISIBLE = 0.02
@@ -18,7 +14,8 @@ VISIBLE = 0.02
 
 
 def grid(example: Example, part: Step | Operand, sign: str = "") -> Grid:
-    return Grid(part.symbol, example.value(part), _roles(example, part), example.groups(part), sign=sign)
+    names = example.chain.lesson.axis_names(example, part)
+    return Grid(part.symbol, example.value(part), names, example.groups(part), sign=sign)
 
 
 def side_by_side(example: Example, other: Array, title: str, tolerance: float) -> list[Grid]:
@@ -38,18 +35,3 @@ def differing(a: Array, b: Array, tolerance: float) -> Array:
     """By more than a share of the largest finite value. NaN equals only NaN."""
     extent = max(abs(each[np.isfinite(each)]).max(initial=0) for each in (a, b))
     return np.asarray(~np.isclose(a, b, rtol=0, atol=tolerance * extent, equal_nan=True))
-
-
-def _roles(example: Example, part: Step | Operand) -> list[str]:
-    chain, miniature = example.chain, example.miniature
-    if not isinstance(miniature, ByFactors):
-        is_image = part is chain.input or (part is chain.result and chain.result.shape == chain.input.shape)
-        return ["sample", "channel"] if is_image and chain.finding.kind == Kind.GROUP else []
-    known = roles(chain, miniature.layouts)
-
-    def role(axis: Axis) -> str:
-        names = list(dict.fromkeys(known.get(factor, "") for factor in axis if miniature.sizes[factor] > 1))
-        joined = " × ".join(names).replace("group × channel in group", "channel")
-        return "" if "" in names else joined.replace("channel in group × ", "channel × ")
-
-    return list(map(role, miniature.layouts.of.get(part, ())))

@@ -7,14 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from normviz.families.norms.meaning import Kind
 from normviz.files.weights import Array
 from normviz.graph.layout import Factor, Layout, flat
 from normviz.graph.sizes import Shape, Size, bind, sources
 from normviz.render.lesson.chain import Chain
-from normviz.render.lesson.formula import REDUCTIONS, Call, Count, Operand, Step
+from normviz.render.lesson.formula import REDUCTIONS, Call, Operand, Step
 from normviz.render.lesson.layouts import Layouts, layouts_of
-from normviz.rewrite.finding import Code
 
 _DYNAMIC = 2  # what a dynamic size is taken to be where nothing is shrunk
 _GROUPS = 3
@@ -49,17 +47,9 @@ def miniatures(chain: Chain) -> Iterator[Miniature]:
         options = [ByFactors(layouts, chain, small), ByFactors(layouts, chain, small | whole)]
     else:
         options = [ByAxes(chain.input.shape, shape) for shape in _small_shapes(chain)]
-    if _needs_whole_groups(chain):
+    if chain.lesson.keeps_groups_whole:
         options = options[-1:]
     yield from (option for option in options if math.prod(option.shape) <= _MAX_ELEMENTS)
-
-
-def _needs_whole_groups(chain: Chain) -> bool:
-    """A look-alike has no proof to be checked against, so a sum whose count may hide in a constant stays whole."""
-    totals = [each.total for each in chain.operands if isinstance(each, Count) and each.total]
-    counted = {step for total in totals for step in total.lineage()}
-    sums = {step for step in chain.steps if any(made.function == "sum" for made in step.calls)}
-    return chain.finding.refusal is not None and chain.finding.kind != Kind.LP and not sums <= counted
 
 
 def bound(size: Size) -> int:
@@ -157,8 +147,6 @@ def _small_shapes(chain: Chain) -> Iterator[tuple[int, ...]]:
     shape = tuple(map(bound, chain.input.shape or ()))
     if not any(made.function == "reshape" and isinstance(made.operands[0], Step) for made in chain.calls):
         yield tuple(min(size, _GROUPS) for size in shape)
-    refusal = chain.finding.refusal
-    samples = 2 if refusal and refusal.code == Code.BATCH_POOLED else 1
     for last in (2, 3, 4) if len(shape) > 2 else ():
-        yield min(shape[0], samples), shape[1], *[1] * (len(shape) - 3), min(shape[-1], last)
+        yield min(shape[0], chain.lesson.samples), shape[1], *[1] * (len(shape) - 3), min(shape[-1], last)
     yield shape

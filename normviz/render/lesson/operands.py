@@ -2,24 +2,14 @@
 
 import math
 
-from normviz.families.norms.meaning import Kind
 from normviz.graph.facts import ROUNDING, Fact
 from normviz.graph.index import Node
 from normviz.graph.sizes import Size, Symbolic, product, quotient
-from normviz.render.lesson.formula import Count, Expression, Role, Step, call
-from normviz.render.lesson.script import Script, Stage
+from normviz.render.lesson import roles
+from normviz.render.lesson.formula import Count, Expression, Step, call
+from normviz.render.lesson.script import Script
 
 _PLAIN_EXPONENTS = (1, 2, 3, 4, 0.5, -0.5, -1)
-_ROLES = {
-    **dict.fromkeys([("Add", Stage.SPREAD), ("Sum", Stage.SPREAD)], Role.EPSILON),
-    **dict.fromkeys([("Max", Stage.SPREAD), ("Clip", Stage.SPREAD)], Role.FLOOR),
-    **dict.fromkeys([(op, Stage.DIVIDED) for op in ("Add", "Sum", "Sub")], Role.BIAS),
-    ("Mul", Stage.DIVIDED): Role.SCALE,
-}
-_ROLES_IN_LRN = {
-    **dict.fromkeys([("Add", Stage.SPREAD), ("Sum", Stage.SPREAD)], Role.OFFSET),
-    ("Mul", Stage.SPREAD): Role.ALPHA,
-}
 
 
 def operand(script: Script, node: Node, position: int) -> Expression:
@@ -28,11 +18,11 @@ def operand(script: Script, node: Node, position: int) -> Expression:
         return step
     if node.op == "Pow" and position == 1:
         is_plain = fact.uniform in _PLAIN_EXPONENTS and _is_one_number(fact)
-        return float(fact.uniform or 0) if is_plain else script.read(name, Role.EXPONENT)
+        return float(fact.uniform or 0) if is_plain else script.read(name, roles.EXPONENT)
     if count := _count(script, node, position):
         return call("/", 1.0, count) if count.is_reciprocal else count
-    role = _role(script, node, fact)
-    is_plain = role in (Role.CONSTANT, Role.FLOOR) and fact.uniform in (0, 1) and _is_one_number(fact)
+    role = script.lesson.role_of(script, node, fact)
+    is_plain = role in (roles.CONSTANT, roles.FLOOR) and fact.uniform in (0, 1) and _is_one_number(fact)
     return float(fact.uniform or 0) if is_plain else script.read(name, role)
 
 
@@ -46,16 +36,6 @@ def _is_one_number(fact: Fact) -> bool:
     return fact.shape is not None and product(fact.shape) == 1
 
 
-def _role(script: Script, node: Node, fact: Fact) -> Role:
-    kind = script.finding.kind
-    if kind == Kind.CLIP:
-        return Role.HIGH if node.op == "Min" else Role.LOW
-    stage = max(script.stage(script.by_tensor.get(name)) for name in node.inputs)
-    other = Role.TENSOR if fact.is_data and not fact.from_weights else Role.CONSTANT
-    role = (_ROLES_IN_LRN if kind == Kind.LRN else _ROLES).get((node.op, stage), other)
-    return other if kind == Kind.LP and role in (Role.SCALE, Role.BIAS) else role
-
-
 def _count(script: Script, node: Node, position: int) -> Count | None:
     """The operand by which a sum becomes a mean."""
     if (node.op, position) not in (("Div", 1), ("Mul", 0), ("Mul", 1)):
@@ -66,8 +46,8 @@ def _count(script: Script, node: Node, position: int) -> Count | None:
     count = quotient(product(terms.shape), product(total.shape))
     if count in (None, 1) or not _holds(fact, count, is_reciprocal=node.op == "Mul"):
         return None
-    symbol = script.symbol(Role.COUNT, count)
-    return Count(symbol, Role.COUNT, fact, node.input(position), terms, total, is_reciprocal=node.op == "Mul")
+    symbol = script.symbol(roles.COUNT, count)
+    return Count(symbol, roles.COUNT, fact, node.input(position), terms, total, is_reciprocal=node.op == "Mul")
 
 
 def _terms_of(total: Step) -> Step | None:

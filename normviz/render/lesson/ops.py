@@ -9,7 +9,8 @@ from normviz.graph.facts import FLOATS, numpy_type, type_name
 from normviz.graph.index import Node
 from normviz.graph.inference.constant_folding import CASTS
 from normviz.graph.layout import reshaped_input
-from normviz.render.lesson.formula import Call, Expression, Role, axes_text, call, written
+from normviz.render.lesson import roles
+from normviz.render.lesson.formula import Call, Expression, axes_text, call, written
 from normviz.render.lesson.operands import operand
 from normviz.render.lesson.script import Script
 
@@ -50,12 +51,12 @@ def spelling(script: Script, node: Node) -> Spelling:
     rule = _reshape if reshaped_input(node) else _RULES.get(node.op.removeprefix("com.microsoft::"))
     if rule and (found := rule(script, node)):
         return Spelling(found.formula, f"{node.proto.op_type} {found.sentence}.")
-    formula = call(f"‹{node.proto.op_type}›", *(script.read(name, Role.TENSOR) for name in node.reads))
+    formula = call(f"‹{node.proto.op_type}›", *(script.read(name, roles.TENSOR) for name in node.reads))
     return Spelling(formula, f"The lesson has no formula for this {node.proto.op_type}, so its numbers end here.")
 
 
 def _first(script: Script, node: Node) -> Expression:
-    return script.read(node.input(0), Role.TENSOR)
+    return script.read(node.input(0), roles.TENSOR)
 
 
 def _elementwise(script: Script, node: Node) -> Spelling:
@@ -84,7 +85,7 @@ def _silu(script: Script, node: Node) -> Spelling | None:
 
 def _clip(script: Script, node: Node) -> Spelling:
     formula, words = _first(script, node), []
-    for position, function, name, role in ((1, "max", "min", Role.FLOOR), (2, "min", "max", Role.HIGH)):
+    for position, function, name, role in ((1, "max", "min", roles.FLOOR), (2, "min", "max", roles.HIGH)):
         given = node.attribute(name, np.inf)
         number = node.fact(position).uniform if node.input(position) else given
         if number is None or abs(number) < float(np.finfo(np.float32).max):
@@ -102,7 +103,7 @@ def _where(script: Script, node: Node) -> Spelling | None:
 
 
 def _reshape(script: Script, node: Node) -> Spelling:
-    x = script.read(reshaped_input(node) or "", Role.TENSOR)
+    x = script.read(reshaped_input(node) or "", roles.TENSOR)
     if node.op == "Identity" or node.op in CASTS:
         return Spelling(x, "hands the numbers on as they are")
     words = "keeps the numbers and their order, and only changes the shape"
@@ -140,8 +141,8 @@ def _quantize(script: Script, node: Node) -> Spelling | None:
     if not dtype or numpy_type(dtype).kind not in "iu" or node.fact(1).uniform is None:
         return None
     limits = np.iinfo(numpy_type(dtype))
-    steps = call("round", call("/", _first(script, node), script.read(node.input(1), Role.QUANTUM)))
-    shifted = call("+", steps, script.read(node.input(2), Role.ZERO_POINT)) if node.input(2) else steps
+    steps = call("round", call("/", _first(script, node), script.read(node.input(1), roles.QUANTUM)))
+    shifted = call("+", steps, script.read(node.input(2), roles.ZERO_POINT)) if node.input(2) else steps
     formula = call("min", call("max", shifted, float(limits.min)), float(limits.max))
     return Spelling(formula, f"rounds each number to {type_name(dtype)}, and cuts off what is out of its range")
 
@@ -150,8 +151,8 @@ def _dequantize(script: Script, node: Node) -> Spelling | None:
     if node.fact(1).uniform is None:
         return None
     x = _first(script, node)
-    steps = call("−", x, script.read(node.input(2), Role.ZERO_POINT)) if node.input(2) else x
-    formula = call("·", steps, script.read(node.input(1), Role.QUANTUM))
+    steps = call("−", x, script.read(node.input(2), roles.ZERO_POINT)) if node.input(2) else x
+    formula = call("·", steps, script.read(node.input(1), roles.QUANTUM))
     return Spelling(formula, "turns the integers back into floats; what was rounded off stays lost")
 
 

@@ -1,8 +1,10 @@
 """The steps of a lesson while they are being written, and the symbols that they have taken."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Hashable
-from enum import IntEnum
+from typing import TYPE_CHECKING
 
 import numpy as np
 from onnx import TensorProto
@@ -10,32 +12,25 @@ from onnx import TensorProto
 from normviz.graph.facts import of_array
 from normviz.graph.index import Node, Scope
 from normviz.graph.sizes import Shape
-from normviz.render.lesson.formula import REDUCTIONS, Call, Expression, Operand, Role, Step
-from normviz.rewrite.finding import Finding
+from normviz.render.lesson.formula import Expression, Operand, Step
+from normviz.render.lesson.roles import Role
+
+if TYPE_CHECKING:
+    from normviz.render.lesson.lesson import Lesson
 
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
 
-class Stage(IntEnum):
-    """How far a norm has got. That tells an epsilon from a bias, even where the interpreter has stopped."""
-
-    INPUT = 0
-    POWERED = 1
-    SPREAD = 2
-    DIVIDED = 3
-
-
 class Script:
-    def __init__(self, finding: Finding, start: str) -> None:
-        """The norm's input is always x, and its result y. `start` is x, or what x is computed from."""
-        self.finding = finding
+    def __init__(self, lesson: Lesson, start: str) -> None:
+        """The finding's input is always called x, and its result y. `start` is x, or what x is computed from."""
+        self.lesson, finding = lesson, lesson.finding
         self.scope: Scope = finding.scope
         self.steps: list[Step] = []
         self.by_tensor: dict[str, Step] = {}
         self._fixed = {start: "h", finding.x: "x", finding.end.output: "y"}
         self._uses = Counter("xy")
         self._symbols: dict[Hashable, str] = {}
-        self._stages: dict[Step, Stage] = {}
         self._keep(Step(self._fixed[start], None, self.scope.fact(start).shape, title="Input", tensor=start))
 
     def result(self, node: Node, letter: str, formula: Expression, sentence: str, title: str = "") -> Step:
@@ -61,18 +56,6 @@ class Script:
             self._symbols[role, identity] = self._fresh(role.letter)
         return self._symbols[role, identity]
 
-    def stage(self, expression: Expression | None) -> Stage:
-        if not isinstance(expression, Call):
-            return self._stages[expression] if isinstance(expression, Step) else Stage.INPUT
-        stages = [self.stage(operand) for operand in expression.operands]
-        if max(stages) == Stage.INPUT and _is_power(expression):
-            return Stage.POWERED
-        if max(stages) == Stage.POWERED and expression.function in {*REDUCTIONS, "window"}:
-            return Stage.SPREAD
-        is_divisor = expression.function == "/" and stages[1] == Stage.SPREAD
-        is_inverted = expression.function == "power" and stages[0] == Stage.SPREAD and _is_negative(expression)
-        return Stage.DIVIDED if is_divisor or is_inverted else max(stages)
-
     def _fresh(self, letter: str) -> str:
         earlier = self._uses[letter]
         self._uses[letter] += 1
@@ -80,18 +63,6 @@ class Script:
 
     def _keep(self, step: Step) -> Step:
         self.steps.append(step)
-        self._stages[step] = self.stage(step.formula)
         if step.tensor:
             self.by_tensor[step.tensor] = step
         return step
-
-
-def _is_power(made: Call) -> bool:
-    is_product = made.function == "·" and all(isinstance(operand, Step) for operand in made.operands)
-    return is_product or made.function in ("power", "abs")
-
-
-def _is_negative(power: Call) -> bool:
-    exponent = power.operands[1]
-    number = exponent.fact.uniform if isinstance(exponent, Operand) else exponent
-    return isinstance(number, float) and number < 0

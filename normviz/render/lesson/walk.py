@@ -6,14 +6,12 @@ from dataclasses import replace
 import numpy as np
 from markupsafe import Markup
 
-from normviz.families.norms.lesson.groups import what_a_group_is
-from normviz.families.norms.meaning import Kind
 from normviz.graph.sizes import product, quotient
+from normviz.render.lesson import roles
 from normviz.render.lesson.chain import Chain
 from normviz.render.lesson.example import Example
-from normviz.render.lesson.formula import Count, Operand, Role, Step, written
+from normviz.render.lesson.formula import Count, Operand, Step, written
 from normviz.render.lesson.grids import grid
-from normviz.render.lesson.layouts import layouts_of
 from normviz.render.lesson.operands import size_in
 from normviz.render.lesson.page import Page, content, heading, numbers, paragraph
 from normviz.render.lesson.table import Grid, number
@@ -21,18 +19,7 @@ from normviz.render.lesson.weights import is_stand_in
 from normviz.render.lesson.worked import Worked
 from normviz.render.markup import join, tag
 from normviz.render.numbers import clipped, shape_text
-from normviz.render.words import short_name
-from normviz.rewrite.finding import Refusal
-
-_PURPOSES = {
-    Kind.GROUP: "GroupNorm gives each group mean 0 and variance 1, and may then scale and shift each channel.",
-    Kind.INSTANCE: "InstanceNorm gives each group mean 0 and variance 1, and may then scale and shift each channel.",
-    Kind.LAYER: "LayerNorm gives each group mean 0 and variance 1, and may then scale and shift each element.",
-    Kind.RMS: "RMSNorm divides each group by its root mean square, and may then scale each element.",
-    Kind.LP: "An L1 or L2 norm scales each group, seen as a vector, to length 1.",
-    Kind.LRN: "Local response normalization (LRN) damps each number by the squares in the channels around it.",
-    Kind.CLIP: "Clip holds each number between two bounds. It takes no statistics, so it has no groups.",
-}
+from normviz.rewrite.refusal import Refusal
 
 
 def walk(chain: Chain, example: Example | None, refusal: Refusal | None) -> Iterator[Page]:
@@ -52,12 +39,10 @@ def walk(chain: Chain, example: Example | None, refusal: Refusal | None) -> Iter
 
 
 def _input(chain: Chain, example: Example | None) -> Page:
-    finding, start = chain.finding, chain.input
-    purpose = _PURPOSES[finding.kind]
+    start = chain.input
     parts = [
         heading(start.symbol, f"is the tensor '{clipped(start.tensor, 50)}', {_in_the_model(start)}"),
-        paragraph(f"These nodes look like {short_name(finding.kind)}. {purpose}" if finding.refusal else purpose),
-        paragraph(what_a_group_is(chain, layouts_of(chain))),
+        *map(paragraph, chain.lesson.introduction()),
     ]
     if example:
         beside = numbers("The input", [grid(example, start)]), paragraph(_caption(example), style="nv-small")
@@ -101,7 +86,7 @@ def _introduction(operand: Operand, example: Example | None) -> str:
         return f" = {size}, a size that is known only at run time."
     if is_stand_in(operand):
         made_up = " Its values are not at hand, so these are made up." if example else ""
-        name = f" '{clipped(operand.tensor, 40)}'" if operand.role == Role.TENSOR else ""
+        name = f" '{clipped(operand.tensor, 40)}'" if operand.role == roles.TENSOR else ""
         return f" is {words},{name} of shape {shape_text(fact.shape)}.{made_up}"
     return f" is {words}, of shape {shape_text(fact.shape)}.{' The values are from the model.' if example else ''}"
 

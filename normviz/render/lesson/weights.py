@@ -7,11 +7,9 @@ import numpy as np
 from normviz.files.weights import Array
 from normviz.graph.index import Scope
 from normviz.graph.layout import origin
-from normviz.render.lesson.formula import Operand, Role
+from normviz.render.lesson.formula import Operand
 from normviz.render.lesson.miniature import bound
 from normviz.render.lesson.operands import size_in
-
-_USUAL = {Role.EPSILON: 1e-5, Role.EXPONENT: 2.0, Role.LOW: -1.0, Role.HIGH: 1.0, Role.FLOOR: 1e-12}
 
 
 def is_stand_in(operand: Operand) -> bool:
@@ -21,8 +19,8 @@ def is_stand_in(operand: Operand) -> bool:
 def operand_at(scope: Scope, operand: Operand, places: Array) -> Array:
     if not operand.tensor:
         return np.full(places.shape, operand.fact.uniform)
-    if is_stand_in(operand) and operand.role in _USUAL and operand.fact.shape in ((), (1,)):
-        return np.full(places.shape, _USUAL[operand.role])
+    if is_stand_in(operand) and operand.role.usual is not None and operand.fact.shape in ((), (1,)):
+        return np.full(places.shape, operand.role.usual)
     return tensor_at(scope, operand.tensor, places)
 
 

@@ -6,7 +6,6 @@ from typing import Any, Literal
 from markupsafe import Markup
 
 from normviz.graph.index import Node
-from normviz.render.lesson.pages import conditions, pages
 from normviz.render.markup import join, table, tag
 from normviz.render.numbers import counted, shape_text
 from normviz.render.pictures import before_after, diagram
@@ -14,7 +13,7 @@ from normviz.render.pictures.details import details_of, statistics_html
 from normviz.render.pictures.picture import Picture
 from normviz.render.pictures.region import Region
 from normviz.rewrite.form import Form
-from normviz.rewrite.rewriter import raised_opset
+from normviz.rewrite.rewriter import Rewriter, raised_opset
 from normviz.ui import netron
 from normviz.ui.actions.request import Request, WithBuffers
 from normviz.ui.nodes import Nodes, nodes_of
@@ -71,13 +70,13 @@ def do_search(request: Request, text: str) -> list[dict[str, str]]:
 
 def do_lesson(request: Request) -> dict[str, Any]:
     match, form, key_of = request.match, request.form, _nodes(request).key_of
-    refusal = None if form else match.refusal
-    checks = [tag("h4", "What was checked"), conditions(match.finding, refusal, form.taken_in.values() if form else ())]
+    lesson = match.lesson(form)
+    checks = [tag("h4", "What was checked"), lesson.conditions(list(form.taken_in.values()) if form else ())]
     if needs := [(entry.runtime, entry.op, entry.needs) for entry in match.support_of(form)]:
         checks += [tag("h4", "What runtimes need"), table(("Runtime", "Op", "Needs"), needs)]
     steps = [
         {"title": page.title, "html": str(page.content), "lit": key_of(page.nodes), "isForm": page.is_form}
-        for page in pages(match.finding, refusal, form)
+        for page in lesson.pages()
     ]
     strips = [str(strip.svg(match.id)) for strip in before_after.strips(match.region(form), key_of)]
     return {
@@ -102,13 +101,15 @@ def do_netron_model(request: Request, side: Literal["before", "after"], drawn: s
     """
     snapshot, form = request.snapshot, request.form
     forms = _forms_after(request) if side == "after" else []
-    is_lowered = side == "after" and snapshot.rewriter.ceiling and not snapshot.rewriter.obstacles(forms)
-    rewriter = snapshot.rewriter if is_lowered else snapshot.rewriter.with_ceiling(0)
+    rewriter = snapshot.rewriter
+    is_lowered = side == "after" and rewriter.passes and not rewriter.obstacles(forms)
+    if rewriter.passes and not is_lowered:
+        rewriter = Rewriter(rewriter.loaded, rewriter.families)
     if form in forms and form:
         outputs = [node.output[0] for node in rewriter.patch(form, raised_opset(forms)).nodes]
     else:
         outputs = [node.output for node in (form.nodes if form else request.match.finding.nodes if request.id else ())]
-    version = str(hash((rewriter.main, rewriter.ceiling, *forms)))
+    version = str(hash((rewriter.main, rewriter.passes, *forms)))
     about = _about_netron(request, forms, is_lowered=bool(is_lowered)) if side == "after" else "The original"
     model = b"" if version == drawn else netron.without_weights(rewriter.skeleton(forms))
     return WithBuffers({"about": about, "outputs": outputs, "version": version}, [model])
@@ -125,7 +126,7 @@ def _about_netron(request: Request, forms: list[Form], *, is_lowered: bool) -> s
     others = len([form for form in forms if form != request.form])
     parts = [f"This match as {request.picked}"] if request.form else ["This match as it is"] if request.id else []
     parts.append(counted(others, "other accepted fold" if request.id else "accepted fold"))
-    if (ceiling := request.snapshot.rewriter.ceiling) and not is_lowered:
+    if (ceiling := request.snapshot.plan.lowered_to) and not is_lowered:
         parts.append(f"the rest not yet lowered to opset {ceiling}")
     return ", ".join(parts)
 

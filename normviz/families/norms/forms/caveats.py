@@ -1,15 +1,15 @@
 """What the user should know of a meaning, whichever form writes it."""
 
-from collections.abc import Collection, Container, Iterator
+from collections.abc import Container, Iterator
 
 import numpy as np
 
-from normviz.families.norms.meaning import Kind, Meaning
+from normviz.families.norms.meaning import Meaning
+from normviz.families.norms.norm import Norm
 from normviz.families.norms.statistics.anchors import stands_alone
 from normviz.graph.index import Node
 from normviz.graph.inference.shapes import is_aten_norm
 from normviz.graph.sizes import describe
-from normviz.rewrite.finding import Finding
 
 ONE_PASS = (
     "The kernel takes its variance in one pass, so its error grows with the square of a group's mean: for GroupNorm "
@@ -19,26 +19,9 @@ ONE_PASS = (
 _ROLES = {"Mul": "scale", "Add": "bias"}
 
 
-def deviation(meaning: Meaning) -> str | None:
-    """Where the op of its kind differs from the chain, if it does."""
-    if meaning.kind != Kind.LP:
-        return None
-    norm = f"L{meaning.attributes['p']} norm"
-    if meaning.floor_is_added:
-        return (
-            f"The chain adds {meaning.floor:.3g} to the {norm} and LpNormalization does not, "
-            f"so results differ by the share {meaning.floor:.3g} ÷ norm."
-        )
-    if meaning.floor:
-        return f"LpNormalization has no floor, so results differ wherever the {norm} is below {meaning.floor:.3g}."
-    return "For a vector of zeros the chain gives NaN, and LpNormalization gives zeros."
-
-
-def caveats_of(finding: Finding, meaning: Meaning, taken_in: Container[Node]) -> Iterator[str]:
-    if difference := deviation(meaning):
+def caveats_of(finding: Norm, meaning: Meaning, taken_in: Container[Node]) -> Iterator[str]:
+    if difference := meaning.deviation:
         yield difference
-    if meaning.kind in (Kind.CONV, Kind.RULE):
-        return
     if meaning.attributes.get("epsilon") == 0:
         yield _without_epsilon(finding.anchor)
     if is_aten_norm(finding.anchor):
@@ -52,15 +35,7 @@ def of_transposes(meaning: Meaning) -> Iterator[str]:
         yield f"{meaning.kind} wants the axes in another order, so it stands between two Transposes."
 
 
-def of_overrides(overridden: Collection[str], inputs: Container[str]) -> Iterator[str]:
-    """`overridden` are the tensors in shapes=."""
-    if any(name in inputs for name in overridden):
-        yield "It is proved for the sizes in shapes=, which the saved model's inputs then declare."
-    if inner := " and ".join(f"'{name}'" for name in overridden if name not in inputs):
-        yield f"It rests on your word for the shape of {inner}. Nothing checks that when the model runs."
-
-
-def _of_weights(finding: Finding, meaning: Meaning, taken_in: Container[Node]) -> Iterator[str]:
+def _of_weights(finding: Norm, meaning: Meaning, taken_in: Container[Node]) -> Iterator[str]:
     if meaning.tensors:
         yield "The scale or bias is passed on as a tensor; some runtimes want a constant there."
     if meaning.gain is not None:
@@ -81,10 +56,10 @@ def _without_epsilon(anchor: Node) -> str:
     )
 
 
-def _affine_reader(finding: Finding) -> Node | None:
+def _affine_reader(finding: Norm) -> Node | None:
     """The Mul or Add that alone reads the chain's result, and that the user may have expected to go too."""
     scope, result = finding.scope, finding.end.output
-    if finding.kind in (Kind.LRN, Kind.CLIP) or result in scope.returned or stands_alone(finding.anchor):
+    if result in scope.returned or stands_alone(finding.anchor):
         return None
     readers = scope.readers.get(result, [])
     return readers[0] if len(readers) == 1 and readers[0].op in _ROLES else None

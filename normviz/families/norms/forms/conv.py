@@ -1,20 +1,31 @@
 """The forms of a Conv: `channels-last`, ONNX Runtime's NhwcConv, and `native`, the way back."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from types import MappingProxyType
 
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from normviz.families.norms.convs import NHWC_CONV
+from normviz.families.norms.convs import Conv
 from normviz.files.weights import Array
+from normviz.graph.convolution import convolve
 from normviz.graph.index import Node
 from normviz.providers.catalogue import CUDA
+from normviz.providers.own_ops import NHWC_CONV
+from normviz.render.numbers import counted
 from normviz.rewrite.builder import Builder
 from normviz.rewrite.form import Form
 
 
-class ChannelsLast(Form):
+class _ConvForm(Form):
+    """A form that changes the layout of a Conv. It takes the same sums, so it mends no overflow."""
+
+    finding: Conv
+    finding_type = Conv
+    may_mend_overflow = False
+
+
+class ChannelsLast(_ConvForm):
     """Transpose, NhwcConv, Transpose. Every opset has it, and only the CUDA provider runs it.
 
     It fits a two-dimensional Conv beside a GroupNorm. The weight gets a Transpose too, which the runtime works out
@@ -41,14 +52,14 @@ class ChannelsLast(Form):
         elif values is not None:
             y = _on_transposed(builder, node, self.op, order, builder.constant("bias", values))
         else:
-            zeros = builder.constant("bias", np.zeros(self.meaning.parameters["weight"].shape[0]))
+            zeros = builder.constant("bias", np.zeros(self.finding.weight_shape[0]))
             y = _on_transposed(builder, node, self.op, order, zeros)
             y = builder.node("Add", y, builder.outer(bias)) if bias else y
         builder.output(_transposed_back(builder, y, order))
 
     def reference(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         node = self.finding.anchor
-        return {node.output: _convolve(node, *(feeds[name] for name in node.inputs if name))}
+        return {node.output: convolve(node, *(feeds[name] for name in node.inputs if name))}
 
     @property
     def caveats(self) -> list[str]:
@@ -59,7 +70,7 @@ class ChannelsLast(Form):
         ]
 
 
-class StandardConv(Form):
+class StandardConv(_ConvForm):
     """Transpose, Conv, Transpose, with a Transpose on the weight. It fits every NhwcConv, and every opset has it."""
 
     name = "native"
@@ -78,13 +89,20 @@ class StandardConv(Form):
     def reference(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         node = self.finding.anchor
         x, weight, *bias = (feeds[name] for name in node.inputs if name)
-        y = _convolve(node, x.transpose(self._order), weight.transpose(self._order), *bias)
+        y = convolve(node, x.transpose(self._order), weight.transpose(self._order), *bias)
         return {node.output: np.moveaxis(y, 1, -1)}
 
     @property
     def _order(self) -> list[int]:
-        last = len(self.meaning.parameters["weight"].shape) - 1
+        last = len(self.finding.weight_shape) - 1
         return [0, last, *range(1, last)]
+
+
+def of_lone_convs(accepted: Collection[Form]) -> Iterator[str]:
+    """A sentence on the Convs that went channels last although none of the GroupNorms beside them was fused."""
+    fused = {form.finding for form in accepted if form.provider}
+    if lone := sum(isinstance(each, Conv) and fused.isdisjoint(each.beside) for each in fused):
+        yield f"{counted(lone, 'Conv')} went channels last beside no fused GroupNorm, which only costs time."
 
 
 def _on_transposed(builder: Builder, node: Node, op: str, order: list[int], *bias: gs.Tensor) -> gs.Variable:
@@ -94,29 +112,3 @@ def _on_transposed(builder: Builder, node: Node, op: str, order: list[int], *bia
 
 def _transposed_back(builder: Builder, y: gs.Tensor, order: list[int]) -> gs.Variable:
     return builder.node("Transpose", y, perm=np.argsort(order).tolist())
-
-
-def _convolve(node: Node, x: Array, weight: Array, bias: Array | None = None) -> Array:
-    """In float64 and channels first: one matrix product for each place in the kernel."""
-    batch, groups, kernel = len(x), node.attribute("group", 1), weight.shape[2:]
-    strides, dilations = (np.array(node.attribute(name, [1] * len(kernel))) for name in ("strides", "dilations"))
-    spans = dilations * (np.array(kernel) - 1) + 1
-    padded = np.pad(x.astype(np.float64), [(0, 0), (0, 0), *_pads(node, np.array(x.shape[2:]), spans, strides)])
-    sizes = (padded.shape[2:] - spans) // strides + 1
-    y = np.zeros((batch, groups, len(weight) // groups, sizes.prod()))
-    by_place = np.moveaxis(weight.astype(np.float64).reshape(*weight.shape[:2], -1), -1, 0)
-    for place, matrix in zip(np.ndindex(kernel), by_place, strict=True):
-        starts = dilations * place
-        window = padded[:, :, *map(slice, starts, starts + (sizes - 1) * strides + 1, strides)]
-        y += matrix.reshape(groups, -1, weight.shape[1]) @ window.reshape(batch, groups, weight.shape[1], -1)
-    y = y.reshape(batch, len(weight), *sizes)
-    return y if bias is None else np.asarray(y + bias.reshape(-1, *[1] * len(kernel)))
-
-
-def _pads(node: Node, sizes: Array, spans: Array, strides: Array) -> list[tuple[int, int]]:
-    if (mode := node.attribute("auto_pad", "")).startswith("SAME"):
-        totals = np.maximum((-(-sizes // strides) - 1) * strides + spans - sizes, 0)
-        firsts = totals // 2 if mode == "SAME_UPPER" else totals - totals // 2
-        return list(zip(firsts, totals - firsts, strict=True))
-    pads = node.attribute("pads", [0] * 2 * len(sizes))
-    return list(zip(pads[: len(sizes)], pads[len(sizes) :], strict=True))

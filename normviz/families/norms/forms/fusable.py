@@ -1,15 +1,15 @@
 """The form `fusable`: the one spelling of an RMSNorm that ONNX Runtime makes a single kernel of, at any opset."""
 
+from normviz.families.norms.forms.builder import NormBuilder
+from normviz.families.norms.forms.form import NormForm
 from normviz.families.norms.meaning import Kind
 from normviz.graph.facts import FLOATS, widened
 from normviz.graph.inference.constant_folding import CASTS
-from normviz.rewrite.builder import Builder
-from normviz.rewrite.form import Form
 
 _OPS = ["Pow", "ReduceMean", "Add", "Sqrt", "Div", "Mul"]
 
 
-class Fusable(Form):
+class Fusable(NormForm):
     """y = x / √(mean(x²) + ε) · γ, with Pow for the square, and for a 16-bit type in float32 up to the Mul.
 
     The runtime turns these nodes into its SimplifiedLayerNormalization when it loads the model. That op could be
@@ -32,7 +32,7 @@ class Fusable(Form):
         is_widened = FLOATS.get(self.finding.anchor.result.dtype) == 32
         return is_widened and [node.op for node in nodes if node.op not in CASTS] == _OPS
 
-    def write(self, builder: Builder) -> None:
+    def write(self, builder: NormBuilder) -> None:
         narrow = self.finding.dtype
         wide = widened(narrow)
         x = builder.cast(builder.enter(), narrow, wide)

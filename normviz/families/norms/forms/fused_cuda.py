@@ -9,7 +9,9 @@ import numpy as np
 import onnx_graphsurgeon as gs
 from onnx import TensorProto
 
-from normviz.families.norms.forms.hazards import PADDING_OPSET, op_fails_on_empty
+from normviz.families.norms.forms.builder import NormBuilder
+from normviz.families.norms.forms.form import NormForm
+from normviz.families.norms.forms.hazards import op_fails_on_empty
 from normviz.families.norms.forms.neighbours import Residual, residual_before, silu_after
 from normviz.families.norms.meaning import Kind, Step, merged
 from normviz.families.norms.reference import largest_offset, reference, silu
@@ -18,11 +20,10 @@ from normviz.graph.index import Node
 from normviz.graph.opset import OLDEST
 from normviz.graph.sizes import Shape
 from normviz.providers.catalogue import CUDA
-from normviz.rewrite.builder import Builder
-from normviz.rewrite.form import Form
+from normviz.rewrite.builder import PADDING_OPSET
 
 
-class _Fused(Form):
+class _Fused(NormForm):
     """What the kernels share: the Add that they take in, the sum that they give too, and a one-pass variance."""
 
     name = "fused-cuda"
@@ -105,9 +106,9 @@ class FusedGroupNorm(_Fused):
         why = "The result y is read only by y · sigmoid(y), which is SiLU."
         return {**super().taken_in, **({"SiLU": why} if self._silu else {})}
 
-    def write(self, builder: Builder) -> None:
+    def write(self, builder: NormBuilder) -> None:
         x, *skip = (builder.steps(builder.outer(name), self._inward) for name in self.data_inputs)
-        x = builder.padded(x) if self.pads else x
+        x = builder.padded(x, self._rank) if self.pads else x
         operands = self._as_image(builder, x), *builder.parameters(TensorProto.FLOAT)
         given = self.meaning.attributes
         attributes = {"groups": given["num_groups"], "epsilon": given["epsilon"], "activation": int(bool(self._silu))}
@@ -150,19 +151,19 @@ class FusedGroupNorm(_Fused):
         order = next((step.argument for step in self._inward), range(self._rank))
         return [shape[axis] for axis in order[1:]] == [*[1] * (self._rank - 2), total[order[-1]]]
 
-    def _for_each_sample(self, builder: Builder, skip: gs.Tensor, x: gs.Tensor) -> gs.Tensor:
+    def _for_each_sample(self, builder: NormBuilder, skip: gs.Tensor, x: gs.Tensor) -> gs.Tensor:
         """An Add would broadcast a batch of 1, and the kernel does not."""
         if len({(self.finding.scope.fact(name).shape or ())[0] for name in self.data_inputs}) == 1:
             return skip
         batch = builder.node("Gather", builder.node("Shape", x), builder.sizes([0]))
         return builder.node("Expand", skip, builder.node("Concat", batch, builder.sizes([1, 1, 1]), axis=0))
 
-    def _as_image(self, builder: Builder, x: gs.Tensor) -> gs.Tensor:
+    def _as_image(self, builder: NormBuilder, x: gs.Tensor) -> gs.Tensor:
         (channels,) = self.meaning.parameters["scale"].shape or (-1,)
         shape = {2: (0, 1, 1, channels), 3: (0, 0, 1, channels)}.get(self._rank, (0, 0, -1, channels))
         return x if self._rank == 4 else builder.reshape(x, shape)
 
-    def _shaped_like(self, builder: Builder, image: gs.Tensor, x: gs.Tensor) -> gs.Tensor:
+    def _shaped_like(self, builder: NormBuilder, image: gs.Tensor, x: gs.Tensor) -> gs.Tensor:
         if self._rank < 4:
             return builder.reshape(image, [0] * (self._rank - 1) + [-1])
         return image if self._rank == 4 else builder.node("Reshape", image, builder.node("Shape", x))
@@ -219,7 +220,7 @@ class FusedLastAxis(_Fused):
         )
         return [*([overflow] if self.finding.dtype == TensorProto.FLOAT16 else []), *super().caveats]
 
-    def write(self, builder: Builder) -> None:
+    def write(self, builder: NormBuilder) -> None:
         operands = *map(builder.outer, self.data_inputs), *builder.parameters()
         gives_total = self.finding.x in self.outputs
         wanted = [True, False, False, True] if gives_total else [True]  # Between them lie the statistics.

@@ -4,11 +4,10 @@ from collections.abc import Iterable
 from functools import cache
 
 from normviz.families.norms.meaning import Kind
+from normviz.families.norms.norm import Norm
 from normviz.graph.sizes import Size, split
-from normviz.rewrite.finding import Code, Finding, Refusal
-
-PADDING_OPSET = 11
-"""The first in which Pad takes amounts that are computed."""
+from normviz.rewrite.finding import Finding
+from normviz.rewrite.refusal import Code, Refusal
 
 
 @cache
@@ -19,12 +18,7 @@ def has_one_pass_layer_norm() -> bool:
     return tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 27)
 
 
-def one_pass_error(offset: float) -> float:
-    """What a one-pass variance loses on a group whose mean is this many deviations: on an H100, 1e-2 at 100."""
-    return 1e-6 * offset * offset
-
-
-def of_large_mean(finding: Finding) -> Refusal | None:
+def of_large_mean(finding: Norm) -> Refusal | None:
     """What speaks against a kernel that takes the variance in one pass."""
     if not finding.large_mean:
         return None
@@ -44,17 +38,15 @@ def of_padding(finding: Finding) -> str:
     )
 
 
-def op_fails_on_empty(finding: Finding, kind: Kind) -> bool:
+def op_fails_on_empty(finding: Norm, kind: Kind) -> bool:
     """Whether ONNX Runtime's op of this kind would fail on an empty tensor that the original model takes."""
     shape = finding.formula_shape or ()
     if kind in (Kind.LAYER, Kind.RMS):
         return _may_be_empty(finding, shape[int(finding.meaning.attributes["axis"]) :])
-    if kind == Kind.LRN and len(shape) > 4:  # Its later axes are merged by a Reshape to -1.
-        return bool(finding.empty_sizes)
     return kind == Kind.GROUP and bool(finding.empty_sizes)
 
 
-def reshape_fails_on_empty(finding: Finding) -> bool:
+def reshape_fails_on_empty(finding: Norm) -> bool:
     """Whether a Reshape around the op would fail on an empty tensor, since beside a 0 nothing decides its -1."""
     steps = (*finding.meaning.before, *finding.meaning.after)
     targets = (step.argument for step in steps if step.op == "Reshape" and -1 in step.argument)
@@ -63,5 +55,5 @@ def reshape_fails_on_empty(finding: Finding) -> bool:
     return _may_be_empty(finding, copied)
 
 
-def _may_be_empty(finding: Finding, sizes: Iterable[Size]) -> bool:
+def _may_be_empty(finding: Norm, sizes: Iterable[Size]) -> bool:
     return any(unknown in finding.empty_sizes for size in sizes for unknown in split(size)[1])

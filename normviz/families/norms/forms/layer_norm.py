@@ -4,14 +4,14 @@ import numpy as np
 import onnx_graphsurgeon as gs
 from onnx import TensorProto
 
+from normviz.families.norms.forms.builder import NormBuilder
+from normviz.families.norms.forms.form import NormForm
 from normviz.families.norms.forms.hazards import op_fails_on_empty
 from normviz.families.norms.meaning import Kind
 from normviz.graph.facts import numpy_type, widened
-from normviz.rewrite.builder import Builder
-from normviz.rewrite.form import Form
 
 
-class LayerNorm(Form):
+class LayerNorm(NormForm):
     """Reshape to [N, groups, -1], LayerNormalization with a scale of ones, Reshape back, BatchNormalization.
 
     With mean 0, variance 1 and epsilon 0, BatchNormalization is γ·x + β for each channel, in one pass. It is left
@@ -47,7 +47,7 @@ class LayerNorm(Form):
     def is_written(self) -> bool:
         return self.finding.anchor.op == self.op
 
-    def write(self, builder: Builder) -> None:
+    def write(self, builder: NormBuilder) -> None:
         narrow = self.finding.formula_type
         wide = widened(narrow)  # rounding between the ops would double the error
         x, attributes = builder.enter(padded=self.pads), self.meaning.attributes

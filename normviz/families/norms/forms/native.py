@@ -4,24 +4,25 @@ import onnx_graphsurgeon as gs
 from onnx import TensorProto
 
 from normviz.families.norms.forms import hazards
-from normviz.families.norms.meaning import Kind, Parameter
+from normviz.families.norms.forms.builder import NormBuilder
+from normviz.families.norms.forms.form import NormForm
+from normviz.families.norms.meaning import Kind
 from normviz.graph.facts import widened
 from normviz.graph.opset import OLDEST
-from normviz.rewrite.builder import Builder
-from normviz.rewrite.finding import Refusal
-from normviz.rewrite.form import Form
+from normviz.graph.passes.lowering import Lowering
+from normviz.rewrite.builder import PADDING_OPSET
+from normviz.rewrite.refusal import Refusal
 
 SINCE: dict[str, int] = {Kind.GROUP: 21, Kind.LAYER: 17, Kind.RMS: 23}
 """GroupNormalization-18 is deprecated, and a LayerNormalization before 17 is ONNX Runtime's own."""
 
 
-class Native(Form):
+class Native(NormForm):
     """The op whose definition is the finding's formula, so it fits every norm.
 
     GroupNormalization needs opset 21, since version 18 takes γ per group and is deprecated. LayerNormalization
-    needs 17, and RMSNormalization 23. Clip needs 12 for types other than float32 and float16, and 11 for
-    crossed bounds. Every opset has InstanceNormalization, LRN and LpNormalization. The last has no floor under its
-    norm, so it is approximate.
+    needs 17, and RMSNormalization 23. Every opset has InstanceNormalization and LpNormalization. The last has no floor
+    under its norm, so it is approximate.
     """
 
     name = "native"
@@ -33,11 +34,7 @@ class Native(Form):
 
     @property
     def lowest_opset(self) -> int:
-        if self.meaning.kind == Kind.CLIP and self.finding.dtype not in (TensorProto.FLOAT, TensorProto.FLOAT16):
-            return 12
-        if self.meaning.kind == Kind.CLIP and _are_crossed(*self.meaning.parameters.values()):
-            return 11
-        return SINCE.get(self.meaning.kind, hazards.PADDING_OPSET if self.pads else OLDEST)
+        return SINCE.get(self.meaning.kind, PADDING_OPSET if self.pads else OLDEST)
 
     @property
     def caveats(self) -> list[str]:
@@ -53,21 +50,13 @@ class Native(Form):
 
     def fits(self) -> bool:
         """RMSNormalization has no output for its inverse deviation."""
-        return self.meaning.kind != Kind.CONV and not (self.meaning.kind == Kind.RMS and self.meaning.statistics)
+        return not (self.meaning.kind == Kind.RMS and self.meaning.statistics)
 
     def is_written(self) -> bool:
         return self.finding.is_native
 
-    def write(self, builder: Builder) -> None:
-        x, kind = builder.enter(padded=self.pads), self.meaning.kind
-        if kind == Kind.CLIP and builder.opset < 11:  # its bounds were attributes then
-            bounds = {role: float(bound.terms[0].coefficient) for role, bound in self.meaning.parameters.items()}
-            y = builder.node("Clip", x, **bounds)
-        elif kind == Kind.LRN and self.finding.end.result.rank != 4:
-            y = self._lrn_on_four_axes(builder, x)
-        else:
-            y = self._op_on(builder, x)
-        builder.output(builder.leave(y))
+    def write(self, builder: NormBuilder) -> None:
+        builder.output(builder.leave(self._op_on(builder, builder.enter(padded=self.pads))))
 
     @property
     def _cancels(self) -> bool:
@@ -79,7 +68,8 @@ class Native(Form):
         if not self.finding.large_mean or self.finding.formula_type == TensorProto.DOUBLE:
             return False
         if self.meaning.kind == Kind.LAYER:
-            return not self.meaning.statistics and (bool(self.ceiling) or hazards.has_one_pass_layer_norm())
+            is_lowered = any(isinstance(each, Lowering) for each in self.passes)
+            return not self.meaning.statistics and (is_lowered or hazards.has_one_pass_layer_norm())
         return self.meaning.kind == Kind.GROUP
 
     @property
@@ -95,7 +85,7 @@ class Native(Form):
         """Whether the op gets `stash_type` double. In a float64 norm, the default would round x to float32."""
         return self.meaning.kind in SINCE and self.finding.formula_type == TensorProto.DOUBLE
 
-    def _op_on(self, builder: Builder, x: gs.Tensor) -> gs.Variable:
+    def _op_on(self, builder: NormBuilder, x: gs.Tensor) -> gs.Variable:
         parameters, attributes = builder.parameters(), dict(self.meaning.attributes)
         if self.meaning.stretch:
             normalized_axes = builder.node("Shape", x, start=attributes["axis"])
@@ -108,15 +98,6 @@ class Native(Form):
         for statistic in self.meaning.statistics:
             builder.output(builder.steps(mean if statistic.is_mean else inverse, statistic.steps), statistic.name)
         return y
-
-    def _lrn_on_four_axes(self, builder: Builder, x: gs.Tensor) -> gs.Variable:
-        """The op is implemented for images. Its window runs along axis 1, so the later axes may be regrouped."""
-        shape = self.finding.scope.fact(self.finding.x).shape or ()
-        y = self._op_on(builder, builder.reshape(x, {2: (0, 0, 1, 1), 3: (0, 0, 0, 1)}.get(len(shape), (0, 0, 0, -1))))
-        rest = [size if isinstance(size, int) else -1 for size in shape[3:]]
-        if rest.count(-1) > 1:
-            return builder.node("Reshape", y, builder.node("Shape", x))
-        return builder.reshape(y, [0] * min(len(shape), 3) + rest)
 
 
 class SafeNative(Native):
@@ -161,7 +142,7 @@ class SafeNative(Native):
     def _is_guarded(self) -> bool:
         return True
 
-    def _op_on(self, builder: Builder, x: gs.Tensor) -> gs.Variable:
+    def _op_on(self, builder: NormBuilder, x: gs.Tensor) -> gs.Variable:
         if self._cancels and not self._widens:
             narrow, axis = self.finding.formula_type, int(self.meaning.attributes["axis"])
             axes = list(range(axis, 0 if axis < 0 else self.finding.formula_rank or 0))
@@ -172,7 +153,3 @@ class SafeNative(Native):
     @property
     def _stashes_double(self) -> bool:
         return self._widens or super()._stashes_double
-
-
-def _are_crossed(low: Parameter, high: Parameter) -> bool:
-    return bool(low.terms[0].coefficient > high.terms[0].coefficient)

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from normviz.families.norms.norm import Norm
 from normviz.graph.index import Node, Scope
 from normviz.graph.sizes import Shape
-from normviz.rewrite.finding import Finding
 
 
 class Residual(NamedTuple):
@@ -18,7 +18,7 @@ class Residual(NamedTuple):
     skip: str
 
 
-def residual_before(finding: Finding, may_differ: Callable[[Shape, Shape], bool] = lambda *_: False) -> Residual | None:
+def residual_before(finding: Norm, may_differ: Callable[[Shape, Shape], bool] = lambda *_: False) -> Residual | None:
     """`may_differ(shape, that of the sum)` allows a skip of another shape and the same rank.
 
     The weights must not be computed from data. The kernel gives the sum only once it has them, so they could otherwise
@@ -52,7 +52,7 @@ def _sum_behind(scope: Scope, name: str) -> tuple[Node, ...]:
     return (add, last) if is_idle and is_alone and add and add.op == "Add" and len(add.inputs) == 2 else ()
 
 
-def silu_after(finding: Finding) -> tuple[Node, ...]:
+def silu_after(finding: Norm) -> tuple[Node, ...]:
     """The nodes of y · sigmoid(y), if nothing else needs the chain's result y or that sigmoid."""
     scope, y = finding.scope, finding.end.output
     readers = [] if y in scope.returned else scope.readers.get(y, [])

@@ -5,18 +5,19 @@ from collections.abc import Sequence
 import onnx_graphsurgeon as gs
 from onnx import TensorProto
 
-from normviz.families.norms.forms.hazards import PADDING_OPSET, op_fails_on_empty
+from normviz.families.norms.forms.builder import NormBuilder
+from normviz.families.norms.forms.form import NormForm
+from normviz.families.norms.forms.hazards import op_fails_on_empty
 from normviz.families.norms.meaning import Kind
 from normviz.graph.facts import FLOATS, widened
 from normviz.graph.inference.constant_folding import CASTS, RESHAPES
 from normviz.graph.opset import OLDEST
-from normviz.rewrite.builder import Builder
-from normviz.rewrite.form import Form
+from normviz.rewrite.builder import PADDING_OPSET
 
 _MOVING = {*RESHAPES, *CASTS, "Transpose"}
 
 
-class Plain(Form):
+class Plain(NormForm):
     """y = γ · (x − μ) / √(σ² + ε) + β in basic ops, with the mean taken first and then the variance.
 
     It fits every GroupNorm, LayerNorm, InstanceNorm and RMSNorm, and every opset has it. A 16-bit type is computed in
@@ -43,7 +44,7 @@ class Plain(Form):
     def fits(self) -> bool:
         return self.finding.kind in (Kind.GROUP, Kind.LAYER, Kind.INSTANCE, Kind.RMS)
 
-    def write(self, builder: Builder) -> None:
+    def write(self, builder: NormBuilder) -> None:
         narrow = self.finding.formula_type
         x = builder.cast(builder.enter(padded=self.pads), narrow, self._wide)
         weights = [builder.cast(parameter, narrow, self._wide) for parameter in builder.parameters()]
@@ -66,7 +67,7 @@ class Plain(Form):
         rank = self.finding.formula_rank or 0
         return range(rank + int(self.meaning.attributes["axis"]), rank)
 
-    def _by_channel(self, builder: Builder, x: gs.Tensor, rank: int, weights: Sequence[gs.Tensor]) -> gs.Variable:
+    def _by_channel(self, builder: NormBuilder, x: gs.Tensor, rank: int, weights: Sequence[gs.Tensor]) -> gs.Variable:
         if self.meaning.kind == Kind.GROUP:
             rows = builder.reshape(x, (0, int(self.meaning.attributes["num_groups"]), -1))
             core = builder.node("Reshape", self._standardized(builder, rows, [2]), builder.node("Shape", x))
@@ -74,7 +75,7 @@ class Plain(Form):
             core = self._standardized(builder, x, range(2, rank))
         return _affine(builder, core, [builder.reshape(weight, (-1, *[1] * (rank - 2))) for weight in weights])
 
-    def _standardized(self, builder: Builder, x: gs.Tensor, axes: Sequence[int]) -> gs.Variable:
+    def _standardized(self, builder: NormBuilder, x: gs.Tensor, axes: Sequence[int]) -> gs.Variable:
         mean = None
         if self.meaning.kind != Kind.RMS:
             x = builder.node("Sub", x, mean := builder.mean(x, axes))
@@ -99,39 +100,7 @@ class PlainFor16Bits(Plain):
         return any(FLOATS.get(node.result.dtype) == 16 and node.op not in _MOVING for node in statistics)
 
 
-class PlainLrn(Form):
-    """LRN as pooling: y = x / (bias + α · mean of x² over `size` neighbouring channels)^β.
-
-    It fits a native LRN of any rank and size, and pads as the ONNX definition does. 16-bit types are computed in
-    float32. It needs opset 13.
-    """
-
-    name = "plain"
-    op = "AveragePool"
-    summary = "AveragePool and arithmetic"
-    lowest_opset = 13
-
-    def fits(self) -> bool:
-        return self.finding.kind == Kind.LRN and self.finding.is_native
-
-    def write(self, builder: Builder) -> None:
-        narrow = self.finding.dtype
-        wide = widened(narrow)  # α and x² may be out of float16's range
-        x, attributes = builder.cast(builder.enter(), narrow, wide), self.meaning.attributes
-        size, later_axes = int(attributes["size"]), (self.finding.end.result.rank or 0) - 2
-        squares = builder.node("Mul", x, x)
-        if later_axes > 2:  # Pooling takes three spatial axes at most, and the channels become one of them.
-            squares, later_axes = builder.reshape(squares, (0, 0, -1)), 1
-        planes = builder.node("Unsqueeze", squares, builder.sizes([1]))
-        window, pads = [size, *[1] * later_axes], [(size - 1) // 2, *[0] * later_axes, size // 2, *[0] * later_axes]
-        pooled = builder.node(self.op, planes, kernel_shape=window, pads=pads, count_include_pad=1)
-        mean = builder.node("Reshape", pooled, builder.node("Shape", x))
-        alpha, bias, beta = (builder.constant(name, attributes[name], wide) for name in ("alpha", "bias", "beta"))
-        divisor = builder.node("Pow", builder.node("Add", builder.node("Mul", mean, alpha), bias), beta)
-        builder.output(builder.cast(builder.node("Div", x, divisor), wide, narrow))
-
-
-def _affine(builder: Builder, x: gs.Variable, weights: Sequence[gs.Tensor]) -> gs.Variable:
+def _affine(builder: NormBuilder, x: gs.Variable, weights: Sequence[gs.Tensor]) -> gs.Variable:
     for op, weight in zip(("Mul", "Add"), weights, strict=False):
         x = builder.node(op, x, weight)
     return x

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from normviz.families.norms import refusals
+from normviz.families.norms.codes import NormCode
 from normviz.families.norms.interpreter.polynomial import (
     ONE,
     Monomial,
@@ -29,7 +29,8 @@ from normviz.files.weights import Array
 from normviz.graph.index import Node
 from normviz.graph.layout import Axis, Group, size_of
 from normviz.graph.sizes import Unknown
-from normviz.rewrite.finding import Code, Refusal
+from normviz.rewrite.reasons import not_constant
+from normviz.rewrite.refusal import Refusal
 
 X, SQUARE, MAGNITUDE = "x", "x²", "|x|"
 _MOMENT_OF = {
@@ -107,7 +108,9 @@ def mean(value: Polynomial, group: Group, factors: Axis, node: Node) -> Polynomi
         fixed = frozenset(pair for pair in atoms if not _varies(pair[0], group))
         moving = dict(atoms - fixed)
         if group & varying(coefficient, factors) or any(isinstance(a, Weight) for a in moving):
-            raise Refusal(Code.STATISTIC, node, f"{node} gives the elements unequal weights; a norm counts all alike.")
+            raise Refusal(
+                NormCode.STATISTIC, node, f"{node} gives the elements unequal weights; a norm counts all alike."
+            )
         if not moving:
             terms.append((atoms, coefficient))
         elif of := _MOMENT_OF.get(atoms - fixed):
@@ -118,7 +121,9 @@ def mean(value: Polynomial, group: Group, factors: Axis, node: Node) -> Polynomi
             raise _axes_differ(node)
         else:
             power = f"power {moving.get(X, 0) + moving.get(MAGNITUDE, 0):g}"
-            raise Refusal(Code.STATISTIC, node, f"{node} averages the input to the {power}; a variance takes power 2.")
+            raise Refusal(
+                NormCode.STATISTIC, node, f"{node} averages the input to the {power}; a variance takes power 2."
+            )
     return total(terms)
 
 
@@ -133,7 +138,7 @@ def varying(coefficient: Array, factors: Axis) -> set[object]:
 
 def magnitude(value: Polynomial, node: Node) -> Polynomial:
     if value.terms.keys() != {monomial((X, 1))}:
-        raise Refusal(Code.STATISTIC, node, f"{node} takes the magnitude of something other than the input.")
+        raise Refusal(NormCode.STATISTIC, node, f"{node} takes the magnitude of something other than the input.")
     return Polynomial({monomial((MAGNITUDE, 1)): abs(value.terms[monomial((X, 1))])})
 
 
@@ -146,7 +151,7 @@ def power(value: Polynomial, exponent: float, node: Node) -> Polynomial:
     with np.errstate(divide="ignore", invalid="ignore"):
         raised = np.asarray(coefficient**exponent)
     if not np.isfinite(raised).all():
-        raise Refusal(Code.STATISTIC, node, f"{node} divides by zero or takes the root of a negative number.")
+        raise Refusal(NormCode.STATISTIC, node, f"{node} divides by zero or takes the root of a negative number.")
     return Polynomial({monomial(*((a, p * exponent) for a, p in atoms)): raised})
 
 
@@ -157,7 +162,7 @@ def at_least(value: Polynomial, floor: float, node: Node) -> Polynomial:
         return value  # It only guards against rounding: the exact value is never negative.
     if (floored := _with_floor(spread, floor, added=False)) is None:
         reason = f"{node} keeps the spread above {floor:.3g}, whereas the native op adds its epsilon to the variance."
-        raise Refusal(Code.FLOOR, node, reason)
+        raise Refusal(NormCode.FLOOR, node, reason)
     return floored
 
 
@@ -178,7 +183,7 @@ def normalized(value: Polynomial, node: Node) -> Normalized | None:
         raise _axes_differ(node)
     if strays or scaled not in parts:
         raise Refusal(
-            Code.NUMERATOR, node, f"{node} does not give the input divided by its spread, scaled and shifted."
+            NormCode.NUMERATOR, node, f"{node} does not give the input divided by its spread, scaled and shifted."
         )
     scale, shift, bias = (total(parts.get(inner, [])) for inner in (scaled, shifted, ONE))
     if not shift.equals(-scale if spread.centred else constant(0)):
@@ -203,7 +208,7 @@ def _wrong_numerator(spread: Spread, shift: Polynomial, node: Node) -> Refusal:
     else:
         numerator = "the input less its mean"
     divisor = "standard deviation" if spread.centred else "root mean square"
-    return Refusal(Code.NUMERATOR, node, f"{node} divides {numerator} by the {divisor}; no native op does that.")
+    return Refusal(NormCode.NUMERATOR, node, f"{node} divides {numerator} by the {divisor}; no native op does that.")
 
 
 def _varies(name: Hashable, group: Group) -> bool:
@@ -221,10 +226,12 @@ def _as_spread(value: Polynomial, node: Node) -> Polynomial:
     """Rewrite k·(Q − c·M²) + e as k times one atom."""
     terms = dict(value.terms)
     if weight := next((a for atoms in terms for a, _ in atoms if isinstance(a, Weight)), None):
-        raise refusals.not_constant(node, weight.name, "operand")
+        raise not_constant(node, weight.name, "operand")
     adder = _adder_before(node)
     if (added := uniform(terms.pop(ONE, np.zeros(())))) is None:
-        raise Refusal(Code.EPSILON, adder, f"The epsilon of {adder} has several values, and the native op takes one.")
+        raise Refusal(
+            NormCode.EPSILON, adder, f"The epsilon of {adder} has several values, and the native op takes one."
+        )
     rest = Polynomial(terms)
     spread = rest if _is_invertible(rest) else _variance(rest, node)
     return _with_epsilon(spread, added, adder, node) if added else spread
@@ -240,14 +247,14 @@ def _with_epsilon(spread: Polynomial, added: float, adder: Node, node: Node) -> 
         reason = (
             f"{adder} adds {added:.3g} to the deviation; the native op adds epsilon to the variance, under the root."
         )
-        raise Refusal(Code.EPSILON, adder, reason)
+        raise Refusal(NormCode.EPSILON, adder, reason)
     if not inner or exponent != 1 or inner.floor or not (k := uniform(coefficient)) or added / k < 0:
         raise Refusal(
-            Code.EPSILON, node, f"{node} reads a spread plus {added:.3g}, which is not a variance plus epsilon."
+            NormCode.EPSILON, node, f"{node} reads a spread plus {added:.3g}, which is not a variance plus epsilon."
         )
     if len(atoms) > 1:
         reason = f"The epsilon at {node} is added to a sum over a dynamic axis, so its weight changes with the size."
-        raise Refusal(Code.EPSILON, node, f"{reason} Fix the size with shapes=.", "shapes")
+        raise Refusal(NormCode.EPSILON, node, f"{reason} Fix the size with shapes=.", "shapes")
     return constant(k) * atom(replace(inner, epsilon=inner.epsilon + float(np.divide(added, k))))
 
 
@@ -270,7 +277,7 @@ def _variance(value: Polynomial, node: Node) -> Polynomial:
                     return weight * atom(Spread(group, absolute=moment.of == MAGNITUDE))
                 if moment.of == SQUARE and value.equals(weight * (atom(moment) - atom(Moment(X, group), 2))):
                     return weight * atom(Spread(group, centred=True))
-    raise Refusal(Code.STATISTIC, node, f"What {node} reads is neither a variance nor a mean of squares.")
+    raise Refusal(NormCode.STATISTIC, node, f"What {node} reads is neither a variance nor a mean of squares.")
 
 
 def _with_floor(value: Polynomial, floor: float, *, added: bool) -> Polynomial | None:
@@ -286,4 +293,6 @@ def _with_floor(value: Polynomial, floor: float, *, added: bool) -> Polynomial |
 
 
 def _axes_differ(node: Node) -> Refusal:
-    return Refusal(Code.AXES_DIFFER, node, f"{node} combines a mean and a variance that are taken over different axes.")
+    return Refusal(
+        NormCode.AXES_DIFFER, node, f"{node} combines a mean and a variance that are taken over different axes."
+    )

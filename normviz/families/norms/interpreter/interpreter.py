@@ -15,8 +15,8 @@ from normviz.graph.index import Node, Scope
 from normviz.graph.inference.constant_folding import CASTS
 from normviz.graph.layout import Axis, Layout, broadcast, flat, origin, shape_of, size_of
 from normviz.graph.sizes import Shape, Symbolic, describe, is_positive, product, static
-from normviz.rewrite.finding import Code, Refusal
 from normviz.rewrite.lost_shapes import unequal_sizes, unknown_shape
+from normviz.rewrite.refusal import Code, Refusal
 
 _MAX_NODES = 120  # the longest exported chain has about 30
 _MAX_TERMS = 24

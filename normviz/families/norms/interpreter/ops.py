@@ -6,6 +6,7 @@ from functools import reduce
 import numpy as np
 
 from normviz.families.norms import refusals
+from normviz.families.norms.codes import NormCode
 from normviz.families.norms.interpreter import algebra
 from normviz.families.norms.interpreter.algebra import Moment
 from normviz.families.norms.interpreter.interpreter import Interpreter, Operand, OpRule, Value
@@ -16,7 +17,8 @@ from normviz.graph.inference.constant_folding import CASTS
 from normviz.graph.inference.shapes import is_aten_norm
 from normviz.graph.layout import Layout, flat, reshaped, reshaped_input, shape_of, size_of, transposed
 from normviz.graph.sizes import describe, quotient
-from normviz.rewrite.finding import Code, Refusal
+from normviz.rewrite.reasons import not_constant
+from normviz.rewrite.refusal import Code, Refusal
 
 REDUCTIONS = {"ReduceMean", "ReduceSum", "ReduceSumSquare", "ReduceL1", "ReduceL2", "GlobalAveragePool"}
 ARITHMETIC = {
@@ -89,7 +91,7 @@ def _as_mean(interpreter: Interpreter, total: Polynomial, scaled: Polynomial, ro
 
 def _power(node: Node, operands: list[Polynomial]) -> Polynomial:
     if (exponent := operands[1].scalar) is None:
-        raise refusals.not_constant(node, node.input(1), "exponent")
+        raise not_constant(node, node.input(1), "exponent")
     return algebra.power(operands[0], exponent, node)
 
 
@@ -110,7 +112,7 @@ def _floor(node: Node, operands: list[Polynomial]) -> Polynomial:
 
 def _where(node: Node, operands: list[Polynomial]) -> Polynomial:
     if (condition := operands[0].scalar) is None:
-        raise refusals.not_constant(node, node.input(0), "condition")
+        raise not_constant(node, node.input(0), "condition")
     return operands[1 if condition else 2]
 
 
@@ -120,7 +122,7 @@ def _reduce(interpreter: Interpreter, node: Node) -> Value:
     if node.op == "GlobalAveragePool":
         axes: Iterable[int] = range(2, rank)
     elif (given := node.ints("axes", 1)) is None:
-        raise refusals.not_constant(node, node.input(1), "list of axes")
+        raise not_constant(node, node.input(1), "list of axes")
     else:
         axes = given or range(0 if node.attribute("noop_with_empty_axes") else rank)
     reduced = _axes(node, axes, rank)
@@ -140,7 +142,7 @@ def _reduce(interpreter: Interpreter, node: Node) -> Value:
 
 def _axes(node: Node, axes: Iterable[int], rank: int) -> set[int]:
     if not all(-rank <= axis < rank for axis in axes):
-        raise Refusal(Code.LAYOUT, node, f"{node} names an axis that its input of rank {rank} does not have.")
+        raise Refusal(NormCode.LAYOUT, node, f"{node} names an axis that its input of rank {rank} does not have.")
     return {axis % rank for axis in axes}
 
 
@@ -195,7 +197,7 @@ def _mean_variance_norm(interpreter: Interpreter, node: Node) -> Value:
         raise refusals.foreign(node)
     if (outside := node.attribute("epsilon", 0)) > 1e-8:
         reason = f"{node} adds {outside:.3g} to the deviation; the native op adds epsilon to the variance."
-        raise Refusal(Code.EPSILON, node, reason)
+        raise Refusal(NormCode.EPSILON, node, reason)
     return Value(
         layout, _standardize(interpreter, node, layout, node.attribute("axes", [0, 2, 3]) or range(len(layout)), 0)
     )
@@ -221,9 +223,9 @@ def aten_arguments(node: Node) -> tuple[list[int], float, str, str]:
             raise Refusal(Code.NOT_CONSTANT, node, f"The epsilon or the sizes of {node} are not numbers.")
         return listed, given, node.input(1), node.input(2)
     if not (sizes := node.fact(1).ints):
-        raise refusals.not_constant(node, node.input(1), "second argument")
+        raise not_constant(node, node.input(1), "second argument")
     if (epsilon := node.fact(4).uniform) is None:
-        raise refusals.not_constant(node, node.input(4), "epsilon")
+        raise not_constant(node, node.input(4), "epsilon")
     return sizes, epsilon, node.input(2), node.input(3)
 
 

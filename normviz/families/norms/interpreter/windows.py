@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from normviz.families.norms import refusals
+from normviz.families.norms.codes import NormCode
 from normviz.families.norms.interpreter import algebra, ops
 from normviz.families.norms.interpreter.algebra import MAGNITUDE, SQUARE, Moment, X
 from normviz.families.norms.interpreter.interpreter import Interpreter, Operand, OpRule, Value
@@ -14,7 +15,8 @@ from normviz.families.norms.interpreter.polynomial import Polynomial, atom, cons
 from normviz.graph.index import Node
 from normviz.graph.layout import Factor, Layout
 from normviz.graph.sizes import describe
-from normviz.rewrite.finding import Code, Refusal
+from normviz.rewrite.reasons import not_constant
+from normviz.rewrite.refusal import Refusal
 
 
 @dataclass(frozen=True, order=True)
@@ -42,7 +44,7 @@ def _power(interpreter: Interpreter, node: Node) -> Value:
     """(k + α·mean)² must stay whole to be divided by, and not be multiplied out."""
     layout, (base, given) = interpreter.combine(node, *map(Operand, node.inputs))
     if (exponent := given.scalar) is None:
-        raise refusals.not_constant(node, node.input(1), "exponent")
+        raise not_constant(node, node.input(1), "exponent")
     if len(base.terms) > 1 and any(isinstance(name, Moment) for atoms in base.terms for name, _ in atoms):
         base, exponent = algebra.power(base, -1, node), -exponent
     return Value(layout, algebra.power(base, exponent, node))
@@ -57,7 +59,7 @@ def _squares(value: Value, node: Node) -> tuple[Polynomial, tuple[int, ...]]:
         )
         if is_alone and (factor := uniform(coefficient)) is not None:
             return constant(factor), padded.pads if padded else (0,) * 2 * len(value.layout)
-    raise Refusal(Code.STATISTIC, node, f"What {node} reads is not the square of the input.")
+    raise Refusal(NormCode.STATISTIC, node, f"What {node} reads is not the square of the input.")
 
 
 def _is_padded(node: Node) -> bool:
@@ -76,7 +78,7 @@ def _unsqueeze(interpreter: Interpreter, node: Node) -> Value:
     value, axes = interpreter.data(node), node.ints("axes", 1)
     factor, pads = _squares(value, node)
     if not axes:
-        raise refusals.not_constant(node, node.input(1), "list of axes")
+        raise not_constant(node, node.input(1), "list of axes")
     rank = len(value.layout)
     layout, before, after = list(value.layout), list(pads[:rank]), list(pads[rank:])
     for axis in sorted(axis % (rank + len(axes)) for axis in axes):
@@ -100,21 +102,21 @@ def _pool(interpreter: Interpreter, pool: Node) -> Value:
     wide = [axis for axis, size in enumerate(kernel) if size > 1]
     if len(kernel) != rank or len(wide) != 1 or len(original) < 2 or value.layout[wide[0]] != original[1]:
         reason = f"The window {describe(kernel[2:])} of {pool} does not run along the channels alone."
-        raise Refusal(Code.WINDOW, pool, reason)
+        raise Refusal(NormCode.WINDOW, pool, reason)
     if {*pool.attribute("strides", []), *pool.attribute("dilations", [])} - {1}:
-        raise Refusal(Code.WINDOW, pool, f"{pool} has a stride or a dilation, and LRN has neither.")
+        raise Refusal(NormCode.WINDOW, pool, f"{pool} has a stride or a dilation, and LRN has neither.")
     axis, size = wide[0], kernel[wide[0]]
     own = _own_padding(pool, kernel[2:])
     if any(own) and not pool.attribute("count_include_pad"):
         reason = f"{pool} leaves its padding out of the average, whereas LRN always divides by {size}."
-        raise Refusal(Code.WINDOW, pool, reason)
+        raise Refusal(NormCode.WINDOW, pool, reason)
     pads = list(map(sum, zip(own, earlier, strict=True)))
     before, after = pads[axis], pads[rank + axis]
     if (before, after) != ((size - 1) // 2, size // 2) or sum(map(abs, pads)) != size - 1:
         padder = pool.scope.producers[pool.input(0)] if any(earlier) else pool
         reason = f"The window of {size} is padded by {before} before and {after} after"
         wanted = f"LRN pads the channels alone, by {(size - 1) // 2} and {size // 2}"
-        raise Refusal(Code.WINDOW, padder, f"{reason} in {padder}; {wanted}, which is another function.")
+        raise Refusal(NormCode.WINDOW, padder, f"{reason} in {padder}; {wanted}, which is another function.")
     return Value(
         value.layout, factor * atom(Moment(SQUARE, frozenset({Window(axis=1, part=0, size=size, width=size)})))
     )
@@ -132,10 +134,10 @@ def _zero_padding(pad: Node, rank: int) -> list[int]:
     result = [0] * 2 * rank
     pads, axes = pad.ints("pads", 1), pad.ints("axes", 3)
     if pads is None or axes is None:
-        raise refusals.not_constant(pad, pad.input(1 if pads is None else 3), "padding")
+        raise not_constant(pad, pad.input(1 if pads is None else 3), "padding")
     value = pad.fact(2).uniform if pad.input(2) else pad.attribute("value", 0)
     if pad.attribute("mode", "constant") != "constant" or value != 0 or min(pads, default=0) < 0:
-        raise Refusal(Code.WINDOW, pad, f"{pad} does not pad with zeros, as LRN does.")
+        raise Refusal(NormCode.WINDOW, pad, f"{pad} does not pad with zeros, as LRN does.")
     for axis, before, after in zip(axes or range(rank), pads, pads[len(pads) // 2 :], strict=False):
         result[axis % rank], result[rank + axis % rank] = before, after
     return result

@@ -1,47 +1,23 @@
-"""What was checked of a finding and holds, with the values. No numbers pass through anything here."""
+"""What was checked of a norm and holds, with the values."""
 
 from collections.abc import Iterator
 
 from normviz.families.norms.interpreter.algebra import Spread
+from normviz.families.norms.lesson.common import of_one_node
 from normviz.families.norms.lesson.meanings import interpreter_of, spread_of
 from normviz.families.norms.meaning import Kind, Meaning
+from normviz.families.norms.norm import Norm
 from normviz.graph.layout import Layout, size_of
 from normviz.graph.sizes import describe
 from normviz.render.lesson.formula import axes_text
 from normviz.render.numbers import counted, short
-from normviz.rewrite.finding import Finding
 
 
-def checks(finding: Finding) -> Iterator[str]:
-    if finding.refusal:
-        return
-    if finding.rule:
-        yield f"The ops, constants and attributes are those of the rule '{finding.rule.name}'."
-    elif finding.is_op or (finding.kind == Kind.LRN and finding.is_native):
-        yield f"It is one {finding.anchor.proto.op_type} node, so its attributes say what it computes."
-    elif finding.kind == Kind.CLIP:
-        yield from _of_clip(finding)
-    elif finding.kind == Kind.LRN:
-        yield from _of_lrn(finding.meaning)
-    elif (interpreter := interpreter_of(finding)) and (spread := spread_of(interpreter)):
-        yield from _of_statistics(finding.meaning, spread, interpreter.layout)
-
-
-def _of_clip(finding: Finding) -> Iterator[str]:
-    low, high = (bound.terms[0].coefficient for bound in finding.meaning.parameters.values())
-    yield f"Each bound is one constant number, and neither is NaN: {low:g} and {high:g}."
-    yield "Neither bound has more dimensions than the input, so the shape stays."
-    if finding.anchor.op == "Min":
-        yield "The bounds do not cross, so their order is no matter."
-    else:
-        yield f"{finding.anchor.op} comes first, as the lower bound does in Clip."
-
-
-def _of_lrn(meaning: Meaning) -> Iterator[str]:
-    size, bias, alpha, beta = (meaning.attributes[name] for name in ("size", "bias", "alpha", "beta"))
-    yield f"The window runs along the channels alone, and spans {size} of them."
-    yield f"It is padded with zeros as LRN's is, by {(size - 1) // 2} before and {size // 2} after, and they count."
-    yield f"The rest is (k + α · mean)^p with constants: k = {bias:.4g}, α = {alpha:.4g}, p = {beta:.4g}."
+def checks(norm: Norm) -> Iterator[str]:
+    if norm.is_op:
+        yield of_one_node(norm.anchor)
+    elif (interpreter := interpreter_of(norm)) and (spread := spread_of(interpreter)):
+        yield from _of_statistics(norm.meaning, spread, interpreter.layout)
 
 
 def _of_statistics(meaning: Meaning, spread: Spread, layout: Layout) -> Iterator[str]:

@@ -5,14 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from normviz.families.norms.interpreter.ops import aten_arguments
+from normviz.families.norms.lesson.roles import BIAS, EPSILON, INNER_BIAS, INNER_SCALE, SCALE
 from normviz.families.norms.meaning import Addend, Kind, Meaning, Parameter
 from normviz.families.norms.norm_ops import recognize_norm_op
 from normviz.graph.index import Node
 from normviz.graph.inference.shapes import is_aten_norm
 from normviz.graph.sizes import Shape, product, quotient
-from normviz.render.lesson.formula import Call, Expression, Operand, Role, Step, axes_text, call
+from normviz.render.lesson import roles
+from normviz.render.lesson.formula import Call, Expression, Operand, Step, axes_text, call
 from normviz.render.lesson.script import Script
-from normviz.rewrite.finding import Refusal
+from normviz.rewrite.refusal import Refusal
 
 _EPSILON = 1e-5
 _OF_MEAN_VARIANCE_NORM = 1e-9
@@ -28,8 +30,6 @@ def define(script: Script, node: Node) -> bool:
         definition.batch_norm(x)
     elif node.op == "MeanVarianceNormalization":
         definition.mean_variance_norm(x)
-    elif node.op == Kind.LRN and script.finding.kind == Kind.LRN:
-        definition.lrn(x, script.finding.meaning)
     elif (meaning := _meaning_of(node)) and _fits(meaning, x.shape):
         definition.norm(x, meaning)
     return bool(definition.finish())
@@ -97,8 +97,8 @@ class _Definition:
             self._transpose(self._last(), step.argument, "The channels go back to the last axis.")
 
     def batch_norm(self, x: Step) -> None:
-        mean, variance = (self._by_channel(self.script.read(self.node.input(k), Role.CONSTANT), x) for k in (3, 4))
-        epsilon = self.script.attribute(self.node.attribute("epsilon", _EPSILON), Role.EPSILON)
+        mean, variance = (self._by_channel(self.script.read(self.node.input(k), roles.CONSTANT), x) for k in (3, 4))
+        epsilon = self.script.attribute(self.node.attribute("epsilon", _EPSILON), EPSILON)
         formula = call("/", call("−", x, mean), call("sqrt", call("+", variance, epsilon)))
         sentence = (
             "BatchNormalization takes no statistics of its own. It is handed a mean and a variance for each index of "
@@ -111,20 +111,9 @@ class _Definition:
         rank = len(x.shape or ())
         axes = sorted({axis % rank for axis in self.node.attribute("axes", [0, 2, 3]) or range(rank)})
         d, variance = self._moments(x, axes)
-        epsilon = self.script.attribute(self.node.attribute("epsilon", _OF_MEAN_VARIANCE_NORM), Role.EPSILON)
+        epsilon = self.script.attribute(self.node.attribute("epsilon", _OF_MEAN_VARIANCE_NORM), EPSILON)
         formula = call("/", d, call("+", call("sqrt", variance), epsilon))
         self._hold("z", formula, x.shape, "Divided by its standard deviation, each group has variance 1.", "Normalize")
-
-    def lrn(self, x: Step, meaning: Meaning) -> None:
-        given, constant = meaning.attributes, self.script.attribute
-        size = int(given["size"])
-        padded = Call("pad", (call("power", x, 2.0),), (1,), ((size - 1) // 2, size // 2))
-        sentence = f"LRN averages the squares in a window of {size} channels around each one, with zeros past the ends."
-        self._hold("m", Call("window", (padded,), (1,), (size,)), x.shape, sentence, "Window")
-        energy = call("·", constant(given["alpha"], Role.ALPHA), self._last())
-        base = call("+", constant(given["bias"], Role.OFFSET), energy)
-        formula = call("/", x, call("power", base, constant(given["beta"], Role.EXPONENT)))
-        self._hold("y", formula, x.shape, "The larger its neighbours, the more an element is damped.", "Divide")
 
     @property
     def _op(self) -> str:
@@ -157,7 +146,7 @@ class _Definition:
         else:
             d, spread = self._moments(x, list(axes))
             sentence = "Divided by its standard deviation, each group has variance 1, but for ε."
-        epsilon = self.script.attribute(meaning.attributes["epsilon"], Role.EPSILON)
+        epsilon = self.script.attribute(meaning.attributes["epsilon"], EPSILON)
         self._hold("z", call("/", d, call("sqrt", call("+", spread, epsilon))), x.shape, sentence, "Normalize")
 
     def _moments(self, x: Step, axes: list[int]) -> tuple[Step, Step]:
@@ -179,20 +168,21 @@ class _Definition:
 
     def _affine(self, weights: dict[str, Parameter], *, by_channel: bool) -> None:
         """Where the op is one node of many, γ and β are kept for the chain's own weights."""
-        is_inner = self.node is not self.script.finding.end and self.node is self.script.finding.anchor
-        roles = {"scale": (Role.SCALE, Role.INNER_SCALE, "·", 1), "bias": (Role.BIAS, Role.INNER_BIAS, "+", 0)}
+        finding = self.script.lesson.finding
+        is_inner = self.node is not finding.end and self.node is finding.anchor
+        options = {"scale": (SCALE, INNER_SCALE, "·", 1), "bias": (BIAS, INNER_BIAS, "+", 0)}
         names = {role: weight.name for role, weight in weights.items()}
         if not names:
             return
-        if is_inner and all(self.script.scope.fact(name).uniform == roles[role][3] for role, name in names.items()):
+        if is_inner and all(self.script.scope.fact(name).uniform == options[role][3] for role, name in names.items()):
             letter, formula, shape, sentence, title = self._pending.pop()
             self._hold(letter, formula, shape, f"{sentence} The op's own scale is 1 here, and it adds nothing.", title)
             return
         z = self._last()
         formula = z
         for role, name in names.items():
-            weight = self.script.read(name, roles[role][1] if is_inner else roles[role][0])
-            formula = call(roles[role][2], formula, self._by_channel(weight, z) if by_channel else weight)
+            weight = self.script.read(name, options[role][1] if is_inner else options[role][0])
+            formula = call(options[role][2], formula, self._by_channel(weight, z) if by_channel else weight)
         done = " and ".join({"scale": "scales", "bias": "shifts"}[role] for role in names)
         each = ", by one number for each index of axis 1" if by_channel else ""
         self._hold("y", formula, z.shape, f"Then {self._op} {done} the result{each}.", "Scale")
@@ -202,7 +192,7 @@ class _Definition:
 
     def _addend(self, addend: Addend, x: Step) -> Expression:
         """Its steps, if it has any, are a Reshape that lays it along the channels, and along the samples too."""
-        tensor = self.script.read(addend.name, Role.TENSOR)
+        tensor = self.script.read(addend.name, roles.TENSOR)
         if not addend.steps:
             return tensor
         target = addend.steps[0].argument

@@ -22,14 +22,14 @@ def expected(example: Example, meaning: Meaning) -> Array | None:
     if not isinstance(miniature, ByFactors):
         return None
     small = _Shrunk(chain, miniature, meaning)
-    y = reference(small.meaning(), _with_addends(example), small.feeds())
+    y = reference(small.meaning(), _with_addends(example, meaning), small.feeds())
     return y if chain.result.tensor == chain.finding.end.output else silu(y)
 
 
-def _with_addends(example: Example) -> Array:
+def _with_addends(example: Example, meaning: Meaning) -> Array:
     """A fused kernel begins with an Add, whose other operands are inputs of the example too."""
     chain = example.chain
-    if chain.input.tensor == chain.finding.x and not chain.finding.meaning.addends:
+    if chain.input.tensor == chain.finding.x and not meaning.addends:
         return example.x
     return np.asarray(sum(map(example.value, chain.steps[1].calls[-1].operands)))
 

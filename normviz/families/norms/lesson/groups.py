@@ -1,13 +1,17 @@
 """What a group is in one model, and what its axes stand for."""
 
+from normviz.families.norms.lrn import Lrn
 from normviz.families.norms.meaning import Kind, Meaning
-from normviz.graph.layout import Factor, Layout, flat, reshaped, size_of
+from normviz.families.norms.norm import Norm
+from normviz.graph.layout import Axis, Factor, Layout, flat, reshaped, size_of
 from normviz.render.lesson.chain import Chain
-from normviz.render.lesson.formula import axes_text
+from normviz.render.lesson.example import Example
+from normviz.render.lesson.formula import Operand, Step, axes_text
 from normviz.render.lesson.layouts import Layouts
+from normviz.render.lesson.miniature import ByFactors
 from normviz.render.numbers import counted, shape_text
 
-_BY_CHANNEL = (Kind.GROUP, Kind.INSTANCE, Kind.LRN)
+_BY_CHANNEL = (Kind.GROUP, Kind.INSTANCE, Lrn.kind)
 _IMAGE = "sample", "channel", "position"
 
 
@@ -22,14 +26,14 @@ def frame(chain: Chain, layouts: Layouts, meaning: Meaning) -> Layout:
     return layout
 
 
-def roles(chain: Chain, layouts: Layouts) -> dict[Factor, str]:
+def _names_of_factors(chain: Chain, layouts: Layouts) -> dict[Factor, str]:
     """Only those that the op's definition gives, or that custom leaves little doubt of."""
     finding, layout = chain.finding, layouts.of[chain.input]
     group = layouts.gathered_by(chain.grouping)
     if finding.scope.fact(finding.x).is_fixed:
         return {}
     if finding.kind in _BY_CHANNEL:
-        seen = frame(chain, layouts, finding.meaning)
+        seen = frame(chain, layouts, finding.meaning) if isinstance(finding, Norm) else layout
         found = {factor: _IMAGE[min(axis, 2)] for axis, factors in enumerate(seen) for factor in factors}
         if len(seen) > 1 and len(seen[1]) > 1 and group.intersection(seen[1]):
             found |= {factor: "channel in group" if factor in group else "group" for factor in seen[1]}
@@ -44,8 +48,10 @@ def what_a_group_is(chain: Chain, layouts: Layouts | None) -> str:
         return ""
     plain = None
     if layouts and not finding.scope.fact(finding.x).is_fixed:
-        is_by_channel = finding.kind in _BY_CHANNEL and not finding.refusal
-        plain = _of_channels(chain, layouts) if is_by_channel else _of_custom(chain, layouts)
+        if isinstance(finding, Norm) and finding.kind in _BY_CHANNEL and not finding.refusal:
+            plain = _of_channels(chain, layouts, finding.meaning)
+        else:
+            plain = _of_custom(chain, layouts)
     return f"A group is the numbers that share their statistics. Here that is {plain or _of_axes(chain, layouts)}."
 
 
@@ -69,8 +75,8 @@ def _of_custom(chain: Chain, layouts: Layouts) -> str | None:
     return f"one vector of {count} features, along the last axis" if names else None
 
 
-def _of_channels(chain: Chain, layouts: Layouts) -> str:
-    layout = frame(chain, layouts, chain.finding.meaning)
+def _of_channels(chain: Chain, layouts: Layouts, meaning: Meaning) -> str:
+    layout = frame(chain, layouts, meaning)
     channels = size_of(layout[1])
     each = size_of(layouts.gathered_by(chain.grouping).intersection(layout[1]))
     where = ", at every position" if flat(layout[2:]) else ""
@@ -78,7 +84,7 @@ def _of_channels(chain: Chain, layouts: Layouts) -> str:
         return f"one channel of one sample{where}"
     if each == channels:
         return f"all {channels} channels of one sample{where}"
-    groups = counted(int(chain.finding.meaning.attributes["num_groups"]), "group")
+    groups = counted(int(meaning.attributes["num_groups"]), "group")
     return f"{each} neighbouring channels of one sample{where}. Its {channels} channels make {groups}"
 
 
@@ -93,3 +99,19 @@ def _of_axes(chain: Chain, layouts: Layouts | None) -> str:
     more = ", and further along the axes that later steps reduce" if len(chain.grouping) > 1 else ""
     where = "" if source.shape == chain.input.shape else f", once the shape is {shape_text(source.shape)}"
     return f"all that lies along {axes_text(first.axes)}{where}{more}"
+
+
+def axis_names(example: Example, part: Step | Operand) -> list[str]:
+    """What each axis of a tiny tensor stands for, as far as that is known."""
+    chain, miniature = example.chain, example.miniature
+    if not isinstance(miniature, ByFactors):
+        is_image = part is chain.input or (part is chain.result and chain.result.shape == chain.input.shape)
+        return ["sample", "channel"] if is_image and chain.finding.kind == Kind.GROUP else []
+    known = _names_of_factors(chain, miniature.layouts)
+
+    def role(axis: Axis) -> str:
+        names = list(dict.fromkeys(known.get(factor, "") for factor in axis if miniature.sizes[factor] > 1))
+        joined = " × ".join(names).replace("group × channel in group", "channel")
+        return "" if "" in names else joined.replace("channel in group × ", "channel × ")
+
+    return list(map(role, miniature.layouts.of.get(part, ())))

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 from normviz.families.norms.interpreter import algebra
 from normviz.families.norms.interpreter.algebra import MAGNITUDE, SQUARE, Moment, Normalized, Spread, Weight, X
 from normviz.families.norms.interpreter.interpreter import Interpreter
 from normviz.families.norms.interpreter.polynomial import Polynomial, atom, of_size, uniform
-from normviz.families.norms.meaning import Kind
+from normviz.families.norms.norm import Norm
 from normviz.families.norms.statistics.trace import trace_from
 from normviz.graph.index import Node
 from normviz.graph.layout import Group, flat, size_of
+from normviz.render.lesson.chain import Reading
 from normviz.render.lesson.formula import axes_text
-from normviz.rewrite.finding import Finding, Refusal
+from normviz.rewrite.refusal import Refusal
 
 _ONE_PASS = (
     "σ² (sigma squared) is each group's variance, taken in one pass: the mean of the squares less the square of the "
@@ -22,15 +22,9 @@ _ONE_PASS = (
 _GUARD = "A variance is never negative, so this changes nothing here. It is a guard against rounding."
 
 
-class Reading(NamedTuple):
-    letter: str
-    """Empty for the same numbers as the node reads."""
-    sentence: str
-
-
-def interpreter_of(finding: Finding) -> Interpreter | None:
+def interpreter_of(finding: Norm) -> Interpreter | None:
     """None unless the chain divides by a statistic of groups, and enough is known of its input."""
-    if not finding.is_op and finding.kind not in (Kind.CLIP, Kind.LRN):
+    if not finding.is_op:
         with suppress(Refusal):
             return trace_from(finding.x, finding.anchor).interpreter
     return None
@@ -41,7 +35,7 @@ def spread_of(interpreter: Interpreter) -> Spread | None:
     return next((a for value in values for a, _ in _atoms(value.polynomial) if isinstance(a, Spread)), None)
 
 
-def readings(finding: Finding) -> dict[Node, Reading]:
+def readings(finding: Norm) -> dict[Node, Reading]:
     if (interpreter := interpreter_of(finding)) is None:
         return {}
     spread = spread_of(interpreter)

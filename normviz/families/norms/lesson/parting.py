@@ -1,95 +1,38 @@
-"""For a look-alike: the op that it resembles, and an input on which the two give different results."""
+"""For a look-alike of a norm: the op that it resembles, and the inputs on which the two may part."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from normviz.families.norms.codes import NormCode
+from normviz.families.norms.lesson.common import Parting
+from normviz.families.norms.lesson.roles import BIAS, EPSILON, INNER_BIAS, INNER_SCALE, SCALE
 from normviz.families.norms.meaning import Kind, Meaning, Parameter
 from normviz.families.norms.reference import reference
 from normviz.files.weights import Array
+from normviz.render.lesson import roles
 from normviz.render.lesson.chain import Chain
 from normviz.render.lesson.example import Example
-from normviz.render.lesson.formula import Call, Expression, Role, Step
+from normviz.render.lesson.formula import Expression, Step
 from normviz.render.lesson.grids import VISIBLE, differing
 from normviz.render.lesson.table import number
-from normviz.rewrite.finding import Code, Refusal
+from normviz.rewrite.refusal import Code, Refusal
 
-APART = 1e-4
-"""Results part if they differ by more than this share of the largest."""
-
-OTHER_FUNCTIONS = {
-    *(Code.BATCH_POOLED, Code.LAYOUT, Code.BROADCAST, Code.AXES_DIFFER, Code.STATISTIC, Code.NUMERATOR, Code.EPSILON),
-    *(Code.FLOOR, Code.PRECISION, Code.QUANTIZED, Code.FOREIGN_OP, Code.WINDOW, Code.BOUNDS),
-}
-"""The refusals that may mean that the chain computes something else. The others are about what can be proved."""
-
-_ONLY_WHEN_FAINT = {Code.EPSILON, Code.FLOOR}
-_ROUND = {Code.PRECISION, Code.QUANTIZED}
+_ONLY_WHEN_FAINT = {NormCode.EPSILON, NormCode.FLOOR}
+_ROUND: set[str] = {Code.PRECISION, Code.QUANTIZED}
 _ROUNDINGS = {"round", "trunc", "float16", "bfloat16", "float32"}
-_NEUTRAL = {Role.SCALE: 1.0, Role.INNER_SCALE: 1.0, Role.BIAS: 0.0, Role.INNER_BIAS: 0.0}
+_NEUTRAL = {SCALE: 1.0, INNER_SCALE: 1.0, BIAS: 0.0, INNER_BIAS: 0.0}
 
 
-@dataclass(frozen=True)
-class Parting:
-    example: Example
-    other: Array
-    """What the op gives."""
-    op: str
-    """With its settings."""
-    remark: str = ""
-    """On the input, if it is another than the lesson began with."""
-    groups: Array | None = None
-    """The op's own."""
-
-
-def parting(example: Example, refusal: Refusal) -> Parting | None:
-    """None unless a difference was found that is due to the fault."""
-    chain = example.chain
-    if refusal.code not in OTHER_FUNCTIONS or not example.reaches(chain.result):
-        return None
-    tempt = {Kind.CLIP: _clip, Kind.LRN: _lrn}.get(chain.finding.kind, _norm)
-    tried = list(tempt(example, refusal))
-    return next((each for least in (VISIBLE, APART) for each in tried if _parts(each, least)), None)
-
-
-def _parts(found: Parting, least: float) -> bool:
-    own = found.example.value(found.example.chain.result)
-    return own.shape != found.other.shape or bool(differing(own, found.other, least).any())
-
-
-def _clip(example: Example, refusal: Refusal) -> Iterator[Parting]:
-    """Clip takes one number for each bound, and passes over one that is NaN."""
-    bounds = {each.role: float(example.value(each).flat[0]) for each in example.chain.with_role(Role.LOW, Role.HIGH)}
-    low, high = bounds.get(Role.LOW, 0.0), bounds.get(Role.HIGH, np.inf)
-    op = f"Clip from {number(low)} to {number(high)}"
-    yield Parting(example, np.asarray(np.fmin(np.fmax(example.x, low), high)), op)
-
-
-def _lrn(example: Example, refusal: Refusal) -> Iterator[Parting]:
-    """With LRN's own window in the place of the pooling, the other steps are those of LRN."""
-    pool = next((step for step in example.chain.steps if step.node is example.chain.finding.anchor), None)
-    window = next((made for made in pool.calls if made.function == "window"), None) if pool else None
-    if refusal.code != Code.WINDOW or pool is None or window is None:
-        return
-    unpadded = [step for step in pool.sources[0].lineage() if not any(made.function == "pad" for made in step.calls)]
-    squares = next((step for step in unpadded if step.shape == example.chain.input.shape), None)
-    if squares is None or squares.formula is None or example.value(pool).size != example.x.size:
-        return
-    (size,) = window.numbers
-    own = Call("window", (Call("pad", (squares,), (1,), ((size - 1) // 2, size // 2)),), (1,), (size,))
-    mended = replace(example, instead={pool: example.value(own).reshape(example.value(pool).shape)})
-    yield Parting(example, mended.value(example.chain.result), f"LRN with size = {size} and the chain's constants")
-
-
-def _norm(example: Example, refusal: Refusal) -> Iterator[Parting]:
+def partings(example: Example, refusal: Refusal) -> Iterator[Parting]:
     chain = example.chain
     groups = example.groups(chain.input)
     if groups is None or not _is_finished(chain, refusal) or (rows := _rows(example, groups, refusal)) is None:
         return
     weights: dict[Expression, Array] = {each: np.asarray(_NEUTRAL[each.role]) for each in chain.with_role(*_NEUTRAL)}
     example = replace(example, instead=weights)
-    guard = next((float(abs(example.value(each)).max()) for each in chain.with_role(Role.EPSILON, Role.FLOOR)), 0.0)
+    guard = next((float(abs(example.value(each)).max()) for each in chain.with_role(EPSILON, roles.FLOOR)), 0.0)
     meaning = _meaning(example, guard)
     factor = _factor(example, _applied(meaning, example.x, rows))
     op = _described(chain, meaning, factor, refusal) + (" (in the chain too)" if weights else "")
@@ -100,7 +43,7 @@ def _norm(example: Example, refusal: Refusal) -> Iterator[Parting]:
 
 def _is_finished(chain: Chain, refusal: Refusal) -> bool:
     """A look-alike ends at its division. One that takes its mean off later differs from any norm until then."""
-    if chain.finding.kind not in (Kind.LAYER, Kind.GROUP) or refusal.code == Code.NUMERATOR:
+    if chain.finding.kind not in (Kind.LAYER, Kind.GROUP) or refusal.code == NormCode.NUMERATOR:
         return True
     *_, division = chain.result.lineage()
     return not any(chain.input in source.lineage() and not _gathers(source) for source in division.sources)
@@ -118,7 +61,7 @@ def _rows(example: Example, groups: Array, refusal: Refusal) -> Array | None:
         count = gathered.shape[1] if gathered.ndim > 1 else 0
         is_possible = x.ndim > 1 and count and x.shape[1] % count == 0
         return np.arange(x.size).reshape(len(x) * count, -1) if is_possible else None
-    if refusal.code == Code.BATCH_POOLED:
+    if refusal.code == NormCode.BATCH_POOLED:
         groups = groups + count * np.arange(len(x)).reshape(-1, *[1] * (x.ndim - 1))
     sizes = set(np.unique(groups, return_counts=True)[1])
     return (
@@ -127,7 +70,7 @@ def _rows(example: Example, groups: Array, refusal: Refusal) -> Array | None:
 
 
 def _meaning(example: Example, guard: float) -> Meaning:
-    kind = example.chain.finding.kind
+    kind = Kind(example.chain.finding.kind)
     if kind == Kind.LP:
         is_l1 = any(made.function == "abs" for made in example.chain.calls)
         return Meaning(kind, {"axis": -1, "p": 1 if is_l1 else 2})
@@ -157,7 +100,9 @@ def _described(chain: Chain, meaning: Meaning, factor: float, refusal: Refusal) 
     settings = [f"{name} = {number(value)}" for name, value in meaning.attributes.items() if name != "axis"]
     if kind != Kind.LP or factor != 1:
         settings.append(f"a scale of {number(factor)}")
-    groups = "the same groups, but for each sample apart" if refusal.code == Code.BATCH_POOLED else "the same groups"
+    groups = (
+        "the same groups, but for each sample apart" if refusal.code == NormCode.BATCH_POOLED else "the same groups"
+    )
     return (
         f"{kind} on {'as many groups for each sample' if kind == Kind.GROUP else groups}, with {' and '.join(settings)}"
     )

@@ -6,12 +6,12 @@ from itertools import dropwhile
 
 from normviz.families.norms.interpreter.ops import ARITHMETIC, REDUCTIONS
 from normviz.families.norms.meaning import Kind
-from normviz.families.norms.refusals import QUANTIZERS
 from normviz.graph.index import Node
 from normviz.graph.inference.constant_folding import CASTS
 from normviz.graph.inference.shapes import is_aten_norm
 from normviz.graph.layout import reshaped_input
 from normviz.graph.sizes import Shape, product
+from normviz.rewrite.reasons import QUANTIZERS
 
 NATIVE = {"InstanceNormalization", "LayerNormalization"}
 """Ops that are at their goal unless Reshapes make another norm of them."""

@@ -1,11 +1,12 @@
 """Why no tensor of a trace is the output of a norm."""
 
+from normviz.families.norms.codes import NormCode
 from normviz.families.norms.meaning import Kind
 from normviz.families.norms.statistics.anchors import NATIVE, Walk
 from normviz.families.norms.statistics.trace import End, Trace
 from normviz.graph.layout import Group, Layout, flat, shape_of, size_of
 from normviz.graph.sizes import Unknown, describe
-from normviz.rewrite.finding import Code, Refusal
+from normviz.rewrite.refusal import Code, Refusal
 
 
 def diagnose(walk: Walk, trace: Trace) -> Refusal | None:
@@ -16,10 +17,12 @@ def diagnose(walk: Walk, trace: Trace) -> Refusal | None:
         return on_the_way[0]
     if not trace.ends:
         reason = f"{last} divides another tensor than '{trace.interpreter.x}', whose statistics were taken."
-        return Refusal(Code.NUMERATOR, last, reason)
+        return Refusal(NormCode.NUMERATOR, last, reason)
     end = next((end for end in trace.ends if end.node is last), trace.ends[0])
     if flat(end.layout) != trace.interpreter.factors:
-        return Refusal(Code.LAYOUT, end.node, f"{end.node} gives the elements in another order: {_shapes(trace, end)}.")
+        return Refusal(
+            NormCode.LAYOUT, end.node, f"{end.node} gives the elements in another order: {_shapes(trace, end)}."
+        )
     if anchor.op in NATIVE and anchor.result.rank != 3:
         return None  # an InstanceNorm that happens to stand between Reshapes
     return _flaw_of_group(trace, end) or _flaw_of_weights(trace.interpreter.x, end)
@@ -29,19 +32,19 @@ def _flaw_of_group(trace: Trace, end: End) -> Refusal | None:
     anchor, x, layout, spread = trace.anchor, trace.interpreter.x, trace.interpreter.layout, end.normalized.spread
     axes = sorted({factor.axis for factor in spread.group})
     if not axes:
-        return Refusal(Code.LAYOUT, anchor, f"{anchor} takes its statistics over one element only.")
+        return Refusal(NormCode.LAYOUT, anchor, f"{anchor} takes its statistics over one element only.")
     if 0 in axes:
         reason = f"{anchor} takes its statistics over the axes {axes} of '{x}', so they are pooled over the batch."
-        return Refusal(Code.BATCH_POOLED, anchor, reason)
+        return Refusal(NormCode.BATCH_POOLED, anchor, reason)
     if spread.is_lp and spread.group not in map(frozenset, layout):
         reason = f"the norm of {anchor} covers several axes of '{x}', or part of one"
-        return Refusal(Code.LAYOUT, anchor, f"{Kind.LP} takes one whole axis, but {reason}.")
+        return Refusal(NormCode.LAYOUT, anchor, f"{Kind.LP} takes one whole axis, but {reason}.")
     if end.layout != layout:
         reason = f"No native op has these groups and gives what {end.node} does: {_shapes(trace, end)}."
-        return Refusal(Code.LAYOUT, end.node, reason)
+        return Refusal(NormCode.LAYOUT, end.node, reason)
     if anchor.op in NATIVE:
         reason = f"Each group of {anchor} holds {_extent(spread.group, layout)} of '{x}' {describe(shape_of(layout))}."
-        return Refusal(Code.LAYOUT, anchor, f"{reason} No native op has such groups.")
+        return Refusal(NormCode.LAYOUT, anchor, f"{reason} No native op has such groups.")
     return None
 
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from normviz.families.norms.meaning import Meaning, Parameter, Term
+from normviz.families.norms.norm import Norm
 from normviz.families.norms.statistics.anchors import Walk
 from normviz.families.norms.statistics.search import search
 from normviz.families.norms.statistics.structure import Structure
 from normviz.graph.layout import origin
 from normviz.graph.liveness import needed_for
-from normviz.rewrite.finding import Finding
 
 
 class Templates:
@@ -24,7 +24,7 @@ class Templates:
         self._met: set[Hashable] = set()
         self._templates: dict[Hashable, _Template | None] = {}
 
-    def search(self, walk: Walk) -> Finding | None:
+    def search(self, walk: Walk) -> Norm | None:
         structure = Structure(walk)
         if (template := self._templates.get(structure.key)) and (finding := template.fill(structure)):
             return finding
@@ -43,10 +43,10 @@ class _SpecialWeightError(Exception):
 @dataclass(frozen=True)
 class _Template:
     structure: Structure
-    finding: Finding
+    finding: Norm
     """Proved with the structure's learnt weights left open."""
 
-    def fill(self, other: Structure) -> Finding | None:
+    def fill(self, other: Structure) -> Norm | None:
         """The finding of a chain with the same key. None if it must be searched for."""
         nodes = dict(zip(self.structure.nodes, other.nodes, strict=True))
         names = dict(zip(self.structure.tensors, other.tensors, strict=True))
@@ -56,12 +56,12 @@ class _Template:
             per_channel = _with_weights(proof.per_channel, names, other) if proof.per_channel else None
         except _SpecialWeightError:
             return None
-        finding = Finding.proved(other.walk.anchor, names[proof.x], nodes[proof.end], meaning, per_channel)
+        finding = Norm.proved(other.walk.anchor, names[proof.x], nodes[proof.end], meaning, per_channel)
         removes_alike = all((old in proof.nodes) == (new in finding.nodes) for old, new in nodes.items())
         return replace(finding, template=proof) if removes_alike else None
 
 
-def _generalize(structure: Structure, found: Finding) -> _Template | None:
+def _generalize(structure: Structure, found: Norm) -> _Template | None:
     """A template, if the search gives `found` whatever the learnt weights are."""
     general = search(structure.walk, opaque=structure.learnt)
     if general is None or general.refusal or general.meaning.statistics:
@@ -73,7 +73,7 @@ def _generalize(structure: Structure, found: Finding) -> _Template | None:
     return template if filled and _summary(filled) == _summary(found) else None
 
 
-def _is_told_by(structure: Structure, finding: Finding) -> bool:
+def _is_told_by(structure: Structure, finding: Norm) -> bool:
     """Whether all that the proof read lies in the structure, so that it holds wherever the key is the same."""
     scope, weights = finding.scope, finding.meaning.tensors
 
@@ -84,7 +84,7 @@ def _is_told_by(structure: Structure, finding: Finding) -> bool:
     return structure.is_complete and set(read) <= set(structure.nodes) and set(weights) <= set(structure.tensors)
 
 
-def _might_grow(structure: Structure, finding: Finding) -> bool:
+def _might_grow(structure: Structure, finding: Norm) -> bool:
     """Whether, with other weights or in other surroundings, the search might take in a node after the end."""
     later = [node for node in structure.ahead if node.order > finding.end.order]
     if any(node.result.dtype != finding.dtype or not structure.learnt.isdisjoint(node.inputs) for node in later):
@@ -118,7 +118,7 @@ def _filled(parameter: Parameter, names: Mapping[str, str], structure: Structure
     return replace(parameter, terms=(Term(values),))
 
 
-def _summary(finding: Finding) -> list[object]:
+def _summary(finding: Norm) -> list[object]:
     """Equal for findings that say the same."""
     summary: list[object] = [finding.x, finding.nodes]
     for meaning in filter(None, (finding.meaning, finding.per_channel)):

@@ -3,7 +3,9 @@
 from collections.abc import Container, Set
 
 from normviz.families.norms import refusals
+from normviz.families.norms.codes import NormCode
 from normviz.families.norms.meaning import Kind, Meaning
+from normviz.families.norms.norm import Norm
 from normviz.families.norms.statistics.anchors import NATIVE, Walk
 from normviz.families.norms.statistics.arrangements import Preference, without_scale
 from normviz.families.norms.statistics.diagnosis import diagnose
@@ -13,15 +15,16 @@ from normviz.families.norms.statistics.side_outputs import with_side_outputs
 from normviz.families.norms.statistics.trace import End, Trace, trace_from
 from normviz.files.weights import Array
 from normviz.graph.index import Node
-from normviz.rewrite.finding import Code, Finding, Refusal
+from normviz.rewrite.reasons import require_removable
+from normviz.rewrite.refusal import Refusal
 
 _LARGEST_FLOOR = 1e-3
 """Above this, the floor of an L1 or L2 norm is part of the function and not a guard against zero."""
 
 
-def search(walk: Walk, opaque: Container[str] = (), taken: Set[Node] = frozenset()) -> Finding | None:
+def search(walk: Walk, opaque: Container[str] = (), taken: Set[Node] = frozenset()) -> Norm | None:
     """The proof holds for any values of the constants in `opaque`, and leaves the nodes in `taken` alone."""
-    proofs: dict[Finding, Rank] = {}
+    proofs: dict[Norm, Rank] = {}
     flaws: list[tuple[str, Refusal]] = []
     for position, dominator in enumerate(walk.dominators):
         if dominator.rescaled and proofs:
@@ -46,17 +49,17 @@ def _is_meant_as_input(walk: Walk, position: int) -> bool:
     return position == 0 or (dominator.centred and not any(nearer.rescaled for nearer in walk.dominators[:position]))
 
 
-def _look_alike(walk: Walk, flaws: list[tuple[str, Refusal]]) -> Finding | None:
+def _look_alike(walk: Walk, flaws: list[tuple[str, Refusal]]) -> Norm | None:
     anchor = walk.anchor
     if not flaws or anchor.op in (Kind.LAYER, Kind.GROUP) or not walk.divides_its_input:
         return None
     x, refusal = flaws[0] if anchor.op in NATIVE else flaws[-1]
     source = anchor.scope.producers.get(x)
     nodes = [node for node in (*walk.behind, *walk.onward) if source is None or node.order > source.order]
-    return Finding.refused(walk.likely_kind, anchor, x, nodes, refusal)
+    return Norm.look_alike(walk.likely_kind, anchor, x, nodes, refusal)
 
 
-def _prove(walk: Walk, trace: Trace) -> dict[Finding, Rank]:
+def _prove(walk: Walk, trace: Trace) -> dict[Norm, Rank]:
     """All that holds from one input. Raises the reason if nothing does, unless that is not worth a word."""
     prover = _Prover(trace)
     for end in trace.ends:
@@ -76,7 +79,7 @@ class _Prover:
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self.proofs: dict[Finding, Rank] = {}
+        self.proofs: dict[Norm, Rank] = {}
         self.refusal: Refusal | None = None
         """The first that was met."""
         self._has_constant_scale = False
@@ -90,12 +93,12 @@ class _Prover:
             if not self._is_more_than_its_anchor(meaning, preference, end):
                 continue
             other = None if meaning.kind == Kind.INSTANCE else per_channel
-            finding = Finding.proved(self.trace.anchor, self.trace.interpreter.x, end.node, meaning, other)
+            finding = Norm.proved(self.trace.anchor, self.trace.interpreter.x, end.node, meaning, other)
             finding = with_side_outputs(finding, self.trace, end)
             try:
                 _require_small_floor(finding)
-                refusals.require_storable(finding)
-                refusals.require_removable(finding)
+                refusals.require_storable(finding, meaning.attributes)
+                require_removable(finding)
             except Refusal as refusal:
                 self.refusal = self.refusal or refusal
             else:
@@ -114,7 +117,7 @@ class _Prover:
         return (is_split and is_bare) if anchor.op == Kind.LAYER else (is_split or is_bare)
 
 
-def _require_small_floor(finding: Finding) -> None:
+def _require_small_floor(finding: Norm) -> None:
     if (floor := finding.meaning.floor) > _LARGEST_FLOOR:
         reason = f"The norm that {finding.end} divides by is kept above {floor:.3g}, and LpNormalization has no floor."
-        raise Refusal(Code.FLOOR, finding.end, f"{reason} Ordinary inputs would give other results.")
+        raise Refusal(NormCode.FLOOR, finding.end, f"{reason} Ordinary inputs would give other results.")

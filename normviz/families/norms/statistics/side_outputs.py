@@ -7,14 +7,14 @@ from onnx import TensorProto
 from normviz.families.norms.interpreter.algebra import Moment, X
 from normviz.families.norms.interpreter.polynomial import atom
 from normviz.families.norms.meaning import Kind, Meaning, Statistic, Step
+from normviz.families.norms.norm import Norm
 from normviz.families.norms.statistics.trace import End, Trace
 from normviz.graph.index import Node
 from normviz.graph.layout import Layout, flat, reshape_target, reshaped_input, shape_of
 from normviz.graph.liveness import removed_with
-from normviz.rewrite.finding import Finding
 
 
-def with_side_outputs(finding: Finding, trace: Trace, end: End) -> Finding:
+def with_side_outputs(finding: Norm, trace: Trace, end: End) -> Norm:
     """The finding with the statistics that something else reads, if the op can give them."""
     meaning, scope = finding.meaning, finding.scope
     if meaning.kind != Kind.LAYER or finding.dtype == TensorProto.DOUBLE:  # The op gives no float64 statistics.
@@ -33,10 +33,10 @@ def with_side_outputs(finding: Finding, trace: Trace, end: End) -> Finding:
     if not read or max(weights, default=-1) >= min(node.order for node in read):
         return finding
     statistics = tuple(candidates[node] for node in read)
-    return Finding.proved(finding.anchor, finding.x, finding.end, replace(meaning, statistics=statistics))
+    return Norm.proved(finding.anchor, finding.x, finding.end, replace(meaning, statistics=statistics))
 
 
-def _candidates(finding: Finding, trace: Trace, end: End) -> dict[Node, Statistic]:
+def _candidates(finding: Norm, trace: Trace, end: End) -> dict[Node, Statistic]:
     """The nodes that would stay, and that hold a statistic in a shape which the op's output can be given."""
     spread, found = end.normalized.spread, {}
     reduced = _reduced_layout(trace.interpreter.layout, finding.meaning, end)

@@ -4,6 +4,7 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from normviz.families.norms.codes import NormCode
 from normviz.families.norms.interpreter import algebra
 from normviz.families.norms.interpreter.algebra import Normalized
 from normviz.families.norms.interpreter.interpreter import Interpreter
@@ -12,8 +13,8 @@ from normviz.families.norms.statistics.anchors import continuations
 from normviz.graph.facts import FLOATS, type_name
 from normviz.graph.index import Node
 from normviz.graph.layout import Layout, with_factors
-from normviz.rewrite.finding import Code, Refusal
 from normviz.rewrite.lost_shapes import unknown_shape
+from normviz.rewrite.refusal import Code, Refusal
 
 MAX_AHEAD = 32
 """How many nodes are read from the anchor on."""
@@ -54,7 +55,7 @@ def trace_from(x: str, anchor: Node, opaque: Container[str] = ()) -> Trace:
     if fact.shape is None:
         raise unknown_shape(anchor, x)
     if len(fact.shape) > _MAX_RANK:
-        raise Refusal(Code.LAYOUT, anchor, f"'{x}' has more than {_MAX_RANK} dimensions.")
+        raise Refusal(NormCode.LAYOUT, anchor, f"'{x}' has more than {_MAX_RANK} dimensions.")
     if not fact.dtype:
         reason = f"The type of '{x}' is not known. Name it in shapes=, and it takes that of the chain's constants."
         raise Refusal(Code.UNKNOWN_SHAPE, anchor, reason, "shapes")

@@ -10,20 +10,27 @@ from collections.abc import Container, Sequence
 
 import onnx
 
-from normviz.errors import NormvizError
 from normviz.files.schemas import schema_at
 from normviz.files.source import Model
 from normviz.graph.defaults import default_of
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference import infer_patch
-from normviz.graph.opset import Conversion, convert_each, require_known_attributes, require_open, standard_nodes
+from normviz.graph.opset import OpsetRange
+from normviz.graph.passes.conversion import (
+    Conversion,
+    OpsetPass,
+    convert_each,
+    require_known_attributes,
+    require_open,
+    standard_nodes,
+)
 from normviz.graph.passes.draft import Draft, UnconvertibleError
 from normviz.graph.passes.lowering.adapters import ADAPTERS, NEWEST, OF_HELPERS, constant_as_tensor
 from normviz.graph.passes.lowering.definitions import defined, has_definition
 from normviz.graph.passes.lowering.kernels import lost_kernel
 from normviz.graph.passes.raising import adapters as raising
 from normviz.graph.patch import Namer, Patch
-from normviz.graph.validity import fault_of_model, fault_of_node
+from normviz.graph.validity import fault_of_node
 
 LOWEST = 11
 """Before it, no axis could be negative, and much that is an input now was an attribute."""
@@ -33,18 +40,22 @@ _LAST_WITHOUT_LISTS = 13
 _LISTS = {"value_floats", "value_ints", "value_strings"}
 
 
-def lower(model: Model, main: Scope, uncalled: Sequence[Scope], target: int, taken: Container[str]) -> Conversion:
-    def rewrite(node: Node) -> Patch | None:
-        return _lowered(model, node, target, Namer(taken, node.output or node.name))
+class Lowering(OpsetPass):
+    """Takes every graph and function that is above `opset` down to it."""
 
-    nodes = (node for node in standard_nodes(main, uncalled) if node.scope.opset > target)
-    return convert_each(model, nodes, target, rewrite)
+    @property
+    def action(self) -> str:
+        return f"lowered to opset {self.opset}"
 
+    def bound(self, opsets: OpsetRange) -> OpsetRange:
+        return opsets._replace(ceiling=self.opset)
 
-def require_no_new_fault(original: onnx.ModelProto, lowered: onnx.ModelProto, target: int) -> None:
-    """The last postcondition. onnx follows the types of sequences and optionals further than the facts do."""
-    if (fault := fault_of_model(lowered)) and not fault_of_model(original):
-        raise NormvizError(f"The model cannot be lowered to opset {target}: {fault}.")
+    def convert(self, model: Model, scopes: Sequence[Scope], taken: Container[str]) -> Conversion:
+        def rewrite(node: Node) -> Patch | None:
+            return _lowered(model, node, self.opset, Namer(taken, node.output or node.name))
+
+        nodes = (node for node in standard_nodes(scopes) if node.scope.opset > self.opset)
+        return convert_each(model, nodes, self.opset, rewrite)
 
 
 def _lowered(model: Model, node: Node, target: int, name: Namer) -> Patch | None:

@@ -1,4 +1,4 @@
-"""How the names of a form's nodes begin."""
+"""The prefix of the names that a form gives to its new nodes and tensors."""
 
 import posixpath
 from collections import defaultdict
@@ -7,8 +7,11 @@ from collections.abc import Container, Iterable
 from normviz.rewrite.finding import Finding
 
 
-class Stems:
-    """After the finding's module if it has that to itself, or else after its output. A chain goes first."""
+class Prefixes:
+    """The prefix is the finding's module if no other finding lies in that, and otherwise the name of its output.
+
+    A chain need share its module only with other chains, so giving a rule changes none of its names.
+    """
 
     def __init__(self, findings: Iterable[Finding], taken: Container[str]) -> None:
         self._taken = taken

@@ -1,0 +1,18 @@
+"""The codes of the refusals that only norms, LRN and Clip give."""
+
+from enum import StrEnum
+
+
+class NormCode(StrEnum):
+    """The values are stable, and docs/folds.md explains each."""
+
+    BATCH_POOLED = "batch-pooled"
+    LAYOUT = "layout"
+    AXES_DIFFER = "axes-differ"
+    STATISTIC = "statistic"
+    NUMERATOR = "numerator"
+    EPSILON = "epsilon"
+    FLOOR = "floor"
+    FOREIGN_OP = "foreign-op"
+    WINDOW = "window"
+    BOUNDS = "bounds"

@@ -1,0 +1,159 @@
+"""What the lessons of norms, LRN and Clip share: named constants, and the op that a look-alike resembles."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import MappingProxyType
+from typing import ClassVar
+
+from markupsafe import Markup
+
+from normviz.families.norms.codes import NormCode
+from normviz.families.norms.lesson.groups import axis_names, what_a_group_is
+from normviz.families.norms.lesson.roles import Stage, Stages
+from normviz.files.weights import Array
+from normviz.graph.facts import Fact
+from normviz.graph.index import Node
+from normviz.render.lesson.chain import Reading, reading_of
+from normviz.render.lesson.example import Example
+from normviz.render.lesson.formula import Count, Expression, Operand, Step
+from normviz.render.lesson.grids import VISIBLE, differing, side_by_side
+from normviz.render.lesson.layouts import layouts_of
+from normviz.render.lesson.lesson import Lesson
+from normviz.render.lesson.page import numbers, paragraph
+from normviz.render.lesson.roles import Role
+from normviz.render.lesson.script import Script
+from normviz.render.lesson.table import number
+from normviz.render.words import short_name
+from normviz.rewrite.form import Form
+from normviz.rewrite.refusal import Code, Refusal
+
+_APART = 1e-4
+"""Two results part if they differ by more than this share of the largest."""
+
+_OTHER_FUNCTIONS = {*NormCode, Code.BROADCAST, Code.PRECISION, Code.QUANTIZED}
+"""The refusals that may mean that the chain computes something else. The others are about what can be proved."""
+
+_FIT_THRICE = 27  # numbers; a larger input is left out, since the first page has it
+_KEEP = "Keep the chain, since the model was trained with it."
+_ADVICE: dict[str, str] = {
+    NormCode.BATCH_POOLED: "If the batch is always 1, say so with shapes=. If not, keep the chain.",
+    NormCode.LAYOUT: f"{_KEEP} If it was meant as a norm, check its Reshapes and Transposes in the source.",
+    NormCode.AXES_DIFFER: f"{_KEEP} If that is a slip, give both statistics the same axes and train again.",
+    NormCode.STATISTIC: f"{_KEEP} No native op takes this statistic.",
+    NormCode.NUMERATOR: f"{_KEEP} If that is a slip, mend it in the source and train again.",
+    NormCode.EPSILON: f"{_KEEP} Or put one constant epsilon under the root in the source, and check the accuracy.",
+    NormCode.FLOOR: f"{_KEEP} Or use the framework's own layer in the source, and check the accuracy.",
+    NormCode.FOREIGN_OP: f"{_KEEP} No native op has a place for that node.",
+    NormCode.WINDOW: f"{_KEEP} LRN places its window differently. With an odd size, PyTorch's is the same.",
+    NormCode.BOUNDS: "Keep the chain, or give it one lower bound and one higher upper bound, each a number.",
+}
+
+
+@dataclass(frozen=True)
+class Parting:
+    """An input on which a look-alike may give other results than the op that it resembles."""
+
+    example: Example
+    other: Array
+    """What the op gives on that input."""
+    op: str
+    """The op with its settings, in words."""
+    remark: str = ""
+    """A sentence on the input, if it is another than the lesson began with."""
+    groups: Array | None = None
+    """For each element, the number of the group that the op puts it in."""
+
+    def parts_by(self, share: float) -> bool:
+        own = self.example.value(self.example.chain.result)
+        return own.shape != self.other.shape or bool(differing(own, self.other, share).any())
+
+
+class NativeOpLesson(Lesson):
+    """The lesson of a chain for which ONNX has one op."""
+
+    advice = MappingProxyType(_ADVICE)
+    roles: ClassVar[Mapping[tuple[str, Stage], Role]] = MappingProxyType({})
+    """The role of a constant, by the op that reads it and the stage that the chain has reached there."""
+
+    @property
+    def purpose(self) -> str:
+        """A sentence on what the op is for."""
+        raise NotImplementedError
+
+    def partings(self, example: Example, refusal: Refusal) -> Iterator[Parting]:
+        """Inputs that may show a look-alike's fault, each with what the op gives on it."""
+        raise NotImplementedError
+
+    def symbols(self, after: Sequence[Node]) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for operand in self.chain.operands:
+            if operand.tensor:
+                is_reciprocal = isinstance(operand, Count) and operand.is_reciprocal
+                found.setdefault(operand.tensor, f"1/{operand.symbol}" if is_reciprocal else operand.symbol)
+        return found
+
+    def introduction(self) -> Iterator[str]:
+        likeness = f"These nodes look like {short_name(self.finding.kind)}. " if self.finding.refusal else ""
+        yield likeness + self.purpose
+        yield what_a_group_is(self.chain, layouts_of(self.chain))
+
+    def role_of(self, script: Script, node: Node, operand: Fact) -> Role:
+        stage = max(self._stages.of(script.by_tensor.get(name)) for name in node.inputs)
+        return self.roles.get((node.op, stage)) or super().role_of(script, node, operand)
+
+    def reading(self, node: Node, formula: Expression) -> Reading:
+        return reading_of(formula, "q" if self._stages.of(formula) == Stage.POWERED else "t")
+
+    def input_values(self, trial: Example) -> Array:
+        return trial.x
+
+    def axis_names(self, example: Example, part: Step | Operand) -> list[str]:
+        return axis_names(example, part)
+
+    def evidence(self, refusal: Refusal) -> Iterator[Markup]:
+        kind = self.finding.kind
+        if not self.finding.refusal:
+            yield from super().evidence(refusal)
+        elif found := self._parting(refusal):
+            x, of_chain, of_op = side_by_side(found.example, found.other, short_name(kind), _APART)
+            grids = [*([x] if found.remark or x.values.size <= _FIT_THRICE else []), of_chain]
+            how = "Even the shapes differ." if of_op.framed is None else "They part in the outlined cells."
+            yield paragraph(f"The tempting op is {found.op}. {found.remark} {how}")
+            yield numbers("The chain and the op", [*grids, replace(of_op, groups=found.groups)])
+        else:
+            yield paragraph(_without_numbers(kind, refusal))
+
+    @cached_property
+    def _stages(self) -> Stages:
+        return Stages()
+
+    def _parting(self, refusal: Refusal) -> Parting | None:
+        """The input that shows the fault most plainly, if any was found to show it."""
+        example = self.example
+        if example is None or refusal.code not in _OTHER_FUNCTIONS or not example.reaches(self.chain.result):
+            return None
+        tried = list(self.partings(example, refusal))
+        return next((each for least in (VISIBLE, _APART) for each in tried if each.parts_by(least)), None)
+
+
+def what_is_written(form: Form, op: str, attributes: Mapping[str, int | float]) -> str:
+    """A sentence on how a form computes the op with these attributes."""
+    given = ", ".join(f"{name} = {number(value, 4)}" for name, value in attributes.items())
+    definition = f"{op} with {given}" if given else op
+    if form.summary == op:
+        return f"The form '{form.name}' writes one node, {definition}, which ONNX defines by this formula."
+    return f"The form '{form.name}' writes {form.summary}. That computes the formula of {definition}."
+
+
+def of_one_node(node: Node) -> str:
+    """What was checked of a finding that is one op already."""
+    return f"It is one {node.proto.op_type} node, so its attributes say what it computes."
+
+
+def _without_numbers(kind: str, refusal: Refusal) -> str:
+    if refusal.code in (Code.SHARED_TENSOR, Code.OVERLAP):
+        return "The numbers need not part. The obstacle is that the fold could not remove these nodes."
+    if refusal.code not in _OTHER_FUNCTIONS:
+        return f"The numbers need not part. This may well be {kind}, but the file does not prove it."
+    return f"The lesson has no small example on which the chain and {kind} part, though there may be one."

@@ -1,0 +1,159 @@
+"""The lesson of a statistical norm."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from types import MappingProxyType
+
+import numpy as np
+from markupsafe import Markup
+
+from normviz.families.norms.codes import NormCode
+from normviz.families.norms.forms.form import NormForm
+from normviz.families.norms.lesson.checks import checks
+from normviz.families.norms.lesson.common import NativeOpLesson, Parting, what_is_written
+from normviz.families.norms.lesson.definitions import define
+from normviz.families.norms.lesson.expected import expected
+from normviz.families.norms.lesson.meanings import readings
+from normviz.families.norms.lesson.parting import partings
+from normviz.families.norms.lesson.roles import BIAS, EPSILON, SCALE, Stage
+from normviz.families.norms.meaning import Kind, Meaning
+from normviz.families.norms.norm import Norm
+from normviz.files.weights import Array
+from normviz.graph.facts import Fact
+from normviz.graph.index import Node
+from normviz.graph.sizes import quotient
+from normviz.render.lesson.agreement import agrees, tolerance_of
+from normviz.render.lesson.chain import Reading
+from normviz.render.lesson.example import Example
+from normviz.render.lesson.formula import Count, Expression
+from normviz.render.lesson.grids import grid, side_by_side
+from normviz.render.lesson.lesson import Lesson
+from normviz.render.lesson.page import Page, content, numbers, paragraph
+from normviz.render.lesson.roles import FLOOR, Role
+from normviz.render.lesson.script import Script
+from normviz.render.words import short_name
+from normviz.rewrite.form import Form
+from normviz.rewrite.refusal import Refusal
+
+_PURPOSES = {
+    Kind.GROUP: "GroupNorm gives each group mean 0 and variance 1, and may then scale and shift each channel.",
+    Kind.INSTANCE: "InstanceNorm gives each group mean 0 and variance 1, and may then scale and shift each channel.",
+    Kind.LAYER: "LayerNorm gives each group mean 0 and variance 1, and may then scale and shift each element.",
+    Kind.RMS: "RMSNorm divides each group by its root mean square, and may then scale each element.",
+    Kind.LP: "An L1 or L2 norm scales each group, seen as a vector, to length 1.",
+}
+_FORMULAS = {Kind.RMS: "scale · x / √(mean square + epsilon)", Kind.LP: "x / length"}
+_PLACES = {"Add": "The Add comes before it.", "SiLU": "SiLU, y · sigmoid(y), comes after it."}
+
+
+class NormLesson(NativeOpLesson):
+    finding: Norm
+    roles = MappingProxyType(
+        {
+            **dict.fromkeys([("Add", Stage.SPREAD), ("Sum", Stage.SPREAD)], EPSILON),
+            **dict.fromkeys([("Max", Stage.SPREAD), ("Clip", Stage.SPREAD)], FLOOR),
+            **dict.fromkeys([(op, Stage.DIVIDED) for op in ("Add", "Sum", "Sub")], BIAS),
+            ("Mul", Stage.DIVIDED): SCALE,
+        }
+    )
+
+    @property
+    def purpose(self) -> str:
+        return _PURPOSES[self.finding.kind]
+
+    @property
+    def formula(self) -> str:
+        """The formula in ONNX's own words, since the op's scale may be several of the chain's constants in one."""
+        meaning = self._meaning
+        bias = " + bias" if "bias" in meaning.parameters else ""
+        formula = _FORMULAS.get(meaning.kind, f"scale · (x − mean) / √(variance + epsilon){bias}")
+        return f"y = {formula}{'' if meaning.gain is None else ' · gain'}"
+
+    @property
+    def keeps_groups_whole(self) -> bool:
+        """A look-alike has no proof to be held against, so a sum whose count may hide in a constant stays whole."""
+        chain = self.chain
+        totals = [each.total for each in chain.operands if isinstance(each, Count) and each.total]
+        counted = {step for total in totals for step in total.lineage()}
+        sums = {step for step in chain.steps if any(made.function == "sum" for made in step.calls)}
+        return self.finding.refusal is not None and self.finding.kind != Kind.LP and not sums <= counted
+
+    @property
+    def samples(self) -> int:
+        return 2 if (refusal := self.finding.refusal) and refusal.code == NormCode.BATCH_POOLED else 1
+
+    def checks(self) -> Iterator[str]:
+        return checks(self.finding)
+
+    def define(self, script: Script, node: Node) -> bool:
+        return define(script, node)
+
+    def role_of(self, script: Script, node: Node, operand: Fact) -> Role:
+        role = super().role_of(script, node, operand)
+        has_no_weights = self.finding.kind == Kind.LP and role in (SCALE, BIAS)
+        return Lesson.role_of(self, script, node, operand) if has_no_weights else role
+
+    def reading(self, node: Node, formula: Expression) -> Reading:
+        return self._readings.get(node) or super().reading(node, formula)
+
+    def expected(self, example: Example) -> Array | None:
+        return expected(example, self._meaning) if example.reaches(self.chain.result) else None
+
+    def is_faithful(self, example: Example) -> bool:
+        """Where a chain sums without dividing by the count, the count is part of the scale, and groups stay whole."""
+        return (other := self.expected(example)) is not None and agrees(example, other)
+
+    def title_of(self, form: Form) -> str:
+        return short_name(form.op) if form.op == self._meaning.kind else form.name
+
+    def what_is_written(self, form: Form) -> str:
+        meaning = self._meaning
+        sentences = [what_is_written(form, meaning.kind.value, meaning.attributes)]
+        if "scale" in meaning.parameters and not self.finding.is_op:
+            sentences.append("Any weight or factor of the steps so far is merged into its parameters.")
+        if any(step.op == "Transpose" for step in meaning.before) and not form.provider:
+            sentences.append("Transposes around it put the axes where the op wants them.")
+        if meaning.gain is not None:
+            sentences.append("The gain is a constant that the op has no place for, so a Mul applies it.")
+        return " ".join([*sentences, *(_PLACES[name] for name in form.taken_in if name in _PLACES)])
+
+    def form_pages(self, form: Form) -> Iterator[Page]:
+        yield from super().form_pages(form)
+        if difference := self.finding.deviation:
+            warning = paragraph(f"⚠ This fold is approximate. {difference}", style="nv-aside nv-warn")
+            parts = [warning, *(self._under_the_floor(self.example, self.title_of(form)) if self.example else ())]
+            yield Page("Where they differ", content(parts), form.nodes, is_form=True)
+
+    def partings(self, example: Example, refusal: Refusal) -> Iterator[Parting]:
+        return partings(example, refusal)
+
+    def evidence(self, refusal: Refusal) -> Iterator[Markup]:
+        if refusal.code != NormCode.LAYOUT or not self._cuts_channels:
+            yield from super().evidence(refusal)
+            return
+        yield paragraph(f"There is no result to compare with: {Kind.GROUP} takes only groups of whole channels.")
+        if self.example:
+            yield numbers("Groups that cut through channels", [grid(self.example, self.chain.input)])
+
+    @property
+    def _meaning(self) -> Meaning:
+        return self.form.meaning if isinstance(self.form, NormForm) else self.finding.meaning
+
+    @cached_property
+    def _readings(self) -> dict[Node, Reading]:
+        return readings(self.finding)
+
+    @property
+    def _cuts_channels(self) -> bool:
+        finding = self.finding
+        shape, rows = finding.scope.fact(finding.x).shape or (), finding.anchor.fact(0).shape or ()
+        is_grouped = finding.anchor.op == Kind.INSTANCE and len(shape) > 1 and len(rows) > 1
+        return is_grouped and quotient(shape[1], rows[1]) is None
+
+    def _under_the_floor(self, example: Example, title: str) -> Iterator[Markup]:
+        """The two results where one group is below the floor. Every group of an example is shorter than 50."""
+        floor = self._meaning.floor
+        faint = example.on(np.where(example.groups(self.chain.input) == 0, example.x * floor / 50, example.x))
+        if (other := self.expected(faint)) is not None:
+            yield paragraph(f"Here group A is {'made that small' if floor else 'all zeros'}.")
+            yield numbers("Where they differ", side_by_side(faint, other, title, tolerance_of(example)))

@@ -1,0 +1,32 @@
+"""What the op Conv computes, in float64 NumPy, as a reference for the forms that write one."""
+
+import numpy as np
+
+from normviz.files.weights import Array
+from normviz.graph.index import Node
+
+
+def convolve(node: Node, x: Array, weight: Array, bias: Array | None = None) -> Array:
+    """In float64 and channels first: one matrix product for each place in the kernel."""
+    batch, groups, kernel = len(x), node.attribute("group", 1), weight.shape[2:]
+    strides, dilations = (np.array(node.attribute(name, [1] * len(kernel))) for name in ("strides", "dilations"))
+    spans = dilations * (np.array(kernel) - 1) + 1
+    padded = np.pad(x.astype(np.float64), [(0, 0), (0, 0), *_pads(node, np.array(x.shape[2:]), spans, strides)])
+    sizes = (padded.shape[2:] - spans) // strides + 1
+    y = np.zeros((batch, groups, len(weight) // groups, sizes.prod()))
+    by_place = np.moveaxis(weight.astype(np.float64).reshape(*weight.shape[:2], -1), -1, 0)
+    for place, matrix in zip(np.ndindex(kernel), by_place, strict=True):
+        starts = dilations * place
+        window = padded[:, :, *map(slice, starts, starts + (sizes - 1) * strides + 1, strides)]
+        y += matrix.reshape(groups, -1, weight.shape[1]) @ window.reshape(batch, groups, weight.shape[1], -1)
+    y = y.reshape(batch, len(weight), *sizes)
+    return y if bias is None else np.asarray(y + bias.reshape(-1, *[1] * len(kernel)))
+
+
+def _pads(node: Node, sizes: Array, spans: Array, strides: Array) -> list[tuple[int, int]]:
+    if (mode := node.attribute("auto_pad", "")).startswith("SAME"):
+        totals = np.maximum((-(-sizes // strides) - 1) * strides + spans - sizes, 0)
+        firsts = totals // 2 if mode == "SAME_UPPER" else totals - totals // 2
+        return list(zip(firsts, totals - firsts, strict=True))
+    pads = node.attribute("pads", [0] * 2 * len(sizes))
+    return list(zip(pads[: len(sizes)], pads[len(sizes) :], strict=True))

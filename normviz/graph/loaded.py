@@ -1,0 +1,47 @@
+"""A model together with its index and its inferred facts."""
+
+from functools import cached_property
+
+from normviz.files.damage import blaming
+from normviz.files.source import Model
+from normviz.graph.assumed_shapes import doubtful_sizes
+from normviz.graph.index import Scope, function_scope
+from normviz.graph.inference import Shapes, infer
+from normviz.graph.patch import names_in
+from normviz.graph.sizes import Unknown
+from normviz.graph.validity import fault_of_model
+
+
+class LoadedModel:
+    """A model that has been indexed, and whose shapes have been inferred. Nothing changes it afterwards."""
+
+    def __init__(self, model: Model, shapes: Shapes | None = None) -> None:
+        self.model = model
+        with blaming(model.proto):
+            self.main = infer(model, shapes)
+        self.shapes = {name: list(shape) for name, shape in shapes.items()} if shapes else None
+        """The user's shape overrides, on which the facts rest."""
+
+    @cached_property
+    def names(self) -> set[str]:
+        """The names of all nodes and tensors, which new ones must avoid."""
+        return names_in(self.main)
+
+    @cached_property
+    def ops(self) -> set[str]:
+        return {node.op for node in self.main.walk()}
+
+    @cached_property
+    def uncalled_functions(self) -> list[Scope]:
+        """The functions that no node calls. A change of opset must convert those too."""
+        main, called = self.main, {node.function for node in self.main.walk()}
+        return [function_scope(function, main, None) for key, function in main.functions.items() if key not in called]
+
+    @cached_property
+    def doubtful_sizes(self) -> dict[Unknown, str]:
+        return doubtful_sizes(self.model.proto, self.main)
+
+    @cached_property
+    def is_valid(self) -> bool:
+        """Whether the model passes onnx's strict shape inference."""
+        return fault_of_model(self.model.proto) is None

@@ -1,0 +1,127 @@
+"""What raising and lowering share: each node is converted by itself, and is held to the schemas of the new opset."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+from onnx import AttributeProto
+
+from normviz.files.damage import blaming
+from normviz.files.schemas import schema_at
+from normviz.files.source import Model
+from normviz.graph.edit import Edit
+from normviz.graph.index import Node, Scope
+from normviz.graph.inference import infer_patch
+from normviz.graph.loaded import LoadedModel
+from normviz.graph.opset import OpsetRange
+from normviz.graph.passes import Pass
+from normviz.graph.passes.draft import UnconvertibleError
+from normviz.graph.patch import Patch
+from normviz.graph.validity import fault_of_node, fault_of_patch
+
+_BULKY = (AttributeProto.TENSOR, AttributeProto.GRAPH)
+
+
+@dataclass
+class Conversion:
+    patches: dict[Node, Patch] = field(default_factory=dict)
+    obstacles: dict[Node, str] = field(default_factory=dict)
+    """The nodes that cannot be converted, and why."""
+
+
+_conversions: WeakKeyDictionary[LoadedModel, dict[Pass, Conversion]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class OpsetPass(Pass):
+    """A pass that takes graphs and functions to another standard opset."""
+
+    opset: int
+
+    @abstractmethod
+    def convert(self, model: Model, scopes: Sequence[Scope], taken: Container[str]) -> Conversion:
+        """Convert the nodes of these scopes, and of those nested in them. New names must not be among `taken`."""
+
+    @abstractmethod
+    def bound(self, opsets: OpsetRange) -> OpsetRange:
+        """The range of opsets with this pass's own as its floor or its ceiling."""
+
+    def opset_after(self, opset: int) -> int:
+        return self.bound(OpsetRange()).nearest(opset)
+
+    def obstacles(self, loaded: LoadedModel) -> Mapping[Node, str]:
+        return self._conversion(loaded).obstacles
+
+    def apply(self, loaded: LoadedModel, edit: Edit) -> Edit:
+        converted = self._conversion(loaded).patches
+        patches = {node: patch for node, patch in converted.items() if not node.lies_within(edit.unused.nodes)}
+        return Edit({**edit.patches, **patches}, self.bound(edit.opsets))
+
+    def _conversion(self, loaded: LoadedModel) -> Conversion:
+        """The conversion of every node of the original. It is drafted once, and serves any choice of forms."""
+        known = _conversions.setdefault(loaded, {})
+        if self not in known:
+            with blaming(loaded.model.proto):
+                known[self] = self.convert(loaded.model, [loaded.main, *loaded.uncalled_functions], loaded.names)
+        return known[self]
+
+
+def convert_each(
+    model: Model, nodes: Iterable[Node], target: int, rewrite: Callable[[Node], Patch | None]
+) -> Conversion:
+    """Whatever `rewrite` makes of a node, or leaves as it is, is held to the schemas of the target."""
+    conversion = Conversion()
+    faults: dict[Hashable, str | None] = {}
+    for node in nodes:
+        try:
+            patch = rewrite(node)
+        except UnconvertibleError as error:
+            conversion.obstacles[node] = str(error)
+            continue
+        if (likeness := _likeness(node)) not in faults:
+            faults[likeness] = _new_fault(model, node, patch, target)
+        if fault := faults[likeness]:
+            conversion.obstacles[node] = fault
+        elif patch:
+            conversion.patches[node] = patch
+    return conversion
+
+
+def standard_nodes(scopes: Sequence[Scope]) -> Iterator[Node]:
+    """The nodes that an opset has a say in. A call of a function is left out, since its own nodes are converted."""
+    nodes = (node for scope in scopes for node in scope.walk())
+    return (
+        node for node in nodes if not node.callee and ("::" not in node.op or node.function in node.scope.functions)
+    )
+
+
+def require_open(node: Node) -> None:
+    if node.function in node.scope.functions:
+        raise UnconvertibleError("it passes a graph to a function")
+
+
+def require_known_attributes(node: Node) -> None:
+    if node.scope.owner is None and len(node.attributes) < len(node.proto.attribute):
+        raise UnconvertibleError("it takes an attribute from a function that is never called")
+
+
+def _new_fault(model: Model, node: Node, patch: Patch | None, target: int) -> str | None:
+    """A fault that the node has at the target, and did not have before."""
+    before, after = schema_at(node.op, node.scope.opset), schema_at(node.op, target)
+    if patch is None and (after is None or (before and before.since_version == after.since_version)):
+        return None
+    fault = fault_of_patch(infer_patch(model, node, patch, target)) if patch else fault_of_node(node, target)
+    was_faulty = fault and before and not before.deprecated and fault_of_node(node, node.scope.opset)
+    return None if was_faulty else fault
+
+
+def _likeness(node: Node) -> Hashable:
+    """Nodes that have the same are valid together, so a layer that repeats is checked once."""
+    facts = {name: node.scope.fact(name) for name in (*node.inputs, *node.outputs)}
+    tensors = tuple(
+        (name != "", facts[name].dtype, facts[name].rank, str(facts[name].container))
+        for name in (*node.inputs, *node.outputs)
+    )
+    attributes = tuple(each.SerializeToString() for each in node.attributes.values() if each.type not in _BULKY)
+    return node.op, node.scope.opset, tensors, attributes, len(node.outputs)

@@ -1,0 +1,187 @@
+"""The lesson that any finding gets, and the methods by which a family makes it its own."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
+from typing import ClassVar
+
+from markupsafe import Markup
+
+from normviz.files.weights import Array
+from normviz.graph.facts import Fact
+from normviz.graph.index import Node
+from normviz.render.lesson import roles
+from normviz.render.lesson.agreement import agreement, agrees
+from normviz.render.lesson.chain import Chain, Reading, chain_of, reading_of
+from normviz.render.lesson.example import Example, examples
+from normviz.render.lesson.formula import Expression, Operand, Step
+from normviz.render.lesson.page import Page, content, heading, paragraph
+from normviz.render.lesson.roles import Role
+from normviz.render.lesson.script import Script
+from normviz.render.lesson.walk import walk
+from normviz.render.markup import tag
+from normviz.render.words import short_name
+from normviz.rewrite.finding import Finding
+from normviz.rewrite.form import Form
+from normviz.rewrite.refusal import Code, Refusal
+
+_MIDDLE = 5
+"""The middle of the made-up numbers of the walk, which run from 1 to 9."""
+
+_ADVICE: dict[str, str] = {
+    Code.UNKNOWN_SHAPE: "Give the shape with shapes=, or export the model with fixed sizes.",
+    Code.NOT_CONSTANT: "Export the model with that value as a constant.",
+    Code.BROADCAST: "Keep the chain. If the shapes meet by accident, mend that in the source and export again.",
+    Code.PRECISION: "Keep the chain, or export the model with all of it in one floating-point type.",
+    Code.QUANTIZED: "Fold the model as it was before quantization, and quantize the result.",
+    Code.SHARED_TENSOR: "If nothing needs that tensor, remove its reader or the output, and load the model again.",
+    Code.RUNTIME: "Keep the chain, unless the reason names a way around the runtime's limit.",
+    Code.LARGE_MEAN: "Keep the chain. If your inputs give this norm no large mean, name the form, and verify on them.",
+    Code.SLOWER: 'Keep the chain for this runtime. For a smaller graph all the same, use target="standard".',
+    Code.MAX_OPSET: "Raise max_opset, or choose a form that needs less.",
+    Code.OPSET_CONVERSION: "Do as the reason says, or choose a form that needs no higher opset.",
+    Code.OVERLAP: "Only one of the two can fold. If you accepted the other, reopen it to take this one.",
+    Code.CONSTANT_INPUT: "Leave it. To fold it all the same, choose its form.",
+    Code.INVALID: "Keep the chain, and report this: it is a fault in the form.",
+    Code.AT_ITS_BEST: "Nothing. To write it in another way all the same, choose a form.",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """The pages on one finding: a walk through its nodes with numbers, and then the form or the refusal.
+
+    The walk has numbers for the ops that `ops.py` has a formula for. A family overrides what it knows better.
+    """
+
+    finding: Finding
+    refusal: Refusal | None = None
+    """The finding's own refusal, or the reason why a proved finding does not fold here."""
+    form: Form | None = None
+    """The form that is in view."""
+
+    advice: ClassVar[Mapping[str, str]] = MappingProxyType({})
+    """What the user can do about each refusal that is the family's own, by its code."""
+
+    def pages(self) -> list[Page]:
+        of_form = self.form_pages(self.form) if self.form else ()
+        return [*self.chain_pages(), *of_form, *([self.refusal_page(self.refusal)] if self.refusal else [])]
+
+    def conditions(self, further: Sequence[str] = ()) -> Markup:
+        """The list of what was checked and holds, with these further sentences, and with the refusal last."""
+        items = [tag("li", f"✓ {text}") for text in (*(() if self.finding.refusal else self.checks()), *further)]
+        if (refusal := self.refusal) and refusal.is_fault:
+            items.append(tag("li", f"✕ {refusal.reason}", class_="nv-bad"))
+        elif refusal:
+            items.append(tag("li", refusal.reason))
+        return tag("ul", *items, class_="nv-conditions")
+
+    # What a family may say in its own way
+
+    def checks(self) -> Iterator[str]:
+        """A sentence for each condition that the family has checked. A look-alike is not asked for them."""
+        yield f"The nodes compute {self.finding.kind}."
+
+    def symbols(self, after: Sequence[Node]) -> Mapping[str, str]:
+        """What the picture calls each constant, such as γ, by the name of its tensor. `after` are the new nodes."""
+        return {}
+
+    def chain_pages(self) -> Iterator[Page]:
+        """The pages on the nodes as they were exported."""
+        return walk(self.chain, self.example, self.finding.refusal)
+
+    def form_pages(self, form: Form) -> Iterator[Page]:
+        """The pages on the form: what it writes, that it gives the same numbers, and its caveats."""
+        title, example = self.title_of(form), self.example
+        parts = [heading(self.formula, "") if self.formula else Markup(), paragraph(self.what_is_written(form))]
+        if example and (other := self.expected(example)) is not None:
+            parts += agreement(example, other, title)
+        parts += [paragraph(each, style="nv-aside") for each in form.caveats if each != self.finding.deviation]
+        yield Page(f"As {title}", content(parts), form.nodes, is_form=True)
+
+    def refusal_page(self, refusal: Refusal) -> Page:
+        """The page that says why the nodes do not fold, and what to do."""
+        words = self.advice.get(refusal.code) or _ADVICE.get(refusal.code, "Keep the nodes as they are.")
+        advice = paragraph(tag("b", "What to do: "), words)
+        if not refusal.is_fault:
+            return Page("As it is", content([paragraph(refusal.reason, style="nv-aside"), advice]), self.finding.nodes)
+        reason = paragraph(f"✕ {refusal.reason}", style="nv-aside nv-bad")
+        return Page("Why not", content([reason, *self.evidence(refusal), advice]), (refusal.node,))
+
+    def evidence(self, refusal: Refusal) -> Iterator[Markup]:
+        """What stands between the reason and the advice, such as numbers on which a fold would be wrong."""
+        if not self.finding.refusal:
+            proved = f"these steps are proved to be {self.finding.kind}"
+            yield paragraph(f"The numbers would not part: {proved}. The obstacle is elsewhere.")
+
+    @property
+    def formula(self) -> str:
+        """The formula that heads the form's page, such as "y = x / length"."""
+        return ""
+
+    def title_of(self, form: Form) -> str:
+        return short_name(form.op) if form.op == self.finding.kind else form.name
+
+    def what_is_written(self, form: Form) -> str:
+        return f"The form '{form.name}' writes {form.summary}."
+
+    def expected(self, example: Example) -> Array | None:
+        """What the fold gives on the tiny tensor, by its definition and without any step of the walk."""
+        finding = self.finding
+        if example.reaches(self.chain.result) and self.chain.result.tensor == finding.end.output:
+            with suppress(KeyError, ValueError):  # The reference needs further inputs, or the model's own sizes.
+                return finding.reference({self.chain.input.tensor: example.x})
+        return None
+
+    def is_faithful(self, example: Example) -> bool:
+        """Whether the walk computes on this tiny tensor what the model does on a large one."""
+        return (other := self.expected(example)) is None or agrees(example, other)
+
+    # What a family may add to the walk
+
+    def introduction(self) -> Iterator[str]:
+        """The paragraphs on the page of the input."""
+        yield f"These nodes {'look like' if self.finding.refusal else 'compute'} {short_name(self.finding.kind)}."
+
+    def define(self, script: Script, node: Node) -> bool:
+        """Write one node as several steps, such as those of its definition. Returns False to leave it as one step."""
+        return False
+
+    def role_of(self, script: Script, node: Node, operand: Fact) -> Role:
+        """What an operand of an arithmetic node is for, if it does not come from the input."""
+        return roles.TENSOR if operand.is_data and not operand.from_weights else roles.CONSTANT
+
+    def reading(self, node: Node, formula: Expression) -> Reading:
+        """The letter for the result of a node, and a sentence on what that result means."""
+        return reading_of(formula)
+
+    def input_values(self, trial: Example) -> Array:
+        """The numbers of the tiny input. `trial` has small whole numbers, which are centred here to have both signs."""
+        return trial.x if self.chain.grouping else trial.x - _MIDDLE
+
+    def axis_names(self, example: Example, part: Step | Operand) -> list[str]:
+        """What each axis of a tiny tensor stands for, such as "channel"."""
+        return []
+
+    @property
+    def keeps_groups_whole(self) -> bool:
+        """Whether the tiny tensor must keep the model's sizes along the axes that the nodes reduce."""
+        return False
+
+    @property
+    def samples(self) -> int:
+        """How many samples a tiny tensor keeps where its axes cannot be followed through the nodes."""
+        return 1
+
+    # The rest follows from the above.
+
+    @cached_property
+    def chain(self) -> Chain:
+        return chain_of(self)
+
+    @cached_property
+    def example(self) -> Example | None:
+        """The smallest tiny tensor that fits the nodes. A look-alike has no definition to be held against."""
+        return next((each for each in examples(self.chain) if self.finding.refusal or self.is_faithful(each)), None)

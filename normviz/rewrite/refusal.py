@@ -1,0 +1,43 @@
+"""The reason why some nodes do not fold, or why one form of them cannot be had."""
+
+from enum import StrEnum
+from typing import Literal
+
+from normviz.graph.index import Node
+
+Setting = Literal["shapes", "max_opset"]
+
+
+class Code(StrEnum):
+    """The codes that any family may give. A family can add its own. All are stable, and docs/folds.md explains each."""
+
+    UNKNOWN_SHAPE = "unknown-shape"
+    NOT_CONSTANT = "not-constant"
+    BROADCAST = "broadcast"
+    PRECISION = "precision"
+    QUANTIZED = "quantized"
+    SHARED_TENSOR = "shared-tensor"
+    RUNTIME = "runtime"
+    LARGE_MEAN = "large-mean"
+    SLOWER = "slower"
+    MAX_OPSET = "max-opset"
+    OPSET_CONVERSION = "opset-conversion"
+    OVERLAP = "overlap"
+    CONSTANT_INPUT = "constant-input"
+    INVALID = "invalid"
+    AT_ITS_BEST = "at-its-best"
+
+
+class Refusal(Exception):  # noqa: N818 (an answer, not an error)
+    """Why nodes do not fold: a stable code, the node at fault, and a sentence that uses the model's own names."""
+
+    def __init__(self, code: str, node: Node, reason: str, setting: Setting | None = None) -> None:
+        super().__init__(reason)
+        self.code, self.node, self.reason = code, node, reason
+        self.setting = setting
+        """The setting that the reason asks the user to change, if it asks for one."""
+
+    @property
+    def is_fault(self) -> bool:
+        """Whether something stands in the way of a fold. Nothing does if the nodes are as the target wants them."""
+        return self.code != Code.AT_ITS_BEST
