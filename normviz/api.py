@@ -1,11 +1,10 @@
 """The functions that `import normviz` offers."""
 
-import gc
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+from normviz.collector import collector_paused
 from normviz.errors import NormvizError, OutputsDifferError
 from normviz.families.registry import default_families
 from normviz.families.rules.family import family_of
@@ -162,18 +161,8 @@ def check(
 
 def diff(before: Source, after: Source) -> Diff:
     """What has changed between two models, by their structure and weights. Names and order do not count."""
-    with _collector_paused():
+    with collector_paused():
         return Diff(LoadedModel(open_model(before)), LoadedModel(open_model(after)))
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A diff keeps what it builds. Searching that for garbage takes a third of the time, and more as models grow."""
-    with ExitStack() as stack:
-        if gc.isenabled():
-            stack.callback(gc.enable)
-            gc.disable()
-        yield
 
 
 def _review(source: Source, target: str, max_opset: int | None, shapes: Shapes | None, rules: Iterable[Rule]) -> Review:

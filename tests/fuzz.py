@@ -45,7 +45,8 @@ def check(data, folder):
         pass
     else:
         pieces = (
-            data[p.offset : p.offset + p.length] if isinstance(p, wire.Span) else p for p in wire.flesh_out(skeleton)
+            p if isinstance(p, bytes) else data[wire.inline_span(p.tensor).offset :][: p.length]
+            for p in wire.flesh_out(skeleton)
         )
         assert onnx.load_from_string(b"".join(pieces)).SerializeToString() == expected.SerializeToString()
     (folder / "model.onnx").write_bytes(data)

@@ -209,7 +209,10 @@ def test_skimming_and_fleshing_out_agree_with_onnx(graph, body):
     data = model.SerializeToString() + b"\xf8\x07\x2a"  # with a field that onnx does not know
     skeleton = wire.skim(data)
     assert all(len(tensor.raw_data) < wire.LARGE for tensor in tensors(skeleton))
-    pieces = [data[p.offset : p.offset + p.length] if isinstance(p, wire.Span) else p for p in wire.flesh_out(skeleton)]
+    pieces = [
+        p if isinstance(p, bytes) else data[wire.inline_span(p.tensor).offset :][: p.length]
+        for p in wire.flesh_out(skeleton)
+    ]
     assert (
         onnx.load_from_string(b"".join(pieces)).SerializeToString() == onnx.load_from_string(data).SerializeToString()
     )

@@ -17,8 +17,8 @@ class Digest(NamedTuple):
 def of_tensor(tensor: onnx.TensorProto, weights: Weights) -> Digest:
     """What lies on disk is read in a stream."""
     content = sha256()
-    if extent := weights.extent(tensor):
-        for chunk in weights.chunks(extent):
+    if source := weights.content(tensor):
+        for chunk in weights.chunks(source):
             content.update(chunk)
     elif tensor.data_type == tensor.STRING:
         content.update(repr(list(tensor.string_data)).encode())

@@ -12,7 +12,7 @@ from normviz.files import wire
 from normviz.files.paths import PathLike, user_path
 from normviz.files.replace import replace_file, replace_pair
 from normviz.files.source import Model
-from normviz.files.weights import Extent, Weights, is_external, point_at, require_nameable, tensors
+from normviz.files.weights import Content, Weights, is_external, point_at, require_nameable, tensors
 
 _PAGE = 4096
 
@@ -84,12 +84,13 @@ def _explained(path: Path) -> Iterator[None]:
 
 
 def _save_pair(skeleton: onnx.ModelProto, origin: Model, path: Path, data: Path) -> None:
-    extents = [(t, extent) for t in filter(is_external, tensors(skeleton)) if (extent := origin.weights.extent(t))]
-    places = _places([extent for _, extent in extents])
+    external = filter(is_external, tensors(skeleton))
+    contents = [(tensor, content) for tensor in external if (content := origin.weights.content(tensor))]
+    places = _places([content for _, content in contents])
 
     def model_bytes(data_name: str) -> Iterator[bytes]:
-        for tensor, extent in extents:
-            point_at(tensor, data_name, places[extent])
+        for tensor, content in contents:
+            point_at(tensor, data_name, places[content])
         return _model_bytes(skeleton, origin)
 
     replace_pair(path.resolve(), data, _data_bytes(places, origin.weights), model_bytes)
@@ -98,21 +99,21 @@ def _save_pair(skeleton: onnx.ModelProto, origin: Model, path: Path, data: Path)
         beside_link.symlink_to(os.path.relpath(data, path.parent.resolve()))
 
 
-def _places(extents: list[Extent]) -> dict[Extent, wire.Span]:
-    """Where each goes in the new data file."""
+def _places(contents: list[Content]) -> dict[Content, wire.Span]:
+    """Where the bytes of each weight go in the new data file."""
     places, end = {}, 0
-    for extent in dict.fromkeys(extents):
-        end += -end % (_PAGE if extent.span.length >= _PAGE else 16)  # so that runtimes can map the file
-        places[extent] = wire.Span(end, extent.span.length)
-        end += extent.span.length
+    for content in dict.fromkeys(contents):
+        end += -end % (_PAGE if content.length >= _PAGE else 16)  # so that runtimes can map the file
+        places[content] = wire.Span(end, content.length)
+        end += content.length
     return places
 
 
-def _data_bytes(places: dict[Extent, wire.Span], weights: Weights) -> Iterator[bytes]:
+def _data_bytes(places: dict[Content, wire.Span], weights: Weights) -> Iterator[bytes]:
     end = 0
-    for extent, place in places.items():
+    for content, place in places.items():
         yield bytes(place.offset - end)
-        yield from weights.chunks(extent)
+        yield from weights.chunks(content)
         end = place.offset + place.length
 
 
@@ -124,5 +125,6 @@ def _model_bytes(skeleton: onnx.ModelProto, origin: Model) -> Iterator[bytes]:
         if isinstance(piece, bytes):
             yield piece
         else:
-            assert origin.path, "only a file is skimmed"
-            yield from origin.weights.chunks(Extent(origin.path, piece))
+            content = origin.weights.content(piece.tensor)
+            assert content, "a hollow tensor is skimmed from a file, or derived"
+            yield from origin.weights.chunks(content)

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import secrets
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -13,15 +14,16 @@ import onnx
 from numpy.typing import NDArray
 
 from normviz.errors import NormvizError
+from normviz.files.derived import CHUNK, DerivedWeight
 from normviz.files.formats import require_fetched
-from normviz.files.wire import Span, inline_span, refill
+from normviz.files.wire import KEY_PREFIX, Span, inline_span, mark_inline, refill
 
 Array = NDArray[Any]
 
 INLINE_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
 """Those in which a tensor may hold its numbers itself."""
 
-_CHUNK = 1 << 18  # stays in the processor's cache between reading and writing
+_DERIVED_KEY = f"{KEY_PREFIX}derived"
 
 
 class Extent(NamedTuple):
@@ -30,14 +32,23 @@ class Extent(NamedTuple):
     file: Path
     span: Span
 
+    @property
+    def length(self) -> int:
+        return self.span.length
+
+
+Content = Extent | DerivedWeight
+"""Where the bytes of a tensor come from, if it does not hold them itself."""
+
 
 class Weights:
-    """The files that hold one model's weights, as they were when it was opened."""
+    """The files that hold one model's weights, as they were when it was opened, and the weights derived from those."""
 
     def __init__(self, model: onnx.ModelProto, path: Path | None, folder: Path | None = None) -> None:
         """External data lies in `folder`, or else beside the model's file."""
         self._path, self._folder = path, path.parent if path else folder
         self._stamps = {path: _stamp(path)} if path else {}
+        self._derived: dict[str, DerivedWeight] = {}
         self.missing: list[str] = []
         """The data files that the model names and that could not be found."""
         for tensor in filter(is_external, tensors(model)):
@@ -61,8 +72,22 @@ class Weights:
         for file in self._stamps:
             self._require_unchanged(file)
 
-    def extent(self, tensor: onnx.TensorProto) -> Extent | None:
-        """None for a tensor that holds its own bytes, or whose file is missing."""
+    def derive(self, name: str, weight: DerivedWeight) -> onnx.TensorProto:
+        """A tensor without data, which stands for a derived weight in any skeleton that is saved or run with these."""
+        key = secrets.token_hex(8)  # which no file can hold by chance
+        self._derived[key] = weight
+        tensor = onnx.TensorProto(name=name, data_type=weight.dtype, dims=weight.shape)
+        tensor.external_data.add(key=_DERIVED_KEY, value=key)
+        if weight.is_external:
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+        else:
+            mark_inline(tensor, Span(0, weight.length))
+        return tensor
+
+    def content(self, tensor: onnx.TensorProto) -> Content | None:
+        """Where the bytes of a tensor come from. It is None if the tensor holds its own, or if its file is missing."""
+        if tensor.external_data and tensor.external_data[0].value in self._derived:
+            return self._derived[tensor.external_data[0].value]
         if self._path and (span := inline_span(tensor)):
             return Extent(self._path, span)
         if not self._folder or not is_external(tensor):
@@ -73,47 +98,66 @@ class Weights:
             return None
         return Extent(file, Span(offset, length or byte_size(tensor)))  # to runtimes, a length of 0 is none
 
+    def is_missing(self, tensor: onnx.TensorProto) -> bool:
+        return is_external(tensor) and self.content(tensor) is None
+
     def array(self, tensor: onnx.TensorProto) -> Array | None:
         """The tensor's values, or None if its file is missing."""
-        if is_external(tensor) and self.extent(tensor) is None:
+        if self.is_missing(tensor):
             return None
+        if content := self._as_in_memory(tensor):
+            return self._read(content, tensor.data_type).reshape(tensor.dims)
         whole = onnx.TensorProto()
         whole.CopyFrom(tensor)
         self.embed(whole)
         return inline_values(whole)
 
     def row_blocks(self, tensor: onnx.TensorProto) -> Iterator[Array]:
-        """The tensor's values, some rows at a time, so that a large table is never in memory as a whole."""
-        dtype, (rows, *rest) = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type), tensor.dims
-        step, extent = _CHUNK // math.prod(rest) + 1, self.extent(tensor)
-        if extent is None or extent.span.length != math.prod(tensor.dims) * dtype.itemsize:
+        """The tensor's values, some rows at a time, so that a large one is never in memory as a whole."""
+        rows, *rest = tensor.dims
+        step = CHUNK // math.prod(rest) + 1
+        if not isinstance(extent := self._as_in_memory(tensor), Extent):
             whole = self.array(tensor)
             yield from () if whole is None else np.split(whole, range(step, rows, step))
             return
         for start in range(0, rows, step):
-            row = extent.span.length // rows
+            row = extent.length // rows
             block = Extent(extent.file, Span(extent.span.offset + start * row, min(step, rows - start) * row))
-            yield np.frombuffer(b"".join(self.chunks(block)), dtype).reshape(-1, *rest)
+            yield self._read(block, tensor.data_type).reshape(-1, *rest)
 
     def embed(self, tensor: onnx.TensorProto) -> None:
         """Make `tensor` hold its own bytes."""
-        if (extent := self.extent(tensor)) is None:
+        if (content := self.content(tensor)) is None:
             return
-        content = b"".join(self.chunks(extent))
+        data = b"".join(self.chunks(content))
         if inline_span(tensor):
-            refill(tensor, content)
+            refill(tensor, data)
         else:
-            tensor.raw_data = content
+            tensor.raw_data = data
             tensor.ClearField("external_data")
             tensor.ClearField("data_location")
 
-    def chunks(self, extent: Extent) -> Iterator[bytes]:
-        self._require_unchanged(extent.file)
-        with extent.file.open("rb") as file:
-            file.seek(extent.span.offset)
-            for done in range(0, extent.span.length, _CHUNK):
-                yield file.read(min(_CHUNK, extent.span.length - done))
-        self._require_unchanged(extent.file)
+    def chunks(self, content: Content) -> Iterator[bytes]:
+        if isinstance(content, DerivedWeight):
+            yield from content.chunks()
+            return
+        self._require_unchanged(content.file)
+        with content.file.open("rb") as file:
+            file.seek(content.span.offset)
+            for done in range(0, content.length, CHUNK):
+                yield file.read(min(CHUNK, content.length - done))
+        self._require_unchanged(content.file)
+
+    def _as_in_memory(self, tensor: onnx.TensorProto) -> Content | None:
+        """The tensor's content, if its bytes are those of a NumPy array. Those of the narrowest types are packed."""
+        content = self.content(tensor)
+        return content if content and _bits(tensor.data_type) >= 8 and content.length == byte_size(tensor) else None
+
+    def _read(self, content: Content, dtype: int) -> Array:
+        flat, done = np.empty(content.length, np.uint8), 0
+        for chunk in self.chunks(content):
+            flat[done : (done := done + len(chunk))] = np.frombuffer(chunk, np.uint8)
+        return flat.view(onnx.helper.tensor_dtype_to_np_dtype(dtype))
 
     def _register(self, tensor: onnx.TensorProto) -> None:
         location = _external_entries(tensor)[0]
@@ -125,8 +169,8 @@ class Weights:
         if file not in self._stamps:
             require_fetched(file)
             self._stamps[file] = _stamp(file)
-        extent, size = self.extent(tensor), self._stamps[file][0]
-        if extent and not 0 <= extent.span.length <= size - extent.span.offset:
+        extent, size = self.content(tensor), self._stamps[file][0]
+        if isinstance(extent, Extent) and not 0 <= extent.span.length <= size - extent.span.offset:
             raise NormvizError(
                 f"The tensor '{tensor.name}' lies past the end of {file}, which has {size:,} bytes. "
                 "The file is cut short or belongs to another model: copy it again."

@@ -18,7 +18,9 @@ LARGE = 1024
 PROTOBUF_LIMIT = 2**31 - 1
 
 _MAX_DEPTH = 100  # protobuf's own limit
-_INLINE_KEY = "normviz:inline"
+KEY_PREFIX = "normviz:"
+"""The start of the keys by which a skeleton's tensors say where their bytes are. No saved model has such a key."""
+_INLINE_KEY = f"{KEY_PREFIX}inline"
 # The fields that hold a tensor's elements as they lie in memory, and the type that each is for.
 _VERBATIM: dict[int, int | None] = {
     onnx.TensorProto.RAW_DATA_FIELD_NUMBER: None,
@@ -51,7 +53,14 @@ class _Field(NamedTuple):
     end: int
 
 
-Piece = bytes | Span
+class Hollow(NamedTuple):
+    """The place in a serialized model where the bytes of one tensor of its skeleton belong."""
+
+    tensor: onnx.TensorProto
+    length: int
+
+
+Piece = bytes | Hollow
 _Buffer = bytes | mmap
 
 
@@ -66,7 +75,7 @@ def skim(data: _Buffer) -> onnx.ModelProto:
         is_in_parts = any(field.number in _VERBATIM for field, _ in tensor.ListFields())
         if is_in_parts or _VERBATIM[held.number] not in (None, tensor.data_type):
             return [data[start:end]]
-        tensor.external_data.add(key=_INLINE_KEY, value=f"{held.number},{held.body},{held.end - held.body}")
+        mark_inline(tensor, Span(held.body, held.end - held.body), held.number)
         return [tensor.SerializeToString()]
 
     pieces = _rewrite(data, "model", 0, len(data), lambda field: field.end - field.body >= LARGE, hollow)
@@ -74,7 +83,7 @@ def skim(data: _Buffer) -> onnx.ModelProto:
 
 
 def flesh_out(skeleton: onnx.ModelProto) -> list[Piece]:
-    """The serialized model, as bytes to write and ranges to copy from the file that was skimmed."""
+    """The serialized model, as bytes to write and the places between them that tensors' bytes must fill."""
     data, key = skeleton.SerializeToString(), _INLINE_KEY.encode()
 
     def fill(start: int, end: int) -> list[Piece]:
@@ -82,9 +91,14 @@ def flesh_out(skeleton: onnx.ModelProto) -> list[Piece]:
         if (span := inline_span(tensor)) is None:
             return [data[start:end]]
         header = _unmark(tensor)
-        return [tensor.SerializeToString() + header, span]
+        return [tensor.SerializeToString() + header, Hollow(onnx.TensorProto.FromString(data[start:end]), span.length)]
 
     return _rewrite(data, "model", 0, len(data), lambda field: data.find(key, field.body, field.end) >= 0, fill)
+
+
+def mark_inline(tensor: onnx.TensorProto, span: Span, field: int = onnx.TensorProto.RAW_DATA_FIELD_NUMBER) -> None:
+    """Note on a tensor without data that its bytes belong in this field of its own, and where they lie now."""
+    tensor.external_data.add(key=_INLINE_KEY, value=f"{field},{span.offset},{span.length}")
 
 
 def inline_span(tensor: onnx.TensorProto) -> Span | None:
@@ -100,7 +114,7 @@ def refill(tensor: onnx.TensorProto, content: bytes) -> None:
 
 
 def size_of(pieces: list[Piece]) -> int:
-    return sum(piece.length if isinstance(piece, Span) else len(piece) for piece in pieces)
+    return sum(piece.length if isinstance(piece, Hollow) else len(piece) for piece in pieces)
 
 
 def _mark(tensor: onnx.TensorProto) -> list[int]:
@@ -109,9 +123,10 @@ def _mark(tensor: onnx.TensorProto) -> list[int]:
 
 
 def _unmark(tensor: onnx.TensorProto) -> bytes:
-    """Returns the header that its bytes need."""
+    """Take our own keys off a hollow tensor, and return the header that its bytes need."""
     number, _, length = _mark(tensor)
-    del tensor.external_data[-1]
+    while tensor.external_data and tensor.external_data[-1].key.startswith(KEY_PREFIX):
+        del tensor.external_data[-1]
     return _header(number, length)
 
 

@@ -3,11 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
+import onnx
 import onnx_graphsurgeon as gs
 from numpy.typing import ArrayLike
 from onnx import TensorProto
 
+from normviz.files.derived import DerivedWeight
 from normviz.graph.facts import numpy_type
+from normviz.graph.index import Node
 from normviz.graph.loaded import LoadedModel
 from normviz.graph.patch import Namer, Patch
 from normviz.rewrite.finding import Finding
@@ -26,6 +29,8 @@ class Builder:
         self._name = name
         self._graph = gs.Graph(opset=opset)
         self._outer: dict[str, gs.Variable] = {}
+        self._derived: list[onnx.TensorProto] = []
+        self._kept: dict[str, onnx.NodeProto] = {}
         self._unpadded_shape: gs.Variable | None = None
 
     def outer(self, name: str) -> gs.Variable:
@@ -54,9 +59,23 @@ class Builder:
         self._graph.nodes.append(gs.Node(op_type, name, attributes, list(inputs), outputs, domain or None))
         return [output for output in outputs if output.name]
 
+    def keep(self, node: Node, *inputs: gs.Tensor, **changes: object) -> gs.Variable:
+        """A node of the model on other inputs. It keeps its name, its metadata, and the attributes not in `changes`."""
+        result, copy = self.node(node.op, *inputs), node.resolved()
+        unchanged = [each for name, each in node.attributes.items() if name not in changes]
+        del copy.attribute[:]
+        copy.attribute.extend([*unchanged, *(onnx.helper.make_attribute(*each) for each in changes.items())])
+        self._kept[self._graph.nodes[-1].name] = copy
+        return result
+
     def constant(self, part: str, value: ArrayLike, dtype: int | None = None) -> gs.Constant:
         """In the type of the chain's result, unless another is given."""
         return gs.Constant(self._name(part), np.array(value).astype(numpy_type(dtype or self.finding.dtype)))
+
+    def derived(self, part: str, weight: DerivedWeight) -> gs.Variable:
+        """A new weight that is worked out only when the model is saved or run. Its name ends in `part`."""
+        self._derived.append(self.loaded.model.weights.derive(self._name(part), weight))
+        return gs.Variable(self._derived[-1].name)
 
     def sizes(self, sizes: Iterable[int]) -> gs.Constant:
         return gs.Constant(self._name("shape"), np.array(list(sizes), np.int64))
@@ -86,4 +105,8 @@ class Builder:
     def finish(self, domains: Mapping[str, int]) -> Patch:
         self._graph.inputs = list(self._outer.values())
         graph = gs.export_onnx(self._graph, do_type_check=False).graph
-        return Patch(list(graph.node), list(graph.initializer), domains)
+        for node in graph.node:
+            if kept := self._kept.get(node.name):
+                kept.input[:], kept.output[:] = node.input, node.output
+                node.CopyFrom(kept)
+        return Patch(list(graph.node), [*graph.initializer, *self._derived], domains)

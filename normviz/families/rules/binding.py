@@ -1,17 +1,23 @@
 """What the names of a rule stand for at one match, and how the rule's functions get those."""
 
+import gc
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
+import onnx
 import onnx_graphsurgeon as gs
 
+from normviz.collector import collector_paused
 from normviz.families.rules.syntax import MistakeError
 from normviz.files.weights import Weights
 from normviz.graph.facts import numpy_type
 from normviz.graph.index import Node
 from normviz.graph.sizes import Size, sources
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,27 +29,45 @@ class Binding:
     """One for each of the pattern's."""
     weights: Weights
 
-    def arguments(self, function: Callable[..., Any], **further: object) -> dict[str, Any]:
-        """Only those that it names, so that no weight is read in vain."""
-        plain, names = {**self.attributes, **further}, inspect.signature(function).parameters
-        return {
-            name: plain[name] if name in plain else self._tensor(self.tensors[name])
-            for name in names
-            if name in plain or name in self.tensors
-        }
+    @contextmanager
+    def arguments_for(self, function: Callable[..., Any]) -> Iterator[dict[str, Any]]:
+        """The arguments that a function of the rule's names. No others are made, so that no weight is read in vain.
 
-    def call(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
+        Each tensor of onnx-graphsurgeon refers to itself, and would hold its values until some later collection. So
+        all that is made within the block stays in the youngest generation, which is collected at its end.
+        """
+        plain, names = self.attributes, inspect.signature(function).parameters
+        with collector_paused():
+            arguments = {
+                name: plain[name] if name in plain else self._tensor(self.tensors[name])
+                for name in names
+                if name in plain or name in self.tensors
+            }
+            yield arguments
+            arguments.clear()
+            gc.collect(0)
+
+    def call(self, function: Callable[..., T], arguments: Mapping[str, Any]) -> T:
+        """The result of the user's code. An error in it becomes a mistake of the rule's, which names this match."""
         try:
             return function(**arguments)
         except Exception as error:
             raise MistakeError(f"raised {type(error).__name__} at {self.nodes[-1]}: {error}".rstrip(".")) from error
 
+    def weights_of(self, function: Callable[..., Any]) -> list[onnx.TensorProto]:
+        """The stored tensors whose values a function of the rule's is given."""
+        names = inspect.signature(function).parameters
+        return [stored for name in names if name in self.tensors and (stored := self._stored(self.tensors[name]))]
+
+    def _stored(self, name: str) -> onnx.TensorProto | None:
+        scope = self.nodes[-1].scope
+        return scope.stored(name) if scope.fact(name).constant else None
+
     def _tensor(self, name: str) -> gs.Tensor:
         """A constant has `values`, which cannot be changed in place. The default of an input is no constant."""
         scope = self.nodes[-1].scope
-        fact, values = scope.fact(name), scope.fact(name).numbers
-        if values is None and fact.constant and (stored := scope.stored(name)):
-            values = self.weights.array(stored)
+        fact, stored = scope.fact(name), self._stored(name)
+        values = self.weights.array(stored) if stored else fact.numbers
         if values is not None:
             view = values.view()
             view.flags.writeable = False

@@ -10,7 +10,7 @@ import onnx_graphsurgeon as gs
 
 from normviz.families.rules.binding import Binding
 from normviz.families.rules.finding import Occurrence
-from normviz.families.rules.function import written_by
+from normviz.families.rules.function import Written, written_by
 from normviz.families.rules.opsets import at_opset
 from normviz.families.rules.rule import Rule
 from normviz.families.rules.syntax import MistakeError, Side, first_opset, op_of
@@ -93,11 +93,15 @@ class ByRule(Form):
     def _own_opset(self) -> int:
         return self._rule.opset or max(OLDEST, *map(first_opset, self._side.nodes))
 
-    @cached_property
+    @property
     def _side(self) -> Side:
+        return self._written.side
+
+    @cached_property
+    def _written(self) -> Written:
         if not callable(after := self._rule.after):
             assert self._rule.replacement
-            return self._rule.replacement
+            return Written(self._rule.replacement, {})
         with self._rule.blamed("after="):
             return written_by(after, self._rule, self._binding, self._rule.opset or self.finding.scope.opset)
 
@@ -110,6 +114,8 @@ class ByRule(Form):
             return gs.Variable.empty()
         if (constant := self._side.constants.get(name)) is None:
             return builder.outer(self._binding.tensors[name])
+        if weight := self._written.derived.get(name):
+            return builder.derived("constant", weight)
         try:
             with np.errstate(over="ignore"):
                 return builder.constant("constant", constant.value, self._types.of(place, position))

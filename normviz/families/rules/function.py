@@ -1,18 +1,79 @@
 """The nodes that a rule's function writes with onnx-graphsurgeon, as if they had been given as text."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+import inspect
+import math
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
 from normviz.families.rules.binding import Binding
 from normviz.families.rules.rule import GRAPH, Rule
 from normviz.families.rules.syntax import Constant, MistakeError, Side
+from normviz.files.derived import DerivedWeight
+from normviz.files.weights import Array, byte_size, is_external
+from normviz.files.wire import LARGE
+from normviz.graph.facts import FLOATS, MAX_CONSTANT
 
 
-def written_by(function: Callable[..., Any], rule: Rule, binding: Binding, opset: int) -> Side:
-    arguments = binding.arguments(function, **{GRAPH: gs.Graph(opset=opset)})
+class Written(NamedTuple):
+    """What a rule's function has written at one match."""
+
+    side: Side
+    """The nodes. A constant that is derived has only its type and its shape there."""
+    derived: Mapping[str, DerivedWeight]
+    """The new weights that are not kept, by name. The function is called again whenever their values are needed."""
+
+
+def written_by(function: Callable[..., Any], rule: Rule, binding: Binding, opset: int) -> Written:
+    """Call the function. If it takes weights that were left on disk, the large constants that it makes are derived."""
+    side, sources = _call(function, rule, binding, opset), binding.weights_of(function)
+    sources = [each for each in sources if binding.weights.content(each) or math.prod(each.dims) > MAX_CONSTANT]
+
+    def again(name: str, checksum: int) -> Iterator[Array]:
+        with rule.blamed("after="):
+            constant = _call(function, rule, binding, opset).constants.get(name)
+            if constant is None or _checksum(constant.value) != checksum:
+                raise MistakeError(
+                    f"has made another weight at {binding.nodes[-1]} than it did when the model was opened. "
+                    "It must give the same each time, so seed any random numbers, and load the model again"
+                )
+        yield constant.value
+
+    constants, derived = dict(side.constants), {}
+    for name, (value, _) in side.constants.items():
+        if _is_weight(value, sources):
+            dtype, blocks = onnx.helper.np_dtype_to_tensor_dtype(value.dtype), partial(again, name, _checksum(value))
+            derived[name] = DerivedWeight(dtype, value.shape, blocks, any(map(is_external, sources)))
+            constants[name] = Constant(np.broadcast_to(np.zeros((), value.dtype), value.shape), is_typed=True)
+    return Written(Side(side.nodes, constants), derived)
+
+
+def _is_weight(value: Array, sources: Sequence[onnx.TensorProto]) -> bool:
+    """Whether a new constant is large, or has the type and the size of a weight that it may have been made from."""
+    described = onnx.TensorProto(data_type=onnx.helper.np_dtype_to_tensor_dtype(value.dtype), dims=value.shape)
+    if not sources or byte_size(described) != value.nbytes:  # Strings and the narrowest types lie otherwise in a file.
+        return False
+    alike = ((each.data_type, math.prod(each.dims)) == (described.data_type, value.size) for each in sources)
+    return value.nbytes >= LARGE or (described.data_type in FLOATS and value.size > 1 and any(alike))
+
+
+def _checksum(value: Array) -> int:
+    return zlib.crc32(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data, hash((value.itemsize, value.shape)))
+
+
+def _call(function: Callable[..., Any], rule: Rule, binding: Binding, opset: int) -> Side:
+    with binding.arguments_for(function) as arguments:
+        if GRAPH in inspect.signature(function).parameters:
+            arguments[GRAPH] = gs.Graph(opset=opset)
+        return _side_of(function, rule, binding, arguments)
+
+
+def _side_of(function: Callable[..., Any], rule: Rule, binding: Binding, arguments: Mapping[str, Any]) -> Side:
     reader = _Reader({name: arguments[name] for name in rule.pattern.inputs if name in arguments})
     result = binding.call(function, arguments)
     result = result[0] if isinstance(result, list | tuple) and len(result) == 1 else result

@@ -88,8 +88,8 @@ def _refusal(rule: Rule, binding: Binding) -> Refusal | None:
         return Refusal(Code.SHARED_TENSOR, end, f"The model also reads '{name}' of {end}, and a rule has one output.")
     if (where := rule.where) is None:
         return None
-    with rule.blamed("where="):
-        answer = binding.call(where, binding.arguments(where))
+    with rule.blamed("where="), binding.arguments_for(where) as arguments:
+        answer = binding.call(where, arguments)
         if binding.call(lambda: bool(answer), {}):
             return None
     said = "returns None" if answer is None else "says no"

@@ -12,7 +12,7 @@ import onnx
 from normviz.files.source import Model
 from normviz.files.weights import Array, Weights
 from normviz.graph.facts import Fact, numpy_type
-from normviz.graph.index import Node
+from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import needed_for
 from normviz.graph.opset import ir_version_for
 from normviz.graph.patch import Patch
@@ -22,6 +22,7 @@ from normviz.measure.running.runtime import Feeds, RunError, Runtime
 from normviz.measure.running.session import Session
 from normviz.measure.running.subject import Subject
 from normviz.rewrite.form import Form
+from normviz.rewrite.rewriter import Rewriter
 
 _DYNAMIC_SIZES = (64, 32, 16, 8, 4)
 _LEAST = _DYNAMIC_SIZES[-1]
@@ -36,6 +37,8 @@ class Excerpt:
     free: dict[str, Fact]
     """The inputs: the data, and any weights and sizes that come from elsewhere at run time."""
     constants: dict[str, Array]
+    stored: dict[str, onnx.TensorProto]
+    """The weights that are too large to keep at hand. Both models read them where they lie."""
 
     @property
     def data(self) -> str:
@@ -43,7 +46,9 @@ class Excerpt:
 
     def truth(self, runtime: Runtime, feeds: Feeds) -> Feeds | None:
         """The right outputs: the form's reference if it has one, and otherwise those of the old nodes in float64."""
-        return self.form.reference({**self.constants, **feeds}) or self.in_float64(runtime, feeds)
+        weights = self.before.model.weights
+        large = {name: array for name, each in self.stored.items() if (array := weights.array(each)) is not None}
+        return self.form.reference({**self.constants, **large, **feeds}) or self.in_float64(runtime, feeds)
 
     def in_float64(self, runtime: Runtime, feeds: Feeds) -> Feeds | None:
         """The outputs of the old nodes, in float64 as far as the runtime can. It is None if they do not run so."""
@@ -66,30 +71,40 @@ class Excerpt:
         return {name: _random(name, fact, sizes, rng) for name, fact in self.free.items()}
 
 
-def excerpt(form: Form, patch: Patch) -> Excerpt:
-    scope, chain = form.finding.scope, _computation(form)
+def excerpt(rewriter: Rewriter, form: Form) -> Excerpt:
+    scope, chain, patch, source = form.finding.scope, _computation(form), rewriter.patch(form), rewriter.model
     outside = _outside(form, chain, patch)
-    free = _free(outside)
+    stored = _stored(outside, scope, source.weights)
+    free = {name: fact for name, fact in outside.items() if fact.numbers is None and name not in stored}
     constants = {name: numbers for name, fact in outside.items() if (numbers := fact.numbers) is not None}
+    is_self_contained = not stored and not any(map(source.weights.content, patch.constants))
 
     def model(body: Patch, opset: int) -> Model:
         inputs, outputs = ([scope.fact(name).declaration(name) for name in names] for names in (free, form.outputs))
-        stored = [onnx.numpy_helper.from_array(array, name) for name, array in constants.items()]
-        graph = onnx.helper.make_graph(body.nodes, "fold", inputs, outputs, [*body.constants, *stored])
+        small = [onnx.numpy_helper.from_array(array, name) for name, array in constants.items()]
+        graph = onnx.helper.make_graph(body.nodes, "fold", inputs, outputs, [*body.constants, *small])
+        for name in stored.keys() & body.reads:
+            graph.initializer.append(stored[name])
+            graph.initializer[-1].name = name
         opsets = [onnx.helper.make_opsetid(*entry) for entry in {**body.domains, "": opset}.items()]
         proto = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=ir_version_for(opset))
-        return Model(proto, Weights(proto, None), None)
+        return Model(proto, Weights(proto, None) if is_self_contained else source.weights, None)
 
     before = Subject(model(Patch([node.resolved() for node in chain], domains=scope.opsets), scope.opset))
-    return Excerpt(form, before, Subject(model(patch, form.opset), original=before), free, constants)
+    return Excerpt(form, before, Subject(model(patch, form.opset), original=before), free, constants, stored)
 
 
-def free_inputs(form: Form, patch: Patch) -> list[str]:
-    return list(_free(_outside(form, _computation(form), patch)))
+def free_inputs(rewriter: Rewriter, form: Form) -> list[str]:
+    """The names of the inputs that the form's excerpt has."""
+    outside = _outside(form, _computation(form), rewriter.patch(form))
+    stored = _stored(outside, form.finding.scope, rewriter.model.weights)
+    return [name for name, fact in outside.items() if fact.numbers is None and name not in stored]
 
 
-def _free(outside: Mapping[str, Fact]) -> dict[str, Fact]:
-    return {name: fact for name, fact in outside.items() if fact.numbers is None}
+def _stored(outside: Mapping[str, Fact], scope: Scope, weights: Weights) -> dict[str, onnx.TensorProto]:
+    """The large constants among these tensors. While a weights file is missing, random inputs stand in for them."""
+    large = (name for name, fact in outside.items() if fact.constant and fact.numbers is None and not weights.missing)
+    return {name: tensor for name in large if (tensor := scope.stored(name))}
 
 
 def _outside(form: Form, chain: list[Node], patch: Patch) -> dict[str, Fact]:
@@ -104,7 +119,7 @@ def _computation(form: Form) -> list[Node]:
     scope, reached = form.finding.scope, set(form.inputs)
     nodes = []
     for node in needed_for(scope, form.outputs, lambda name: name in reached or scope.fact(name).numbers is not None):
-        if not reached.isdisjoint(node.reads):
+        if node.result.from_weights or not reached.isdisjoint(node.reads):
             nodes.append(node)
             reached.update(node.outputs)
     return nodes

@@ -61,7 +61,7 @@ class FormMeter:
     def compare(self, subject: str, form: Form, *, extreme: bool = True, default: bool = True) -> Evidence:
         """`extreme` adds the inputs that only warn, and `default` a default session."""
         runtime, options, is_chosen = self._runtime, self._options, self._sampler.is_chosen
-        part, notes, real = excerpt(form, self._rewriter.patch(form)), environment_notes(runtime), []
+        part, notes, real = excerpt(self._rewriter, form), environment_notes(runtime), []
         try:
             real = self._real_inputs(part)
         except RunError as error:
@@ -97,7 +97,7 @@ class FormMeter:
 def activations_of(
     runtime: Runtime, rewriter: Rewriter, forms: Collection[Form], source: Sampler | Sequence[Sample]
 ) -> Activations:
-    wanted = [(form.finding.scope, name) for form in forms for name in free_inputs(form, rewriter.patch(form))]
+    wanted = [(form.finding.scope, name) for form in forms for name in free_inputs(rewriter, form)]
     has_unproved = any(form.trust == "measured" for form in forms)
     return Activations(runtime, Subject(rewriter.model, rewriter.main), wanted, source, varied=has_unproved)
 

@@ -41,7 +41,7 @@ def fixes_for(
 
 
 def _is_right(form: Form, rewriter: Rewriter, model: ModelRun, activations: Activations) -> bool:
-    part = excerpt(form, rewriter.patch(form))
+    part = excerpt(rewriter, form)
     try:
         real = activations.of(form.finding.scope, list(part.free))
     except RunError:  # It lies in a nested graph. The error at the outputs will show how well it does.

@@ -23,8 +23,10 @@ import onnx
 import onnx.parser
 
 from normviz.errors import NormvizError
+from normviz.files.derived import DerivedWeight
 from normviz.files.paths import PathLike, in_temporary_folder
-from normviz.files.weights import Array, Weights, byte_size, point_at, require_nameable, tensors
+from normviz.files.weights import Array, Content, Extent, Weights, byte_size, point_at, require_nameable, tensors
+from normviz.files.wire import Span
 from normviz.measure.running.run import Run
 from normviz.providers import catalogue
 
@@ -100,6 +102,7 @@ class Runtime:
         self._variables: Mapping[str, str] | None = None
         self._replies: Queue[str] = Queue()
         self._log_start = 0
+        self._derived: dict[DerivedWeight, Extent] = {}
         self.about: dict[str, Any] = {}
 
     def launch(self, variables: Mapping[str, str]) -> None:
@@ -138,22 +141,36 @@ class Runtime:
                 self._process.stdin.close()
 
     def stage(self, model: onnx.ModelProto, weights: Weights, *, is_variant: bool = False) -> Staged:
-        """Uses up `model`. Its weights are not copied: the runtime reads them where they are."""
+        """Write `model` for the worker, and use it up. The runtime reads stored weights where they lie."""
         weights.require_all()
-        # The runtime refuses a link that leaves the folder, so name the real files.
-        real = {file: file.resolve() for file in weights.files}
-        folder = os.path.commonpath([file.parent for file in real.values()]) if real else None
-        for file in real.values():
-            require_nameable(str(file), "ONNX Runtime cannot be given its weights")
+        extents = []
         for tensor in tensors(model):
             if _may_decide_a_shape(tensor):
                 weights.embed(tensor)
-            elif folder and (extent := weights.extent(tensor)):
-                point_at(tensor, real[extent.file].relative_to(folder).as_posix(), extent.span)
+            elif content := weights.content(tensor):
+                extents.append((tensor, self._on_disk(content)))
+        # The runtime refuses a link that leaves the folder, so name the real files.
+        real = {file: file.resolve() for file in {*weights.files, *(extent.file for _, extent in extents)}}
+        folder = os.path.commonpath([file.parent for file in real.values()]) if real else None
+        for file in real.values():
+            require_nameable(str(file), "ONNX Runtime cannot be given its weights")
+        for tensor, extent in extents:
+            point_at(tensor, real[extent.file].relative_to(folder or "").as_posix(), extent.span)
         path = self._new_file("onnx")
         with in_temporary_folder():
             path.write_bytes(model.SerializeToString())
         return Staged(str(path), folder, is_variant)
+
+    def _on_disk(self, content: Content) -> Extent:
+        """Where the worker finds a weight. A derived one is written to a scratch file when a model first has it."""
+        if isinstance(content, Extent):
+            return content
+        if content not in self._derived:
+            path = self._new_file("data")
+            with in_temporary_folder(), path.open("wb") as file:
+                file.writelines(content.chunks())
+            self._derived[content] = Extent(path, Span(0, content.length))
+        return self._derived[content]
 
     @cached_property
     def simplest_model(self) -> Staged:

@@ -1,0 +1,56 @@
+"""A weight that is a recipe over stored ones, and that is worked out only while it is saved or run."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+CHUNK = 1 << 18
+"""How many bytes of a weight are handed on at a time. So few stay in the processor's cache until they are written."""
+
+
+@dataclass(frozen=True, eq=False)
+class DerivedWeight:
+    """A new weight whose values are never kept, so that changing all the weights of a model takes little memory."""
+
+    dtype: int
+    shape: tuple[int, ...]
+    blocks: Callable[[], Iterable[NDArray[Any]]]
+    """Works out the elements in order, a block at a time. It should use float64, since they are rounded afterwards."""
+    is_external: bool
+    """Whether the weight is saved in the data file, as it should be if the weight that it comes from was."""
+
+    @property
+    def length(self) -> int:
+        """The number of its bytes."""
+        return math.prod(self.shape) * onnx.helper.tensor_dtype_to_np_dtype(self.dtype).itemsize
+
+    def chunks(self) -> Iterator[bytes]:
+        """Its bytes, as they lie in a file."""
+        for block in self.blocks():
+            flat = rounded(block, self.dtype).reshape(-1).view(np.uint8)
+            yield from (flat[start : start + CHUNK].tobytes() for start in range(0, flat.size, CHUNK))
+
+
+def rounded(values: NDArray[Any], dtype: int) -> NDArray[Any]:
+    """The nearest numbers of an ONNX type, in one rounding. What is too large for the type becomes infinite."""
+    wanted = onnx.helper.tensor_dtype_to_np_dtype(dtype)
+    with np.errstate(over="ignore", under="ignore"):
+        if wanted == ml_dtypes.bfloat16 and values.dtype == np.float64:
+            values = _rounded_to_odd(values)
+        return np.ascontiguousarray(values, wanted)
+
+
+def _rounded_to_odd(values: NDArray[Any]) -> NDArray[Any]:
+    """Float32 numbers that are odd wherever they are inexact, so that rounding them again cannot meet a false tie.
+
+    The cast to bfloat16 goes by way of float32, and would otherwise round twice.
+    """
+    near = values.astype(np.float32)
+    is_even_and_inexact = (near.view(np.uint32) % 2 == 0) & (near != values)
+    return np.where(is_even_and_inexact, np.nextafter(near, np.where(values > near, np.inf, -np.inf).astype("f")), near)
