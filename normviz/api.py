@@ -6,9 +6,8 @@ from dataclasses import replace
 
 from normviz.collector import collector_paused
 from normviz.errors import NormvizError, OutputsDifferError
-from normviz.families.registry import default_families
-from normviz.families.rules.family import family_of
-from normviz.families.rules.rule import Rule, distinct_rules
+from normviz.families.choice import FamilyNames, chosen_families
+from normviz.families.rules.rule import Rule
 from normviz.files.paths import PathLike
 from normviz.files.source import Source, open_model
 from normviz.graph.inference import Shapes
@@ -23,6 +22,7 @@ from normviz.review.decisions import Decisions, read_decisions
 from normviz.review.diff import Diff, compare_two
 from normviz.review.plan import Plan
 from normviz.review.review import Review
+from normviz.rewrite.family import Family
 from normviz.targets import DEFAULT_TARGET, target_named
 
 
@@ -32,15 +32,17 @@ def load(
     max_opset: int | None = None,
     shapes: Shapes | None = None,
     *,
+    families: FamilyNames | None = None,
     rules: Iterable[Rule] = (),
 ) -> Review:
-    """Find the norms of a model, without reading its weights.
+    """Find what can be folded in a model. Its large weights stay on disk.
 
     `source` is a path, bytes, an `onnx.ModelProto` or an `onnx_graphsurgeon.Graph`. No fold raises the opset
     past `max_opset`, and the target "portable" lowers the model to it. `shapes` overrides sizes that the graph does
-    not prove, as in `{"x": [1, 3, None, None]}`. `rules` are further things to look for.
+    not prove, as in `{"x": [1, 3, None, None]}`. `families` says what to look for: the norms unless
+    it names others, or is "all". `rules` are further things to look for.
     """
-    review = _review(source, target, max_opset, shapes, rules)
+    review = _review(source, target, max_opset, shapes, chosen_families(families, rules))
     _warn(notices.of_settings(review.snapshot().plan))
     return review
 
@@ -51,11 +53,13 @@ def resume(
     target: str | None,
     max_opset: int | None,
     shapes: Shapes | None,
+    families: FamilyNames | None,
     rules: Iterable[Rule],
 ) -> tuple[Review, list[str]]:
     """A review with the decisions of a file, and those that do not apply. The file fills in missing settings."""
     stored = Decisions() if decisions is None else read_decisions(decisions)
-    review = _review(source, *stored.filling_in(target, max_opset, shapes), rules)
+    chosen = chosen_families(stored.families if families is None else families, rules)
+    review = _review(source, *stored.filling_in(target, max_opset, shapes), chosen)
     return review, [] if decisions is None else review.load_decisions(decisions)
 
 
@@ -72,6 +76,7 @@ def fold(
     max_opset: int | None = None,
     shapes: Shapes | None = None,
     *,
+    families: FamilyNames | None = None,
     rules: Iterable[Rule] = (),
     decisions: PathLike | None = None,
     verify: bool = False,
@@ -84,7 +89,7 @@ def fold(
     With `verify`, outputs are compared first, on the CPU and on the target's provider if that starts; unless that
     passes, `OutputsDifferError` is raised and nothing is written.
     """
-    review, leftovers = resume(source, decisions, target, max_opset, shapes, rules)
+    review, leftovers = resume(source, decisions, target, max_opset, shapes, families, rules)
     _warn([*notices.of_settings(review.snapshot().plan), *leftovers])
     if not verify and (inputs is not None or dims is not None or tolerance is not None):
         raise NormvizError("inputs=, dims= and tolerance= have no effect without verify=True.")
@@ -165,11 +170,12 @@ def diff(before: Source, after: Source) -> Diff:
         return Diff(LoadedModel(open_model(before)), LoadedModel(open_model(after)))
 
 
-def _review(source: Source, target: str, max_opset: int | None, shapes: Shapes | None, rules: Iterable[Rule]) -> Review:
-    chosen, given = target_named(target), distinct_rules(rules)
-    return Review(
-        Plan(LoadedModel(open_model(source), shapes), [*default_families(), *map(family_of, given)], chosen, max_opset)
-    )
+def _review(
+    source: Source, target: str, max_opset: int | None, shapes: Shapes | None, families: Sequence[Family]
+) -> Review:
+    chosen = target_named(target)
+    with collector_paused():
+        return Review(Plan(LoadedModel(open_model(source), shapes), families, chosen, max_opset))
 
 
 def _warn(sentences: list[str]) -> None:

@@ -234,7 +234,7 @@ def test_keras_has_a_count_a_factor_and_a_shift():
     assert {"μ = S / n", "a = r · γ"} <= by_formula.keys()
     assert "takes the scaled mean off" in by_formula["b = β − t₁"]
     assert [formula for formula, text in by_formula.items() if "zero" in text] == ["v = σ²₁ + ε"]
-    assert sorted(set(match.lesson(None).symbols(()).values())) == ["c", "n", "β", "γ", "ε"]
+    assert sorted(set(match.lesson(None)._symbols.values())) == ["c", "n", "β", "γ", "ε"]
 
 
 def test_a_variance_in_one_pass_is_called_that_and_so_is_its_guard():

@@ -8,6 +8,8 @@ from typing import Any
 
 from normviz.cli import commands
 from normviz.errors import NormvizError
+from normviz.families.choice import ALL
+from normviz.families.registry import FAMILIES, default_families, names_of
 from normviz.measure.running.runtime import DEFAULT_TIMEOUT
 from normviz.review.typed import parse_dim, parse_shape
 from normviz.targets import DEFAULT_TARGET, TARGETS
@@ -100,6 +102,13 @@ def _add_opening(sub: argparse.ArgumentParser) -> None:
         action="append",
         metavar="NAME=1,3,H,W",
         help="override a shape; repeats",
+    )
+    sub.add_argument(
+        "--families",
+        action="append",
+        metavar="NAME,NAME",
+        help=f"what to look for: {', '.join(FAMILIES)} or {ALL} (default: {ALL} for scan and extract, otherwise "
+        f"{', '.join(names_of(default_families()))})",
     )
     sub.add_argument("--rules", action="append", metavar="FILE.py", help="run it, and use its rules; repeats")
     sub.add_argument("--decisions", metavar="FILE", help="use the decisions and settings of this file")

@@ -14,6 +14,8 @@ from normviz.cli.rules import rules_in
 from normviz.cli.selection import decide
 from normviz.cli.terminal import say
 from normviz.errors import NormvizError
+from normviz.families.choice import ALL
+from normviz.families.registry import FAMILIES, names_of
 from normviz.files.case import require_free
 from normviz.files.paths import user_path
 from normviz.files.save import require_writable, save_text
@@ -47,7 +49,7 @@ def lab(args: argparse.Namespace) -> int:
 
 
 def scan(args: argparse.Namespace) -> int:
-    review, _ = _open(args)
+    review, _ = _open(args, ALL)
     if args.json:
         about = {"model": args.model, "target": review.target, "overview": review.overview().to_dict()}
         print(json.dumps({**about, "matches": [match.to_dict() for match in review]}, indent=2))
@@ -65,6 +67,7 @@ def scan(args: argparse.Namespace) -> int:
             say(f"On the command line, {_FLAGS[setting]}.")
     if any(form != match.form for match in review for form in match.forms):
         say("To take a form in brackets, give 'normviz fold' --form PATTERN=NAME.")
+    _print_lines(_of_further_families(review))
     _print_lines(overview.lines(review.overview()))
     _print_lines(notices.of_outlook(review.snapshot()))
     say(review.snapshot().headline() if review.matches else NOTHING_FOUND)
@@ -188,7 +191,7 @@ def check(args: argparse.Namespace) -> int:
 def extract(args: argparse.Namespace) -> int:
     if args.what != ORIGIN:
         measuring.require_unset(args, ["expected", "provider", "tolerance"], f"unless WHAT is '{ORIGIN}'")
-    review, _ = _open(args)
+    review, _ = _open(args, ALL)
     require_free(args.output)
     what = _checked(review, args) if args.what == ORIGIN else args.what
     if isinstance(what, Check):
@@ -216,9 +219,11 @@ def _ways_on(found: Audit, args: argparse.Namespace) -> Iterator[str]:
         yield f"The nodes to keep in float32 are listed {where}."
 
 
-def _open(args: argparse.Namespace) -> tuple[Review, list[str]]:
+def _open(args: argparse.Namespace, families: str | None = None) -> tuple[Review, list[str]]:
+    """`families` are looked for unless --families is given. Without either, a decisions file has the say."""
     rules, shapes = [rule for file in args.rules or () for rule in rules_in(file)], dict(args.shape or ())
-    review, leftovers = api.resume(args.model, args.decisions, args.target, args.max_opset, shapes, rules)
+    settings = args.target, args.max_opset, shapes, args.families or families
+    review, leftovers = api.resume(args.model, args.decisions, *settings, rules)
     for sentence in (*notices.of_settings(review.snapshot().plan), *leftovers):
         say(f"normviz: {sentence}", error=True)
     for rule in rules:
@@ -236,6 +241,14 @@ def _open_to_write(args: argparse.Namespace, *, is_text: bool) -> Review:
     if args.decisions and not getattr(args, "form", None):  # which may make them apply, and says so if it finds none
         api.require_some_apply(review, args.decisions, leftovers)
     return review
+
+
+def _of_further_families(review: Review) -> Iterator[str]:
+    """`scan` lists every family, but `fold` takes only the default ones unless it is told."""
+    listed = names_of({each.family for each in review.snapshot().plan.by_id.values() if each.forms})
+    if further := [name for name in listed if not FAMILIES[name].is_default]:
+        names = " and ".join(map(repr, further))
+        yield f"To fold the matches of the family {names}, give 'normviz fold' --families {','.join(listed)}."
 
 
 def _forms(match: Match) -> str:

@@ -13,6 +13,7 @@ from normviz.review.snapshot import Snapshot
 def remarks(review: Review, *, is_verified: bool) -> Iterator[str]:
     snapshot = review.snapshot()
     yield from _left(review)
+    yield from notices.of_other_families(snapshot.plan)
     yield from notices.of_result(snapshot)
     ops = dict.fromkeys(form.op for form in snapshot.accepted.values())
     yield from filter(None, map(snapshot.target.warnings.get, ops))

@@ -1,5 +1,7 @@
 """The families that `families=` and `--families` choose among."""
 
+from collections.abc import Collection
+
 from normviz.rewrite.family import Family
 
 FAMILIES: dict[str, Family] = {}
@@ -14,6 +16,6 @@ def default_families() -> list[Family]:
     return [family for family in FAMILIES.values() if family.is_default]
 
 
-def family_with(kind: str) -> Family | None:
-    """The registered family whose findings can have this kind. The name of a user's rule has none."""
-    return next((family for family in FAMILIES.values() if kind in family.kinds), None)
+def names_of(families: Collection[Family]) -> list[str]:
+    """The names by which `families=` would choose these. The families of rules have none."""
+    return [name for name, family in FAMILIES.items() if family in families]

@@ -9,15 +9,18 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from normviz.errors import NormvizError
-from normviz.families.registry import default_families, family_with
+from normviz.families.choice import ALL
+from normviz.families.registry import FAMILIES, default_families, names_of
 from normviz.files.formats import require_fetched
 from normviz.files.paths import PathLike, user_path
 from normviz.graph.inference import Shapes
 from normviz.render.words import short_name
+from normviz.rewrite.family import Family
 from normviz.targets import DEFAULT_TARGET
 
-FORMAT, VERSION = "normviz-decisions", 2
-_SETTINGS = ("target", "max_opset", "shapes")
+FORMAT, VERSION = "normviz-decisions", 3
+_SETTINGS = {"target": 1, "max_opset": 1, "shapes": 1, "families": 3}
+"""The name of each setting, with the version of the format that brought it."""
 _OTHER_KEYS = ("format", "version", "model", "rules", "decisions")
 
 
@@ -30,6 +33,11 @@ class Decision(NamedTuple):
     digest: str | None = None
     """The digest that the rule had when its match was accepted. Other decisions have none."""
 
+    @property
+    def family(self) -> Family | None:
+        """The registered family whose match the decision is on. A decision on a rule's match has none."""
+        return next((each for each in FAMILIES.values() if self.kind in each.kinds and each.id_suffix in self.id), None)
+
 
 @dataclass(frozen=True)
 class Decisions:
@@ -39,6 +47,8 @@ class Decisions:
     max_opset: int | None = None
     shapes: Shapes | None = None
     entries: tuple[Decision, ...] = ()
+    families: tuple[str, ...] | None = None
+    """The names of the families that were looked for. A file of version 1 or 2 has none, and means the default."""
     slips: tuple[str, ...] = ()
     """A sentence for each key of a file that is misspelt or means nothing."""
     extras: Mapping[str, Any] = field(default_factory=dict)
@@ -51,7 +61,7 @@ class Decisions:
     @property
     def rules(self) -> list[str]:
         """The names of the user's rules on whose matches there are decisions. A file never holds their code."""
-        return sorted({entry.kind for entry in self.entries if not family_with(entry.kind)})
+        return sorted({entry.kind for entry in self.entries if not entry.family})
 
     def filling_in(
         self, target: str | None, max_opset: int | None, shapes: Shapes | None
@@ -63,7 +73,13 @@ class Decisions:
         entries = [
             {name: value for name, value in each._asdict().items() if value is not None} for each in self.entries
         ]
-        settings = {"model": self.model, "target": self.target, "max_opset": self.max_opset, "shapes": self.shapes}
+        settings: dict[str, object] = {
+            "model": self.model,
+            "target": self.target,
+            "max_opset": self.max_opset,
+            "shapes": self.shapes,
+        }
+        settings |= {"families": names_of(default_families()) if self.families is None else self.families}
         rules = {"rules": self.rules} if self.rules else {}
         data = {"format": FORMAT, "version": VERSION, **settings, **rules, **self.extras, "decisions": entries}
         return json.dumps(data, indent=2, ensure_ascii=False, default=int) + "\n"
@@ -99,7 +115,7 @@ def parse_decisions(content: bytes, path: Path) -> Decisions:
         raise NormvizError(f'{path} has no list of "decisions".')
     decisions = tuple(_entry(entry, f"Decision {number} in {path}") for number, entry in enumerate(entries, 1))
     _require_one_each(decisions, path)
-    names = {key: name for key in data if (name := _setting_for(key, path))}
+    names = {key: name for key in data if (name := _setting_for(key, data["version"], path))}
     settings = _settings(data, names, path)
     extras = {key: value for key, value in data.items() if key not in _OTHER_KEYS and key not in names}
     slips = [f"The key {key!r} in {path} means nothing to normviz, and was passed over." for key in extras]
@@ -112,7 +128,20 @@ def parse_decisions(content: bytes, path: Path) -> Decisions:
     ]
     model, target = str(data.get("model", "")), str(settings.get("target", DEFAULT_TARGET))
     shapes = settings.get("shapes") or None
-    return Decisions(model, target, settings.get("max_opset"), shapes, decisions, tuple(slips), extras)
+    families = _families(settings.get("families"), path, slips)
+    return Decisions(model, target, settings.get("max_opset"), shapes, decisions, families, tuple(slips), extras)
+
+
+def _families(given: object, path: Path, slips: list[str]) -> tuple[str, ...] | None:
+    """The families of a file that are known here. A sentence on each other one is added to `slips`."""
+    if given is None:
+        return None
+    names = [given] if isinstance(given, str) else given
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise NormvizError(f'The "families" of {path} must be a list of names, such as ["norms"], not {given!r}.')
+    unknown = [name for name in names if name not in (*FAMILIES, ALL)]
+    slips += [f"{path} names the family {name!r}, which this normviz does not have." for name in unknown]
+    return tuple(name for name in names if name not in unknown)
 
 
 def _require_one_each(decisions: Iterable[Decision], path: Path) -> None:
@@ -131,14 +160,15 @@ def _settings(data: dict[str, Any], names: Mapping[str, str], path: Path) -> dic
     return settings
 
 
-def _setting_for(key: str, path: Path) -> str | None:
+def _setting_for(key: str, version: int, path: Path) -> str | None:
     """The setting that a key spells in any case and with any separator, as "max-opset" and "maxOpset" do.
 
     A key that only resembles one is an error, since to pass over it could write a model for the wrong runtime.
     """
     by_letters = {name.replace("_", ""): name for name in _SETTINGS}
     letters = re.sub(r"[\W_]", "", key.lower())
-    if letters not in by_letters and (near := difflib.get_close_matches(letters, by_letters, 1, cutoff=0.75)):
+    of_version = [each for each, name in by_letters.items() if _SETTINGS[name] <= max(version, 1)]
+    if letters not in by_letters and (near := difflib.get_close_matches(letters, of_version, 1, cutoff=0.75)):
         raise NormvizError(f'{path} has the key {key!r}, which means nothing. Did you mean "{by_letters[near[0]]}"?')
     return by_letters.get(letters)
 
@@ -150,8 +180,8 @@ def _entry(entry: Any, subject: str) -> Decision:
         raise NormvizError(f'{subject} has the status {entry.get("status")!r}; it must be "accepted" or "rejected".')
     if not isinstance(form := entry.get("form"), str | None):
         raise NormvizError(f'{subject} has the form {form!r}; it must be a name, such as "layer-norm".')
-    # The inspector's list and the commands say GroupNorm, and people copy that. No rule may have such a name.
-    kinds = (each for family in default_families() for each in family.kinds)
+    # The inspector's list and the commands say GroupNorm, and people copy that.
+    kinds = (each for family in FAMILIES.values() if family.id_suffix in entry["id"] for each in family.kinds)
     kind = next((each for each in kinds if short_name(each) == entry["kind"]), entry["kind"])
     if entry["status"] == "rejected":
         return Decision(entry["id"], kind, "rejected")

@@ -14,6 +14,7 @@ from typing import TypeVar
 from markupsafe import Markup
 
 from normviz.examples import FOLDER
+from normviz.families.registry import default_families, names_of
 from normviz.families.rules.family import rules_among
 from normviz.files.paths import PathLike
 from normviz.files.save import save_text
@@ -109,6 +110,10 @@ def _load_arguments(snapshot: Snapshot) -> list[str]:
         "shapes": snapshot.rewriter.shapes,
     }
     arguments += [f"{name}={value!r}" for name, value in settings.items() if value]
+    decided = {entry.family for entry in snapshot.stored().entries}
+    needed = names_of([family for family in snapshot.rewriter.families if family.is_default or family in decided])
+    if needed != names_of(default_families()):
+        arguments.append(f"families={needed!r}")
     if rules := rules_among(snapshot.rewriter.families):  # A function cannot be written out.
         arguments.append(f"rules={rules!r}" if all(rule.is_text for rule in rules) else "rules=rules")
     return arguments

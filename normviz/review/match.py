@@ -21,7 +21,7 @@ from normviz.rewrite.refusal import Refusal
 from normviz.targets.support import Support, support_at, support_for, support_of_op
 
 _FIELDS = (
-    *("id", "kind", "summary", "nodes", "foldable", "exact", "reason", "code", "fault", "caveats", "status"),
+    *("id", "family", "kind", "summary", "nodes", "foldable", "exact", "reason", "code", "fault", "caveats", "status"),
     "recommendation",
 )
 _FORM_FIELDS = ("name", "summary", "opset", "trust", "caveats")
@@ -41,6 +41,11 @@ class Match:
     def id(self) -> str:
         """The layer's module path where the exporter kept it, so the same in a new export."""
         return self._now()[1].id
+
+    @property
+    def family(self) -> str:
+        """The name of the family that found the match, such as "norms". For the match of a rule it is "rules"."""
+        return self._now()[1].family.name
 
     @property
     def kind(self) -> str:
@@ -164,9 +169,9 @@ class Match:
 
     def region(self, form: Form | None) -> Region:
         finding, after = self.finding, self._plan.rewriter.written(form).nodes if form else None
-        shape, symbols = finding.scope.fact(finding.x).shape, self.lesson(None).symbols(after or ())
+        shape = finding.scope.fact(finding.x).shape
         fault = refusal.node if not form and (refusal := self.refusal) and refusal.is_fault else None
-        return Region(self.id, (form or finding).nodes, after, fault, shape, symbols)
+        return Region(self.id, (form or finding).nodes, after, fault, shape, self.lesson(None).symbol_of)
 
     def caveats_of(self, form: Form | None) -> list[str]:
         if form is None:

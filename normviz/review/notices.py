@@ -57,6 +57,14 @@ def of_outlook(snapshot: Snapshot) -> list[str]:
     return [*of_obstacles(later), *([pending] if needed else []), *_of_vendor_ops(later)]
 
 
+def of_other_families(plan: Plan) -> list[str]:
+    """One sentence on the folds that the families which were not chosen would take, if there are any."""
+    matches = plan.of_other_families.by_id.values()
+    counts = Counter(each.family.name for each in matches if (form := each.named(None)) and form.is_proved)
+    listed = " and ".join(f"{counted(count, 'fold')} of the family '{name}'" for name, count in counts.items())
+    return [f"Not looked for: {listed}. --families all takes every family."] if counts else []
+
+
 def of_obstacles(snapshot: Snapshot) -> list[str]:
     """Why the model cannot be lowered, with these decisions. A fault that several nodes share is told once."""
     alike: dict[tuple[str, str], list[Node]] = {}
@@ -120,6 +128,8 @@ def _way_out(snapshot: Snapshot, node: Node) -> str:
     if node.scope.main is not snapshot.rewriter.main:
         return " It lies in a function that nothing calls: remove that."
     if (choices := snapshot.plan.containing(node)) is None:
+        if other := snapshot.plan.of_other_families.containing(node):
+            return f" The family '{other.family.name}' rewrites such nodes: add it to families=, or --families."
         is_norm = node.op in ("GroupNormalization", "LayerNormalization", "RMSNormalization")
         return " To spell it out, normviz needs the type and shape of its input: give shapes=." if is_norm else ""
     if refusal := snapshot.refusal(choices):

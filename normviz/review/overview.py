@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from normviz.families.norms.census import census
 from normviz.files.weights import byte_size, tensors
 from normviz.graph.facts import Fact, type_name
-from normviz.graph.index import Scope
+from normviz.graph.index import Node, Scope
 from normviz.graph.sizes import Size, sources
 from normviz.printable import printable
 from normviz.render import overview
@@ -18,6 +19,7 @@ from normviz.render.markup import join, styled, tag
 from normviz.render.overview import End, Facts, Norm
 from normviz.review.plain_data import plain_data
 from normviz.review.plan import Plan
+from normviz.rewrite.finding import Finding
 
 _MADE_UP = re.compile(r"^(.*_dim_\d+|unk__\d+)$")
 """The names that exporters give to sizes which they could not follow."""
@@ -41,7 +43,6 @@ def overview_of(plan: Plan) -> Overview:
     rewriter, main, proto = plan.rewriter, plan.rewriter.main, plan.rewriter.model.proto
     nodes = [node for node in main.walk() if not node.callee]
     stored = list(tensors(proto))
-    ids = {finding: choices.id for finding, choices in plan.by_finding.items()}
     return Overview(
         rewriter.model.name,
         f"{proto.producer_name} {proto.producer_version}".strip(),
@@ -52,10 +53,16 @@ def overview_of(plan: Plan) -> Overview:
         sum(math.prod(tensor.dims) for tensor in stored),
         sum(map(byte_size, stored)),
         [
-            Norm(kind, sort, [node.name for node in own], ids.get(finding) if finding else None)
+            Norm(kind, sort, [node.name for node in own], _id_of(plan, finding, own))
             for kind, sort, own, finding in census(rewriter.loaded)
         ],
     )
+
+
+def _id_of(plan: Plan, finding: Finding | None, nodes: Sequence[Node]) -> str | None:
+    """The id of a norm's match. A norm that is no finding of its own, such as a BatchNorm, may lie in another's."""
+    choices = plan.by_finding.get(finding) if finding else plan.containing(nodes[0])
+    return choices.id if choices else None
 
 
 def _output(main: Scope, name: str) -> End:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from normviz.errors import NormvizError
+from normviz.families.registry import FAMILIES
 from normviz.files.damage import blaming
 from normviz.graph.index import Node
 from normviz.graph.inference import Shapes
@@ -103,6 +104,12 @@ class Plan:
         elif (target, max_opset) == (self.target, self.max_opset):
             return self
         return Plan(loaded, self.rewriter.families, target, max_opset)
+
+    @cached_property
+    def of_other_families(self) -> "Plan":
+        """The plan, with the same settings, of the registered families that were not chosen."""
+        others = [family for family in FAMILIES.values() if family not in self.rewriter.families]
+        return Plan(self.rewriter.loaded, others, self.target, self.max_opset)
 
     def why_not(self, choices: Choices, name: str) -> str:
         """Why a name is not among a match's forms."""

@@ -9,6 +9,7 @@ from pathlib import Path
 import onnx
 
 from normviz.errors import NormvizError
+from normviz.families.registry import FAMILIES
 from normviz.files.paths import PathLike, user_path
 from normviz.measure.locating.locator import Origin
 from normviz.measure.options import Dims, Inputs, Options, listed
@@ -30,6 +31,7 @@ from normviz.review.overview import Overview, overview_of
 from normviz.review.plan import Choices, Plan
 from normviz.review.results import Results
 from normviz.review.snapshot import Snapshot
+from normviz.rewrite.family import Family
 from normviz.rewrite.finding import Finding
 from normviz.rewrite.form import Form
 from normviz.targets import target_named
@@ -361,8 +363,18 @@ def _find(snapshot: Snapshot, match: str | Match) -> Choices:
     if key not in known:
         near = difflib.get_close_matches(key, known, 1)
         hint = f"Did you mean '{near[0]}'?" if near else "'normviz scan' and review.matches list the ids and kinds."
+        if family := _unchosen_family_of(key, snapshot):
+            hint = f"It would be of the family '{family.name}', which was not chosen (families=, or --families)."
         raise NormvizError(f"There is no match {key!r}. {hint}")
     return known[key]
+
+
+def _unchosen_family_of(name: str, snapshot: Snapshot) -> Family | None:
+    """The family that an id or a kind belongs to, if that is not among those of the review."""
+    for family in (each for each in FAMILIES.values() if each not in snapshot.rewriter.families):
+        if name in (*family.kinds, *map(words.short_name, family.kinds)) or (family.id_suffix or "\0") in name:
+            return family
+    return None
 
 
 def _find_all(snapshot: Snapshot, matches: Iterable[str | Match]) -> list[Choices]:

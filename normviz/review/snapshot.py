@@ -13,6 +13,7 @@ import onnx
 from rpds import HashTrieMap
 
 from normviz.errors import NormvizError
+from normviz.families.registry import names_of
 from normviz.files.paths import PathLike
 from normviz.files.save import files_for, save, save_text
 from normviz.files.source import Model
@@ -167,7 +168,10 @@ class Snapshot:
 
     def _why_unmatched(self, decision: Decision) -> str:
         kind = decision.kind
-        if not any(kind in family.kinds for family in self.rewriter.families):
+        families, family = self.rewriter.families, decision.family
+        if family and family not in families:
+            return f"Some decisions are on the family '{family.name}', which was not chosen (families=, or --families)."
+        if not family and not any(kind in each.kinds for each in families):
             return f"Some decisions are on the rule '{kind}', which was not given (rules=, or --rules)."
         if targets := " or ".join(map(repr, self.plan.other_targets_for(decision))):
             return f"Some decisions are on {kind} nodes, which are matches only under the target {targets}."
@@ -221,4 +225,7 @@ class Snapshot:
         entries = [held._replace(id=key) for key, choices in plan.by_id.items() if (held := self._held_for(choices))]
         unmatched = {held.id: held for key, held in self.decisions.items() if key not in plan.by_finding}
         entries += [unmatched[key] for key in sorted(unmatched) if key not in plan.by_id]
-        return Decisions(self.source.name, self.target.name, plan.max_opset, self.rewriter.shapes, tuple(entries))
+        # A family that is not looked for now stays in the file for as long as any decision is on it.
+        families = names_of({*self.rewriter.families, *filter(None, (entry.family for entry in entries))})
+        settings = self.target.name, plan.max_opset, self.rewriter.shapes
+        return Decisions(self.source.name, *settings, tuple(entries), tuple(families))

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from normviz.errors import NormvizError
-from normviz.families.rules.rule import Rule, distinct_rules
+from normviz.families.choice import ALL, FamilyNames, chosen_families
+from normviz.families.rules.rule import Rule
 from normviz.files.paths import PathLike
 from normviz.files.source import Source
 from normviz.graph.inference import Shapes
@@ -25,6 +26,7 @@ def inspect(
     max_opset: int | None = None,
     shapes: Shapes | None = None,
     *,
+    families: FamilyNames | None = None,
     rules: Iterable[Rule] = (),
     decisions: PathLike | None = None,
     inputs: Inputs | None = None,
@@ -38,6 +40,7 @@ def inspect(
 
     Without a source it offers the examples, a path and an upload. `decisions` names a file that is loaded if it
     exists and rewritten after each change. The other arguments are those of `load`, `Review.compare` and `check`.
+    It shows every family unless `families` names some.
     A large model is read in the background, and `review` waits for that.
 
     Given a `Diff`, it is a viewer of that, which takes only the arguments for measuring.
@@ -48,9 +51,12 @@ def inspect(
 
     options = Options(inputs, providers, tolerance, dims=dims)
     if isinstance(source, Diff):
-        if target or max_opset or shapes or rules or decisions or expected is not None:
-            raise NormvizError("A diff has no target, max_opset, shapes, rules, decisions or expected tensors.")
+        if target or max_opset or shapes or families or rules or decisions or expected is not None:
+            raise NormvizError(
+                "A diff has no target, max_opset, shapes, families, rules, decisions or expected tensors."
+            )
         return DiffViewer(source, python, options)
-    return Inspector(
-        source, Settings(target, max_opset, shapes, decisions, python, options, distinct_rules(rules), expected)
-    )
+    if isinstance(source, Review) and (max_opset or shapes or families is not None or rules):
+        raise NormvizError("A Review has its max_opset, shapes, families and rules already. Pass them to normviz.load.")
+    chosen = chosen_families(ALL if families is None else families, rules)
+    return Inspector(source, Settings(target, max_opset, shapes, decisions, python, options, chosen, expected))

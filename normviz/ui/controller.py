@@ -85,7 +85,9 @@ class Controller:
         decisions = opened[0].decisions_for(path)
         target = None if decisions and decisions.exists() else last.review.target
         options = replace(last.options, inputs=None, dims=None)
-        self._add(Document(path, Settings(target, None, None, decisions, last.python, options, self._settings.rules)))
+        self._add(
+            Document(path, Settings(target, None, None, decisions, last.python, options, self._settings.families))
+        )
 
     def switch_to(self, document: Document) -> None:
         if document is self._document:

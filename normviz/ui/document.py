@@ -7,10 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from normviz.errors import NormvizError
-from normviz.families.registry import default_families
-from normviz.families.rules.family import family_of, rules_among
-from normviz.families.rules.rule import Rule
 from normviz.files.paths import PathLike, user_path
 from normviz.files.source import Source, open_model
 from normviz.graph.inference import Shapes
@@ -30,7 +26,7 @@ from normviz.review.results import check_key, form_key, model_key, profile_key, 
 from normviz.review.review import Review
 from normviz.review.shelf import Stored
 from normviz.review.snapshot import Snapshot
-from normviz.rewrite.family import chains_of
+from normviz.rewrite.family import Family, chains_of
 from normviz.rewrite.form import Form
 from normviz.targets import target_named
 from normviz.targets.target import Target
@@ -48,7 +44,7 @@ class Settings:
     decisions: PathLike | None
     python: PathLike | None
     options: Options
-    rules: tuple[Rule, ...]
+    families: tuple[Family, ...]
     expected: Inputs | None = None
 
 
@@ -107,10 +103,10 @@ class Document:
     def reopened(self, model: Path) -> "Document":
         """The document of a new export under the same name, with these decisions and settings."""
         snapshot = self.review.snapshot()
-        stored, rules = snapshot.stored(), tuple(rules_among(snapshot.rewriter.families))
+        stored, families = snapshot.stored(), snapshot.rewriter.families
         document = Document(
             model,
-            Settings(*stored.settings, self._path, self.python, self.options, rules, self.expected),
+            Settings(*stored.settings, self._path, self.python, self.options, families, self.expected),
             stored.entries,
         )
         document.remarks.insert(0, f"{model.name} has changed on disk, and was read again with your decisions.")
@@ -185,8 +181,6 @@ class Document:
             threading.Thread(target=read, name="normviz-open", daemon=True).start()
 
     def _adopt(self, review: Review, settings: Settings) -> None:
-        if settings.max_opset or settings.shapes or settings.rules:
-            raise NormvizError("A Review has its max_opset, shapes and rules already. Pass them to normviz.load.")
         self.remarks = review.retarget(settings.target or review.target)
         if self._stored and self._stored.target != review.target:
             made_for = f"These decisions were made for the target '{self._stored.target}'"
@@ -199,7 +193,7 @@ class Document:
         stored = self._stored or Decisions()
         name, max_opset, shapes = stored.filling_in(settings.target, settings.max_opset, settings.shapes)
         target = target_named(name)
-        families = [*default_families(), *map(family_of, settings.rules)]
+        families = settings.families
         if preview.is_quick(model):
             self._finish(Review(Plan(LoadedModel(model, shapes), families, target, max_opset)))
             return

@@ -11,7 +11,7 @@ from normviz.render.numbers import duration, short
 from normviz.render.remarks import warnings
 from normviz.review.comparison import Comparison
 from normviz.review.match import Match, matches_of
-from normviz.review.plan import Plan
+from normviz.review.plan import Choices, Plan
 from normviz.review.results import extent
 from normviz.review.snapshot import Snapshot
 from normviz.targets import TARGETS
@@ -35,10 +35,11 @@ def state(document: Document, snapshot: Snapshot, revision: int, edition: int) -
 def rows(plan: Plan) -> list[dict[str, Any]]:
     """As they are before any decision, so that they are sent only once."""
     matches = matches_of(Snapshot(plan))
-    paths = _without_root([match.id.split("/") for match in matches])
+    paths = _without_root([_path_of(plan.by_id[match.id]) for match in matches])
     return [
         {
             "id": match.id,
+            "family": match.family,
             "kind": match.kind,
             "forms": [form.name for form in match.forms],
             "stays": plan.by_id[match.id].is_at_its_best,
@@ -117,6 +118,11 @@ def _amendments(snapshot: Snapshot) -> dict[str, dict[str, Any]]:
 def _changeable(match: Match, *, is_chain_best: bool) -> dict[str, Any]:
     form = match.form.name if match.form else None
     return {"summary": match.summary, "form": form, "reason": match.reason, "isChainBest": is_chain_best}
+
+
+def _path_of(choices: Choices) -> list[str]:
+    """The modules in a match's id. The family's suffix is left out, since the row says what the match is."""
+    return choices.id.replace(choices.family.id_suffix, "").split("/")
 
 
 def _without_root(paths: list[list[str]]) -> list[list[str]]:

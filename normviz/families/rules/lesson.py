@@ -1,7 +1,7 @@
 """The lesson of a user's rule: what it looks for, what its names stand for here, and what it writes."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from markupsafe import Markup
 
@@ -21,9 +21,13 @@ class RuleLesson(Lesson):
     def checks(self) -> Iterator[str]:
         yield f"The ops, constants and attributes are those of the rule '{self.finding.rule.name}'."
 
-    def symbols(self, after: Sequence[Node]) -> dict[str, str]:
-        binding = self.finding.binding
-        return {tensor: name for name, tensor in binding.tensors.items()} if binding else {}
+    def symbol_of(self, node: Node, position: int) -> str | None:
+        """A tensor of the model goes by the name that the rule has for it."""
+        tensors = self.finding.binding.tensors.items() if self.finding.binding else ()
+        return next((name for name, tensor in tensors if tensor == node.input(position) and name.isalnum()), None)
+
+    def introduction(self) -> Iterator[str]:
+        yield f"The next pages follow a tiny tensor through the nodes that the rule '{self.finding.rule.name}' found."
 
     def chain_pages(self) -> Iterator[Page]:
         finding, rule = self.finding, self.finding.rule
@@ -33,6 +37,8 @@ class RuleLesson(Lesson):
             rows = [(name, tensor, shape_text(finding.scope.fact(tensor).shape)) for name, tensor in tensors]
             parts.append(table(("Input", "Here it is", "Shape"), rows))
         yield Page("Pattern", content(parts), finding.nodes)
+        if not finding.refusal:
+            yield from super().chain_pages()
 
     def form_pages(self, form: Form) -> Iterator[Page]:
         after = self.finding.rule.after

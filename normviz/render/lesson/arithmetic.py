@@ -1,5 +1,6 @@
 """What each function of a formula computes, in float64 NumPy."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 
@@ -26,6 +27,7 @@ _UNARY: dict[str, Callable[[Array], Array]] = {
     "sqrt": np.sqrt,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "tanh": np.tanh,
+    "erf": np.vectorize(math.erf, otypes=[float]),
     "exp": np.exp,
     "log": np.log,
     "round": np.rint,

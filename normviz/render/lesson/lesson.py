@@ -84,9 +84,12 @@ class Lesson:
         """A sentence for each condition that the family has checked. A look-alike is not asked for them."""
         yield f"The nodes compute {self.finding.kind}."
 
-    def symbols(self, after: Sequence[Node]) -> Mapping[str, str]:
-        """What the picture calls each constant, such as γ, by the name of its tensor. `after` are the new nodes."""
-        return {}
+    def symbol_of(self, node: Node, position: int) -> str | None:
+        """What the picture calls a constant operand of an old node or a new one, such as γ.
+
+        Operands on the two sides light up together if their symbols share a letter, as γ and W·γ do.
+        """
+        return None
 
     def chain_pages(self) -> Iterator[Page]:
         """The pages on the nodes as they were exported."""

@@ -33,6 +33,7 @@ _ELEMENTWISE = {
     "Sqrt": ("sqrt", "takes the square root of {}"),
     "Sigmoid": ("sigmoid", "squashes {0} to between 0 and 1, as 1 / (1 + exp(−{0}))"),
     "Tanh": ("tanh", "squashes {} to between −1 and 1"),
+    "Erf": ("erf", "takes the error function of {}, which runs from −1 to 1"),
     "Exp": ("exp", "takes the exponential of {}"),
     "Log": ("log", "takes the natural logarithm of {}"),
     "Round": ("round", "rounds {} to whole numbers"),

@@ -1,6 +1,7 @@
 """What is written on the card of one node, and how large that makes it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -9,6 +10,7 @@ from normviz.files.schemas import schema_at
 from normviz.graph.index import Node
 from normviz.graph.sizes import Shape
 from normviz.render.numbers import clipped, text_width
+from normviz.render.pictures.region import SymbolOf
 from normviz.render.pictures.values import attribute_text, value_text
 
 Role = Literal["chain", "native", "fault", "neighbour", "plain"]
@@ -44,7 +46,7 @@ _VENDOR_INPUTS = {
     **dict.fromkeys(("LayerNormalization", "SimplifiedLayerNormalization"), ("X", "scale", "bias")),
     "NhwcConv": ("X", "W", "B"),
 }
-_OPERATORS = {"Add": "+", "Sum": "+", "Sub": "−", "Mul": "×", "Div": "÷", "Pow": "^", "Max": "≥", "Min": "≤"}
+OPERATORS = {"Add": "+", "Sum": "+", "Sub": "−", "Mul": "×", "Div": "÷", "Pow": "^", "Max": "≥", "Min": "≤"}
 _SHORTER = {"Scale": "scale", "input_mean": "mean", "input_var": "var"}
 _USUAL = {
     **dict.fromkeys(("allowzero", "noop_with_empty_axes", "start", "ceil_mode", "pads"), 0),
@@ -61,7 +63,7 @@ class Entry:
     label: str
     text: str
     link: str = ""
-    """Entries with the same link, before and after, hold the same constant."""
+    """Names between bars. Entries before and after that share one of them hold the same constant."""
 
     @property
     def width(self) -> float:
@@ -113,38 +115,40 @@ def input_label(node: Node, position: int) -> str:
     return formal[position] if position < len(formal) else f"input {position}"
 
 
-def entries_of(node: Node, symbols: Mapping[str, str], input_shape: Shape | None) -> tuple[Entry, ...]:
+def entries_of(node: Node, symbol_of: SymbolOf, input_shape: Shape | None) -> tuple[Entry, ...]:
     if node.op == "Mul" and node.input(0) == node.input(1):
         return (Entry("", "squared"),)
-    return (*_of_inputs(node, symbols, input_shape), *_of_attributes(node))[:_MAX_ENTRIES]
+    return (*_of_inputs(node, symbol_of, input_shape), *_of_attributes(node))[:_MAX_ENTRIES]
 
 
-def _of_inputs(node: Node, symbols: Mapping[str, str], input_shape: Shape | None) -> Iterator[Entry]:
+def _of_inputs(node: Node, symbol_of: SymbolOf, input_shape: Shape | None) -> Iterator[Entry]:
     for position, name in enumerate(node.inputs):
         fact = node.fact(position)
-        if not name or fact.is_data:
+        if not name or (fact.is_data and not (fact.from_weights and symbol_of(node, position))):
             continue
-        if node.op in _OPERATORS:
-            yield _operand(node, position, symbols.get(name))
+        if symbol := symbol_of(node, position):
+            yield _named(symbol, value_text(fact) if fact.is_fixed else "a size")
+        elif node.op in OPERATORS:
+            yield _operand(node, position)
         elif fact.constant:
-            label = input_label(node, position)
-            if label == "B" and ("Conv" in node.op or "Norm" in node.op):  # To a MatMul or a Gemm, B is the weight.
-                label = "bias"
-            # Of a chain's Reshapes, the one that leaves a size open makes the groups.
-            if node.op == "Reshape" and position:
-                yield Entry("", value_text(fact), "num_groups" if -1 in (fact.ints or ()) else "")
-            else:
-                yield _entry(_SHORTER.get(label, label), value_text(fact))
+            yield _constant(node, position)
         elif input_shape and fact.entries == list(input_shape):
             yield Entry("", "like input")
 
 
-def _operand(node: Node, position: int, symbol: str | None) -> Entry:
-    """Such as "γ ⟨16⟩", "^ 2" or "1 ÷"."""
-    fact, operator = node.fact(position), _OPERATORS[node.op]
+def _constant(node: Node, position: int) -> Entry:
+    fact, label = node.fact(position), input_label(node, position)
+    if node.op == "Reshape" and position:  # Of a chain's Reshapes, the one that leaves a size open makes the groups.
+        return Entry("", value_text(fact), "num_groups" if -1 in (fact.ints or ()) else "")
+    if label == "B" and ("Conv" in node.op or "Norm" in node.op):  # To a MatMul or a Gemm, B is the weight.
+        label = "bias"
+    return _entry(_SHORTER.get(label, label), value_text(fact))
+
+
+def _operand(node: Node, position: int) -> Entry:
+    """The entry of an arithmetic node's constant that has no symbol, such as "^ 2" or "1 ÷"."""
+    fact, operator = node.fact(position), OPERATORS[node.op]
     text = value_text(fact) if fact.constant else "a size"
-    if symbol:
-        return _entry(symbol, text)
     comes_first = position == 0 and node.op in ("Sub", "Div", "Pow")
     return Entry("", f"{text} {operator}" if comes_first else f"{operator} {text}")
 
@@ -160,6 +164,12 @@ def _goes_without_saying(node: Node, name: str) -> bool:
     if name == "noop_with_empty_axes" and node.ints("axes", 1):
         return True
     return name in _USUAL and all(each == _USUAL[name] for each in (value if isinstance(value, list) else [value]))
+
+
+def _named(symbol: str, text: str) -> Entry:
+    """The entry of a constant with a symbol, such as "γ ⟨16⟩". One such as "W·γ" is linked to each of its letters."""
+    letters = dict.fromkeys(re.findall(r"[^\W\d][^\W²]*", symbol))
+    return Entry(clipped(symbol, _MAX_TEXT), text, "|".join(_DESTINATIONS.get(each, each) for each in letters))
 
 
 def _entry(label: str, text: str) -> Entry:

@@ -193,7 +193,7 @@ def _card(item: _Item, region: Region, facts: Mapping[str, Fact], key_of: KeyOf)
     if others:
         return Card("Sizes", tip, item.role, "sizes", (Entry("", counted(len(item.nodes), "node")),), "", key)
     category = category_of(first) if first.result.is_data else "sizes"
-    return Card(title, tip, item.role, category, entries_of(first, region.symbols, region.shape), caption, key)
+    return Card(title, tip, item.role, category, entries_of(first, region.symbol_of, region.shape), caption, key)
 
 
 def _caption(item: _Item, facts: Mapping[str, Fact]) -> str:

@@ -1,10 +1,13 @@
 """A part of a graph before and after a change: the record from which every picture of a match is drawn."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from normviz.graph.index import Node
 from normviz.graph.sizes import Shape
+
+SymbolOf = Callable[[Node, int], str | None]
+"""Says what to call the constant that a node reads at a position, such as γ, or gives None."""
 
 
 @dataclass(frozen=True)
@@ -17,8 +20,7 @@ class Region:
     """The node that stops the fold, or that breaks in float16."""
     shape: Shape | None = None
     """That of the input."""
-    symbols: Mapping[str, str] = field(default_factory=dict)
-    """What to call a constant, such as γ."""
+    symbol_of: SymbolOf = lambda node, position: None
     heading: str = "As exported"
     """Above the nodes, if there is no change to show."""
     is_of_two_models: bool = False

@@ -91,8 +91,9 @@ export function graphTab({ root, kernel, matches, notice }) {
 // A constant before, and the parameter that it became after, share a link.
 /** @param {HTMLElement} tab @param {Element | null} entry */
 function lightUp(tab, entry) {
-  const link = entry?.getAttribute("data-link");
-  const linked = [...tab.querySelectorAll("[data-link]")].filter((each) => each.getAttribute("data-link") === link);
+  const links = (/** @type {Element | null} */ each) => each?.getAttribute("data-link")?.split("|") ?? [];
+  const own = links(entry);
+  const linked = [...tab.querySelectorAll("[data-link]")].filter((each) => links(each).some((n) => own.includes(n)));
   const spansSides = new Set(linked.map((each) => each.closest(".nv-pane"))).size > 1;
   for (const each of tab.querySelectorAll(".nv-lit")) each.classList.remove("nv-lit");
   if (spansSides) for (const each of linked) each.classList.add("nv-lit");

@@ -1,6 +1,6 @@
 // The list of matches: its filter and order, and the decisions on all that it lists.
 
-import { button, h, select, setText } from "./dom.js";
+import { button, h, select, setOptions, setText } from "./dom.js";
 import { Lines } from "./lines.js";
 import { IN_VIEW } from "./matches.js";
 
@@ -18,6 +18,7 @@ export class MatchList {
   /** @type {RegExp[]} One for each word of the filter. */
   #patterns = [];
   #words = h("input", { type: "search", placeholder: "Filter: name, kind, form", "aria-label": "Filter" });
+  #family = select("Family", { "": "Any family" }, () => this.#refilter());
   #status = select("Status", STATUSES, () => this.#refilter());
   #order = select("Order", ORDERS, () => this.#refilter());
   #accept = button("Accept shown", () => this.#decide(this.#listed, "accepted", this.#formForAll));
@@ -33,7 +34,7 @@ export class MatchList {
   constructor(app) {
     this.#app = app;
     this.#lines = new Lines(app, (members, status) => this.#decide(members, status));
-    const filters = h("div.filters", {}, this.#words, this.#status, this.#order);
+    const filters = h("div.filters", {}, this.#words, this.#family, this.#status, this.#order);
     this.element = h(
       "div.list",
       {},
@@ -48,6 +49,7 @@ export class MatchList {
       this.#lines.element.focus();
     });
     this.#foldWhenNarrow();
+    app.kernel.watch(["rows"], () => this.#offerFamilies());
     app.kernel.watch(["rows", "amendments", "statuses", "scores"], () => this.#arrange());
     app.kernel.watch(["selected"], () => this.reveal(app.kernel.get("selected")));
     app.kernel.watch(IN_VIEW, () => this.#offerBulk());
@@ -61,7 +63,8 @@ export class MatchList {
   /** @param {Match} match */
   lists(match) {
     const text = `${match.id} ${match.kind} ${match.summary} ${match.form ?? ""} ${match.status}`;
-    return ["", match.status].includes(this.#status.value) && this.#patterns.every((word) => word.test(text));
+    const isChosen = ["", match.status].includes(this.#status.value) && ["", match.family].includes(this.#family.value);
+    return isChosen && this.#patterns.every((word) => word.test(text));
   }
 
   /** @param {1 | -1} direction */
@@ -83,7 +86,7 @@ export class MatchList {
     this.#app.kernel.select(id);
     const match = this.#app.matches.current;
     if (match && !this.lists(match)) {
-      this.#words.value = this.#status.value = "";
+      this.#words.value = this.#family.value = this.#status.value = "";
       this.#arrange();
     }
     this.#lines.reveal(match);
@@ -107,6 +110,18 @@ export class MatchList {
   /** @param {Match[]} matches @param {Decision} status @param {string | null} form */
   #decide(matches, status, form = null) {
     this.#app.commands.send("decide_many", { ids: matches.map((match) => match.id), status, form });
+  }
+
+  // The filter by family takes room, so it shows only if there is a choice.
+  #offerFamilies() {
+    const names = [...new Set(this.#app.kernel.get("rows").map((row) => row.family))];
+    const chosen = this.#family.value;
+    setOptions(
+      this.#family,
+      ["", ...names].map((name) => [name, name ? `Family: ${name}` : "Any family"]),
+    );
+    this.#family.value = names.length > 1 && names.includes(chosen) ? chosen : "";
+    this.#family.hidden = names.length < 2;
   }
 
   #refilter() {

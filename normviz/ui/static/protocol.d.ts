@@ -137,6 +137,7 @@ interface Header {
 
 interface Row {
   id: string;
+  family: string;
   kind: string;
   summary: string;
   /** The accepted form, or the one that accepting would take; null if it is refused. */

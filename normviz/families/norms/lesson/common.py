@@ -1,6 +1,6 @@
 """What the lessons of norms, LRN and Clip share: named constants, and the op that a look-alike resembles."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import MappingProxyType
@@ -24,6 +24,7 @@ from normviz.render.lesson.page import numbers, paragraph
 from normviz.render.lesson.roles import Role
 from normviz.render.lesson.script import Script
 from normviz.render.lesson.table import number
+from normviz.render.pictures.cards import OPERATORS
 from normviz.render.words import short_name
 from normviz.rewrite.form import Form
 from normviz.rewrite.refusal import Code, Refusal
@@ -85,13 +86,9 @@ class NativeOpLesson(Lesson):
         """Inputs that may show a look-alike's fault, each with what the op gives on it."""
         raise NotImplementedError
 
-    def symbols(self, after: Sequence[Node]) -> dict[str, str]:
-        found: dict[str, str] = {}
-        for operand in self.chain.operands:
-            if operand.tensor:
-                is_reciprocal = isinstance(operand, Count) and operand.is_reciprocal
-                found.setdefault(operand.tensor, f"1/{operand.symbol}" if is_reciprocal else operand.symbol)
-        return found
+    def symbol_of(self, node: Node, position: int) -> str | None:
+        """The operands of other ops than arithmetic keep the names that ONNX gives them."""
+        return self._symbols.get(node.input(position)) if node.op in OPERATORS else None
 
     def introduction(self) -> Iterator[str]:
         likeness = f"These nodes look like {short_name(self.finding.kind)}. " if self.finding.refusal else ""
@@ -123,6 +120,16 @@ class NativeOpLesson(Lesson):
             yield numbers("The chain and the op", [*grids, replace(of_op, groups=found.groups)])
         else:
             yield paragraph(_without_numbers(kind, refusal))
+
+    @cached_property
+    def _symbols(self) -> dict[str, str]:
+        """The symbol that each constant has in the formulas of the walk, by the name of its tensor."""
+        found: dict[str, str] = {}
+        for operand in self.chain.operands:
+            if operand.tensor:
+                is_reciprocal = isinstance(operand, Count) and operand.is_reciprocal
+                found.setdefault(operand.tensor, f"1/{operand.symbol}" if is_reciprocal else operand.symbol)
+        return found
 
     @cached_property
     def _stages(self) -> Stages:

@@ -1,0 +1,34 @@
+"""Turn what the user gives as `families=` and `rules=` into the families that a model is searched for."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+from normviz.errors import NormvizError
+from normviz.families.registry import FAMILIES, default_families
+from normviz.families.rules.family import family_of
+from normviz.families.rules.rule import Rule, distinct_rules
+from normviz.rewrite.family import Family
+
+ALL = "all"
+
+FamilyNames = str | Sequence[str]
+"""A name, several names in a list or between commas, or "all"."""
+
+
+def chosen_families(names: FamilyNames | None, rules: Iterable[Rule] = ()) -> tuple[Family, ...]:
+    """The named families, or without names the default ones, and then one for each rule."""
+    named = default_families() if names is None else _named(names)
+    return (*named, *map(family_of, distinct_rules(rules)))
+
+
+def _named(names: FamilyNames) -> list[Family]:
+    given = [names] if isinstance(names, str) else names
+    if not isinstance(given, list | tuple | set) or not all(isinstance(each, str) for each in given):
+        raise NormvizError(f"families= takes a name, a list of names or '{ALL}', not {names!r}.")
+    wanted = [word.strip() for each in given for word in each.split(",")]
+    for name in (name for name in wanted if name not in (*FAMILIES, ALL)):
+        near = difflib.get_close_matches(name.lower(), [*FAMILIES, ALL], 1)
+        known = ", ".join(map(repr, FAMILIES))
+        hint = f"Did you mean '{near[0]}'?" if near else f"Choose among {known}, or '{ALL}'."
+        raise NormvizError(f"There is no family {name!r}. {hint}")
+    return [family for name, family in FAMILIES.items() if name in wanted or ALL in wanted]
