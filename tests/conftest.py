@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, is_hypothesis_test, settings
 
 from normviz.families.norms.forms import hazards
+from normviz.families.registry import FAMILIES
 from normviz.measure.comparing import each_provider
 from normviz.measure.timing.speed import Timing
 from normviz.targets import TARGETS
@@ -47,11 +48,12 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _with_the_usual_targets():
-    usual = dict(TARGETS)
+def _with_the_usual_targets_and_families():
+    usual = [(registry, dict(registry)) for registry in (TARGETS, FAMILIES)]
     yield
-    TARGETS.clear()
-    TARGETS.update(usual)
+    for registry, entries in usual:
+        registry.clear()
+        registry.update(entries)
 
 
 @pytest.fixture(autouse=True)

@@ -32,7 +32,7 @@ SKIP = "SkipLayerNormalization"
 
 
 @pytest.fixture(autouse=True)
-def _toys(_with_the_usual_targets):
+def _toys(_with_the_usual_targets_and_families):
     register_toys()
 
 

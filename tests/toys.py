@@ -1,4 +1,4 @@
-"""Forms and targets that normviz does not have, written from outside it as docs/architecture.md describes."""
+"""Forms, targets and a family that normviz does not have, written from outside it as docs/architecture.md describes."""
 
 from types import MappingProxyType
 
@@ -6,6 +6,9 @@ from normviz.families.norms.forms.form import NormForm
 from normviz.families.norms.forms.native import Native
 from normviz.families.norms.meaning import Kind
 from normviz.families.norms.reference import reference
+from normviz.rewrite.family import Family
+from normviz.rewrite.finding import Finding
+from normviz.rewrite.form import Form
 from normviz.rewrite.refusal import Code, Refusal
 from normviz.targets import register
 from normviz.targets.target import Target
@@ -72,3 +75,36 @@ def register_toys():
     objections = {Skip.op: _three_axes_only}
     register(Target("toy", "A toy runtime", (Skip, Native), on_request=(WithResidual,), objections=objections))
     register(Target("strict-toy", "A toy with one form", (Skip,), on_request=(WithResidual,), objections=objections))
+
+
+class Softsign(Finding):
+    """Nodes that compute x / (|x| + 1)."""
+
+    kind = "Softsign"
+
+    def reference(self, feeds):
+        x = feeds[self.x].astype(float)
+        return x / (abs(x) + 1)
+
+
+class NativeSoftsign(Form):
+    name = "native"
+    op = "Softsign"
+
+    def write(self, builder):
+        builder.output(builder.node(self.op, builder.outer(self.finding.x)))
+
+
+def _softsigns(loaded):
+    for div in (node for node in loaded.main.walk() if node.op == "Div"):
+        x, add = div.input(0), div.scope.producers.get(div.input(1))
+        size = add and add.op == "Add" and add.scope.producers.get(add.input(0))
+        if not size or (size.op, size.input(0)) != ("Abs", x):
+            continue
+        if (add.fact(1).uniform, add.fact(1).shape) == (1, ()):
+            yield Softsign.found(div, [x])
+        else:
+            yield Softsign.refused(div, x, [size, add, div], Refusal("not-one", add, f"{add} adds another number."))
+
+
+SOFTSIGN = Family(name="softsign", kinds=(Softsign.kind,), find=_softsigns, forms=(NativeSoftsign,))

@@ -1,4 +1,4 @@
-"""What the op Conv computes, in float64 NumPy, as a reference for the forms that write one."""
+"""What the ops Conv and ConvTranspose compute, in float64 NumPy, as a reference for the forms that write one."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from normviz.graph.index import Node
 
 
 def convolve(node: Node, x: Array, weight: Array, bias: Array | None = None) -> Array:
-    """In float64 and channels first: one matrix product for each place in the kernel."""
+    """The result of a Conv with the channels first. It takes one matrix product for each place in the kernel."""
     batch, groups, kernel = len(x), node.attribute("group", 1), weight.shape[2:]
     strides, dilations = (np.array(node.attribute(name, [1] * len(kernel))) for name in ("strides", "dilations"))
     spans = dilations * (np.array(kernel) - 1) + 1
@@ -20,6 +20,25 @@ def convolve(node: Node, x: Array, weight: Array, bias: Array | None = None) -> 
         window = padded[:, :, *map(slice, starts, starts + (sizes - 1) * strides + 1, strides)]
         y += matrix.reshape(groups, -1, weight.shape[1]) @ window.reshape(batch, groups, weight.shape[1], -1)
     y = y.reshape(batch, len(weight), *sizes)
+    return y if bias is None else np.asarray(y + bias.reshape(-1, *[1] * len(kernel)))
+
+
+def convolve_transposed(node: Node, x: Array, weight: Array, bias: Array | None = None) -> Array | None:
+    """The result of a ConvTranspose. It is None if the node works out its own padding, on which opsets disagree."""
+    if node.attribute("output_shape") or node.attribute("auto_pad", "").startswith("SAME"):
+        return None
+    batch, groups, kernel, sizes = len(x), node.attribute("group", 1), weight.shape[2:], np.array(x.shape[2:])
+    strides, dilations = (np.array(node.attribute(name, [1] * len(kernel))) for name in ("strides", "dilations"))
+    whole = strides * (sizes - 1) + dilations * (np.array(kernel) - 1) + 1 + node.attribute("output_padding", 0)
+    y = np.zeros((batch, groups * weight.shape[1], *whole))
+    grouped = x.astype(np.float64).reshape(batch, groups, len(weight) // groups, sizes.prod())
+    for place in np.ndindex(kernel):
+        matrix = weight[:, :, *place].astype(np.float64).reshape(groups, -1, weight.shape[1]).transpose(0, 2, 1)
+        starts = dilations * place
+        window = map(slice, starts, starts + (sizes - 1) * strides + 1, strides)
+        y[:, :, *window] += (matrix @ grouped).reshape(*y.shape[:2], *sizes)
+    pads = np.reshape(node.attribute("pads", [0] * 2 * len(kernel)), (2, -1))
+    y = y[:, :, *map(slice, pads[0], whole - pads[1])]
     return y if bias is None else np.asarray(y + bias.reshape(-1, *[1] * len(kernel)))
 
 

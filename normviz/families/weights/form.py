@@ -1,0 +1,97 @@
+"""The form `merged`: the layer alone, with a new weight and a new bias."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+import onnx_graphsurgeon as gs
+
+from normviz.families.weights.finding import ScaledLayer
+from normviz.families.weights.merge import Merge
+from normviz.families.weights.rounding import cancellation
+from normviz.files.derived import DerivedWeight
+from normviz.files.weights import Array, byte_size, is_external
+from normviz.graph.index import Node
+from normviz.graph.layout import origin
+from normviz.graph.liveness import unused_after
+from normviz.render.numbers import in_bytes
+from normviz.rewrite.builder import Builder
+from normviz.rewrite.form import Form
+from normviz.rewrite.refusal import Refusal
+
+_NO_SPEED = "Expect a smaller graph, but no gain in speed. ONNX Runtime does some of these folds when it loads a model."
+
+
+class Merged(Form):
+    """The layer keeps its name and its attributes, and every opset has it. A MatMul gets its bias from an Add."""
+
+    finding: ScaledLayer
+    name = "merged"
+
+    @property
+    def op(self) -> str:
+        return self._merge.layer.node.op
+
+    @property
+    def summary(self) -> str:
+        return f"{self.op} with a new weight{'' if self._merge.bias is None else ' and bias'}"
+
+    @cached_property
+    def hazard(self) -> Refusal | None:
+        return cancellation(self._merge, self.finding.anchor)
+
+    @property
+    def caveats(self) -> list[str]:
+        return [*super().caveats, *self._of_shared_weight(), _NO_SPEED]
+
+    def write(self, builder: Builder) -> None:
+        merge, layer = self._merge, self._merge.layer
+        x = _through(builder, builder.outer(self.finding.x), merge.before.transposes)
+        stored, is_outside = layer.stored, is_external(layer.stored)
+        new = DerivedWeight(stored.data_type, tuple(stored.dims), self._weight_blocks, is_outside)
+        weight = builder.derived("weight", new)
+        for _ in layer.transposes:  # These are new nodes, since the old ones may stay for another reader.
+            weight = builder.node("Transpose", weight, perm=[1, 0])
+        operands = (x, weight) if layer.position else (weight, x)
+        if merge.bias is None:
+            y = builder.keep(layer.node, *operands)
+        elif self.op == "MatMul":
+            y, bias = builder.keep(layer.node, *operands), self._bias(builder, merge.bias)
+            add = next((node for node in merge.after.nodes if node.op == "Add"), None)
+            y = builder.keep(add, y, bias) if add else builder.node("Add", y, bias)
+        else:  # The beta of a Gemm is part of the new bias.
+            changes = {"beta": 1.0} if "beta" in layer.node.attributes else {}
+            y = builder.keep(layer.node, *operands, self._bias(builder, merge.bias), **changes)
+        builder.output(_through(builder, y, merge.after.transposes))
+
+    @property
+    def _merge(self) -> Merge:
+        assert self.finding.merge
+        return self.finding.merge
+
+    def _weight_blocks(self) -> Iterator[Array]:
+        return (block.values for block in self._merge.weight_blocks())
+
+    def _bias(self, builder: Builder, values: Array) -> gs.Variable:
+        """The new bias is external if the old one was. If the layer had none, the other constants decide that."""
+        layer, scope = self._merge.layer, self.finding.scope
+        constants = [each.node.input(each.position) for each in self._merge.operations]
+        names = constants if layer.bias is None else [layer.node.input(2)]
+        sources = (scope.stored(origin(scope, name)) for name in names)
+        is_outside = any(map(is_external, filter(None, sources)))
+        return builder.derived(
+            "bias", DerivedWeight(layer.stored.data_type, values.shape, lambda: [values], is_outside)
+        )
+
+    def _of_shared_weight(self) -> Iterator[str]:
+        layer, scope = self._merge.layer, self.finding.scope
+        name, home = layer.weight_name, scope.home(layer.weight_name)
+        gone = unused_after({self.finding.end: self.finding.inputs})
+        if (home, name) not in gone.weights and home.producers.get(name) not in gone.nodes:
+            size = in_bytes(byte_size(layer.stored))
+            yield f"Another node reads '{name}' too. The weight stays for that, so the model grows by {size}."
+
+
+def _through(builder: Builder, x: gs.Tensor, transposes: Iterable[Node]) -> gs.Tensor:
+    for transpose in transposes:
+        x = builder.keep(transpose, x)
+    return x

@@ -1,0 +1,65 @@
+"""The symbols of a merge's constants, and the formulas of its new weight and its new bias in those."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from normviz.families.weights.merge import Merge
+from normviz.families.weights.scaling import Operation, Scaling
+
+_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+
+
+class Formulas:
+    """The layer's weight is W and its bias b, also where that is a separate Add. A repeated letter gets subscripts."""
+
+    def __init__(self, merge: Merge) -> None:
+        self._merge = merge
+        first = next(iter(merge.after.operations), None)
+        bias = first if first and first.node.op == "Add" and merge.layer.bias is None else None
+        letters = ["b" if each is bias else each.letter for each in merge.operations]
+        totals, seen = Counter(letters), Counter[str]()
+        self.symbols: dict[tuple[object, int], str] = {}
+        """The symbol of each operation's constant, by the node and the position at which that reads it."""
+        for operation, letter in zip(merge.operations, letters, strict=True):
+            seen[letter] += 1
+            number = str(seen[letter]).translate(_SUBSCRIPTS) if totals[letter] > 1 else ""
+            self.symbols[operation.node, operation.position] = letter + number
+
+    def symbol(self, operation: Operation) -> str:
+        return self.symbols[operation.node, operation.position]
+
+    def applied(self, side: Scaling, start: str) -> str:
+        """The formula of a scaling's result for the input `start`, such as "(z − μ)·γ/σ + β". For "" that is 0."""
+        return self._through(start, side.operations)
+
+    def scaled(self, side: Scaling, start: str) -> str:
+        """The formula of a scaling without its shifts, such as "W·γ/σ"."""
+        return self._through(start, (each for each in side.operations if each.scales))
+
+    @property
+    def weight(self) -> str:
+        return self.scaled(self._merge.after, self.scaled(self._merge.before, "W"))
+
+    @property
+    def bias(self) -> str:
+        shift = self.applied(self._merge.before, "")
+        terms = [*([] if self._merge.layer.bias is None else ["b"]), *([f"W·{_factor(shift)}"] if shift else [])]
+        return self.applied(self._merge.after, " + ".join(terms))
+
+    def _through(self, text: str, operations: Iterable[Operation]) -> str:
+        for operation in operations:
+            sign, symbol = operation.sign, self.symbol(operation)
+            if operation.scales:
+                text = text and f"{f'({text})' if _is_sum(text) else text}{sign}{symbol}"
+            else:
+                text = f"{text} {sign} {symbol}" if text else f"{sign}{symbol}".removeprefix("+")
+        return text
+
+
+def _is_sum(text: str) -> bool:
+    """Whether a formula has a space outside all brackets, as only the signs of a sum do."""
+    return any(letter == " " and text.count("(", 0, k) == text.count(")", 0, k) for k, letter in enumerate(text))
+
+
+def _factor(text: str) -> str:
+    return f"({text})" if _is_sum(text) or text.startswith("−") else text

@@ -1,0 +1,219 @@
+"""The lesson of the family `weights`, which works a tiny weight through the fold."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from types import MappingProxyType
+
+import numpy as np
+from markupsafe import Markup
+
+from normviz.families.weights.codes import WeightsCode
+from normviz.families.weights.finding import ScaledLayer
+from normviz.families.weights.formulas import Formulas
+from normviz.families.weights.layer import CONVS
+from normviz.families.weights.merge import Merge
+from normviz.families.weights.scaling import BATCH_NORM, Scaling
+from normviz.families.weights.tiny import Tiny
+from normviz.files.weights import Array
+from normviz.graph.facts import type_name
+from normviz.graph.index import Node
+from normviz.render.lesson.lesson import Lesson
+from normviz.render.lesson.page import Page, content, heading, numbers, paragraph
+from normviz.render.lesson.table import Grid, number
+from normviz.render.numbers import shape_text
+from normviz.rewrite.form import Form
+from normviz.rewrite.refusal import Code, Refusal
+
+_IDEA = (
+    "At inference a BatchNorm takes no statistics. It multiplies each channel by one number and adds another. "
+    "A Conv or a dense layer also only multiplies and adds, so other weights can make it do both jobs."
+)
+_ADVICE: dict[str, str] = {
+    WeightsCode.PADDING: "Keep the nodes. No weight and bias give the same results at the border.",
+    WeightsCode.CHANNEL_AXIS: "Keep the nodes. If the constant is meant for the channels, mend it in the source.",
+    WeightsCode.TRAINING: "Export the model in evaluation mode, in PyTorch after model.eval().",
+    WeightsCode.NO_LAYER: "Keep the node. A scale can move only into a layer that is right beside it.",
+    Code.PRECISION: "Keep the nodes. In float32 a weight has far more room than in float16.",
+    Code.LARGE_MEAN: "Keep the nodes. Or name the form, and verify it on real inputs.",
+}
+
+
+class WeightsLesson(Lesson):
+    finding: ScaledLayer
+    advice = MappingProxyType(_ADVICE)
+
+    def checks(self) -> Iterator[str]:
+        merge, layer = self._merge, self._merge.layer
+        yield f"The weight of {layer.node} is stored in the model, and no caller can override it."
+        for what, side in (("input", merge.before), ("output", merge.after)):
+            if side.scales:
+                yield f"Each constant on its {what} side has one number for each of the {side.size} channels there."
+        if merge.before.scales:
+            yield "No padding would get a shift, which it did not have before."
+        yield "Nothing else needs a tensor between these nodes."
+        yield f"All of the new weight was worked out once, and {type_name(layer.stored.data_type)} can hold it."
+
+    def symbol_of(self, node: Node, position: int) -> str | None:
+        if self.finding.merge is None:
+            return dict(enumerate(("γ", "β", "μ", "σ²"), 1)).get(position) if node.op == BATCH_NORM else None
+        layer, formulas = self._merge.layer, self._formulas
+        if symbol := formulas.symbols.get((node, position)):
+            return f"{symbol}²" if (node.op, position) == (BATCH_NORM, 4) else symbol
+        if node is layer.node:
+            return {layer.position: "W", 2: "b"}.get(position)
+        if node.scope is not layer.node.scope and node.op != "Transpose":  # It is one of the new nodes.
+            return formulas.weight if node.op != "Add" and position == layer.position else formulas.bias
+        return None
+
+    def chain_pages(self) -> Iterator[Page]:
+        if self.finding.merge is None:
+            yield Page(
+                "The idea", content([paragraph(_IDEA), paragraph("Here that does not work out.")]), self.finding.nodes
+            )
+            return
+        merge, tiny = self._merge, self._tiny
+        yield self._input_page()
+        data = "x"
+        if merge.before.operations:
+            yield self._scaling_page(tiny.before, ("x", tiny.x), (data := "u", tiny.entering), "input channel")
+        result = "z" if merge.after.operations else "y"
+        grids = [_weight("W", tiny.weight), _vector(data, tiny.entering, "input channel")]
+        grids += [] if tiny.bias is None else [_vector("b", tiny.bias, "output channel")]
+        parts = [
+            heading(f"{result} = W·{data}{'' if tiny.bias is None else ' + b'}", self._sizes),
+            paragraph(f"{merge.layer.node.op} gives each output channel a weighted sum of the inputs: one row of W."),
+            numbers("The layer", [*grids, _vector(result, tiny.leaving, "output channel", "→")]),
+        ]
+        yield Page(merge.layer.node.op, content(parts), (merge.layer.node,))
+        if merge.after.operations:
+            yield self._scaling_page(tiny.after, ("z", tiny.leaving), ("y", tiny.y), "output channel")
+
+    def form_pages(self, form: Form) -> Iterator[Page]:
+        tiny, formulas = self._tiny, self._formulas
+        sides = [(tiny.before, "column", "input"), (tiny.after, "row", "output")]
+        scaled = [(side, line, what) for side, line, what in sides if side.scales]
+        factors = [
+            _vector(formulas.scaled(side, "1").removeprefix("1·"), side.scale, f"{what} channel")
+            for side, _, what in scaled
+        ]
+        steps = " · ".join(_bracketed(each) for each in (tiny.weight[0, 0], *(side.scale[0] for side, *_ in scaled)))
+        parts = [
+            heading(f"W′ = {formulas.weight}", ""),
+            paragraph(
+                " ".join(
+                    f"Each {line} of W is multiplied by the scale of its {what} channel." for _, line, what in scaled
+                )
+            ),
+            numbers("The new weight", [_weight("W", tiny.weight), *factors, _weight("W′", tiny.new_weight, "→")]),
+            paragraph(f"By hand, the first number: {steps} ≈ {number(tiny.new_weight[0, 0], 4)}", style="nv-worked"),
+        ]
+        yield Page("New weight", content(parts), form.nodes, is_form=True)
+        if has_bias := self._merge.bias is not None:
+            parts = [
+                heading(f"b′ = {formulas.bias}", ""),
+                paragraph("The new bias is what the old nodes give for an input of zeros, since W′ then adds nothing."),
+                numbers(
+                    "The new bias",
+                    [_vector("x", 0 * tiny.x, "input channel"), _vector("b′", tiny.new_bias, "output channel", "→")],
+                ),
+            ]
+            yield Page("New bias", content(parts), form.nodes, is_form=True)
+        yield self._last_page(form, has_bias=has_bias)
+
+    def evidence(self, refusal: Refusal) -> Iterator[Markup]:
+        if refusal.code == WeightsCode.PADDING and refusal.node.op == "Conv":
+            yield from _at_the_border()
+
+    @property
+    def _merge(self) -> Merge:
+        assert self.finding.merge
+        return self.finding.merge
+
+    @cached_property
+    def _formulas(self) -> Formulas:
+        return Formulas(self._merge)
+
+    @cached_property
+    def _tiny(self) -> Tiny:
+        return Tiny.of(self._merge)
+
+    @property
+    def _sizes(self) -> str:
+        return f"W is {shape_text(self._merge.layer.stored.dims)} in the model"
+
+    def _input_page(self) -> Page:
+        tiny, layer = self._tiny, self._merge.layer
+        caption = (
+            f"A tiny layer with {tiny.x.size} of the {layer.inputs.size} input channels and {tiny.y.size} of the "
+            f"{layer.outputs.size} output channels. Its input and its weight are made up. The other constants are "
+            "the model's own for those channels."
+        )
+        if layer.node.op in CONVS:
+            caption += f" A {layer.node.op} takes such a sum at every position, over all the places of its kernel."
+        parts = [
+            paragraph(_IDEA),
+            numbers("The input", [_vector("x", tiny.x, "input channel")]),
+            paragraph(caption, style="nv-small"),
+        ]
+        return Page("Input", content(parts))
+
+    def _scaling_page(self, side: Scaling, source: tuple[str, Array], result: tuple[str, Array], what: str) -> Page:
+        formulas = self._formulas
+        constants = [_vector(formulas.symbol(each), each.values, what) for each in side.operations]
+        is_batch_norm = any(node.op == BATCH_NORM for node in side.nodes)
+        sentence = "Each channel meets one number of each constant, which is the same in every run."
+        if is_batch_norm:
+            sentence += " γ and β are learnt. μ is the mean from training, and σ the root of that variance plus ε."
+        by_hand = formulas.applied(side, "\0")
+        for each in sorted(side.operations, key=lambda each: -len(formulas.symbol(each))):
+            by_hand = by_hand.replace(formulas.symbol(each), _bracketed(each.values[0]))
+        by_hand = by_hand.replace("\0", _bracketed(source[1][0]))
+        parts = [
+            heading(f"{result[0]} = {formulas.applied(side, source[0])}", ""),
+            paragraph(sentence),
+            numbers("The scaling", [_vector(*source, what), *constants, _vector(*result, what, "→")]),
+            paragraph(f"By hand, in channel 0: {by_hand} ≈ {number(result[1][0], 4)}", style="nv-worked"),
+        ]
+        title = "BatchNorm" if is_batch_norm else ", ".join(dict.fromkeys(each.node.op for each in side.operations))
+        return Page(title, content(parts), side.nodes)
+
+    def _last_page(self, form: Form, *, has_bias: bool) -> Page:
+        tiny = self._tiny
+        merged = tiny.new_weight @ tiny.x + tiny.new_bias
+        gap = number(float(abs(merged - tiny.y).max()), 2)
+        grids = [_vector("x", tiny.x, "input channel"), _vector("chain", tiny.y, "output channel", "→")]
+        parts = [
+            heading(f"y = W′·x{' + b′' if has_bias else ''}", ""),
+            paragraph(f"The form '{form.name}' writes {form.summary}, worked out in float64 and rounded once."),
+            numbers("The chain and the form", [*grids, _vector(form.name, merged, "output channel", "=")]),
+            paragraph(f"✓ The same {merged.size} values. The largest difference is {gap}.", style="nv-aside nv-good"),
+            *(paragraph(caveat, style="nv-aside") for caveat in form.caveats),
+        ]
+        return Page(f"As {form.name}", content(parts), form.nodes, is_form=True)
+
+
+def _vector(title: str, values: Array, what: str, sign: str = "") -> Grid:
+    return Grid(title, values, [what.removesuffix(" channel")], sign=sign)
+
+
+def _weight(title: str, values: Array, sign: str = "") -> Grid:
+    return Grid(title, values, ["output", "input"], sign=sign)
+
+
+def _bracketed(value: float) -> str:
+    return f"({number(value, 4)})" if value < 0 else number(value, 4)
+
+
+def _at_the_border() -> Iterator[Markup]:
+    """One channel, a kernel of three ones, and a shift of 2."""
+    x, kernel, shift = np.array([1.0, 3, 2, 4]), np.ones(3), 2.0
+    chain, merged = np.convolve(x + shift, kernel, "same"), np.convolve(x, kernel, "same") + shift * kernel.sum()
+    yield paragraph(
+        "Take a shift of 2, and then a kernel of three ones with one zero of padding on each side. The tempting bias "
+        "is 3 · 2 = 6. At the two ends only two inputs were shifted, so the results part in the outlined cells."
+    )
+    results = ("chain", chain, "→"), ("merged", merged, "≠")
+    grids = [
+        Grid(name, y, ["position"], framed=chain != merged, frame="nv-apart", sign=sign) for name, y, sign in results
+    ]
+    yield numbers("The chain and the merged layer", [Grid("x", x, ["position"]), *grids])
