@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from onnx.external_data_helper import set_external_data
 
 
 def chains(count, shape, groups, dtype=np.float32, filler=0):
@@ -45,4 +46,35 @@ def save_inline(path, gigabytes):
         proto.graph.initializer.append(numpy_helper.from_array(np.full((5000, 5000), 1e-4, np.float32), f"w{k}"))
         proto.graph.node.append(helper.make_node("MatMul", [x, f"w{k}"], [x := f"y{k}"]))
     proto.graph.output[0].name = x
+    onnx.save(proto, path)
+
+
+def save_batch_norms(path, gigabytes):
+    """Convs and MatMuls with a BatchNorm after each, and one before each MatMul. The weights are in `path`.data."""
+    rng, width, nodes, stored = np.random.default_rng(0), 4096, [], []
+    block = rng.standard_normal(width * width, np.float32) / 64
+
+    def add(op, x, *arrays):
+        name = f"/layer.{len(nodes)}/{op}"
+        for k, array in enumerate(arrays):
+            tensor = numpy_helper.from_array(array, f"{name}.{k}")
+            set_external_data(tensor, f"{path.name}.data", file.tell(), file.write(tensor.raw_data))
+            tensor.ClearField("raw_data")
+            stored.append(onnx.TensorProto.FromString(tensor.SerializeToString()))
+        nodes.append(helper.make_node(op, [x, *(f"{name}.{k}" for k in range(len(arrays)))], [f"{name}_output"], name))
+        return nodes[-1].output[0]
+
+    def batch_norm(x):
+        return add("BatchNormalization", x, *rng.uniform(0.5, 1.5, (4, width)).astype(np.float32))
+
+    with path.with_name(f"{path.name}.data").open("wb") as file:
+        x, count = "x", round(gigabytes * 1e9 / block.nbytes / 2)
+        for _ in range(count):
+            x = add("Relu", batch_norm(add("Conv", x, block.reshape(width, width, 1, 1))))
+        x = add("Flatten", x)
+        for _ in range(count):
+            x = add("Relu", batch_norm(add("MatMul", batch_norm(x), block.reshape(width, width))))
+    proto = model(nodes, [1, width, 1, 1], np.float32, {})
+    del proto.graph.output[0].type.tensor_type.shape.dim[2:]
+    proto.graph.initializer.extend(stored)
     onnx.save(proto, path)

@@ -333,6 +333,7 @@ LOOK_ALIKES = [
         "input channel 1 of Gemm 'y'",
         layer("N, 2", "z = Div(x, s) y = Gemm(z, w)", w=(2, 4), s=[1.0, 6e4], **HALF),
     ),
+    ("precision", "y", "output channel 2", layer(IMAGE, CONV, 4, w=[[[[1e-3]]] * 4] * 4, var=[1.0, 1, 6e4, 1], **HALF)),
     ("precision", "y", "infinite or NaN", layer(IMAGE, CONV, 4, var=[1.0, -1.0, 1.0, 1.0], **POINTWISE)),
     (
         "large-mean",

@@ -91,6 +91,13 @@ def test_a_dead_channel_that_underflows_does_not_stop_a_fold(options):
     assert_folds_to(original, "Conv", 5e-3, **WEIGHTS)
 
 
+def test_a_channel_without_any_variance_may_underflow_too():
+    """ResNet-50 has such channels, whose weights have decayed to almost nothing."""
+    w = [[[[1e-7]]] * 4, *[[[[0.5]]] * 4] * 3]
+    original = layer(IMAGE, CONV, 4, w=w, var=[0.0, 1.0, 1.0, 1.0], mean=[0.0] * 4, **HALF)
+    assert_folds_to(original, "Conv", 5e-3, **WEIGHTS)
+
+
 def test_the_new_weight_is_rounded_once():
     original = layer(IMAGE, CONV, 64, w=(64, 4, 3, 3), **HALF)
     given = {name: array.astype(float) for name, array in stored(original).items()}
@@ -121,7 +128,8 @@ def test_a_shared_weight_is_kept_for_its_other_reader_and_the_caveat_says_so():
 def test_a_fold_in_a_branch_reads_the_weight_of_the_main_graph():
     then = "g () => (float[?, 4, 6, 5] a) { z = Conv(x, w) a = BatchNormalization(z, gamma, beta, mean, var) }"
     otherwise = "h () => (float[?, 4, 6, 5] e) { e = Neg(x) }"
-    body = f"s = ReduceSum<keepdims = 0>(x) c = Greater(s, zero) y = If<then_branch = {then}, else_branch = {otherwise}>(c)"
+    choice = f"y = If<then_branch = {then}, else_branch = {otherwise}>(c)"
+    body = f"s = ReduceSum<keepdims = 0>(x) c = Greater(s, zero) {choice}"
     original = layer(IMAGE, body, 4, zero=0.0, **POINTWISE)
     review = accepted(original, **WEIGHTS)
     result = review.model()

@@ -1,12 +1,13 @@
 """Whether the new weight and the new bias survive being rounded to the layer's type."""
 
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto
 
 from normviz.families.weights.merge import Merge
-from normviz.families.weights.scaling import BATCH_NORM, Scaling
+from normviz.families.weights.scaling import BATCH_NORM, Scaling, epsilon_of
 from normviz.files.derived import rounded
 from normviz.files.weights import Array
 from normviz.graph.facts import FLOATS, ROUNDING, type_name
@@ -97,14 +98,19 @@ def _matter(side: Scaling, peaks: Array, dtype: int) -> Array:
 def _result_of(side: Scaling) -> _Result | None:
     """A BatchNormalization gives each channel the deviation γ and the mean β, and later operations act on those."""
     result = None
-    for operation in side.operations:
-        size = abs(operation.values)
-        if operation.node.op == BATCH_NORM and operation.letter == "γ":
-            result = _Result(size, size)
-        elif result and operation.scales and operation.node.op != BATCH_NORM:
-            result = _Result(abs(operation.on(result.spread)), abs(operation.on(result.level)))
-        elif result and not operation.scales and (operation.node.op != BATCH_NORM or operation.letter == "β"):
-            result = _Result(result.spread, result.level + size)
+    for node, grouped in groupby(side.operations, key=lambda each: each.node):
+        operations = {each.letter: each for each in grouped}
+        if node.op == BATCH_NORM:
+            gamma, beta, deviation = (operations[letter].values for letter in "γβσ")
+            # A channel whose variance is small beside ε does not come out at the full γ.
+            spread = abs(gamma) * np.sqrt(np.maximum(1 - epsilon_of(node) / deviation**2, 0))
+            result = _Result(spread, spread + abs(beta))
+        elif result:
+            (operation,) = operations.values()
+            if operation.scales:
+                result = _Result(abs(operation.on(result.spread)), abs(operation.on(result.level)))
+            else:
+                result = _Result(result.spread, result.level + abs(operation.values))
     return result
 
 

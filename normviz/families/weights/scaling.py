@@ -117,6 +117,10 @@ def operations_of(node: Node, channels: Channels, weights: Weights) -> list[Oper
     return [Operation(node, position, *_ARITHMETIC[node.op], np.broadcast_to(values.ravel(), channels.size))]
 
 
+def epsilon_of(batch_norm: Node) -> float:
+    return float(np.float32(batch_norm.attribute("epsilon", 1e-5)))
+
+
 def across(node: Node, channels: Channels, *, backwards: bool) -> Channels:
     """Where the channels lie on the other side of a node. Only a Transpose moves them."""
     if node.op != "Transpose":
@@ -152,7 +156,7 @@ def _of_batch_norm(node: Node, channels: Channels, weights: Weights) -> Iterator
         reason = f"The constants of {node} do not hold one number for each of the layer's {channels.size} channels."
         raise Refusal(WeightsCode.CHANNEL_AXIS, node, reason)
     with np.errstate(invalid="ignore"):
-        deviation = np.sqrt(variance + float(np.float32(node.attribute("epsilon", 1e-5))))
+        deviation = np.sqrt(variance + epsilon_of(node))
     yield Operation(node, 3, "−", "μ", mean)
     yield Operation(node, 1, "·", "γ", gamma)
     yield Operation(node, 4, "/", "σ", deviation)
