@@ -63,7 +63,7 @@ def test_the_first_format_of_decisions_file_still_opens():
     assert (decided(review), review.target) == ({FIRST: "accepted", LAST: "rejected"}, "ort-cpu")
     assert json.loads(review.save_decisions("again.json").read_text()) == json.loads(
         (DATA / "decisions-v1.json").read_text()
-    ) | {"version": 2}
+    ) | {"version": 3, "families": ["norms"]}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -89,7 +89,7 @@ def test_on_a_new_export_decisions_that_do_not_apply_are_reported_and_kept():
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"version": 1', '"version": 3', "Upgrade"),
+        ('"version": 1', '"version": 4', "Upgrade"),
         ("{", "", "not valid JSON"),
         ("rejected", "maybe", "Decision 2"),
         ('"accepted"', '"accepted", "form": 1', "Decision 1 .* has the form 1"),

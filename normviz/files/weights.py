@@ -24,6 +24,8 @@ INLINE_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_d
 """Those in which a tensor may hold its numbers itself."""
 
 _DERIVED_KEY = f"{KEY_PREFIX}derived"
+_BLOCK = 1 << 16
+"""About how many numbers a block of rows holds. So few stay in the processor's cache, even in float64."""
 
 
 class Extent(NamedTuple):
@@ -115,15 +117,14 @@ class Weights:
     def row_blocks(self, tensor: onnx.TensorProto) -> Iterator[Array]:
         """The tensor's values, some rows at a time, so that a large one is never in memory as a whole."""
         rows, *rest = tensor.dims
-        step = CHUNK // math.prod(rest) + 1
+        step = max(_BLOCK // math.prod(rest), 1)
         if not isinstance(extent := self._as_in_memory(tensor), Extent):
             whole = self.array(tensor)
             yield from () if whole is None else np.split(whole, range(step, rows, step))
             return
-        for start in range(0, rows, step):
-            row = extent.length // rows
-            block = Extent(extent.file, Span(extent.span.offset + start * row, min(step, rows - start) * row))
-            yield self._read(block, tensor.data_type).reshape(-1, *rest)
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        for chunk in self._stored_chunks(extent, step * (extent.length // rows)):
+            yield np.frombuffer(chunk, dtype).reshape(-1, *rest)
 
     def embed(self, tensor: onnx.TensorProto) -> None:
         """Make `tensor` hold its own bytes."""
@@ -138,15 +139,17 @@ class Weights:
             tensor.ClearField("data_location")
 
     def chunks(self, content: Content) -> Iterator[bytes]:
-        if isinstance(content, DerivedWeight):
-            yield from content.chunks()
-            return
-        self._require_unchanged(content.file)
-        with content.file.open("rb") as file:
-            file.seek(content.span.offset)
-            for done in range(0, content.length, CHUNK):
-                yield file.read(min(CHUNK, content.length - done))
-        self._require_unchanged(content.file)
+        return content.chunks() if isinstance(content, DerivedWeight) else self._stored_chunks(content, CHUNK)
+
+    def _stored_chunks(self, extent: Extent, size: int) -> Iterator[bytes]:
+        self._require_unchanged(extent.file)
+        with extent.file.open("rb") as file:
+            file.seek(extent.span.offset)
+            for done in range(0, extent.length, size):
+                if len(chunk := file.read(wanted := min(size, extent.length - done))) < wanted:
+                    raise _changed(extent.file)
+                yield chunk
+        self._require_unchanged(extent.file)
 
     def _as_in_memory(self, tensor: onnx.TensorProto) -> Content | None:
         """The tensor's content, if its bytes are those of a NumPy array. Those of the narrowest types are packed."""
@@ -181,7 +184,7 @@ class Weights:
 
     def _require_unchanged(self, file: Path) -> None:
         if not self._is_unchanged(file):
-            raise NormvizError(f"{file} has changed on disk since it was opened. Open the model again.")
+            raise _changed(file)
 
 
 def is_external(tensor: onnx.TensorProto) -> bool:
@@ -274,6 +277,10 @@ def _bits(dtype: int) -> int:
         return 0
     eight_elements = np.zeros(8, onnx.helper.tensor_dtype_to_np_dtype(dtype))
     return len(onnx.numpy_helper.from_array(eight_elements).raw_data)
+
+
+def _changed(file: Path) -> NormvizError:
+    return NormvizError(f"{file} has changed on disk since it was opened. Open the model again.")
 
 
 def _stamp(file: os.PathLike[str]) -> tuple[int, int]:

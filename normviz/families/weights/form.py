@@ -47,7 +47,7 @@ class Merged(Form):
         merge, layer = self._merge, self._merge.layer
         x = _through(builder, builder.outer(self.finding.x), merge.before.transposes)
         stored, is_outside = layer.stored, is_external(layer.stored)
-        new = DerivedWeight(stored.data_type, tuple(stored.dims), self._weight_blocks, is_outside)
+        new = DerivedWeight(stored.data_type, tuple(stored.dims), merge.weight_blocks, is_outside)
         weight = builder.derived("weight", new)
         for _ in layer.transposes:  # These are new nodes, since the old ones may stay for another reader.
             weight = builder.node("Transpose", weight, perm=[1, 0])
@@ -67,9 +67,6 @@ class Merged(Form):
     def _merge(self) -> Merge:
         assert self.finding.merge
         return self.finding.merge
-
-    def _weight_blocks(self) -> Iterator[Array]:
-        return (block.values for block in self._merge.weight_blocks())
 
     def _bias(self, builder: Builder, values: Array) -> gs.Variable:
         """The new bias is external if the old one was. If the layer had none, the other constants decide that."""

@@ -27,7 +27,7 @@ class Block(NamedTuple):
     """Some rows of a stored weight, all within one group."""
 
     values: Array
-    """In float64, with three axes: the rows, the columns, and the places of the kernel."""
+    """The numbers, with three axes: the rows, the columns, and the places of the kernel."""
     rows: slice
     """The channels that the rows belong to."""
     columns: slice
@@ -76,19 +76,19 @@ class Layer:
         return vector if self.node.op in CONVS else vector.reshape(-1, *[1] * (-self.outputs.axis - 1))
 
     def blocks(self) -> Iterator[Block]:
-        """The stored weight in order, a few rows at a time."""
+        """The stored weight in order and in its own type, a few rows at a time."""
         rows, width = self.stored.dims[:2]
         per_group, start = rows // self.node.attribute("group", 1), 0
         for block in self.weights.row_blocks(self.stored):
             cuts = range(-start % per_group or per_group, len(block), per_group)
-            for part in np.split(block.reshape(len(block), width, -1).astype(np.float64), cuts):
+            for part in np.split(block.reshape(len(block), width, -1), cuts):
                 first = start // per_group * width
                 yield Block(part, slice(start, start := start + len(part)), slice(first, first + width))
 
     def scaled(self, block: Block, inputs: Array | None, outputs: Array | None) -> Array:
-        """The block, with each number multiplied in place by the factors of its input and its output channel."""
+        """The block in float64, with each number multiplied by the factors of its input and its output channel."""
         by_row, by_column = (outputs, inputs) if self.rows_are_outputs else (inputs, outputs)
-        values = block.values
+        values = block.values.astype(np.float64)
         with np.errstate(all="ignore"):
             if by_row is not None:
                 values *= by_row[block.rows, None, None]
@@ -98,7 +98,8 @@ class Layer:
 
     def on(self, x: Array) -> Array | None:
         """The node's result in float64, if its definition leaves no doubt of that."""
-        node, weight = self.node, np.concatenate([block.values for block in self.blocks()]).reshape(self.stored.dims)
+        node, blocks = self.node, [block.values for block in self.blocks()]
+        weight = np.concatenate(blocks).astype(np.float64).reshape(self.stored.dims)
         if node.op in CONVS:
             return (convolve if node.op == "Conv" else convolve_transposed)(node, x, weight, self.bias)
         x = x.T if node.attribute("transA" if self.position else "transB") else x

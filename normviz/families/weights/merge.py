@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from normviz.families.weights.layer import Block, Layer
+from normviz.families.weights.layer import Layer
 from normviz.families.weights.scaling import Operation, Scaling, across
 from normviz.files.weights import Array
 from normviz.graph.index import Node
@@ -29,10 +29,10 @@ class Merge:
     def operations(self) -> tuple[Operation, ...]:
         return (*self.before.operations, *self.after.operations)
 
-    def weight_blocks(self) -> Iterator[Block]:
+    def weight_blocks(self) -> Iterator[Array]:
         """The new weight in float64, a few rows at a time and in the layout of the stored one."""
         factors = [side.scale if side.scales else None for side in (self.before, self.after)]
-        return (block._replace(values=self.layer.scaled(block, *factors)) for block in self.layer.blocks())
+        return (self.layer.scaled(block, *factors) for block in self.layer.blocks())
 
     @cached_property
     def bias(self) -> Array | None:
@@ -56,7 +56,8 @@ class Merge:
     def _passed_shift(self) -> Array:
         """W·c: what the shift before the layer adds to each output channel."""
         shift, passed = self.before.shift, np.zeros(self.layer.outputs.size)
-        for values, rows, columns in self.layer.blocks() if shift.any() else ():
+        for stored, rows, columns in self.layer.blocks() if shift.any() else ():
+            values = stored.astype(np.float64)
             if self.layer.rows_are_outputs:
                 passed[rows] += np.einsum("rck,c->r", values, shift[columns])
             else:

@@ -77,14 +77,20 @@ def cancellation(merge: Merge, anchor: Node) -> Refusal | None:
 def _peaks(merge: Merge) -> tuple[Array, Array]:
     """The new weight's largest magnitude in each input and each output channel. A side without a scale gets 0."""
     layer = merge.layer
-    sides = (merge.after, merge.before) if layer.rows_are_outputs else (merge.before, merge.after)
-    by_row, by_column = (np.zeros(side.size) for side in sides)
-    for values, rows, columns in merge.weight_blocks():
-        np.abs(values, out=values)
-        if sides[0].scales:
-            by_row[rows] = values.reshape(len(values), -1).max(1)
-        if sides[1].scales:
-            by_column[columns] = np.maximum(by_column[columns], values.max(0).max(1))
+    of_rows, of_columns = (merge.after, merge.before) if layer.rows_are_outputs else (merge.before, merge.after)
+    row_factors, column_factors = abs(of_rows.scale), abs(of_columns.scale)
+    by_row, by_column = np.zeros(of_rows.size), np.zeros(of_columns.size)
+    with np.errstate(all="ignore"):
+        for values, rows, columns in layer.blocks():
+            # A channel's own factor is applied to its peak alone, which saves a product for each stored number.
+            sizes = abs(values)
+            if of_rows.scales:
+                scaled = sizes * column_factors[columns, None] if of_columns.scales else sizes
+                by_row[rows] = scaled.reshape(len(scaled), -1).max(1)
+            if of_columns.scales:
+                scaled = sizes * row_factors[rows, None, None] if of_rows.scales else sizes
+                by_column[columns] = np.maximum(by_column[columns], scaled.max(0).max(1))
+        by_row, by_column = by_row * row_factors, by_column * column_factors
     return (by_column, by_row) if layer.rows_are_outputs else (by_row, by_column)
 
 
