@@ -1,5 +1,6 @@
 """Weights that are worked out only when they are saved or run, as a rule's function makes them."""
 
+import os
 import tracemalloc
 from fractions import Fraction
 from pathlib import Path
@@ -13,6 +14,7 @@ from graphs import QUICK, assert_same, model, random_feeds, run, weight
 
 import normviz
 from normviz.files.derived import rounded
+from normviz.measure.running import runtime
 
 WIDTH = 300  # so that a weight is too large to be kept at hand
 BYTES = 4 * WIDTH * WIDTH
@@ -104,6 +106,19 @@ def test_an_older_runtime_finds_stored_and_derived_weights_together(variable, py
     review = normviz.load(saved(layers(2), external=True), rules=[scaling()])
     review.accept(review.matches[0])
     assert review.compare(python=python_in(variable), **QUICK).verdict == "same"
+
+
+def test_weights_on_another_drive_than_the_scratch_folder_are_copied_there(monkeypatch):
+    def common_path(folders, real=os.path.commonpath):
+        if len(set(folders)) > 1:
+            raise ValueError("Paths don't have the same drive")
+        return real(folders)
+
+    monkeypatch.setattr(runtime, "_drive", lambda file: "d:" if file.name.startswith("in.") else "c:")
+    monkeypatch.setattr(os.path, "commonpath", common_path)
+    review = normviz.load(saved(layers(2), external=True), rules=[scaling()])
+    review.accept(review.matches[0])  # so that one weight is derived, and the other is not
+    assert review.compare(**QUICK).passed
 
 
 def test_a_function_that_gives_another_weight_each_time_writes_nothing():

@@ -147,7 +147,7 @@ def mixed():
 
 def test_the_decisions_file_holds_the_forms(mixed):
     stored = json.loads(mixed.save_decisions("mine.json").read_text())
-    assert stored == json.loads((DATA / "decisions-v3.json").read_text()) | {"families": ["norms"]}
+    assert stored == json.loads((DATA / "decisions-v2.json").read_text()) | {"version": 3, "families": ["norms"]}
     normviz.fold(VAE, "out.onnx", decisions=DATA / "decisions-v2.json")
     assert onnx.load("out.onnx") == mixed.model()
 

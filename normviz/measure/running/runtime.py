@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -102,7 +102,7 @@ class Runtime:
         self._variables: Mapping[str, str] | None = None
         self._replies: Queue[str] = Queue()
         self._log_start = 0
-        self._derived: dict[DerivedWeight, Extent] = {}
+        self._scratch_weights: dict[Content, Extent] = {}
         self.about: dict[str, Any] = {}
 
     def launch(self, variables: Mapping[str, str]) -> None:
@@ -143,14 +143,18 @@ class Runtime:
     def stage(self, model: onnx.ModelProto, weights: Weights, *, is_variant: bool = False) -> Staged:
         """Write `model` for the worker, and use it up. The runtime reads stored weights where they lie."""
         weights.require_all()
-        extents = []
+        contents = []
         for tensor in tensors(model):
             if _may_decide_a_shape(tensor):
                 weights.embed(tensor)
             elif content := weights.content(tensor):
-                extents.append((tensor, self._on_disk(content)))
+                contents.append((tensor, content))
+        has_derived = any(isinstance(content, DerivedWeight) for _, content in contents)
+        # All the files of a model must lie under one folder, and two drives of Windows have none in common.
+        apart = {file for file in weights.files if has_derived and _drive(file) != _drive(self._scratch)}
+        extents = [(tensor, self._on_disk(content, weights, apart)) for tensor, content in contents]
         # The runtime refuses a link that leaves the folder, so name the real files.
-        real = {file: file.resolve() for file in {*weights.files, *(extent.file for _, extent in extents)}}
+        real = {file: file.resolve() for file in {extent.file for _, extent in extents}}
         folder = os.path.commonpath([file.parent for file in real.values()]) if real else None
         for file in real.values():
             require_nameable(str(file), "ONNX Runtime cannot be given its weights")
@@ -161,16 +165,16 @@ class Runtime:
             path.write_bytes(model.SerializeToString())
         return Staged(str(path), folder, is_variant)
 
-    def _on_disk(self, content: Content) -> Extent:
-        """Where the worker finds a weight. A derived one is written to a scratch file when a model first has it."""
-        if isinstance(content, Extent):
+    def _on_disk(self, content: Content, weights: Weights, apart: Collection[Path]) -> Extent:
+        """Where the worker finds a weight. One that is derived, or in a file that lies `apart`, gets a scratch file."""
+        if isinstance(content, Extent) and content.file not in apart:
             return content
-        if content not in self._derived:
+        if content not in self._scratch_weights:
             path = self._new_file("data")
             with in_temporary_folder(), path.open("wb") as file:
-                file.writelines(content.chunks())
-            self._derived[content] = Extent(path, Span(0, content.length))
-        return self._derived[content]
+                file.writelines(weights.chunks(content))
+            self._scratch_weights[content] = Extent(path, Span(0, content.length))
+        return self._scratch_weights[content]
 
     @cached_property
     def simplest_model(self) -> Staged:
@@ -301,3 +305,7 @@ def _plain(message: str) -> str:
     for noise in _NOISE:
         message = re.sub(noise, "", message)
     return " ".join(message.split())[:500].rstrip(".")
+
+
+def _drive(file: Path) -> str:
+    return file.resolve().drive.lower()
