@@ -10,7 +10,7 @@ from normviz.families.choice import FamilyNames, chosen_families
 from normviz.families.rules.rule import Rule
 from normviz.files.paths import PathLike
 from normviz.files.source import Source, open_model
-from normviz.graph.inference import Shapes
+from normviz.graph.inference import ShapeOverrides
 from normviz.graph.loaded import LoadedModel
 from normviz.measure.options import Dims, Inputs, Options
 from normviz.measure.running.runtime import DEFAULT_TIMEOUT, Job
@@ -30,7 +30,7 @@ def load(
     source: Source,
     target: str = DEFAULT_TARGET,
     max_opset: int | None = None,
-    shapes: Shapes | None = None,
+    shapes: ShapeOverrides | None = None,
     *,
     families: FamilyNames | None = None,
     rules: Iterable[Rule] = (),
@@ -52,7 +52,7 @@ def resume(
     decisions: PathLike | None,
     target: str | None,
     max_opset: int | None,
-    shapes: Shapes | None,
+    shapes: ShapeOverrides | None,
     families: FamilyNames | None,
     rules: Iterable[Rule],
 ) -> tuple[Review, list[str]]:
@@ -74,7 +74,7 @@ def fold(
     output: PathLike,
     target: str | None = None,
     max_opset: int | None = None,
-    shapes: Shapes | None = None,
+    shapes: ShapeOverrides | None = None,
     *,
     families: FamilyNames | None = None,
     rules: Iterable[Rule] = (),
@@ -171,7 +171,7 @@ def diff(before: Source, after: Source) -> Diff:
 
 
 def _review(
-    source: Source, target: str, max_opset: int | None, shapes: Shapes | None, families: Sequence[Family]
+    source: Source, target: str, max_opset: int | None, shapes: ShapeOverrides | None, families: Sequence[Family]
 ) -> Review:
     chosen = target_named(target)
     with collector_paused():

@@ -13,13 +13,13 @@ from widget import text_of
 import normviz
 from normviz.cli import main
 from normviz.graph.outline.blocks import MOST
-from normviz.ui.atlas import atlas_of
+from normviz.ui.map_data import map_data_of
 
 IMAGE = "(float[N, 8, H, W] x) => (float[N, 8, H, W] y)"
 
 
 def outline_of(source, **options):
-    return atlas_of(normviz.load(source, **options).snapshot().plan).outline
+    return map_data_of(normviz.load(source, **options).snapshot().plan).outline
 
 
 def titles(part):
@@ -103,7 +103,7 @@ def test_scan_and_the_report_give_the_overview_in_short(capsys):
 def test_an_outline_holds_each_node_and_each_match_once_and_no_row_is_long(name, is_disguised):
     proto = onnx.load(normviz.example(name))
     review = normviz.load(disguised(proto, np.random.default_rng(0)) if is_disguised else proto)
-    outline = atlas_of(review.snapshot().plan).outline
+    outline = map_data_of(review.snapshot().plan).outline
     assert sorted(map(id, outline.root.nodes)) == sorted(map(id, outline.main.walk()))
     assert sorted(part.match for part in outline.parts if part.match) == sorted(match.id for match in review)
     assert max(len(part.children) for part in outline.parts) <= MOST + 1  # with the sizes

@@ -9,11 +9,11 @@ from normviz.align.pairing import Pairing
 from normviz.align.side import Side, inner_scopes, results
 from normviz.graph.defaults import default_of
 from normviz.graph.index import Node
-from normviz.graph.liveness import Tensor
+from normviz.graph.liveness import ScopedName
 
 _MAX_STEPS = 200
 
-Status = Literal["same", "replaced", "constant", "operand"]
+OperandStatus = Literal["same", "replaced", "constant", "operand"]
 """Of an operand: the same, or it comes from nodes that changed, or is another constant, or another tensor."""
 
 
@@ -40,7 +40,7 @@ def alterations(pairing: Pairing, x: Node) -> Iterator[Alteration]:
         yield Alteration("outputs", x, y)
 
 
-def status_of(pairing: Pairing, first: Tensor | None, second: Tensor | None) -> Status:
+def status_of(pairing: Pairing, first: ScopedName | None, second: ScopedName | None) -> OperandStatus:
     a, b = pairing.a, pairing.b
     if first is None or second is None:
         return "same" if first == second else "operand"
@@ -55,7 +55,7 @@ def status_of(pairing: Pairing, first: Tensor | None, second: Tensor | None) -> 
     return "constant" if first in a.stored and second in b.stored else "operand"
 
 
-def _are_twins(pairing: Pairing, first: Tensor, second: Tensor) -> bool:
+def _are_twins(pairing: Pairing, first: ScopedName, second: ScopedName) -> bool:
     """Whether they are computed alike, as when an optimizer keeps one of several equal nodes."""
     a, b = pairing.a.values, pairing.b.values
     if first not in a or second not in b:
@@ -64,7 +64,7 @@ def _are_twins(pairing: Pairing, first: Tensor, second: Tensor) -> bool:
     return a[first] == b[second] or bool(in_a and a.get(in_a) == a[first]) or bool(in_b and b.get(in_b) == b[second])
 
 
-def _comes_from(pairing: Pairing, tensor: Tensor, other: Tensor) -> bool:
+def _comes_from(pairing: Pairing, tensor: ScopedName, other: ScopedName) -> bool:
     """Whether nodes that only its own model has compute it from what `other` is there, as an added Cast does."""
     side, source, pending = pairing.side_of(tensor[0]), pairing.counterpart(other), [tensor]
     stored = pairing.side_of(other[0]).stored.get(other)

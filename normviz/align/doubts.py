@@ -2,7 +2,7 @@
 
 from normviz.align.pairing import Pairing
 from normviz.graph.index import Node
-from normviz.graph.liveness import Tensor
+from normviz.graph.liveness import ScopedName
 
 
 def part_doubtful(pairing: Pairing) -> None:
@@ -26,7 +26,7 @@ def _is_doubtful(pairing: Pairing, x: Node, y: Node) -> bool:
     return is_cut_off or leads_nowhere
 
 
-def _is_broken(pairing: Pairing, first: Tensor | None, second: Tensor | None) -> bool:
+def _is_broken(pairing: Pairing, first: ScopedName | None, second: ScopedName | None) -> bool:
     keeps_name = pairing.are_names_kept and first and second and first[1] == second[1]
     return not keeps_name and bool(pairing.lone_sources(first, second))
 

@@ -10,7 +10,7 @@ from normviz.align.keys import paired_by
 from normviz.align.side import Side
 from normviz.graph.facts import type_name
 from normviz.graph.index import Scope
-from normviz.graph.liveness import Tensor
+from normviz.graph.liveness import ScopedName
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,9 @@ def _opsets(side: Side) -> dict[str, str]:
 
 
 def _paired(
-    a: Scope, firsts: list[str], b: Scope, seconds: list[str], further: Sequence[Callable[[Tensor], Hashable]]
+    a: Scope, firsts: list[str], b: Scope, seconds: list[str], further: Sequence[Callable[[ScopedName], Hashable]]
 ) -> list[tuple[str, str]]:
-    def type_of(tensor: Tensor) -> Hashable:
+    def type_of(tensor: ScopedName) -> Hashable:
         fact = tensor[0].fact(tensor[1])
         return fact.dtype, tuple(size if isinstance(size, int) else None for size in fact.shape or ())
 

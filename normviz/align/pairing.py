@@ -11,9 +11,9 @@ from normviz.align.interface import Ends
 from normviz.align.keys import paired_by
 from normviz.align.side import Side, inner_scopes, op_of, results
 from normviz.graph.index import Node, Scope
-from normviz.graph.liveness import Tensor
+from normviz.graph.liveness import ScopedName
 
-_Edge = tuple[Tensor | None, Tensor | None]
+_Edge = tuple[ScopedName | None, ScopedName | None]
 
 
 class Pairing:
@@ -21,9 +21,9 @@ class Pairing:
         self.a, self.b = a, b
         self.partners: dict[Node, Node] = {}
         """Both ways."""
-        self.inputs: dict[Tensor, Tensor] = {}
+        self.inputs: dict[ScopedName, ScopedName] = {}
         """Of the models, and of paired bodies and functions. Both ways."""
-        self.outputs: list[tuple[Tensor, Tensor]] = []
+        self.outputs: list[tuple[ScopedName, ScopedName]] = []
         """Likewise."""
         self.scopes: dict[Scope, Scope] = {}
         self._paired_scopes: set[Scope] = set()
@@ -43,7 +43,7 @@ class Pairing:
     def side_of(self, scope: Scope) -> Side:
         return self.a if scope in self.a.nodes else self.b
 
-    def counterpart(self, tensor: Tensor) -> Tensor | None:
+    def counterpart(self, tensor: ScopedName) -> ScopedName | None:
         node = self.side_of(tensor[0]).producer(tensor)
         if node is None or node not in self.partners:
             return self.inputs.get(tensor)
@@ -68,7 +68,7 @@ class Pairing:
 
         return list(map(outside, self.side_of(node.scope).readers_of(node)))
 
-    def lone_sources(self, first: Tensor | None, second: Tensor | None) -> list[Node]:
+    def lone_sources(self, first: ScopedName | None, second: ScopedName | None) -> list[Node]:
         return [node for node in (self.a.producer(first), self.b.producer(second)) if node and self.is_lone(node)]
 
     def part(self, node: Node) -> None:
@@ -136,7 +136,7 @@ class Pairing:
             self._pair_all(paired_by(left, right, lambda node: (key(node), positions[node])))
         return bool(right)
 
-    def _free_at(self, side: Side, scope: Scope, tensor: Tensor | None, *, is_forward: bool) -> dict[Node, int]:
+    def _free_at(self, side: Side, scope: Scope, tensor: ScopedName | None, *, is_forward: bool) -> dict[Node, int]:
         """Its readers or its producer, each with the tensor's position there."""
         if tensor and is_forward:
             touching = side.readers.get(tensor, [])

@@ -17,7 +17,7 @@ from normviz.align.pairing import Pairing
 from normviz.align.side import results
 from normviz.graph.index import Node
 from normviz.graph.inference.constant_folding import SIZE_READERS
-from normviz.graph.liveness import Tensor
+from normviz.graph.liveness import ScopedName
 
 _Tie = Literal["result", "weight"]
 
@@ -33,9 +33,9 @@ class Change:
     aside: set[Node] = field(default_factory=set)
     """Those of them that work on sizes or on constants alone."""
     alterations: list[Alteration] = field(default_factory=list)
-    shared: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    shared: list[tuple[ScopedName, ScopedName]] = field(default_factory=list)
     """Its results, each in both models."""
-    entering: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    entering: list[tuple[ScopedName, ScopedName]] = field(default_factory=list)
     """The data that it reads from unchanged nodes of the main graph, likewise."""
 
 
@@ -64,7 +64,7 @@ class Regions:
     def __init__(self, pairing: Pairing) -> None:
         self._pairing, self._sets = pairing, _Sets()
         self._alterations: list[Alteration] = []
-        self._shared: dict[tuple[Tensor, Tensor], Node] = {}
+        self._shared: dict[tuple[ScopedName, ScopedName], Node] = {}
         self._bare: list[Change] = []
         """Outputs that are another input or constant. No node has a part in that."""
         self._first_readers: dict[object, Node] = {}
@@ -102,7 +102,7 @@ class Regions:
         places = _places(self._pairing)
         return [*sorted(changes.values(), key=lambda each: places[(each.before or each.after)[-1]]), *self._bare]
 
-    def _entering(self, change: Change) -> Iterator[tuple[Tensor, Tensor]]:
+    def _entering(self, change: Change) -> Iterator[tuple[ScopedName, ScopedName]]:
         side = self._pairing.a
         for tensor in dict.fromkeys(tensor for node in change.before for tensor in side.operands.get(node, ())):
             is_unchanged = side.is_data(tensor) and side.producer(tensor) not in self._sets.parents
@@ -133,7 +133,7 @@ class Regions:
                 for source in pairing.lone_sources(first, second):
                     self._attach(source, x)
 
-    def _compare_output(self, first: Tensor, second: Tensor) -> None:
+    def _compare_output(self, first: ScopedName, second: ScopedName) -> None:
         pairing = self._pairing
         if status_of(pairing, first, second) == "same":
             return
@@ -147,7 +147,7 @@ class Regions:
         else:
             self._bare.append(Change(shared=[(first, second)]))
 
-    def _tie_sources(self, first: Tensor, second: Tensor) -> None:
+    def _tie_sources(self, first: ScopedName, second: ScopedName) -> None:
         """One at least comes from a lone node."""
         sources = self._pairing.lone_sources(first, second)
         if self._placed.isdisjoint(sources):

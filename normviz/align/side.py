@@ -16,7 +16,7 @@ from normviz.files.source import Model
 from normviz.graph.aside import aside
 from normviz.graph.defaults import default_of
 from normviz.graph.index import Node, Scope
-from normviz.graph.liveness import Tensor
+from normviz.graph.liveness import ScopedName
 
 _WEIGHT = 8
 """A constant with this many elements is taken for a learnt one, unless it holds sizes or indices."""
@@ -36,29 +36,29 @@ class Side:
     def __init__(self, model: Model, main: Scope, numbers: Numbers) -> None:
         model.weights.require_all()
         self.model, self.main, self._numbers = model, main, numbers
-        self.stored: dict[Tensor, Digest] = {}
-        self._holders: dict[Tensor, Tensor] = {}
+        self.stored: dict[ScopedName, Digest] = {}
+        self._holders: dict[ScopedName, ScopedName] = {}
         """For each Identity of a constant, that constant."""
         self.nodes: dict[Scope, list[Node]] = {}
-        self.operands: dict[Node, list[Tensor | None]] = {}
-        self.readers: dict[Tensor, list[tuple[Node, int]]] = defaultdict(list)
+        self.operands: dict[Node, list[ScopedName | None]] = {}
+        self.readers: dict[ScopedName, list[tuple[Node, int]]] = defaultdict(list)
         self.aside = aside(main)
         self.labels: dict[Node, int] = {}
         """Equal for nodes with the same op, attributes and constants."""
-        self.values: dict[Tensor, int] = {}
+        self.values: dict[ScopedName, int] = {}
         """Equal for tensors that are computed alike from the inputs."""
-        self.uses: dict[Node | Tensor, int] = {}
+        self.uses: dict[Node | ScopedName, int] = {}
         """Equal for nodes and inputs from which the outputs are computed alike."""
         self._read(main)
 
-    def tensor(self, scope: Scope, name: str) -> Tensor:
+    def tensor(self, scope: Scope, name: str) -> ScopedName:
         place = scope.home(name), name
         return self._holders.get(place, place)
 
-    def producer(self, tensor: Tensor | None) -> Node | None:
+    def producer(self, tensor: ScopedName | None) -> Node | None:
         return None if tensor is None or tensor in self.stored else tensor[0].producers.get(tensor[1])
 
-    def constant(self, tensor: Tensor) -> Digest | None:
+    def constant(self, tensor: ScopedName) -> Digest | None:
         """If it is stored, or can be worked out."""
         scope, name = tensor
         if tensor in self.stored or (numbers := scope.fact(name).numbers) is None:
@@ -78,7 +78,7 @@ class Side:
         stored = (self.stored[tensor] for tensor in self.operands[node] if tensor and tensor in self.stored)
         return [each for each in stored if math.prod(each.shape) >= _WEIGHT and each.dtype != TensorProto.INT64]
 
-    def is_data(self, tensor: Tensor | None) -> bool:
+    def is_data(self, tensor: ScopedName | None) -> bool:
         return tensor is not None and tensor not in self.stored and self.producer(tensor) not in self.aside
 
     def neighbourhood(self, node: Node) -> Hashable:
@@ -109,7 +109,7 @@ class Side:
         for name, key in outputs:
             leaving[self.tensor(scope, name)].append(self._numbers.of("output", key))
 
-        def use_of(tensor: Tensor) -> tuple[tuple[int, int], ...]:
+        def use_of(tensor: ScopedName) -> tuple[tuple[int, int], ...]:
             by_readers = ((self.uses[reader], position) for reader, position in self.readers.get(tensor, ()))
             return tuple(sorted([*by_readers, *((number, -1) for number in leaving.get(tensor, ()))]))
 
@@ -135,7 +135,7 @@ class Side:
             else:
                 self._add(node)
 
-    def _store(self, tensor: Tensor, digest: Digest) -> None:
+    def _store(self, tensor: ScopedName, digest: Digest) -> None:
         self.stored[tensor], self.values[tensor] = digest, self._numbers.of(digest)
 
     def _held_by(self, constant: Node) -> Digest | None:
@@ -168,7 +168,7 @@ def op_of(node: Node) -> Hashable:
     return closed.SerializeToString() if closed else node.op
 
 
-def results(node: Node) -> Iterator[Tensor]:
+def results(node: Node) -> Iterator[ScopedName]:
     return ((node.scope, name) for name in node.outputs if name)
 
 

@@ -16,7 +16,7 @@ from normviz.errors import NormvizError
 from normviz.files.formats import Format, format_of, head_of, require_fetched
 from normviz.files.weights import Array
 
-Role = Literal["input", "output"]
+Direction = Literal["input", "output"]
 """As the files of a test_data_set folder begin."""
 
 _MAX_PROTOBUF = 256 << 20
@@ -29,7 +29,7 @@ def samples_in(path: Path) -> list[Path]:
     return _numbered(path, "test_data_set_*") or [path] if path.is_dir() else [path]
 
 
-def load_arrays(path: Path, role: Role, names: Sequence[str]) -> dict[str, Array]:
+def load_arrays(path: Path, role: Direction, names: Sequence[str]) -> dict[str, Array]:
     """`names` are those of the model's inputs or outputs, in order, for the arrays that are saved without one."""
     require_fetched(path)
     read = _read_folder if path.is_dir() else _READERS.get(format_of(head_of(path) or b""), _read_npz)
@@ -44,7 +44,7 @@ def load_arrays(path: Path, role: Role, names: Sequence[str]) -> dict[str, Array
     raise NormvizError(f"Cannot read {_CALLED[role]} from {path}: {cause}. {_ADVICE}.")
 
 
-def _read_npz(path: Path, role: Role, names: Sequence[str]) -> dict[str, Array]:
+def _read_npz(path: Path, role: Direction, names: Sequence[str]) -> dict[str, Array]:
     with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
         arrays = {name: stored[name] for name in stored.files}
     if not all(isinstance(array, np.ndarray) for array in arrays.values()):
@@ -53,17 +53,17 @@ def _read_npz(path: Path, role: Role, names: Sequence[str]) -> dict[str, Array]:
     return dict(zip(names, arrays.values(), strict=True)) if is_unnamed else arrays
 
 
-def _read_npy(path: Path, role: Role, names: Sequence[str]) -> dict[str, Array]:
+def _read_npy(path: Path, role: Direction, names: Sequence[str]) -> dict[str, Array]:
     if len(names) != 1 and path.stem not in names:
         raise NormvizError(f"it is {Format.NPY}, and the model has {len(names)} {role}s. Name the file after one")
     return {path.stem if path.stem in names else names[0]: np.load(path)}
 
 
-def _read_safetensors(path: Path, role: Role, names: Sequence[str]) -> dict[str, Array]:
+def _read_safetensors(path: Path, role: Direction, names: Sequence[str]) -> dict[str, Array]:
     return safetensors.numpy.load_file(path)
 
 
-def _read_folder(path: Path, role: Role, names: Sequence[str]) -> dict[str, Array]:
+def _read_folder(path: Path, role: Direction, names: Sequence[str]) -> dict[str, Array]:
     """A tensor goes by its place unless it has a name of the model's, as in ONNX's own tests."""
     arrays = {}
     for file in _numbered(path, f"{role}_*.pb"):
@@ -73,7 +73,7 @@ def _read_folder(path: Path, role: Role, names: Sequence[str]) -> dict[str, Arra
     return arrays
 
 
-_READERS: dict[Format | None, Callable[[Path, Role, Sequence[str]], dict[str, Array]]] = {
+_READERS: dict[Format | None, Callable[[Path, Direction, Sequence[str]], dict[str, Array]]] = {
     Format.NPY: _read_npy,
     Format.SAFETENSORS: _read_safetensors,
 }

@@ -53,21 +53,21 @@ class _Field(NamedTuple):
     end: int
 
 
-class Hollow(NamedTuple):
+class WeightSlot(NamedTuple):
     """The place in a serialized model where the bytes of one tensor of its skeleton belong."""
 
     tensor: onnx.TensorProto
     length: int
 
 
-Piece = bytes | Hollow
+Segment = bytes | WeightSlot
 _Buffer = bytes | mmap
 
 
 def skim(data: _Buffer) -> onnx.ModelProto:
     """Parse a serialized model into its skeleton. Raises DecodeError if `data` is not protobuf."""
 
-    def hollow(start: int, end: int) -> list[Piece]:
+    def hollow(start: int, end: int) -> list[Segment]:
         held = next((field for field in _fields(data, start, end) if field.number in _VERBATIM), None)
         if held is None or held.end - held.body < LARGE:
             return [data[start:end]]
@@ -82,16 +82,19 @@ def skim(data: _Buffer) -> onnx.ModelProto:
     return onnx.ModelProto.FromString(b"".join(piece for piece in pieces if isinstance(piece, bytes)))
 
 
-def flesh_out(skeleton: onnx.ModelProto) -> list[Piece]:
+def flesh_out(skeleton: onnx.ModelProto) -> list[Segment]:
     """The serialized model, as bytes to write and the places between them that tensors' bytes must fill."""
     data, key = skeleton.SerializeToString(), _INLINE_KEY.encode()
 
-    def fill(start: int, end: int) -> list[Piece]:
+    def fill(start: int, end: int) -> list[Segment]:
         tensor = onnx.TensorProto.FromString(data[start:end])
         if (span := inline_span(tensor)) is None:
             return [data[start:end]]
         header = _unmark(tensor)
-        return [tensor.SerializeToString() + header, Hollow(onnx.TensorProto.FromString(data[start:end]), span.length)]
+        return [
+            tensor.SerializeToString() + header,
+            WeightSlot(onnx.TensorProto.FromString(data[start:end]), span.length),
+        ]
 
     return _rewrite(data, "model", 0, len(data), lambda field: data.find(key, field.body, field.end) >= 0, fill)
 
@@ -113,8 +116,8 @@ def refill(tensor: onnx.TensorProto, content: bytes) -> None:
     tensor.MergeFromString(_unmark(tensor) + content)
 
 
-def size_of(pieces: list[Piece]) -> int:
-    return sum(piece.length if isinstance(piece, Hollow) else len(piece) for piece in pieces)
+def size_of(pieces: list[Segment]) -> int:
+    return sum(piece.length if isinstance(piece, WeightSlot) else len(piece) for piece in pieces)
 
 
 def _mark(tensor: onnx.TensorProto) -> list[int]:
@@ -136,14 +139,14 @@ def _rewrite(
     start: int,
     end: int,
     worth_entering: Callable[[_Field], bool],
-    rewrite_tensor: Callable[[int, int], list[Piece]],
+    rewrite_tensor: Callable[[int, int], list[Segment]],
     depth: int = 0,
-) -> list[Piece]:
+) -> list[Segment]:
     if message == "tensor":
         return rewrite_tensor(start, end)
     if depth > _MAX_DEPTH:
         raise DecodeError("graphs are nested too deeply")
-    pieces: list[Piece] = []
+    pieces: list[Segment] = []
     for field in _fields(data, start, end):
         if (child := _ROUTES[message].get(field.number)) and worth_entering(field):
             inner = _rewrite(data, child, field.body, field.end, worth_entering, rewrite_tensor, depth + 1)

@@ -12,7 +12,7 @@ from normviz.errors import NormvizError
 from normviz.graph import facts
 from normviz.graph.assumed_shapes import fixed_without_proof
 from normviz.graph.index import FunctionKey, Node, Scope, function_key, is_standard, topological_order
-from normviz.graph.inference import Shapes
+from normviz.graph.inference import ShapeOverrides
 from normviz.graph.inference.shapes import has_rank_that_varies
 from normviz.graph.ir_version import lower_ir_version
 from normviz.graph.liveness import Unused, unused_after
@@ -211,7 +211,7 @@ def _import_opsets(proto: onnx.ModelProto | onnx.FunctionProto, opsets: OpsetRan
     proto.opset_import.extend(onnx.helper.make_opsetid(*domain) for domain in domains.items())
 
 
-def _fix_input_shapes(graph: onnx.GraphProto, shapes: Shapes) -> None:
+def _fix_input_shapes(graph: onnx.GraphProto, shapes: ShapeOverrides) -> None:
     """The folds were proved for the overridden sizes, so the saved model must accept no others."""
     for value in graph.input:
         if (override := shapes.get(value.name)) is not None:

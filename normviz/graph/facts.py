@@ -39,7 +39,7 @@ MAX_FLOAT16 = 65504.0
 OVERFLOWS_FLOAT16 = 65520.0
 """The least magnitude that rounds to infinity."""
 
-Entry = Size | None
+ShapeElement = Size | None
 """An element of a computed shape. None stands for any number, and a difference of sizes need not be positive."""
 
 
@@ -84,7 +84,7 @@ class Fact:
 
     @property
     def value(self) -> Array | None:
-        """The elements. If they depend on run-time sizes, the array has dtype object and holds `Entry`s."""
+        """The elements. If they depend on run-time sizes, the array has dtype object and holds `ShapeElement`s."""
         return self.read()
 
     @property
@@ -94,7 +94,7 @@ class Fact:
         return None if value is None or value.dtype == object else value
 
     @property
-    def entries(self) -> list[Entry] | None:
+    def entries(self) -> list[ShapeElement] | None:
         """The elements of a vector of sizes, as far as they are known."""
         if self.dtype in FLOATS:
             return None
@@ -140,7 +140,7 @@ def of_array(value: Array, dtype: int) -> Fact:
     return Fact(dtype, value.shape, constant=value.dtype != object, read=lambda: value)
 
 
-def of_entries(entries: Iterable[Entry], shape: tuple[int, ...] = (-1,)) -> Fact:
+def of_entries(entries: Iterable[ShapeElement], shape: tuple[int, ...] = (-1,)) -> Fact:
     return of_array(np.array(list(entries), dtype=object).reshape(shape), TensorProto.INT64)
 
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 from normviz.graph.index import Node, Scope
 
-Tensor = tuple[Scope, str]
+ScopedName = tuple[Scope, str]
 
 
 @dataclass
 class Unused:
     nodes: set[Node] = field(default_factory=set)
     """The replaced nodes, and those that only they kept alive."""
-    weights: set[Tensor] = field(default_factory=set)
+    weights: set[ScopedName] = field(default_factory=set)
 
 
 def needed_for(scope: Scope, names: Collection[str], is_given: Callable[[str], bool] = lambda _: False) -> list[Node]:
@@ -52,7 +52,7 @@ class _Elimination:
     def __init__(self, replacements: Mapping[Node, Collection[str]]) -> None:
         self.unused = Unused(set(replacements))
         self._kept = {(node.scope.home(name), name) for node, names in replacements.items() for name in names}
-        self._departed: dict[Tensor, set[Node]] = defaultdict(set)
+        self._departed: dict[ScopedName, set[Node]] = defaultdict(set)
         self._revived = {node for scope, name in self._kept if scope.dead for node in self._dead_sources(scope, name)}
         """The dead nodes whose results a successor reads."""
 

@@ -6,7 +6,7 @@ from normviz.files.damage import blaming
 from normviz.files.source import Model
 from normviz.graph.assumed_shapes import doubtful_sizes
 from normviz.graph.index import Scope, function_scope
-from normviz.graph.inference import Shapes, infer
+from normviz.graph.inference import ShapeOverrides, infer
 from normviz.graph.patch import names_in
 from normviz.graph.sizes import Unknown
 from normviz.graph.validity import fault_of_model
@@ -15,7 +15,7 @@ from normviz.graph.validity import fault_of_model
 class LoadedModel:
     """A model that has been indexed, and whose shapes have been inferred. Nothing changes it afterwards."""
 
-    def __init__(self, model: Model, shapes: Shapes | None = None) -> None:
+    def __init__(self, model: Model, shapes: ShapeOverrides | None = None) -> None:
         self.model = model
         with blaming(model.proto):
             self.main = infer(model, shapes)

@@ -19,7 +19,7 @@ _SUM = -1
 _serials = itertools.count()
 
 
-class Term(NamedTuple):
+class SizeTerm(NamedTuple):
     unknowns: tuple[Unknown, ...]
     coefficient: int
 
@@ -30,7 +30,7 @@ class Unknown:
 
     serial: int
     label: str = field(compare=False)
-    terms: tuple[Term, ...] = ()
+    terms: tuple[SizeTerm, ...] = ()
     """Of a sum."""
     least: int = field(default=0, compare=False)
     """1 for an axis of an input. An inner tensor can be empty although no input is."""
@@ -52,7 +52,7 @@ class Symbolic:
     unknowns: tuple[Unknown, ...]
 
     def __str__(self) -> str:
-        return _spelt(Term(self.unknowns, self.coefficient))
+        return _spelt(SizeTerm(self.unknowns, self.coefficient))
 
 
 Size = int | Symbolic
@@ -128,7 +128,7 @@ def total(*sizes: Size, less: Size = 0) -> Size | None:
     for sign, size in (*((1, size) for size in sizes), (-1, less)):
         for unknowns, coefficient in _multiplied_out(size):
             collected[unknowns] += sign * coefficient
-    terms = [Term(*pair) for pair in collected.items() if pair[1]]
+    terms = [SizeTerm(*pair) for pair in collected.items() if pair[1]]
     if not any(term.unknowns for term in terms):
         return collected[()]
     if sum(len(_sources(term.unknowns)) for term in terms) > _MAX_UNKNOWNS:
@@ -137,7 +137,7 @@ def total(*sizes: Size, less: Size = 0) -> Size | None:
         return _join(terms[0].coefficient, terms[0].unknowns) if terms[0].coefficient > 0 else None
     number = math.gcd(*(term.coefficient for term in terms))
     common = reduce(and_, (Counter(term.unknowns) for term in terms))
-    rest = [Term(tuple(sorted((Counter(unknowns) - common).elements())), c // number) for unknowns, c in terms]
+    rest = [SizeTerm(tuple(sorted((Counter(unknowns) - common).elements())), c // number) for unknowns, c in terms]
     return _join(number, [*common.elements(), _sum_of(rest)])
 
 
@@ -207,24 +207,24 @@ def _sources(unknowns: Iterable[Unknown]) -> list[Unknown]:
     return list(itertools.chain.from_iterable(nested))
 
 
-def _multiplied_out(size: Size) -> Iterator[Term]:
+def _multiplied_out(size: Size) -> Iterator[SizeTerm]:
     """A product of several sums stays one term, since its factors could not be found again."""
     number, unknowns = split(size)
     sums, others = [u for u in unknowns if u.terms], [u for u in unknowns if not u.terms]
     if len(sums) != 1:
-        yield Term(unknowns, number)
+        yield SizeTerm(unknowns, number)
         return
     for inner, coefficient in sums[0].terms:
-        yield Term(tuple(sorted([*others, *inner])), number * coefficient)
+        yield SizeTerm(tuple(sorted([*others, *inner])), number * coefficient)
 
 
-def _sum_of(terms: list[Term]) -> Unknown:
+def _sum_of(terms: list[SizeTerm]) -> Unknown:
     ordered = sorted(terms, key=lambda term: (term.coefficient < 0, not term.unknowns, term))
     label = " + ".join(map(_spelt, ordered)).replace("+ -", "− ")
     return Unknown(_SUM, f"({label})", tuple(ordered))
 
 
-def _spelt(term: Term) -> str:
+def _spelt(term: SizeTerm) -> str:
     factors = [unknown.label for unknown in term.unknowns]
     if abs(term.coefficient) != 1 or not factors:
         factors.insert(0, str(abs(term.coefficient)))

@@ -7,7 +7,7 @@ from onnx import TensorProto
 from normviz.graph.facts import FLOATS
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference.constant_folding import RESHAPES, SIZE_READERS
-from normviz.graph.liveness import Tensor as Place
+from normviz.graph.liveness import ScopedName
 from normviz.measure.options import TOLERANCES
 
 _OF_TYPE: dict[int, str] = {TensorProto.FLOAT16: "float16", TensorProto.BFLOAT16: "bfloat16"}
@@ -25,7 +25,7 @@ def precision_of(dtype: int) -> str:
 
 def precisions(main: Scope) -> dict[str, str]:
     """Of each output. Only nodes that round what depends on the inputs count, and only on the way to that output."""
-    found: dict[Place, str] = {}
+    found: dict[ScopedName, str] = {}
 
     def of(scope: Scope, name: str) -> str:
         return found.get((scope.home(name), name), "exact")

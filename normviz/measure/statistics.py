@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from normviz.files.weights import Array
-from normviz.graph.liveness import Tensor as Place
+from normviz.graph.liveness import ScopedName
 from normviz.measure.inputs.activations import Activations, can_be_fetched
 from normviz.measure.inputs.samples import sampler_for
 from normviz.measure.options import Options
@@ -38,7 +38,7 @@ class Statistics:
         return cls(samples[0].shape, {name: float(each) for name, each in figures.items()}, wide.size - finite.size)
 
 
-def statistics(runtime: Runtime, subject: Subject, place: Place, options: Options) -> Statistics:
+def statistics(runtime: Runtime, subject: Subject, place: ScopedName, options: Options) -> Statistics:
     """Computed in float32. Of a tensor in a nested graph, which the runtime does not hand out, only the range."""
     sampler, (scope, name) = sampler_for(runtime, subject, options), place
     if can_be_fetched(scope):

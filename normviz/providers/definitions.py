@@ -14,10 +14,10 @@ from normviz.graph.inference.shapes import is_aten_norm
 from normviz.graph.sizes import split
 from normviz.graph.writer import Tensor, Writer
 
-Operand = Callable[[int], Tensor | None]
+InputAt = Callable[[int], Tensor | None]
 """The node's input at a position, if it has one."""
 
-Definition = Callable[[Writer, Node, Tensor, Operand], Tensor]
+Definition = Callable[[Writer, Node, Tensor, InputAt], Tensor]
 
 
 def definition_of(node: Node) -> Definition | None:
@@ -39,12 +39,12 @@ def needs_stand_in(node: Node) -> bool:
     return is_unfit and definition_of(node) is not None
 
 
-def _instance(writer: Writer, node: Node, x: Tensor, operand: Operand) -> Tensor:
+def _instance(writer: Writer, node: Node, x: Tensor, operand: InputAt) -> Tensor:
     core = standardized(writer, x, range(2, node.fact(0).rank or 0), _epsilon(writer, node, x))
     return affine(writer, core, operand(1), operand(2), _per_channel(node))
 
 
-def _group(writer: Writer, node: Node, x: Tensor, operand: Operand) -> Tensor:
+def _group(writer: Writer, node: Node, x: Tensor, operand: InputAt) -> Tensor:
     groups = node.attribute("num_groups")
     rows = standardized(writer, writer.reshape(x, (0, groups, -1)), [2], _epsilon(writer, node, x))
     if node.scope.opset < 21 and node.fact(1).shape == (groups,):
@@ -52,18 +52,18 @@ def _group(writer: Writer, node: Node, x: Tensor, operand: Operand) -> Tensor:
     return affine(writer, writer.reshape_like(rows, x), operand(1), operand(2), _per_channel(node))
 
 
-def _last_axes(writer: Writer, node: Node, x: Tensor, operand: Operand) -> Tensor:
+def _last_axes(writer: Writer, node: Node, x: Tensor, operand: InputAt) -> Tensor:
     rank = node.fact(0).rank or 0
     axes = range(node.attribute("axis", -1) % rank, rank)
     core = standardized(writer, x, axes, _epsilon(writer, node, x), centred=node.op == "LayerNormalization")
     return affine(writer, core, operand(1), operand(2))
 
 
-def _mean_variance(writer: Writer, node: Node, x: Tensor, operand: Operand) -> Tensor:
+def _mean_variance(writer: Writer, node: Node, x: Tensor, operand: InputAt) -> Tensor:
     return standardized(writer, x, node.attribute("axes", [0, 2, 3]), writer.constant(0, x.dtype))
 
 
-def _lrn(writer: Writer, node: Node, x: Tensor, operand: Operand) -> Tensor:
+def _lrn(writer: Writer, node: Node, x: Tensor, operand: InputAt) -> Tensor:
     """The sums over the windows are a product with a band matrix."""
     size, channels = node.attribute("size"), np.arange(split((node.fact(0).shape or ())[1])[0])
     offsets = channels[None] - channels[:, None]
@@ -74,7 +74,7 @@ def _lrn(writer: Writer, node: Node, x: Tensor, operand: Operand) -> Tensor:
     return writer.node("Div", x, writer.node("Pow", base, writer.constant(node.attribute("beta", 0.75), x.dtype)))
 
 
-def _aten(writer: Writer, node: Node, x: Tensor, operand: Operand) -> Tensor:
+def _aten(writer: Writer, node: Node, x: Tensor, operand: InputAt) -> Tensor:
     """Its arguments are the inputs (x, sizes, weight, bias, eps), or else x, weight and bias with attributes."""
     sizes, rank = _aten_sizes(node), node.fact(0).rank or 0
     if node.fact(1).dtype == TensorProto.INT64 and (given := operand(4)):

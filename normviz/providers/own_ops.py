@@ -10,7 +10,7 @@ from normviz.graph.facts import widened
 from normviz.graph.index import Node
 from normviz.graph.writer import Tensor, Writer
 from normviz.providers.catalogue import CUDA
-from normviz.providers.definitions import Operand, affine, standardized
+from normviz.providers.definitions import InputAt, affine, standardized
 
 NHWC_CONV = "com.microsoft::NhwcConv"
 
@@ -23,12 +23,12 @@ def owner_of(node: Node) -> str | None:
     return CUDA if is_known and node.fact(0).dtype and node.input(1) else None
 
 
-def spelt_out(writer: Writer, node: Node, x: Tensor, operand: Operand) -> list[Tensor]:
+def spelt_out(writer: Writer, node: Node, x: Tensor, operand: InputAt) -> list[Tensor]:
     """For each of the node's outputs."""
     return [_conv(writer, node, x, operand)] if node.op == NHWC_CONV else _group_norm(writer, node, x, operand)
 
 
-def _conv(writer: Writer, node: Node, x: Tensor, operand: Operand) -> Tensor:
+def _conv(writer: Writer, node: Node, x: Tensor, operand: InputAt) -> Tensor:
     last, weight, bias = (node.fact(1).rank or 0) - 1, operand(1), operand(2)
     assert weight
     dtype = TensorProto.FLOAT if x.dtype == TensorProto.DOUBLE else x.dtype  # The runtime has no other Conv.
@@ -40,7 +40,7 @@ def _conv(writer: Writer, node: Node, x: Tensor, operand: Operand) -> Tensor:
     return writer.node("Transpose", y, perm=[0, *range(2, last + 1), 1])
 
 
-def _group_norm(writer: Writer, node: Node, x: Tensor, operand: Operand) -> list[Tensor]:
+def _group_norm(writer: Writer, node: Node, x: Tensor, operand: InputAt) -> list[Tensor]:
     """The result and the sum. The kernel adds in the input's type, and normalizes in float32."""
     is_last = node.attribute("channels_last", 1)
     per_channel = (-1,) if is_last else (-1, 1, 1)

@@ -73,12 +73,12 @@ def everything(record: AuditRecord) -> Markup:
     return join([*parts, tag("p", f"Measured with the {inputs}. " if inputs else "", _METHOD, class_="nv-small")])
 
 
-def _along_depth(tensors: Sequence[TensorRange], original: Sequence[TensorRange]) -> Iterator[plots.Point]:
+def _along_depth(tensors: Sequence[TensorRange], original: Sequence[TensorRange]) -> Iterator[plots.HeadroomPoint]:
     """Each where the original has it. A new one goes beside the one before it."""
     depths, depth = {each.name: (k + 0.5) / len(original) for k, each in enumerate(original)}, 0.0
     for each in tensors:
         depth = depths.get(each.name, depth)
-        yield plots.Point(depth, each.node, each.headroom)
+        yield plots.HeadroomPoint(depth, each.node, each.headroom)
 
 
 def _title(record: AuditRecord) -> str:

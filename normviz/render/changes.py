@@ -16,7 +16,7 @@ from normviz.render.pictures.values import attribute_text, is_short, value_text
 _MAX_LISTED, _MAX_COUNTED, _MAX_TEXT = 12, 5, 40
 
 
-class Group(NamedTuple):
+class ChangeGroup(NamedTuple):
     text: str
     members: list[int]
     """Places in the list of regions."""
@@ -33,7 +33,7 @@ def declared(change: Declared) -> str:
     return f"The {change.what} {change.before} became {change.after}"
 
 
-def groups(changes: Sequence[Change]) -> list[Group]:
+def groups(changes: Sequence[Change]) -> list[ChangeGroup]:
     """In graph order, but with those last that touch no data."""
     alike: dict[str, list[int]] = defaultdict(list)
     for place, change in enumerate(changes):
@@ -41,7 +41,7 @@ def groups(changes: Sequence[Change]) -> list[Group]:
     found = []
     for general, members in alike.items():
         exact = {summary(changes[place]) for place in members}
-        found.append(Group(exact.pop() if len(exact) == 1 else general, members))
+        found.append(ChangeGroup(exact.pop() if len(exact) == 1 else general, members))
     return sorted(found, key=lambda group: _is_all_aside(changes[group.members[0]]))
 
 

@@ -9,7 +9,7 @@ from markupsafe import Markup
 from normviz.align import Changes
 from normviz.measure.comparing.evidence import Evidence
 from normviz.render import changes, plots
-from normviz.render.changes import Group
+from normviz.render.changes import ChangeGroup
 from normviz.render.evidence import cards
 from normviz.render.evidence_text import lines as evidence_lines
 from normviz.render.markup import join, table, tag
@@ -32,7 +32,7 @@ class DiffView:
     evidence: Evidence | None = None
 
     @cached_property
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[ChangeGroup]:
         return changes.groups(self.found.regions)
 
     @property
@@ -74,7 +74,7 @@ class DiffView:
     def origin(self) -> int | None:
         return self.evidence.divergence.origin if self.evidence and self.evidence.divergence else None
 
-    def shown_first(self, group: Group) -> int:
+    def shown_first(self, group: ChangeGroup) -> int:
         return self.origin if self.origin is not None and self.origin in group.members else group.members[0]
 
     def region(self, place: int) -> Region:
@@ -128,7 +128,7 @@ class DiffView:
             parts.append(tag("div", plot, class_="nv-figure"))
         return join([*parts, *(tag("p", line, class_="nv-small") for line in evidence_lines(self.evidence)[1:-1])])
 
-    def _section(self, group: Group, position: int, *, is_open: bool) -> Markup:
+    def _section(self, group: ChangeGroup, position: int, *, is_open: bool) -> Markup:
         text, tone = self.figure(group.members)
         heading = tag("summary", str(group), tag("span", f" · {text}", data_tone=tone) if text else "")
         place = self.shown_first(group)

@@ -11,9 +11,9 @@ from normviz.render.markup import join, tag
 from normviz.render.numbers import counted, in_bytes, in_millions
 from normviz.render.words import short_name
 
-Sort = Literal["chain", "look-alike", "native", "vendor", "frozen", "weight"]
+NormSort = Literal["chain", "look-alike", "native", "vendor", "frozen", "weight"]
 
-_SORTS: dict[Sort, str] = {
+_SORTS: dict[NormSort, str] = {
     "chain": "as a chain",
     "look-alike": "a look-alike",
     "native": "native",
@@ -27,7 +27,7 @@ Row = tuple[object, object]
 
 
 @dataclass(frozen=True)
-class End:
+class InputOrOutput:
     """An input or an output."""
 
     name: str
@@ -37,10 +37,10 @@ class End:
 
 
 @dataclass(frozen=True)
-class Norm:
+class ListedNorm:
     kind: str
     """An op's name, such as "GroupNormalization" or "SkipLayerNormalization", or "WeightNorm"."""
-    sort: Sort
+    sort: NormSort
     nodes: list[str]
     match: str | None
     """The id of its match, if it is one under the present target."""
@@ -52,18 +52,18 @@ class Facts:
     producer: str
     opsets: dict[str, int]
     """Of the domains in use. The standard one is ""."""
-    inputs: list[End]
-    outputs: list[End]
+    inputs: list[InputOrOutput]
+    outputs: list[InputOrOutput]
     ops: dict[str, int]
     """How many nodes of each, the most frequent first. A function's count once for each call."""
     parameters: int
     """The elements of all stored tensors."""
     weight_bytes: int
-    norms: list[Norm]
+    norms: list[ListedNorm]
     """In graph order."""
 
 
-def norm_label(kind: str, sort: Sort) -> str:
+def norm_label(kind: str, sort: NormSort) -> str:
     return f"{short_name(kind)}, {_SORTS[sort]}"
 
 
@@ -101,7 +101,7 @@ def _ops(facts: Facts) -> Mapping[str, int]:
     return {op: count for op, count in facts.ops.items() if op != "Constant"}
 
 
-def _type(end: End) -> str:
+def _type(end: InputOrOutput) -> str:
     return end.type if end.shape is None else f"{end.type} {'×'.join(map(_size, end.shape)) or 'scalar'}"
 
 

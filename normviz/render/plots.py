@@ -53,14 +53,14 @@ def bars(title: str, x_title: str, ticks: Sequence[str], counts: Sequence[int]) 
     return svg(title, _WIDTH, _HEIGHT, *parts, kind="plot")
 
 
-class Point(NamedTuple):
+class HeadroomPoint(NamedTuple):
     depth: float
     """From 0 to 1."""
     node: str
     headroom: float
 
 
-def headroom(series: Mapping[str, Sequence[Point]]) -> Markup:
+def headroom(series: Mapping[str, Sequence[HeadroomPoint]]) -> Markup:
     """Where several points share a column, the least is drawn."""
     least = min(point.headroom for points in series.values() for point in points)
     low, right = math.floor(math.log10(min(max(least, 10.0**_LEAST_HEADROOM), 0.5))), _WIDE - 12

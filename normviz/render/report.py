@@ -38,7 +38,7 @@ T = TypeVar("T", covariant=True)
 
 
 @dataclass(frozen=True)
-class Measured(Generic[T]):
+class ReportedResult(Generic[T]):
     result: T
     conditions: str
     """The inputs and tolerance, in a few words."""
@@ -54,14 +54,14 @@ class Summary:
     headline: str
     provenance: str
     """When and where it was made."""
-    comparison: Measured[Evidence] | None
-    audit: Measured[AuditRecord] | None
+    comparison: ReportedResult[Evidence] | None
+    audit: ReportedResult[AuditRecord] | None
     needs: Sequence[tuple[str, str, str]]
     """Each a runtime, an op and what the one needs for the other."""
 
 
 @dataclass(frozen=True)
-class Entry:
+class ReportedMatch:
     """One match."""
 
     id: str
@@ -72,10 +72,10 @@ class Entry:
     reason: str
     details: Callable[[bool], Markup]
     """Its remarks and conditions, with its picture or without."""
-    measured: Measured[Evidence] | None = None
+    measured: ReportedResult[Evidence] | None = None
 
 
-def matches(facts: Facts, headline: str, entries: Sequence[Entry]) -> Markup:
+def matches(facts: Facts, headline: str, entries: Sequence[ReportedMatch]) -> Markup:
     rows = [(_status(entry), entry.id, entry.summary, entry.form, entry.reason) for entry in entries[:_MAX_ROWS]]
     parts = [tag("h4", facts.name, tag("span", f" {headline}"))]
     parts.append(table(("Status", "Match", "What", "Form", "Why not"), rows) if rows else _without_matches(facts))
@@ -84,7 +84,7 @@ def matches(facts: Facts, headline: str, entries: Sequence[Entry]) -> Markup:
     return join(parts)
 
 
-def report(summary: Summary, entries: Sequence[Entry]) -> str:
+def report(summary: Summary, entries: Sequence[ReportedMatch]) -> str:
     body = [tag("h1", summary.facts.name), tag("p", summary.headline), tag("p", summary.provenance, class_="nv-small")]
     body += [tag("h2", "As exported"), overview.html(summary.facts)]
     body += [tag("h2", "The whole model"), _whole(summary.comparison, evidence.everything)]
@@ -111,11 +111,11 @@ def _without_matches(facts: Facts) -> Markup:
     return join([tag("p", NOTHING_FOUND), overview.html(facts)])
 
 
-def _status(entry: Entry) -> str:
+def _status(entry: ReportedMatch) -> str:
     return f"{SIGNS[entry.status]}\N{NO-BREAK SPACE}{entry.status}"
 
 
-def _whole(measured: Measured[T] | None, write: Callable[[T], Markup]) -> Markup:
+def _whole(measured: ReportedResult[T] | None, write: Callable[[T], Markup]) -> Markup:
     if measured is None:
         return tag("p", "⚠ Not measured with these folds.", data_tone="warn")
     if measured.is_current:
@@ -127,7 +127,7 @@ def _out_of_date(conditions: str) -> Markup:
     return tag("span", f"⚠ Measured only with other settings: {conditions}", data_tone="warn")
 
 
-def _section(entry: Entry, position: int) -> Markup:
+def _section(entry: ReportedMatch, position: int) -> Markup:
     facts: list[str] = [entry.summary, *([f"form {entry.form}", *_findings(entry.measured)] if entry.form else [])]
     line = join(part for fact in facts for part in (" · ", fact))
     summary = tag("summary", f"{_status(entry)} ", tag("strong", entry.id), line)
@@ -135,7 +135,7 @@ def _section(entry: Entry, position: int) -> Markup:
     return tag("details", summary, entry.details(position < _MAX_PICTURES), figures, open=None if position else "")
 
 
-def _findings(measured: Measured[Evidence] | None) -> Iterator[str]:
+def _findings(measured: ReportedResult[Evidence] | None) -> Iterator[str]:
     """For a collapsed line, which must hide no bad news. A result that is out of date gets no tick."""
     if measured is None:
         yield tag("span", "not measured", data_tone="warn")

@@ -12,7 +12,7 @@ from normviz.review.plan import Choices
 from normviz.review.snapshot import Snapshot
 from normviz.rewrite.form import Form
 
-Measured = Mapping[Choices, Mapping[Form, Evidence]]
+EvidenceByMatch = Mapping[Choices, Mapping[Form, Evidence]]
 """For each match, its forms alone."""
 
 
@@ -24,7 +24,7 @@ class Confirmation:
     """Of the model with the best set against the model as it is. If that is no gain, only needed forms are left."""
 
 
-def confirm(snapshot: Snapshot, measured: Measured, job: Job, options: Options) -> Confirmation | None:
+def confirm(snapshot: Snapshot, measured: EvidenceByMatch, job: Job, options: Options) -> Confirmation | None:
     """None if no form is sound. Two sets are tried: each match's first sound form, and its best by its own time."""
     present = list(snapshot.accepted.values())
     sets = dict.fromkeys(_chosen(snapshot, measured, by_time=by_time) for by_time in (False, True))
@@ -43,7 +43,7 @@ def confirm(snapshot: Snapshot, measured: Measured, job: Job, options: Options) 
     return Confirmation(frozenset(needed), tried[best])
 
 
-def _chosen(snapshot: Snapshot, measured: Measured, *, by_time: bool) -> tuple[Form, ...]:
+def _chosen(snapshot: Snapshot, measured: EvidenceByMatch, *, by_time: bool) -> tuple[Form, ...]:
     """One for each match at most, and none that overlap."""
     chosen, removed = [], {node for form in snapshot.accepted.values() for node in form.nodes}
     for choices, by_form in measured.items():

@@ -13,7 +13,7 @@ from normviz.families.choice import ALL
 from normviz.families.registry import FAMILIES, default_families, names_of
 from normviz.files.formats import require_fetched
 from normviz.files.paths import PathLike, user_path
-from normviz.graph.inference import Shapes
+from normviz.graph.inference import ShapeOverrides
 from normviz.render.words import short_name
 from normviz.rewrite.family import Family
 from normviz.targets import DEFAULT_TARGET
@@ -45,7 +45,7 @@ class Decisions:
     """The file name, for people. The decisions apply to any export whose matches have the same ids."""
     target: str = DEFAULT_TARGET
     max_opset: int | None = None
-    shapes: Shapes | None = None
+    shapes: ShapeOverrides | None = None
     entries: tuple[Decision, ...] = ()
     families: tuple[str, ...] | None = None
     """The names of the families that were looked for. A file of version 1 or 2 has none, and means the default."""
@@ -55,7 +55,7 @@ class Decisions:
     """The keys of a file that mean nothing, such as a note, which an inspector writes back."""
 
     @property
-    def settings(self) -> tuple[str, int | None, Shapes | None]:
+    def settings(self) -> tuple[str, int | None, ShapeOverrides | None]:
         return self.target, self.max_opset, self.shapes
 
     @property
@@ -64,8 +64,8 @@ class Decisions:
         return sorted({entry.kind for entry in self.entries if not entry.family})
 
     def filling_in(
-        self, target: str | None, max_opset: int | None, shapes: Shapes | None
-    ) -> tuple[str, int | None, Shapes | None]:
+        self, target: str | None, max_opset: int | None, shapes: ShapeOverrides | None
+    ) -> tuple[str, int | None, ShapeOverrides | None]:
         """These settings, with the file's in place of those that are missing."""
         return target or self.target, self.max_opset if max_opset is None else max_opset, shapes or self.shapes
 

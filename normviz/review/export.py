@@ -27,8 +27,8 @@ from normviz.review.conditions import Conditions
 from normviz.review.match import Match, matches_of
 from normviz.review.overview import overview_of
 from normviz.review.results import Results, form_key, model_key
-from normviz.review.shelf import Shelf
 from normviz.review.snapshot import Snapshot
+from normviz.review.store import ResultStore
 from normviz.targets import DEFAULT_TARGET
 
 T = TypeVar("T")
@@ -46,11 +46,11 @@ def save_report(snapshot: Snapshot, results: Results, path: PathLike, conditions
     conditions = conditions and conditions.refreshed()
 
     def measured(
-        shelf: Shelf[T], subject: Hashable, conditions: Conditions | None = conditions
-    ) -> report.Measured[T] | None:
-        if (stored := shelf.nearest(subject, conditions)) is None:
+        store: ResultStore[T], subject: Hashable, conditions: Conditions | None = conditions
+    ) -> report.ReportedResult[T] | None:
+        if (stored := store.nearest(subject, conditions)) is None:
             return None
-        return report.Measured(stored.result, str(stored.conditions), conditions in (None, stored.conditions))
+        return report.ReportedResult(stored.result, str(stored.conditions), conditions in (None, stored.conditions))
 
     summary = report.Summary(
         overview_of(snapshot.plan),
@@ -61,7 +61,7 @@ def save_report(snapshot: Snapshot, results: Results, path: PathLike, conditions
         [(need.runtime, need.op, need.needs) for need in notices.runtime_needs(snapshot)],
     )
 
-    def of_match(match: Match) -> report.Measured[Evidence] | None:
+    def of_match(match: Match) -> report.ReportedResult[Evidence] | None:
         """A fold that has failed in the report's own comparison shows that, whatever it did on other tensors."""
         whole = summary.comparison
         folds = whole.result.folds if whole and whole.is_current else ()
@@ -119,9 +119,9 @@ def _load_arguments(snapshot: Snapshot) -> list[str]:
     return arguments
 
 
-def _entry(match: Match, measured: report.Measured[Evidence] | None = None) -> report.Entry:
+def _entry(match: Match, measured: report.ReportedResult[Evidence] | None = None) -> report.ReportedMatch:
     form, details = match.form.name if match.form else "", partial(_details, match)
-    return report.Entry(match.id, match.status, match.summary, form, match.reason or "", details, measured)
+    return report.ReportedMatch(match.id, match.status, match.summary, form, match.reason or "", details, measured)
 
 
 def _details(match: Match, with_picture: bool) -> Markup:

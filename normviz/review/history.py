@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from normviz.review.snapshot import Changes, Snapshot
-from normviz.review.steps import Step, carried_over
+from normviz.review.snapshot import NewDecisions, Snapshot
+from normviz.review.transaction import Transaction, carried_over
 
 
 class History:
@@ -18,9 +18,9 @@ class History:
         self.sources: list[Callable[[], object]] = []
         """Each takes in what others have decided, and is called before every change, so that none is overturned."""
         self._lock = threading.Lock()
-        self._undo: list[Changes] = []
+        self._undo: list[NewDecisions] = []
         """For each step, what the decisions that it changed were before."""
-        self._redo: list[Changes] = []
+        self._redo: list[NewDecisions] = []
 
     @property
     def can_undo(self) -> bool:
@@ -31,23 +31,23 @@ class History:
         return bool(self._redo)
 
     @contextmanager
-    def step(self, *, is_undoable: bool = True) -> Iterator[Step]:
+    def transaction(self, *, is_undoable: bool = True) -> Iterator[Transaction]:
         """A step from the newest snapshot, which is committed when the block ends. If that raises, nothing changes."""
         self.catch_up()
         with self._lock:
-            step = Step(self.snapshot)
-            yield step
-            after = step.snapshot.decisions
-            changed = {key: old for key, old in step.earlier.items() if old != after.get(key)}
-            if step.snapshot.plan is not self.snapshot.plan:
+            transaction = Transaction(self.snapshot)
+            yield transaction
+            after = transaction.snapshot.decisions
+            changed = {key: old for key, old in transaction.earlier.items() if old != after.get(key)}
+            if transaction.snapshot.plan is not self.snapshot.plan:
                 for stack in (self._undo, self._redo):
-                    stack[:] = [carried_over(each, self.snapshot.plan, step.snapshot.plan) for each in stack]
+                    stack[:] = [carried_over(each, self.snapshot.plan, transaction.snapshot.plan) for each in stack]
             if changed and is_undoable:
                 self._undo.append(changed)
                 self._redo.clear()
             elif changed:
                 self._forget(changed)
-            self.snapshot = step.snapshot
+            self.snapshot = transaction.snapshot
         self.notify()
 
     def undo(self) -> bool:
@@ -65,19 +65,19 @@ class History:
         for observer in list(self.observers):
             observer()
 
-    def _forget(self, changed: Changes) -> None:
+    def _forget(self, changed: NewDecisions) -> None:
         """Undo must not take back what someone else has decided since."""
         for stack in (self._undo, self._redo):
             stack[:] = filter(None, ({key: old for key, old in each.items() if key not in changed} for each in stack))
 
-    def _restore(self, stack: list[Changes], way_back: list[Changes]) -> bool:
+    def _restore(self, stack: list[NewDecisions], way_back: list[NewDecisions]) -> bool:
         self.catch_up()
         with self._lock:
             if not stack:
                 return False
-            step = Step(self.snapshot)
-            step.restore(stack.pop())
-            way_back.append(step.earlier)
-            self.snapshot = step.snapshot
+            transaction = Transaction(self.snapshot)
+            transaction.restore(stack.pop())
+            way_back.append(transaction.earlier)
+            self.snapshot = transaction.snapshot
         self.notify()
         return True

@@ -16,7 +16,7 @@ from normviz.graph.sizes import Size, sources
 from normviz.printable import printable
 from normviz.render import overview
 from normviz.render.markup import join, styled, tag
-from normviz.render.overview import End, Facts, Norm
+from normviz.render.overview import Facts, InputOrOutput, ListedNorm
 from normviz.review.plain_data import plain_data
 from normviz.review.plan import Plan
 from normviz.rewrite.finding import Finding
@@ -53,7 +53,7 @@ def overview_of(plan: Plan) -> Overview:
         sum(math.prod(tensor.dims) for tensor in stored),
         sum(map(byte_size, stored)),
         [
-            Norm(kind, sort, [node.name for node in own], _id_of(plan, finding, own))
+            ListedNorm(kind, sort, [node.name for node in own], _id_of(plan, finding, own))
             for kind, sort, own, finding in census(rewriter.loaded)
         ],
     )
@@ -65,21 +65,21 @@ def _id_of(plan: Plan, finding: Finding | None, nodes: Sequence[Node]) -> str | 
     return choices.id if choices else None
 
 
-def _output(main: Scope, name: str) -> End:
+def _output(main: Scope, name: str) -> InputOrOutput:
     """Each size as it follows from the inputs, or else as it is declared."""
     inferred, dims = main.fact(name), main.declarations[name].type.tensor_type.shape.dim
     declared: list[int | str] = [dim.dim_value or _MADE_UP.sub("", dim.dim_param) or "?" for dim in dims]
     if inferred.shape is None:
-        return End(name, type_name(inferred.dtype), declared or None)
+        return InputOrOutput(name, type_name(inferred.dtype), declared or None)
     shape = [
         _plain(size) if main.size_sources.keys().isdisjoint(sources([size])) else fallback
         for size, fallback in zip(inferred.shape, chain(declared, repeat("?")), strict=False)
     ]
-    return End(name, type_name(inferred.dtype), shape)
+    return InputOrOutput(name, type_name(inferred.dtype), shape)
 
 
-def _input(name: str, fact: Fact) -> End:
-    return End(name, type_name(fact.dtype), None if fact.shape is None else list(map(_plain, fact.shape)))
+def _input(name: str, fact: Fact) -> InputOrOutput:
+    return InputOrOutput(name, type_name(fact.dtype), None if fact.shape is None else list(map(_plain, fact.shape)))
 
 
 def _plain(size: Size) -> int | str:

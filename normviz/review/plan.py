@@ -10,7 +10,7 @@ from normviz.errors import NormvizError
 from normviz.families.registry import FAMILIES
 from normviz.files.damage import blaming
 from normviz.graph.index import Node
-from normviz.graph.inference import Shapes
+from normviz.graph.inference import ShapeOverrides
 from normviz.graph.loaded import LoadedModel
 from normviz.graph.naming import module_path
 from normviz.review.decisions import Decision
@@ -67,7 +67,7 @@ class Choices:
         return next((form for form in self.forms if form.name == name), None)
 
 
-class _Offer(NamedTuple):
+class _OfferedForms(NamedTuple):
     wanted: list[Form]
     """The target's preferred forms that fit."""
     refusals: dict[Form, Refusal | None]
@@ -96,7 +96,7 @@ class Plan:
         self.by_id = {choices.id: choices for choices in self.by_finding.values()}
         """The matches by their ids, in graph order."""
 
-    def with_settings(self, target: Target, max_opset: int | None, shapes: Shapes | None) -> "Plan":
+    def with_settings(self, target: Target, max_opset: int | None, shapes: ShapeOverrides | None) -> "Plan":
         """The plan for these settings, which may be this one. With other shapes the model is searched again."""
         loaded = self.rewriter.loaded
         if (shapes or None) != loaded.shapes:
@@ -171,12 +171,12 @@ class Plan:
         """The id of a finding, before any number is added to tell it from others in the same module."""
         return "/".join(module_path(finding.anchor)) + self.rewriter.family_of[finding].id_suffix
 
-    def _offer(self, finding: Finding) -> _Offer:
+    def _offer(self, finding: Finding) -> _OfferedForms:
         wanted = [] if finding.refusal else self._wanted(finding)
         on_request = self._fitting(self.target.on_request, finding) if wanted else ()
         others = [form for form in on_request if not form.is_written()]
         refusals = {form: self._legality.refusal_of(form) for form in (*wanted, *others)}
-        return _Offer(wanted, refusals, {form: self.target.demotion_of(form) or form.hazard for form in wanted})
+        return _OfferedForms(wanted, refusals, {form: self.target.demotion_of(form) or form.hazard for form in wanted})
 
     def _wanted(self, finding: Finding) -> list[Form]:
         """The preferred forms that fit. There are none if the model has the target's first choice already."""
@@ -224,7 +224,7 @@ class Plan:
         return contested
 
 
-def _with_forms(choices: Choices, offer: _Offer, raised_anyway: int) -> Choices:
+def _with_forms(choices: Choices, offer: _OfferedForms, raised_anyway: int) -> Choices:
     preferred = tuple(form for form in offer.first_choices if not refusal_to_prefer(form, raised_anyway))
     by_name = [form for form, refusal in offer.refusals.items() if not refusal and form not in preferred]
     first = offer.wanted[0]

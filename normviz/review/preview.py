@@ -13,7 +13,7 @@ import onnx
 from normviz.errors import NormvizError
 from normviz.files.source import Model
 from normviz.graph.index import expanded_sizes, mentioned
-from normviz.graph.inference import Shapes
+from normviz.graph.inference import ShapeOverrides
 from normviz.graph.loaded import LoadedModel
 from normviz.review.plan import Plan
 from normviz.rewrite.family import Family, findings_of
@@ -33,7 +33,7 @@ def is_quick(model: Model) -> bool:
 
 
 def previews(
-    model: Model, families: Sequence[Family], target: Target, max_opset: int | None, shapes: Shapes | None
+    model: Model, families: Sequence[Family], target: Target, max_opset: int | None, shapes: ShapeOverrides | None
 ) -> Iterator[Plan]:
     """The plans of ever longer beginnings of the model, which together take a fraction of the time of the whole.
 

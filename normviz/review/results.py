@@ -7,7 +7,7 @@ from typing import cast
 
 from normviz.files.paths import PathLike
 from normviz.graph.index import Scope
-from normviz.graph.liveness import Tensor as Place
+from normviz.graph.liveness import ScopedName
 from normviz.measure.checking.check import Checker
 from normviz.measure.checking.expected import with_inputs_from
 from normviz.measure.comparing.evidence import Evidence
@@ -16,7 +16,7 @@ from normviz.measure.comparing.form import FormMeter
 from normviz.measure.comparing.ranking import drawbacks
 from normviz.measure.float16.audit import audit
 from normviz.measure.float16.record import AuditRecord, Break
-from normviz.measure.locating.matches import Offer, Offers
+from normviz.measure.locating.matches import Foldable, Offers
 from normviz.measure.options import Inputs, Options, listed
 from normviz.measure.running.runtime import Job, runtime
 from normviz.measure.running.subject import Subject
@@ -27,8 +27,8 @@ from normviz.render.numbers import counted
 from normviz.review.check import Check
 from normviz.review.comparison import Comparison
 from normviz.review.conditions import Conditions, identity
-from normviz.review.shelf import Extent, Shelf, Stored
 from normviz.review.snapshot import Snapshot
+from normviz.review.store import ResultStore, RunSetup, StoredResult
 from normviz.rewrite.form import Form
 
 ModelKey = tuple[Scope, str, int, tuple[Form, ...]]
@@ -39,12 +39,12 @@ class Results:
 
     def __init__(self, on_change: Callable[[], None]) -> None:
         self._on_change = on_change
-        self.forms: Shelf[Comparison] = Shelf()
-        self.models: Shelf[Comparison] = Shelf()
-        self.audits: Shelf[AuditRecord] = Shelf()
-        self.checks: Shelf[Check] = Shelf()
-        self.profiles: Shelf[Profile] = Shelf()
-        self.tensors: Shelf[Statistics] = Shelf()
+        self.forms: ResultStore[Comparison] = ResultStore()
+        self.models: ResultStore[Comparison] = ResultStore()
+        self.audits: ResultStore[AuditRecord] = ResultStore()
+        self.checks: ResultStore[Check] = ResultStore()
+        self.profiles: ResultStore[Profile] = ResultStore()
+        self.tensors: ResultStore[Statistics] = ResultStore()
         self.latest_conditions: Conditions | None = None
         """Of the last comparison."""
 
@@ -70,11 +70,13 @@ class Results:
         with runtime(job) as worker:
             found = compare_folded(worker, _subject(snapshot), snapshot.rewriter, snapshot.accepted, options)
         comparison = Comparison.of(found)
-        self.models.put(Stored(comparison, model_key(snapshot), conditions, extent(snapshot, job.python, options)))
+        self.models.put(
+            StoredResult(comparison, model_key(snapshot), conditions, run_setup(snapshot, job.python, options))
+        )
         for fold in comparison.folds:
             if fold.match and fold.verdict == "different":
                 self.forms.put(
-                    Stored(Comparison.of(fold), form_key(snapshot, snapshot.accepted[fold.match]), conditions)
+                    StoredResult(Comparison.of(fold), form_key(snapshot, snapshot.accepted[fold.match]), conditions)
                 )
         self._changed(conditions)
         return comparison
@@ -117,7 +119,9 @@ class Results:
                 else:
                     comparisons[form], key = found, form_key(snapshot, form)
                     self.forms.put(
-                        Stored(found, key, conditions, extent(snapshot, job.python, options), form in real_forms)
+                        StoredResult(
+                            found, key, conditions, run_setup(snapshot, job.python, options), form in real_forms
+                        )
                     )
                     self._changed(conditions)
         return comparisons
@@ -126,7 +130,7 @@ class Results:
         snapshot.require_lowerable()
         with runtime(job) as worker:
             record = audit(worker, _name(snapshot), snapshot.rewriter, snapshot.accepted, _offers(snapshot), options)
-        self.audits.put(Stored(record, model_key(snapshot), Conditions.of(options).of_one_model))
+        self.audits.put(StoredResult(record, model_key(snapshot), Conditions.of(options).of_one_model))
         self._on_change()
         return record
 
@@ -138,7 +142,7 @@ class Results:
         with runtime(job) as worker:
             checker = Checker(worker, snapshot.rewriter, snapshot.accepted, _offers(snapshot), options)
             found = Check(**vars(checker.check(_name(snapshot), expected)))
-        self.checks.put(Stored(found, key, conditions))
+        self.checks.put(StoredResult(found, key, conditions))
         self._on_change()
         return found
 
@@ -152,14 +156,14 @@ class Results:
         with runtime(job) as worker:
             found = profile(worker, _original(snapshot), with_providers(snapshot, options))
         self.profiles.put(
-            Stored(found, profile_key(snapshot, job.python, options), Conditions.of(options).of_one_model)
+            StoredResult(found, profile_key(snapshot, job.python, options), Conditions.of(options).of_one_model)
         )
         self._on_change()
 
-    def measure_tensor(self, snapshot: Snapshot, place: Place, job: Job, options: Options) -> None:
+    def measure_tensor(self, snapshot: Snapshot, place: ScopedName, job: Job, options: Options) -> None:
         with runtime(job) as worker:
             found = statistics(worker, _original(snapshot), place, options)
-        self.tensors.put(Stored(found, place, Conditions.of(options).of_one_model))
+        self.tensors.put(StoredResult(found, place, Conditions.of(options).of_one_model))
         self._on_change()
 
     def _changed(self, conditions: Conditions) -> None:
@@ -176,15 +180,15 @@ def model_key(snapshot: Snapshot) -> ModelKey:
 
 
 def check_key(snapshot: Snapshot, expected: Inputs | None, python: PathLike | None, options: Options) -> Hashable:
-    return model_key(snapshot), tuple(map(identity, listed(expected))), extent(snapshot, python, options)
+    return model_key(snapshot), tuple(map(identity, listed(expected))), run_setup(snapshot, python, options)
 
 
 def profile_key(snapshot: Snapshot, python: PathLike | None, options: Options) -> Hashable:
-    return snapshot.rewriter.main, extent(snapshot, python, options)
+    return snapshot.rewriter.main, run_setup(snapshot, python, options)
 
 
-def extent(snapshot: Snapshot, python: PathLike | None, options: Options) -> Extent:
-    return Extent(repr(with_providers(snapshot, options).wanted_providers), str(python or ""), options.speed)
+def run_setup(snapshot: Snapshot, python: PathLike | None, options: Options) -> RunSetup:
+    return RunSetup(repr(with_providers(snapshot, options).wanted_providers), str(python or ""), options.speed)
 
 
 def with_providers(snapshot: Snapshot, options: Options) -> Options:
@@ -195,7 +199,7 @@ def with_providers(snapshot: Snapshot, options: Options) -> Options:
 
 def _offers(snapshot: Snapshot) -> Offers:
     return {
-        key: Offer(each.finding, [form for form in each.forms if form.is_proved and not snapshot.overlap(form)])
+        key: Foldable(each.finding, [form for form in each.forms if form.is_proved and not snapshot.overlap(form)])
         for key, each in snapshot.plan.by_id.items()
         if each.finding.is_proved
     }

@@ -79,21 +79,21 @@ class Review:
 
     def accept(self, *matches: str | Match, form: str | Form | None = None) -> None:
         """Each in its `Match.form`, unless another is named."""
-        with self._history.step() as step:
-            step.accept(_find_all(step.snapshot, matches), None if form is None else name_of(form))
+        with self._history.transaction() as transaction:
+            transaction.accept(_find_all(transaction.snapshot, matches), None if form is None else name_of(form))
 
     def reject(self, *matches: str | Match) -> None:
-        with self._history.step() as step:
-            step.reject(_find_all(step.snapshot, matches))
+        with self._history.transaction() as transaction:
+            transaction.reject(_find_all(transaction.snapshot, matches))
 
     def reopen(self, *matches: str | Match) -> None:
-        with self._history.step() as step:
-            step.reopen(_find_all(step.snapshot, matches))
+        with self._history.transaction() as transaction:
+            transaction.reopen(_find_all(transaction.snapshot, matches))
 
     def accept_all(self) -> None:
         """Accept every exact fold that is still open."""
-        with self._history.step() as step:
-            step.accept_open(step.snapshot.plan.by_id.values())
+        with self._history.transaction() as transaction:
+            transaction.accept_open(transaction.snapshot.plan.by_id.values())
 
     def undo(self) -> bool:
         """Take back the last change. False if there was none."""
@@ -245,10 +245,10 @@ class Review:
     def load_decisions(self, path: PathLike) -> list[str]:
         """Replace the decisions with those of a file. Returns a sentence for each that does not apply here."""
         stored = read_decisions(path)
-        with self._history.step() as step:
-            step.replace_decisions(stored.entries)
-            step.keep(user_path(path))
-        return [*stored.slips, *dict.fromkeys(step.snapshot.leftovers().values()), *step.notes]
+        with self._history.transaction() as transaction:
+            transaction.replace_decisions(stored.entries)
+            transaction.keep(user_path(path))
+        return [*stored.slips, *dict.fromkeys(transaction.snapshot.leftovers().values()), *transaction.notes]
 
     def code(self) -> str:
         """Python that repeats the decisions."""
@@ -295,8 +295,8 @@ class Review:
         """If it names files, never write a model or a report over those."""
         for each in listed(source):
             if isinstance(each, str | os.PathLike):
-                with self._history.step() as step:
-                    step.keep(user_path(each))
+                with self._history.transaction() as transaction:
+                    transaction.keep(user_path(each))
 
     def retarget(self, name: str) -> list[str]:
         plan = self._history.catch_up().plan
@@ -306,34 +306,34 @@ class Review:
         """Returns a sentence for each accepted match that this plan could fold, but not in the form decided on."""
         if plan is self.snapshot().plan:
             return []
-        with self._history.step() as step:
-            step.retarget(plan)
-        leftovers = step.snapshot.leftovers()
+        with self._history.transaction() as transaction:
+            transaction.retarget(plan)
+        leftovers = transaction.snapshot.leftovers()
         known = {key: plan.by_id[key] for key in leftovers if key in plan.by_id}
         lost = (leftovers[key] for key, each in known.items() if each.forms and not each.is_at_its_best)
-        return [*notices.of_settings(plan), *lost, *step.notes]
+        return [*notices.of_settings(plan), *lost, *transaction.notes]
 
     def take_in(self, by_id: Mapping[str, Decision | None], plan: Plan | None = None) -> list[str]:
         """Decisions and settings that someone else made, which `undo` passes over.
 
         Returns a sentence for each accepted match that had to be reopened, since its form overlaps another.
         """
-        with self._history.step(is_undoable=False) as step:
-            if plan and plan is not step.snapshot.plan:
-                step.retarget(plan)
-            step.take_in(by_id)
-        return step.notes
+        with self._history.transaction(is_undoable=False) as transaction:
+            if plan and plan is not transaction.snapshot.plan:
+                transaction.retarget(plan)
+            transaction.take_in(by_id)
+        return transaction.notes
 
     def accept_forms(self, by_id: Mapping[str, Form]) -> None:
         """Each in a form of its own, as one step."""
-        with self._history.step() as step:
+        with self._history.transaction() as transaction:
             for key, form in by_id.items():
-                step.accept([_find(step.snapshot, key)], form.name)
+                transaction.accept([_find(transaction.snapshot, key)], form.name)
 
     def accept_open(self, matches: Iterable[str | Match]) -> None:
         """As `accept_all`, for some."""
-        with self._history.step() as step:
-            step.accept_open(_find_all(step.snapshot, matches))
+        with self._history.transaction() as transaction:
+            transaction.accept_open(_find_all(transaction.snapshot, matches))
 
     def audit_with(self, job: Job, options: Options) -> Audit:
         snapshot = self.snapshot()
@@ -347,9 +347,9 @@ class Review:
         found = self.results.measure_forms(snapshot, forms, job, options, real=False, to_recommend=True)
         measured = {choices: {form: found[form] for form in each} for choices, each in wanted.items()}
         confirmation = confirm(snapshot, measured, job, options) if snapshot.target.judges_whole_model else None
-        with self._history.step() as step:
-            step.accept_best(snapshot.plan, measured, Conditions.of(options), confirmation)
-        return [self._match(snapshot, choices.finding) for choices in step.accepted]
+        with self._history.transaction() as transaction:
+            transaction.accept_best(snapshot.plan, measured, Conditions.of(options), confirmation)
+        return [self._match(snapshot, choices.finding) for choices in transaction.accepted]
 
     def _match(self, snapshot: Snapshot, finding: Finding) -> Match:
         return self._matches.get(finding) or self._matches.setdefault(finding, Match(snapshot, finding, self.snapshot))

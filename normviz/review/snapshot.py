@@ -34,7 +34,7 @@ Key = Finding | str
 """A decision is held under its finding, since targets can number ids differently. One from a file that had no match
 when it was read is held under its id."""
 
-Changes = Mapping[Key, Decision | None]
+NewDecisions = Mapping[Key, Decision | None]
 """None takes a decision back."""
 
 
@@ -64,7 +64,7 @@ class Snapshot:
     def target(self) -> Target:
         return self.plan.target
 
-    def changed(self, changes: Changes) -> Snapshot:
+    def changed(self, changes: NewDecisions) -> Snapshot:
         decisions = self.decisions
         for key, decision in changes.items():
             decisions = decisions.discard(key) if decision is None else decisions.insert(key, decision)

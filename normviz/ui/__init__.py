@@ -10,7 +10,7 @@ from normviz.families.choice import ALL, FamilyNames, chosen_families
 from normviz.families.rules.rule import Rule
 from normviz.files.paths import PathLike
 from normviz.files.source import Source
-from normviz.graph.inference import Shapes
+from normviz.graph.inference import ShapeOverrides
 from normviz.measure.options import Dims, Inputs, Options
 from normviz.review.diff import Diff
 from normviz.review.review import Review
@@ -24,7 +24,7 @@ def inspect(
     source: Source | Review | Diff | None = None,
     target: str | None = None,
     max_opset: int | None = None,
-    shapes: Shapes | None = None,
+    shapes: ShapeOverrides | None = None,
     *,
     families: FamilyNames | None = None,
     rules: Iterable[Rule] = (),

@@ -12,7 +12,7 @@ from normviz.measure.options import Options
 from normviz.measure.running.runtime import Job
 from normviz.printable import printable
 from normviz.render import changes
-from normviz.render.changes import Group
+from normviz.render.changes import ChangeGroup
 from normviz.render.pictures import before_after
 from normviz.render.pictures.details import details_of
 from normviz.review.diff import Diff
@@ -79,7 +79,7 @@ class DiffViewer(Widget):
             "isMeasured": view.evidence is not None,
         }
 
-    def _group(self, group: Group) -> dict[str, Any]:
+    def _group(self, group: ChangeGroup) -> dict[str, Any]:
         view = self.diff.view
 
         def figure(places: Sequence[int]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from normviz.files.paths import PathLike, user_path
 from normviz.files.source import Source, open_model
-from normviz.graph.inference import Shapes
+from normviz.graph.inference import ShapeOverrides
 from normviz.graph.loaded import LoadedModel
 from normviz.measure.float16.record import AuditRecord, Break
 from normviz.measure.options import Inputs, Options
@@ -24,8 +24,8 @@ from normviz.review.decisions import Decision, Decisions, read_decisions
 from normviz.review.plan import Plan
 from normviz.review.results import check_key, form_key, model_key, profile_key, with_providers
 from normviz.review.review import Review
-from normviz.review.shelf import Stored
 from normviz.review.snapshot import Snapshot
+from normviz.review.store import StoredResult
 from normviz.rewrite.family import Family, chains_of
 from normviz.rewrite.form import Form
 from normviz.targets import target_named
@@ -40,7 +40,7 @@ class Settings:
 
     target: str | None
     max_opset: int | None
-    shapes: Shapes | None
+    shapes: ShapeOverrides | None
     decisions: PathLike | None
     python: PathLike | None
     options: Options
@@ -137,13 +137,13 @@ class Document:
             else []
         )
 
-    def ran_here(self, stored: Stored[Comparison], snapshot: Snapshot) -> bool:
+    def ran_here(self, stored: StoredResult[Comparison], snapshot: Snapshot) -> bool:
         """Whether in the Python that is chosen now, and on one of the providers."""
         chosen, ran = set(self.provider_names(snapshot)), {label(run.provider) for run in stored.result.runs}
-        is_same_python = stored.extent is None or stored.extent.python == str(self.python or "")
+        is_same_python = stored.setup is None or stored.setup.python == str(self.python or "")
         return is_same_python and (not chosen or not chosen.isdisjoint(ran))
 
-    def measured(self, snapshot: Snapshot, form: Form | None) -> Stored[Comparison] | None:
+    def measured(self, snapshot: Snapshot, form: Form | None) -> StoredResult[Comparison] | None:
         """Only figures that hold under the present settings."""
         stored = self.review.results.forms.find(form_key(snapshot, form), self.conditions)
         return stored if stored and self.ran_here(stored, snapshot) else None

@@ -12,7 +12,7 @@ from normviz.render.remarks import warnings
 from normviz.review.comparison import Comparison
 from normviz.review.match import Match, matches_of
 from normviz.review.plan import Choices, Plan
-from normviz.review.results import extent
+from normviz.review.results import run_setup
 from normviz.review.snapshot import Snapshot
 from normviz.targets import TARGETS
 from normviz.ui.document import Document
@@ -66,7 +66,7 @@ def _header(document: Document, snapshot: Snapshot) -> dict[str, Any]:
         "providers": _where_it_runs(document, snapshot),
         "inputs": _inputs(document, snapshot),
         "settings": str(
-            hash((snapshot.plan, document.conditions, extent(snapshot, document.python, document.options)))
+            hash((snapshot.plan, document.conditions, run_setup(snapshot, document.python, document.options)))
         ),
         "audits": str(hash(tuple(document.broken_chains(snapshot)))),
         "canUndo": document.review.can_undo,

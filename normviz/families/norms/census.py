@@ -9,7 +9,7 @@ from normviz.graph.index import Node
 from normviz.graph.inference.constant_folding import CASTS, RESHAPES
 from normviz.graph.loaded import LoadedModel
 from normviz.graph.sizes import static
-from normviz.render.overview import Sort
+from normviz.render.overview import NormSort
 from normviz.rewrite.family import findings_of
 from normviz.rewrite.finding import Finding
 
@@ -22,7 +22,7 @@ _AFTER_THE_NORM = {"Expand", "Reciprocal", *_BEFORE_THE_ROOT}
 
 class Counted(NamedTuple):
     kind: str
-    sort: Sort
+    sort: NormSort
     nodes: tuple[Node, ...]
     finding: Finding | None = None
 
@@ -42,7 +42,7 @@ def census(loaded: LoadedModel) -> list[Counted]:
     return found
 
 
-def _sort_of_chain(finding: Finding) -> Sort:
+def _sort_of_chain(finding: Finding) -> NormSort:
     if finding.anchor.result.is_fixed:
         return "weight"
     if finding.is_native and sum(node.result.is_data for node in finding.nodes) == 1:
@@ -53,7 +53,7 @@ def _sort_of_chain(finding: Finding) -> Sort:
 def _at(node: Node, finding: Finding | None, claimed: set[Node]) -> Iterator[Counted]:
     if _is_norm_op(node):
         is_vendors = "::" in node.op or node.op in _VENDOR_IN_STANDARD_DOMAIN
-        sort: Sort = "weight" if node.result.is_fixed else "vendor" if is_vendors else "native"
+        sort: NormSort = "weight" if node.result.is_fixed else "vendor" if is_vendors else "native"
         yield Counted(node.proto.op_type, sort, (node,), finding)
     elif _is_norm_of_a_weight(node):
         yield Counted("WeightNorm", "weight", (node,))

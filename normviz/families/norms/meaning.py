@@ -54,29 +54,29 @@ class Parameter:
 
 
 @dataclass(frozen=True)
-class Step:
+class OuterOp:
     """A Cast, Reshape or Transpose around the formula."""
 
     op: str
     argument: tuple[int, ...]
     """The type, the shape as Reshape takes it, or the permutation."""
 
-    def undone(self) -> "Step":
+    def undone(self) -> "OuterOp":
         """Of a Transpose."""
-        return Step(self.op, tuple(map(self.argument.index, range(len(self.argument)))))
+        return OuterOp(self.op, tuple(map(self.argument.index, range(len(self.argument)))))
 
 
-CHANNELS_LAST = Step("Transpose", (0, 2, 3, 1))
+CHANNELS_LAST = OuterOp("Transpose", (0, 2, 3, 1))
 CHANNELS_FIRST = CHANNELS_LAST.undone()
 
 
-def merged(*steps: Step) -> tuple[Step, ...]:
+def merged(*steps: OuterOp) -> tuple[OuterOp, ...]:
     """With each run of Transposes as one, or as none if it leaves the axes in their order."""
-    result: list[Step] = []
+    result: list[OuterOp] = []
     for step in steps:
         if step.op == "Transpose" and result and result[-1].op == "Transpose":
             earlier = result.pop().argument
-            step = Step("Transpose", tuple(earlier[axis] for axis in step.argument))
+            step = OuterOp("Transpose", tuple(earlier[axis] for axis in step.argument))
         if step.op != "Transpose" or step.argument != tuple(sorted(step.argument)):
             result.append(step)
     return tuple(result)
@@ -87,7 +87,7 @@ class Addend:
     """A tensor that a vendor's op adds to its input, with the steps after which it broadcasts as usual."""
 
     name: str
-    steps: tuple[Step, ...] = ()
+    steps: tuple[OuterOp, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Statistic:
     name: str
     is_mean: bool
     """Or else the inverse deviation, 1 / √(variance + ε)."""
-    steps: tuple[Step, ...]
+    steps: tuple[OuterOp, ...]
     """From the op's own output, which is of float32 and has size 1 on the normalized axes."""
 
 
@@ -111,8 +111,8 @@ class Meaning:
     kind: Kind
     attributes: Mapping[str, int | float] = field(default_factory=dict)
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
-    before: tuple[Step, ...] = ()
-    after: tuple[Step, ...] = ()
+    before: tuple[OuterOp, ...] = ()
+    after: tuple[OuterOp, ...] = ()
     stretch: bool = False
     """Whether the parameters are broadcast to normalized axes whose size is known only at run time."""
     gain: Array | None = None

@@ -14,9 +14,9 @@ from normviz.families.norms.meaning import (
     Addend,
     Kind,
     Meaning,
+    OuterOp,
     Parameter,
     Statistic,
-    Step,
 )
 from normviz.families.norms.norm import Norm, NormOp
 from normviz.graph.facts import FLOATS
@@ -35,8 +35,8 @@ def recognize_norm_op(node: Node) -> Norm | None:
         return None
     if len(types) > 1:  # The formula has one type, and none of its operands may lose digits to it.
         wide = TensorProto.DOUBLE if TensorProto.DOUBLE in types else TensorProto.FLOAT
-        before = meaning.before if node.fact(0).dtype == wide else (Step("Cast", (wide,)), *meaning.before)
-        after = meaning.after if node.result.dtype == wide else (*meaning.after, Step("Cast", (node.result.dtype,)))
+        before = meaning.before if node.fact(0).dtype == wide else (OuterOp("Cast", (wide,)), *meaning.before)
+        after = meaning.after if node.result.dtype == wide else (*meaning.after, OuterOp("Cast", (node.result.dtype,)))
         meaning = replace(meaning, before=before, after=after)
     return NormOp.of(node, meaning)
 
@@ -62,7 +62,7 @@ def _last_axes(node: Node) -> Meaning | None:
         return None
     attributes = {"axis": axis if axis < 0 else axis - (rank or 0), "epsilon": node.attribute("epsilon", _EPSILON)}
     stash = node.attribute("stash_type", TensorProto.FLOAT)
-    steps = () if stash == TensorProto.FLOAT else (Step("Cast", (stash,)),)
+    steps = () if stash == TensorProto.FLOAT else (OuterOp("Cast", (stash,)),)
     statistics = _statistics(node, {1: True, 2: False} if kind == Kind.LAYER else {1: False}, steps)
     return Meaning(kind, attributes, _weights(node, 1, 2), statistics=statistics)
 
@@ -88,8 +88,8 @@ def _vendor_group(node: Node) -> Meaning | None:
     skip, bias, is_last = node.input(3), node.input(4), node.attribute("channels_last", 1)
     if node.attribute("groups", 0) < 1 or node.fact(0).rank not in (None, 4) or (skip and not node.fact(3).rank):
         return None
-    per_sample = (Step("Reshape", (0, 1, 1, -1) if is_last else (0, -1, 1, 1)),) if node.fact(3).rank == 2 else ()
-    addends = Addend(skip, per_sample), Addend(bias, () if is_last else (Step("Reshape", (-1, 1, 1)),))
+    per_sample = (OuterOp("Reshape", (0, 1, 1, -1) if is_last else (0, -1, 1, 1)),) if node.fact(3).rank == 2 else ()
+    addends = Addend(skip, per_sample), Addend(bias, () if is_last else (OuterOp("Reshape", (-1, 1, 1)),))
     return Meaning(
         Kind.GROUP,
         {"num_groups": node.attribute("groups"), "epsilon": node.attribute("epsilon", _EPSILON)},
@@ -113,7 +113,7 @@ def _operand(node: Node, position: int) -> Parameter:
     return Parameter((), shape=static(node.fact(position).shape) or (), name=node.input(position))
 
 
-def _statistics(node: Node, are_means: dict[int, bool], steps: tuple[Step, ...] = ()) -> tuple[Statistic, ...]:
+def _statistics(node: Node, are_means: dict[int, bool], steps: tuple[OuterOp, ...] = ()) -> tuple[Statistic, ...]:
     """`are_means` is by the position of each output."""
     names = {position: _output_if_read(node, position) for position in are_means}
     return tuple(Statistic(name, are_means[position], steps) for position, name in names.items() if name)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from normviz.families.norms.meaning import Kind, Meaning, Parameter, Step
+from normviz.families.norms.meaning import Kind, Meaning, OuterOp, Parameter
 from normviz.files.weights import Array
 
 
@@ -78,7 +78,7 @@ def _value(parameter: Parameter, feeds: Mapping[str, Array]) -> Array:
     return total.reshape(parameter.shape)
 
 
-def _apply(x: Array, steps: tuple[Step, ...]) -> Array:
+def _apply(x: Array, steps: tuple[OuterOp, ...]) -> Array:
     for step in steps:
         if step.op == "Transpose":
             x = x.transpose(step.argument)

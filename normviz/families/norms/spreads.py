@@ -15,7 +15,7 @@ _USUAL_ROW = 0.3
 """The least length of a channel's weights at which a layer is taken to keep the size of its input."""
 
 
-class Spread(NamedTuple):
+class DataSpread(NamedTuple):
     may_be_flat: bool = True
     """Whether a flat input of the model gives each channel one value everywhere. A padded Conv ends that, since the
     border then differs from the rest."""
@@ -25,10 +25,10 @@ class Spread(NamedTuple):
 
 class Spreads:
     def __init__(self) -> None:
-        self._known: dict[tuple[Scope, str], Spread] = {}
+        self._known: dict[tuple[Scope, str], DataSpread] = {}
 
-    def of(self, scope: Scope, name: str) -> Spread:
-        return self._known.get((scope.home(name), name), Spread())
+    def of(self, scope: Scope, name: str) -> DataSpread:
+        return self._known.get((scope.home(name), name), DataSpread())
 
     def follow(self, node: Node, norm: Norm | None) -> None:
         """Work out the spread of a node's outputs. `norm` is the norm that ends at the node, if any does."""
@@ -40,7 +40,7 @@ class Spreads:
         stays_flat = combined(each.may_be_flat for each in operands) and not _pads(node)
         is_flat = (stays_flat or node.op.startswith("Global")) and not (norm and _leaves_zeros(norm))
         gain = _peak_of(norm, "scale") if norm else max(each.gain for each in operands) * _factor(node)
-        self._known.update({(node.scope, name): Spread(is_flat, min(gain, 1.0)) for name in node.outputs})
+        self._known.update({(node.scope, name): DataSpread(is_flat, min(gain, 1.0)) for name in node.outputs})
 
 
 def weights_by_channel(layer: Node, position: int) -> Array | None:

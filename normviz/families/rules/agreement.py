@@ -28,7 +28,7 @@ class Mismatch(NamedTuple):
     """Whether a reader would take the nodes for the pattern all the same, as with 0.999999 in the place of 1."""
 
 
-class Origin(NamedTuple):
+class BoundAttribute(NamedTuple):
     """The attribute of the model that an @name stands for."""
 
     node: Node
@@ -78,14 +78,14 @@ def mismatch_of_outputs(written: onnx.NodeProto, node: Node) -> Mismatch | None:
     return None
 
 
-def mismatch_of_attributes(written: onnx.NodeProto, node: Node, bound: dict[str, Origin]) -> Mismatch | None:
+def mismatch_of_attributes(written: onnx.NodeProto, node: Node, bound: dict[str, BoundAttribute]) -> Mismatch | None:
     """What the rule leaves out must be at its default. `bound` has the @names that were met, and gets the new ones."""
     given = {attribute.name: attribute for attribute in written.attribute}
     far, slight = list[str](), list[str]()
     for name in sorted(given.keys() | node.attributes.keys()):
         value, reference = _value(node, name), given[name].ref_attr_name if name in given else ""
         if reference:
-            wanted = bound.setdefault(f"@{reference}", Origin(node, name)).value
+            wanted = bound.setdefault(f"@{reference}", BoundAttribute(node, name)).value
         else:
             wanted = _plain(given[name]) if name in given else _default(node, name)
         pair = _counted_from_the_end(node, name, wanted), _counted_from_the_end(node, name, value)

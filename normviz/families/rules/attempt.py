@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple, Self
 
-from normviz.families.rules.agreement import Mismatch, Origin
+from normviz.families.rules.agreement import BoundAttribute, Mismatch
 from normviz.graph.index import Node
 
 
@@ -13,7 +13,7 @@ class Attempt(NamedTuple):
     """How many more mismatches it may have."""
     tensors: Mapping[str, str] = MappingProxyType({})
     """The model's name for each of the pattern's."""
-    attributes: Mapping[str, Origin] = MappingProxyType({})
+    attributes: Mapping[str, BoundAttribute] = MappingProxyType({})
     """Where each @name was first met."""
     nodes: Mapping[int, Node] = MappingProxyType({})
     """By their place in the pattern, those that have its op."""

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from normviz.families.rules.rule import Rule
-from normviz.families.rules.syntax import Side
+from normviz.families.rules.syntax import RuleGraph
 
 _DEPTH = 6
 """How far the values and helpers that a function uses are followed."""
@@ -24,7 +24,7 @@ def digest_of(rule: Rule) -> str:
     return sha256(repr((_of_side(rule.pattern), after, rule.opset)).encode()).hexdigest()[:12]
 
 
-def _of_side(side: Side) -> object:
+def _of_side(side: RuleGraph) -> object:
     nodes = [
         (
             node.domain,

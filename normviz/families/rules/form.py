@@ -13,7 +13,7 @@ from normviz.families.rules.finding import Occurrence
 from normviz.families.rules.function import Written, written_by
 from normviz.families.rules.opsets import at_opset
 from normviz.families.rules.rule import Rule
-from normviz.families.rules.syntax import MistakeError, Side, first_opset, op_of
+from normviz.families.rules.syntax import MistakeError, RuleGraph, first_opset, op_of
 from normviz.families.rules.types import NumberTypes, as_defined
 from normviz.graph.loaded import LoadedModel
 from normviz.graph.opset import OLDEST
@@ -94,7 +94,7 @@ class ByRule(Form):
         return self._rule.opset or max(OLDEST, *map(first_opset, self._side.nodes))
 
     @property
-    def _side(self) -> Side:
+    def _side(self) -> RuleGraph:
         return self._written.side
 
     @cached_property

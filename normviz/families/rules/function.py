@@ -13,7 +13,7 @@ import onnx_graphsurgeon as gs
 
 from normviz.families.rules.binding import Binding
 from normviz.families.rules.rule import GRAPH, Rule
-from normviz.families.rules.syntax import Constant, MistakeError, Side
+from normviz.families.rules.syntax import Constant, MistakeError, RuleGraph
 from normviz.files.derived import DerivedWeight
 from normviz.files.weights import Array, byte_size, is_external
 from normviz.files.wire import LARGE
@@ -23,7 +23,7 @@ from normviz.graph.facts import FLOATS, MAX_CONSTANT
 class Written(NamedTuple):
     """What a rule's function has written at one match."""
 
-    side: Side
+    side: RuleGraph
     """The nodes. A constant that is derived has only its type and its shape there."""
     derived: Mapping[str, DerivedWeight]
     """The new weights that are not kept, by name. The function is called again whenever their values are needed."""
@@ -50,7 +50,7 @@ def written_by(function: Callable[..., Any], rule: Rule, binding: Binding, opset
             dtype, blocks = onnx.helper.np_dtype_to_tensor_dtype(value.dtype), partial(again, name, _checksum(value))
             derived[name] = DerivedWeight(dtype, value.shape, blocks, any(map(is_external, sources)))
             constants[name] = Constant(np.broadcast_to(np.zeros((), value.dtype), value.shape), is_typed=True)
-    return Written(Side(side.nodes, constants), derived)
+    return Written(RuleGraph(side.nodes, constants), derived)
 
 
 def _is_weight(value: Array, sources: Sequence[onnx.TensorProto]) -> bool:
@@ -66,14 +66,14 @@ def _checksum(value: Array) -> int:
     return zlib.crc32(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data, hash((value.itemsize, value.shape)))
 
 
-def _call(function: Callable[..., Any], rule: Rule, binding: Binding, opset: int) -> Side:
+def _call(function: Callable[..., Any], rule: Rule, binding: Binding, opset: int) -> RuleGraph:
     with binding.arguments_for(function) as arguments:
         if GRAPH in inspect.signature(function).parameters:
             arguments[GRAPH] = gs.Graph(opset=opset)
         return _side_of(function, rule, binding, arguments)
 
 
-def _side_of(function: Callable[..., Any], rule: Rule, binding: Binding, arguments: Mapping[str, Any]) -> Side:
+def _side_of(function: Callable[..., Any], rule: Rule, binding: Binding, arguments: Mapping[str, Any]) -> RuleGraph:
     reader = _Reader({name: arguments[name] for name in rule.pattern.inputs if name in arguments})
     result = binding.call(function, arguments)
     result = result[0] if isinstance(result, list | tuple) and len(result) == 1 else result
@@ -82,7 +82,7 @@ def _side_of(function: Callable[..., Any], rule: Rule, binding: Binding, argumen
     if not isinstance(result, gs.Variable) or result is not result.inputs[0].outputs[0]:
         raise MistakeError(f"must return the first output of a node that it has made, not {type(result).__name__}")
     reader.name_of(result)
-    return Side(tuple(reader.nodes), reader.constants)
+    return RuleGraph(tuple(reader.nodes), reader.constants)
 
 
 class _Reader:

@@ -22,7 +22,7 @@ from normviz.families.rules.agreement import (
 )
 from normviz.families.rules.attempt import Attempt
 from normviz.families.rules.sharing import Rest, Sharing
-from normviz.families.rules.syntax import MistakeError, Side, op_of
+from normviz.families.rules.syntax import MistakeError, RuleGraph, op_of
 from normviz.graph.index import Node, Scope
 
 _MAX_SWAPPED = 4
@@ -33,7 +33,7 @@ _MAX_WAYS, _MAX_NEAR_WAYS = 4096, 64
 class Matcher:
     """It gives the attempts that end with at most `allowed` mismatches, and that count none of the nodes `matched`."""
 
-    def __init__(self, pattern: Side, sharing: Sharing, allowed: int = 0, matched: Collection[Node] = ()) -> None:
+    def __init__(self, pattern: RuleGraph, sharing: Sharing, allowed: int = 0, matched: Collection[Node] = ()) -> None:
         self._pattern, self._sharing, self._allowed, self._matched = pattern, sharing, allowed, matched
         self._ops = [op_of(node) for node in pattern.nodes]
         self._avoided, self._watched = set[Node](), frozenset[Node]()

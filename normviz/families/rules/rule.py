@@ -10,7 +10,7 @@ import onnx
 
 from normviz.errors import NormvizError
 from normviz.families.registry import default_families
-from normviz.families.rules.syntax import MistakeError, Side, parse
+from normviz.families.rules.syntax import MistakeError, RuleGraph, parse
 from normviz.render.words import short_name
 
 GRAPH = "graph"
@@ -71,14 +71,14 @@ class Rule:
         except MistakeError as mistake:
             raise NormvizError(f"In the rule '{self.name}', {part} {mistake}.") from mistake.__cause__
 
-    def _replacement(self, after: str | Callable[..., Any]) -> Side | None:
+    def _replacement(self, after: str | Callable[..., Any]) -> RuleGraph | None:
         """None for a function."""
         if not isinstance(after, str):
             self._check_function(after, (GRAPH,))
             return None
         own, pattern = parse(after), self.pattern
         borrowed = {name: pattern.constants[name] for name in own.inputs if name in pattern.constants}
-        side = Side(own.nodes, {**borrowed, **own.constants})
+        side = RuleGraph(own.nodes, {**borrowed, **own.constants})
         for name in side.inputs:
             if name in pattern.producers:
                 raise MistakeError(f"reads '{name}', which is computed in before= and so goes. Compute it again")
@@ -114,7 +114,7 @@ def _check_opset(opset: object) -> None:
         raise MistakeError(f"must be a whole number up to {known}, the newest that onnx knows here, not {opset!r}")
 
 
-def _pattern(before: object) -> Side:
+def _pattern(before: object) -> RuleGraph:
     if not isinstance(before, str):
         raise MistakeError(f"must be text, not {type(before).__name__}")
     if not (side := parse(before)).inputs:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from normviz.families.rules.syntax import Side
+from normviz.families.rules.syntax import RuleGraph
 
 Parts = tuple[str | int, ...]
 """Names of tensors, @names, and the places of nodes that have several results."""
@@ -25,7 +25,7 @@ class Sharing:
     `observed` are the names that the caller looks at, which count as if a further node used them.
     """
 
-    def __init__(self, pattern: Side, observed: Collection[str] = ()) -> None:
+    def __init__(self, pattern: RuleGraph, observed: Collection[str] = ()) -> None:
         self._pattern = pattern
         self._observed = [*observed, *(f"@{name}" for name in observed)]
         self._cones: list[set[int]] = []

@@ -34,7 +34,7 @@ class Constant(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Side:
+class RuleGraph:
     nodes: tuple[onnx.NodeProto, ...]
     """In order, and without the Constants."""
     constants: Mapping[str, Constant]
@@ -70,7 +70,7 @@ def first_opset(node: onnx.NodeProto) -> int:
     return min((schema.since_version for schema in _schemas().get(op_of(node), ())), default=0)
 
 
-def parse(text: str) -> Side:
+def parse(text: str) -> RuleGraph:
     """Raises `MistakeError`."""
     constants: dict[str, Constant] = {}
 
@@ -88,7 +88,7 @@ def parse(text: str) -> Side:
         raise MistakeError(_of_parser(str(error), text)) from None
     _require_in_order(nodes, text)
     constants |= {node.output[0]: _constant(node) for node in nodes if op_of(node) == "Constant"}
-    side = Side(tuple(node for node in nodes if op_of(node) != "Constant"), constants)
+    side = RuleGraph(tuple(node for node in nodes if op_of(node) != "Constant"), constants)
     if mistake := next(_mistakes(side), None):
         raise MistakeError(mistake)
     return side
@@ -140,7 +140,7 @@ def _require_in_order(nodes: list[onnx.NodeProto], text: str) -> None:
             written.add(name)
 
 
-def _mistakes(side: Side) -> Iterator[str]:
+def _mistakes(side: RuleGraph) -> Iterator[str]:
     if not side.nodes:
         yield "has no op"
     if len(side.nodes[-1].output) > 1:

@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from normviz.families.rules.binding import Binding
 from normviz.families.rules.numbers import spelt
-from normviz.families.rules.syntax import MistakeError, Side, op_of
+from normviz.families.rules.syntax import MistakeError, RuleGraph, op_of
 from normviz.files.schemas import schema_at, type_string
 from normviz.files.weights import Array
 from normviz.graph.facts import FLOATS, numpy_type, type_name
@@ -31,7 +31,7 @@ MICROSOFT_FLOATS = {
 """The attributes that hold floats in every op of ONNX Runtime's own domain that has them."""
 
 
-class _Ties:
+class _TypeGroups:
     """Groups of tensors that the schemas give one type, and what is known of that type."""
 
     def __init__(self) -> None:
@@ -82,8 +82,8 @@ class NumberTypes:
     it has that of a tensor beside it, if this can hold it.
     """
 
-    def __init__(self, pattern: Side, after: Side, binding: Binding, opset: int) -> None:
-        self._pattern, self._after, self._ties = pattern, after, _Ties()
+    def __init__(self, pattern: RuleGraph, after: RuleGraph, binding: Binding, opset: int) -> None:
+        self._pattern, self._after, self._ties = pattern, after, _TypeGroups()
         end = binding.nodes[-1]
         self._outer = {name: ("model", binding.tensors[name]) for name in pattern.inputs}
         for node in binding.nodes:  # They may tell a type that a vendor's op before them has hidden.

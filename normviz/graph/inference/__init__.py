@@ -23,7 +23,7 @@ from normviz.graph.inference.shapes import output_facts
 from normviz.graph.patch import Patch
 from normviz.graph.sizes import Size, describe, fresh
 
-Shapes = Mapping[str, Sequence[int | str | None]]
+ShapeOverrides = Mapping[str, Sequence[int | str | None]]
 """Shape overrides, by tensor: a number for each fixed axis, a name or None for each dynamic one."""
 
 MAX_COMPUTED = 1 << 24
@@ -34,7 +34,7 @@ _SAME_TYPE = {"Add", "Sub", "Mul", "Div", "Max", "Min", "InstanceNormalization"}
 _CONSTANT_TYPES = {"value_float": TensorProto.FLOAT, "value_int": TensorProto.INT64}
 
 
-def infer(model: Model, shapes: Shapes | None = None) -> Scope:
+def infer(model: Model, shapes: ShapeOverrides | None = None) -> Scope:
     """The indexed main graph, with facts for it and for every scope inside it."""
     main = index(model.proto)
     _Inference(model, main, shapes or {}).run()
@@ -62,7 +62,7 @@ def taken_branch(node: Node) -> Scope | None:
 
 
 class _Inference:
-    def __init__(self, model: Model, main: Scope, shapes: Shapes) -> None:
+    def __init__(self, model: Model, main: Scope, shapes: ShapeOverrides) -> None:
         self.model, self.main, self.shapes = model, main, shapes
         self.computed = self.revisits = 0
 

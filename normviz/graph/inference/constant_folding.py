@@ -13,7 +13,7 @@ import numpy as np
 from onnx import TensorProto, numpy_helper
 
 from normviz.files.weights import Array, is_external
-from normviz.graph.facts import MAX_CONSTANT, Entry, Fact, numpy_type, of_array
+from normviz.graph.facts import MAX_CONSTANT, Fact, ShapeElement, numpy_type, of_array
 from normviz.graph.index import Node
 from normviz.graph.sizes import Shape, Size, Symbolic, is_positive, product, quotient, static, total
 
@@ -143,11 +143,11 @@ def _whole(entry: Any) -> Any:
     return int(entry) if isinstance(entry, float) and entry.is_integer() else entry
 
 
-def _add(a: Any, b: Any) -> Entry:
+def _add(a: Any, b: Any) -> ShapeElement:
     return total(a, b) if isinstance(a, Size) and isinstance(b, Size) else None
 
 
-def _subtract(a: Any, b: Any) -> Entry:
+def _subtract(a: Any, b: Any) -> ShapeElement:
     return total(a, less=b) if isinstance(a, Size) and isinstance(b, Size) else None
 
 

@@ -26,7 +26,7 @@ class _Input(NamedTuple):
     """A serialized TensorProto."""
 
 
-class _Question(NamedTuple):
+class _InferenceKey(NamedTuple):
     domain: str
     op_type: str
     opsets: tuple[tuple[str, int], ...]
@@ -55,14 +55,14 @@ def complaint_about(node: Node, opset: int) -> str | None:
     return answer if question and isinstance(answer := _ask(question), str) else None
 
 
-def _question(node: Node, opset: int, names: dict[Size, str]) -> _Question | None:
+def _question(node: Node, opset: int, names: dict[Size, str]) -> _InferenceKey | None:
     domain, opsets = node.proto.domain if "::" in node.op else "", {**node.scope.opsets, "": opset}
     given = [node.scope.fact(name) if name else None for name in node.inputs]
     if schema_at(node.proto.op_type, opsets.get(domain, 0), domain) is None:
         return None
     if any(fact and not fact.dtype and not fact.container for fact in given):
         return None
-    return _Question(
+    return _InferenceKey(
         domain,
         node.proto.op_type,
         tuple(opsets.items()),
@@ -89,7 +89,7 @@ def _describe(fact: Fact, names: dict[Size, str]) -> _Input:
 
 
 @lru_cache(maxsize=512)
-def _ask(question: _Question) -> tuple[onnx.TypeProto | None, ...] | str:
+def _ask(question: _InferenceKey) -> tuple[onnx.TypeProto | None, ...] | str:
     """The types of the outputs, or a complaint."""
     inputs = {f"input{k}": each for k, each in enumerate(question.inputs)}
     node = onnx.NodeProto(

@@ -11,7 +11,7 @@ import numpy as np
 from onnx import TensorProto
 
 from normviz.graph import facts
-from normviz.graph.facts import Entry, Fact
+from normviz.graph.facts import Fact, ShapeElement
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference.constant_folding import slices
 from normviz.graph.inference.delegated import delegated_facts
@@ -62,11 +62,11 @@ def has_rank_that_varies(node: Node) -> bool:
     return node.op == "Squeeze" and node.ints("axes", 1) == [] and shape is not None and static(shape) is None
 
 
-def _as_shape(entries: list[Entry] | None) -> Shape | None:
+def _as_shape(entries: list[ShapeElement] | None) -> Shape | None:
     return None if entries is None else tuple(map(as_axis, entries))
 
 
-def _sum(*entries: Entry) -> Size:
+def _sum(*entries: ShapeElement) -> Size:
     known = [entry for entry in entries if entry is not None]
     return as_axis(total(*known) if len(known) == len(entries) else None)
 
@@ -176,10 +176,10 @@ def _slice(node: Node) -> Fact | None:
     return Fact(x.dtype, tuple(shape))
 
 
-def _length_between(start: Entry, end: Entry, size: Size) -> Size:
+def _length_between(start: ShapeElement, end: ShapeElement, size: Size) -> Size:
     """Of a slice of an axis, if its bounds provably need no clamping."""
 
-    def position(bound: Entry) -> Entry:
+    def position(bound: ShapeElement) -> ShapeElement:
         if isinstance(bound, int) and not 0 <= bound < _NO_END:
             return size if bound > 0 else total(size, bound)
         return bound

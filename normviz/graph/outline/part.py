@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from normviz.graph.index import Node
-from normviz.graph.liveness import Tensor
+from normviz.graph.liveness import ScopedName
 
-Sort = Literal["node", "match", "module", "block", "range", "sizes"]
+PartSort = Literal["node", "match", "module", "block", "range", "sizes"]
 """No exporter has named the last three. A block is what the structure suggests, a range many modules in a row."""
 
 
 @dataclass(eq=False)
 class Part:
-    sort: Sort
+    sort: PartSort
     title: str
     """For a node, that of the module which it has to itself."""
     nodes: list[Node]
@@ -25,7 +25,7 @@ class Part:
     """The id of the match that it stands for."""
 
     @classmethod
-    def around(cls, sort: Sort, title: str, children: Sequence[Part]) -> Part:
+    def around(cls, sort: PartSort, title: str, children: Sequence[Part]) -> Part:
         return cls(sort, title, [node for child in children for node in child.nodes], list(children))
 
     def walk(self) -> Iterator[Part]:
@@ -33,9 +33,9 @@ class Part:
         for child in self.children:
             yield from child.walk()
 
-    def reads(self, hidden: Container[Node]) -> dict[Tensor, Node]:
+    def reads(self, hidden: Container[Node]) -> dict[ScopedName, Node]:
         """The data that come from outside it, each with its first reader. Hidden nodes neither give nor take any."""
-        own, found = set(self.nodes), dict[Tensor, Node]()
+        own, found = set(self.nodes), dict[ScopedName, Node]()
         for node in (node for node in self.nodes if node not in hidden):
             for name in node.reads:
                 home = node.scope.home(name)
@@ -45,7 +45,7 @@ class Part:
         return found
 
 
-def links(parts: Sequence[Part], hidden: Container[Node]) -> Iterator[tuple[int | None, int, Tensor]]:
+def links(parts: Sequence[Part], hidden: Container[Node]) -> Iterator[tuple[int | None, int, ScopedName]]:
     """For each tensor that one of them reads: the place of its source, if that is among them, and of the reader."""
     places = {node: place for place, part in enumerate(parts) for node in part.nodes}
     for place, part in enumerate(parts):

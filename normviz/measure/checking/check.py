@@ -11,14 +11,14 @@ from normviz.measure.checking.cures import Cures
 from normviz.measure.checking.record import CheckedRun, CheckOrigin, CheckRecord
 from normviz.measure.comparing.evidence import Outcome, Output
 from normviz.measure.comparing.folds import folded
-from normviz.measure.comparing.judging import NUDGES, Question
+from normviz.measure.comparing.judging import NUDGES, ComparisonKind
 from normviz.measure.comparing.outputs import Outputs
 from normviz.measure.comparing.rounding import Rounding
 from normviz.measure.inputs.given import named_arrays
 from normviz.measure.inputs.samples import Trial, sampler_for
 from normviz.measure.inputs.variations import USUAL
 from normviz.measure.locating.links import Links, own_links
-from normviz.measure.locating.locator import Locator, Parting, inherited_errors
+from normviz.measure.locating.locator import Disagreement, Locator, inherited_errors
 from normviz.measure.locating.matches import Matches, Offers
 from normviz.measure.locating.substitution import Recorded
 from normviz.measure.options import Inputs, Options
@@ -85,7 +85,7 @@ class Checker:
     def _outputs_of(self, model: ModelRun, trials: Sequence[Trial]) -> Outputs:
         rounding = Rounding(model, {(model.main, name) for name in self._nudged})
         rounding.remember(trials)
-        return Outputs(model.main, model.main, rounding, self._options, Question.RUNS)
+        return Outputs(model.main, model.main, rounding, self._options, ComparisonKind.RUNS)
 
     def _on(self, provider: str, trials: Sequence[Trial], outputs: Outputs) -> Iterator[CheckedRun]:
         """If a provider is wrong with optimizations off, its default session needs no search of its own."""
@@ -127,8 +127,10 @@ class Checker:
         (sample, right), precision = trials[number], coarsest([outputs.precision, least])
         differing = {each.name: right[each.name] for each in apart if each.name in right} or right
         tolerance = self._options.tolerance_for(precision)
-        parting = Parting(self._reference, model, sample.feeds, differing, results[number], precision, tolerance)
-        found = self._located(found, parting, own_links(model.main))
+        disagreement = Disagreement(
+            self._reference, model, sample.feeds, differing, results[number], precision, tolerance
+        )
+        found = self._located(found, disagreement, own_links(model.main))
 
         def is_wrong(other: ModelRun) -> bool:
             judged = outputs.judge([trials[number]], other.outputs([sample.feeds]), least)
@@ -136,11 +138,11 @@ class Checker:
 
         return self._cures.added_to(found, model, is_wrong, tolerance) if found.verdict == "different" else found
 
-    def _located(self, found: CheckedRun, parting: Parting, links: Links) -> CheckedRun:
-        is_coarse = parting.precision in ("float16", "bfloat16")
+    def _located(self, found: CheckedRun, disagreement: Disagreement, links: Links) -> CheckedRun:
+        is_coarse = disagreement.precision in ("float16", "bfloat16")
         # The reference is of float32, so that a 16-bit run gets no excuse for rounding that a node magnifies.
-        nudge = NUDGES["float32" if self._reference.subject.has_16_bits else parting.precision]
-        locator = Locator(parting, links, nudge)
+        nudge = NUDGES["float32" if self._reference.subject.has_16_bits else disagreement.precision]
+        locator = Locator(disagreement, links, nudge)
         if origin := locator.origin(is_certain=found.verdict == "different"):
             origin = replace(origin, match=self._matches.id_of(*origin.part.nodes))
             return replace(found, origin=CheckOrigin(**vars(origin)))
@@ -159,10 +161,10 @@ class Checker:
         if arrays.keys() == differing.keys() and all(each.mismatch or each.nans_before for each in apart):
             return found  # The saved tensor may be at fault, and there is nothing to tell by.
         feeds, tolerance = trials[number][0].feeds, self._options.tolerance_for(precision)
-        parting = Parting(
+        disagreement = Disagreement(
             Recorded(arrays), self._reference, feeds, differing, held.results[number], precision, tolerance
         )
-        found = self._located(found, parting, {name: name for name in arrays})
+        found = self._located(found, disagreement, {name: name for name in arrays})
         return replace(found, origin=found.origin and replace(found.origin, saved_as=keys[found.origin.tensor]))
 
     def _with_gaps(self, record: CheckRecord, feeds: Feeds, precision: str) -> CheckRecord:

@@ -16,7 +16,7 @@ from normviz.measure.running.variants.steered import Steered
 _MAX_RUNS = 16
 
 
-class Detours(NamedTuple):
+class BranchResults(NamedTuple):
     trials: list[Trial]
     """Of the original."""
     results: list[Feeds]
@@ -25,12 +25,14 @@ class Detours(NamedTuple):
     """On what was left out."""
 
 
-def run_other_branches(before: ModelRun, after: ModelRun, first: Sample) -> Detours:
+def run_other_branches(before: ModelRun, after: ModelRun, first: Sample) -> BranchResults:
     """The first sample again, with one If flipped at a time. A RunError is the change's fault."""
     if len(before.subject.forks) != len(after.subject.forks):
-        return Detours([], [], ["The two models have different Ifs, so only the branches that the inputs take ran."])
+        return BranchResults(
+            [], [], ["The two models have different Ifs, so only the branches that the inputs take ran."]
+        )
     if not (samples := list(islice(_samples(before.subject, first), _MAX_RUNS + 1))):
-        return Detours([], [], [])
+        return BranchResults([], [], [])
     trials: list[Trial] = []
     notes = []
     if samples[_MAX_RUNS:]:
@@ -42,7 +44,7 @@ def run_other_branches(before: ModelRun, after: ModelRun, first: Sample) -> Deto
             except RunError:
                 notes.append(f"The original cannot run {sample.name} on these inputs, so that was left out.")
     with _session(after) as session:
-        return Detours(trials, [session.run(sample.feeds) for sample, _ in trials], notes)
+        return BranchResults(trials, [session.run(sample.feeds) for sample, _ in trials], notes)
 
 
 def _samples(subject: Subject, first: Sample) -> Iterator[Sample]:

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from normviz.align.regions import Change
-from normviz.graph.liveness import Tensor as Place
+from normviz.graph.liveness import ScopedName
 from normviz.graph.loaded import LoadedModel
+from normviz.measure.comparing.coverage import Coverage
 from normviz.measure.comparing.evidence import Divergence, Evidence, Outcome
 from normviz.measure.comparing.judging import NUDGES
 from normviz.measure.comparing.pair import Pair
-from normviz.measure.comparing.reach import Reach
 from normviz.measure.locating.links import Links, links_between
 from normviz.measure.locating.locator import Locator, inherited_errors
 from normviz.measure.options import Options
@@ -35,12 +35,12 @@ def compare_files(
         for each in (*(_links(pair, change.entering) for change in regions), *results)
         for name, own in each.items()
     }
-    reach = Reach(pair, regions, links)
-    pair.variations = [*pair.variations, *reach.variations()]
+    coverage = Coverage(pair, regions, links)
+    pair.variations = [*pair.variations, *coverage.variations()]
     found = pair.compare(f"{first.model.name} against {second.model.name}")
-    found = replace(found, notes=(*found.notes, *reach.notes()))
+    found = replace(found, notes=(*found.notes, *coverage.notes()))
     if found.passed:
-        found = replace(found, unreached=tuple(reach.misses()))
+        found = replace(found, unreached=tuple(coverage.misses()))
     if not (options.drift or found.verdict == "different") or not any(each.outputs for each in found.runs):
         return found
     try:
@@ -60,10 +60,12 @@ def _with_divergence(
     divergence = Divergence(
         {place: max(inherited[name].error for name in each) for place, each in enumerate(results) if each}
     )
-    parting = pair.parting(result, Outcome.DIFFERENT) or pair.parting(result, Outcome.MAGNIFIED)
+    disagreement = pair.disagreement(result, Outcome.DIFFERENT) or pair.disagreement(result, Outcome.MAGNIFIED)
     outputs = links_between(pair.before.main, pair.after.main, ((name, name) for name in pair.before.main.outputs))
     is_certain = result.verdict() == "different"
-    origin = parting and Locator(parting, {**outputs, **links}, NUDGES[pair.precision]).origin(is_certain=is_certain)
+    origin = disagreement and Locator(disagreement, {**outputs, **links}, NUDGES[pair.precision]).origin(
+        is_certain=is_certain
+    )
     if not origin:
         return replace(found, divergence=divergence)
     nodes = set(origin.part.nodes)
@@ -79,11 +81,11 @@ def _with_divergence(
     return replace(found, divergence=divergence, origin=origin)
 
 
-def _links(pair: Pair, tensors: Iterable[tuple[Place, Place]]) -> Links:
+def _links(pair: Pair, tensors: Iterable[tuple[ScopedName, ScopedName]]) -> Links:
     return links_between(pair.before.main, pair.after.main, _in_main(tensors))
 
 
-def _in_main(tensors: Iterable[tuple[Place, Place]]) -> Iterator[tuple[str, str]]:
+def _in_main(tensors: Iterable[tuple[ScopedName, ScopedName]]) -> Iterator[tuple[str, str]]:
     """The runtime hands out no tensor of a nested graph, so the results of its outermost node stand for it."""
     for (scope, name), (other_scope, other) in tensors:
         if scope.owner and other_scope.owner:

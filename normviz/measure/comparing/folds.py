@@ -7,7 +7,7 @@ from normviz.files.source import Model
 from normviz.graph.loaded import LoadedModel
 from normviz.measure.comparing.evidence import Evidence, OnProvider, Outcome
 from normviz.measure.comparing.form import FormMeter
-from normviz.measure.comparing.judging import NUDGES, Question
+from normviz.measure.comparing.judging import NUDGES, ComparisonKind
 from normviz.measure.comparing.pair import Pair
 from normviz.measure.locating.links import links_between
 from normviz.measure.locating.locator import Locator, Origin, inherited_errors
@@ -30,7 +30,9 @@ def compare_folded(
     """
     before = Subject(rewriter.model, rewriter.main)
     after = folded(rewriter, forms.values(), before)
-    pair = Pair(runtime, before, after, rewriter.chains, options, Question.FOLDS if forms else Question.FILES)
+    pair = Pair(
+        runtime, before, after, rewriter.chains, options, ComparisonKind.FOLDS if forms else ComparisonKind.FILES
+    )
     found = _written_for(pair.compare(subject), forms.values())
     if not forms:
         itself = f"itself at opset {after.main.opset}" if after.main.opset != before.main.opset else "itself"
@@ -58,7 +60,7 @@ def compare_choices(
     before = folded(rewriter, first, original)
     proving = {rewriter.family_of[finding] for finding in rewriter.chains}
     chains = chains_of(LoadedModel(before.model) if first else rewriter.loaded, proving)
-    pair = Pair(runtime, before, folded(rewriter, second, before), chains, options, Question.FOLDS)
+    pair = Pair(runtime, before, folded(rewriter, second, before), chains, options, ComparisonKind.FOLDS)
     return _written_for(pair.compare(rewriter.model.name), second)
 
 
@@ -108,8 +110,8 @@ def _origin(rewriter: Rewriter, forms: Mapping[str, Form], pair: Pair, found: Ev
     ends = [*before.outputs, *(name for form in forms.values() for name in (*form.data_inputs, *form.outputs))]
     links = links_between(before, after, ((name, name) for name in ends))
     for result in differing or found.completed:
-        if parting := pair.parting(result, outcome):
-            locator = Locator(parting, links, NUDGES[pair.precision])
+        if disagreement := pair.disagreement(result, outcome):
+            locator = Locator(disagreement, links, NUDGES[pair.precision])
             if origin := locator.origin(is_certain=bool(differing)):
                 return replace(origin, match=Matches(rewriter, after, forms, {}).id_of(*origin.part.nodes))
             if not differing and not locator.is_complete:

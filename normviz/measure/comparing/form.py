@@ -71,7 +71,7 @@ class FormMeter:
         probed = list(cases(part, real, options.seed, like_real=is_chosen, extreme=extreme))
         precision = precision_of(form.finding.dtype)
         results = each_provider.on_each_provider(
-            runtime, options, _Pair(runtime, part, probed, precision, options, default).measure
+            runtime, options, _ChainAndForm(runtime, part, probed, precision, options, default).measure
         )
         feeds = probed[0].feeds
         return Evidence(
@@ -108,7 +108,7 @@ def worst_difference(form: Form, expected: Feeds, actual: Feeds, precision: str)
 
 
 @dataclass
-class _Pair:
+class _ChainAndForm:
     runtime: Runtime
     part: Excerpt
     cases: Sequence[Case]

@@ -24,7 +24,7 @@ _GARBAGE = 0.5
 _STILL_USEFUL = 0.1
 
 
-class Question(Enum):
+class ComparisonKind(Enum):
     """What the two runs are, which decides what may excuse a difference."""
 
     FOLDS = auto()
@@ -47,7 +47,7 @@ class Judge:
     """False for an output that is rightly all infinite, such as a constant mask."""
     is_selected: bool
     """Whether values decide its size, as they do for a detector's boxes."""
-    question: Question
+    kind: ComparisonKind
 
     def __call__(self, before: Array | None, after: Array | None) -> Output:
         found = output_of(self.difference(before, after), self.sample.name, self.precision, self.options)
@@ -56,7 +56,7 @@ class Judge:
         if not before.size and not found.mismatch:
             return replace(found, outcome=Outcome.NONE_SELECTED if self.is_selected else Outcome.EMPTY)
         is_within = found.is_within(self.tolerance)
-        if self.question is not Question.RUNS and (not is_within or self.precision in ("float16", "bfloat16")):
+        if self.kind is not ComparisonKind.RUNS and (not is_within or self.precision in ("float16", "bfloat16")):
             found = self._against_float64(found, before, after)
         if is_within:
             return replace(found, outcome=self._of_alike(found, before))
@@ -94,7 +94,7 @@ class Judge:
 
     @property
     def _trusts_folds(self) -> bool:
-        return self.question is Question.FOLDS and not self.options.is_strict(self.precision)
+        return self.kind is ComparisonKind.FOLDS and not self.options.is_strict(self.precision)
 
     def _under_a_nudge(self, found: Output, before: Array) -> Output:
         margin = _MARGIN_IN_STEPS if found.is_discrete or self.precision == "quantized" else _MARGIN

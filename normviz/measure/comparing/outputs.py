@@ -13,7 +13,7 @@ from normviz.graph.index import Scope
 from normviz.graph.liveness import needed_for
 from normviz.measure.comparing import interface
 from normviz.measure.comparing.evidence import FAR, Outcome, Output
-from normviz.measure.comparing.judging import Judge, Question, output_of, worst
+from normviz.measure.comparing.judging import ComparisonKind, Judge, output_of, worst
 from normviz.measure.comparing.logits import are_logits, with_top_choices
 from normviz.measure.comparing.rounding import Rounding
 from normviz.measure.inputs.samples import Sample, Trial
@@ -29,9 +29,9 @@ _CHOOSERS = ("Compress", "NonMaxSuppression", "NonZero")
 class Outputs:
     """`first` and `second` are the two models, which may be one. `rounding` is that of the first."""
 
-    def __init__(self, first: Scope, second: Scope, rounding: Rounding, options: Options, question: Question) -> None:
+    def __init__(self, first: Scope, second: Scope, rounding: Rounding, options: Options, kind: ComparisonKind) -> None:
         self._first, self._second, self._rounding = first, second, rounding
-        self._options, self._question = options, question
+        self._options, self._kind = options, kind
         self._changed = interface.mismatches(first, second)
         self.precisions = precisions(first)
         """By output."""
@@ -61,7 +61,7 @@ class Outputs:
                 yield output_of(mismatched(part, how), sample.name, precision, self._options)
                 continue
             is_data, is_selected = self._first.fact(name).is_data, name in self._selected
-            judge = Judge(part, sample, self._rounding, precision, self._options, is_data, is_selected, self._question)
+            judge = Judge(part, sample, self._rounding, precision, self._options, is_data, is_selected, self._kind)
             if not sample.is_unusual or _refutes(judge, old, new):
                 yield with_top_choices(judge(old, new), old, new) if name in self._logits else judge(old, new)
 

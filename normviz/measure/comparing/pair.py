@@ -6,15 +6,15 @@ from functools import cached_property
 
 from normviz.graph.facts import type_name
 from normviz.measure.comparing import each_provider, interface
-from normviz.measure.comparing.branches import Detours, run_other_branches
+from normviz.measure.comparing.branches import BranchResults, run_other_branches
 from normviz.measure.comparing.default_session import in_default_sessions
 from normviz.measure.comparing.evidence import DefaultSession, Evidence, OnProvider, Outcome, Output
-from normviz.measure.comparing.judging import Question
+from normviz.measure.comparing.judging import ComparisonKind
 from normviz.measure.comparing.outputs import Outputs
 from normviz.measure.comparing.rounding import Rounding
 from normviz.measure.inputs.samples import Sample, Trial, sampler_for
 from normviz.measure.inputs.variations import USUAL, Variation
-from normviz.measure.locating.locator import Parting
+from normviz.measure.locating.locator import Disagreement
 from normviz.measure.options import TOLERANCES, Options
 from normviz.measure.precision import coarsest, precisions
 from normviz.measure.running import ranges, starting
@@ -40,13 +40,13 @@ class Pair:
     chains: Collection[Finding]
     """Those of the original."""
     options: Options
-    question: Question = Question.FILES
+    kind: ComparisonKind = ComparisonKind.FILES
 
     def __post_init__(self) -> None:
         self.sampler = sampler_for(self.runtime, self.before, self.options, self.after)
         ends = {(finding.scope, finding.end.output) for finding in self.chains}
         self._rounding = Rounding(self.sides_on(CPU)[0], ends)
-        self._outputs = Outputs(self.before.main, self.after.main, self._rounding, self.options, self.question)
+        self._outputs = Outputs(self.before.main, self.after.main, self._rounding, self.options, self.kind)
         self.precision = self._outputs.precision
         self.variations: Sequence[Variation] = USUAL
         self._notes: list[str] = []
@@ -90,7 +90,7 @@ class Pair:
         differing = {output.sample for output in result.deciding if output.outcome == Outcome.DIFFERENT}
         return next((each for each in self.samples if each.name in differing), self.lightest)
 
-    def parting(self, result: OnProvider, outcome: Outcome) -> Parting | None:
+    def disagreement(self, result: OnProvider, outcome: Outcome) -> Disagreement | None:
         """The two runs on a provider in which outputs have this outcome, for the locator. Forced branches have none."""
         before, after = self.sides_on(result.provider)
         if not (outputs := self._with_outcome(result.outputs, outcome)) and result.default:
@@ -107,7 +107,7 @@ class Pair:
         )
         (expected,), (actual,) = self._outputs_of(before, [sample]), self._outputs_of(after, [sample])
         differing = {each.name: expected[each.name] for each in outputs if each.name in expected}
-        return Parting(
+        return Disagreement(
             before, after, sample.feeds, differing, actual, self.precision, min(each.tolerance for each in outputs)
         )
 
@@ -173,10 +173,10 @@ class Pair:
                     raise RunError(f"the changed model fails on {sample.name}: {error}") from None
         return results
 
-    def _run_branches(self, before: ModelRun, after: ModelRun) -> Detours:
+    def _run_branches(self, before: ModelRun, after: ModelRun) -> BranchResults:
         """With the user's inputs, the question is about the branches that these take."""
         if self.sampler.is_given:
-            return Detours([], [], ["Only the branches that your inputs take ran."] if self.before.forks else [])
+            return BranchResults([], [], ["Only the branches that your inputs take ran."] if self.before.forks else [])
         return run_other_branches(before, after, self.samples[0])
 
     def _in_default_sessions(
@@ -191,7 +191,7 @@ class Pair:
         outputs = self._outputs
         if self.before.has_16_bits:  # With its results rounded the original may overflow, and then no nudge moves it.
             unrounded = self._rounding.in_run(IN_FLOAT32)
-            outputs = Outputs(self.before.main, self.after.main, unrounded, self.options, self.question)
+            outputs = Outputs(self.before.main, self.after.main, unrounded, self.options, self.kind)
 
         def judge(expected: Sequence[Feeds], actual: Sequence[Feeds]) -> tuple[Output, ...]:
             return outputs.judge(list(zip(samples, expected, strict=True)), actual, least)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from normviz.files.weights import Array
-from normviz.graph.liveness import Tensor as Place
+from normviz.graph.liveness import ScopedName
 from normviz.measure.inputs.samples import Sample, Trial
 from normviz.measure.running.model_run import ModelRun
 from normviz.measure.running.run import IN_FLOAT64, Run
@@ -23,7 +23,9 @@ class Rounding:
     `model` runs on the CPU, and `places` are the tensors that are nudged like its inputs, such as its norms' results.
     """
 
-    def __init__(self, model: ModelRun, places: Collection[Place], known: dict[Sample, Feeds] | None = None) -> None:
+    def __init__(
+        self, model: ModelRun, places: Collection[ScopedName], known: dict[Sample, Feeds] | None = None
+    ) -> None:
         self._model, self._places = model, places
         self._nudged: dict[tuple[Sample, float, int], Feeds] = {}
         self._in_float64 = {} if known is None else known

@@ -33,10 +33,10 @@ def audit(
     runtime: Runtime, subject: str, rewriter: Rewriter, accepted: Mapping[str, Form], offers: Offers, options: Options
 ) -> AuditRecord:
     """Audit the model with the accepted forms."""
-    return _Audit(runtime, rewriter, accepted, offers, options).record(subject)
+    return _Auditor(runtime, rewriter, accepted, offers, options).record(subject)
 
 
-class _Audit:
+class _Auditor:
     def __init__(
         self, runtime: Runtime, rewriter: Rewriter, accepted: Mapping[str, Form], offers: Offers, options: Options
     ) -> None:

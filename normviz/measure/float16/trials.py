@@ -12,7 +12,7 @@ from normviz.measure.inputs.tables import telling_ids
 from normviz.measure.inputs.time_steps import late_time_steps
 from normviz.measure.inputs.variations import ALL_PADDING, LONG_SEQUENCES, SIZES_OF_1, USUAL, ZEROS
 from normviz.measure.locating.links import own_links
-from normviz.measure.locating.locator import Locator, Origin, Parting
+from normviz.measure.locating.locator import Disagreement, Locator, Origin
 from normviz.measure.metrics import Difference, difference, mismatched
 from normviz.measure.running.model_run import ModelRun
 from normviz.measure.running.runtime import Feeds, RunError
@@ -90,8 +90,8 @@ class Trials:
         expected = {gaps[sample].name: self._expected[sample][gaps[sample].name]}
         try:
             (actual,) = model.outputs([sample.feeds])
-            parting = Parting(self._wide, model, sample.feeds, expected, actual, "float16", TOLERANCE)
-            return Locator(parting, own_links(model.main), nudge=0).origin(is_certain=False)
+            disagreement = Disagreement(self._wide, model, sample.feeds, expected, actual, "float16", TOLERANCE)
+            return Locator(disagreement, own_links(model.main), nudge=0).origin(is_certain=False)
         except RunError:
             return None
 

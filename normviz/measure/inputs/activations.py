@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from normviz.files.weights import Array
 from normviz.graph.index import Scope
-from normviz.graph.liveness import Tensor as Place
+from normviz.graph.liveness import ScopedName
 from normviz.measure.inputs.samples import Sample, Sampler
 from normviz.measure.inputs.variations import USUAL
 from normviz.measure.running.run import IN_FLOAT32
@@ -28,14 +28,14 @@ class Activations:
         self,
         runtime: Runtime,
         subject: Subject,
-        wanted: Sequence[Place],
+        wanted: Sequence[ScopedName],
         source: Sampler | Sequence[Sample],
         *,
         varied: bool = False,
     ) -> None:
         self._runtime, self._subject, self._source, self._varied = runtime, subject, source, varied
         self._wanted = list(dict.fromkeys(place for place in wanted if can_be_fetched(place[0])))
-        self._held: dict[Place, list[Array]] = {}
+        self._held: dict[ScopedName, list[Array]] = {}
         self._largest = 0
 
     def of(self, scope: Scope, names: Sequence[str]) -> list[Feeds]:
@@ -51,9 +51,9 @@ class Activations:
             self._fetch(list(dict.fromkeys([*places, *self._wanted[start : start + count]])))
         return [dict(zip(names, each, strict=True)) for each in zip(*map(self._held.__getitem__, places), strict=True)]
 
-    def _fetch(self, places: Sequence[Place]) -> None:
+    def _fetch(self, places: Sequence[ScopedName]) -> None:
         self._runtime.job.progress("Running the model up to there")
-        self._held, piece = {}, Variant(self._subject, IN_FLOAT32).piece(places, {})
+        self._held, piece = {}, Variant(self._subject, IN_FLOAT32).submodel(places, {})
         with Session(self._runtime, self._subject, IN_FLOAT32, piece.model) as session:
             if isinstance(self._source, Sampler):
                 results = [outputs for _, outputs in self._source.trials(session.run, USUAL if self._varied else ())]

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from onnx import TensorProto
 
 from normviz.errors import NormvizError
-from normviz.files.arrays import Role, load_arrays, samples_in
+from normviz.files.arrays import Direction, load_arrays, samples_in
 from normviz.files.paths import user_path
 from normviz.files.weights import Array
 from normviz.graph.facts import FLOATS, Fact, numpy_type
@@ -31,7 +31,7 @@ def read_inputs(inputs: Inputs | None, main: Scope, values: Mapping[str, ArrayLi
     return samples
 
 
-def named_arrays(given: Inputs | None, role: Role, names: Sequence[str]) -> list[Mapping[str, ArrayLike]]:
+def named_arrays(given: Inputs | None, role: Direction, names: Sequence[str]) -> list[Mapping[str, ArrayLike]]:
     """A dict for each sample. `names` are those of the model's inputs or outputs."""
     samples: list[Mapping[str, ArrayLike]] = []
     for each in listed(given):

@@ -37,7 +37,7 @@ _WITH_IDS = 48
 """The length of a sequence that is to hold given ids, and of the longest for a model that makes speech of them."""
 _MAX_SETS_WITH_IDS = 8
 
-Shapes = dict[str, tuple[int, ...]]
+InputShapes = dict[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +157,7 @@ class Sampler:
         growth = max(math.prod(shape) / (sample.feeds[name].size or math.inf) for name, shape in shapes.items())
         return growth * sum(array.size for array in outputs.values()) <= _MAX_GROWN_OUTPUTS
 
-    def _adds_anything(self, variation: Variation, shapes: Shapes, earlier: Sequence[Trial]) -> bool:
+    def _adds_anything(self, variation: Variation, shapes: InputShapes, earlier: Sequence[Trial]) -> bool:
         missing = self._missing(self._given[0])
         if variation.style in (Style.LEFT_PADDED, Style.ALL_PADDING):
             return any(is_mask(self._main, name, shapes[name]) and math.prod(shapes[name]) > 1 for name in missing)
@@ -169,7 +169,7 @@ class Sampler:
             return all(any(each.feeds[name].shape != shapes[name] for name in missing) for each, _ in earlier)
         return True
 
-    def _distinct(self, given: Feeds, choices: Iterable[Choice]) -> Iterator[tuple[Choice, Shapes]]:
+    def _distinct(self, given: Feeds, choices: Iterable[Choice]) -> Iterator[tuple[Choice, InputShapes]]:
         """Each choice that gives other shapes than the earlier ones, and none that is too large."""
         missing, seen = self._missing(given), []
         for choice in choices:
@@ -187,16 +187,16 @@ class Sampler:
     def _missing(self, given: Feeds) -> list[str]:
         return [name for name in self._main.required if name not in given]
 
-    def _shapes(self, choice: Choice, given: Feeds) -> Shapes:
+    def _shapes(self, choice: Choice, given: Feeds) -> InputShapes:
         return self._sizes.shapes(choice, {name: array.shape for name, array in given.items() if array.ndim})
 
-    def _require_known(self, names: Iterable[str], shapes: Shapes) -> None:
+    def _require_known(self, names: Iterable[str], shapes: InputShapes) -> None:
         for name in names:
             dtype = self._main.fact(name).dtype
             if name not in shapes or not (dtype in FLOATS or 0 < dtype <= TensorProto.UINT64):
                 raise RunError(f"The model does not say what its input '{name}' is. Supply it with inputs=.")
 
-    def _sample(self, given: Feeds, shapes: Shapes, choice: Choice, variation: Variation) -> Sample:
+    def _sample(self, given: Feeds, shapes: InputShapes, choice: Choice, variation: Variation) -> Sample:
         feeds = self._feeds(given, shapes, variation)
         inputs = {name: _described(array, None if name in given else self._seed) for name, array in feeds.items()}
         cache = self._own_cache(feeds, given, choice)
@@ -208,7 +208,7 @@ class Sampler:
             name = "other values"
         return Sample(name, feeds | cache, inputs, variation.is_unusual)
 
-    def _feeds(self, given: Feeds, shapes: Shapes, variation: Variation) -> dict[str, Array]:
+    def _feeds(self, given: Feeds, shapes: InputShapes, variation: Variation) -> dict[str, Array]:
         values = Values(self._main, shapes, variation, self._seed)
         feeds = {name: np.broadcast_to(array, shapes.get(name, array.shape)) for name, array in given.items()}
         return feeds | {name: self._fit_for_all(name, values.of(name)) for name in shapes if name not in given}

@@ -64,7 +64,7 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Parting:
+class Disagreement:
     """Two runs whose outputs differ on one set of inputs."""
 
     reference: ModelRun | Recorded
@@ -81,14 +81,16 @@ class Parting:
 class Locator:
     """`nudge` is the share by which rounding may change a tensor. With 0, rounding excuses nothing."""
 
-    def __init__(self, parting: Parting, links: Links, nudge: float) -> None:
-        candidate, self._nudge, self._actual = parting.candidate, nudge, parting.actual
+    def __init__(self, disagreement: Disagreement, links: Links, nudge: float) -> None:
+        candidate, self._nudge, self._actual = disagreement.candidate, nudge, disagreement.actual
         # The parts of a sequence cannot be asked for by name, so they only tell which nodes matter.
-        outputs = [name if name in candidate.main.defined else name.partition("[")[0] for name in parting.expected]
-        self._expected = {name: array for name, array in parting.expected.items() if name in outputs}
-        self._runs = Substitution(parting.reference, candidate, links, parting.feeds, outputs, parting.precision)
-        self._whole = min(self._runs.error(parting.expected, parting.actual), 1)
-        self._tolerance = parting.tolerance
+        outputs = [name if name in candidate.main.defined else name.partition("[")[0] for name in disagreement.expected]
+        self._expected = {name: array for name, array in disagreement.expected.items() if name in outputs}
+        self._runs = Substitution(
+            disagreement.reference, candidate, links, disagreement.feeds, outputs, disagreement.precision
+        )
+        self._whole = min(self._runs.error(disagreement.expected, disagreement.actual), 1)
+        self._tolerance = disagreement.tolerance
         self._tries_across = candidate.run.is_optimized or candidate.run.provider != CPU or not nudge
         self._errors: dict[range, float] = {}
         self.is_complete = True

@@ -10,13 +10,13 @@ from normviz.rewrite.form import Form
 from normviz.rewrite.rewriter import Rewriter, raised_opset
 
 
-class Offer(NamedTuple):
+class Foldable(NamedTuple):
     finding: Finding
     forms: Sequence[Form]
     """Those that could be accepted now, the target's first choice first."""
 
 
-Offers = Mapping[str, Offer]
+Offers = Mapping[str, Foldable]
 """By the id of the match."""
 
 

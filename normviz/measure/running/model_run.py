@@ -50,7 +50,7 @@ class ModelRun:
         return needed_for(self.main, names, given.__contains__)
 
     def _piece(self, variant: Variant, names: Collection[str], given: Feeds) -> dict[str, Array]:
-        piece = variant.piece([(self.main, name) for name in names], given)
-        with Session(self.runtime, self.subject, self.run, piece.model) as session:
-            results = session.run({name: given[name] for name in piece.inputs})
-        return {name: results[output] for name, output in zip(names, piece.outputs, strict=True)}
+        submodel = variant.submodel([(self.main, name) for name in names], given)
+        with Session(self.runtime, self.subject, self.run, submodel.model) as session:
+            results = session.run({name: given[name] for name in submodel.inputs})
+        return {name: results[output] for name, output in zip(names, submodel.outputs, strict=True)}

@@ -13,7 +13,7 @@ _COLUMNS = (MAX_COLUMNS, 6, 4, 3)
 
 
 def figure(label: str, grids: Sequence[Grid]) -> Markup:
-    options = [_Arrangement.of(grids, columns) for columns in _COLUMNS]
+    options = [_GridPlaces.of(grids, columns) for columns in _COLUMNS]
     chosen = next((each for each in options if each.is_one_line), min(options, key=lambda each: each.height))
     parts = []
     for table, x, y in chosen.places:
@@ -24,13 +24,13 @@ def figure(label: str, grids: Sequence[Grid]) -> Markup:
 
 
 @dataclass(frozen=True)
-class _Arrangement:
+class _GridPlaces:
     places: list[tuple[Table, float, float]]
     width: float
     height: float
 
     @classmethod
-    def of(cls, grids: Sequence[Grid], columns: int) -> "_Arrangement":
+    def of(cls, grids: Sequence[Grid], columns: int) -> "_GridPlaces":
         """Tables that do not fit in one line go on in the next."""
         lines = max(sum(size > 1 for size in grid.values.shape) for grid in grids)
         places, x, y, width, height = [], 0.0, 0.0, 0.0, 0.0

@@ -103,11 +103,11 @@ def axes_text(axes: tuple[int, ...]) -> str:
 
 def written(expression: Expression, instead: Callable[[Expression], str | None] = lambda _: None) -> str:
     """With no more brackets than it needs. `instead` may give the text of any part, such as its value."""
-    return _Writer(instead).within(expression, _SUM)
+    return _FormulaWriter(instead).within(expression, _SUM)
 
 
 @dataclass(frozen=True)
-class _Writer:
+class _FormulaWriter:
     instead: Callable[[Expression], str | None]
 
     def within(self, expression: Expression, precedence: int) -> str:

@@ -10,7 +10,7 @@ from normviz.graph.index import Node
 from normviz.render.markup import join, tag
 from normviz.render.numbers import counted
 from normviz.render.pictures import diagram, graphviz, rows
-from normviz.render.pictures.cards import HEAD, Role
+from normviz.render.pictures.cards import HEAD, CardRole
 from normviz.render.pictures.diagram import Diagram, KeyOf
 from normviz.render.pictures.picture import Picture, drawing, stacked
 from normviz.render.pictures.region import Region
@@ -46,7 +46,7 @@ def strips(region: Region, key_of: KeyOf) -> list[Picture]:
 def among_neighbours(region: Region, radius: int, key_of: KeyOf) -> Picture:
     """Each side with every node that lies within so many steps."""
     nearby = diagram.around(diagram.drawn(region.before), radius)
-    neighbours: dict[Node, Role] = {node: "neighbour" for node in nearby if node not in region.before}
+    neighbours: dict[Node, CardRole] = {node: "neighbour" for node in nearby if node not in region.before}
     pictures = {}
     for heading, (nodes, role) in _sides(region).items():
         roles = neighbours | dict.fromkeys(diagram.drawn(nodes), role)
@@ -57,7 +57,7 @@ def among_neighbours(region: Region, radius: int, key_of: KeyOf) -> Picture:
 
 
 def around(heading: str, centre: Node, radius: int, key_of: KeyOf) -> Picture:
-    roles: dict[Node, Role] = dict.fromkeys(diagram.around([centre], radius), "plain")
+    roles: dict[Node, CardRole] = dict.fromkeys(diagram.around([centre], radius), "plain")
     return stacked({heading: _neighbourhood(Region(heading, [centre]), roles | {centre: "chain"}, key_of)})
 
 
@@ -89,7 +89,7 @@ def _in_rows(chains: dict[str, Diagram], width: float) -> dict[str, Picture]:
     }
 
 
-def _sides(region: Region) -> dict[str, tuple[Sequence[Node], Role]]:
+def _sides(region: Region) -> dict[str, tuple[Sequence[Node], CardRole]]:
     """By heading."""
     if region.after is None:
         return {f"{region.heading} · {_census(region.before)}": (region.before, "chain")}
@@ -112,6 +112,6 @@ def _census(nodes: Sequence[Node]) -> str:
     return ", ".join(parts)
 
 
-def _neighbourhood(region: Region, roles: dict[Node, Role], key_of: KeyOf) -> Picture:
+def _neighbourhood(region: Region, roles: dict[Node, CardRole], key_of: KeyOf) -> Picture:
     graph = diagram.neighbourhood(region, roles, key_of)
     return drawing(graph, graphviz.lay_out(graph)) if graph.cards else _EMPTY

@@ -13,7 +13,7 @@ from normviz.render.numbers import clipped, text_width
 from normviz.render.pictures.region import SymbolOf
 from normviz.render.pictures.values import attribute_text, value_text
 
-Role = Literal["chain", "native", "fault", "neighbour", "plain"]
+CardRole = Literal["chain", "native", "fault", "neighbour", "plain"]
 
 FONT, HEAD, LINE, PADDING = 11, 20, 14, 6
 SPACING = 9
@@ -57,7 +57,7 @@ _WIDEST_LINE, _MAX_ENTRIES, _MAX_TEXT = 260, 12, 26
 
 
 @dataclass(frozen=True)
-class Entry:
+class CardLine:
     """One constant or attribute."""
 
     label: str
@@ -74,9 +74,9 @@ class Entry:
 class Card:
     title: str
     tip: str
-    role: Role
+    role: CardRole
     category: str = "tensor"
-    entries: tuple[Entry, ...] = ()
+    entries: tuple[CardLine, ...] = ()
     caption: str = ""
     """The shape and type of its result, where they are news."""
     key: str | None = None
@@ -86,7 +86,7 @@ class Card:
     """Its colour in the map of the model."""
 
     @cached_property
-    def lines(self) -> list[list[Entry]]:
+    def lines(self) -> list[list[CardLine]]:
         """Height is scarce, so a card grows wider before it gets more lines than it prefers."""
         width = max([text_width(self.title, FONT), *(entry.width for entry in self.entries)])
         while len(lines := _wrapped(self.entries, width)) > self.preferred_lines and width < _WIDEST_LINE:
@@ -115,13 +115,13 @@ def input_label(node: Node, position: int) -> str:
     return formal[position] if position < len(formal) else f"input {position}"
 
 
-def entries_of(node: Node, symbol_of: SymbolOf, input_shape: Shape | None) -> tuple[Entry, ...]:
+def entries_of(node: Node, symbol_of: SymbolOf, input_shape: Shape | None) -> tuple[CardLine, ...]:
     if node.op == "Mul" and node.input(0) == node.input(1):
-        return (Entry("", "squared"),)
+        return (CardLine("", "squared"),)
     return (*_of_inputs(node, symbol_of, input_shape), *_of_attributes(node))[:_MAX_ENTRIES]
 
 
-def _of_inputs(node: Node, symbol_of: SymbolOf, input_shape: Shape | None) -> Iterator[Entry]:
+def _of_inputs(node: Node, symbol_of: SymbolOf, input_shape: Shape | None) -> Iterator[CardLine]:
     for position, name in enumerate(node.inputs):
         fact = node.fact(position)
         if not name or (fact.is_data and not (fact.from_weights and symbol_of(node, position))):
@@ -133,27 +133,27 @@ def _of_inputs(node: Node, symbol_of: SymbolOf, input_shape: Shape | None) -> It
         elif fact.constant:
             yield _constant(node, position)
         elif input_shape and fact.entries == list(input_shape):
-            yield Entry("", "like input")
+            yield CardLine("", "like input")
 
 
-def _constant(node: Node, position: int) -> Entry:
+def _constant(node: Node, position: int) -> CardLine:
     fact, label = node.fact(position), input_label(node, position)
     if node.op == "Reshape" and position:  # Of a chain's Reshapes, the one that leaves a size open makes the groups.
-        return Entry("", value_text(fact), "num_groups" if -1 in (fact.ints or ()) else "")
+        return CardLine("", value_text(fact), "num_groups" if -1 in (fact.ints or ()) else "")
     if label == "B" and ("Conv" in node.op or "Norm" in node.op):  # To a MatMul or a Gemm, B is the weight.
         label = "bias"
     return _entry(_SHORTER.get(label, label), value_text(fact))
 
 
-def _operand(node: Node, position: int) -> Entry:
+def _operand(node: Node, position: int) -> CardLine:
     """The entry of an arithmetic node's constant that has no symbol, such as "^ 2" or "1 ÷"."""
     fact, operator = node.fact(position), OPERATORS[node.op]
     text = value_text(fact) if fact.constant else "a size"
     comes_first = position == 0 and node.op in ("Sub", "Div", "Pow")
-    return Entry("", f"{text} {operator}" if comes_first else f"{operator} {text}")
+    return CardLine("", f"{text} {operator}" if comes_first else f"{operator} {text}")
 
 
-def _of_attributes(node: Node) -> Iterator[Entry]:
+def _of_attributes(node: Node) -> Iterator[CardLine]:
     for name in node.attributes:
         if name not in node.bodies and not _goes_without_saying(node, name):
             yield _entry("" if name == "perm" else name, attribute_text(node, name, _MAX_TEXT))
@@ -166,18 +166,18 @@ def _goes_without_saying(node: Node, name: str) -> bool:
     return name in _USUAL and all(each == _USUAL[name] for each in (value if isinstance(value, list) else [value]))
 
 
-def _named(symbol: str, text: str) -> Entry:
+def _named(symbol: str, text: str) -> CardLine:
     """The entry of a constant with a symbol, such as "γ ⟨16⟩". One such as "W·γ" is linked to each of its letters."""
     letters = dict.fromkeys(re.findall(r"[^\W\d][^\W²]*", symbol))
-    return Entry(clipped(symbol, _MAX_TEXT), text, "|".join(_DESTINATIONS.get(each, each) for each in letters))
+    return CardLine(clipped(symbol, _MAX_TEXT), text, "|".join(_DESTINATIONS.get(each, each) for each in letters))
 
 
-def _entry(label: str, text: str) -> Entry:
-    return Entry(clipped(label, _MAX_TEXT), text, _DESTINATIONS.get(label, label))
+def _entry(label: str, text: str) -> CardLine:
+    return CardLine(clipped(label, _MAX_TEXT), text, _DESTINATIONS.get(label, label))
 
 
-def _wrapped(entries: Sequence[Entry], width: float) -> list[list[Entry]]:
-    lines: list[list[Entry]] = []
+def _wrapped(entries: Sequence[CardLine], width: float) -> list[list[CardLine]]:
+    lines: list[list[CardLine]] = []
     for entry in entries:
         if lines and _line_width([*lines[-1], entry]) <= width:
             lines[-1].append(entry)
@@ -186,5 +186,5 @@ def _wrapped(entries: Sequence[Entry], width: float) -> list[list[Entry]]:
     return lines
 
 
-def _line_width(line: Sequence[Entry]) -> float:
+def _line_width(line: Sequence[CardLine]) -> float:
     return sum(entry.width for entry in line) + SPACING * (len(line) - 1)

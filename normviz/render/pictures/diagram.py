@@ -9,7 +9,7 @@ from onnx import TensorProto
 from normviz.graph.facts import UNKNOWN, Fact, type_name
 from normviz.graph.index import Node
 from normviz.render.numbers import clipped, counted, shape_text
-from normviz.render.pictures.cards import Card, Entry, Role, category_of, entries_of
+from normviz.render.pictures.cards import Card, CardLine, CardRole, category_of, entries_of
 from normviz.render.pictures.region import Region
 
 MAX_NODES = 300
@@ -41,7 +41,7 @@ class _Item(NamedTuple):
     """What one card stands for: nodes, or else a tensor that enters or leaves the graph."""
 
     nodes: tuple[Node, ...]
-    role: Role
+    role: CardRole
     reads: tuple[str, ...]
     writes: tuple[str, ...]
 
@@ -55,7 +55,7 @@ def for_sizes(nodes: Iterable[Node]) -> list[Node]:
     return [node for node in drawn(nodes) if not node.result.is_data]
 
 
-def chain(region: Region, nodes: Sequence[Node], role: Role, key_of: KeyOf) -> Diagram:
+def chain(region: Region, nodes: Sequence[Node], role: CardRole, key_of: KeyOf) -> Diagram:
     """In the order of reading: one card for all that works out sizes, and then the way of the data."""
     fault = region.fault if role == "chain" else None
     sizes = [node for node in for_sizes(nodes) if node is not fault]
@@ -71,7 +71,7 @@ def chain(region: Region, nodes: Sequence[Node], role: Role, key_of: KeyOf) -> D
     return _with_stray_fault(Diagram(cards, edges))
 
 
-def neighbourhood(region: Region, roles: Mapping[Node, Role], key_of: KeyOf) -> Diagram:
+def neighbourhood(region: Region, roles: Mapping[Node, CardRole], key_of: KeyOf) -> Diagram:
     """A card for each node, and for each input and output of the model that one of them touches."""
     items = [_item([node], role) for node, role in roles.items()]
     written = {name for item in items for name in item.writes}
@@ -104,7 +104,7 @@ def around(nodes: Collection[Node], radius: int) -> list[Node]:
     return list(found)
 
 
-def _way_of_the_data(region: Region, nodes: Sequence[Node], steps: Sequence[Node], role: Role) -> list[_Item]:
+def _way_of_the_data(region: Region, nodes: Sequence[Node], steps: Sequence[Node], role: CardRole) -> list[_Item]:
     """Each neighbour stands beside its step, unless that would part two steps that follow each other."""
     items: list[_Item] = []
     last: list[_Item] = []
@@ -131,7 +131,7 @@ def _without_repeats(cards: Sequence[Card], *, is_after: bool) -> list[Card]:
     return result
 
 
-def _item(nodes: Sequence[Node], role: Role) -> _Item:
+def _item(nodes: Sequence[Node], role: CardRole) -> _Item:
     reads = dict.fromkeys(name for node in nodes for name in node.reads)
     return _Item(tuple(nodes), role, tuple(reads), tuple(name for node in nodes for name in node.outputs if name))
 
@@ -173,7 +173,7 @@ def _is_of_chain(edge: Edge, items: Sequence[_Item], *, has_sizes: bool) -> bool
 def _with_stray_fault(diagram: Diagram) -> Diagram:
     linked = {end for edge in diagram.edges for end in (edge.source, edge.target)}
     cards = [
-        replace(card, entries=(Entry("", "elsewhere in the model"),), caption="")
+        replace(card, entries=(CardLine("", "elsewhere in the model"),), caption="")
         if card.role == "fault" and position not in linked
         else card
         for position, card in enumerate(diagram.cards)
@@ -191,7 +191,7 @@ def _card(item: _Item, region: Region, facts: Mapping[str, Fact], key_of: KeyOf)
     if item.role == "neighbour":
         return Card(f"{title}, …" if others else title, tip, item.role, "other", (), caption, key)
     if others:
-        return Card("Sizes", tip, item.role, "sizes", (Entry("", counted(len(item.nodes), "node")),), "", key)
+        return Card("Sizes", tip, item.role, "sizes", (CardLine("", counted(len(item.nodes), "node")),), "", key)
     category = category_of(first) if first.result.is_data else "sizes"
     return Card(title, tip, item.role, category, entries_of(first, region.symbol_of, region.shape), caption, key)
 
@@ -208,5 +208,7 @@ def _caption(item: _Item, facts: Mapping[str, Fact]) -> str:
 
 
 def _with_caption_inside(card: Card) -> Card:
-    entries = (*card.entries, Entry("→", card.caption)) if card.caption and card.role != "neighbour" else card.entries
+    entries = (
+        (*card.entries, CardLine("→", card.caption)) if card.caption and card.role != "neighbour" else card.entries
+    )
     return replace(card, entries=entries, caption="")

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from normviz.render.pictures.diagram import Diagram
-from normviz.render.pictures.layout import Box, Layout, Point
+from normviz.render.pictures.layout import Box, Placement, Point
 
 _POINTS_PER_INCH = 72
 _MARGIN = 10
 _DEFAULTS = 'rankdir=LR; ranksep=0.32; nodesep=0.2; node [shape=box fixedsize=true label=""]; edge [dir=none];'
 
 
-def lay_out(diagram: Diagram) -> Layout:
+def lay_out(diagram: Diagram) -> Placement:
     """Graphviz gets numbered boxes without text: it needs no fonts, and sees nothing of the model."""
     cards, edges = diagram.cards, diagram.edges
     lines = [
@@ -40,7 +40,7 @@ def lay_out(diagram: Diagram) -> Layout:
         for k, card in enumerate(cards)
     ]
     routes = [curves[k] for k in range(len(edges))]
-    return Layout(right - left + 2 * _MARGIN, top - bottom + 2 * _MARGIN, boxes, routes, [], is_curved=True)
+    return Placement(right - left + 2 * _MARGIN, top - bottom + 2 * _MARGIN, boxes, routes, [], is_curved=True)
 
 
 @cache

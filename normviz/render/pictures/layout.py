@@ -34,7 +34,7 @@ class Caption(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class Placement:
     width: float
     height: float
     boxes: list[Box]

@@ -10,7 +10,7 @@ from normviz.graph.index import Node
 from normviz.graph.outline import Outline
 from normviz.graph.outline.part import Part
 from normviz.render.numbers import clipped, counted, shape_text, text_width
-from normviz.render.pictures.cards import FONT, LINE, Card, Entry, category_of
+from normviz.render.pictures.cards import FONT, LINE, Card, CardLine, category_of
 from normviz.render.pictures.diagram import KeyOf
 from normviz.render.pictures.shading import Shade, Shading
 from normviz.render.words import SIGNS, short_name
@@ -90,7 +90,7 @@ class MapCards:
             title, tip = clipped(node.proto.op_type, _MAX_TITLE), str(node)
             category = "sizes" if node in self.outline.hidden else category_of(node)
             texts = [_shortened(part.title) or _weight(part)]
-        entries = tuple(Entry("", text) for text in (*texts, shade and shade.text) if text)
+        entries = tuple(CardLine("", text) for text in (*texts, shade and shade.text) if text)
         return Card(title, tip, "plain", category, entries, key=self.key(part), shade=shade.name if shade else None)
 
     def _shade(self, part: Part) -> Shade | None:

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from normviz.graph.facts import type_name
 from normviz.graph.index import Node
-from normviz.graph.liveness import Tensor
+from normviz.graph.liveness import ScopedName
 from normviz.graph.outline import Outline
 from normviz.graph.outline.part import Part, links
 from normviz.render.markup import join, tag
@@ -31,7 +31,7 @@ _COMMON = 5
 class _Port(NamedTuple):
     """Tensors that enter a module for the same readers, or that leave the model from the same part."""
 
-    tensors: tuple[Tensor, ...]
+    tensors: tuple[ScopedName, ...]
     node: Node
     """Whose details tell of them."""
     is_output: bool = False
@@ -86,13 +86,13 @@ def model_map(cards: MapCards, opened: Container[str], width: float) -> Picture:
 def _contents(outline: Outline, module: Part) -> tuple[list[Part | _Port], list[Edge]]:
     """Its parts, each after the ports that it is the first to read."""
     parts, readers = module.children, defaultdict(list)
-    passing: dict[tuple[Part | _Port, Part | _Port], list[Tensor]] = defaultdict(list)
+    passing: dict[tuple[Part | _Port, Part | _Port], list[ScopedName]] = defaultdict(list)
     for source, reader, tensor in links(parts, _hidden_in(outline, module)):
         if source is None:
             readers[tensor].append(reader)
         else:
             passing[parts[source], parts[reader]].append(tensor)
-    alike: dict[tuple[int, ...], list[Tensor]] = defaultdict(list)
+    alike: dict[tuple[int, ...], list[ScopedName]] = defaultdict(list)
     for tensor, places in readers.items():
         alike[tuple(places)].append(tensor)
     before: dict[int, list[_Port]] = defaultdict(list)
@@ -123,7 +123,7 @@ def _hidden_in(outline: Outline, module: Part) -> Container[Node]:
 
 def _outputs(outline: Outline) -> Iterator[tuple[Part, _Port]]:
     by_part: dict[Part, list[Node]] = defaultdict(list)
-    names: dict[Part, list[Tensor]] = defaultdict(list)
+    names: dict[Part, list[ScopedName]] = defaultdict(list)
     for name in outline.main.outputs:
         if node := outline.main.producers.get(name):
             innermost = outline.part_of(node)
@@ -147,7 +147,7 @@ def _seen_from(outline: Outline, source: Node, reader: Node) -> str:
     return part.title.rpartition(" / ")[2] or source.proto.op_type
 
 
-def _tip(tensors: Sequence[Tensor]) -> str:
+def _tip(tensors: Sequence[ScopedName]) -> str:
     facts = ((name, scope.fact(name)) for scope, name in tensors[:_MAX_TIPS])
     lines = [f"{name}: {type_name(fact.dtype)} {shape_text(fact.shape)}" for name, fact in facts]
     return "\n".join([*lines, *(["…"] if tensors[_MAX_TIPS:] else [])])

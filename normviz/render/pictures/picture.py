@@ -9,9 +9,9 @@ from markupsafe import Markup
 
 from normviz.render.markup import join, svg, tag
 from normviz.render.numbers import text_width
-from normviz.render.pictures.cards import FONT, HEAD, LINE, PADDING, SPACING, Card, Entry
+from normviz.render.pictures.cards import FONT, HEAD, LINE, PADDING, SPACING, Card, CardLine
 from normviz.render.pictures.diagram import Diagram, Edge
-from normviz.render.pictures.layout import Box, Caption, Layout, Point
+from normviz.render.pictures.layout import Box, Caption, Placement, Point
 
 _HEADING, _INDENT, _CORNER = 19, 12, 4
 
@@ -27,7 +27,7 @@ class Picture:
         return svg(label, self.width, self.height, self.paint(), kind="graph")
 
 
-def drawing(diagram: Diagram, layout: Layout) -> Picture:
+def drawing(diagram: Diagram, layout: Placement) -> Picture:
     def paint() -> Markup:
         cards = map(paint_card, diagram.cards, layout.boxes)
         return join([*map(_caption, layout.captions), *paint_edges(diagram.edges, layout), *cards])
@@ -55,7 +55,7 @@ def stacked(pictures: Mapping[str, Picture], width: float = 0, height: float = 0
     return Picture(lambda: join(panes()), width, max(height, needed))
 
 
-def paint_edges(edges: Sequence[Edge], layout: Layout) -> list[Markup]:
+def paint_edges(edges: Sequence[Edge], layout: Placement) -> list[Markup]:
     faint_first = sorted(zip(edges, layout.routes, strict=True), key=lambda each: not each[0].is_faint)
     return [_arrow(edge, route, is_curved=layout.is_curved) for edge, route in faint_first]
 
@@ -123,7 +123,7 @@ def paint_card(card: Card, box: Box) -> Markup:
     )
 
 
-def _line(entries: list[Entry], y: float) -> Iterator[Markup]:
+def _line(entries: list[CardLine], y: float) -> Iterator[Markup]:
     x: float = PADDING
     for entry in entries:
         label = join([tag("tspan", entry.label, class_="nv-bold"), " "]) if entry.label else ""

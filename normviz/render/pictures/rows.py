@@ -18,7 +18,7 @@ from typing import Protocol
 from normviz.render.numbers import text_width
 from normviz.render.pictures.cards import FONT, LINE
 from normviz.render.pictures.diagram import Edge
-from normviz.render.pictures.layout import Box, Caption, Layout, Point
+from normviz.render.pictures.layout import Box, Caption, Placement, Point
 
 _MARGIN, _LEAST_GAP, _WIDEST_GAP = 12, 14, 30
 _PITCH = 5
@@ -68,7 +68,7 @@ class _Gutter:
         return lowest + _ARROW if tracks else top + _PITCH
 
 
-def lay_out(cards: Sequence[Sized], edges: Sequence[Edge], width: float) -> Layout:
+def lay_out(cards: Sequence[Sized], edges: Sequence[Edge], width: float) -> Placement:
     return _Rows(cards, edges, width).layout()
 
 
@@ -89,7 +89,7 @@ class _Rows:
         """By card and gutter."""
         self._entries = {edge: self._reserve(edge) for edge in self._edges if not self._is_straight(edge)}
 
-    def layout(self) -> Layout:
+    def layout(self) -> Placement:
         captions, y = [], 0.0
         for number, row in enumerate(self._rows):
             top, height = self._gutters[number].place(y), max(self._cards[card].height for card in row)
@@ -101,7 +101,7 @@ class _Rows:
             y = max([top + height, *(caption.baseline + 2 for caption in below)])
         routes = list(map(self._route, self._edges))
         ends = [caption.centre + text_width(caption.text, FONT) / 2 for caption in captions]
-        return Layout(round(max([self._right + _MARGIN, *ends])), y + _PITCH, self._boxes, routes, captions)
+        return Placement(round(max([self._right + _MARGIN, *ends])), y + _PITCH, self._boxes, routes, captions)
 
     @property
     def _right(self) -> float:

@@ -13,16 +13,16 @@ from normviz.review.plan import Choices
 from normviz.review.snapshot import Snapshot
 from normviz.ui.actions.request import Request
 
-Decision = Literal["open", "accepted", "rejected"]
+DecidedStatus = Literal["open", "accepted", "rejected"]
 
 
-def do_decide(request: Request, status: Decision) -> None:
+def do_decide(request: Request, status: DecidedStatus) -> None:
     """On the match in view, in the form in view. Its own form goes unnamed, so that it follows the target."""
     match = request.match
     _decide(request, [match.id], status, None if request.form == match.form else request.picked)
 
 
-def do_decide_many(request: Request, ids: list[str], status: Decision, form: str | None) -> None:
+def do_decide_many(request: Request, ids: list[str], status: DecidedStatus, form: str | None) -> None:
     """It overturns no decision, not even one that has not reached the screen, and takes only proved folds.
 
     With a form, accepted matches change to that, and naming the form of rules takes their matches.
@@ -75,7 +75,7 @@ def do_recommend(request: Request) -> None:
     controller.tasks.start("recommend", work, request.document.python)
 
 
-def _decide(request: Request, ids: Sequence[str], status: Decision, form: str | None) -> None:
+def _decide(request: Request, ids: Sequence[str], status: DecidedStatus, form: str | None) -> None:
     review, shown = request.review, request.snapshot
     now = review.snapshot()
     for choices in map(shown.plan.by_id.__getitem__, ids):
@@ -112,7 +112,7 @@ def _retrace(request: Request, move: Callable[[], bool], done: str) -> list[str]
     return shown
 
 
-def _is_eligible(snapshot: Snapshot, choices: Choices, status: Decision, name: str | None) -> bool:
+def _is_eligible(snapshot: Snapshot, choices: Choices, status: DecidedStatus, name: str | None) -> bool:
     present = snapshot.statuses[choices.id]
     if status == "open":
         return present in ("accepted", "rejected")
@@ -125,7 +125,7 @@ def _is_eligible(snapshot: Snapshot, choices: Choices, status: Decision, name: s
     return is_free and form is not None and form.is_recommendable and not snapshot.overlap(form)
 
 
-def _what_stays(snapshot: Snapshot, left: Sequence[Choices], status: Decision) -> list[str]:
+def _what_stays(snapshot: Snapshot, left: Sequence[Choices], status: DecidedStatus) -> list[str]:
     opposite = "rejected" if status == "accepted" else "accepted"
     decided = sum(snapshot.statuses[each.id] == opposite for each in left)
     trusts = Counter(form.trust for each in left if (form := snapshot.forms[each.id]) and snapshot.is_undecided(each))

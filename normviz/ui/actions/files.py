@@ -29,7 +29,7 @@ from normviz.ui.decisions_file import DecisionsFile
 Saveable = Literal["model", "decisions", "report"]
 
 
-class Question(TypedDict):
+class ConfirmationPrompt(TypedDict):
     """After which the request may come again as confirmed."""
 
     text: str
@@ -88,7 +88,7 @@ def do_code(request: Request) -> str:
     return export.script(request.snapshot)
 
 
-def do_save(request: Request, what: Saveable, path: str, is_confirmed: bool) -> Question | None:
+def do_save(request: Request, what: Saveable, path: str, is_confirmed: bool) -> ConfirmationPrompt | None:
     """It saves what was on the screen. It asks first if the model was measured to differ, or files are in the way."""
     controller, document, review = request.controller, request.document, request.review
     if request.is_behind:
@@ -100,8 +100,8 @@ def do_save(request: Request, what: Saveable, path: str, is_confirmed: bool) -> 
         _save_followed(controller, document.file)
         return None
     failed = notices.of_failed(review.results.against_saving(snapshot)) if what == "model" else []
-    if not is_confirmed and (question := _before_saving(files, failed)):
-        return question
+    if not is_confirmed and (prompt := _before_saving(files, failed)):
+        return prompt
     writers: dict[str, Callable[[Path], Path]] = {
         "model": snapshot.save,
         "decisions": snapshot.save_decisions,
@@ -138,7 +138,7 @@ def do_extract(request: Request, what: str | None, folder: str) -> None:
     request.controller.tasks.start("extract", work, document.python)
 
 
-def do_load_decisions(request: Request, path: str, is_confirmed: bool) -> Question | None:
+def do_load_decisions(request: Request, path: str, is_confirmed: bool) -> ConfirmationPrompt | None:
     """With the file's target, opset and shapes. Returns a question, if present decisions would go."""
     review, file = request.review, user_path(typed_path(path))
     stored, present = read_decisions(file), review.snapshot()
@@ -164,7 +164,7 @@ def do_load_decisions(request: Request, path: str, is_confirmed: bool) -> Questi
     return None
 
 
-def _before_saving(files: list[Path], failed: list[str]) -> Question | None:
+def _before_saving(files: list[Path], failed: list[str]) -> ConfirmationPrompt | None:
     existing = [str(file) for file in files if file.exists()]
     in_the_way = f"{' and '.join(existing)} already {'exist' if existing[1:] else 'exists'}."
     if failed:

@@ -17,7 +17,7 @@ from normviz.render.pictures.model_map import model_map
 from normviz.render.pictures.shading import Shading
 from normviz.review.results import model_key
 from normviz.ui.actions.request import Request
-from normviz.ui.atlas import Atlas, atlas_of
+from normviz.ui.map_data import MapData, map_data_of
 from normviz.ui.nodes import nodes_of
 
 Colour = Literal["status", "time", "error", "providers", "float16", "size"]
@@ -48,7 +48,7 @@ def do_facts(request: Request) -> str:
     def link(sort: str) -> Markup:
         return tag("button", sort, type="button", class_="nv-link", data_find=sort, title="List them")
 
-    return str(overview.html(_atlas(request).overview, list(_of_norms(request)), list(_of_float16(request)), link))
+    return str(overview.html(_map_data(request).overview, list(_of_norms(request)), list(_of_float16(request)), link))
 
 
 def do_find(request: Request, text: str) -> list[dict[str, Any]]:
@@ -56,27 +56,27 @@ def do_find(request: Request, text: str) -> list[dict[str, Any]]:
 
     Each hit says which modules to open, and which card to mark.
     """
-    atlas, cards, nodes = _atlas(request), _cards(request, None), nodes_of(request.snapshot.rewriter.main)
+    map_data, cards, nodes = _map_data(request), _cards(request, None), nodes_of(request.snapshot.rewriter.main)
 
     def hit(part: Part, op: str, name: str, details: str) -> dict[str, Any]:
-        toggled = {cards.key(each): each not in atlas.outline.trunk for each in atlas.outline.ancestors(part)}
+        toggled = {cards.key(each): each not in map_data.outline.trunk for each in map_data.outline.ancestors(part)}
         return {"op": op, "name": name, "card": cards.key(part), "toggled": toggled, "key": details}
 
-    modules = [hit(part, "Module", cards.path(part), "") for part in atlas.modules_like(text)]
-    found = [(node, node.name) for node in atlas.norms_called(text)] or nodes.search(text)
+    modules = [hit(part, "Module", cards.path(part), "") for part in map_data.modules_like(text)]
+    found = [(node, node.name) for node in map_data.norms_called(text)] or nodes.search(text)
     return modules + [
-        hit(atlas.outline.part_of(node), node.proto.op_type, name, nodes.key_of([node])) for node, name in found
+        hit(map_data.outline.part_of(node), node.proto.op_type, name, nodes.key_of([node])) for node, name in found
     ]
 
 
-def _atlas(request: Request) -> Atlas:
-    return atlas_of(request.snapshot.plan)
+def _map_data(request: Request) -> MapData:
+    return map_data_of(request.snapshot.plan)
 
 
 def _cards(request: Request, colours: Shading | None) -> MapCards:
     snapshot = request.snapshot
     marks = {key: Mark(snapshot.plan.by_id[key].kind, status) for key, status in snapshot.statuses.items()}
-    return MapCards(_atlas(request).outline, marks, colours, nodes_of(snapshot.rewriter.main).key_of)
+    return MapCards(_map_data(request).outline, marks, colours, nodes_of(snapshot.rewriter.main).key_of)
 
 
 def _by_status(request: Request) -> _Colouring:
@@ -141,7 +141,7 @@ def _by_headroom(request: Request) -> _Colouring:
 
 
 def _by_size(request: Request) -> _Colouring:
-    return _Colouring(shading.by_size(_atlas(request).weight_bytes), "of the weights")
+    return _Colouring(shading.by_size(_map_data(request).weight_bytes), "of the weights")
 
 
 _COLOURINGS = {
@@ -159,7 +159,7 @@ def _profile(request: Request) -> Profile | None:
 
 
 def _of_norms(request: Request) -> Iterator[overview.Row]:
-    if (found := _profile(request)) and (norms := _atlas(request).overview.norms):
+    if (found := _profile(request)) and (norms := _map_data(request).overview.norms):
         names = {name for norm in norms for name in norm.nodes}
         share = sum(seconds for node, seconds in found.seconds.items() if node.name in names) / (found.total or 1)
         yield f"Share of the time, {label(found.provider)}", shading.percent(share)

@@ -17,8 +17,8 @@ from normviz.render.numbers import counted
 from normviz.render.remarks import warnings
 from normviz.review.comparison import Comparison
 from normviz.review.conditions import Conditions
-from normviz.review.results import check_key, extent, form_key, model_key
-from normviz.review.shelf import Shelf, Stored
+from normviz.review.results import check_key, form_key, model_key, run_setup
+from normviz.review.store import ResultStore, StoredResult
 from normviz.rewrite.form import Form
 from normviz.ui.actions.request import Request
 from normviz.ui.nodes import nodes_of
@@ -191,12 +191,12 @@ def _notice_changed_inputs(request: Request) -> None:
         request.controller.refresh()
 
 
-def _stored(request: Request, form: Form | None) -> Stored[Comparison] | None:
+def _stored(request: Request, form: Form | None) -> StoredResult[Comparison] | None:
     return request.document.measured(request.snapshot, form)
 
 
 def _extent(request: Request) -> Hashable:
-    return extent(request.snapshot, request.document.python, request.document.options)
+    return run_setup(request.snapshot, request.document.python, request.document.options)
 
 
 def _unmeasured(request: Request, *, wants_real: bool) -> list[Form]:
@@ -205,7 +205,7 @@ def _unmeasured(request: Request, *, wants_real: bool) -> list[Form]:
 
     def is_measured(form: Form) -> bool:
         stored = _stored(request, form)
-        return stored is not None and stored.extent == wanted and (stored.is_real or not wants_real)
+        return stored is not None and stored.setup == wanted and (stored.is_real or not wants_real)
 
     return sorted(filterfalse(is_measured, request.match.forms), key=lambda form: form != request.form)
 
@@ -224,7 +224,7 @@ def _failure_key(request: Request) -> Hashable:
     return request.snapshot.plan, request.id, request.document.conditions, _extent(request)
 
 
-def _basis(request: Request, stored: list[Stored[Comparison]]) -> str:
+def _basis(request: Request, stored: list[StoredResult[Comparison]]) -> str:
     """What the errors in the table were measured on."""
     if failure := request.document.failures.get(_failure_key(request)):
         return f"Not measured. {failure}"
@@ -255,15 +255,15 @@ def _findings(request: Request, breakage: str) -> Iterator[str]:
 
 
 def _whole(
-    shelf: Shelf[T],
+    store: ResultStore[T],
     subject: Hashable,
     conditions: Conditions,
     write: Callable[[T], Markup],
-    is_from_here: Callable[[Stored[T]], bool] = lambda stored: True,
+    is_from_here: Callable[[StoredResult[T]], bool] = lambda stored: True,
     what: str = "the folds",
 ) -> dict[str, str] | None:
     """The present result, or else the last one with the reason why it is out of date. `what` words the subject."""
-    if (stored := shelf.find(subject, conditions) or shelf.newest) is None:
+    if (stored := store.find(subject, conditions) or store.newest) is None:
         return None
     other_settings = replace(stored.conditions, samples=conditions.samples) != conditions
     changes = [

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from normviz.errors import NormvizError
 from normviz.files.paths import user_path
-from normviz.graph.inference import Shapes
+from normviz.graph.inference import ShapeOverrides
 from normviz.measure.inputs.given import named_arrays, read_inputs
 from normviz.measure.inputs.sizes import Sizes
 from normviz.measure.options import Inputs, listed
@@ -124,7 +124,7 @@ def _typed(text: str, shown: str, present: Inputs | None) -> Inputs | None:
     return user_path(typed_path(text)) if typed_path(text) else None
 
 
-def _shapes_text(shapes: Shapes | None) -> str:
+def _shapes_text(shapes: ShapeOverrides | None) -> str:
     return "\n".join(f"{name}={','.join(str(size or '?') for size in shape)}" for name, shape in (shapes or {}).items())
 
 

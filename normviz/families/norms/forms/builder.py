@@ -6,7 +6,7 @@ from functools import partial, reduce
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from normviz.families.norms.meaning import Meaning, Parameter, Step, Term
+from normviz.families.norms.meaning import Meaning, OuterOp, Parameter, Term
 from normviz.families.norms.norm import Norm
 from normviz.files.weights import Array
 from normviz.graph.layout import origin
@@ -55,7 +55,7 @@ class NormBuilder(Builder):
         dtype = dtype or self.finding.formula_type
         return [self._as(dtype, role, parameter) for role, parameter in self._meaning.parameters.items()]
 
-    def steps(self, x: gs.Tensor, steps: Iterable[Step]) -> gs.Tensor:
+    def steps(self, x: gs.Tensor, steps: Iterable[OuterOp]) -> gs.Tensor:
         for step in steps:
             if step.op == "Reshape":
                 x = self.reshape(x, step.argument)

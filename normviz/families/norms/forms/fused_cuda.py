@@ -13,7 +13,7 @@ from normviz.families.norms.forms.builder import NormBuilder
 from normviz.families.norms.forms.form import NormForm
 from normviz.families.norms.forms.hazards import op_fails_on_empty
 from normviz.families.norms.forms.neighbours import Residual, residual_before, silu_after
-from normviz.families.norms.meaning import Kind, Step, merged
+from normviz.families.norms.meaning import Kind, OuterOp, merged
 from normviz.families.norms.reference import largest_offset, reference, silu
 from normviz.files.weights import Array
 from normviz.graph.index import Node
@@ -139,11 +139,11 @@ class FusedGroupNorm(_Fused):
         return self.finding.formula_rank or 0
 
     @property
-    def _to_channels_first(self) -> Step:
-        return Step("Transpose", (0, self._rank - 1, *range(1, self._rank - 1)))
+    def _to_channels_first(self) -> OuterOp:
+        return OuterOp("Transpose", (0, self._rank - 1, *range(1, self._rank - 1)))
 
     @property
-    def _inward(self) -> tuple[Step, ...]:
+    def _inward(self) -> tuple[OuterOp, ...]:
         """From the model's tensor to one with the channels last. For a chain that has them there, that is no step."""
         return merged(*self.meaning.before, self._to_channels_first.undone())
 

@@ -31,7 +31,7 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Operand:
+class NodeInput:
     """An input of a node, and the shape in which it broadcasts if that is not its own."""
 
     name: str
@@ -79,7 +79,7 @@ class Interpreter:
             raise refusals.foreign(node)
         return value
 
-    def combine(self, node: Node, *operands: Operand, base: Layout = ()) -> tuple[Layout, list[Polynomial]]:
+    def combine(self, node: Node, *operands: NodeInput, base: Layout = ()) -> tuple[Layout, list[Polynomial]]:
         """Broadcast the operands of an elementwise step against each other and against `base`."""
         values = [self.value(operand.name) for operand in operands]
         layout = base
@@ -99,7 +99,7 @@ class Interpreter:
             polynomials.append(value.polynomial if value else self._outsider(node, operand.name, factors))
         return layout, polynomials
 
-    def align(self, node: Node, layout: Layout, operand: Operand) -> tuple[Layout, Axis]:
+    def align(self, node: Node, layout: Layout, operand: NodeInput) -> tuple[Layout, Axis]:
         """The layout after broadcasting with a tensor from outside, and the factors that this runs along."""
         own = self.scope.fact(operand.name).shape
         if (shape := operand.shape or own) is None:

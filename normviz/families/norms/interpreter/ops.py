@@ -9,7 +9,7 @@ from normviz.families.norms import refusals
 from normviz.families.norms.codes import NormCode
 from normviz.families.norms.interpreter import algebra
 from normviz.families.norms.interpreter.algebra import Moment
-from normviz.families.norms.interpreter.interpreter import Interpreter, Operand, OpRule, Value
+from normviz.families.norms.interpreter.interpreter import Interpreter, NodeInput, OpRule, Value
 from normviz.families.norms.interpreter.polynomial import Polynomial, constant, of_size
 from normviz.graph.facts import FLOATS, ROUNDING, type_name
 from normviz.graph.index import Node
@@ -50,7 +50,7 @@ def _transpose(interpreter: Interpreter, node: Node) -> Value:
 
 def _expand(interpreter: Interpreter, node: Node) -> Value:
     value = interpreter.data(node)
-    return Value(interpreter.align(node, value.layout, Operand(node.output))[0], value.polynomial)
+    return Value(interpreter.align(node, value.layout, NodeInput(node.output))[0], value.polynomial)
 
 
 def _cast(interpreter: Interpreter, node: Node) -> Value:
@@ -63,14 +63,14 @@ def _cast(interpreter: Interpreter, node: Node) -> Value:
 
 def _elementwise(compute: Callable[[Node, list[Polynomial]], Polynomial]) -> OpRule:
     def rule(interpreter: Interpreter, node: Node) -> Value:
-        layout, operands = interpreter.combine(node, *(Operand(name) for name in node.inputs if name))
+        layout, operands = interpreter.combine(node, *(NodeInput(name) for name in node.inputs if name))
         return Value(layout, compute(node, operands))
 
     return rule
 
 
 def _multiply(interpreter: Interpreter, node: Node) -> Value:
-    layout, (a, b) = interpreter.combine(node, *map(Operand, node.inputs))
+    layout, (a, b) = interpreter.combine(node, *map(NodeInput, node.inputs))
     result = a * (b if node.op == "Mul" else algebra.power(b, -1, node))
     if b.scalar is not None or (a.scalar is not None and node.op == "Mul"):
         result = _as_mean(interpreter, a if b.scalar is not None else b, result, ROUNDING.get(node.result.dtype, 0))
@@ -165,15 +165,15 @@ def _affine(
     layout = by_channel or interpreter.data(node).layout
     for name, apply in ((scale, Polynomial.__mul__), (bias, Polynomial.__add__)):
         if name:
-            operand = _on_channels(name, layout) if by_channel else Operand(name)
+            operand = _on_channels(name, layout) if by_channel else NodeInput(name)
             layout, (weight,) = interpreter.combine(node, operand, base=layout)
             core = apply(core, weight)
     return Value(layout, core)
 
 
-def _on_channels(name: str, layout: Layout) -> Operand:
+def _on_channels(name: str, layout: Layout) -> NodeInput:
     """The ops that take one number per channel insist on that length, so the vector need not prove it."""
-    return Operand(name, (size_of(flat(layout[1:2])), *[1] * (len(layout) - 2)))
+    return NodeInput(name, (size_of(flat(layout[1:2])), *[1] * (len(layout) - 2)))
 
 
 def _instance_norm(interpreter: Interpreter, node: Node) -> Value:

@@ -10,7 +10,7 @@ from normviz.families.norms import refusals
 from normviz.families.norms.codes import NormCode
 from normviz.families.norms.interpreter import algebra, ops
 from normviz.families.norms.interpreter.algebra import MAGNITUDE, SQUARE, Moment, X
-from normviz.families.norms.interpreter.interpreter import Interpreter, Operand, OpRule, Value
+from normviz.families.norms.interpreter.interpreter import Interpreter, NodeInput, OpRule, Value
 from normviz.families.norms.interpreter.polynomial import Polynomial, atom, constant, monomial, uniform
 from normviz.graph.index import Node
 from normviz.graph.layout import Factor, Layout
@@ -42,7 +42,7 @@ def rule_for(node: Node) -> OpRule | None:
 
 def _power(interpreter: Interpreter, node: Node) -> Value:
     """(k + α·mean)² must stay whole to be divided by, and not be multiplied out."""
-    layout, (base, given) = interpreter.combine(node, *map(Operand, node.inputs))
+    layout, (base, given) = interpreter.combine(node, *map(NodeInput, node.inputs))
     if (exponent := given.scalar) is None:
         raise not_constant(node, node.input(1), "exponent")
     if len(base.terms) > 1 and any(isinstance(name, Moment) for atoms in base.terms for name, _ in atoms):

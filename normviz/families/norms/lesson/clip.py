@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from normviz.families.norms.clip import Clip
-from normviz.families.norms.lesson.common import NativeOpLesson, Parting, what_is_written
+from normviz.families.norms.lesson.common import Counterexample, NativeOpLesson, what_is_written
 from normviz.files.weights import Array
 from normviz.graph.facts import Fact
 from normviz.graph.index import Node
@@ -48,9 +48,9 @@ class ClipLesson(NativeOpLesson):
             low, high = min(low, 0), max(high, 0)
         return np.asarray(low + (trial.x - 3) * ((high - low) / 4 or 1))
 
-    def partings(self, example: Example, refusal: Refusal) -> Iterator[Parting]:
+    def partings(self, example: Example, refusal: Refusal) -> Iterator[Counterexample]:
         """Clip takes one number for each bound, and passes over one that is NaN."""
         bounds = {each.role: float(example.value(each).flat[0]) for each in self.chain.with_role(LOW, HIGH)}
         low, high = bounds.get(LOW, 0.0), bounds.get(HIGH, np.inf)
         op = f"Clip from {number(low)} to {number(high)}"
-        yield Parting(example, np.asarray(np.fmin(np.fmax(example.x, low), high)), op)
+        yield Counterexample(example, np.asarray(np.fmin(np.fmax(example.x, low), high)), op)

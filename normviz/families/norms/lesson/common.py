@@ -52,7 +52,7 @@ _ADVICE: dict[str, str] = {
 
 
 @dataclass(frozen=True)
-class Parting:
+class Counterexample:
     """An input on which a look-alike may give other results than the op that it resembles."""
 
     example: Example
@@ -82,7 +82,7 @@ class NativeOpLesson(Lesson):
         """A sentence on what the op is for."""
         raise NotImplementedError
 
-    def partings(self, example: Example, refusal: Refusal) -> Iterator[Parting]:
+    def partings(self, example: Example, refusal: Refusal) -> Iterator[Counterexample]:
         """Inputs that may show a look-alike's fault, each with what the op gives on it."""
         raise NotImplementedError
 
@@ -135,7 +135,7 @@ class NativeOpLesson(Lesson):
     def _stages(self) -> Stages:
         return Stages()
 
-    def _parting(self, refusal: Refusal) -> Parting | None:
+    def _parting(self, refusal: Refusal) -> Counterexample | None:
         """The input that shows the fault most plainly, if any was found to show it."""
         example = self.example
         if example is None or refusal.code not in _OTHER_FUNCTIONS or not example.reaches(self.chain.result):

@@ -25,7 +25,7 @@ def define(script: Script, node: Node) -> bool:
     x = script.by_tensor.get(node.input(0))
     if x is None or not x.shape:
         return False
-    definition = _Definition(script, node)
+    definition = _DefinitionSteps(script, node)
     if node.op == "BatchNormalization" and len(x.shape) > 1 and not node.attribute("training_mode"):
         definition.batch_norm(x)
     elif node.op == "MeanVarianceNormalization":
@@ -61,7 +61,7 @@ def _fits(meaning: Meaning, shape: Shape) -> bool:
 
 
 @dataclass
-class _Definition:
+class _DefinitionSteps:
     """Each step is held back until the next comes, since only the last gives the node's output."""
 
     script: Script

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from normviz.families.norms.lesson.groups import frame
-from normviz.families.norms.meaning import Kind, Meaning, Parameter, Step
+from normviz.families.norms.meaning import Kind, Meaning, OuterOp, Parameter
 from normviz.families.norms.reference import reference, silu
 from normviz.files.weights import Array
 from normviz.graph.layout import Layout
@@ -74,9 +74,9 @@ class _Shrunk:
                 whole, small = whole * factor.size, small * self.miniature.sizes[factor]
         return small
 
-    def _steps(self, steps: tuple[Step, ...]) -> tuple[Step, ...]:
+    def _steps(self, steps: tuple[OuterOp, ...]) -> tuple[OuterOp, ...]:
         """A Reshape beside the op always leads to the shape of the result."""
-        reshape = Step("Reshape", self.miniature.shape_of(self._end))
+        reshape = OuterOp("Reshape", self.miniature.shape_of(self._end))
         return tuple(reshape if step.op == "Reshape" else step for step in steps)
 
     def _value(self, parameter: Parameter) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from types import MappingProxyType
 
 from normviz.families.norms.codes import NormCode
-from normviz.families.norms.lesson.common import NativeOpLesson, Parting, of_one_node, what_is_written
+from normviz.families.norms.lesson.common import Counterexample, NativeOpLesson, of_one_node, what_is_written
 from normviz.families.norms.lesson.roles import Stage
 from normviz.families.norms.lrn import Lrn
 from normviz.files.weights import Array
@@ -68,7 +68,7 @@ class LrnLesson(NativeOpLesson):
         is_faint = any(abs(trial.value(alpha)).max() < _NEGLIGIBLE_ALPHA for alpha in self.chain.with_role(ALPHA))
         return 10 * trial.x if is_faint else trial.x
 
-    def partings(self, example: Example, refusal: Refusal) -> Iterator[Parting]:
+    def partings(self, example: Example, refusal: Refusal) -> Iterator[Counterexample]:
         """With LRN's own window in the place of the pooling, the other steps are those of LRN."""
         pool = next((step for step in self.chain.steps if step.node is self.chain.finding.anchor), None)
         window = next((made for made in pool.calls if made.function == "window"), None) if pool else None
@@ -83,7 +83,9 @@ class LrnLesson(NativeOpLesson):
         (size,) = window.numbers
         own = _window(squares, size)
         mended = replace(example, instead={pool: example.value(own).reshape(example.value(pool).shape)})
-        yield Parting(example, mended.value(self.chain.result), f"LRN with size = {size} and the chain's constants")
+        yield Counterexample(
+            example, mended.value(self.chain.result), f"LRN with size = {size} and the chain's constants"
+        )
 
 
 def _window(squares: Expression, size: int) -> Call:

@@ -10,11 +10,11 @@ from markupsafe import Markup
 from normviz.families.norms.codes import NormCode
 from normviz.families.norms.forms.form import NormForm
 from normviz.families.norms.lesson.checks import checks
-from normviz.families.norms.lesson.common import NativeOpLesson, Parting, what_is_written
+from normviz.families.norms.lesson.common import Counterexample, NativeOpLesson, what_is_written
+from normviz.families.norms.lesson.counterexamples import partings
 from normviz.families.norms.lesson.definitions import define
 from normviz.families.norms.lesson.expected import expected
 from normviz.families.norms.lesson.meanings import readings
-from normviz.families.norms.lesson.parting import partings
 from normviz.families.norms.lesson.roles import BIAS, EPSILON, SCALE, Stage
 from normviz.families.norms.meaning import Kind, Meaning
 from normviz.families.norms.norm import Norm
@@ -124,7 +124,7 @@ class NormLesson(NativeOpLesson):
             parts = [warning, *(self._under_the_floor(self.example, self.title_of(form)) if self.example else ())]
             yield Page("Where they differ", content(parts), form.nodes, is_form=True)
 
-    def partings(self, example: Example, refusal: Refusal) -> Iterator[Parting]:
+    def partings(self, example: Example, refusal: Refusal) -> Iterator[Counterexample]:
         return partings(example, refusal)
 
     def evidence(self, refusal: Refusal) -> Iterator[Markup]:

@@ -3,7 +3,7 @@
 from normviz.families.norms.codes import NormCode
 from normviz.families.norms.meaning import Kind
 from normviz.families.norms.statistics.anchors import NATIVE, Walk
-from normviz.families.norms.statistics.trace import End, Trace
+from normviz.families.norms.statistics.trace import ChainEnd, Trace
 from normviz.graph.layout import Group, Layout, flat, shape_of, size_of
 from normviz.graph.sizes import Unknown, describe
 from normviz.rewrite.refusal import Code, Refusal
@@ -28,7 +28,7 @@ def diagnose(walk: Walk, trace: Trace) -> Refusal | None:
     return _flaw_of_group(trace, end) or _flaw_of_weights(trace.interpreter.x, end)
 
 
-def _flaw_of_group(trace: Trace, end: End) -> Refusal | None:
+def _flaw_of_group(trace: Trace, end: ChainEnd) -> Refusal | None:
     anchor, x, layout, spread = trace.anchor, trace.interpreter.x, trace.interpreter.layout, end.normalized.spread
     axes = sorted({factor.axis for factor in spread.group})
     if not axes:
@@ -58,7 +58,7 @@ def _extent(group: Group, layout: Layout) -> str:
     )
 
 
-def _flaw_of_weights(x: str, end: End) -> Refusal:
+def _flaw_of_weights(x: str, end: ChainEnd) -> Refusal:
     node = end.node
     has_size = any(isinstance(atom, Unknown) for atoms in end.normalized.scale.terms for atom, _ in atoms)
     if has_size and not end.normalized.spread.is_lp:
@@ -68,7 +68,7 @@ def _flaw_of_weights(x: str, end: End) -> Refusal:
     return Refusal(Code.BROADCAST, node, f"{reason} Apply them after the division.")
 
 
-def _shapes(trace: Trace, end: End) -> str:
+def _shapes(trace: Trace, end: ChainEnd) -> str:
     x, given, result = trace.interpreter.x, shape_of(trace.interpreter.layout), shape_of(end.layout)
     if result == given:
         return f"axes of '{x}' {describe(given)} have changed places, although the shape is the same"

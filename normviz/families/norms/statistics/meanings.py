@@ -6,10 +6,10 @@ import numpy as np
 from onnx import TensorProto
 
 from normviz.families.norms.interpreter.interpreter import Interpreter
-from normviz.families.norms.meaning import Kind, Meaning, Parameter, Step, Term
+from normviz.families.norms.meaning import Kind, Meaning, OuterOp, Parameter, Term
 from normviz.families.norms.statistics.anchors import only_moves
 from normviz.families.norms.statistics.arrangements import Arrangement, Preference, arrangements, fit
-from normviz.families.norms.statistics.trace import End, Trace
+from normviz.families.norms.statistics.trace import ChainEnd, Trace
 from normviz.files.weights import Array
 from normviz.graph.facts import FLOATS, ROUNDING, numpy_type
 from normviz.graph.layout import Layout, flat, reshape_target, shape_of
@@ -17,10 +17,10 @@ from normviz.graph.layout import Layout, flat, reshape_target, shape_of
 _WIDEN_INSIDE = {Kind.GROUP, Kind.LAYER, Kind.RMS}
 """These take their statistics in float32 at least."""
 
-_Steps = tuple[Step, ...]
+_Steps = tuple[OuterOp, ...]
 
 
-def meanings(trace: Trace, end: End, gain: Array | None = None) -> Iterator[tuple[Meaning, Preference]]:
+def meanings(trace: Trace, end: ChainEnd, gain: Array | None = None) -> Iterator[tuple[Meaning, Preference]]:
     """`gain` is a scale that has been taken out of what the end reads as."""
     interpreter, dtype, spread = trace.interpreter, end.node.result.dtype, end.normalized.spread
     if dtype == TensorProto.BFLOAT16 and not _computes_in(interpreter, end):
@@ -51,10 +51,10 @@ def meanings(trace: Trace, end: End, gain: Array | None = None) -> Iterator[tupl
         yield meaning, arrangement.preference
 
 
-def _views(trace: Trace, end: End) -> Iterator[tuple[Arrangement, _Steps, _Steps]]:
+def _views(trace: Trace, end: ChainEnd) -> Iterator[tuple[Arrangement, _Steps, _Steps]]:
     """Each arrangement of the axes, with the steps that lead from the input to it and from it to the end."""
     interpreter, dtype = trace.interpreter, end.node.result.dtype
-    cast = () if dtype == interpreter.scope.fact(interpreter.x).dtype else (Step("Cast", (dtype,)),)
+    cast = () if dtype == interpreter.scope.fact(interpreter.x).dtype else (OuterOp("Cast", (dtype,)),)
     statistics = interpreter.statistics if trace.is_regrouped and trace.anchor.op != "BatchNormalization" else None
     for layout, before, after in _frames(interpreter.layout, end.layout):
         for arrangement in arrangements(end.normalized, layout, statistics, interpreter.factors):
@@ -67,14 +67,14 @@ def _frames(first: Layout, last: Layout) -> Iterator[tuple[Layout, _Steps, _Step
     if first == last:
         yield first, (), ()
     elif flat(first) == flat(last) and (target := reshape_target(shape_of(first), shape_of(last))):
-        yield first, (), (Step("Reshape", target),)
-        yield last, (Step("Reshape", target),), ()
+        yield first, (), (OuterOp("Reshape", target),)
+        yield last, (OuterOp("Reshape", target),), ()
 
 
 def _transposes(perm: tuple[int, ...]) -> tuple[_Steps, _Steps]:
     if perm == tuple(sorted(perm)):
         return (), ()
-    there = Step("Transpose", perm)
+    there = OuterOp("Transpose", perm)
     return (there,), (there.undone(),)
 
 
@@ -85,7 +85,7 @@ def _is_precise_enough(kind: Kind, dtype: int, widest: int) -> bool:
 
 
 def _parameters(
-    interpreter: Interpreter, end: End, arrangement: Arrangement, *, exactly: bool
+    interpreter: Interpreter, end: ChainEnd, arrangement: Arrangement, *, exactly: bool
 ) -> dict[str, Parameter] | None:
     kind, dtype, normalized = arrangement.kind, end.node.result.dtype, end.normalized
     if kind == Kind.LP:
@@ -123,7 +123,7 @@ def _survives(values: Array, dtype: int, *, exactly: bool, is_added: bool = Fals
     return bool((error <= (1e-7 if exactly else 2 * ROUNDING[dtype]) * magnitude).all())
 
 
-def _computes_in(interpreter: Interpreter, end: End) -> bool:
+def _computes_in(interpreter: Interpreter, end: ChainEnd) -> bool:
     """Whether the chain does any arithmetic in the type of its result."""
     dtypes = (
         node.result.dtype for node in interpreter.results if node.order <= end.node.order and not only_moves(node)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from normviz.families.norms.norm import Norm
 from normviz.families.norms.statistics.anchors import only_moves
 from normviz.families.norms.statistics.arrangements import Preference
-from normviz.families.norms.statistics.trace import End, Trace
+from normviz.families.norms.statistics.trace import ChainEnd, Trace
 
 
 class Rank(NamedTuple):
@@ -26,7 +26,7 @@ class Rank(NamedTuple):
     parameter_size: int
 
 
-def rank(finding: Norm, preference: Preference, trace: Trace, end: End) -> Rank:
+def rank(finding: Norm, preference: Preference, trace: Trace, end: ChainEnd) -> Rank:
     meaning = finding.meaning
     covered = [node for node in finding.nodes if node in trace.interpreter.results]
     gains = 0 if meaning.gain is None else 1

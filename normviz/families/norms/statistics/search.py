@@ -12,7 +12,7 @@ from normviz.families.norms.statistics.diagnosis import diagnose
 from normviz.families.norms.statistics.meanings import meanings
 from normviz.families.norms.statistics.ranking import Rank, rank
 from normviz.families.norms.statistics.side_outputs import with_side_outputs
-from normviz.families.norms.statistics.trace import End, Trace, trace_from
+from normviz.families.norms.statistics.trace import ChainEnd, Trace, trace_from
 from normviz.files.weights import Array
 from normviz.graph.index import Node
 from normviz.rewrite.reasons import require_removable
@@ -68,7 +68,7 @@ def _prove(walk: Walk, trace: Trace) -> dict[Norm, Rank]:
     if trace.ends and not prover.proofs:
         first = trace.ends[0]
         if bare := without_scale(first.normalized, first.layout, trace.interpreter.factors):
-            prover.consider(End(first.node, first.layout, bare[0]), gain=bare[1])
+            prover.consider(ChainEnd(first.node, first.layout, bare[0]), gain=bare[1])
     if not prover.proofs and (refusal := prover.refusal or diagnose(walk, trace)):
         raise refusal
     return prover.proofs
@@ -84,7 +84,7 @@ class _Prover:
         """The first that was met."""
         self._has_constant_scale = False
 
-    def consider(self, end: End, gain: Array | None = None) -> None:
+    def consider(self, end: ChainEnd, gain: Array | None = None) -> None:
         options = list(meanings(self.trace, end, gain))
         if self._has_constant_scale:  # That is worth more than a further Mul or Add that would make it computed.
             options = [(meaning, preference) for meaning, preference in options if not meaning.tensors]
@@ -105,7 +105,7 @@ class _Prover:
                 self.proofs[finding] = rank(finding, preference, self.trace, end)
                 self._has_constant_scale |= not meaning.tensors and end.normalized.scale.scalar is None
 
-    def _is_more_than_its_anchor(self, meaning: Meaning, preference: Preference, end: End) -> bool:
+    def _is_more_than_its_anchor(self, meaning: Meaning, preference: Preference, end: ChainEnd) -> bool:
         """A native op is part of a norm of another kind only together with Reshapes on both sides."""
         trace, anchor = self.trace, self.trace.anchor
         if anchor.op not in NATIVE:

@@ -6,15 +6,15 @@ from onnx import TensorProto
 
 from normviz.families.norms.interpreter.algebra import Moment, X
 from normviz.families.norms.interpreter.polynomial import atom
-from normviz.families.norms.meaning import Kind, Meaning, Statistic, Step
+from normviz.families.norms.meaning import Kind, Meaning, OuterOp, Statistic
 from normviz.families.norms.norm import Norm
-from normviz.families.norms.statistics.trace import End, Trace
+from normviz.families.norms.statistics.trace import ChainEnd, Trace
 from normviz.graph.index import Node
 from normviz.graph.layout import Layout, flat, reshape_target, reshaped_input, shape_of
 from normviz.graph.liveness import removed_with
 
 
-def with_side_outputs(finding: Norm, trace: Trace, end: End) -> Norm:
+def with_side_outputs(finding: Norm, trace: Trace, end: ChainEnd) -> Norm:
     """The finding with the statistics that something else reads, if the op can give them."""
     meaning, scope = finding.meaning, finding.scope
     if meaning.kind != Kind.LAYER or finding.dtype == TensorProto.DOUBLE:  # The op gives no float64 statistics.
@@ -36,7 +36,7 @@ def with_side_outputs(finding: Norm, trace: Trace, end: End) -> Norm:
     return Norm.proved(finding.anchor, finding.x, finding.end, replace(meaning, statistics=statistics))
 
 
-def _candidates(finding: Norm, trace: Trace, end: End) -> dict[Node, Statistic]:
+def _candidates(finding: Norm, trace: Trace, end: ChainEnd) -> dict[Node, Statistic]:
     """The nodes that would stay, and that hold a statistic in a shape which the op's output can be given."""
     spread, found = end.normalized.spread, {}
     reduced = _reduced_layout(trace.interpreter.layout, finding.meaning, end)
@@ -51,7 +51,7 @@ def _candidates(finding: Norm, trace: Trace, end: End) -> dict[Node, Statistic]:
     return found
 
 
-def _reduced_layout(first: Layout, meaning: Meaning, end: End) -> Layout:
+def _reduced_layout(first: Layout, meaning: Meaning, end: ChainEnd) -> Layout:
     """That of the op's statistics, with the axes back in the chain's order."""
     layout = end.layout if any(step.op == "Reshape" for step in meaning.before) else first
     return tuple(() if end.normalized.spread.group.intersection(axis) else axis for axis in layout)
@@ -64,12 +64,12 @@ def _with_reshapes(source: Node) -> list[Node]:
     return nodes
 
 
-def _steps_to(node: Node, reduced: Layout, meaning: Meaning) -> tuple[Step, ...] | None:
+def _steps_to(node: Node, reduced: Layout, meaning: Meaning) -> tuple[OuterOp, ...] | None:
     steps, wanted = [step for step in meaning.after if step.op == "Transpose"], node.result
     if wanted.shape != shape_of(reduced):
         if not wanted.shape or (target := reshape_target(shape_of(reduced), wanted.shape)) is None:
             return None
-        steps.append(Step("Reshape", target))
+        steps.append(OuterOp("Reshape", target))
     if wanted.dtype != TensorProto.FLOAT:
-        steps.append(Step("Cast", (wanted.dtype,)))
+        steps.append(OuterOp("Cast", (wanted.dtype,)))
     return tuple(steps)

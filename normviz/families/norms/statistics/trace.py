@@ -22,7 +22,7 @@ MAX_AHEAD = 32
 _MAX_RANK = 16
 
 
-class End(NamedTuple):
+class ChainEnd(NamedTuple):
     """A node whose result is the normalized input."""
 
     node: Node
@@ -34,7 +34,7 @@ class End(NamedTuple):
 class Trace:
     anchor: Node
     interpreter: Interpreter
-    ends: list[End] = field(default_factory=list)
+    ends: list[ChainEnd] = field(default_factory=list)
     """In graph order."""
     refusals: list[Refusal] = field(default_factory=list)
     """Why other nodes on the way are no ends."""
@@ -79,7 +79,7 @@ def _follow(anchor: Node, interpreter: Interpreter) -> Trace:
         except Refusal as refusal:
             trace.refusals.append(refusal)
         if value and normalized:
-            trace.ends.append(End(node, value.layout, normalized))
+            trace.ends.append(ChainEnd(node, value.layout, normalized))
         # A value that is no norm may yet become one: Keras takes the mean off after it has divided.
         if value and (normalized or not is_past_an_end):
             seen = {queued for queued, _ in queue}

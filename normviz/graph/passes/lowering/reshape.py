@@ -7,7 +7,7 @@ on an empty tensor, so the spelling depends on which sizes may be 0. The cheapes
 from onnx import TensorProto
 
 from normviz.graph.emptiness import possibly_zero
-from normviz.graph.facts import Entry
+from normviz.graph.facts import ShapeElement
 from normviz.graph.index import Node
 from normviz.graph.passes.draft import Draft
 from normviz.graph.passes.raising.adapters import ones_and_zeros
@@ -38,7 +38,7 @@ def without_allowzero(draft: Draft) -> None:
     draft.inputs[0] = draft.before("Expand", flat, ones_and_zeros(draft, target))
 
 
-def _entries_of(reshape: Node) -> list[Entry] | None:
+def _entries_of(reshape: Node) -> list[ShapeElement] | None:
     """The target, with a number in place of a -1 that always stands for that number."""
     entries, shape = reshape.fact(1).entries, reshape.result.shape
     if entries is None or shape is None or len(entries) != len(shape):
@@ -70,7 +70,7 @@ def _with_rest_worked_out(draft: Draft, target: str) -> str:
     return op("Where", is_open, op("Sub", zero, quotient), target)  # The -1 has made the quotient negative.
 
 
-def _fixed_target(reshape: Node, entries: list[Entry]) -> list[int] | None:
+def _fixed_target(reshape: Node, entries: list[ShapeElement]) -> list[int] | None:
     """The target in numbers, 0s and at most one -1, if it can be had so.
 
     From [N, 2, T, 4], the target [N, 2, 1, T, 4] is [0, 2, 1, -1, 4], unless N may be 0: then nothing decides the -1.
@@ -88,9 +88,9 @@ def _fixed_target(reshape: Node, entries: list[Entry]) -> list[int] | None:
     return sizes if sizes.count(-1) <= 1 else None
 
 
-def _is_copied(reshape: Node, axis: int, entry: Entry) -> bool:
+def _is_copied(reshape: Node, axis: int, entry: ShapeElement) -> bool:
     return (reshape.fact(0).shape or ())[axis : axis + 1] == (entry,)
 
 
-def _may_be_zero(reshape: Node, entry: Entry) -> bool:
+def _may_be_zero(reshape: Node, entry: ShapeElement) -> bool:
     return entry in (None, 0) or bool(entry is not None and possibly_zero(reshape.scope, [entry]))

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 from normviz.graph.facts import FLOATS
-from normviz.graph.liveness import Tensor as Place
+from normviz.graph.liveness import ScopedName
 from normviz.graph.writer import Tensor, Writer
 from normviz.measure.running.run import Run
 from normviz.measure.running.runtime import Feeds
@@ -19,7 +19,7 @@ _SIZE, _FREQUENCY = "normviz size", "normviz frequency"
 class Nudged(Steered):
     """Each such `x` becomes x·(1 + size·sin(frequency·x)): noise that needs no random op, and so no opset."""
 
-    def __init__(self, subject: Subject, run: Run, places: Collection[Place]) -> None:
+    def __init__(self, subject: Subject, run: Run, places: Collection[ScopedName]) -> None:
         super().__init__(subject, run)
         self._places = places
         self._size, self._frequency = (self.add_setting(*each) for each in self.settings(0, 0).items())
@@ -29,7 +29,7 @@ class Nudged(Steered):
         """The further inputs that it takes."""
         return {_SIZE: np.array(size, np.float32), _FREQUENCY: np.array(1e4 * (1 + attempt), np.float32)}
 
-    def on_tensor(self, writer: Writer, place: Place, tensor: Tensor) -> Tensor:
+    def on_tensor(self, writer: Writer, place: ScopedName, tensor: Tensor) -> Tensor:
         if tensor.dtype not in FLOATS or not self._is_nudged(place, tensor):
             return tensor
         x = writer.cast(tensor, TensorProto.FLOAT)
@@ -37,7 +37,7 @@ class Nudged(Steered):
         noise = writer.node("Mul", writer.node("Sin", writer.node("Mul", finite, self._frequency)), self._size)
         return writer.node("Add", x, writer.node("Mul", finite, noise))._replace(source=tensor.source)
 
-    def _is_nudged(self, place: Place, tensor: Tensor) -> bool:
+    def _is_nudged(self, place: ScopedName, tensor: Tensor) -> bool:
         scope, name = place
         if (node := tensor.source) is None:
             return name in scope.inputs and name not in scope.initializers

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from onnx import TensorProto
 
-from normviz.graph.liveness import Tensor as Place
+from normviz.graph.liveness import ScopedName
 from normviz.graph.writer import Tensor, Writer
 from normviz.measure.running.run import Run
 from normviz.measure.running.subject import Subject
@@ -22,9 +22,9 @@ class Thinned(Variant):
         super().__init__(subject, run)
         self._places = {(subject.main, name) for name in names}
         self._most = min(_MOST_IN_ALL // max(len(names), 1) + 1, _MOST_IN_ONE)
-        self._selections: dict[Place, Tensor] = {}
+        self._selections: dict[ScopedName, Tensor] = {}
 
-    def on_tensor(self, writer: Writer, place: Place, tensor: Tensor) -> Tensor:
+    def on_tensor(self, writer: Writer, place: ScopedName, tensor: Tensor) -> Tensor:
         if place in self._places and writer.opset >= _SLICE_HAS_STEPS:
             zero, one, two, most = (writer.constant([each], TensorProto.INT64) for each in (0, 1, 2, self._most))
             flat = writer.reshape(tensor, (-1,))

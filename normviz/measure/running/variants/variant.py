@@ -13,15 +13,14 @@ from onnx import TensorProto
 from normviz.files.weights import Array
 from normviz.graph.facts import FLOATS, MAX_FLOAT16, Fact
 from normviz.graph.index import Node, Scope
-from normviz.graph.liveness import Tensor as Place
-from normviz.graph.liveness import needed_for
+from normviz.graph.liveness import ScopedName, needed_for
 from normviz.graph.writer import Tensor, Writer
 from normviz.measure.running.run import Run
 from normviz.measure.running.subject import Subject
 from normviz.measure.running.variants.arithmetic import TRUE_ROUNDING
 from normviz.measure.running.variants.noise import from_a_table
 from normviz.providers.catalogue import has_kernels_of
-from normviz.providers.definitions import Operand, definition_of
+from normviz.providers.definitions import InputAt, definition_of
 from normviz.providers.own_ops import spelt_out
 
 _FIX_THEIR_TYPES = ("Sequence", "Optional", "Constant", "EyeLike", "BitCast", "Window", "MelWeight", "ai.onnx.ml")
@@ -30,7 +29,7 @@ _FIX_THEIR_TYPES = ("Sequence", "Optional", "Constant", "EyeLike", "BitCast", "W
 _TAKE_SCALES = ("Resize", "Upsample")
 
 
-class Piece(NamedTuple):
+class Submodel(NamedTuple):
     """The part of a model that lies between some tensors and others."""
 
     model: onnx.ModelProto
@@ -51,7 +50,7 @@ class Variant:
     def __init__(self, subject: Subject, run: Run) -> None:
         self.subject, self.arithmetic, self._provider = subject, run.arithmetic, run.provider
         self._model = onnx.ModelProto(ir_version=max(subject.model.proto.ir_version, 4))
-        self.tensors: dict[Place, Tensor] = {}
+        self.tensors: dict[ScopedName, Tensor] = {}
         self._settings: list[TensorProto] = []
         self._node_names: set[str] = set()
         self._given: set[str] = set()
@@ -72,7 +71,7 @@ class Variant:
         self.finish()
         return self._model
 
-    def piece(self, wanted: Collection[Place], given: Mapping[str, Array]) -> Piece:
+    def submodel(self, wanted: Collection[ScopedName], given: Mapping[str, Array]) -> Submodel:
         """With no more nodes than the wanted tensors need, of which none may lie in a nested graph.
 
         Each given tensor of the main graph is an input, in the place of whatever gives it in the model.
@@ -92,11 +91,11 @@ class Variant:
         self.finish()
         outputs = [self._handed_out(*place).name for place in wanted]
         self._model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(outputs))
-        return Piece(self._model, inputs, outputs)
+        return Submodel(self._model, inputs, outputs)
 
     # For subclasses to override
 
-    def on_tensor(self, writer: Writer, place: Place, tensor: Tensor) -> Tensor:
+    def on_tensor(self, writer: Writer, place: ScopedName, tensor: Tensor) -> Tensor:
         """Called for each input, weight and result. Its readers get what this returns."""
         return tensor
 
@@ -199,7 +198,7 @@ class Variant:
         self.on_node(node, writer.graph.node[start:])
 
     def _spell_out(
-        self, writer: Writer, node: Node, define: Callable[[Writer, Node, Tensor, Operand], list[Tensor]]
+        self, writer: Writer, node: Node, define: Callable[[Writer, Node, Tensor, InputAt], list[Tensor]]
     ) -> None:
         operand = partial(self._input_of_definition, writer, node)
         x = operand(0)

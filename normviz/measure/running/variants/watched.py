@@ -16,7 +16,7 @@ from normviz.files.weights import Array
 from normviz.graph.facts import FLOATS
 from normviz.graph.index import Node
 from normviz.graph.inference.constant_folding import SIZE_READERS
-from normviz.graph.liveness import Tensor as Place
+from normviz.graph.liveness import ScopedName
 from normviz.graph.writer import Tensor, Writer
 from normviz.measure.running.run import Run
 from normviz.measure.running.subject import Subject
@@ -34,7 +34,7 @@ _FLOAT = TensorProto.FLOAT
 class Range:
     """The values that one tensor took, before it was rounded."""
 
-    place: Place
+    place: ScopedName
     node: Node | None
     """None for an input or a weight."""
     low: float
@@ -91,7 +91,7 @@ class Watched(Steered):
 
     def __init__(self, subject: Subject, run: Run) -> None:
         super().__init__(subject, run)
-        self._watched: dict[str, tuple[Place, Node | None]] = {}
+        self._watched: dict[str, tuple[ScopedName, Node | None]] = {}
         """By name in the variant, in graph order."""
         self._own: dict[Writer, dict[str, list[Tensor]]] = defaultdict(dict)
         """For each graph, the maximum, minimum, sum of magnitudes and shape of its own tensors."""
@@ -99,7 +99,7 @@ class Watched(Steered):
         """For each graph, the tables that come out of its bodies, with the names of their rows."""
         self._rows: list[str] = []
 
-    def ranges(self, tables: Iterable[Array]) -> dict[Place, Range]:
+    def ranges(self, tables: Iterable[Array]) -> dict[ScopedName, Range]:
         """In graph order."""
         rows = dict(zip(self._rows, np.fmax.reduce(list(tables)).tolist(), strict=True))
         main = self.subject.main
@@ -112,7 +112,7 @@ class Watched(Steered):
                 found[name].operands = [found[each] for each in self._operands(node) if each in found]
         return {each.place: each for each in found.values() if each.is_reached}
 
-    def on_tensor(self, writer: Writer, place: Place, tensor: Tensor) -> Tensor:
+    def on_tensor(self, writer: Writer, place: ScopedName, tensor: Tensor) -> Tensor:
         if tensor.dtype in FLOATS:
             column = writer.reshape(writer.cast(tensor, _FLOAT), (-1, 1))
             figures = [writer.node(op, column) for op in ("ReduceMax", "ReduceMin", "ReduceL1")]

@@ -16,7 +16,7 @@ from normviz.review.plan import Plan
 _MAX_MODULES, _MAX_NORMS, _MAX_RANK = 10, 500, 6
 
 
-class Atlas:
+class MapData:
     """All that the Model view needs and no decision changes."""
 
     def __init__(self, plan: Plan) -> None:
@@ -72,8 +72,8 @@ class Atlas:
 
 
 @lru_cache(maxsize=2)
-def atlas_of(plan: Plan) -> Atlas:
-    return Atlas(plan)
+def map_data_of(plan: Plan) -> MapData:
+    return MapData(plan)
 
 
 def _is_named(part: Part) -> bool:

@@ -42,7 +42,7 @@ class _ChangedTable(NamedTuple):
     """The largest difference of any row, as a share of the table's peak."""
 
 
-class Reach:
+class Coverage:
     """`links` has the tensors that enter and leave the regions."""
 
     def __init__(self, pair: Pair, regions: Sequence[Change], links: Links) -> None:

@@ -10,16 +10,16 @@ from normviz.errors import NormvizError
 from normviz.measure.comparing.evidence import Evidence
 from normviz.measure.comparing.ranking import rank_forms
 from normviz.review.conditions import Conditions
-from normviz.review.confirmation import Confirmation, Measured
+from normviz.review.confirmation import Confirmation, EvidenceByMatch
 from normviz.review.decisions import Decision
 from normviz.review.plan import Choices, Plan
 from normviz.review.recommendation import Recommendation
-from normviz.review.snapshot import Changes, Key, Snapshot
+from normviz.review.snapshot import Key, NewDecisions, Snapshot
 from normviz.rewrite.finding import Finding
 
 
 @dataclass
-class Step:
+class Transaction:
     """One change of a review in the making. Each method moves `snapshot` on."""
 
     snapshot: Snapshot
@@ -42,7 +42,7 @@ class Step:
                 self.accept([choices])
 
     def accept_best(
-        self, plan: Plan, measured: Measured, conditions: Conditions, confirmation: Confirmation | None
+        self, plan: Plan, measured: EvidenceByMatch, conditions: Conditions, confirmation: Confirmation | None
     ) -> None:
         """Record a recommendation for each match, and follow it unless the user has decided in the meantime."""
         if self.snapshot.plan is not plan:
@@ -81,7 +81,7 @@ class Step:
         self._change(dict.fromkeys(by_id))
         self.restore({_key_in(plan, key): decision and plan.with_digest(decision) for key, decision in by_id.items()})
 
-    def restore(self, changes: Changes) -> None:
+    def restore(self, changes: NewDecisions) -> None:
         """Put in decisions that were made under other circumstances."""
         self._change(changes)
         self._reopen_overlapping()
@@ -109,13 +109,13 @@ class Step:
     def _decide(self, choices: Choices, decision: Decision | None) -> None:
         self._change({choices.id: None, choices.finding: decision})
 
-    def _change(self, changes: Changes) -> None:
+    def _change(self, changes: NewDecisions) -> None:
         for key in changes:
             self.earlier.setdefault(key, self.snapshot.decisions.get(key))
         self.snapshot = self.snapshot.changed(changes)
 
 
-def carried_over(changes: Changes, old: Plan, new: Plan) -> Changes:
+def carried_over(changes: NewDecisions, old: Plan, new: Plan) -> NewDecisions:
     """Under other shapes a model is recognized anew, and only ids tell which finding is which."""
     if new.rewriter.main is old.rewriter.main:
         return changes

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from normviz.families.norms.codes import NormCode
-from normviz.families.norms.lesson.common import Parting
+from normviz.families.norms.lesson.common import Counterexample
 from normviz.families.norms.lesson.roles import BIAS, EPSILON, INNER_BIAS, INNER_SCALE, SCALE
 from normviz.families.norms.meaning import Kind, Meaning, Parameter
 from normviz.families.norms.reference import reference
@@ -25,7 +25,7 @@ _ROUNDINGS = {"round", "trunc", "float16", "bfloat16", "float32"}
 _NEUTRAL = {SCALE: 1.0, INNER_SCALE: 1.0, BIAS: 0.0, INNER_BIAS: 0.0}
 
 
-def partings(example: Example, refusal: Refusal) -> Iterator[Parting]:
+def partings(example: Example, refusal: Refusal) -> Iterator[Counterexample]:
     chain = example.chain
     groups = example.groups(chain.input)
     if groups is None or not _is_finished(chain, refusal) or (rows := _rows(example, groups, refusal)) is None:
@@ -38,7 +38,7 @@ def partings(example: Example, refusal: Refusal) -> Iterator[Parting]:
     op = _described(chain, meaning, factor, refusal) + (" (in the chain too)" if weights else "")
     own_groups = (np.argsort(rows, axis=None) // rows.shape[1]).reshape(groups.shape)
     for x, remark in _inputs(example, groups, guard, refusal):
-        yield Parting(example.on(x), factor * _applied(meaning, x, rows), op, remark, own_groups)
+        yield Counterexample(example.on(x), factor * _applied(meaning, x, rows), op, remark, own_groups)
 
 
 def _is_finished(chain: Chain, refusal: Refusal) -> bool:
