@@ -30,7 +30,9 @@ def parse(words: list[str]) -> argparse.Namespace:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="normviz", description="Inspect and fold the norms of ONNX models.", epilog=_EXIT_STATUS
+        prog="normviz",
+        description="Inspect and fold the norms of ONNX models, and review other rewrites.",
+        epilog=_EXIT_STATUS,
     )
     parser.add_argument("--version", action="version", version=f"normviz {metadata.version('normviz')}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")

@@ -141,7 +141,7 @@ def refusal_to_prefer(form: Form, raised_anyway: int) -> Refusal | None:
     if form.raised_opset <= raised_anyway or not _is_of_a_weight(form):
         return None
     reason = (
-        f"'{form.finding.x}' comes from weights alone, so a runtime normalizes it once, when it loads the model. "
+        f"'{form.finding.x}' comes from weights alone, so a runtime runs these nodes once, when it loads the model. "
         f"That is no reason to raise the opset to {form.raised_opset}."
     )
     return Refusal(Code.CONSTANT_INPUT, form.finding.anchor, reason)

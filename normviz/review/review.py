@@ -372,7 +372,7 @@ def _find(snapshot: Snapshot, match: str | Match) -> Choices:
 def _unchosen_family_of(name: str, snapshot: Snapshot) -> Family | None:
     """The family that an id or a kind belongs to, if that is not among those of the review."""
     for family in (each for each in FAMILIES.values() if each not in snapshot.rewriter.families):
-        if name in (*family.kinds, *map(words.short_name, family.kinds)) or (family.id_suffix or "\0") in name:
+        if name in (*family.kinds, *map(words.short_name, family.kinds)) or family.owns_id(name):
             return family
     return None
 

@@ -42,6 +42,10 @@ class Family:
         """The end of the ids of its matches. It keeps the choice of one family from renumbering those of another."""
         return "" if self.is_default else f"@{self.name}"
 
+    def owns_id(self, match_id: str) -> bool:
+        """Whether an id shows that its match is of this family. The ids of a default family show nothing."""
+        return not self.is_default and self.id_suffix in match_id
+
 
 _findings: WeakKeyDictionary[LoadedModel, dict[Family, list[Finding]]] = WeakKeyDictionary()
 

@@ -88,7 +88,7 @@ def _write(script: Script, node: Node, *, is_neighbour: bool) -> None:
     formula, does = spelling(script, node)
     letter, means = script.lesson.reading(node, formula)
     if is_neighbour:
-        means = "This node lies beside the norm, and the form takes it in."
+        means = "This node lies beside the chain, and the form takes it in."
     elif node in script.scope.dead and script.lesson.finding.end not in script.scope.dead:
         means = "No output of the model depends on this result, so it goes with the chain."
     source = next((part for part in parts(formula) if isinstance(part, Step)), script.steps[0])

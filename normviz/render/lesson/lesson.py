@@ -38,7 +38,7 @@ _ADVICE: dict[str, str] = {
     Code.QUANTIZED: "Fold the model as it was before quantization, and quantize the result.",
     Code.SHARED_TENSOR: "If nothing needs that tensor, remove its reader or the output, and load the model again.",
     Code.RUNTIME: "Keep the chain, unless the reason names a way around the runtime's limit.",
-    Code.LARGE_MEAN: "Keep the chain. If your inputs give this norm no large mean, name the form, and verify on them.",
+    Code.LARGE_MEAN: "Keep the chain. If your inputs give it no large mean, name the form, and verify on them.",
     Code.SLOWER: 'Keep the chain for this runtime. For a smaller graph all the same, use target="standard".',
     Code.MAX_OPSET: "Raise max_opset, or choose a form that needs less.",
     Code.OPSET_CONVERSION: "Do as the reason says, or choose a form that needs no higher opset.",
