@@ -36,12 +36,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 @contextmanager
 def _unwinding_on_signals() -> Iterator[None]:
-    """By default these end Python on the spot, which would leave temporary and half-written files behind."""
+    """Turn SIGTERM and SIGHUP into SystemExit inside this context, so that clean-up code runs.
+
+    By default these signals end Python on the spot, which would leave temporary and half-written files behind.
+    """
     is_main = threading.current_thread() is threading.main_thread()
     endings = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")] if is_main else []
     with ExitStack() as restore:
         for ending in endings:
-            if signal.getsignal(ending) == signal.SIG_DFL:  # not under nohup
+            if signal.getsignal(ending) == signal.SIG_DFL:  # A signal that is ignored, as under nohup, stays so.
                 restore.callback(signal.signal, ending, signal.signal(ending, lambda number, _: sys.exit(128 + number)))
         yield
 
@@ -54,7 +57,10 @@ def _complain(sentence: str) -> None:
 
 
 def _flush_or_discard(stream: TextIO) -> None:
-    """If what is buffered cannot be written, Python would try again as it exits, and change the status."""
+    """Flush the stream, or redirect it to the null device if it cannot be written.
+
+    Python would otherwise try to flush it again as it exits, and change the exit status.
+    """
     try:
         stream.flush()
     except OSError:

@@ -1,4 +1,4 @@
-"""The commands' flags."""
+"""The argument parser, with each command and its flags."""
 
 import argparse
 import ast
@@ -18,7 +18,7 @@ _EXIT_STATUS = "Exit status: 0 done, 1 a check did not pass, 2 bad input or usag
 
 
 def parse(words: list[str]) -> argparse.Namespace:
-    """`run` is the command, and `rest` what goes on to JupyterLab."""
+    """Parse a command line. In the result, `run` is the command's function and `rest` the arguments for JupyterLab."""
     own = len(words)
     if words[:1] == ["lab"]:  # What follows the model is JupyterLab's, whose flags take values that look like models.
         second = words[1] if len(words) > 1 else "--"

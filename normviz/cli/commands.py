@@ -39,7 +39,7 @@ DONE, NOT_PASSED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 _FLAGS = {"shapes": "shapes= is --shape NAME=1,3,H,W", "max_opset": "max_opset is --max-opset N"}
 _WIDEST_ID = 60
 ORIGIN = "origin"
-"""What `extract` takes for the origin of a check."""
+"""The word that tells `normviz extract` to write the nodes at which `normviz check` finds that a run goes wrong."""
 
 
 def lab(args: argparse.Namespace) -> int:
@@ -83,7 +83,7 @@ def fold(args: argparse.Namespace) -> int:
     review.snapshot().require_lowerable()
     last = []
     if args.verify:
-        # Another Python is named for its GPU.
+        # --python is given to reach that Python's GPU, so the target's usual providers do not apply.
         usual = () if args.python else review.snapshot().target.verified_on
         options = replace(measuring.options_of(args, args.provider, speed=False), usual_providers=usual, drift=False)
         comparison = review.results.measure_model(review.snapshot(), measuring.job_of(args), options)
@@ -120,7 +120,7 @@ def diff(args: argparse.Namespace) -> int:
         options = measuring.options_of(args, args.provider, speed=False)
         try:
             found.measure_with(measuring.job_of(args), options)
-        except NormvizError:  # The diff holds all the same.
+        except NormvizError:  # The diff is still valid if measuring fails, so show it.
             _show_diff(found, args)
             raise
     _show_diff(found, args)
@@ -220,7 +220,10 @@ def _ways_on(found: Audit, args: argparse.Namespace) -> Iterator[str]:
 
 
 def _open(args: argparse.Namespace, families: str | None = None) -> tuple[Review, list[str]]:
-    """`families` are looked for unless --families is given. Without either, a decisions file has the say."""
+    """Open the model, and return its review with a sentence on each decision of --decisions that does not apply.
+
+    `families` are looked for unless --families is given. Without either, the decisions file chooses the families.
+    """
     rules, shapes = [rule for file in args.rules or () for rule in rules_in(file)], dict(args.shape or ())
     settings = args.target, args.max_opset, shapes, args.families or families
     review, leftovers = api.resume(args.model, args.decisions, *settings, rules)
@@ -233,18 +236,22 @@ def _open(args: argparse.Namespace, families: str | None = None) -> tuple[Review
 
 
 def _open_to_write(args: argparse.Namespace, *, is_text: bool) -> Review:
-    """A bad destination or the wrong decisions file should fail before anything is measured."""
+    """Open the model for a command that may write a file.
+
+    A bad destination or the wrong decisions file fails here, before anything is measured.
+    """
     review, leftovers = _open(args)
     review.keep([*(args.inputs or ()), *(args.rules or ()), *(getattr(args, "expected", None) or ())])
     if args.output is not None:
         require_writable(args.output, review.snapshot().source, review.snapshot().kept, is_text=is_text)
-    if args.decisions and not getattr(args, "form", None):  # which may make them apply, and says so if it finds none
+    # --form may make the file's decisions apply, and has its own error for when it finds no match.
+    if args.decisions and not getattr(args, "form", None):
         api.require_some_apply(review, args.decisions, leftovers)
     return review
 
 
 def _of_further_families(review: Review) -> Iterator[str]:
-    """`scan` lists every family, but `fold` takes only the default ones unless it is told."""
+    """Yield a hint on --families if a family that `fold` leaves out by default has a match that can fold."""
     listed = names_of({each.family for each in review.snapshot().plan.by_id.values() if each.forms})
     if further := [name for name in listed if not FAMILIES[name].is_default]:
         names = " and ".join(map(repr, further))
@@ -252,7 +259,7 @@ def _of_further_families(review: Review) -> Iterator[str]:
 
 
 def _forms(match: Match) -> str:
-    """Such as "native [layer-norm]": the form that it takes, and in brackets the others."""
+    """The form that a match takes, and its other forms in brackets, such as "native [layer-norm]"."""
     others = ", ".join(form.name for form in match.forms if form != match.form)
     return " ".join(filter(None, [match.form.name if match.form else "", f"[{others}]" if others else ""]))
 

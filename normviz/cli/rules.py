@@ -1,4 +1,4 @@
-"""The rules in a Python file."""
+"""Load the user's rewrite rules from a Python file, for --rules."""
 
 import runpy
 import sys
@@ -13,7 +13,10 @@ from normviz.files.paths import user_path
 
 
 def rules_in(name: str) -> list[Rule]:
-    """Those that it leaves in a variable, alone or in a list. What it prints must not spoil --json."""
+    """Run a Python file, and return the rules that it leaves in its variables, alone or in a list or tuple.
+
+    What the file prints goes to stderr, so that it does not spoil the output of --json.
+    """
     path = user_path(name)
     if not path.is_file():
         raise NormvizError(f"There is no file {path}. --rules takes a Python file that makes normviz.Rule objects.")

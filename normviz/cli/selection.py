@@ -13,7 +13,11 @@ from normviz.review.review import Review
 
 
 def decide(review: Review, args: argparse.Namespace, recommend: str | None = None) -> None:
-    """The review holds the decisions of the file, if there is one. Without one, every exact fold is wanted."""
+    """Accept and reject the review's matches as the flags say.
+
+    The review already holds the decisions of the --decisions file, if there is one. Without one, every exact fold is
+    wanted. `recommend` is the provider on which to measure and choose each match's form.
+    """
     allowed = _narrow(review, args.only, args.skip or [])
     named = [match for match in allowed if _is_named(match, args.only or [])]
     wanted = [match for match in allowed if match in named or _is_wanted(review, match, args)]
@@ -29,7 +33,7 @@ def decide(review: Review, args: argparse.Namespace, recommend: str | None = Non
 
 
 def _narrow(review: Review, only: list[str] | None, skip: list[str]) -> list[Match]:
-    """Take back what --only leaves out, and reject what --skip names. Returns the rest."""
+    """Reopen accepted matches that --only leaves out, and reject those that --skip names. Return the other matches."""
     allowed, skipped = set(_matching(review, only) if only else review), set(_matching(review, skip))
     review.reopen(*(match for match in review if match.status == "accepted" and match not in allowed))
     review.reject(*skipped)
@@ -37,7 +41,11 @@ def _narrow(review: Review, only: list[str] | None, skip: list[str]) -> list[Mat
 
 
 def _is_wanted(review: Review, match: Match, args: argparse.Namespace) -> bool:
-    """What a file accepts is wanted even if it needs another form under these settings."""
+    """Whether a match that --only and --skip allow is to be folded without being named in full.
+
+    Without a decisions file, that is any match with a proved form. With one, it is any match that the file accepts,
+    even if it needs another form under these settings.
+    """
     if not args.decisions:
         return any(form.is_proved for form in match.forms)
     snapshot = review.snapshot()
@@ -46,7 +54,10 @@ def _is_wanted(review: Review, match: Match, args: argparse.Namespace) -> bool:
 
 
 def _is_named(match: Match, only: list[str]) -> bool:
-    """What is not proved must be asked for in full: by its id, or by the name of its rule."""
+    """Whether --only names a match in full: by its id, or by the name of its rule.
+
+    A fold that is not proved must be asked for in this way. A pattern is not enough.
+    """
     return match.id in only or (not match.finding.is_proved and match.kind in only and match.foldable)
 
 
@@ -63,7 +74,7 @@ def _accept_as(review: Review, pattern: str, name: str, wanted: list[Match]) -> 
     if not matches:
         raise NormvizError(f"--form {pattern}={name} names no match that is being folded.")
     having = [match for match in matches if any(form.name == name for form in match.forms)]
-    review.accept(*(having or matches), form=name)  # if none has it, this says why
+    review.accept(*(having or matches), form=name)  # If no match has the form, this raises and says why.
     if lacking := len(matches) - len(having):
         say(f"normviz: '{pattern}' also fits {counted(lacking, 'chain')} without the form '{name}'.", error=True)
 
@@ -75,5 +86,5 @@ def _matching(review: Review, patterns: list[str]) -> list[Match]:
 
     found = []
     for pattern in patterns:
-        found += [match for match in review if fits(match, pattern)] or [review[pattern]]  # which raises, with a hint
+        found += [match for match in review if fits(match, pattern)] or [review[pattern]]  # This raises, with a hint.
     return found

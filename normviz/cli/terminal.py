@@ -1,4 +1,4 @@
-"""Print to a terminal that a model's names cannot steer."""
+"""Print to the terminal safely: control characters in a model's names cannot act as escape sequences."""
 
 import sys
 
@@ -8,7 +8,7 @@ _CLEAR_LINE = "\x1b[K"
 
 
 def say(text: str, *, error: bool = False) -> None:
-    """One line. Control characters are written out, and what the encoding lacks is replaced."""
+    """Print one line, with control characters escaped, and with characters that the encoding lacks replaced."""
     stream = sys.stderr if error else sys.stdout
     encoding = stream.encoding or "utf-8"
     text = printable(text).encode(encoding, "replace").decode(encoding)
