@@ -1,4 +1,4 @@
-"""Hold the result of the walk against the result that a fold's definition gives on the same tiny input."""
+"""Compare the result of a chain's steps with the result that the fold's definition gives on the same tiny input."""
 
 import numpy as np
 from markupsafe import Markup
@@ -10,7 +10,10 @@ from normviz.render.lesson.page import numbers, paragraph
 from normviz.render.lesson.table import number
 
 _SAME = 1e-3
-"""The share by which two results may differ. Three digits are shown, and a Cast to float16 keeps about as many."""
+"""The relative difference up to which two results count as the same.
+
+Three digits are shown, and a Cast to float16 keeps about as many.
+"""
 _SAME_IN_BFLOAT16 = 1e-2
 
 
@@ -20,7 +23,10 @@ def agrees(example: Example, other: Array) -> bool:
 
 
 def agreement(example: Example, other: Array, title: str) -> list[Markup]:
-    """The two results side by side, and a tick with their largest difference. They must agree."""
+    """Show the chain's result beside `other`, with a tick and their largest difference.
+
+    The caller must have checked that the two agree.
+    """
     with np.errstate(invalid="ignore"):
         gap = number(float(np.nan_to_num(abs(example.value(example.chain.result) - other)).max()), 2)
     verdict = f"✓ The same {other.size} values, from the definition alone. The largest difference is {gap}."

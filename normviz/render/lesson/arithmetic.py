@@ -44,7 +44,7 @@ def is_elementwise(made: Call) -> bool:
 
 
 def computed(made: Call, operands: Sequence[Array], miniature: Miniature) -> Array:
-    """Raises NotImplementedError for an op that is only written by its name."""
+    """Compute one call on the values of its operands. Raises NotImplementedError for an op that has no formula."""
     x, axes = operands[0], made.axes
     if made.function in _BINARY:
         return reduce(_BINARY[made.function], operands)

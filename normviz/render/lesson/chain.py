@@ -25,15 +25,17 @@ class Reading(NamedTuple):
     """What the result of a node means."""
 
     letter: str
-    """The letter for the result. It is empty if the node gives the same numbers as it reads."""
+    """The letter for the result. It is empty if the node only moves or casts the numbers that it reads."""
     sentence: str
 
 
 @dataclass(frozen=True)
 class Chain:
+    """The nodes of a lesson's finding as a list of steps with formulas."""
+
     lesson: Lesson
     steps: list[Step]
-    """The first is the input."""
+    """The steps in graph order. The first is the input."""
     result: Step
     """The step that gives the result of the finding, or of the last neighbour that the form takes in."""
 
@@ -55,7 +57,7 @@ class Chain:
 
     @cached_property
     def grouping(self) -> list[Call]:
-        """The reductions that make the last statistic, in order. The elements that they gather are a *group*."""
+        """The reductions that compute the last statistic, in order. Elements that they reduce to one are a *group*."""
         last = next((step for step in reversed(self.steps) if _reductions(step)), None)
         return [made for step in list(last.lineage())[::-1] for made in _reductions(step)] if last else []
 
@@ -77,7 +79,11 @@ def chain_of(lesson: Lesson) -> Chain:
 
 
 def _nodes_of(finding: Finding) -> list[Node]:
-    """A look-alike does not list what lies between its centring and its division, and a fold keeps shared nodes."""
+    """The finding's nodes, and all other nodes between its input and its result.
+
+    `finding.nodes` alone has gaps. A look-alike may not list the nodes in its middle, such as those between a norm's
+    centring and its division, and a fold does not list the shared nodes that it keeps.
+    """
     producers = finding.scope.producers
     start = producers[finding.x].order if finding.x in producers else -1
     between = needed_for(finding.scope, [finding.end.output], lambda name: producers[name].order <= start)

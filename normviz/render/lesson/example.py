@@ -14,11 +14,13 @@ from normviz.render.lesson.formula import MOVES, REDUCTIONS, Call, Count, Expres
 from normviz.render.lesson.miniature import Miniature, miniatures
 from normviz.render.lesson.weights import operand_at
 
-_SPAN = 9  # of the whole numbers in one group
+_SPAN = 9  # how many different whole numbers a group's made-up values are drawn from
 
 
 @dataclass(frozen=True)
 class Example:
+    """A tiny input `x` for a chain, from which the value of each step and operand is computed on demand."""
+
     chain: Chain
     miniature: Miniature
     x: Array
@@ -32,7 +34,7 @@ class Example:
         return self._values[expression]
 
     def reaches(self, step: Step) -> bool:
-        """False past an op that has no formula."""
+        """Whether a step's value can be computed, which it cannot at or after an op that has no formula."""
         try:
             self.value(step)
         except NotImplementedError:
@@ -40,7 +42,10 @@ class Example:
         return True
 
     def groups(self, expression: Expression) -> Array | None:
-        """The number of each element's group. None if there are no groups, or it does not come from the input."""
+        """For each element of the expression's value, the number of the group that it belongs to.
+
+        Returns None if the chain has no groups, or if the elements cannot be traced back to the input.
+        """
         if not self.chain.grouping or self._group_numbers is None or (origins := self._origins(expression)) is None:
             return None
         return np.asarray(self._group_numbers[origins])
@@ -68,7 +73,11 @@ class Example:
         return expression
 
     def _origins(self, expression: Expression | None) -> Array | None:
-        """For each element, the place in the input of one that it stands for. A statistic stands for its first."""
+        """For each element of the expression's value, the flat index of the input element that it comes from.
+
+        An element of a statistic counts as coming from the first element that it reduces. Returns None if the elements
+        cannot be traced back to the input.
+        """
         if not isinstance(expression, Step | Call):
             return None
         if expression not in self._known_origins:
@@ -88,7 +97,7 @@ class Example:
 
     @cached_property
     def _group_numbers(self) -> Array | None:
-        """By place in the input. Each reduction merges what it gathers."""
+        """The group number of each element of the flattened input. Each reduction merges the groups that it reduces."""
         leaders = np.arange(self.x.size)
         for made in self.chain.grouping:
             try:
@@ -104,7 +113,7 @@ class Example:
 
 
 def examples(chain: Chain) -> Iterator[Example]:
-    """One for each miniature in which the steps fit together, the smallest first."""
+    """Yield an example for each miniature in which the shapes of the steps fit together, the smallest first."""
     for miniature in miniatures(chain):
         trial = Example(chain, miniature, np.ones(miniature.shape))
         with suppress(ValueError, IndexError):
@@ -114,7 +123,7 @@ def examples(chain: Chain) -> Iterator[Example]:
 
 
 def _friendly(trial: Example) -> Array:
-    """Small whole numbers. Each group has a mean of its own, which is whole too."""
+    """Make up an input of small whole numbers. Each group has a mean of its own, which is whole too."""
     chain, shape, rng = trial.chain, trial.x.shape, np.random.default_rng(1)
     groups = trial.groups(chain.input)
     x = np.resize(rng.permutation(_SPAN) + 1.0, shape)

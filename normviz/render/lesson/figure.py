@@ -1,4 +1,4 @@
-"""Small tensors side by side, turned so that they fit one line."""
+"""Draw small tensors side by side, with their axes arranged so that they fit on one line if possible."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,13 +25,15 @@ def figure(label: str, grids: Sequence[Grid]) -> Markup:
 
 @dataclass(frozen=True)
 class _GridPlaces:
+    """The position of each table in a figure, and the figure's size."""
+
     places: list[tuple[Table, float, float]]
     width: float
     height: float
 
     @classmethod
     def of(cls, grids: Sequence[Grid], columns: int) -> "_GridPlaces":
-        """Tables that do not fit in one line go on in the next."""
+        """Place the grids from left to right and wrap where a line is full. Each prefers at most `columns` columns."""
         lines = max(sum(size > 1 for size in grid.values.shape) for grid in grids)
         places, x, y, width, height = [], 0.0, 0.0, 0.0, 0.0
         for grid in grids:
@@ -49,7 +51,10 @@ class _GridPlaces:
 
 
 def _down(grid: Grid, grids: Sequence[Grid], columns: int) -> tuple[int, ...]:
-    """The axes that run down. An operand is turned like the largest tensor that it broadcasts against."""
+    """The axes of a grid that run down its table, while the others run across.
+
+    An operand is arranged like the largest tensor that it broadcasts against.
+    """
     shape = grid.values.shape
 
     def covers(other: Grid) -> bool:

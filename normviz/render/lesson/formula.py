@@ -25,12 +25,15 @@ class Operand:
     role: Role
     fact: Fact
     tensor: str = ""
-    """Empty for an attribute."""
+    """The name of the tensor in the model. It is empty for an attribute."""
 
 
 @dataclass(frozen=True, eq=False)
 class Count(Operand):
-    """The number of elements of `terms` in each of `total`. The model's tensor may hold its reciprocal."""
+    """The operand that turns a sum into a mean: how many elements of `terms` are added into each element of `total`.
+
+    The model's tensor may hold the reciprocal of that count.
+    """
 
     terms: "Step | None" = None
     total: "Step | None" = None
@@ -39,28 +42,30 @@ class Count(Operand):
 
 @dataclass(frozen=True, eq=False)
 class Call:
+    """A function applied to operands: an inner node of a formula's tree."""
+
     function: str
     operands: tuple["Expression", ...]
     axes: tuple[int, ...] = ()
     numbers: tuple[int, ...] = ()
-    """The zeros before and after of a `pad`, and the width of a `window`."""
+    """For a `pad`, the numbers of zeros before and after. For a `window`, its width."""
     shape: Shape | None = None
-    """In the model, of what a move gives."""
+    """For a reshape, `expand` or `along`, the shape that the result has in the model."""
 
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """A result with a name. A node is one step, unless it is a whole norm."""
+    """A named result with its formula. A node is one step, unless the family's lesson splits it into several."""
 
     symbol: str
     formula: "Expression | None"
-    """None for the input."""
+    """The formula that computes the step, or None for the input."""
     shape: Shape | None
     sentence: str = ""
     title: str = ""
     node: Node | None = None
     tensor: str = ""
-    """Empty for what a node works out on its way."""
+    """The name of the result in the model. It is empty for an intermediate result inside a node."""
 
     @property
     def sources(self) -> list["Step"]:
@@ -75,7 +80,7 @@ class Step:
         return [part for part in parts(self.formula) if isinstance(part, Call)]
 
     def lineage(self) -> Iterator["Step"]:
-        """Itself and the steps before it, back to the input or to the first that combines several."""
+        """Yield this step and its ancestors, back to the input or to the nearest step that combines several."""
         yield self
         if len(self.sources) == 1:
             yield from self.sources[0].lineage()
@@ -89,7 +94,7 @@ def call(function: str, *operands: Expression) -> Call:
 
 
 def parts(expression: Expression | None) -> Iterator[Expression]:
-    """Operands before what is made of them. It does not look into earlier steps."""
+    """Yield every part of an expression, each call after its operands. Earlier steps are not expanded."""
     if isinstance(expression, Call):
         for operand in expression.operands:
             yield from parts(operand)
@@ -102,7 +107,10 @@ def axes_text(axes: tuple[int, ...]) -> str:
 
 
 def written(expression: Expression, instead: Callable[[Expression], str | None] = lambda _: None) -> str:
-    """With no more brackets than it needs. `instead` may give the text of any part, such as its value."""
+    """Write an expression as text, with no more brackets than it needs.
+
+    `instead` may give other text for any part, such as its value.
+    """
     return _FormulaWriter(instead).within(expression, _SUM)
 
 

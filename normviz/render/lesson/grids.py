@@ -19,7 +19,7 @@ def grid(example: Example, part: Step | Operand, sign: str = "") -> Grid:
 
 
 def side_by_side(example: Example, other: Array, title: str, tolerance: float) -> list[Grid]:
-    """The input, the chain's result and another, with a frame wherever those two differ."""
+    """The grids of the input, the chain's result and `other`, with a frame on each cell where the last two differ."""
     own = replace(grid(example, example.chain.result, "→"), title="chain", frame="nv-apart")
     if own.values.shape != other.shape:
         return [grid(example, example.chain.input), own, Grid(title, other, sign="≠")]
@@ -32,6 +32,9 @@ def side_by_side(example: Example, other: Array, title: str, tolerance: float) -
 
 
 def differing(a: Array, b: Array, tolerance: float) -> Array:
-    """By more than a share of the largest finite value. NaN equals only NaN."""
+    """A mask of the elements that differ by more than `tolerance` times the largest finite magnitude.
+
+    NaN equals only NaN.
+    """
     extent = max(abs(each[np.isfinite(each)]).max(initial=0) for each in (a, b))
     return np.asarray(~np.isclose(a, b, rtol=0, atol=tolerance * extent, equal_nan=True))

@@ -1,6 +1,7 @@
-"""Which factors of the input lie in each axis of each part of a formula.
+"""The layout of each part of a chain's formulas: which factors of the input lie in each of its axes.
 
-The interpreter knows that too, but stops at the first fault. This goes on wherever the elements can be followed.
+`graph/layout.py` defines factors and layouts. The norms' interpreter tracks layouts too, but stops at the first fault.
+This module goes on for as long as the elements can be followed.
 """
 
 from contextlib import suppress
@@ -12,7 +13,7 @@ from normviz.render.lesson.formula import REDUCTIONS, Call, Expression, Operand,
 
 
 class _LostError(Exception):
-    """A Reshape cuts across factors, or different ones meet."""
+    """The elements cannot be followed, as when a Reshape cuts across factors or different factors meet in one axis."""
 
 
 def layouts_of(chain: Chain) -> "Layouts | None":
@@ -23,25 +24,25 @@ def layouts_of(chain: Chain) -> "Layouts | None":
 
 
 class Layouts:
-    """Padding does not show in them."""
+    """The layout of each step, call and operand of a chain. Padding does not change a layout."""
 
     def __init__(self, chain: Chain, layout: Layout) -> None:
         self.factors = flat(layout)
         self.of: dict[Expression, Layout] = {chain.input: layout}
         self._frames = [layout]
-        """In which an axis that was reduced can find its factors again."""
+        """Earlier layouts, in which to look up the factors of a reduced axis when it is broadcast again."""
         for step in chain.steps[1:]:
             if step.formula is None or step.shape is None or (found := self._visit(step.formula)) is None:
                 raise _LostError
             self.of[step] = found
 
     def gathered_by(self, calls: list[Call]) -> Group:
-        """The factors along which these reduce or slide."""
+        """The factors along which these calls reduce, or slide a window."""
         moving = (made for made in calls if made.function in {*REDUCTIONS, "window"})
         return frozenset(flat(self.of[made.operands[0]][axis] for made in moving for axis in made.axes))
 
     def _visit(self, expression: Expression) -> Layout | None:
-        """None for what does not come from the input."""
+        """Record and return the layout of an expression, or return None if it does not come from the input."""
         if not isinstance(expression, Call):
             return self.of[expression] if isinstance(expression, Step) else None
         layouts = [layout for layout in map(self._visit, expression.operands) if layout is not None]
@@ -78,13 +79,13 @@ class Layouts:
         return result
 
     def _aligned(self, layout: Layout, shape: Shape | None) -> tuple[Layout, Layout]:
-        """The layout after broadcasting with a tensor from outside, and that tensor's own."""
+        """Broadcast a layout with a tensor from outside the chain. Return the result's layout and that tensor's."""
         if shape is None:
             raise _LostError
         axes = [*[()] * (len(shape) - len(layout)), *layout]
         for back in (back for back in range(-len(shape), 0) if shape[back] != 1):
             if axes[back] and isinstance(shape[back], Symbolic):
-                continue  # It may be 1 at run time, but it may as well be the axis's own size.
+                continue  # A dynamic size may be 1 at run time, but it may as well be the axis's own size.
             earlier = (frame[back] for frame in self._frames if len(frame) >= -back)
             options = [axes[back]] if axes[back] else [axis for axis in earlier if set(axis).isdisjoint(flat(axes))]
             if not (fitting := [axis for axis in options if size_of(axis) == shape[back]]):
@@ -99,7 +100,8 @@ def _reshaped(made: Call, layout: Layout) -> Layout:
         raise _LostError
     before = [size for size in source.shape or () if size != 1] if isinstance(source, Step) else None
     axes = [axis for axis in layout if axis]
-    if before == [size for size in shape if size != 1] and len(before or ()) == len(axes):  # so also if it is padded
+    # Where only axes of size 1 come and go, the other axes keep their factors, even if they have been padded.
+    if before == [size for size in shape if size != 1] and len(before or ()) == len(axes):
         return tuple(() if size == 1 else axes.pop(0) for size in shape)
     if (result := reshaped(layout, shape)) is None:
         raise _LostError

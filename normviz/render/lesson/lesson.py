@@ -1,4 +1,4 @@
-"""The lesson that any finding gets, and the methods by which a family makes it its own."""
+"""The default lesson for any finding, and the methods that a family overrides to adapt it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -60,7 +60,7 @@ class Lesson:
     refusal: Refusal | None = None
     """The finding's own refusal, or the reason why a proved finding does not fold here."""
     form: Form | None = None
-    """The form that is in view."""
+    """The form that the lesson explains, if any."""
 
     advice: ClassVar[Mapping[str, str]] = MappingProxyType({})
     """What the user can do about each refusal that is the family's own, by its code."""
@@ -70,7 +70,7 @@ class Lesson:
         return [*self.chain_pages(), *of_form, *([self.refusal_page(self.refusal)] if self.refusal else [])]
 
     def conditions(self, further: Sequence[str] = ()) -> Markup:
-        """The list of what was checked and holds, with these further sentences, and with the refusal last."""
+        """An HTML list of the conditions that were checked and hold, then the `further` ones, then any refusal."""
         items = [tag("li", f"✓ {text}") for text in (*(() if self.finding.refusal else self.checks()), *further)]
         if (refusal := self.refusal) and refusal.is_fault:
             items.append(tag("li", f"✕ {refusal.reason}", class_="nv-bad"))
@@ -78,16 +78,16 @@ class Lesson:
             items.append(tag("li", refusal.reason))
         return tag("ul", *items, class_="nv-conditions")
 
-    # What a family may say in its own way
+    # Methods that a family may override to word the pages in its own way
 
     def checks(self) -> Iterator[str]:
         """A sentence for each condition that the family has checked. A look-alike is not asked for them."""
         yield f"The nodes compute {self.finding.kind}."
 
     def symbol_of(self, node: Node, position: int) -> str | None:
-        """What the picture calls a constant operand of an old node or a new one, such as γ.
+        """The symbol, such as γ, that the picture shows for a constant operand of an old or new node, or None.
 
-        Operands on the two sides light up together if their symbols share a letter, as γ and W·γ do.
+        Operands before and after the fold are highlighted together if their symbols share a letter, as γ and W·γ do.
         """
         return None
 
@@ -114,7 +114,7 @@ class Lesson:
         return Page("Why not", content([reason, *self.evidence(refusal), advice]), (refusal.node,))
 
     def evidence(self, refusal: Refusal) -> Iterator[Markup]:
-        """What stands between the reason and the advice, such as numbers on which a fold would be wrong."""
+        """Yield what the refusal's page shows between reason and advice, such as numbers that a fold gets wrong."""
         if not self.finding.refusal:
             proved = f"these steps are proved to be {self.finding.kind}"
             yield paragraph(f"The numbers would not part: {proved}. The obstacle is elsewhere.")
@@ -131,7 +131,7 @@ class Lesson:
         return f"The form '{form.name}' writes {form.summary}."
 
     def expected(self, example: Example) -> Array | None:
-        """What the fold gives on the tiny tensor, by its definition and without any step of the walk."""
+        """The fold's result on the tiny tensor, computed from its definition and not from the steps, or None."""
         finding = self.finding
         if example.reaches(self.chain.result) and self.chain.result.tensor == finding.end.output:
             with suppress(KeyError, ValueError):  # The reference needs further inputs, or the model's own sizes.
@@ -142,18 +142,21 @@ class Lesson:
         """Whether the walk computes on this tiny tensor what the model does on a large one."""
         return (other := self.expected(example)) is None or agrees(example, other)
 
-    # What a family may add to the walk
+    # Methods that a family may override to add to the walk
 
     def introduction(self) -> Iterator[str]:
         """The paragraphs on the page of the input."""
         yield f"These nodes {'look like' if self.finding.refusal else 'compute'} {short_name(self.finding.kind)}."
 
     def define(self, script: Script, node: Node) -> bool:
-        """Write one node as several steps, such as those of its definition. Returns False to leave it as one step."""
+        """Write one node as several steps, such as those of its definition, and return whether that was done.
+
+        If this returns False, the node becomes one step.
+        """
         return False
 
     def role_of(self, script: Script, node: Node, operand: Fact) -> Role:
-        """What an operand of an arithmetic node is for, if it does not come from the input."""
+        """The role of an arithmetic node's operand that does not come from the chain's input."""
         return roles.TENSOR if operand.is_data and not operand.from_weights else roles.CONSTANT
 
     def reading(self, node: Node, formula: Expression) -> Reading:
@@ -161,7 +164,10 @@ class Lesson:
         return reading_of(formula)
 
     def input_values(self, trial: Example) -> Array:
-        """The numbers of the tiny input. `trial` has small whole numbers, which are centred here to have both signs."""
+        """The values of the tiny input, given a `trial` that holds small whole numbers.
+
+        By default they are centred to have both signs, unless the chain has groups.
+        """
         return trial.x if self.chain.grouping else trial.x - _MIDDLE
 
     def axis_names(self, example: Example, part: Step | Operand) -> list[str]:
@@ -175,10 +181,10 @@ class Lesson:
 
     @property
     def samples(self) -> int:
-        """How many samples a tiny tensor keeps where its axes cannot be followed through the nodes."""
+        """How many samples of the batch the tiny tensor keeps if its axes cannot be followed through the nodes."""
         return 1
 
-    # The rest follows from the above.
+    # Properties that are derived from the methods above
 
     @cached_property
     def chain(self) -> Chain:
@@ -186,5 +192,8 @@ class Lesson:
 
     @cached_property
     def example(self) -> Example | None:
-        """The smallest tiny tensor that fits the nodes. A look-alike has no definition to be held against."""
+        """The smallest example that fits the nodes and agrees with the fold's definition, or None if there is none.
+
+        A look-alike has no definition, so its example only has to fit.
+        """
         return next((each for each in examples(self.chain) if self.finding.refusal or self.is_faithful(each)), None)

@@ -1,4 +1,4 @@
-"""Small sizes for a chain's tensors that keep its build."""
+"""Shrink a chain's tensors to small sizes that keep the chain's structure."""
 
 import math
 from abc import ABC, abstractmethod
@@ -14,30 +14,30 @@ from normviz.render.lesson.chain import Chain
 from normviz.render.lesson.formula import REDUCTIONS, Call, Operand, Step
 from normviz.render.lesson.layouts import Layouts, layouts_of
 
-_DYNAMIC = 2  # what a dynamic size is taken to be where nothing is shrunk
+_DYNAMIC = 2  # the value that stands in for a dynamic size wherever the model's own size is needed
 _GROUPS = 3
 _MAX_ELEMENTS = 1 << 18
 
 
 class Miniature(ABC):
-    """Its methods raise ValueError where the sizes do not fit the chain."""
+    """One way to shrink all of a chain's tensors. Its methods raise ValueError where the sizes do not fit the chain."""
 
     @property
     @abstractmethod
     def shape(self) -> tuple[int, ...]:
-        """Of the input."""
+        """The shape of the shrunken input."""
 
     @abstractmethod
     def shape_after(self, move: Call, before: tuple[int, ...]) -> tuple[int, ...]:
-        """Of a Reshape or an Expand."""
+        """The shrunken shape of the result of a Reshape or an Expand whose input has the shape `before`."""
 
     @abstractmethod
     def places(self, operand: Operand) -> Array:
-        """The small operand, holding for each element its place in the model's flattened tensor."""
+        """An array of the shrunken operand's shape, with each element's flat index in the model's tensor."""
 
 
 def miniatures(chain: Chain) -> Iterator[Miniature]:
-    """The smallest first."""
+    """Yield the ways to shrink a chain's tensors, the smallest first."""
     if chain.input.shape is None:
         return
     options: list[Miniature]
@@ -58,7 +58,7 @@ def bound(size: Size) -> int:
 
 @dataclass(frozen=True)
 class ByFactors(Miniature):
-    """Each factor keeps its first few indices, in every tensor alike."""
+    """A miniature in which each factor of the input keeps its first few indices, in every tensor alike."""
 
     layouts: Layouts
     chain: Chain
@@ -92,7 +92,10 @@ class ByFactors(Miniature):
 
 @dataclass(frozen=True)
 class ByAxes(Miniature):
-    """For a chain that mixes its input's axes up. A Reshape keeps the model's sizes, all but the last."""
+    """A miniature that shrinks whole axes, for a chain through which the input's factors cannot be followed.
+
+    A Reshape keeps the model's sizes, except that it keeps the shrunken batch and infers its last size.
+    """
 
     whole: Shape
     small: tuple[int, ...]
@@ -122,7 +125,10 @@ class ByAxes(Miniature):
 
 
 def _small_sizes(chain: Chain, layouts: Layouts) -> dict[Factor, int]:
-    """Three groups of four or six elements. A window gets enough channels to slide past both ends."""
+    """Choose a small size for each factor of the input, aiming at three groups of four or six elements.
+
+    If the chain slides a window, the window gets enough channels to slide past both ends.
+    """
     gathered = sorted(layouts.gathered_by(chain.calls).intersection(layouts.factors))
     others = [factor for factor in layouts.factors if factor not in gathered]
     widths = [made.numbers[0] for made in chain.calls if made.function == "window"]
@@ -137,13 +143,19 @@ def _small_sizes(chain: Chain, layouts: Layouts) -> dict[Factor, int]:
 
 
 def _within_group(gathered: list[Factor], others: list[Factor]) -> dict[Factor, int]:
-    """Two factors show. One that shares its axis with the groups must, or a group would look like one channel."""
+    """Choose sizes above 1 for at most two of the factors inside a group.
+
+    A factor that shares its axis with the groups is chosen first, or a group would look like one channel.
+    """
     first, *rest = sorted(gathered, key=lambda factor: not any(other.axis == factor.axis for other in others))
     return {first: 2, rest[-1]: 3} if rest else {first: 4}
 
 
 def _small_shapes(chain: Chain) -> Iterator[tuple[int, ...]]:
-    """Equal sizes stay equal, since the chain may rely on that."""
+    """Yield small input shapes to try, and the model's own shape last.
+
+    The first keeps equal sizes equal, since the chain may rely on that. It is left out if the chain reshapes a step.
+    """
     shape = tuple(map(bound, chain.input.shape or ()))
     if not any(made.function == "reshape" and isinstance(made.operands[0], Step) for made in chain.calls):
         yield tuple(min(size, _GROUPS) for size in shape)

@@ -37,7 +37,7 @@ def _is_one_number(fact: Fact) -> bool:
 
 
 def _count(script: Script, node: Node, position: int) -> Count | None:
-    """The operand by which a sum becomes a mean."""
+    """The operand at this position as a `Count` if it turns a sum into a mean, and otherwise None."""
     if (node.op, position) not in (("Div", 1), ("Mul", 0), ("Mul", 1)):
         return None
     total, fact = script.by_tensor.get(node.input(1 - position)), node.fact(position)
@@ -51,7 +51,7 @@ def _count(script: Script, node: Node, position: int) -> Count | None:
 
 
 def _terms_of(total: Step) -> Step | None:
-    """What was added up, if the step is a sum that has only been reshaped since."""
+    """The step whose elements were added up, if `total` is a sum that has only been reshaped or transposed since."""
     terms = None
     for step in total.lineage():
         functions = {made.function for made in step.calls}

@@ -16,6 +16,8 @@ from normviz.render.lesson.script import Script
 
 
 class Spelling(NamedTuple):
+    """The formula of one node, and a sentence that says what the node does."""
+
     formula: Expression
     sentence: str
 
@@ -48,7 +50,10 @@ _REDUCTIONS = {
 
 
 def spelling(script: Script, node: Node) -> Spelling:
-    """An op that has no formula here is written by its name, and the numbers stop at it."""
+    """The formula and the sentence for one node.
+
+    An op that has no formula here is written by its name, and the lesson shows no numbers from that step on.
+    """
     rule = _reshape if reshaped_input(node) else _RULES.get(node.op.removeprefix("com.microsoft::"))
     if rule and (found := rule(script, node)):
         return Spelling(found.formula, f"{node.proto.op_type} {found.sentence}.")

@@ -14,12 +14,12 @@ from normviz.render.markup import tag
 @dataclass(frozen=True)
 class Page:
     title: str
-    """A word or two, for a button."""
+    """A word or two for the button that leads to the page."""
     content: Markup
     nodes: tuple[Node, ...] = ()
-    """Those of the model that it is about."""
+    """The nodes of the model that the page is about."""
     is_form: bool = False
-    """Whether it is about the form, and no longer about the chain."""
+    """Whether the page is about the form, rather than the chain."""
 
 
 def content(parts: Iterable[Markup]) -> Markup:
@@ -27,7 +27,7 @@ def content(parts: Iterable[Markup]) -> Markup:
 
 
 def paragraph(*children: object, style: str | None = None) -> Markup:
-    """Nothing if there is nothing to say."""
+    """An HTML paragraph, or empty markup if all its children are empty."""
     return tag("p", *children, class_=style) if any(children) else Markup()
 
 

@@ -20,21 +20,26 @@ _COLOURS = 6
 
 @dataclass(frozen=True)
 class Grid:
+    """A small tensor to draw, with its title, its groups and the cells to frame."""
+
     title: str
     values: Array
     roles: Sequence[str] = ()
-    """Of each axis, as far as they are known."""
+    """What each axis stands for, such as "channel", as far as that is known."""
     groups: Array | None = None
     framed: Array | None = None
     frame: str = "nv-used"
-    """The class of a framed cell."""
+    """The CSS class of a framed cell."""
     sign: str = ""
-    """What stands before it."""
+    """The sign that is drawn before the grid, such as → or =."""
     digits: int = 3
 
 
 def number(value: float, digits: int = 3) -> str:
-    """The 0 before the point counts as a digit, so that the numbers in a grid are about equally wide."""
+    """Write a number with about `digits` digits.
+
+    The 0 before the point counts as a digit, so that the numbers in a grid are about equally wide.
+    """
     size = abs(value)
     if size < 1e5 and size == round(size):
         text = str(round(size))
@@ -44,18 +49,18 @@ def number(value: float, digits: int = 3) -> str:
 
 
 def as_matrix(array: Array, down: Sequence[int]) -> Array:
-    """With these axes running down, and the others across."""
+    """Reshape an array to a matrix in which the axes `down` run down, and the others across."""
     return np.moveaxis(array, down, range(len(down))).reshape(math.prod(array.shape[axis] for axis in down), -1)
 
 
 @dataclass(frozen=True)
 class Table:
-    """Each group has a colour and a letter."""
+    """The SVG drawing of one grid, with the axes `down` running down. Each group has a colour and a letter."""
 
     grid: Grid
     down: tuple[int, ...]
     lines: int
-    """Kept free for the names of axes, so that the tables of a figure line up."""
+    """The number of lines kept free for the names of axes, so that the tables of a figure line up."""
 
     @cached_property
     def width(self) -> float:
@@ -115,7 +120,7 @@ class Table:
 
     @cached_property
     def _letters(self) -> str:
-        """Where the groups' letters go."""
+        """Where the groups' letters go: by the "rows", by the "columns" or in the "cells". Empty without groups."""
         if (groups := self._groups) is None:
             return ""
         return "rows" if (groups == groups[:, :1]).all() else "columns" if (groups == groups[:1]).all() else "cells"

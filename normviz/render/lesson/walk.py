@@ -23,7 +23,10 @@ from normviz.rewrite.refusal import Refusal
 
 
 def walk(chain: Chain, example: Example | None, refusal: Refusal | None) -> Iterator[Page]:
-    """`refusal` is a fault of the chain itself. It is shown at the last step of its node."""
+    """Yield the page for the input, and then a page for each step.
+
+    `refusal` is a fault of the chain itself. It is shown at the last step of the node at fault.
+    """
     yield _input(chain, example)
     at_fault = next((step for step in reversed(chain.steps) if refusal and step.node is refusal.node), None)
     for step in chain.steps[1:]:

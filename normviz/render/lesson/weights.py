@@ -25,7 +25,7 @@ def operand_at(scope: Scope, operand: Operand, places: Array) -> Array:
 
 
 def tensor_at(scope: Scope, name: str, places: Array) -> Array:
-    """`places` are indices into the flattened tensor."""
+    """The values of a tensor at the flat indices `places`. They are made up if the model's own are not at hand."""
     fact = scope.fact(name)
     if fact.uniform is not None:
         return np.full(places.shape, fact.uniform)
@@ -33,6 +33,7 @@ def tensor_at(scope: Scope, name: str, places: Array) -> Array:
         return np.asarray(fact.numbers.take(places), np.float64)
     if size := size_in(fact):
         return np.full(places.shape, float(bound(size)))
-    # Halves from 0.5 to 2.5. They depend on the place alone, so that every view of a tensor sees the same.
+    # Make up multiples of 0.5 from 0.5 to 2.5. They depend only on the source tensor and the index, so that every
+    # view of one tensor gets the same values.
     seed = zlib.crc32(origin(scope, name).encode())
     return np.asarray(((places * (places + 3) + seed) % 11 % 5 + 1) / 2)

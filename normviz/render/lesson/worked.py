@@ -16,15 +16,18 @@ _DIGITS = 4  # one more than the grids show, so that the working adds up
 
 @dataclass
 class Worked:
-    """The first element of a result comes from the first of each operand, or from the first group or window."""
+    """Writes out the arithmetic that gives the first element of a step's result.
+
+    That element comes from the first element of each operand, or from the first group or window.
+    """
 
     example: Example
     step: Step
     used: dict[Expression, Array] = field(default_factory=dict)
-    """Which elements of each step or operand went in."""
+    """For each step or operand, a mask of the elements that the arithmetic reads. `text` fills it in."""
 
     def text(self) -> str:
-        """Empty where nothing is computed, or the sum would be too long."""
+        """The arithmetic with its numbers and its result, or "" if nothing is computed or a sum would be too long."""
         formula = self._formula
         if not isinstance(formula, Call) or not all(map(self._is_simple, self.step.calls)):
             return ""
@@ -54,7 +57,7 @@ class Worked:
         return [dict(zip(made.axes, index, strict=True)) for index in np.ndindex(*sizes)]
 
     def _at(self, expression: Expression, index: dict[int, int]) -> str:
-        """`index` is by axis, and 0 where it says nothing."""
+        """Write an expression with its values at one position. `index` maps axes to indices, which default to 0."""
         return written(expression, lambda part: self._instead(part, index))
 
     def _instead(self, part: Expression, index: dict[int, int]) -> str | None:
