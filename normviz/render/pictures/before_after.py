@@ -16,14 +16,17 @@ from normviz.render.pictures.picture import Picture, drawing, stacked
 from normviz.render.pictures.region import Region
 
 _PAGE_WIDTH = 860
-"""For a picture that stands alone."""
+"""The width in pixels of a picture that stands alone, as in a notebook's output or a report."""
 
 _ENLARGEMENTS = (1.35, 1.2, 1.1)
 _EMPTY = Picture(Markup, 0, 0)
 
 
 def fitted(region: Region, width: float, height: float, key_of: KeyOf) -> tuple[Picture, float]:
-    """Before above after, to fill this room at the scale that is returned. Text stays legible: it is at least 1."""
+    """Draw a region, before above after, to fill this width and height. Return the picture and its scale.
+
+    The scale is at least 1, so that the text stays legible.
+    """
     chains = _chains(region, key_of)
     plain = _in_rows(chains, width)
     for scale in _ENLARGEMENTS:
@@ -32,19 +35,20 @@ def fitted(region: Region, width: float, height: float, key_of: KeyOf) -> tuple[
         needs_no_further_row = whole.height < stacked(plain).height + HEAD
         if needs_no_further_row and whole.width * scale <= width and whole.height * scale <= height:
             return stacked(sides, width / scale, height / scale), scale
-    if stacked(plain).height > height:  # Seeing it whole matters more, and each edge has its shape as a tooltip.
+    # Seeing the whole region matters more than the captions, since each edge has its shape as a tooltip.
+    if stacked(plain).height > height:
         terse = _in_rows(_terse(chains), width)
         plain = terse if stacked(terse).height <= height else plain
     return stacked(plain, width, height), 1
 
 
 def strips(region: Region, key_of: KeyOf) -> list[Picture]:
-    """Each side in one low row, however long."""
+    """Draw each side of a region as one low row of cards, however long that row is."""
     return list(_in_rows(_terse(_chains(region, key_of)), math.inf).values())
 
 
 def among_neighbours(region: Region, radius: int, key_of: KeyOf) -> Picture:
-    """Each side with every node that lies within so many steps."""
+    """Draw each side of a region together with every node within `radius` edges of the region."""
     nearby = diagram.around(diagram.drawn(region.before), radius)
     neighbours: dict[Node, CardRole] = {node: "neighbour" for node in nearby if node not in region.before}
     pictures = {}
@@ -75,7 +79,7 @@ def _chains(region: Region, key_of: KeyOf) -> dict[str, Diagram]:
 
 
 def _terse(chains: dict[str, Diagram]) -> dict[str, Diagram]:
-    """With lower cards, and no captions."""
+    """The same diagrams with lower cards and no captions, to save height."""
     return {
         heading: replace(chain, cards=[replace(card, caption="", preferred_lines=2) for card in chain.cards])
         for heading, chain in chains.items()
@@ -90,7 +94,7 @@ def _in_rows(chains: dict[str, Diagram], width: float) -> dict[str, Picture]:
 
 
 def _sides(region: Region) -> dict[str, tuple[Sequence[Node], CardRole]]:
-    """By heading."""
+    """The nodes and the card role of each side of a region, keyed by the side's heading."""
     if region.after is None:
         return {f"{region.heading} · {_census(region.before)}": (region.before, "chain")}
     return {
@@ -100,10 +104,10 @@ def _sides(region: Region) -> dict[str, tuple[Sequence[Node], CardRole]]:
 
 
 def _census(nodes: Sequence[Node]) -> str:
-    """Such as "12 nodes, 3 of them for sizes, 1 on constants and not drawn"."""
+    """Count nodes for a heading, as in "12 nodes, 3 of them for sizes, 1 on constants and not drawn"."""
     nodes = [node for node in nodes if node.op != "Constant"]
     parts = [counted(len(nodes), "node")]
-    if not diagram.drawn(nodes):  # Then all are drawn.
+    if not diagram.drawn(nodes):  # If all the nodes are on constants, a diff draws them all.
         return parts[0]
     if sizes := diagram.for_sizes(nodes):
         parts.append(f"{len(sizes)} of them for sizes")

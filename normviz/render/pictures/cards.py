@@ -17,7 +17,7 @@ CardRole = Literal["chain", "native", "fault", "neighbour", "plain"]
 
 FONT, HEAD, LINE, PADDING = 11, 20, 14, 6
 SPACING = 9
-"""Between two entries on one line."""
+"""The gap in pixels between two entries on one line."""
 
 _CATEGORIES = {
     "layer": ("Conv", "NhwcConv", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger", "Attention", "LSTM", "GRU"),
@@ -52,18 +52,21 @@ _USUAL = {
     **dict.fromkeys(("allowzero", "noop_with_empty_axes", "start", "ceil_mode", "pads"), 0),
     **dict.fromkeys(("keepdims", "group", "strides", "dilations"), 1),
 }
-"""Not every default: an axis or an epsilon is worth a word all the same."""
+"""The default values of the attributes that a card leaves out while they have that value.
+
+Not every default is listed: an axis or an epsilon is worth showing all the same.
+"""
 _WIDEST_LINE, _MAX_ENTRIES, _MAX_TEXT = 260, 12, 26
 
 
 @dataclass(frozen=True)
 class CardLine:
-    """One constant or attribute."""
+    """One entry on a card: a constant or an attribute."""
 
     label: str
     text: str
     link: str = ""
-    """Names between bars. Entries before and after that share one of them hold the same constant."""
+    """Names separated by "|". Entries before and after a fold that share one of these names hold the same constant."""
 
     @property
     def width(self) -> float:
@@ -72,22 +75,27 @@ class CardLine:
 
 @dataclass(frozen=True)
 class Card:
+    """The box that a picture shows for a node, a set of nodes or a tensor."""
+
     title: str
     tip: str
     role: CardRole
     category: str = "tensor"
     entries: tuple[CardLine, ...] = ()
     caption: str = ""
-    """The shape and type of its result, where they are news."""
+    """The shape and type of the card's result, where they differ from those of its inputs."""
     key: str | None = None
-    """By which a click finds its nodes again."""
+    """The key by which a click on the card finds its nodes."""
     preferred_lines: int = 3
     shade: str | None = None
-    """Its colour in the map of the model."""
+    """The name of the card's colour in the map of the model."""
 
     @cached_property
     def lines(self) -> list[list[CardLine]]:
-        """Height is scarce, so a card grows wider before it gets more lines than it prefers."""
+        """The entries, wrapped into lines.
+
+        Height is scarce, so a card grows wider before it exceeds `preferred_lines`.
+        """
         width = max([text_width(self.title, FONT), *(entry.width for entry in self.entries)])
         while len(lines := _wrapped(self.entries, width)) > self.preferred_lines and width < _WIDEST_LINE:
             width += 10

@@ -18,13 +18,13 @@ from normviz.render.pictures.values import attribute_text, is_short, value_text
 _MAX_NODES, _MAX_READ = 12, 1 << 25
 
 OfActivation = Callable[[Node, str], Markup]
-"""What to say of a tensor whose values only a run can tell."""
+"""A function that describes a tensor whose values only a run can tell, given a node and the tensor's name."""
 
 
 def details_of(
     nodes: Sequence[Node], weights: Weights, of_activation: OfActivation = lambda node, name: Markup()
 ) -> Markup:
-    """Of those behind one card."""
+    """HTML with the attributes, inputs and outputs of the nodes that one card stands for."""
     rest = tag("p", f"And {counted(len(nodes) - _MAX_NODES, 'further node')}.", class_="nv-small")
     return join(
         [*(_of_node(node, weights, of_activation) for node in nodes[:_MAX_NODES]), rest if nodes[_MAX_NODES:] else ""]
@@ -70,5 +70,5 @@ def _of_constant(node: Node, name: str, weights: Weights) -> str:
 
 
 def _breakable(name: str) -> Markup:
-    """A line may end after a slash."""
+    """A name as HTML in which a line may break after each slash."""
     return join(join([part, tag("wbr")]) for part in re.split("(?<=/)", name))

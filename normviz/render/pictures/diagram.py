@@ -13,7 +13,7 @@ from normviz.render.pictures.cards import Card, CardLine, CardRole, category_of,
 from normviz.render.pictures.region import Region
 
 MAX_NODES = 300
-"""Graphviz takes a few tenths of a second for this many, and minutes for thousands."""
+"""The most nodes in a neighbourhood. Graphviz takes a few tenths of a second for so many, and minutes for thousands."""
 
 _MAX_NAME, _MAX_CAPTION = 22, 56
 
@@ -26,9 +26,9 @@ class Edge:
     target: int
     tip: str
     carries_data: bool
-    """Or else sizes."""
+    """Whether the edge carries data, rather than sizes."""
     is_faint: bool = False
-    """Whether it is one of many that carry the same tensor, such as a mask."""
+    """Whether the edge is one of many that carry the same tensor, such as a mask."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class _Item(NamedTuple):
 
 
 def drawn(nodes: Iterable[Node]) -> list[Node]:
-    """Constants are written on the cards of their readers, and get none of their own."""
+    """The nodes that get a card. A constant node gets none: its value goes on the cards of its readers."""
     return [node for node in nodes if not node.result.constant]
 
 
@@ -56,7 +56,10 @@ def for_sizes(nodes: Iterable[Node]) -> list[Node]:
 
 
 def chain(region: Region, nodes: Sequence[Node], role: CardRole, key_of: KeyOf) -> Diagram:
-    """In the order of reading: one card for all that works out sizes, and then the way of the data."""
+    """The diagram of one side of a region, between its neighbours.
+
+    The cards are in reading order: first one card for all the nodes that compute sizes, and then the data path.
+    """
     fault = region.fault if role == "chain" else None
     sizes = [node for node in for_sizes(nodes) if node is not fault]
     steps = [node for node in drawn(nodes) if node not in sizes]
@@ -72,7 +75,7 @@ def chain(region: Region, nodes: Sequence[Node], role: CardRole, key_of: KeyOf) 
 
 
 def neighbourhood(region: Region, roles: Mapping[Node, CardRole], key_of: KeyOf) -> Diagram:
-    """A card for each node, and for each input and output of the model that one of them touches."""
+    """A diagram with a card for each node, and for each input and output of the model that one of them touches."""
     items = [_item([node], role) for node, role in roles.items()]
     written = {name for item in items for name in item.writes}
     for node in (node for node, role in roles.items() if role != "neighbour"):
@@ -87,7 +90,7 @@ def neighbourhood(region: Region, roles: Mapping[Node, CardRole], key_of: KeyOf)
 
 
 def around(nodes: Collection[Node], radius: int) -> list[Node]:
-    """These nodes, and those within so many steps of them."""
+    """These nodes, and the nodes within `radius` edges of them, up to `MAX_NODES` in all."""
     found, front = dict.fromkeys(nodes), list(nodes)
     for _ in range(radius):
         touching = [
@@ -105,7 +108,10 @@ def around(nodes: Collection[Node], radius: int) -> list[Node]:
 
 
 def _way_of_the_data(region: Region, nodes: Sequence[Node], steps: Sequence[Node], role: CardRole) -> list[_Item]:
-    """Each neighbour stands beside its step, unless that would part two steps that follow each other."""
+    """The items of the data path in reading order: the steps, and the neighbours that feed or read them.
+
+    Each neighbour stands beside its step, unless that would separate two steps that follow each other.
+    """
     items: list[_Item] = []
     last: list[_Item] = []
     known, inside = {name for node in (*nodes, *steps) for name in node.outputs}, {*region.before, *steps}
@@ -122,7 +128,7 @@ def _way_of_the_data(region: Region, nodes: Sequence[Node], steps: Sequence[Node
 
 
 def _without_repeats(cards: Sequence[Card], *, is_after: bool) -> list[Card]:
-    """The shape of an input is told once, and in the picture before."""
+    """Drop the caption of each neighbour that repeats an earlier caption, and of all neighbours on the side "after"."""
     told, result = set(), []
     for card in cards:
         is_repeat = card.role == "neighbour" and (is_after or card.caption in told)
@@ -142,7 +148,7 @@ def _source(reader: Node, name: str) -> _Item:
 
 
 def _destinations(node: Node, region: Region, seen: Collection[Node]) -> Iterator[_Item]:
-    """One for all that read a result outside the region."""
+    """Yield an item for each of a node's outputs that leaves the region. The item stands for all outside readers."""
     scope = node.scope if region.is_of_two_models else region.before[0].scope
     for name in filter(None, node.outputs):
         readers = [reader for reader in scope.readers.get(name, ()) if reader not in seen]
@@ -166,7 +172,10 @@ def _edges(items: Sequence[_Item], facts: Mapping[str, Fact]) -> Iterator[Edge]:
 
 
 def _is_of_chain(edge: Edge, items: Sequence[_Item], *, has_sizes: bool) -> bool:
-    """The card for sizes may read any tensor, but only its edge from the input is worth the room."""
+    """Whether to draw an edge in a chain's diagram.
+
+    The card for sizes may read any tensor, but of the edges into it only the one from the input is worth the room.
+    """
     return not (has_sizes and edge.target == 0) or (edge.source == 1 and items[1].role == "neighbour")
 
 
@@ -197,7 +206,10 @@ def _card(item: _Item, region: Region, facts: Mapping[str, Fact], key_of: KeyOf)
 
 
 def _caption(item: _Item, facts: Mapping[str, Fact]) -> str:
-    """What its result has that none of its inputs had. A type goes without saying at first, if it is float32."""
+    """The type and shape of an item's result, where they differ from those of its inputs.
+
+    An item without inputs leaves its type out if that is float32.
+    """
     if not item.writes or not (result := facts[item.writes[0]]).is_data:
         return ""
     inputs = [fact for name in item.reads if (fact := facts.get(name, UNKNOWN)).is_data]

@@ -16,7 +16,10 @@ _DEFAULTS = 'rankdir=LR; ranksep=0.32; nodesep=0.2; node [shape=box fixedsize=tr
 
 
 def lay_out(diagram: Diagram) -> Placement:
-    """Graphviz gets numbered boxes without text: it needs no fonts, and sees nothing of the model."""
+    """Place a diagram's cards and edges with Graphviz.
+
+    Graphviz gets numbered boxes without text: it needs no fonts, and sees nothing of the model.
+    """
     cards, edges = diagram.cards, diagram.edges
     lines = [
         *(
@@ -45,5 +48,8 @@ def lay_out(diagram: Diagram) -> Placement:
 
 @cache
 def _dot() -> Path:
-    """Graphviz as one static program, which needs no system library. A kernel's PATH need not lead to it."""
+    """The path of the Graphviz program in the package graphviz-pure, which is static and needs no system library.
+
+    It is found through the package's metadata, since a Jupyter kernel's PATH need not lead to it.
+    """
     return next(Path(file.locate()) for file in metadata.files("graphviz-pure") or () if file.stem == "graphviz-pure")

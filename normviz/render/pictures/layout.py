@@ -30,7 +30,7 @@ class Caption(NamedTuple):
     centre: float
     baseline: float
     leader: tuple[Point, Point]
-    """A line from the edge that it speaks of."""
+    """The two ends of the line that joins the caption to the edge or card that it describes."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class Placement:
     width: float
     height: float
     boxes: list[Box]
-    """One for each card."""
+    """The box of each card, in the diagram's order."""
     routes: list[list[Point]]
-    """One for each edge: its corners, or if `is_curved` the points of its cubic Bézier curves."""
+    """The route of each edge: its corners, or if `is_curved` the points of its cubic Bézier curves."""
     captions: list[Caption]
     is_curved: bool = False

@@ -16,13 +16,15 @@ from normviz.render.pictures.shading import Shade, Shading
 from normviz.render.words import SIGNS, short_name
 
 MODULE, MATCH = "module ", "match "
-"""How the keys of such cards begin."""
+"""The prefixes of the keys of a module's card and of a match's card."""
 
 INDENT = 9
 _MAX_TITLE, _MAX_MARKS, _MAX_OPS = 30, 10, 2
 
 
 class Mark(NamedTuple):
+    """The kind and the status of a match, as the map shows them."""
+
     kind: str
     status: str
 
@@ -51,9 +53,11 @@ class ModuleCard:
 
 @dataclass(frozen=True)
 class MapCards:
+    """Makes the card for each part of a model's outline."""
+
     outline: Outline
     marks: Mapping[str, Mark]
-    """By the id of each match."""
+    """The kind and status of each match, by its id."""
     shading: Shading | None
     key_of: KeyOf
 
@@ -105,7 +109,7 @@ class MapCards:
 
 
 def _shortened(title: str) -> str:
-    """The end of a path tells it from its neighbours."""
+    """Shorten a long title from the left, since it is the end of a path that tells it from its neighbours."""
     return title if len(title) <= _MAX_TITLE else f"…{title[1 - _MAX_TITLE :]}"
 
 
@@ -117,7 +121,10 @@ def _weight(part: Part) -> str:
 
 
 def _main_ops(part: Part, hidden: Container[Node]) -> str:
-    """All of a few. Of many, those that do the work, if it has any."""
+    """Name a part's main ops: all of them if it has few nodes, and otherwise the most frequent, with counts.
+
+    If the part has layers or activations, only those are counted.
+    """
     nodes = [node for node in part.nodes if node not in hidden] or part.nodes
     if len(nodes) <= _MAX_OPS + 1:
         return clipped(", ".join(node.proto.op_type for node in nodes), _MAX_TITLE)

@@ -25,7 +25,7 @@ from normviz.render.pictures.picture import Picture, paint_card, paint_edges
 _HEADER, _FOOT, _SHRINK, _NARROWEST = 24, 6, 50, 280
 _MAX_NAME, _MAX_TIPS = 22, 8
 _COMMON = 5
-"""A tensor with this many readers is drawn faintly, so that the way of the data stands out."""
+"""The number of readers from which a tensor's edges are drawn faintly, so that the main data path stands out."""
 
 
 class _Port(NamedTuple):
@@ -33,7 +33,7 @@ class _Port(NamedTuple):
 
     tensors: tuple[ScopedName, ...]
     node: Node
-    """Whose details tell of them."""
+    """The node whose details describe these tensors: a reader, or the producer of an output."""
     is_output: bool = False
 
 
@@ -58,7 +58,10 @@ class _Frame:
 
 
 def model_map(cards: MapCards, opened: Container[str], width: float) -> Picture:
-    """`opened` has the keys of the open modules. Nothing in the others is looked at."""
+    """Draw the map of a model.
+
+    `opened` has the keys of the open modules. The contents of closed modules are not laid out.
+    """
 
     def inside(module: Part, width: float) -> Picture:
         items, edges = _contents(cards.outline, module)
@@ -84,7 +87,10 @@ def model_map(cards: MapCards, opened: Container[str], width: float) -> Picture:
 
 @lru_cache(maxsize=256)
 def _contents(outline: Outline, module: Part) -> tuple[list[Part | _Port], list[Edge]]:
-    """Its parts, each after the ports that it is the first to read."""
+    """The items inside a module and the edges between them.
+
+    Each part follows the ports that it is the first to read.
+    """
     parts, readers = module.children, defaultdict(list)
     passing: dict[tuple[Part | _Port, Part | _Port], list[ScopedName]] = defaultdict(list)
     for source, reader, tensor in links(parts, _hidden_in(outline, module)):
@@ -116,7 +122,10 @@ def _contents(outline: Outline, module: Part) -> tuple[list[Part | _Port], list[
 
 
 def _hidden_in(outline: Outline, module: Part) -> Container[Node]:
-    """Among the sizes, their edges are all there is to see."""
+    """The nodes whose edges are left out inside a module.
+
+    In a part that only computes sizes nothing is left out, since those edges are all there is to see.
+    """
     is_of_sizes = any(each.sort == "sizes" for each in (*outline.ancestors(module), module))
     return () if is_of_sizes else outline.hidden
 
@@ -141,7 +150,7 @@ def _port_card(cards: MapCards, port: _Port) -> Card:
 
 
 def _seen_from(outline: Outline, source: Node, reader: Node) -> str:
-    """The name of the outermost part that holds the one and not the other."""
+    """The name of the outermost part that holds `source` but not `reader`."""
     own, near = outline.part_of(source), outline.ancestors(outline.part_of(reader))
     part = next(each for each in (*outline.ancestors(own), own) if each not in near or each is own)
     return part.title.rpartition(" / ")[2] or source.proto.op_type
@@ -173,7 +182,7 @@ def _paint(item: Card | ModuleCard | _Frame, box: Box) -> Markup:
 
 
 def _handle(card: ModuleCard, width: float, height: float, texts: Markup, *, is_open: bool) -> Markup:
-    """What opens and closes a module: all of a closed one, and the header of an open one."""
+    """Draw the area on which a click opens or closes a module: all of a closed one, or the header of an open one."""
     size = {"width": width, "height": height, "rx": 8}
     return tag(
         "g",

@@ -1,4 +1,4 @@
-"""A diagram with its layout as SVG."""
+"""Paint a diagram that has been laid out as SVG."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,7 +19,7 @@ _HEADING, _INDENT, _CORNER = 19, 12, 4
 @dataclass(frozen=True)
 class Picture:
     paint: Callable[[], Markup]
-    """Put off, since most of the layouts that are tried are only measured."""
+    """Returns the SVG elements. Painting is deferred, since most of the layouts that are tried are only measured."""
     width: float
     height: float
 
@@ -36,7 +36,7 @@ def drawing(diagram: Diagram, layout: Placement) -> Picture:
 
 
 def stacked(pictures: Mapping[str, Picture], width: float = 0, height: float = 0) -> Picture:
-    """One above the other, each under its heading. They are spread out to fill this much room."""
+    """Stack pictures one above the other, each under its heading, and spread them out to fill `width` and `height`."""
     headings = (text_width(heading, FONT) + 2 * _INDENT for heading in pictures)
     width = max(width, *headings, *(part.width for part in pictures.values()))
     needed = sum(_HEADING + part.height for part in pictures.values())

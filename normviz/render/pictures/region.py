@@ -7,7 +7,7 @@ from normviz.graph.index import Node
 from normviz.graph.sizes import Shape
 
 SymbolOf = Callable[[Node, int], str | None]
-"""Says what to call the constant that a node reads at a position, such as γ, or gives None."""
+"""A function that gives the symbol, such as γ, for the constant that a node reads at a position, or else None."""
 
 
 @dataclass(frozen=True)
@@ -15,13 +15,13 @@ class Region:
     name: str
     before: Sequence[Node]
     after: Sequence[Node] | None = None
-    """The new nodes, in a scope of their own inside that of the old. None if there is no change to show."""
+    """The new nodes, in a scope of their own inside that of the old nodes. None if there is no change to show."""
     fault: Node | None = None
     """The node that stops the fold, or that breaks in float16."""
     shape: Shape | None = None
-    """That of the input."""
+    """The shape of the region's input."""
     symbol_of: SymbolOf = lambda node, position: None
     heading: str = "As exported"
-    """Above the nodes, if there is no change to show."""
+    """The heading above the nodes if there is no change to show."""
     is_of_two_models: bool = False
     """Whether the nodes after are those of another model. Then either side may be empty."""

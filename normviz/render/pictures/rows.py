@@ -22,18 +22,18 @@ from normviz.render.pictures.layout import Box, Caption, Placement, Point
 
 _MARGIN, _LEAST_GAP, _WIDEST_GAP = 12, 14, 30
 _PITCH = 5
-"""Between two tracks or lanes."""
+"""The distance between two tracks or lanes."""
 _CLEARANCE = 8
-"""Between two vertical lines, which may end in arrowheads."""
+"""The least distance between two vertical lines, which may end in arrowheads."""
 _ARROW = 11
-"""From the lowest track to the row below it."""
+"""The distance from the lowest track to the row below it."""
 _ROOM_FOR_LANES = 5 * _PITCH
 _SHIFTS = (0, -0.25, 0.25, -0.45, 0.45), (-0.25, 0, 0.25, 0.45), (-0.45, -0.25, 0, 0.25, 0.45)
 """Orders in which to try moving a caption aside, by shares of its width. The one that needs the least height wins."""
 
 
 class Sized(Protocol):
-    """A card, or whatever else is set like one."""
+    """A card, or anything else that can be placed in a row like one."""
 
     @property
     def width(self) -> float: ...
@@ -45,14 +45,16 @@ class Sized(Protocol):
 
 @dataclass
 class _Gutter:
+    """The space above a row, through which edges run on horizontal tracks."""
+
     spans: dict[int, list[float]] = field(default_factory=dict)
-    """By the card that they come from, where edges enter and leave it."""
+    """For each source card, the x positions at which its edges enter and leave the gutter."""
     verticals: list[float] = field(default_factory=list)
     heights: dict[int, float] = field(default_factory=dict)
-    """Of each card's track, once the rows above are placed."""
+    """The y position of each source card's track, once the rows above are placed."""
 
     def reserve(self, wanted: float) -> float:
-        """The nearest place for a vertical line that keeps clear of the others."""
+        """Reserve and return the x position nearest to `wanted` at which a vertical line keeps clear of the others."""
         nearby = (wanted + sign * step * _CLEARANCE for step in count() for sign in (1, -1))
         self.verticals.append(next(x for x in nearby if all(abs(x - other) >= _CLEARANCE for other in self.verticals)))
         return self.verticals[-1]
@@ -73,7 +75,10 @@ def lay_out(cards: Sequence[Sized], edges: Sequence[Edge], width: float) -> Plac
 
 
 class _Rows:
-    """Everything is placed across first, since the tracks and captions that this needs decide the heights."""
+    """Lays out cards in rows, and routes the edges between them.
+
+    The x positions are chosen first, since they decide the tracks and captions, and those decide the heights.
+    """
 
     def __init__(self, cards: Sequence[Sized], edges: Sequence[Edge], width: float) -> None:
         self._cards, self._edges = cards, edges
@@ -86,7 +91,7 @@ class _Rows:
         self._boxes = self._across(_MARGIN + _PITCH * len(passing), width - _MARGIN)
         self._gutters: dict[int, _Gutter] = defaultdict(_Gutter)
         self._exits: dict[tuple[int, int], float] = {}
-        """By card and gutter."""
+        """The x position at which a card's edges enter a gutter, keyed by card and gutter."""
         self._entries = {edge: self._reserve(edge) for edge in self._edges if not self._is_straight(edge)}
 
     def layout(self) -> Placement:
@@ -132,7 +137,7 @@ class _Rows:
         return self._row_of[edge.source] + (1 if self._rows_down(edge) > 0 else 0)
 
     def _reserve(self, edge: Edge) -> float:
-        """Note where the edge runs in the gutters. Returns where it enters its target."""
+        """Reserve the edge's way through the gutters. Returns the x position at which it enters its target."""
         source, target = self._boxes[edge.source], self._boxes[edge.target]
         first, last = self._first_gutter(edge), self._row_of[edge.target]
         if (edge.source, first) not in self._exits:
@@ -162,7 +167,10 @@ class _Rows:
         return [*points, (start, upper), *down_the_lane, (end, lower), (end, target.y)]
 
     def _captions(self, number: int, bottom: float, shifts: Sequence[float]) -> Iterator[Caption]:
-        """Below the row, on two lines at most. Without room, the tooltip of the edge must do."""
+        """Yield the captions of one row, placed below it on two lines at most.
+
+        A caption without room is left out, and the edge's tooltip has to do.
+        """
         leaving = [
             [x - 2, x + 2] for (card, gutter), x in self._exits.items() if gutter - 1 == number == self._row_of[card]
         ]
@@ -180,7 +188,7 @@ class _Rows:
     def _room_for(
         self, width: float, anchor: float, shifts: Sequence[float], taken: list[list[list[float]]]
     ) -> tuple[int, float] | None:
-        """The first line with room below the anchor, and the centre there. That room is then taken."""
+        """Reserve room for a caption below `anchor`. Return the first line with room and the centre there, or None."""
         for line, spans in enumerate(taken):
             for shift in shifts:
                 centre = max(min(anchor + shift * width, self._right + _MARGIN - width / 2), width / 2 + _PITCH)
@@ -192,7 +200,7 @@ class _Rows:
 
 
 def _wrapped(cards: Sequence[Sized], width: float) -> list[range]:
-    """As few rows as fit, and those about equally long."""
+    """Split the cards into as few rows as fit the width, and make those rows about equally long."""
 
     def filled(limit: float) -> list[range]:
         starts, used = [0], 0.0

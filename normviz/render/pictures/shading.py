@@ -18,19 +18,23 @@ _SHARES = {"<1%": 0, "1%": 0.01, "3%": 0.03, "10%": 0.1, "30%": 0.3}
 
 
 class Shade(NamedTuple):
+    """The colour of a card in the map, with the text that goes with it."""
+
     name: str
-    """A step from "0" to "4", or a status. The style sheet has the colours."""
+    """The name of the colour: a step from "0" to "4", "bad", or a match's status. The style sheet has the colours."""
     text: str = ""
 
 
 class Shading(ABC):
+    """A way to colour the parts of the model's map, with its legend."""
+
     @abstractmethod
     def of(self, part: Part) -> Shade | None:
-        """None if nothing in it has a figure."""
+        """The shade of a part, or None if the part holds nothing to colour it by."""
 
     @abstractmethod
     def steps(self) -> list[Shade]:
-        """For the legend."""
+        """All the shades, in the order of the legend."""
 
     def legend(self) -> Markup:
         return join(tag("span", tag("i", data_shade=each.name), each.text, class_="nv-step") for each in self.steps())
@@ -38,10 +42,12 @@ class Shading(ABC):
 
 @dataclass(frozen=True)
 class ByStatus(Shading):
+    """A shading by the status of the matches in each part."""
+
     statuses: Mapping[str, str]
 
     def of(self, part: Part) -> Shade | None:
-        """A module has the first of these that any of its matches has."""
+        """The shade of the first status in `steps` that any match in the part has."""
         present = {self.statuses[each.match] for each in part.walk() if each.match}
         return next((Shade(each.name) for each in self.steps() if each.name in present), None)
 
@@ -51,10 +57,15 @@ class ByStatus(Shading):
 
 @dataclass(frozen=True)
 class ByFigure(Shading):
+    """A shading by a number for each node, such as its time.
+
+    `combine` makes a part's number from those of its nodes.
+    """
+
     figures: Mapping[Node, float]
     combine: Callable[[Iterable[float]], float]
     scale: Sequence[tuple[float, Shade]]
-    """Each step with the least figure that has it."""
+    """The shades in ascending order, each with the least figure that gets it."""
     write: Callable[[float], str]
 
     def of(self, part: Part) -> Shade | None:

@@ -18,7 +18,7 @@ def is_short(numbers: Array) -> bool:
 
 
 def value_text(fact: Fact) -> str:
-    """Of a constant: its elements, or else its shape."""
+    """Write a constant: its elements if they are few, and otherwise its shape, with the value if all are equal."""
     numbers, shape = fact.numbers, f"⟨{shape_text(fact.shape)}⟩"
     if numbers is None or not numbers.size:
         return shape
@@ -30,7 +30,7 @@ def value_text(fact: Fact) -> str:
 
 
 def attribute_text(node: Node, name: str, length: int) -> str:
-    """Only text and long lists are cut to `length`."""
+    """Write the value of a node's attribute. Only text and long lists are cut to `length`."""
     value = node.attribute(name)
     if isinstance(value, onnx.GraphProto):
         return counted(len(value.node), "node")
@@ -66,7 +66,7 @@ def _elements(numbers: Array) -> str:
 
 
 def _number(number: np.generic) -> str:
-    """NumPy writes the fewest digits that single out a float of its type: 1e-05, and not 9.99999974e-06."""
+    """Write a number with the fewest digits that single it out in its type: 1e-5, and not 9.99999974e-06."""
     if number.dtype.kind in "iu":
         return _EXTREMES.get(number.item(), str(number))
     if number.dtype.kind != "b" and number.itemsize < 4:  # so that it reads as it does in a float32 attribute
