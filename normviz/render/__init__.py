@@ -1,1 +1,1 @@
-"""Pictures, plots, lessons, tables and the report, from plain records. Text from a model is always escaped."""
+"""Turn plain records into pictures, plots, lessons, tables and the report. Text from a model is always escaped."""

@@ -1,4 +1,4 @@
-"""An audit as text and as HTML."""
+"""The result of a float16 audit, as text and as HTML."""
 
 import math
 from collections import Counter
@@ -42,7 +42,7 @@ def sentence(found: Break) -> str:
 
 
 def lines(record: AuditRecord) -> list[str]:
-    """The verdict comes last."""
+    """The audit as lines for a terminal, with the verdict last."""
     body = [*input_lines(record.inputs, record.samples), *map(sentence, record.breaks[:_MAX_LINES])]
     if rest := record.breaks[_MAX_LINES:]:
         body.append(f"and {counted(len(rest), 'further finding')}")
@@ -74,7 +74,10 @@ def everything(record: AuditRecord) -> Markup:
 
 
 def _along_depth(tensors: Sequence[TensorRange], original: Sequence[TensorRange]) -> Iterator[plots.HeadroomPoint]:
-    """Each where the original has it. A new one goes beside the one before it."""
+    """Yield a point of the headroom plot for each tensor, at the depth that the tensor has in the original model.
+
+    A tensor that the original lacks gets the depth of the tensor before it.
+    """
     depths, depth = {each.name: (k + 0.5) / len(original) for k, each in enumerate(original)}, 0.0
     for each in tensors:
         depth = depths.get(each.name, depth)
@@ -115,7 +118,10 @@ def _as_run(record: AuditRecord, found: AsRun) -> Statement:
 
 
 def _safe(record: AuditRecord, error: Sequence[str]) -> Statement:
-    """A tensor that overflows and is no finding has been shown to do no harm."""
+    """The verdict of an audit that found nothing wrong.
+
+    A tensor may still overflow, but if the audit does not list it as a finding, it has been shown to do no harm.
+    """
     if record.is_barely_safe:
         detail = ["slightly larger activations would overflow; on these inputs ", *error]
         return Statement("warn", "Safe in float16, but barely", detail)

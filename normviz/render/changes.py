@@ -17,9 +17,11 @@ _MAX_LISTED, _MAX_COUNTED, _MAX_TEXT = 12, 5, 40
 
 
 class ChangeGroup(NamedTuple):
+    """Changed regions that have the same description, such as one rewrite that repeats in every layer."""
+
     text: str
     members: list[int]
-    """Places in the list of regions."""
+    """The indices of the group's regions in the diff's list of regions."""
 
     def __str__(self) -> str:
         return f"{len(self.members):,} times: {self.text}" if self.members[1:] else self.text
@@ -34,7 +36,10 @@ def declared(change: Declared) -> str:
 
 
 def groups(changes: Sequence[Change]) -> list[ChangeGroup]:
-    """In graph order, but with those last that touch no data."""
+    """Group the changed regions that have the same description.
+
+    The groups are in graph order, except that those which only touch sizes or constants come last.
+    """
     alike: dict[str, list[int]] = defaultdict(list)
     for place, change in enumerate(changes):
         alike[_sentence(change, is_exact=False)].append(place)
@@ -46,12 +51,12 @@ def groups(changes: Sequence[Change]) -> list[ChangeGroup]:
 
 
 def summary(change: Change) -> str:
-    """Such as "Div, Erf, Add, Mul, Mul became Gelu"."""
+    """Describe one changed region, as in "Div, Erf, Add, Mul, Mul became Gelu"."""
     return _sentence(change, is_exact=True)
 
 
 def where(change: Change) -> str:
-    """The name of a node by which to find it."""
+    """The name of a node by which a user can find a changed region, or of an output if the region has no nodes."""
     nodes = sorted(change.before or change.after, key=lambda node: node not in change.aside)
     return nodes[-1].name if nodes else change.shared[0][0][1]
 

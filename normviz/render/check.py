@@ -1,4 +1,4 @@
-"""A check as text and as HTML."""
+"""The result of a check, which runs one model in several ways, as text and as HTML."""
 
 from collections.abc import Iterator
 
@@ -21,7 +21,7 @@ _SIGNS = {"same": "✓ same", "different": "✕ different", "inconclusive": "⚠
 
 
 def lines(record: CheckRecord) -> list[str]:
-    """The verdict comes last."""
+    """The check as lines for a terminal, with the verdict last."""
     runs = [f"{run.name}: {_SIGNS[run.verdict]}. {_result(run)}" for run in record.runs]
     body = [*input_lines(record.inputs, record.samples), *runs, *record.notes[:_MAX_NOTES], *map(str, _remarks(record))]
     return [_title(record), *(f"  {line}" for line in body), str(verdict(record))]
@@ -70,7 +70,7 @@ def verdict(record: CheckRecord) -> Statement:
 
 
 def _picture(origin: CheckOrigin) -> Markup:
-    """Draw the origin's nodes, or the last of them if there are many."""
+    """Draw the nodes at which a run goes wrong, or only the last of them if there are many."""
     nodes = origin.part.computing
     region = Region("The origin", nodes[-_MAX_DRAWN:], fault=None if nodes[1:] else nodes[0], heading="The origin")
     remarks: list[str] = [f"The {len(nodes) - _MAX_DRAWN:,} nodes before these are not drawn."] * (

@@ -21,12 +21,14 @@ from normviz.render.statement import Tone
 NO_CHANGE = "No change, names and order aside."
 
 _MAX_DRAWN = 60
-"""Of the nodes on one side of a region."""
+"""The most nodes that are drawn on one side of a region."""
 _MAX_LINES, _MAX_PICTURES, _MAX_ROWS = 40, 100, 200
 
 
 @dataclass(frozen=True)
 class DiffView:
+    """Renders the diff of two models, with their comparison if there is one. A `place` is the index of a region."""
+
     names: tuple[str, str]
     found: Changes
     evidence: Evidence | None = None
@@ -57,11 +59,11 @@ class DiffView:
         return f"No node has changed{', but another opset may define an op differently' if has_other_opset else ''}."
 
     def error(self, place: int) -> float | None:
-        """How far apart the two models are after a region, if that is measured."""
+        """The error between the two models after a region, or None if it was not measured."""
         return self.evidence.divergence.errors.get(place) if self.evidence and self.evidence.divergence else None
 
     def figure(self, places: Sequence[int]) -> tuple[str, Tone]:
-        """For a region, or the worst of a group."""
+        """The text and tone for the largest error after any of these regions. The text is "" if none was measured."""
         errors = [error for place in places if (error := self.error(place)) is not None]
         if not errors or not self.evidence or not self.evidence.divergence:
             return "", "plain"
@@ -83,14 +85,14 @@ class DiffView:
         return Region(name, change.before[:_MAX_DRAWN], change.after[:_MAX_DRAWN], is_of_two_models=True)
 
     def remark(self, place: int) -> str:
-        """What its picture leaves out."""
+        """A sentence that says that a region's picture leaves nodes out, or "" if it shows them all."""
         change = self.found.regions[place]
         if max(len(change.before), len(change.after)) <= _MAX_DRAWN:
             return ""
         return f"Of {len(change.before):,} and {len(change.after):,} nodes, the first {_MAX_DRAWN} are drawn."
 
     def caption(self, place: int) -> list[str]:
-        """For a region that is shown by itself."""
+        """The lines of the caption for a region that is shown by itself."""
         title = f"{self.region(place).name}, {self._whereabouts(place, [place])}"
         return list(filter(None, [title, self.remark(place)]))
 
@@ -117,7 +119,7 @@ class DiffView:
         return join(parts)
 
     def summary(self) -> Markup:
-        """What is declared differently, and what was measured."""
+        """HTML that lists the changed declarations, such as inputs and opsets, and the results of measuring."""
         parts = [tag("ul", *(tag("li", sentence) for sentence in self.declared))] if self.declared else []
         if not self.evidence:
             return join(parts)

@@ -24,7 +24,10 @@ def lines(evidence: Evidence) -> list[str]:
 
 
 def input_lines(inputs: Mapping[str, str], samples: Sequence[str]) -> Iterator[str]:
-    """Inputs that are alike, as those of a cache are, share a line."""
+    """Yield lines that describe the inputs and the further samples of a measurement.
+
+    Inputs with the same description, such as those of a key-value cache, share a line.
+    """
     alike: dict[str, list[str]] = {}
     for name, text in inputs.items():
         alike.setdefault(text, []).append(name)
@@ -61,7 +64,7 @@ def _output_lines(evidence: Evidence) -> Iterator[str]:
 
 
 def _op_lines(run: OnProvider) -> Iterator[str]:
-    """For a whole model. The kernels of one fold are too few to be worth a table."""
+    """Yield the table of time by op, for a whole model only. The kernels of one fold are too few for a table."""
     if run.kernels and not run.probes:
         yield f"time by op on {label(run.provider)}, before and after:"
         rows = time_by_op(run)[:_MAX_OPS]

@@ -26,7 +26,11 @@ _LONGEST_BAR = 40
 
 
 class FormCells:
-    """`evidence` holds those of the forms that are measured so far. `breakage` is an audit's word on the chain."""
+    """Writes the HTML cells of the table that compares one match's forms with its chain.
+
+    `evidence` has the comparison of each form that is measured so far. `breakage` says how the chain breaks in float16,
+    and is empty unless an audit has found that it does.
+    """
 
     def __init__(self, forms: Sequence[Form], evidence: Mapping[Form, Evidence], breakage: str) -> None:
         self._forms, self._evidence, self._breakage = forms, evidence, breakage
@@ -45,12 +49,18 @@ class FormCells:
         return join(cells)
 
     def badges(self, form: Form | None) -> Markup:
-        """None stands for the chain. Nothing is best until every form that could be is measured."""
+        """The badge that names the providers on which a form is best. A `form` of None stands for the chain.
+
+        Nothing is best on a provider until every recommendable form has been measured there.
+        """
         best_on = [label(provider) for provider in self._providers if self._is_best(form, provider)]
         return tag("span", f"best on {', '.join(best_on)}", class_="nv-badge") if best_on else Markup()
 
     def of_chain(self) -> Markup:
-        """Each form was measured beside the chain, on the same inputs."""
+        """The cells of the chain's row.
+
+        Each form was measured beside the chain, on the same inputs, so any form's comparison has the chain's figures.
+        """
         cells = [_cell(str(self._forms[0].finding.scope.opset)), self._chain_outputs()]
         for provider in self._providers:
             runs = filter(None, (self._run(form, provider) for form in self._forms))
@@ -120,13 +130,17 @@ def ratio_text(timing: Timing) -> str:
 
 def _outputs(found: Evidence) -> Markup:
     statement = verdict(found)
-    if found.passed and found.lacks_kernels:  # Its kernel has not run, so it gets no tick.
+    if found.passed and found.lacks_kernels:  # The form's own kernel has not run, so it gets no tick.
         return _cell(f"{_OUTPUTS[found.verdict]} on CPU", tip=str(statement))
     return _cell(_OUTPUTS[found.verdict], statement.tone, str(statement))
 
 
 def _shown_probes(run: OnProvider) -> tuple[Probe | None, Probe | None]:
-    """Of several real samples, that on which the form fares worst."""
+    """The two probes whose errors the table shows for a provider.
+
+    The first is the real sample on which the form fares worst, or random inputs of mean 0 if there is no real sample.
+    The second is random inputs of mean `TELLING_MEAN`.
+    """
     real = [probe for probe in run.probes if probe.is_real]
     return max(real, key=lambda probe: probe.error_after.error, default=run.probe_at(0)), run.probe_at(TELLING_MEAN)
 

@@ -28,7 +28,10 @@ _DRAWBACKS = {
 
 
 class FormTable:
-    """`best` gives the name of a form for each provider, or None for the chain."""
+    """A table of the errors and times of a chain and its forms on each provider, as text or as HTML.
+
+    `best` gives the name of the best form for each provider, or None where the chain is best.
+    """
 
     def __init__(self, evidence: Mapping[Form, Evidence], best: Mapping[str, str | None]) -> None:
         self._evidence, self._best = evidence, best
@@ -100,7 +103,10 @@ def recommendation(
     overlapping: Container[str],
     whole: Evidence | None = None,
 ) -> str:
-    """What was chosen, and then a sentence on each form. `whole` is of all that were put forward, together."""
+    """Explain a recommendation: say what was chosen, and then give a sentence on each form.
+
+    `whole` is the comparison of the whole model with all the proposed forms applied together, if one was made.
+    """
     needed = [found for found in evidence.values() if is_needed(found, provider)]
     if chosen:
         sentences = [f"On {label(provider)} the form '{chosen}' is best."]

@@ -1,4 +1,4 @@
-"""Build HTML and SVG in which every plain string is text."""
+"""Build HTML and SVG. Every plain string is escaped, and only `Markup` is taken as markup."""
 
 import re
 from base64 import b64encode
@@ -8,10 +8,10 @@ from importlib.resources import files
 
 from markupsafe import Markup, escape
 
-# XML has no way to write these, and a browser would refuse a whole SVG file over one.
+# XML has no way to write these characters, and a browser would refuse a whole SVG file over one.
 _UNWRITABLE = dict.fromkeys([*range(9), 11, 12, *range(14, 32), 0xFFFE, 0xFFFF], "\N{REPLACEMENT CHARACTER}")
 
-# In what `tag` has written, no text or attribute holds a bracket or a quotation mark.
+# A regular expression is enough, since `tag` escapes angle brackets and quotation marks in all text and attributes.
 _INLINE_SVG = re.compile(r'<svg [^>]*aria-label="(?P<label>[^"]*)".*?</svg>', re.DOTALL)
 
 _VOID = ("br", "img", "wbr")
@@ -19,7 +19,10 @@ _UNBROKEN = 10  # characters; a cell such as "1.9e-7" or "✓ passes" stays on o
 
 
 def tag(name: str, /, *children: object, **attributes: object) -> Markup:
-    """An element. `class_` becomes `class` and `data_id` becomes `data-id`; attributes that are None are left out."""
+    """Build one HTML or SVG element.
+
+    `class_` becomes `class` and `data_id` becomes `data-id`. Attributes that are None are left out.
+    """
     written = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{_text(round(value, 1) if isinstance(value, float) else value)}"'
         for key, value in attributes.items()
@@ -42,7 +45,7 @@ def table(head: Sequence[object], rows: Iterable[Sequence[object]]) -> Markup:
 
 
 def svg(label: str, width: float, height: float, *children: object, kind: str) -> Markup:
-    """A picture that carries its styles, so that it looks the same in a file of its own."""
+    """An SVG element with its style sheet inside, so that it looks the same in a file of its own."""
     width, height = round(width), round(height)
     parts = tag("style", stylesheet("pictures")), tag("rect", width=width, height=height, class_="nv-paper"), *children
     size = {"width": width, "height": height, "viewBox": f"0 0 {width} {height}"}

@@ -47,7 +47,7 @@ def clipped(text: str, length: int) -> str:
 
 
 def text_width(text: str, size: float = 12) -> float:
-    """An estimate in pixels that is enough for the usual sans-serif fonts, so that layout needs no font."""
+    """Estimate the width of a text in pixels, generously enough for the usual sans-serif fonts. No font is needed."""
     return size * sum(map(_ems, text))
 
 
@@ -60,7 +60,10 @@ def _ems(character: str) -> float:
 
 
 def shape_text(shape: Iterable[Size] | None) -> str:
-    """Such as batch×4×(4·height·width). A dynamic size goes by the model's name for it, as it does in a refusal."""
+    """Write a shape, such as batch×4×(4·height·width).
+
+    A dynamic size goes by the model's name for it, as it does in a refusal.
+    """
 
     def size_text(size: Size) -> str:
         number, unknowns = split(size)

@@ -1,4 +1,4 @@
-"""Where two runs part, in words."""
+"""Describe an origin: the nodes at which two runs start to differ."""
 
 import math
 
@@ -10,7 +10,7 @@ _MAX_NAMED = 3
 
 
 def nodes_text(origin: Origin) -> str:
-    """Such as "Mul 'a' and Add 'b'", or "the 9 nodes from Pow 'a' to Div 'b'"."""
+    """Name the origin's nodes, as in "Mul 'a' and Add 'b'" or "the 9 nodes from Pow 'a' to Div 'b'"."""
     nodes = [f"{op} '{name}'" for op, name in zip(origin.ops, origin.nodes, strict=True)]
     if len(nodes) > _MAX_NAMED:
         return f"the {counted(len(nodes), 'node')} from {nodes[0]} to {nodes[-1]}"
@@ -22,7 +22,7 @@ def place_text(origin: Origin) -> str:
 
 
 def grounds(origin: Origin, tolerance: float) -> list[str]:
-    """The pieces of the sentences that say why these nodes are to blame."""
+    """Say why the origin's nodes are to blame, as pieces of text for the detail of a `Statement`."""
     if not origin.part.actual:
         return ["Cut out of the model, this part does not run either"]
     parts = [f"On the right inputs its result '{origin.tensor}' ", *_how_it_is_off(origin)]

@@ -28,39 +28,43 @@ Row = tuple[object, object]
 
 @dataclass(frozen=True)
 class InputOrOutput:
-    """An input or an output."""
+    """The name, type and shape of one of the model's inputs or outputs."""
 
     name: str
     type: str
     shape: list[int | str] | None
-    """A dynamic size is text. None if even the rank is unknown."""
+    """The size of each axis, with a dynamic size as text. None if even the rank is unknown."""
 
 
 @dataclass(frozen=True)
 class ListedNorm:
+    """One norm in the overview of a model, whether or not it can be folded."""
+
     kind: str
     """An op's name, such as "GroupNormalization" or "SkipLayerNormalization", or "WeightNorm"."""
     sort: NormSort
     nodes: list[str]
     match: str | None
-    """The id of its match, if it is one under the present target."""
+    """The id of the norm's match, or None if it has no match under the present target."""
 
 
 @dataclass(frozen=True, repr=False)
 class Facts:
+    """The overview of a model: its inputs, outputs, ops, weights and norms."""
+
     name: str
     producer: str
     opsets: dict[str, int]
-    """Of the domains in use. The standard one is ""."""
+    """The opset version of each domain in use. The standard domain is ""."""
     inputs: list[InputOrOutput]
     outputs: list[InputOrOutput]
     ops: dict[str, int]
-    """How many nodes of each, the most frequent first. A function's count once for each call."""
+    """The number of nodes of each op, the most frequent first. A function's nodes count once for each call."""
     parameters: int
-    """The elements of all stored tensors."""
+    """The total number of elements in all stored tensors."""
     weight_bytes: int
     norms: list[ListedNorm]
-    """In graph order."""
+    """The model's norms, in graph order."""
 
 
 def norm_label(kind: str, sort: NormSort) -> str:
@@ -82,7 +86,11 @@ def lines(facts: Facts) -> Iterator[str]:
 def html(
     facts: Facts, of_norms: Sequence[Row] = (), of_float16: Sequence[Row] = (), link: Callable[[str], str] = str
 ) -> Markup:
-    """The further rows are what has been measured. `link` is given the label of each sort of norm."""
+    """The overview of a model as HTML.
+
+    `of_norms` and `of_float16` are further rows, with measured results, for the sections "Norms" and "Float16". `link`
+    is given the label of each sort of norm, and returns what to show for it.
+    """
     norms: list[Row] = [(link(what), f"{count:,}") for what, count in norm_counts(facts).items()] or [("None", "")]
     most = max(_ops(facts).values(), default=1)
     sections = {

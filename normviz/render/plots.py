@@ -19,7 +19,10 @@ _LEAST_HEADROOM, _MOST_HEADROOM = -6, 5  # as powers of ten
 def lines(
     title: str, x_title: str, ticks: Sequence[str], series: Mapping[str, Sequence[float]], limit: float
 ) -> Markup:
-    """Zero sits on the floor, and NaN or infinity on the ceiling as a cross."""
+    """Plot series of errors as lines on a logarithmic axis, with the tolerance `limit` marked.
+
+    Zero is drawn at the bottom of the axis, and NaN or infinity as a cross at the top.
+    """
     finite = [value for values in series.values() for value in values if 0 < value < math.inf] + [limit or 1e-7]
     low, high = math.floor(math.log10(min(finite)) - 0.2), math.ceil(math.log10(max(finite)) + 0.2)
 
@@ -55,13 +58,16 @@ def bars(title: str, x_title: str, ticks: Sequence[str], counts: Sequence[int]) 
 
 class HeadroomPoint(NamedTuple):
     depth: float
-    """From 0 to 1."""
+    """The tensor's position in graph order, from 0 at the inputs to 1 at the outputs."""
     node: str
     headroom: float
 
 
 def headroom(series: Mapping[str, Sequence[HeadroomPoint]]) -> Markup:
-    """Where several points share a column, the least is drawn."""
+    """Plot each tensor's headroom, the factor by which it can grow before float16 overflows, against its depth.
+
+    Where several points share a column, only the one with the least headroom is drawn.
+    """
     least = min(point.headroom for points in series.values() for point in points)
     low, right = math.floor(math.log10(min(max(least, 10.0**_LEAST_HEADROOM), 0.5))), _WIDE - 12
 

@@ -12,18 +12,21 @@ from normviz.render.verdicts import verdict
 
 
 def remarks(evidence: Evidence) -> list[Statement]:
-    """On accuracy and speed, for each provider that started."""
+    """The statements on accuracy and speed, for each provider that started."""
     cards = [card for run in evidence.completed for card in (*_accuracy(run, evidence.tolerance), *_speed(run))]
     return [*of_one_pass(evidence), *cards]
 
 
 def warnings(evidence: Evidence) -> list[Statement]:
-    """The bad news, that of the verdict first."""
+    """The statements of a comparison that warn or report a failure, with the verdict first if it is one of them."""
     return [each for each in (verdict(evidence), *remarks(evidence)) if each.tone in ("warn", "bad")]
 
 
 def of_one_pass(evidence: Evidence) -> list[Statement]:
-    """Whether the real activations suit the fused kernels' variance. It names the fold that fares worst."""
+    """A statement on whether the activations suit the one-pass variance of fused kernels, if that was checked.
+
+    The statement is about the fold that fares worst, and names it.
+    """
     checked = [each for each in evidence.folds or [evidence] if each.group_offset is not None]
     if not checked:
         return []
@@ -46,7 +49,7 @@ def not_measured(evidence: Evidence) -> list[Statement]:
 
 
 def _accuracy(run: OnProvider, tolerance: float) -> Iterator[Statement]:
-    if run.is_stand_in:  # Its accuracy is not the kernel's.
+    if run.is_stand_in:  # Plain ops ran in place of the kernel, and their accuracy is not the kernel's.
         return
     worse = [probe for probe in run.probes if probe.is_worse(tolerance)]
     better = [probe for probe in run.probes if probe.is_better(tolerance)]

@@ -39,11 +39,13 @@ T = TypeVar("T", covariant=True)
 
 @dataclass(frozen=True)
 class ReportedResult(Generic[T]):
+    """A measured result in a report, with the conditions under which it was measured."""
+
     result: T
     conditions: str
-    """The inputs and tolerance, in a few words."""
+    """The inputs and tolerance of the measurement, in a few words."""
     is_current: bool
-    """Whether those are the report's own."""
+    """Whether the result was measured under the report's own conditions."""
 
 
 @dataclass(frozen=True)
@@ -53,16 +55,16 @@ class Summary:
     facts: Facts
     headline: str
     provenance: str
-    """When and where it was made."""
+    """When and where the report was made."""
     comparison: ReportedResult[Evidence] | None
     audit: ReportedResult[AuditRecord] | None
     needs: Sequence[tuple[str, str, str]]
-    """Each a runtime, an op and what the one needs for the other."""
+    """What runtimes need in order to run the model, as rows of a runtime, an op and the requirement."""
 
 
 @dataclass(frozen=True)
 class ReportedMatch:
-    """One match."""
+    """What a report says of one match."""
 
     id: str
     status: str
@@ -71,7 +73,7 @@ class ReportedMatch:
     """The name of the form that is shown; empty if there is none."""
     reason: str
     details: Callable[[bool], Markup]
-    """Its remarks and conditions, with its picture or without."""
+    """Returns the match's remarks and conditions as HTML, with its picture if the argument is True."""
     measured: ReportedResult[Evidence] | None = None
 
 
@@ -98,7 +100,7 @@ def report(summary: Summary, entries: Sequence[ReportedMatch]) -> str:
 
 
 def page(name: str, body: Sequence[Markup]) -> str:
-    """One that needs no network."""
+    """A complete HTML page with this body, which needs no network."""
     head = Markup(
         '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
         """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
@@ -136,7 +138,10 @@ def _section(entry: ReportedMatch, position: int) -> Markup:
 
 
 def _findings(measured: ReportedResult[Evidence] | None) -> Iterator[str]:
-    """For a collapsed line, which must hide no bad news. A result that is out of date gets no tick."""
+    """Yield short notes on a match's measurement, for the line that shows while its section is collapsed.
+
+    That line must hide no bad news. A result that was measured under other conditions gets no tick.
+    """
     if measured is None:
         yield tag("span", "not measured", data_tone="warn")
         return

@@ -20,7 +20,7 @@ class Statement:
     tone: Tone
     title: str
     detail: list[str]
-    """The pieces of one sentence."""
+    """The text after the title, in pieces, so that each `Figure` in it can be kept on one line."""
 
     @property
     def heading(self) -> str:

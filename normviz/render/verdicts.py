@@ -13,7 +13,7 @@ from normviz.render.statement import Statement, figure
 
 
 def verdict(evidence: Evidence) -> Statement:
-    """The one statement that says whether it passed, and on what grounds."""
+    """The one statement that says whether a comparison passed, and on what grounds."""
     if failure := _failure(evidence):
         return failure
     if not evidence.completed:
@@ -34,7 +34,11 @@ def verdict(evidence: Evidence) -> Statement:
 
 
 def _of_origin(evidence: Evidence, origin: Origin) -> Statement:
-    """For outputs that cannot tell, and for a fold that is near its chain and breaks the outputs all the same."""
+    """The failing verdict that names the nodes at which the two models start to differ.
+
+    It is used where the outputs cannot show a difference, and where a fold's result is near its chain's but breaks the
+    model's outputs all the same.
+    """
     off = "off by Δ ", figure(origin.own_error)
     if evidence.match and origin.harm is not None:
         return Statement(
@@ -62,7 +66,7 @@ def _passing(evidence: Evidence, output: Output) -> Statement:
 
 
 def _fault_of_the_runtime(run: OnProvider) -> list[str]:
-    """What a default session does to the original and to the change alike."""
+    """Describe a fault that a default session has with the original and the changed model alike, if there is one."""
     blame = ". The change is not to blame; 'normviz check' finds the cause"
     if run.default and run.default.failure:
         return [f". Neither runs in a default session on {label(run.provider)} ({run.default.failure})", blame]
@@ -84,7 +88,10 @@ def _failure(evidence: Evidence) -> Statement | None:
 
 
 def _telling(evidence: Evidence) -> tuple[OnProvider, Output | None]:
-    """The output with the outcome that counts, and of those the one that is furthest off."""
+    """The output that decides the verdict, with its provider's results.
+
+    Of the outputs whose outcome ranks first, it is the one with the largest error relative to its tolerance.
+    """
 
     def urgency(found: tuple[OnProvider, Output]) -> tuple[int, float]:
         return found[1].outcome.rank, -found[1].error / (found[1].tolerance or 1)
@@ -94,7 +101,7 @@ def _telling(evidence: Evidence) -> tuple[OnProvider, Output | None]:
 
 
 def gap_of(output: Output) -> list[str]:
-    """Such as "Δ 3e-6, tolerance 1e-4"."""
+    """Say how far an output is off, in pieces of text such as "Δ 3e-6, tolerance 1e-4"."""
     if output.is_discrete:
         count = round(output.error * output.size)
         if not count:
@@ -210,7 +217,7 @@ def _resting_on_folds(evidence: Evidence, output: Output) -> Statement:
 
 
 def _better(evidence: Evidence) -> Statement:
-    """It names the first output that was much worse before."""
+    """The verdict "better", which names the first improved output that was about as far off before as the worst."""
     better = [output for run in evidence.completed for output in run.deciding if output.outcome == Outcome.BETTER]
     most = max(output.error_before or 0 for output in better)
     output = next(output for output in better if 2 * (output.error_before or 0) >= most)

@@ -18,7 +18,7 @@ def tally(counts: Mapping[str, int]) -> list[str]:
 
 
 def folds(counts: Mapping[str, int]) -> str:
-    """`counts` is by the name of the form."""
+    """Count the folds in words, as in "3 folds (2 native, 1 layer-norm)". `counts` is keyed by the form's name."""
     total, each = counted(sum(counts.values()), "fold"), ", ".join(f"{n:,} {name}" for name, n in counts.items())
     return f"{total} ({each if len(counts) > 1 else next(iter(counts))})" if counts else total
 
@@ -29,7 +29,7 @@ def first_few(sentences: Sequence[str]) -> str:
 
 
 def change(nodes: tuple[int, int], opsets: tuple[int, int]) -> str:
-    """Such as "519 → 483 nodes · opset 17 → 21"."""
+    """Say how the number of nodes and the opset change, as in "519 → 483 nodes · opset 17 → 21"."""
 
     def arrow(before: int, after: int) -> str:
         return "" if before == after else f"{before:,} → "
