@@ -56,7 +56,10 @@ def resume(
     families: FamilyNames | None,
     rules: Iterable[Rule],
 ) -> tuple[Review, list[str]]:
-    """A review with the decisions of a file, and those that do not apply. The file fills in missing settings."""
+    """Load a model and apply a decisions file, if one is given. The file fills in the settings that are missing.
+
+    Returns the review, and warnings about the file, such as on decisions that do not apply.
+    """
     stored = Decisions() if decisions is None else read_decisions(decisions)
     chosen = chosen_families(stored.families if families is None else families, rules)
     review = _review(source, *stored.filling_in(target, max_opset, shapes), chosen)
@@ -64,7 +67,7 @@ def resume(
 
 
 def require_some_apply(review: Review, decisions: PathLike, leftovers: list[str]) -> None:
-    """A decisions file of which nothing applies is the wrong file."""
+    """Raise if none of the decisions of a file applies to the model, since it is then the wrong file."""
     if leftovers and all(match.status in ("open", "refused") for match in review.matches):
         raise NormvizError(f"None of the decisions in {decisions} applies to this model.")
 
@@ -124,7 +127,7 @@ def compare(
 ) -> Comparison:
     """Measure the outputs and times of two models with the same inputs and outputs.
 
-    If the outputs differ, it names the changed region where they start to part.
+    If the outputs differ, the result names the changed region where the difference starts.
     """
     options = Options(inputs, providers, tolerance, seed, speed, dims)
     return compare_with(before, after, Job(python, timeout, progress), options)
@@ -147,9 +150,10 @@ def check(
     timeout: float = DEFAULT_TIMEOUT,
     progress: Callable[[str], object] = lambda message: None,
 ) -> Check:
-    """Run one model on each provider, with optimizations on and off, and name the nodes where a run parts from the CPU.
+    """Run one model on each provider, with optimizations on and off, and compare each run with the CPU.
 
-    `expected` has tensors that were saved elsewhere for these inputs, by the name of a tensor or the path of a module.
+    The result names the nodes where a run starts to differ. `expected` has tensors that were saved elsewhere for these
+    inputs, by the name of a tensor or the path of a module.
     """
     return load(source).check(
         inputs=inputs,
@@ -165,7 +169,7 @@ def check(
 
 
 def diff(before: Source, after: Source) -> Diff:
-    """What has changed between two models, by their structure and weights. Names and order do not count."""
+    """Find what has changed between two models, by their structure and weights. Names and order do not count."""
     with collector_paused():
         return Diff(LoadedModel(open_model(before)), LoadedModel(open_model(after)))
 

@@ -1,1 +1,1 @@
-"""Matches, decisions, snapshots, undo and stored results: what every front end works through."""
+"""The state that every front end works through: matches, decisions, snapshots, undo and stored results."""

@@ -1,4 +1,4 @@
-"""An audit as users get it: the record, with its matches, and able to display itself."""
+"""The public result of a float16 audit, which links each finding to its match and can display itself."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,10 +21,10 @@ class AuditFinding:
     node: str
     problem: Problem
     summary: str
-    """What happens there, as a sentence."""
+    """A sentence on what goes wrong at the node."""
     match: Match | None
     form: Form | None
-    """None if no form fixes it."""
+    """The form that fixes the problem, or None if no form does."""
 
     def to_dict(self) -> dict[str, Any]:
         named = {"match": self.match.id if self.match else None, "form": self.form.name if self.form else None}
@@ -36,10 +36,10 @@ class AuditFinding:
 
 @dataclass(frozen=True, repr=False)
 class Audit(AuditRecord):
-    """What breaks in float16. Get one from `Review.audit`."""
+    """A report on what breaks when a model runs in float16, and on what fixes it. Get one from `Review.audit`."""
 
     findings: list[AuditFinding] = field(default_factory=list)
-    """In graph order."""
+    """The places where float16 goes wrong, in graph order."""
 
     @classmethod
     def of(cls, record: AuditRecord, match_with: Callable[[str], Match]) -> Self:
@@ -56,7 +56,7 @@ class Audit(AuditRecord):
         return cls(**vars(record), findings=findings)
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data that is valid JSON: a number that is not finite becomes None."""
+        """The audit as plain data that is valid JSON. A number that is not finite becomes None."""
         left_out = ("breaks", "findings", "fixes", "tensors_after")
         data = {name: plain_data(value) for name, value in vars(self).items() if name not in left_out}
         findings, fixes = (

@@ -1,4 +1,4 @@
-"""A check as users get it: the record, able to display itself."""
+"""The public result of a check, which can display itself and be turned into plain data."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +12,13 @@ from normviz.review.plain_data import plain_data
 
 @dataclass(frozen=True, repr=False)
 class Check(CheckRecord):
-    """One model in several runs. Get one from `normviz.check` or `Review.check`."""
+    """The result of running one model on several providers, with optimizations on and off, and comparing the runs.
+
+    Get one from `normviz.check` or `Review.check`.
+    """
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data that is valid JSON: a number that is not finite becomes None."""
+        """The check as plain data that is valid JSON. A number that is not finite becomes None."""
         return dict(plain_data(self))
 
     def __repr__(self) -> str:

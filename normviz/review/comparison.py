@@ -1,4 +1,4 @@
-"""Measurements as users get them: the evidence, able to display itself."""
+"""The public results of comparing outputs and times, which can display themselves and be turned into plain data."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ from normviz.rewrite.form import Form
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Evidence):
-    """Outputs and timings of one form, or of a whole model, before and after."""
+    """How outputs and timings differ before and after a change, for one form or for a whole model."""
 
     @classmethod
     def of(cls, found: Evidence) -> Self:
@@ -26,11 +26,11 @@ class Comparison(Evidence):
 
     @property
     def lacks_cuda(self) -> bool:
-        """Whether the change is written for CUDA's kernels, and these have not run."""
+        """Whether the change is written for CUDA's kernels, but was measured without running them."""
         return self.written_for == CUDA and self.lacks_kernels
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data that is valid JSON: a number that is not finite becomes None."""
+        """The comparison as plain data that is valid JSON. A number that is not finite becomes None."""
         return {
             **plain_data(self),
             "lacks_cuda": self.lacks_cuda,
@@ -45,7 +45,7 @@ class Comparison(Evidence):
 
 
 class FormComparison(Mapping[str, Comparison]):
-    """One chain beside each of its forms. It maps the name of each form to its `Comparison` with the chain."""
+    """A mapping from the name of each form of one match to the `Comparison` of that form with the original chain."""
 
     def __init__(self, subject: str, comparisons: Mapping[Form, Comparison]) -> None:
         self._subject = subject

@@ -1,4 +1,4 @@
-"""What a measurement depends on beside the model, as a value that can be compared and named."""
+"""The inputs and settings that a measurement depends on, as a value that can be compared and shown to the user."""
 
 import os
 from collections.abc import Hashable, Mapping
@@ -15,14 +15,17 @@ from normviz.render.numbers import counted, short
 
 
 class _File(NamedTuple):
-    """A file that is written again is another, even if a copy has kept its size and its time of modification."""
+    """The identity of a file of inputs: its path, with a stamp that changes whenever the file is written.
+
+    The stamp holds the inode and the ctime too, since a copy can keep the size and the time of modification.
+    """
 
     path: Path
     stamp: tuple[tuple[int, ...], ...]
 
     @classmethod
     def at(cls, path: Path) -> Self:
-        """For a folder of test data, the stamps of its tensors count."""
+        """The identity of the file at this path. A folder of test data is stamped by its .pb files."""
         files = sorted([*path.glob("*.pb"), *path.glob("test_data_set_*/*.pb")]) if path.is_dir() else [path]
         stats = (file.stat() for file in files if file.is_file())
         return cls(path, tuple((each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in stats))
@@ -30,14 +33,14 @@ class _File(NamedTuple):
 
 @dataclass(frozen=True)
 class Conditions:
-    """Figures that were measured under other conditions are out of date."""
+    """The inputs, sizes, seed and tolerance of a measurement. A result made under other conditions is out of date."""
 
     samples: tuple[Hashable, ...]
     dims: tuple[tuple[str, int], ...]
     seed: int
     tolerance: float | None
     inputs: str = field(compare=False)
-    """In a few words, such as "latent.npz"."""
+    """A few words that name the inputs for the user, such as "latent.npz"."""
 
     @classmethod
     def of(cls, options: Options) -> Self:
@@ -51,11 +54,11 @@ class Conditions:
 
     @property
     def of_one_model(self) -> Self:
-        """What compares nothing, such as an audit, has no use for a tolerance."""
+        """These conditions without the tolerance, for a measurement that has no use for one, such as an audit."""
         return replace(self, tolerance=None)
 
     def refreshed(self) -> Self:
-        """With each file of inputs as it is on disk now."""
+        """These conditions with the stamp of each file of inputs read again from disk."""
         samples = (_File.at(each.path) if isinstance(each, _File) else each for each in self.samples)
         return replace(self, samples=tuple(samples))
 
@@ -74,7 +77,10 @@ def _name(sample: OneSample) -> str:
 
 
 def identity(sample: OneSample) -> Hashable:
-    """What is wrong with a sample is for the measurement to say."""
+    """A value that changes whenever a sample does: a stamp for a file, or a digest for arrays.
+
+    An invalid sample is not reported here. The measurement that reads it says what is wrong.
+    """
     if isinstance(sample, str | os.PathLike):
         return _File.at(user_path(sample))
     digest = sha256()

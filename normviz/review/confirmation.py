@@ -1,4 +1,4 @@
-"""Choose among sets of forms by the whole model, for a target whose forms pay off only together."""
+"""Choose among sets of forms by measuring the whole model, for a target whose forms pay off only together."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,19 +13,25 @@ from normviz.review.snapshot import Snapshot
 from normviz.rewrite.form import Form
 
 EvidenceByMatch = Mapping[Choices, Mapping[Form, Evidence]]
-"""For each match, its forms alone."""
+"""For each match, the measurement of each of its forms in isolation."""
 
 
 @dataclass(frozen=True)
 class Confirmation:
+    """The forms that were chosen by measuring the whole model, together with that measurement."""
+
     forms: frozenset[Form]
-    """Those to accept."""
+    """The forms to accept: the best set, or if that is no gain, only those whose chains cannot be kept."""
     evidence: Evidence
-    """Of the model with the best set against the model as it is. If that is no gain, only needed forms are left."""
+    """The comparison of the model with the best set of forms against the model with only its present folds."""
 
 
 def confirm(snapshot: Snapshot, measured: EvidenceByMatch, job: Job, options: Options) -> Confirmation | None:
-    """None if no form is sound. Two sets are tried: each match's first sound form, and its best by its own time."""
+    """Measure the whole model with up to two sets of forms, and choose the forms to accept.
+
+    One set has each match's first sound form, and the other its best by the form's own time. A form is sound if
+    `rank_forms` ranks it. Returns None if no form is sound.
+    """
     present = list(snapshot.accepted.values())
     sets = dict.fromkeys(_chosen(snapshot, measured, by_time=by_time) for by_time in (False, True))
     if not (candidates := [forms for forms in sets if forms]):
@@ -44,7 +50,7 @@ def confirm(snapshot: Snapshot, measured: EvidenceByMatch, job: Job, options: Op
 
 
 def _chosen(snapshot: Snapshot, measured: EvidenceByMatch, *, by_time: bool) -> tuple[Form, ...]:
-    """One for each match at most, and none that overlap."""
+    """The best-ranked form of each match, passing over any that overlaps an accepted form or an earlier choice."""
     chosen, removed = [], {node for form in snapshot.accepted.values() for node in form.nodes}
     for choices, by_form in measured.items():
         by_name = {form.name: found for form, found in by_form.items() if by_time or form in choices.preferred}
@@ -57,7 +63,10 @@ def _chosen(snapshot: Snapshot, measured: EvidenceByMatch, *, by_time: bool) -> 
 
 
 def _is_gain(whole: Evidence) -> bool:
-    """Or no loss. Each form has passed alone, so outputs that cannot tell do not speak against them."""
+    """Whether a set of forms does no harm to the whole model: its outputs do not differ, and it is no slower.
+
+    Each form has passed alone, so an inconclusive comparison does not count against the set.
+    """
     return whole.verdict != "different" and not (whole.timing and whole.timing.may_be_slower)
 
 

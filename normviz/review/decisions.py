@@ -25,11 +25,13 @@ _OTHER_KEYS = ("format", "version", "model", "rules", "decisions")
 
 
 class Decision(NamedTuple):
+    """The user's acceptance or rejection of one match, as a decisions file holds it."""
+
     id: str
     kind: str
     status: Literal["accepted", "rejected"]
     form: str | None = None
-    """If it is None, the match takes the first choice of whatever the target is."""
+    """The name of the accepted form. If it is None, the match takes the first choice of whichever target is set."""
     digest: str | None = None
     """The digest that the rule had when its match was accepted. Other decisions have none."""
 
@@ -41,8 +43,10 @@ class Decision(NamedTuple):
 
 @dataclass(frozen=True)
 class Decisions:
+    """The contents of a decisions file."""
+
     model: str = ""
-    """The file name, for people. The decisions apply to any export whose matches have the same ids."""
+    """The model's file name, for people to read. The decisions apply to any export whose matches have the same ids."""
     target: str = DEFAULT_TARGET
     max_opset: int | None = None
     shapes: ShapeOverrides | None = None
@@ -50,9 +54,9 @@ class Decisions:
     families: tuple[str, ...] | None = None
     """The names of the families that were looked for. A file of version 1 or 2 has none, and means the default."""
     slips: tuple[str, ...] = ()
-    """A sentence for each key of a file that is misspelt or means nothing."""
+    """A warning for each key of the file that is misspelt or means nothing, and for each unknown family."""
     extras: Mapping[str, Any] = field(default_factory=dict)
-    """The keys of a file that mean nothing, such as a note, which an inspector writes back."""
+    """The file's unknown keys, such as a note, with their values. An inspector writes them back."""
 
     @property
     def settings(self) -> tuple[str, int | None, ShapeOverrides | None]:
@@ -66,7 +70,7 @@ class Decisions:
     def filling_in(
         self, target: str | None, max_opset: int | None, shapes: ShapeOverrides | None
     ) -> tuple[str, int | None, ShapeOverrides | None]:
-        """These settings, with the file's in place of those that are missing."""
+        """The given target, max_opset and shapes, with the file's value in place of each that is missing."""
         return target or self.target, self.max_opset if max_opset is None else max_opset, shapes or self.shapes
 
     def to_json(self) -> str:
@@ -99,7 +103,7 @@ def content_of(path: Path) -> bytes:
 
 def parse_decisions(content: bytes, path: Path) -> Decisions:
     try:
-        data = json.loads(content)  # from bytes, json sees a byte-order mark and UTF-16 for itself
+        data = json.loads(content)  # Given bytes, json detects a byte-order mark and UTF-16.
     except (ValueError, RecursionError) as error:
         require_fetched(path)
         raise NormvizError(f"{path} is not a decisions file: it is not valid JSON ({error}).") from None
@@ -133,7 +137,7 @@ def parse_decisions(content: bytes, path: Path) -> Decisions:
 
 
 def _families(given: object, path: Path, slips: list[str]) -> tuple[str, ...] | None:
-    """The families of a file that are known here. A sentence on each other one is added to `slips`."""
+    """The names in a file's "families" that this normviz knows. A warning on each other one is added to `slips`."""
     if given is None:
         return None
     names = [given] if isinstance(given, str) else given
@@ -180,7 +184,7 @@ def _entry(entry: Any, subject: str) -> Decision:
         raise NormvizError(f'{subject} has the status {entry.get("status")!r}; it must be "accepted" or "rejected".')
     if not isinstance(form := entry.get("form"), str | None):
         raise NormvizError(f'{subject} has the form {form!r}; it must be a name, such as "layer-norm".')
-    # The inspector's list and the commands say GroupNorm, and people copy that.
+    # A short name such as GroupNorm is valid as a kind, since people copy it from the inspector and the commands.
     kinds = (each for family in FAMILIES.values() if family.id_suffix in entry["id"] for each in family.kinds)
     kind = next((each for each in kinds if short_name(each) == entry["kind"]), entry["kind"])
     if entry["status"] == "rejected":

@@ -1,4 +1,4 @@
-"""What has changed between two models, as users get it."""
+"""The public `Diff`, which says what has changed between two models, and the comparison of their outputs."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -31,13 +31,13 @@ class DiffRegion:
     """Nodes of the first model, and those that the second has in their place. Get them from `Diff.regions`."""
 
     number: int
-    """From 1, in graph order."""
+    """The region's position in graph order, counted from 1."""
     summary: str
     before: list[str]
-    """The names of nodes. One without a name goes by its output."""
+    """The names of the region's nodes in the first model. A node without a name goes by its output."""
     after: list[str]
     error: float | None
-    """How far apart the two models are at its results. None until that is measured, or if it cannot be."""
+    """The error between the two models at the region's results. It is None if it was not or cannot be measured."""
     _view: DiffView = field(repr=False, compare=False)
 
     def svg(self) -> str:
@@ -49,7 +49,7 @@ class DiffRegion:
 
 
 class Diff:
-    """Get one from `normviz.diff`. It runs nothing until `measure` is called."""
+    """The changes between two models. Get one from `normviz.diff`. It runs nothing until `measure` is called."""
 
     def __init__(self, first: LoadedModel, second: LoadedModel) -> None:
         self.sides = first, second
@@ -57,7 +57,7 @@ class Diff:
             found = changes_between((first.model, first.main), (second.model, second.main))
         self.view = DiffView((first.model.name, second.model.name), found)
         self.comparison: Comparison | None = None
-        """What `measure` last gave."""
+        """The result of the last call of `measure`, or None before the first."""
 
     @property
     def changed(self) -> bool:
@@ -91,7 +91,7 @@ class Diff:
 
     @property
     def origin(self) -> DiffRegion | None:
-        """Where the outputs start to part. None unless `measure` has found that they do."""
+        """The region where the outputs start to differ, or None unless `measure` has found that they do."""
         return None if self.view.origin is None else self.regions[self.view.origin]
 
     def measure(
@@ -111,7 +111,7 @@ class Diff:
         return self.measure_with(Job(python, timeout, progress), options)
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data that is valid JSON."""
+        """The diff as plain data that is valid JSON."""
         fields = ("number", "summary", "before", "after", "error")
         return {
             "before": self.view.names[0],
@@ -125,7 +125,7 @@ class Diff:
         }
 
     def report(self, path: PathLike) -> Path:
-        """Write one offline HTML page."""
+        """Write the diff as one offline HTML page."""
         self.require_writable(path)
         return save_text(page(self.view.title, [self.view.html()]), self.sides[0].model, path, ())
 
@@ -135,14 +135,18 @@ class Diff:
     def _repr_html_(self) -> str:
         return styled(self.view.html())
 
-    # These, `sides` and `view` serve the front ends of this package. They are not part of the public interface.
+    # The methods below, `sides` and `view` serve this package's front ends, and are not part of the public interface.
 
     def require_writable(self, path: PathLike, kept: Sequence[Path] = ()) -> None:
         for side in self.sides:
             require_writable(path, side.model, kept, is_text=True)
 
     def measure_with(self, job: Job, options: Options) -> Comparison:
-        """On the CPU unless told otherwise. Another Python is named for its GPU."""
+        """Measure as `measure` does, with a ready-made job and options.
+
+        Unless providers are named, only the CPU is used. If the job names another Python, any GPU is tried too, since
+        that is the reason to name one.
+        """
         options = replace(options, speed=False, usual_providers=() if job.python else ["cpu"])
         self.comparison = compare_two(*self.sides, job, options, self)
         self.view = replace(self.view, evidence=self.comparison)
@@ -152,7 +156,11 @@ class Diff:
 def compare_two(
     first: LoadedModel, second: LoadedModel, job: Job, options: Options, diff: Diff | None = None
 ) -> Comparison:
-    """Without a diff, the regions' errors are measured only if the outputs differ."""
+    """Run two models and compare their outputs.
+
+    With a `diff`, the error at each changed region is measured too. Without one, that is done only if the outputs
+    differ.
+    """
     require_same_names(first.main, second.main, allows_more_outputs=diff is not None)
     job.progress("Finding what has changed")
     regions = (diff or Diff(first, second)).view.found.regions

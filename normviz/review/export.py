@@ -1,4 +1,4 @@
-"""A snapshot written out: as a table, as an offline report, and as a script."""
+"""Write a snapshot out as an HTML table, as an offline report, or as a Python script."""
 
 import os
 import platform
@@ -41,7 +41,11 @@ def table_of(snapshot: Snapshot) -> Markup:
 
 
 def save_report(snapshot: Snapshot, results: Results, path: PathLike, conditions: Conditions | None = None) -> Path:
-    """Results that were not made under these conditions are marked. By default they are those of the last one."""
+    """Write a snapshot and its stored results as one offline HTML page.
+
+    A result that was not made under `conditions` is marked as out of date. The default conditions are those of the last
+    comparison.
+    """
     conditions = conditions or results.latest_conditions
     conditions = conditions and conditions.refreshed()
 
@@ -62,7 +66,11 @@ def save_report(snapshot: Snapshot, results: Results, path: PathLike, conditions
     )
 
     def of_match(match: Match) -> report.ReportedResult[Evidence] | None:
-        """A fold that has failed in the report's own comparison shows that, whatever it did on other tensors."""
+        """The measurement to report for a match.
+
+        If its fold has failed in the current comparison of the whole model, that failure is shown, whatever the form
+        did on other tensors.
+        """
         whole = summary.comparison
         folds = whole.result.folds if whole and whole.is_current else ()
         if whole and (failed := next((each for each in folds if each.match == match.id and not each.passed), None)):
@@ -74,7 +82,10 @@ def save_report(snapshot: Snapshot, results: Results, path: PathLike, conditions
 
 
 def script(snapshot: Snapshot) -> str:
-    """Every name from the model goes through repr, so it stays a string."""
+    """Python source that loads the model, repeats the snapshot's decisions and saves the result.
+
+    Every name from the model goes through repr, so it cannot break out of its string.
+    """
     calls: dict[tuple[str, str | None], list[str]] = defaultdict(list)
     for key, choices in snapshot.plan.by_id.items():
         status, decision = snapshot.statuses[key], snapshot.decision(choices)

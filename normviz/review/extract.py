@@ -27,7 +27,11 @@ from normviz.review.snapshot import Snapshot
 def extract(
     snapshot: Snapshot, what: str | Match | Check | Origin | None, folder: PathLike, job: Job, options: Options
 ) -> Path:
-    """An origin comes with the very tensors on which it was found, and the reference's results as the outputs."""
+    """Write a match, a module, a node or the origin of a check to a folder, as a small model with test data.
+
+    An origin is saved with the very tensors on which it was found, and with the reference run's results as the expected
+    outputs.
+    """
     if isinstance(what, str | Match):
         return _extract_named(snapshot, what if isinstance(what, str) else what.id, folder, job, options)
     if (origin := what.origin if isinstance(what, Check) else what) is None:
@@ -40,7 +44,10 @@ def extract(
 
 
 def _extract_named(snapshot: Snapshot, name: str, folder: PathLike, job: Job, options: Options) -> Path:
-    """A match, a module or a node of the model as it was exported. The outputs are those of the unoptimized CPU."""
+    """Extract the match, module or node of this name from the model as it was exported.
+
+    The expected outputs come from a run on the CPU with optimizations off.
+    """
     main, subject = snapshot.rewriter.main, Subject(snapshot.source, snapshot.rewriter.main)
     nodes = list(dict.fromkeys(node.outermost for node in nodes_named(snapshot, name)))
     inputs = inputs_of(main, nodes)
@@ -58,7 +65,7 @@ def _extract_named(snapshot: Snapshot, name: str, folder: PathLike, job: Job, op
 
 
 def _save(subject: Subject, inputs: Feeds, outputs: Feeds, folder: PathLike) -> Path:
-    with np.errstate(over="ignore"):  # A float16 tensor that overflows may be what there is to show.
+    with np.errstate(over="ignore"):  # An overflow in float16 may be the very fault that is to be shown.
         return save_test_case(
             cut(subject.model.proto, subject.main, inputs, outputs), subject.model, (inputs, outputs), folder
         )

@@ -1,4 +1,4 @@
-"""The one place where a review changes."""
+"""A review's newest snapshot, with undo and redo. Every change of a review goes through here."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -9,17 +9,20 @@ from normviz.review.transaction import Transaction, carried_over
 
 
 class History:
-    """The newest snapshot, and the way back. Writers take turns, and readers never wait."""
+    """The newest snapshot, and the stacks for undo and redo. Writers take turns, and readers never wait."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.observers: list[Callable[[], object]] = []
-        """Called after each change, on the thread that made it."""
+        """The functions to call after each change, on the thread that made it."""
         self.sources: list[Callable[[], object]] = []
-        """Each takes in what others have decided, and is called before every change, so that none is overturned."""
+        """The functions that take in decisions made elsewhere, such as in a shared decisions file.
+
+        They are called before every change, so that it overturns none of those decisions.
+        """
         self._lock = threading.Lock()
         self._undo: list[NewDecisions] = []
-        """For each step, what the decisions that it changed were before."""
+        """For each undoable transaction, the earlier values of the decisions that it changed."""
         self._redo: list[NewDecisions] = []
 
     @property
@@ -32,7 +35,7 @@ class History:
 
     @contextmanager
     def transaction(self, *, is_undoable: bool = True) -> Iterator[Transaction]:
-        """A step from the newest snapshot, which is committed when the block ends. If that raises, nothing changes."""
+        """Open a transaction on the newest snapshot, and commit it when the block ends, unless the block raises."""
         self.catch_up()
         with self._lock:
             transaction = Transaction(self.snapshot)
@@ -66,7 +69,7 @@ class History:
             observer()
 
     def _forget(self, changed: NewDecisions) -> None:
-        """Undo must not take back what someone else has decided since."""
+        """Drop these decisions from both stacks, so that undo does not take back what someone else has decided."""
         for stack in (self._undo, self._redo):
             stack[:] = filter(None, ({key: old for key, old in each.items() if key not in changed} for each in stack))
 

@@ -1,4 +1,4 @@
-"""Whether a form that fits its finding can be had: for this target, at this opset, and as a valid model."""
+"""Whether a form that fits its finding is allowed: the target and the opset permit it, and the model stays valid."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -18,6 +18,8 @@ from normviz.targets.target import Target
 
 
 class Legality:
+    """Finds the reason, if there is one, why a form may not be used in one model under one target and max_opset."""
+
     def __init__(self, rewriter: Rewriter, target: Target, max_opset: int | None) -> None:
         self.rewriter, self.target, self.max_opset = rewriter, target, max_opset
         self._obstacles: dict[int, dict[Node, Refusal]] = {}
@@ -46,7 +48,7 @@ class Legality:
         return Refusal(Code.RUNTIME, form.finding.anchor, reason)
 
     def _refusal_of_nodes(self, form: Form) -> Refusal | None:
-        """The nodes that a form writes must run wherever the old ones do."""
+        """A refusal if ONNX Runtime can run the old nodes, but not those that the form writes."""
         anchor = form.finding.anchor
         new = self.rewriter.specimen(form).nodes
         lacking = next((node for node in new if not self.target.has_kernel(node)), None)
@@ -72,7 +74,10 @@ class Legality:
 
     @cached_property
     def _refusal_of_any_change(self) -> Refusal | None:
-        """The runtime shares buffers between tensors that it takes to be alike, so such a model runs by luck."""
+        """A refusal of every fold, if the model has an Einsum for which ONNX Runtime infers a wrong shape.
+
+        The runtime shares buffers between tensors that it takes to be of one shape, so such a model runs by luck.
+        """
         if (einsum := next(filter(is_misinferred, self.rewriter.main.walk()), None)) is None:
             return None
         reason = (
@@ -121,7 +126,10 @@ def _refusal_of_cycle(form: Form) -> Refusal | None:
 
 
 def _refusal_of_domains(form: Form) -> Refusal | None:
-    """Only the standard domain can be converted."""
+    """A refusal if the model has another version of a domain than the form needs.
+
+    Only the standard domain can be converted from one version to another.
+    """
     for domain, needed in form.domains.items():
         if (present := form.finding.scope.opsets.get(domain, needed)) != needed:
             reason = (
@@ -132,12 +140,18 @@ def _refusal_of_domains(form: Form) -> Refusal | None:
 
 
 def opset_for_activations(first_choices: Iterable[Form]) -> int:
-    """The highest to which the folds that are worth it raise the model."""
+    """The highest opset to which the proved folds of activations raise the model, or 0 if none raises it.
+
+    Folds that read only weights do not count, since they are not worth raising the opset for.
+    """
     return max((form.raised_opset for form in first_choices if form.is_proved and not _is_of_a_weight(form)), default=0)
 
 
 def refusal_to_prefer(form: Form, raised_anyway: int) -> Refusal | None:
-    """Why a form, even if it is legal, is taken only by name."""
+    """A refusal to take a form by default, if it reads only weights and would raise the opset past `raised_anyway`.
+
+    If the form is legal, the user can still choose it by name.
+    """
     if form.raised_opset <= raised_anyway or not _is_of_a_weight(form):
         return None
     reason = (

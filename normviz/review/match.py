@@ -1,4 +1,4 @@
-"""One chain as the user sees it."""
+"""The public `Match`: one finding, with its forms, its status and its pictures."""
 
 from collections.abc import Callable, Collection, Container, Iterator
 from dataclasses import replace
@@ -28,9 +28,10 @@ _FORM_FIELDS = ("name", "summary", "opset", "trust", "caveats")
 
 
 class Match:
-    """A chain with its forms, or a look-alike that has none. Get them from `Review.matches`.
+    """A chain of nodes with the forms that can replace it, or a look-alike that does not fold.
 
-    It holds no state, and reads the snapshot that `latest` gives: a review's newest, or always the same.
+    Get them from `Review.matches`. A match holds no state of its own. It reads the snapshot that `latest` gives, which
+    is a review's newest, or without `latest` always the one that it was made with.
     """
 
     def __init__(self, snapshot: Snapshot, finding: Finding, latest: Callable[[], Snapshot] | None = None) -> None:
@@ -39,7 +40,7 @@ class Match:
 
     @property
     def id(self) -> str:
-        """The layer's module path where the exporter kept it, so the same in a new export."""
+        """The match's name. Where the exporter kept the layer's module path it is that, so a new export keeps it."""
         return self._now()[1].id
 
     @property
@@ -49,12 +50,12 @@ class Match:
 
     @property
     def kind(self) -> str:
-        """The native op, such as "GroupNormalization", or the name of a rule."""
+        """The name of the ONNX op that the match stands for, such as "GroupNormalization", or of its rule."""
         return self._now()[1].kind
 
     @property
     def summary(self) -> str:
-        """Such as "GroupNorm · 32 groups"."""
+        """A short description of the match, such as "GroupNorm · 32 groups"."""
         snapshot, choices = self._now()
         parts = [words.short_name(choices.kind)]
         if (refusal := snapshot.refusal(choices)) and refusal.is_fault:
@@ -74,7 +75,7 @@ class Match:
 
     @property
     def forms(self) -> list[Form]:
-        """The ways to write it, the target's first choice first."""
+        """The forms in which the match can be written, starting with the target's first choice."""
         return list(self._now()[1].forms)
 
     @property
@@ -94,7 +95,7 @@ class Match:
 
     @property
     def exact(self) -> bool:
-        """Whether its form is proved. Any other is accepted only by the match's id."""
+        """Whether the match's form is proved. If it is not, `accept_all` passes the match over."""
         return (form := self.form) is not None and form.is_proved
 
     @property
@@ -104,12 +105,12 @@ class Match:
 
     @property
     def reason(self) -> str | None:
-        """Why it does not fold, or where an approximate fold differs."""
+        """Why the match does not fold, or where an approximate fold differs from the original nodes."""
         return refusal.reason if (refusal := self.refusal) else self.finding.deviation
 
     @property
     def code(self) -> str | None:
-        """The stable name of the refusal."""
+        """A stable name for the reason why the match does not fold, or None if it folds."""
         return str(refusal.code) if (refusal := self.refusal) else None
 
     @property
@@ -123,19 +124,19 @@ class Match:
 
     @property
     def support(self) -> tuple[Support, ...]:
-        """What its form needs of common runtimes: entries with `op`, `runtime`, `needs` and `source`."""
+        """What the match's form needs of common runtimes, as entries with `op`, `runtime`, `needs` and `source`."""
         return self.support_of(self.form)
 
     @property
     def recommendation(self) -> str | None:
-        """What `recommend` chose for it under this target, and why."""
+        """What `Review.recommend` chose for the match under this target and why, or None if it has not been asked."""
         snapshot, choices = self._now()
         if (made := snapshot.recommendations.get(choices.id)) is None:
             return None
         return forms.recommendation(made.provider, made.evidence, made.form, made.overlapping, made.whole)
 
     def svg(self, form: str | Form | None = None) -> str:
-        """The chain beside its form, or beside the one that is named, as the text of an SVG file."""
+        """The text of an SVG picture of the chain beside its own form, or beside the form that is named."""
         with blaming(self._plan.rewriter.model.proto):
             return str(before_after.as_svg(self.region(self.form_named(form))))
 
@@ -156,15 +157,15 @@ class Match:
         match = self._frozen()
         return styled(match.with_title(match.form))
 
-    # For the front ends, which may show another form than the match's own.
+    # The methods below serve the front ends, which may show another form than the match's own.
 
     def form_named(self, form: str | Form | None) -> Form | None:
-        """Its own form if none is named."""
+        """The match's form of this name, or `Match.form` if none is named. An unknown name is an error."""
         snapshot, choices = self._now()
         return snapshot.form(choices) if form is None else snapshot.require_form(choices, name_of(form))
 
     def lesson(self, form: Form | None) -> Lesson:
-        """The lesson that leads to this form, or without one to the refusal, if there is any."""
+        """The step-by-step explanation that leads to this form, or without a form to the match's refusal, if any."""
         return (self._now()[1].family.lesson or Lesson)(self.finding, None if form else self.refusal, form)
 
     def region(self, form: Form | None) -> Region:
@@ -196,7 +197,7 @@ class Match:
 
     def _now(self) -> tuple[Snapshot, Choices]:
         snapshot = self._latest()
-        if self.finding not in snapshot.plan.by_finding:  # It is no match for the present target.
+        if self.finding not in snapshot.plan.by_finding:  # The present target does not list this finding.
             snapshot = replace(snapshot, plan=self._plan)
         return snapshot, snapshot.plan.by_finding[self.finding]
 
@@ -205,7 +206,7 @@ class Match:
 
 
 def matches_of(snapshot: Snapshot) -> list[Match]:
-    """As they were at that moment, for good."""
+    """The matches of a snapshot, tied to it so that later decisions do not change them."""
     return [Match(snapshot, finding) for finding in snapshot.plan.by_finding]
 
 
@@ -216,7 +217,7 @@ def name_of(form: str | Form) -> str:
 
 
 def _of_overrides(overridden: Collection[str], inputs: Container[str]) -> Iterator[str]:
-    """The caveats of a fold that rests on shapes=. `overridden` are the tensors which that names."""
+    """The caveats of a fold that rests on shapes=. `overridden` has the names of the tensors in that argument."""
     if any(name in inputs for name in overridden):
         yield "It is proved for the sizes in shapes=, which the saved model's inputs then declare."
     if inner := " and ".join(f"'{name}'" for name in overridden if name not in inputs):

@@ -1,4 +1,4 @@
-"""What the user should know of the model that a snapshot would save, as sentences."""
+"""Sentences that tell the user what to know about the model that a snapshot would save."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def of_settings(plan: Plan) -> list[str]:
 
 
 def of_new_settings(earlier: Snapshot, later: Snapshot) -> list[str]:
-    """What has become of the folds that were accepted."""
+    """A sentence on the accepted folds that a change of settings has given another form or left unfolded, if any."""
     names = {form.finding.end.output: form.name for form in later.accepted.values()}
     fates = [(form.name, names.get(form.finding.end.output)) for form in earlier.accepted.values()]
     counts = Counter(new for old, new in fates if new != old)
@@ -48,7 +48,7 @@ def of_result(snapshot: Snapshot) -> list[str]:
 
 
 def of_outlook(snapshot: Snapshot) -> list[str]:
-    """What saving would meet, once the open folds that it needs are accepted."""
+    """Sentences on what would block saving or stay unconverted, even with the open folds that lowering needs."""
     open_forms = (form for key, form in snapshot.forms.items() if form and snapshot.statuses[key] == "open")
     needed = [form.finding for form in open_forms if snapshot.rewriter.cannot_stay(form.finding)]
     choices = snapshot.plan.by_finding
@@ -66,7 +66,7 @@ def of_other_families(plan: Plan) -> list[str]:
 
 
 def of_obstacles(snapshot: Snapshot) -> list[str]:
-    """Why the model cannot be lowered, with these decisions. A fault that several nodes share is told once."""
+    """Sentences on why the model cannot be lowered with these decisions. Nodes with the same fault share one."""
     alike: dict[tuple[str, str], list[Node]] = {}
     for node, why in snapshot.rewriter.obstacles(snapshot.accepted.values()).items():
         alike.setdefault((node.op, f"{why}.{_way_out(snapshot, node)}"), []).append(node)
@@ -80,7 +80,7 @@ def of_obstacles(snapshot: Snapshot) -> list[str]:
 
 
 def of_failed(measured: tuple[Evidence, Conditions] | None) -> list[str]:
-    """For a model that is saved although this comparison did not pass."""
+    """A warning for a model that is saved although this comparison did not pass. For None the list is empty."""
     if measured is None:
         return []
     found, conditions = measured
@@ -88,19 +88,19 @@ def of_failed(measured: tuple[Evidence, Conditions] | None) -> list[str]:
 
 
 def runtime_needs(snapshot: Snapshot) -> list[Support]:
-    """Of the ops that the accepted forms write, and of the opset that they bring."""
+    """What runtimes need in order to run the ops that the accepted forms write, and the opset that they bring."""
     rewriter, forms = snapshot.rewriter, snapshot.accepted.values()
     specimens = {form.likeness: form for form in forms}.values()
     raised = raised_opset(forms)
     needs = [need for form in specimens for need in support_for(form, rewriter.specimen(form, raised))]
     if (opset := rewriter.opset_with(forms)) > rewriter.main.opset:
         needs += support_at(opset, rewriter.main.opset, rewriter.loaded.ops)
-    is_bound = any(form.provider for form in forms)  # to ONNX Runtime, by ops that no other has
+    is_bound = any(form.provider for form in forms)  # Only ONNX Runtime has the ops that such a form writes.
     return [need for need in dict.fromkeys(needs) if need.runtime == "ONNX Runtime" or not is_bound]
 
 
 def _of_vendor_ops(snapshot: Snapshot) -> Iterator[str]:
-    """Those that stay although the target is to leave none, or cannot run them."""
+    """A sentence on the non-standard ops that stay although the target should leave none, or cannot run them."""
     target, rewriter = snapshot.target, snapshot.rewriter
     if target.provider == "cuda":
         return

@@ -1,4 +1,4 @@
-"""The facts of a whole model as users get them."""
+"""The public `Overview`, which sums up a whole model."""
 
 import math
 import re
@@ -27,7 +27,7 @@ _MADE_UP = re.compile(r"^(.*_dim_\d+|unk__\d+)$")
 
 @dataclass(frozen=True, repr=False)
 class Overview(Facts):
-    """Of the model as it was exported. Get one from `Review.overview`."""
+    """The inputs, outputs, ops, weights and norms of a model as it was exported. Get one from `Review.overview`."""
 
     def to_dict(self) -> dict[str, Any]:
         return dict(plain_data(self))
@@ -66,7 +66,7 @@ def _id_of(plan: Plan, finding: Finding | None, nodes: Sequence[Node]) -> str | 
 
 
 def _output(main: Scope, name: str) -> InputOrOutput:
-    """Each size as it follows from the inputs, or else as it is declared."""
+    """The type and shape of a model output. A size is the declared one unless it follows from the inputs."""
     inferred, dims = main.fact(name), main.declarations[name].type.tensor_type.shape.dim
     declared: list[int | str] = [dim.dim_value or _MADE_UP.sub("", dim.dim_param) or "?" for dim in dims]
     if inferred.shape is None:

@@ -1,4 +1,4 @@
-"""Measurements as data that is valid JSON."""
+"""Turn the results of measurements into data that is valid JSON."""
 
 import math
 from collections.abc import Mapping
@@ -24,7 +24,10 @@ _DERIVED: dict[type, tuple[str, ...]] = {
 
 
 def plain_data(data: Any) -> Any:
-    """A number that is not finite becomes None."""
+    """Turn dataclasses, mappings and tuples into dicts and lists, recursively.
+
+    A number that is not finite becomes None. A dataclass also gives the properties that `_DERIVED` lists for it.
+    """
     if is_dataclass(data):
         derived = (name for kind, names in _DERIVED.items() if isinstance(data, kind) for name in names)
         return {

@@ -1,4 +1,4 @@
-"""Which forms one target offers for each finding of one model. No decision has a say here."""
+"""Work out which forms one target offers for each finding of one model, regardless of the user's decisions."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -26,15 +26,15 @@ from normviz.targets.target import Target
 
 @dataclass(frozen=True, eq=False)
 class Choices:
-    """What the user may do with one finding."""
+    """One finding as a plan lists it: its id, and the forms that the user may choose for it."""
 
     id: str
     finding: Finding
     family: Family
     forms: tuple[Form, ...] = ()
-    """All the forms that may be named, best first."""
+    """All the forms that the user may choose by name, best first."""
     preferred: tuple[Form, ...] = ()
-    """Those of the forms that are taken without being named."""
+    """The forms that may be taken by default, without the user naming one."""
     refusal: Refusal | None = None
     """Why there is no preferred form."""
 
@@ -54,24 +54,29 @@ class Choices:
         return Decision(self.id, self.kind, status, form, self.family.digest if status == "accepted" else None)
 
     def is_of_kind(self, kind: str) -> bool:
-        """A chain that two ops can compute goes by either, since the target decides which it is listed as."""
+        """Whether the match goes by this kind.
+
+        A chain that two ops can compute goes by either, since the target decides which it is listed as.
+        """
         return kind == self.kind or kind in self.finding.kinds
 
     def is_subject_of(self, decision: Decision) -> bool:
         return self.is_of_kind(decision.kind) and decision.digest in (None, self.family.digest)
 
     def named(self, name: str | None) -> Form | None:
-        """The first choice, if no name is given."""
+        """The form of this name, or the first preferred form if no name is given. It is None if there is none."""
         if name is None:
             return self.preferred[0] if self.preferred else None
         return next((form for form in self.forms if form.name == name), None)
 
 
 class _OfferedForms(NamedTuple):
+    """The forms that a target has for one finding, with whatever speaks against each."""
+
     wanted: list[Form]
-    """The target's preferred forms that fit."""
+    """The target's preferred forms that fit the finding."""
     refusals: dict[Form, Refusal | None]
-    """Why each form cannot be had, or None if it can: for the wanted forms, and then for those on request."""
+    """Why each form is not legal, or None if it is. The wanted forms come first, then those offered on request."""
     demotions: dict[Form, Refusal | None]
     """Why each wanted form is taken only by name, or None if it is not."""
 
@@ -125,7 +130,7 @@ class Plan:
         return f"Its forms for the target '{self.target.name}' are: {names}.{elsewhere}"
 
     def with_digest(self, decision: Decision) -> Decision:
-        """The acceptance of a rule's match that names no digest is taken to be of the rule as it is now."""
+        """The decision with the rule's current digest filled in, if it accepts a rule's match and names no digest."""
         is_bare = decision.status == "accepted" and decision.digest is None
         choices = self.by_id.get(decision.id)
         return decision._replace(digest=choices.family.digest) if is_bare and choices else decision
@@ -141,7 +146,7 @@ class Plan:
         ]
 
     def containing(self, node: Node) -> Choices | None:
-        """The match whose proof covers a node, or else an unproved match that has it."""
+        """The proved match that contains a node, or else an unproved one that does. Look-alikes do not count."""
         return self._by_node.get(node)
 
     @property
@@ -149,7 +154,7 @@ class Plan:
         return bool(self._contested)
 
     def overlaps(self, form: Form) -> list[tuple[Choices, Form, Node]]:
-        """The forms of other matches that remove a node which this one removes too."""
+        """The forms of other matches that remove a node which this form removes too, each with its match and node."""
         return [
             (choices, other, node)
             for node in (form.nodes if self.has_overlaps else ())

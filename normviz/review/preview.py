@@ -1,4 +1,4 @@
-"""The first matches of a large model, from its first nodes alone, to look at while the rest is read.
+"""Find the first matches of a large model from its first nodes alone, to show while the rest is read.
 
 A later node can still rule a form out, so nothing is decided or measured on a preview.
 """
@@ -21,11 +21,11 @@ from normviz.rewrite.finding import Finding
 from normviz.targets.target import Target
 
 QUICK = 1500
-"""Nodes that are read in a moment. A model with no more needs no preview."""
+"""The number of nodes that can be read in a moment. A model with no more needs no preview."""
 
 _FIRST, _GROWTH = 400, 8
 _NEAR_THE_CUT = 100
-"""Nodes. A chain that ends among the last so many may go on beyond them."""
+"""How many of a preview's last nodes no listed chain may end in, since it could go on beyond them."""
 
 
 def is_quick(model: Model) -> bool:
@@ -35,10 +35,10 @@ def is_quick(model: Model) -> bool:
 def previews(
     model: Model, families: Sequence[Family], target: Target, max_opset: int | None, shapes: ShapeOverrides | None
 ) -> Iterator[Plan]:
-    """The plans of ever longer beginnings of the model, which together take a fraction of the time of the whole.
+    """Yield the plans of ever longer beginnings of the model, which together take a fraction of the whole's time.
 
-    There is always one. It is empty if the first nodes are no valid model by themselves, as when they are out of order.
-    Only the default families are looked for, since others may have to read weights.
+    There is always at least one plan. It is empty if the first nodes are no valid model by themselves, as when they are
+    out of order. Only the default families are looked for, since others may have to read weights.
     """
     budget, total = _FIRST, len(model.proto.graph.node)
     while 3 * (count := _nodes_within(model, budget)) < total or budget == _FIRST:
@@ -63,7 +63,7 @@ def _up_to(family: Family, last: int) -> Family:
 
 
 def _nodes_within(model: Model, budget: int) -> int:
-    """How many nodes of the main graph, with their bodies and the functions that they call, stay within it."""
+    """How many of the main graph's first nodes fit in a budget of nodes, counting their bodies and called functions."""
     with suppress(NormvizError):  # Opening the model will say what is wrong.
         for count, size in enumerate(expanded_sizes(model.proto)):
             if (budget := budget - size) < 0:
@@ -72,7 +72,7 @@ def _nodes_within(model: Model, budget: int) -> int:
 
 
 def _beginning(model: Model, count: int) -> Model:
-    """Whatever the later nodes read of it is among its outputs."""
+    """A model of the first `count` nodes. Its outputs are their tensors that later nodes read or the model returns."""
     whole, first = model.proto.graph, model.proto.graph.node[:count]
     needed = set(mentioned(first))
     later = {*mentioned(islice(whole.node, count, None)), *(value.name for value in whole.output)}

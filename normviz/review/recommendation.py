@@ -1,4 +1,4 @@
-"""What `recommend` made of one match, and on what grounds."""
+"""The record of what `Review.recommend` chose for one match."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,13 +9,15 @@ from normviz.review.conditions import Conditions
 
 @dataclass(frozen=True, eq=False)
 class Recommendation:
+    """The form that `Review.recommend` chose for one match, with the measurements behind that choice."""
+
     provider: str
     conditions: Conditions
     evidence: Mapping[str, Evidence]
-    """By the name of each form that was measured."""
+    """The measurement of each form, by the form's name."""
     form: str | None
-    """None if the chain stays."""
+    """The name of the recommended form, or None if the chain is to stay as it is."""
     overlapping: tuple[str, ...] = ()
-    """Sound forms that were passed over, since an accepted form is in their way."""
+    """The names of forms that beat the chain, but were passed over because they overlap an accepted form."""
     whole: Evidence | None = None
-    """Of the model with all the forms that were put forward, if the target is judged so."""
+    """The measurement of the whole model with all the proposed forms, if the target judges forms together."""

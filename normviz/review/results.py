@@ -35,7 +35,7 @@ ModelKey = tuple[Scope, str, int, tuple[Form, ...]]
 
 
 class Results:
-    """Each is stored under the target, the forms and the conditions that it depends on."""
+    """Runs a review's measurements, and stores each result under the target, forms and conditions it depends on."""
 
     def __init__(self, on_change: Callable[[], None]) -> None:
         self._on_change = on_change
@@ -46,14 +46,17 @@ class Results:
         self.profiles: ResultStore[Profile] = ResultStore()
         self.tensors: ResultStore[Statistics] = ResultStore()
         self.latest_conditions: Conditions | None = None
-        """Of the last comparison."""
+        """The conditions of the last comparison."""
 
     def of_form(self, snapshot: Snapshot, form: Form | None) -> Comparison | None:
         stored = self.forms.find(form_key(snapshot, form), None)
         return stored.result if stored else None
 
     def broken_chains(self, snapshot: Snapshot, conditions: Conditions) -> dict[str, Break]:
-        """By id, where an audit on these inputs found a chain to break. Folds elsewhere do not mend that."""
+        """By match id, where audits under these conditions have found an unfolded chain to break in float16.
+
+        Audits that were made with other accepted folds count too, since folds elsewhere do not mend a chain.
+        """
         found: dict[str, Break] = {}
         for stored in self.audits.under(conditions.of_one_model):
             main, target, _, forms = cast(ModelKey, stored.subject)
@@ -91,7 +94,10 @@ class Results:
         real: bool,
         to_recommend: bool = False,
     ) -> dict[Form, Comparison]:
-        """`real` adds the activations that reach each chain. So do the user's inputs, and a stored result with those.
+        """Compare each form with the nodes that it replaces, and store the results.
+
+        With `real`, each form is also tried on the activations that reach its chain. The same happens if the user has
+        chosen the inputs, or if the form's stored result was measured on such activations.
 
         `to_recommend` lets a stored failure on other inputs stand in place of a new result.
         """
@@ -147,7 +153,7 @@ class Results:
         return found
 
     def against_saving(self, snapshot: Snapshot) -> tuple[Comparison, Conditions] | None:
-        """A measurement, on any inputs, by which the model with these folds differs or does not run."""
+        """A stored comparison, on any inputs, in which the model with these folds differed or did not run, or None."""
         of_folds = (self.forms.history(form_key(snapshot, form)) for form in snapshot.accepted.values())
         stored = [*self.models.history(model_key(snapshot)), *chain.from_iterable(of_folds)]
         return next(((each.result, each.conditions) for each in stored if each.result.verdict == "different"), None)
@@ -192,7 +198,10 @@ def run_setup(snapshot: Snapshot, python: PathLike | None, options: Options) -> 
 
 
 def with_providers(snapshot: Snapshot, options: Options) -> Options:
-    """Under a target for one GPU provider, that takes the place of whichever the runtime offers."""
+    """The options with the target's own providers as the default, if the target is for one GPU provider.
+
+    That provider then takes the place of whichever GPU provider the runtime offers.
+    """
     is_for_gpu = snapshot.target.provider != "cpu"
     return replace(options, usual_providers=snapshot.target.verified_on) if is_for_gpu else options
 
@@ -218,7 +227,7 @@ def _subject(snapshot: Snapshot) -> str:
 
 
 def _stands_against(stored: Evidence, new: Evidence) -> bool:
-    """Only a measurement on the same inputs takes a failure back."""
+    """Whether a stored failure outranks a new result. Only a measurement on the same inputs takes a failure back."""
 
     def inputs_of(found: Evidence) -> object:
         run = found.completed[0]
@@ -233,7 +242,7 @@ def _failure_on(found: Comparison, provider: str) -> Comparison | None:
 
 
 def _with_warning(found: Evidence, warning: str | None) -> Evidence:
-    """What the target knows of an op explains a bad result on the CPU."""
+    """The evidence with the target's warning about an op added as a note, if it may explain a bad result on the CPU."""
     if warning and any(run.provider == CPU and drawbacks(run, found.tolerance) for run in found.completed):
         return replace(found, notes=(*found.notes, warning))
     return found

@@ -1,4 +1,4 @@
-"""The one object that every front end holds."""
+"""The public `Review`, through which every front end decides on matches, measures and saves."""
 
 import difflib
 import os
@@ -51,13 +51,17 @@ class Review:
 
     @property
     def matches(self) -> list[Match]:
-        """In graph order, look-alikes included."""
+        """All the matches in graph order, including look-alikes that do not fold."""
         snapshot = self.snapshot()
         return [self._match(snapshot, finding) for finding in snapshot.plan.by_finding]
 
     @property
     def target(self) -> str:
-        """Setting it keeps the decisions. A match that was accepted without a form takes the new target's."""
+        """The name of the target that the model is folded for.
+
+        Setting it keeps the decisions. A match that was accepted without naming a form takes the new target's first
+        choice.
+        """
         return self.snapshot().target.name
 
     @target.setter
@@ -78,7 +82,7 @@ class Review:
         return isinstance(key, str) and key in self.snapshot().plan.by_id
 
     def accept(self, *matches: str | Match, form: str | Form | None = None) -> None:
-        """Each in its `Match.form`, unless another is named."""
+        """Accept these matches, each in its `Match.form` unless `form` names another."""
         with self._history.transaction() as transaction:
             transaction.accept(_find_all(transaction.snapshot, matches), None if form is None else name_of(form))
 
@@ -96,7 +100,7 @@ class Review:
             transaction.accept_open(transaction.snapshot.plan.by_id.values())
 
     def undo(self) -> bool:
-        """Take back the last change. False if there was none."""
+        """Take back the last change of decisions. Returns False if there was none."""
         return self._history.undo()
 
     def compare(
@@ -140,7 +144,7 @@ class Review:
         timeout: float = DEFAULT_TIMEOUT,
         progress: Callable[[str], object] = lambda message: None,
     ) -> FormComparison:
-        """Measure the chain beside each of its forms, on each provider."""
+        """Compare each form of a match with its original chain, on each provider."""
         job, options = Job(python, timeout, progress), Options(inputs, providers, tolerance, seed, speed, dims)
         snapshot = self.snapshot()
         frozen = Match(snapshot, _find(snapshot, match).finding)
@@ -161,9 +165,9 @@ class Review:
     ) -> list[Match]:
         """Measure the forms of each undecided match, and accept the best unless the chain is better.
 
-        It takes no approximate form, and that of a rule only if it agrees on the activations that reach it.
-        The provider is the CPU, or CUDA for the target "ort-cuda". Returns the matches that it accepted.
-        `Match.recommendation` says why, for the others too.
+        It takes no approximate form, and a rule's form only if that agrees with the chain on the activations that reach
+        it. The default provider is the CPU, or CUDA for the target "ort-cuda". Returns the matches that it accepted.
+        `Match.recommendation` says why, for the other matches too.
         """
         snapshot = self.snapshot()
         job = Job(python, timeout, progress)
@@ -199,7 +203,7 @@ class Review:
         timeout: float = DEFAULT_TIMEOUT,
         progress: Callable[[str], object] = lambda message: None,
     ) -> Check:
-        """As `normviz.check`, for the model with the accepted folds."""
+        """Run the checks of `normviz.check` on the model with the accepted folds."""
         options = Options(inputs, providers, tolerance, seed, dims=dims, drift=False)
         return self.results.measure_check(self._history.catch_up(), expected, Job(python, timeout, progress), options)
 
@@ -217,7 +221,8 @@ class Review:
     ) -> Path:
         """Write a match, a module, a node or the origin of a check as `model.onnx`, beside `test_data_set_0`.
 
-        An origin brings its own tensors. For the others the model is run on the inputs, as it was exported.
+        An origin is saved with the tensors on which it was found. For the others, the tensors come from running the
+        model, as it was exported, on the inputs.
         """
         return extract(
             self.snapshot(), what, folder, Job(python, timeout, progress), Options(inputs, seed=seed, dims=dims)
@@ -228,7 +233,7 @@ class Review:
         return overview_of(self.snapshot().plan)
 
     def model(self) -> onnx.ModelProto:
-        """The model with the accepted folds and all its weights in memory. `save` needs far less."""
+        """The model with the accepted folds and all its weights in memory. `save` needs far less memory."""
         return self._history.catch_up().model()
 
     def save(self, path: PathLike) -> Path:
@@ -251,7 +256,7 @@ class Review:
         return [*stored.slips, *dict.fromkeys(transaction.snapshot.leftovers().values()), *transaction.notes]
 
     def code(self) -> str:
-        """Python that repeats the decisions."""
+        """The source of a Python script that loads the model, repeats the decisions and saves the result."""
         return export.script(self._history.catch_up())
 
     def report(self, path: PathLike) -> Path:
@@ -265,7 +270,7 @@ class Review:
     def _repr_html_(self) -> str:
         return styled(export.table_of(self.snapshot()))
 
-    # These and `results` serve the front ends of this package. They are not part of the public interface.
+    # The members below and `results` serve the front ends of this package. They are not part of the public interface.
 
     def snapshot(self) -> Snapshot:
         return self._history.snapshot
@@ -282,17 +287,23 @@ class Review:
         return self._history.redo()
 
     def observe(self, observer: Callable[[], object]) -> Callable[[], None]:
-        """Have a function called after each change or new result, on the thread that made it. Returns its undoing."""
+        """Have a function called after each change or new result, on the thread that made it.
+
+        Returns a function that stops the calls.
+        """
         self._history.observers.append(observer)
         return lambda: self._history.observers.remove(observer)
 
     def follow(self, source: Callable[[], object]) -> Callable[[], None]:
-        """Have a function called before each change and each save, to take in others' work. Returns its undoing."""
+        """Have a function called before each change and each save, so that it can take in decisions made elsewhere.
+
+        Returns a function that stops the calls.
+        """
         self._history.sources.append(source)
         return lambda: self._history.sources.remove(source)
 
     def keep(self, source: PathLike | Inputs | None) -> None:
-        """If it names files, never write a model or a report over those."""
+        """Protect the files that `source` names, if any, from being overwritten by a model or a report."""
         for each in listed(source):
             if isinstance(each, str | os.PathLike):
                 with self._history.transaction() as transaction:
@@ -303,7 +314,10 @@ class Review:
         return self.adopt(plan.with_settings(target_named(name), plan.max_opset, plan.rewriter.shapes))
 
     def adopt(self, plan: Plan) -> list[str]:
-        """Returns a sentence for each accepted match that this plan could fold, but not in the form decided on."""
+        """Switch to a plan with other settings, keeping the decisions, and return warnings for the user.
+
+        Among them is a sentence for each accepted match that the plan could fold, but not in the form decided on.
+        """
         if plan is self.snapshot().plan:
             return []
         with self._history.transaction() as transaction:
@@ -314,7 +328,7 @@ class Review:
         return [*notices.of_settings(plan), *lost, *transaction.notes]
 
     def take_in(self, by_id: Mapping[str, Decision | None], plan: Plan | None = None) -> list[str]:
-        """Decisions and settings that someone else made, which `undo` passes over.
+        """Apply decisions and settings that were made elsewhere. `undo` does not take them back.
 
         Returns a sentence for each accepted match that had to be reopened, since its form overlaps another.
         """
@@ -325,13 +339,13 @@ class Review:
         return transaction.notes
 
     def accept_forms(self, by_id: Mapping[str, Form]) -> None:
-        """Each in a form of its own, as one step."""
+        """Accept each match in the form that is given for its id, as one step for `undo`."""
         with self._history.transaction() as transaction:
             for key, form in by_id.items():
                 transaction.accept([_find(transaction.snapshot, key)], form.name)
 
     def accept_open(self, matches: Iterable[str | Match]) -> None:
-        """As `accept_all`, for some."""
+        """Accept those of these matches that are open and have an exact fold."""
         with self._history.transaction() as transaction:
             transaction.accept_open(_find_all(transaction.snapshot, matches))
 
@@ -341,7 +355,10 @@ class Review:
         return Audit.of(record, lambda key: self._match(snapshot, snapshot.plan.by_id[key].finding))
 
     def recommend_among(self, snapshot: Snapshot, ids: Collection[str], job: Job, options: Options) -> list[Match]:
-        """Nothing is accepted if the settings are no longer the snapshot's by the time that all is measured."""
+        """Do what `recommend` does, for the matches with these ids.
+
+        Nothing is accepted if the review's settings differ from the snapshot's by the time that all is measured.
+        """
         wanted = snapshot.recommendable(ids)
         forms = [form for each in wanted.values() for form in each]
         found = self.results.measure_forms(snapshot, forms, job, options, real=False, to_recommend=True)

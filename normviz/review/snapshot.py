@@ -1,4 +1,4 @@
-"""A review at one moment. Whatever saves, measures or draws takes one, so nothing changes beneath it."""
+"""The state of a review at one moment. Whatever saves, measures or draws takes one, so nothing changes beneath it."""
 
 from __future__ import annotations
 
@@ -31,23 +31,27 @@ from normviz.targets.target import Target
 
 Status = Literal["open", "accepted", "rejected", "refused"]
 Key = Finding | str
-"""A decision is held under its finding, since targets can number ids differently. One from a file that had no match
-when it was read is held under its id."""
+"""The key under which a snapshot holds a decision.
+
+It is the match's finding, since targets can number ids differently. A decision from a file that had no match when it
+was read is held under its id.
+"""
 
 NewDecisions = Mapping[Key, Decision | None]
-"""None takes a decision back."""
+"""Changes to the decisions of a snapshot. A value of None removes the decision."""
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """Its maps are immutable, and the next snapshot shares all of them but what changed, so taking one costs nothing.
+    """A plan with the decisions on its matches, as an immutable value.
 
-    No two of its accepted forms overlap: every step that makes one sees to that.
+    The next snapshot shares all of its maps but what changed, so taking one costs nothing. No two accepted forms
+    overlap: every `Transaction` sees to that.
     """
 
     plan: Plan
     decisions: HashTrieMap[Key, Decision] = field(default_factory=HashTrieMap)
-    """Those on matches that this export or target lacks are kept too, so that saving loses none."""
+    """All the decisions, even those on matches that this export or target lacks, so that saving loses none."""
     recommendations: HashTrieMap[str, Recommendation] = field(default_factory=HashTrieMap)
     kept: frozenset[Path] = frozenset()
     """The user's files of decisions, inputs and rules, over which no model or report is written."""
@@ -80,7 +84,7 @@ class Snapshot:
         return not self.accepted_form(choices) and not (decision and decision.status == "rejected")
 
     def form(self, choices: Choices) -> Form | None:
-        """The accepted form, or else the best that no accepted form is in the way of."""
+        """The match's accepted form, or else its best preferred form that overlaps no accepted one, if it has any."""
         return self.accepted_form(choices) or next((f for f in choices.preferred if not self.overlap(f)), None)
 
     def refusal(self, choices: Choices) -> Refusal | None:
@@ -135,13 +139,13 @@ class Snapshot:
         return {key: form for key, form in self.forms.items() if form and self.statuses[key] == "accepted"}
 
     def accepted_beside(self, form: Form | None) -> list[Form]:
-        """The forms that there would be if this one were accepted too, in place of any that it overlaps."""
+        """The accepted forms as they would be if this one were accepted too, in place of any that it overlaps."""
         if form is None:
             return list(self.accepted.values())
         return [*(other for other in self.accepted.values() if set(other.nodes).isdisjoint(form.nodes)), form]
 
     def recommendable(self, ids: Iterable[str]) -> dict[Choices, list[Form]]:
-        """The forms to choose from, for those matches that are undecided and have any."""
+        """The forms that `recommend` may choose from, for each of these matches that is undecided and has any."""
         undecided = filter(self.is_undecided, map(self.plan.by_id.__getitem__, ids))
         eligible = {
             choices: [form for form in choices.forms if form.is_recommendable and not form.hazard]
@@ -150,7 +154,7 @@ class Snapshot:
         return {choices: forms for choices, forms in eligible.items() if forms}
 
     def leftovers(self) -> dict[str, str]:
-        """By id, a sentence for each decision that does not apply."""
+        """By match id, a sentence on why a decision does not apply, for each that does not."""
         sentences = {decision.id: self._why_not_applied(decision) for decision in self.stored().entries}
         return {key: sentence for key, sentence in sentences.items() if sentence}
 
@@ -186,13 +190,13 @@ class Snapshot:
         return words.change((rewriter.original_node_count, rewriter.node_count(forms)), opsets)
 
     def folds_summary(self) -> str:
-        """Such as "14 folds (12 native, 2 layer-norm) · 296 → 190 nodes · opset 17 → 21"."""
+        """A line on the folds, such as "14 folds (12 native, 2 layer-norm) · 296 → 190 nodes · opset 17 → 21"."""
         return f"{words.folds(Counter(form.name for form in self.accepted.values()))} · {self.change_summary()}"
 
     def headline(self) -> str:
         return " · ".join([self.change_summary(), f"target {self.target.name}", *self.tally()])
 
-    # The result
+    # The folded model
 
     def require_lowerable(self) -> None:
         if sentences := notices.of_obstacles(self):
@@ -210,7 +214,7 @@ class Snapshot:
         return model
 
     def files(self, path: PathLike) -> list[Path]:
-        """What `save` would write."""
+        """The files that `save` would write."""
         return files_for(self.skeleton(), self.source, path, self.kept)
 
     def save(self, path: PathLike) -> Path:
@@ -220,12 +224,12 @@ class Snapshot:
         return save_text(self.stored().to_json(), self.source, path, kept=())
 
     def stored(self) -> Decisions:
-        """In graph order, and then those that have no match here."""
+        """The contents of the decisions file: the decisions in graph order, and then those that have no match here."""
         plan = self.plan
         entries = [held._replace(id=key) for key, choices in plan.by_id.items() if (held := self._held_for(choices))]
         unmatched = {held.id: held for key, held in self.decisions.items() if key not in plan.by_finding}
         entries += [unmatched[key] for key in sorted(unmatched) if key not in plan.by_id]
-        # A family that is not looked for now stays in the file for as long as any decision is on it.
+        # A family that is not looked for stays in the file for as long as any decision is on it.
         families = names_of({*self.rewriter.families, *filter(None, (entry.family for entry in entries))})
         settings = self.target.name, plan.max_opset, self.rewriter.shapes
         return Decisions(self.source.name, *settings, tuple(entries), tuple(families))

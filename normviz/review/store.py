@@ -1,4 +1,4 @@
-"""Stored results, each under what it is about and the conditions of its making."""
+"""Store the results of measurements by their subject and by the conditions under which they were made."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ R = TypeVar("R")
 
 
 class RunSetup(NamedTuple):
-    """Equal for measurements that run in the same places, and are timed alike."""
+    """Where and how a measurement runs: on which providers, in which Python, and whether it is timed."""
 
     providers: str
     python: str
@@ -29,7 +29,7 @@ class StoredResult(Generic[T]):
 
 
 class ResultStore(Generic[R]):
-    """One thread may put while others look."""
+    """The newest result of one sort for each subject and conditions. One thread may write while others read."""
 
     def __init__(self) -> None:
         self._by_subject: dict[Hashable, tuple[StoredResult[R], ...]] = {}
@@ -41,17 +41,17 @@ class ResultStore(Generic[R]):
         self.newest = stored
 
     def history(self, subject: Hashable) -> tuple[StoredResult[R], ...]:
-        """One for each of the conditions, the newest first."""
+        """The results for a subject, one for each set of conditions, the newest first."""
         return self._by_subject.get(subject, ())
 
     def find(self, subject: Hashable, conditions: Conditions | None) -> StoredResult[R] | None:
-        """The one that was made under these conditions, or without any the newest."""
+        """The result for a subject that was made under these conditions, or the newest if `conditions` is None."""
         return next((each for each in self.history(subject) if conditions in (None, each.conditions)), None)
 
     def under(self, conditions: Conditions) -> list[StoredResult[R]]:
-        """Of every subject."""
+        """The results, for any subject, that were made under these conditions."""
         return [each for subject in list(self._by_subject) if (each := self.find(subject, conditions))]
 
     def nearest(self, subject: Hashable, conditions: Conditions | None) -> StoredResult[R] | None:
-        """Failing that, one that is out of date."""
+        """The result for a subject under these conditions, or else its newest, which is out of date."""
         return self.find(subject, conditions) or self.find(subject, None)

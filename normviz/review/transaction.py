@@ -1,4 +1,4 @@
-"""The steps by which one snapshot follows another."""
+"""The changes of decisions and settings that turn one snapshot into the next."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -20,14 +20,14 @@ from normviz.rewrite.finding import Finding
 
 @dataclass
 class Transaction:
-    """One change of a review in the making. Each method moves `snapshot` on."""
+    """One change of a review that is not yet committed. Each method replaces `snapshot` with a newer one."""
 
     snapshot: Snapshot
     earlier: dict[Key, Decision | None] = field(default_factory=dict)
-    """What the decisions that it touched were before it."""
+    """The value from before the transaction of each decision that it has touched, for undo."""
     accepted: list[Choices] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    """What it had to do unasked."""
+    """Sentences on what the transaction had to do unasked, such as reopening a match that overlaps another."""
 
     def accept(self, matches: Iterable[Choices], name: str | None = None) -> None:
         for choices in matches:  # one by one, since each form must keep clear of those before it
@@ -36,7 +36,7 @@ class Transaction:
                 self.accepted.append(choices)
 
     def accept_open(self, matches: Iterable[Choices]) -> None:
-        """Each that is open and proved."""
+        """Accept those of these matches that are open and have a proved form."""
         for choices in matches:
             if self.snapshot.is_undecided(choices) and (form := self.snapshot.form(choices)) and form.is_proved:
                 self.accept([choices])
@@ -62,7 +62,7 @@ class Transaction:
         self.snapshot = replace(self.snapshot, kept=self.snapshot.kept | {file})
 
     def reject(self, matches: Iterable[Choices]) -> None:
-        """A match without a form keeps whatever decision it has for other settings."""
+        """Reject these matches. One that has no form is passed over, and keeps any decision made for other settings."""
         for choices in matches:
             if choices.forms:
                 self._decide(choices, choices.decision("rejected"))
@@ -76,13 +76,13 @@ class Transaction:
         self.take_in({decision.id: decision for decision in decisions})
 
     def take_in(self, by_id: Mapping[str, Decision | None]) -> None:
-        """Decisions from a file. The others stay."""
+        """Apply decisions from a file, by match id. Decisions on other matches stay as they are."""
         plan = self.snapshot.plan
         self._change(dict.fromkeys(by_id))
         self.restore({_key_in(plan, key): decision and plan.with_digest(decision) for key, decision in by_id.items()})
 
     def restore(self, changes: NewDecisions) -> None:
-        """Put in decisions that were made under other circumstances."""
+        """Apply decisions that were made on another snapshot, and reopen matches whose forms then overlap."""
         self._change(changes)
         self._reopen_overlapping()
 
@@ -93,7 +93,7 @@ class Transaction:
         self._reopen_overlapping()
 
     def _reopen_overlapping(self) -> None:
-        """Of two accepted forms that overlap, the earlier in the graph stays."""
+        """Wherever two accepted forms overlap, reopen the match that comes later in the graph."""
         plan = self.snapshot.plan
         for choices in plan.by_id.values() if plan.has_overlaps else ():
             if (form := self.snapshot.accepted_form(choices)) is None:
@@ -116,7 +116,10 @@ class Transaction:
 
 
 def carried_over(changes: NewDecisions, old: Plan, new: Plan) -> NewDecisions:
-    """Under other shapes a model is recognized anew, and only ids tell which finding is which."""
+    """Decisions that are keyed by the old plan's findings, keyed by those of the new plan instead.
+
+    Under other shapes a model is searched again, and only ids tell which finding is which.
+    """
     if new.rewriter.main is old.rewriter.main:
         return changes
     carried: dict[Key, Decision | None] = {key: decision for key, decision in changes.items() if isinstance(key, str)}
@@ -131,7 +134,7 @@ def _key_in(plan: Plan, key: str) -> Key:
 
 
 def _acceptance(snapshot: Snapshot, choices: Choices, name: str | None) -> Decision:
-    """Raises if the match cannot be had in that form."""
+    """The decision that accepts a match in the named form, or else in its own. Raises if it cannot be folded so."""
     form = snapshot.form(choices) if name is None else snapshot.require_form(choices, name)
     if refusal := snapshot.overlap(form) if form else snapshot.refusal(choices):
         raise NormvizError(f"'{choices.id}' cannot be folded. {refusal.reason}")

@@ -1,4 +1,4 @@
-"""Sizes and shapes as users type them, after a flag or into a field."""
+"""Parse sizes and shapes as users type them, after a command-line flag or into a field of the inspector."""
 
 from normviz.errors import NormvizError
 
