@@ -36,14 +36,14 @@ def inspect(
     python: PathLike | None = None,
     tolerance: float | None = None,
 ) -> Inspector | DiffViewer:
-    """A widget for exploring a model and picking its folds. Its `review` holds the decisions.
+    """Make a notebook widget for exploring a model and picking its folds. Its `review` holds the decisions.
 
     Without a source it offers the examples, a path and an upload. `decisions` names a file that is loaded if it
     exists and rewritten after each change. The other arguments are those of `load`, `Review.compare` and `check`.
     It shows every family unless `families` names some.
     A large model is read in the background, and `review` waits for that.
 
-    Given a `Diff`, it is a viewer of that, which takes only the arguments for measuring.
+    Given a `Diff`, it returns a viewer of that diff, and takes only the arguments for measuring.
     """
     from normviz.ui.diff_viewer import DiffViewer
     from normviz.ui.document import Settings

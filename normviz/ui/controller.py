@@ -1,4 +1,4 @@
-"""The state of one inspector, and what of it the browser is kept told of. It knows no widget."""
+"""The state of one inspector, and the updates of it that are sent to the browser. This module knows no widget."""
 
 import itertools
 import threading
@@ -23,20 +23,21 @@ _REVISIONS_KEPT = 32
 
 
 class Controller:
-    """Requests arrive on the kernel's thread and results on others, so each update holds the lock.
+    """Holds an inspector's open models, selection and background tasks, and publishes them to the browser.
 
-    Each snapshot that the browser is shown gets a number, its *revision*, by which requests name it.
-    `publish` takes new values for some of the traits.
+    Requests arrive on the kernel's thread and results on others, so each update holds the lock. Each snapshot that the
+    browser is shown gets a number, its *revision*, by which requests name it. `publish` is called with new values for
+    some of the widget's traits.
     """
 
     def __init__(self, settings: Settings, publish: Callable[[dict[str, Any]], None]) -> None:
         self.tasks = Tasks(self._show_tasks, lambda text: self.tell(text, "bad"))
         self.documents: list[Document] = []
-        """All that were opened here, so that going on to another model loses no decision."""
+        """Every document that was opened in this inspector, kept so that switching models loses no decision."""
         self.selected = ""
         self.revision = 0
         self.on_settle: Callable[[str], None] = lambda html: None
-        """Is given a still of what the user has come to rest on."""
+        """A callback that gets static HTML of the view on which the user has stopped, for a saved notebook."""
         self._settings, self._publish = settings, publish
         self._lock = threading.RLock()
         self._serials = itertools.count(1)
@@ -44,9 +45,9 @@ class Controller:
         self._shown: dict[int, tuple[Document, Snapshot]] = {}
         self._listed: Plan | None = None
         self._edition = 0
-        """It counts the plans that have been listed. Two models can have the same rows."""
+        """A count of the plans that have been listed. The browser needs it since two models can have the same rows."""
         self._observed: dict[Review, Callable[[], None]] = {}
-        """Each with the function that stops observing it."""
+        """The reviews that are being observed, each with the function that stops observing it."""
 
     @property
     def is_open(self) -> bool:
@@ -67,7 +68,7 @@ class Controller:
         self._add(Document(source, self._settings))
 
     def open_file(self, path: Path) -> None:
-        """A model has one document, however often it is opened."""
+        """Show the model at this path. A model has one document, however often it is opened."""
         opened = [each for each in self.documents if not each.failure]
         known = next((each for each in opened if each.is_of(path)), None)
         if known and known.review.snapshot().source.weights.is_current:
@@ -80,7 +81,10 @@ class Controller:
             self.open(path)
 
     def _open_further(self, path: Path, opened: list[Document]) -> None:
-        """The shapes, the inputs and the decisions file were given for the first model, and stay with it."""
+        """Open a model after the first, with the target and the settings for running of the last one.
+
+        The shapes, the inputs and the decisions file were given for the first model, and stay with it.
+        """
         last = self.document if self.document in opened else opened[-1]
         decisions = opened[0].decisions_for(path)
         target = None if decisions and decisions.exists() else last.review.target
@@ -102,7 +106,7 @@ class Controller:
             self._on_progress(document, cancelled)
 
     def catch_up(self) -> bool:
-        """Take in what has changed on disk. Returns whether decisions or settings have."""
+        """Take in changes to the files of decisions and inputs. Returns whether decisions or settings changed."""
         if (document := self._document) is None:
             return False
         for each in self.documents:
@@ -113,7 +117,10 @@ class Controller:
         return bool(document.file and document.file.merge())
 
     def adopt(self, plan: Plan, cancelled: Sequence[str] = ()) -> None:
-        """Change the target, the opset or the shapes. `cancelled` is what the same action has stopped already."""
+        """Switch to a plan with another target, opset or shapes, and tell the user what that has changed.
+
+        `cancelled` has the sentences on tasks that the same action has stopped already.
+        """
         review = self.document.review
         earlier, sentences = review.snapshot(), list(cancelled)
         if plan is not earlier.plan:
@@ -124,7 +131,7 @@ class Controller:
         self.tell_all(sentences)
 
     def cancel_tasks(self, cause: str) -> list[str]:
-        """Returns a sentence for each task that the user was waiting for."""
+        """Cancel the background tasks, and return a sentence for each that the user was waiting for."""
         return [f"{name} was cancelled, since {cause}." for name in self.tasks.cancel()]
 
     def close(self) -> None:
@@ -192,7 +199,7 @@ class Controller:
                 self.tell(sentences[0], "plain")
 
     def _whereabouts(self, document: Document) -> list[str]:
-        """The user has named the file of the first model's decisions, but not those of further models."""
+        """A sentence on where a model's decisions are saved, unless it is the first, whose file the user has named."""
         file = document.file
         if file is None or file.fault or document is self.documents[0]:
             return []

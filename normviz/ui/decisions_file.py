@@ -1,4 +1,4 @@
-"""The file that follows an inspector's decisions and settings, and that other inspectors may be writing too."""
+"""Keep an inspector's decisions and settings in a file, which other inspectors may be writing too."""
 
 import threading
 from collections.abc import Callable
@@ -19,25 +19,28 @@ _ONE_AT_A_TIME = threading.RLock()
 
 
 def file_beside(first: Path, model: Path) -> Path:
-    """For a further model. Many are called model.onnx, so its place is part of the name."""
+    """The path of the decisions file for a further model, in the folder of the first model's decisions file.
+
+    Many models are called model.onnx, so a hash of the model's path is part of the name.
+    """
     place = sha256(bytes(model.resolve())).hexdigest()[:8]
     return first.with_name(f"{model.stem}-{place}.decisions.json")
 
 
 class DecisionsFile:
-    """Keeps a review and a file alike, before each change of the review and after it.
+    """Keeps a review and a decisions file in step, by merging before and after each change of the review.
 
-    It is a three-way merge: what the file has changed since the two last agreed is taken in, and then what the review
-    has changed is written. Both have changed only if a write has failed, and then the review's decisions count.
+    It is a three-way merge: what has changed in the file since the two last agreed is taken in, and then what has
+    changed in the review is written. Both have changed only if a write has failed, and then the review's decisions win.
     """
 
     def __init__(self, path: Path, review: Review, loaded: Decisions | None) -> None:
-        """`loaded` is what the review has read from the file, if that existed."""
+        """Start keeping the two in step. `loaded` is what the review has read from the file, if that existed."""
         self.path, self._review = path, review
         self.fault = ""
         """Why the file cannot be kept up to date, for as long as that lasts."""
         self.on_news: Callable[[str], None] = lambda sentences: None
-        """Called with the sentences on what was taken in, or with an empty text if only `fault` has changed."""
+        """A callback that gets the sentences on what was taken in, or an empty text if only `fault` has changed."""
         self._agreed = self._as_read(loaded) if loaded else replace(review.snapshot().stored(), entries=())
         self._content: bytes | None = None
         self._compared: Snapshot | None = None
@@ -50,9 +53,12 @@ class DecisionsFile:
             self._undoings.pop()()
 
     def merge(self, *, is_forced: bool = False) -> bool:
-        """Returns whether anything was taken in. `is_forced` writes the file even if there is nothing new."""
+        """Take in the file's changes and then write the review's. Returns whether anything was taken in.
+
+        `is_forced` writes the file even if there is nothing new.
+        """
         with _ONE_AT_A_TIME:
-            if self._is_merging:  # To take something in is a change of the review too.
+            if self._is_merging:  # Taking decisions in changes the review, which calls this method again.
                 return False
             self._is_merging, earlier_fault, news = True, self.fault, list[str]()
             try:
@@ -69,7 +75,10 @@ class DecisionsFile:
         return bool(news)
 
     def _changed_file(self) -> tuple[Decisions, bytes] | None:
-        """A file that is gone has changed nothing. It is written again after the next change."""
+        """The file's decisions and bytes, or None if it has not changed since it was last read or written.
+
+        A file that is gone counts as unchanged. It is written again after the next change.
+        """
         if not self.path.is_file() or (content := content_of(self.path)) == self._content:
             return None
         return self._as_read(parse_decisions(content, self.path)), content

@@ -1,4 +1,4 @@
-"""The widget of a diff: its groups of regions, one of them drawn, and where the outputs part."""
+"""The widget for a diff, which lists the groups of changed regions, draws one, and shows where the outputs diverge."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -24,11 +24,14 @@ from normviz.ui.widget import Widget
 
 
 class DiffViewer(Widget):
-    """Get one from `normviz.inspect(normviz.diff(a, b))`. Small models are measured unasked."""
+    """A notebook widget that shows a `Diff`. Get one from `normviz.inspect(normviz.diff(a, b))`.
+
+    If both models are small, it measures them without being asked.
+    """
 
     _esm = frontend.script("diff.js")
 
-    # static/protocol.d.ts says what each holds.
+    # static/protocol.d.ts says what each trait holds.
     _header = traitlets.Dict({"revision": 0}).tag(sync=True)
 
     def __init__(self, diff: Diff, python: PathLike | None, options: Options) -> None:

@@ -49,8 +49,10 @@ class Settings:
 
 
 class Document:
+    """One model that is open in an inspector, with its review, its decisions file and its settings for measuring."""
+
     def __init__(self, source: Source | Review, settings: Settings, carried: Sequence[Decision] = ()) -> None:
-        """It takes a moment, whatever the model's size. What is left to read then waits for `read_on`.
+        """Open a model in a moment, whatever its size. The rest of a large model is left for `read_on` to read.
 
         `carried` are the decisions on an earlier export of the same file.
         """
@@ -60,11 +62,11 @@ class Document:
         self._max_opsets: dict[bool, int | None] = {}
         """The last `max_opset` of the targets that lower a model, and of those that do not."""
         self.failures: dict[Hashable, str] = {}
-        """Why a measurement that nobody asked for could not be made."""
+        """The error message of each automatic measurement that has failed, by its match and settings."""
         self.review: Review
-        """Until `is_ready`, that of a preview."""
+        """The review of the model. Until `is_ready`, it is the review of a preview."""
         self.remarks: list[str] = []
-        """On decisions that do not apply."""
+        """Warnings to show when the model is opened, such as on decisions that do not apply."""
         self.file: DecisionsFile | None = None
         self._path = user_path(settings.decisions) if settings.decisions else None
         self._stored = read_decisions(self._path) if self._path and self._path.exists() else None
@@ -97,7 +99,7 @@ class Document:
         return own is not None and own.resolve() == model.resolve()
 
     def decisions_for(self, model: Path) -> Path | None:
-        """Where the decisions on a model that is opened after this one go. Nowhere, if this has no file."""
+        """The decisions file for a model that is opened after this one, or None if this document has no such file."""
         return self._path if self._path is None or self.is_of(model) else file_beside(self._path, model)
 
     def reopened(self, model: Path) -> "Document":
@@ -117,11 +119,15 @@ class Document:
             self.file.close()
 
     def max_opset_for(self, target: Target) -> int | None:
-        """An opset that was chosen to lower to is no limit for the other targets, and comes back with its own."""
+        """The `max_opset` to use on switching to this target.
+
+        An opset that was chosen for lowering does not limit the other targets, and comes back when a target that lowers
+        is chosen again.
+        """
         return self._max_opsets.get(target.lowers, self._max_opsets.get(False))
 
     def refresh_conditions(self) -> bool:
-        """Whether a file of inputs has been written again."""
+        """Look at the files of inputs again, and return whether any has been rewritten."""
         earlier, self.conditions = self.conditions, self.conditions.refreshed()
         return self.conditions != earlier
 
@@ -129,7 +135,7 @@ class Document:
         self.options, self.conditions = options, Conditions.of(options)
 
     def provider_names(self, snapshot: Snapshot) -> list[str]:
-        """Those that the user or the target has chosen, as they are shown. Empty if the runtime is to choose."""
+        """The display names of the providers that the user or the target has chosen, or none if the runtime chooses."""
         options = with_providers(snapshot, self.options)
         return (
             list(map(label_of_spelling, options.wanted_providers))
@@ -138,23 +144,23 @@ class Document:
         )
 
     def ran_here(self, stored: StoredResult[Comparison], snapshot: Snapshot) -> bool:
-        """Whether in the Python that is chosen now, and on one of the providers."""
+        """Whether a stored comparison ran in the chosen Python, and on at least one of the chosen providers."""
         chosen, ran = set(self.provider_names(snapshot)), {label(run.provider) for run in stored.result.runs}
         is_same_python = stored.setup is None or stored.setup.python == str(self.python or "")
         return is_same_python and (not chosen or not chosen.isdisjoint(ran))
 
     def measured(self, snapshot: Snapshot, form: Form | None) -> StoredResult[Comparison] | None:
-        """Only figures that hold under the present settings."""
+        """The stored comparison of a form, if there is one that holds under the present settings."""
         stored = self.review.results.forms.find(form_key(snapshot, form), self.conditions)
         return stored if stored and self.ran_here(stored, snapshot) else None
 
     def audit_of(self, snapshot: Snapshot) -> AuditRecord | None:
-        """Only one that was made of these folds, on the present inputs."""
+        """The stored audit of the model with the snapshot's folds, if one was made on the present inputs."""
         stored = self.review.results.audits.find(model_key(snapshot), self.conditions.of_one_model)
         return stored.result if stored else None
 
     def check_of(self, snapshot: Snapshot) -> Check | None:
-        """Only one that was made of these folds, under the present settings."""
+        """The stored check of the model with the snapshot's folds, if one was made under the present settings."""
         key = check_key(snapshot, self.expected, self.python, self.options)
         stored = self.review.results.checks.find(key, self.conditions)
         return stored.result if stored else None
@@ -188,7 +194,7 @@ class Document:
         self._finish(review)
 
     def _read(self, source: Source, settings: Settings) -> Iterator[str]:
-        """It yields what it is about to do, whenever there is more to show."""
+        """Read the model in stages. After each, yield a progress message that says what comes next."""
         model = open_model(source)
         stored = self._stored or Decisions()
         name, max_opset, shapes = stored.filling_in(settings.target, settings.max_opset, settings.shapes)
@@ -209,7 +215,10 @@ class Document:
         self._finish(Review(Plan(loaded, families, target, max_opset)))
 
     def _finish(self, review: Review) -> None:
-        """What a file says of a match counts before what the review came with."""
+        """Apply the stored decisions to the review of the whole model, and mark the document as ready.
+
+        A file's decision on a match overrides any that the review came with.
+        """
         stored = self._stored or Decisions()
         if decisions := {decision.id: decision for decision in (*stored.entries, *self._carried)}:
             notes = review.take_in(decisions)

@@ -9,7 +9,7 @@ _STATIC = Path(__file__).with_name("static")
 
 
 def script(entry: str) -> str:
-    """`entry` is the module that has `render`."""
+    """The widget's JavaScript as one module: the loader with every source inside. `entry` is the one with `render`."""
     sources = {path.name: path.read_text(encoding="utf-8") for path in sorted(_STATIC.glob("*.js"))}
     loader = sources.pop("loader.js")
     return f"const SOURCES = {json.dumps(sources)};\nconst ENTRY = {json.dumps(entry)};\n{loader}"

@@ -1,4 +1,4 @@
-"""The widget: traits that are the browser's view of a controller, and the line on which requests come back."""
+"""The inspector widget, which mirrors a `Controller` to the browser in traits and passes requests back to it."""
 
 from typing import Any
 
@@ -15,18 +15,21 @@ from normviz.ui.widget import Widget
 
 
 class _MatchId(traitlets.Unicode[str, Any]):
-    """Takes a match as well as its id."""
+    """A trait that holds the id of a match, and may be assigned the match itself."""
 
     def validate(self, obj: Any, value: Any) -> str:
         return str(obj.id_of(value)) if value else ""
 
 
 class Inspector(Widget):
-    """Get one from `normviz.inspect`. A click changes `review`, and a change of `review` shows here."""
+    """A notebook widget for exploring a model and picking its folds. Get one from `normviz.inspect`.
+
+    A click changes `review`, and a change of `review` shows in the widget.
+    """
 
     _esm = frontend.script("inspector.js")
 
-    # static/protocol.d.ts says what each holds.
+    # static/protocol.d.ts says what each trait holds.
     selected = _MatchId("", help="The id of the match in view; empty for the whole model.").tag(sync=True)
     _header = traitlets.Dict().tag(sync=True)
     _rows: Any = traitlets.List().tag(sync=True)
@@ -45,7 +48,7 @@ class Inspector(Widget):
 
     @property
     def review(self) -> Review:
-        """That of the model in view. It waits until all of a large model is read."""
+        """The review of the model in view. For a large model, this waits until all of it is read."""
         return self._controller.document.wait()
 
     def close(self) -> None:
@@ -53,7 +56,10 @@ class Inspector(Widget):
         super().close()
 
     def id_of(self, match: str | Match) -> str:
-        """Not part of the public interface. A match that is listed already needs no waiting."""
+        """The id of a match, which must exist. This method is not part of the public interface.
+
+        It waits for the rest of a large model only if the match is not listed yet.
+        """
         listed = self._controller.document.review
         return (listed if match in listed else self.review)[match].id
 

@@ -28,7 +28,7 @@ def launch(model: str | None, flags: Sequence[str]) -> int:
 
 
 def prepare(model: str | None, working: Path) -> str:
-    """Write whichever notebooks are missing, and return the address of the one to open. None is ever overwritten."""
+    """Write the notebooks that are missing, overwriting none, and return the relative path of the one to open."""
     path = open_model(model).path if model else None  # bad input should fail here, and not in the browser
     folder = working / FOLDER
     try:
@@ -51,7 +51,10 @@ def _bundled() -> list[Path]:
 
 
 def _notebook_for(model: Path, folder: Path) -> str:
-    """Many models are called model.onnx, so a notebook is reused only if it was made for this one."""
+    """The file name of the notebook that inspects a model, which is written if there is none.
+
+    Many models are called model.onnx, so a notebook is reused only if it was made for this one.
+    """
     plain = "".join(c if c.isascii() and c.isalnum() else "-" for c in model.stem).strip("-")[:60] or "model"
     for number in itertools.count(1):
         stem = f"inspect-{plain}" if number == 1 else f"inspect-{plain}-{number}"
@@ -64,7 +67,7 @@ def _notebook_for(model: Path, folder: Path) -> str:
 
 
 def _mentions(notebook: Path, model: Path) -> bool:
-    """The path stands in a Python string, which stands in a JSON string."""
+    """Whether a notebook holds the model's path, escaped as a Python string inside a JSON string."""
     in_python = ascii(str(model))[1:-1]
     in_json = json.dumps(in_python)[1:-1]
     return in_json.encode() in notebook.read_bytes()

@@ -1,4 +1,4 @@
-"""The outline of the model in view, and the search through its modules, nodes and tensors."""
+"""The data behind the inspector's Model view: the model's outline, and the search for its modules and norms."""
 
 import math
 from collections import defaultdict
@@ -17,7 +17,7 @@ _MAX_MODULES, _MAX_NORMS, _MAX_RANK = 10, 500, 6
 
 
 class MapData:
-    """All that the Model view needs and no decision changes."""
+    """The data of the Model view that no decision changes, such as the outline and the sizes of the weights."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -32,7 +32,10 @@ class MapData:
 
     @cached_property
     def weight_bytes(self) -> dict[Node, int]:
-        """A weight that several nodes read counts for the first. Sizes and single numbers do not count."""
+        """The bytes of the weights that each node reads.
+
+        A weight that several nodes read counts for the first. Tensors as small as a shape or a scalar do not count.
+        """
         sizes, seen = dict[Node, int](), set()
         for node in self.outline.main.walk():
             for name in (name for name in node.inputs if name and (node.scope.home(name), name) not in seen):
@@ -42,13 +45,13 @@ class MapData:
         return sizes
 
     def modules_like(self, text: str) -> list[Part]:
-        """By the end of their path, with dots or slashes. The outermost come first."""
+        """The modules whose paths match the text at their end, outermost first. The text may use dots or slashes."""
         wanted = _dotted(text)
         found = [(len(path), part) for part, path in self._paths.items() if _ends_in(path, wanted, part)]
         return [part for _, part in sorted(found, key=lambda each: each[0])[:_MAX_MODULES]]
 
     def norms_called(self, label: str) -> list[Node]:
-        """The last node of each that the facts count under this label."""
+        """The last node of each norm that the model's overview counts under this label."""
         return [max(nodes, key=lambda node: node.order) for nodes in self._norms.get(label, [])[:_MAX_NORMS]]
 
     @cached_property
@@ -77,7 +80,7 @@ def map_data_of(plan: Plan) -> MapData:
 
 
 def _is_named(part: Part) -> bool:
-    """By the exporter, and not by its place."""
+    """Whether a part of the outline is a module that the exporter named, rather than one titled by its place."""
     return part.sort == "module"
 
 

@@ -1,4 +1,4 @@
-"""The keys by which the browser knows nodes, and the search for one."""
+"""The keys by which the browser refers to nodes, and the search for a node by text."""
 
 import heapq
 from collections.abc import Sequence
@@ -12,7 +12,11 @@ _NEW = "new"
 
 
 class Nodes:
-    """A node of the model goes by its place in a walk over all of it, and one of a form by its place in that form."""
+    """Turns the nodes of one model into the keys that the browser uses, and back.
+
+    The key of a node of the model is its place in a walk over the whole model. That of a node which a form writes is
+    its place in that form, after the prefix "new".
+    """
 
     def __init__(self, main: Scope) -> None:
         self._nodes = list(main.walk())
@@ -22,7 +26,7 @@ class Nodes:
         return " ".join(str(self._places.get(node, f"{_NEW}{node.order}")) for node in nodes)
 
     def named(self, key: str, new: Sequence[Node] = ()) -> list[Node]:
-        """`new` are the nodes of the form in view."""
+        """The nodes that a key stands for. `new` are the nodes that the form in view writes."""
         try:
             return [
                 new[int(part.removeprefix(_NEW))] if part.startswith(_NEW) else self._nodes[int(part)]
@@ -32,7 +36,10 @@ class Nodes:
             raise NormvizError("That node is no longer in view.") from None
 
     def search(self, text: str) -> list[tuple[Node, str]]:
-        """Nodes by name or op, and tensors by name, through the node that writes or first reads them."""
+        """The best hits for a text among node names, ops and tensor names, each as a node and the name to show.
+
+        A tensor is found through the node that writes it or first reads it.
+        """
         wanted = text.casefold()
         hits = (
             (min((_distance(name, text), name) for name in names), place)
@@ -50,7 +57,7 @@ def nodes_of(main: Scope) -> Nodes:
 
 def _hit(node: Node, name: str) -> tuple[Node, str]:
     name = node.name if name == node.op else name
-    if node.result.constant:  # It has no card, so show the node that it is written on.
+    if node.result.constant:  # A constant has no card in the picture, so show the node that reads it.
         node = next(iter(node.scope.readers.get(node.output, ())), node)
     return node, name
 
@@ -61,6 +68,6 @@ def _names_of(node: Node) -> tuple[str, ...]:
 
 
 def _distance(name: str, text: str) -> int:
-    """The exact name comes first, then one in another case, then one that ends so."""
+    """The rank of a search hit: 0 for the exact name, 1 in another case, 2 if it ends with the text, and else 3."""
     folded, wanted = name.casefold(), text.casefold()
     return [name == text, folded == wanted, folded.endswith(wanted), True].index(True)

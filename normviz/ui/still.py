@@ -1,4 +1,4 @@
-"""What a saved notebook shows in place of the inspector, where there is no kernel or no trust."""
+"""The *still*: static HTML that a saved notebook shows in place of the widget, if it has no kernel or is untrusted."""
 
 from markupsafe import Markup
 

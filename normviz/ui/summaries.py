@@ -1,4 +1,4 @@
-"""What the browser is sent of all matches at once: the header, the list and the figures. Never weights."""
+"""Build what the browser is sent about all matches at once: the header, the list and its figures, but no weights."""
 
 import math
 from collections import Counter
@@ -17,13 +17,13 @@ from normviz.review.snapshot import Snapshot
 from normviz.targets import TARGETS
 from normviz.ui.document import Document
 
-_WITH_EVERY_NORM = 23  # the opset
+_WITH_EVERY_NORM = 23  # the first opset that has an op for every norm
 _NEARLY_ALL = 0.9
 _LETTERS = {"open": "o", "accepted": "a", "rejected": "r", "refused": "x"}
 
 
 def state(document: Document, snapshot: Snapshot, revision: int, edition: int) -> dict[str, Any]:
-    """The traits that any decision or result may change."""
+    """The values of the widget's traits that any decision or result may change."""
     return {
         "header": _header(document, snapshot) | {"revision": revision, "edition": edition},
         "statuses": "".join(_LETTERS[status] for status in snapshot.statuses.values()),
@@ -33,7 +33,7 @@ def state(document: Document, snapshot: Snapshot, revision: int, edition: int) -
 
 
 def rows(plan: Plan) -> list[dict[str, Any]]:
-    """As they are before any decision, so that they are sent only once."""
+    """The rows of the list of matches as they are before any decision, so that they are sent only once for a plan."""
     matches = matches_of(Snapshot(plan))
     paths = _without_root([_path_of(plan.by_id[match.id]) for match in matches])
     return [
@@ -88,7 +88,11 @@ def _inputs(document: Document, snapshot: Snapshot) -> str:
 
 
 def _tally(snapshot: Snapshot) -> str:
-    """A norm that is just as the target wants it has the status "refused", but is no bad news."""
+    """The header's count of matches by status.
+
+    A norm that is already as the target wants it has the status "refused", but is counted as "staying", since it is no
+    bad news.
+    """
     counts: Counter[str] = Counter(snapshot.statuses.values())
     refused = (key for key, status in snapshot.statuses.items() if status == "refused")
     staying = sum(snapshot.plan.by_id[key].is_at_its_best for key in refused)
@@ -98,7 +102,7 @@ def _tally(snapshot: Snapshot) -> str:
 
 
 def _opsets(snapshot: Snapshot) -> list[int]:
-    """To choose from, if the target lowers the model."""
+    """The opsets that the user can choose to lower the model to. There are none unless the target lowers it."""
     if not snapshot.target.lowers:
         return []
     own, chosen = snapshot.rewriter.main.opset, snapshot.plan.lowered_to
@@ -106,7 +110,7 @@ def _opsets(snapshot: Snapshot) -> list[int]:
 
 
 def _amendments(snapshot: Snapshot) -> dict[str, dict[str, Any]]:
-    """For the rows that decisions and recommendations have changed."""
+    """By match id, the new fields of each row that a decision or a recommendation has changed."""
     kept = {key for key, made in snapshot.recommendations.items() if made.form is None}
     return {
         key: _changeable(Match(snapshot, choices.finding), is_chain_best=key in kept)
@@ -126,7 +130,7 @@ def _path_of(choices: Choices) -> list[str]:
 
 
 def _without_root(paths: list[list[str]]) -> list[list[str]]:
-    """Modules that hold all matches but a few, such as "decoder", say nothing."""
+    """The paths without any leading modules that hold nearly all matches, such as "decoder", which tell none apart."""
     while roots := Counter(path[0] for path in paths if path[1:]):
         ((root, count),) = roots.most_common(1)
         if len(roots) > 1 or count < _NEARLY_ALL * len(paths):
@@ -136,7 +140,10 @@ def _without_root(paths: list[list[str]]) -> list[list[str]]:
 
 
 def _group_and_label(path: list[str]) -> dict[str, str]:
-    """A group ends at the first numbered module, such as up_blocks.0, unless a block like mid_block holds it."""
+    """Split a module path into the heading of its group in the list, and the label of its row.
+
+    A group ends at the first numbered module, such as up_blocks.0, unless a block like mid_block holds it.
+    """
     *module, leaf = path
     if len(module) > 1 and "block" in module[0]:
         depth = 1
@@ -146,7 +153,7 @@ def _group_and_label(path: list[str]) -> dict[str, str]:
 
 
 def _scores(document: Document, snapshot: Snapshot) -> dict[str, dict[str, Any]]:
-    """What the list shows and sorts by. A figure from other settings is left out."""
+    """By match id, the error and time that the list shows and sorts by. Figures from other settings are left out."""
     found = ((key, document.measured(snapshot, form)) for key, form in snapshot.forms.items())
     scores = {key: _score(stored.result) for key, stored in found if stored}
     for key in document.broken_chains(snapshot).keys() - snapshot.accepted.keys():

@@ -1,4 +1,4 @@
-"""Slow work off the kernel's main thread, so that the notebook stays responsive."""
+"""Run slow work off the kernel's main thread, so that the notebook stays responsive."""
 
 import logging
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from normviz.measure.running.runtime import CancelledError, Job
 Purpose = Literal[
     "watch", "measure", "compare", "audit", "check", "extract", "profile", "statistics", "recommend", "save"
 ]
-"""Nobody has asked for a watch: it measures the match in view."""
+"""What a task is for. A "watch" measures the match in view, and is the only task that the user has not asked for."""
 
 _NAMES: dict[Purpose, str] = {
     "measure": "The measurement of the forms",
@@ -32,12 +32,12 @@ _SETTLE = 0.3  # seconds; holding down an arrow key must not start a worker for 
 
 
 def is_small(model: Model) -> bool:
-    """Whether running it is quick enough to do unasked."""
+    """Whether a model's weights are small enough for it to be run without the user asking."""
     return sum(map(byte_size, tensors(model.proto))) <= _SMALL_MODEL
 
 
 def describe(error: BaseException) -> str:
-    """For the widget. A fault of ours goes to the log too, with its traceback."""
+    """The message to show in the widget for an error. An unexpected one is also logged, with its traceback."""
     if isinstance(error, NormvizError):
         return str(error)
     logging.getLogger("normviz").error("Unexpected error", exc_info=error)
@@ -67,7 +67,7 @@ class Tasks:
         return any(task.purpose == purpose for task in self._live())
 
     def start(self, purpose: Purpose, work: Callable[[Job], object], python: PathLike | None = None) -> None:
-        """A watch gives way to any later task."""
+        """Queue a task. Any unfinished watch, the automatic measurement of the match in view, is cancelled first."""
         self._cancel(lambda task: task.purpose == "watch")
 
         def progress(message: str) -> None:
@@ -80,7 +80,7 @@ class Tasks:
         self._pool.submit(self._run, task, work)
 
     def cancel(self) -> list[str]:
-        """A save goes on. Returns the names of the cancelled tasks that the user had asked for."""
+        """Cancel every task but a save. Returns the names of the cancelled tasks that the user had asked for."""
         names = dict.fromkeys(_NAMES[task.purpose] for task in self._live() if task.purpose in _NAMES)
         self._cancel(lambda task: task.purpose != "save")
         self._on_change()

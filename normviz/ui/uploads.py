@@ -13,7 +13,10 @@ _UPLOADS = "normviz-uploads"
 
 
 def new_folder() -> int:
-    """Each upload gets a folder, so that it can neither overwrite another's model nor pick up its weights."""
+    """Make a folder for one upload, and return its number.
+
+    With a folder of its own, an upload can neither overwrite another's model nor pick up its weights.
+    """
     try:
         Path(_UPLOADS).mkdir(exist_ok=True)
         for number in itertools.count(1):
@@ -35,10 +38,10 @@ def append(folder: int, name: str, piece: bytes) -> None:
 
 
 def finish(folder: int, name: str) -> Path:
-    """The path of the uploaded model.
+    """Complete an upload, and return the path of its model.
 
-    If the same files were uploaded before, it is their path, by which their decisions are found. Files that the
-    earlier upload lacked, such as the weights, are added to it.
+    If the same files were uploaded before, the earlier path is returned, by which their decisions are found. Files that
+    the earlier upload lacked, such as the weights, are added to it.
     """
     model = _path(folder, name)
     uploads = (each / model.name for each in sorted(model.parent.parent.iterdir()) if each != model.parent)

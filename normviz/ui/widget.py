@@ -1,4 +1,4 @@
-"""What the inspector and the viewer of a diff share: the styles, the line to the browser, and a still beside them."""
+"""The base class of the inspector and of the diff viewer."""
 
 from typing import Any
 
@@ -10,9 +10,11 @@ from normviz.ui import frontend
 
 
 class Widget(anywidget.AnyWidget):
+    """A widget with the shared styles and traits, displayed beside a *still*: static HTML for saved notebooks."""
+
     _css = frontend.styles()
 
-    # static/protocol.d.ts says what each holds.
+    # static/protocol.d.ts says what each trait holds.
     _measured = traitlets.Int(0).tag(sync=True)
     _task = traitlets.Dict({"message": "", "pending": []}).tag(sync=True)
     _notice = traitlets.Dict().tag(sync=True)
@@ -22,11 +24,14 @@ class Widget(anywidget.AnyWidget):
         super().__init__()
 
     def _still(self) -> str:
-        """What a saved notebook shows in its place."""
+        """The static HTML that a saved notebook shows in place of the widget."""
         raise NotImplementedError
 
     def _ipython_display_(self) -> None:
-        """A dead widget hides any picture in its own output, so the still gets an output of its own."""
+        """Display the widget, and then its still as a separate output.
+
+        A widget without a kernel hides any picture in its own output.
+        """
         bundle = super()._repr_mimebundle_()
         if bundle:
             display(bundle[0], metadata=bundle[1], raw=True)  # type: ignore[no-untyped-call]
@@ -37,7 +42,7 @@ class Widget(anywidget.AnyWidget):
             handle.update(HTML(html))  # type: ignore[no-untyped-call]
 
     def _publish(self, state: dict[str, Any]) -> None:
-        """All of it reaches the browser in one message."""
+        """Set these traits, so that all of them reach the browser in one message."""
         with self.hold_sync():
             for name, value in state.items():
                 self.set_trait(name if name == "selected" else f"_{name}", value)

@@ -26,7 +26,7 @@ def answer(
     reply: dict[str, Any] = {"request": message["request"]}
     attachments = []
     try:
-        if message["isCommand"]:  # What was said of an earlier one no longer holds.
+        if message["isCommand"]:  # A new command clears the notice about the previous one.
             controller.tell("")
         request = Request(controller, **message["subject"], data=b"".join(buffers), is_behind=controller.catch_up())
         with blaming(controller.document.review.snapshot().source.proto) if controller.is_open else nullcontext():

@@ -17,15 +17,19 @@ DecidedStatus = Literal["open", "accepted", "rejected"]
 
 
 def do_decide(request: Request, status: DecidedStatus) -> None:
-    """On the match in view, in the form in view. Its own form goes unnamed, so that it follows the target."""
+    """Accept, reject or reopen the match in view, in the form in view.
+
+    If that is the match's own form, the decision does not name it, so that it follows the target.
+    """
     match = request.match
     _decide(request, [match.id], status, None if request.form == match.form else request.picked)
 
 
 def do_decide_many(request: Request, ids: list[str], status: DecidedStatus, form: str | None) -> None:
-    """It overturns no decision, not even one that has not reached the screen, and takes only proved folds.
+    """Accept, reject or reopen those of these matches that are eligible, and tell the user how many.
 
-    With a form, accepted matches change to that, and naming the form of rules takes their matches.
+    It overturns no decision, not even one that has not reached the screen, and without a `form` accepts only proved
+    folds. With a `form`, accepted matches change to that form, and naming the form "rule" accepts the matches of rules.
     """
     shown, snapshot = request.snapshot, request.review.snapshot()
     matches = [snapshot.plan.by_id[key] for key in ids]
@@ -46,7 +50,7 @@ def do_decide_many(request: Request, ids: list[str], status: DecidedStatus, form
 
 
 def do_undo(request: Request) -> list[str]:
-    """The matches that changed."""
+    """Undo the last change, and return the ids of the matches that changed."""
     return _retrace(request, request.review.undo, "Undone")
 
 
@@ -94,7 +98,11 @@ def _is_as_shown(choices: Choices, shown: Snapshot, now: Snapshot) -> bool:
 
 
 def _retrace(request: Request, move: Callable[[], bool], done: str) -> list[str]:
-    """One match that changes speaks for itself. Anything else is told, above all what these settings do not show."""
+    """Undo or redo by calling `move`, and return the ids of the matches that visibly changed.
+
+    A change of one match needs no notice. The user is told of anything else, above all of decisions that the present
+    settings do not show.
+    """
     earlier = request.review.snapshot()
     move()
     later = request.review.snapshot()

@@ -30,11 +30,11 @@ Saveable = Literal["model", "decisions", "report"]
 
 
 class ConfirmationPrompt(TypedDict):
-    """After which the request may come again as confirmed."""
+    """A question for the user. If they agree, the browser sends the request again with `is_confirmed` set."""
 
     text: str
     verb: str
-    """On the button that confirms."""
+    """The label of the button that confirms."""
 
 
 _ENDINGS = {"model": ".folded.onnx", "decisions": ".decisions.json", "report": ".report.html"}
@@ -43,7 +43,10 @@ _MAX_NEARBY = 50
 
 
 def do_models(request: Request) -> dict[str, Any]:
-    """What the opener offers. `normviz lab` works one folder below where it was started."""
+    """The models that the user is offered to open: nearby files, the examples, and those opened already.
+
+    `normviz lab` works one folder below where it was started, so there the parent folder is searched too.
+    """
     folder = Path.cwd()
     places = [Path(), Path("..")] if folder.name == lab.FOLDER else [Path()]
     nearby = sorted(str(file) for place in places for file in place.glob("*.onnx"))
@@ -67,7 +70,7 @@ def do_upload_folder(request: Request) -> int:
 
 
 def do_upload(request: Request, folder: int, name: str) -> None:
-    """One more piece of a file, since a message has a size limit."""
+    """Append one piece to a file that is being uploaded. Files come in pieces since a message has a size limit."""
     uploads.append(folder, name, request.data)
 
 
@@ -76,7 +79,7 @@ def do_open_upload(request: Request, folder: int, name: str) -> None:
 
 
 def do_catch_up(request: Request) -> None:
-    """Every request first takes in what has changed on disk. This one does no more than that."""
+    """Do nothing beyond what every request does first, which is to take in what has changed on disk."""
 
 
 def do_names(request: Request) -> dict[str, Any]:
@@ -89,7 +92,11 @@ def do_code(request: Request) -> str:
 
 
 def do_save(request: Request, what: Saveable, path: str, is_confirmed: bool) -> ConfirmationPrompt | None:
-    """It saves what was on the screen. It asks first if the model was measured to differ, or files are in the way."""
+    """Save the model, the decisions or a report, as they were on the screen.
+
+    Unless `is_confirmed`, it returns a question instead if the model was measured to differ or files would be
+    overwritten.
+    """
     controller, document, review = request.controller, request.document, request.review
     if request.is_behind:
         raise NormvizError("Others have changed the decisions meanwhile, so nothing was saved. Look, and try again.")
@@ -117,7 +124,7 @@ def do_save(request: Request, what: Saveable, path: str, is_confirmed: bool) -> 
         else:
             controller.tell(f"Saved {written}.")
 
-    if what == "decisions":  # It need not wait for a measurement.
+    if what == "decisions":  # Saving decisions need not queue behind a measurement.
         work(Job())
     else:
         controller.tasks.start("save", work)
@@ -125,7 +132,10 @@ def do_save(request: Request, what: Saveable, path: str, is_confirmed: bool) -> 
 
 
 def do_extract(request: Request, what: str | None, folder: str) -> None:
-    """`what` names a match, a module or a node. With None, the origin of the check in view is meant."""
+    """Start writing a part of the model to a folder, as a small model with test data.
+
+    `what` names a match, a module or a node. With None, the origin of the check in view is meant.
+    """
     document, snapshot, destination = request.document, request.review.snapshot(), require_free(typed_path(folder))
     part = document.check_of(snapshot) if what is None else what.strip()
     if isinstance(part, str):
@@ -139,7 +149,10 @@ def do_extract(request: Request, what: str | None, folder: str) -> None:
 
 
 def do_load_decisions(request: Request, path: str, is_confirmed: bool) -> ConfirmationPrompt | None:
-    """With the file's target, opset and shapes. Returns a question, if present decisions would go."""
+    """Replace the decisions with those of a file, and take its target, opset and shapes.
+
+    Unless `is_confirmed`, it returns a question instead if present decisions would be lost.
+    """
     review, file = request.review, user_path(typed_path(path))
     stored, present = read_decisions(file), review.snapshot()
     foreign = f"None of the decisions in {file} applies to this model, so nothing was changed."
@@ -176,7 +189,7 @@ def _before_saving(files: list[Path], failed: list[str]) -> ConfirmationPrompt |
 
 
 def _files_for(snapshot: Snapshot, what: Saveable, path: str) -> list[Path]:
-    """The files that a save would write. Raises if it may not."""
+    """The files that a save would write. Raises if they may not be written."""
     own, typed = Path(_ENDINGS[what]).suffix, Path(path).suffix.lower()
     if typed in _KNOWN_ENDINGS - {own}:
         raise NormvizError(f"A {typed} file cannot hold the {what}. End the name in {own}, or change “What”.")
@@ -186,7 +199,7 @@ def _files_for(snapshot: Snapshot, what: Saveable, path: str) -> list[Path]:
 
 
 def _save_followed(controller: Controller, file: DecisionsFile) -> None:
-    """The file that follows the decisions is never overwritten, since it may hold the work of others."""
+    """Save to the inspector's own decisions file by merging, since it may hold decisions that were made elsewhere."""
     file.merge(is_forced=True)
     if file.fault:
         raise NormvizError(file.fault)

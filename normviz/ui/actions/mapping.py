@@ -1,4 +1,4 @@
-"""The Model view: the map with its colours, the facts beside it, and its search."""
+"""Actions for the Model view: the map with its colours, the facts beside it, and its search."""
 
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
@@ -24,14 +24,19 @@ Colour = Literal["status", "time", "error", "providers", "float16", "size"]
 
 
 class _Colouring(NamedTuple):
+    """How the map is shaded, with a caption that explains the shading or says why there is none."""
+
     shading: Shading | None
     about: str
     needs: Literal["profile", "compare", "check", "audit", ""] = ""
-    """The measurement that would give it figures."""
+    """The measurement that must be made before the map can be shaded, if any."""
 
 
 def do_map(request: Request, toggled: list[str], colour: Colour, width: float) -> dict[str, Any]:
-    """`toggled` has the keys of the modules that are not as they were at first."""
+    """The SVG map of the model in this colouring, with its legend.
+
+    `toggled` has the keys of the modules that the user has opened or closed, against how they were at first.
+    """
     colouring = _COLOURINGS[colour](request)
     cards = _cards(request, colouring.shading)
     picture = model_map(cards, set(toggled) ^ set(map(cards.key, cards.outline.trunk)), width)
@@ -52,7 +57,7 @@ def do_facts(request: Request) -> str:
 
 
 def do_find(request: Request, text: str) -> list[dict[str, Any]]:
-    """Modules, and then nodes and tensors, or the norms of one sort.
+    """Search the map for modules, and then for nodes and tensors, or for the norms that have the text as their label.
 
     Each hit says which modules to open, and which card to mark.
     """

@@ -51,7 +51,7 @@ def do_watch(request: Request) -> None:
 
 
 def do_measure(request: Request) -> None:
-    """Every form of the match, on real activations too."""
+    """Start measuring every form of the match in view, on real activations too."""
     results, options, forms = request.review.results, request.document.options, request.match.forms
     if not forms:
         raise NormvizError(f"'{request.id}' does not fold, so there is nothing to compare.")
@@ -80,7 +80,10 @@ def do_profile(request: Request) -> None:
 
 
 def do_statistics(request: Request, key: str, tensor: str) -> None:
-    """Of a tensor that the node with this key reads or gives. Several may be waiting."""
+    """Start measuring the statistics of a tensor that the node with this key reads or writes.
+
+    Several such tasks may be queued at once.
+    """
     document, results, snapshot = request.document, request.review.results, request.snapshot
     (node,) = nodes_of(snapshot.rewriter.main).named(key)
     _notice_changed_inputs(request)
@@ -96,7 +99,7 @@ def do_statistics(request: Request, key: str, tensor: str) -> None:
 
 
 def do_accept_fixes(request: Request) -> None:
-    """The forms that the audit in view has found to help."""
+    """Accept the forms that the audit in view has found to help."""
     review, snapshot = request.review, request.snapshot
     fixes = _fixes(request)
     review.accept_forms(fixes)
@@ -106,7 +109,7 @@ def do_accept_fixes(request: Request) -> None:
 
 
 def do_accept_cure(request: Request) -> None:
-    """The form with which the check in view has found the model to be right."""
+    """Accept the form with which the check in view has found the model to be right."""
     found = request.document.check_of(request.snapshot)
     if not (found and (origin := found.origin) and origin.form):
         raise NormvizError("The check is out of date, so nothing was accepted. Check again.")
@@ -121,7 +124,7 @@ def do_cancel(request: Request) -> None:
 
 
 def do_forms(request: Request) -> dict[str, Any]:
-    """The table of the match, and what to know of the form in view."""
+    """The table of the forms of the match in view, with the notes and warnings on the form in view."""
     match, breakage = request.match, _breakage(request)
     stored = {form: each for form in match.forms if (each := _stored(request, form))}
     cells = FormCells(match.forms, {form: each.result for form, each in stored.items()}, breakage)
@@ -147,7 +150,7 @@ def do_forms(request: Request) -> dict[str, Any]:
 
 
 def do_figures(request: Request, part: Literal["accuracy", "speed"]) -> str:
-    """Empty unless the form in view is measured."""
+    """The HTML of the accuracy or the speed of the form in view. It is empty unless that form has been measured."""
     if (stored := _stored(request, request.form)) is None:
         return ""
     found = stored.result
@@ -183,7 +186,7 @@ def _start(request: Request, purpose: Purpose, work: Callable[[Job], object]) ->
 
 
 def _notice_changed_inputs(request: Request) -> None:
-    """The arrays that were given as inputs may have been changed in place."""
+    """Work out the conditions again and show any change, since arrays given as inputs may be changed in place."""
     document = request.document
     earlier = document.conditions
     document.measure_with(document.options)
@@ -200,7 +203,7 @@ def _extent(request: Request) -> Hashable:
 
 
 def _unmeasured(request: Request, *, wants_real: bool) -> list[Form]:
-    """The form in view comes first."""
+    """The match's forms that lack figures for the present settings, starting with the form in view."""
     wanted = _extent(request)
 
     def is_measured(form: Form) -> bool:
@@ -211,7 +214,10 @@ def _unmeasured(request: Request, *, wants_real: bool) -> list[Form]:
 
 
 def _wants_real(request: Request) -> bool:
-    """Random tensors would hide what an audit has found."""
+    """Whether to measure on real activations: if the model is small, or an audit has found the chain to break.
+
+    Random tensors would hide what the audit has found.
+    """
     return request.document.is_small or bool(_breakage(request))
 
 
@@ -225,7 +231,7 @@ def _failure_key(request: Request) -> Hashable:
 
 
 def _basis(request: Request, stored: list[StoredResult[Comparison]]) -> str:
-    """What the errors in the table were measured on."""
+    """A sentence on what the errors in the table of forms were measured on, or on why they were not measured."""
     if failure := request.document.failures.get(_failure_key(request)):
         return f"Not measured. {failure}"
     if not stored:
@@ -240,7 +246,7 @@ def _basis(request: Request, stored: list[StoredResult[Comparison]]) -> str:
 
 
 def _findings(request: Request, breakage: str) -> Iterator[str]:
-    """What measurements have shown beyond the table."""
+    """Sentences on what measurements have shown about the match in view, beyond its table of forms."""
     match, form, conditions = request.match, request.form, request.document.conditions
     if breakage:
         yield f"✕ {breakage}"
@@ -262,7 +268,10 @@ def _whole(
     is_from_here: Callable[[StoredResult[T]], bool] = lambda stored: True,
     what: str = "the folds",
 ) -> dict[str, str] | None:
-    """The present result, or else the last one with the reason why it is out of date. `what` words the subject."""
+    """The view of a result on the whole model: the current one, or else the newest with what has changed since.
+
+    `what` is the phrase to use if its subject has changed. Returns None if the store is empty.
+    """
     if (stored := store.find(subject, conditions) or store.newest) is None:
         return None
     other_settings = replace(stored.conditions, samples=conditions.samples) != conditions

@@ -14,18 +14,22 @@ from normviz.ui.document import Document
 
 
 class WithBuffers(NamedTuple):
+    """The result of an action, together with binary buffers to send along with the reply."""
+
     result: object
     buffers: list[bytes]
 
 
 @dataclass(frozen=True)
 class Request:
+    """One request from the browser, with the revision, the match and the form that were on the screen."""
+
     controller: Controller
     revision: int
     id: str
-    """Of the match; empty for the whole model."""
+    """The id of the match in view, or empty for the whole model."""
     picked: str | None
-    """The name of the form; None for the chain as it is."""
+    """The name of the form in view, or None for the chain as it is."""
     data: bytes = b""
     is_behind: bool = False
     """Whether the decisions file held changes that had not reached the screen."""
@@ -50,7 +54,10 @@ class Request:
 
     @property
     def review(self) -> Review:
-        """To decide, measure or save with. It must be whole, and still have the settings that were shown."""
+        """The review to decide, measure or save with.
+
+        Raises unless the model is fully read, is still the one in view, and still has the settings that were shown.
+        """
         document = self.document
         if document is not self.controller.document:
             raise NormvizError("Another model has been opened since you asked, so nothing was done.")
@@ -68,5 +75,5 @@ class Request:
 
 
 def typed_path(text: str) -> str:
-    """Copied paths come with spaces and quotation marks."""
+    """A path that the user has typed, without the spaces and quotation marks that copied paths come with."""
     return text.strip().strip("\"'")

@@ -1,4 +1,4 @@
-"""The header's settings: the target, where to run, and on which inputs."""
+"""Actions for the settings in the inspector's header: the target, where to run, and on which inputs."""
 
 import os
 import shutil
@@ -50,7 +50,7 @@ def do_set_providers(request: Request, chosen: list[str], python: str) -> None:
 
 
 def do_inputs(request: Request) -> dict[str, Any]:
-    """As text for the fields."""
+    """The present inputs, sizes, seed, tolerance and shapes, as text for the fields in which the user edits them."""
     options, main = request.document.options, request.snapshot.rewriter.main
     return {
         "fields": {
@@ -69,7 +69,7 @@ def do_inputs(request: Request) -> dict[str, Any]:
 def do_set_inputs(
     request: Request, inputs: str, expected: str, dims: str, seed: str, tolerance: str, shapes: str
 ) -> None:
-    """Nothing changes unless all of it is right."""
+    """Apply the inputs, sizes, seed, tolerance and shapes that the user typed. Nothing changes unless all are valid."""
     document, review = request.document, request.review
     plan = review.snapshot().plan
     if shapes.strip() != _shapes_text(plan.rewriter.shapes):
@@ -97,7 +97,10 @@ def do_set_inputs(
 
 
 def _start_afresh(request: Request, cause: str | None) -> list[str]:
-    """Failed measurements may be tried again. With a cause, running ones are cancelled, which the sentences say."""
+    """Let failed automatic measurements be tried again, and with a `cause`, cancel the running tasks.
+
+    Returns a sentence for each cancelled task that the user was waiting for.
+    """
     request.document.failures.clear()
     cancelled = request.controller.cancel_tasks(cause) if cause else []
     request.controller.refresh()
@@ -118,7 +121,10 @@ def _expected_text(document: Document) -> str:
 
 
 def _typed(text: str, shown: str, present: Inputs | None) -> Inputs | None:
-    """What a field for a file now means. Left as it was shown, it keeps what may be arrays."""
+    """The value of a field that takes a file: the typed path, or None if it is empty.
+
+    If the text is still as it was `shown`, the `present` value is kept, since that may be arrays.
+    """
     if text == shown:
         return present
     return user_path(typed_path(text)) if typed_path(text) else None

@@ -1,4 +1,4 @@
-"""The pictures, the lesson and the nodes of what is in view. None of this changes anything."""
+"""Actions that return the pictures, the lesson and the nodes of what is in view. None of them changes the review."""
 
 from dataclasses import replace
 from typing import Any, Literal
@@ -23,7 +23,10 @@ _LONGEST_NAME = 40
 
 
 def do_picture(request: Request, width: float, height: float, focus: str, radius: int) -> dict[str, Any]:
-    """Of the match, or around the node with the key `focus`. `radius` is how many steps of neighbours it shows."""
+    """An SVG picture of the match in view, or of the graph around the node with the key `focus`.
+
+    `radius` is how many steps of neighbours it shows.
+    """
     key_of, scale = _nodes(request).key_of, 1.0
     if focus or not request.id:
         picture = _walk(request, focus, radius)
@@ -35,13 +38,16 @@ def do_picture(request: Request, width: float, height: float, focus: str, radius
 
 
 def do_details(request: Request, key: str) -> dict[str, Any]:
-    """`walk` is the key of a node of the model from which to go on."""
+    """The HTML details of the nodes with this key.
+
+    `walk` in the result is the key from which the user can go on through the model. It is empty for a form's node.
+    """
     document, rewriter, nodes = request.document, request.snapshot.rewriter, _nodes(request)
     new = rewriter.written(request.form).nodes if request.form else []
     first, *others = nodes.named(key, new)
 
     def of_activation(node: Node, name: str) -> Markup:
-        """Its statistics, or the place for a button that asks for them."""
+        """The statistics of an activation, or a placeholder for a button that asks for them."""
         stored = document.review.results.tensors.find((node.scope.home(name), name), document.conditions.of_one_model)
         if stored is None:
             is_of_model = document.is_ready and node not in new
@@ -59,7 +65,7 @@ def do_details(request: Request, key: str) -> dict[str, Any]:
 
 
 def do_search(request: Request, text: str) -> list[dict[str, str]]:
-    """A hit that lies in a chain names its match."""
+    """The nodes that a search for this text finds. A hit that lies in a chain has the id of its match."""
     nodes, plan = _nodes(request), request.snapshot.plan
     hits = ((node, name, plan.containing(node)) for node, name in nodes.search(text))
     return [
@@ -86,7 +92,7 @@ def do_lesson(request: Request) -> dict[str, Any]:
 
 
 def do_settle(request: Request) -> None:
-    """The user has come to rest on this, so a notebook that is saved now should show it."""
+    """Update the static HTML that a saved notebook shows to the view on which the user has stopped."""
     request.controller.on_settle(still(request.snapshot, request.match if request.id else None, request.form))
 
 
@@ -95,9 +101,10 @@ def do_netron_viewer(request: Request) -> WithBuffers:
 
 
 def do_netron_model(request: Request, side: Literal["before", "after"], drawn: str) -> WithBuffers:
-    """The model as it was, or with the accepted forms and the one in view; and the outputs to highlight.
+    """The model for Netron to draw, without weights, and the outputs to highlight.
 
-    It is not sent again if its `version` is the one that is `drawn`.
+    "before" is the original model, and "after" has the accepted forms and the one in view. The model is not sent again
+    if its `version` is the one that is `drawn`.
     """
     snapshot, form = request.snapshot, request.form
     forms = _forms_after(request) if side == "after" else []
@@ -116,7 +123,10 @@ def do_netron_model(request: Request, side: Literal["before", "after"], drawn: s
 
 
 def _forms_after(request: Request) -> list[Form]:
-    """With the chain in view, its own form is left out even if it was accepted."""
+    """The forms of the "after" model in Netron: the accepted ones, and the form in view.
+
+    If the original chain is in view, that match's form is left out even if it was accepted.
+    """
     if request.form:
         return request.snapshot.accepted_beside(request.form)
     return [form for key, form in request.snapshot.accepted.items() if key != request.id]
@@ -141,7 +151,7 @@ def _region(request: Request) -> Region:
 
 
 def _broken_node(request: Request, region: Region) -> Node | None:
-    """The first at which an audit has found float16 to break."""
+    """The first node of the region at which an audit has found float16 to break, if any."""
     found = request.document.broken_chains(request.snapshot).get(request.id)
     return next((node for node in region.before if found and node.name == found.node), None)
 
