@@ -1,4 +1,4 @@
-"""The nodes that stand aside from the way of the data."""
+"""Find the nodes that are off the data path: those that compute only on shapes or on constants."""
 
 from normviz.graph.facts import Fact
 from normviz.graph.index import Node, Scope
@@ -7,7 +7,10 @@ from normviz.graph.sizes import static
 
 
 def aside(main: Scope) -> set[Node]:
-    """Those that work on sizes or on constants alone. The edges tell that even where shape inference gives up."""
+    """The nodes, in every scope, that compute only on shapes or on constants.
+
+    They are found by following the edges, which works even where shape inference gives up.
+    """
     found: set[Node] = set()
 
     def is_data(scope: Scope, name: str) -> bool:
@@ -22,5 +25,8 @@ def aside(main: Scope) -> set[Node]:
 
 
 def _grows_with_the_input(result: Fact) -> bool:
-    """Position embeddings and masks follow from sizes alone, and yet are data to whoever reads the graph."""
+    """Whether a tensor has two or more axes and a dynamic size, as position embeddings and masks do.
+
+    Such a tensor may be computed from shapes alone, but a person who reads the graph sees it as data.
+    """
     return (result.rank or 0) > 1 and static(result.shape) is None

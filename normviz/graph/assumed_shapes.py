@@ -1,6 +1,7 @@
-"""What a runtime believes of shapes, from onnx's inference and the file's records, although nothing proves it.
+"""Find the sizes that a runtime assumes without proof, from onnx's inference and the file's declarations.
 
-ONNX Runtime replaces a Shape node with the sizes that it believes, so a form that adds one inherits a wrong belief.
+ONNX Runtime replaces a Shape node with the sizes that it assumes, so a form that adds a Shape node inherits any wrong
+assumption.
 """
 
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from normviz.graph.sizes import Unknown, sources
 
 
 def doubtful_sizes(model: onnx.ModelProto, main: Scope) -> dict[Unknown, str]:
-    """The unknown sizes that a runtime takes for a number, each with a tensor where it does."""
+    """The unknown sizes that a runtime assumes to be fixed, each with the name of a tensor where it assumes so."""
     try:
         graph = onnx.shape_inference.infer_shapes(model).graph
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
@@ -22,7 +23,7 @@ def doubtful_sizes(model: onnx.ModelProto, main: Scope) -> dict[Unknown, str]:
 
 
 def fixed_without_proof(scope: Scope, value: onnx.ValueInfoProto) -> list[Unknown]:
-    """The unknowns in those sizes for which the record has a number."""
+    """The unknown sizes of a tensor, on the axes for which its declaration `value` gives a fixed number."""
     pairs = zip(facts.of_declaration(value).shape or (), scope.fact(value.name).shape or (), strict=False)
     return sources(size for said, size in pairs if isinstance(said, int))
 

@@ -1,4 +1,4 @@
-"""Some nodes of a model's main graph as a model of their own, with their names, weights and functions."""
+"""Extract some nodes of a model's main graph as a model of their own, with their names, weights and functions."""
 
 from collections.abc import Collection, Iterable, Mapping
 
@@ -10,7 +10,10 @@ from normviz.graph.liveness import needed_for
 
 
 def inputs_of(main: Scope, nodes: Collection[Node]) -> list[str]:
-    """What they read from elsewhere that depends on the model's inputs. What follows from weights goes with them."""
+    """The tensors that `nodes` read from other nodes or from the graph's inputs, and that vary from run to run.
+
+    A tensor that is computed from weights alone is not listed, since the nodes that compute it are extracted too.
+    """
     varying = set(main.required)
     for node in main.nodes:
         if node.is_random or not varying.isdisjoint(node.reads):
@@ -22,7 +25,7 @@ def inputs_of(main: Scope, nodes: Collection[Node]) -> list[str]:
 def cut(
     model: onnx.ModelProto, main: Scope, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
 ) -> onnx.ModelProto:
-    """The nodes between these tensors, whose arrays give the shapes that are not known."""
+    """A model of the nodes that compute `outputs` from `inputs`. The arrays supply the shapes that are not known."""
     nodes = needed_for(main, outputs, inputs.__contains__)
     read = {name for node in nodes for name in node.reads} - inputs.keys()
     written = {name for node in nodes for name in node.outputs} - outputs.keys()
@@ -47,7 +50,10 @@ def cut(
 
 
 def _without_results(node: Node, given: Collection[str]) -> onnx.NodeProto:
-    """A node with several results may be needed although one of them is an input of the part."""
+    """A copy of the node in which the outputs that are named in `given` are renamed, so that nothing reads them.
+
+    A node with several outputs may be needed although one of them is an input of the extracted model.
+    """
     copy = onnx.NodeProto()
     copy.CopyFrom(node.proto)
     copy.output[:] = [f"{name} (not used)" if name in given else name for name in copy.output]

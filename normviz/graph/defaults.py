@@ -9,7 +9,7 @@ _SLIDING = ("Conv", "ConvInteger", "ConvTranspose", "AveragePool", "LpPool", "Ma
 
 
 def default_of(node: Node, name: str) -> onnx.AttributeProto | None:
-    """None if the op has no default for it, or one that depends on shapes which are not known."""
+    """The default value of a node's attribute. It is None if there is none, or if it depends on unknown shapes."""
     schema = schema_at(node.op, node.scope.opset)
     if schema is None or name not in schema.attributes:
         return None
@@ -20,7 +20,7 @@ def default_of(node: Node, name: str) -> onnx.AttributeProto | None:
 
 
 def _implied(node: Node) -> dict[str, int | list[int]]:
-    """The definitions give these in prose alone."""
+    """The defaults of the node's attributes that ONNX's specification gives only in prose, and not in the schema."""
     if node.op == "Transpose":
         return {"perm": list(reversed(range(node.fact(0).rank or 0)))}
     if node.op == "Split" and not node.input(1):

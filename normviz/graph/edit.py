@@ -79,26 +79,34 @@ def edited(loaded: LoadedModel, edit: Edit) -> onnx.ModelProto:
 
 
 class _Editor:
+    """Applies an `Edit` to the graphs and functions of a copy of the model, in place."""
+
     def __init__(self, main: Scope, edit: Edit, *, weights_are_not_inputs: bool) -> None:
         self.patches, self.opsets, self.unused = edit.patches, edit.opsets, edit.unused
         self.weights_are_not_inputs = weights_are_not_inputs
-        """Raising the IR version past 3 would let callers override every weight that stayed an input."""
+        """Whether to remove the initializers from the graph's inputs, where IR version 3 had to list them.
+
+        Raising the IR version past 3 would let callers override every weight that stayed an input.
+        """
         self._variants: dict[FunctionKey, dict[bytes, onnx.FunctionProto]] = {}
-        """The bodies that the calls of each function have ended up with, by their content."""
+        """For each function, the distinct edited bodies that its calls need, keyed by their serialized content."""
         self._function_names = {(domain, name) for domain, name, _ in main.functions}
 
     def reserve(self, function: onnx.FunctionProto) -> None:
-        """Keep its name for its body as it is."""
+        """Keep the function unchanged under its own name, so that any edited version of it gets another name."""
         self._variants[function_key(function)] = {function.SerializeToString(): function}
 
     def variants_of(self, function: onnx.FunctionProto) -> list[onnx.FunctionProto]:
-        """One that has lost its last call was not converted, so it cannot stay in a model of another opset."""
+        """The versions of a function that the edited model must contain.
+
+        A function that has lost its last call was not converted, so it is kept only if its opset is still allowed.
+        """
         versions = (entry.version for entry in function.opset_import if is_standard(entry))
         fits = all(version == self.opsets.nearest(version) for version in versions)
         return list(self._variants.get(function_key(function), {}).values()) or ([function] if fits else [])
 
     def graph(self, scope: Scope, graph: onnx.GraphProto) -> None:
-        """Edit `graph`, a copy of the scope's own."""
+        """Apply the edit to `graph`, which is a copy of the scope's GraphProto."""
         constants = self._nodes(scope, graph)
         # An input's default can be overridden, so it is never unused.
         fixed_inputs = scope.initializers.keys() if self.weights_are_not_inputs else set()
@@ -118,7 +126,7 @@ class _Editor:
             _declare_ranks(scope, graph.output)
 
     def function(self, scope: Scope) -> str:
-        """The name of a function with the body that this call needs. Calls with equal bodies share one."""
+        """Edit the function body for one call, and return the name to call it by. Equal bodies share one name."""
         assert isinstance(scope.proto, onnx.FunctionProto)
         body = onnx.FunctionProto()
         body.CopyFrom(scope.proto)
@@ -158,7 +166,10 @@ class _Editor:
         return constants
 
     def _survivors(self, scope: Scope) -> list[Node]:
-        """The nodes that stay or get a patch. One with several outputs may have to move before their readers."""
+        """The nodes that stay or get a patch, in topological order.
+
+        They are sorted again because a patch with several outputs may have to move before the readers of those.
+        """
         nodes = [node for node in scope.nodes if node in self.patches or node not in self.unused.nodes]
         order = topological_order([
             (patch.reads, patch.writes) if (patch := self.patches.get(node)) else (node.reads, node.outputs)
@@ -187,7 +198,10 @@ def _is_false(scope: Scope, value: onnx.ValueInfoProto) -> bool:
 
 
 def _declare_ranks(scope: Scope, values: Iterable[onnx.ValueInfoProto]) -> None:
-    """ONNX Runtime needs the rank of what a Scan's body gives, and infers fewer ranks at older opsets."""
+    """Declare the rank of each of these outputs of a Scan's body, where it is known and not declared yet.
+
+    ONNX Runtime needs those ranks, and infers fewer of them at older opsets.
+    """
     for value in values:
         fact = scope.fact(value.name)
         if fact.dtype and fact.rank is not None and not value.type.tensor_type.HasField("shape"):
@@ -212,7 +226,10 @@ def _import_opsets(proto: onnx.ModelProto | onnx.FunctionProto, opsets: OpsetRan
 
 
 def _fix_input_shapes(graph: onnx.GraphProto, shapes: ShapeOverrides) -> None:
-    """The folds were proved for the overridden sizes, so the saved model must accept no others."""
+    """Write the user's shape overrides into the declarations of the graph's inputs.
+
+    The folds were proved for the overridden sizes, so the saved model must accept no others.
+    """
     for value in graph.input:
         if (override := shapes.get(value.name)) is not None:
             dims = value.type.tensor_type.shape.dim

@@ -29,7 +29,11 @@ def possibly_zero(scope: Scope, sizes: Iterable[Size]) -> frozenset[Unknown]:
 
 
 def _required_in(scope: Scope) -> frozenset[Unknown]:
-    """A called function always runs with its graph. The body of an If or a Loop may not, so it does not count."""
+    """The unknown sizes that must not be 0 if the scope's nodes are to run.
+
+    The nodes of a called function count, since they always run. Those in the body of an If or a Loop may not run, so
+    they do not count.
+    """
     if scope not in _REQUIRED:
         live = [node for node in scope.nodes if node not in scope.dead]
         own = frozenset(_factors(size for node in live for size in _required_by(node)))

@@ -33,11 +33,11 @@ ROUNDING: dict[int, float] = {
     TensorProto.FLOAT: 2**-24,
     TensorProto.DOUBLE: 2**-53,
 }
-"""The largest relative error of a number that is rounded to each, within its normal range."""
+"""For each float type, the largest relative error of rounding a number to it, within its normal range."""
 
 MAX_FLOAT16 = 65504.0
 OVERFLOWS_FLOAT16 = 65520.0
-"""The least magnitude that rounds to infinity."""
+"""The smallest magnitude that rounds to infinity in float16."""
 
 ShapeElement = Size | None
 """An element of a computed shape. None stands for any number, and a difference of sizes need not be positive."""
@@ -45,17 +45,17 @@ ShapeElement = Size | None
 
 @dataclass(frozen=True, eq=False)
 class Fact:
-    """Holds for every non-empty input that the model allows."""
+    """What is known of one tensor's type, shape and value. It holds for every non-empty input that the model allows."""
 
     dtype: int = TensorProto.UNDEFINED
     shape: Shape | None = None
-    """None if even the rank is unknown."""
+    """The tensor's shape, or None if even its rank is unknown."""
     constant: bool = False
-    """Whether the tensor is stored or was worked out, even if it is too large to read."""
+    """Whether the tensor is stored or was constant-folded, even if it is too large to read."""
     from_weights: bool = False
-    """Whether it is computed from constants alone, in a way that we do not work out."""
+    """Whether the tensor is computed from constants alone, by nodes that constant folding does not evaluate."""
     fill: float | Symbolic | None = None
-    """The value of every element of a tensor whose shape need not be known: a number, or a count."""
+    """The value that every element has, even if the shape is unknown: a number, or a symbolic count of elements."""
     container: onnx.TypeProto | None = None
     """The type of a sequence, map or optional."""
     read: Callable[[], Array | None] = field(default=lambda: None, repr=False)
@@ -65,12 +65,12 @@ class Fact:
         return None if self.shape is None else len(self.shape)
 
     def declaration(self, name: str) -> onnx.ValueInfoProto:
-        """As a graph's input or output. Sizes that are not numbers are left open."""
+        """A ValueInfoProto that declares the tensor as a graph's input or output. Symbolic sizes are left open."""
         dims = None if self.shape is None else [size if isinstance(size, int) else None for size in self.shape]
         return onnx.helper.make_tensor_value_info(name, self.dtype, dims)
 
     def declaration_like(self, name: str, array: Array) -> onnx.ValueInfoProto:
-        """As `declaration`, with what is not known taken from a value that the tensor had.
+        """A ValueInfoProto for the tensor, in which an unknown type or rank is taken from `array`, a value it had.
 
         Dynamic sizes keep their names, since a runtime fuses some nodes only where it sees equal shapes.
         """
@@ -84,7 +84,10 @@ class Fact:
 
     @property
     def value(self) -> Array | None:
-        """The elements. If they depend on run-time sizes, the array has dtype object and holds `ShapeElement`s."""
+        """The tensor's elements, or None if they are not known.
+
+        If they depend on run-time sizes, the array has dtype object and holds `ShapeElement`s.
+        """
         return self.read()
 
     @property
@@ -110,7 +113,7 @@ class Fact:
 
     @property
     def uniform(self) -> float | None:
-        """The value that all elements share."""
+        """The value that all elements share, or None if they differ or are not known."""
         numbers = self.numbers
         if numbers is None or not numbers.size:
             return None if isinstance(self.fill, Symbolic) else self.fill
@@ -118,12 +121,12 @@ class Fact:
 
     @property
     def is_data(self) -> bool:
-        """Whether it can depend on the values of the inputs, and not just on their shapes."""
+        """Whether the tensor can depend on the values of the model's inputs, and not just on their shapes."""
         return not self.constant and self.fill is None and self.value is None
 
     @property
     def is_fixed(self) -> bool:
-        """Whether it is the same in every run, although its value need not be known."""
+        """Whether the tensor is the same in every run, although its value need not be known."""
         return self.constant or self.from_weights
 
     def without_value(self) -> "Fact":
@@ -151,7 +154,7 @@ def of_tensor(tensor: TensorProto, weights: Weights) -> Fact:
 
 
 def of_type(declared: onnx.TypeProto, size_named: Callable[[str, int], Size]) -> Fact:
-    """`size_named(dim_param, axis)` gives the size of each axis that has no number."""
+    """The fact that a TypeProto states. `size_named(dim_param, axis)` gives the size of each dynamic axis."""
     if not declared.HasField("tensor_type"):
         return Fact(container=declared) if declared.WhichOneof("value") else UNKNOWN
     tensor = declared.tensor_type
@@ -165,14 +168,17 @@ def of_type(declared: onnx.TypeProto, size_named: Callable[[str, int], Size]) ->
 
 
 def of_declaration(declared: onnx.ValueInfoProto) -> Fact:
-    """Each dynamic axis gets a size of its own: no runtime checks that equal names mean equal sizes."""
+    """The fact that a ValueInfoProto states.
+
+    Each dynamic axis gets an unknown size of its own, since no runtime checks that equal names mean equal sizes.
+    """
     if not declared.type.HasField("tensor_type"):
         return UNKNOWN
     return of_type(declared.type, lambda name, axis: fresh(name or f"{declared.name}.shape[{axis}]", least=1))
 
 
 def either(a: Fact, b: Fact) -> Fact:
-    """What holds of a tensor that may be one or the other."""
+    """The fact that holds for a tensor which may be either `a` or `b`, such as an output of an If."""
     if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
         return Fact(a.dtype or b.dtype)
     return Fact(a.dtype or b.dtype, tuple(m if m == n else fresh() for m, n in zip(a.shape, b.shape, strict=True)))

@@ -23,36 +23,39 @@ FunctionKey = tuple[str, str, str]
 
 
 class Node:
-    """One node at one place. In a function there is one per call, with that call's attributes."""
+    """A node of the indexed model. A node in a function has one `Node` for each call, with that call's attributes."""
 
     def __init__(self, proto: onnx.NodeProto, scope: Scope, index: int) -> None:
         self.proto, self.scope = proto, scope
         self.index = index
-        """Its place in the file."""
+        """The node's position in its graph or function, as the file lists the nodes."""
         self.order = index
-        """Its place in `scope.nodes`."""
+        """The node's position in `scope.nodes`, which is sorted topologically."""
         self.op = proto.op_type if proto.domain in _STANDARD_DOMAINS else f"{proto.domain}::{proto.op_type}"
         self.inputs, self.outputs = tuple(proto.input), tuple(proto.output)
         if scope.omitted:
             self.inputs = tuple("" if name in scope.omitted else name for name in self.inputs)
         self.attributes = _resolved_attributes(proto, scope.arguments)
-        # Protobuf hands over a name that is not UTF-8 as bytes. Fail here, where the model gets the blame.
+        # Protobuf returns a name that is not UTF-8 as bytes. Joining fails here, where it is reported as damage.
         "".join((proto.name, proto.op_type, *self.inputs, *self.outputs, *self.attributes))
         self.bodies = {a.name: scope.nested(a.g, self) for a in self.attributes.values() if a.HasField("g")}
         self.function: FunctionKey = proto.domain, proto.op_type, proto.overload
         called = scope.functions.get(self.function)
         self.callee = function_scope(called, scope, self) if called and not self.bodies else None
-        """A function that is handed a graph stays closed, like a vendor's op."""
+        """The scope of the local function that the node calls, or None.
+
+        A call that passes a graph as an attribute is not expanded, and stays opaque like a vendor's op.
+        """
         captured = [name for body in self.bodies.values() for name in body.captured]
         self.reads = tuple(dict.fromkeys(name for name in (*self.inputs, *captured) if name))
-        """Its inputs, and the outer tensors that its bodies use."""
+        """The names of the node's inputs, and of the outer tensors that its bodies use."""
 
     def __str__(self) -> str:
         return f"{self.proto.op_type} '{self.name}'"
 
     @property
     def name(self) -> str:
-        """A node without a name goes by its output."""
+        """The node's name, or the name of its first output if it has none."""
         return self.proto.name or self.output
 
     @property
@@ -61,17 +64,17 @@ class Node:
 
     @property
     def inner(self) -> list[Scope]:
-        """Its bodies, or the function that it calls."""
+        """The scopes nested in the node: its bodies, or the function that it calls."""
         return [self.callee] if self.callee else list(self.bodies.values())
 
     @property
     def sources(self) -> list[Node]:
-        """The nodes of its own scope that give what it reads."""
+        """The nodes of the same scope that produce the tensors which this node reads."""
         return list(filter(None, map(self.scope.producers.get, self.reads)))
 
     @property
     def outermost(self) -> Node:
-        """The node of the main graph that it is, or lies within."""
+        """The node of the main graph that contains this node, or this node itself if it is in the main graph."""
         return self.scope.owner.outermost if self.scope.owner else self
 
     @property
@@ -84,11 +87,11 @@ class Node:
         return self.op in _RANDOM or may_train
 
     def lies_within(self, nodes: Collection[Node]) -> bool:
-        """Whether it is one of these, or lies in a body of one."""
+        """Whether this node is one of `nodes`, or is nested in a body or a called function of one."""
         return self in nodes or (self.scope.owner is not None and self.scope.owner.lies_within(nodes))
 
     def resolved(self) -> onnx.NodeProto:
-        """A copy that can stand outside its function, since it refers to no attribute of the call."""
+        """A copy of the NodeProto that is valid outside its function, with the call's attributes filled in."""
         copy = onnx.NodeProto()
         copy.CopyFrom(self.proto)
         copy.input[:] = self.inputs
@@ -97,7 +100,7 @@ class Node:
         return copy
 
     def input(self, position: int) -> str:
-        """The empty string for an input that is left out."""
+        """The name of the input at this position, or the empty string if that input is left out."""
         return self.inputs[position] if position < len(self.inputs) else ""
 
     def fact(self, position: int) -> Fact:
@@ -110,7 +113,10 @@ class Node:
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def ints(self, name: str, position: int) -> list[int] | None:
-        """A list that is an attribute in old opsets and an input in new ones: [] if absent, None if computed."""
+        """The integers that old opsets give as the attribute `name`, and new ones as the input at `position`.
+
+        The result is [] if the node has neither, and None if the input is computed at run time.
+        """
         if name in self.attributes:
             return list(self.attributes[name].ints)
         return self.fact(position).ints if self.input(position) else []
@@ -169,12 +175,12 @@ class Scope:
 
     @cached_property
     def returned(self) -> frozenset[str]:
-        """The tensors that leave it."""
+        """The names of the scope's outputs, and of the tensors that the model's training graphs use."""
         return frozenset((*self.outputs, *self.used_in_training))
 
     @cached_property
     def declarations(self) -> dict[str, onnx.ValueInfoProto]:
-        """What the file says of the tensors that nodes give."""
+        """The file's declarations of the tensors that nodes produce, from `value_info` and the outputs, by name."""
         outputs = self.proto.output if isinstance(self.proto, onnx.GraphProto) else ()
         return {value.name: value for value in (*self.proto.value_info, *outputs)}
 
@@ -191,7 +197,10 @@ class Scope:
 
     @cached_property
     def size_sources(self) -> dict[Unknown, tuple[Node, str]]:
-        """For each unknown size that is not an input's, the first node and tensor to have it. Ask after inference."""
+        """For each unknown size that does not come from an input, the first node and tensor that have it.
+
+        The result is cached, so it must not be read before shape inference has run.
+        """
         given = {unknown for name in self.inputs for unknown in sources(self.fact(name).shape or ())}
         found: dict[Unknown, tuple[Node, str]] = {}
         for node in self.walk():
@@ -226,7 +235,10 @@ class Scope:
                 yield from inner.walk()
 
     def opsets_of(self, nodes: Iterable[Node]) -> dict[str, int]:
-        """The standard one, and those that these nodes use. ONNX Runtime saves a model with all that it knows."""
+        """The versions of the standard domain, and of the other domains that these nodes use.
+
+        The other imports are left out because ONNX Runtime saves a model with every domain that it knows.
+        """
         used = {"", *(node.proto.domain for node in nodes if "::" in node.op and not node.callee)}
         return {domain: version for domain, version in sorted(self.opsets.items()) if domain in used}
 
@@ -262,9 +274,10 @@ class Scope:
 
 
 def topological_order(steps: Sequence[tuple[Collection[str], Collection[str]]]) -> list[int]:
-    """The positions of steps, each given by what it reads and writes, so that each follows its producers.
+    """The positions of `steps` in an order in which each step follows those that write what it reads.
 
-    As few move as must. Those that depend on a cycle are left out.
+    A step is a pair of the names that it reads and the names that it writes. The given order is kept as far as
+    possible. Steps that depend on a cycle are left out.
     """
     writers = {name: position for position, (_, writes) in enumerate(steps) for name in writes}
     followers: list[list[int]] = [[] for _ in steps]
@@ -298,7 +311,7 @@ def index(model: onnx.ModelProto) -> Scope:
 
 
 def mentioned(nodes: Iterable[onnx.NodeProto]) -> Iterator[str]:
-    """Every name that they or their bodies read."""
+    """Every tensor name that the nodes, or the graphs nested in them, read."""
     for node in nodes:
         yield from node.input
         for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):

@@ -10,7 +10,7 @@ from normviz.graph.index import function_key, is_standard
 _FOR_FUNCTIONS = _FOR_OPTIONALS = 8
 _FOR_DEFAULTS = 9
 _FIRST_TYPE_OF = {13: 25, 12: 24, 11: 23, 10: 21, 9: 17}
-"""By IR version, the number of the first element type that it brought."""
+"""For each IR version, the number of the first element type that it introduced."""
 
 _Body = onnx.GraphProto | onnx.FunctionProto
 
@@ -28,7 +28,7 @@ def lower_ir_version(model: onnx.ModelProto) -> None:
 
 
 def _drop_unused_imports(model: onnx.ModelProto) -> None:
-    """An old reader refuses a domain that it does not know, even if no node is of it."""
+    """Remove the imports of domains that nothing uses, since an old reader refuses any domain that it does not know."""
     used = {node.domain for node in _all_nodes(model)} | {function.domain for function in model.functions}
     for imports in (model.opset_import, *(function.opset_import for function in model.functions)):
         for unused in [each for each in imports if not is_standard(each) and each.domain not in used]:
@@ -49,7 +49,7 @@ def _needs(model: onnx.ModelProto) -> Iterator[int]:
 
 
 def _name_overloads(model: onnx.ModelProto) -> None:
-    """Before version 10, a function was known by its domain and name alone."""
+    """Give each overloaded function a name of its own, since IR versions before 10 have no overloads."""
     taken = {(function.domain, function.name) for function in model.functions}
     for function in (each for each in model.functions if each.overload):
         name = f"{function.name}_{function.overload}"
@@ -64,7 +64,10 @@ def _name_overloads(model: onnx.ModelProto) -> None:
 
 
 def _pass_defaults(model: onnx.ModelProto, function: onnx.FunctionProto) -> None:
-    """Before version 9, an attribute had no default. One that a call only hands on may be absent, and keeps its own."""
+    """Move the defaults of a function's attributes into its calls, since IR versions before 9 have no such defaults.
+
+    An attribute that some call only forwards from its own caller may be absent there, so it keeps its default.
+    """
     calls = _calls(model, function) if function.attribute_proto else []
     handed_on = {each.name for call in calls for each in call.attribute if each.ref_attr_name}
     for default in [each for each in function.attribute_proto if each.name not in handed_on]:

@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, order=True)
 class Factor:
+    """An indivisible piece of one axis of the tensor that is followed. `part` is its position within that axis."""
+
     axis: int
     part: int
     size: Size = field(compare=False)
@@ -31,7 +33,7 @@ Group = frozenset[Factor]
 
 
 class _TooCoarseError(Exception):
-    """A Reshape cuts a factor in two."""
+    """Raised when a Reshape cuts a factor in two, so that `with_factors` starts again with finer factors."""
 
     def __init__(self, factor: Factor, outer: Size, inner: Size) -> None:
         self.factor, self.parts = factor, [outer, inner]
@@ -60,7 +62,10 @@ def shape_of(layout: Layout) -> Shape:
 
 
 def reshaped(layout: Layout, shape: Shape) -> Layout | None:
-    """None unless each new axis provably consists of whole factors, or of an exact part of one."""
+    """The layout after a reshape to `shape`.
+
+    It is None unless each new axis provably consists of whole factors, or of an exact part of one.
+    """
     waiting = list(flat(layout))
     result = []
     for size in shape:
@@ -85,7 +90,10 @@ def transposed(layout: Layout, node: Node) -> Layout | None:
 
 
 def broadcast(a: Layout, b: Layout) -> Layout | None:
-    """None unless the same factors meet: equal sizes are not enough."""
+    """The layout that results from broadcasting two layouts together.
+
+    It is None unless the axes that meet hold the same factors: equal sizes are not enough.
+    """
     pairs = list(zip_longest(a[::-1], b[::-1], fillvalue=()))[::-1]
     result = tuple(m or n for m, n in pairs)
     clash = any(m and n and m != n for m, n in pairs)
@@ -110,7 +118,7 @@ def origin(scope: Scope, name: str) -> str:
 
 
 def reshape_target(source: Shape, target: Shape) -> tuple[int, ...] | None:
-    """A constant `shape` input that makes Reshape turn one into the other, if there is one."""
+    """A constant `shape` input with which Reshape turns `source` into `target`, or None if there is none."""
     entries = tuple(
         size if isinstance(size, int) else 0 if source[axis : axis + 1] == (size,) else -1
         for axis, size in enumerate(target)

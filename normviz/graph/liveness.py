@@ -11,6 +11,8 @@ ScopedName = tuple[Scope, str]
 
 @dataclass
 class Unused:
+    """The nodes and initializers that can be removed once some nodes are replaced."""
+
     nodes: set[Node] = field(default_factory=set)
     """The replaced nodes, and those that only they kept alive."""
     weights: set[ScopedName] = field(default_factory=set)
@@ -29,9 +31,10 @@ def needed_for(scope: Scope, names: Collection[str], is_given: Callable[[str], b
 
 
 def unused_after(replacements: Mapping[Node, Collection[str]]) -> Unused:
-    """`replacements` gives, for each replaced node, the tensors that its successor reads.
+    """The nodes and weights that are left unused once some nodes are replaced.
 
-    What nothing read before is the user's business and stays, unless it reads a result that nothing else needs now.
+    `replacements` gives, for each replaced node, the tensors that its replacement reads. A node that was dead in the
+    original is the user's business and stays, unless it reads a result that is removed.
     """
     elimination = _Elimination(replacements)
     pending = [(node, name) for node in replacements for name in node.reads]
@@ -41,23 +44,26 @@ def unused_after(replacements: Mapping[Node, Collection[str]]) -> Unused:
 
 
 def removed_with(replaced: Sequence[Node], reads: Collection[str]) -> tuple[Node, ...]:
-    """What one patch that has these reads removes from its own graph, in order."""
+    """The nodes that go from their graph when `replaced` gives way to a patch that reads `reads`, in order."""
     unused, scope = unused_after(dict.fromkeys(replaced, reads)).nodes, replaced[0].scope
     return tuple(sorted((node for node in unused if node.scope is scope), key=lambda node: node.order))
 
 
 class _Elimination:
-    """Counts the readers that each tensor has lost, so the work grows with what is removed and not with the model."""
+    """The state of one dead-code elimination.
+
+    It counts the readers that each tensor has lost, so the work grows with what is removed and not with the model.
+    """
 
     def __init__(self, replacements: Mapping[Node, Collection[str]]) -> None:
         self.unused = Unused(set(replacements))
         self._kept = {(node.scope.home(name), name) for node, names in replacements.items() for name in names}
         self._departed: dict[ScopedName, set[Node]] = defaultdict(set)
         self._revived = {node for scope, name in self._kept if scope.dead for node in self._dead_sources(scope, name)}
-        """The dead nodes whose results a successor reads."""
+        """The nodes that were dead in the original, but on which a replacement depends."""
 
     def drop_read(self, reader: Node, name: str) -> list[tuple[Node, str]]:
-        """Note that a node no longer reads a tensor. Returns the reads that go with it."""
+        """Record that `reader` has stopped reading a tensor. Returns the further reads that end as a result."""
         scope = reader.scope
         self._departed[scope, name].add(reader)
         if self._is_read(scope, name):
@@ -72,7 +78,7 @@ class _Elimination:
         return []
 
     def _remove(self, first: Node) -> list[tuple[Node, str]]:
-        """With the dead nodes that follow from it. Returns their reads."""
+        """Mark a node as unused, with the dead nodes that depend on it. Returns the reads of all those nodes."""
         scope, removed = first.scope, [first]
         self.unused.nodes.add(first)
         for node in removed if scope.dead else ():

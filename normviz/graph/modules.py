@@ -1,4 +1,4 @@
-"""The nodes of a module, by a path as PyTorch or the exporter spells it."""
+"""Find the nodes of a PyTorch module by its path, as PyTorch or the exporter spells it."""
 
 import re
 from collections import defaultdict
@@ -11,7 +11,10 @@ _Words = tuple[str, ...]
 
 
 class Modules:
-    """Those of the main graph. Dots and slashes are alike, and a path may lack the outermost modules."""
+    """The nodes of the main graph, by the path of the module that they were exported from.
+
+    In a path, dots and slashes mean the same, and the outermost modules may be left out.
+    """
 
     def __init__(self, main: Scope) -> None:
         self._nodes: dict[_Words, list[Node]] = defaultdict(list)
@@ -25,13 +28,17 @@ class Modules:
         return [".".join(words) for words in self._nodes]
 
     def ending_in(self, path: str) -> list[str]:
-        """The outermost of the modules whose path ends so."""
+        """The full paths of the outermost modules whose path ends in `path`."""
         wanted = _words([path])
         found = [words for words in self._nodes if wanted and words[-len(wanted) :] == wanted]
         return [".".join(words) for words in found if len(words) == min(map(len, found))]
 
     def nodes_of(self, path: str, *, with_further_calls: bool = False) -> list[Node]:
-        """Empty unless the path names one module. PyTorch's older exporter calls a second call of "relu" "relu_1"."""
+        """The nodes of the module at `path`, in order. The list is empty unless the path names exactly one module.
+
+        `with_further_calls` adds the module's later calls: PyTorch's older exporter names the second call of "relu"
+        "relu_1".
+        """
         if len(found := self.ending_in(path)) != 1:
             return []
         calls = re.compile(re.escape(found[0]) + (r"(_\d+)?" if with_further_calls else ""))
@@ -47,7 +54,10 @@ def results_of(scope: Scope, nodes: Collection[Node]) -> list[str]:
 
 
 def _without_repeats(path: Iterable[str]) -> list[str]:
-    """That exporter also spells the first block of "layer1" as "layer1/layer1.0"."""
+    """The path without the parts that the next part repeats.
+
+    PyTorch's older exporter spells the first block of "layer1" as "layer1/layer1.0".
+    """
     parts: list[str] = []
     for part in path:
         parts[-1:] = [part] if parts and part.startswith(f"{parts[-1]}.") else [*parts[-1:], part]

@@ -8,7 +8,10 @@ _SCOPES_KEY = "pkg.torch.onnx.name_scopes"
 
 
 def module_path(node: Node) -> list[str]:
-    """Such as ['decoder', 'mid_block', 'resnets.0', 'norm1']; the node's own name if nothing better is known."""
+    """The path of the module that a node came from, such as ['decoder', 'mid_block', 'resnets.0', 'norm1'].
+
+    The node's own name stands in if the exporter recorded no path.
+    """
     own = recorded_path(node) or [node.name]
     if len(own) == 1 and own[0].isdecimal():  # a member of a bare nn.Sequential
         own = [f"layer.{own[0]}"]
@@ -22,7 +25,7 @@ def module_path(node: Node) -> list[str]:
 
 
 def recorded_path(node: Node) -> list[str]:
-    """Within its own graph. Empty if the exporter kept none."""
+    """The module path that the exporter recorded for the node, within the node's own graph. It may be empty."""
     return _from_metadata(node) or [part for part in node.name.split("/")[:-1] if part]
 
 

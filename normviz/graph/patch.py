@@ -11,15 +11,15 @@ from normviz.graph.index import Scope
 
 @dataclass
 class Patch:
-    """Writes the outputs of the node that it replaces.
+    """New nodes and constants that replace one node, and write that node's outputs.
 
-    Where several nodes become one patch, the last of them gets it and the others get an empty one.
+    Where one patch replaces several nodes, the last of them gets the patch and the others get an empty one.
     """
 
     nodes: list[onnx.NodeProto] = field(default_factory=list)
     constants: list[onnx.TensorProto] = field(default_factory=list)
     domains: Mapping[str, int] = field(default_factory=dict)
-    """The version of each domain that it uses beside the standard one."""
+    """The version of each domain, other than the standard one, that the patch's nodes use."""
 
     @cached_property
     def writes(self) -> set[str]:
@@ -27,11 +27,11 @@ class Patch:
 
     @cached_property
     def reads(self) -> set[str]:
-        """The tensors that it needs from the graph around it."""
+        """The tensors that the patch reads from the graph around it."""
         return {name for node in self.nodes for name in node.input if name} - self.writes
 
     def trimmed_to(self, outputs: Collection[str]) -> "Patch":
-        """Without the nodes and constants that these do not need."""
+        """A copy of the patch without the nodes and constants that `outputs` do not depend on."""
         needed, nodes = set(outputs) - {""}, []
         for node in reversed(self.nodes):
             if not needed.isdisjoint(node.output):
@@ -41,9 +41,10 @@ class Patch:
 
 
 class Namer:
-    """Gives one patch names that the model does not use.
+    """Makes names for one patch's nodes and tensors that the model does not use.
 
-    Every name begins with a stem of its own, so patches never clash, whichever of them are applied.
+    Every name begins with `stem`, a prefix that is the patch's own, so patches never clash, whichever of them are
+    applied.
     """
 
     def __init__(self, taken: Container[str], stem: str) -> None:

@@ -20,26 +20,31 @@ _serials = itertools.count()
 
 
 class SizeTerm(NamedTuple):
+    """One term of a sum of sizes: a coefficient times a product of unknowns."""
+
     unknowns: tuple[Unknown, ...]
     coefficient: int
 
 
 @dataclass(frozen=True, order=True)
 class Unknown:
-    """One run-time size. Two are equal only if they have one source; the label is for people."""
+    """A size that is known only at run time. Two are equal only if they have the same source, whatever their labels."""
 
     serial: int
     label: str = field(compare=False)
     terms: tuple[SizeTerm, ...] = ()
-    """Of a sum."""
+    """The terms, if this unknown stands for a sum such as H + 2. Otherwise it is empty."""
     least: int = field(default=0, compare=False)
-    """1 for an axis of an input. An inner tensor can be empty although no input is."""
+    """A lower bound on the size: 1 for an axis of an input, and otherwise 0, since an inner tensor may be empty."""
     covers: frozenset[Size] = field(default=frozenset(), compare=False)
-    """The sizes that were broadcast to make it. Each is 1 or equal to it, so to meet one again changes nothing."""
+    """The sizes that were broadcast together to make this one.
+
+    Each of them is 1 or equal to this size, so broadcasting with one of them again changes nothing.
+    """
 
     @property
     def is_positive(self) -> bool:
-        """An axis has at least one element, but a difference of sizes may be any number."""
+        """Whether this is at least 1 when no tensor is empty. An axis is, but a difference of sizes may not be."""
         grows = all(c > 0 and all(u.is_positive for u in unknowns) for unknowns, c in self.terms if unknowns)
         return not self.terms or (grows and sum(term.coefficient for term in self.terms) > 0)
 
@@ -69,20 +74,26 @@ def split(size: Size) -> tuple[int, tuple[Unknown, ...]]:
 
 
 def is_positive(size: Size, axes: Shape = ()) -> bool:
-    """Whether it is at least 1 if no tensor is empty. `axes` is a tensor's shape, so has no negative factor."""
+    """Whether `size` is at least 1, provided that no tensor is empty.
+
+    `axes` is the shape of some tensor, so each factor that occurs in it is known to be positive.
+    """
     number, unknowns = split(size)
     return number > 0 and all(u.is_positive or any(u in split(axis)[1] for axis in axes) for u in unknowns)
 
 
 def as_axis(size: Size | None) -> Size:
-    """For the size of a tensor. No factor of that may be negative, and of two differences both could be."""
+    """`size` if it can serve as the size of an axis, and otherwise a new unknown.
+
+    No factor of an axis may be negative, and in a product of two differences both could be.
+    """
     if size is None or split(size)[0] < 0 or sum(not unknown.is_positive for unknown in split(size)[1]) > 1:
         return fresh()
     return size
 
 
 def is_at_most(low: Size, high: Size) -> bool:
-    """Whether that holds even where an inner tensor is empty."""
+    """Whether `low` is provably at most `high`, even where an inner tensor is empty."""
 
     def least(unknowns: tuple[Unknown, ...], coefficient: int) -> float:
         factors = [sum(least(*term) for term in u.terms) if u.terms else u.least for u in unknowns]
@@ -93,7 +104,7 @@ def is_at_most(low: Size, high: Size) -> bool:
 
 
 def sources(sizes: Iterable[Size]) -> list[Unknown]:
-    """The unknowns in them that are no sums."""
+    """The unknowns that the sizes are made of, with each sum broken down into the unknowns of its terms."""
     return [source for size in sizes for source in _sources(split(size)[1])]
 
 
@@ -109,7 +120,7 @@ def product(sizes: Iterable[Size]) -> Size:
 
 
 def quotient(dividend: Size, divisor: Size) -> Size | None:
-    """None unless the division is exact for every value of the unknowns."""
+    """The quotient of two sizes, or None unless the division is exact for every value of the unknowns."""
     (a, above), (b, below) = split(dividend), split(divisor)
     left = list(above)
     for unknown in below:
@@ -120,9 +131,9 @@ def quotient(dividend: Size, divisor: Size) -> Size | None:
 
 
 def total(*sizes: Size, less: Size = 0) -> Size | None:
-    """Their sum, with the common factor of its terms taken out: N·H + N + N·H + N is 2·N·(H + 1).
+    """The sum of `sizes` minus `less`, with the common factor taken out: N·H + N + N·H + N is 2·N·(H + 1).
 
-    None if it is too long to follow.
+    The result is None if it has too many unknowns to track, or is a negative multiple of unknowns.
     """
     collected: Counter[tuple[Unknown, ...]] = Counter()
     for sign, size in (*((1, size) for size in sizes), (-1, less)):
@@ -152,7 +163,10 @@ def broadcast(*shapes: Shape | None) -> Shape | None:
 
 
 def _common(sizes: set[Size]) -> Size:
-    """An unknown size must equal a known one or be 1. Of two unknown ones either may be the 1."""
+    """The size that results from broadcasting these sizes together.
+
+    An unknown size must equal a known one or be 1. Of two unknown sizes, either may be the 1.
+    """
     if len(sizes) == 1:
         return sizes.pop()
     if known := [size for size in sizes if isinstance(size, int)]:
@@ -172,7 +186,7 @@ def _covered_by(size: Size) -> frozenset[Size]:
 
 
 def static(shape: Iterable[Size] | None) -> tuple[int, ...] | None:
-    """The shape if all of it is known."""
+    """The shape as plain integers, or None if any of its sizes is not known."""
     if shape is None:
         return None
     sizes = tuple(shape)
@@ -181,7 +195,7 @@ def static(shape: Iterable[Size] | None) -> tuple[int, ...] | None:
 
 
 def bind(size: Size, values: Mapping[Unknown, int]) -> int:
-    """The size in one run, from the values of its `sources`."""
+    """The value of a size in one run, given the values of the unknowns that `sources` lists for it."""
 
     def of_term(unknowns: tuple[Unknown, ...], coefficient: int) -> int:
         factors = (sum(of_term(*term) for term in u.terms) if u.terms else values[u] for u in unknowns)
@@ -208,7 +222,10 @@ def _sources(unknowns: Iterable[Unknown]) -> list[Unknown]:
 
 
 def _multiplied_out(size: Size) -> Iterator[SizeTerm]:
-    """A product of several sums stays one term, since its factors could not be found again."""
+    """The terms of a size, with the sum among its factors multiplied out.
+
+    A product of several sums stays one term, since its factors could not be found again.
+    """
     number, unknowns = split(size)
     sums, others = [u for u in unknowns if u.terms], [u for u in unknowns if not u.terms]
     if len(sums) != 1:

@@ -1,6 +1,6 @@
-"""Postconditions: a node must fit its schema, and new nodes must give what the old ones gave.
+"""Check the postconditions of an edit: a node must fit its schema, and new nodes must keep the old types and shapes.
 
-Each function returns a fault as a clause, or None.
+Each `fault_of_…` function returns a clause that describes the fault, or None if there is none.
 """
 
 import re
@@ -17,7 +17,7 @@ _CONTAINERS = {"sequence_type": "sequence", "map_type": "map", "optional_type": 
 
 
 def fault_of_node(node: Node, opset: int) -> str | None:
-    """Against the schema of that opset. Only the standard domain has schemas that we know."""
+    """Why the node does not fit its op's schema at `opset`, or None. Only ops of the standard domain are checked."""
     if "::" in node.op:
         return None
     if (schema := schema_at(node.op, opset)) is None or schema.deprecated:
@@ -37,7 +37,7 @@ def fault_of_node(node: Node, opset: int) -> str | None:
 
 
 def fault_of_model(model: onnx.ModelProto) -> str | None:
-    """By onnx's inference, which names the node."""
+    """The first error of onnx's strict shape inference on the model, which names the node, or None."""
     try:
         onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
@@ -46,7 +46,7 @@ def fault_of_model(model: onnx.ModelProto) -> str | None:
 
 
 def fault_of_patch(new: Scope) -> str | None:
-    """`new` is what `infer_patch` gives."""
+    """Why a patch is invalid or changes the type or shape of a tensor, or None. `new` comes from `infer_patch`."""
     assert new.outer
     for node in new.nodes:
         if fault := fault_of_node(node, new.opset):
@@ -58,7 +58,10 @@ def fault_of_patch(new: Scope) -> str | None:
 
 
 def _fault_of_types(node: Node, schema: onnx.defs.OpSchema, opset: int) -> str | None:
-    """onnx checks types only once it knows those of all inputs, and never those of the outputs."""
+    """Why the schema does not allow the type of one of the node's inputs or outputs, or None.
+
+    onnx itself checks types only once it knows those of all inputs, and never checks those of the outputs.
+    """
     for names, formals in ((node.inputs, schema.inputs), (node.outputs, schema.outputs)):
         for position, name in enumerate(names if formals else ()):
             fact, allowed = node.scope.fact(name), formals[min(position, len(formals) - 1)].types
@@ -71,7 +74,10 @@ def _fault_of_types(node: Node, schema: onnx.defs.OpSchema, opset: int) -> str |
 
 
 def _without_tensors(node: Node) -> onnx.NodeProto:
-    """The checker would look for their bytes, which may have been left on disk."""
+    """A copy of the node for onnx's checker, with a dummy value in each tensor attribute.
+
+    The checker would look for the bytes of the real tensors, which may have been left on disk.
+    """
     proto = node.resolved()
     proto.domain = ""
     for attribute in proto.attribute:

@@ -1,4 +1,4 @@
-"""Write the nodes of one graph of a variant, for any opset from 7 on."""
+"""Append nodes to a graph of a variant, a copy of the model that is altered for measuring, at any opset from 7 on."""
 
 from __future__ import annotations
 
@@ -15,29 +15,32 @@ from normviz.graph.index import Node
 
 
 class Tensor(NamedTuple):
-    """A tensor of the variant. Its type may be wider than the one that the model declares."""
+    """A tensor of the variant that is being written. Its type may be wider than the one that the model declares."""
 
     name: str
     dtype: int
     source: Node | None = None
-    """The model's node that gives it."""
+    """The node of the original model that produces the tensor, if there is one."""
 
 
 class Writer:
-    """`names` gives unused names, and is shared with the writers of nested graphs."""
+    """Appends nodes and constants to one graph, in the spelling that its opset needs.
+
+    `names` yields unused names, and is shared with the writers of nested graphs.
+    """
 
     def __init__(self, graph: onnx.GraphProto, opset: int, names: Iterator[str]) -> None:
         self.graph, self.opset, self.names = graph, opset, names
         self._shared: dict[tuple[object, ...], Tensor] = {}
 
     def node(self, op: str, *inputs: Tensor, dtype: int = 0, **attributes: Any) -> Tensor:
-        """The result has the type of the first input, unless another is given."""
+        """Append a node and return its output, whose type is `dtype` or else that of the first input."""
         name = next(self.names)
         self.graph.node.append(onnx.helper.make_node(op, [each.name for each in inputs], [name], **attributes))
         return Tensor(name, dtype or inputs[0].dtype)
 
     def shared(self, op: str, *inputs: Tensor, dtype: int = 0, **attributes: Any) -> Tensor:
-        """As `node`, but written once however often it is asked for."""
+        """Append a node as `node` does, unless this method has appended an equal one already, and return its output."""
         key = op, *inputs, *attributes.values()
         if key not in self._shared:
             self._shared[key] = self.node(op, *inputs, dtype=dtype, **attributes)

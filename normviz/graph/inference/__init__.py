@@ -27,7 +27,7 @@ ShapeOverrides = Mapping[str, Sequence[int | str | None]]
 """Shape overrides, by tensor: a number for each fixed axis, a name or None for each dynamic one."""
 
 MAX_COMPUTED = 1 << 24
-"""Elements of constants that are worked out in one model. Later constants count as computed at run time."""
+"""The most elements that constant folding computes in one model. Later constants count as computed at run time."""
 
 _MAX_REVISITS = 50_000  # each level of nested loops can double the work; past this, carried shapes are unknown
 _SAME_TYPE = {"Add", "Sub", "Mul", "Div", "Max", "Min", "InstanceNormalization"}
@@ -42,7 +42,7 @@ def infer(model: Model, shapes: ShapeOverrides | None = None) -> Scope:
 
 
 def infer_patch(model: Model, replaced: Node, patch: Patch, opset: int, outputs: Iterable[str] = ()) -> Scope:
-    """The new nodes as a scope of their own, which sees the tensors around the node that they replace."""
+    """Infer facts for a patch's nodes, and return them as a scope that sees the tensors around the replaced node."""
     graph = onnx.helper.make_graph(
         patch.nodes, "patch", [], [onnx.ValueInfoProto(name=n) for n in outputs], patch.constants
     )
@@ -55,13 +55,15 @@ def infer_patch(model: Model, replaced: Node, patch: Patch, opset: int, outputs:
 
 
 def taken_branch(node: Node) -> Scope | None:
-    """The branch of an If whose condition is provable."""
+    """The branch that an If always takes, or None if the node is no If or its condition is not provable."""
     if node.op != "If" or (condition := node.fact(0).uniform) is None:
         return None
     return node.bodies.get("then_branch" if condition else "else_branch")
 
 
 class _Inference:
+    """One pass of type, shape and constant inference over a scope and the scopes nested in it."""
+
     def __init__(self, model: Model, main: Scope, shapes: ShapeOverrides) -> None:
         self.model, self.main, self.shapes = model, main, shapes
         self.computed = self.revisits = 0
@@ -124,7 +126,11 @@ class _Inference:
         return [scope.fact(name) for name in scope.outputs]
 
     def _type_from_readers(self, scope: Scope, name: str) -> int:
-        """A vendor's op hides the type with the shape, but a constant that the tensor meets later has it."""
+        """The type of a tensor, as deduced from the nodes that read it, or UNDEFINED.
+
+        A vendor's op hides the type along with the shape, but a constant that the tensor is combined with later has the
+        same type.
+        """
         names = [name]
         for current in islice(names, 32):
             for reader in scope.readers.get(current, ()):
@@ -183,7 +189,10 @@ class _Inference:
         return self.scope(function, given)
 
     def _repeat(self, node: Node, body: Scope) -> list[Fact]:
-        """A carried tensor keeps a size only if the body provably hands that size on."""
+        """The facts of the outputs of a Loop or a Scan.
+
+        A loop-carried tensor keeps a size only if the body provably preserves that size.
+        """
         arguments = [node.scope.fact(name) for name in node.inputs]
         if node.op == "Loop":
             before, carried, after = [Fact(TensorProto.INT64), Fact(TensorProto.BOOL)], arguments[2:], []

@@ -23,14 +23,14 @@ RESHAPES = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 CASTS = {"Cast", "CastLike"}
 INEQUALITIES = {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 SIZE_READERS = {"Shape", "Size"}
-"""They read no values."""
+"""The ops that read only the shape of their input, and none of its values."""
 
 _HOLD_SIZES = {TensorProto.INT32, TensorProto.INT64, TensorProto.FLOAT, TensorProto.DOUBLE}
 _PLAIN_TYPES = set(range(TensorProto.FLOAT, TensorProto.UINT64 + 1)) - {TensorProto.STRING} | {TensorProto.BFLOAT16}
 
 
 def evaluate(node: Node, result: Fact) -> Fact:
-    """`result`, with its value or its fill where the inputs decide it."""
+    """The fact `result` of the node's output, with its value or its fill added where the inputs determine them."""
     if result.dtype not in _PLAIN_TYPES or (compute := _RULES.get(node.op)) is None:
         return result
     if node.op != "ConstantOfShape" and node.fact(0).is_data:  # as for most nodes
@@ -71,7 +71,7 @@ def _fill(node: Node, result: Fact, facts: list[Fact]) -> float | Symbolic | Non
 
 
 def _count(node: Node) -> float | Symbolic | None:
-    """Keras counts the elements of a group by summing a mask of ones."""
+    """The value of a ReduceSum over a tensor of ones, which is how Keras counts the elements of a group, or None."""
     mask, axes = node.fact(0), node.ints("axes", 1)
     if mask.fill != 1 or mask.shape is None or not axes:
         return None
@@ -139,7 +139,10 @@ def _is_positive(entry: object) -> bool:
 
 
 def _whole(entry: Any) -> Any:
-    """Sizes that were cast to float meet float constants."""
+    """A float that is a whole number as an int, and any other entry as it is.
+
+    Sizes that were cast to float are combined with float constants, and symbolic arithmetic takes only ints.
+    """
     return int(entry) if isinstance(entry, float) and entry.is_integer() else entry
 
 

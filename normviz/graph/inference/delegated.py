@@ -1,6 +1,6 @@
 """The ops whose shapes we take from onnx's inference. Of any other op we take only the types.
 
-tests/test_delegated.py holds each against ONNX Runtime, so an op that onnx adds is not trusted until it is listed.
+tests/test_delegated.py checks each against ONNX Runtime, so an op that onnx adds is not trusted until it is listed.
 """
 
 from normviz.graph.facts import Fact
@@ -29,7 +29,10 @@ DELEGATED = frozenset(
     """.split()  # noqa: SIM905
 )
 RANK_ONLY = frozenset({"Attention", "STFT"})
-"""ONNX Runtime lets a mask broadcast the result of Attention, and onnx 1.19 miscounts the bins of STFT."""
+"""The ops for which we trust only the type and rank that onnx infers.
+
+ONNX Runtime lets a mask broadcast the result of Attention, and onnx 1.19 miscounts the bins of STFT.
+"""
 
 
 def delegated_facts(node: Node) -> list[Fact]:

@@ -17,7 +17,7 @@ def einsum_fact(node: Node) -> Fact:
 
 
 def is_misinferred(node: Node) -> bool:
-    """Whether it is an Einsum to whose result onnx gives a size of 1 where the true size may be larger."""
+    """Whether the node is an Einsum for whose result onnx infers a size of 1 where the true size may be larger."""
     if node.op != "Einsum" or node.result.shape is None:
         return False
     for shapes in filter(None, _sizes_by_result_letter(node) or ()):
@@ -28,7 +28,10 @@ def is_misinferred(node: Node) -> bool:
 
 
 def _sizes_by_result_letter(node: Node) -> list[list[Shape]] | None:
-    """What each operand that has the letter gives it: one size, or for "..." any number of them."""
+    """For each letter of an Einsum's result, the sizes that the operands with that letter give it, or None.
+
+    An operand gives one size for a letter, and any number of sizes for the ellipsis.
+    """
     terms, arrow, result = str(node.attribute("equation")).partition("->")
     if terms.count(",") + 1 != len(node.inputs):
         return None

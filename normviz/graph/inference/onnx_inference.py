@@ -1,6 +1,6 @@
 """Ask onnx for the types and shapes of one node's outputs.
 
-The question is put without the model's names, so a layer that is repeated is inferred once.
+The query contains none of the model's names, so it can be cached, and a layer that is repeated is inferred once.
 """
 
 from functools import lru_cache
@@ -18,27 +18,34 @@ _SMALL = 64  # onnx's inference reads only short inputs: axes, scales, pads
 
 
 class _Input(NamedTuple):
+    """What onnx's inference is told about one input of a node, in a hashable form."""
+
     dtype: int
     dims: tuple[int | str, ...] | None
     container: bytes | None
-    """A serialized TypeProto."""
+    """The serialized TypeProto of an input that is a sequence, a map or an optional."""
     content: bytes | None
-    """A serialized TensorProto."""
+    """The serialized TensorProto of an input that is a short constant."""
 
 
 class _InferenceKey(NamedTuple):
+    """A query to onnx's inference: one node without any names, which also serves as the key of the cache."""
+
     domain: str
     op_type: str
     opsets: tuple[tuple[str, int], ...]
     attributes: tuple[bytes, ...]
     inputs: tuple[_Input | None, ...]
-    """None for one that is left out."""
+    """A description of each input, or None for an input that is left out."""
     outputs: tuple[bool, ...]
-    """Whether each is asked for."""
+    """For each output, whether the node asks for it."""
 
 
 def ask_onnx(node: Node) -> list[Fact]:
-    """Nothing if onnx does not know the op, or the type of an input, or finds fault with the node."""
+    """The facts that onnx infers for the node's outputs.
+
+    The list is empty if onnx does not know the op, the type of an input is unknown, or onnx rejects the node.
+    """
     names: dict[Size, str] = {}
     question = _question(node, node.scope.opset, names)
     if question is None or isinstance(answer := _ask(question), str):
@@ -50,7 +57,7 @@ def ask_onnx(node: Node) -> list[Fact]:
 
 
 def complaint_about(node: Node, opset: int) -> str | None:
-    """What onnx says against the types and shapes of the node's inputs, were the model of that opset."""
+    """The error that onnx's inference gives for the node and its inputs at `opset`, or None."""
     question = _question(node, opset, {})
     return answer if question and isinstance(answer := _ask(question), str) else None
 
@@ -73,7 +80,7 @@ def _question(node: Node, opset: int, names: dict[Size, str]) -> _InferenceKey |
 
 
 def _describe(fact: Fact, names: dict[Size, str]) -> _Input:
-    """Adds a name for each dynamic size that has none yet."""
+    """Describe a tensor as an input for onnx's inference. Each dynamic size that `names` lacks is added to it."""
 
     def dim(size: Size) -> int | str:
         return size if isinstance(size, int) else names.setdefault(size, f"size{len(names)}")
@@ -90,7 +97,7 @@ def _describe(fact: Fact, names: dict[Size, str]) -> _Input:
 
 @lru_cache(maxsize=512)
 def _ask(question: _InferenceKey) -> tuple[onnx.TypeProto | None, ...] | str:
-    """The types of the outputs, or a complaint."""
+    """The types that onnx infers for the outputs, or its error message."""
     inputs = {f"input{k}": each for k, each in enumerate(question.inputs)}
     node = onnx.NodeProto(
         domain=question.domain,

@@ -41,7 +41,7 @@ _NO_END = 2**31 - 1  # exporters write this, or more, for a slice that runs to t
 
 
 def output_facts(node: Node) -> list[Fact]:
-    """Facts for a prefix of the node's outputs, without values."""
+    """The types and shapes of the node's outputs. The list may end before the outputs do."""
     try:
         if several := _RULES_FOR_SEVERAL.get(node.op):
             return several(node)
@@ -57,7 +57,7 @@ def is_aten_norm(node: Node) -> bool:
 
 
 def has_rank_that_varies(node: Node) -> bool:
-    """A Squeeze without axes drops a dynamic one whenever that is 1."""
+    """Whether the node is a Squeeze without axes on a dynamic shape, which drops a dynamic axis whenever that is 1."""
     shape = node.fact(0).shape
     return node.op == "Squeeze" and node.ints("axes", 1) == [] and shape is not None and static(shape) is None
 
@@ -95,7 +95,10 @@ def _concat(node: Node) -> Fact | None:
 
 
 def _last_axes_norm(node: Node) -> list[Fact]:
-    """In ONNX Runtime's own versions, as in RMSNormalization, the result has the type of the scale."""
+    """The facts of the outputs of a LayerNormalization, RMSNormalization or SimplifiedLayerNormalization.
+
+    In ONNX Runtime's own versions of these ops, as in RMSNormalization, the result has the type of the scale.
+    """
     x, axis = node.fact(0), node.attribute("axis", -1)
     is_standard = node.op == "LayerNormalization" and node.scope.opset >= 17
     result = Fact(x.dtype if is_standard and x.dtype else node.fact(1).dtype, x.shape)
@@ -106,7 +109,10 @@ def _last_axes_norm(node: Node) -> list[Fact]:
 
 
 def _attention(node: Node) -> list[Fact]:
-    """ONNX Runtime lets a mask broadcast the result, so beside one only the type and the rank are sure."""
+    """The facts of the outputs of an Attention.
+
+    ONNX Runtime lets a mask broadcast the result, so with a mask only the type and the rank are certain.
+    """
     query, values = node.fact(0), node.fact(2).shape
     if node.input(3) or not query.shape or not values:
         return delegated_facts(node)
@@ -144,7 +150,10 @@ def _reshape(node: Node) -> Fact:
 
 
 def _unguarded(scope: Scope, name: str) -> str:
-    """Lowering makes a target s into Where(Equal(s, 0), -1, s), which is s unless the tensor is empty."""
+    """The Reshape target s if `name` is Where(Equal(s, 0), -1, s) and s has no known 0, and otherwise `name` itself.
+
+    Lowering an opset writes that guard, which equals s unless the tensor is empty.
+    """
     where = scope.producers.get(name)
     if where is None or where.op != "Where" or where.fact(1).ints != [-1]:
         return name
@@ -177,7 +186,7 @@ def _slice(node: Node) -> Fact | None:
 
 
 def _length_between(start: ShapeElement, end: ShapeElement, size: Size) -> Size:
-    """Of a slice of an axis, if its bounds provably need no clamping."""
+    """The length of a slice from `start` to `end` of an axis, or a new unknown if its bounds may need clamping."""
 
     def position(bound: ShapeElement) -> ShapeElement:
         if isinstance(bound, int) and not 0 <= bound < _NO_END:
@@ -222,7 +231,10 @@ def _pad(node: Node) -> Fact | None:
 
 
 def _windowed(node: Node) -> Fact | None:
-    """Where a convolution or pooling does not stride, its size is that of the input plus a constant."""
+    """The fact of the output of a convolution or a pooling.
+
+    On an axis with a stride of 1, the output's size is that of the input plus a constant.
+    """
     x, weight, inferred = node.fact(0), node.fact(1).shape, delegated_facts(node)
     if (x.shape is None or not x.dtype) and weight:
         return Fact(x.dtype or node.fact(1).dtype, (fresh(), weight[0], *(fresh() for _ in weight[2:])))

@@ -1,4 +1,4 @@
-"""How many places the window of a convolution or a pooling has along an axis."""
+"""Count the positions that the window of a convolution or a pooling can take along an axis."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,10 @@ from normviz.graph.sizes import Size, as_axis, total
 
 
 def places_of_window(node: Node, axis: int, size: Size, kernel: Sequence[int]) -> Size | None:
-    """Before any stride, so that it is the size plus a constant. `axis` counts the spatial axes."""
+    """The number of positions of the window at a stride of 1, which is `size` plus a constant, or None if unknown.
+
+    `axis` is an index among the spatial axes.
+    """
     rank, padding = len(kernel), node.attribute("auto_pad") or "NOTSET"
     pads, dilation = node.attribute("pads", [0] * 2 * rank), node.attribute("dilations", [1] * rank)[axis]
     if padding == "NOTSET":

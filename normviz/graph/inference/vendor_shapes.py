@@ -1,6 +1,6 @@
 """The types and shapes of the outputs of ONNX Runtime's common `com.microsoft` ops, which onnx does not know.
 
-Each rule gives facts for a prefix of the outputs. Caches and other optional outputs are mostly left unknown.
+Each rule gives facts for the first few outputs. Caches and other optional outputs are mostly left unknown.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ def _like_input(node: Node) -> list[Fact]:
 
 
 def _with_skip(node: Node) -> list[Fact]:
-    """The result, two statistics, and the sum that was normalized."""
+    """The facts of a Skip norm's outputs: the result, two statistics (not in SkipGroupNorm) and the residual sum."""
     (x,) = _like_input(node)
     return [x, x] if node.op.endswith("GroupNorm") else [x, UNKNOWN, UNKNOWN, x]
 
@@ -43,13 +43,16 @@ def _embed(node: Node) -> list[Fact]:
 
 
 def _attention(node: Node) -> list[Fact]:
-    """The weights hold the projections of query, key and value side by side."""
+    """The fact of the result of Attention or QAttention, whose weights hold the Q, K and V projections side by side."""
     sizes, width = node.attribute("qkv_hidden_sizes"), _last_size(node.fact(2)) or _last_size(node.fact(1))
     return _with_last_axis(node.fact(0), sizes[2] if sizes else width and quotient(width, 3), node.fact(2).dtype)
 
 
 def _multi_head_attention(node: Node) -> list[Fact]:
-    """Operands of rank 3 are [batch, tokens, width]. In those of a higher rank the heads have an axis of their own."""
+    """The fact of the result of a MultiHeadAttention.
+
+    Operands of rank 3 are [batch, tokens, width]. In those of a higher rank the heads have an axis of their own.
+    """
     query, values = node.fact(0), next(node.fact(k) for k in (2, 1, 0) if node.input(k))
     width = None
     if values.shape:
@@ -58,7 +61,7 @@ def _multi_head_attention(node: Node) -> list[Fact]:
 
 
 def _group_query_attention(node: Node) -> list[Fact]:
-    """Without a key, the query holds all three."""
+    """The fact of the result of a GroupQueryAttention. Without a key input, the query holds Q, K and V packed."""
     query, heads, width = node.fact(0), node.attribute("num_heads"), _last_size(node.fact(0))
     if width and not node.input(1):
         head = quotient(width, heads + 2 * node.attribute("kv_num_heads"))
@@ -83,7 +86,7 @@ def _fused_matmul(node: Node) -> list[Fact]:
 
 
 def _quantized_matmul(node: Node) -> list[Fact]:
-    """The result has the type of the scale."""
+    """The fact of the result of a quantized matrix product, which has the type of the scale."""
     return [Fact(node.fact(2).dtype, _matrix_product(node.fact(0).shape, node.fact(1).shape))]
 
 
@@ -109,7 +112,7 @@ def _convolved(node: Node, axis: int, size: Size, kernel: Shape) -> Size:
 
 
 def _gather_quantized(node: Node) -> list[Fact]:
-    """Bytes may each hold several of the elements of the last axis."""
+    """The fact of the result of a GatherBlockQuantized. In uint8 data, a byte may pack several last-axis elements."""
     data, indices, dtype = node.fact(0), node.fact(1).shape, node.fact(2).dtype
     if not data.shape or indices is None:
         return [Fact(dtype)]

@@ -14,14 +14,20 @@ _Entry = tuple[Path, Part]
 
 
 class Outline:
-    """`matches` has the nodes of each by its id. A node that two of them have goes with the first."""
+    """A model as a tree of parts: its modules, its matches and its single nodes.
+
+    `matches` gives the nodes of each match by the match's id. A node that is in two matches goes with the first.
+    """
 
     def __init__(self, main: Scope, matches: Mapping[str, Sequence[Node]]) -> None:
         self.main, self._matches = main, dict[Node, str]()
         for key, nodes in matches.items():
             self._matches |= {node: key for node in nodes if node not in self._matches}
         self.hidden = aside(main) - self._matches.keys()
-        """They get no edges. Those on constants are part of their reader, and those on sizes lie in a part "Sizes"."""
+        """The nodes outside matches that compute only on constants or on shapes. No edges are drawn for them.
+
+        Those on constants belong to the part of their reader, and those on shapes lie in a part called "Sizes".
+        """
         self.root = Part.around("module", "", self._parts_of(main))
         self.parts = list(self.root.walk())
         self.numbers = {part: number for number, part in enumerate(self.parts)}
@@ -32,13 +38,16 @@ class Outline:
         return self._innermost[node]
 
     def ancestors(self, part: Part) -> list[Part]:
-        """The outermost first, without the root."""
+        """The parts that contain `part`, the outermost first, without the root."""
         parent = self._parents.get(part, self.root)
         return [] if parent is self.root else [*self.ancestors(parent), parent]
 
     @property
     def trunk(self) -> list[Part]:
-        """The modules that each hold most of the one around them. While they are closed there is little to see."""
+        """The chain of nested parts that each hold more than two thirds of the nodes of the part around them.
+
+        The map opens these by default, since there is little to see while they are closed.
+        """
         parts = [self.root]
         while bulk := [
             each for each in parts[-1].children if each.children and 3 * len(each.nodes) > 2 * len(parts[-1].nodes)
@@ -53,7 +62,10 @@ class Outline:
         return children
 
     def _entries(self, scope: Scope) -> Iterator[_Entry]:
-        """A match stands where its last node does."""
+        """A part for each node or match of the scope, with its module path, in reading order.
+
+        A match takes the position and the path of its last node.
+        """
         paths, order = module_paths(scope, self.hidden), reading_order(scope, self.hidden)
         holders, held = self._holders(scope), defaultdict(list)
         for node in order:
@@ -68,7 +80,10 @@ class Outline:
                 yield paths[node], self._with_inner(node, nodes) if node.inner else Part("node", "", nodes)
 
     def _holders(self, scope: Scope) -> dict[Node, Node]:
-        """A node on constants goes with the first that reads it, and any other is its own."""
+        """For each node, the node whose part it belongs to.
+
+        A node that computes only on constants belongs with its first reader, and any other node with itself.
+        """
         holders: dict[Node, Node] = {}
         for node in reversed(scope.nodes):
             is_fixed = node in self.hidden and (node.result.is_fixed or not node.reads)
@@ -97,7 +112,7 @@ class Outline:
         return [*([Part.around("sizes", "Sizes", sizes)] if sizes[1:] else sizes), *children]
 
     def _calls(self, entries: Sequence[_Entry]) -> list[list[_Entry]]:
-        """The entries by their outermost module, in order. One that is called again further on is two."""
+        """Group the entries by their outermost module, in order. A module that is called again later gives two."""
         sources: dict[int, set[int]] = defaultdict(set)
         for source, reader, _ in links([part for _, part in entries], self.hidden):
             sources[reader] |= set() if source is None or source > reader else {source}
@@ -125,7 +140,10 @@ class Outline:
 
 
 def _only_wraps(part: Part) -> bool:
-    """A module that holds all says nothing. A loop, a branch or a call is a node too, and stays."""
+    """Whether the part is a module with no nodes beyond its children's, so that as an only child it can be skipped.
+
+    A loop, a branch or a function call is a node itself, so its part stays.
+    """
     return part.sort == "module" and len(part.nodes) == sum(len(child.nodes) for child in part.children)
 
 
@@ -134,7 +152,7 @@ def _nested_in(nodes: Iterable[Node]) -> list[Node]:
 
 
 def _named(name: str, children: list[Part]) -> Part:
-    """A module with one part in it is that part."""
+    """The part for a module with these children. An only child stands for the module, with `name` in its title."""
     if len(children) > 1:
         return Part.around("module", name, children)
     return replace(children[0], title=f"{name} / {children[0].title}" if children[0].title else name)

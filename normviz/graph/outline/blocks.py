@@ -9,7 +9,7 @@ from normviz.graph.index import Node
 from normviz.graph.outline.part import Part, links
 
 MOST = 24
-"""Parts side by side."""
+"""The most parts that may stand side by side before they are grouped into blocks."""
 
 _USUAL, _LEAST_REPEATED, _LOOKAHEAD = 12, 4, 8
 
@@ -33,7 +33,7 @@ def _block(run: list[Part], stem: str, number: int, hidden: Container[Node]) -> 
 
 
 def _passing(parts: Sequence[Part], hidden: Container[Node]) -> list[int]:
-    """Before each part, how many of the earlier ones are still to be read."""
+    """For each position in the row, how many earlier parts have a result that is read there or later."""
     last_readers = {source: reader for source, reader, _ in links(parts, hidden) if source is not None}
     steps = [0] * (len(parts) + 1)
     for source, reader in last_readers.items():
@@ -43,7 +43,10 @@ def _passing(parts: Sequence[Part], hidden: Container[Node]) -> list[int]:
 
 
 def _at_repeats(parts: Sequence[Part], passing: Sequence[int]) -> list[int]:
-    """Where the same ops follow again and again, as at the start of each layer. Of such places, the narrowest."""
+    """The positions at which one sequence of ops starts again and again, as at the start of each layer.
+
+    Of several such sequences, the one before which the fewest tensors pass is chosen.
+    """
     ops = [part.nodes[0].op if part.sort in ("node", "match") else None for part in parts]
     starts = [(passing[place], *ops[place : place + _LOOKAHEAD]) for place in range(len(parts) - _LEAST_REPEATED + 1)]
     counts = Counter(start for start in starts if None not in start)

@@ -10,19 +10,25 @@ from normviz.graph.index import Node
 from normviz.graph.liveness import ScopedName
 
 PartSort = Literal["node", "match", "module", "block", "range", "sizes"]
-"""No exporter has named the last three. A block is what the structure suggests, a range many modules in a row."""
+"""The kinds of part. The last three are made up by normviz, and not named by an exporter.
+
+A block is a group that the graph's structure suggests, a range is many modules in a row, and "sizes" gathers a module's
+computations on shapes.
+"""
 
 
 @dataclass(eq=False)
 class Part:
+    """One entry of a model's outline: a node, a match, or a group of other parts."""
+
     sort: PartSort
     title: str
-    """For a node, that of the module which it has to itself."""
+    """The part's name. For a single node or match, it is the name of the module that holds nothing else, if any."""
     nodes: list[Node]
-    """All that are in it, those on constants too. A node's own comes first."""
+    """All nodes in the part, including those that compute on constants. A part for one node lists that node first."""
     children: list[Part] = field(default_factory=list)
     match: str = ""
-    """The id of the match that it stands for."""
+    """The id of the match that the part stands for, or the empty string."""
 
     @classmethod
     def around(cls, sort: PartSort, title: str, children: Sequence[Part]) -> Part:
@@ -34,7 +40,10 @@ class Part:
             yield from child.walk()
 
     def reads(self, hidden: Container[Node]) -> dict[ScopedName, Node]:
-        """The data that come from outside it, each with its first reader. Hidden nodes neither give nor take any."""
+        """The data tensors that the part reads from outside itself, each with its first reader.
+
+        Initializers are left out, and so is whatever a node in `hidden` reads or writes.
+        """
         own, found = set(self.nodes), dict[ScopedName, Node]()
         for node in (node for node in self.nodes if node not in hidden):
             for name in node.reads:
@@ -46,7 +55,10 @@ class Part:
 
 
 def links(parts: Sequence[Part], hidden: Container[Node]) -> Iterator[tuple[int | None, int, ScopedName]]:
-    """For each tensor that one of them reads: the place of its source, if that is among them, and of the reader."""
+    """For each data tensor that a part reads from outside: its producer's position, its reader's, and the tensor.
+
+    The positions are indices into `parts`. The producer's is None if none of the parts produces the tensor.
+    """
     places = {node: place for place, part in enumerate(parts) for node in part.nodes}
     for place, part in enumerate(parts):
         for scope, name in part.reads(hidden):

@@ -10,7 +10,11 @@ Path = tuple[str, ...]
 
 
 def reading_order(scope: Scope, hidden: Container[Node]) -> list[Node]:
-    """Depth first from the outputs, so that a side branch stands just before its reader however the file has it."""
+    """The scope's nodes in the order in which a person would read them.
+
+    The order is depth first from the outputs, so that a side branch stands just before its reader, however the file
+    orders the nodes.
+    """
     last = [*filter(None, map(scope.producers.get, scope.outputs)), *scope.nodes]
     pending, seen, ordered = [(node, False) for node in reversed(last)], set(), []
     while pending:
@@ -25,7 +29,11 @@ def reading_order(scope: Scope, hidden: Container[Node]) -> list[Node]:
 
 
 def module_paths(scope: Scope, hidden: Container[Node]) -> dict[Node, Path]:
-    """A node without one, as an optimizer adds it, lies in the module that the nodes before and after it share."""
+    """The module path of each node of the scope.
+
+    A node without a recorded path, such as one that an optimizer added, lies in the module that the nodes before and
+    after it share.
+    """
     recorded = {node: tuple(recorded_path(node)) for node in scope.nodes}
     before: dict[Node, Path] = {}
     after: dict[Node, Path] = {}

@@ -1,4 +1,4 @@
-"""What raising and lowering share: each node is converted by itself, and is held to the schemas of the new opset."""
+"""What raising and lowering share: each node is converted by itself, and checked against the new opset's schemas."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -25,6 +25,8 @@ _BULKY = (AttributeProto.TENSOR, AttributeProto.GRAPH)
 
 @dataclass
 class Conversion:
+    """The result of converting nodes to another opset: a patch for each node that must change, and the obstacles."""
+
     patches: dict[Node, Patch] = field(default_factory=dict)
     obstacles: dict[Node, str] = field(default_factory=dict)
     """The nodes that cannot be converted, and why."""
@@ -70,7 +72,10 @@ class OpsetPass(Pass):
 def convert_each(
     model: Model, nodes: Iterable[Node], target: int, rewrite: Callable[[Node], Patch | None]
 ) -> Conversion:
-    """Whatever `rewrite` makes of a node, or leaves as it is, is held to the schemas of the target."""
+    """Convert each node with `rewrite`, and check the result against the schemas of the opset `target`.
+
+    `rewrite` returns a patch, or None to leave the node as it is. Such a node is checked too.
+    """
     conversion = Conversion()
     faults: dict[Hashable, str | None] = {}
     for node in nodes:
@@ -89,7 +94,10 @@ def convert_each(
 
 
 def standard_nodes(scopes: Sequence[Scope]) -> Iterator[Node]:
-    """The nodes that an opset has a say in. A call of a function is left out, since its own nodes are converted."""
+    """The nodes whose meaning depends on the standard opset, in these scopes and those nested in them.
+
+    A call of an expanded function is left out, since the function's own nodes are converted.
+    """
     nodes = (node for scope in scopes for node in scope.walk())
     return (
         node for node in nodes if not node.callee and ("::" not in node.op or node.function in node.scope.functions)
@@ -117,7 +125,7 @@ def _new_fault(model: Model, node: Node, patch: Patch | None, target: int) -> st
 
 
 def _likeness(node: Node) -> Hashable:
-    """Nodes that have the same are valid together, so a layer that repeats is checked once."""
+    """A key of the op, its types, ranks and attributes. Nodes with equal keys share one check of their validity."""
     facts = {name: node.scope.fact(name) for name in (*node.inputs, *node.outputs)}
     tensors = tuple(
         (name != "", facts[name].dtype, facts[name].rank, str(facts[name].container))

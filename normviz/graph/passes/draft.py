@@ -1,4 +1,4 @@
-"""One node on its way to another opset, as the adapters edit it."""
+"""An editable copy of one node, on which the adapters work while they convert it to another opset."""
 
 from typing import Any
 
@@ -12,11 +12,14 @@ from normviz.graph.patch import Namer, Patch
 
 
 class UnconvertibleError(Exception):
-    """Its message completes the sentence "<node> cannot be converted: …"."""
+    """Raised when a node cannot be converted. The message completes the sentence "<node> cannot be converted: …"."""
 
 
 class Draft:
-    """Helper nodes are written for opset 13 or later."""
+    """An editable copy of a node that is being converted to the opset `target`, with helper nodes around it.
+
+    Helper nodes are written for opset 13 or later.
+    """
 
     def __init__(self, node: Node, target: int, name: Namer) -> None:
         self.node, self.target, self.name = node, target, name
@@ -36,12 +39,12 @@ class Draft:
         self.attributes |= {name: onnx.helper.make_attribute(name, value) for name, value in attributes.items()}
 
     def become(self, op: str, inputs: list[str] | None = None, **attributes: Any) -> None:
-        """Another op, with one output. It reads the first input alone, unless others are given."""
+        """Turn the node into another op with one output. It reads `inputs`, or else just its present first input."""
         self.op, self.inputs, self.outputs, self.attributes = op, inputs or self.inputs[:1], self.outputs[:1], {}
         self.set(**attributes)
 
     def is_read(self, position: int) -> bool:
-        """Whether anything needs this output."""
+        """Whether anything reads the node's output at this position."""
         return any(self.node.scope.is_read(name) for name in self.node.outputs[position : position + 1])
 
     def constant(self, part: str, value: ArrayLike, dtype: DTypeLike = np.int64) -> str:
@@ -51,7 +54,7 @@ class Draft:
         return tensor.name
 
     def like_input(self, part: str, value: float) -> str:
-        """A number in the type of the first input."""
+        """Add a scalar constant in the type of the node's first input, and return its name."""
         if dtype := self.node.fact(0).dtype:
             return self.constant(part, value, numpy_type(dtype))
         if self.target < 15:
@@ -74,7 +77,7 @@ class Draft:
         self._after.nodes.append(onnx.helper.make_node(op, [last[0], *inputs], [final], self.name(op), **attributes))
 
     def replaced_by(self, *results: str) -> Patch:
-        """The helper nodes alone, whose given results become the node's outputs, in order."""
+        """A patch of the helper nodes alone, without the node itself. `results` become the node's outputs, in order."""
         names: dict[str, str] = {}
         made = {name for node in self._before.nodes for name in node.output}
         for result, output in zip(results, self.node.outputs, strict=False):
@@ -85,7 +88,7 @@ class Draft:
         return self._before.trimmed_to(self.node.outputs)
 
     def finish(self) -> Patch | None:
-        """None if the node is right as it stands."""
+        """The patch that replaces the node with this draft, or None if the draft has changed nothing."""
         node = self.node
         if (self.op, *self.inputs, *self.outputs) == (node.op, *node.inputs, *node.outputs) and (
             self.attributes == node.attributes and len(node.attributes) == len(node.proto.attribute)

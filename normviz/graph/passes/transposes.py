@@ -1,4 +1,4 @@
-"""Drop a Transpose that undoes the one before it, where a patch brought either."""
+"""Drop a Transpose that undoes the one before it, where a patch added at least one of the two."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ class CancellingTransposes(Pass):
     """Drops pairs of opposite Transposes. A node of the model that must then read another tensor gets a patch."""
 
     among: tuple[Node, ...]
-    """The nodes whose patches may have brought a Transpose. At least one of each pair comes from those."""
+    """The nodes whose patches may have added a Transpose. At least one Transpose of each pair must come from these."""
 
     @property
     def action(self) -> str:
@@ -32,7 +32,11 @@ class CancellingTransposes(Pass):
 
 
 class _Cancelling:
-    """In a = Transpose(x), b = Transpose(a), whatever reads b reads x. Then b goes, and so does a if it is not read."""
+    """Cancels the pairs of opposite Transposes in one scope.
+
+    In a = Transpose(x), b = Transpose(a), whatever reads b is made to read x. Then b is removed, and so is a if nothing
+    else reads it.
+    """
 
     def __init__(self, scope: Scope, live: list[Node], patches: Mapping[Node, Patch], among: Collection[Node]) -> None:
         self._patches = patches

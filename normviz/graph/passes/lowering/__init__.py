@@ -1,9 +1,9 @@
 """Lower the standard opset of a model, by rewriting just the nodes that need it.
 
-A version of an op that the raising adapters pass over kept the meaning of every older node. So a node that the older
-schema allows may go back as it is, unless the version added *values* that no schema rules out, such as a mode. Those
-versions, and all that changed a meaning, have an entry in `adapters.py`. An op that the opset lacks altogether is
-replaced by its definition, from `definitions.py`.
+An op version that has no raising adapter kept the meaning of every older node. So a node that the older schema allows
+may go back as it is, unless the version added *values* that no schema rules out, such as a mode. Those versions, and
+all that changed a meaning, have an entry in `adapters.py`. An op that the opset lacks altogether is replaced by its
+definition, from `definitions.py`.
 """
 
 from collections.abc import Container, Sequence
@@ -33,10 +33,16 @@ from normviz.graph.patch import Namer, Patch
 from normviz.graph.validity import fault_of_node
 
 LOWEST = 11
-"""Before it, no axis could be negative, and much that is an input now was an attribute."""
+"""The lowest opset that a model can be lowered to.
+
+Before it, no axis could be negative, and many of the later inputs were attributes.
+"""
 
 _LAST_WITHOUT_LISTS = 13
-"""ONNX Runtime 1.6, the first for this opset, misreads a Constant that is written as one of `_LISTS`."""
+"""The last opset for which a Constant that uses one of the attributes in `_LISTS` is rewritten as a tensor.
+
+ONNX Runtime 1.6, the first release for this opset, misreads those attributes.
+"""
 _LISTS = {"value_floats", "value_ints", "value_strings"}
 
 
@@ -59,7 +65,7 @@ class Lowering(OpsetPass):
 
 
 def _lowered(model: Model, node: Node, target: int, name: Namer) -> Patch | None:
-    """None if the node is right as it stands."""
+    """The patch that lowers the node to the opset `target`, or None if the node needs no change."""
     require_open(node)
     schema = schema_at(node.op, node.scope.opset)
     if node.scope.opset > onnx.defs.onnx_opset_version():
@@ -79,7 +85,7 @@ def _lowered(model: Model, node: Node, target: int, name: Namer) -> Patch | None
 
 
 def _one_stage_down(node: Node, target: int, name: Namer) -> tuple[Patch | None, int]:
-    """What takes the node's place, and the opset that this is written for."""
+    """The patch for the first stage of lowering a node (None for no change), and the opset that it is written for."""
     stage = max(target, OF_HELPERS) if node.scope.opset > OF_HELPERS and not node.bodies else target
     try:
         return _adapted(Draft(node, stage, name)), stage
@@ -105,7 +111,10 @@ def _adapted(draft: Draft) -> Patch | None:
 
 
 def _drop_later_attributes(draft: Draft) -> None:
-    """At its default, an attribute that came later leaves the op as it was."""
+    """Remove the attributes that the target opset lacks, or raise an error if one is not at its default.
+
+    At its default, an attribute that was added later leaves the op as it was.
+    """
     older = schema_at(draft.op, draft.target)
     assert older
     for attribute in [each for each in draft.attributes if each not in older.attributes]:
@@ -115,7 +124,7 @@ def _drop_later_attributes(draft: Draft) -> None:
 
 
 def _each_lowered(model: Model, node: Node, patch: Patch, opset: int, target: int, name: Namer) -> Patch:
-    """A patch for `opset`, made one for `target`."""
+    """Lower every node of a patch that is written for `opset`, and return the resulting patch for `target`."""
     nodes, constants = [], list(patch.constants)
     for inner in infer_patch(model, node, patch, opset, filter(node.scope.is_read, node.outputs)).nodes:
         try:

@@ -1,6 +1,6 @@
-"""For each op version that changed a signature or a meaning, or added values: how to say the new thing in the old way.
+"""The adapters that lower a node: one for each op version that changed a signature or a meaning, or added values.
 
-An adapter takes a draft of its version to the one before.
+An adapter rewrites a draft of that version of the op as one of the version before.
 """
 
 from collections.abc import Callable
@@ -24,7 +24,7 @@ from normviz.graph.passes.raising.adapters import (
 from normviz.graph.sizes import quotient, static
 
 NEWEST = 29
-"""The last opset whose changes have been gone through."""
+"""The newest opset whose changes the adapters cover."""
 
 OF_HELPERS = 13
 """The opset for which adapters, and our own definitions of ops, write their nodes."""
@@ -34,7 +34,7 @@ TO_THE_END = 2**63 - 1
 
 
 def _unchanged(_: Draft) -> None:
-    """For a version that took something away, so that every node of it is one of the version before."""
+    """The adapter for a version that only took something away, so that its nodes are valid in the version before."""
 
 
 def _changed(what: str) -> Adapter:
@@ -61,7 +61,10 @@ def _without(attribute: str, *values: str) -> Adapter:
 
 
 def _ignoring(*attributes: str) -> Adapter:
-    """These bear only on types that came with them, and a node of such a type fails the older schema."""
+    """An adapter that drops these attributes.
+
+    They affect only types that were added with them, and a node of such a type fails the older schema anyway.
+    """
 
     def adapt(draft: Draft) -> None:
         for name in attributes:
@@ -121,7 +124,10 @@ def _shape_15(draft: Draft) -> None:
 
 
 def _split_18(draft: Draft) -> None:
-    """With num_outputs the last part may be shorter. Before, parts without given sizes were equal."""
+    """Replace Split's `num_outputs` with explicit sizes, unless the axis provably divides evenly.
+
+    With `num_outputs` the last part may be shorter. Before opset 18, parts without given sizes were equal.
+    """
     if (count := draft.take("num_outputs")) is None:
         return
     shape, axis = draft.node.fact(0).shape, draft.get("axis", 0)
@@ -139,9 +145,9 @@ def _split_18(draft: Draft) -> None:
 
 
 def _for_all_axes(draft: Draft, position: int, axes: list[int], others: str, halves: int = 1) -> None:
-    """Make an input that has values for some axes one for all, with those of the tensor `others` for the rest.
+    """Extend the input at `position`, which has values for `axes` only, to all axes. `others` supplies the rest.
 
-    Pads and a region of interest have two halves: all beginnings, and then all ends.
+    `halves` is 2 for pads and for a region of interest, which list all beginnings and then all ends.
     """
     rank = known_rank(draft)
     given = {axis % rank + half * rank: k + half * len(axes) for k, axis in enumerate(axes) for half in range(halves)}
@@ -170,14 +176,14 @@ def _resize_18(draft: Draft) -> None:
 
 
 def _resize_13(draft: Draft) -> None:
-    """An empty tensor stood for an input that is left out."""
+    """Pass empty tensors for a missing `roi` or `scales`, which is how Resize leaves them out before opset 13."""
     for position, part in ((1, "roi"), (2, "scales")):
         if not draft.node.input(position):
             draft.feed(position, draft.constant(part, [], np.float32))
 
 
 def _softmax_13(draft: Draft) -> None:
-    """Before, every axis from `axis` on was taken together."""
+    """Move the op's axis to the end, since before opset 13 every axis from `axis` on was taken together."""
     axis = draft.get("axis", -1)
     if axis != -1 and axis != (last := known_rank(draft) - 1):
         order = list(range(last + 1))
@@ -194,14 +200,17 @@ def constant_as_tensor(draft: Draft) -> None:
 
 
 def _extreme_12(draft: Draft) -> None:
-    """Max and Min took floats alone."""
+    """Write a Max or a Min of int32 or int64 as comparisons, since before opset 12 these ops took only floats."""
     if draft.node.result.dtype in _INDEX_TYPES:
         first, *others = draft.inputs
         draft.become("Identity", [_bounded(draft, first, [(draft.op, name) for name in others])])
 
 
 def _clip_12(draft: Draft) -> None:
-    """It took floats alone, and ONNX Runtime runs it in no float64."""
+    """Write a Clip of int32, int64 or float64 as comparisons.
+
+    Before opset 12 Clip took only floats, and ONNX Runtime has no float64 kernel for it.
+    """
     if draft.node.result.dtype in (*_INDEX_TYPES, TensorProto.DOUBLE):
         bounds = [(op, name) for op, name in zip(("Max", "Min"), draft.inputs[1:], strict=False) if name]
         draft.become("Identity", [_bounded(draft, draft.inputs[0], bounds)])
@@ -215,7 +224,10 @@ def _bounded(draft: Draft, x: str, bounds: list[tuple[str, str]]) -> str:
 
 
 def _pow_12(draft: Draft) -> None:
-    """The base and the exponent had one type. It must hold both: in float16 the odd exponent 2,049 would be even."""
+    """Cast Pow's base and exponent to one type, as they must have before opset 12.
+
+    That type must hold both exactly: in float16 the odd exponent 2,049 would be even.
+    """
     base, exponent = draft.node.fact(0), draft.node.fact(1)
     if base.dtype not in FLOATS or not exponent.dtype or exponent.dtype == base.dtype:
         return
@@ -228,7 +240,10 @@ def _pow_12(draft: Draft) -> None:
 
 
 def _holds_both(draft: Draft, dtype: int) -> bool:
-    """Float64 counts as holding every integer, since runtimes compute such a power in it."""
+    """Whether `dtype` holds both the base and the exponent of a Pow exactly.
+
+    Float64 counts as holding every integer, since runtimes compute such a power in it.
+    """
     base, exponent = draft.node.fact(0), draft.node.fact(1)
     if FLOATS[dtype] < FLOATS[base.dtype]:
         return False
@@ -275,7 +290,7 @@ def _per_tensor_13(draft: Draft) -> None:
 
 
 def _quantize_21(draft: Draft) -> None:
-    """Before, the zero point alone gave the type."""
+    """Replace QuantizeLinear's `output_dtype` with a zero point, which alone gave the type before opset 21."""
     dtype = draft.take("output_dtype")
     if dtype and dtype != TensorProto.UINT8 and not draft.node.input(2):
         if (shape := static(draft.node.fact(1).shape)) is None or dtype != TensorProto.INT8:

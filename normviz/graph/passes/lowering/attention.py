@@ -24,7 +24,7 @@ _HIDING: dict[int, float] = {
     TensorProto.FLOAT: float(np.finfo(np.float32).min),
     TensorProto.FLOAT16: float(np.finfo(np.float16).min),
 }
-"""The number that hides a key, in the types of the kernel. In the others, only minus infinity does."""
+"""For each type that ONNX Runtime's kernel takes, the mask value that hides a key. In others it is minus infinity."""
 
 
 def attention(draft: Draft) -> Patch:
@@ -32,6 +32,8 @@ def attention(draft: Draft) -> Patch:
 
 
 class _Attention:
+    """Writes the plain nodes that replace one Attention node."""
+
     def __init__(self, draft: Draft) -> None:
         self.draft, self.node, self.op = draft, draft.node, draft.before
         self.lengths = Lengths(draft)
@@ -82,7 +84,7 @@ class _Attention:
         return self.op("Concat", self.node.input(past), present, axis=2) if self.node.input(past) else present
 
     def for_each_query_head(self, heads: str) -> str:
-        """Keys or values, with each head repeated for the query heads that share it."""
+        """The keys or values `heads`, with each head repeated for the query heads that share it."""
         if (group := self.lengths.quotient(self.query_heads, self.key_heads)) == 1:
             return heads
         if isinstance(group, int) and isinstance(self.query_heads, int):
@@ -99,7 +101,7 @@ class _Attention:
         return self.op("Reciprocal", self.op("Sqrt", self.op("Cast", size, to=self.wide)))
 
     def masked_softmax(self, scores: str, shape: str) -> tuple[str, str]:
-        """The scores with the masks on them, and the weights. A row that sees no key has weights of 0."""
+        """The masked scores, and the attention weights. A row that sees no key has weights of 0."""
         query_count, key_count = (self.op("Gather", shape, self.vector(axis)) for axis in (2, 3))
         visible = list(self.visible_by_position(query_count, key_count))
         if self.node.input(_MASK):
@@ -114,7 +116,7 @@ class _Attention:
         return scores, self.op("Where", sees_any, weights, self.number(0))
 
     def with_mask(self, scores: str, key_count: str, *, is_alone: bool) -> tuple[str, str]:
-        """The scores plus a mask of numbers, and which keys the mask leaves visible."""
+        """The scores with the mask added if it is numeric, and a boolean tensor of the keys that it leaves visible."""
         mask, fact = self.node.input(_MASK), self.node.fact(_MASK)
         is_boolean = fact.dtype == TensorProto.BOOL
         if is_boolean or not is_alone:
@@ -130,7 +132,7 @@ class _Attention:
         return self.op("Add", scores, mask), self.op("Or", self.op("Greater", mask, self.number(lowest)), is_nan)
 
     def lengthened(self, mask: str, key_count: str, *, is_boolean: bool) -> str:
-        """From opset 24 on, a mask may be shorter than the keys, and hides the rest."""
+        """The mask, padded to the number of keys. From opset 24 on, a mask may be shorter, and hides the other keys."""
         shape, keys = self.node.fact(_MASK).shape, self.node.fact(_K).shape
         if shape and keys and not self.node.input(_PAST_K) and shape[-1:] == keys[-2:-1]:
             return mask

@@ -1,4 +1,4 @@
-"""An op that an opset lacks, as the nodes that define it."""
+"""Replace an op that the target opset lacks with the nodes that define it."""
 
 import math
 
@@ -21,9 +21,9 @@ _INEXACT = {
     *("GroupNormalization", "LayerNormalization", "RMSNormalization"),  # The form `plain` stands in for these.
     "ReduceLogSumExp",
 }
-"""ONNX's definitions of these lose accuracy or overflow where the op does not."""
+"""The ops whose definitions in ONNX lose accuracy or overflow where the op itself does not."""
 _IN_FLOAT32 = {"BlackmanWindow", "HammingWindow", "HannWindow", "ReduceL2"}
-"""ONNX's definitions of these compute in float32, whatever the type of the result."""
+"""The ops whose definitions in ONNX compute in float32, whatever the type of the result."""
 
 
 def has_definition(node: Node) -> bool:
@@ -34,7 +34,7 @@ def has_definition(node: Node) -> bool:
 
 
 def defined(node: Node, name: Namer) -> tuple[Patch, int]:
-    """The nodes, and the opset that they are written for."""
+    """A patch that spells the node out by its definition, and the opset that the patch is written for."""
     if write := _OUR_OWN.get(node.op):
         return write(Draft(node, OF_HELPERS, name)), OF_HELPERS
     return _renamed(node, _inlined(node), name), node.scope.opset
@@ -45,7 +45,7 @@ def _bernoulli(_: Draft) -> Patch:
 
 
 def _gelu(draft: Draft) -> Patch:
-    """PyTorch's spellings, which runtimes turn into one kernel again. They do not recognize ONNX's definition."""
+    """Write Gelu as PyTorch exports it, which runtimes fuse into one kernel again, unlike ONNX's definition."""
     x, op = draft.inputs[0], draft.before
     half, one = draft.like_input("half", 0.5), draft.like_input("one", 1)
     if draft.get("approximate") == b"tanh":
@@ -63,7 +63,7 @@ def _cast_like(draft: Draft) -> Patch:
 
 
 def _trilu(draft: Draft) -> Patch:
-    """The upper triangle has the elements whose column less their row is at least k."""
+    """Write Trilu as a mask. The upper triangle holds the elements whose column minus their row is at least k."""
     x, k = draft.inputs[0], draft.node.input(1) or draft.constant("k", 0)
     shape, zero, one = draft.before("Shape", x), draft.constant("zero", 0), draft.constant("one", 1)
     rows, columns = (
@@ -88,7 +88,7 @@ _OUR_OWN = {
 
 
 def _inlined(node: Node) -> list[onnx.NodeProto]:
-    """onnx builds a definition from the node's attributes and the types of its inputs."""
+    """The nodes of ONNX's definition of the op, which onnx builds from the node's attributes and input types."""
     opset, proto = node.scope.opset, node.resolved()
     schema = schema_at(node.op, opset)
     assert schema

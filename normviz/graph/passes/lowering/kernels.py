@@ -30,7 +30,7 @@ _RUNS_AT: dict[str, tuple[Container[int], range]] = {
     "Pad": (_BFLOAT16, range(21, _NO_END)),
     **dict.fromkeys(("Reshape", "Shape"), (_FLOAT8, range(21, _NO_END))),
 }
-"""By op: the types of its first input, and the opsets at which the CPU provider runs those."""
+"""For each op, some types of its first input, and the only opsets at which the CPU provider runs those types."""
 
 
 def lost_kernel(node: Node, target: int) -> str | None:

@@ -7,6 +7,8 @@ Length = int | str
 
 
 class Lengths:
+    """Arithmetic on sizes for a draft. It gives numbers where it can, and otherwise adds nodes that compute them."""
+
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
 

@@ -1,4 +1,4 @@
-"""A Reshape with allowzero, for the opsets before 14.
+"""Lower a Reshape with allowzero to the opsets before 14, which lack that attribute.
 
 With allowzero a 0 in the target is a size, and without it a copy of the input's size on that axis. The two differ only
 on an empty tensor, so the spelling depends on which sizes may be 0. The cheapest exact one is taken.
@@ -39,7 +39,7 @@ def without_allowzero(draft: Draft) -> None:
 
 
 def _entries_of(reshape: Node) -> list[ShapeElement] | None:
-    """The target, with a number in place of a -1 that always stands for that number."""
+    """The Reshape's target shape, with a number in place of a -1 that always stands for that number."""
     entries, shape = reshape.fact(1).entries, reshape.result.shape
     if entries is None or shape is None or len(entries) != len(shape):
         return entries
@@ -59,7 +59,7 @@ def _with_rest_worked_out(draft: Draft, target: str) -> str:
         return op("Cast", op("Equal", sizes, zero), to=TensorProto.INT32)
 
     def product_without_zeros(sizes: str) -> str:
-        """The oldest runtimes reduce no int64."""
+        """The product of the sizes that are not 0. It is taken in int32, since the oldest runtimes reduce no int64."""
         return op("ReduceProd", op("Add", op("Cast", sizes, to=TensorProto.INT32), zeros_in(sizes)))
 
     # This is the target if that has a 0, and otherwise all zeros, which leave a -1 as it is.
@@ -71,7 +71,7 @@ def _with_rest_worked_out(draft: Draft, target: str) -> str:
 
 
 def _fixed_target(reshape: Node, entries: list[ShapeElement]) -> list[int] | None:
-    """The target in numbers, 0s and at most one -1, if it can be had so.
+    """A constant target for a Reshape without allowzero, made of sizes, 0s and at most one -1, or None if none fits.
 
     From [N, 2, T, 4], the target [N, 2, 1, T, 4] is [0, 2, 1, -1, 4], unless N may be 0: then nothing decides the -1.
     """

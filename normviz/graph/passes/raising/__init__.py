@@ -18,7 +18,7 @@ from normviz.graph.passes.draft import Draft, UnconvertibleError
 from normviz.graph.passes.raising.adapters import ADAPTERS
 from normviz.graph.patch import Namer, Patch
 
-# Once in the standard domain on trial. ONNX Runtime still runs them, but only below opset 10.
+# Experimental ops that the standard domain once had. ONNX Runtime still runs them, but only below opset 10.
 _EXPERIMENTS = {
     *("Affine", "ConstantFill", "Crop", "DynamicSlice", "GRUUnit", "GivenTensorFill", "ImageScaler"),
     *("ParametricSoftplus", "Scale", "ScaledTanh"),

@@ -1,8 +1,8 @@
-"""For each op version that changed a signature or a meaning: how to say the old thing in the new way.
+"""The adapters that raise a node: one for each op version that changed a signature or a meaning.
 
-Versions that only add types, or optional attributes and inputs whose defaults keep the old behaviour,
-need no entry. `onnx.version_converter` is not used: it drops functions and annotations, and gets
-GroupNormalization-18, float16 Clip and Resize-10 wrong without a word.
+Versions that only add types, or optional attributes and inputs whose defaults keep the old behaviour, need no entry.
+`onnx.version_converter` is not used: it drops functions and annotations, and gets GroupNormalization-18, float16 Clip
+and Resize-10 wrong without a word.
 """
 
 import math
@@ -55,7 +55,7 @@ def _top_k(draft: Draft) -> None:
 
 
 def _softmax(draft: Draft) -> None:
-    """Before 13 these ops flattened every axis from `axis` on into one."""
+    """Keep the meaning that Softmax, LogSoftmax and Hardmax had before opset 13: all axes from `axis` on are one."""
     axis, rank = draft.get("axis", 1), draft.node.fact(0).rank
     if axis == -1 or axis + 1 == rank:
         draft.set(axis=axis)
@@ -70,9 +70,9 @@ def _softmax(draft: Draft) -> None:
 
 
 def ones_and_zeros(draft: Draft, shape: str) -> str:
-    """The shape with a 1 for each size but 0.
+    """Add nodes that turn a shape into one with a 1 for each size that is not 0, and return their output.
 
-    Without allowzero, a 0 in a Reshape's target copies the input's size. A flat tensor that is expanded by this
+    Without allowzero, a 0 in a Reshape's target copies the input's size. A flat tensor that is expanded by this shape
     keeps its elements, and has a 0 to copy on each axis where the target has one.
     """
     return draft.before("Cast", draft.before("Cast", shape, to=onnx.TensorProto.BOOL), to=onnx.TensorProto.INT64)
@@ -83,7 +83,10 @@ def _rename(op: str) -> Adapter:
 
 
 def _resize_11(draft: Draft) -> None:
-    """Before 11 coordinates were asymmetric, and "nearest" rounded down when enlarging and up when shrinking."""
+    """Set the attributes that keep the behaviour that Resize had before opset 11.
+
+    Its coordinates were asymmetric, and "nearest" rounded down when enlarging and up when shrinking.
+    """
     if draft.get("mode") in (b"bilinear", b"trilinear"):
         draft.set(mode="linear")
     draft.set(coordinate_transformation_mode="asymmetric")
@@ -101,7 +104,7 @@ def _resize_13(draft: Draft) -> None:
     if draft.get("coordinate_transformation_mode") == b"tf_half_pixel_for_nn":
         raise UnconvertibleError("opset 13 dropped the mode 'tf_half_pixel_for_nn'")
     if len(draft.inputs) > 3 and draft.inputs[3]:
-        draft.inputs[2] = ""  # An empty tensor used to stand for "no scales".
+        draft.inputs[2] = ""  # Before opset 13, an empty tensor stood for "no scales".
 
 
 def _split_18(draft: Draft) -> None:
@@ -131,7 +134,11 @@ def _batch_norm_14(draft: Draft) -> None:
 
 
 def _dropout_mask(draft: Draft) -> None:
-    """It became boolean at 10. Outside training it is all true from 12 on, and ONNX Runtime's was all false before."""
+    """Drop the mask output of a Dropout, or refuse the node if the mask is read.
+
+    The mask became boolean at opset 10. Outside training it is all true from opset 12 on, and ONNX Runtime's was all
+    false before.
+    """
     if draft.is_read(1):
         raise UnconvertibleError("its mask is used, whose type changed in opset 10 and whose values in opset 12")
     del draft.outputs[1:]
@@ -143,7 +150,10 @@ def _dropout_12(draft: Draft) -> None:
 
 
 def _one_hot_11(draft: Draft) -> None:
-    """A negative index used to select nothing, though ONNX Runtime has always counted it from the end."""
+    """Refuse a OneHot whose indices may be negative.
+
+    Before opset 11 a negative index selects nothing, though ONNX Runtime has always counted it from the end.
+    """
     if not _is_never_negative(draft.node.scope, draft.inputs[0]):
         raise UnconvertibleError("its indices may be negative, and from opset 11 those count from the end")
 
@@ -159,7 +169,10 @@ def _is_never_negative(scope: Scope, name: str) -> bool:
 
 
 def _conv_transpose_11(draft: Draft) -> None:
-    """Where padding is worked out, an odd one went to the other side. "SAME" also ignored the strides."""
+    """Refuse a ConvTranspose that works out its own padding, unless opset 11 provably works out the same.
+
+    Before opset 11, the extra element of an odd padding went to the other side, and "SAME" ignored the strides.
+    """
     x, weight = draft.node.fact(0).shape, draft.node.fact(1).shape
     wanted, is_same = draft.get("output_shape"), b"SAME" in draft.get("auto_pad", b"")
     if not wanted and not is_same:
@@ -176,7 +189,10 @@ def _conv_transpose_11(draft: Draft) -> None:
 
 
 def _layer_norm_17(draft: Draft) -> None:
-    """ONNX Runtime's own op came first. It lets the weights have a type of their own, and keeps float64 as it is."""
+    """Turn ONNX Runtime's own LayerNormalization, which predates opset 17, into the standard op.
+
+    The runtime's op lets the weights have a type of their own, and computes float64 in float64.
+    """
     data, weights = draft.node.fact(0).dtype, draft.node.fact(1).dtype
     if not data or data != weights:
         types = f"its data is of {type_name(data)} and its weights of {type_name(weights)}"
@@ -186,13 +202,13 @@ def _layer_norm_17(draft: Draft) -> None:
 
 
 def _quantize_23(draft: Draft) -> None:
-    """From 23 the division is done in the type of the scale. Runtimes did it in float32."""
+    """Keep QuantizeLinear's division in float32, as runtimes did it. From opset 23 it is done in the scale's type."""
     if draft.node.fact(1).dtype != onnx.TensorProto.FLOAT:
         draft.set(precision=onnx.TensorProto.FLOAT)
 
 
 def _group_norm_21(draft: Draft) -> None:
-    """The scale and bias went from one per group to one per channel."""
+    """Repeat GroupNormalization's scale and bias, which opset 21 takes per channel instead of per group."""
     groups, shape = draft.get("num_groups"), draft.node.fact(0).shape or ()
     channels = shape[1] if len(shape) > 1 else None
     for position, part in ((1, "scale"), (2, "bias")):
@@ -224,15 +240,17 @@ def _windows(draft: Draft) -> Iterator[tuple[Size, int, int, int, int]]:
 
 
 def require_same_windows(draft: Draft) -> None:
-    """With ceil_mode, a last window that starts in the padding used to count."""
+    """Refuse a pool with ceil_mode whose last window starts in the padding, which counts only before opset 22."""
     for size, span, stride, before, after in _windows(draft) if draft.get("ceil_mode") else ():
         if isinstance(size, int) and math.ceil((before + size + after - span) / stride) * stride >= before + size:
             raise UnconvertibleError("its last window counts only before opset 22, which changes its declared size")
 
 
 def require_same_divisors(draft: Draft) -> None:
-    """ONNX Runtime 1.23 has another AveragePool kernel from opset 19 on. With count_include_pad the two kernels
-    divide by different counts where a window juts out past the padding, or where the pads are not all alike.
+    """Refuse an AveragePool whose values in ONNX Runtime 1.23 differ between the opsets before 19 and the later ones.
+
+    That runtime has another kernel from opset 19 on. With count_include_pad the two kernels divide by different counts
+    where a window juts out past the padding, or where the pads are not all alike.
     """
     if not draft.get("count_include_pad"):
         return
@@ -260,7 +278,10 @@ def _total_of_same_pads(size: Size, span: int, stride: int) -> int | None:
 
 
 def saturates_to_fnuz(draft: Draft) -> bool:
-    """Such a cast makes NaN of an infinity before opset 24, and the largest number since."""
+    """Whether the node is a saturating cast to a float8 FNUZ type, of an input that may be infinite.
+
+    Such a cast turns an infinity into NaN before opset 24, and into the largest number from then on.
+    """
     node = draft.node
     is_finite = node.fact(0).dtype and numpy_type(node.fact(0).dtype).kind in "iub"
     return node.result.dtype in FNUZ_LIMITS and bool(draft.get("saturate", 1)) and not is_finite
