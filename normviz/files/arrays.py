@@ -17,7 +17,7 @@ from normviz.files.formats import Format, format_of, head_of, require_fetched
 from normviz.files.weights import Array
 
 Direction = Literal["input", "output"]
-"""As the files of a test_data_set folder begin."""
+"""Whether saved tensors are a model's inputs or its outputs. The file names in a test_data_set folder begin so."""
 
 _MAX_PROTOBUF = 256 << 20
 _CALLED = {"input": "inputs", "output": "expected tensors"}
@@ -25,12 +25,15 @@ _ADVICE = "Give an .npz, .npy or safetensors file, or a test_data_set folder; nu
 
 
 def samples_in(path: Path) -> list[Path]:
-    """The path itself, or the test_data_set folders that it holds."""
+    """The test_data_set folders that `path` holds, in order, or else just `path` itself."""
     return _numbered(path, "test_data_set_*") or [path] if path.is_dir() else [path]
 
 
 def load_arrays(path: Path, role: Direction, names: Sequence[str]) -> dict[str, Array]:
-    """`names` are those of the model's inputs or outputs, in order, for the arrays that are saved without one."""
+    """Read the arrays in a file or a test_data_set folder, by name.
+
+    `names` are the model's inputs or outputs, in order. They name the arrays that were saved without a name.
+    """
     require_fetched(path)
     read = _read_folder if path.is_dir() else _READERS.get(format_of(head_of(path) or b""), _read_npz)
     try:
@@ -64,7 +67,10 @@ def _read_safetensors(path: Path, role: Direction, names: Sequence[str]) -> dict
 
 
 def _read_folder(path: Path, role: Direction, names: Sequence[str]) -> dict[str, Array]:
-    """A tensor goes by its place unless it has a name of the model's, as in ONNX's own tests."""
+    """Read the input or output tensors of a test_data_set folder.
+
+    As in ONNX's own tests, a tensor is named by the number of its file, unless it has one of the model's names.
+    """
     arrays = {}
     for file in _numbered(path, f"{role}_*.pb"):
         tensor, place = onnx.load_tensor(file), _number_of(file)
@@ -98,7 +104,10 @@ def _cause(path: Path, error: Exception) -> str:
 
 
 def _protobuf_or_text(path: Path, head: bytes) -> str | None:
-    """Neither has a signature, so they are known only by being read."""
+    """A description of the file if it is text, an ONNX model or an ONNX tensor, and otherwise None.
+
+    None of these has a signature, so they can be recognized only by parsing them.
+    """
     if head.isascii() and head.decode().translate(dict.fromkeys(b"\t\r\n")).isprintable():
         return "text, such as JSON or CSV"
     content = path.read_bytes() if path.stat().st_size <= _MAX_PROTOBUF else b""

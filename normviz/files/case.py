@@ -15,7 +15,7 @@ from normviz.files.weights import Array
 
 
 def require_free(destination: PathLike) -> Path:
-    """The folder, if it is empty or not there yet."""
+    """The path of the destination folder. Raises an error unless the folder is empty or does not exist yet."""
     folder = user_path(destination)
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise NormvizError(f"{folder} exists already, and is no empty folder. Name another, so that nothing is lost.")
@@ -28,7 +28,10 @@ def save_test_case(
     tensors: tuple[Mapping[str, Array], Mapping[str, Array]],
     destination: PathLike,
 ) -> Path:
-    """`tensors` has the inputs and the outputs. The folder gets its files only once all are written."""
+    """Write the model and one test_data_set folder into `destination`, and return that folder.
+
+    `tensors` holds the inputs and then the outputs. The folder gets its files only once all are written.
+    """
     folder = require_free(destination)
     spare = folder.with_name(f"{folder.name[:40]}.{secrets.token_hex(4)}.part")
     try:

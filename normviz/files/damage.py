@@ -17,7 +17,7 @@ from normviz.files.schemas import schema_at
 
 @contextmanager
 def blaming(model: onnx.ModelProto) -> Iterator[None]:
-    """An unexpected error becomes a NormvizError if the model is not valid, and stays what it is otherwise."""
+    """A context that turns an unexpected error into a NormvizError if the model is damaged, and else lets it pass."""
     try:
         yield
     except NormvizError:

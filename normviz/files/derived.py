@@ -1,4 +1,4 @@
-"""A weight that is a recipe over stored ones, and that is worked out only while it is saved or run."""
+"""Weights that are computed from stored ones, and only while the model is saved or run."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +11,7 @@ import onnx
 from numpy.typing import NDArray
 
 CHUNK = 1 << 18
-"""How many bytes of a weight are handed on at a time. So few stay in the processor's cache until they are written."""
+"""How many bytes of a weight are handled at a time: few enough to stay in the CPU's cache until they are written."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,24 +21,24 @@ class DerivedWeight:
     dtype: int
     shape: tuple[int, ...]
     blocks: Callable[[], Iterable[NDArray[Any]]]
-    """Works out the elements in order, a block at a time. It should use float64, since they are rounded afterwards."""
+    """A function that yields the elements in order, in blocks. It should use float64, as they are rounded later."""
     is_external: bool
     """Whether the weight is saved in the data file, as it should be if the weight that it comes from was."""
 
     @property
     def length(self) -> int:
-        """The number of its bytes."""
+        """The size of the weight in bytes."""
         return math.prod(self.shape) * onnx.helper.tensor_dtype_to_np_dtype(self.dtype).itemsize
 
     def chunks(self) -> Iterator[bytes]:
-        """Its bytes, as they lie in a file."""
+        """The weight's bytes as a file stores them, a chunk at a time."""
         for block in self.blocks():
             flat = rounded(block, self.dtype).reshape(-1).view(np.uint8)
             yield from (flat[start : start + CHUNK].tobytes() for start in range(0, flat.size, CHUNK))
 
 
 def rounded(values: NDArray[Any], dtype: int) -> NDArray[Any]:
-    """The nearest numbers of an ONNX type, in one rounding. What is too large for the type becomes infinite."""
+    """The values, rounded once to the nearest numbers of an ONNX type. Those too large for it become infinite."""
     wanted = onnx.helper.tensor_dtype_to_np_dtype(dtype)
     with np.errstate(over="ignore", under="ignore"):
         if wanted == ml_dtypes.bfloat16 and values.dtype == np.float64:
@@ -47,7 +47,7 @@ def rounded(values: NDArray[Any], dtype: int) -> NDArray[Any]:
 
 
 def _rounded_to_odd(values: NDArray[Any]) -> NDArray[Any]:
-    """Float32 numbers that are odd wherever they are inexact, so that rounding them again cannot meet a false tie.
+    """The values in float32, with an odd last bit where they are inexact, so that rounding again meets no false tie.
 
     The cast to bfloat16 goes by way of float32, and would otherwise round twice.
     """

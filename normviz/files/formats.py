@@ -8,7 +8,7 @@ from normviz.errors import NormvizError
 
 
 class Format(StrEnum):
-    """Each value completes the sentence "The file is …"."""
+    """The kinds of file that their first bytes give away. Each value completes the sentence "The file is …"."""
 
     LFS_POINTER = "a Git LFS pointer, not the file that it stands for"
     MARKUP = "an HTML or XML page"
@@ -38,7 +38,7 @@ _SIGNATURES = {
 }
 
 HEAD = 64
-"""The number of bytes that decide a format."""
+"""How many bytes from the start of a file are enough to tell its format."""
 
 
 def format_of(head: bytes) -> Format | None:
@@ -46,7 +46,7 @@ def format_of(head: bytes) -> Format | None:
 
 
 def head_of(path: Path) -> bytes | None:
-    """The first bytes of a regular file, or None if there is none to read. Reading from a pipe would use them up."""
+    """The first bytes of a regular file, or None if it is unreadable or not regular: reading a pipe would drain it."""
     try:
         if not path.is_file():
             return None

@@ -12,7 +12,10 @@ PathLike = str | os.PathLike[str]
 
 
 def user_path(given: PathLike) -> Path:
-    """Absolute, with ~ expanded. Links are kept: the data file of a linked model lies beside the link."""
+    """A path that the user gave, made absolute and with ~ expanded.
+
+    Symbolic links are not resolved, since the data file of a linked model lies beside the link.
+    """
     if not isinstance(given, str | os.PathLike) or "\0" in str(given):
         raise NormvizError(f"Expected the path of a file, not {str(given)[:60]!r}.")
     path = Path(os.path.expanduser(given)).absolute()  # noqa: PTH111 (Path's raises if ~name is nobody's home)
@@ -26,7 +29,7 @@ def user_path(given: PathLike) -> Path:
 
 @contextmanager
 def in_temporary_folder() -> Iterator[None]:
-    """Around work whose files all lie there."""
+    """A context for work that writes only to the temporary folder. It turns an OSError into advice for the user."""
     try:
         yield
     except OSError as error:

@@ -18,17 +18,19 @@ _threads_take_turns = threading.Lock()
 
 
 def replace_file(file: Path, chunks: Chunks) -> None:
-    """A link is written through, and an earlier file keeps its mode."""
+    """Write a file atomically. A symbolic link is followed, and a file that exists already keeps its mode."""
     real = file.resolve()
     with ExitStack() as spares:
         _write_spare(spares, real, chunks, like=real).replace(real)
 
 
 def replace_pair(model: Path, data: Path, data_chunks: Chunks, model_chunks: Callable[[str], Chunks]) -> None:
-    """Replace a model and the data file beside it. `model_chunks` is given the name by which to refer to that.
+    """Replace a model and the data file beside it, so that a reader always finds a pair that belongs together.
 
-    Two files cannot be renamed at once, so the way from an earlier pair leads over a bridge: the new model, with
-    its data under a spare name. Nothing is renamed until all is written, so a full disk leaves the earlier pair.
+    `model_chunks` gives the model's bytes, given the file name by which the model is to refer to its data.
+
+    Two files cannot be renamed at once, so an earlier model is first replaced by a *bridge*: the new model, referring
+    to its data under a temporary name. Nothing is renamed until all is written, so a full disk leaves the earlier pair.
     """
     real_data = data.resolve()
     with _alone_in(model.parent), ExitStack() as spares:
@@ -59,7 +61,10 @@ def replace_pair(model: Path, data: Path, data_chunks: Chunks, model_chunks: Cal
 
 
 def _write_spare(spares: ExitStack, destination: Path, chunks: Chunks, *, like: Path) -> Path:
-    """A complete file beside the destination, with the mode of `like`. `spares` removes it unless it is renamed."""
+    """Write a temporary file beside the destination, with the mode of `like`, and return its path.
+
+    Closing `spares` removes the file, unless it has been renamed by then.
+    """
     spare = destination.with_name(f"{destination.name[:40]}.{secrets.token_hex(4)}.part")
     spares.callback(_remove, spare)
     try:
@@ -92,7 +97,11 @@ def _write(file: BinaryIO, chunks: Chunks, *, durable: bool) -> None:
 
 @contextmanager
 def _alone_in(folder: Path) -> Iterator[None]:
-    """Or one save's model could end up beside another's data. A lock on the folder leaves no file behind."""
+    """A context that keeps other threads and processes from saving a model into this folder at the same time.
+
+    Without it, one save's model could end up beside another's data. The lock is on the folder itself, so it leaves no
+    file behind.
+    """
     with _threads_take_turns, ExitStack() as held:
         if sys.platform != "win32":
             import fcntl

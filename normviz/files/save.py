@@ -1,4 +1,4 @@
-"""Write a skeleton with its weights, or a text, to a place where it destroys nothing that is in use."""
+"""Save a model with its weights, or a text, without overwriting any file that is in use."""
 
 import os
 from collections.abc import Collection, Iterator
@@ -18,7 +18,10 @@ _PAGE = 4096
 
 
 def save(skeleton: onnx.ModelProto, origin: Model, destination: PathLike, kept: Collection[Path]) -> Path:
-    """Save a skeleton derived from `origin`, which this call uses up. The files in `kept` are not written over."""
+    """Save a skeleton that was derived from `origin`, with its weights, and return the model's path.
+
+    The skeleton is altered, and cannot be used afterwards. The files in `kept` are never overwritten.
+    """
     path, *data = files_for(skeleton, origin, destination, kept)
     origin.weights.require_all()
     with _explained(path):
@@ -30,7 +33,7 @@ def save(skeleton: onnx.ModelProto, origin: Model, destination: PathLike, kept: 
 
 
 def files_for(skeleton: onnx.ModelProto, origin: Model, destination: PathLike, kept: Collection[Path]) -> list[Path]:
-    """What a save writes. Inline weights stay inline, and external ones go to `<destination>.data`."""
+    """The files that `save` would write. Inline weights stay inline, and external ones go to `<destination>.data`."""
     path = require_writable(destination, origin, kept)
     if not any(map(is_external, tensors(skeleton))):
         return [path]
@@ -46,7 +49,7 @@ def files_for(skeleton: onnx.ModelProto, origin: Model, destination: PathLike, k
 
 
 def save_text(text: str, origin: Model, destination: PathLike, kept: Collection[Path]) -> Path:
-    """Write a report or a decisions file with the same care, and never over a model."""
+    """Write a report or a decisions file atomically, and never over a model or a file in `kept`."""
     path = require_writable(destination, origin, kept, is_text=True)
     with _explained(path):
         replace_file(path, [text.encode(errors="replace")])

@@ -14,5 +14,5 @@ def schema_at(op_type: str, version: int, domain: str = "") -> onnx.defs.OpSchem
 
 
 def type_string(dtype: int) -> str:
-    """As a schema lists the types that it allows."""
+    """An element type as schemas spell it in their lists of allowed types, such as "tensor(float)"."""
     return f"tensor({onnx.TensorProto.DataType.Name(dtype).lower()})"

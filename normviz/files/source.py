@@ -108,7 +108,7 @@ def _parse(data: bytes | mmap.mmap, subject: str) -> onnx.ModelProto:
 
 
 def _parse_text(data: bytes | mmap.mmap) -> onnx.ModelProto | None:
-    """ONNX's own syntax, protobuf text or JSON, whatever the file is called."""
+    """Parse a model in ONNX's text syntax, protobuf text or JSON, whatever the file is called, or return None."""
     if len(data) > _MAX_TEXT or not re.search(rb"ir_?[vV]ersion|opset_?[iI]mport", data[:4096]):
         return None
     depths = itertools.accumulate(1 if found[0] in b"{(" else -1 for found in re.finditer(rb"[{}()]", data))

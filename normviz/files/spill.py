@@ -21,7 +21,10 @@ def is_too_large(model: onnx.ModelProto) -> bool:
 
 
 def spill(model: onnx.ModelProto) -> tuple[onnx.ModelProto, Weights]:
-    """Uses up `model`. The result has external data, in a file that lives as long as its `Weights`."""
+    """Move the model's large tensors to a temporary file, and return a model that refers to it, with its `Weights`.
+
+    `model` is altered, and cannot be used afterwards. The file lives as long as the `Weights` do.
+    """
     with in_temporary_folder():
         folder = Path(tempfile.mkdtemp(prefix="normviz-"))
         try:

@@ -21,11 +21,11 @@ from normviz.files.wire import KEY_PREFIX, Span, inline_span, mark_inline, refil
 Array = NDArray[Any]
 
 INLINE_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
-"""Those in which a tensor may hold its numbers itself."""
+"""The fields of a TensorProto in which it may hold its numbers itself."""
 
 _DERIVED_KEY = f"{KEY_PREFIX}derived"
 _BLOCK = 1 << 16
-"""About how many numbers a block of rows holds. So few stay in the processor's cache, even in float64."""
+"""Roughly how many numbers a block of rows holds: few enough to stay in the CPU's cache, even in float64."""
 
 
 class Extent(NamedTuple):
@@ -47,7 +47,7 @@ class Weights:
     """The files that hold one model's weights, as they were when it was opened, and the weights derived from those."""
 
     def __init__(self, model: onnx.ModelProto, path: Path | None, folder: Path | None = None) -> None:
-        """External data lies in `folder`, or else beside the model's file."""
+        """Find the model's data files. They lie beside its file `path`, or in `folder` if it has no file."""
         self._path, self._folder = path, path.parent if path else folder
         self._stamps = {path: _stamp(path)} if path else {}
         self._derived: dict[str, DerivedWeight] = {}
@@ -75,7 +75,10 @@ class Weights:
             self._require_unchanged(file)
 
     def derive(self, name: str, weight: DerivedWeight) -> onnx.TensorProto:
-        """A tensor without data, which stands for a derived weight in any skeleton that is saved or run with these."""
+        """Register a derived weight, and return a tensor without data that stands for it.
+
+        The tensor is valid in any skeleton that is saved or run with these `Weights`.
+        """
         key = secrets.token_hex(8)  # which no file can hold by chance
         self._derived[key] = weight
         tensor = onnx.TensorProto(name=name, data_type=weight.dtype, dims=weight.shape)
@@ -152,7 +155,10 @@ class Weights:
         self._require_unchanged(extent.file)
 
     def _as_in_memory(self, tensor: onnx.TensorProto) -> Content | None:
-        """The tensor's content, if its bytes are those of a NumPy array. Those of the narrowest types are packed."""
+        """The tensor's content if its bytes are laid out as in a NumPy array, and otherwise None.
+
+        Types of fewer than 8 bits are packed, so their bytes are not.
+        """
         content = self.content(tensor)
         return content if content and _bits(tensor.data_type) >= 8 and content.length == byte_size(tensor) else None
 
@@ -199,17 +205,20 @@ def inline_values(tensor: onnx.TensorProto) -> Array:
 
 
 def inline_bytes(tensor: onnx.TensorProto) -> bytes:
-    """As they would lie in a data file."""
+    """The bytes of a tensor that holds its own data, as a data file would store them."""
     return tensor.raw_data or onnx.numpy_helper.from_array(inline_values(tensor)).raw_data
 
 
 def byte_size(tensor: onnx.TensorProto) -> int:
-    """What its elements take as raw data, in which the narrowest types share bytes."""
+    """The number of bytes that the tensor takes as raw data, in which types of fewer than 8 bits are packed."""
     return (math.prod(tensor.dims) * _bits(tensor.data_type) + 7) // 8
 
 
 def require_nameable(location: str, consequence: str) -> None:
-    """A file system takes any bytes as a name, but a model refers to its data in UTF-8."""
+    """Raise an error unless a file name is valid UTF-8. `consequence` tells the user why that matters.
+
+    A file system takes any bytes as a name, but a model refers to its data in UTF-8.
+    """
     try:
         location.encode()
     except UnicodeEncodeError:

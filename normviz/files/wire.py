@@ -47,6 +47,8 @@ class Span(NamedTuple):
 
 
 class _Field(NamedTuple):
+    """A length-delimited protobuf field: its number, and the offsets of its tag, of its content and of its end."""
+
     number: int
     start: int  # of the tag
     body: int
@@ -100,7 +102,7 @@ def flesh_out(skeleton: onnx.ModelProto) -> list[Segment]:
 
 
 def mark_inline(tensor: onnx.TensorProto, span: Span, field: int = onnx.TensorProto.RAW_DATA_FIELD_NUMBER) -> None:
-    """Note on a tensor without data that its bytes belong in this field of its own, and where they lie now."""
+    """Record on a tensor without data that its bytes belong in its own `field`, and that they lie at `span`."""
     tensor.external_data.add(key=_INLINE_KEY, value=f"{field},{span.offset},{span.length}")
 
 
@@ -121,7 +123,7 @@ def size_of(pieces: list[Segment]) -> int:
 
 
 def _mark(tensor: onnx.TensorProto) -> list[int]:
-    """The field number, offset and length."""
+    """The field number, offset and length that `mark_inline` recorded on the tensor."""
     return list(map(int, tensor.external_data[-1].value.split(",")))
 
 
