@@ -13,12 +13,14 @@ from normviz.graph.index import Scope
 
 @dataclass(frozen=True)
 class Changes:
+    """Everything that differs between two models."""
+
     declared: list[Declared]
-    """Of the inputs, the outputs and the opsets."""
+    """The changes in the declared inputs, outputs and opsets."""
     regions: list[Change]
-    """In graph order."""
+    """The regions of nodes that differ, in graph order."""
     nodes: tuple[int, int]
-    """How many each model has, constants aside."""
+    """How many nodes each model has, not counting those that only hold a constant."""
 
 
 def changes_between(first: tuple[Model, Scope], second: tuple[Model, Scope]) -> Changes:

@@ -14,12 +14,18 @@ from normviz.graph.liveness import ScopedName
 _MAX_STEPS = 200
 
 OperandStatus = Literal["same", "replaced", "constant", "operand"]
-"""Of an operand: the same, or it comes from nodes that changed, or is another constant, or another tensor."""
+"""How an operand of two paired nodes compares.
+
+It is the "same", or is "replaced" because it comes from nodes that changed, or is another "constant", or is another
+tensor altogether ("operand").
+"""
 
 
 class Alteration(NamedTuple):
+    """One difference between a node of the first model and the corresponding node of the second."""
+
     what: Literal["attribute", "constant", "operand", "outputs", "source"]
-    """With "source" the nodes do not correspond, but give the same output of their graphs."""
+    """What differs. With "source" the two nodes are not paired, but produce the same output of their graphs."""
     before: Node
     after: Node
     attribute: str = ""
@@ -56,7 +62,7 @@ def status_of(pairing: Pairing, first: ScopedName | None, second: ScopedName | N
 
 
 def _are_twins(pairing: Pairing, first: ScopedName, second: ScopedName) -> bool:
-    """Whether they are computed alike, as when an optimizer keeps one of several equal nodes."""
+    """Whether two tensors are computed alike, as when an optimizer keeps one of several equal nodes."""
     a, b = pairing.a.values, pairing.b.values
     if first not in a or second not in b:
         return False
@@ -65,7 +71,7 @@ def _are_twins(pairing: Pairing, first: ScopedName, second: ScopedName) -> bool:
 
 
 def _comes_from(pairing: Pairing, tensor: ScopedName, other: ScopedName) -> bool:
-    """Whether nodes that only its own model has compute it from what `other` is there, as an added Cast does."""
+    """Whether unpaired nodes compute `tensor` from the counterpart of `other`, as an added Cast does."""
     side, source, pending = pairing.side_of(tensor[0]), pairing.counterpart(other), [tensor]
     stored = pairing.side_of(other[0]).stored.get(other)
     for each in pending:

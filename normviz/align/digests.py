@@ -1,4 +1,4 @@
-"""A short value that is equal for equal constants, however a file holds them."""
+"""Digests of constants: short values that are equal for equal constants, however a file stores them."""
 
 from hashlib import sha256
 from typing import NamedTuple
@@ -15,7 +15,7 @@ class Digest(NamedTuple):
 
 
 def of_tensor(tensor: onnx.TensorProto, weights: Weights) -> Digest:
-    """What lies on disk is read in a stream."""
+    """The digest of a tensor. Data on disk is hashed a chunk at a time."""
     content = sha256()
     if source := weights.content(tensor):
         for chunk in weights.chunks(source):

@@ -6,7 +6,10 @@ from normviz.graph.liveness import ScopedName
 
 
 def part_doubtful(pairing: Pairing) -> None:
-    """Parting one pair may cast doubt on its neighbours, so it goes through them both ways."""
+    """Unpair the nodes whose pairing is probably a coincidence.
+
+    Undoing one pair may cast doubt on its neighbours, so the nodes are visited backwards and then forwards.
+    """
     nodes = [node for node in pairing.a.labels if node in pairing.partners and not node.inner]
     for x in (*reversed(nodes), *nodes):
         if x in pairing.partners and _is_doubtful(pairing, x, pairing.partners[x]):
@@ -21,7 +24,7 @@ def _is_doubtful(pairing: Pairing, x: Node, y: Node) -> bool:
     leads_nowhere = not keeps_name and any(_has_lone_readers_only(pairing, node) for node in (x, y))
     if a.labels[x] == b.labels[y]:
         return is_cut_off and leads_nowhere and not a.weights(x)
-    if a.weights(x) and b.weights(y):  # Only the loss of its name shows that it took in what followed it.
+    if a.weights(x) and b.weights(y):  # Only a changed output name shows that the node absorbed those after it.
         return leads_nowhere and pairing.are_names_kept
     return is_cut_off or leads_nowhere
 

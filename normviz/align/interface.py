@@ -15,7 +15,7 @@ from normviz.graph.liveness import ScopedName
 
 @dataclass(frozen=True)
 class Declared:
-    """One change of what a model declares. A side that lacks the thing is None."""
+    """One change in what a model declares. `before` or `after` is None if that model lacks the item."""
 
     what: Literal["input", "output", "order of inputs", "order of outputs", "weights that are inputs", "opset"]
     before: str | None
@@ -23,12 +23,17 @@ class Declared:
 
 
 class Ends(NamedTuple):
+    """The inputs and outputs that correspond in two graphs, as pairs of their names in the first and the second."""
+
     inputs: list[tuple[str, str]]
     outputs: list[tuple[str, str]]
 
 
 def paired_ends(a: Side, b: Side) -> Ends:
-    """By name, or else by their use, their type and their order. The sides get their numbers on the way."""
+    """Pair the inputs and the outputs of two models: by name, or else by their use, their type and their order.
+
+    As a side effect, this fills in `uses` and `values` of both sides.
+    """
     outputs = _paired(a.main, a.main.outputs, b.main, b.main.outputs, [])
     for k, side in enumerate((a, b)):
         side.number_uses(side.main, [(pair[k], number) for number, pair in enumerate(outputs)])
@@ -56,7 +61,10 @@ def _inputs(side: Side) -> list[onnx.ValueInfoProto]:
 
 
 def _overridable(side: Side) -> int:
-    """Before IR version 4 every weight had to be an input, and none could be overridden."""
+    """The number of initializers that are inputs too, and that a caller can therefore override.
+
+    Before IR version 4 every weight had to be an input, and none could be overridden.
+    """
     return len(side.main.inputs) - len(side.main.required) if side.model.proto.ir_version >= 4 else 0
 
 
@@ -103,7 +111,7 @@ def _of_ends(
 
 
 def _ties(values: Sequence[onnx.ValueInfoProto]) -> Iterator[list[tuple[int, int]]]:
-    """For each axis of each value, the first that has its name, and so is meant to have its size."""
+    """For each axis of each value, the first (value, axis) that has the same name, and so should have the same size."""
     firsts: dict[object, tuple[int, int]] = {}
     for k, value in enumerate(values):
         dims = enumerate(value.type.tensor_type.shape.dim)
@@ -115,7 +123,7 @@ def _text(value: onnx.ValueInfoProto) -> str:
 
 
 def _type(value: onnx.ValueInfoProto, *, is_named: bool) -> str:
-    """The name of a dynamic axis is a name like any other."""
+    """The declared type and shape as text. A dynamic axis shows its name if `is_named`, and otherwise "?"."""
     if not value.type.HasField("tensor_type"):
         return str(value.type.WhichOneof("value") or "no type").removesuffix("_type")
     tensor = value.type.tensor_type

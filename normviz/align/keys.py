@@ -10,7 +10,11 @@ T = TypeVar("T")
 def paired_by(
     firsts: Iterable[T], seconds: Iterable[T], key: Callable[[T], Hashable], *, in_order: bool = False
 ) -> Iterator[tuple[T, T]]:
-    """Those with a key that is unique on both sides, or with `in_order` as frequent on both. None is no key."""
+    """The pairs of items, one from each collection, that share a key which occurs once in each.
+
+    With `in_order`, a key may also occur equally often in both, and its items are paired in order. An item whose key is
+    None is never paired.
+    """
     groups: dict[Hashable, tuple[list[T], list[T]]] = defaultdict(lambda: ([], []))
     for side, items in enumerate((firsts, seconds)):
         for item in items:

@@ -17,23 +17,28 @@ _Edge = tuple[ScopedName | None, ScopedName | None]
 
 
 class Pairing:
+    """The correspondence between the nodes, inputs, outputs and scopes of two models, `a` and `b`."""
+
     def __init__(self, a: Side, b: Side, ends: Ends) -> None:
         self.a, self.b = a, b
         self.partners: dict[Node, Node] = {}
-        """Both ways."""
+        """The counterpart of each paired node. Each pair is entered in both directions."""
         self.inputs: dict[ScopedName, ScopedName] = {}
-        """Of the models, and of paired bodies and functions. Both ways."""
+        """The counterpart of each input of the models and of paired bodies and functions, in both directions."""
         self.outputs: list[tuple[ScopedName, ScopedName]] = []
-        """Likewise."""
+        """The corresponding outputs of the models and of paired bodies and functions, as (in `a`, in `b`)."""
         self.scopes: dict[Scope, Scope] = {}
         self._paired_scopes: set[Scope] = set()
         self._labels = {**a.labels, **b.labels}
         self._fresh: deque[Iterable[tuple[bool, _Edge]]] = deque()
-        """Tensors that should correspond, and whether to go on to their readers or else to their producers."""
+        """The queue of tensor pairs that should correspond, each with a flag: to follow readers, or else producers."""
         self._loose: dict[bool, deque[_Edge]] = {False: deque(), True: deque()}
-        """Those at which nodes with equal labels have been paired, and others may be left."""
+        """The tensor pairs that were followed by equal labels, and are still to be followed by op alone.
+
+        The key is True for those whose readers are followed, and False for those whose producers are.
+        """
         self._kept_names = 0
-        """How many more pairs have kept the name of their output than have not."""
+        """The number of node pairs whose outputs have the same name, minus the number whose outputs do not."""
         self._align(a.main, b.main, ends)
 
     @property
@@ -51,16 +56,16 @@ class Pairing:
         return (other.scope, other.outputs[position]) if position < len(other.outputs) else None
 
     def nodes(self) -> tuple[list[Node], list[Node]]:
-        """Of the scopes that correspond, each after those that it reads."""
+        """The nodes of the paired scopes, for each of the two models, in topological order."""
         firsts = [node for scope in self.scopes for node in self.a.nodes[scope]]
         return firsts, [node for scope in self.scopes.values() for node in self.b.nodes[scope]]
 
     def is_lone(self, node: Node) -> bool:
-        """Whether it has no counterpart, although its scope has."""
+        """Whether the node has no counterpart, although its scope has one."""
         return node not in self.partners and node.scope in self._paired_scopes
 
     def readers_of(self, node: Node) -> list[Node]:
-        """For one in a body that has no counterpart, the node that holds that body."""
+        """The nodes that read this node's outputs. A reader in an unpaired body is replaced by that body's owner."""
 
         def outside(reader: Node) -> Node:
             owner = reader.scope.owner
@@ -118,7 +123,11 @@ class Pairing:
         self._spread(first, loosely=True)
 
     def _spread(self, scope: Scope, *, loosely: bool) -> None:
-        """Loosely, the op alone need be the same. A tensor has many readers but one producer, so that goes first."""
+        """Pair further nodes by following the edges of those that are paired already, until none is left to follow.
+
+        Nodes must have equal labels, or with `loosely` just the same op. A tensor has many readers but one producer, so
+        in loose pairing producers go first.
+        """
         while self._fresh or (loosely and any(self._loose.values())):
             if self._fresh:
                 for is_forward, edge in self._fresh.popleft():
@@ -129,7 +138,10 @@ class Pairing:
                 self._follow(scope, self._loose[is_forward].popleft(), op_of, is_forward=is_forward)
 
     def _follow(self, scope: Scope, edge: _Edge, key: Callable[[Node], Hashable], *, is_forward: bool) -> bool:
-        """False if one side had no node there to pair."""
+        """Pair the unpaired readers or producers of two corresponding tensors, by `key` and by position.
+
+        Returns False if either model had no unpaired node there.
+        """
         left = self._free_at(self.a, scope, edge[0], is_forward=is_forward)
         if right := left and self._free_at(self.b, self.scopes[scope], edge[1], is_forward=is_forward):
             positions = left | right
@@ -137,7 +149,7 @@ class Pairing:
         return bool(right)
 
     def _free_at(self, side: Side, scope: Scope, tensor: ScopedName | None, *, is_forward: bool) -> dict[Node, int]:
-        """Its readers or its producer, each with the tensor's position there."""
+        """The unpaired readers of a tensor if `is_forward`, or else its producer, each with the tensor's position."""
         if tensor and is_forward:
             touching = side.readers.get(tensor, [])
         else:

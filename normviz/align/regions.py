@@ -2,7 +2,7 @@
 
 A node without a counterpart is *lone*. Lone nodes of the two models are *tied* if they give the same result, which
 shows in its name or its readers, or if they hold the same weight. Any other lone node goes with a node that reads it.
-Regions that are each tied in the same way stay apart, so adjacent changes do.
+Two regions that each have a tie of the same kind are not merged, so adjacent changes stay separate.
 """
 
 from collections import defaultdict
@@ -26,17 +26,17 @@ _ACTIVATIONS = ("Relu", "LeakyRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Tan
 
 @dataclass(eq=False)
 class Change:
-    """One region. Either side may be empty."""
+    """One region in which two models differ: its nodes before and after. Either list may be empty."""
 
     before: list[Node] = field(default_factory=list)
     after: list[Node] = field(default_factory=list)
     aside: set[Node] = field(default_factory=set)
-    """Those of them that work on sizes or on constants alone."""
+    """The nodes of the region that compute only on shapes or on constants."""
     alterations: list[Alteration] = field(default_factory=list)
     shared: list[tuple[ScopedName, ScopedName]] = field(default_factory=list)
-    """Its results, each in both models."""
+    """The region's results, each as a pair of the tensor in the first model and that in the second."""
     entering: list[tuple[ScopedName, ScopedName]] = field(default_factory=list)
-    """The data that it reads from unchanged nodes of the main graph, likewise."""
+    """The data tensors that the region reads from unchanged parts of the main graph, as (first model, second)."""
 
 
 class _Sets:
@@ -61,17 +61,22 @@ class _Sets:
 
 
 class Regions:
+    """Groups the unpaired and the altered nodes of a `Pairing` into regions, which `in_order` returns."""
+
     def __init__(self, pairing: Pairing) -> None:
         self._pairing, self._sets = pairing, _Sets()
         self._alterations: list[Alteration] = []
         self._shared: dict[tuple[ScopedName, ScopedName], Node] = {}
         self._bare: list[Change] = []
-        """Outputs that are another input or constant. No node has a part in that."""
+        """The changes that involve no node: a graph's output has become another input or constant."""
         self._first_readers: dict[object, Node] = {}
-        """Of each constant that has changed."""
+        """For each constant that has changed, the first node that reads it."""
         self._aside = pairing.a.aside | pairing.b.aside
         self._placed: set[Node] = set()
-        """Many regions may read one size. It goes with the first, and does not join them."""
+        """The nodes that compute on shapes or constants and have been given a region already.
+
+        Many regions may read one size. Its node goes with the first, and does not merge them.
+        """
         lone = [[node for node in nodes if node not in pairing.partners] for nodes in pairing.nodes()]
         self._tie_by_name(lone[0])
         for node in filter(pairing.partners.__contains__, pairing.nodes()[0]):
@@ -148,7 +153,7 @@ class Regions:
             self._bare.append(Change(shared=[(first, second)]))
 
     def _tie_sources(self, first: ScopedName, second: ScopedName) -> None:
-        """One at least comes from a lone node."""
+        """Put the lone producers of two corresponding tensors into one region. At least one producer must be lone."""
         sources = self._pairing.lone_sources(first, second)
         if self._placed.isdisjoint(sources):
             self._sets.join(sources[0], sources[-1], "result" if sources[1:] else None)
@@ -164,7 +169,11 @@ class Regions:
             self._sets.join(x, y, "weight")
 
     def _take_in_activation(self, node: Node) -> None:
-        """A fused op has the activation after it, not that before it. Only a weight leaves that open."""
+        """If the node is an activation, add it to its input's region, provided that only a weight ties that region.
+
+        A fused op includes the activation after it, not the one before it. A tie by result settles where the region
+        ends, but a tie by weight leaves that open.
+        """
         side, sets = self._pairing.side_of(node.scope), self._sets
         sources = [side.producer(tensor) for tensor in side.operands[node] if side.is_data(tensor)]
         roots = {sets.root(source) if source and source in sets.parents else None for source in sources}
@@ -188,7 +197,10 @@ class Regions:
 
 
 def _places(pairing: Pairing) -> dict[Node, tuple[int, int]]:
-    """In the order of the first model. A lone node of the second follows the last that it is computed from."""
+    """A sort key for each node of both models, which follows the order of the first model.
+
+    A lone node of the second model comes after the last node that it is computed from.
+    """
     places = {node: (place, 0) for place, node in enumerate(pairing.a.main.walk())}
     for node in filter(pairing.b.operands.__contains__, pairing.b.main.walk()):
         sources = filter(None, (*map(pairing.b.producer, pairing.b.operands[node]), node.scope.owner))

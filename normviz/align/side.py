@@ -1,7 +1,7 @@
-"""One of two models, without its names: what each node is, and what it is computed from and used for.
+"""Describe one of two compared models without its names: what each node is, is computed from, and is used for.
 
-A constant is no node here, but a value that its reader holds. That may be an initializer, a Constant, or an Identity
-of either.
+A constant does not count as a node here, but as a value that its reader holds. It may be an initializer, a Constant, or
+an Identity of either.
 """
 
 import math
@@ -19,11 +19,11 @@ from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import ScopedName
 
 _WEIGHT = 8
-"""A constant with this many elements is taken for a learnt one, unless it holds sizes or indices."""
+"""The fewest elements for which a constant counts as a learnt weight. An int64 one holds sizes, and never does."""
 
 
 class Numbers:
-    """Gives equal things one number, on both sides."""
+    """Numbers hashable values so that equal values get the same number. The two compared models share one instance."""
 
     def __init__(self) -> None:
         self._known: dict[Hashable, int] = {}
@@ -33,6 +33,8 @@ class Numbers:
 
 
 class Side:
+    """One of two compared models, with numbers that identify its nodes and tensors regardless of their names."""
+
     def __init__(self, model: Model, main: Scope, numbers: Numbers) -> None:
         model.weights.require_all()
         self.model, self.main, self._numbers = model, main, numbers
@@ -44,11 +46,11 @@ class Side:
         self.readers: dict[ScopedName, list[tuple[Node, int]]] = defaultdict(list)
         self.aside = aside(main)
         self.labels: dict[Node, int] = {}
-        """Equal for nodes with the same op, attributes and constants."""
+        """A number for each node, which is equal for nodes with the same op, attributes and constants."""
         self.values: dict[ScopedName, int] = {}
-        """Equal for tensors that are computed alike from the inputs."""
+        """A number for each tensor, which is equal for tensors that are computed alike from the inputs."""
         self.uses: dict[Node | ScopedName, int] = {}
-        """Equal for nodes and inputs from which the outputs are computed alike."""
+        """A number for each node and input, which is equal for those from which the outputs are computed alike."""
         self._read(main)
 
     def tensor(self, scope: Scope, name: str) -> ScopedName:
@@ -59,14 +61,17 @@ class Side:
         return None if tensor is None or tensor in self.stored else tensor[0].producers.get(tensor[1])
 
     def constant(self, tensor: ScopedName) -> Digest | None:
-        """If it is stored, or can be worked out."""
+        """The digest of a tensor that is stored or can be constant-folded, and None for any other."""
         scope, name = tensor
         if tensor in self.stored or (numbers := scope.fact(name).numbers) is None:
             return self.stored.get(tensor)
         return digests.of_array(numbers, self.model.weights)
 
     def attributes(self, node: Node) -> dict[str, object]:
-        """Those that are not at their default. A call's show in the nodes of its function."""
+        """The node's attributes that are not at their default, as comparable values.
+
+        A function call has none, since its attributes show in the nodes of the function.
+        """
         weights, found = self.model.weights, {}
         for name in () if node.callee else sorted(node.attributes.keys() - node.bodies.keys()):
             value, default = digests.of_attribute(node.attributes[name], weights), default_of(node, name)
@@ -161,7 +166,11 @@ class Side:
 
 
 def op_of(node: Node) -> Hashable:
-    """A function's name is a name like any other. One that stays closed goes by all that is in it."""
+    """A key for the node's op that does not depend on the names of local functions.
+
+    Every call of an expanded function has the same key. A function that is not expanded is identified by its whole
+    serialized definition.
+    """
     if node.callee:
         return "a call"
     closed = node.scope.functions.get(node.function)
