@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 ANY_GPU = "GPU"
-"""Stands for a GPU provider where the runtime offers none."""
+"""The name that stands for a GPU provider when the user asks for one and the runtime offers none."""
 
 _SUFFIX = "ExecutionProvider"
 _PLATFORMS = {"linux": "Linux", "win32": "Windows", "darwin": "macOS"}
@@ -15,30 +15,32 @@ _GPU_WHEEL = '"onnxruntime-gpu[cuda,cudnn]"'
 
 @dataclass(frozen=True)
 class Provider:
+    """What normviz knows of one execution provider: how to install it, how to start it and how to time it."""
+
     name: str
     label: str
     packages: str = ""
-    """What to install in order to get it."""
+    """The Python packages to install in order to get the provider."""
     platforms: tuple[str, ...] = tuple(_PLATFORMS)
     needs: str = ""
-    """What else it needs in order to start."""
+    """The hardware, drivers and libraries that the provider needs in order to start."""
     is_gpu: bool = False
     behind: tuple[str, ...] = ()
-    """The providers that take the nodes which it leaves, before the CPU does."""
+    """The providers that take the nodes which this one cannot run, before the CPU does."""
     options: Mapping[str, str] = field(default_factory=dict)
-    """Those of every session. `{cache}` stands for a folder that lasts as long as the measurement."""
+    """The provider options of every session. `{cache}` stands for a folder that lasts as long as the measurement."""
     exact_options: Mapping[str, str] = field(default_factory=dict)
-    """Further options that keep it from rounding more coarsely than the model's types, with optimizations off."""
+    """Further options, for a session without optimizations, that forbid rounding coarser than the model's types."""
     exact_variables: Mapping[str, str] = field(default_factory=dict)
-    """Environment variables that do the same, where it has no option for that."""
+    """Environment variables that forbid rounding coarser than the model's types, where no option does."""
     default_precision: str = "float32"
     """The precision in which a default session may compute a float32 model."""
     device: str = ""
-    """The runtime's name for the memory in which tensors stay while it is timed. Empty for the CPU's."""
+    """The runtime's name for the device on which tensors stay during timing. It is empty for the CPU."""
     has_fence: bool = True
-    """Whether one can wait for its work without reading a result back."""
+    """Whether one can wait for the provider to finish its work without reading a result back."""
     preloads_libraries: bool = False
-    """Whether its libraries may come as Python packages, which the runtime loads only when asked."""
+    """Whether the provider's libraries may come as Python packages, which the runtime loads only when asked."""
 
     def session_options(self, cache: str, *, is_exact: bool) -> dict[str, str]:
         options = {**self.options, **(self.exact_options if is_exact else {})}
@@ -114,11 +116,11 @@ _FOUND_ONLY_BY_NAME = (
 )
 
 KNOWN = {each.name: each for each in _ALL}
-"""Those that are offered to choose from. Of the GPU providers, an earlier one is preferred."""
+"""The providers that users can choose from, by name. Of the GPU providers, an earlier one is preferred."""
 
 
 def provider(name: str) -> Provider:
-    """A provider that is not known is started without options."""
+    """The provider of this name. One that is not in the catalogue gets a plain entry, without options."""
     known = (each for each in (*_ALL, *_FOUND_ONLY_BY_NAME) if each.name == name)
     return next(known, Provider(name, name.removesuffix(_SUFFIX)))
 
@@ -138,12 +140,12 @@ def label_of_spelling(spelling: str) -> str:
 
 
 def has_kernels_of(name: str, owner: str) -> bool:
-    """Whether a session on the first provider runs the kernels of the second."""
+    """Whether a session on the provider `name` can run the kernels of the provider `owner`."""
     return owner in (name, *provider(name).behind)
 
 
 def how_to_get(name: str, platform: str) -> str:
-    """Sentences for a user whose runtime lacks the provider."""
+    """Advice on how to install a provider, for a user whose runtime lacks it."""
     where = 'in an environment of its own, and name its Python: python=, --python, or "Run on" in the inspector.'
     if name == ANY_GPU:
         usual = KNOWN[CUDA], KNOWN["WebGpuExecutionProvider"]

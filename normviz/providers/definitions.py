@@ -1,7 +1,7 @@
 """Norm ops spelt out by their definitions, from a node's own inputs and attributes.
 
-They stand in where ONNX Runtime cannot run a node, or not in float64. They take nothing from a proof, and so can
-check one.
+These definitions stand in where ONNX Runtime cannot run a node, or cannot run it in float64. They use nothing from the
+proof of a fold, so they can check that proof.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ from normviz.graph.sizes import split
 from normviz.graph.writer import Tensor, Writer
 
 InputAt = Callable[[int], Tensor | None]
-"""The node's input at a position, if it has one."""
+"""A function that gives the node's input at a position, or None if the node has no such input."""
 
 Definition = Callable[[Writer, Node, Tensor, InputAt], Tensor]
 
@@ -31,7 +31,7 @@ def definition_of(node: Node) -> Definition | None:
 
 
 def needs_stand_in(node: Node) -> bool:
-    """Whether ONNX Runtime cannot run it, although it is defined here."""
+    """Whether the node is one that ONNX Runtime cannot run, and that has a definition here to stand in for it."""
     if node.op == "LRN":
         is_unfit = node.fact(0).rank != 4 or node.attribute("size", 1) % 2 == 0
     else:
@@ -64,7 +64,7 @@ def _mean_variance(writer: Writer, node: Node, x: Tensor, operand: InputAt) -> T
 
 
 def _lrn(writer: Writer, node: Node, x: Tensor, operand: InputAt) -> Tensor:
-    """The sums over the windows are a product with a band matrix."""
+    """Spell out an LRN. The sums over its channel windows are computed as a product with a band matrix."""
     size, channels = node.attribute("size"), np.arange(split((node.fact(0).shape or ())[1])[0])
     offsets = channels[None] - channels[:, None]
     band = ((offsets >= -((size - 1) // 2)) & (offsets <= size // 2)) * node.attribute("alpha", 1e-4) / size
@@ -75,7 +75,10 @@ def _lrn(writer: Writer, node: Node, x: Tensor, operand: InputAt) -> Tensor:
 
 
 def _aten(writer: Writer, node: Node, x: Tensor, operand: InputAt) -> Tensor:
-    """Its arguments are the inputs (x, sizes, weight, bias, eps), or else x, weight and bias with attributes."""
+    """Spell out an ATen layer_norm or group_norm.
+
+    Its inputs are (x, sizes, weight, bias, eps), or else (x, weight, bias) with the rest as attributes.
+    """
     sizes, rank = _aten_sizes(node), node.fact(0).rank or 0
     if node.fact(1).dtype == TensorProto.INT64 and (given := operand(4)):
         scale, bias, epsilon = operand(2), operand(3), writer.cast(given, x.dtype)
@@ -88,7 +91,7 @@ def _aten(writer: Writer, node: Node, x: Tensor, operand: InputAt) -> Tensor:
 
 
 def _aten_sizes(node: Node) -> list[int]:
-    """The number of groups, or the normalized shape."""
+    """The number of groups of an ATen group_norm, as a list of one, or the normalized shape of a layer_norm."""
     sizes = node.attribute("num_groups") or node.attribute("normalized_shape") or node.fact(1).ints or []
     return sizes if isinstance(sizes, list) else [sizes]
 

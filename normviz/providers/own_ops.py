@@ -1,7 +1,7 @@
 """The ops that only ONNX Runtime's CUDA provider runs, spelt out in standard ones for every other provider.
 
-As in `definitions.py`, all comes from the node and nothing from a proof. The variance is taken in two passes, unlike
-the kernel's.
+As in `definitions.py`, everything comes from the node and nothing from the proof of a fold. The variance is taken in
+two passes, unlike the kernel's.
 """
 
 from onnx import TensorProto
@@ -18,13 +18,13 @@ _GROUP_NORMS = ("com.microsoft::GroupNorm", "com.microsoft::SkipGroupNorm")
 
 
 def owner_of(node: Node) -> str | None:
-    """The only provider that runs the node, if it is one of those that can be spelt out for the others."""
+    """The only provider that runs the node, if the node can be spelt out for other providers, and otherwise None."""
     is_known = node.fact(1).rank if node.op == NHWC_CONV else node.op in _GROUP_NORMS and "groups" in node.attributes
     return CUDA if is_known and node.fact(0).dtype and node.input(1) else None
 
 
 def spelt_out(writer: Writer, node: Node, x: Tensor, operand: InputAt) -> list[Tensor]:
-    """For each of the node's outputs."""
+    """Write standard nodes that compute a CUDA-only node, and return a tensor for each of its outputs."""
     return [_conv(writer, node, x, operand)] if node.op == NHWC_CONV else _group_norm(writer, node, x, operand)
 
 
@@ -41,7 +41,10 @@ def _conv(writer: Writer, node: Node, x: Tensor, operand: InputAt) -> Tensor:
 
 
 def _group_norm(writer: Writer, node: Node, x: Tensor, operand: InputAt) -> list[Tensor]:
-    """The result and the sum. The kernel adds in the input's type, and normalizes in float32."""
+    """Spell out a GroupNorm or SkipGroupNorm, and return its result and the sum that it normalizes.
+
+    As in the kernel, the additions are in the input's type, and a 16-bit sum is normalized in float32.
+    """
     is_last = node.attribute("channels_last", 1)
     per_channel = (-1,) if is_last else (-1, 1, 1)
     if skip := operand(3):
