@@ -1,4 +1,4 @@
-"""Where a model is to run. Each target is one file of data."""
+"""The targets, which say where a model is to run. Each target is described by one file of data."""
 
 from normviz.errors import NormvizError
 from normviz.targets import ort_cpu, ort_cuda, portable, standard
@@ -6,7 +6,7 @@ from normviz.targets.target import Target
 
 DEFAULT_TARGET = standard.TARGET.name
 TARGETS: dict[str, Target] = {}
-"""The commands and the inspector offer whatever is in here."""
+"""The registered targets, by name. The commands and the inspector offer all of them."""
 
 
 def register(target: Target) -> None:

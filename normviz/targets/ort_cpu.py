@@ -36,7 +36,7 @@ _INLINED_BELOW_19 = {
 
 
 def has_kernel(node: Node) -> bool:
-    """Float16 always runs, since the provider casts it to float32 where it must."""
+    """Whether the CPU provider runs the node in its type. Float16 always runs, by casts to float32 where needed."""
     dtypes = {node.fact(0).dtype, node.result.dtype}
     if TensorProto.BFLOAT16 in dtypes:
         return node.op in _TAKE_BFLOAT16 or not node.result.is_data
@@ -44,7 +44,7 @@ def has_kernel(node: Node) -> bool:
 
 
 def loses_kernel(node: Node, opset: int) -> Refusal | None:
-    """A refusal if the provider runs the node at its own opset, and not at this one."""
+    """A refusal if the CPU provider runs the node at its own opset but not at `opset`, and otherwise None."""
     present = node.scope.opset
     if node.op in _INLINED_BELOW_19 and present < 19 <= opset:
         dtype, safe = node.fact(0).dtype, {TensorProto.UNDEFINED, TensorProto.BFLOAT16, *_COMMON_TYPES}
@@ -70,7 +70,10 @@ def _cannot_run_clip(finding: Finding) -> Refusal | None:
 
 
 def _relu_before(scope: Scope, name: str) -> Node | None:
-    """One that may give this tensor once the runtime has inlined functions and branches, and removed idle nodes."""
+    """A Relu that may directly produce this tensor once the runtime has optimized the graph, or None.
+
+    The runtime inlines functions and branches, and removes nodes that do nothing.
+    """
     pending = [(scope, name)]
     while pending:
         scope, name = pending.pop()

@@ -1,8 +1,9 @@
-"""The target `ort-cuda`: ONNX Runtime's own fused kernels, for its CUDA provider. No other writes a vendor's ops.
+"""The target `ort-cuda`: ONNX Runtime's own fused kernels, for its CUDA provider.
 
-That provider has no GroupNormalization kernel either. It has `com.microsoft` GroupNorm, for images with the channels
-last, and NhwcConv, which keeps them so from one norm to the next. The kernels' limits are those of their source, in
-onnxruntime/contrib_ops/cuda/diffusion. benchmarks/gpu.py measures the result.
+No other target writes a vendor's ops. Like the CPU provider, the CUDA provider has no GroupNormalization kernel. It has
+`com.microsoft` GroupNorm, for images with the channels last, and NhwcConv, which keeps them so from one norm to the
+next. The kernels' limits are those of their source, in onnxruntime/contrib_ops/cuda/diffusion. benchmarks/gpu.py
+measures the result.
 """
 
 import math
@@ -65,7 +66,10 @@ def _outside_skip_kernel(finding: Finding) -> Refusal | None:
 
 
 def _outside_cudnn_lrn(finding: Lrn) -> Refusal | None:
-    """The provider hands these to cuDNN when it loads the model, and fails if that refuses them."""
+    """A refusal if the LRN's size, bias or beta is outside cuDNN's limits, and otherwise None.
+
+    The CUDA provider hands these attributes to cuDNN when it loads the model, and fails if cuDNN refuses them.
+    """
     size, bias, beta = (finding.attributes[name] for name in ("size", "bias", "beta"))
     bias, beta = float(np.float32(bias)), float(np.float32(beta))  # as the attributes hold them
     if size <= _LARGEST_LRN_SIZE and bias >= _LEAST_LRN_BIAS and beta >= _LEAST_LRN_BETA:

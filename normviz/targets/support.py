@@ -1,4 +1,4 @@
-"""What ops and opsets need of the common runtimes, where that is known. It is shown whatever the target."""
+"""What ops and opsets need of the common runtimes, where that is known. Users see these notes for every target."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _SUPPORTED = "supported"
 
 @dataclass(frozen=True)
 class Support:
-    """What one op needs of one runtime, and where to read on. What names a version's fault was measured."""
+    """What one op needs of one runtime, with a link to read more. Any fault of a named version was measured."""
 
     op: str
     runtime: str
@@ -77,7 +77,7 @@ _NEEDS = {
 
 
 class _LostKernel(NamedTuple):
-    """From this opset on, ONNX Runtime up to this version has no CUDA kernel for an op."""
+    """The opset from which ONNX Runtime, up to `version`, has no CUDA kernel for some op."""
 
     opset: int
     version: str = "1.23"
@@ -112,7 +112,10 @@ def support_of_op(op: str) -> tuple[Support, ...]:
 
 
 def support_for(form: Form, written: Scope) -> tuple[Support, ...]:
-    """`written` holds the nodes of the form, at the opset that the model is to have."""
+    """What the ops that a form writes need of the common runtimes.
+
+    `written` holds the nodes of the form, at the opset that the model is to have.
+    """
     needs: list[Support] = []
     if isinstance(form, Fusable) and written.opset >= 21 and any(node.op == "Cast" for node in written.nodes):
         needs.append(_WITH_NEWER_CASTS)
@@ -126,7 +129,7 @@ def support_for(form: Form, written: Scope) -> tuple[Support, ...]:
 
 
 def support_at(opset: int, present: int, ops: Iterable[str]) -> Iterator[Support]:
-    """What raising the opset does to the other ops of the model."""
+    """What a model's `ops` need of the common runtimes once its opset is raised from `present` to `opset`."""
     for op in sorted(ops):
         if (lost := _LOST_CUDA_KERNELS.get(op)) and present < lost.opset <= opset:
             lack = f"which lacks kernels for opset {lost.opset} and some later ones"

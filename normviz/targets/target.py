@@ -1,4 +1,4 @@
-"""What every target is: data on where the model is to run."""
+"""The class `Target`, which describes as data where a model is to run."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,35 +13,40 @@ from normviz.rewrite.form import Form
 from normviz.rewrite.refusal import Refusal
 
 Objection = Callable[[Any], Refusal | None]
-"""Says why an op cannot, or should not, compute a finding, or gives None. It takes the finding of that op's forms."""
+"""A function that says why an op cannot, or should not, compute a finding, or gives None.
+
+Its argument is a finding of the class that the forms of that op take.
+"""
 
 
 @dataclass(frozen=True)
 class Target:
+    """Where a model is to run: which forms to prefer there, which to refuse, and which opsets are safe."""
+
     name: str
     label: str
     preferred: tuple[type[Form], ...]
     """The forms that are taken unless one is named, best first. A family's own forms come after them."""
     on_request: tuple[type[Form], ...] = ()
-    """Further forms, which are taken only by name."""
+    """Further forms, which are taken only if the user names them."""
     objections: Mapping[str, Objection] = field(default_factory=dict)
-    """What speaks against the forms that this target lists, by the `op` of the form."""
+    """The checks that may refuse a form which this target lists, keyed by the `op` of the form."""
     demotion: Callable[[Form], Refusal | None] = lambda form: None
-    """Says why one of the preferred forms is taken only by name after all, or gives None."""
+    """A function that says why a preferred form is taken only if the user names it, or gives None."""
     objection_to_opset: Callable[[Node, int], Refusal | None] = lambda node, opset: None
-    """Why a node that runs today would not once the model is raised to that opset."""
+    """A function that says why a node would stop running if the model were raised to an opset, or gives None."""
     has_kernel: Callable[[Node], bool] = lambda node: True
-    """Whether a node of a chain or of a form runs there in its type."""
+    """A function that says whether the target runs a node, of a chain or of a form, in the node's type."""
     warnings: Mapping[str, str] = field(default_factory=dict)
-    """By the `op` of a form: a known weakness that is no reason to refuse it."""
+    """Known weaknesses that are no reason to refuse a form, keyed by the `op` of the form."""
     rewrites_op: Callable[[Finding], bool] = lambda finding: False
-    """Says whether a finding that is one op already is a match all the same."""
+    """A function that says whether a finding that is a single op already should still be offered as a match."""
     lowers: bool = False
-    """Whether the whole model comes down to `max_opset`. A norm is then a match even if it has its best form."""
+    """Whether the whole model is lowered to `max_opset`. A norm is then a match even if it has its best form."""
     provider: str = "cpu"
-    """Where forms are recommended, and verified beside the CPU, unless the user says otherwise."""
+    """The provider on which forms are measured for a recommendation, and verified as well as on the CPU, by default."""
     judges_whole_model: bool = False
-    """Whether its forms pay off only together, so that their own times cannot choose between them."""
+    """Whether the target's forms pay off only together, so that their own times cannot choose between them."""
 
     @property
     def verified_on(self) -> list[str]:
