@@ -1,4 +1,4 @@
-"""A pause for Python's collector of cyclic garbage."""
+"""Pause Python's collector of cyclic garbage."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,10 @@ from contextlib import ExitStack, contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Work that keeps what it builds runs faster so. Searching a large index for garbage takes a third of the time."""
+    """A context in which the cyclic garbage collector is off, to speed up work that keeps what it builds.
+
+    Searching a large index for garbage otherwise takes a third of the time.
+    """
     with ExitStack() as stack:
         if gc.isenabled():
             stack.callback(gc.enable)

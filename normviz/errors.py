@@ -14,5 +14,5 @@ class OutputsDifferError(NormvizError):
     """The folded model was compared with the original, and did not pass."""
 
     def __str__(self) -> str:
-        """The message holds the printed comparison, whose line breaks are its own."""
+        """The message, with its line breaks kept, since it holds the printed comparison."""
         return printable(*Exception.__str__(self).split("\n"))

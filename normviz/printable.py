@@ -1,4 +1,7 @@
-"""Text that a model's names cannot use to steer a terminal. All that normviz prints or raises passes through here."""
+"""Escape control characters, so that the names in a model cannot steer a terminal.
+
+Everything that normviz prints or raises passes through here.
+"""
 
 import re
 
