@@ -14,7 +14,10 @@ _OUTLIER = 100
 """An element of more than this many typical magnitudes is an outlier, such as a masked logit."""
 
 _APART = 30
-"""A row or column whose peak is this many times below the tensor's has a scale of its own, like scores beside boxes."""
+"""A row or column whose peak is this many times below the tensor's is judged on a scale of its own.
+
+The scores beside the boxes in a detector's output are an example.
+"""
 
 _LAST_PLACE = {"float32": 2**-22, "float16": 2**-10, "bfloat16": 2**-7}
 _MAX_RANK_OF_LOGITS = 3
@@ -29,16 +32,16 @@ class Difference:
 
     name: str
     error: float
-    """What is held against the tolerance.
+    """The figure that is compared with the tolerance.
 
-    For floats it is the relative error, but huge values do not set the scale: see `_scales` and `_by_spread`.
-    For other types it is the share of the elements that differ.
+    For floats it is the relative error, but huge values do not set the scale: see `_scales` and `_by_spread`. For other
+    types it is the share of the elements that differ.
     """
     max_abs_error: float
-    """Infinite if the shapes differ, or if only one side is NaN or infinite somewhere."""
+    """The largest absolute error. It is infinite if the shapes differ, or if only one side has a NaN or infinity."""
     mean: float
     index: tuple[int, ...]
-    """Of the element with the max absolute error."""
+    """The position of the element with the largest absolute error."""
     peak: float
     """The largest finite magnitude among the expected values."""
     nans_before: int = 0
@@ -47,12 +50,12 @@ class Difference:
     """How many elements are equal, then how many differ by up to each power of ten of the peak in `DECADES`."""
     mismatch: str | None = None
     is_discrete: bool = False
-    """Whether it holds integers, booleans or strings."""
+    """Whether the tensor holds integers, booleans or strings."""
     is_by_spread: bool = False
-    """Whether `error` is a share of a row's spread, since its values lie far from zero."""
+    """Whether `error` is a share of a row's spread and not of the peak, since the row's values lie far from zero."""
 
     def is_within(self, tolerance: float) -> bool:
-        """Integers may be off by one at most."""
+        """Whether the error is within the tolerance. Integers must also be off by no more than one."""
         return self.error <= tolerance and not (self.is_discrete and self.max_abs_error > 1)
 
     @property
@@ -72,7 +75,10 @@ def mismatched(name: str, how: str) -> Difference:
 
 
 def difference(name: str, expected: Array | None, actual: Array | None, precision: str = "float32") -> Difference:
-    """A part of a sequence or an optional is None where it is absent. `precision` is that of the coarser side."""
+    """Measure how far `actual` is from `expected`.
+
+    An absent part of a sequence or of an optional is given as None. `precision` is that of the coarser side.
+    """
     if expected is None or actual is None:
         return mismatched(name, "is missing" if actual is None else "is there only after the change")
     if expected.shape != actual.shape:
@@ -97,7 +103,7 @@ def _of_discrete(name: str, expected: Array, actual: Array) -> Difference:
 
 def _of_floats(name: str, a: Array, b: Array, precision: str) -> Difference:
     is_coarse = precision not in ("exact", "float32")
-    if is_coarse and min(a.min(), b.min()) <= _MASK:  # A converter clamps a mask, which stays one.
+    if is_coarse and min(a.min(), b.min()) <= _MASK:  # A mask that a converter has clamped is still a mask.
         b = np.where((np.minimum(a, b) <= _MASK) & (np.maximum(a, b) <= _MASK_IN_FLOAT16), a, b)
     with np.errstate(invalid="ignore", over="ignore"):
         gap, magnitude = np.asarray(abs(a - b)), np.asarray(abs(a))
@@ -109,9 +115,9 @@ def _of_floats(name: str, a: Array, b: Array, precision: str) -> Difference:
     found = _summary(name, gap, float(magnitude.max()))
     error = found.relative_error
     if not found.peak and 0 < found.max_abs_error < math.inf:
-        error = 1  # Zeros have no scale, so this is by the other side's peak.
+        error = 1  # Zeros have no scale, so the error is relative to the other side's peak.
     elif 0 < error < math.inf:
-        # Probabilities are small, and only as exact as their type is beside 1.
+        # The scale has a floor, since small probabilities are only as exact as their type is near 1.
         finest = min(found.peak, 1) * (1 if is_coarse else 1e-2)
         bulk = _peak_of_bulk(magnitude, finest)
         error = max(float((gap / np.maximum(scale, finest)).max()) for scale in _scales(magnitude, found.peak, bulk))
@@ -121,9 +127,9 @@ def _of_floats(name: str, a: Array, b: Array, precision: str) -> Difference:
 
 
 def _scales(magnitude: Array, peak: float, bulk: float) -> Iterator[Array]:
-    """What the errors are held against. For most tensors that is the peak alone.
+    """Yield the magnitudes by which the absolute errors are divided. For most tensors that is the peak alone.
 
-    Of [0.5, 2, −1e9], the outlier is judged by its own magnitude, and the others by 2.
+    In [0.5, 2, −1e9], the outlier is judged by its own magnitude, and the others by 2.
     """
     yield np.maximum(magnitude, bulk) if bulk < peak else np.array(peak)
     for axis, length in enumerate(magnitude.shape):
@@ -134,10 +140,10 @@ def _scales(magnitude: Array, peak: float, bulk: float) -> Iterator[Array]:
 
 
 def _by_spread(a: Array, b: Array, bulk: float, precision: str) -> float:
-    """How far the values of a row move against each other, as a share of how far they are apart.
+    """How far the values within a row move relative to each other, as a share of the row's spread.
 
-    It counts for rows that lie all on one side of zero, as logits near −100 do: their peak says nothing of the choice
-    among them. Outliers are left out, and so is what the type's own rounding at that magnitude explains.
+    Only rows that lie wholly on one side of zero count, such as logits near −100: their peak says nothing about which
+    of them is the largest. Outliers are left out, and so is what the type's own rounding at that magnitude explains.
     """
     if not 0 < a.ndim <= _MAX_RANK_OF_LOGITS or bulk <= 1:
         return 0
@@ -154,7 +160,11 @@ def _by_spread(a: Array, b: Array, bulk: float, precision: str) -> float:
 
 
 def _peak_of_bulk(magnitude: Array, finest: float) -> float:
-    """Outliers lie far above the lower quartile, or above a wide gap. Each value counts once, so a mask's does."""
+    """The largest magnitude that is not an outlier.
+
+    Outliers lie far above the lower quartile, or above a wide gap. Each distinct value counts once, so a mask value
+    that fills most of the tensor is still an outlier.
+    """
     distinct = np.unique(magnitude.ravel()[:: magnitude.size // _SAMPLE | 1])
     if not (distinct := np.maximum(distinct[distinct > 0], finest)).size:
         return math.inf

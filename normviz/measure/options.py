@@ -21,19 +21,21 @@ Dims = Mapping[str, int]
 
 @dataclass(frozen=True)
 class Options:
+    """The settings of a measurement: its inputs, providers and tolerance, and what to measure besides the outputs."""
+
     inputs: Inputs | None = None
     providers: str | Sequence[str] | None = None
-    """Those that the user has named. Nothing passes unless they all start."""
+    """The execution providers that the user has named. Nothing passes unless they all start."""
     tolerance: float | None = None
     seed: int = 0
     speed: bool = True
     dims: Dims | None = None
     values: Mapping[str, ArrayLike] = field(default_factory=dict)
-    """Inputs that every sample has, in the place of its own."""
+    """Values for some of the inputs, which replace those of every sample."""
     usual_providers: Sequence[str] = ()
-    """Those to try if the user has named none. If this is empty too, they are the CPU and any GPU."""
+    """The providers to try if the user has named none. If this is empty too, the CPU and any GPU are tried."""
     drift: bool = True
-    """Whether to measure how far the models are apart at inner tensors, on which no verdict rests."""
+    """Whether to measure how far the models are apart at inner tensors too. No verdict depends on that."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.providers, str | Iterable | None):
@@ -47,7 +49,7 @@ class Options:
 
     @property
     def is_chosen(self) -> bool:
-        """Whether the user has said anything about the inputs."""
+        """Whether the user has given any inputs, values or sizes."""
         return bool(listed(self.inputs) or self.values or self.dims)
 
     @property
@@ -59,7 +61,7 @@ class Options:
         return TOLERANCES[precision] if self.tolerance is None else self.tolerance
 
     def is_strict(self, precision: str) -> bool:
-        """A tolerance below the default is taken at its word: rounding then excuses nothing."""
+        """Whether rounding may not excuse an error: for exact outputs, and for a tolerance below the default."""
         return precision == "exact" or self.tolerance_for(precision) < TOLERANCES[precision]
 
 

@@ -24,7 +24,10 @@ def precision_of(dtype: int) -> str:
 
 
 def precisions(main: Scope) -> dict[str, str]:
-    """Of each output. Only nodes that round what depends on the inputs count, and only on the way to that output."""
+    """The precision of each output, which is the coarsest arithmetic on the way to it.
+
+    Only nodes that round values which depend on the inputs count.
+    """
     found: dict[ScopedName, str] = {}
 
     def of(scope: Scope, name: str) -> str:
@@ -46,7 +49,7 @@ def precisions(main: Scope) -> dict[str, str]:
 
 
 def rounding_of(node: Node) -> str:
-    """What the node itself does to the values."""
+    """The precision to which the node itself rounds its results, or "exact" if it does not round."""
     operands = [node.scope.fact(name) for name in node.inputs if name]
     data = [fact for fact in operands if fact.is_data and not fact.from_weights]
     if data and any(mark in node.op for mark in _QUANTIZING):
@@ -58,5 +61,8 @@ def rounding_of(node: Node) -> str:
 
 
 def one_pass_error(offset: float) -> float:
-    """What a one-pass variance loses on a group whose mean is this many deviations: on an H100, 1e-2 at 100."""
+    """The relative error of a one-pass variance on a group whose mean lies `offset` standard deviations from zero.
+
+    On an H100 it is 1e-2 at an offset of 100.
+    """
     return 1e-6 * offset * offset

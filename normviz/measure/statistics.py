@@ -1,4 +1,4 @@
-"""The statistics of one tensor, of a weight or in a run of the model."""
+"""The statistics of one tensor: a weight, or an activation in a run of the model."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -21,9 +21,9 @@ from normviz.measure.running.subject import Subject
 class Statistics:
     shape: tuple[int, ...] | None
     figures: dict[str, float]
-    """By name, of its finite numbers."""
+    """The minimum, maximum, mean and standard deviation of the tensor's finite elements, by name, where known."""
     not_finite: int | None = 0
-    """None if there are some, and they were not counted."""
+    """The number of elements that are NaN or infinite. It is None if there are some, but they were not counted."""
 
     @classmethod
     def of(cls, *samples: Array) -> Self:
@@ -39,7 +39,10 @@ class Statistics:
 
 
 def statistics(runtime: Runtime, subject: Subject, place: ScopedName, options: Options) -> Statistics:
-    """Computed in float32. Of a tensor in a nested graph, which the runtime does not hand out, only the range."""
+    """Run the model in float32, and return the statistics of one of its tensors.
+
+    The runtime does not return the tensors of a nested graph, so for those only the range is given.
+    """
     sampler, (scope, name) = sampler_for(runtime, subject, options), place
     if can_be_fetched(scope):
         return Statistics.of(*(each[name] for each in Activations(runtime, subject, [], sampler).of(scope, [name])))

@@ -18,10 +18,13 @@ _BUDGET = 1 << 28
 
 
 class Activations:
-    """They are computed in float32, so that an overflow in one chain does not spoil what reaches the next.
+    """Fetches inner tensors of a model by running it, several at a time.
+
+    The tensors are computed in float32, so that an overflow in one chain does not spoil what reaches the next.
 
     `wanted` lists the tensors that will be asked for, in order. One run fetches as many of them as fit the budget,
-    judging by the largest so far. `source` has the model's inputs, or finds some; if `varied`, of several sizes.
+    judging by the largest so far. `source` is the samples to run on, or a `Sampler` that finds some. With `varied`, the
+    sampler adds the usual variations, which have other sizes and values.
     """
 
     def __init__(
@@ -39,7 +42,7 @@ class Activations:
         self._largest = 0
 
     def of(self, scope: Scope, names: Sequence[str]) -> list[Feeds]:
-        """For each sample."""
+        """The values of the named tensors, in one dict for each sample."""
         if not can_be_fetched(scope):
             raise RunError("the chain lies in a nested graph, whose tensors the runtime does not hand out.")
         if missing := self._subject.model.weights.missing:

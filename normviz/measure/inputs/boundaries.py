@@ -1,4 +1,4 @@
-"""The values at which some nodes change their behaviour. Ordinary ones cannot tell Relu6 from Relu, nor ≥ from >."""
+"""The values at which some nodes change their behaviour. Ordinary values cannot tell Relu6 from Relu, nor ≥ from >."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -10,16 +10,20 @@ from normviz.graph.facts import MAX_FLOAT16
 from normviz.graph.index import Node
 
 LARGE = 300
-"""The deviation of large values. Their squares overflow float16."""
+"""The standard deviation of generated large values. Their squares overflow float16."""
 
 ROUNDING_OPS = ("Round", "Floor", "Ceil")
 
 _LARGEST = 1e18
-"""The square of a larger value overflows float32, after which nothing can be compared."""
+"""The largest boundary value. The square of a larger one overflows float32, after which nothing can be compared."""
 
 
 def boundaries(nodes: Iterable[Node]) -> list[float]:
-    """Zero, each single number that the nodes hold, and twice that, with both signs; and what some ops test for."""
+    """The input values at which these nodes may change their behaviour.
+
+    They are zero, each scalar that the nodes hold and twice that, with both signs. Halves are added for ops that round,
+    and NaN or the infinities for ops that test for those.
+    """
     numbers, tested = {0.0}, list[float]()
     for node in nodes:
         numbers |= {float(node.scope.fact(name).uniform or 0) for name in node.inputs}
@@ -31,6 +35,6 @@ def boundaries(nodes: Iterable[Node]) -> list[float]:
 
 
 def drawn_from(numbers: Sequence[float], shape: tuple[int, ...], dtype: np.dtype, rng: np.random.Generator) -> Array:
-    """A tensor in which each of the numbers that the type can hold occurs about as often."""
+    """A random tensor in which each of the numbers that the type can hold occurs about equally often."""
     fitting = [number for number in numbers if dtype != np.float16 or abs(number) <= MAX_FLOAT16]
     return rng.permutation(np.resize(fitting, int(np.prod(shape)))).reshape(shape).astype(dtype)

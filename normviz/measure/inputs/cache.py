@@ -21,7 +21,7 @@ def cache_of(main: Scope, inputs: Iterable[str]) -> dict[str, str]:
 
 
 def continued(feeds: Feeds, cache: Mapping[str, str], outputs: Feeds) -> Iterator[tuple[str, Array]]:
-    """Each of those outputs, cut short or repeated along each axis to the shape of its input."""
+    """Yield a value for each cache input: the output that continues it, cut short or repeated to the input's shape."""
     for name, output in cache.items():
         like, present = feeds[name], outputs.get(output)
         if present is not None and present.ndim == like.ndim and present.size and np.isfinite(present).all():

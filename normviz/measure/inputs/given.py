@@ -18,9 +18,9 @@ from normviz.measure.options import Inputs, listed
 
 
 def read_inputs(inputs: Inputs | None, main: Scope, values: Mapping[str, ArrayLike] = {}) -> list[dict[str, Array]]:
-    """One dict for each sample, and an empty one if there are none. A single value stays without dimensions.
+    """Load and check the user's inputs, and return one dict for each sample, or one empty dict if there are none.
 
-    `values` hold in every sample.
+    A scalar stays a scalar, whatever the input's shape. `values` replace the inputs of those names in every sample.
     """
     samples = []
     for given in ({**each, **values} for each in named_arrays(inputs, "input", main.required) or [{}]):
@@ -32,7 +32,7 @@ def read_inputs(inputs: Inputs | None, main: Scope, values: Mapping[str, ArrayLi
 
 
 def named_arrays(given: Inputs | None, role: Direction, names: Sequence[str]) -> list[Mapping[str, ArrayLike]]:
-    """A dict for each sample. `names` are those of the model's inputs or outputs."""
+    """Load the user's files or dicts as one dict for each sample. `names` are the model's inputs or outputs."""
     samples: list[Mapping[str, ArrayLike]] = []
     for each in listed(given):
         if isinstance(each, str | os.PathLike):

@@ -9,7 +9,7 @@ _LEAST_SIDE = 16
 _COLOUR = 0.4
 """How much the channels differ from each other, beside the brightness that they share."""
 DARKEST, BRIGHTEST = -2.1, 2.6
-"""Black and white in an image that is normalized as for ImageNet."""
+"""The values of black and white in an image that is normalized as for ImageNet."""
 
 
 def is_picture(shape: tuple[int, ...]) -> bool:
@@ -17,7 +17,7 @@ def is_picture(shape: tuple[int, ...]) -> bool:
 
 
 def pictures(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-    """A batch of unit variance, in which the amplitude falls with the frequency."""
+    """A batch of random images of unit variance, in which the amplitude falls with the spatial frequency."""
     axis = _channel_axis(shape) or 1
     batch, height, width = (size for position, size in enumerate(shape) if position != axis)
     frequencies = np.hypot(np.fft.fftfreq(height)[:, None], np.fft.rfftfreq(width))

@@ -1,4 +1,4 @@
-"""How far a model's convolutions and pools reach into an input, and so how long that must be."""
+"""The receptive field of a model's convolutions and pools on an input, which decides how long that input must be."""
 
 from dataclasses import dataclass
 
@@ -10,17 +10,22 @@ _WINDOWED = {"Conv", "ConvInteger", "QLinearConv", "AveragePool", "MaxPool", "Lp
 
 @dataclass(frozen=True)
 class Reach:
+    """The stride and the receptive field of a tensor along one axis, in elements of an input of the model."""
+
     stride: float = 1
-    """How many elements of the input lie between two of a result."""
+    """The distance in the input between two neighbouring elements of the tensor."""
     least: float = 1
-    """How many it takes to give one."""
+    """The number of input elements that it takes to compute one element of the tensor."""
 
     def join(self, other: "Reach") -> "Reach":
         return Reach(max(self.stride, other.stride), max(self.least, other.least))
 
 
 def reach_into(main: Scope, name: str) -> Reach:
-    """The most of any tensor that follows from the input, along the last spatial axis of each window."""
+    """The largest stride and receptive field of any tensor that is computed from the input `name`.
+
+    Each window is measured along its last spatial axis.
+    """
     found, most = {name: Reach()}, Reach()
     for node in main.nodes:
         operands = [found[each] for each in node.reads if each in found]
@@ -32,7 +37,10 @@ def reach_into(main: Scope, name: str) -> Reach:
 
 
 def _after(node: Node, reach: Reach) -> Reach:
-    """Two Convs of width 10 and stride 5 need 10 + 9·5 elements, and have a stride of 25."""
+    """The reach of a node's result, given that of its operand.
+
+    Two Convs of width 10 and stride 5 need 10 + 9·5 elements, and have a stride of 25.
+    """
     stride = node.attribute("strides", [1])[-1]
     if node.op == "ConvTranspose":
         return Reach(reach.stride / stride, reach.least)

@@ -23,7 +23,7 @@ _LONGEST_NAME = 200
 
 
 class Relation(NamedTuple):
-    """The size of one axis, from those of others. Axes go by their names."""
+    """A formula for the size of one axis in terms of the sizes of others. Axes are identified by name."""
 
     axis: str
     others: tuple[str, ...]
@@ -31,7 +31,7 @@ class Relation(NamedTuple):
 
 
 def from_graph(main: Scope, axes: Mapping[Unknown, str]) -> list[Relation]:
-    """One for each place where an input's axis meets a size that the inputs decide."""
+    """Find a relation for each place where an input's axis must match a size that follows from other input axes."""
     found: dict[tuple[str, Size], Relation] = {}
     for node in main.walk():
         for one, other in (pair for column in _meeting(node) for pair in permutations(set(column) - {1}, 2)):
@@ -44,7 +44,7 @@ def from_graph(main: Scope, axes: Mapping[Unknown, str]) -> list[Relation]:
 
 
 def from_name(axis: str) -> Relation | None:
-    """For a name such as "past + 1" or "2*frames"."""
+    """The relation that an axis name such as "past + 1" or "2*frames" spells out, or None if it is no formula."""
     try:
         tree = ast.parse(axis[:_LONGEST_NAME].strip(), mode="eval").body
         others = tuple(dict.fromkeys(node.id for node in ast.walk(tree) if isinstance(node, ast.Name)))
@@ -64,7 +64,7 @@ def _equal_to(axis: str, size: Size, axes: Mapping[Unknown, str]) -> Relation:
 
 
 def _meeting(node: Node) -> Iterator[tuple[Size, ...]]:
-    """Sizes that must be equal, or else 1."""
+    """Yield the groups of sizes among a node's operands that must be equal, or else 1."""
     shapes = [shape for name in node.inputs if (shape := node.scope.fact(name).shape)]
     if node.op in _BROADCASTING:
         for back in range(1, max(map(len, shapes), default=0) + 1):

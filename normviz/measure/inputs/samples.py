@@ -1,4 +1,4 @@
-"""Full sets of inputs, found by trying them on the original."""
+"""Complete sets of inputs for a model, which are found by trying candidates on the original model."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -26,7 +26,7 @@ from normviz.measure.running.session import Session
 from normviz.measure.running.subject import Subject
 
 MAX_ELEMENTS = 1 << 28
-"""The largest input that is filled at random."""
+"""The most elements that a generated input may have."""
 
 _CHOICES = (Choice(), Choice(batch=2), *(Choice(length=size) for size in (16, 32, 64, 224, 256, 1, 1024, 16000)))
 _MAX_GUESSED = 1 << 22
@@ -34,7 +34,7 @@ _MAX_GUESSED = 1 << 22
 _MAX_GROWN_OUTPUTS = 1 << 25
 """A long sequence is tried only if the outputs, grown with it, have at most this many elements."""
 _WITH_IDS = 48
-"""The length of a sequence that is to hold given ids, and of the longest for a model that makes speech of them."""
+"""The length of a sequence that is to hold given ids, and the longest that is tried on a model that makes speech."""
 _MAX_SETS_WITH_IDS = 8
 
 InputShapes = dict[str, tuple[int, ...]]
@@ -42,13 +42,15 @@ InputShapes = dict[str, tuple[int, ...]]
 
 @dataclass(frozen=True, eq=False)
 class Sample:
+    """One complete set of inputs for a model."""
+
     name: str
-    """Such as "your inputs" or "a batch of 2"."""
+    """The sample's name in messages, such as "your inputs" or "a batch of 2"."""
     feeds: Feeds
     inputs: Mapping[str, str]
     """What each input is, in words."""
     is_unusual: bool = False
-    """Whether a sound model may be inaccurate on it, so that it can show a fault and nothing else."""
+    """Whether a sound model may be inaccurate on this sample, so that it counts only if it shows a clear fault."""
 
 
 RunModel = Callable[[Feeds], Feeds]
@@ -58,7 +60,11 @@ Trial = tuple[Sample, Feeds]
 
 
 class Sampler:
-    """`first_step` runs the model in float32, to fill a cache. `others` are further models that take the inputs too."""
+    """Finds samples on which a model runs: the user's inputs, completed and varied with generated ones.
+
+    `first_step` runs the model in float32, to fill a decoder's cache. `others` are further models that must take the
+    same inputs.
+    """
 
     def __init__(self, main: Scope, options: Options, first_step: RunModel, others: Sequence[Scope] = ()) -> None:
         self._main, self._first_step, self._others, self._seed = main, first_step, others, options.seed
@@ -66,7 +72,7 @@ class Sampler:
         self._sizes = Sizes(main, options.dims or {}, others)
         self._caches: dict[str, Feeds] = {}
         self.is_chosen = any(self._given) or bool(options.dims)
-        """Whether the user has said anything about the inputs."""
+        """Whether the user has given any inputs, values or sizes."""
         self.is_given = all(name in each for each in self._given for name in main.required)
         self.fingerprint = _fingerprint(self._given, options) if self.is_chosen else ""
         self.notes: list[str] = []
@@ -74,7 +80,11 @@ class Sampler:
         """The names of the variations that were left out for their size alone."""
 
     def trials(self, run: RunModel, variations: Sequence[Variation] = ()) -> list[Trial]:
-        """One for each of the user's samples. If some inputs are generated, one follows for each variation."""
+        """Find samples on which `run` succeeds, and return each with its outputs.
+
+        There is one for each of the user's samples, or one generated sample. If there is just one and some of its
+        inputs are generated, a further sample follows for each variation that adds something.
+        """
         trials = []
         for number, given in enumerate(self._given, 1):
             name = f"your sample {number}" if len(self._given) > 1 else "your inputs"
@@ -86,7 +96,7 @@ class Sampler:
         return trials
 
     def holding(self, name: str, ids: Mapping[str, Sequence[int]]) -> list[Variation]:
-        """As many variations as it takes for the inputs to hold these ids, within a limit."""
+        """As many variations called `name` as it takes for the inputs to hold all these ids, up to a limit."""
         shapes = self._shapes(Choice(sequence=_WITH_IDS), self._given[0])
         room = {key: math.prod(shapes[key]) or 1 for key in ids if key in shapes and key not in self._given[0]}
         count = min(max((math.ceil(len(ids[key]) / size) for key, size in room.items()), default=0), _MAX_SETS_WITH_IDS)
@@ -127,7 +137,7 @@ class Sampler:
         )
 
     def _varied(self, run: RunModel, first: Choice, variation: Variation, earlier: Sequence[Trial]) -> list[Trial]:
-        """The trial at the first of its sizes that the original takes, or none if it would add nothing."""
+        """Try a variation at each of its sizes, and return the first trial that runs, unless it would add nothing."""
         given, failures, found = self._given[0], dict[str, RunError](), []
         choices = (first._replace(**changes) for changes in variation.sizes)
         affordable = list(self._distinct(given, (each for each in choices if self._is_affordable(each, earlier[0]))))
@@ -170,7 +180,7 @@ class Sampler:
         return True
 
     def _distinct(self, given: Feeds, choices: Iterable[Choice]) -> Iterator[tuple[Choice, InputShapes]]:
-        """Each choice that gives other shapes than the earlier ones, and none that is too large."""
+        """Yield each choice with its input shapes, unless an earlier one gave the same or they are too large."""
         missing, seen = self._missing(given), []
         for choice in choices:
             shapes = self._shapes(choice, given)
@@ -225,7 +235,7 @@ class Sampler:
         return {name: self._fit_for_all(name, array) for name, array in continued(feeds, cache, self._caches[key])}
 
     def _fit_for_all(self, name: str, array: Array) -> Array:
-        """Rounded to each model's type, so that all get the same numbers."""
+        """Round an input to its float type in each of the other models, so that all models get the same numbers."""
         for dtype in (other.fact(name).dtype for other in self._others):
             if dtype in FLOATS:
                 with np.errstate(over="ignore"):
@@ -247,7 +257,7 @@ def _run_in_float32(runtime: Runtime, subject: Subject, feeds: Feeds) -> Feeds:
 
 
 def _described(array: Array, seed: int | None) -> str:
-    """Without a seed it is the user's."""
+    """Describe an input's type, shape and values in words. A seed of None means that the user gave the input."""
     if seed is None:
         values = "yours"
     elif array.dtype.kind == "U" or not array.size:

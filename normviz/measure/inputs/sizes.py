@@ -26,21 +26,22 @@ class Choice(NamedTuple):
 
     batch: int = 1
     length: int | None = None
-    """For all other axes. None leaves each to the graph."""
+    """The size of every dynamic axis other than the batch. With None, each size is chosen to suit the graph."""
     sequence: int | None = None
     """The least length of the axes along which tokens, frames or samples follow each other."""
     steps: int = 0
-    """By how many steps to lengthen all those other axes."""
+    """The number of steps by which to lengthen every axis other than the batch. A step suits the model's strides."""
     last_steps: int = 0
-    """By how many more to lengthen the last axis of each input, so that an image is no square."""
+    """The number of further steps by which to lengthen the last axis of each input, so that an image is not square."""
     more: int = 0
-    """By how many elements to lengthen them beyond that, so that no stride divides them."""
+    """The number of elements to add to every axis other than the batch, so that no stride divides its size."""
 
 
 class Sizes:
-    """Axes go by their declared names. Equal names prove nothing, but are the best guess at what a model expects.
+    """Chooses consistent sizes for the dynamic axes of a model's inputs.
 
-    `others` are further models that are to take the same inputs, and that may fix more of their sizes.
+    Axes are identified by their declared names. Equal names prove nothing, but are the best guess at what a model
+    expects. `others` are further models that are to take the same inputs, and that may fix more of their sizes.
     """
 
     def __init__(self, main: Scope, dims: Mapping[str, int], others: Sequence[Scope] = ()) -> None:
@@ -66,13 +67,13 @@ class Sizes:
         self._dims = {self._axis_named(name): size for name, size in dims.items()}
         self._batches = self._batch_axes()
         self._usual: dict[str, tuple[int, int]] = {}
-        """For each axis its size, and the step by which it may grow."""
+        """For each axis, its usual size and the step by which it may grow."""
         for name, axes in self._axes.items():
             if free := [axis for axis in axes if axis in dynamic and axis not in self._batches]:
                 self._usual = dict.fromkeys(free, _usual_size(main, name, len(free))) | self._usual
 
     def shapes(self, choice: Choice, given: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
-        """Of every input whose rank is known. `given` are the shapes of the user's arrays."""
+        """Choose a shape for every input whose rank is known. `given` has the shapes of the user's arrays."""
         known = self._fixed | self._dims
         for name, shape in given.items():
             for axis, size in zip(self._axes.get(name, ()), shape, strict=False):
@@ -89,7 +90,10 @@ class Sizes:
         return all(isinstance(size, int) or axis in self._dims or axis not in self._fixed for axis, size in declared)
 
     def before_the_cache(self, choice: Choice, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
-        """Those of a first step, whose cache is empty and whose new tokens are as many as the cache has in `shapes`."""
+        """The input shapes for a decoder's first step, whose outputs are to fill the cache that `shapes` describes.
+
+        In that step the cache is empty, and there are as many new tokens as the cache is to hold, up to a limit.
+        """
         sizes = {
             axis: size for name, axes in self._axes.items() for axis, size in zip(axes, shapes[name], strict=False)
         }
@@ -130,13 +134,17 @@ class Sizes:
         return size + step * (choice.steps + choice.last_steps * is_last) + choice.more
 
     def _batch_axes(self) -> set[str]:
-        """The first axis of an input, unless that is the model's only kind of axis, or is a length elsewhere."""
+        """The names of the batch axes.
+
+        An input's first axis is one, unless no input has a second axis, or the same name is a later axis of some input.
+        So is any axis with "batch" in its name.
+        """
         later = {axis for axes in self._axes.values() for axis in axes[1:]}
         first = {axes[0] for axes in self._axes.values() if axes and later} - later
         return first | {axis for axis in self._names if "batch" in axis.lower()}
 
     def _axis_named(self, wanted: str) -> str:
-        """A name may be cut short, as long as only one fits."""
+        """The full name of the dynamic axis that the user means. A prefix is enough if only one name begins with it."""
         plain = [axis for axis in self._names if not relations.from_name(axis)]
         fitting = [wanted] if wanted in self._names else [axis for axis in plain if axis.startswith(wanted)]
         if len(fitting) != 1:
@@ -147,7 +155,7 @@ class Sizes:
 
 
 def _axes_of(main: Scope, name: str) -> list[str]:
-    """An axis without a name is called "input:0" and so on."""
+    """The names of an input's axes. An axis without a name is called "input:0" and so on."""
     assert isinstance(main.proto, onnx.GraphProto)
     declared = main.proto.input[main.inputs.index(name)].type.tensor_type.shape.dim
     names = [str(dim.dim_param) for dim in declared] or [""] * (main.fact(name).rank or 0)
@@ -155,7 +163,10 @@ def _axes_of(main: Scope, name: str) -> list[str]:
 
 
 def _total_lengths(axes: Sequence[str]) -> list[Relation]:
-    """A fused attention op hides that "total_sequence_length" is the past and the new tokens together."""
+    """The relations total = past + new that the names of the axes suggest.
+
+    A fused attention op hides from the graph that "total_sequence_length" is the past and the new tokens together.
+    """
     pasts = [axis for axis in axes if axis.startswith("past") and axis.isidentifier()]
     parts = [(past, new) for past in pasts for new in axes if past == f"past_{new}"]
     totals = [axis for axis in axes if axis.startswith("total")] if parts else []
@@ -171,7 +182,10 @@ def _is_alias(relation: Relation) -> bool:
 
 
 def _solved(relation: Relation, known: Mapping[str, int]) -> dict[str, int]:
-    """The one size in it that is still open, if that is its own or it is linear in that."""
+    """Solve a relation for its one unknown size, and return that by name, or an empty dict if it cannot be solved.
+
+    If the unknown is one of `others`, the relation is taken to be linear in it.
+    """
     missing = [axis for axis in (relation.axis, *relation.others) if axis not in known]
     if len(missing) != 1:
         return {}
@@ -184,7 +198,10 @@ def _solved(relation: Relation, known: Mapping[str, int]) -> dict[str, int]:
 
 
 def _usual_size(main: Scope, name: str, free_axes: int) -> tuple[int, int]:
-    """For an input's dynamic axes other than the batch: a size that leaves its windows something to work on."""
+    """The usual size of an input's dynamic axes other than the batch, and the step by which they may grow.
+
+    The size is large enough to leave the model's convolutions and pools something to work on.
+    """
     fact, reach = main.fact(name), reach_into(main, name)
     stride = round(reach.stride)
     if fact.rank == 4 and free_axes > 1:

@@ -11,18 +11,18 @@ from normviz.graph.index import Node, Scope
 from normviz.measure.inputs.uses import table_length, uses
 
 _FIRST, _LAST, _OF_BERT = 8, 4, range(100, 104)
-"""Tokenizers put their special tokens at the start of the table or at its end. BERT's are the exception."""
+"""Where special tokens lie: in so many rows at the start of a table and at its end, or for BERT, at these ids."""
 _ROWS = 8
 
 
 def lookups(main: Scope) -> Iterator[tuple[str, Node, int]]:
-    """Each input that holds ids, with a node that looks them up in a table, and the length of that."""
+    """Yield each input that holds ids, with a node that looks them up in a table, and the length of that table."""
     for name in (name for name in main.required if main.fact(name).dtype not in FLOATS):
         yield from ((name, node, length) for node, at in uses(main, name) if (length := table_length(node, at)))
 
 
 def telling_ids(main: Scope, weights: Weights) -> dict[str, list[int]]:
-    """By input, the special tokens and the ids of the largest and the smallest rows."""
+    """For each input that holds ids, the ids most likely to show a fault: extreme rows and special tokens."""
     found: dict[str, list[int]] = {}
     for name, node, length in lookups(main):
         special = [*range(_FIRST), *_OF_BERT, *range(length - _LAST, length)]
@@ -32,14 +32,14 @@ def telling_ids(main: Scope, weights: Weights) -> dict[str, list[int]]:
 
 
 def stored_table(node: Node) -> onnx.TensorProto | None:
-    """The weight of which the node takes some rows."""
+    """The weight from which a Gather or a Slice takes rows, or None if the node does no such thing."""
     takes_rows = node.op == "Slice" or (node.op == "Gather" and not node.attribute("axis", 0))
     table = node.scope.stored(node.input(0)) if takes_rows else None
     return table if table and table.dims and all(table.dims) and table.data_type != onnx.TensorProto.STRING else None
 
 
 def gaps_by_row(first: Iterator[Array], second: Iterator[Array]) -> Array:
-    """For each row of two tables that are read in blocks, its largest difference as a share of the first's peak."""
+    """The largest difference in each row of two tables, as a share of the first table's peak. Both come in blocks."""
     gaps, peak = [], 0.0
     for a, b in zip(first, second, strict=True):
         wide = a.astype(np.float32).reshape(len(a), -1)
@@ -51,7 +51,7 @@ def gaps_by_row(first: Iterator[Array], second: Iterator[Array]) -> Array:
 
 
 def _extreme_rows(node: Node, weights: Weights) -> list[int]:
-    """Those with the largest element, the largest norm and the least deviation, the most extreme of each first."""
+    """The ids of the rows with the largest element, the largest norm or the least deviation, most extreme first."""
     if (table := stored_table(node)) is None or weights.missing:
         return []
     rows = (block.astype(np.float32).reshape(len(block), -1) for block in weights.row_blocks(table))

@@ -13,7 +13,10 @@ _LAST_ANGLE = 999
 
 
 def late_time_steps(main: Scope) -> list[Variation]:
-    """Each input of one number for each sample that leads to a sine is made so large that the angle reaches 999."""
+    """A variation that sets a diffusion model's time step so high that an angle reaches 999, if there is such an input.
+
+    Any input of at most one axis that leads to a sine or cosine is taken for a time step.
+    """
     fills = {}
     for name in (name for name in main.required if (main.fact(name).rank or 0) <= 1):
         if gain := _gain_up_to_a_sine(main, name):
@@ -23,7 +26,10 @@ def late_time_steps(main: Scope) -> list[Variation]:
 
 
 def _gain_up_to_a_sine(main: Scope, name: str) -> float:
-    """The largest constant factor on the way. It is 0 if no Sin or Cos is reached by scaling and moving alone."""
+    """The largest constant factor by which an input is scaled before it reaches a Sin or Cos.
+
+    It is 0 if no Sin or Cos is reached by scaling and moving values alone.
+    """
     gains = {name: 1.0}
     for node in (node for node in main.nodes if node.inputs and not gains.keys().isdisjoint(node.inputs)):
         gain = max(gains.get(each, 0) for each in node.inputs)

@@ -11,7 +11,7 @@ MOVING = {*RESHAPES, *CASTS, "Transpose", "Slice", "Gather", "Expand", "Tile", "
 """The ops that hand values on without computing with them."""
 
 _MOVED: dict[str, Container[int]] = {"Concat": range(1 << 16), "Where": (1, 2), "Clip": (0,)}
-"""The positions from which further ops hand values on."""
+"""For ops that hand on other inputs than just the first, or that are not in `MOVING`, the positions of those inputs."""
 
 
 def uses(main: Scope, name: str) -> Iterator[tuple[Node, int]]:
@@ -33,13 +33,13 @@ def uses(main: Scope, name: str) -> Iterator[tuple[Node, int]]:
 
 
 def masks(node: Node, position: int) -> bool:
-    """Whether it takes the values as booleans, or as `1 − mask`."""
+    """Whether the node uses its input at `position` as a mask: as booleans, or as `1 − mask`."""
     is_inverted = (node.op, position) == ("Sub", 1) and node.fact(0).uniform == 1
     return is_inverted or node.fact(position).dtype == TensorProto.BOOL
 
 
 def hides(node: Node, position: int) -> bool:
-    """Whether true means "masked", as in PyTorch's `masked_fill(mask, −∞)`."""
+    """Whether true means "masked" in the node's input at `position`, as in PyTorch's `masked_fill(mask, −∞)`."""
     return node.op == "Where" and position == 0 and (node.fact(1).uniform or 0) <= -1e3
 
 
@@ -48,7 +48,7 @@ def needs_positive(node: Node, position: int) -> bool:
 
 
 def table_length(node: Node, position: int) -> int | None:
-    """Of the table that the values index, if they are ids."""
+    """The length of the table that the node indexes with its input at `position`, or None if it indexes none."""
     if node.op == "com.microsoft::EmbedLayerNormalization" and position < 2:
         table, axis = node.fact(2 + 2 * position).shape, 0
     elif node.op in ("Gather", "GatherElements") and position == 1:
@@ -60,7 +60,7 @@ def table_length(node: Node, position: int) -> int | None:
 
 
 def bounds_a_range(node: Node, position: int) -> bool:
-    """As in `Range(0, T) < lengths`, or as the lengths of a recurrent op."""
+    """Whether the node uses its input at `position` as lengths, as in `Range(0, T) < lengths` or in a recurrent op."""
     if node.op in ("LSTM", "GRU", "RNN", "ReverseSequence"):
         return True
     other = node.scope.producers.get(node.input(1 - position)) if node.op in INEQUALITIES else None

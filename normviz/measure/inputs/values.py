@@ -21,7 +21,7 @@ _DEVIATIONS = {Style.SMALL: 0.1, Style.LARGE: LARGE}
 
 
 class Values:
-    """For one set of inputs, of which `shapes` has all."""
+    """Generates the values for one set of inputs, in the style of a variation. `shapes` covers every input."""
 
     def __init__(self, main: Scope, shapes: Mapping[str, tuple[int, ...]], variation: Variation, seed: int) -> None:
         self._main, self._shapes, self._variation, self._style = main, shapes, variation, variation.style
@@ -101,7 +101,7 @@ class Values:
         return self._flag() if is_switch else np.full(shape, 2 if self._style is Style.PADDED else 1)
 
     def _length(self) -> int:
-        """Of the first input that is a batch of sequences: its dynamic axis, if it has one."""
+        """The sequence length of the first input with several axes: a dynamic axis after the batch, if it has one."""
         for name, shape in self._shapes.items():
             if len(shape) > 1:
                 declared = zip(shape[1:], (self._main.fact(name).shape or shape)[1:], strict=True)

@@ -9,6 +9,8 @@ LONG = 512
 
 
 class Style(Enum):
+    """The kind of values that generated inputs get."""
+
     ORDINARY = auto()
     PADDED = auto()
     """Masks end in zeros, lengths fall short, and flags are false."""
@@ -27,20 +29,22 @@ class Style(Enum):
 
 @dataclass(frozen=True)
 class Variation:
+    """A recipe for one further set of generated inputs: its sizes and its kind of values."""
+
     name: str
     style: Style = Style.ORDINARY
     sizes: Sequence[Mapping[str, int]] = ({},)
     """Changes to the first set's `Choice` of sizes. They are tried in turn until the model takes one."""
     ids: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    """By input, the ids that it is to hold."""
+    """For each input that holds ids, the ids that it must include."""
     numbers: Sequence[float] = ()
-    """For `Style.BOUNDARY`."""
+    """The numbers from which floats are drawn in `Style.BOUNDARY`."""
     fills: Mapping[str, float] = field(default_factory=dict)
-    """By input, one value for all of it."""
+    """For some inputs, one value with which to fill the whole input."""
     draw: int = 0
-    """Sets of the same style get other random values if this differs."""
+    """A part of the random seed, so that two variations of the same style can get different values."""
     is_unusual: bool = False
-    """Whether a sound model may be inaccurate on such inputs. They can then show a fault, and nothing else."""
+    """Whether a sound model may be inaccurate on such inputs, so that they count only if they show a clear fault."""
 
 
 ORDINARY = Variation("ordinary values")

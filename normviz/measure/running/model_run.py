@@ -1,4 +1,4 @@
-"""A model in one run, of which any tensor can be had, and into which other tensors can be substituted."""
+"""Compute any tensor of a model in one `Run`, from the inputs or from tensors that are substituted for its own."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ from normviz.measure.running.variants.variant import Variant
 
 @dataclass(frozen=True)
 class ModelRun:
+    """A model together with the way to run it and the worker to run it in."""
+
     runtime: Runtime
     subject: Subject
     run: Run
@@ -33,9 +35,10 @@ class ModelRun:
             return [session.run(feeds) for feeds in samples]
 
     def tensors(self, names: Collection[str], given: Feeds) -> dict[str, Array]:
-        """Tensors of the main graph, computed from `given`, which has the inputs and may have any other tensor.
+        """Compute the named tensors of the main graph from `given`, which has the inputs and may have other tensors.
 
-        Only the nodes between the two run, and nothing is added between those, so the runtime can still fuse them.
+        Only the nodes between the given and the named tensors run. No node is inserted among them, so the runtime can
+        still fuse them.
         """
         known = {name: given[name] for name in names if name in given}
         if not (missing := [name for name in names if name not in given]):
@@ -43,7 +46,7 @@ class ModelRun:
         return known | self._piece(Variant(self.subject, self.run), missing, given)
 
     def thinned(self, names: Collection[str], feeds: Feeds) -> dict[str, Array]:
-        """An even selection of the elements of each tensor, so that many fit into memory."""
+        """Compute an evenly spaced selection of the elements of each named tensor, so that many fit into memory."""
         return self._piece(Thinned(self.subject, self.run, names), names, feeds)
 
     def nodes_between(self, given: Collection[str], names: Collection[str]) -> list[Node]:

@@ -19,7 +19,7 @@ _MOVING = {*RESHAPES, *CASTS, "Concat", "Expand", "Gather", "Slice", "Split", "T
 
 
 def watch(model: ModelRun, samples: Iterable[Feeds]) -> list[Range]:
-    """The range of each tensor over all samples, in graph order."""
+    """Run the model, and return the range of each float tensor over all samples, in graph order."""
     variant = Watched(model.subject, model.run)
     with Session(model.runtime, model.subject, model.run, variant.whole()) as session:
         tables = [session.run(feeds)[TABLE] for feeds in samples]
@@ -44,13 +44,13 @@ def _live(scope: Scope) -> Iterator[Node]:
 
 
 def is_spoilt(outputs: Feeds) -> bool:
-    """Whether any has a NaN or is all infinite. Some infinities may be a mask."""
+    """Whether any output has a NaN or is wholly infinite. An output with only some infinities may be a mask."""
     floats = [array for array in outputs.values() if array.dtype.kind == "f" and array.size]
     return any(np.isnan(array).any() or np.isinf(array).all() for array in floats)
 
 
 def first_not_finite(model: ModelRun, feeds: Feeds) -> str | None:
-    """Such as "NaN at Div 'y'". None if it does not come about in this run."""
+    """Say where the NaN or infinity in the outputs begins, as in "NaN at Div 'y'", or return None if there is none."""
     try:
         ranges = watch(model, [feeds])
     except RunError:
@@ -67,12 +67,15 @@ def origin_of_nan(ranges: Sequence[Range]) -> Range | None:
 
 
 def origin_of_infinity(ranges: Sequence[Range], limit: float) -> Range | None:
-    """`limit` is the magnitude from which rounding gives infinity."""
+    """The first tensor from which an overflow reaches an output. A magnitude of `limit` or more rounds to infinity."""
     return _origin(ranges, lambda each: each.peak >= limit)
 
 
 def _origin(ranges: Sequence[Range], has_it: Callable[[Range], bool]) -> Range | None:
-    """The first tensor that has it, and from which it reaches an output. One that is masked on the way is harmless."""
+    """The first tensor for which `has_it` holds, and from which that property spreads to an output.
+
+    A NaN or infinity that is masked on the way is harmless.
+    """
     reaching = {each for each in ranges if each.is_output and has_it(each)}
     for each in reversed(ranges):
         if each in reaching:

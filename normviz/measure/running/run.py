@@ -1,4 +1,4 @@
-"""One way to get a model's tensors."""
+"""The settings with which a model is run."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,6 +11,8 @@ from normviz.providers.catalogue import CPU, label
 
 @dataclass(frozen=True)
 class Run:
+    """One way to run a model: in which arithmetic, on which provider, and with which of the runtime's optimizations."""
+
     arithmetic: Arithmetic = AS_DECLARED
     provider: str = CPU
     is_optimized: bool = False
@@ -19,12 +21,15 @@ class Run:
 
     @classmethod
     def exact(cls, provider: str, subject: Subject) -> Self:
-        """The model as ONNX defines it: no optimizations, and 16-bit results rounded, as a device does by itself."""
+        """The run that computes the model as ONNX defines it: without optimizations, and with 16-bit results rounded.
+
+        A device rounds those results by itself. On the CPU the rounding has to be added.
+        """
         return cls(TRUE_ROUNDING if provider == CPU and subject.has_16_bits else AS_DECLARED, provider)
 
     @classmethod
     def default(cls, provider: str) -> Self:
-        """The model as users run it, in a session without options."""
+        """The run that users get, from a session with default options."""
         return cls(AS_DECLARED, provider, is_optimized=True)
 
     def keeping(self, nodes: frozenset[Node]) -> Self:

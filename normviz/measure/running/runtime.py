@@ -54,12 +54,15 @@ class CancelledError(NormvizError):
 
 
 class RunError(NormvizError):
-    """A model could not be loaded, fed or run. The worker lives on."""
+    """A model could not be loaded, fed or run. The worker process is still usable."""
 
 
 @dataclass
 class Job:
-    """The handle on one measurement. `cancelled` may be set from any thread."""
+    """How to run and control one measurement: the worker's Python, a time limit, progress reports and cancellation.
+
+    `cancelled` may be set from any thread.
+    """
 
     python: PathLike | None = None
     timeout: float = DEFAULT_TIMEOUT
@@ -80,7 +83,7 @@ class Staged:
     path: str
     folder: str | None
     is_variant: bool = False
-    """Whether it has nodes that are there only to measure."""
+    """Whether the model has nodes that were added only to measure it."""
 
 
 class Event(NamedTuple):
@@ -94,6 +97,8 @@ class Event(NamedTuple):
 
 
 class Runtime:
+    """The client of the worker process, through which sessions of ONNX Runtime are opened, run and timed."""
+
     def __init__(self, job: Job, scratch: Path) -> None:
         self.job, self._scratch = job, scratch
         self._deadline = time.monotonic() + job.timeout
@@ -106,7 +111,7 @@ class Runtime:
         self.about: dict[str, Any] = {}
 
     def launch(self, variables: Mapping[str, str]) -> None:
-        """Have a worker with these further environment variables. A change of them ends all sessions."""
+        """Make sure that a worker runs with these extra environment variables. Changing them ends all its sessions."""
         if variables == self._variables:
             return
         self.close()
@@ -141,7 +146,10 @@ class Runtime:
                 self._process.stdin.close()
 
     def stage(self, model: onnx.ModelProto, weights: Weights, *, is_variant: bool = False) -> Staged:
-        """Write `model` for the worker, and use it up. The runtime reads stored weights where they lie."""
+        """Write `model` to a file for the worker. The runtime reads stored weights where they lie.
+
+        `model` is altered in the process, and must not be used again.
+        """
         weights.require_all()
         contents = []
         for tensor in tensors(model):
@@ -166,7 +174,7 @@ class Runtime:
         return Staged(str(path), folder, is_variant)
 
     def _on_disk(self, content: Content, weights: Weights, apart: Collection[Path]) -> Extent:
-        """Where the worker finds a weight. One that is derived, or in a file that lies `apart`, gets a scratch file."""
+        """Where the worker finds a weight. A derived weight, or one in a file among `apart`, goes to a scratch file."""
         if isinstance(content, Extent) and content.file not in apart:
             return content
         if content not in self._scratch_weights:
@@ -182,13 +190,13 @@ class Runtime:
         return self.stage(model, Weights(model, None))
 
     def start(self, key: str, model: Staged, run: Run, *, profile: bool = False) -> bool:
-        """Open a session under `key`. False if the runtime quietly went without the provider."""
+        """Open a session under `key`. Return False if the runtime silently left out the provider."""
         prefix = str(self._new_file("profile")) if profile else None
         return run.provider in self._start(key, model, run, profile=prefix)
 
     def optimizer_passes(self, model: Staged, run: Run) -> list[str]:
         """The names of the passes that change the model when it is loaded."""
-        with suppress(RunError):  # Those before a pass that fails are logged all the same.
+        with suppress(RunError):  # If a pass fails, the passes before it have still been logged.
             self._start(model.path, model, run, is_verbose=True)
         self.stop(model.path)
         return list(dict.fromkeys(_PASS_THAT_MODIFIED.findall(self._log_text())))
@@ -260,7 +268,7 @@ class Runtime:
         if not line.startswith("{"):
             raise NormvizError(self._obituary(self._process))
         reply = json.loads(line)
-        if "errno" in reply:  # no fault of the model's, so no RunError
+        if "errno" in reply:  # A full disk is not the model's fault, so it is no RunError.
             with in_temporary_folder():
                 raise OSError(reply["errno"], os.strerror(reply["errno"]))
         if "error" in reply:
@@ -289,7 +297,10 @@ def runtime(job: Job) -> Iterator[Runtime]:
 
 
 def _may_decide_a_shape(tensor: onnx.TensorProto) -> bool:
-    """The runtime infers shapes before it reads external data, and fails on such a tensor if that lies outside."""
+    """Whether a tensor is small enough to be a shape or the like, and so must be stored inside the model.
+
+    The runtime infers shapes before it reads external data, and fails if a tensor that it needs is external.
+    """
     return byte_size(tensor) <= (_MAX_INLINE_SIZES if tensor.data_type in _SIZE_TYPES else _MAX_INLINE)
 
 

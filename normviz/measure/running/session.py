@@ -14,7 +14,10 @@ from normviz.measure.running.variants.variant import Variant
 
 
 class Session:
-    """It is open inside a `with` block. `variant` is run in the place of the subject's own model."""
+    """A session of ONNX Runtime in the worker, which is open inside a `with` block.
+
+    If `variant` is given, it is run in the place of the subject's own model.
+    """
 
     def __init__(self, runtime: Runtime, subject: Subject, run: Run, variant: onnx.ModelProto | None = None) -> None:
         self._runtime, self._run = runtime, run
@@ -37,7 +40,7 @@ class Session:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        if error is None or isinstance(error, RunError):  # After any other, the worker is ended.
+        if error is None or isinstance(error, RunError):  # After any other error, the worker is ended.
             self._runtime.stop(self._model.path)
 
     def _start(self) -> None:
@@ -45,7 +48,7 @@ class Session:
 
 
 def stage(runtime: Runtime, subject: Subject, run: Run) -> Staged:
-    """Where it can be, that is the very model that would be saved."""
+    """Write the subject's model for the worker: exactly as it would be saved if it can run so, or else as a variant."""
     weights, is_widened = subject.model.weights, bool(run.arithmetic.width)
     if is_widened or not subject.runs_as_it_is or subject.lacks_kernels_on(run.provider):
         return runtime.stage(Variant(subject, run).whole(), weights, is_variant=is_widened)

@@ -16,9 +16,12 @@ class UnavailableError(NormvizError):
 
 
 def chosen_providers(options: Options, runtime: Runtime) -> list[str]:
-    """The full names of those that the user named, or else of the usual ones. "gpu" is the first that is offered."""
+    """The full names of the providers that the user named, or else of the usual ones.
+
+    "gpu" stands for the first GPU provider that the runtime offers.
+    """
     offered = [name for name, each in KNOWN.items() if each.is_gpu and name in runtime.about["providers"]]
-    if runtime.job.python and not options.providers:  # Another Python is named for whichever provider it adds.
+    if runtime.job.python and not options.providers:  # A user names another Python for the provider that it adds.
         offered += [name for name in KNOWN if name != CPU and name in runtime.about["providers"]]
     names = {spelling: name for name in (*runtime.about["known"], *KNOWN) for spelling in catalogue.spellings(name)}
     names["gpu"] = next(iter(offered), ANY_GPU)
@@ -29,7 +32,7 @@ def chosen_providers(options: Options, runtime: Runtime) -> list[str]:
 
 
 def start(runtime: Runtime, key: str, model: Staged, run: Run, *, profile: bool = False) -> None:
-    """Open a session, or raise. The runtime itself would fall back to the CPU without a word."""
+    """Open a session on the run's provider, or raise. The runtime itself would silently fall back to the CPU."""
     provider = catalogue.provider(run.provider)
     if run.provider not in runtime.about["providers"]:
         raise UnavailableError(catalogue.how_to_get(run.provider, runtime.about["platform"]))
@@ -59,7 +62,7 @@ def environment_notes(runtime: Runtime) -> list[str]:
 
 
 def _starts(runtime: Runtime, key: str, run: Run) -> bool:
-    """Whether the provider takes the simplest model. If so, it is the other model that it cannot load."""
+    """Whether the provider starts with a trivial model. If it does, an earlier failure was due to the model."""
     try:
         return runtime.start(key, runtime.simplest_model, run)
     except RunError:
@@ -67,7 +70,10 @@ def _starts(runtime: Runtime, key: str, run: Run) -> bool:
 
 
 def _cause(said: Sequence[str]) -> str:
-    """The runtime names a missing library in the middle of a long line, and ends with general advice."""
+    """Extract from the runtime's messages why a provider did not start.
+
+    The runtime names a missing library in the middle of a long line, and ends with general advice.
+    """
     text = " ".join(said)
     if missing := re.search(r"([\w.+-]+): cannot open shared object|depends on \"([^\"]+)\" which is missing", text):
         return f"the library {missing[1] or missing[2]} was not found"

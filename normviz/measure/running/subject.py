@@ -21,7 +21,10 @@ _MAX_SCALES = 5
 
 
 class Subject:
-    """`original` is the subject that this one is a change of."""
+    """A model that is to be run, with what a measurement needs to know about its nodes.
+
+    If the model was made by changing another, `original` is the subject of that one.
+    """
 
     def __init__(self, model: Model, main: Scope | None = None, original: Subject | None = None) -> None:
         self.model, self._original = model, original
@@ -35,17 +38,20 @@ class Subject:
 
     @cached_property
     def forks(self) -> list[Node]:
-        """The Ifs that may go either way, and that do more than pick a shape."""
+        """The If nodes that may take either branch, and whose branches do more than pick a shape."""
         return _in_order_of(self._original.forks if self._original else [], filter(_is_fork, self.main.walk()))
 
     @cached_property
     def seeds(self) -> dict[Node, int]:
-        """For the random ops that have none."""
+        """A seed for each random op that has none of its own."""
         return {node: seed for seed, node in enumerate(self.random_nodes, 1) if "seed" not in node.attributes}
 
     @cached_property
     def stand_ins(self) -> Collection[Node]:
-        """Nodes that the runtime cannot run, and whose definitions run in their place. A change may add none."""
+        """The nodes that the runtime cannot run, and whose definitions in plain ops run in their place.
+
+        In a changed model only the nodes that the original had too count, so that a new one makes the run fail.
+        """
         nodes = dict.fromkeys(filter(needs_stand_in, self.main.walk()))
         if self._original is None:
             return nodes
@@ -54,7 +60,7 @@ class Subject:
 
     @cached_property
     def owners(self) -> dict[Node, str]:
-        """The nodes that only one provider runs, each with that provider. On any other they are spelt out."""
+        """The nodes that only one provider runs, each with that provider. Elsewhere plain ops run in their place."""
         return {node: owner for node in self.main.walk() if (owner := owner_of(node))}
 
     def lacks_kernels_on(self, provider: str) -> bool:
@@ -66,15 +72,15 @@ class Subject:
 
     @cached_property
     def has_16_bits(self) -> bool:
-        """Whether any node that matters gives a 16-bit float."""
+        """Whether any live node other than a Constant gives a 16-bit float."""
         live = (node for node in self.main.walk() if node not in node.scope.dead)
         return any(FLOATS.get(node.result.dtype) == 16 and node.op != "Constant" for node in live)
 
     @cached_property
     def index_arithmetic(self) -> set[Node]:
-        """The nodes that make integers of integers by way of floats, as for T5's buckets of positions.
+        """The nodes that compute integers from integers by way of floats, as for T5's buckets of positions.
 
-        A 16-bit model's constants suit its own rounding: without that, 8·log(2)/log(16) falls just short of 2.
+        The constants of a 16-bit model rely on its own rounding: without that, 8·log(2)/log(16) falls just short of 2.
         """
         nodes: set[Node] = set()
         for node in self.main.walk():
@@ -97,7 +103,7 @@ class Subject:
 
 
 def _in_order_of(originals: Sequence[Node], nodes: Iterable[Node]) -> list[Node]:
-    """In that of the originals with the same outputs, if each has one, and otherwise as they come."""
+    """Sort the nodes like the originals that have the same outputs. Unless they all pair up, keep their order."""
     nodes, order = list(nodes), [node.output for node in originals]
     if len(set(order)) == len(nodes) and set(order) == {node.output for node in nodes}:
         nodes.sort(key=lambda node: order.index(node.output))
@@ -105,7 +111,7 @@ def _in_order_of(originals: Sequence[Node], nodes: Iterable[Node]) -> list[Node]
 
 
 def _is_number_or_few(fact: Fact) -> bool:
-    """Such as one scale for each axis, and unlike a weight."""
+    """Whether a tensor is one repeated number or a few known ones, such as a scale for each axis, and not a weight."""
     return fact.uniform is not None or (fact.numbers is not None and fact.numbers.size <= _MAX_SCALES)
 
 

@@ -67,7 +67,7 @@ def start(
     profile: str | None = None,
     is_verbose: bool = False,
 ) -> list[str]:
-    """Open a session on providers that are each given with their options, and return those that really started."""
+    """Open a session, and return the providers that really started. `providers` has pairs of a name and its options."""
     options = _session_options(folder, optimize, is_variant, profile)
     options.log_severity_level = 1 if is_verbose else 3
     if len(providers) == 1:  # the CPU alone. With a shared allocator, WebGPU's plugin 0.5 gives wrong results.
@@ -107,7 +107,7 @@ def stop(key: str) -> None:
 
 
 def run(key: str, feeds: str, results: str) -> list[str]:
-    """Save the outputs in order, and return their names."""
+    """Run a session, save its outputs in order to the file `results`, and return their names."""
     session = _sessions[key]
     names = [output.name for output in session.get_outputs()]
     arrays: dict[str, Any] = {}
@@ -119,8 +119,8 @@ def run(key: str, feeds: str, results: str) -> list[str]:
 
 
 def benchmark(keys: list[str], feeds: str, seconds: float, device: str, has_fence: bool) -> list[list[float]]:
-    """Seconds per run for each session, taken in turns and in alternating order so that drift hits all alike."""
-    arrays = _load(feeds)  # once: where an input's pages lie would favour one side
+    """Time each session, in seconds per run. They take turns, in alternating order, so that drift affects all alike."""
+    arrays = _load(feeds)  # The sessions share one copy, since where its pages lie affects the speed.
     runs = [_bound_run(_sessions[key], _wanted(arrays, _sessions[key]), device, has_fence) for key in keys]
     warm = [min(_time(run_once, 1) for _ in range(2)) for run_once in runs]
     batch = max(1, round(_SHORTEST_SAMPLE / min(warm)))
@@ -148,12 +148,12 @@ def kernels(key: str, feeds: str) -> list[tuple[str, str, str, bool, float]]:
             types = [name for output in facts.get("output_type_shape", ()) for name in output]
             gives_floats = any("float" in name.lower() or name == "double" for name in types)
             times.setdefault((node, facts["op_name"], facts["provider"], gives_floats), []).append(event["dur"] / 1e6)
-    # The least of a few runs. A node in a loop runs several times in each.
+    # Take the shortest time of a few runs. A node in a loop is called several times in each run.
     return [(*kernel, min(each) * len(each) / runs) for kernel, each in times.items()]
 
 
 def _plugin_modules() -> list[str]:
-    """The packages that bring a provider. They are told by their source, since importing others may take long."""
+    """The packages that supply a provider. They are recognized by their source, since importing others may be slow."""
     specs = (
         importlib.util.find_spec(each.name) for each in pkgutil.iter_modules() if each.name.startswith("onnxruntime_")
     )
@@ -165,7 +165,7 @@ def _is_plugin(module: str, source: Path) -> bool:
 
 
 def _register(packages: list[str]) -> dict[str, str]:
-    """Returns the error of each package that could not be loaded."""
+    """Register the providers of these plugin packages, and return the error of each that could not be loaded."""
     broken = {}
     for package in packages:
         try:
@@ -178,7 +178,7 @@ def _register(packages: list[str]) -> dict[str, str]:
 
 
 def _listed(providers: list[Any], options: Any) -> list[Any] | None:
-    """The list that a session takes. A plugin goes into `options` instead."""
+    """The `providers` argument for a session. For a plugin it is None, and the provider is added to `options`."""
     name, settings = providers[0]
     if name not in _plugins:
         return [(name, settings) if settings else name for name, settings in providers]
@@ -195,7 +195,7 @@ def _load(path: str) -> dict[str, Any]:
 
 
 def _wanted(arrays: dict[str, Any], session: Any) -> dict[str, Any]:
-    """Those that the session takes, with floats in its own type."""
+    """The arrays that the session takes as inputs, with floats cast to the types that it expects."""
     types = {value.name: value.type for value in (*session.get_inputs(), *session.get_overridable_initializers())}
     return {
         name: array.astype(_FLOATS.get(types[name], array.dtype), copy=False)
@@ -205,7 +205,7 @@ def _wanted(arrays: dict[str, Any], session: Any) -> dict[str, Any]:
 
 
 def _arrays(name: str, result: Any) -> Iterator[tuple[str, Any]]:
-    """Sequences and maps are taken apart into tensors."""
+    """Yield the named tensors of one output. Sequences and maps are taken apart into "name[key]"."""
     if isinstance(result, (list, dict)):
         for key, part in result.items() if isinstance(result, dict) else enumerate(result):
             yield from _arrays(f"{name}[{key}]", part)
@@ -215,7 +215,10 @@ def _arrays(name: str, result: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _bound_run(session: Any, arrays: dict[str, Any], device: str, has_fence: bool) -> Callable[[], object]:
-    """On a GPU the tensors stay on the device, and a run ends only when the device has finished."""
+    """Return a function that runs the session once, for timing.
+
+    On a GPU the tensors stay on the device, and a run ends only when the device has finished.
+    """
     if not device:
         return lambda: session.run(None, arrays)
     binding = session.io_binding()
@@ -241,13 +244,16 @@ def _time(run_once: Callable[[], object], batch: int) -> float:
 
 
 def _share_memory() -> None:
-    """With an arena each, two sessions of one model differ in speed by up to a tenth, from where their pages lie."""
+    """Register one CPU allocator for sessions to share.
+
+    With an arena each, two sessions of one model differ in speed by up to a tenth, because of where their pages lie.
+    """
     cpu = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
     ort.create_and_register_allocator(cpu, ort.OrtArenaCfg({}))
 
 
 def _listen(requests: Queue[str]) -> None:
-    """Standard input closes when the parent dies, however it dies."""
+    """Queue the requests from standard input, and exit when it closes, as it does however the parent dies."""
     for line in sys.stdin:
         requests.put(line)
     os._exit(0)

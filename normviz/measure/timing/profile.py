@@ -18,21 +18,26 @@ from normviz.providers.catalogue import CPU, label
 
 _KEY = "profiled"
 _CONTROL_FLOW = ("If", "Loop", "Scan")
-"""Their time is that of their bodies, which are listed too."""
+"""The ops that are left out of a profile, since their time is that of their bodies, which are listed too."""
 
 
 @dataclass(frozen=True)
 class Profile:
+    """The time that each node of a model took on one provider."""
+
     provider: str
     seconds: Mapping[Node, float]
     total: float
-    """With the kernels that the runtime has put in of its own, which belong to no node."""
+    """The seconds of all kernels, including those that the runtime inserted itself and that belong to no node."""
     has_stand_ins: bool
     """Whether plain ops ran in the place of some that the provider lacks."""
 
 
 def profile(runtime: Runtime, subject: Subject, options: Options) -> Profile:
-    """On a GPU if one starts, and with the runtime's optimizations off, since a fused kernel belongs to no one node."""
+    """Time each node of the model, on a GPU if one starts.
+
+    The runtime's optimizations are off, since a fused kernel belongs to no single node.
+    """
     reasons = []
     for provider in sorted(starting.chosen_providers(options, runtime), key=lambda name: name == CPU):
         try:

@@ -15,10 +15,16 @@ from normviz.measure.running.starting import start
 from normviz.providers.catalogue import CPU, label
 
 NOISE = 0.05
-"""Two sessions of one model can differ in speed by a few per cent, however long they are timed."""
+"""The relative difference in speed that is put down to noise.
+
+Two sessions of one model can differ in speed by a few per cent, however long they are timed.
+"""
 
 ALIKE = 0.15
-"""An interval that reaches further than this from 1 leaves room for a difference that matters."""
+"""How far from 1 a ratio of times and its interval may lie for two models to count as equally fast.
+
+An interval that reaches further leaves room for a difference that matters.
+"""
 
 _CONFIDENCE = 0.99
 _SIDES = ("before", "after")
@@ -37,7 +43,10 @@ class Timing:
 
     @property
     def quotient(self) -> float:
-        """Of the two medians. If the machine's speed changed between the runs of many pairs, it is far from `ratio`."""
+        """The median time after, divided by the median time before.
+
+        It is far from `ratio` if the machine's speed changed between the two runs of many pairs.
+        """
         return self.after / self.before
 
     @property
@@ -54,13 +63,13 @@ class Timing:
 
     @property
     def is_noisy(self) -> bool:
-        """Whether it shows neither a difference nor that there is none."""
+        """Whether the timing shows neither that the speeds differ nor that they are alike."""
         ratios = self.low, self.high, self.quotient
         return not (self.is_slower or self.is_faster or all(1 / (1 + ALIKE) <= each <= 1 + ALIKE for each in ratios))
 
     @property
     def may_be_slower(self) -> bool:
-        """A noisy timing gets no benefit of the doubt."""
+        """Whether the model "after" is slower, or seems so in a timing that is too noisy to tell."""
         return self.is_slower or (self.is_noisy and self.ratio > 1 + NOISE)
 
     @property
@@ -81,7 +90,7 @@ class Kernel:
 
 
 class Speed(NamedTuple):
-    """See `OnProvider`, which has the same fields."""
+    """The timing and the kernels of two models on one provider. The fields are described in `OnProvider`."""
 
     timing: Timing
     kernels: Mapping[str, tuple[Kernel, ...]]
@@ -93,7 +102,10 @@ class Speed(NamedTuple):
 def measure_speed(
     runtime: Runtime, run: Run, models: Sequence[Staged], feeds: Feeds, seconds: float, norms: Collection[str] = ()
 ) -> Speed:
-    """Time both sides as users run them, with the runtime's optimizations on. `norms` names nodes and ops."""
+    """Time and profile two models as users run them, with the runtime's optimizations on.
+
+    `norms` holds the names of the nodes and ops whose time counts towards `norm_share`.
+    """
     runtime.job.progress(f"Timing on {label(run.provider)}")
     for side, model in zip(_SIDES, models, strict=True):
         start(runtime, side, model, run)
@@ -112,7 +124,10 @@ def measure_speed(
 
 
 def timing(before: Sequence[float], after: Sequence[float]) -> Timing:
-    """The interval is the sign test's, which assumes nothing about how run times are distributed."""
+    """Summarize paired run times, with a confidence interval for the median of their ratios.
+
+    The interval is the sign test's, which assumes nothing about how run times are distributed.
+    """
     ratios, count = sorted(b / a for a, b in zip(before, after, strict=True)), len(before)
     tails = np.cumsum([math.comb(count, k) / 2**count for k in range(count)])
     skip = max(int((2 * tails <= 1 - _CONFIDENCE).sum()) - 1, 0)
@@ -120,7 +135,10 @@ def timing(before: Sequence[float], after: Sequence[float]) -> Timing:
 
 
 def moved_to_cpu(before: Sequence[Event], after: Sequence[Event]) -> tuple[int, int]:
-    """The fallbacks and the copies that a change adds. The runtime works out sizes on the CPU on purpose."""
+    """Count the fallbacks to the CPU, and the copies to and from the device, that a change adds.
+
+    Only kernels that give floats count as fallbacks, since the runtime computes sizes on the CPU on purpose.
+    """
 
     def fallen(events: Sequence[Event]) -> Counter[str]:
         return Counter(event.op for event in events if event.provider == CPU and event.gives_floats)
@@ -132,7 +150,7 @@ def moved_to_cpu(before: Sequence[Event], after: Sequence[Event]) -> tuple[int, 
 
 
 def _share(events: Sequence[Event], norms: Collection[str]) -> float | None:
-    """None if there are no norms."""
+    """The share of the total time that the norms take, or None if there are no norms."""
     own = sum(event.seconds for event in events if event.node in norms or event.op in norms)
     return own / sum(event.seconds for event in events) if own else None
 

@@ -1,4 +1,4 @@
-"""In which types a variant computes, and to which it rounds between nodes."""
+"""The types in which a variant computes, and to which it rounds between nodes."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -10,7 +10,7 @@ from normviz.graph.inference.constant_folding import CASTS, RESHAPES
 
 _HALF, _BRAIN, _SINGLE = TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT
 
-# Those for which every supported ONNX Runtime has a float64 kernel on the CPU, at every opset.
+# The ops for which every supported ONNX Runtime has a float64 kernel on the CPU, at every opset.
 _TAKE_FLOAT64 = {
     *("Abs", "Add", "Div", "Exp", "Gemm", "MatMul", "Mul", "Neg", "Pow", "Reciprocal", "Relu", "Sqrt", "Sub", "Sum"),
     *("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "ReduceSumSquare", "Sigmoid", "Sin", "Softmax", "Tanh"),
@@ -21,34 +21,34 @@ _TAKE_FLOAT64 = {
 @dataclass(frozen=True)
 class Arithmetic:
     rounded: Mapping[int, int] = field(default_factory=dict)
-    """By a tensor's declared type, the type to which it is rounded before a node reads it."""
+    """For each declared type, the type to which a tensor of it is rounded before a node reads it."""
     width: int = 0
     """The type in which narrower floats are computed. With 0, each is computed as declared."""
     kept: Collection[Node] = frozenset()
     """Nodes between which nothing is rounded, as if a converter had left them in float32."""
     rounds_results: bool = True
-    """False if only weights and constants are rounded."""
+    """Whether the results of nodes are rounded too. If not, only weights and constants are."""
 
     def type_for(self, op: str, declared: int) -> int:
-        """The type in which this op is given, and gives, a tensor."""
+        """The type in which `op` reads and writes a tensor of the declared type."""
         if not self.width or declared not in (_HALF, _BRAIN, _SINGLE):
             return declared
         return self.width if op in _TAKE_FLOAT64 else _SINGLE
 
 
 AS_DECLARED = Arithmetic()
-"""ONNX Runtime's CPU provider then computes float16 in float32, and does not round between nodes."""
+"""The model's own types. The CPU provider then computes float16 in float32, and does not round between nodes."""
 
 TRUE_ROUNDING = Arithmetic({_HALF: _HALF, _BRAIN: _BRAIN}, _SINGLE)
-"""As on a 16-bit device: each op computes in float32, and its result is rounded, and may overflow."""
+"""The arithmetic of a 16-bit device: each op computes in float32, and its result is rounded, and may overflow."""
 
 CONVERTED = Arithmetic(dict.fromkeys((_HALF, _BRAIN, _SINGLE), _HALF), _SINGLE)
-"""The same for a float32 model, as if a converter had made all of it float16."""
+"""The arithmetic of a float32 model on a 16-bit device, as if a converter had made all of it float16."""
 
 CONVERTED_ON_CPU = replace(CONVERTED, rounds_results=False)
-"""That converted model as the CPU provider would run it."""
+"""The arithmetic of a model converted to float16 on the CPU provider: only weights and constants are rounded."""
 
 FLOAT32 = Arithmetic(width=_SINGLE)
 
 FLOAT64 = Arithmetic(width=TensorProto.DOUBLE)
-"""Ops for which the runtime has no such kernel, such as Conv, stay in float32."""
+"""Computes in float64, except that ops for which the runtime has no such kernel, such as Conv, stay in float32."""

@@ -11,6 +11,8 @@ from normviz.measure.running.variants.variant import Variant
 
 
 class Named(Variant):
+    """A variant whose nodes have unique names, which `origins` maps to the nodes of the model."""
+
     def __init__(self, subject: Subject, run: Run) -> None:
         super().__init__(subject, run)
         self.origins: dict[str, Node] = {}

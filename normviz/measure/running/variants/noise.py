@@ -1,4 +1,4 @@
-"""Noise from a table in the place of a random op's result, since a seed gives other numbers on each provider."""
+"""Replace a random op's result with noise from a fixed table, since a seed gives other numbers on each provider."""
 
 from dataclasses import replace
 
@@ -10,14 +10,15 @@ from normviz.graph.writer import Tensor, Writer
 
 _OPS = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 _LENGTH = 65_521
-"""It is prime, so that the rows of a tensor do not repeat."""
+"""The length of the table of noise. It is prime, so that the rows of a tensor do not repeat."""
 _FIRST_OPSET = 11  # which has Range
 
 
 def from_a_table(writer: Writer, node: Node, drawn: Tensor, seed: int) -> Tensor:
-    """Noise of the same shape and distribution as `drawn`, or that itself if it is of another kind.
+    """Write noise of the same shape and distribution as `drawn`, the result of the random op `node`.
 
-    The random op stays and its result is added times 0, so that a provider divides the graph as it would for users.
+    If the op or the opset does not allow that, `drawn` itself is returned. The random op stays, and its result is
+    multiplied by 0 and added, so that a provider partitions the graph as it would for users.
     """
     if node.op not in _OPS or writer.opset < _FIRST_OPSET or not drawn.dtype:
         return drawn

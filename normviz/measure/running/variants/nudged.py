@@ -17,7 +17,10 @@ _SIZE, _FREQUENCY = "normviz size", "normviz frequency"
 
 
 class Nudged(Steered):
-    """Each such `x` becomes x·(1 + size·sin(frequency·x)): noise that needs no random op, and so no opset."""
+    """A variant whose inputs, embeddings and norm results, and the tensors in `places`, are slightly perturbed.
+
+    Each such x becomes x·(1 + size·sin(frequency·x)). This noise needs no random op, and so works at any opset.
+    """
 
     def __init__(self, subject: Subject, run: Run, places: Collection[ScopedName]) -> None:
         super().__init__(subject, run)
@@ -26,7 +29,7 @@ class Nudged(Steered):
 
     @staticmethod
     def settings(size: float, attempt: int) -> Feeds:
-        """The further inputs that it takes."""
+        """The extra inputs that set the relative size of the nudge. Each `attempt` gives other noise."""
         return {_SIZE: np.array(size, np.float32), _FREQUENCY: np.array(1e4 * (1 + attempt), np.float32)}
 
     def on_tensor(self, writer: Writer, place: ScopedName, tensor: Tensor) -> Tensor:

@@ -14,7 +14,10 @@ from normviz.measure.running.variants.variant import Variant
 
 
 class Steered(Variant):
-    """Each condition becomes (condition xor switch). Without `flipping`, that is the condition."""
+    """A variant in which each If's condition becomes (condition xor switch).
+
+    The switches are optional inputs, which are off unless the feeds from `flipping` are given.
+    """
 
     def __init__(self, subject: Subject, run: Run) -> None:
         super().__init__(subject, run)
@@ -22,7 +25,10 @@ class Steered(Variant):
 
     @staticmethod
     def flipping(subject: Subject, flipped: Collection[Node]) -> Feeds:
-        """The further inputs that flip these Ifs. They go by position, so suit a change with as many Ifs too."""
+        """The extra inputs that send the Ifs in `flipped` down their other branch.
+
+        The switches are named by position, so the same inputs suit a changed model that has as many Ifs.
+        """
         return {_switch(position): np.array(node in flipped) for position, node in enumerate(subject.forks)}
 
     def write_control_flow(

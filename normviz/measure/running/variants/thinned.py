@@ -1,6 +1,7 @@
-"""A variant that hands out an even selection of the elements of some tensors.
+"""A variant that returns an evenly spaced selection of the elements of some tensors.
 
-Each is selected right after the node that gives it, so no tensor is kept for longer than its readers need it.
+The elements are selected right after the node that computes them, so no tensor is kept for longer than its readers need
+it.
 """
 
 from collections.abc import Collection
@@ -18,6 +19,8 @@ _SLICE_HAS_STEPS = 10  # the opset
 
 
 class Thinned(Variant):
+    """A variant that returns only an evenly spaced selection of the elements of each tensor in `names`."""
+
     def __init__(self, subject: Subject, run: Run, names: Collection[str]) -> None:
         super().__init__(subject, run)
         self._places = {(subject.main, name) for name in names}

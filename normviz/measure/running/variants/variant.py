@@ -34,17 +34,18 @@ class Submodel(NamedTuple):
 
     model: onnx.ModelProto
     inputs: list[str]
-    """Those of the given tensors that it reads."""
+    """The names of the given tensors that the submodel reads."""
     outputs: list[str]
-    """Its name for each tensor that was asked for."""
+    """The submodel's name for each tensor that was asked for."""
 
 
 class Variant:
-    """Each tensor is held in the type in which it was computed, and cast where a reader wants another.
+    """Writes a copy of a model that computes in the arithmetic of a `Run`.
 
-    In `TRUE_ROUNDING`, the float16 `y = Mul(a, b)` becomes `y = Mul(single(half(a)), single(half(b)))`. A node
-    whose types are not known is given what the model declares. Function calls are inlined, random ops are seeded,
-    and bfloat16 goes in and out as float32, since NumPy has no such type.
+    Each tensor is held in the type in which it was computed, and cast where a reader wants another. In `TRUE_ROUNDING`,
+    the float16 `y = Mul(a, b)` becomes `y = Mul(single(half(a)), single(half(b)))`. A node whose types are not known is
+    given what the model declares. Function calls are inlined, random ops are seeded, and bfloat16 goes in and out as
+    float32, since NumPy has no such type.
     """
 
     def __init__(self, subject: Subject, run: Run) -> None:
@@ -57,7 +58,7 @@ class Variant:
         self.main = Writer(self._model.graph, subject.main.opset, (f"normviz {k}" for k in itertools.count()))
 
     def whole(self) -> onnx.ModelProto:
-        """With the model's outputs."""
+        """Write the variant of the whole model, with the model's own outputs."""
         main = self.subject.main
         self._begin(main.nodes, main.initializers)
         for value in self.subject.model.proto.graph.input:
@@ -72,9 +73,9 @@ class Variant:
         return self._model
 
     def submodel(self, wanted: Collection[ScopedName], given: Mapping[str, Array]) -> Submodel:
-        """With no more nodes than the wanted tensors need, of which none may lie in a nested graph.
+        """Write a variant with only the nodes that the wanted tensors need. No wanted tensor may lie in a nested graph.
 
-        Each given tensor of the main graph is an input, in the place of whatever gives it in the model.
+        Each given tensor of the main graph becomes an input, in the place of whatever computes it in the model.
         """
         main, ends = self.subject.main, [_seen_from_main(*place) for place in wanted]
         nodes = needed_for(main, ends, given.__contains__)
@@ -96,20 +97,20 @@ class Variant:
     # For subclasses to override
 
     def on_tensor(self, writer: Writer, place: ScopedName, tensor: Tensor) -> Tensor:
-        """Called for each input, weight and result. Its readers get what this returns."""
+        """A hook that is called for each input, weight and result. The tensor's readers get what it returns."""
         return tensor
 
     def on_node(self, node: Node, written: Iterable[onnx.NodeProto]) -> None:
-        """Called with all that was added to its graph for a node."""
+        """A hook that is called after each node of the model, with the nodes that were written for it."""
 
     def write_control_flow(
         self, writer: Writer, node: Node, copy: onnx.NodeProto, bodies: Mapping[str, Writer]
     ) -> None:
-        """Write a node with bodies. Until then, the copy and the bodies may be changed."""
+        """Write the copy of a node that has bodies. An override may change the copy and the bodies first."""
         writer.graph.node.append(copy)
 
     def finish(self) -> None:
-        """Called once all nodes are written."""
+        """A hook that is called once all nodes are written."""
 
     # For subclasses to use
 
@@ -130,7 +131,7 @@ class Variant:
         return writer.cast(tensor, dtype)
 
     def add_setting(self, name: str, default: Array) -> Tensor:
-        """A further input, which a run may leave out. Add it before the model is written."""
+        """Add an optional input with a default value. Call this before the model is written."""
         self._settings.append(onnx.numpy_helper.from_array(default, name))
         return Tensor(name, self._settings[-1].data_type)
 
@@ -140,7 +141,7 @@ class Variant:
         self._model.graph.output.add(name=name)
 
     def _begin(self, nodes: Iterable[Node], weights: Iterable[str]) -> None:
-        """Write all but the nodes and the inputs. Of the main graph's initializers, only those among `weights`."""
+        """Write everything but the nodes and inputs. Of the main graph's initializers, only `weights` are copied."""
         main, graph = self.subject.main, self._model.graph
         graph.name = "variant"
         self._model.functions.extend(self.subject.model.proto.functions)
@@ -234,7 +235,7 @@ class Variant:
                 self._define(writer, scope, name, from_a_table(writer, node, result, seed) if seed else result)
 
     def _types(self, node: Node) -> dict[str, int]:
-        """In which the node is to read and give each of its tensors."""
+        """The type in which the node is to read or write each of its tensors, by name."""
         declared = {name: node.scope.fact(name).dtype for name in (*node.inputs, *node.outputs) if name}
         if not _can_be_widened(node):
             return declared
@@ -259,7 +260,7 @@ class Variant:
             self.tensors.setdefault((call.scope, name), self.tensor(function, result))
 
     def _copy_body(self, body: Scope, graph: onnx.GraphProto) -> Writer:
-        """What enters and leaves a body has its declared type."""
+        """Copy a nested graph into `graph`. Its inputs and outputs keep their declared types."""
         for field in ("node", "initializer", "sparse_initializer", "value_info"):
             graph.ClearField(field)
         writer = Writer(graph, self.main.opset, self.main.names)
@@ -271,7 +272,7 @@ class Variant:
             self._copy_node(writer, node)
         for value in graph.output:
             result = self.operand(writer, body.owner, body, value.name, body.fact(value.name).dtype)
-            is_own_container = not result.dtype and value.name in body.producers  # which an old Identity refuses
+            is_own_container = not result.dtype and value.name in body.producers  # An old Identity refuses those.
             value.name = result.name if is_own_container else writer.node("Identity", result).name
         return writer
 
@@ -280,7 +281,11 @@ class Variant:
             self.tensors[scope, name] = self.on_tensor(writer, (scope, name), tensor)
 
     def _name_for(self, scope: Scope, name: str) -> str:
-        """A tensor of the main graph keeps its name, unless that is needed for a float that leaves after a cast."""
+        """The name of a node's result in the variant.
+
+        A tensor of the main graph keeps its name, unless that is needed for a given input, or for a float output that
+        is cast before it leaves.
+        """
         is_taken = name in self._given or (name in scope.returned and scope.fact(name).dtype in FLOATS)
         return name if scope is self.subject.main and not is_taken else next(self.main.names)
 
@@ -297,7 +302,7 @@ class Variant:
         return tensor if source else self.main.node("Identity", tensor)
 
     def _width_of(self, scope: Scope, name: str) -> int:
-        """In which to hand out a tensor so that nothing is lost."""
+        """The type in which a tensor can be returned without loss."""
         dtype = self.tensor(scope, name).dtype
         return TensorProto.FLOAT if dtype == TensorProto.BFLOAT16 else dtype
 
@@ -316,7 +321,7 @@ def is_stored(source: Node | None, fact: Fact) -> bool:
 
 
 def _fits_float16(fact: Fact) -> bool:
-    """Infinity does."""
+    """Whether a tensor's values are known, and all within the range of float16. Infinity counts as within it."""
     values = fact.numbers if fact.numbers is not None else fact.uniform
     if values is None:
         return False
@@ -330,5 +335,5 @@ def _can_be_widened(node: Node) -> bool:
 
 
 def _seen_from_main(scope: Scope, name: str) -> str:
-    """For a tensor in a function, an output of the outermost call."""
+    """The name of the main graph's tensor that stands for this one: inside a function, the outermost call's output."""
     return _seen_from_main(scope.owner.scope, next(filter(None, scope.owner.outputs))) if scope.owner else name

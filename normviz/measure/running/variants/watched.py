@@ -24,7 +24,10 @@ from normviz.measure.running.variants.steered import Steered
 from normviz.measure.running.variants.variant import is_stored
 
 TABLE = "normviz ranges"
-"""The further output. A tensor's row has its maximum, minus its minimum, 1 if it holds a NaN, and its size."""
+"""The name of the extra output that holds the ranges, in one row for each tensor.
+
+A row has the tensor's maximum, its negated minimum, 1 if it holds a NaN, and its number of elements.
+"""
 
 _COLUMNS = 4
 _FLOAT = TensorProto.FLOAT
@@ -36,30 +39,30 @@ class Range:
 
     place: ScopedName
     node: Node | None
-    """None for an input or a weight."""
+    """The node that computes the tensor, or None for an input or a weight."""
     low: float
     high: float
     has_nan: bool
     size: float
-    """The most elements that it had."""
+    """The largest number of elements that the tensor had."""
     is_output: bool
     operands: list["Range"] = field(default_factory=list)
-    """The float tensors that it was computed from."""
+    """The ranges of the float tensors that this one was computed from."""
 
     @property
     def is_reached(self) -> bool:
-        """False for an empty tensor, and in a branch that was not taken."""
+        """Whether the tensor ever held an element. An empty one does not, nor one in a branch that was not taken."""
         return self.size > 0
 
     @property
     def dtype(self) -> int:
-        """As the model declares it."""
+        """The tensor's type as the model declares it."""
         scope, name = self.place
         return scope.fact(name).dtype
 
     @property
     def is_fixed(self) -> bool:
-        """Whether it is a weight or a constant, or follows from those and from sizes."""
+        """Whether the tensor is a weight or a constant, or follows from those and from sizes alone."""
         scope, name = self.place
         return not scope.fact(name).is_data
 
@@ -70,13 +73,13 @@ class Range:
 
     @property
     def is_computed(self) -> bool:
-        """Or else it is stored, or an input of the model or of a body."""
+        """Whether a node computes the tensor, so that it is neither stored nor an input of the model or of a body."""
         scope, name = self.place
         return name in scope.producers and not self.is_stored
 
     @property
     def discrete_readers(self) -> list[Node]:
-        """The nodes that make integers or booleans of its values, and so have no range."""
+        """The nodes that turn the tensor's values into integers or booleans, and so have no range of their own."""
         scope, name = self.place
         readers = (node for node in scope.readers.get(name, ()) if not node.inner and node.op not in SIZE_READERS)
         return [node for node in readers if node.result.dtype not in FLOATS]
@@ -87,12 +90,15 @@ class Range:
 
 
 class Watched(Steered):
-    """The rows of several runs, or of a loop's iterations, combine by their maximum."""
+    """A variant with one more output, `TABLE`, which holds the range of every float tensor.
+
+    The rows of several runs, or of a loop's iterations, are combined by taking their maximum.
+    """
 
     def __init__(self, subject: Subject, run: Run) -> None:
         super().__init__(subject, run)
         self._watched: dict[str, tuple[ScopedName, Node | None]] = {}
-        """By name in the variant, in graph order."""
+        """The place and the producer of each watched tensor, by its name in the variant, in graph order."""
         self._own: dict[Writer, dict[str, list[Tensor]]] = defaultdict(dict)
         """For each graph, the maximum, minimum, sum of magnitudes and shape of its own tensors."""
         self._nested: dict[Writer, list[tuple[list[str], Tensor]]] = defaultdict(list)
@@ -100,7 +106,7 @@ class Watched(Steered):
         self._rows: list[str] = []
 
     def ranges(self, tables: Iterable[Array]) -> dict[ScopedName, Range]:
-        """In graph order."""
+        """Combine the `TABLE` outputs of some runs into the range of each tensor that was reached, in graph order."""
         rows = dict(zip(self._rows, np.fmax.reduce(list(tables)).tolist(), strict=True))
         main = self.subject.main
         outputs = {self.tensor(main, name).name for name in main.outputs}
@@ -148,7 +154,10 @@ class Watched(Steered):
         self.add_output(TABLE, table)
 
     def _table(self, writer: Writer) -> tuple[list[str], Tensor]:
-        """It begins with a blank row, so that it is never empty."""
+        """Write the table of ranges for one graph, and return the names of its rows and the table.
+
+        The table begins with a blank row, so that it is never empty.
+        """
         parts = [([""], _blank(writer, 1)), *self._nested[writer]]
         if own := self._own[writer]:
             columns = zip(*own.values(), strict=True)
