@@ -1,1 +1,1 @@
-"""The check: one model in several runs, each held against the unoptimized CPU or against saved tensors."""
+"""The check: run one model in several ways, and compare each with the unoptimized CPU or with saved tensors."""

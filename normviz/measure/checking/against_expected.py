@@ -1,4 +1,4 @@
-"""Hold a model's tensors against saved ones, and work out which of those decide, and which can be relied on."""
+"""Compare a model's tensors with saved ones, and work out which of those decide the verdict, and which are reliable."""
 
 import difflib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,7 +23,10 @@ _MAX_NAMED = 3
 
 
 class AgainstExpected:
-    """`trials` are those of `model`, and `recorded` has the user's tensors for each."""
+    """The comparison of a model's tensors with those that the user saved from a framework.
+
+    `trials` are the samples with the outputs of `model`, and `recorded` has the user's tensors for each.
+    """
 
     def __init__(
         self,
@@ -47,12 +50,13 @@ class AgainstExpected:
         self._judged = [each for saved in ("float32", "float16", "bfloat16") for each in self._judge(outputs, saved)]
         read = {name for node in needed_for(model.main, self._keys) for name in node.reads}
         self.deciding = tuple(each for each in self._judged if each.name in model.main.outputs or each.name not in read)
-        """The model's outputs, and the other tensors from which none of the saved ones is computed."""
+        """The results that decide the verdict: those of outputs, and of tensors that feed no other saved tensor."""
 
     def trusted(self, number: int, precision: str) -> dict[str, Array]:
-        """The tensors of a sample on which to search for a difference of this precision.
+        """The saved tensors of sample `number` that can serve as a reference in a search at this precision.
 
-        One that differs although a later one agrees stands for something else, and a coarser one would mislead.
+        A tensor that differs although a later one agrees must stand for something else, so it is left out. So is one
+        that was saved in a coarser precision, which would mislead.
         """
         wanted, agreeing = self.wanted[number], [each.name for each in self._judged if each.outcome == Outcome.SAME]
         before = {name for node in needed_for(self._main, agreeing) for name in node.reads}
@@ -70,7 +74,7 @@ class AgainstExpected:
             yield f"The expected tensors themselves hold NaN, in {_listed(spoilt)}."
 
     def doubts(self) -> Iterator[str]:
-        """Why it is no pass although the deciding tensors agree, each with what to do about it."""
+        """Yield the reasons why the check does not pass although the deciding tensors agree, each with advice."""
         for output in self._unchecked:
             array = self._trials[0][1].get(output)
             alike = [key for key, shape in self._unknown.items() if array is not None and shape == array.shape]

@@ -1,4 +1,4 @@
-"""Hold each way of running a model against the unoptimized CPU, and that against the tensors that the user expects."""
+"""Compare each way of running a model with the unoptimized CPU, and that with the tensors that the user expects."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -34,7 +34,7 @@ from normviz.rewrite.form import Form
 from normviz.rewrite.rewriter import Rewriter
 
 _SUMS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", "ReduceMean", "ReduceSum", "Softmax"}
-"""Another provider adds in another order, so the results of these ops are nudged, as those of the norms are."""
+"""The ops whose results are nudged, as those of the norms are, since another provider adds in another order."""
 
 
 class Checker:
@@ -88,7 +88,10 @@ class Checker:
         return Outputs(model.main, model.main, rounding, self._options, ComparisonKind.RUNS)
 
     def _on(self, provider: str, trials: Sequence[Trial], outputs: Outputs) -> Iterator[CheckedRun]:
-        """If a provider is wrong with optimizations off, its default session needs no search of its own."""
+        """Check the model on one provider, with optimizations off and in a default session.
+
+        If the provider is wrong with optimizations off, its default session needs no search for an origin of its own.
+        """
         subject, is_explained = self._reference.subject, False
         if subject.lacks_kernels_on(provider):
             owner = label(next(iter(subject.owners.values())))
@@ -140,7 +143,7 @@ class Checker:
 
     def _located(self, found: CheckedRun, disagreement: Disagreement, links: Links) -> CheckedRun:
         is_coarse = disagreement.precision in ("float16", "bfloat16")
-        # The reference is of float32, so that a 16-bit run gets no excuse for rounding that a node magnifies.
+        # A 16-bit model's reference runs in float32, so 16-bit rounding that a node magnifies is not excused.
         nudge = NUDGES["float32" if self._reference.subject.has_16_bits else disagreement.precision]
         locator = Locator(disagreement, links, nudge)
         if origin := locator.origin(is_certain=found.verdict == "different"):
@@ -189,5 +192,5 @@ def _apart(outputs: Sequence[Output]) -> list[Output]:
 
 
 def _number_of(outputs: Sequence[Output], trials: Sequence[Trial]) -> int:
-    """The first sample on which any of the outputs was worst."""
+    """The index of the first sample on which any of the outputs was worst."""
     return next((k for k, (sample, _) in enumerate(trials) if any(each.sample == sample.name for each in outputs)), 0)

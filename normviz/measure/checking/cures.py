@@ -27,7 +27,11 @@ class Cures:
         self._rewriter, self._matches = rewriter, matches
 
     def added_to(self, found: CheckedRun, model: ModelRun, are_outputs_wrong: IsWrong, tolerance: float) -> CheckedRun:
-        """If the outputs magnify rounding they cannot tell, and the origin's own nodes are run in their place."""
+        """Return `found` with the cures that work: the optimizer passes to switch off, and another form for the match.
+
+        Outputs that magnify rounding cannot show whether a cure works, so then the origin's own nodes are run and
+        judged.
+        """
         origin, can_tell = (
             found.origin,
             found.failure or any(each.outcome == Outcome.DIFFERENT for each in found.outputs),
@@ -49,7 +53,10 @@ class Cures:
         return replace(found, passes=passes, origin=origin and replace(origin, passes=passes))
 
     def _choices(self, key: str) -> Iterator[dict[str, Form]]:
-        """Each form for the match alone, and then for all that are like it, since they may all go wrong."""
+        """Yield the forms to try, by match: each for the match `key` alone, and then for all matches like it.
+
+        The matches that are alike may all go wrong in the same way.
+        """
         if key not in (offers := self._matches.offers):
             return
         names = [form.name for form in offers[key].forms if form != self._matches.accepted.get(key) and not form.hazard]

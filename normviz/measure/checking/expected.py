@@ -28,19 +28,19 @@ _AGREES = 1e-2
 
 @dataclass(frozen=True)
 class Expected:
-    """The saved tensors of one sample. The first three fields go by the model's names, in graph order."""
+    """The saved tensors of one sample. The first three fields are keyed by the model's tensor names, in graph order."""
 
     arrays: dict[str, Array]
     keys: dict[str, str]
-    """The user's name for each."""
+    """The name under which the user saved each tensor."""
     precisions: dict[str, str]
-    """A tensor that was saved in 16 bits is no more exact than that."""
+    """The precision in which each tensor was saved. One that was saved in 16 bits is no more exact than that."""
     unknown: dict[str, tuple[int, ...]]
     """The user's names that stand for nothing in the model, each with the shape of its array."""
 
 
 def with_inputs_from(expected: Inputs | None, main: Scope, options: Options) -> Options:
-    """If no inputs are given, those that were saved with the expected tensors serve."""
+    """Return the options with the inputs that were saved with the expected tensors, unless they have inputs already."""
     if options.inputs is not None or expected is None:
         return options
     if any(isinstance(each, str | os.PathLike) and user_path(each).is_dir() for each in listed(expected)):
@@ -50,7 +50,10 @@ def with_inputs_from(expected: Inputs | None, main: Scope, options: Options) -> 
 
 
 def resolve(saved: Mapping[str, ArrayLike], model: ModelRun, feeds: Feeds) -> Expected:
-    """A name is that of a tensor, or else the path of a module, which stands for its result."""
+    """Find the tensor of the model that each saved array stands for.
+
+    A saved name is that of a tensor, or else the path of a module, which stands for the module's result.
+    """
     main, modules = model.main, Modules(model.main)
     _require_same_inputs(saved, feeds)
     stored = {key: _array(key, value) for key, value in saved.items() if key not in main.inputs}
@@ -86,12 +89,18 @@ def resolve(saved: Mapping[str, ArrayLike], model: ModelRun, feeds: Feeds) -> Ex
 
 
 def _rank(error: float) -> float:
-    """Behind a fault no candidate agrees. Then all of the right shape count alike, and the last call is taken."""
+    """The sort key for choosing among candidate tensors by their error.
+
+    After a fault no candidate agrees. All those of the right shape then rank equally, so the last call is taken.
+    """
     return error if error <= _AGREES or math.isinf(error) else 1
 
 
 def _candidates(main: Scope, modules: Modules, arrays: Mapping[str, Array], outer: str = "") -> dict[str, list[str]]:
-    """For each name the tensors that it may stand for, the last first. `outer` is a wrapper that the export lacks."""
+    """For each saved name, the tensors that it may stand for, the last first.
+
+    `outer` is a prefix to strip from the names: the path of a wrapper module that the exported model lacks.
+    """
     found = {
         key: [key] if key in main.producers else _results(main, modules, key.removeprefix(outer), array)
         for key, array in arrays.items()
@@ -104,7 +113,7 @@ def _candidates(main: Scope, modules: Modules, arrays: Mapping[str, Array], oute
 
 
 def _merged_into(key: str, node: Node, arrays: Mapping[str, Array], unknown: Collection[str]) -> list[str]:
-    """The modules beside this one that the exporter may have merged into its node, as it does a BatchNorm."""
+    """The saved sibling modules of `key` that the exporter may have merged into its node, as it does a BatchNorm."""
     beside = (other for other in unknown if other.rpartition(".")[0] == key.rpartition(".")[0])
     is_module = node.op in _TAKE_IN_A_NORM and key not in node.outputs
     return [other for other in beside if is_module and arrays[other].shape == arrays[key].shape]
@@ -118,7 +127,10 @@ def _require_same_inputs(saved: Mapping[str, ArrayLike], feeds: Feeds) -> None:
 
 
 def _results(main: Scope, modules: Modules, path: str, array: Array) -> list[str]:
-    """A module's results of the array's rank and kind. That leaves out a quantized tensor's codes and scale."""
+    """The results of a module that have the array's rank, and are floats if and only if the array is.
+
+    That leaves out the integers and the scale of a quantized tensor.
+    """
     facts = ((name, main.fact(name)) for name in results_of(main, modules.nodes_of(path, with_further_calls=True)))
     usable = (
         (name, fact) for name, fact in facts if fact.is_data and not fact.container and fact.rank in (None, array.ndim)

@@ -13,12 +13,12 @@ _RULES = (
     *("GemmTransposeFusion", "MatMul_BatchNormalization_Fusion", "NoopElimination", "NotWhereFusion", "Pad_Fusion"),
     *("PreShapeNodeElimination", "ReluQuantRewrite", "UnsqueezeElimination"),
 )
-"""The runtime logs these as one pass, but switches them off one by one."""
+"""The rewrite rules that the runtime logs as one pass, but that are switched off one by one."""
 _MAX_ROUNDS = 3
 
 
 def passes_to_blame(model: ModelRun, is_wrong: Callable[[ModelRun], bool]) -> tuple[str, ...]:
-    """The fewest that must be switched off for the model's run to be right. None if that does not help."""
+    """The fewest optimizer passes that must be switched off for the run to be right, or none if that does not help."""
     model.runtime.job.progress("Switching off the passes of the runtime's optimizer")
 
     def without(passes: tuple[str, ...]) -> ModelRun:

@@ -9,21 +9,21 @@ from normviz.measure.locating.locator import Origin
 
 @dataclass(frozen=True)
 class CheckOrigin(Origin):
-    """Where a run parts from its reference, and what cures that."""
+    """The nodes at which a run diverges from its reference, and what cures that."""
 
     saved_as: str | None = None
-    """Against expected tensors, the user's name for the result that is off."""
+    """The user's name for the result that is off, in a check against expected tensors."""
     passes: tuple[str, ...] = ()
     """The passes of the runtime's optimizer without which the run is right."""
     form: str | None = None
     """The name of a form of the match with which the run is right."""
     cured_matches: tuple[str, ...] = ()
-    """The ids of the matches that must take that form: this one, or all that are like it."""
+    """The ids of the matches that must take `form`: the origin's match alone, or all that are like it."""
 
 
 @dataclass(frozen=True)
 class CheckedRun:
-    """One run, against the unoptimized CPU or against the expected tensors."""
+    """The result of comparing one run with the unoptimized CPU or with the expected tensors."""
 
     name: str
     provider: str
@@ -32,9 +32,9 @@ class CheckedRun:
     unavailable: str | None = None
     """Why the provider did not start. Then there are no results."""
     is_named: bool = False
-    """Whether the user has asked for a provider that did not start."""
+    """Whether the provider did not start although the user asked for it by name."""
     failure: str | None = None
-    """Why the model does not run so."""
+    """Why the model fails in this run."""
     outputs: tuple[Output, ...] = ()
     origin: CheckOrigin | None = None
     passes: tuple[str, ...] = ()
@@ -44,7 +44,7 @@ class CheckedRun:
 
     @property
     def verdict(self) -> Verdict | None:
-        """None for a provider that nobody asked for, and that did not start."""
+        """The verdict on this run, or None for a provider that nobody asked for and that did not start."""
         outcomes = {output.outcome for output in self.outputs}
         if self.unavailable:
             return "inconclusive" if self.is_named else None
@@ -56,10 +56,12 @@ class CheckedRun:
 
 @dataclass(frozen=True, repr=False)
 class CheckRecord:
+    """The results of a check, for every run that was tried."""
+
     subject: str
     runs: tuple[CheckedRun, ...]
     tolerance: float
-    """The coarsest of any output."""
+    """The tolerance for the coarsest precision of any output."""
     inputs: dict[str, str]
     samples: tuple[str, ...]
     runtime: str
@@ -68,7 +70,7 @@ class CheckRecord:
     doubts: tuple[str, ...] = ()
     """What could not be checked, each with what to do about it."""
     gaps: Mapping[str, float] = field(default_factory=dict, repr=False)
-    """By tensor, how far the provider `gaps_on` is from the CPU there, if that was asked for."""
+    """For each tensor, how far the run named in `gaps_on` is from the CPU. It is empty unless that was asked for."""
     gaps_on: str = ""
 
     @property

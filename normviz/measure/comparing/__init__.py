@@ -1,1 +1,1 @@
-"""Hold two models, or a chain and its form, against each other, and reach a verdict."""
+"""Compare two models, or a chain and a form of it, and reach a verdict."""

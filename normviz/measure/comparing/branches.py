@@ -17,16 +17,21 @@ _MAX_RUNS = 16
 
 
 class BranchResults(NamedTuple):
+    """What two models gave when their Ifs were forced down the other branch."""
+
     trials: list[Trial]
-    """Of the original."""
+    """The samples that force a branch, each with the original's outputs."""
     results: list[Feeds]
-    """Of the change, on the same samples."""
+    """The changed model's outputs on the same samples."""
     notes: list[str]
-    """On what was left out."""
+    """Sentences for the user on the branches that were left out."""
 
 
 def run_other_branches(before: ModelRun, after: ModelRun, first: Sample) -> BranchResults:
-    """The first sample again, with one If flipped at a time. A RunError is the change's fault."""
+    """Run both models on the first sample again, with one If at a time sent down its other branch.
+
+    A RunError from here means that the changed model fails.
+    """
     if len(before.subject.forks) != len(after.subject.forks):
         return BranchResults(
             [], [], ["The two models have different Ifs, so only the branches that the inputs take ran."]
@@ -48,7 +53,11 @@ def run_other_branches(before: ModelRun, after: ModelRun, first: Sample) -> Bran
 
 
 def _samples(subject: Subject, first: Sample) -> Iterator[Sample]:
-    """An If inside others is reached by flipping some of those, and we do not know which."""
+    """Yield copies of the first sample that each flip one If.
+
+    An If inside others is reached only by flipping some of those too. Which ones is not known, so every combination is
+    tried.
+    """
     for node in subject.forks:
         around: list[Node] = [other for other in subject.forks if other is not node and node.lies_within([other])]
         for flipped in (each for count in range(len(around) + 1) for each in combinations(around, count)):

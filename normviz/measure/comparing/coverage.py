@@ -34,6 +34,8 @@ _MAX_ROWS = 32
 
 
 class _ChangedTable(NamedTuple):
+    """An embedding table that differs between two models, with the node that reads it in each."""
+
     before: Node
     after: Node
     rows: list[int]
@@ -43,7 +45,10 @@ class _ChangedTable(NamedTuple):
 
 
 class Coverage:
-    """`links` has the tensors that enter and leave the regions."""
+    """Adds inputs that reach the changed regions of two models, and reports the changes that no input reached.
+
+    `links` has the tensors that enter and leave the regions.
+    """
 
     def __init__(self, pair: Pair, regions: Sequence[Change], links: Links) -> None:
         self._pair, self._regions, self._links = pair, regions, links
@@ -51,7 +56,7 @@ class Coverage:
         self._limits = Limits(regions, [pair.before.main, pair.after.main])
         own, other = (coarsest(["float32", *precisions(side.main).values()]) for side in (pair.before, pair.after))
         self._keeps_range = TOLERANCES[other] <= TOLERANCES[own]
-        """False if the second model is converted or quantized, and so is not meant to take extreme values."""
+        """Whether the second model should take extreme values. A converted or quantized one is not meant to."""
 
     def variations(self) -> list[Variation]:
         if self._pair.sampler.is_given or not self._regions:
@@ -73,7 +78,10 @@ class Coverage:
         ]
 
     def misses(self) -> Iterator[str]:
-        """For models whose outputs agree. If the user has given all inputs, the question is about those alone."""
+        """Yield a message for each change that the inputs may have missed, in two models whose outputs agree.
+
+        If the user has given all inputs, only those matter, so no search is made for what others would show.
+        """
         for name, sentence in self._narrowed():
             if not self._is_chosen(name):
                 yield f"{sentence}. If that size is all that you need, give it with dims= or --dim, or give inputs"
@@ -105,7 +113,10 @@ class Coverage:
         return found
 
     def _unread_rows(self) -> Iterator[str]:
-        """A table's worst row was read if what is taken from it differs about as much as that row does."""
+        """Yield a message for each changed table whose most changed row no sample reads.
+
+        That row counts as read if what is taken from the table differs about as much as the row does.
+        """
         sides = self._pair.sides_on(CPU)
         for table in (table for table in self._tables if table.before.scope is sides[0].main):
             taken = (

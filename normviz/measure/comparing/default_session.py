@@ -11,7 +11,7 @@ from normviz.measure.running.runtime import Feeds, RunError
 from normviz.providers.catalogue import label
 
 JudgeOutputs = Callable[[Sequence[Feeds], Sequence[Feeds]], tuple[Output, ...]]
-"""Holds the second results against the first. Both have one entry for each sample."""
+"""A function that judges the second list of outputs against the first. Both have one entry for each sample."""
 
 
 def in_default_sessions(
@@ -20,10 +20,11 @@ def in_default_sessions(
     exact: tuple[Sequence[Feeds], Sequence[Feeds]],
     judge: JudgeOutputs,
 ) -> DefaultSession | None:
-    """`exact` has the results of both sides with optimizations off. None if the provider lacks the change's kernels.
+    """Run the changed model in a default session and judge its outputs. Return None if the provider lacks its kernels.
 
-    A change whose default session gives what the original should give has passed. Only if it does not is the
-    original run in one too, to see whether the runtime does the same to that.
+    `exact` has the results of both sides with optimizations off. A change whose default session gives what the original
+    should give has passed. Only if it does not is the original run in a default session too, to see whether the runtime
+    does the same to that.
     """
     runtime, provider = sides[1].runtime, sides[1].run.provider
     if sides[1].subject.lacks_kernels_on(provider):
@@ -47,7 +48,7 @@ def in_default_sessions(
 
 
 def _are_suspicious(outputs: Sequence[Output], unoptimized: Callable[[], Sequence[Output]]) -> bool:
-    """Outputs that magnify rounding are, unless they do so with optimizations off too."""
+    """Whether a default session's outputs differ, are broken, or magnify rounding only with optimizations on."""
     outcomes = {each.outcome for each in outputs}
     if outcomes & {Outcome.DIFFERENT, Outcome.BROKEN}:
         return True

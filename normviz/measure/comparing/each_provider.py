@@ -37,7 +37,10 @@ def with_speed(
     seconds: float,
     norms: Collection[str] = (),
 ) -> OnProvider:
-    """A side that does not run in a default session has no time. `norms` names nodes and ops."""
+    """Add the timing and the kernels of both sides to `result`, unless either does not run in a default session.
+
+    `norms` holds the names of the nodes and ops whose time counts towards `norm_share`.
+    """
     if not all(side.has_default_session_on(result.provider) for side in sides):
         return result
     run = Run.default(result.provider)
@@ -49,7 +52,7 @@ def with_speed(
 
 
 def notes_on(results: Collection[OnProvider], before: Subject, after: Subject, options: Options) -> list[str]:
-    """How the two sides were run, where that is not as they are."""
+    """Sentences for the user on where the two sides were not run as they are, and on why a timing is missing."""
     notes = []
     if before.stand_ins:
         node = next(iter(before.stand_ins))

@@ -19,28 +19,28 @@ WORSE = 4
 """Two errors within this factor of each other are alike."""
 
 FAR = 10
-"""An error of this many tolerances is no matter of rounding."""
+"""An error of this many times the tolerance is too large to be put down to rounding."""
 
 
 def worst_verdict(verdicts: Iterable[Verdict]) -> Verdict:
-    """Without any, nothing was checked."""
+    """The worst of the verdicts. If there are none, nothing was checked, and the result is "inconclusive"."""
     order: tuple[Verdict, ...] = ("different", "inconclusive", "better", "same")
     return min(verdicts, key=order.index, default="inconclusive")
 
 
 class Outcome(StrEnum):
-    """Of one output on one set of inputs. Of those on several sets, the first in this order counts."""
+    """How one output compares on one set of inputs. Over several sets, the outcome that is listed first here counts."""
 
     DIFFERENT = "different"
     MAGNIFIED = "magnified"
-    """It differs, but so does the original when it is nudged."""
+    """The output differs, but the model magnifies rounding: a nudge of that size moves the original comparably."""
     BROKEN = "broken"
     """The original is nothing like its result in float64, and the change is not much nearer."""
     BETTER = "better"
     SAME = "same"
     NOT_FINITE = "not-finite"
     NONE_SELECTED = "none-selected"
-    """It is empty, as a detector's boxes are on noise."""
+    """The output is empty because the model selected nothing, as a detector finds no boxes in noise."""
     EMPTY = "empty"
 
     @property
@@ -53,15 +53,15 @@ _APART = (Outcome.DIFFERENT, Outcome.MAGNIFIED)
 
 @dataclass(frozen=True, kw_only=True)
 class Output(Difference):
-    """After against before, and what was made of that."""
+    """The difference between one output before and after a change, with the outcome that it was given."""
 
     outcome: Outcome
     precision: str
     tolerance: float
     sample: str
-    """The name of the inputs."""
+    """The name of the set of inputs on which the output was measured."""
     error_before: float | None = None
-    """Against the original in float64, where that was run."""
+    """The original's error against its own result in float64, if that was computed."""
     error_after: float | None = None
     nudged: float | None = None
     """How far the original moves under a rounding-sized nudge, where that was tried."""
@@ -72,24 +72,27 @@ class Output(Difference):
 
 @dataclass(frozen=True)
 class Probe:
-    """One form on one kind of input."""
+    """The comparison of one form with its chain on one kind of input."""
 
     name: str
     offset: float | None
     """The input's mean as a multiple of its deviation; None for a constant input."""
     difference: Output
-    """After against before."""
+    """The form's output against the chain's."""
     error_before: Difference
-    """Against float64 NumPy."""
+    """The chain's error against the reference result in float64."""
     error_after: Difference
     decides: bool
-    """Whether the verdict rests on it. Extreme inputs only warn."""
+    """Whether the verdict depends on this probe. Extreme inputs only give warnings."""
     mean: int | None = None
-    """For random inputs of deviation 1, their mean."""
+    """The mean of the input, if that is random with a standard deviation of 1."""
     is_real: bool = False
     """Whether the input is what reached the chain in a run of the model."""
     group_offset: float | None = None
-    """For real activations and a one-pass variance: the most deviations by which any group's mean lies from zero."""
+    """The largest distance of any group's mean from zero, in standard deviations.
+
+    It is measured only on real activations, and for a form with a one-pass variance.
+    """
 
     @property
     def adds_nans(self) -> bool:
@@ -104,17 +107,17 @@ class Probe:
 
 @dataclass(frozen=True)
 class DefaultSession:
-    """The change as users run it, with the runtime's optimizations on."""
+    """The results of the changed model as users run it, with the runtime's optimizations on."""
 
     outputs: tuple[Output, ...]
     failure: str | None = None
-    """Why it does not run so. Then there are no outputs."""
+    """Why the changed model does not run in a default session. There are then no outputs."""
     is_shared: bool = False
-    """Whether the original does not run so either."""
+    """Whether the original fails in a default session too."""
     is_to_blame: bool = False
     """Whether the failure is the change's fault. A provider may lack the types that a conversion is meant to have."""
     spoilt: Output | None = None
-    """The output that such a session gets most wrong, against the same model with optimizations off."""
+    """The output that the default session gets most wrong, against the same model with optimizations off."""
 
     def verdicts(self) -> Iterator[Verdict]:
         if self.failure and not self.is_shared:
@@ -134,7 +137,7 @@ class OnProvider:
     unavailable: str | None = None
     """Why the provider did not start, and the fix. Then it has no results."""
     is_named: bool = False
-    """Whether the user has asked for a provider that did not start."""
+    """Whether the provider did not start although the user asked for it by name."""
     failure: str | None = None
     """Why the model "after" does not run, although the one "before" does."""
     unchecked: str | None = None
@@ -142,11 +145,11 @@ class OnProvider:
     no_kernel: str | None = None
     """Which op of a rule the provider lacks, so that the rule cannot be checked there."""
     lacks_real: bool = False
-    """Whether it is a rule's form, and random inputs were all that it could be tried on."""
+    """Whether the form comes from a user's rule, and no real activations could confirm or refute it."""
     is_stand_in: bool = False
     """Whether the provider lacks kernels of the model "after", so that their plain equivalents ran."""
     outputs: tuple[Output, ...] = ()
-    """Each on the inputs that count for it."""
+    """The comparison of each output with optimizations off, on the set of inputs with the worst outcome."""
     default: DefaultSession | None = None
     against_cpu: tuple[Output, ...] = ()
     """The outputs "after" on this provider against those on the CPU."""
@@ -155,9 +158,9 @@ class OnProvider:
     """The difference at the output of each fold, in graph order."""
     timing: Timing | None = None
     kernels: Mapping[str, tuple[Kernel, ...]] = field(default_factory=dict)
-    """What really ran, under "before" and "after"."""
+    """The kernels that really ran, under the keys "before" and "after"."""
     norm_share: float | None = None
-    """The part of the time "before" that the norms take."""
+    """The share of the original's time that its norms take."""
     fallbacks: int = 0
     """How many more nodes compute on the CPU after the change, in place of the provider."""
     copies: int = 0
@@ -170,7 +173,7 @@ class OnProvider:
 
     @property
     def deciding(self) -> list[Output]:
-        """Those, and the outputs of the default session that do not pass."""
+        """The outputs on which the verdict rests: `unoptimized`, and those of the default session that do not pass."""
         outputs = self.default.outputs if self.default else ()
         return [*self.unoptimized, *(each for each in outputs if each.outcome in _APART)]
 
@@ -181,7 +184,7 @@ class OnProvider:
 
     @property
     def rests_on_folds(self) -> bool:
-        """Whether the outputs cannot tell, although nothing is wrong with them."""
+        """Whether the outputs cannot decide, since they magnify rounding or are empty, so each fold's check must."""
         outcomes = {output.outcome for output in (self.outputs if self.probes else self.deciding)}
         return bool(outcomes & {Outcome.MAGNIFIED, Outcome.NONE_SELECTED}) or outcomes == {Outcome.EMPTY}
 
@@ -193,7 +196,7 @@ class OnProvider:
         return next((probe for probe in self.probes if probe.mean == mean), None)
 
     def verdict(self) -> Verdict:
-        """Single folds aside."""
+        """The verdict on this provider, without regard to the checks of single folds."""
         outcomes = {output.outcome for output in self.unoptimized}
         as_users_run_it = set(self.default.verdicts()) if self.default else set()
         if self.failure or Outcome.DIFFERENT in outcomes or "different" in as_users_run_it:
@@ -209,30 +212,32 @@ class OnProvider:
 
 @dataclass(frozen=True)
 class Divergence:
-    """How two models part along their changed regions, which go by their place in a diff's list."""
+    """How far two models are apart at each changed region. Regions are identified by their index in the diff."""
 
     errors: Mapping[int, float]
-    """At the results of those regions that could be measured."""
+    """The error at the results of each region that could be measured."""
     origin: int | None = None
-    """The first at which they part and do not meet again. None unless the outputs differ."""
+    """The first region at which the models diverge and do not agree again. It is None unless the outputs differ."""
     tensor: str = ""
-    """The result of that region, by its name in the first model."""
+    """The result of the region `origin`, by its name in the first model."""
     is_sure: bool = True
-    """False if a region on the way there could not be measured."""
+    """Whether `origin` is certain. It is not if a region on the way there could not be measured."""
     summary: str = ""
-    """What has changed there."""
+    """What has changed in the region `origin`, in words."""
 
 
 @dataclass(frozen=True, repr=False)
 class Evidence:
+    """All that one comparison of two models, or of a chain and a form, measured on every provider."""
+
     subject: str
     precision: str
-    """The coarsest of any output."""
+    """The coarsest precision of any output."""
     tolerance: float
     inputs: dict[str, str]
     """What each input of the first sample was, in words."""
     runs: tuple[OnProvider, ...]
-    """One for each provider, unavailable ones included."""
+    """The results on each provider, including those that did not start."""
     runtime: str
     """The version of ONNX Runtime."""
     notes: tuple[str, ...] = ()
@@ -241,9 +246,9 @@ class Evidence:
     folds: tuple[Evidence, ...] = ()
     """The check of each accepted fold alone."""
     match: str | None = None
-    """In one of those, the id of its match."""
+    """The id of the match, if this is the check of one fold."""
     fingerprint: str = ""
-    """Equal for equal inputs of the user's. Empty if there were none."""
+    """A digest of the inputs and sizes that the user gave, or an empty string if there were none."""
     makes_runnable: bool = False
     """Whether the runtime cannot run the original, so that definitions of ops stood in."""
     makes_portable: bool = False
@@ -253,9 +258,12 @@ class Evidence:
     unreached: tuple[str, ...] = ()
     """What could not be checked, each with what to do about it."""
     origin: Origin | None = None
-    """Where the two sides part by more than rounding. In the check of one fold, only if it lies in that fold."""
+    """The nodes at which the two sides differ by more than rounding.
+
+    In the check of one fold, it is set only if those nodes lie in that fold.
+    """
     divergence: Divergence | None = None
-    """For two files, if they were aligned."""
+    """The errors along the changed regions, if two files were compared and could be aligned."""
 
     def on(self, provider: str) -> OnProvider:
         return next(run for run in self.runs if run.provider == provider)
@@ -266,12 +274,12 @@ class Evidence:
 
     @property
     def outputs(self) -> tuple[Output, ...]:
-        """On the first provider that started."""
+        """The comparison of each output on the first provider that started."""
         return self.completed[0].outputs if self.completed else ()
 
     @property
     def timing(self) -> Timing | None:
-        """On the first provider that started."""
+        """The timing on the first provider that started."""
         return self.completed[0].timing if self.completed else None
 
     @property
@@ -287,18 +295,18 @@ class Evidence:
 
     @property
     def missed_providers(self) -> list[OnProvider]:
-        """Those that the user has named, and that did not start."""
+        """The results for the providers that the user named and that did not start."""
         return [run for run in self.runs if run.is_named]
 
     @property
     def group_offset(self) -> float | None:
-        """The largest of any probe, in its folds too."""
+        """The largest `Probe.group_offset` of any probe, including the probes of single folds."""
         offsets = [*(run.group_offset for run in self.runs), *(fold.group_offset for fold in self.folds)]
         return max((offset for offset in offsets if offset is not None), default=None)
 
     @property
     def may_cancel(self) -> bool:
-        """Whether a one-pass variance that has not run would be far off on its real activations."""
+        """Whether the form's kernel, which has not run, has a one-pass variance that real activations would spoil."""
         offsets = [run.group_offset or 0 for run in self.runs]
         return self.lacks_kernels and one_pass_error(max(offsets, default=0)) > FAR * self.tolerance
 
@@ -322,7 +330,7 @@ class Evidence:
 
     def _verdicts(self) -> Iterator[Verdict]:
         yield from (run.verdict() for run in self.completed)
-        # That one fold is better does not make the model's outputs so.
+        # Only failing folds count, since one better fold does not make the model's outputs better.
         yield from (fold.verdict for fold in self.folds if not fold.passed)
         if self.may_cancel or self.unreached or self.missed_providers or (self.rests_on_folds and not self.folds):
             yield "inconclusive"

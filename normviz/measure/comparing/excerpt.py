@@ -31,11 +31,13 @@ _MAX_ELEMENTS = 1 << 20
 
 @dataclass(frozen=True)
 class Excerpt:
+    """A chain and one form of it, cut out as two small models with the same inputs."""
+
     form: Form
     before: Subject
     after: Subject
     free: dict[str, Fact]
-    """The inputs: the data, and any weights and sizes that come from elsewhere at run time."""
+    """The inputs of both models: the data, and any weights and sizes that come from elsewhere at run time."""
     constants: dict[str, Array]
     stored: dict[str, onnx.TensorProto]
     """The weights that are too large to keep at hand. Both models read them where they lie."""
@@ -45,13 +47,13 @@ class Excerpt:
         return self.form.inputs[0]
 
     def truth(self, runtime: Runtime, feeds: Feeds) -> Feeds | None:
-        """The right outputs: the form's reference if it has one, and otherwise those of the old nodes in float64."""
+        """The correct outputs: the form's reference if it has one, and otherwise those of the old nodes in float64."""
         weights = self.before.model.weights
         large = {name: array for name, each in self.stored.items() if (array := weights.array(each)) is not None}
         return self.form.reference({**self.constants, **large, **feeds}) or self.in_float64(runtime, feeds)
 
     def in_float64(self, runtime: Runtime, feeds: Feeds) -> Feeds | None:
-        """The outputs of the old nodes, in float64 as far as the runtime can. It is None if they do not run so."""
+        """The outputs of the old nodes, in float64 as far as the runtime has kernels, or None if that run fails."""
         with suppress(RunError), Session(runtime, self.before, IN_FLOAT64) as session:
             return session.run(feeds)
         return None
@@ -61,7 +63,7 @@ class Excerpt:
             return {name: array.astype(numpy_type(self.free[name].dtype)) for name, array in feeds.items()}
 
     def random_inputs(self, rng: np.random.Generator, batch: int) -> dict[str, Array]:
-        """With this batch if that is dynamic, and other dynamic sizes as large as keeps a measurement quick."""
+        """Generate inputs with this batch size, if that is dynamic, and other sizes as large as a quick run allows."""
         shape = self.free[self.data].shape or ()
         options = [_with_batch(shape, batch, size) for size in _DYNAMIC_SIZES]
         # An axis such as T − 399 needs more than the usual sizes.
@@ -108,7 +110,7 @@ def _stored(outside: Mapping[str, Fact], scope: Scope, weights: Weights) -> dict
 
 
 def _outside(form: Form, chain: list[Node], patch: Patch) -> dict[str, Fact]:
-    """What the chain or the form reads of the model around it."""
+    """The tensors that the chain or the form reads from the model around it."""
     written = {name for node in chain for name in node.outputs}
     read = [*form.inputs, *(name for node in chain for name in node.reads), *sorted(patch.reads)]
     return {name: form.finding.scope.fact(name) for name in read if name not in written}
@@ -126,14 +128,20 @@ def _computation(form: Form) -> list[Node]:
 
 
 def _with_batch(shape: Shape, batch: int, other_sizes: int) -> Mapping[Unknown, int]:
-    """A batch that came of broadcasting must equal those that it came of."""
+    """Choose the unknown sizes: `batch` for those of the first axis, and `other_sizes` for the rest.
+
+    If the batch size is the result of broadcasting, the sizes that were broadcast are set to `batch` too.
+    """
     own = sources(shape[:1]) if len(shape) > 1 else []
     covered = sources(size for unknown in own for size in unknown.covers)
     return defaultdict(lambda: other_sizes, dict.fromkeys([*own, *covered], batch))
 
 
 def _least_for(shape: Shape) -> Mapping[Unknown, int]:
-    """Powers of two, raised one at a time for as long as that helps an axis which is still too short."""
+    """Choose small unknown sizes at which no axis of the shape is too short.
+
+    They are powers of two, doubled one at a time for as long as that lengthens an axis which is still too short.
+    """
     sizes: dict[Unknown, int] = defaultdict(lambda: 1)
     for axis in shape:
         for unknown in sources([axis]):

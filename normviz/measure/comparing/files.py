@@ -25,7 +25,10 @@ def compare_files(
     chains: Sequence[Finding],
     options: Options,
 ) -> Evidence:
-    """`chains` are those of the first model, at whose ends its sensitivity to rounding is tried."""
+    """Compare two models whose changed regions are known, and find where they diverge.
+
+    `chains` are those of the first model. Their results are nudged to find how sensitive it is to rounding.
+    """
     first, second = models
     before = Subject(first.model, first.main)
     pair = Pair(runtime, before, Subject(second.model, second.main, before), chains, options)
@@ -52,7 +55,10 @@ def compare_files(
 def _with_divergence(
     pair: Pair, found: Evidence, regions: Sequence[Change], results: Sequence[Links], links: Links
 ) -> Evidence:
-    """`results` are those of each region, and `links` has what enters them too."""
+    """Add to the evidence the error at each region, and the region at which the models diverge.
+
+    `results` links the results of each region. `links` has those and the tensors that enter the regions.
+    """
     result = max(found.completed, key=lambda each: (bool(each.outputs), each.verdict() == "different"))
     pair.runtime.job.progress("Comparing the results of each region")
     taps, feeds = {name: own for each in results for name, own in each.items()}, pair.telling_sample(result).feeds
@@ -86,7 +92,10 @@ def _links(pair: Pair, tensors: Iterable[tuple[ScopedName, ScopedName]]) -> Link
 
 
 def _in_main(tensors: Iterable[tuple[ScopedName, ScopedName]]) -> Iterator[tuple[str, str]]:
-    """The runtime hands out no tensor of a nested graph, so the results of its outermost node stand for it."""
+    """Yield pairs of names in the two main graphs that stand for these pairs of tensors.
+
+    The runtime returns no tensor of a nested graph, so the results of the outermost node around it stand for it.
+    """
     for (scope, name), (other_scope, other) in tensors:
         if scope.owner and other_scope.owner:
             yield from zip(scope.owner.outermost.outputs, other_scope.owner.outermost.outputs, strict=False)

@@ -1,4 +1,4 @@
-"""Compare a model with its folded self: as a whole, and each fold alone."""
+"""Compare a model with its folded version: as a whole, and each fold alone."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
@@ -24,9 +24,9 @@ from normviz.rewrite.rewriter import Rewriter
 def compare_folded(
     runtime: Runtime, subject: str, rewriter: Rewriter, forms: Mapping[str, Form], options: Options
 ) -> Evidence:
-    """`forms` are the accepted ones, by the id of their match.
+    """Compare a model before and after folding. `forms` are the accepted forms, by the id of their match.
 
-    Each is checked alone too, since a wrong epsilon may not show on the inputs at hand, nor a branch be taken.
+    Each fold is checked alone too, since the inputs at hand may not show a wrong epsilon or take a branch.
     """
     before = Subject(rewriter.model, rewriter.main)
     after = folded(rewriter, forms.values(), before)
@@ -55,7 +55,7 @@ def compare_folded(
 def compare_choices(
     runtime: Runtime, rewriter: Rewriter, first: Collection[Form], second: Collection[Form], options: Options
 ) -> Evidence:
-    """The model with some forms against that with others, by its outputs and its time alone."""
+    """Compare the model folded with the forms `first` and folded with `second`, by outputs and speed alone."""
     original = Subject(rewriter.model, rewriter.main)
     before = folded(rewriter, first, original)
     proving = {rewriter.family_of[finding] for finding in rewriter.chains}
@@ -76,7 +76,11 @@ def _written_for(found: Evidence, forms: Collection[Form]) -> Evidence:
 
 
 def _each_alone(rewriter: Rewriter, forms: Mapping[str, Form], pair: Pair, whole: Evidence) -> Iterator[Evidence]:
-    """Where the outputs can tell, a fold of the main graph that cannot be cut out has run all the same."""
+    """Compare each accepted form with its chain, and yield the evidence.
+
+    If the whole model's outputs can decide, a fold of the main graph has been checked by those, so it is left out when
+    its own check is inconclusive, as when it cannot be cut out.
+    """
     runtime, must_tell = pair.runtime, whole.rests_on_folds
     options = replace(pair.options, speed=False, providers=[result.provider for result in whole.completed])
     needs_all = options.is_chosen or any(form.trust == "measured" for form in forms.values())
@@ -101,9 +105,12 @@ def _each_alone(rewriter: Rewriter, forms: Mapping[str, Form], pair: Pair, whole
 
 
 def _origin(rewriter: Rewriter, forms: Mapping[str, Form], pair: Pair, found: Evidence) -> Origin | None:
-    """Where the outputs differ. If they magnify rounding, the nodes before that place can still show a fault."""
+    """Find the nodes that make the outputs differ, if there are any.
+
+    Outputs that magnify rounding are searched too, since the nodes before the magnification can still show a fault.
+    """
     differing = [result for result in found.completed if result.verdict() == "different"]
-    if not differing and any(fold.verdict == "better" for fold in found.folds):  # That is reason enough to part.
+    if not differing and any(fold.verdict == "better" for fold in found.folds):  # A better fold explains a difference.
         return None
     outcome = Outcome.DIFFERENT if differing else Outcome.MAGNIFIED
     before, after = pair.before.main, pair.after.main
@@ -120,7 +127,10 @@ def _origin(rewriter: Rewriter, forms: Mapping[str, Form], pair: Pair, found: Ev
 
 
 def _with_origin(found: Evidence, origin: Origin | None) -> Evidence:
-    """The fold that breaks the outputs does not pass, however near it is to its chain."""
+    """Add the origin to the evidence, and to the fold that it lies in.
+
+    That fold then does not pass, however near it is to its chain.
+    """
     folds = (replace(fold, origin=origin) if origin and fold.match == origin.match else fold for fold in found.folds)
     return replace(found, origin=origin, folds=tuple(folds))
 

@@ -1,4 +1,4 @@
-"""Compare one chain with one form of it, and both with the truth."""
+"""Compare one chain with one form of it, and both with the reference result in float64."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -40,10 +40,10 @@ _NO_KERNEL = (
 
 
 class FormMeter:
-    """Measures forms one after another in one worker.
+    """Compares forms with their chains, one after another in one worker.
 
-    The forms in `real` get the activations that reach their chains too, for which the model must run up to each.
-    That is on `samples`, if the model's inputs have been chosen already.
+    The forms in `real` are also tried on the activations that reach their chains, for which the model must run up to
+    each. It runs on `samples`, if its inputs have been chosen already.
     """
 
     def __init__(
@@ -59,7 +59,10 @@ class FormMeter:
         self._activations = activations_of(runtime, rewriter, real, samples or self._sampler)
 
     def compare(self, subject: str, form: Form, *, extreme: bool = True, default: bool = True) -> Evidence:
-        """`extreme` adds the inputs that only warn, and `default` a default session."""
+        """Compare a form with its chain on each provider.
+
+        `extreme` adds the extreme inputs, which only give warnings. `default` adds a run in a default session.
+        """
         runtime, options, is_chosen = self._runtime, self._options, self._sampler.is_chosen
         part, notes, real = excerpt(self._rewriter, form), environment_notes(runtime), []
         try:
@@ -109,6 +112,8 @@ def worst_difference(form: Form, expected: Feeds, actual: Feeds, precision: str)
 
 @dataclass
 class _ChainAndForm:
+    """Runs a chain and a form of it on the same cases, on one provider at a time, and judges the results."""
+
     runtime: Runtime
     part: Excerpt
     cases: Sequence[Case]
@@ -170,18 +175,18 @@ class _ChainAndForm:
             return ()
 
     def judge(self, cases: Sequence[Case], expected: Sequence[Feeds], actual: Sequence[Feeds]) -> tuple[Output, ...]:
-        """The one output that counts, of all cases."""
+        """Judge the results of all cases, and return the worst as the only output."""
         return (worst(map(self._judged, cases, expected, actual)),)
 
     def _judged(self, case: Case, expected: Feeds, actual: Feeds) -> Output:
-        """The result in float64 is needed only if the two differ."""
+        """Judge the results of one case. The reference in float64 is computed only if the two differ."""
         found = output_of(self._difference(expected, actual), case.name, self.precision, self.options)
         if found.error > found.tolerance:
             return self._probe(case, expected, actual).difference
         return replace(found, outcome=_of_alike(expected[found.name]))
 
     def _failed(self, provider: str, error: str) -> OnProvider:
-        """That the runtime lacks an op that the user chose says nothing about the form."""
+        """The result for a form that does not run. A user's rule whose op the runtime lacks is unchecked, not wrong."""
         form = self.part.form
         if form.trust == "measured" and any(sign in error for sign in _NO_KERNEL):
             reason = f"{form.summary} cannot run on {label(provider)} here, so the rule is not checked"
@@ -210,13 +215,16 @@ class _ChainAndForm:
         return worst_difference(self.part.form, expected, actual, self.precision)
 
     def _chain_confirms(self, truth: Feeds, feeds: Feeds, tolerance: float) -> bool:
-        """The form and its reference come from one proof. If that were wrong, the two would still agree."""
+        """Whether the chain itself, run in float64, agrees with the reference result.
+
+        The form and its reference come from one proof. If that proof were wrong, the two would still agree.
+        """
         exact = self.part.in_float64(self.runtime, feeds)
         return exact is not None and self._difference(truth, exact).error <= tolerance
 
 
 def _run(original: Session, wanted: Sequence[Case]) -> tuple[list[Case], list[Feeds]]:
-    """Those that it takes, and what it gives for each."""
+    """Run the original on each case, and return the cases that it takes and its outputs for them."""
     tried, results = list[Case](), list[Feeds]()
     for case in wanted:
         try:

@@ -24,7 +24,7 @@ _MASKED = -1e3
 
 
 def hidden_changes(runs: Substitution, regions: Sequence[Change], tolerance: float) -> Iterator[str]:
-    """For two models whose outputs agree: each change that other values would show, with what to do about it."""
+    """Yield a message, with advice, for each change that other values would show in two models whose outputs agree."""
     changed = {node for change in regions for node in change.after}
     for change in regions:
         bound = next((node for node in _computing(change) if node.op in _WITH_BOUNDS), None)
@@ -51,7 +51,10 @@ def _computing(change: Change) -> list[Node]:
 
 
 def _alters_only_constants(change: Change) -> bool:
-    """One large mask in the place of another does not count, since padded inputs have shown what that does."""
+    """Whether a region differs only in its constants, and these are not just masks.
+
+    Replacing one large mask value with another does not count, since padded inputs have shown what that does.
+    """
     facts = (node.fact(each.position) for each in change.alterations for node in (each.before, each.after))
     are_masks = all((fact.uniform or 0) <= _MASKED for fact in facts)
     return not are_masks and all(each.what == "constant" for each in change.alterations)
@@ -65,7 +68,7 @@ def _extremes(part: Isolated, numbers: Sequence[float]) -> Iterator[Feeds]:
 
 
 def _hiding_reader(runs: Substitution, part: Isolated, changed: set[Node], tolerance: float) -> Node | None:
-    """An unchanged op that saturates, whose inputs differ and whose results do not."""
+    """Find an unchanged op that hides the error of `part` by saturating: its inputs differ and its results do not."""
     readers = runs.candidate.main.readers
     pending = [node for name in part.expected for node in readers.get(name, ())]
     for node in (node for node in pending if node not in changed):
@@ -81,7 +84,7 @@ def _hiding_reader(runs: Substitution, part: Isolated, changed: set[Node], toler
 
 
 def _as_it_matters(node: Node, values: Array) -> Array:
-    """A Softmax is the same for logits that are all shifted, and for any large mask."""
+    """A node's input without the differences that cannot affect it: for a Softmax, a common shift and a mask's size."""
     if node.op != "Softmax":
         return values
     with np.errstate(invalid="ignore", over="ignore"):

@@ -26,14 +26,14 @@ def _refuse(what: str, first: list[str], second: list[str]) -> NoReturn:
 
 
 def is_conversion(first: Scope, second: Scope) -> bool:
-    """Whether the second is the first in another float type, at its inputs too if it has floats there."""
+    """Whether the second model is the first in another float type, judging by its float inputs, or else its outputs."""
     floats = [name for name in first.required if first.fact(name).dtype in FLOATS]
     names = floats or first.outputs
     return any(_are_other_floats(first.fact(name).dtype, second.fact(name).dtype) for name in names)
 
 
 def narrowed_inputs(first: Scope, second: Scope) -> Iterator[tuple[str, str, str]]:
-    """Each input of which the second fixes a size that the first leaves open, with both shapes."""
+    """Yield each input for which the second model fixes a size that the first leaves open, with both shapes."""
     for name in first.required:
         old, new = first.fact(name).shape or (), second.fact(name).shape or ()
         if any(isinstance(b, int) and not isinstance(a, int) for a, b in zip(old, new, strict=False)):
@@ -41,7 +41,7 @@ def narrowed_inputs(first: Scope, second: Scope) -> Iterator[tuple[str, str, str
 
 
 def mismatches(first: Scope, second: Scope) -> dict[str, str]:
-    """By output, how its type or declared shape has changed."""
+    """For each output whose type or declared shape has changed, a phrase that says how."""
     found, may_convert = {}, is_conversion(first, second)
     for name in first.outputs:
         old, new = first.fact(name).dtype, second.fact(name).dtype
@@ -62,7 +62,7 @@ def _declared_shape(main: Scope, name: str) -> list[int | None] | None:
 
 
 def _contradict(a: list[int | None] | None, b: list[int | None] | None) -> bool:
-    """One may say more than the other."""
+    """Whether two declared shapes differ in rank or in a size that both give."""
     if a is None or b is None:
         return False
     return len(a) != len(b) or any(m and n and m != n for m, n in zip(a, b, strict=True))

@@ -14,10 +14,13 @@ from normviz.measure.metrics import Difference, difference
 from normviz.measure.options import Options
 
 NUDGES = {"float32": 2**-21, "float16": 2**-10, "bfloat16": 2**-7, "quantized": 2**-13}
-"""Relative sizes: a few units in the last place, or where values are rounded to steps, enough to cross some."""
+"""The relative size of a nudge, a perturbation like that of rounding, for each precision.
+
+It is a few units in the last place. For quantized values it is enough to push some into the next step.
+"""
 
 _MARGIN, _MARGIN_IN_STEPS = 10, 3
-"""How much further than under a nudge an output may move, before rounding no longer explains that."""
+"""How many times further than under a nudge an output may move, for rounding to explain the difference."""
 
 _MINOR, _MINOR_BY_PEAK = 10, 2  # tolerances
 _GARBAGE = 0.5
@@ -28,7 +31,7 @@ class ComparisonKind(Enum):
     """What the two runs are, which decides what may excuse a difference."""
 
     FOLDS = auto()
-    """A model and its folded self. Each fold is checked alone too."""
+    """A model and its folded version. Each fold is checked alone too."""
     FILES = auto()
     RUNS = auto()
     """Two runs of one model. They must agree, so neither gets credit for being nearer to float64."""
@@ -36,7 +39,7 @@ class ComparisonKind(Enum):
 
 @dataclass(frozen=True)
 class Judge:
-    """For one output of a whole model, on one sample."""
+    """Decides the outcome for one output of a whole model, on one sample."""
 
     name: str
     sample: Sample
@@ -44,9 +47,9 @@ class Judge:
     precision: str
     options: Options
     is_data: bool
-    """False for an output that is rightly all infinite, such as a constant mask."""
+    """Whether the output depends on the inputs' values. One that does not, such as a mask, may be all infinite."""
     is_selected: bool
-    """Whether values decide its size, as they do for a detector's boxes."""
+    """Whether values decide the output's size, as they do for a detector's boxes."""
     kind: ComparisonKind
 
     def __call__(self, before: Array | None, after: Array | None) -> Output:
@@ -86,7 +89,10 @@ class Judge:
         return Outcome.SAME
 
     def _is_better(self, found: Output) -> bool:
-        """To be nearer than garbage is not enough, unless each fold is checked too."""
+        """Whether the changed output is nearer to the result in float64 than the original's, and near enough.
+
+        It must be within the tolerance. Only if each fold is checked too is it enough to be much nearer.
+        """
         if found.error_before is None or found.error_after is None or found.error_after >= found.error_before:
             return False
         is_much_nearer = WORSE * found.error_after <= found.error_before and found.error_after < _GARBAGE
@@ -100,13 +106,13 @@ class Judge:
         margin = _MARGIN_IN_STEPS if found.is_discrete or self.precision == "quantized" else _MARGIN
         movement = self._movement(found, found.error / margin)
         if found.error > margin * movement:
-            is_garbage = self._trusts_folds and (found.error_before or 0) >= _GARBAGE  # with which nothing can agree
+            is_garbage = self._trusts_folds and (found.error_before or 0) >= _GARBAGE  # Nothing can agree with that.
             return replace(found, nudged=movement, outcome=Outcome.BROKEN if is_garbage else Outcome.DIFFERENT)
         outcome = Outcome.SAME if self._is_minor(found, before) else Outcome.MAGNIFIED
         return replace(found, nudged=movement, outcome=outcome)
 
     def _movement(self, found: Difference, enough: float) -> float:
-        """The most that nudges move the original, or the first that is `enough`."""
+        """The largest error that a few nudges cause in the original's output, or the first that reaches `enough`."""
         size, most = max(NUDGES[self.precision], NUDGES["quantized"] if found.is_discrete else 0), 0.0
         for unmoved, moved in self.rounding.nudged(self.sample, self.name, size):
             if (most := max(most, self.difference(unmoved, moved).error)) >= enough:
@@ -114,7 +120,7 @@ class Judge:
         return most
 
     def _is_minor(self, found: Difference, before: Array) -> bool:
-        """Whether, once rounding explains it, it is too little to cast doubt on the output as a whole."""
+        """Whether a difference that rounding explains is too small to cast doubt on the output as a whole."""
         is_slight = found.error <= _MINOR * self.tolerance
         by_peak = found.relative_error <= _MINOR_BY_PEAK * self.tolerance
         if found.is_discrete:
@@ -130,13 +136,16 @@ class Judge:
 
 
 def output_of(found: Difference, sample: str, precision: str, options: Options) -> Output:
-    """Different, until something shows otherwise."""
+    """Make an `Output` of a difference. Its outcome is DIFFERENT until the caller finds otherwise."""
     tolerance = options.tolerance_for(precision)
     return Output(**vars(found), outcome=Outcome.DIFFERENT, precision=precision, tolerance=tolerance, sample=sample)
 
 
 def outcome_of_probe(found: Output, error_before: float, error_after: float, *, is_strict: bool) -> Outcome:
-    """For one fold. The errors are against a result in float64 that the chain itself has confirmed."""
+    """The outcome for a form that differs from its chain by more than the tolerance.
+
+    The two errors are against a result in float64 that the chain itself has confirmed.
+    """
     if error_after < error_before and error_after <= (found.tolerance if is_strict else _STILL_USEFUL):
         return Outcome.BETTER
     if not is_strict and error_after <= WORSE * error_before <= _STILL_USEFUL:

@@ -1,4 +1,4 @@
-"""The whole numbers in changed nodes at which an id or a size may start to be treated otherwise.
+"""The integers in changed nodes beyond which two models may treat an id or a size differently.
 
 A table may have lost its last rows, a Slice may cut a sequence at 1,024, or a padding id may have become another.
 """
@@ -42,7 +42,10 @@ class Limits:
             yield Variation(self._name, sizes=[{"sequence": length} for length in lengths])
 
     def misses(self, too_large: Collection[str]) -> Iterator[str]:
-        """`too_large` names the variations that were left out for their size."""
+        """Yield a message if a changed limit on the length went untested, since such sequences are too large.
+
+        `too_large` names the variations that were left out for their size.
+        """
         if self._name in too_large:
             yield (
                 f"{self._of_sizes[self._length]} has another limit in each model, and sequences longer than "
@@ -55,7 +58,7 @@ class Limits:
 
 
 def _reading_ids(main: Scope) -> Iterator[Node]:
-    """Positions are no ids, since they grow with the sequence."""
+    """Yield the nodes that read an input of ids. Positions do not count as ids, since they grow with the sequence."""
     for name in main.required:
         if main.fact(name).dtype not in FLOATS and "position" not in name.lower():
             yield from (node for node, _ in uses(main, name))

@@ -15,7 +15,7 @@ _MAX_AFTER_A_HEAD = 6
 
 
 def are_logits(main: Scope, name: str) -> bool:
-    """Whether an output is named so, or comes from a dense layer with nothing but a bias or a Softmax after it."""
+    """Whether an output is named like logits, or comes from a dense layer with only a bias or a Softmax after it."""
     if main.fact(name).dtype not in FLOATS:
         return False
     if "logit" in name.lower():

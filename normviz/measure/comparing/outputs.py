@@ -1,4 +1,4 @@
-"""Hold all outputs of two runs against each other, on all samples."""
+"""Compare all outputs of two runs, on all samples."""
 
 import math
 from collections import defaultdict
@@ -27,22 +27,26 @@ _CHOOSERS = ("Compress", "NonMaxSuppression", "NonZero")
 
 
 class Outputs:
-    """`first` and `second` are the two models, which may be one. `rounding` is that of the first."""
+    """Judges the outputs of two models against each other.
+
+    `first` and `second` may be the same model. `rounding` makes the further runs of the first.
+    """
 
     def __init__(self, first: Scope, second: Scope, rounding: Rounding, options: Options, kind: ComparisonKind) -> None:
         self._first, self._second, self._rounding = first, second, rounding
         self._options, self._kind = options, kind
         self._changed = interface.mismatches(first, second)
         self.precisions = precisions(first)
-        """By output."""
+        """The precision of each output, by name."""
         if interface.is_conversion(first, second):
             self.precisions = {name: self._after_conversion(name, own) for name, own in self.precisions.items()}
         self.precision = coarsest(["float32", *self.precisions.values()])
 
     def judge(self, trials: Sequence[Trial], results: Sequence[Feeds], least: str = "float32") -> tuple[Output, ...]:
-        """Each output on the sample that counts for it. The parts of a sequence or map are called "name[key]".
+        """Judge each output on every sample, and return the worst result for each.
 
-        No output that is computed in floats is held to a finer precision than `least`.
+        The parts of a sequence or map are called "name[key]". No output that is computed in floats is held to a finer
+        precision than `least`.
         """
         judged: dict[str, list[Output]] = defaultdict(list)
         for (sample, before), after in zip(trials, results, strict=True):
@@ -72,7 +76,7 @@ class Outputs:
         return self._output_with(part) in self._first.outputs
 
     def _other_type(self, name: str, before: Array | None, after: Array | None) -> str | None:
-        """For an output whose type shows only when it is run."""
+        """Say how an output's type has changed, if that shows only in a run. Return None if it has not."""
         if (
             self._first is self._second
             or before is None
@@ -85,7 +89,10 @@ class Outputs:
         return None if old == new or old.kind == new.kind == "U" or is_converted else f"is of {new}, not {old}"
 
     def _after_conversion(self, name: str, own: str) -> str:
-        """The second model's inner types count only as far as its interface shows them."""
+        """The precision of an output after a conversion: the coarser of `own` and the second model's float types.
+
+        Only the types of that model's inputs and of this output count, and not those of its inner tensors.
+        """
         types = [self._second.fact(each).dtype for each in (*self._second.inputs, name)]
         return own if own == "exact" else coarsest([own, *(precision_of(each) for each in types if each in FLOATS)])
 
@@ -102,7 +109,7 @@ class Outputs:
 
 
 def _refutes(judge: Judge, before: Array | None, after: Array | None) -> bool:
-    """Unusual inputs count only where the original is accurate on them, and the change is far off."""
+    """Whether an output on unusual inputs shows a fault: the original is accurate there, and the change is far off."""
     error = judge.difference(before, after).error
     is_broken = before is not None and before.dtype.kind == "f" and not np.isfinite(before).all()
     if error <= FAR * judge.tolerance or (is_broken and math.isinf(error)):

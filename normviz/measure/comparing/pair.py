@@ -34,11 +34,13 @@ _NORM_OPS = {*_FUSED_NORMS, *_NATIVE_NORMS, "GroupNorm", "SkipGroupNorm", "LRN"}
 
 @dataclass
 class Pair:
+    """Compares two whole models, `before` and `after` a change, on each provider."""
+
     runtime: Runtime
     before: Subject
     after: Subject
     chains: Collection[Finding]
-    """Those of the original."""
+    """The chains of the original model."""
     options: Options
     kind: ComparisonKind = ComparisonKind.FILES
 
@@ -51,9 +53,9 @@ class Pair:
         self.variations: Sequence[Variation] = USUAL
         self._notes: list[str] = []
         self.samples: list[Sample] = []
-        """They are found on the first provider, and serve all."""
+        """The sets of inputs. They are found on the first provider, and reused on the others."""
         self.lightest: Sample
-        """The first of those with the smallest outputs. A model of speech may make minutes of it from noise."""
+        """The first of the samples with the smallest outputs. A speech model may make minutes of audio from noise."""
         self.forced: list[Sample] = []
         """The further samples that send an If down its other branch."""
         self._outputs_on_cpu: dict[Subject, list[Feeds]] = {}
@@ -86,12 +88,15 @@ class Pair:
         )
 
     def telling_sample(self, result: OnProvider) -> Sample:
-        """One on which the outputs differ, if there is one."""
+        """A sample on which the outputs differ, or else the one with the smallest outputs."""
         differing = {output.sample for output in result.deciding if output.outcome == Outcome.DIFFERENT}
         return next((each for each in self.samples if each.name in differing), self.lightest)
 
     def disagreement(self, result: OnProvider, outcome: Outcome) -> Disagreement | None:
-        """The two runs on a provider in which outputs have this outcome, for the locator. Forced branches have none."""
+        """The two runs and the sample in which some outputs have this outcome, for the `Locator`, or None.
+
+        Samples that force a branch are not considered.
+        """
         before, after = self.sides_on(result.provider)
         if not (outputs := self._with_outcome(result.outputs, outcome)) and result.default:
             outputs, default = self._with_outcome(result.default.outputs, outcome), Run.default(result.provider)
@@ -121,7 +126,7 @@ class Pair:
         trials = self._run_original(before)
         self.runtime.job.progress(f"Running the changed model on {label(provider)}")
         try:
-            is_itself = after == before and provider == CPU  # where two runs give the very same
+            is_itself = after == before and provider == CPU  # There two runs give identical outputs.
             results = [outputs for _, outputs in trials] if is_itself else self._run_change(after)
             detours = self._run_branches(before, after)
         except RunError as error:
@@ -174,7 +179,10 @@ class Pair:
         return results
 
     def _run_branches(self, before: ModelRun, after: ModelRun) -> BranchResults:
-        """With the user's inputs, the question is about the branches that these take."""
+        """Run the branches that the first sample does not take, unless the user has given all inputs.
+
+        With the user's inputs, only the branches that these take matter.
+        """
         if self.sampler.is_given:
             return BranchResults([], [], ["Only the branches that your inputs take ran."] if self.before.forks else [])
         return run_other_branches(before, after, self.samples[0])
@@ -182,7 +190,10 @@ class Pair:
     def _in_default_sessions(
         self, provider: str, trials: Sequence[Trial], results: Sequence[Feeds]
     ) -> DefaultSession | None:
-        """Unusual inputs that break the original are left out, although such a session may hide that."""
+        """Run and judge the changed model in a default session on the provider.
+
+        Unusual inputs on which the original gives NaN or infinity are left out, although such a session may hide that.
+        """
         kept = [
             k for k, (sample, outputs) in enumerate(trials) if not (sample.is_unusual and ranges.is_spoilt(outputs))
         ]

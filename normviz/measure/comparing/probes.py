@@ -1,4 +1,4 @@
-"""The kinds of input on which one form is held against its chain."""
+"""The kinds of input on which one form is compared with its chain."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -14,26 +14,31 @@ from normviz.measure.running.runtime import Feeds, RunError
 
 MEANS = (1, 10, 100, 1000)
 TELLING_MEAN = 100
-"""Far enough from zero to expose a one-pass variance, and within the reach of real activations."""
+"""A mean that is far enough from zero to expose a one-pass variance, and that real activations can reach."""
 
 _TINY = 1e-3
-"""A deviation at which an epsilon matters."""
+"""A standard deviation that is small enough for an epsilon to matter."""
 
 
 class Case(NamedTuple):
+    """One set of inputs on which a form is compared with its chain. If it `decides`, the verdict depends on it."""
+
     name: str
     feeds: Feeds
     decides: bool
     mean: int | None = None
     is_real: bool = False
     is_optional: bool = False
-    """Whether it is left out if the original fails on it."""
+    """Whether the case is left out if the original fails on it."""
     may_refute: bool = False
-    """Whether it decides after all if the original is accurate on it, and the form is far off."""
+    """Whether the case decides the verdict after all if the original is accurate on it and the form is far off."""
 
 
 def cases(part: Excerpt, real: Sequence[Feeds], seed: int, *, like_real: bool, extreme: bool) -> Iterator[Case]:
-    """`like_real` takes the sizes from the real activations. `extreme` adds the inputs that only warn."""
+    """Yield the inputs on which to compare a form with its chain: random ones, and the real activations in `real`.
+
+    `like_real` takes the sizes from the real activations. `extreme` adds the inputs that only give warnings.
+    """
     rng = np.random.default_rng(seed)
     is_unproved = part.form.trust == "measured"
     # Nothing is known of the nodes of an unproved form: they may take indices, or sizes that must agree.
@@ -69,7 +74,10 @@ def _far_from_zero(part: Excerpt, feeds: Feeds, noise: Array) -> Iterator[Case]:
 
 
 def _at_other_sizes(part: Excerpt, real: Feeds, rng: np.random.Generator) -> Iterator[Case]:
-    """An unproved form may hold only for a batch of 1, which is what the real activations often have."""
+    """Yield a case with a batch of 3, if its shapes differ from those of the real activations.
+
+    An unproved form may hold only for a batch of 1, which is what the real activations often have.
+    """
     with suppress(RunError):
         feeds = part.random_inputs(rng, batch=3)
         if any(array.shape != real[name].shape for name, array in feeds.items()):
@@ -90,7 +98,7 @@ def _refuting(part: Excerpt, feeds: Feeds, rng: np.random.Generator) -> Iterator
 
 
 def _scaled(part: Excerpt, feeds: Feeds, factor: float) -> Feeds:
-    """What is added to the data is scaled with it."""
+    """The feeds with the data multiplied by `factor`. Inputs that are added to the data are scaled with it."""
     names = [name for name in part.form.data_inputs if name in feeds]
     return {
         **feeds,

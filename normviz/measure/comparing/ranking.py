@@ -37,7 +37,11 @@ def drawbacks(run: OnProvider, tolerance: float) -> list[Drawback]:
 
 
 def worse_probes(run: OnProvider, tolerance: float) -> list[Probe]:
-    """A one-pass variance is known to fail far from zero, so its real activations speak for it there."""
+    """The probes on which the form is clearly less accurate than its chain.
+
+    A one-pass variance is known to fail far from zero. If its real activations lie near enough to zero, the probes far
+    from zero that only give warnings are not held against it.
+    """
     is_excused = run.group_offset is not None and not cancels(run, tolerance)
     relevant = (
         probe for probe in run.probes if not (is_excused and (probe.mean or probe.offset is None)) or probe.decides
@@ -51,7 +55,7 @@ def cancels(run: OnProvider, tolerance: float) -> bool:
 
 
 def is_needed(evidence: Evidence, provider: str) -> bool:
-    """Whether the chain is no option."""
+    """Whether the chain cannot stay: it does not run, cannot be lowered, or is far off where the form is not."""
     return evidence.makes_runnable or evidence.makes_portable or repairs(evidence, provider)
 
 
@@ -62,11 +66,11 @@ def repairs(evidence: Evidence, provider: str) -> bool:
 
 
 def rank_forms(evidence: Mapping[str, Evidence], provider: str, *, by_time: bool = True) -> list[str]:
-    """The names of the forms that beat the chain, best first. None at all means that the chain is best.
+    """The names of the forms that beat the chain, best first. An empty list means that the chain is best.
 
-    A form with a drawback does so only if the chain is no option: it does not run, cannot be lowered, or gives
+    A form with a drawback beats the chain only if that cannot stay: it does not run, cannot be lowered, or gives
     garbage. `evidence` comes in the target's order. A form overtakes an equal one only if it is measurably faster, so
-    that noise does not reshuffle them. Without `by_time` its own time does not count at all.
+    that noise does not reshuffle them. Without `by_time`, speed does not count at all.
     """
     against = {name: set(drawbacks(found.on(provider), found.tolerance)) for name, found in evidence.items()}
 

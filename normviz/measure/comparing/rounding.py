@@ -18,9 +18,10 @@ _ATTEMPTS = 3
 
 
 class Rounding:
-    """Each run is made when an output first asks for it, and follows a sample that forces a branch.
+    """Makes and caches the runs that show how much rounding affects a model's outputs: in float64, and nudged.
 
-    `model` runs on the CPU, and `places` are the tensors that are nudged like its inputs, such as its norms' results.
+    Each run is made when an output first asks for it, and takes the branch that its sample forces, if any. `model` runs
+    on the CPU. `places` are the tensors that are nudged like its inputs, such as the results of its norms.
     """
 
     def __init__(
@@ -31,7 +32,7 @@ class Rounding:
         self._in_float64 = {} if known is None else known
 
     def in_run(self, run: Run) -> "Rounding":
-        """For the same model in another run. The two share their results in float64."""
+        """A `Rounding` for the same model in another run. The two share their results in float64."""
         return Rounding(replace(self._model, run=run), self._places, self._in_float64)
 
     def remember(self, trials: Collection[Trial]) -> None:
@@ -39,13 +40,13 @@ class Rounding:
         self._nudged |= {(sample, 0, 0): outputs for sample, outputs in trials}
 
     def in_float64(self, sample: Sample, name: str) -> Array | None:
-        """None if the model does not run so."""
+        """An output on a sample as computed in float64, or None if the model does not run in float64."""
         if sample not in self._in_float64:
             self._in_float64[sample] = self._run("Running the original in float64", self._wide, sample.feeds)
         return self._in_float64[sample].get(name)
 
     def nudged(self, sample: Sample, name: str, size: float) -> Iterator[tuple[Array | None, Array | None]]:
-        """An output without a nudge and with one, a few times."""
+        """Yield a few pairs of an output without a nudge and with one, each with different noise."""
         for attempt in range(_ATTEMPTS):
             if (unmoved := self._with_nudge(sample, 0, 0)) and (moved := self._with_nudge(sample, size, attempt)):
                 yield unmoved.get(name), moved.get(name)

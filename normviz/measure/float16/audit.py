@@ -37,6 +37,8 @@ def audit(
 
 
 class _Auditor:
+    """Makes the runs of one audit, and gathers their results into an `AuditRecord`."""
+
     def __init__(
         self, runtime: Runtime, rewriter: Rewriter, accepted: Mapping[str, Form], offers: Offers, options: Options
     ) -> None:
@@ -94,9 +96,10 @@ class _Auditor:
         return Survey(found, {each for each in found if rounded.get(each.dtype) == TensorProto.FLOAT16})
 
     def _kept(self, faults: Collection[Fault], as_run: AsRun | None) -> frozenset[Node]:
-        """Positions and sizes are cheap to keep, and go wrong on longer inputs or where nothing is rounded.
+        """The nodes to keep in float32: those of the faults, with a margin, and those that compute positions or sizes.
 
-        In a float16 model the constants of sizes are rounded already, and are right only with the rounding after them.
+        Positions and sizes are cheap to keep, and go wrong on longer inputs or where nothing is rounded. In a float16
+        model sizes are not kept: their constants are rounded already, and are right only with the rounding after them.
         """
         if not nodes_of(faults) and (self._is_converted or not (as_run and as_run.origin)):
             return frozenset()
@@ -107,9 +110,10 @@ class _Auditor:
         return with_margin(self._model.main, [*faults, *near], self._matches) | nodes_of(cheap)
 
     def _as_run(self, subject: Subject) -> AsRun | None:
-        """The file in a default session on the CPU, which rounds nothing between nodes.
+        """Measure the model in a default session on the CPU, which rounds nothing between nodes.
 
-        A float32 file must run there. How it would fare once converted matters where floats decide on integers.
+        A float32 model only has to run there. If it computes integers by way of floats, it is also measured as that
+        session would run it once converted. The result is None if the CPU lacks the model's kernels.
         """
         model = ModelRun(self._runtime, subject, Run.default(CPU))
         if subject.lacks_kernels_on(CPU):

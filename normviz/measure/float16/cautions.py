@@ -23,7 +23,7 @@ _LEAST_CONVERTED = 0.25
 
 
 def is_converted(main: Scope) -> bool:
-    """Whether the model is of float16 already. A Cast, or one output of that type, does not make it so."""
+    """Whether the model is a float16 model already. A Cast, or one output of that type, does not make it one."""
     ends = [
         [main.fact(name).dtype for name in names if main.fact(name).dtype in FLOATS]
         for names in (main.required, main.outputs)
@@ -45,7 +45,10 @@ def doubts(subject: Subject, ranges: Sequence[Range]) -> Iterator[str]:
 
 
 def on_larger_inputs(subject: Subject, ranges: Sequence[Range], narrow: Collection[Range]) -> Iterator[str]:
-    """What grows with a dynamic axis until float16 cannot hold it, unless a table of positions limits that axis."""
+    """Yield a warning for each sum or position that grows with a dynamic axis until float16 cannot hold it.
+
+    There are none if a table of positions limits that axis.
+    """
     main = subject.main
     ids = {node for name, node, _ in lookups(main) if "position" not in name.lower()}
     if any(stored_table(node) and node not in ids and not node.result.is_fixed for node in main.nodes):
@@ -106,5 +109,5 @@ def _and_others(nodes: Sequence[Node]) -> str:
 
 def _is_untyped(node: Node) -> bool:
     is_live = node not in node.scope.dead and node.result.is_data
-    is_classical = node.op.startswith("ai.onnx.ml")  # Those take float32 whatever the model's type.
+    is_classical = node.op.startswith("ai.onnx.ml")  # These ops take float32 whatever the model's type.
     return is_live and not (node.result.dtype or node.result.container or node.inner or is_classical)

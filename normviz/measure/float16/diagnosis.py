@@ -21,11 +21,13 @@ _LOWER_MEAN = 1.5
 
 
 class Diagnosis:
+    """Finds the faults that do harm in float16, by running the model with suspected nodes kept in float32."""
+
     def __init__(self, subject: Subject, survey: Survey, trials: Trials, matches: Matches) -> None:
         self._subject, self._survey, self._trials, self._matches = subject, survey, trials, matches
 
     def faults(self) -> list[Fault]:
-        """All that do harm, in graph order, and one for each chain at most."""
+        """All the faults that do harm, in graph order, and at most one for each chain."""
         survey, matches = self._survey, self._matches
         found = suspects.merged([*survey.overflows(), *survey.underflows()], matches)
         faults = [fault for fault in found if fault.is_certain]
@@ -48,7 +50,10 @@ class Diagnosis:
         return least_cure(suspected, lambda some: self._trials.error_keeping(nodes_of([*faults, *some])), TOLERANCE)
 
     def _raises_the_mean_error(self, suspect: Fault, faults: Sequence[Fault]) -> bool:
-        """In a long sequence one token may magnify rounding so much that the largest error hides a cure."""
+        """Whether keeping the suspect in float32 too clearly lowers the mean error of a sample that still fails.
+
+        In a long sequence one token may magnify rounding so much that the largest error hides a cure.
+        """
         gaps = self._trials.gaps_keeping(nodes_of(faults))
         if not (failing := [sample for sample, gap in gaps.items() if error_of(gap) > TOLERANCE]):
             return False
@@ -56,7 +61,10 @@ class Diagnosis:
         return any(sample in cured and _LOWER_MEAN * cured[sample].mean < gaps[sample].mean for sample in failing)
 
     def _not_finite_despite(self, faults: Collection[Fault]) -> Fault | None:
-        """Such as the root of a variance that rounding has made negative, or log(1 − p) once p has become 1."""
+        """Find where a NaN or infinity still begins when the nodes of these faults are kept in float32.
+
+        Examples are the root of a variance that rounding has made negative, and log(1 − p) once p has become 1.
+        """
         if math.isfinite(self._trials.error_keeping(nodes_of(faults))) and not self._trials.has_nan:
             return None
         try:
@@ -73,7 +81,7 @@ class Diagnosis:
         return Fault("nan" if origin.has_nan else "rounding", origin.node, twin.peak, is_certain=True, nodes=nodes)
 
     def _located_despite(self, faults: Collection[Fault]) -> Fault | None:
-        """A place that nothing has suggested, if keeping some nodes there in float32 helps."""
+        """Search for a further fault with the `Locator`, and return it if keeping some nodes there in float32 helps."""
         kept = nodes_of(faults)
         if self._trials.error_keeping(kept) <= TOLERANCE or self._trials.has_nan:
             return None
@@ -88,7 +96,7 @@ class Diagnosis:
         )
 
     def _causes(self, faults: Collection[Fault], nodes: Sequence[Node]) -> list[Node]:
-        """Those of the nodes that must compute in float32, since the digits may have been lost before they show."""
+        """Which of the nodes must compute in float32 too. Digits may be lost some nodes before the error shows."""
         return least_cure(nodes, lambda some: self._trials.error_keeping({*nodes_of(faults), *some}), TOLERANCE)
 
     @cached_property

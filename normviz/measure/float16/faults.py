@@ -1,4 +1,4 @@
-"""Read off the float32 ranges where float16 would overflow or underflow.
+"""Find where float16 would overflow or underflow, from the ranges of the tensors in float32.
 
 A run in float16 shows only the first such place, since all that follows is garbage. The ranges show them all.
 """
@@ -24,20 +24,22 @@ _POLES = {"Log", "Div", "Reciprocal"}
 _SATURATING = {"Clip", "Div", "Erf", "Max", "Min", "Reciprocal", "Sigmoid", "Tanh", "Where"}
 _SATURATING_BELOW = {"ArgMax", "Exp", "ReduceMax", "Relu", "Softmax"}
 _PASSING = {"Add", "Sub", "Mul", "Concat", "Expand", "Slice", "Transpose", *CASTS, *RESHAPES}
-"""They hand infinity on as it is."""
+"""The ops that pass an infinity on as an infinity."""
 
 
 @dataclass(eq=False)
 class Fault:
+    """A place where float16 goes wrong or may do so, with the nodes that must stay in float32 to avoid that."""
+
     problem: Problem
     node: Node
-    """Where it begins."""
+    """The node at which the fault begins."""
     value: float
-    """The magnitude there, in float32."""
+    """The magnitude at that node in the float32 run."""
     is_certain: bool = False
-    """Or else it may do no harm, as when a Tanh takes infinity to 1. Only a run can tell."""
+    """Whether the fault is sure to do harm. If not, as when a Tanh takes infinity to 1, only a run can tell."""
     nodes: set[Node] = field(default_factory=set)
-    """Those that must compute in float32 to avoid it."""
+    """The nodes that must compute in float32 to avoid the fault."""
 
 
 def nodes_of(faults: Iterable[Fault]) -> frozenset[Node]:
@@ -45,13 +47,16 @@ def nodes_of(faults: Iterable[Fault]) -> frozenset[Node]:
 
 
 class Survey:
-    """`narrow` are the ranges of the tensors that are held in float16."""
+    """Finds overflows and underflows from the ranges of a model's tensors in float32.
+
+    `narrow` are the ranges of the tensors that are held in float16.
+    """
 
     def __init__(self, ranges: Sequence[Range], narrow: Collection[Range]) -> None:
         self.ranges, self.narrow = ranges, narrow
         self._readers: dict[Range, list[Range]] = defaultdict(list)
         self._infinite: set[Range] = set()
-        """By design, like a mask of −∞ or the logarithm of 0."""
+        """The tensors that are infinite by design, like a mask of −∞ or the logarithm of 0."""
         self._masked: set[Range] = set()
         for each in ranges:
             for operand in each.operands:
@@ -64,12 +69,12 @@ class Survey:
                 self._masked.add(each)
 
     def peak(self, each: Range) -> float:
-        """Without the side that is a mask, or infinite by design."""
+        """A tensor's largest magnitude, ignoring an end of its range that is a mask or is infinite by design."""
         sides = [each.high] if each in self._masked else [each.high, -each.low]
         return max([0, *(side for side in sides if math.isfinite(side) or each not in self._infinite)])
 
     def overflows(self, margin: float = 1) -> Iterator[Fault]:
-        """With a margin, also those that would come about if the values were that many times larger."""
+        """Yield a fault for each place where values overflow float16, or would if they were `margin` times larger."""
         limit = OVERFLOWS_FLOAT16 / margin
 
         def is_too_large(each: Range) -> bool:
@@ -81,7 +86,7 @@ class Survey:
             yield fault
 
     def _may_grow(self, each: Range) -> float:
-        """The magnitude that other inputs could raise. A constant's and a mask's stay as they are."""
+        """The part of a tensor's peak that other inputs could raise. A constant and a mask stay as they are."""
         return 0 if each.is_fixed else self.peak(each)
 
     def underflows(self) -> Iterator[Fault]:
@@ -94,7 +99,7 @@ class Survey:
             yield self._fault("underflow", first, region, next(each for each in sizes if each < _LEAST_NORMAL))
 
     def first_clamp(self) -> Node | None:
-        """That cuts values which overflow down to about the largest float16, as T5 does when it is exported so."""
+        """The first node that clamps overflowing values to about the largest float16, as in a float16 T5."""
         for each in self.ranges:
             is_at_limit = each in self.narrow and _LEAST_CLAMP <= self.peak(each) < OVERFLOWS_FLOAT16
             is_clamp = is_at_limit and each.node and each.node.op in ("Clip", "Max", "Min")
@@ -105,9 +110,10 @@ class Survey:
     def _regions(
         self, is_outside: Callable[[Range], bool], is_lost: Callable[[Range], bool]
     ) -> Iterator[tuple[Range, set[Range], Range | None]]:
-        """Each result at which values leave the range, with those that follow from it and are outside too.
+        """Yield each result at which values leave float16's range, with its region and the operand to blame, if any.
 
-        One that reads a constant or an input which float16 cannot hold begins a region too, and comes with that.
+        The region holds the result and those that follow from it and are outside the range too. A result whose node
+        reads a constant or an input that float16 cannot hold begins a region too, and comes with that operand.
         """
         regions: dict[Range, set[Range]] = {}
         found = []
@@ -132,7 +138,7 @@ class Survey:
         return Fault(problem, first.node, value, nodes=nodes.union(*(each.discrete_readers for each in region)))
 
     def _is_absorbed(self, region: Collection[Range], limit: float) -> bool:
-        """Whether its infinities all end in ops that may give the right result for them, as GELU's Tanh does."""
+        """Whether a region's infinities all end in ops that may give the right result for them, as GELU's Tanh does."""
         is_below = all(each.high < limit for each in region)
         harmless = _SATURATING | INEQUALITIES | (_SATURATING_BELOW if is_below else set())
         infinite, pending = set(region), list(region)

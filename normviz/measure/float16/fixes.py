@@ -1,4 +1,4 @@
-"""For the matches that break in float16, and those like them, a form that does not."""
+"""Find a form that works in float16 for each match that breaks there, and for the matches like it."""
 
 from collections.abc import Collection, Sequence
 
@@ -22,9 +22,10 @@ from normviz.rewrite.rewriter import Rewriter
 def fixes_for(
     broken: Collection[str], matches: Matches, rewriter: Rewriter, model: ModelRun, samples: Sequence[Sample]
 ) -> dict[str, Form]:
-    """By id, each match's first form that is right in the model's run. One that keeps the opset comes first.
+    """For each match to fix, by id, its first form that is right in the model's run.
 
-    Other inputs would break other norms of the model, so every open match like a broken one is fixed too.
+    Forms that keep the opset are tried first. Other inputs would break other norms of the model, so every open match
+    like a broken one is fixed too.
     """
     keys = matches.like(key for key in broken if key not in matches.accepted)
     forms = {key: sorted(matches.offers[key].forms, key=lambda form: bool(form.raised_opset)) for key in keys}
@@ -44,7 +45,7 @@ def _is_right(form: Form, rewriter: Rewriter, model: ModelRun, activations: Acti
     part = excerpt(rewriter, form)
     try:
         real = activations.of(form.finding.scope, list(part.free))
-    except RunError:  # It lies in a nested graph. The error at the outputs will show how well it does.
+    except RunError:  # The chain lies in a nested graph. The outputs' error will show how well the form does.
         return True
     with np.errstate(over="ignore"):
         real = [part.as_declared({name: _in_float16(array) for name, array in feeds.items()}) for feeds in real]
@@ -57,5 +58,5 @@ def _is_right(form: Form, rewriter: Rewriter, model: ModelRun, activations: Acti
 
 
 def _in_float16(array: Array) -> Array:
-    """What rounding or an overflow does before the chain is no fault of a form's."""
+    """Clamp a chain's input to float16's range and round it. What happens before the chain is not the form's fault."""
     return array.clip(-MAX_FLOAT16, MAX_FLOAT16).astype(np.float16) if array.dtype.kind == "f" else array

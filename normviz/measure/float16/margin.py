@@ -14,7 +14,7 @@ MARGIN = 16
 
 
 def with_margin(main: Scope, faults: Iterable[Fault], matches: Matches) -> frozenset[Node]:
-    """The nodes of these faults, the same nodes of the model's other layers, and all chains like theirs."""
+    """The nodes of these faults, the corresponding nodes of the model's other layers, and all chains like theirs."""
     nodes = {node for fault in faults for node in fault.nodes}
     keys = matches.offered_among(nodes)
     in_chains = {node for key in (*keys, *matches.like(keys)) for node in matches.nodes[key]}
@@ -24,7 +24,7 @@ def with_margin(main: Scope, faults: Iterable[Fault], matches: Matches) -> froze
 
 
 def block_list(main: Scope, kept: Collection[Node]) -> list[str]:
-    """The names to give a converter, without the Casts that read a kept float.
+    """The names of the nodes that a converter is to leave in float32, without the Casts that read a kept float.
 
     ONNX Runtime's converter puts Casts around each listed node and then merges neighbouring ones. It merges such a Cast
     away with them, but if that is listed too, a Cast to float16 stays behind.
@@ -38,7 +38,10 @@ def block_list(main: Scope, kept: Collection[Node]) -> list[str]:
 
 
 def _role(node: Node) -> tuple[str, str] | None:
-    """Its op and its module without the number of the layer. None outside numbered layers."""
+    """What identifies a node across layers: its op, and its module path without the layer's number.
+
+    It is None for a node outside numbered layers.
+    """
     module, layers = re.subn(r"\.\d+", "", "/".join(recorded_path(node)), count=1)
     return (node.op, module) if layers else None
 

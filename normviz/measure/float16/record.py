@@ -12,7 +12,7 @@ from normviz.rewrite.form import Form
 TOLERANCE = TOLERANCES["float16"]
 
 THIN = 4
-"""A headroom below this is thin: a square then overflows if its operand doubles."""
+"""A tensor's headroom counts as thin below this factor, at which a square overflows if its operand doubles."""
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,11 @@ class TensorRange:
     low: float
     high: float
     peak: float
-    """The largest magnitude, a mask's aside."""
+    """The largest magnitude, not counting the values of a mask."""
 
     @property
     def headroom(self) -> float:
-        """By what factor it could grow before it overflows. Below 1, it does."""
+        """The factor by which the tensor could grow before it overflows float16. Below 1, it overflows already."""
         return MAX_FLOAT16 / self.peak if self.peak else math.inf
 
 
@@ -40,19 +40,23 @@ class Break:
     op: str
     problem: Problem
     value: float
-    """The magnitude there in float32. It is NaN if that run gives NaN there too."""
+    """The magnitude at the node in the float32 run. It is NaN if that run gives NaN there too, or if none applies."""
     match_id: str | None
     form: Form | None
 
 
 @dataclass(frozen=True)
 class AsRun:
-    """The file in a default session on the CPU."""
+    """How the model fares in a default session on the CPU."""
 
     error: float = 0
-    """Against float32. For a float32 model it is that of the converted one, and 0 unless floats decide on integers."""
+    """The error of the outputs against the float32 run.
+
+    For a float32 model it is the error that it would have once converted. That is measured only if the model computes
+    integers by way of floats, and is 0 otherwise.
+    """
     failure: str | None = None
-    """Why it does not load or run."""
+    """Why the model does not load or run."""
     origin: Origin | None = None
 
     @property
@@ -62,27 +66,29 @@ class AsRun:
 
 @dataclass(frozen=True, repr=False)
 class AuditRecord:
+    """The results of a float16 audit: what breaks, what fixes it, and the range of each tensor."""
+
     subject: str
     is_converted: bool
-    """Whether the model is not of float16 yet, and was run as if all of it were."""
+    """Whether the audit simulated a conversion: the model is not float16 yet, and was run as if all of it were."""
     breaks: tuple[Break, ...]
     fixes: dict[str, Form]
-    """By id, a form for each match that breaks, and for each that is like one."""
+    """A form for each match that breaks, and for each match like one that does, by the id of the match."""
     error: float
-    """Of the outputs in float16 against those in float32."""
+    """The error of the outputs in float16 against those in float32."""
     mismatch: str | None
-    """If the error is infinite for another reason than a value: what is wrong with an output."""
+    """What is wrong with an output, if the error is infinite for another reason than its values."""
     error_after: float | None
-    """With those forms; None if there are none."""
+    """The error with the forms in `fixes`, or None if there are none."""
     error_kept: float | None
-    """With `keep_in_float32` left in float32 instead; None if that is empty."""
+    """The error without the fixes but with `keep_in_float32` left in float32, or None if that list is empty."""
     as_run: AsRun | None
-    """None if the model has ops that the CPU lacks on purpose."""
+    """How the model fares in a default session on the CPU, or None if it has ops that only another provider runs."""
     as_run_after: AsRun | None
     """The model with the fixes in a default session on the CPU, if there are any fixes."""
     keep_in_float32: list[str]
     tensors: tuple[TensorRange, ...]
-    """Those that are computed and held in float16, in graph order."""
+    """The ranges of the tensors that are computed and held in float16, in graph order."""
     tensors_after: tuple[TensorRange, ...]
     long_sums: tuple[str, ...]
     """The nodes whose result fits float16 although the sum on the way to it does not."""

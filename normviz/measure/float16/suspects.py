@@ -15,7 +15,10 @@ _MAX_STEPS_BACK = 6
 
 
 def merged(faults: Iterable[Fault], matches: Matches) -> list[Fault]:
-    """One for each chain: its first that is certain, or else its first. All of that chain is kept in float32."""
+    """Merge the faults within each chain into one: the first that is certain, or else the first.
+
+    The merged fault keeps the whole chain in float32.
+    """
     found: dict[str | Fault, Fault] = {}
     for fault in sorted(faults, key=lambda fault: (not fault.is_certain, fault.node.order)):
         key = matches.id_of(fault.node)
@@ -25,7 +28,10 @@ def merged(faults: Iterable[Fault], matches: Matches) -> list[Fault]:
 
 
 def other_chains(faults: Collection[Fault], matches: Matches) -> list[Fault]:
-    """Rounding alone may ruin a norm, as it does one whose variance is taken in one pass."""
+    """A suspected fault for each chain that has none among `faults`.
+
+    Rounding alone may ruin a norm, as it does one whose variance is taken in one pass.
+    """
     taken, suspects = {matches.id_of(fault.node) for fault in faults}, []
     for key in (key for key in matches.nodes if key not in taken and key in matches.offers):
         nodes, anchor = matches.nodes[key], matches.offers[key].finding.anchor.output
@@ -35,7 +41,10 @@ def other_chains(faults: Collection[Fault], matches: Matches) -> list[Fault]:
 
 
 def sizes(subject: Subject) -> list[Fault]:
-    """Float16 holds whole numbers only up to 2,048, which spoils a size that is worked out in it."""
+    """One suspected fault for all nodes that compute sizes or indices by way of floats, if there are any.
+
+    Float16 holds whole numbers only up to 2,048, which spoils a size that is worked out in it.
+    """
     nodes = [node for node in subject.main.walk() if node in subject.index_arithmetic]
     floats = [node for node in nodes if node.result.dtype in FLOATS and node.op != "Constant"]
     involved = {node for node in nodes if FLOATS.keys() & {node.result.dtype, node.fact(0).dtype}}
@@ -43,7 +52,10 @@ def sizes(subject: Subject) -> list[Fault]:
 
 
 def angles(ranges: Sequence[Range], narrow: Collection[Range]) -> list[Fault]:
-    """The sines and cosines of positions. An angle of 500 is off by up to an eighth of a radian in float16."""
+    """One suspected fault for the sines and cosines of positions whose angles are held in float16, if there are any.
+
+    An angle of 500 is off by up to an eighth of a radian in float16.
+    """
     of_positions: set[Range] = set()
     """The floats that follow from whole numbers and constants alone."""
     for each in ranges:
@@ -59,7 +71,7 @@ def angles(ranges: Sequence[Range], narrow: Collection[Range]) -> list[Fault]:
 
 
 def before(ends: Iterable[Range], steps: int = _MAX_STEPS_BACK) -> list[Node]:
-    """The nodes that give these tensors, and those that give their floats, up to so many steps back."""
+    """The nodes that compute these tensors and, up to `steps` nodes back, the float tensors that those read."""
     layer = list(ends)
     seen = dict.fromkeys(layer)
     while layer and (steps := steps - 1):

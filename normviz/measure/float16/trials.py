@@ -22,11 +22,14 @@ _NONE = Difference("", 0, 0, 0, (), 0)
 _FAR_ON_LONG_SEQUENCES = 0.25
 
 Gaps = Mapping[Sample, Difference]
-"""For each sample, the output that is furthest off."""
+"""For each sample, the difference of the output that is furthest off."""
 
 
 class Trials:
-    """`wide` is the model in float32, and `narrow` in float16."""
+    """Runs a model in float32 on the audit's inputs, and measures the errors of other runs against that.
+
+    `wide` is the model in float32, and `narrow` in float16.
+    """
 
     def __init__(self, wide: ModelRun, narrow: ModelRun, sampler: Sampler) -> None:
         self._wide, self._narrow = wide, narrow
@@ -47,7 +50,10 @@ class Trials:
 
     @cached_property
     def for_ranges(self) -> list[Feeds]:
-        """The inputs on which to watch each tensor. Zeros make every variance look too small, so they must break it."""
+        """The inputs on which to measure the range of each tensor.
+
+        Zeros make every variance look too small, so that sample is included only if float16 gives an error on it.
+        """
         gaps = self.gaps_keeping(())
         return [each.feeds for each in self.samples if each.name != ZEROS.name or gaps.get(each, _NONE).error]
 
@@ -63,7 +69,10 @@ class Trials:
         return error_of(worst_of(self.gaps_keeping(nodes)))
 
     def gaps(self, model: ModelRun) -> Gaps:
-        """A run may fail, as when a size is worked out in float16. That is an infinite error."""
+        """Run `model` on each sample, and return the difference of its worst output from float32.
+
+        A run may fail, as when a size is worked out in float16. That counts as an infinite error.
+        """
         model.runtime.job.progress("Running the model in float16")
         found = {}
         with model.session() as session:
@@ -78,9 +87,10 @@ class Trials:
         return found
 
     def origin(self, model: ModelRun, gaps: Gaps) -> Origin | None:
-        """Where that run parts from float32. Rounding is no excuse here, since it is what an audit is about.
+        """Find the nodes at which the run `model` diverges from float32, or return None.
 
-        A search on long sequences is slow, and a slight excess there is rounding that has added up.
+        Rounding is no excuse here, since it is what an audit is about. A slight excess on long sequences alone is not
+        searched for: the search is slow, and the excess is rounding that has added up.
         """
         short = {sample: gap for sample, gap in gaps.items() if sample.name != LONG_SEQUENCES.name}
         if error_of(worst_of(short)) <= TOLERANCE and error_of(worst_of(gaps)) <= _FAR_ON_LONG_SEQUENCES:
@@ -101,7 +111,11 @@ def worst_of(gaps: Gaps) -> Difference:
 
 
 def error_of(found: Difference) -> float:
-    """Integers that are off by more than one do not pass a comparison, however few they are."""
+    """The error that the audit holds against the tolerance.
+
+    Integers that are off by more than one do not pass a comparison, however few they are, so their error is raised
+    above the tolerance.
+    """
     return (
         found.error if found.is_within(found.error) else max(found.error, min(found.relative_error, 1), 2 * TOLERANCE)
     )

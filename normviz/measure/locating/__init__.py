@@ -1,1 +1,1 @@
-"""Find the nodes at which two runs part, by substituting the tensors of one into the other."""
+"""Find the nodes at which two runs diverge, by substituting the tensors of one into the other."""

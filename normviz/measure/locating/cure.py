@@ -11,7 +11,12 @@ _HELPS = 4
 
 
 def least_cure(remedies: Sequence[T], error: Callable[[Sequence[T]], float], tolerance: float) -> list[T]:
-    """`error` is that of the outputs with some of the remedies. If the runs give out, the untried ones stay."""
+    """Find by bisection a minimal subset of the remedies that cures the model, or helps about as much as all do.
+
+    The result is empty if no remedy is needed, or if all of them together help too little. `error` gives the error of
+    the outputs with some of the remedies applied. If the budget of runs is used up, the remedies that were not tried
+    stay in the result.
+    """
     if not remedies or (untreated := error([])) <= tolerance:
         return []
     best = error(remedies)
@@ -20,7 +25,7 @@ def least_cure(remedies: Sequence[T], error: Callable[[Sequence[T]], float], tol
     goal, runs_left = tolerance if best <= tolerance else 2 * best, _MAX_RUNS
 
     def needed(taken: list[T], group: Sequence[T]) -> list[T]:
-        """The least of `group` that reaches the goal beside `taken`. All of it does."""
+        """A minimal part of `group` that reaches the goal together with `taken`, given that the whole group does."""
         nonlocal runs_left
         runs_left -= 1
         if runs_left >= 0 and error(taken) <= goal:

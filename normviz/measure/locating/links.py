@@ -8,7 +8,7 @@ from normviz.graph.facts import FLOATS, Fact
 from normviz.graph.index import Scope
 
 Links = Mapping[str, str]
-"""By its name in the candidate, the name of a tensor in the reference."""
+"""Maps a tensor's name in the candidate, the run in doubt, to its name in the reference, the run taken as right."""
 
 _DISCRETE = {
     *(TensorProto.INT8, TensorProto.INT16, TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL),
@@ -31,7 +31,10 @@ def links_between(reference: Scope, candidate: Scope, pairs: Iterable[tuple[str,
 
 
 def _fit(a: Fact, b: Fact) -> bool:
-    """Two tensors do not fit if their axes are in another order, as inside a stretch that has gone channels last."""
+    """Whether one tensor can be substituted for the other: their types are alike, and they are not both fixed.
+
+    They do not fit if their axes are in a different order, as in a part of a model that was made channels last.
+    """
     sizes = [[size if isinstance(size, int) else 0 for size in fact.shape or ()] for fact in (a, b)]
     is_transposed = sizes[0] != sizes[1] and sorted(sizes[0]) == sorted(sizes[1])
     are_alike = {a.dtype, b.dtype} <= FLOATS.keys() or (a.dtype == b.dtype and a.dtype in _DISCRETE)

@@ -1,12 +1,14 @@
-"""Find the nodes that are to blame where two runs part.
+"""Find the nodes that are to blame where two runs diverge.
 
 A large error at a tensor proves nothing, since it may be inherited, or be made up for by the next node. So the
 candidate is halved again and again, and each half is fed the reference's own tensors. A half that is right on those is
-left. A stretch that is wrong, and cannot be narrowed, is a suspect. It is the origin unless rounding explains it, its
-neighbours make up for it, or it does not reach the outputs.
+not searched further. A stretch that is wrong, and cannot be narrowed, is a suspect. It is the origin unless rounding
+explains it, its neighbours make up for it, or it does not reach the outputs.
 
 Cutting a model can hide a fault or make one, since a runtime fuses nodes. So stretches across each cut are tried too,
 and an origin is confirmed only if repairing it changes the outputs of the untouched candidate.
+
+`substitution.py` defines the terms reference, candidate, step and stretch.
 """
 
 import math
@@ -28,7 +30,7 @@ _SHARE = 0.1
 _MARGIN = 10
 """Rounding explains an error of up to this many times what a nudge of the inputs does to a stretch."""
 _FINER = 100
-"""If no stretch is past the limit, a second search takes one that is this many times smaller."""
+"""If no stretch has an error above the limit, a second search uses a limit that is this many times smaller."""
 _MAX_SUSPECTS, _MAX_RUNS = 24, 600
 _NEIGHBOURS = ((0, 1), (1, 0), (0, 2), (2, 0), (1, 1))
 """How many steps before and after a suspect may make up for it, as a Conv's weights do for a BatchNorm that is gone."""
@@ -41,19 +43,19 @@ _ACCURATE = {
 
 @dataclass(frozen=True)
 class Origin:
-    """Where two runs part."""
+    """The nodes at which a run diverges from its reference, and how much harm they do."""
 
     nodes: tuple[str, ...]
     """The names of the candidate's nodes, in order."""
     ops: tuple[str, ...]
     tensor: str
-    """The result that is furthest off."""
+    """The name of the nodes' result that is furthest off."""
     own_error: float
-    """The error of that result when the nodes are fed the reference's own tensors."""
+    """The error of `tensor` when the nodes are fed the reference's own tensors."""
     harm: float | None
-    """The error that it causes in the outputs by itself. None if the reference cannot show that."""
+    """The error that these nodes alone cause in the outputs, or None if the reference cannot show that."""
     remaining: float | None
-    """The error of the candidate's outputs once these nodes are repaired. None unless that confirmed them."""
+    """The error of the candidate's outputs once these nodes are repaired, or None unless the repair confirmed them."""
     part: Isolated = field(repr=False, compare=False)
     match: str | None = None
     """The id of the match that the nodes lie in."""
@@ -73,13 +75,16 @@ class Disagreement:
     expected: Feeds
     """The reference's outputs, of which only those that differ are needed."""
     actual: Feeds
-    """The untouched candidate's. Empty if it does not run."""
+    """The outputs of the untouched candidate. They are empty if it does not run."""
     precision: str
     tolerance: float
 
 
 class Locator:
-    """`nudge` is the share by which rounding may change a tensor. With 0, rounding excuses nothing."""
+    """Searches by bisection for the nodes that cause a `Disagreement`.
+
+    `nudge` is the share by which rounding may change a tensor. With 0, rounding excuses nothing.
+    """
 
     def __init__(self, disagreement: Disagreement, links: Links, nudge: float) -> None:
         candidate, self._nudge, self._actual = disagreement.candidate, nudge, disagreement.actual
@@ -94,10 +99,13 @@ class Locator:
         self._tries_across = candidate.run.is_optimized or candidate.run.provider != CPU or not nudge
         self._errors: dict[range, float] = {}
         self.is_complete = True
-        """False once a search has given up, so that finding nothing shows nothing."""
+        """Whether every search ran to its end. If one gave up, finding no origin proves nothing."""
 
     def origin(self, *, is_certain: bool = True) -> Origin | None:
-        """The first that is confirmed, or else the most harmful. `is_certain` says that more than rounding differs."""
+        """Return the first origin that a repair confirms, or else the most harmful suspect, or None.
+
+        `is_certain` says that the runs are known to differ by more than rounding, and allows a second, finer search.
+        """
         limit = min(self._tolerance, _SHARE * self._whole)
         return self._search(limit) or (self._search(limit / _FINER) if is_certain and limit else None)
 
@@ -124,7 +132,7 @@ class Locator:
             yield joint
 
     def _across(self, stretch: range, cut: int, limit: float) -> range | None:
-        """The least stretch around the cut that is wrong although both its sides are right."""
+        """The shortest stretch around the cut that is wrong although its parts on both sides of the cut are right."""
         for reach in (2**power for power in range(len(stretch).bit_length())):
             start, stop = max(cut - reach, stretch.start), min(cut + reach, stretch.stop)
             if self._is_wrong(range(start, stop), limit):
@@ -177,7 +185,7 @@ class Locator:
         return any(not self._is_wrong(each, limit) for each in wider) and self.is_complete
 
     def _remaining(self, part: Isolated) -> float | None:
-        """The outputs' error with the stretch repaired, if that has moved them, and not for the worse."""
+        """The outputs' error with the stretch repaired, or None if the repair hardly moves them or makes them worse."""
         if not self._actual or not (repaired := self._runs.without(part, self._expected)):
             return None
         untouched = {name: self._actual[name] for name in repaired}
@@ -189,7 +197,10 @@ class Locator:
 def inherited_errors(
     reference: ModelRun, candidate: ModelRun, links: Links, feeds: Feeds, precision: str
 ) -> dict[str, Difference]:
-    """How far two runs are apart at each linked tensor, with all that it inherits. That shows a trend, not blame."""
+    """How far two runs are apart at each linked tensor, including the error that it inherits from earlier nodes.
+
+    That shows a trend, and not which node is to blame.
+    """
     if not links:
         return {}
     expected, actual = reference.thinned(list(links.values()), feeds), candidate.thinned(list(links), feeds)

@@ -11,17 +11,22 @@ from normviz.rewrite.rewriter import Rewriter, raised_opset
 
 
 class Foldable(NamedTuple):
+    """The finding of a match, with the forms in which it can be written."""
+
     finding: Finding
     forms: Sequence[Form]
-    """Those that could be accepted now, the target's first choice first."""
+    """The forms that could be accepted in the present state of the review, the target's first choice first."""
 
 
 Offers = Mapping[str, Foldable]
-"""By the id of the match."""
+"""The matches that can be folded, by their id."""
 
 
 class Matches:
-    """`main` is the model with the accepted forms. Its nodes are told from the original's by where they write."""
+    """Maps the nodes of a folded model to the matches that they belong to.
+
+    `main` is the model with the accepted forms. Its nodes are identified by their scope and their first output.
+    """
 
     def __init__(self, rewriter: Rewriter, main: Scope, accepted: Mapping[str, Form], offers: Offers) -> None:
         self.accepted, self.offers = accepted, offers
@@ -40,7 +45,7 @@ class Matches:
             self.nodes[key].append(node)
 
     def id_of(self, *nodes: Node) -> str | None:
-        """The match that has the most of these nodes."""
+        """The id of the match that has the most of these nodes, or None if they lie in no match."""
         counts = Counter(self._ids[node] for node in nodes if node in self._ids)
         return max(counts, key=counts.__getitem__, default=None)
 
@@ -49,7 +54,7 @@ class Matches:
         return {self._ids[node] for node in nodes if node in self._ids} & self.offers.keys()
 
     def like(self, keys: Iterable[str], *, accepted_too: bool = False) -> list[str]:
-        """The open matches of the same kind and type as any of these, in graph order."""
+        """The ids of the open matches of the same kind and type as any of `keys`, in graph order."""
         sorts = {_sort_of(self.offers[key].finding) for key in keys}
         alike = (key for key, each in self.offers.items() if _sort_of(each.finding) in sorts)
         return [key for key in alike if accepted_too or key not in self.accepted]

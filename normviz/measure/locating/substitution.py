@@ -20,12 +20,12 @@ from normviz.measure.running.runtime import Feeds, RunError
 from normviz.measure.running.subject import Subject
 
 _MAX_HELD = 1 << 28
-"""How many bytes of the reference's tensors are kept, so that it need not start from the inputs each time."""
+"""How many bytes of the reference's tensors are cached, so that its runs need not start from the inputs each time."""
 
 
 @dataclass(frozen=True)
 class Recorded:
-    """Tensors that were computed elsewhere. As a reference they cannot follow a substitution."""
+    """A reference that consists of tensors computed elsewhere, and so cannot be run again on substituted ones."""
 
     arrays: Feeds
 
@@ -42,7 +42,7 @@ class Isolated:
     inputs: Feeds
     expected: Feeds
     actual: Feeds
-    """Empty if the candidate cannot run it."""
+    """The candidate's results. They are empty if it cannot run the stretch."""
     errors: Mapping[str, float]
 
     @property
@@ -51,13 +51,16 @@ class Isolated:
 
     @property
     def computing(self) -> list[Node]:
-        """Its nodes without those that only hold a constant."""
+        """The stretch's nodes, without those that only hold a constant."""
         holding = {node for node in self.nodes if node.op in ("Constant", "Identity") and node.result.constant}
         return [node for node in self.nodes if node not in holding] or self.nodes
 
 
 class Substitution:
-    """For one set of inputs, and for those of the candidate's nodes on which `outputs` depend."""
+    """Runs stretches of the candidate on the reference's tensors, and the reference on the candidate's.
+
+    It works on one set of inputs, and on those of the candidate's nodes on which `outputs` depend.
+    """
 
     def __init__(
         self,
@@ -82,7 +85,10 @@ class Substitution:
         self._held: dict[str, Array] = {}
 
     def isolated(self, stretch: range, only: Collection[str] | None = None) -> Isolated:
-        """Its results are the tensors that later steps read, or `only` these."""
+        """Run a stretch of the candidate on the reference's tensors.
+
+        Its results are the tensors that later steps read, or just those of them that are in `only`.
+        """
         own = (
             name for node in self.steps[stretch.start : stretch.stop] for name in node.outputs if name in self._links
         )
@@ -108,7 +114,7 @@ class Substitution:
         return range(min(steps), max(steps) + 1) if steps else range(0)
 
     def error_on(self, part: Isolated, inputs: Feeds) -> float:
-        """Its error on other inputs. It is 0 if the reference does not take those, or gives no finite results."""
+        """The error of a stretch on other inputs, or 0 if the reference fails on those or gives no finite results."""
         given = {**part.inputs, **inputs}
         try:
             expected = self._reference_on(given, part.expected)
@@ -118,7 +124,7 @@ class Substitution:
         return max(self._inner_errors(finite, self.candidate.tensors(finite, given)).values(), default=0)
 
     def movement(self, part: Isolated, size: float) -> float:
-        """How far its results move when its inputs change by this share, as they may by rounding.
+        """How far a stretch's results move when its inputs change by the share `size`, as they may by rounding.
 
         A result that is then no longer finite does not count, since that would excuse any error.
         """
@@ -133,7 +139,10 @@ class Substitution:
         return max(filter(math.isfinite, errors.values()), default=0)
 
     def with_only(self, part: Isolated, outputs: Collection[str]) -> Feeds | None:
-        """The outputs of the reference, if it took just these results from the candidate. None if that is not known."""
+        """The outputs of the reference when it takes just this stretch's results from the candidate.
+
+        It returns None if that cannot be computed, and an empty dict if the later nodes fail on those results.
+        """
         if isinstance(self._reference, Recorded) or not part.actual:
             return None
         try:
@@ -142,12 +151,12 @@ class Substitution:
             return {}
 
     def after(self, part: Isolated, names: Collection[str]) -> tuple[Feeds, Feeds]:
-        """Later tensors of the candidate, computed from the reference's results of this stretch and from its own."""
+        """Compute later tensors of the candidate twice: from the reference's results of a stretch, and from its own."""
         right, wrong = (self.candidate.tensors(names, {**self._feeds, **each}) for each in (part.expected, part.actual))
         return right, wrong
 
     def without(self, part: Isolated, outputs: Collection[str]) -> Feeds:
-        """The outputs of the candidate, if the reference computed this stretch for it. Empty if that does not run."""
+        """The candidate's outputs when the reference computes this stretch for it. They are empty if that fails."""
         try:
             repaired = self._reference_on(self.candidate.tensors(part.inputs, self._feeds), part.expected)
             return self.candidate.tensors(outputs, {**self._feeds, **repaired})
@@ -163,7 +172,10 @@ class Substitution:
         return {name: self._inner_error(name, expected[name], actual[name]) for name in expected}
 
     def _inner_error(self, name: str, expected: Array, actual: Array) -> float:
-        """A quantized tensor's codes are near or far as floats are. Any other integer is either right or wrong."""
+        """The error at one inner tensor.
+
+        The integers of a quantized tensor are near or far as floats are. Any other integer is either right or wrong.
+        """
         found = difference(name, expected, actual, self._precision)
         if not found.is_discrete:
             return found.error
@@ -187,7 +199,10 @@ class Substitution:
 
 
 def _nudged(array: Array, size: float) -> Array:
-    """Equal values stay equal, as they do under rounding, and a mask at the end of its type's range stays finite."""
+    """Perturb each float by up to the share `size`.
+
+    Equal values stay equal, as they do under rounding, and a mask at the end of its type's range stays finite.
+    """
     if array.dtype.kind != "f":
         return array
     with np.errstate(all="ignore"):
