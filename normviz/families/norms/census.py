@@ -1,4 +1,4 @@
-"""Every norm of a model, also those that no target has a form for."""
+"""List every norm of a model, including those that no target has a form for."""
 
 import re
 from collections.abc import Iterator
@@ -14,13 +14,15 @@ from normviz.rewrite.family import findings_of
 from normviz.rewrite.finding import Finding
 
 _NORM_OP = re.compile("Normalization|Norm(?!al)|^LRN$")
-"""Not RandomNormal, nor a Normalizer of text or features."""
+"""Matches the op types of norms, but not RandomNormal, nor a Normalizer of text or features."""
 _VENDOR_IN_STANDARD_DOMAIN = ("SimplifiedLayerNormalization",)
 _BEFORE_THE_ROOT = {"Add", "Max", "Clip", *CASTS, *RESHAPES}
 _AFTER_THE_NORM = {"Expand", "Reciprocal", *_BEFORE_THE_ROOT}
 
 
 class Counted(NamedTuple):
+    """One norm in the census: what it computes, how the model writes it, its nodes, and its finding if it has one."""
+
     kind: str
     sort: NormSort
     nodes: tuple[Node, ...]
@@ -59,17 +61,17 @@ def _at(node: Node, finding: Finding | None, claimed: set[Node]) -> Iterator[Cou
         yield Counted("WeightNorm", "weight", (node,))
     elif (scaling := _frozen_scaling(node)) and scaling not in claimed:
         source = node.scope.producers.get(_data_operand(scaling))
-        if source is None or not (source in claimed or _is_norm_op(source)):  # Or else they are that norm's γ and β.
+        if source is None or not (source in claimed or _is_norm_op(source)):  # After a norm, they are its γ and β.
             yield Counted("BatchNormalization", "frozen", (scaling, node))
 
 
 def _is_norm_op(node: Node) -> bool:
-    """The nodes of a function speak for it."""
+    """Whether the node is a norm op. A call of a local function is not, since the nodes in its body are counted."""
     return not node.callee and bool(_NORM_OP.search(node.proto.op_type))
 
 
 def _is_norm_of_a_weight(node: Node) -> bool:
-    """The length of a weight, by which something is then divided: g · v / ‖v‖."""
+    """Whether the node computes the length of a weight, by which something is then divided: g · v / ‖v‖."""
     if node.op not in ("ReduceL2", "Sqrt") or not node.result.is_fixed:
         return False
     source: Node | None = node
@@ -87,7 +89,10 @@ def _divides(node: Node) -> bool:
 
 
 def _frozen_scaling(add: Node) -> Node | None:
-    """The Mul of x · scale + shift, if both hold one number for each channel of an image or a signal."""
+    """The Mul before this Add, if the two compute x · scale + shift as a frozen BatchNorm does.
+
+    Both constants must hold one number for each channel of an image or a signal.
+    """
     if add.op != "Add" or (mul := add.scope.producers.get(_data_operand(add))) is None or mul.op != "Mul":
         return None
     shapes = {_per_channel(node) for node in (mul, add)}
@@ -95,14 +100,17 @@ def _frozen_scaling(add: Node) -> Node | None:
 
 
 def _data_operand(node: Node) -> str:
-    """Empty unless there is exactly one."""
+    """The name of the data operand of a node with two inputs. It is empty unless exactly one of them is data."""
     facts = {name: node.scope.fact(name) for name in node.inputs}
     data = [name for name, fact in facts.items() if fact.is_data and not fact.from_weights]
     return data[0] if len(data) == 1 and len(facts) == 2 else ""
 
 
 def _per_channel(node: Node) -> tuple[int, int] | None:
-    """The number of channels of its fixed operand, and their axis from the end."""
+    """The number of channels of the node's fixed operand, and their axis counted from the end.
+
+    The result is None unless that operand holds one number for each channel.
+    """
     if not (data := _data_operand(node)):
         return None
     shape = static(node.scope.fact(next(name for name in node.inputs if name != data)).shape) or ()

@@ -27,7 +27,7 @@ class Clip(Finding):
     """Two nodes that hold x between two constant numbers. The anchor is the first of them."""
 
     bounds: Mapping[str, Array] = field(default_factory=dict)
-    """The two numbers, under the names "min" and "max" that the op gives them. A look-alike has none."""
+    """The two bounds, under the names "min" and "max" that the op Clip gives them. A look-alike has none."""
 
     kind: ClassVar[str] = "Clip"
 
@@ -66,7 +66,10 @@ def _partner(first: Node) -> Node | None:
 
 
 def _has_bound(node: Node) -> bool:
-    """Without a constant or a single number, it is an elementwise maximum of two tensors and no clamp."""
+    """Whether a Max, Min or Relu clamps its input to a bound.
+
+    A Max or Min with no constant and no single number among its operands only compares two tensors elementwise.
+    """
     facts = [node.scope.fact(name) for name in node.inputs]
     if node.op == "Relu":
         return len(facts) == 1
@@ -87,7 +90,7 @@ def _prove(x: str, first: Node, second: Node) -> Clip:
 
 
 def _bound(node: Node, operand: str, x: str) -> Array:
-    """The other input of a Max or Min, once it is known to fit Clip."""
+    """The bound that a Max, Min or Relu applies to `operand`. Raises a `Refusal` if Clip cannot take that bound."""
     if node.op == "Relu":
         return np.zeros((), np.int8)
     if len(node.inputs) != 2:

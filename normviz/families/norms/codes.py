@@ -4,7 +4,7 @@ from enum import StrEnum
 
 
 class NormCode(StrEnum):
-    """The values are stable, and docs/folds.md explains each."""
+    """Why a look-alike of a norm, LRN or Clip does not fold. The values are stable, and docs/folds.md explains each."""
 
     BATCH_POOLED = "batch-pooled"
     LAYOUT = "layout"

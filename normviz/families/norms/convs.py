@@ -1,4 +1,4 @@
-"""The Convs whose layout bears on a GroupNorm's, and those that are channels last already."""
+"""Find the Convs whose layout is best chosen together with a GroupNorm's, and those that are channels last."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,10 @@ _KEEP_IMAGES = {
     *("HardSigmoid", "HardSwish", "Swish", "com.microsoft::QuickGelu", "Identity", "Dropout", *CASTS),
     *("Concat", "Pad", "Resize", "Upsample", "Transpose", "Conv", NHWC_CONV),
 }
-"""Ops that make images of images. A Transpose before one can be moved behind it, or belongs to a change of layout."""
+"""The ops that take and give image tensors, and so can pass a channels-last layout on.
+
+A Transpose before one of them can be moved behind it, or belongs to a change of layout.
+"""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -26,7 +29,7 @@ class Conv(Finding):
     """One Conv or NhwcConv. It is no norm, but its layout is chosen together with that of the GroupNorms beside it."""
 
     beside: tuple[Norm, ...] = ()
-    """The GroupNorms whose layout bears on its own."""
+    """The GroupNorms whose layout affects which layout is best for this Conv."""
 
     kind: ClassVar[str] = "Conv"
     is_op: ClassVar[bool] = True
@@ -45,7 +48,10 @@ class Conv(Finding):
 
 
 def recognize_convs(main: Scope, findings: Sequence[Norm]) -> Iterator[Conv]:
-    """A Conv is *beside* the GroupNorms that it reaches by way of other GroupNorms and of ops that keep images."""
+    """Find the Convs beside the proved GroupNorms, and every NhwcConv.
+
+    A Conv is *beside* the GroupNorms that it is connected to through other GroupNorms and the ops in `_KEEP_IMAGES`.
+    """
     norms = [each for each in findings if each.kind == Kind.GROUP and not each.refusal]
     norm_of = {node: finding for finding in norms for node in finding.nodes if node.result.is_data}
     seen: set[Node] = set()
@@ -72,7 +78,7 @@ def _region_around(start: Node, norm_of: dict[Node, Norm]) -> list[Node]:
 
 
 def _is_whole(node: Node, op: str) -> bool:
-    """Whether it is that op, with all known of it that its forms need."""
+    """Whether the node is an `op` on floats whose weight has a static shape, which for a Conv must have rank 4."""
     if node.op != op or not static(node.fact(1).shape) or node.result.dtype not in FLOATS:
         return False
     return node.fact(1).rank == 4 or op == NHWC_CONV

@@ -1,7 +1,7 @@
-"""What may reach a norm that its proof does not cover, and that some kernels get wrong.
+"""Note the inputs that may reach a norm although its proof does not cover them, and that some kernels get wrong.
 
 A proof holds in exact arithmetic and for tensors that are not empty. A large mean and an empty tensor are where a
-runtime's kernel can still part from the chain, so each finding says whether the model lets those reach it.
+runtime's kernel can still differ from the chain, so each finding says whether the model lets those reach it.
 """
 
 from collections.abc import Sequence
@@ -16,11 +16,13 @@ from normviz.graph.sizes import Shape, Unknown, split
 
 
 class Hazards:
+    """Works out for the norms of one model whether a large mean or an empty tensor can reach them."""
+
     def __init__(self, main: Scope, norms: Sequence[Norm]) -> None:
         self._large_means = LargeMeans(main, norms)
 
     def noted_on(self, finding: Norm) -> Norm:
-        """The finding with its `large_mean` and its `empty_sizes`."""
+        """A copy of the finding with `large_mean` and `empty_sizes` filled in. A look-alike is returned as it is."""
         if finding.refusal:
             return finding
         return replace(
@@ -38,7 +40,7 @@ def _empty_sizes_of(finding: Norm) -> frozenset[Unknown]:
 
 
 def empty_sizes(scope: Scope, shape: Shape) -> frozenset[Unknown]:
-    """The factors of these sizes that may be 0 in a run of the original model that succeeds."""
+    """The dynamic sizes within `shape` that may be 0 in a run of the original model that succeeds."""
     # The height and the width of an input image are taken to be at least 1. PyTorch's GroupNorm chain happens to
     # get through an image without rows, but to follow it there, no model of dynamic size could get the bare op.
     sides = {unknown for size in shape[2:] if len(shape) > 3 for unknown in split(size)[1] if unknown.least}

@@ -28,14 +28,17 @@ from normviz.graph.index import Node, Scope
 from normviz.graph.sizes import product, quotient, static
 
 LARGE = 10
-"""In deviations. A one-pass variance in float32 then moves the result by about 1e-3, in groups of 250,000 elements."""
+"""The number of standard deviations from zero beyond which a mean counts as large.
+
+At that distance a one-pass variance in float32 moves the result by about 1e-3, in groups of 250,000 elements.
+"""
 
 CENTRED = (Kind.GROUP, Kind.LAYER, Kind.INSTANCE)
 
 _LEAST_SPREAD = 0.1
-"""What inner activations are taken to have. An input may be constant, and so has none."""
+"""The least standard deviation that inner activations are taken to have. An input may be constant, and so has none."""
 _FEW = 4
-"""Fewer values than this are often nearly equal by chance, whatever gave them."""
+"""The number below which a group's values are often nearly equal by chance, whatever gave them."""
 _EPSILON = 1e-12
 
 _ADDING = {"Add", "Sub", "Sum", "Mean", "Max", "Concat", "Where"}
@@ -48,21 +51,24 @@ class _Source:
     """Where a large mean may come from."""
 
     origin: str
-    """As a noun phrase, such as "the input 'x'"."""
+    """The name of the source for messages, as a noun phrase such as "the input 'x'"."""
     means: Array | None = None
-    """The mean that it gives to each channel. None stands for any mean, and possibly the same in all channels."""
+    """The mean that the source gives to each channel. None stands for any mean, possibly the same in all channels."""
     spread: float = 0.0
-    """The least deviation around those means."""
+    """The least standard deviation of the values around `means`."""
     is_unbounded: bool = False
-    """Whether it comes from an input through layers, so that the next layer may bring its channels together again."""
+    """Whether the source is a model input seen through layers, so the next layer may give its channels one mean."""
     least_channels: int = 1
-    """How many neighbouring channels must have like means. Behind several layers, fewer say little of the real ones."""
+    """How many neighbouring channels must have similar means for the source to count.
+
+    Behind several layers `means` is only an estimate, and a match among fewer channels says little of the real values.
+    """
     is_gate: bool = False
-    """Whether it is the resting value of a function such as Sigmoid, which a product with data takes away."""
+    """Whether the mean is what a function such as Sigmoid gives near 0. A product with other data removes it."""
     _verdicts: dict[tuple[int, int], bool] = field(default_factory=dict)
 
     def reaches(self, groups: int, channels: int) -> bool:
-        """Whether it gives a large mean to one of so many groups of so many channels."""
+        """Whether the source gives a large mean to any of `groups` groups, each of `channels` channels."""
         if self.means is None:
             return True
         if (groups, channels) not in self._verdicts:
@@ -83,6 +89,8 @@ _Sources = tuple[_Source, ...]
 
 
 class LargeMeans:
+    """The sources of a large mean that reach each tensor of a model, found in one pass over its graph."""
+
     def __init__(self, main: Scope, norms: Iterable[Norm]) -> None:
         self._ends = {each.end: each for each in norms if each.kind in CENTRED and not each.refusal}
         self._sources: dict[tuple[Scope, str], _Sources] = {}
@@ -142,7 +150,7 @@ class LargeMeans:
             yield from self._behind_other(node)
 
     def _behind_norm(self, norm: Norm) -> Iterator[_Source]:
-        """A flat input leaves nothing but the norm's bias."""
+        """The sources in the result of a centred norm. They come from its bias, as a flat input leaves only that."""
         if (bias := norm.meaning.parameters.get("bias")) is None:
             return
         spread = self._spread_behind(norm.end, self._of(norm.scope, norm.x))
@@ -177,7 +185,7 @@ class LargeMeans:
                 yield from _stored(node, name, self._spread_behind(node, incoming))
 
     def _spread_behind(self, node: Node, incoming: Iterable[_Source]) -> float:
-        """The least deviation around a mean that this node adds."""
+        """The least standard deviation of the values around a mean that this node adds."""
         is_input = any(source.means is None for source in incoming)
         return 0.0 if is_input else _LEAST_SPREAD * self._spreads.of(node.scope, node.output).gain
 
@@ -187,14 +195,17 @@ def _is_weight(scope: Scope, name: str) -> bool:
 
 
 def _constant(origin: str, values: Array, spread: float) -> Iterator[_Source]:
-    """A source, unless the values are too small to matter in any group."""
+    """Yield the source that a constant makes, unless its values are too small to matter in any group."""
     means = values.astype(np.float64).ravel()
     if abs(means).max(initial=0) > LARGE * spread:
         yield _Source(origin, means, spread)
 
 
 def _stored(reader: Node, name: str, spread: float) -> Iterator[_Source]:
-    """What a fixed operand adds. One that is too large to read is a learnt table, whose entries differ."""
+    """Yield the source that the fixed operand `name` of `reader` makes, if it makes one.
+
+    An operand that is too large to read is taken for a learnt table, whose entries differ, and so is no source.
+    """
     fact = reader.scope.fact(name)
     if not name or fact.dtype not in FLOATS or (fact.is_data and not fact.is_fixed):
         return

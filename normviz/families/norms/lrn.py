@@ -74,7 +74,10 @@ def recognize_lrn(pool: Node) -> Lrn | None:
 
 
 def nodes_around(pool: Node) -> tuple[str, list[Node], list[Node]]:
-    """The input, the nodes from it to the pooling, and those from there to the division, if there is one."""
+    """The LRN-like chain around an AveragePool: its input, the nodes before the pooling, and those after it.
+
+    The nodes after it end with the division. All three are empty if there is no such division.
+    """
     behind = _back_from(pool) if pool.op == "AveragePool" else []
     square = next((k for k, node in enumerate(behind) if is_square(node)), len(behind))
     inputs = [data_inputs(node)[0] for node in behind[square:]]
@@ -96,7 +99,7 @@ def _source(node: Node) -> str | None:
 
 
 def _back_from(pool: Node) -> list[Node]:
-    """Nearest first."""
+    """The nodes before the pooling that pad, move or do arithmetic on one tensor of data, nearest first."""
     nodes: list[Node] = []
     node = pool.scope.producers.get(pool.input(0))
     while node and len(nodes) < _MAX_STEPS and (name := _source(node)):
@@ -106,7 +109,7 @@ def _back_from(pool: Node) -> list[Node]:
 
 
 def _divided(division: Node, divisor: Node) -> list[str]:
-    """The other operand of a Mul or Div, and the tensors that it was made from."""
+    """The operand of the Mul or Div `division` that `divisor` does not give, and the tensors that it was made from."""
     names = [name for name in data_inputs(division) if name != divisor.output] if division.op in ("Mul", "Div") else []
     while names and len(names) < _MAX_STEPS and (node := division.scope.producers.get(names[-1])):
         if (name := _source(node)) is None:
@@ -147,7 +150,10 @@ def _prove(x: str, pool: Node, end: Node, layout: Layout) -> Lrn:
 
 
 def _attributes(polynomial: Polynomial) -> dict[str, int | float] | None:
-    """c · x · (mean + ε)^−β is x / (α·ε + α·mean)^β, with α = c^(−1/β)."""
+    """The attributes of the LRN that computes the polynomial, or None if no LRN does.
+
+    The polynomial c · x · (mean + ε)^−β is x / (α·ε + α·mean)^β, with α = c^(−1/β).
+    """
     pairs = [pair for atoms in polynomial.terms for pair in atoms]
     spread, power = next(((name, power) for name, power in pairs if isinstance(name, Spread)), (None, 0))
     if spread is None or power >= 0 or spread.floor or list(polynomial.terms) != [monomial((X, 1), (spread, power))]:

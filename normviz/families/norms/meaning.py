@@ -23,7 +23,7 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Term:
-    """A constant times tensors whose values are not at hand, each with the shape that aligns it."""
+    """One term of a parameter: a constant times tensors whose values are not known, each with a shape to view it in."""
 
     coefficient: Array
     tensors: tuple[tuple[str, tuple[int, ...]], ...] = ()
@@ -31,22 +31,25 @@ class Term:
 
 @dataclass(frozen=True)
 class Parameter:
-    """A scale, bias or bound: the sum of `terms`, broadcast to `grid` and reshaped to `shape`."""
+    """A scale or bias: the sum of `terms`, broadcast to `grid` and reshaped to `shape`."""
 
     terms: tuple[Term, ...]
     grid: tuple[int, ...] = ()
     shape: tuple[int, ...] = ()
     name: str = ""
-    """In place of terms, the operand of an op, as it is. Its shape is then empty unless it is known."""
+    """The name of a norm op's own operand, if the parameter is that tensor unchanged.
+
+    There are no `terms` then, and `shape` is empty unless it is known.
+    """
 
     @property
     def tensors(self) -> list[str]:
-        """What it reads from the graph."""
+        """The names of the tensors that the parameter reads from the graph."""
         return [self.name] if self.name else [name for term in self.terms for name, _ in term.tensors]
 
     @cached_property
     def array(self) -> Array | None:
-        """Its value, unless that is known only at run time."""
+        """The value of the parameter, or None if it reads tensors from the graph."""
         if self.tensors:
             return None
         (total,) = [term.coefficient for term in self.terms] or [np.zeros(())]
@@ -59,10 +62,10 @@ class OuterOp:
 
     op: str
     argument: tuple[int, ...]
-    """The type, the shape as Reshape takes it, or the permutation."""
+    """The type for a Cast, the target shape for a Reshape, or the permutation for a Transpose."""
 
     def undone(self) -> "OuterOp":
-        """Of a Transpose."""
+        """The Transpose that undoes this one. It must not be called on a Cast or a Reshape."""
         return OuterOp(self.op, tuple(map(self.argument.index, range(len(self.argument)))))
 
 
@@ -71,7 +74,7 @@ CHANNELS_FIRST = CHANNELS_LAST.undone()
 
 
 def merged(*steps: OuterOp) -> tuple[OuterOp, ...]:
-    """With each run of Transposes as one, or as none if it leaves the axes in their order."""
+    """The steps with each run of Transposes merged into one, which is dropped if it leaves the axes in their order."""
     result: list[OuterOp] = []
     for step in steps:
         if step.op == "Transpose" and result and result[-1].op == "Transpose":
@@ -92,20 +95,21 @@ class Addend:
 
 @dataclass(frozen=True)
 class Statistic:
-    """A tensor that holds what a LayerNormalization works out on its way."""
+    """A tensor of the model that holds the mean or the inverse standard deviation that a norm computes."""
 
     name: str
     is_mean: bool
-    """Or else the inverse deviation, 1 / √(variance + ε)."""
+    """Whether the tensor is the mean. If not, it is the inverse standard deviation, 1 / √(variance + ε)."""
     steps: tuple[OuterOp, ...]
-    """From the op's own output, which is of float32 and has size 1 on the normalized axes."""
+    """The steps to the tensor from the op's own output, which is float32 and has size 1 on the normalized axes."""
 
 
 @dataclass(frozen=True, eq=False)
 class Meaning:
-    """`gain · after(kind(before(x), *parameters))`, with attributes and parameters as ONNX defines them.
+    """The function that a norm computes: `gain · after(kind(before(x), *parameters))`.
 
-    A vendor's op may first add to x, and apply SiLU to the result of the formula.
+    The attributes and parameters are as ONNX defines them for the op `kind`. A vendor's op may first add to x, and
+    apply SiLU to the result of the formula.
     """
 
     kind: Kind
@@ -118,18 +122,18 @@ class Meaning:
     gain: Array | None = None
     """A constant factor that is no parameter of the formula, in a shape that broadcasts to the result."""
     floor: float = 0.0
-    """For an L1 or L2 norm, the least that is let through, or what is added to it."""
+    """The chain's lower bound on an L1 or L2 norm or, if `floor_is_added`, the number that it adds to that norm."""
     floor_is_added: bool = False
     statistics: tuple[Statistic, ...] = ()
-    """Further results, which the model reads too."""
+    """The means and inverse deviations that the model reads besides the norm's result."""
     addends: tuple[Addend, ...] = ()
     total: str = ""
-    """The name of x with its addends, if the model reads that."""
+    """The name of the sum of x and its addends, if the model reads that sum."""
     silu: bool = False
 
     @property
     def tensors(self) -> list[str]:
-        """What the parameters read from the graph."""
+        """The names of the tensors that the parameters read from the graph."""
         return [name for parameter in self.parameters.values() for name in parameter.tensors]
 
     @property

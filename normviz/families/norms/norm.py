@@ -27,7 +27,7 @@ class Norm(Finding):
     large_mean: str = ""
     """A sentence on how a mean that is large beside the spread can reach the norm. It is empty if none can."""
     empty_sizes: frozenset[Unknown] = frozenset()
-    """The factors of the sizes of `x` that may be 0 in a run of the original model that succeeds."""
+    """The dynamic sizes within the shape of `x` that may be 0 in a run of the original model that succeeds."""
 
     @classmethod
     def proved(cls, anchor: Node, x: str, end: Node, meaning: Meaning, per_channel: Meaning | None = None) -> Self:

@@ -27,7 +27,10 @@ _EPSILON, _EPSILON_WITH_SKIP = 1e-5, 1e-12
 
 
 def recognize_norm_op(node: Node) -> Norm | None:
-    """None too if the node is malformed, or a type or a rank that its meaning depends on is not known."""
+    """The finding of a node that is a whole norm, or None for any other node.
+
+    The result is also None if the node is malformed, or a type or a rank that its meaning depends on is not known.
+    """
     if (read := _READERS.get(node.op)) is None or not node.output or (meaning := read(node)) is None:
         return None
     types = {node.scope.fact(name).dtype for name in (node.input(0), *meaning.tensors, node.output)}
@@ -48,7 +51,10 @@ def _instance(node: Node) -> Meaning | None:
 
 
 def _group(node: Node) -> Meaning | None:
-    """Before opset 21 the weights were per group, and widening them takes the number of channels."""
+    """The meaning of a GroupNormalization of opset 21 or later.
+
+    Before opset 21 the weights were per group, and widening them takes the number of channels.
+    """
     if node.scope.opset < 21 or node.attribute("num_groups", 0) < 1:
         return None
     attributes = {"num_groups": node.attribute("num_groups"), "epsilon": node.attribute("epsilon", _EPSILON)}
@@ -68,11 +74,14 @@ def _last_axes(node: Node) -> Meaning | None:
 
 
 def _skip_last_axis(node: Node) -> Meaning | None:
-    """The inputs are x, the skip, γ, β unless it is an RMSNorm, and a bias that is added with the skip."""
+    """The meaning of a SkipLayerNormalization or a SkipSimplifiedLayerNormalization.
+
+    Its inputs are x, the skip, γ, β unless it is an RMSNorm, and a bias that is added with the skip.
+    """
     is_centred = "Simplified" not in node.op
     statistics = _statistics(node, {1: True, 2: False})
     if not is_centred and any(each.is_mean for each in statistics):
-        return None  # The op does not say what that would be.
+        return None  # The op does not define a mean output for an RMSNorm.
     return Meaning(
         Kind.LAYER if is_centred else Kind.RMS,
         {"axis": -1, "epsilon": node.attribute("epsilon", _EPSILON_WITH_SKIP)},
@@ -84,7 +93,10 @@ def _skip_last_axis(node: Node) -> Meaning | None:
 
 
 def _vendor_group(node: Node) -> Meaning | None:
-    """The inputs are x, γ and β, and for SkipGroupNorm the skip, which may be [N, C], and a bias for each channel."""
+    """The meaning of ONNX Runtime's GroupNorm or SkipGroupNorm.
+
+    Its inputs are x, γ and β, and for SkipGroupNorm the skip, which may be [N, C], and a bias for each channel.
+    """
     skip, bias, is_last = node.input(3), node.input(4), node.attribute("channels_last", 1)
     if node.attribute("groups", 0) < 1 or node.fact(0).rank not in (None, 4) or (skip and not node.fact(3).rank):
         return None
@@ -103,7 +115,7 @@ def _vendor_group(node: Node) -> Meaning | None:
 
 
 def _weights(node: Node, *positions: int) -> dict[str, Parameter]:
-    """The scale, and the bias if the node has one."""
+    """The node's scale, and its bias if it has one, from the inputs at these positions."""
     roles = zip(("scale", "bias"), positions, strict=False)
     return {role: _operand(node, position) for role, position in roles if role == "scale" or node.input(position)}
 
@@ -114,7 +126,10 @@ def _operand(node: Node, position: int) -> Parameter:
 
 
 def _statistics(node: Node, are_means: dict[int, bool], steps: tuple[OuterOp, ...] = ()) -> tuple[Statistic, ...]:
-    """`are_means` is by the position of each output."""
+    """The node's optional outputs that the model reads, as statistics.
+
+    `are_means` maps the position of each such output to whether it is the mean.
+    """
     names = {position: _output_if_read(node, position) for position in are_means}
     return tuple(Statistic(name, are_means[position], steps) for position, name in names.items() if name)
 

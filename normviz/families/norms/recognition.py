@@ -16,7 +16,7 @@ from normviz.rewrite.refusal import Code, Refusal
 
 
 def recognize(loaded: LoadedModel) -> list[Finding]:
-    """The chains, and then the norm ops that are part of none and the Convs beside either."""
+    """All findings of the family: first the chains, then the norm ops outside any proved chain, and the Convs."""
     main = loaded.main
     chains = _chains(main)
     claimed = {node for finding in chains if not finding.refusal for node in finding.nodes}
@@ -31,10 +31,10 @@ def recognize(loaded: LoadedModel) -> list[Finding]:
 
 
 def _chains(main: Scope) -> list[Finding]:
-    """Every chain that is, or is near, a norm. No live node lies in two of the proofs.
+    """Find every chain that is or resembles a norm, an LRN or a Clip. No live node lies in two proved chains.
 
-    Stored decisions hold ids such as "block#2" that count neither the chains which give way to an earlier one, nor the
-    Clips with a Relu. So those come last.
+    The ids in stored decisions, such as "block#2", count neither the chains that overlap an earlier one nor the Clips
+    with a Relu. So those come last in the list.
     """
     first, last = list[Finding](), list[Finding]()
     claimed: dict[Node, Finding] = {}
@@ -70,6 +70,9 @@ def _clear_of(claimed: dict[Node, Finding], finding: Finding, walk: Walk | None)
 
 
 def _is_covered(finding: Finding, claimed: dict[Node, Finding]) -> bool:
-    """In Max, Min, Max, Min the middle two are a Clip too, but the outer pairs leave nothing of it."""
+    """Whether a finding that was refused for an overlap begins and ends inside proved findings, and so is dropped.
+
+    In Max, Min, Max, Min the middle two are a Clip too, but the outer pairs leave nothing of it.
+    """
     is_overlap = finding.refusal is not None and finding.refusal.code == Code.OVERLAP
     return is_overlap and finding.anchor in claimed and finding.end in claimed

@@ -1,4 +1,4 @@
-"""What a meaning gives in float64 NumPy: the truth that both the chain and its forms are held against."""
+"""Evaluate a `Meaning` in float64 NumPy, as the reference that both the chain and its forms are compared with."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from normviz.files.weights import Array
 
 
 def reference(meaning: Meaning, x: Array, feeds: Mapping[str, Array]) -> Array:
-    """`feeds` holds the tensors that its parameters read."""
+    """The result of the norm on `x`, in float64. `feeds` holds the tensors that its parameters read, by name."""
     parameters = {role: _value(parameter, feeds) for role, parameter in meaning.parameters.items()}
     with np.errstate(all="ignore"):
         y = _apply(_op(meaning, _apply(x.astype(np.float64), meaning.before), parameters), meaning.after)
@@ -28,7 +28,7 @@ def silu(y: Array) -> Array:
 
 
 def largest_offset(meaning: Meaning, x: Array) -> float:
-    """The most deviations by which the mean of any group lies from zero."""
+    """The largest distance of any group's mean from zero, in standard deviations of that group."""
     rows = _rows(meaning, _apply(x.astype(np.float64), meaning.before))
     with np.errstate(all="ignore"):
         offsets = abs(rows.mean(1)) / np.sqrt(rows.var(1) + meaning.attributes["epsilon"])
@@ -36,7 +36,7 @@ def largest_offset(meaning: Meaning, x: Array) -> float:
 
 
 def statistics(meaning: Meaning, x: Array) -> dict[str, Array]:
-    """The further results of a LayerNorm or RMSNorm, by name."""
+    """The means and inverse deviations that the model reads from a LayerNorm or RMSNorm, by tensor name."""
     if not meaning.statistics:
         return {}
     seen, axes = _apply(x.astype(np.float64), meaning.before), tuple(range(int(meaning.attributes["axis"]), 0))
@@ -63,7 +63,7 @@ def _op(meaning: Meaning, x: Array, parameters: Mapping[str, Array]) -> Array:
 
 
 def _rows(meaning: Meaning, x: Array) -> Array:
-    """One for each group."""
+    """`x` reshaped to a matrix with one row for each group of elements that share their statistics."""
     if meaning.kind in (Kind.GROUP, Kind.INSTANCE):
         return x.reshape(x.shape[0] * int(meaning.attributes.get("num_groups", x.shape[1])), -1)
     return x.reshape(-1, math.prod(x.shape[int(meaning.attributes["axis"]) :]))

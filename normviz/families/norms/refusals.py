@@ -43,7 +43,7 @@ def lost_in_reshape(node: Node, x: str, before: Shape) -> Refusal:
 
 
 def _lost_in_grouping(node: Node, x: str, shape: Shape, grouped: Shape, change: str) -> Refusal | None:
-    """The usual flaws of the Reshape that turns [N, C, …] into [N, groups, …]."""
+    """The refusal for a Reshape from [N, C, …] to [N, groups, …] that has one of the usual flaws, or else None."""
     if shape and isinstance(shape[0], Symbolic) and grouped[:1] == (1,):
         hint = f"If the batch is always 1, say so with shapes={{{x!r}: {as_override((1, *shape[1:]))}}}."
         return Refusal(
@@ -63,7 +63,10 @@ def _lost_in_grouping(node: Node, x: str, shape: Shape, grouped: Shape, change: 
 
 
 def require_storable(finding: Finding, attributes: Mapping[str, int | float]) -> None:
-    """An op's attributes are float32, whatever the type of its data."""
+    """Raise a `Refusal` if a float attribute would lose its value in float32.
+
+    ONNX stores an op's float attributes in float32, whatever the type of its data.
+    """
     for name, value in attributes.items():
         with np.errstate(over="ignore", under="ignore"):
             stored = float(np.float32(value))

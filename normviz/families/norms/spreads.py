@@ -12,18 +12,24 @@ from normviz.graph.index import Node, Scope
 LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 
 _USUAL_ROW = 0.3
-"""The least length of a channel's weights at which a layer is taken to keep the size of its input."""
+"""The least L2 norm of a channel's weights at which a layer is taken to keep the magnitude of its input."""
 
 
 class DataSpread(NamedTuple):
+    """An estimate of how little the values of one tensor may vary."""
+
     may_be_flat: bool = True
-    """Whether a flat input of the model gives each channel one value everywhere. A padded Conv ends that, since the
-    border then differs from the rest."""
+    """Whether a flat input of the model gives each channel one value everywhere.
+
+    That is false after a padded Conv, since the border then differs from the rest.
+    """
     gain: float = 1.0
-    """The size of the values, as a share of the usual size. Small weights make it smaller."""
+    """The magnitude of the values, as a share of the usual magnitude. Small weights make it smaller."""
 
 
 class Spreads:
+    """The `DataSpread` of each tensor of a model, worked out node by node in graph order."""
+
     def __init__(self) -> None:
         self._known: dict[tuple[Scope, str], DataSpread] = {}
 
@@ -44,7 +50,7 @@ class Spreads:
 
 
 def weights_by_channel(layer: Node, position: int) -> Array | None:
-    """One row for each channel of a layer's result, or None if the weight is too large to read."""
+    """The layer's weight with one row for each channel of its result, or None if the weight is too large to read."""
     if (weight := layer.fact(position).numbers) is None or weight.ndim < 2 or not weight.size:
         return None
     if layer.op in ("Conv", "ConvTranspose"):
@@ -65,7 +71,7 @@ def _pads_by_itself(conv: Node) -> bool:
 
 
 def _leaves_zeros(norm: Norm) -> bool:
-    """Whether a flat input becomes all zeros, which have no mean."""
+    """Whether the norm turns a flat input into all zeros, which have no large mean."""
     return norm.kind == Kind.INSTANCE and _peak_of(norm, "bias") == 0
 
 

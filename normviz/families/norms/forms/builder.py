@@ -16,7 +16,7 @@ from normviz.rewrite.builder import Builder
 
 
 class NormBuilder(Builder):
-    """The builder of a norm's form, which calls `enter`, adds its nodes, and hands what `leave` gives to `output`."""
+    """The builder for a norm's form. The form calls `enter`, adds its nodes, and passes `leave(y)` to `output`."""
 
     finding: Norm
 
@@ -27,7 +27,7 @@ class NormBuilder(Builder):
     def enter(self, x: gs.Tensor | None = None, *, padded: bool = False) -> gs.Tensor:
         """The chain's input, or `x` in its place, with the type and the axes that the formula takes.
 
-        If it is `padded`, it is never empty, and `leave` takes the padding off again.
+        With `padded`, an empty tensor is padded so that it is not empty, and `leave` takes the padding off again.
         """
         x = self.outer(self.finding.x) if x is None else x
         for addend in self._meaning.addends:
@@ -38,7 +38,7 @@ class NormBuilder(Builder):
         return self.padded(x, self.finding.formula_rank or 0) if padded else x
 
     def leave(self, y: gs.Tensor) -> gs.Tensor:
-        """What the chain gives, from the result of the formula."""
+        """Add the nodes that turn `y`, the result of the formula, into the result of the chain, and return that."""
         y = self.unpadded(y)
         if self._meaning.silu:
             y = self.node("Mul", y, self.node("Sigmoid", y))
@@ -48,7 +48,7 @@ class NormBuilder(Builder):
         return y if self._meaning.gain is None else self.node("Mul", y, self.constant("gain", self._meaning.gain))
 
     def parameters(self, dtype: int = 0) -> list[gs.Tensor]:
-        """The scale and the bias, or the bounds, in the order in which the op of the kind takes them.
+        """The scale and the bias, in the order in which the op of the kind takes them.
 
         They have the formula's type, unless another is given.
         """
@@ -86,12 +86,15 @@ class NormBuilder(Builder):
         return total if parameter.grid == parameter.shape else self.reshape(total, parameter.shape)
 
     def _expanded(self, x: gs.Tensor, shape: tuple[int, ...]) -> gs.Variable:
-        if self.opset < 8:  # which brought Expand
+        if self.opset < 8:  # Expand needs opset 8.
             return self.node("Mul", x, self.constant("ones", np.ones(shape)))
         return self.node("Expand", x, self.sizes(shape))
 
     def _stored_twin(self, array: Array) -> str | None:
-        """Reusing the model's own weight keeps its name, and its place in the data file."""
+        """The name of an initializer that the chain reads and that equals `array`, if there is one.
+
+        Reusing the model's own weight keeps its name, and its place in the data file.
+        """
         scope = self.finding.scope
         for name in (origin(scope, operand) for node in self.finding.nodes for operand in node.inputs):
             fact = scope.fact(name)

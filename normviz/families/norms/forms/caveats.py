@@ -1,4 +1,4 @@
-"""What the user should know of a meaning, whichever form writes it."""
+"""The caveats that the user is shown for a norm, whichever form writes it."""
 
 from collections.abc import Container, Iterator
 

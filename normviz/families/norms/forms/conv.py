@@ -18,7 +18,7 @@ from normviz.rewrite.form import Form
 
 
 class _ConvForm(Form):
-    """A form that changes the layout of a Conv. It takes the same sums, so it mends no overflow."""
+    """A form that changes the layout of a Conv. It computes the same sums, so it cannot fix an overflow."""
 
     finding: Conv
     finding_type = Conv
@@ -26,7 +26,7 @@ class _ConvForm(Form):
 
 
 class ChannelsLast(_ConvForm):
-    """Transpose, NhwcConv, Transpose. Every opset has it, and only the CUDA provider runs it.
+    """A Conv written as Transpose, NhwcConv, Transpose. Every opset has it, and only the CUDA provider runs it.
 
     It fits a two-dimensional Conv beside a GroupNorm. The weight gets a Transpose too, which the runtime works out
     when it loads the model, so the stored bytes stay as they are.
@@ -71,7 +71,10 @@ class ChannelsLast(_ConvForm):
 
 
 class StandardConv(_ConvForm):
-    """Transpose, Conv, Transpose, with a Transpose on the weight. It fits every NhwcConv, and every opset has it."""
+    """An NhwcConv written as Transpose, Conv, Transpose, with a Transpose on the weight too.
+
+    It fits every NhwcConv, and every opset has it.
+    """
 
     name = "native"
     op = "Conv"

@@ -42,7 +42,7 @@ class NormForm(Form):
 
     @property
     def pads(self) -> bool:
-        """Whether the form pads an empty input, on which its ops would fail. It says so to `NormBuilder.enter`."""
+        """Whether the form pads an empty input, on which its ops would fail. It is passed to `NormBuilder.enter`."""
         return False
 
     def reference(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
@@ -97,5 +97,8 @@ class NormForm(Form):
 
     @property
     def _listed_meaning(self) -> Meaning:
-        """Basic ops are listed as what their form writes, and a chain around a native op as what it was found as."""
+        """The meaning under whose kind and particulars the match is listed.
+
+        A chain of basic ops is listed as what its form writes, and a chain around a native op as what it was found as.
+        """
         return self.finding.meaning if self.finding.anchor.op in _NATIVE_OPS else self.meaning

@@ -10,9 +10,9 @@ _OPS = ["Pow", "ReduceMean", "Add", "Sqrt", "Div", "Mul"]
 
 
 class Fusable(NormForm):
-    """y = x / √(mean(x²) + ε) · γ, with Pow for the square, and for a 16-bit type in float32 up to the Mul.
+    """An RMSNorm as x / √(mean(x²) + ε) · γ, with Pow for the square. A 16-bit type is in float32 up to the Mul.
 
-    The runtime turns these nodes into its SimplifiedLayerNormalization when it loads the model. That op could be
+    ONNX Runtime turns these nodes into its SimplifiedLayerNormalization when it loads the model. That op could be
     written directly, but it sits in the standard domain, where onnx's checker rejects it. The form fits an RMSNorm
     over the last axis, unless it is of float64: there the runtime would put its default in the place of ε.
     """

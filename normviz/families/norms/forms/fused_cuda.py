@@ -24,7 +24,10 @@ from normviz.rewrite.builder import PADDING_OPSET
 
 
 class _Fused(NormForm):
-    """What the kernels share: the Add that they take in, the sum that they give too, and a one-pass variance."""
+    """The base of the fused CUDA forms, which may absorb the Add before the norm and output its sum too.
+
+    The kernels of the centred norms take the variance in one pass.
+    """
 
     name = "fused-cuda"
     domains = MappingProxyType({"com.microsoft": 1})
@@ -33,7 +36,7 @@ class _Fused(NormForm):
     @property
     @abstractmethod
     def residual(self) -> Residual | None:
-        """The Add that it takes in."""
+        """The Add before the norm that the kernel absorbs, if there is one."""
 
     @property
     def is_one_pass(self) -> bool:
@@ -89,7 +92,7 @@ class FusedGroupNorm(_Fused):
 
     @property
     def pads(self) -> bool:
-        """A CUDA kernel cannot be launched on no elements."""
+        """Whether the form pads an input that may be empty, since a CUDA kernel cannot be launched on no elements."""
         return op_fails_on_empty(self.finding, Kind.GROUP)
 
     @cached_property
@@ -144,7 +147,7 @@ class FusedGroupNorm(_Fused):
 
     @property
     def _inward(self) -> tuple[OuterOp, ...]:
-        """From the model's tensor to one with the channels last. For a chain that has them there, that is no step."""
+        """The steps from the model's tensor to one with the channels last. There are none if they are last already."""
         return merged(*self.meaning.before, self._to_channels_first.undone())
 
     def _is_per_channel(self, shape: Shape, total: Shape) -> bool:
@@ -152,7 +155,7 @@ class FusedGroupNorm(_Fused):
         return [shape[axis] for axis in order[1:]] == [*[1] * (self._rank - 2), total[order[-1]]]
 
     def _for_each_sample(self, builder: NormBuilder, skip: gs.Tensor, x: gs.Tensor) -> gs.Tensor:
-        """An Add would broadcast a batch of 1, and the kernel does not."""
+        """The skip, expanded to the batch size of `x`. An Add would broadcast a batch of 1, and the kernel does not."""
         if len({(self.finding.scope.fact(name).shape or ())[0] for name in self.data_inputs}) == 1:
             return skip
         batch = builder.node("Gather", builder.node("Shape", x), builder.sizes([0]))
@@ -170,7 +173,10 @@ class FusedGroupNorm(_Fused):
 
 
 class FusedWithoutAdd(FusedGroupNorm):
-    """The same with the Add left outside, where `fused-cuda` takes one in. Two norms may read one Add."""
+    """The fused GroupNorm kernel with the Add before it left outside.
+
+    It fits where `fused-cuda` would absorb an Add, and is needed because two norms may read the same Add.
+    """
 
     name = "fused-no-add"
 
@@ -223,7 +229,7 @@ class FusedLastAxis(_Fused):
     def write(self, builder: NormBuilder) -> None:
         operands = *map(builder.outer, self.data_inputs), *builder.parameters()
         gives_total = self.finding.x in self.outputs
-        wanted = [True, False, False, True] if gives_total else [True]  # Between them lie the statistics.
+        wanted = [True, False, False, True] if gives_total else [True]  # Outputs 1 and 2 are the statistics.
         y, *total = builder.node_with_outputs(wanted, self.op, *operands, epsilon=self.meaning.attributes["epsilon"])
         builder.output(builder.leave(y))
         if gives_total:

@@ -19,7 +19,7 @@ def has_one_pass_layer_norm() -> bool:
 
 
 def of_large_mean(finding: Norm) -> Refusal | None:
-    """What speaks against a kernel that takes the variance in one pass."""
+    """The refusal for a kernel that takes the variance in one pass, or None if no large mean can reach the norm."""
     if not finding.large_mean:
         return None
     reason = "This form takes its variance in one pass on ONNX Runtime, and then gives wrong values or NaN."

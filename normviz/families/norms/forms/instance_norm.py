@@ -5,7 +5,7 @@ from normviz.families.norms.meaning import Meaning
 
 
 class InstanceNorm(Native):
-    """y = γ · (x − mean) / √(variance + ε) + β, per sample and channel over all later axes.
+    """InstanceNormalization: y = γ · (x − mean) / √(variance + ε) + β, per sample and channel over all later axes.
 
     It fits a GroupNorm with one channel to a group, and a LayerNorm over all axes after the channels whose γ and
     β are per channel. There must be such a later axis, and the number of channels must be known. Every opset has it.

@@ -12,7 +12,7 @@ from normviz.graph.facts import numpy_type, widened
 
 
 class LayerNorm(NormForm):
-    """Reshape to [N, groups, -1], LayerNormalization with a scale of ones, Reshape back, BatchNormalization.
+    """A GroupNorm as Reshape to [N, groups, -1], LayerNormalization with scale 1, Reshape back, BatchNormalization.
 
     With mean 0, variance 1 and epsilon 0, BatchNormalization is γ·x + β for each channel, in one pass. It is left
     out if γ is 1 and β is 0. The form fits every GroupNorm, and needs opset 17.
@@ -79,7 +79,10 @@ class LayerNorm(NormForm):
 
 
 class UncentredLayerNorm(LayerNorm):
-    """`layer-norm` without its subtraction of the mean, for ONNX Runtime 1.27 or later. It fits where that has one."""
+    """The form `layer-norm` without its subtraction of the mean, for ONNX Runtime 1.27 or later.
+
+    It fits only where `layer-norm` would subtract the mean.
+    """
 
     name = "layer-norm-uncentred"
 

@@ -51,7 +51,7 @@ class NativeLrn(Form):
         return len(self._shape) > 4 and bool(empty_sizes(self.finding.scope, self._shape))
 
     def _on_four_axes(self, builder: Builder, x: gs.Tensor) -> gs.Variable:
-        """The window runs along axis 1, so the later axes may be regrouped."""
+        """Write LRN between Reshapes to four axes and back. Its window runs along axis 1, so later axes may merge."""
         shape = self._shape
         image = builder.reshape(x, {2: (0, 0, 1, 1), 3: (0, 0, 0, 1)}.get(len(shape), (0, 0, 0, -1)))
         y = builder.node(self.op, image, **self.finding.attributes)

@@ -14,7 +14,10 @@ from normviz.rewrite.builder import PADDING_OPSET
 from normviz.rewrite.refusal import Refusal
 
 SINCE: dict[str, int] = {Kind.GROUP: 21, Kind.LAYER: 17, Kind.RMS: 23}
-"""GroupNormalization-18 is deprecated, and a LayerNormalization before 17 is ONNX Runtime's own."""
+"""The first opset in which each kind's op can be used.
+
+GroupNormalization-18 is deprecated, and a LayerNormalization before 17 is ONNX Runtime's own.
+"""
 
 
 class Native(NormForm):
@@ -49,7 +52,7 @@ class Native(NormForm):
         return hazards.of_empty_input(self.finding) if self._fails_on_empty and not self.pads else super().hazard
 
     def fits(self) -> bool:
-        """RMSNormalization has no output for its inverse deviation."""
+        """Whether the op gives all that the model reads. RMSNormalization has no output for its inverse deviation."""
         return not (self.meaning.kind == Kind.RMS and self.meaning.statistics)
 
     def is_written(self) -> bool:
@@ -62,7 +65,7 @@ class Native(NormForm):
     def _cancels(self) -> bool:
         """Whether a large mean can reach an op whose variance is one-pass in float32.
 
-        That of GroupNormalization always is. That of LayerNormalization is on an older ONNX Runtime, which counts if it
+        GroupNormalization always takes one pass. LayerNormalization does on an older ONNX Runtime, which counts if it
         is the installed one, or if the model is lowered for one.
         """
         if not self.finding.large_mean or self.finding.formula_type == TensorProto.DOUBLE:
@@ -128,7 +131,11 @@ class SafeNative(Native):
 
     @property
     def pads(self) -> bool:
-        """The optional outputs of a LayerNormalization have other shapes, from which the padding cannot be taken."""
+        """Whether the form pads an input that may be empty.
+
+        It does not if the model reads the optional outputs of a LayerNormalization. Those have other shapes, from which
+        the padding cannot be taken off.
+        """
         return self._fails_on_empty and not self.meaning.statistics
 
     def fits(self) -> bool:

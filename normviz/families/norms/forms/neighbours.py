@@ -19,10 +19,12 @@ class Residual(NamedTuple):
 
 
 def residual_before(finding: Norm, may_differ: Callable[[Shape, Shape], bool] = lambda *_: False) -> Residual | None:
-    """`may_differ(shape, that of the sum)` allows a skip of another shape and the same rank.
+    """The Add that gives a norm its input, if a fused kernel can absorb it.
 
-    The weights must not be computed from data. The kernel gives the sum only once it has them, so they could otherwise
-    be waiting for that sum, or for the one of another such kernel.
+    `may_differ(shape, shape of the sum)` allows a skip of another shape and the same rank.
+
+    The norm's weights must not be computed from data. The kernel gives the sum only once it has them, so they could
+    otherwise be waiting for that sum, or for the one of another such kernel.
     """
     scope = finding.scope
     nodes, total = _sum_behind(scope, finding.x), scope.fact(finding.x).shape

@@ -38,7 +38,7 @@ class Plain(NormForm):
 
     @property
     def pads(self) -> bool:
-        """Its Reshape into groups has a -1, which an empty batch leaves undecided."""
+        """Whether the form pads an input that may be empty, since an empty batch leaves its Reshape's -1 undecided."""
         return self.finding.kind == Kind.GROUP and op_fails_on_empty(self.finding, Kind.GROUP)
 
     def fits(self) -> bool:
@@ -63,7 +63,7 @@ class Plain(NormForm):
 
     @property
     def _last_axes(self) -> range:
-        """Counted from the front where they can be, as opsets before 11 want them."""
+        """The normalized axes, counted from the front if the rank is known, as opsets before 11 want them."""
         rank = self.finding.formula_rank or 0
         return range(rank + int(self.meaning.attributes["axis"]), rank)
 
@@ -90,7 +90,10 @@ class Plain(NormForm):
 
 
 class PlainFor16Bits(Plain):
-    """The same, only for a chain that works out a statistic in a 16-bit type, where a square overflows from 256 on."""
+    """The form `plain`, restricted to chains that work out a statistic in a 16-bit type.
+
+    In float16 a square overflows from 256 on.
+    """
 
     def fits(self) -> bool:
         finding = self.finding

@@ -59,17 +59,17 @@ class Spread:
     epsilon: float = 0.0
     absolute: bool = False
     floor: float = 0.0
-    """The least L1 or L2 norm that is let through, or what is added to it."""
+    """The lower bound on an L1 or L2 norm or, if `floor_is_added`, the number that is added to that norm."""
     floor_is_added: bool = False
 
     @property
     def is_lp(self) -> bool:
-        """Whether only an L1 or L2 norm can stand for it."""
+        """Whether the spread can belong only to an L1 or L2 norm, since it has a floor or is a mean of |x|."""
         return bool(self.floor) or self.absolute
 
     @property
     def degree(self) -> float:
-        """The power at which it grows as x does."""
+        """The power of the spread that grows in proportion to x: 1 for a mean of |x|, and ½ for a mean of squares."""
         return 1 if self.absolute else 0.5
 
 
@@ -83,7 +83,7 @@ class Weight:
 
 @dataclass(frozen=True)
 class Normalized:
-    """scale · (X − M) · R + bias, without M if the spread is not centred."""
+    """A polynomial read as a norm: scale · (X − M) · R + bias, without M if the spread is not centred."""
 
     spread: Spread
     scale: Polynomial
@@ -91,7 +91,10 @@ class Normalized:
 
     @property
     def length(self) -> float | None:
-        """The c of c · x / ‖x‖, if that is the best way to read it. Without a floor it is also an RMS norm."""
+        """The constant c, if the norm is best read as c · x / ‖x‖, and otherwise None.
+
+        An L2 norm without a floor is also an RMS norm, and is read as that unless c is 1.
+        """
         spread = self.spread
         if spread.centred or spread.epsilon or self.bias.terms:
             return None
@@ -102,7 +105,10 @@ class Normalized:
 
 
 def mean(value: Polynomial, group: Group, factors: Axis, node: Node) -> Polynomial:
-    """`factors` names the dimensions of the coefficients."""
+    """The mean of a polynomial over a group. Raises a `Refusal` if no norm takes such a mean.
+
+    `factors` names the dimensions of the coefficients.
+    """
     terms: list[tuple[Monomial, Array]] = []
     for atoms, coefficient in value.terms.items():
         fixed = frozenset(pair for pair in atoms if not _varies(pair[0], group))
@@ -218,7 +224,7 @@ def _varies(name: Hashable, group: Group) -> bool:
 
 
 def _is_invertible(value: Polynomial) -> bool:
-    """Whether it is one product of constants and positive atoms, so that powers distribute over it."""
+    """Whether the polynomial is one product of constants and positive atoms, so that powers distribute over it."""
     return len(value.terms) == 1 and all(isinstance(a, Spread | Unknown) for atoms in value.terms for a, _ in atoms)
 
 
@@ -238,7 +244,7 @@ def _as_spread(value: Polynomial, node: Node) -> Polynomial:
 
 
 def _with_epsilon(spread: Polynomial, added: float, adder: Node, node: Node) -> Polynomial:
-    """A number added to a variance is an epsilon, and one added to an L1 or L2 norm is a floor."""
+    """The spread plus the number `added`, which is an epsilon on a variance and a floor on an L1 or L2 norm."""
     ((atoms, coefficient),) = spread.terms.items()
     inner, exponent = next(((a, p) for a, p in atoms if isinstance(a, Spread)), (None, 0))
     if inner and exponent == inner.degree:
@@ -259,7 +265,7 @@ def _with_epsilon(spread: Polynomial, added: float, adder: Node, node: Node) -> 
 
 
 def _adder_before(node: Node) -> Node:
-    """The node that added a constant to what this one reads, if it is close by."""
+    """The Add or Sum that gives the operand of `node`, which is its divisor for a Div, or else `node` itself."""
     source = node.scope.producers.get(node.input(1 if node.op == "Div" else 0))
     return source if source and source.op in ("Add", "Sum") else node
 
@@ -281,7 +287,7 @@ def _variance(value: Polynomial, node: Node) -> Polynomial:
 
 
 def _with_floor(value: Polynomial, floor: float, *, added: bool) -> Polynomial | None:
-    """Note a floor on a multiple of the L1 norm, the L2 norm or its square. None for any other value."""
+    """Record a floor on a multiple of the L1 norm, the L2 norm or its square. Returns None for any other value."""
     for spread, exponent in next(iter(value.terms)):
         if isinstance(spread, Spread) and spread == Spread(spread.group, absolute=spread.absolute) and floor > 0:
             multiple = (value * atom(spread, -exponent) * of_size(size_of(spread.group), -exponent)).scalar

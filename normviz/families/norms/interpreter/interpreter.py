@@ -42,27 +42,30 @@ OpRule = Callable[["Interpreter", Node], Value]
 
 
 class Interpreter:
-    """Each tensor is a `Value`, or is refused, or has nothing to do with X."""
+    """Works out the tensors of a graph as functions of one tensor X, on demand.
+
+    Each tensor is a `Value`, or is refused, or has nothing to do with X.
+    """
 
     def __init__(
         self, scope: Scope, x: str, layout: Layout, rule_for: Callable[[Node], OpRule | None], opaque: Container[str]
     ) -> None:
-        """The constants named in `opaque` count as weights of any value."""
+        """Start from the tensor `x` in `layout`. The constants named in `opaque` count as weights of any value."""
         self.scope, self.x, self.layout, self.factors = scope, x, layout, flat(layout)
         self.statistics: Layout | None = None
         """The layout in which the first statistic was taken."""
         self.operands: dict[str, Node] = {}
-        """The constants and weights that were met, and where."""
+        """The name of each constant and weight that was met, with the first node that reads it."""
         self.results: dict[Node, Value] = {}
-        """For each node that has been read so far."""
+        """The value of each node that has been interpreted so far."""
         self.forgiven = 0.0
-        """The relative errors of the constants that were taken for what they round, added up."""
+        """The sum of the relative errors of the rounded constants that were taken to be exactly 1/n."""
         self._rule_for, self._opaque = rule_for, opaque
         self._start = scope.producers[x].order if x in scope.producers else -1
         self._values: dict[str, Value | Refusal | None] = {x: Value(layout, atom(X))}
 
     def value(self, name: str) -> Value | None:
-        """None for a tensor that does not come from X. Raises the first refusal on the way to it."""
+        """The value of a tensor, or None if it does not come from X. Raises the first `Refusal` on the way to it."""
         if name not in self._values:
             self._values[name] = None  # counts against the limit from here on
             try:
@@ -74,7 +77,7 @@ class Interpreter:
         return value
 
     def data(self, node: Node, name: str | None = None) -> Value:
-        """An input that must come from X: the first, unless another is named."""
+        """The value of the node's first input, or of the tensor `name`. Raises a `Refusal` unless it comes from X."""
         if (value := self.value(name or node.input(0))) is None:
             raise refusals.foreign(node)
         return value
@@ -100,7 +103,7 @@ class Interpreter:
         return layout, polynomials
 
     def align(self, node: Node, layout: Layout, operand: NodeInput) -> tuple[Layout, Axis]:
-        """The layout after broadcasting with a tensor from outside, and the factors that this runs along."""
+        """The layout after broadcasting with an operand that does not come from X, and the factors it runs along."""
         own = self.scope.fact(operand.name).shape
         if (shape := operand.shape or own) is None:
             raise unknown_shape(node, operand.name)
@@ -119,7 +122,10 @@ class Interpreter:
         return tuple(axes), flat(axes[back] for back in varying)
 
     def _reduced_axes(self, back: int, present: Axis) -> list[Axis]:
-        """A statistic is the same all along a reduced axis, so that axis may take its factors back."""
+        """The factors that a reduced axis, at position `back` from the end, may regain by broadcasting.
+
+        A statistic is the same all along a reduced axis, so that axis may take back factors that are not in `present`.
+        """
         earlier = (layout[back] for layout in (self.statistics or (), self.layout) if len(layout) >= -back)
         return [axis for axis in earlier if set(axis).isdisjoint(present)]
 

@@ -78,7 +78,10 @@ def _multiply(interpreter: Interpreter, node: Node) -> Value:
 
 
 def _as_mean(interpreter: Interpreter, total: Polynomial, scaled: Polynomial, rounding: float) -> Polynomial:
-    """A sum times 1/n is a mean, although no float holds 1/n exactly. Any other factor near 1 counts for what it is."""
+    """The product `scaled` of a sum and a constant, corrected to an exact mean where the constant is 1/n rounded.
+
+    A sum times 1/n is a mean, although no float holds 1/n exactly. Any other factor near 1 counts for what it is.
+    """
     terms = dict(scaled.terms)
     for atoms, coefficient in scaled.terms.items():
         is_sum = atoms and all(isinstance(atom, Moment) for atom, _ in atoms) and abs(total.terms[atoms]).min() >= 2
@@ -96,7 +99,7 @@ def _power(node: Node, operands: list[Polynomial]) -> Polynomial:
 
 
 def _floor(node: Node, operands: list[Polynomial]) -> Polynomial:
-    """Max, Relu, and a Clip without an upper bound."""
+    """Interpret a Max, a Relu, or a Clip without an upper bound, as a floor under a spread."""
     if node.op == "Clip":
         ceiling = node.fact(2).uniform if node.input(2) else node.attribute("max", np.inf)
         if ceiling is None or not ceiling >= np.finfo(np.float32).max:
@@ -161,7 +164,10 @@ def _standardize(
 def _affine(
     interpreter: Interpreter, node: Node, core: Polynomial, scale: str, bias: str, by_channel: Layout | None = None
 ) -> Value:
-    """The weights broadcast as usual, or run along axis 1 of the layout `by_channel`."""
+    """Multiply `core` by the tensor `scale` and add the tensor `bias`. An empty name stands for none.
+
+    The weights broadcast as usual, or run along axis 1 of the layout `by_channel`.
+    """
     layout = by_channel or interpreter.data(node).layout
     for name, apply in ((scale, Polynomial.__mul__), (bias, Polynomial.__add__)):
         if name:
@@ -172,7 +178,10 @@ def _affine(
 
 
 def _on_channels(name: str, layout: Layout) -> NodeInput:
-    """The ops that take one number per channel insist on that length, so the vector need not prove it."""
+    """The vector `name` as an operand that runs along axis 1 of the layout.
+
+    The ops that take one number per channel insist on that length, so the vector's own shape need not prove it.
+    """
     return NodeInput(name, (size_of(flat(layout[1:2])), *[1] * (len(layout) - 2)))
 
 
@@ -204,7 +213,7 @@ def _mean_variance_norm(interpreter: Interpreter, node: Node) -> Value:
 
 
 def _batch_norm(interpreter: Interpreter, node: Node) -> Value:
-    """Keras 2 computes a mean and a variance and hands them to this op."""
+    """Interpret a BatchNormalization in inference mode, to which Keras 2 hands a mean and a variance it computes."""
     value = interpreter.data(node)
     if node.attribute("training_mode") or any(node.outputs[1:]) or not node.attribute("spatial", 1):
         raise refusals.foreign(node)
@@ -215,7 +224,10 @@ def _batch_norm(interpreter: Interpreter, node: Node) -> Value:
 
 
 def aten_arguments(node: Node) -> tuple[list[int], float, str, str]:
-    """The number of groups or the normalized shape, epsilon, scale and bias, in either layout of an ATen node."""
+    """The arguments of an ATen norm: the number of groups or the normalized shape, epsilon, scale and bias.
+
+    The node may hold the first two as attributes or as inputs.
+    """
     extent = node.attribute("num_groups") or node.attribute("normalized_shape")
     if extent:
         listed, given = extent if isinstance(extent, list) else [extent], node.attribute("eps", _DEFAULT_EPSILON)

@@ -13,11 +13,11 @@ from normviz.files.weights import Array
 from normviz.graph.sizes import Size, split
 
 Monomial = frozenset[tuple[Hashable, float]]
-"""Atoms with their powers."""
+"""A product of atoms, as a set of pairs of an atom and its power. An atom is any hashable symbol."""
 
 ONE: Monomial = frozenset()
 _ROUNDING = 1e-10
-"""Relative error that our own float64 arithmetic may leave."""
+"""The relative error that the interpreter's own float64 arithmetic may leave."""
 
 
 def monomial(*pairs: tuple[Hashable, float]) -> Monomial:
@@ -48,7 +48,7 @@ class Polynomial:
 
     @property
     def scalar(self) -> float | None:
-        """Its value, if it is one plain number."""
+        """The value of the polynomial if it is one plain number, and otherwise None."""
         return uniform(self.terms.get(ONE, np.zeros(()))) if self.terms.keys() <= {ONE} else None
 
 

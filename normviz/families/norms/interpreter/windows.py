@@ -21,27 +21,30 @@ from normviz.rewrite.refusal import Refusal
 
 @dataclass(frozen=True, order=True)
 class Window(Factor):
-    """So many neighbouring channels, padded as LRN pads them. It equals no factor of X."""
+    """A window of `width` neighbouring channels, padded as LRN pads them. It equals no factor of X."""
 
     width: int
 
 
 @dataclass(frozen=True)
 class _PaddedSquares:
-    """x² between zeros: so many before each axis, and then so many after each. The layout does not show them."""
+    """An atom for x² padded with zeros, which the layout does not show.
+
+    `pads` holds the number of zeros before each axis, and then the number after each.
+    """
 
     pads: tuple[int, ...]
 
 
 def rule_for(node: Node) -> OpRule | None:
-    """The rules of `ops`, and those for windows."""
+    """The rule that interprets a node of an LRN chain: one of this module's, or else the one from `ops`."""
     if node.op == "Unsqueeze" and _is_padded(node):
         return _unsqueeze
     return {"Pad": _pad, "AveragePool": _pool, "Pow": _power}.get(node.op) or ops.rule_for(node)
 
 
 def _power(interpreter: Interpreter, node: Node) -> Value:
-    """(k + α·mean)² must stay whole to be divided by, and not be multiplied out."""
+    """Interpret a Pow without multiplying it out, since (k + α·mean)² must stay whole to be divided by."""
     layout, (base, given) = interpreter.combine(node, *map(NodeInput, node.inputs))
     if (exponent := given.scalar) is None:
         raise not_constant(node, node.input(1), "exponent")
@@ -51,7 +54,7 @@ def _power(interpreter: Interpreter, node: Node) -> Value:
 
 
 def _squares(value: Value, node: Node) -> tuple[Polynomial, tuple[int, ...]]:
-    """The factor and the padding of a multiple of x²."""
+    """The factor and the padding of a value that is a multiple of x². Raises a `Refusal` for any other value."""
     for atoms, coefficient in value.polynomial.terms.items():
         padded = next((name for name, _ in atoms if isinstance(name, _PaddedSquares)), None)
         is_alone = len(value.polynomial.terms) == 1 and (

@@ -1,4 +1,4 @@
-"""What was checked of a norm and holds, with the values."""
+"""The sentences that tell the reader of a lesson what the proof of a norm checked, with the values it found."""
 
 from collections.abc import Iterator
 

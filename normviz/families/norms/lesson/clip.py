@@ -40,7 +40,7 @@ class ClipLesson(NativeOpLesson):
         return HIGH if node.op == "Min" else LOW
 
     def input_values(self, trial: Example) -> Array:
-        """A third of the numbers lie below the bounds, a third between them and a third above."""
+        """The numbers of the tiny input: a third lie below the bounds, a third between them and a third above."""
         values = [trial.value(bound) for bound in self.chain.with_role(LOW, HIGH)]
         bounds = [float(each) for value in values for each in value.flat if abs(each) < 1e30]
         low, high = min(bounds, default=0), max(bounds, default=0)
@@ -49,7 +49,10 @@ class ClipLesson(NativeOpLesson):
         return np.asarray(low + (trial.x - 3) * ((high - low) / 4 or 1))
 
     def partings(self, example: Example, refusal: Refusal) -> Iterator[Counterexample]:
-        """Clip takes one number for each bound, and passes over one that is NaN."""
+        """Yield the example with what the op Clip gives on it.
+
+        Clip takes one number for each bound, and ignores a bound that is NaN.
+        """
         bounds = {each.role: float(example.value(each).flat[0]) for each in self.chain.with_role(LOW, HIGH)}
         low, high = bounds.get(LOW, 0.0), bounds.get(HIGH, np.inf)
         op = f"Clip from {number(low)} to {number(high)}"

@@ -30,12 +30,12 @@ from normviz.rewrite.form import Form
 from normviz.rewrite.refusal import Code, Refusal
 
 _APART = 1e-4
-"""Two results part if they differ by more than this share of the largest."""
+"""The share of the largest value by which two results must differ for a lesson to show them as different."""
 
 _OTHER_FUNCTIONS = {*NormCode, Code.BROADCAST, Code.PRECISION, Code.QUANTIZED}
 """The refusals that may mean that the chain computes something else. The others are about what can be proved."""
 
-_FIT_THRICE = 27  # numbers; a larger input is left out, since the first page has it
+_FIT_THRICE = 27  # An input with more numbers is left out beside the results, since the first page shows it.
 _KEEP = "Keep the chain, since the model was trained with it."
 _ADVICE: dict[str, str] = {
     NormCode.BATCH_POOLED: "If the batch is always 1, say so with shapes=. If not, keep the chain.",
@@ -57,11 +57,11 @@ class Counterexample:
 
     example: Example
     other: Array
-    """What the op gives on that input."""
+    """What the op gives on the example's input."""
     op: str
     """The op with its settings, in words."""
     remark: str = ""
-    """A sentence on the input, if it is another than the lesson began with."""
+    """A sentence on the input, if it differs from the one that the lesson began with."""
     groups: Array | None = None
     """For each element, the number of the group that the op puts it in."""
 
@@ -87,7 +87,7 @@ class NativeOpLesson(Lesson):
         raise NotImplementedError
 
     def symbol_of(self, node: Node, position: int) -> str | None:
-        """The operands of other ops than arithmetic keep the names that ONNX gives them."""
+        """The symbol for an operand of an arithmetic node. For other ops it is None, so ONNX's own names are used."""
         return self._symbols.get(node.input(position)) if node.op in OPERATORS else None
 
     def introduction(self) -> Iterator[str]:
@@ -154,7 +154,7 @@ def what_is_written(form: Form, op: str, attributes: Mapping[str, int | float]) 
 
 
 def of_one_node(node: Node) -> str:
-    """What was checked of a finding that is one op already."""
+    """A sentence on what was checked of a finding that is one op already."""
     return f"It is one {node.proto.op_type} node, so its attributes say what it computes."
 
 

@@ -1,4 +1,4 @@
-"""For a look-alike of a norm: the op that it resembles, and the inputs on which the two may part."""
+"""Find the op that a look-alike of a norm resembles, and inputs on which the two may give different results."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -42,7 +42,10 @@ def partings(example: Example, refusal: Refusal) -> Iterator[Counterexample]:
 
 
 def _is_finished(chain: Chain, refusal: Refusal) -> bool:
-    """A look-alike ends at its division. One that takes its mean off later differs from any norm until then."""
+    """Whether the look-alike's nodes do all that the op does, so that their results can be compared.
+
+    A look-alike ends at its division. One that takes its mean off later differs from any norm until then.
+    """
     if chain.finding.kind not in (Kind.LAYER, Kind.GROUP) or refusal.code == NormCode.NUMERATOR:
         return True
     *_, division = chain.result.lineage()
@@ -54,7 +57,7 @@ def _gathers(step: Step) -> bool:
 
 
 def _rows(example: Example, groups: Array, refusal: Refusal) -> Array | None:
-    """The places in the input of each group that the op would have. None if there is no such op."""
+    """The flat indices into the input of each group that the op would have, one row each, or None if no op fits."""
     x, count = example.x, int(groups.max()) + 1
     if example.chain.finding.kind == Kind.GROUP:
         gathered = example.value(example.chain.grouping[-1].operands[0])
@@ -87,7 +90,10 @@ def _applied(meaning: Meaning, x: Array, rows: Array) -> Array:
 
 
 def _factor(example: Example, bare: Array) -> float:
-    """A constant factor is no fault, since the op's scale would take it in."""
+    """The constant factor by which the chain's result differs from the op's result `bare`, or 1 if there is none.
+
+    Such a factor is no fault, since the op's scale would absorb it.
+    """
     own = example.value(example.chain.result)
     if own.shape != bare.shape or not np.isfinite([own, bare]).all() or not bare.any():
         return 1.0
@@ -111,7 +117,7 @@ def _described(chain: Chain, meaning: Meaning, factor: float, refusal: Refusal) 
 def _inputs(example: Example, groups: Array, guard: float, refusal: Refusal) -> Iterator[tuple[Array, str]]:
     x = example.x
     if refusal.code in _ONLY_WHEN_FAINT and guard:
-        for spread in (np.sqrt(guard), guard / 10):  # It may stand beside a variance, or beside a deviation.
+        for spread in (np.sqrt(guard), guard / 10):  # The guard may be on a variance or on a deviation.
             scale = min(10.0 ** np.round(np.log10(spread / np.std(x[groups == 0]))), 1)
             yield np.where(groups == 0, x * scale, x), "Group A is made small, where this fault matters most."
     elif refusal.code in _ROUND and any(made.function in _ROUNDINGS for made in example.chain.calls):

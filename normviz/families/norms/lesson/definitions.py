@@ -21,7 +21,7 @@ _OF_MEAN_VARIANCE_NORM = 1e-9
 
 
 def define(script: Script, node: Node) -> bool:
-    """Write the node's steps. False if it is no whole norm, or if too little is known of it."""
+    """Write the steps of a norm op's definition. Returns False for any other node, or if too little is known of it."""
     x = script.by_tensor.get(node.input(0))
     if x is None or not x.shape:
         return False
@@ -62,7 +62,10 @@ def _fits(meaning: Meaning, shape: Shape) -> bool:
 
 @dataclass
 class _DefinitionSteps:
-    """Each step is held back until the next comes, since only the last gives the node's output."""
+    """Writes the steps of one norm op's definition into a lesson's script.
+
+    Each step is held back until the next comes, since only the last gives the node's output.
+    """
 
     script: Script
     node: Node
@@ -167,7 +170,10 @@ class _DefinitionSteps:
         return self._last()
 
     def _affine(self, weights: dict[str, Parameter], *, by_channel: bool) -> None:
-        """Where the op is one node of many, γ and β are kept for the chain's own weights."""
+        """Add the step that applies the op's scale and bias.
+
+        Where the op is one node of a longer chain, its weights get other letters, and γ and β are kept for the chain's.
+        """
         finding = self.script.lesson.finding
         is_inner = self.node is not finding.end and self.node is finding.anchor
         options = {"scale": (SCALE, INNER_SCALE, "·", 1), "bias": (BIAS, INNER_BIAS, "+", 0)}
@@ -191,7 +197,10 @@ class _DefinitionSteps:
         return _along(vector, (1,), x)
 
     def _addend(self, addend: Addend, x: Step) -> Expression:
-        """Its steps, if it has any, are a Reshape that lays it along the channels, and along the samples too."""
+        """The expression for a tensor that the op adds to `x`.
+
+        The addend's steps, if it has any, are a Reshape that lays it along the channels, and perhaps the samples too.
+        """
         tensor = self.script.read(addend.name, roles.TENSOR)
         if not addend.steps:
             return tensor

@@ -1,4 +1,4 @@
-"""What a proved meaning gives on the tiny tensor, by the op's definition. No step of the chain is used."""
+"""Evaluate a proved meaning on a lesson's tiny tensor, by the op's definition and without the chain's steps."""
 
 import math
 from dataclasses import dataclass, replace
@@ -17,7 +17,10 @@ from normviz.render.lesson.weights import tensor_at
 
 
 def expected(example: Example, meaning: Meaning) -> Array | None:
-    """None if the miniature does not follow the input's factors, by which the op's parameters are cut down."""
+    """What the op gives on the example's tiny input.
+
+    The result is None unless the example was shrunk factor by factor, which is how the op's parameters are cut down.
+    """
     chain, miniature = example.chain, example.miniature
     if not isinstance(miniature, ByFactors):
         return None
@@ -27,7 +30,7 @@ def expected(example: Example, meaning: Meaning) -> Array | None:
 
 
 def _with_addends(example: Example, meaning: Meaning) -> Array:
-    """A fused kernel begins with an Add, whose other operands are inputs of the example too."""
+    """The input of the norm's formula: the example's input, plus whatever a fused kernel first adds to it."""
     chain = example.chain
     if chain.input.tensor == chain.finding.x and not meaning.addends:
         return example.x
@@ -36,7 +39,7 @@ def _with_addends(example: Example, meaning: Meaning) -> Array:
 
 @dataclass(frozen=True)
 class _Shrunk:
-    """A meaning at the sizes of a miniature."""
+    """A meaning with its attributes and parameters cut down to the sizes of a lesson's tiny tensor."""
 
     chain: Chain
     miniature: ByFactors
@@ -67,7 +70,7 @@ class _Shrunk:
 
     @property
     def _groups(self) -> int:
-        """They are the leading factors of the channels."""
+        """The number of groups in the tiny tensor. The groups are the leading factors of the channel axis."""
         whole, small = 1, 1
         for factor in self._frame[1]:
             if whole < self.whole.attributes["num_groups"] and isinstance(factor.size, int):
@@ -75,7 +78,7 @@ class _Shrunk:
         return small
 
     def _steps(self, steps: tuple[OuterOp, ...]) -> tuple[OuterOp, ...]:
-        """A Reshape beside the op always leads to the shape of the result."""
+        """The steps at the tiny tensor's sizes. A Reshape beside the op always leads to the shape of the result."""
         reshape = OuterOp("Reshape", self.miniature.shape_of(self._end))
         return tuple(reshape if step.op == "Reshape" else step for step in steps)
 

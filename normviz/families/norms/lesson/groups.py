@@ -1,4 +1,4 @@
-"""What a group is in one model, and what its axes stand for."""
+"""Put into words which elements of a norm's input share their statistics, and what each axis stands for."""
 
 from normviz.families.norms.lrn import Lrn
 from normviz.families.norms.meaning import Kind, Meaning
@@ -27,7 +27,7 @@ def frame(chain: Chain, layouts: Layouts, meaning: Meaning) -> Layout:
 
 
 def _names_of_factors(chain: Chain, layouts: Layouts) -> dict[Factor, str]:
-    """Only those that the op's definition gives, or that custom leaves little doubt of."""
+    """A name such as "channel" for each factor of the input's axes, where the op's definition or custom gives one."""
     finding, layout = chain.finding, layouts.of[chain.input]
     group = layouts.gathered_by(chain.grouping)
     if finding.scope.fact(finding.x).is_fixed:

@@ -64,12 +64,15 @@ class LrnLesson(NativeOpLesson):
         return super().reading(node, formula)
 
     def input_values(self, trial: Example) -> Array:
-        """With a tiny α the numbers are made larger, so that the damping shows."""
+        """The numbers of the tiny input, which are made larger if α is tiny, so that the damping shows."""
         is_faint = any(abs(trial.value(alpha)).max() < _NEGLIGIBLE_ALPHA for alpha in self.chain.with_role(ALPHA))
         return 10 * trial.x if is_faint else trial.x
 
     def partings(self, example: Example, refusal: Refusal) -> Iterator[Counterexample]:
-        """With LRN's own window in the place of the pooling, the other steps are those of LRN."""
+        """Yield the example with what LRN gives on it, if the chain was refused for its window.
+
+        That result comes from the chain's own steps, with LRN's window in the place of the pooling.
+        """
         pool = next((step for step in self.chain.steps if step.node is self.chain.finding.anchor), None)
         window = next((made for made in pool.calls if made.function == "window"), None) if pool else None
         if refusal.code != NormCode.WINDOW or pool is None or window is None:

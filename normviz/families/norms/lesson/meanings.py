@@ -23,7 +23,7 @@ _GUARD = "A variance is never negative, so this changes nothing here. It is a gu
 
 
 def interpreter_of(finding: Norm) -> Interpreter | None:
-    """None unless the chain divides by a statistic of groups, and enough is known of its input."""
+    """The interpreter after it has run over the chain, or None for a single op or an input that it refuses."""
     if not finding.is_op:
         with suppress(Refusal):
             return trace_from(finding.x, finding.anchor).interpreter
@@ -84,7 +84,7 @@ def _difference(operands: list[Polynomial]) -> Reading:
 
 
 def _is_affine(node: Node, polynomial: Polynomial) -> bool:
-    """A γ of ones is still a γ."""
+    """Whether the node scales or shifts a value that is divided by a spread. A γ of ones is still a γ."""
     return node.op in ("Mul", "Add") and any(isinstance(a, Spread) and power < 0 for a, power in _atoms(polynomial))
 
 
@@ -143,7 +143,10 @@ def _of_spread(polynomial: Polynomial) -> Reading | None:
 
 
 def _of_factor(polynomial: Polynomial, spread: Spread) -> Reading | None:
-    """Keras writes γ · (x − μ) / s + β as x · a + b, with a = γ / s and b = β − μ · a."""
+    """The reading of a value that holds the inverse of a spread and is not yet the norm's result.
+
+    Keras writes γ · (x − μ) / s + β as x · a + b, with a = γ / s and b = β − μ · a.
+    """
     names = {name for name, _ in _atoms(polynomial)}
     has_mean = Moment(X, spread.group) in names
     if X in names:

@@ -71,7 +71,11 @@ class NormLesson(NativeOpLesson):
 
     @property
     def keeps_groups_whole(self) -> bool:
-        """A look-alike has no proof to be held against, so a sum whose count may hide in a constant stays whole."""
+        """Whether the tiny tensor must keep the model's sizes along the axes that the nodes reduce.
+
+        It must for a look-alike with a sum whose count may hide in a constant, as there is no proof to check it
+        against.
+        """
         chain = self.chain
         totals = [each.total for each in chain.operands if isinstance(each, Count) and each.total]
         counted = {step for total in totals for step in total.lineage()}
@@ -100,7 +104,10 @@ class NormLesson(NativeOpLesson):
         return expected(example, self._meaning) if example.reaches(self.chain.result) else None
 
     def is_faithful(self, example: Example) -> bool:
-        """Where a chain sums without dividing by the count, the count is part of the scale, and groups stay whole."""
+        """Whether the chain's steps give on this tiny tensor what the op's definition gives.
+
+        Where a chain sums without dividing by the count, the count is part of the scale, so only whole groups pass.
+        """
         return (other := self.expected(example)) is not None and agrees(example, other)
 
     def title_of(self, form: Form) -> str:
@@ -151,7 +158,10 @@ class NormLesson(NativeOpLesson):
         return is_grouped and quotient(shape[1], rows[1]) is None
 
     def _under_the_floor(self, example: Example, title: str) -> Iterator[Markup]:
-        """The two results where one group is below the floor. Every group of an example is shorter than 50."""
+        """Show the results of the chain and of the op on an input of which one group is shorter than the floor.
+
+        Every group of an example is shorter than 50, so a factor of floor / 50 takes it below the floor.
+        """
         floor = self._meaning.floor
         faint = example.on(np.where(example.groups(self.chain.input) == 0, example.x * floor / 50, example.x))
         if (other := self.expected(faint)) is not None:

@@ -1,4 +1,4 @@
-"""The constants of a norm, and how far a chain has got, by which an epsilon is told from a bias."""
+"""The roles of a norm's constants, and the stages of a chain, by which a lesson tells an epsilon from a bias."""
 
 from enum import IntEnum
 
@@ -19,7 +19,7 @@ INNER_BIAS = Role("e", "this op's own shift")
 
 
 class Stage(IntEnum):
-    """How far a norm has got at some step. The formulas tell that even where the interpreter has stopped."""
+    """How far a norm has got at some step. It is read off the formulas, so it is known where the interpreter stops."""
 
     INPUT = 0
     POWERED = 1

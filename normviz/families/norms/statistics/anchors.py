@@ -1,4 +1,8 @@
-"""Which nodes are anchors, and which earlier tensors may be its input. Structure only: no proof is made here."""
+"""Find the anchors of norms, and the earlier tensors that may be each norm's input.
+
+An *anchor* is the node at which recognition begins: the root of a variance, an L1 or L2 length, or an op that
+normalizes. This module looks only at the structure of the graph, and proves nothing.
+"""
 
 from collections.abc import Container
 from dataclasses import dataclass, field
@@ -14,7 +18,7 @@ from normviz.graph.sizes import Shape, product
 from normviz.rewrite.reasons import QUANTIZERS
 
 NATIVE = {"InstanceNormalization", "LayerNormalization"}
-"""Ops that are at their goal unless Reshapes make another norm of them."""
+"""The norm ops that need no fold, unless the Reshapes around them make a norm of another kind."""
 
 _MOVES = {"Transpose", "Expand", *CASTS, *QUANTIZERS}
 _MAX_BACK = 48
@@ -27,7 +31,7 @@ class Dominator:
 
     name: str
     since: tuple[Node, ...] = ()
-    """The nodes between it and the dominator before."""
+    """The nodes between this tensor and the next dominator towards the anchor, or the anchor itself."""
 
     @property
     def centred(self) -> bool:
@@ -48,7 +52,7 @@ class Walk:
 
     anchor: Node
     dominators: list[Dominator] = field(default_factory=list)
-    """Nearest first."""
+    """The possible inputs of the norm, nearest to the anchor first."""
     behind: list[Node] = field(default_factory=list)
     """The nodes from the anchor back to the furthest dominator."""
     onward: list[Node] = field(default_factory=list)
@@ -56,7 +60,11 @@ class Walk:
 
     @property
     def divides_its_input(self) -> bool:
-        """False where the root provably divides something else, as in a cosine similarity or a relative error."""
+        """Whether the anchor's result may divide the tensor that the statistic was taken of.
+
+        It is false where the shapes prove that something else is divided, as in a cosine similarity or a relative
+        error.
+        """
         if not _is_root(self.anchor):
             return True
         fact, division = self.anchor.scope.fact, self.onward[-1]
@@ -67,7 +75,7 @@ class Walk:
 
     @property
     def likely_kind(self) -> Kind:
-        """What to call the chain if it cannot be read."""
+        """The kind of norm that the ops suggest, under which the chain is listed if no proof is found."""
         reductions = [node.op for node in self.behind if node.op in REDUCTIONS]
         if self.anchor.op in (Kind.INSTANCE, Kind.GROUP) or self.anchor.attribute("operator") == "group_norm":
             return Kind.GROUP
@@ -77,7 +85,7 @@ class Walk:
 
 
 def walk_from(anchor: Node, claimed: Container[Node]) -> Walk | None:
-    """None unless a norm may have its root, or its native op, at this node."""
+    """Collect the nodes around a possible anchor. Returns None unless a norm may have its root or its op there."""
     walk = Walk(anchor)
     if _is_root(anchor):
         source = anchor.scope.producers.get(anchor.input(0))
@@ -92,7 +100,7 @@ def walk_from(anchor: Node, claimed: Container[Node]) -> Walk | None:
     elif not is_whole(anchor) and not _is_fed_statistics(anchor):
         return None
     _walk_back(walk, claimed)
-    if anchor.op in NATIVE:  # Seen from this side of a Reshape, the op is what it should be.
+    if anchor.op in NATIVE:  # From an input with no Reshape in between, the op needs no fold.
         walk.dominators = list(dropwhile(lambda dominator: not dominator.reshaped, walk.dominators))
     return walk if walk.dominators else None
 
@@ -149,7 +157,10 @@ def data_inputs(node: Node) -> list[str]:
         names = node.inputs[:1] + node.inputs[3:] if node.op == "BatchNormalization" else node.inputs
 
     def is_plain_number(name: str) -> bool:
-        """An epsilon or a count from outside is for the proof to refuse; it must not end the walk."""
+        """Whether the operand is one number that no node of this graph computes, such as an epsilon or a count.
+
+        Such a number must not end the walk. It is left for the proof to refuse.
+        """
         shape = node.scope.fact(name).shape
         return len(names) > 1 and name not in node.scope.producers and shape is not None and product(shape) == 1
 
@@ -157,7 +168,7 @@ def data_inputs(node: Node) -> list[str]:
 
 
 def _is_guard(walk: Walk, nodes: list[Node]) -> bool:
-    """Whether these subtract the mean right before a LayerNormalization, as the form `layer-norm` may."""
+    """Whether the nodes subtract the mean right before a LayerNormalization, as the form `layer-norm` may do."""
     is_next = walk.anchor.op == Kind.LAYER and walk.behind == [walk.anchor]
     return is_next and [node.op for node in nodes] == ["Sub", "ReduceMean"]
 

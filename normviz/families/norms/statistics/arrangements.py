@@ -18,7 +18,7 @@ from normviz.graph.sizes import static
 
 
 class Preference(IntEnum):
-    """Where several ops compute the same, the first."""
+    """The order of choice among the ops that compute the same norm. The lowest value wins."""
 
     SPLIT_CHANNELS = 0
     TRAILING_AXES = 1
@@ -29,7 +29,7 @@ class Preference(IntEnum):
 
 @dataclass(frozen=True)
 class Arrangement:
-    """One way to see the axes so that the group is that of a kind."""
+    """One way to order the axes so that the op `kind` takes its statistics over the same elements as the chain."""
 
     kind: Kind
     preference: Preference
@@ -40,7 +40,10 @@ class Arrangement:
 
 
 def arrangements(norm: Normalized, layout: Layout, statistics: Layout | None, factors: Axis) -> Iterator[Arrangement]:
-    """`statistics` is the layout in which the chain took them, if it reshaped the input to take them."""
+    """Yield each arrangement in which a norm op takes its statistics over the same elements as `norm`.
+
+    `statistics` is the layout in which the chain took them, if it reshaped the input to take them.
+    """
     spread, identity = norm.spread, tuple(range(len(layout)))
     inside = [axis for axis in identity if spread.group.intersection(layout[axis])]
     whole = all(spread.group.issuperset(layout[axis]) for axis in inside)
@@ -116,7 +119,10 @@ def _used_factors(norm: Normalized, factors: Axis) -> set[object]:
 
 
 def without_scale(norm: Normalized, layout: Layout, factors: Axis) -> tuple[Normalized, Array] | None:
-    """The bare norm, and its constant scale as an operand for a Mul after it."""
+    """Split a norm into one without a scale, and its constant scale as the operand of a Mul after it.
+
+    The result is None if the norm has a bias, or if its scale is not constant.
+    """
     spread = norm.spread
     degree = spread.degree if spread.is_lp else 0  # a bare L1 or L2 norm has length 1
     count, used = size_of(spread.group), _used_factors(norm, factors)
@@ -128,7 +134,10 @@ def without_scale(norm: Normalized, layout: Layout, factors: Axis) -> tuple[Norm
 
 
 def fit(polynomial: Polynomial, axes: Layout, factors: Axis) -> Parameter | None:
-    """A scale or bias as an input of the op; None if it changes along other axes, or with a dynamic size."""
+    """Turn a scale or bias into an input of the op that runs along `axes`.
+
+    The result is None if the polynomial changes along other axes, or with a dynamic size.
+    """
     own = flat(axes)
     grid, shape = static(factor.size for factor in own), static(map(size_of, axes))
     if grid is None or shape is None:

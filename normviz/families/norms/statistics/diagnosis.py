@@ -10,7 +10,7 @@ from normviz.rewrite.refusal import Code, Refusal
 
 
 def diagnose(walk: Walk, trace: Trace) -> Refusal | None:
-    """None if the nodes were never meant as one norm."""
+    """The refusal that best explains why a trace gave no proof, or None if the nodes were never meant as one norm."""
     anchor, last = walk.anchor, walk.onward[-1] if walk.onward else walk.anchor
     on_the_way = [refusal for refusal in trace.refusals if refusal.node.order <= last.order]
     if on_the_way and (not trace.ends or anchor.op in NATIVE):
@@ -49,7 +49,7 @@ def _flaw_of_group(trace: Trace, end: ChainEnd) -> Refusal | None:
 
 
 def _extent(group: Group, layout: Layout) -> str:
-    """Such as "2 of the 4 indices of axis 2 and all of axis 3"."""
+    """The extent of a group in words, such as "2 of the 4 indices of axis 2 and all of axis 3"."""
     shares = ((axis, size_of(group.intersection(factors)), size_of(factors)) for axis, factors in enumerate(layout))
     return " and ".join(
         f"all of axis {axis}" if held == whole else f"{held} of the {whole} indices of axis {axis}"

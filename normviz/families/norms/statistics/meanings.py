@@ -15,13 +15,16 @@ from normviz.graph.facts import FLOATS, ROUNDING, numpy_type
 from normviz.graph.layout import Layout, flat, reshape_target, shape_of
 
 _WIDEN_INSIDE = {Kind.GROUP, Kind.LAYER, Kind.RMS}
-"""These take their statistics in float32 at least."""
+"""The kinds whose ops take their statistics in float32 at least, whatever the type of the input."""
 
 _Steps = tuple[OuterOp, ...]
 
 
 def meanings(trace: Trace, end: ChainEnd, gain: Array | None = None) -> Iterator[tuple[Meaning, Preference]]:
-    """`gain` is a scale that has been taken out of what the end reads as."""
+    """Yield each meaning that the chain up to `end` can have, with the preference for it.
+
+    `gain` is a constant scale that has been taken out of `end.normalized`, and that a Mul after the op must apply.
+    """
     interpreter, dtype, spread = trace.interpreter, end.node.result.dtype, end.normalized.spread
     if dtype == TensorProto.BFLOAT16 and not _computes_in(interpreter, end):
         return  # Many runtimes can cast bfloat16 but not compute in it, so the norm stays between its Casts.
@@ -63,7 +66,10 @@ def _views(trace: Trace, end: ChainEnd) -> Iterator[tuple[Arrangement, _Steps, _
 
 
 def _frames(first: Layout, last: Layout) -> Iterator[tuple[Layout, _Steps, _Steps]]:
-    """Optimizers merge a chain's Reshape with its neighbour, so the norm may see the input's shape or the output's."""
+    """Yield each layout in which the op may see the data, with the Reshape that it then needs before or after it.
+
+    Optimizers merge a chain's Reshape with its neighbour, so the norm may see the input's shape or the output's.
+    """
     if first == last:
         yield first, (), ()
     elif flat(first) == flat(last) and (target := reshape_target(shape_of(first), shape_of(last))):
@@ -107,15 +113,16 @@ def _parameters(
 
 
 def _can_be_merged(term: Term, role: str, dtype: int, *, exactly: bool) -> bool:
-    if term.tensors and dtype == TensorProto.FLOAT16:  # A product of values that we cannot see may leave its range.
+    if term.tensors and dtype == TensorProto.FLOAT16:  # A product of unknown values may leave the range of float16.
         return len(term.tensors) == 1 and bool((abs(term.coefficient) == 1).all())
     return _survives(term.coefficient, dtype, exactly=exactly, is_added=role == "bias" and not term.tensors)
 
 
 def _survives(values: Array, dtype: int, *, exactly: bool, is_added: bool = False) -> bool:
-    """Merged constants can overflow or underflow a type that held each of them.
+    """Whether merged constants keep their values when they are stored in `dtype`.
 
-    Each factor must keep its digits. Of numbers that are added, one may vanish beside the others.
+    They can overflow or underflow a type that held each of them. Each factor must keep its digits. Of numbers that are
+    added, one may vanish beside the others, unless `exactly` asks for every digit of float32.
     """
     with np.errstate(over="ignore", under="ignore"):
         error = abs(values.astype(numpy_type(dtype)).astype(np.float64) - values)

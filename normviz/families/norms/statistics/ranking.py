@@ -1,4 +1,4 @@
-"""Which of several true statements about one chain becomes its finding."""
+"""Choose which of several proofs about one chain becomes its finding."""
 
 from typing import NamedTuple
 
@@ -9,17 +9,17 @@ from normviz.families.norms.statistics.trace import ChainEnd, Trace
 
 
 class Rank(NamedTuple):
-    """Compared field by field, and the lowest wins.
+    """The sort key of one proof of a chain. Ranks are compared field by field, and the lowest wins.
 
     A LayerNorm chain is also an RMS norm of its centred input, and a bare LayerNorm followed by Mul and Add.
     The whole LayerNorm covers more arithmetic than either, so the first field decides.
     """
 
     arithmetic_left: int
-    """Minus the number of nodes that it covers and that do more than move elements."""
+    """Minus the number of arithmetic nodes that the proof covers, plus 1 if it needs a Mul for its gain."""
     ignores_centring: bool
     ignores_grouping: bool
-    """A chain that gave its groups an axis was written as a GroupNorm."""
+    """Whether the proof ignores a split of the channels into groups. A chain with such a split is a GroupNorm."""
     steps_added: int
     nodes_left: int
     preference: Preference

@@ -18,7 +18,7 @@ from normviz.graph.liveness import needed_for
 
 
 class Templates:
-    """Gives what `search` gives. A structure gets its template when it is met for the second time."""
+    """A cache in front of `search`, with the same results. A structure gets a template when it is met a second time."""
 
     def __init__(self) -> None:
         self._met: set[Hashable] = set()
@@ -37,17 +37,19 @@ class Templates:
 
 
 class _SpecialWeightError(Exception):
-    """The search might make something else of these values."""
+    """Raised when a template cannot be filled in, since the search might give another finding for these weights."""
 
 
 @dataclass(frozen=True)
 class _Template:
+    """The proof of one structure, from which the finding of any chain with the same key can be filled in."""
+
     structure: Structure
     finding: Norm
-    """Proved with the structure's learnt weights left open."""
+    """The finding, proved for any values of the structure's learnt weights."""
 
     def fill(self, other: Structure) -> Norm | None:
-        """The finding of a chain with the same key. None if it must be searched for."""
+        """The finding of another chain with the same key, or None if that chain needs a search of its own."""
         nodes = dict(zip(self.structure.nodes, other.nodes, strict=True))
         names = dict(zip(self.structure.tensors, other.tensors, strict=True))
         proof = self.finding
@@ -62,7 +64,7 @@ class _Template:
 
 
 def _generalize(structure: Structure, found: Norm) -> _Template | None:
-    """A template, if the search gives `found` whatever the learnt weights are."""
+    """Make a template of the structure. Returns None unless the search gives `found` for any learnt weights."""
     general = search(structure.walk, opaque=structure.learnt)
     if general is None or general.refusal or general.meaning.statistics:
         return None
@@ -119,7 +121,7 @@ def _filled(parameter: Parameter, names: Mapping[str, str], structure: Structure
 
 
 def _summary(finding: Norm) -> list[object]:
-    """Equal for findings that say the same."""
+    """A list of the finding's properties, which is equal for two findings that state the same proof."""
     summary: list[object] = [finding.x, finding.nodes]
     for meaning in filter(None, (finding.meaning, finding.per_channel)):
         summary += [meaning.kind, meaning.attributes, meaning.before, meaning.after, meaning.stretch, meaning.tensors]

@@ -19,11 +19,14 @@ from normviz.rewrite.reasons import require_removable
 from normviz.rewrite.refusal import Refusal
 
 _LARGEST_FLOOR = 1e-3
-"""Above this, the floor of an L1 or L2 norm is part of the function and not a guard against zero."""
+"""The largest floor of an L1 or L2 norm that counts as a guard against zero, and not as part of the function."""
 
 
 def search(walk: Walk, opaque: Container[str] = (), taken: Set[Node] = frozenset()) -> Norm | None:
-    """The proof holds for any values of the constants in `opaque`, and leaves the nodes in `taken` alone."""
+    """The best proof around the walk's anchor, or else a look-alike, or None if the nodes are not meant as a norm.
+
+    The proof holds for any values of the constants in `opaque`, and leaves the nodes in `taken` alone.
+    """
     proofs: dict[Norm, Rank] = {}
     flaws: list[tuple[str, Refusal]] = []
     for position, dominator in enumerate(walk.dominators):
@@ -60,7 +63,10 @@ def _look_alike(walk: Walk, flaws: list[tuple[str, Refusal]]) -> Norm | None:
 
 
 def _prove(walk: Walk, trace: Trace) -> dict[Norm, Rank]:
-    """All that holds from one input. Raises the reason if nothing does, unless that is not worth a word."""
+    """Every proof that starts at the trace's input, with its rank.
+
+    If there is none, this raises the `Refusal` that says why, unless the nodes were never meant as one norm.
+    """
     prover = _Prover(trace)
     for end in trace.ends:
         prover.consider(end)
@@ -81,12 +87,12 @@ class _Prover:
         self.trace = trace
         self.proofs: dict[Norm, Rank] = {}
         self.refusal: Refusal | None = None
-        """The first that was met."""
+        """The first refusal that any of the ends met with."""
         self._has_constant_scale = False
 
     def consider(self, end: ChainEnd, gain: Array | None = None) -> None:
         options = list(meanings(self.trace, end, gain))
-        if self._has_constant_scale:  # That is worth more than a further Mul or Add that would make it computed.
+        if self._has_constant_scale:  # A constant scale beats one more Mul or Add that would make it computed.
             options = [(meaning, preference) for meaning, preference in options if not meaning.tensors]
         per_channel = next((meaning for meaning, _ in options if meaning.kind == Kind.INSTANCE), None)
         for meaning, preference in options:
@@ -106,7 +112,10 @@ class _Prover:
                 self._has_constant_scale |= not meaning.tensors and end.normalized.scale.scalar is None
 
     def _is_more_than_its_anchor(self, meaning: Meaning, preference: Preference, end: ChainEnd) -> bool:
-        """A native op is part of a norm of another kind only together with Reshapes on both sides."""
+        """Whether the meaning is worth a finding, given what the anchor computes by itself.
+
+        A native op is part of a norm of another kind only together with Reshapes on both sides.
+        """
         trace, anchor = self.trace, self.trace.anchor
         if anchor.op not in NATIVE:
             return anchor.op != Kind.GROUP or meaning.kind == Kind.GROUP

@@ -15,11 +15,11 @@ from normviz.graph.liveness import removed_with
 
 
 def with_side_outputs(finding: Norm, trace: Trace, end: ChainEnd) -> Norm:
-    """The finding with the statistics that something else reads, if the op can give them."""
+    """The finding, extended by the statistics that other nodes read, if LayerNormalization can output them."""
     meaning, scope = finding.meaning, finding.scope
     if meaning.kind != Kind.LAYER or finding.dtype == TensorProto.DOUBLE:  # The op gives no float64 statistics.
         return finding
-    if finding.per_channel and finding.anchor in finding.nodes:  # That would cost the choice of another form.
+    if finding.per_channel and finding.anchor in finding.nodes:  # They would rule out the form `instance-norm`.
         return finding
     candidates = _candidates(finding, trace, end)
     gone = {*removed_with([finding.end, *candidates], finding.inputs), *scope.dead} if candidates else set()
@@ -52,7 +52,7 @@ def _candidates(finding: Norm, trace: Trace, end: ChainEnd) -> dict[Node, Statis
 
 
 def _reduced_layout(first: Layout, meaning: Meaning, end: ChainEnd) -> Layout:
-    """That of the op's statistics, with the axes back in the chain's order."""
+    """The layout of the op's mean and inverse deviation, with the axes back in the chain's order."""
     layout = end.layout if any(step.op == "Reshape" for step in meaning.before) else first
     return tuple(() if end.normalized.spread.group.intersection(axis) else axis for axis in layout)
 

@@ -11,10 +11,11 @@ from normviz.graph.sizes import Symbolic, Unknown
 
 
 class Structure:
-    """If two have equal keys, their `nodes` and their `tensors` correspond one to one.
+    """The nodes around an anchor, with a `key` that is equal for chains that differ only in names and weights.
 
-    Corresponding nodes have the same op, attributes and wiring. Corresponding tensors have the same type, and the
-    same shape and value up to a renaming of the dynamic sizes. Only the values of the `learnt` tensors may differ.
+    If two structures have equal keys, their `nodes` and their `tensors` correspond one to one. Corresponding nodes have
+    the same op, attributes and wiring. Corresponding tensors have the same type, and the same shape and value up to a
+    renaming of the dynamic sizes. Only the values of the `learnt` tensors may differ.
     """
 
     def __init__(self, walk: Walk) -> None:
@@ -22,7 +23,7 @@ class Structure:
         self.ahead = [walk.anchor]
         """The anchor, and the later nodes that its norm may take in."""
         self.meets_other_data = False
-        """Whether one of those reads another layer's result, as a residual Add does."""
+        """Whether a node in `ahead` reads another layer's result, as a residual Add does."""
         self._members = set(walk.behind)
         self._grow()
         self.nodes = sorted(self._members, key=lambda node: node.order)
@@ -38,7 +39,7 @@ class Structure:
         return len(self.ahead) < MAX_AHEAD and not any(node.bodies for node in self.nodes)
 
     def _grow(self) -> None:
-        """Follow `continuations` as a trace does, but without reading, and so at least as far."""
+        """Fill `ahead` by following `continuations`. It interprets no node, so it goes at least as far as a trace."""
         for node in self.ahead:
             if self._take_in(node):
                 self.meets_other_data = True
@@ -46,7 +47,7 @@ class Structure:
                 self.ahead += [reader for reader in continuations(node, self.walk.anchor) if reader not in self.ahead]
 
     def _take_in(self, first: Node) -> bool:
-        """Add a node with the arithmetic that feeds it. True if other data flows into that."""
+        """Add a node, and the arithmetic that feeds it, to the structure. Returns whether other data flows in."""
         source = self.scope.producers.get(self.walk.dominators[-1].name)
         pending, is_mixed = [first], False
         while pending:
@@ -61,7 +62,7 @@ class Structure:
         return is_mixed
 
     def _describe(self) -> Hashable:
-        """Tensors and dynamic sizes are numbered as they are met, so the tensors are described last."""
+        """Build the key. Tensors and dynamic sizes are numbered as they are met, so the tensors are described last."""
         nodes = tuple(map(self._node, self.nodes))
         dominators = tuple(self._number(dominator.name) for dominator in self.walk.dominators)
         origins = tuple(self._number(origin(self.scope, name)) for name in list(self._numbers))
@@ -84,7 +85,11 @@ class Structure:
         return node.op, attributes, wiring, outsiders, node.output in self.scope.returned, node in self.scope.dead
 
     def _outsider(self, reader: Node) -> Hashable:
-        """A node that only works out sizes goes with the last member that needs them, unless they leave too."""
+        """Describe, for the key, a node outside the structure that reads one of its tensors.
+
+        A node that only works out sizes is removed with the last member that needs them, so the key lists those
+        members, unless the sizes are needed outside the structure too.
+        """
         pending, users = [reader], set()
         for node in pending:
             if node in self._members:

@@ -17,7 +17,7 @@ from normviz.rewrite.lost_shapes import unknown_shape
 from normviz.rewrite.refusal import Code, Refusal
 
 MAX_AHEAD = 32
-"""How many nodes are read from the anchor on."""
+"""The most nodes that a trace interprets from the anchor on."""
 
 _MAX_RANK = 16
 
@@ -32,16 +32,21 @@ class ChainEnd(NamedTuple):
 
 @dataclass
 class Trace:
+    """What the interpreter found from one input past an anchor: the nodes at which a norm may end, and refusals."""
+
     anchor: Node
     interpreter: Interpreter
     ends: list[ChainEnd] = field(default_factory=list)
-    """In graph order."""
+    """The nodes whose results are the normalized input, in graph order."""
     refusals: list[Refusal] = field(default_factory=list)
-    """Why other nodes on the way are no ends."""
+    """The reasons why other nodes on the way do not give the normalized input."""
 
     @property
     def is_regrouped(self) -> bool:
-        """A Reshape that changes nothing still tells a GroupNorm with one channel per group from an InstanceNorm."""
+        """Whether the chain rearranges its input before it takes the statistics.
+
+        A Reshape that changes nothing counts, as it tells a GroupNorm with one channel per group from an InstanceNorm.
+        """
         return self.interpreter.statistics != self.interpreter.layout or self.reshapes_between(None, self.anchor)
 
     def reshapes_between(self, first: Node | None, last: Node) -> bool:
@@ -50,7 +55,7 @@ class Trace:
 
 
 def trace_from(x: str, anchor: Node, opaque: Container[str] = ()) -> Trace:
-    """Raises a refusal if too little is known of `x` to begin."""
+    """Interpret the nodes from `x` past the anchor. Raises a `Refusal` if the shape or type of `x` rules that out."""
     fact = anchor.scope.fact(x)
     if fact.shape is None:
         raise unknown_shape(anchor, x)
@@ -68,7 +73,10 @@ def trace_from(x: str, anchor: Node, opaque: Container[str] = ()) -> Trace:
 
 
 def _follow(anchor: Node, interpreter: Interpreter) -> Trace:
-    """`Structure` must cover whatever this visits."""
+    """Interpret the anchor and the nodes that may continue its norm, and collect the ends.
+
+    `Structure` must cover every node that this visits.
+    """
     trace = Trace(anchor, interpreter)
     queue = [(anchor, False)]
     for node, is_past_an_end in queue:
@@ -91,5 +99,8 @@ def _follow(anchor: Node, interpreter: Interpreter) -> Trace:
 
 
 def _centres(reader: Node, node: Node) -> bool:
-    """Whether it takes the node's own mean off. After a norm that may change nothing, but it begins the next one."""
+    """Whether `reader` subtracts the mean of the node's result.
+
+    After a norm that may change nothing, but it is the start of the next norm.
+    """
     return any(source.op in REDUCTIONS and source.input(0) == node.output for source in reader.sources)
