@@ -1,1 +1,1 @@
-"""The user's own rules: their syntax, and where a model has what they look for."""
+"""The user's own rewrite rules: their syntax, and the search for their patterns in a model."""

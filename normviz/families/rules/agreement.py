@@ -21,9 +21,11 @@ _COMPUTED = "a computed value"
 
 
 class Mismatch(NamedTuple):
+    """One way in which a node of the model differs from what a rule's pattern asks for."""
+
     node: Node
     reason: str
-    """A sentence."""
+    """A sentence for the user on what differs."""
     is_slight: bool = False
     """Whether a reader would take the nodes for the pattern all the same, as with 0.999999 in the place of 1."""
 
@@ -40,7 +42,10 @@ class BoundAttribute(NamedTuple):
 
 
 def mismatch_of_constant(wanted: Array, node: Node, position: int) -> Mismatch | None:
-    """One number also stands for a tensor that is full of it, unless that would change the shape of the result."""
+    """How the node's input at `position` differs from the rule's constant `wanted`, or None if it agrees.
+
+    One number also stands for a tensor that is full of it, unless that would change the shape of the result.
+    """
     name = node.input(position)
     if (value := node.fact(position).numbers) is None:
         return Mismatch(node, f"{node} reads '{name}', which is no small constant, where the rule has {spelt(wanted)}.")
@@ -60,7 +65,7 @@ def mismatch_of_constant(wanted: Array, node: Node, position: int) -> Mismatch |
 
 
 def operands(node: Node, written: onnx.NodeProto) -> list[int]:
-    """The positions of the node's inputs, less those that stand for an attribute of the rule's, as `axes` can."""
+    """The positions of the node's inputs, except any that the rule's node has as an attribute, such as `axes`."""
     moved = {_position_of(node, attribute.name) for attribute in written.attribute}
     positions = [position for position in range(len(node.inputs)) if position not in moved]
     while positions and not node.input(positions[-1]):
@@ -69,7 +74,10 @@ def operands(node: Node, written: onnx.NodeProto) -> list[int]:
 
 
 def mismatch_of_outputs(written: onnx.NodeProto, node: Node) -> Mismatch | None:
-    """Their number decides what a Split gives, and whether a BatchNormalization trains. No other op changes."""
+    """How the node's outputs differ from those of the rule's node `written`, or None if they agree.
+
+    The number of outputs decides what a Split gives, and whether a BatchNormalization trains. It changes no other op.
+    """
     schema = schema_at(node.op, node.scope.opset)
     is_variadic = schema and schema.outputs[-1].option == onnx.defs.OpSchema.FormalParameterOption.Variadic
     trains_alone = node.op == "BatchNormalization" and any(node.outputs[1:]) != any(written.output[1:])
@@ -79,7 +87,11 @@ def mismatch_of_outputs(written: onnx.NodeProto, node: Node) -> Mismatch | None:
 
 
 def mismatch_of_attributes(written: onnx.NodeProto, node: Node, bound: dict[str, BoundAttribute]) -> Mismatch | None:
-    """What the rule leaves out must be at its default. `bound` has the @names that were met, and gets the new ones."""
+    """How the node's attributes differ from those of the rule's node `written`, or None if they agree.
+
+    An attribute that the rule leaves out must be at its default. `bound` has the @names that were met so far, and the
+    new ones are added to it.
+    """
     given = {attribute.name: attribute for attribute in written.attribute}
     far, slight = list[str](), list[str]()
     for name in sorted(given.keys() | node.attributes.keys()):
@@ -117,7 +129,7 @@ def _default(node: Node, name: str) -> Any:
 
 
 def _position_of(node: Node, attribute: str) -> int | None:
-    """Of the input that has taken the place of an attribute in the model's opset."""
+    """The position of the input that has taken the place of an attribute in the model's opset, if there is one."""
     schema = schema_at(node.op, node.scope.opset)
     inputs: Mapping[str, int] = {each.name: k for k, each in enumerate(schema.inputs)} if schema else {}
     return inputs.get(attribute)
@@ -145,7 +157,7 @@ def _agree(wanted: Any, value: Any, test: Callable[[Array, Array], Array]) -> bo
 
 
 def _as_array(value: Any) -> Array:
-    """Python widens the floats of an attribute, which are of float32."""
+    """An attribute's value as an array. Its floats go back to float32, from which Python has widened them."""
     array = np.asarray(value)
     if array.dtype != np.float64 or isinstance(value, np.ndarray):
         return array

@@ -1,4 +1,4 @@
-"""One way in which a part of a rule's pattern lies over the nodes of a model."""
+"""The state of the search for a rule's pattern: which nodes and tensors of the model it has matched so far."""
 
 from collections.abc import Collection, Hashable, Mapping
 from types import MappingProxyType
@@ -9,38 +9,40 @@ from normviz.graph.index import Node
 
 
 class Attempt(NamedTuple):
+    """One way to match all or part of a pattern to a model's nodes. A *place* is an index into the pattern's nodes."""
+
     spare: int = 0
-    """How many more mismatches it may have."""
+    """How many more mismatches the attempt may have."""
     tensors: Mapping[str, str] = MappingProxyType({})
-    """The model's name for each of the pattern's."""
+    """The tensor of the model that each tensor name of the pattern stands for."""
     attributes: Mapping[str, BoundAttribute] = MappingProxyType({})
-    """Where each @name was first met."""
+    """The attribute of the model at which each @name was first met."""
     nodes: Mapping[int, Node] = MappingProxyType({})
-    """By their place in the pattern, those that have its op."""
+    """The matched nodes of the model, by their place in the pattern. A node with another op is left out."""
     sources: frozenset[Node] = frozenset()
-    """The nodes that give the pattern's inputs."""
+    """The nodes of the model that give the pattern's inputs."""
     mismatches: tuple[Mismatch, ...] = ()
     slight: tuple[Mismatch, ...] = ()
     """The mismatches that rule out a match, but leave the pattern as recognizable as it was."""
     has_repeat: bool = False
-    """Whether a name that the pattern uses again was the same tensor again."""
+    """Whether a name that occurs twice in the pattern was matched to the same tensor both times."""
     has_data: bool = False
-    """Whether one of the pattern's inputs depends on the values of the model's."""
+    """Whether one of the pattern's inputs depends on the values of the model's inputs."""
 
     @property
     def tangled(self) -> frozenset[Node]:
-        """The nodes that lie under the pattern and yet give one of its inputs. A match has none."""
+        """The nodes that are matched to the pattern and yet give one of its inputs. A valid match has none."""
         return self.sources.intersection(self.nodes.values())
 
     def bindings(self, parts: Collection[str | int]) -> Hashable:
-        """What it has for these names, @names and places."""
+        """What the attempt has matched to each of these tensor names, @names and places, as a hashable key."""
         return tuple(
             self.nodes.get(part) if isinstance(part, int) else self.tensors.get(part) or self.attributes.get(part)
             for part in parts
         )
 
     def narrowed_to(self, parts: Collection[str | int]) -> Self:
-        """A new attempt that knows only what this one has for these names, @names and places."""
+        """A new attempt that keeps only what this one has matched to these tensor names, @names and places."""
         return type(self)(
             self.spare,
             {name: tensor for name, tensor in self.tensors.items() if name in parts},

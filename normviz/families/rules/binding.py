@@ -1,4 +1,4 @@
-"""What the names of a rule stand for at one match, and how the rule's functions get those."""
+"""What the names of a rule stand for at one match, and how they are passed to the rule's functions."""
 
 import gc
 import inspect
@@ -22,19 +22,22 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Binding:
+    """The tensors, attribute values and nodes of the model that a rule's pattern stands for at one match."""
+
     tensors: Mapping[str, str]
     attributes: Mapping[str, Any]
     """The value of each @name."""
     nodes: tuple[Node, ...]
-    """One for each of the pattern's."""
+    """The matched nodes of the model, one for each node of the pattern and in the same order."""
     weights: Weights
 
     @contextmanager
     def arguments_for(self, function: Callable[..., Any]) -> Iterator[dict[str, Any]]:
-        """The arguments that a function of the rule's names. No others are made, so that no weight is read in vain.
+        """Give the arguments that a rule's function names. No others are made, so that no weight is read in vain.
 
-        Each tensor of onnx-graphsurgeon refers to itself, and would hold its values until some later collection. So
-        all that is made within the block stays in the youngest generation, which is collected at its end.
+        Each tensor of onnx-graphsurgeon refers to itself, and would hold its values until some later garbage
+        collection. So all that is made within the block stays in the collector's youngest generation, which is
+        collected at its end.
         """
         plain, names = self.attributes, inspect.signature(function).parameters
         with collector_paused():
@@ -48,14 +51,14 @@ class Binding:
             gc.collect(0)
 
     def call(self, function: Callable[..., T], arguments: Mapping[str, Any]) -> T:
-        """The result of the user's code. An error in it becomes a mistake of the rule's, which names this match."""
+        """Call a function of the user's. An exception in it is raised as a `MistakeError` that names this match."""
         try:
             return function(**arguments)
         except Exception as error:
             raise MistakeError(f"raised {type(error).__name__} at {self.nodes[-1]}: {error}".rstrip(".")) from error
 
     def weights_of(self, function: Callable[..., Any]) -> list[onnx.TensorProto]:
-        """The stored tensors whose values a function of the rule's is given."""
+        """The stored tensors whose values are passed to a rule's function."""
         names = inspect.signature(function).parameters
         return [stored for name in names if name in self.tensors and (stored := self._stored(self.tensors[name]))]
 
@@ -64,7 +67,10 @@ class Binding:
         return scope.stored(name) if scope.fact(name).constant else None
 
     def _tensor(self, name: str) -> gs.Tensor:
-        """A constant has `values`, which cannot be changed in place. The default of an input is no constant."""
+        """A tensor of the model as the onnx-graphsurgeon tensor that a rule's function is given.
+
+        A constant has `values`, which cannot be changed in place. The default of an input is no constant.
+        """
         scope = self.nodes[-1].scope
         fact, stored = scope.fact(name), self._stored(name)
         values = self.weights.array(stored) if stored else fact.numbers
@@ -77,7 +83,10 @@ class Binding:
 
 
 def _plain(size: Size) -> int | str:
-    """A dynamic size is text. Two that have no names get numbers, or a test would take them to be equal."""
+    """A size as a rule's function sees it: a number, or text if it is dynamic.
+
+    A dynamic size without a name gets a serial number, or a `where` test would take any two of them to be equal.
+    """
     if isinstance(size, int):
         return size
     numbers = [f"#{unknown.serial}" for unknown in sources([size]) if unknown.label == "?"]

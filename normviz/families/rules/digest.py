@@ -1,4 +1,4 @@
-"""A digest of what a rule writes in place of what, so that an acceptance does not outlive an edit of the rule."""
+"""A hash of a rule's pattern and replacement, so that an acceptance does not outlive an edit of the rule."""
 
 import inspect
 import re
@@ -15,11 +15,14 @@ from normviz.families.rules.rule import Rule
 from normviz.families.rules.syntax import RuleGraph
 
 _DEPTH = 6
-"""How far the values and helpers that a function uses are followed."""
+"""How many levels deep the digest follows the values and helpers that a function uses."""
 
 
 def digest_of(rule: Rule) -> str:
-    """Spaces and comments do not count. Nor does `where`, which only says at which places the rule is offered."""
+    """A short hash of the rule's pattern, replacement and opset.
+
+    Spaces and comments do not count. Nor does `where`, which only says at which places the rule is offered.
+    """
     after = _of_side(rule.replacement) if rule.replacement else _of_value(rule.after, _DEPTH)
     return sha256(repr((_of_side(rule.pattern), after, rule.opset)).encode()).hexdigest()[:12]
 
@@ -39,7 +42,10 @@ def _of_side(side: RuleGraph) -> object:
 
 
 def _of_value(value: Any, depth: int) -> object:
-    """The same in every process. Lists are left out, since a function may use one to log its calls."""
+    """A description of a value for the digest, whose `repr` is the same in every process.
+
+    Lists are left out, since a function may use one to log its calls.
+    """
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.name, value.shape, value.tolist()
     if isinstance(value, Number | str | bytes) or value is None:
@@ -54,7 +60,7 @@ def _of_value(value: Any, depth: int) -> object:
 
 
 def _of_function(function: Callable[..., Any], depth: int) -> object:
-    """Its text, with the numbers and the helpers of its own module that it uses."""
+    """A description of a function for the digest: its source, with the values and same-module helpers that it uses."""
     function = getattr(function, "__func__", function)
     if not isinstance(function, FunctionType):
         return getattr(function, "__qualname__", None) or _of_function(type(function).__call__, depth)

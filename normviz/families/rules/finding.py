@@ -13,7 +13,7 @@ NEAR_MISS = "near-miss"
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Occurrence(Finding):
-    """A place where a rule's pattern lies in the model, or nearly does. Nothing proves the rule."""
+    """A place where a rule's pattern matches the model, or nearly does. Nothing proves the rule."""
 
     rule: Rule
     binding: Binding | None = None

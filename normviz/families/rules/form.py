@@ -25,7 +25,10 @@ from normviz.rewrite.refusal import Code, Refusal
 
 
 class ByRule(Form):
-    """Nothing proves it, so its trust is `measured`. It needs the rule's opset, or the first that has its ops."""
+    """The replacement that a user's rule writes for one match of its pattern.
+
+    Nothing proves it, so its trust is `measured`. It needs the rule's opset, or else the first that has its ops.
+    """
 
     finding: Occurrence
     name = "rule"
@@ -44,7 +47,10 @@ class ByRule(Form):
 
     @property
     def lowest_opset(self) -> int:
-        """In a model that is lowered the rule asks for no higher opset, since its nodes are lowered with the rest."""
+        """The lowest opset that the replacement needs.
+
+        In a model that is lowered the rule asks for no higher opset, since its nodes are lowered with the rest.
+        """
         return max(opset_after(self.passes, self._own_opset), min(self._own_opset, lowering.LOWEST))
 
     @property
@@ -67,7 +73,7 @@ class ByRule(Form):
         return [*sentences, *self._staying(), *super().caveats]
 
     def write(self, builder: Builder) -> None:
-        """Raises a `Refusal` if a number cannot have the type that it needs."""
+        """Add the nodes of the replacement. Raises a `Refusal` if a number cannot have the type that it needs."""
         side, made = self._side, dict[str, gs.Tensor]()
         for place, node in enumerate(side.nodes):
             inputs = [made.get(name) or self._operand(builder, place, k) for k, name in enumerate(node.input)]
@@ -124,7 +130,7 @@ class ByRule(Form):
             raise Refusal(Code.INVALID, self.finding.end, reason) from None
 
     def _value(self, node: onnx.NodeProto, attribute: onnx.AttributeProto) -> Any:
-        """As onnx-graphsurgeon takes it."""
+        """The value of an attribute of the replacement, with any @name resolved, as onnx-graphsurgeon takes it."""
         name = attribute.ref_attr_name
         value = self._binding.attributes[name] if name else onnx.helper.get_attribute_value(attribute)
         value = onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value

@@ -1,4 +1,4 @@
-"""The nodes that a rule's function writes with onnx-graphsurgeon, as if they had been given as text."""
+"""Run a rule's function `after`, and read the nodes that it writes with onnx-graphsurgeon into a `RuleGraph`."""
 
 import inspect
 import math
@@ -24,13 +24,16 @@ class Written(NamedTuple):
     """What a rule's function has written at one match."""
 
     side: RuleGraph
-    """The nodes. A constant that is derived has only its type and its shape there."""
+    """The nodes and constants of the replacement. A constant in `derived` has only its type and its shape here."""
     derived: Mapping[str, DerivedWeight]
-    """The new weights that are not kept, by name. The function is called again whenever their values are needed."""
+    """The new weights that are not kept in memory, by name. The function is called again whenever they are needed."""
 
 
 def written_by(function: Callable[..., Any], rule: Rule, binding: Binding, opset: int) -> Written:
-    """Call the function. If it takes weights that were left on disk, the large constants that it makes are derived."""
+    """Call a rule's function `after` at one match, and return what it writes.
+
+    If it takes weights that are large or were left on disk, the weights that it makes become a `DerivedWeight` each.
+    """
     side, sources = _call(function, rule, binding, opset), binding.weights_of(function)
     sources = [each for each in sources if binding.weights.content(each) or math.prod(each.dims) > MAX_CONSTANT]
 
@@ -56,7 +59,7 @@ def written_by(function: Callable[..., Any], rule: Rule, binding: Binding, opset
 def _is_weight(value: Array, sources: Sequence[onnx.TensorProto]) -> bool:
     """Whether a new constant is large, or has the type and the size of a weight that it may have been made from."""
     described = onnx.TensorProto(data_type=onnx.helper.np_dtype_to_tensor_dtype(value.dtype), dims=value.shape)
-    if not sources or byte_size(described) != value.nbytes:  # Strings and the narrowest types lie otherwise in a file.
+    if not sources or byte_size(described) != value.nbytes:  # Strings and sub-byte types are stored differently.
         return False
     alike = ((each.data_type, math.prod(each.dims)) == (described.data_type, value.size) for each in sources)
     return value.nbytes >= LARGE or (described.data_type in FLOATS and value.size > 1 and any(alike))
@@ -86,7 +89,10 @@ def _side_of(function: Callable[..., Any], rule: Rule, binding: Binding, argumen
 
 
 class _Reader:
-    """It walks back from the result, so the function's own names do not matter, and unused nodes are left out."""
+    """Turns the onnx-graphsurgeon nodes that a rule's function has made into NodeProtos and constants.
+
+    It walks back from the result, so the function's own names do not matter, and unused nodes are left out.
+    """
 
     def __init__(self, inputs: Mapping[str, gs.Tensor]) -> None:
         self.nodes: list[onnx.NodeProto] = []

@@ -1,4 +1,4 @@
-"""What the writer of a rule may have meant."""
+"""Hints for error messages, on what the writer of a faulty rule may have meant."""
 
 import difflib
 import re
@@ -15,17 +15,17 @@ _SLIPS = {
     r"\bto\s*=\s*[A-Za-z]": "A type is its number in onnx.TensorProto, as in Cast<to = 1>(x)",
     r"[(,]\s*-inf\b": "Write infinity as 1e999",
 }
-"""Habits from Python, on which the parser's own words do not help."""
+"""Advice for each regular expression that spots a habit from Python, on which the parser's own message is no help."""
 
 
 def slip_in(text: str) -> str:
-    """For text that does not parse. Empty if none is known."""
+    """Advice on the likely slip in a rule's text that does not parse. It is empty if no known slip is found."""
     code = re.sub(r'"[^"]*"|#.*', "", text)
     return next((advice for pattern, advice in _SLIPS.items() if re.search(pattern, code)), "")
 
 
 def nearest_op(name: str, standard: Iterable[str]) -> str | None:
-    """Case does not count, and a standard op goes before a vendor's."""
+    """The known op whose name is closest to `name`, if any. Case is ignored, and a standard op beats a vendor's."""
     vendors = {op.partition("::")[2].casefold(): op.replace("::", ".") for op in VENDOR_RULES}
     known = _IN_PYTORCH | vendors | {op.casefold(): op for op in standard}
     return next(map(known.get, difflib.get_close_matches(name.casefold(), known, 1)), None)

@@ -22,7 +22,7 @@ class RuleLesson(Lesson):
         yield f"The ops, constants and attributes are those of the rule '{self.finding.rule.name}'."
 
     def symbol_of(self, node: Node, position: int) -> str | None:
-        """A tensor of the model goes by the name that the rule has for it."""
+        """The name that the rule has for the node's input at this position, if it has one."""
         tensors = self.finding.binding.tensors.items() if self.finding.binding else ()
         return next((name for name, tensor in tensors if tensor == node.input(position) and name.isalnum()), None)
 

@@ -1,11 +1,11 @@
-"""Lay a rule's pattern over the nodes that lead to one node, from the last backwards, with backtracking.
+"""Match a rule's pattern to the nodes that lead to one node, from the last backwards, with backtracking.
 
 An attempt may go on past a few mismatches, which is how near misses are found: another op, constant, attribute or
 operand, a node too many, or one too few.
 
-Each commutative op doubles the ways to lay a pattern, so two things keep the search from trying them all. A part of the
-pattern is laid over a node once, and the attempts are kept for whichever way leads there next. And of the attempts that
-nothing later can tell apart, only the first goes on, or a later one that covers more nodes.
+Each commutative op doubles the ways to match a pattern, so two things keep the search from trying them all. First, a
+part of the pattern is matched to a node once, and the attempts are cached for whichever way leads there next. Second,
+of the attempts that nothing later can tell apart, only the first goes on, or a later one that covers more nodes.
 """
 
 from collections.abc import Collection, Hashable, Iterable, Iterator
@@ -27,11 +27,17 @@ from normviz.graph.index import Node, Scope
 
 _MAX_SWAPPED = 4
 _MAX_WAYS, _MAX_NEAR_WAYS = 4096, 64
-"""Ways that differ in names which are used again cannot be merged. No search is quick for every such pattern."""
+"""The most distinct attempts that are kept at one node, in the search for matches and in that for near misses.
+
+Attempts that differ in names which are used again cannot be merged. No search is quick for every such pattern.
+"""
 
 
 class Matcher:
-    """It gives the attempts that end with at most `allowed` mismatches, and that count none of the nodes `matched`."""
+    """Finds the ways in which one pattern matches the nodes that lead to a given node.
+
+    Each attempt that it gives has at most `allowed` mismatches, and counts none of the nodes in `matched` as its own.
+    """
 
     def __init__(self, pattern: RuleGraph, sharing: Sharing, allowed: int = 0, matched: Collection[Node] = ()) -> None:
         self._pattern, self._sharing, self._allowed, self._matched = pattern, sharing, allowed, matched
@@ -41,12 +47,15 @@ class Matcher:
         self._last_readers: dict[tuple[Node, int], int] = {}
 
     def avoid(self, nodes: Iterable[Node]) -> None:
-        """No later attempt touches these nodes."""
+        """Keep all later attempts away from these nodes."""
         self._avoided.update(nodes)
         self._laid.clear()
 
     def watch(self, nodes: Iterable[Node]) -> None:
-        """Later attempts are told apart by what they do with these nodes, and are dropped once one is tangled."""
+        """Tell later attempts apart by how they use these nodes, and drop those in which one of the nodes is tangled.
+
+        A node is *tangled* if it is matched to the pattern and also gives one of the pattern's inputs.
+        """
         self._watched = self._watched.union(nodes)
         self._laid.clear()
 
@@ -58,7 +67,7 @@ class Matcher:
             yield from self._without(last, end, start)
 
     def _part(self, place: int, node: Node, attempt: Attempt) -> Iterator[Attempt]:
-        """Lay the node at this place, and all that it is computed from, over a node of the model."""
+        """Match the pattern's node at `place`, and all that it is computed from, to a node of the model."""
         if node in self._avoided or (node in self._matched if node.op == self._ops[place] else not attempt.spare):
             return iter(())
         inherited = self._sharing.inherited[place]
@@ -116,7 +125,10 @@ class Matcher:
                 )
 
     def _exposed(self, attempt: Attempt, node: Node, reach: int) -> Hashable:
-        """What the attempt does with those of the watched nodes that the rest of the pattern may still meet."""
+        """The watched nodes that the attempt uses as sources, and those it matches, if the rest may still meet them.
+
+        `reach` is the most steps by which the rest of the pattern leads back.
+        """
         return tuple(
             frozenset(
                 each for each in self._watched.intersection(nodes) if self._last_reader(each, reach) >= node.order
@@ -125,7 +137,7 @@ class Matcher:
         )
 
     def _last_reader(self, node: Node, steps: int) -> int:
-        """The order of the last node that lies at most so many steps after this one. An Identity is no step."""
+        """The position in the graph of the last node at most `steps` steps after this one. An Identity is no step."""
         if (node, steps) not in self._last_readers:
             readers = (reader for name in node.outputs if steps for reader in node.scope.readers.get(name, ()))
             orders = [self._last_reader(reader, steps - (reader.op != "Identity")) for reader in readers]
@@ -173,7 +185,7 @@ class Matcher:
         yield from _despite(bound, Mismatch(reader, reason))
 
     def _without(self, last: int, end: Node, attempt: Attempt) -> Iterator[Attempt]:
-        """The model has all but the pattern's last node."""
+        """The attempts in which the model has all but the pattern's last node, which counts as one mismatch."""
         written = self._pattern.nodes[last]
         for name in written.input:
             place = self._pattern.producers.get(name)
@@ -190,7 +202,7 @@ def behind_identities(scope: Scope, name: str) -> str:
 
 
 def _despite(attempt: Attempt, mismatch: Mismatch | None) -> list[Attempt]:
-    """The attempt with this mismatch, unless that makes too many."""
+    """A list of the attempt with the mismatch added, if there is one. It is empty if that makes too many mismatches."""
     if mismatch is None:
         return [attempt]
     if mismatch.is_slight:

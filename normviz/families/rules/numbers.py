@@ -12,7 +12,7 @@ from normviz.graph.sizes import describe
 _NEAR = 1e-5
 """The share of its value by which a number may be off, and still plainly be the one that was meant."""
 _LONG = 4
-"""From this many decimals on, a number is taken to be cut short, as 1.4142 is for the root of 2."""
+"""The number of decimals from which a typed number is taken to be cut short, as 1.4142 is for the root of 2."""
 _MAX_SPELT = 8
 
 
@@ -38,12 +38,15 @@ def are_meant(typed: Array, value: Array) -> Array:
 
 
 def as_typed(value: Array) -> Array:
-    """The decimals that ONNX's parser has rounded to float32, so that 0.1 is 0.1 again in float64."""
+    """Recover in float64 the decimals that ONNX's parser has rounded to float32, so that 0.1 is 0.1 again."""
     return value.astype(str).astype(np.float64)
 
 
 def spelt(value: Array) -> str:
-    """With every digit that tells a number from its neighbours in its type."""
+    """A constant as text for a message, with every digit that tells a number from its neighbours in its type.
+
+    A large tensor is described by its shape alone.
+    """
     if value.size > _MAX_SPELT:
         return f"a tensor {describe(value.shape)}"
     if value.ndim:
@@ -52,7 +55,10 @@ def spelt(value: Array) -> str:
 
 
 def _unit_of_last_digit(number: np.generic) -> float:
-    """0 for a number that is exact: a short one, a binary fraction such as 0.03125, or a guard such as 0.99999."""
+    """The place value of the last decimal of a number that was cut short, such as 0.0001 for 1.4142.
+
+    It is 0 for a number that is exact: a short one, a binary fraction such as 0.03125, or a guard such as 0.99999.
+    """
     digits = Decimal(str(number))
     with np.errstate(over="ignore"):
         if not digits.is_finite() or Decimal(float(np.float32(digits))) == digits:
@@ -63,12 +69,15 @@ def _unit_of_last_digit(number: np.generic) -> float:
 
 
 def _gap(typed: Array, value: Array) -> Array:
-    """NaN for an infinite number, to which nothing is near."""
+    """The absolute difference of each element from the typed number. It is NaN if that is infinite, so never near."""
     return np.asarray(abs(value.astype(np.float64) - np.where(np.isfinite(typed), typed, np.nan)))
 
 
 def _rounds_to(typed: Array, value: Array) -> Array:
-    """A converter rounds to 16 bits by way of float32, which can give the other neighbour."""
+    """For each element, whether the typed number rounds to it in the element's type.
+
+    A converter rounds to 16 bits by way of float32, which can give the other neighbour, so that counts too.
+    """
     with np.errstate(over="ignore", under="ignore"):
         ways = [typed, as_typed(typed)] if typed.dtype == np.float32 else [typed]
         ways += [typed.astype(np.float32)] if value.itemsize < 4 else []
@@ -80,5 +89,5 @@ def _rounding(value: Array) -> float:
 
 
 def _is_float(value: Array) -> bool:
-    """NumPy's own kinds leave out bfloat16 and the 8-bit floats."""
+    """Whether the array holds floats. The name of its type decides, as `dtype.kind` misses bfloat16 and float8."""
     return "float" in value.dtype.name

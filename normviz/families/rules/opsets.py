@@ -19,7 +19,7 @@ from normviz.rewrite.refusal import Code, Refusal
 
 
 def at_opset(loaded: LoadedModel, rule: Rule, binding: Binding, patch: Patch, opsets: tuple[int, int]) -> Patch:
-    """The patch, taken from the first of the opsets to the second. Raises a `Refusal` if that cannot be exact."""
+    """Convert the patch from the first of `opsets` to the second. Raises a `Refusal` if that cannot be exact."""
     model, taken, end, (source, opset) = loaded.model, loaded.names, binding.nodes[-1], opsets
     for written, node in zip(rule.pattern.nodes, binding.nodes, strict=True):
         if _has_two_meanings(model, written, node, source, taken):
@@ -49,7 +49,7 @@ def at_opset(loaded: LoadedModel, rule: Rule, binding: Binding, patch: Patch, op
 def _has_two_meanings(model: Model, written: onnx.NodeProto, node: Node, opset: int, taken: set[str]) -> bool:
     """Whether a node of the pattern is valid at the rule's opset and at the model's, and is not the same at both.
 
-    So it is with Softmax(x), which until opset 13 ran over all axes but the first.
+    An example is Softmax(x), which until opset 13 ran over all axes but the first.
     """
     low, high = sorted((opset, node.scope.opset))
     older, newer = schema_at(node.op, low), schema_at(node.op, high)
@@ -72,7 +72,7 @@ def _has_two_meanings(model: Model, written: onnx.NodeProto, node: Node, opset: 
 
 
 def _as_written(written: onnx.NodeProto, node: Node) -> onnx.NodeProto:
-    """The pattern's node, on the tensors of the model's."""
+    """A node with the attributes of the pattern's node `written`, and the inputs and outputs of the model's `node`."""
     inputs = [node.input(position) for position in operands(node, written)]
     spelling = onnx.helper.make_node(node.op, inputs, node.outputs)
     for each in written.attribute:

@@ -53,7 +53,7 @@ class Rule:
                 self._check_function(where, ())
 
     def __repr__(self) -> str:
-        """If it holds no function, the Python that makes it."""
+        """The call that makes the rule, which is valid Python unless the rule holds a function."""
         given = {"before": self.before, "after": self.after, "opset": self.opset, "where": self.where}
         arguments = (f"{key}={value!r}" for key, value in given.items() if value is not None)
         return f"normviz.Rule({self.name!r}, {', '.join(arguments)})"
@@ -72,7 +72,7 @@ class Rule:
             raise NormvizError(f"In the rule '{self.name}', {part} {mistake}.") from mistake.__cause__
 
     def _replacement(self, after: str | Callable[..., Any]) -> RuleGraph | None:
-        """None for a function."""
+        """Check `after`, and return it parsed if it is text, or None if it is a function."""
         if not isinstance(after, str):
             self._check_function(after, (GRAPH,))
             return None

@@ -18,13 +18,13 @@ from normviz.graph.loaded import LoadedModel
 from normviz.rewrite.refusal import Code, Refusal
 
 _LONG = 4
-"""A pattern of this many nodes is still recognizable with two mismatches."""
+"""The number of nodes from which a pattern is still recognizable with two mismatches, and not only with one."""
 _REORDERED = "The model may multiply or add in another order, which takes a rule of its own."
 
 
 class _NearMiss(NamedTuple):
     rank: tuple[int, int, int, int]
-    """The least is the nearest."""
+    """The sort key among near misses. The one that is nearest to the pattern has the lowest."""
     end: Node
     attempt: Attempt
 
@@ -51,7 +51,8 @@ def recognize_rule(rule: Rule, loaded: LoadedModel) -> list[Occurrence]:
 def _untangled(matcher: Matcher, end: Node) -> Iterator[Attempt]:
     """The attempts in which no input of the pattern is a result of its own nodes.
 
-    A tangled attempt may have stood for others that are not, so the search starts over and tells them apart.
+    An attempt that fails this may have been merged with others that pass, so the search starts over and keeps them
+    apart.
     """
     attempts = matcher.ending_at(end)
     while attempt := next(attempts, None):
@@ -63,7 +64,10 @@ def _untangled(matcher: Matcher, end: Node) -> Iterator[Attempt]:
 
 
 def _finding(rule: Rule, weights: Weights, attempts: Iterator[Attempt]) -> Occurrence | None:
-    """Of the ways in which the pattern lies over the nodes, the first with its numbers that passes `where`."""
+    """The finding for the first attempt whose numbers agree with the rule's and that passes `where`.
+
+    If every attempt is refused, the result is the first refusal as a finding. It is None if no attempt reads data.
+    """
     refused = None
     for attempt in (each for each in attempts if each.has_data):
         nodes = tuple(attempt.nodes[place] for place in range(len(rule.pattern.nodes)))
@@ -97,7 +101,7 @@ def _refusal(rule: Rule, binding: Binding) -> Refusal | None:
 
 
 def _near_misses(rule: Rule, ends: list[Node], matched: set[Node]) -> Iterator[Occurrence]:
-    """Of those that share a node, the nearest. None lies within a match."""
+    """Yield the near misses of a rule. Of several that share a node only the nearest counts, and none is in a match."""
     size, ops = len(rule.pattern.nodes), {op_of(node) for node in rule.pattern.nodes}
     matcher = Matcher(rule.pattern, Sharing(rule.pattern), 2 if size >= _LONG else 1, matched)
     queue, taken = list[_NearMiss](), set[Node]()
@@ -134,6 +138,9 @@ def _may_be_reordered(rule: Rule, attempt: Attempt) -> bool:
 
 
 def _is_near(attempt: Attempt, size: int) -> bool:
-    """Most of the pattern's ops must be there. Half will do if they also share a tensor as the pattern's do."""
+    """Whether an attempt matches enough of a pattern of `size` nodes to be reported as a near miss.
+
+    Most of the pattern's ops must be there. Half will do if they also share a tensor as the pattern's do.
+    """
     found = 2 * len(attempt.nodes)
     return found > size or (found == size and attempt.has_repeat)

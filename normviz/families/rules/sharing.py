@@ -7,22 +7,23 @@ from typing import NamedTuple
 from normviz.families.rules.syntax import RuleGraph
 
 Parts = tuple[str | int, ...]
-"""Names of tensors, @names, and the places of nodes that have several results."""
+"""What several nodes of a pattern may share: tensor names, @names, and the indices of nodes with several results."""
 
 
 class Rest(NamedTuple):
     """What is left of a pattern, once a node and some of its operands are matched."""
 
     parts: Parts
-    """Those of the node's cone that it uses too."""
+    """The parts that the node and its ancestors in the pattern use, and that the rest of the pattern uses too."""
     reach: int
-    """The most steps by which it leads back from that node, or from one that is computed from it."""
+    """The most steps by which the rest of the pattern leads back from the node, or from one computed from it."""
 
 
 class Sharing:
-    """A node's *cone* is that node and all in the pattern that it is computed from.
+    """Which names each part of a pattern shares with the rest, so that the matcher can cache and merge attempts.
 
-    `observed` are the names that the caller looks at, which count as if a further node used them.
+    A node's *cone* is that node and all in the pattern that it is computed from. `observed` are the names that the
+    caller looks at, which count as if a further node used them.
     """
 
     def __init__(self, pattern: RuleGraph, observed: Collection[str] = ()) -> None:
@@ -36,11 +37,11 @@ class Sharing:
         uses = Counter(part for place in range(len(pattern.nodes)) for part in self._used_at(place))
         self._shared = {part for part, count in uses.items() if count > 1}.union(self._observed)
         self.inherited = [tuple(self._shared & self._used_in(cone)) for cone in self._cones]
-        """For each place, what its cone uses and may find bound already."""
+        """For each node of the pattern, the parts that its cone uses and may find bound already."""
         self.rests = [
             [self._rest(place, done) for done in range(len(node.input) + 1)] for place, node in enumerate(pattern.nodes)
         ]
-        """For each place, and each number of its operands that are matched."""
+        """The `Rest` for each node of the pattern, and for each number of its operands that are matched."""
 
     def _rest(self, place: int, done: int) -> Rest:
         nodes, producers = self._pattern.nodes, self._pattern.producers

@@ -1,4 +1,4 @@
-"""One side of a rule, read from ONNX's text syntax. An operand may also be a number, or a list of numbers."""
+"""Parse a rule's `before` or `after` from ONNX's text syntax. An operand may also be a number or a list of them."""
 
 import ast
 import re
@@ -15,33 +15,37 @@ from normviz.families.rules.numbers import as_typed
 from normviz.files.weights import Array
 
 _OPERANDS = re.compile(r'"[^"]*"|#.*|\([^()]*\)')
-"""Strings and comments are matched too, so that they are passed over."""
+"""Matches a list of operands in parentheses. Strings and comments are matched too, so that they are passed over."""
 _LITERAL = re.compile(r'"[^"]*"|\[[^\]]*\]|(?<![\w.])[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.])')
 _DOMAIN_MARK = re.compile(r'"[^"]*"|::')
-"""The overview prints com.microsoft::Gelu, and people copy that."""
+"""Matches the :: in com.microsoft::Gelu, which people copy from the overview, and strings, which are passed over."""
 _WITHOUT_SCHEMA = ("ATen", "SimplifiedLayerNormalization")
-"""Exporters and ONNX Runtime put these into the standard domain."""
+"""The ops that exporters and ONNX Runtime put into the standard domain, although ONNX has no schema for them."""
 
 
 class MistakeError(Exception):
-    """What is wrong with a side, as a clause that follows its name."""
+    """A mistake in a rule. The message is a clause that follows the name of the faulty part, such as "before="."""
 
 
 class Constant(NamedTuple):
+    """A constant in a rule's pattern or replacement."""
+
     value: Array
     is_typed: bool
-    """False for a bare number or a `value_float`, which takes the type of the data."""
+    """Whether the constant has a type of its own. A bare number or a `value_float` takes the type of the data."""
 
 
 @dataclass(frozen=True, eq=False)
 class RuleGraph:
+    """One side of a rule, its pattern or its replacement, as nodes and constants."""
+
     nodes: tuple[onnx.NodeProto, ...]
-    """In order, and without the Constants."""
+    """The nodes in the order in which they are computed, without the Constant nodes."""
     constants: Mapping[str, Constant]
 
     @cached_property
     def producers(self) -> dict[str, int]:
-        """The place in `nodes` of the one that gives each result."""
+        """For the name of each result, the index in `nodes` of the node that gives it."""
         return {name: place for place, node in enumerate(self.nodes) for name in node.output if name}
 
     @cached_property
@@ -56,22 +60,22 @@ class RuleGraph:
 
     @property
     def references(self) -> set[str]:
-        """The names in attributes such as `alpha: float = @slope`."""
+        """The @names that the attributes refer to, without the @, such as "slope" for `alpha: float = @slope`."""
         return {attribute.ref_attr_name for node in self.nodes for attribute in node.attribute} - {""}
 
 
 def op_of(node: onnx.NodeProto) -> str:
-    """As `Node.op` has it."""
+    """The node's op as `Node.op` spells it: its type, with "domain::" in front for a non-standard domain."""
     return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}::{node.op_type}"
 
 
 def first_opset(node: onnx.NodeProto) -> int:
-    """That which brought the op. 0 if it is no standard one."""
+    """The first opset that has the node's op, or 0 if the op is not a standard one."""
     return min((schema.since_version for schema in _schemas().get(op_of(node), ())), default=0)
 
 
 def parse(text: str) -> RuleGraph:
-    """Raises `MistakeError`."""
+    """Parse the text of a rule's `before` or `after`. Raises `MistakeError` if it is not a valid side of a rule."""
     constants: dict[str, Constant] = {}
 
     def named(literal: re.Match[str]) -> str:
@@ -105,7 +109,10 @@ def _numbers(text: str) -> Array:
 
 
 def _of_parser(complaint: str, text: str) -> str:
-    """The parser counts lines in our wrapping, so its last one is past the user's."""
+    """Turn a complaint of ONNX's parser into the message of a `MistakeError`, which quotes the line at fault.
+
+    The parser counts the lines of the graph that `parse` wraps around the text, so its last line is past the user's.
+    """
     lines = [line.strip() for line in text.splitlines()]
     place = re.search(r"line: (\d+)", complaint)
     near = next(filter(None, reversed(lines[: int(place[1])] if place else lines)), "")
@@ -156,7 +163,7 @@ def _mistakes(side: RuleGraph) -> Iterator[str]:
 
 
 def _against_schemas(node: onnx.NodeProto) -> Iterator[str]:
-    """Any opset will do here."""
+    """Yield the mistakes in a node's op, number of inputs and attributes. What any one opset allows is accepted."""
     if not (schemas := _schemas().get(node.op_type)):
         hint = f"Did you mean {near}? " if (near := nearest_op(node.op_type, _schemas())) else ""
         yield f"has the op {node.op_type}, which ONNX lacks. {hint}A vendor's op is written domain.{node.op_type}"

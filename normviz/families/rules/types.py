@@ -28,7 +28,7 @@ MICROSOFT_FLOATS = {
     *("qk_norm_epsilon", "reduction_scale", "routed_scaling_factor", "router_sentinel", "routing_epsilon", "scale"),
     *("silu_alpha", "softcap", "swiglu_limit", "temperature", "time_step_min", "top_p"),
 }
-"""The attributes that hold floats in every op of ONNX Runtime's own domain that has them."""
+"""The attributes that hold floats in every op of the domain com.microsoft that has them."""
 
 
 class _TypeGroups:
@@ -44,7 +44,10 @@ class _TypeGroups:
             self._parents[a] = b
 
     def know(self, tensor: Hashable, dtype: int) -> None:
-        """Of two that disagree the first counts, and the form's postconditions then name the node at fault."""
+        """Record the type of a tensor, unless `dtype` is 0.
+
+        Of two types that disagree the first counts, and the form's postconditions then name the node at fault.
+        """
         if dtype:
             self._known.append((tensor, dtype))
 
@@ -70,7 +73,7 @@ class _TypeGroups:
         return set(_BY_STRING.values()).intersection(*sets)
 
     def type_of(self, tensor: Hashable) -> int:
-        """0 if it is still open."""
+        """The type of the tensor's group, or 0 if that is still open."""
         known = next((dtype for other, dtype in self._known if self.group(other) == self.group(tensor)), 0)
         return known or (allowed.pop() if len(allowed := self.allowed(tensor)) == 1 else 0)
 
@@ -104,7 +107,10 @@ class NumberTypes:
                 self._ties.know((place, position), self._chosen(place, position, value))
 
     def of(self, place: int, position: int) -> int:
-        """The type of that operand of the node at this place. Raises `MistakeError` if the number does not fit."""
+        """The type of the constant at input `position` of the replacement's node at index `place`.
+
+        Raises `MistakeError` if that type cannot hold the number.
+        """
         node = self._after.nodes[place]
         value, is_typed = self._after.constants[node.input[position]]
         dtype = self._ties.type_of((place, position))
@@ -115,7 +121,10 @@ class NumberTypes:
         raise MistakeError(f"gives {node.op_type} the number {spelt(value)}, which {type_name(dtype)} cannot hold")
 
     def _tensors_at(self, place: int) -> tuple[list[Hashable], list[Hashable]]:
-        """Each use of a constant is a tensor of its own, since a bare number may have another type at each."""
+        """The keys by which `_TypeGroups` knows the inputs and the outputs of the replacement's node at `place`.
+
+        Each use of a constant is a tensor of its own, since a bare number may have another type at each.
+        """
         node, constants = self._after.nodes[place], self._after.constants
         own = self._after.producers
         inputs = [
@@ -157,12 +166,15 @@ class NumberTypes:
         return next(fitting, candidates[0] if candidates else TensorProto.FLOAT)
 
     def _types(self, tensors: Iterable[Hashable]) -> list[int]:
-        """Less that of a condition, which says nothing of the numbers beside it."""
+        """The known types of the tensors, except bool, since a condition says nothing of the numbers beside it."""
         return [each for each in map(self._ties.type_of, filter(None, tensors)) if each not in (0, TensorProto.BOOL)]
 
 
 def as_defined(node: onnx.NodeProto, attribute: str, value: Any, opset: int) -> Any:
-    """Whole numbers as floats, if the op's attribute holds floats. A runtime may pass over one of the wrong type."""
+    """An attribute's value, with whole numbers turned into floats if the op defines the attribute as float.
+
+    A runtime may ignore an attribute of the wrong type.
+    """
     if schema := schema_at(node.op_type, opset, node.domain):
         is_float = attribute in schema.attributes and schema.attributes[attribute].type in _FLOAT_ATTRIBUTES
     else:
@@ -171,7 +183,7 @@ def as_defined(node: onnx.NodeProto, attribute: str, value: Any, opset: int) -> 
 
 
 def _named_type(node: onnx.NodeProto, references: Mapping[str, Any]) -> int:
-    """The type of its result, if an attribute decides that."""
+    """The type of the node's result if an attribute decides it, and otherwise 0."""
     for each in node.attribute:
         value = references[each.ref_attr_name] if each.ref_attr_name else onnx.helper.get_attribute_value(each)
         if each.name in _OF_RESULT and isinstance(value, int):
@@ -182,7 +194,10 @@ def _named_type(node: onnx.NodeProto, references: Mapping[str, Any]) -> int:
 
 
 def _can_hold(dtype: int, value: Array) -> bool:
-    """A float may be rounded, but not to 0 or to infinity. Any other type must hold the number as it is."""
+    """Whether the type can hold the numbers.
+
+    A float type may round them, but not to 0 or to infinity. Any other type must hold them as they are.
+    """
     with np.errstate(all="ignore"):
         held = value.astype(numpy_type(dtype))
     if "float" not in held.dtype.name:
