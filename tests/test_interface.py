@@ -48,7 +48,7 @@ def sources():
 @pytest.mark.parametrize("name", sources())
 def test_matches_keep_the_ids_and_kinds_that_decisions_files_hold(name):
     stored = json.loads((DATA / "stored-ids.json").read_text(encoding="utf-8"))[name]
-    review = normviz.load(sources()[name], "ort-cpu")
+    review = normviz.load(sources()[name], "ort-cpu", families="all")
     assert {match.id: match.kind for match in review} == stored
     review.target = "standard"
     assert {match.id: match.kind for match in review if match.finding.is_chain}.items() <= stored.items()

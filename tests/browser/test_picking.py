@@ -4,7 +4,8 @@ import re
 
 import numpy as np
 import onnx
-from graphs import assert_same, residual_blocks
+from batch_norms import statistics
+from graphs import assert_same, followed_by, group_norm, residual_blocks, weight
 from lab import IDS, VAE, drawn, fill_in, form_row, inspecting, notice, open_tab, press, tally
 from playwright.sync_api import expect
 
@@ -241,3 +242,28 @@ def test_the_filter_takes_a_number_whole_and_a_dot_for_a_slash(notebook):
     tally(inspector).to_contain_text("1 accepted")
     inspector.get_by_label("Filter").fill("layers (")
     expect(inspector.locator(".nv-match")).to_have_count(0)
+
+
+def test_the_list_can_be_filtered_by_family(notebook):
+    body = "t = Conv(n, w) y = BatchNormalization(t, gamma2, beta2, mean2, var2)"
+    onnx.save(
+        followed_by(group_norm(), body, w=weight(3, 8, 1, 1), **statistics(3, "2")), notebook.folder / "both.onnx"
+    )
+    inspector = notebook.run(inspecting("'both.onnx'"))
+    inspector.get_by_label("Family").select_option("weights")
+    press(inspector, "Accept shown")
+    tally(inspector).to_contain_text("1 accepted")
+    assert notebook.statuses() == "oa"
+    fill_in(inspector, "Open another model", **{"Path of a model": str(normviz.example("vae"))})
+    drawn(inspector, IDS[0])
+    expect(inspector.get_by_label("Family")).to_be_hidden()
+
+
+def test_a_constant_lights_up_in_the_new_weight_and_the_new_bias(notebook):
+    inspector = notebook.run(inspecting("normviz.example('resnet')"))
+    drawn(inspector, "stem/bn@weights")
+    lit = inspector.locator("[data-link].nv-lit")
+    inspector.locator("[data-link='μ']").first.hover()
+    expect(lit).to_have_count(2)
+    inspector.locator("[data-link='γ']").first.hover()
+    expect(lit).to_have_count(3)
