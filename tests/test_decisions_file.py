@@ -259,3 +259,9 @@ class TwoInspectors(RuleBasedStateMachine):
 
 TestTwoInspectors = pytest.mark.slow(TwoInspectors.TestCase)
 TestTwoInspectors.settings = settings(stateful_step_count=25)
+
+
+def test_an_audit_takes_in_what_the_other_has_decided(two):
+    two[0].decide(IDS[1], "accepted")
+    two[1].inspector.review.audit()
+    assert two[1]["statuses"] == "oao"

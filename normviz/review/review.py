@@ -169,7 +169,7 @@ class Review:
         it. The default provider is the CPU, or CUDA for the target "ort-cuda". Returns the matches that it accepted.
         `Match.recommendation` says why, for the other matches too.
         """
-        snapshot = self.snapshot()
+        snapshot = self._history.catch_up()
         job = Job(python, timeout, progress)
         options = Options(inputs, snapshot.target.provider if provider is None else provider, tolerance, dims=dims)
         return self.recommend_among(snapshot, snapshot.plan.by_id, job, options)
@@ -350,7 +350,7 @@ class Review:
             transaction.accept_open(_find_all(transaction.snapshot, matches))
 
     def audit_with(self, job: Job, options: Options) -> Audit:
-        snapshot = self.snapshot()
+        snapshot = self._history.catch_up()
         record = self.results.measure_audit(snapshot, job, options)
         return Audit.of(record, lambda key: self._match(snapshot, snapshot.plan.by_id[key].finding))
 
