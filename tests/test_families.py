@@ -199,3 +199,11 @@ def test_any_pass_is_held_to_the_postconditions(softsign, nodes, obstacle, words
     with pytest.raises(normviz.NormvizError, match=words):
         normviz.load(softsign).save("out.onnx")
     assert not Path("out.onnx").exists()
+
+
+def test_the_walk_of_a_rule_leaves_out_the_nodes_between_two_of_its_inputs():
+    residual = model("(float[N, 6] x) => (float[N, 6] y)", "t = Tanh(x) s = Add(x, t) y = Relu(s)")
+    rule = normviz.Rule("sum", "s = Add(a, b) y = Relu(s)", "s = Sum(a, b) y = Relu(s)")
+    (match,) = normviz.load(residual, rules=[rule])
+    titles = [page.title for page in match.lesson(match.form).pages()]
+    assert titles == ["Pattern", "Input", "Add", "Relu", "Replacement"]

@@ -18,7 +18,7 @@ from normviz.rewrite.builder import Builder
 from normviz.rewrite.form import Form
 from normviz.rewrite.refusal import Refusal
 
-_NO_SPEED = "Expect a smaller graph, but no gain in speed. ONNX Runtime does some of these folds when it loads a model."
+_NO_SPEED = "Expect a smaller graph rather than a faster model: ONNX Runtime does some of these folds itself."
 
 
 class Merged(Form):

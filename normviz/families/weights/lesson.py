@@ -1,6 +1,7 @@
 """The lesson of the family `weights`, which works a tiny weight through the fold."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
 
@@ -75,47 +76,42 @@ class WeightsLesson(Lesson):
         yield self._input_page()
         data = "x"
         if merge.before.operations:
-            yield self._scaling_page(tiny.before, ("x", tiny.x), (data := "u", tiny.entering), "input channel")
+            yield self._scaling_page(tiny.before, ("x", tiny.x), (data := "u", tiny.entering), "input")
         result = "z" if merge.after.operations else "y"
-        grids = [_weight("W", tiny.weight), _vector(data, tiny.entering, "input channel")]
-        grids += [] if tiny.bias is None else [_vector("b", tiny.bias, "output channel")]
+        grids = [_weight("W", tiny.weight), _vector(data, tiny.entering, "input")]
+        products = [f"{_bracketed(w)} · {_bracketed(x)}" for w, x in zip(tiny.weight[0], tiny.entering, strict=True)]
+        bias = () if tiny.bias is None else tiny.bias[:1]
+        grids += [] if tiny.bias is None else [_vector("b", tiny.bias, "output")]
         parts = [
             heading(f"{result} = W·{data}{'' if tiny.bias is None else ' + b'}", self._sizes),
-            paragraph(f"{merge.layer.node.op} gives each output channel a weighted sum of the inputs: one row of W."),
-            numbers("The layer", [*grids, _vector(result, tiny.leaving, "output channel", "→")]),
+            paragraph(f"{merge.layer.node.op} gives each output channel a weighted sum of the input channels."),
+            numbers("The layer", [*grids, _vector(result, tiny.leaving, "output", "→")]),
+            _by_hand("in channel 0", " + ".join([*products, *map(_bracketed, bias)]), tiny.leaving[0]),
         ]
         yield Page(merge.layer.node.op, content(parts), (merge.layer.node,))
         if merge.after.operations:
-            yield self._scaling_page(tiny.after, ("z", tiny.leaving), ("y", tiny.y), "output channel")
+            yield self._scaling_page(tiny.after, ("z", tiny.leaving), ("y", tiny.y), "output")
 
     def form_pages(self, form: Form) -> Iterator[Page]:
         tiny, formulas = self._tiny, self._formulas
-        sides = [(tiny.before, "column", "input"), (tiny.after, "row", "output")]
-        scaled = [(side, line, what) for side, line, what in sides if side.scales]
+        scaled = {what: side for what, side in (("input", tiny.before), ("output", tiny.after)) if side.scales}
         factors = [
-            _vector(formulas.scaled(side, "1").removeprefix("1·"), side.scale, f"{what} channel")
-            for side, _, what in scaled
+            _vector(formulas.scaled(side, "1").removeprefix("1·"), side.scale, what) for what, side in scaled.items()
         ]
-        steps = " · ".join(_bracketed(each) for each in (tiny.weight[0, 0], *(side.scale[0] for side, *_ in scaled)))
+        product = " · ".join(map(_bracketed, (tiny.weight[0, 0], *(side.scale[0] for side in scaled.values()))))
+        scales = " and by ".join(f"the scale of its {what} channel" for what in scaled)
         parts = [
             heading(f"W′ = {formulas.weight}", ""),
-            paragraph(
-                " ".join(
-                    f"Each {line} of W is multiplied by the scale of its {what} channel." for _, line, what in scaled
-                )
-            ),
+            paragraph(f"Each number of W is multiplied by {scales}."),
             numbers("The new weight", [_weight("W", tiny.weight), *factors, _weight("W′", tiny.new_weight, "→")]),
-            paragraph(f"By hand, the first number: {steps} ≈ {number(tiny.new_weight[0, 0], 4)}", style="nv-worked"),
+            _by_hand("the first number", product, tiny.new_weight[0, 0]),
         ]
         yield Page("New weight", content(parts), form.nodes, is_form=True)
         if has_bias := self._merge.bias is not None:
             parts = [
                 heading(f"b′ = {formulas.bias}", ""),
                 paragraph("The new bias is what the old nodes give for an input of zeros, since W′ then adds nothing."),
-                numbers(
-                    "The new bias",
-                    [_vector("x", 0 * tiny.x, "input channel"), _vector("b′", tiny.new_bias, "output channel", "→")],
-                ),
+                numbers("The new bias", list(self._at_zero())),
             ]
             yield Page("New bias", content(parts), form.nodes, is_form=True)
         yield self._last_page(form, has_bias=has_bias)
@@ -152,7 +148,7 @@ class WeightsLesson(Lesson):
             caption += f" A {layer.node.op} takes such a sum at every position, over all the places of its kernel."
         parts = [
             paragraph(_IDEA),
-            numbers("The input", [_vector("x", tiny.x, "input channel")]),
+            numbers("The input", [_vector("x", tiny.x, "input")]),
             paragraph(caption, style="nv-small"),
         ]
         return Page("Input", content(parts))
@@ -163,7 +159,7 @@ class WeightsLesson(Lesson):
         is_batch_norm = any(node.op == BATCH_NORM for node in side.nodes)
         sentence = "Each channel meets one number of each constant, which is the same in every run."
         if is_batch_norm:
-            sentence += " γ and β are learnt. μ is the mean from training, and σ the root of that variance plus ε."
+            sentence += " γ and β are learnt. μ is the mean from training, σ² the variance, and σ stands for √(σ² + ε)."
         by_hand = formulas.applied(side, "\0")
         for each in sorted(side.operations, key=lambda each: -len(formulas.symbol(each))):
             by_hand = by_hand.replace(formulas.symbol(each), _bracketed(each.values[0]))
@@ -172,20 +168,30 @@ class WeightsLesson(Lesson):
             heading(f"{result[0]} = {formulas.applied(side, source[0])}", ""),
             paragraph(sentence),
             numbers("The scaling", [_vector(*source, what), *constants, _vector(*result, what, "→")]),
-            paragraph(f"By hand, in channel 0: {by_hand} ≈ {number(result[1][0], 4)}", style="nv-worked"),
+            _by_hand("in channel 0", by_hand, result[1][0]),
         ]
         title = "BatchNorm" if is_batch_norm else ", ".join(dict.fromkeys(each.node.op for each in side.operations))
         return Page(title, content(parts), side.nodes)
+
+    def _at_zero(self) -> Iterator[Grid]:
+        """An input of zeros on its way through the old nodes."""
+        tiny = replace(self._tiny, x=np.zeros_like(self._tiny.x))
+        yield _vector("x", tiny.x, "input")
+        if tiny.before.operations:
+            yield _vector("u", tiny.entering, "input", "→")
+        if tiny.after.operations:
+            yield _vector("z", tiny.leaving, "output", "→")
+        yield _vector("b′", tiny.new_bias, "output", "→")
 
     def _last_page(self, form: Form, *, has_bias: bool) -> Page:
         tiny = self._tiny
         merged = tiny.new_weight @ tiny.x + tiny.new_bias
         gap = number(float(abs(merged - tiny.y).max()), 2)
-        grids = [_vector("x", tiny.x, "input channel"), _vector("chain", tiny.y, "output channel", "→")]
+        grids = [_vector("x", tiny.x, "input"), _vector("chain", tiny.y, "output", "→")]
         parts = [
             heading(f"y = W′·x{' + b′' if has_bias else ''}", ""),
             paragraph(f"The form '{form.name}' writes {form.summary}, worked out in float64 and rounded once."),
-            numbers("The chain and the form", [*grids, _vector(form.name, merged, "output channel", "=")]),
+            numbers("The chain and the form", [*grids, _vector(form.name, merged, "output", "=")]),
             paragraph(f"✓ The same {merged.size} values. The largest difference is {gap}.", style="nv-aside nv-good"),
             *(paragraph(caveat, style="nv-aside") for caveat in form.caveats),
         ]
@@ -193,11 +199,15 @@ class WeightsLesson(Lesson):
 
 
 def _vector(title: str, values: Array, what: str, sign: str = "") -> Grid:
-    return Grid(title, values, [what.removesuffix(" channel")], sign=sign)
+    return Grid(title, values, [what], sign=sign)
 
 
 def _weight(title: str, values: Array, sign: str = "") -> Grid:
     return Grid(title, values, ["output", "input"], sign=sign)
+
+
+def _by_hand(where: str, working: str, result: float) -> Markup:
+    return paragraph(f"By hand, {where}: {working} ≈ {number(result, 4)}", style="nv-worked")
 
 
 def _bracketed(value: float) -> str:

@@ -86,8 +86,11 @@ def _nodes_of(finding: Finding) -> list[Node]:
     """
     producers = finding.scope.producers
     start = producers[finding.x].order if finding.x in producers else -1
-    between = needed_for(finding.scope, [finding.end.output], lambda name: producers[name].order <= start)
-    return [*finding.nodes, *between]
+
+    def is_given(name: str) -> bool:
+        return name in finding.inputs or producers[name].order <= start
+
+    return [*finding.nodes, *needed_for(finding.scope, [finding.end.output], is_given)]
 
 
 def _write(script: Script, node: Node, *, is_neighbour: bool) -> None:

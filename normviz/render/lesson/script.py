@@ -34,7 +34,7 @@ class Script:
         self.steps: list[Step] = []
         self.by_tensor: dict[str, Step] = {}
         self._fixed = {start: "h", finding.x: "x", finding.end.output: "y"}
-        self._uses = Counter("xy")
+        self._uses = Counter(self._fixed.values())
         self._symbols: dict[Hashable, str] = {}
         self._keep(Step(self._fixed[start], None, self.scope.fact(start).shape, title="Input", tensor=start))
 
