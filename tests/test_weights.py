@@ -26,6 +26,7 @@ from graphs import (
 from widget import text_of
 
 import normviz
+from normviz.families.weights.codes import WeightsCode
 
 WEIGHTS = {"families": "weights"}
 
@@ -275,3 +276,9 @@ def test_the_overview_names_the_match_of_a_batch_norm():
 def test_a_mul_of_two_activations_is_no_match():
     original = model("(float[N, 4, 4] x) => (float[N, 4, 4] y)", "z = MatMul(x, x) y = Mul(z, s)", s=weight(4))
     assert normviz.load(original, **WEIGHTS).matches == []
+
+
+def test_every_code_is_tested_and_documented():
+    manual = (Path(__file__).parents[1] / "docs" / "weights.md").read_text(encoding="utf-8")
+    documented = re.findall(r"^\| `([\w-]+)`", manual.split("## Refusals")[1].split("\n## ")[0], re.MULTILINE)
+    assert set(WeightsCode) <= {case[0] for case in LOOK_ALIKES} == set(documented)
