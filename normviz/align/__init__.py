@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from normviz.align.doubts import part_doubtful
-from normviz.align.interface import Declared, declared_changes, paired_ends
+from normviz.align.doubts import unpair_doubtful
+from normviz.align.interface import InterfaceChange, declared_changes, paired_ends
 from normviz.align.pairing import Pairing
 from normviz.align.regions import Change, Regions
 from normviz.align.side import Numbers, Side
@@ -15,7 +15,7 @@ from normviz.graph.index import Scope
 class Changes:
     """Everything that differs between two models."""
 
-    declared: list[Declared]
+    declared: list[InterfaceChange]
     """The changes in the declared inputs, outputs and opsets."""
     regions: list[Change]
     """The regions of nodes that differ, in graph order."""
@@ -28,5 +28,5 @@ def changes_between(first: tuple[Model, Scope], second: tuple[Model, Scope]) -> 
     a, b = Side(*first, numbers), Side(*second, numbers)
     ends = paired_ends(a, b)
     pairing = Pairing(a, b, ends)
-    part_doubtful(pairing)
+    unpair_doubtful(pairing)
     return Changes(list(declared_changes(a, b, ends)), Regions(pairing).in_order(), (len(a.labels), len(b.labels)))

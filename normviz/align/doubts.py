@@ -5,7 +5,7 @@ from normviz.graph.index import Node
 from normviz.graph.liveness import ScopedName
 
 
-def part_doubtful(pairing: Pairing) -> None:
+def unpair_doubtful(pairing: Pairing) -> None:
     """Unpair the nodes whose pairing is probably a coincidence.
 
     Undoing one pair may cast doubt on its neighbours, so the nodes are visited backwards and then forwards.
@@ -13,7 +13,7 @@ def part_doubtful(pairing: Pairing) -> None:
     nodes = [node for node in pairing.a.labels if node in pairing.partners and not node.inner]
     for x in (*reversed(nodes), *nodes):
         if x in pairing.partners and _is_doubtful(pairing, x, pairing.partners[x]):
-            pairing.part(x)
+            pairing.unpair(x)
 
 
 def _is_doubtful(pairing: Pairing, x: Node, y: Node) -> bool:

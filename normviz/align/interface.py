@@ -14,7 +14,7 @@ from normviz.graph.liveness import ScopedName
 
 
 @dataclass(frozen=True)
-class Declared:
+class InterfaceChange:
     """One change in what a model declares. `before` or `after` is None if that model lacks the item."""
 
     what: Literal["input", "output", "order of inputs", "order of outputs", "weights that are inputs", "opset"]
@@ -45,15 +45,15 @@ def paired_ends(a: Side, b: Side) -> Ends:
     return Ends(inputs, outputs)
 
 
-def declared_changes(a: Side, b: Side, ends: Ends) -> Iterator[Declared]:
+def declared_changes(a: Side, b: Side, ends: Ends) -> Iterator[InterfaceChange]:
     yield from _of_ends("input", _inputs(a), _inputs(b), ends.inputs)
     yield from _of_ends("output", a.model.proto.graph.output, b.model.proto.graph.output, ends.outputs)
     if _overridable(a) != _overridable(b):
-        yield Declared("weights that are inputs", str(_overridable(a)), str(_overridable(b)))
+        yield InterfaceChange("weights that are inputs", str(_overridable(a)), str(_overridable(b)))
     old, new = _opsets(a), _opsets(b)
     for domain in sorted(old | new):
         if old.get(domain) != new.get(domain):
-            yield Declared("opset", old.get(domain), new.get(domain))
+            yield InterfaceChange("opset", old.get(domain), new.get(domain))
 
 
 def _inputs(side: Side) -> list[onnx.ValueInfoProto]:
@@ -93,7 +93,7 @@ def _of_ends(
     firsts: Sequence[onnx.ValueInfoProto],
     seconds: Sequence[onnx.ValueInfoProto],
     pairs: list[tuple[str, str]],
-) -> Iterator[Declared]:
+) -> Iterator[InterfaceChange]:
     old, new, partners = {each.name: each for each in firsts}, {each.name: each for each in seconds}, dict(pairs)
     ties = _ties([old[name] for name in partners]), _ties([new[name] for name in partners.values()])
     retied = {name for name, before, after in zip(partners, *ties, strict=True) if before != after and what == "input"}
@@ -101,11 +101,11 @@ def _of_ends(
         other = new[partners[name]] if name in partners else None
         is_alike = other and (name, _type(value, is_named=False)) == (other.name, _type(other, is_named=False))
         if not is_alike or name in retied:
-            yield Declared(what, _text(value), _text(other) if other else None)
+            yield InterfaceChange(what, _text(value), _text(other) if other else None)
     kept = dict.fromkeys(partners.values())
-    yield from (Declared(what, None, _text(value)) for name, value in new.items() if name not in kept)
+    yield from (InterfaceChange(what, None, _text(value)) for name, value in new.items() if name not in kept)
     if list(kept) != (order := [name for name in new if name in kept]):
-        yield Declared(
+        yield InterfaceChange(
             "order of inputs" if what == "input" else "order of outputs", ", ".join(partners), ", ".join(order)
         )
 

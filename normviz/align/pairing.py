@@ -76,7 +76,7 @@ class Pairing:
     def lone_sources(self, first: ScopedName | None, second: ScopedName | None) -> list[Node]:
         return [node for node in (self.a.producer(first), self.b.producer(second)) if node and self.is_lone(node)]
 
-    def part(self, node: Node) -> None:
+    def unpair(self, node: Node) -> None:
         del self.partners[self.partners.pop(node)]
 
     def _align(self, first: Scope, second: Scope, ends: Ends) -> None:

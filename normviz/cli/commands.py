@@ -25,7 +25,7 @@ from normviz.render import overview
 from normviz.render.evidence_text import lines
 from normviz.render.report import page
 from normviz.render.verdicts import verdict
-from normviz.render.words import NOTHING_FOUND, SIGNS, short_name
+from normviz.render.words import NOTHING_FOUND, STATUS_SIGNS, short_name
 from normviz.review import notices
 from normviz.review.audit import Audit
 from normviz.review.check import Check
@@ -58,7 +58,9 @@ def scan(args: argparse.Namespace) -> int:
     summary_width = max((len(match.summary) for match in review), default=0)
     told: dict[str, str] = {}
     for match in review:
-        say(f"{SIGNS[match.status]} {match.id:{id_width}}  {match.summary:{summary_width}}  {_forms(match)}".rstrip())
+        say(
+            f"{STATUS_SIGNS[match.status]} {match.id:{id_width}}  {match.summary:{summary_width}}  {_forms(match)}".rstrip()
+        )
         if match.reason:
             first = told.setdefault(match.reason, match.id)
             say(f"    {match.reason}" if first == match.id else f"    As for {first}.")
@@ -165,7 +167,7 @@ def audit(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(found.to_dict(), indent=2))
     else:
-        _print_lines([*details, *_ways_on(found, args), last])
+        _print_lines([*details, *_next_steps(found, args), last])
     return DONE if found.passed else NOT_PASSED
 
 
@@ -208,7 +210,7 @@ def _checked(review: Review, args: argparse.Namespace) -> Check:
     return review.results.measure_check(review.snapshot(), args.expected, measuring.job_of(args), options)
 
 
-def _ways_on(found: Audit, args: argparse.Namespace) -> Iterator[str]:
+def _next_steps(found: Audit, args: argparse.Namespace) -> Iterator[str]:
     forms = {(short_name(form.finding.kind), form.name) for form in found.fixes.values()}
     if forms and found.is_fixed_by_folds:
         flags = [word for kind, name in sorted(forms) for word in ("--only", kind, "--form", f"{kind}={name}")]
@@ -266,7 +268,7 @@ def _forms(match: Match) -> str:
 
 def _print_recommendations(review: Review) -> None:
     made = [match for match in review if match.recommendation]
-    _print_lines(f"{SIGNS[match.status]} {match.id}: {match.recommendation}" for match in made)
+    _print_lines(f"{STATUS_SIGNS[match.status]} {match.id}: {match.recommendation}" for match in made)
 
 
 def _command(*words: str) -> str:

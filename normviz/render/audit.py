@@ -61,13 +61,15 @@ def everything(record: AuditRecord) -> Markup:
         rows = [(each.node, _what_happens(each), _match_of(each), _form_of(each)) for each in record.breaks]
         parts.append(table(_FINDINGS_HEAD, rows[:_OPEN_ROWS]))
         if rest := rows[_OPEN_ROWS:]:
-            parts.append(_folded(counted(len(rest), "further finding"), table(_FINDINGS_HEAD, rest)))
+            parts.append(_collapsed(counted(len(rest), "further finding"), table(_FINDINGS_HEAD, rest)))
     if record.keep_in_float32:
         how = tag("p", _HOW_TO_KEEP, class_="nv-small")
         code = tag("pre", f"node_block_list = {record.keep_in_float32!r}", class_="nv-code")
-        parts.append(_folded(f"{counted(len(record.keep_in_float32), 'node')} to keep in float32", join([how, code])))
+        parts.append(
+            _collapsed(f"{counted(len(record.keep_in_float32), 'node')} to keep in float32", join([how, code]))
+        )
     if record.tensors:
-        parts.append(_folded("The tensors with the least headroom", _ranges(record.tensors)))
+        parts.append(_collapsed("The tensors with the least headroom", _ranges(record.tensors)))
     parts += [tag("p", note, class_="nv-aside") for note in record.notes]
     inputs = "; ".join(input_lines(record.inputs, record.samples))
     return join([*parts, tag("p", f"Measured with the {inputs}. " if inputs else "", _METHOD, class_="nv-small")])
@@ -85,7 +87,7 @@ def _along_depth(tensors: Sequence[TensorRange], original: Sequence[TensorRange]
 
 
 def _title(record: AuditRecord) -> str:
-    return f"{record.subject}, {'if it were converted to' if record.is_converted else 'in'} float16"
+    return f"{record.subject}, {'if it were converted to' if record.is_simulated else 'in'} float16"
 
 
 def _verdict(record: AuditRecord) -> Statement:
@@ -111,9 +113,9 @@ def _as_run(record: AuditRecord, found: AsRun) -> Statement:
     if found.failure:
         return Statement("bad", "ONNX Runtime cannot run this file", [found.failure])
     detail = ["with no rounding between nodes, the outputs' relative error is ", figure(found.error)]
-    advice = "keep that part in float32" if record.is_converted else "convert anew, with that part left in float32"
+    advice = "keep that part in float32" if record.is_simulated else "convert anew, with that part left in float32"
     where = [f". It begins at {nodes_text(found.origin)}; {advice}"] if found.origin else []
-    title = f"{'Once converted, wrong' if record.is_converted else 'Wrong'} in a default session on the CPU"
+    title = f"{'Once converted, wrong' if record.is_simulated else 'Wrong'} in a default session on the CPU"
     return Statement("bad", title, [*detail, *where])
 
 
@@ -142,7 +144,7 @@ def _remarks(record: AuditRecord) -> Iterator[Statement]:
         kept = counted(len(record.keep_in_float32), "node")
         how = f"with {kept} left out of the conversion"
         # A float16 model's constants are rounded already, so keeping its nodes mends no default session.
-        as_run = None if record.is_converted else record.as_run
+        as_run = None if record.is_simulated else record.as_run
         rest = f". No further node is at fault{_REST}"
         yield _way_out("Keeping nodes in float32", how, record.error_kept, rest, as_run)
     if record.as_run and not record.runs_as_it_is and _as_run(record, record.as_run) != _verdict(record):
@@ -202,5 +204,5 @@ def _ranges(tensors: Sequence[TensorRange]) -> Markup:
     return table(("Tensor", "Min", "Max", "Headroom"), rows)
 
 
-def _folded(title: str, content: Markup) -> Markup:
+def _collapsed(title: str, content: Markup) -> Markup:
     return tag("details", tag("summary", title), content, class_="nv-more")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from normviz.align.alterations import Alteration
-from normviz.align.interface import Declared
+from normviz.align.interface import InterfaceChange
 from normviz.align.regions import Change
 from normviz.graph.facts import type_name
 from normviz.graph.index import Node
@@ -27,7 +27,7 @@ class ChangeGroup(NamedTuple):
         return f"{len(self.members):,} times: {self.text}" if self.members[1:] else self.text
 
 
-def declared(change: Declared) -> str:
+def declared(change: InterfaceChange) -> str:
     if change.what in ("input", "output", "opset") and not (change.before and change.after):
         return f"The {change.what} {change.before or change.after} {'is gone' if change.before else 'is new'}"
     if change.what == "weights that are inputs":

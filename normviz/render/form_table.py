@@ -12,7 +12,7 @@ from normviz.providers.catalogue import ANY_GPU, label
 from normviz.render.evidence import error_text
 from normviz.render.markup import join, tag
 from normviz.render.numbers import duration
-from normviz.render.statement import SIGNS, Tone
+from normviz.render.statement import TONE_SIGNS, Tone
 from normviz.render.verdicts import verdict
 from normviz.rewrite.form import Form
 
@@ -158,4 +158,4 @@ def _errors(run: OnProvider, tolerance: float) -> Iterator[Markup]:
 
 
 def _cell(text: str, tone: Tone | None = None, tip: str | None = None) -> Markup:
-    return tag("td", f"{SIGNS[tone]} {text}" if tone else text, data_tone=tone, title=tip)
+    return tag("td", f"{TONE_SIGNS[tone]} {text}" if tone else text, data_tone=tone, title=tip)

@@ -49,7 +49,7 @@ class ListedNorm:
 
 
 @dataclass(frozen=True, repr=False)
-class Facts:
+class OverviewData:
     """The overview of a model: its inputs, outputs, ops, weights and norms."""
 
     name: str
@@ -71,20 +71,20 @@ def norm_label(kind: str, sort: NormSort) -> str:
     return f"{short_name(kind)}, {_SORTS[sort]}"
 
 
-def norm_counts(facts: Facts) -> dict[str, int]:
+def norm_counts(facts: OverviewData) -> dict[str, int]:
     return Counter(norm_label(norm.kind, norm.sort) for norm in facts.norms)
 
 
-def lines(facts: Facts) -> Iterator[str]:
+def lines(facts: OverviewData) -> Iterator[str]:
     for title, ends in (("Inputs", facts.inputs), ("Outputs", facts.outputs)):
         yield f"{title}: {_in_a_line([f'{end.name} {_type(end)}' for end in ends], '; ')}"
     yield f"Ops: {_in_a_line([f'{count:,} {op}' for op, count in _ops(facts).items()], ', ', _MAX_OPS)}"
-    yield f"Weights: {_weights(facts)} · {_origin(facts)}"
+    yield f"Weights: {_weights(facts)} · {_producer(facts)}"
     yield f"Norms: {'; '.join(f'{count:,} {what}' for what, count in norm_counts(facts).items()) or 'none'}"
 
 
 def html(
-    facts: Facts, of_norms: Sequence[Row] = (), of_float16: Sequence[Row] = (), link: Callable[[str], str] = str
+    facts: OverviewData, of_norms: Sequence[Row] = (), of_float16: Sequence[Row] = (), link: Callable[[str], str] = str
 ) -> Markup:
     """The overview of a model as HTML.
 
@@ -99,13 +99,13 @@ def html(
         "Inputs": _rows([(end.name, _type(end)) for end in facts.inputs] or [("None", "")], _MAX_ENDS),
         "Outputs": _rows([(end.name, _type(end)) for end in facts.outputs], _MAX_ENDS),
         "Ops": _rows([(_with_bar(op, count / most), f"{count:,}") for op, count in _ops(facts).items()], _MAX_OPS),
-        "File": _rows([("Weights", _weights(facts)), ("Producer", _origin(facts))]),
+        "File": _rows([("Weights", _weights(facts)), ("Producer", _producer(facts))]),
     }
     parts = (tag("section", tag("h4", title), content) for title, content in sections.items() if content)
     return tag("div", *parts, class_="nv-overview")
 
 
-def _ops(facts: Facts) -> Mapping[str, int]:
+def _ops(facts: OverviewData) -> Mapping[str, int]:
     return {op: count for op, count in facts.ops.items() if op != "Constant"}
 
 
@@ -117,11 +117,11 @@ def _size(size: int | str) -> str:
     return f"({size})" if "·" in str(size) and not str(size).startswith("(") else str(size)
 
 
-def _weights(facts: Facts) -> str:
+def _weights(facts: OverviewData) -> str:
     return f"{in_millions(facts.parameters)} in {in_bytes(facts.weight_bytes)}" if facts.parameters else "none"
 
 
-def _origin(facts: Facts) -> str:
+def _producer(facts: OverviewData) -> str:
     opsets = (f"{domain or 'opset'} {version}" for domain, version in facts.opsets.items())
     return ", ".join([facts.producer or "unknown producer", *opsets])
 

@@ -11,10 +11,10 @@ from normviz.measure.float16.record import AuditRecord
 from normviz.render import audit, evidence, overview
 from normviz.render.markup import join, stylesheet, table, tag
 from normviz.render.numbers import short
-from normviz.render.overview import Facts
+from normviz.render.overview import OverviewData
 from normviz.render.remarks import not_measured, warnings
 from normviz.render.verdicts import verdict
-from normviz.render.words import NOTHING_FOUND, SIGNS
+from normviz.render.words import NOTHING_FOUND, STATUS_SIGNS
 
 _MAX_ROWS = 60
 _MAX_PICTURES = 500
@@ -52,7 +52,7 @@ class ReportedResult(Generic[T]):
 class Summary:
     """What a report says of the model as a whole."""
 
-    facts: Facts
+    facts: OverviewData
     headline: str
     provenance: str
     """When and where the report was made."""
@@ -77,7 +77,7 @@ class ReportedMatch:
     measured: ReportedResult[Evidence] | None = None
 
 
-def matches(facts: Facts, headline: str, entries: Sequence[ReportedMatch]) -> Markup:
+def matches(facts: OverviewData, headline: str, entries: Sequence[ReportedMatch]) -> Markup:
     rows = [(_status(entry), entry.id, entry.summary, entry.form, entry.reason) for entry in entries[:_MAX_ROWS]]
     parts = [tag("h4", facts.name, tag("span", f" {headline}"))]
     parts.append(table(("Status", "Match", "What", "Form", "Why not"), rows) if rows else _without_matches(facts))
@@ -109,12 +109,12 @@ def page(name: str, body: Sequence[Markup]) -> str:
     return f"<!doctype html>\n{html}\n"
 
 
-def _without_matches(facts: Facts) -> Markup:
+def _without_matches(facts: OverviewData) -> Markup:
     return join([tag("p", NOTHING_FOUND), overview.html(facts)])
 
 
 def _status(entry: ReportedMatch) -> str:
-    return f"{SIGNS[entry.status]}\N{NO-BREAK SPACE}{entry.status}"
+    return f"{STATUS_SIGNS[entry.status]}\N{NO-BREAK SPACE}{entry.status}"
 
 
 def _whole(measured: ReportedResult[T] | None, write: Callable[[T], Markup]) -> Markup:

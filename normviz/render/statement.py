@@ -6,7 +6,7 @@ from typing import Literal
 from normviz.render.numbers import short
 
 Tone = Literal["good", "warn", "bad", "plain"]
-SIGNS: dict[Tone, str] = {"good": "✓", "warn": "⚠", "bad": "✕", "plain": "–"}
+TONE_SIGNS: dict[Tone, str] = {"good": "✓", "warn": "⚠", "bad": "✕", "plain": "–"}
 
 
 class Figure(str):
@@ -24,7 +24,7 @@ class Statement:
 
     @property
     def heading(self) -> str:
-        return f"{SIGNS[self.tone]} {self.title}"
+        return f"{TONE_SIGNS[self.tone]} {self.title}"
 
     def __str__(self) -> str:
         return f"{self.heading}: {''.join(self.detail)}"

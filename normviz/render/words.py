@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from normviz.render.numbers import counted
 
-SIGNS = {"accepted": "✓", "rejected": "✕", "open": "○", "refused": "⊘"}
+STATUS_SIGNS = {"accepted": "✓", "rejected": "✕", "open": "○", "refused": "⊘"}
 NOTHING_FOUND = "No chain to fold."
 _MAX_SENTENCES = 3
 
@@ -14,7 +14,7 @@ def short_name(kind: str) -> str:
 
 
 def tally(counts: Mapping[str, int]) -> list[str]:
-    return [f"{counts.get(status, 0):,} {status}" for status in SIGNS]
+    return [f"{counts.get(status, 0):,} {status}" for status in STATUS_SIGNS]
 
 
 def folds(counts: Mapping[str, int]) -> str:

@@ -41,8 +41,8 @@ def confirm(snapshot: Snapshot, measured: EvidenceByMatch, job: Job, options: Op
             forms: compare_choices(worker, snapshot.rewriter, present, [*present, *forms], options)
             for forms in candidates
         }
-    best = min(tried, key=lambda forms: (not _is_gain(tried[forms]), _ratio(tried[forms])))
-    if _is_gain(tried[best]):
+    best = min(tried, key=lambda forms: (not _does_no_harm(tried[forms]), _ratio(tried[forms])))
+    if _does_no_harm(tried[best]):
         return Confirmation(frozenset(best), tried[best])
     evidence = {form: found for each in measured.values() for form, found in each.items()}
     needed = (form for form in best if is_needed(evidence[form], evidence[form].completed[0].provider))
@@ -62,7 +62,7 @@ def _chosen(snapshot: Snapshot, measured: EvidenceByMatch, *, by_time: bool) -> 
     return tuple(chosen)
 
 
-def _is_gain(whole: Evidence) -> bool:
+def _does_no_harm(whole: Evidence) -> bool:
     """Whether a set of forms does no harm to the whole model: its outputs do not differ, and it is no slower.
 
     Each form has passed alone, so an inconclusive comparison does not count against the set.

@@ -53,7 +53,7 @@ class Decisions:
     entries: tuple[Decision, ...] = ()
     families: tuple[str, ...] | None = None
     """The names of the families that were looked for. A file of version 1 or 2 has none, and means the default."""
-    slips: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
     """A warning for each key of the file that is misspelt or means nothing, and for each unknown family."""
     extras: Mapping[str, Any] = field(default_factory=dict)
     """The file's unknown keys, such as a note, with their values. An inspector writes them back."""
@@ -122,9 +122,11 @@ def parse_decisions(content: bytes, path: Path) -> Decisions:
     names = {key: name for key in data if (name := _setting_for(key, data["version"], path))}
     settings = _settings(data, names, path)
     extras = {key: value for key, value in data.items() if key not in _OTHER_KEYS and key not in names}
-    slips = [f"The key {key!r} in {path} means nothing to normviz, and was passed over." for key in extras]
-    slips += [f'The key {key!r} in {path} was read as "{name}".' for key, name in sorted(names.items()) if key != name]
-    slips += [
+    remarks = [f"The key {key!r} in {path} means nothing to normviz, and was passed over." for key in extras]
+    remarks += [
+        f'The key {key!r} in {path} was read as "{name}".' for key, name in sorted(names.items()) if key != name
+    ]
+    remarks += [
         f"'{entry['id']}' has the key {key!r}, which means nothing. Did you mean 'form'?"
         for entry in entries
         for key in entry.keys() - set(Decision._fields)
@@ -132,19 +134,19 @@ def parse_decisions(content: bytes, path: Path) -> Decisions:
     ]
     model, target = str(data.get("model", "")), str(settings.get("target", DEFAULT_TARGET))
     shapes = settings.get("shapes") or None
-    families = _families(settings.get("families"), path, slips)
-    return Decisions(model, target, settings.get("max_opset"), shapes, decisions, families, tuple(slips), extras)
+    families = _families(settings.get("families"), path, remarks)
+    return Decisions(model, target, settings.get("max_opset"), shapes, decisions, families, tuple(remarks), extras)
 
 
-def _families(given: object, path: Path, slips: list[str]) -> tuple[str, ...] | None:
-    """The names in a file's "families" that this normviz knows. A warning on each other one is added to `slips`."""
+def _families(given: object, path: Path, remarks: list[str]) -> tuple[str, ...] | None:
+    """The names in a file's "families" that this normviz knows. A warning on each other one is added to `remarks`."""
     if given is None:
         return None
     names = [given] if isinstance(given, str) else given
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise NormvizError(f'The "families" of {path} must be a list of names, such as ["norms"], not {given!r}.')
     unknown = [name for name in names if name not in (*FAMILIES, ALL)]
-    slips += [f"{path} names the family {name!r}, which this normviz does not have." for name in unknown]
+    remarks += [f"{path} names the family {name!r}, which this normviz does not have." for name in unknown]
     return tuple(name for name in names if name not in unknown)
 
 

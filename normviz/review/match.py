@@ -192,7 +192,11 @@ class Match:
             return before_after.as_html(self.region(form), filter(None, [*remarks, self.recommendation]))
 
     def with_title(self, form: Form | None) -> Markup:
-        facts = [self.summary, *([f"form {form.name}"] if form else []), f"{words.SIGNS[self.status]} {self.status}"]
+        facts = [
+            self.summary,
+            *([f"form {form.name}"] if form else []),
+            f"{words.STATUS_SIGNS[self.status]} {self.status}",
+        ]
         return join([tag("h4", self.id, tag("span", f" · {' · '.join(facts)}")), self.as_html(form)])
 
     def _now(self) -> tuple[Snapshot, Choices]:

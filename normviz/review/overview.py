@@ -16,7 +16,7 @@ from normviz.graph.sizes import Size, sources
 from normviz.printable import printable
 from normviz.render import overview
 from normviz.render.markup import join, styled, tag
-from normviz.render.overview import Facts, InputOrOutput, ListedNorm
+from normviz.render.overview import InputOrOutput, ListedNorm, OverviewData
 from normviz.review.plain_data import plain_data
 from normviz.review.plan import Plan
 from normviz.rewrite.finding import Finding
@@ -26,7 +26,7 @@ _MADE_UP = re.compile(r"^(.*_dim_\d+|unk__\d+)$")
 
 
 @dataclass(frozen=True, repr=False)
-class Overview(Facts):
+class Overview(OverviewData):
     """The inputs, outputs, ops, weights and norms of a model as it was exported. Get one from `Review.overview`."""
 
     def to_dict(self) -> dict[str, Any]:

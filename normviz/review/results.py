@@ -152,7 +152,7 @@ class Results:
         self._on_change()
         return found
 
-    def against_saving(self, snapshot: Snapshot) -> tuple[Comparison, Conditions] | None:
+    def failed_comparison(self, snapshot: Snapshot) -> tuple[Comparison, Conditions] | None:
         """A stored comparison, on any inputs, in which the model with these folds differed or did not run, or None."""
         of_folds = (self.forms.history(form_key(snapshot, form)) for form in snapshot.accepted.values())
         stored = [*self.models.history(model_key(snapshot)), *chain.from_iterable(of_folds)]

@@ -240,7 +240,7 @@ class Review:
         """Write the model with the accepted folds. External weights go to `<path>.data`."""
         snapshot = self._history.catch_up()
         written = snapshot.save(path)
-        for sentence in (*notices.of_result(snapshot), *notices.of_failed(self.results.against_saving(snapshot))):
+        for sentence in (*notices.of_result(snapshot), *notices.of_failed(self.results.failed_comparison(snapshot))):
             warnings.warn(printable(sentence), stacklevel=2)
         return written
 
@@ -253,7 +253,7 @@ class Review:
         with self._history.transaction() as transaction:
             transaction.replace_decisions(stored.entries)
             transaction.keep(user_path(path))
-        return [*stored.slips, *dict.fromkeys(transaction.snapshot.leftovers().values()), *transaction.notes]
+        return [*stored.remarks, *dict.fromkeys(transaction.snapshot.leftovers().values()), *transaction.notes]
 
     def code(self) -> str:
         """The source of a Python script that loads the model, repeats the decisions and saves the result."""

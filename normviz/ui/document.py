@@ -131,7 +131,7 @@ class Document:
         earlier, self.conditions = self.conditions, self.conditions.refreshed()
         return self.conditions != earlier
 
-    def measure_with(self, options: Options) -> None:
+    def set_options(self, options: Options) -> None:
         self.options, self.conditions = options, Conditions.of(options)
 
     def provider_names(self, snapshot: Snapshot) -> list[str]:
@@ -223,7 +223,7 @@ class Document:
         if decisions := {decision.id: decision for decision in (*stored.entries, *self._carried)}:
             notes = review.take_in(decisions)
             self.remarks += [*dict.fromkeys(review.snapshot().leftovers().values()), *notes]
-        self.remarks += stored.slips
+        self.remarks += stored.remarks
         self.review, self.progress = review, ""
         self._note_max_opset()
         review.observe(self._note_max_opset)

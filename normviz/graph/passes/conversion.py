@@ -104,7 +104,7 @@ def standard_nodes(scopes: Sequence[Scope]) -> Iterator[Node]:
     )
 
 
-def require_open(node: Node) -> None:
+def require_expandable(node: Node) -> None:
     if node.function in node.scope.functions:
         raise UnconvertibleError("it passes a graph to a function")
 

@@ -13,7 +13,7 @@ from normviz.measure.float16.faults import Fault, Survey, nodes_of
 from normviz.measure.float16.fixes import fixes_for
 from normviz.measure.float16.margin import MARGIN, block_list, with_margin
 from normviz.measure.float16.record import THIN, AsRun, AuditRecord, Break, TensorRange
-from normviz.measure.float16.trials import Trials, error_of, worst_of
+from normviz.measure.float16.trials import TrialRunner, error_of, worst_of
 from normviz.measure.inputs.samples import sampler_for
 from normviz.measure.locating.matches import Matches, Offers
 from normviz.measure.options import Options
@@ -49,7 +49,7 @@ class _Auditor:
         self._model = ModelRun(runtime, model, Run(TRUE_ROUNDING if self._is_converted else CONVERTED))
         self._matches = Matches(rewriter, model.main, accepted, offers)
         self._sampler = sampler_for(runtime, self._original, options)
-        self._trials = Trials(replace(self._model, run=IN_FLOAT32), self._model, self._sampler)
+        self._trials = TrialRunner(replace(self._model, run=IN_FLOAT32), self._model, self._sampler)
         self._survey = self._surveyed(model)
         self._diagnosis = Diagnosis(model, self._survey, self._trials, self._matches)
 

@@ -9,7 +9,7 @@ from normviz.graph.index import Node
 from normviz.measure.float16 import suspects
 from normviz.measure.float16.faults import Fault, Survey, nodes_of
 from normviz.measure.float16.record import TOLERANCE
-from normviz.measure.float16.trials import Trials, error_of
+from normviz.measure.float16.trials import TrialRunner, error_of
 from normviz.measure.locating.cure import least_cure
 from normviz.measure.locating.matches import Matches
 from normviz.measure.running import ranges
@@ -23,7 +23,7 @@ _LOWER_MEAN = 1.5
 class Diagnosis:
     """Finds the faults that do harm in float16, by running the model with suspected nodes kept in float32."""
 
-    def __init__(self, subject: Subject, survey: Survey, trials: Trials, matches: Matches) -> None:
+    def __init__(self, subject: Subject, survey: Survey, trials: TrialRunner, matches: Matches) -> None:
         self._subject, self._survey, self._trials, self._matches = subject, survey, trials, matches
 
     def faults(self) -> list[Fault]:

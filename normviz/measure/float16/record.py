@@ -69,7 +69,7 @@ class AuditRecord:
     """The results of a float16 audit: what breaks, what fixes it, and the range of each tensor."""
 
     subject: str
-    is_converted: bool
+    is_simulated: bool
     """Whether the audit simulated a conversion: the model is not float16 yet, and was run as if all of it were."""
     breaks: tuple[Break, ...]
     fixes: dict[str, Form]

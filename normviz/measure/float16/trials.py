@@ -25,7 +25,7 @@ Gaps = Mapping[Sample, Difference]
 """For each sample, the difference of the output that is furthest off."""
 
 
-class Trials:
+class TrialRunner:
     """Runs a model in float32 on the audit's inputs, and measures the errors of other runs against that.
 
     `wide` is the model in float32, and `narrow` in float16.

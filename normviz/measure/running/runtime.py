@@ -266,7 +266,7 @@ class Runtime:
             with suppress(Empty):
                 line = self._replies.get(timeout=_POLL)
         if not line.startswith("{"):
-            raise NormvizError(self._obituary(self._process))
+            raise NormvizError(self._why_it_ended(self._process))
         reply = json.loads(line)
         if "errno" in reply:  # A full disk is not the model's fault, so it is no RunError.
             with in_temporary_folder():
@@ -275,7 +275,7 @@ class Runtime:
             raise RunError(_plain(reply["error"]))
         return reply["result"]
 
-    def _obituary(self, process: subprocess.Popen[str]) -> str:
+    def _why_it_ended(self, process: subprocess.Popen[str]) -> str:
         with suppress(subprocess.TimeoutExpired):
             process.wait(2)
         words = "".join(self.log()[-1:])

@@ -24,7 +24,7 @@ class Grid:
 
     title: str
     values: Array
-    roles: Sequence[str] = ()
+    axis_names: Sequence[str] = ()
     """What each axis stands for, such as "channel", as far as that is known."""
     groups: Array | None = None
     framed: Array | None = None
@@ -152,10 +152,10 @@ class Table:
 
     @cached_property
     def _head(self) -> list[str]:
-        grid, roles = self.grid, dict(enumerate(self.grid.roles))
+        grid, names = self.grid, dict(enumerate(self.grid.axis_names))
         title = f"{grid.title}  {shape_text(grid.values.shape)}"
         axes = (
-            f"{'↓' if axis in self.down else '→'} axis {axis}: {roles.get(axis, '')}".removesuffix(": ")
+            f"{'↓' if axis in self.down else '→'} axis {axis}: {names.get(axis, '')}".removesuffix(": ")
             for axis in (*self.down, *self._across)
         )
         return [f"{title} (part)" if self._texts.size < grid.values.size else title, *axes]

@@ -13,7 +13,7 @@ from normviz.render.numbers import clipped, counted, shape_text, text_width
 from normviz.render.pictures.cards import FONT, LINE, Card, CardLine, category_of
 from normviz.render.pictures.diagram import KeyOf
 from normviz.render.pictures.shading import Shade, Shading
-from normviz.render.words import SIGNS, short_name
+from normviz.render.words import STATUS_SIGNS, short_name
 
 MODULE, MATCH = "module ", "match "
 """The prefixes of the keys of a module's card and of a match's card."""
@@ -85,7 +85,7 @@ class MapCards:
         if part.match:
             kind, status = self.marks[part.match]
             title, category, tip = (
-                f"{SIGNS[status]} {_shortened(part.title or short_name(kind))}",
+                f"{STATUS_SIGNS[status]} {_shortened(part.title or short_name(kind))}",
                 "norm",
                 f"{part.match}: {status}",
             )
@@ -103,9 +103,9 @@ class MapCards:
     def _marks(self, part: Part) -> str:
         statuses = [self.marks[each.match].status for each in part.walk() if each.match]
         if len(statuses) <= _MAX_MARKS:
-            return "".join(SIGNS[status] for status in statuses)
+            return "".join(STATUS_SIGNS[status] for status in statuses)
         counts = Counter(statuses)
-        return "  ".join(f"{sign} {counts[status]:,}" for status, sign in SIGNS.items() if counts[status])
+        return "  ".join(f"{sign} {counts[status]:,}" for status, sign in STATUS_SIGNS.items() if counts[status])
 
 
 def _shortened(title: str) -> str:

@@ -106,7 +106,7 @@ def do_save(request: Request, what: Saveable, path: str, is_confirmed: bool) -> 
     if document.file and what == "decisions" and document.file.path.resolve() == files[0].resolve():
         _save_followed(controller, document.file)
         return None
-    failed = notices.of_failed(review.results.against_saving(snapshot)) if what == "model" else []
+    failed = notices.of_failed(review.results.failed_comparison(snapshot)) if what == "model" else []
     if not is_confirmed and (prompt := _before_saving(files, failed)):
         return prompt
     writers: dict[str, Callable[[Path], Path]] = {

@@ -189,7 +189,7 @@ def _notice_changed_inputs(request: Request) -> None:
     """Work out the conditions again and show any change, since arrays given as inputs may be changed in place."""
     document = request.document
     earlier = document.conditions
-    document.measure_with(document.options)
+    document.set_options(document.options)
     if document.conditions != earlier:
         request.controller.refresh()
 
@@ -198,13 +198,13 @@ def _stored(request: Request, form: Form | None) -> StoredResult[Comparison] | N
     return request.document.measured(request.snapshot, form)
 
 
-def _extent(request: Request) -> Hashable:
+def _run_setup(request: Request) -> Hashable:
     return run_setup(request.snapshot, request.document.python, request.document.options)
 
 
 def _unmeasured(request: Request, *, wants_real: bool) -> list[Form]:
     """The match's forms that lack figures for the present settings, starting with the form in view."""
-    wanted = _extent(request)
+    wanted = _run_setup(request)
 
     def is_measured(form: Form) -> bool:
         stored = _stored(request, form)
@@ -227,7 +227,7 @@ def _breakage(request: Request) -> str:
 
 
 def _failure_key(request: Request) -> Hashable:
-    return request.snapshot.plan, request.id, request.document.conditions, _extent(request)
+    return request.snapshot.plan, request.id, request.document.conditions, _run_setup(request)
 
 
 def _basis(request: Request, stored: list[StoredResult[Comparison]]) -> str:

@@ -45,7 +45,7 @@ def do_set_providers(request: Request, chosen: list[str], python: str) -> None:
         raise NormvizError(f"{user_path(python)} is no program. Name the python in an environment's bin folder.")
     has_changed = (chosen, python) != (document.provider_names(request.snapshot), os.fspath(document.python or ""))
     document.python = python or None
-    document.measure_with(replace(document.options, providers=chosen or None))
+    document.set_options(replace(document.options, providers=chosen or None))
     request.controller.tell_all(_start_afresh(request, "the providers have changed" if has_changed else None))
 
 
@@ -90,7 +90,7 @@ def do_set_inputs(
     Sizes(plan.rewriter.main, options.dims or {})
     named_arrays(saved, "output", plan.rewriter.main.outputs)
     earlier, has_other_tensors, document.expected = document.conditions, saved is not document.expected, saved
-    document.measure_with(options)
+    document.set_options(options)
     review.keep([*listed(options.inputs), *listed(saved)])
     cause = "the inputs have changed" if document.conditions != earlier or has_other_tensors else None
     request.controller.adopt(plan, _start_afresh(request, cause))

@@ -54,11 +54,9 @@ class Interpreter:
         self.scope, self.x, self.layout, self.factors = scope, x, layout, flat(layout)
         self.statistics: Layout | None = None
         """The layout in which the first statistic was taken."""
-        self.operands: dict[str, Node] = {}
-        """The name of each constant and weight that was met, with the first node that reads it."""
         self.results: dict[Node, Value] = {}
         """The value of each node that has been interpreted so far."""
-        self.forgiven = 0.0
+        self.rounding_of_counts = 0.0
         """The sum of the relative errors of the rounded constants that were taken to be exactly 1/n."""
         self._rule_for, self._opaque = rule_for, opaque
         self._start = scope.producers[x].order if x in scope.producers else -1
@@ -98,7 +96,6 @@ class Interpreter:
         for operand, value in zip(operands, values, strict=True):
             if value is None:
                 layout, factors = self.align(node, layout, operand)
-                self.operands.setdefault(operand.name, node)
             polynomials.append(value.polynomial if value else self._outsider(node, operand.name, factors))
         return layout, polynomials
 

@@ -24,7 +24,7 @@ REDUCTIONS = {"ReduceMean", "ReduceSum", "ReduceSumSquare", "ReduceL1", "ReduceL
 ARITHMETIC = {
     *("Add", "Sum", "Sub", "Mul", "Div", "Neg", "Abs", "Pow", "Sqrt", "Reciprocal", "Max", "Clip", "Relu", "Where")
 }
-_MOST_FORGIVEN = 4  # roundings of 1/n in one chain
+_MAX_ROUNDINGS = 4  # roundings of 1/n in one chain
 _DEFAULT_EPSILON = float(np.float32(1e-5))
 
 
@@ -86,8 +86,8 @@ def _as_mean(interpreter: Interpreter, total: Polynomial, scaled: Polynomial, ro
     for atoms, coefficient in scaled.terms.items():
         is_sum = atoms and all(isinstance(atom, Moment) for atom, _ in atoms) and abs(total.terms[atoms]).min() >= 2
         error = float(abs(abs(coefficient) - 1).max())
-        if is_sum and error <= rounding and interpreter.forgiven + error <= _MOST_FORGIVEN * rounding:
-            interpreter.forgiven += error
+        if is_sum and error <= rounding and interpreter.rounding_of_counts + error <= _MAX_ROUNDINGS * rounding:
+            interpreter.rounding_of_counts += error
             terms[atoms] = np.sign(coefficient)
     return Polynomial(terms)
 

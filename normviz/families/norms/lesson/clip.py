@@ -48,7 +48,7 @@ class ClipLesson(NativeOpLesson):
             low, high = min(low, 0), max(high, 0)
         return np.asarray(low + (trial.x - 3) * ((high - low) / 4 or 1))
 
-    def partings(self, example: Example, refusal: Refusal) -> Iterator[Counterexample]:
+    def counterexamples(self, example: Example, refusal: Refusal) -> Iterator[Counterexample]:
         """Yield the example with what the op Clip gives on it.
 
         Clip takes one number for each bound, and ignores a bound that is NaN.

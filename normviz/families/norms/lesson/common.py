@@ -82,7 +82,7 @@ class NativeOpLesson(Lesson):
         """A sentence on what the op is for."""
         raise NotImplementedError
 
-    def partings(self, example: Example, refusal: Refusal) -> Iterator[Counterexample]:
+    def counterexamples(self, example: Example, refusal: Refusal) -> Iterator[Counterexample]:
         """Inputs that may show a look-alike's fault, each with what the op gives on it."""
         raise NotImplementedError
 
@@ -140,7 +140,7 @@ class NativeOpLesson(Lesson):
         example = self.example
         if example is None or refusal.code not in _OTHER_FUNCTIONS or not example.reaches(self.chain.result):
             return None
-        tried = list(self.partings(example, refusal))
+        tried = list(self.counterexamples(example, refusal))
         return next((each for least in (VISIBLE, _APART) for each in tried if each.parts_by(least)), None)
 
 

@@ -25,7 +25,7 @@ _ROUNDINGS = {"round", "trunc", "float16", "bfloat16", "float32"}
 _NEUTRAL = {SCALE: 1.0, INNER_SCALE: 1.0, BIAS: 0.0, INNER_BIAS: 0.0}
 
 
-def partings(example: Example, refusal: Refusal) -> Iterator[Counterexample]:
+def counterexamples(example: Example, refusal: Refusal) -> Iterator[Counterexample]:
     chain = example.chain
     groups = example.groups(chain.input)
     if groups is None or not _is_finished(chain, refusal) or (rows := _rows(example, groups, refusal)) is None:

@@ -68,7 +68,7 @@ class LrnLesson(NativeOpLesson):
         is_faint = any(abs(trial.value(alpha)).max() < _NEGLIGIBLE_ALPHA for alpha in self.chain.with_role(ALPHA))
         return 10 * trial.x if is_faint else trial.x
 
-    def partings(self, example: Example, refusal: Refusal) -> Iterator[Counterexample]:
+    def counterexamples(self, example: Example, refusal: Refusal) -> Iterator[Counterexample]:
         """Yield the example with what LRN gives on it, if the chain was refused for its window.
 
         That result comes from the chain's own steps, with LRN's window in the place of the pooling.

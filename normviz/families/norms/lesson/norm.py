@@ -11,7 +11,7 @@ from normviz.families.norms.codes import NormCode
 from normviz.families.norms.forms.form import NormForm
 from normviz.families.norms.lesson.checks import checks
 from normviz.families.norms.lesson.common import Counterexample, NativeOpLesson, what_is_written
-from normviz.families.norms.lesson.counterexamples import partings
+from normviz.families.norms.lesson.counterexamples import counterexamples
 from normviz.families.norms.lesson.definitions import define
 from normviz.families.norms.lesson.expected import expected
 from normviz.families.norms.lesson.meanings import readings
@@ -131,8 +131,8 @@ class NormLesson(NativeOpLesson):
             parts = [warning, *(self._under_the_floor(self.example, self.title_of(form)) if self.example else ())]
             yield Page("Where they differ", content(parts), form.nodes, is_form=True)
 
-    def partings(self, example: Example, refusal: Refusal) -> Iterator[Counterexample]:
-        return partings(example, refusal)
+    def counterexamples(self, example: Example, refusal: Refusal) -> Iterator[Counterexample]:
+        return counterexamples(example, refusal)
 
     def evidence(self, refusal: Refusal) -> Iterator[Markup]:
         if refusal.code != NormCode.LAYOUT or not self._cuts_channels:

@@ -68,14 +68,14 @@ def _generalize(structure: Structure, found: Norm) -> _Template | None:
     general = search(structure.walk, opaque=structure.learnt)
     if general is None or general.refusal or general.meaning.statistics:
         return None
-    if not _is_told_by(structure, general) or _might_grow(structure, general):
+    if not _is_determined_by(structure, general) or _might_grow(structure, general):
         return None
     template = _Template(structure, general)
     filled = template.fill(structure)
     return template if filled and _summary(filled) == _summary(found) else None
 
 
-def _is_told_by(structure: Structure, finding: Norm) -> bool:
+def _is_determined_by(structure: Structure, finding: Norm) -> bool:
     """Whether all that the proof read lies in the structure, so that it holds wherever the key is the same."""
     scope, weights = finding.scope, finding.meaning.tensors
 

@@ -20,12 +20,12 @@ from normviz.graph.passes.conversion import (
     Conversion,
     OpsetPass,
     convert_each,
+    require_expandable,
     require_known_attributes,
-    require_open,
     standard_nodes,
 )
 from normviz.graph.passes.draft import Draft, UnconvertibleError
-from normviz.graph.passes.lowering.adapters import ADAPTERS, NEWEST, OF_HELPERS, constant_as_tensor
+from normviz.graph.passes.lowering.adapters import ADAPTERS, NEWEST, OPSET_OF_DEFINITIONS, constant_as_tensor
 from normviz.graph.passes.lowering.definitions import defined, has_definition
 from normviz.graph.passes.lowering.kernels import lost_kernel
 from normviz.graph.passes.raising import adapters as raising
@@ -66,7 +66,7 @@ class Lowering(OpsetPass):
 
 def _lowered(model: Model, node: Node, target: int, name: Namer) -> Patch | None:
     """The patch that lowers the node to the opset `target`, or None if the node needs no change."""
-    require_open(node)
+    require_expandable(node)
     schema = schema_at(node.op, node.scope.opset)
     if node.scope.opset > onnx.defs.onnx_opset_version():
         raise UnconvertibleError(f"the installed onnx does not know opset {node.scope.opset}; upgrade it")
@@ -86,7 +86,7 @@ def _lowered(model: Model, node: Node, target: int, name: Namer) -> Patch | None
 
 def _one_stage_down(node: Node, target: int, name: Namer) -> tuple[Patch | None, int]:
     """The patch for the first stage of lowering a node (None for no change), and the opset that it is written for."""
-    stage = max(target, OF_HELPERS) if node.scope.opset > OF_HELPERS and not node.bodies else target
+    stage = max(target, OPSET_OF_DEFINITIONS) if node.scope.opset > OPSET_OF_DEFINITIONS and not node.bodies else target
     try:
         return _adapted(Draft(node, stage, name)), stage
     except UnconvertibleError:

@@ -26,7 +26,7 @@ from normviz.graph.sizes import quotient, static
 NEWEST = 29
 """The newest opset whose changes the adapters cover."""
 
-OF_HELPERS = 13
+OPSET_OF_DEFINITIONS = 13
 """The opset for which adapters, and our own definitions of ops, write their nodes."""
 
 _INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)

@@ -11,7 +11,7 @@ from normviz.graph.facts import Fact
 from normviz.graph.index import Node
 from normviz.graph.opset import ir_version_for
 from normviz.graph.passes.draft import Draft, UnconvertibleError
-from normviz.graph.passes.lowering.adapters import OF_HELPERS
+from normviz.graph.passes.lowering.adapters import OPSET_OF_DEFINITIONS
 from normviz.graph.passes.lowering.attention import attention
 from normviz.graph.passes.lowering.rotary import rotary_embedding
 from normviz.graph.patch import Namer, Patch
@@ -36,7 +36,7 @@ def has_definition(node: Node) -> bool:
 def defined(node: Node, name: Namer) -> tuple[Patch, int]:
     """A patch that spells the node out by its definition, and the opset that the patch is written for."""
     if write := _OUR_OWN.get(node.op):
-        return write(Draft(node, OF_HELPERS, name)), OF_HELPERS
+        return write(Draft(node, OPSET_OF_DEFINITIONS, name)), OPSET_OF_DEFINITIONS
     return _renamed(node, _inlined(node), name), node.scope.opset
 
 

@@ -10,8 +10,8 @@ from normviz.graph.passes.conversion import (
     Conversion,
     OpsetPass,
     convert_each,
+    require_expandable,
     require_known_attributes,
-    require_open,
     standard_nodes,
 )
 from normviz.graph.passes.draft import Draft, UnconvertibleError
@@ -44,7 +44,7 @@ class Raising(OpsetPass):
 
 def _convert(node: Node, target: int, taken: Container[str]) -> Patch | None:
     source = node.scope.opset
-    require_open(node)
+    require_expandable(node)
     if source < OLDEST:
         raise UnconvertibleError(f"it is of opset {source}, and conversion starts at {OLDEST}")
     if schema_at(node.op, source) is None and not (node.op in _ADOPTED and schema_at(node.op, target)):
