@@ -76,7 +76,7 @@ def test_a_bad_file(words, capsys):
         (lambda: normviz.load(VAE, max_opset="17"), "whole number"),
         (lambda: normviz.load(VAE).save(None), "path of a file"),
         (lambda: normviz.load(VAE).accept(["a", "b"]), "Unpack a list"),
-        (lambda: normviz.example("resnet"), "Choose from vae"),
+        (lambda: normviz.example("alexnet"), "Choose from vae"),
     ],
 )
 def test_a_bad_argument(call, words):

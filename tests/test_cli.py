@@ -167,4 +167,4 @@ def test_sizes_values_and_samples_as_flags(capsys):
     for flag, text in (("--dim", "past"), ("--dim", "past=-1"), ("--value", "k=fast"), ("--value", "3")):
         with pytest.raises(SystemExit):
             main(["compare", "a.onnx", "a.onnx", flag, text])
-        assert "is not like" in capsys.readouterr().err
+        assert ", such as " in capsys.readouterr().err

@@ -128,7 +128,9 @@ def test_a_function_that_gives_another_weight_each_time_writes_nothing():
         return graph.layer(op="MatMul", inputs=[x, gs.Constant("w", w.values * rng.random(dtype="f"))], outputs=["y"])
 
     review = scaled(saved(layers(1), external=True), scaling(noisy))
-    with pytest.raises(normviz.NormvizError, match=r"In the rule 'scale', after= has made another weight at Mul 'x1'"):
+    with pytest.raises(
+        normviz.NormvizError, match=r"In the rule 'scale', after= has made a different weight at Mul 'x1'"
+    ):
         review.save("out.onnx")
     assert not list(Path().glob("out.onnx*"))
 

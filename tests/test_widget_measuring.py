@@ -103,7 +103,7 @@ def test_a_file_of_inputs_that_is_written_again_is_measured_again():
         ({"seed": "1.5"}, "whole number"),
         ({"dims": "nothing=2"}, "nothing"),
         ({"shapes": "x=1,2"}, "but it is"),
-        ({"shapes": "x"}, "is not like"),
+        ({"shapes": "x"}, "is not a name and a shape"),
     ],
 )
 def test_a_wrong_setting_is_named_and_changes_nothing(change, words):

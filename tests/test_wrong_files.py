@@ -75,7 +75,7 @@ INPUTS = {
     "HTML": b"<!DOCTYPE html>",
     "JSON or CSV": b'{"x": [1, 2]}\n',
     "an ONNX model": adding().SerializeToString(),
-    "one ONNX tensor": onnx.numpy_helper.from_array(X, "x").SerializeToString(),
+    "a single ONNX tensor": onnx.numpy_helper.from_array(X, "x").SerializeToString(),
     "is empty": b"",
     "not a file of arrays": X.tobytes(),
     "damaged or cut short": written(np.savez, x=X)[:-40],

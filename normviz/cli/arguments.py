@@ -58,7 +58,9 @@ def _parser() -> argparse.ArgumentParser:
     extract.add_argument(
         "what", help=f"a match, a module, a node, or '{commands.ORIGIN}' for what 'normviz check' finds"
     )
-    extract.add_argument("-o", "--output", required=True, metavar="FOLDER", help="a new or empty one")
+    extract.add_argument(
+        "-o", "--output", required=True, metavar="FOLDER", help="the folder to write, which must be new or empty"
+    )
     for sub in (check, extract):
         text = "tensors to hold the model against, by tensor name or module path; repeats, as --inputs does"
         sub.add_argument("--expected", action="append", metavar="FILE", help=text)
@@ -173,7 +175,7 @@ def _value(text: str) -> tuple[str, object]:
             return name, ast.literal_eval(value.strip()) if parsed is None else parsed
     except (SyntaxError, ValueError):
         pass
-    raise argparse.ArgumentTypeError(f"'{text}' is not like speed=1.0, use_cache=true or scales=0.6,1,0.8")
+    raise argparse.ArgumentTypeError(f"'{text}' is not a name and a value, such as speed=1.0, on=true or scales=0.6,1")
 
 
 def _as_argument(parse_text: Callable[[str], object]) -> Callable[[str], object]:
@@ -189,5 +191,7 @@ def _as_argument(parse_text: Callable[[str], object]) -> Callable[[str], object]
 def _form(text: str) -> tuple[str, str]:
     pattern, _, name = text.rpartition("=")
     if not pattern or not name:
-        raise argparse.ArgumentTypeError(f"'{text}' is not like GroupNorm=layer-norm or '*=native'")
+        raise argparse.ArgumentTypeError(
+            f"'{text}' is not a pattern and a form, such as GroupNorm=layer-norm or '*=native'"
+        )
     return pattern, name

@@ -58,9 +58,8 @@ def scan(args: argparse.Namespace) -> int:
     summary_width = max((len(match.summary) for match in review), default=0)
     told: dict[str, str] = {}
     for match in review:
-        say(
-            f"{STATUS_SIGNS[match.status]} {match.id:{id_width}}  {match.summary:{summary_width}}  {_forms(match)}".rstrip()
-        )
+        sign = STATUS_SIGNS[match.status]
+        say(f"{sign} {match.id:{id_width}}  {match.summary:{summary_width}}  {_forms(match)}".rstrip())
         if match.reason:
             first = told.setdefault(match.reason, match.id)
             say(f"    {match.reason}" if first == match.id else f"    As for {first}.")

@@ -33,7 +33,7 @@ def _left(review: Review) -> Iterator[str]:
     if inexact := [match for match in left if not match.exact and match.finding.is_proved]:
         yield f"Left: {counted(len(inexact), 'approximate fold')}. To take one, give --only its full id."
     for name, count in Counter(match.kind for match in left if not match.finding.is_proved).items():
-        ways = f"--recommend cpu takes those that measure well, and --only {shlex.quote(name)} all"
+        ways = f"--recommend cpu takes those that measure well, and --only {shlex.quote(name)} takes them all"
         yield f"Left: {counted(count, 'fold')} by the rule '{name}', which nothing proves. {ways}."
 
 

@@ -116,5 +116,5 @@ def _protobuf_or_text(path: Path, head: bytes) -> str | None:
             return "an ONNX model"
     with suppress(DecodeError):
         if onnx.TensorProto.FromString(content).data_type:
-            return "one ONNX tensor, and its folder is what to name"
+            return "a single ONNX tensor, so name its folder instead"
     return None

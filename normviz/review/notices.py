@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from normviz.review.snapshot import Snapshot
 
 _MAX_NAMED = 3
-_KEPT = "The earlier settings bring them back."
+_KEPT = "They apply again if you go back to the earlier settings."
 
 
 def of_settings(plan: Plan) -> list[str]:

@@ -6,14 +6,14 @@ from normviz.errors import NormvizError
 def parse_dim(text: str) -> tuple[str, int]:
     name, _, size = text.rpartition("=")
     if not name or not size.strip().isdecimal():
-        raise NormvizError(f"'{text}' is not like past=128")
+        raise NormvizError(f"'{text}' is not a name and a size, such as past=128")
     return name.strip(), int(size)
 
 
 def parse_shape(text: str) -> tuple[str, list[int | str]]:
     name, equals, sizes = text.rpartition("=")
     if not name or not equals:
-        raise NormvizError(f"'{text}' is not like x=1,3,H,W")
+        raise NormvizError(f"'{text}' is not a name and a shape, such as x=1,3,H,W")
     listed = sizes.strip("[]() ,")
     parts = [part.strip() for part in listed.split(",")] if listed else []
     for part in parts:

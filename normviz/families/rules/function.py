@@ -42,7 +42,7 @@ def written_by(function: Callable[..., Any], rule: Rule, binding: Binding, opset
             constant = _call(function, rule, binding, opset).constants.get(name)
             if constant is None or _checksum(constant.value) != checksum:
                 raise MistakeError(
-                    f"has made another weight at {binding.nodes[-1]} than it did when the model was opened. "
+                    f"has made a different weight at {binding.nodes[-1]} than it did when the model was opened. "
                     "It must give the same each time, so seed any random numbers, and load the model again"
                 )
         yield constant.value

@@ -21,7 +21,7 @@ class CancellingTransposes(Pass):
 
     @property
     def action(self) -> str:
-        return "freed of its opposite Transposes"
+        return "simplified by cancelling opposite Transposes"
 
     def apply(self, loaded: LoadedModel, edit: Edit) -> Edit:
         changed: dict[Node, Patch] = {}

@@ -55,7 +55,7 @@ class Activations:
         return [dict(zip(names, each, strict=True)) for each in zip(*map(self._held.__getitem__, places), strict=True)]
 
     def _fetch(self, places: Sequence[ScopedName]) -> None:
-        self._runtime.job.progress("Running the model up to there")
+        self._runtime.job.progress("Running the model up to the tensors that are needed")
         self._held, piece = {}, Variant(self._subject, IN_FLOAT32).submodel(places, {})
         with Session(self._runtime, self._subject, IN_FLOAT32, piece.model) as session:
             if isinstance(self._source, Sampler):
