@@ -45,13 +45,13 @@ class Builder:
         self._graph.outputs.append(result)
 
     def node(self, op: str, *inputs: gs.Tensor, **attributes: object) -> gs.Variable:
-        """An op outside the standard domain is written domain::op."""
+        """Add a node, and return its result. An op outside the standard domain is written domain::op."""
         return self.node_with_outputs(1, op, *inputs, **attributes)[0]
 
     def node_with_outputs(
         self, wanted: int | Sequence[bool], op: str, *inputs: gs.Tensor, **attributes: object
     ) -> list[gs.Variable]:
-        """`wanted` is the number of outputs, or says of each whether the node is to give it."""
+        """Add a node with several results. `wanted` is their number, or says of each whether it is given."""
         domain, _, op_type = op.rpartition("::")
         flags = [True] * wanted if isinstance(wanted, int) else wanted
         outputs = [gs.Variable(self._name(f"{op_type}_output") if flag else "") for flag in flags]
@@ -69,7 +69,7 @@ class Builder:
         return result
 
     def constant(self, part: str, value: ArrayLike, dtype: int | None = None) -> gs.Constant:
-        """In the type of the chain's result, unless another is given."""
+        """A new constant whose name ends in `part`. It has the type of the chain's result, unless another is given."""
         return gs.Constant(self._name(part), np.array(value).astype(numpy_type(dtype or self.finding.dtype)))
 
     def derived(self, part: str, weight: DerivedWeight) -> gs.Variable:

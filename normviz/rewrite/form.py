@@ -108,12 +108,12 @@ class Form(ABC):
 
     @property
     def data_inputs(self) -> list[str]:
-        """Those of `inputs` that a measurement scales together: the data, and whatever is added to it first."""
+        """The inputs that a measurement scales together: the data, and whatever is added to it first."""
         return self.inputs[:1]
 
     @property
     def result(self) -> str:
-        """The one of `outputs` that stands for the form where the drift through a model is shown."""
+        """The output at which the form is measured where the drift through the whole model is shown."""
         return self.outputs[-1]
 
     @property
@@ -171,12 +171,12 @@ class Form(ABC):
 
     @property
     def is_recommendable(self) -> bool:
-        """An approximate form is known to differ, whatever a measurement shows."""
+        """Whether `recommend` may take the form. It never takes an approximate one, which is known to differ."""
         return self.trust != "approximate"
 
     @property
     def needs_real_activations(self) -> bool:
-        """Whether random inputs alone cannot speak for it."""
+        """Whether the form must be tried on the model's own activations, since random inputs may hide its faults."""
         return self.is_one_pass or self.trust == "measured"
 
     @property
@@ -186,13 +186,13 @@ class Form(ABC):
 
     @property
     def raised_opset(self) -> int:
-        """The opset to which it raises the model; 0 if the model's will do."""
+        """The opset to which the form raises the model, or 0 if the model's own will do."""
         scope, needed = self.finding.scope, self.lowest_opset
         return opset_after(self.passes, max(needed, scope.main.opset)) if needed > scope.opset else 0
 
     @property
     def changes_layout(self) -> bool:
-        """Whether it may bring Transposes that another form, or the model, undoes at once."""
+        """Whether the form may bring Transposes that another form, or the model, undoes at once."""
         return bool(self.provider) or self.finding.is_vendor_op
 
     @cached_property
@@ -202,7 +202,7 @@ class Form(ABC):
 
     @cached_property
     def inputs(self) -> list[str]:
-        """What its outputs are computed from. The first is the data."""
+        """The tensors from which the form's outputs are computed. The first is the data."""
         names: list[str] = []
         for node in self.replaced:
             names += self.finding.inputs if node in self.finding.last_nodes else node.reads
@@ -212,12 +212,12 @@ class Form(ABC):
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
-        """All that it removes from its graph, in order."""
+        """All the nodes that the form removes from its graph, in order."""
         return removed_with(self.replaced, self.inputs) if self.neighbours else self.finding.nodes
 
     @cached_property
     def outputs(self) -> list[str]:
-        """The tensors that it must write: those of its nodes that something else reads, or else its last."""
+        """The tensors that the form must write: the replaced results that something else reads, or else the last."""
         scope = self.finding.scope
 
         def is_needed(name: str) -> bool:
@@ -228,11 +228,11 @@ class Form(ABC):
 
     @property
     def live_nodes(self) -> list[Node]:
-        """Those of `nodes` that no other accepted form may remove too."""
+        """The removed nodes without the dead ones. No other accepted form may remove one of these too."""
         return self.finding.live_among(self.nodes)
 
     def source_among_replaced(self, names: Collection[str]) -> Node | None:
-        """A node that it replaces, and from which one of these tensors is computed. It could not read that tensor."""
+        """A replaced node from which one of these tensors is computed, so that the form cannot read that tensor."""
         scope, first = self.finding.scope, self.replaced[0]
         sources = needed_for(scope, names, lambda name: scope.producers[name].order < first.order)
         return next((node for node in sources if node in self.replaced), None)

@@ -32,7 +32,7 @@ def not_constant(node: Node, name: str, role: str) -> Refusal:
 
 
 def require_removable(finding: Finding) -> None:
-    """A fold that leaves the heart of its chain running would only add work."""
+    """Raise a refusal if the finding's anchor would stay in the model. Such a fold would only add work."""
     scope, removed = finding.scope, set(finding.nodes)
     if finding.anchor in removed:
         return

@@ -9,7 +9,7 @@ Setting = Literal["shapes", "max_opset"]
 
 
 class Code(StrEnum):
-    """The codes that any family may give. A family can add its own. All are stable, and docs/folds.md explains each."""
+    """The refusal codes that any family may give, beside its own. They are stable, and docs/folds.md explains each."""
 
     UNKNOWN_SHAPE = "unknown-shape"
     NOT_CONSTANT = "not-constant"

@@ -67,7 +67,7 @@ class Rewriter:
         return self._patches[form, opset]
 
     def written(self, form: Form, opset: int = 0) -> Scope:
-        """The form's nodes with their facts."""
+        """The form's new nodes, with the inferred types and shapes of their tensors."""
         return infer_patch(self.model, form.replaced[-1], self.patch(form, opset), max(opset, form.opset))
 
     def specimen(self, form: Form, opset: int = 0) -> Scope:
@@ -106,7 +106,7 @@ class Rewriter:
         return opset_after(self.passes, max(self.main.opset, raised_opset(forms)))
 
     def survivors(self, nodes: Iterable[Node], forms: Collection[Form]) -> list[Node]:
-        """Those of the nodes that these forms do not remove."""
+        """The given nodes that would stay in the model with these forms."""
         removed = self._edit_of(forms).unused.nodes if (nodes := list(nodes)) else set()
         return [node for node in nodes if not node.lies_within(removed)]
 

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 
 class WeightsCode(StrEnum):
-    """The values are stable, and docs/weights.md explains each."""
+    """Why a scaling cannot move into a layer. The values are stable, and docs/weights.md explains each."""
 
     PADDING = "padding"
     CHANNEL_AXIS = "channel-axis"

@@ -22,7 +22,7 @@ class ScaledLayer(Finding):
 
     @property
     def kind(self) -> str:
-        """A Mul with an Add after it is a BatchNorm whose statistics were frozen into those two."""
+        """BatchNormalization or ChannelScale. A Mul with an Add after it is a BatchNorm with frozen statistics."""
         later = (node for node in self.nodes if node.order > self.anchor.order and is_per_channel(node))
         shifts = any(node.op in ("Add", "Sub") and node in self._own_side for node in later)
         return BATCH_NORM if self.anchor.op == BATCH_NORM or shifts else CHANNEL_SCALE

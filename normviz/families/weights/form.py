@@ -22,7 +22,7 @@ _NO_SPEED = "Expect a smaller graph rather than a faster model: ONNX Runtime doe
 
 
 class Merged(Form):
-    """The layer keeps its name and its attributes, and every opset has it. A MatMul gets its bias from an Add."""
+    """The layer with the scalings in its weight and bias. It keeps its name, and a MatMul gets an Add for the bias."""
 
     finding: ScaledLayer
     name = "merged"
@@ -69,7 +69,7 @@ class Merged(Form):
         return self.finding.merge
 
     def _bias(self, builder: Builder, values: Array) -> gs.Variable:
-        """The new bias is external if the old one was. If the layer had none, the other constants decide that."""
+        """The new bias, which is external if the old one was or, without an old one, if a scaling's constant was."""
         layer, scope = self._merge.layer, self.finding.scope
         constants = [each.node.input(each.position) for each in self._merge.operations]
         names = constants if layer.bias is None else [layer.node.input(2)]

@@ -10,7 +10,10 @@ _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
 
 class Formulas:
-    """The layer's weight is W and its bias b, also where that is a separate Add. A repeated letter gets subscripts."""
+    """The formulas of one merge as text, for pictures and lessons.
+
+    The layer's weight is W and its bias b, also where that is a separate Add. A repeated letter gets subscripts.
+    """
 
     def __init__(self, merge: Merge) -> None:
         self._merge = merge

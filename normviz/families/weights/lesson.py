@@ -215,7 +215,7 @@ def _bracketed(value: float) -> str:
 
 
 def _at_the_border() -> Iterator[Markup]:
-    """One channel, a kernel of three ones, and a shift of 2."""
+    """A worked example in which a shift that moves into the bias of a padded Conv changes the border."""
     x, kernel, shift = np.array([1.0, 3, 2, 4]), np.ones(3), 2.0
     chain, merged = np.convolve(x + shift, kernel, "same"), np.convolve(x, kernel, "same") + shift * kernel.sum()
     yield paragraph(

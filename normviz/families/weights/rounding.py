@@ -23,7 +23,7 @@ _SMALLEST_NORMAL: dict[int, float] = {
 _LARGEST_ACTIVATION = 2.0**16
 """What an activation of unknown size is taken to reach, beside others of size 1. It is the range of float16."""
 _LARGEST_OFFSET = {16: 8.0, 32: 300.0, 64: 1e9}
-"""By the bits of a type, how many times the result a mean may be. Its rounding then stays within the tolerance."""
+"""By the bits of a type, the largest ratio of a subtracted mean to the result at which rounding stays tolerable."""
 
 
 class _Result(NamedTuple):
@@ -102,7 +102,10 @@ def _matter(side: Scaling, peaks: Array, dtype: int) -> Array:
 
 
 def _result_of(side: Scaling) -> _Result | None:
-    """A BatchNormalization gives each channel the deviation γ and the mean β, and later operations act on those."""
+    """The size of a scaling's result in each channel, or None if it has no BatchNormalization to tell that.
+
+    That op gives each channel the deviation γ and the mean β, and later operations act on those.
+    """
     result = None
     for node, grouped in groupby(side.operations, key=lambda each: each.node):
         operations = {each.letter: each for each in grouped}

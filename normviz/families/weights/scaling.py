@@ -26,7 +26,7 @@ class Channels(NamedTuple):
     """Where the channels of a layer lie in one tensor."""
 
     axis: int
-    """Counted from the end, as broadcasting does, and so negative."""
+    """The axis of the channels. It is counted from the end, as broadcasting does, and so is negative."""
     size: int
     rank: int | None
 
@@ -164,7 +164,7 @@ def _of_batch_norm(node: Node, channels: Channels, weights: Weights) -> Iterator
 
 
 def _require_along_channels(node: Node, shape: tuple[int, ...], channels: Channels) -> None:
-    """The constant must vary along the channels alone, and must leave the shape of the data as it is."""
+    """Raise a refusal unless a constant varies along the channels alone, and leaves the data's shape as it is."""
     if not shape:
         return
     data = data_of(node) or ""

@@ -28,8 +28,9 @@ from normviz.rewrite.refusal import Code, Refusal
 
 
 def search(loaded: LoadedModel) -> list[ScaledLayer]:
-    """A scaling moves into the layer before it if it can, and otherwise into the layer after it.
+    """Find every scaling that can move into a layer, and every look-alike.
 
+    A scaling moves into the layer before it if it can, and otherwise into the layer after it.
     A layer with a scaling on each side is one finding, since it can have only one new weight.
     """
     paths = {node: paths_around(node) for node in loaded.main.walk() if _scales(node) and not _belongs_to_a_norm(node)}
@@ -83,7 +84,7 @@ class _Search:
             yield ScaledLayer.found(merge.nodes[-1], [x or ""], anchor=anchor, merge=merge)
 
     def look_alikes(self, paths: dict[Node, Paths]) -> Iterator[ScaledLayer]:
-        """One for each run of nodes that stays. It shows the layers that the run could not move into."""
+        """A look-alike for each run of nodes that stays. It shows the layers that the run could not move into."""
         told = set(self._taken)
         for node, around in paths.items():
             if node in told or (refusal := self._refusal_of(node, around)) is None:
