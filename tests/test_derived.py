@@ -13,7 +13,7 @@ import pytest
 from graphs import QUICK, assert_same, model, random_feeds, run, weight
 
 import normviz
-from normviz.files.derived import rounded
+from normviz.files.derived import DerivedWeight, rounded
 from normviz.measure.running import runtime
 
 WIDTH = 300  # so that a weight is too large to be kept at hand
@@ -166,3 +166,10 @@ def test_values_are_rounded_once(dtype, digits):
     result = rounded(np.array(list(map(float, cases))), dtype)
     assert result.dtype in (np.float16, ml_dtypes.bfloat16)
     assert result.astype(float).tolist() == list(map(float, cases.values()))
+
+
+@pytest.mark.parametrize(("dtype", "value"), [(onnx.TensorProto.FLOAT16, 9e4), (onnx.TensorProto.BFLOAT16, 3.4e38)])
+def test_a_value_that_its_type_cannot_hold_is_never_written(dtype, value):
+    assert len(b"".join(DerivedWeight(dtype, (2,), lambda: [np.array([1, -np.inf])], False).chunks())) == 4
+    with pytest.raises(normviz.NormvizError, match="A new weight would hold"):
+        list(DerivedWeight(dtype, (2,), lambda: [np.array([1, value])], False).chunks())

@@ -2,10 +2,13 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 from batch_norms import statistics
 from graphs import DATA, QUICK, accepted, assert_same, followed_by, group_norm, model, ops, weight
@@ -17,6 +20,7 @@ from normviz.cli import main
 from normviz.families import register
 from normviz.graph.passes import Pass
 from normviz.graph.patch import Patch
+from normviz.targets.ort_cpu import has_kernel
 from normviz.targets.target import Target
 
 NORM, BATCH_NORM = "normed", "y@weights"
@@ -207,3 +211,34 @@ def test_the_walk_of_a_rule_leaves_out_the_nodes_between_two_of_its_inputs():
     (match,) = normviz.load(residual, rules=[rule])
     titles = [page.title for page in match.lesson(match.form).pages()]
     assert titles == ["Pattern", "Input", "Add", "Relu", "Replacement"]
+
+
+def test_the_picture_shows_the_inner_nodes_that_stay_for_another_reader(softsign):
+    shared = model("(float[N, 6] x) => (float[N, 6] y, float[N, 6] z)", f"{CHAIN} z = Neg(divisor)", one=1.0)
+    (match,) = normviz.load(shared, families="softsign")
+    assert re.search("Before · 1 node, and 2 that another reader keeps .*Abs .*Add .*Div .*After", text_of(match.svg()))
+
+
+def test_a_form_whose_op_has_no_kernel_in_that_type_is_refused(softsign):
+    wide = model("(double[N, 6] x) => (double[N, 6] y)", CHAIN, one=np.float64(1))
+    (match,) = normviz.load(wide, families="softsign")
+    assert match.reason == "ONNX Runtime runs this chain on the CPU, but no Softsign in float64."
+
+
+@pytest.mark.parametrize("opset", [17, 18, 22])
+def test_no_op_on_one_float64_tensor_is_taken_to_run_unless_it_does(opset):
+    tried, wrong = 0, []
+    for op in sorted({schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}):
+        with suppress(onnx.defs.SchemaError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+            single = model("(double[1, 2, 2, 2] x) => (double[A, B, C, D] y)", f"y = {op}(x)", opset=opset, ir=10)
+            onnx.checker.check_model(single, full_check=True)
+            tried += 1
+            if has_kernel(normviz.load(single).snapshot().rewriter.main.nodes[0]) and not loads(single):
+                wrong.append(op)
+    assert (tried > 50, wrong) == (True, [])
+
+
+def loads(proto):
+    with suppress(Exception):
+        return bool(ort.InferenceSession(proto.SerializeToString()))
+    return False

@@ -10,6 +10,8 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from normviz.errors import NormvizError
+
 CHUNK = 1 << 18
 """How many bytes of a weight are handled at a time: few enough to stay in the CPU's cache until they are written."""
 
@@ -33,7 +35,10 @@ class DerivedWeight:
     def chunks(self) -> Iterator[bytes]:
         """The weight's bytes as a file stores them, a chunk at a time."""
         for block in self.blocks():
-            flat = rounded(block, self.dtype).reshape(-1).view(np.uint8)
+            values = rounded(block, self.dtype)
+            if values.dtype != block.dtype and not np.isfinite(values).all():
+                _require_no_overflow(block, values)
+            flat = values.reshape(-1).view(np.uint8)
             yield from (flat[start : start + CHUNK].tobytes() for start in range(0, flat.size, CHUNK))
 
 
@@ -44,6 +49,13 @@ def rounded(values: NDArray[Any], dtype: int) -> NDArray[Any]:
         if wanted == ml_dtypes.bfloat16 and values.dtype == np.float64:
             values = _rounded_to_odd(values)
         return np.ascontiguousarray(values, wanted)
+
+
+def _require_no_overflow(exact: NDArray[Any], values: NDArray[Any]) -> None:
+    if (lost := exact[np.isfinite(exact) & ~np.isfinite(values)]).size:
+        raise NormvizError(
+            f"A new weight would hold {lost[0]:.3g}, which {values.dtype} cannot. Reject the fold that makes it."
+        )
 
 
 def _rounded_to_odd(values: NDArray[Any]) -> NDArray[Any]:

@@ -21,7 +21,8 @@ _UNBROKEN = 10  # characters; a cell such as "1.9e-7" or "✓ passes" stays on o
 def tag(name: str, /, *children: object, **attributes: object) -> Markup:
     """Build one HTML or SVG element.
 
-    `class_` becomes `class` and `data_id` becomes `data-id`. Attributes that are None are left out.
+    `class_` becomes `class` and `data_id` becomes `data-id`. Attributes that are None are left out, and floats
+    are rounded to one decimal. Every plain string is escaped.
     """
     written = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{_text(round(value, 1) if isinstance(value, float) else value)}"'

@@ -172,7 +172,10 @@ class Match:
         finding, after = self.finding, self._plan.rewriter.written(form).nodes if form else None
         shape = finding.scope.fact(finding.x).shape
         fault = refusal.node if not form and (refusal := self.refusal) and refusal.is_fault else None
-        return Region(self.id, (form or finding).nodes, after, fault, shape, self.lesson(None).symbol_of)
+        nodes = (form or finding).nodes
+        between = (node for node in finding.nodes_between if node.result.is_data and not node.result.is_fixed)
+        staying = [node for node in between if node not in nodes] if form else []
+        return Region(self.id, nodes, after, fault, shape, self.lesson(None).symbol_of, staying)
 
     def caveats_of(self, form: Form | None) -> list[str]:
         if form is None:

@@ -25,7 +25,7 @@ QUICK = 1500
 
 _FIRST, _GROWTH = 400, 8
 _NEAR_THE_CUT = 100
-"""How many of a preview's last nodes no listed chain may end in, since it could go on beyond them."""
+"""A preview lists no chain that ends within this many nodes of its cut, since the chain may go on behind that."""
 
 
 def is_quick(model: Model) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 from normviz.files.weights import Array
 from normviz.graph.index import Node, Scope
-from normviz.graph.liveness import removed_with
+from normviz.graph.liveness import needed_for, removed_with
 from normviz.rewrite.refusal import Refusal
 
 
@@ -112,6 +112,18 @@ class Finding(ABC):
     @property
     def is_vendor_op(self) -> bool:
         return self.is_op and not self.is_native
+
+    @property
+    def nodes_between(self) -> list[Node]:
+        """Every node on a way from the inputs to `end`, also those that `nodes` leaves out.
+
+        A fold leaves out the nodes that stay for another reader, and a look-alike may leave out some in its middle.
+        """
+        producers = self.scope.producers
+        start = producers[self.x].order if self.x in producers else -1
+        return needed_for(
+            self.scope, [self.end.output], lambda name: name in self.inputs or producers[name].order <= start
+        )
 
     def live_among(self, nodes: Iterable[Node]) -> list[Node]:
         """The nodes without the dead readers, which go with any finding that they read, and so belong to none."""

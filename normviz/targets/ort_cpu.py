@@ -16,6 +16,7 @@ from normviz.families.norms.lrn import Lrn
 from normviz.graph.facts import type_name
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference.constant_folding import CASTS, RESHAPES
+from normviz.graph.passes.lowering.kernels import runs_at
 from normviz.rewrite.finding import Finding
 from normviz.rewrite.form import Form
 from normviz.rewrite.refusal import Code, Refusal
@@ -25,7 +26,11 @@ _COMMON_TYPES = {TensorProto.FLOAT, TensorProto.FLOAT16}
 _TYPES_WITHOUT_CLIP = {TensorProto.INT16, TensorProto.UINT16, TensorProto.BFLOAT16}
 _OPTIMIZED_AWAY = {"Identity", "Dropout", "Add", "Sub", "Mul", "Div", "Expand", "Slice", "Transpose", *CASTS}
 _TAKE_BFLOAT16 = {*CASTS, *RESHAPES, "Transpose", "LayerNormalization"}
-_LACK_FLOAT64 = {"AveragePool", "InstanceNormalization", "LRN"}
+_LACK_FLOAT64 = {
+    *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Erf", "Expm1", "Log1p", "Mean", "Sinh", "Tan"),
+    *("AveragePool", "GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool", "LpPool", "MaxRoiPool", "MaxUnpool"),
+    *("Col2Im", "Conv", "ConvTranspose", "Det", "Hardmax", "InstanceNormalization", "LRN", "Resize", "Upsample"),
+}
 _LEAST_LRN_BIAS = 1e-3  # times alpha: the rounding error of the square of 100
 _STUCK_BELOW_22 = {"Bernoulli", "GlobalLpPool", "MaxRoiPool", "Multinomial", "RoiAlign"}
 # For a type without a kernel the runtime falls back on the op's definition, which it has for old opsets only.
@@ -40,7 +45,10 @@ def has_kernel(node: Node) -> bool:
     dtypes = {node.fact(0).dtype, node.result.dtype}
     if TensorProto.BFLOAT16 in dtypes:
         return node.op in _TAKE_BFLOAT16 or not node.result.is_data
-    return TensorProto.DOUBLE not in dtypes or node.op not in _LACK_FLOAT64
+    is_spelt_with_erf = node.op == "Gelu" and node.attribute("approximate", "none") == "none"
+    if TensorProto.DOUBLE in dtypes and (node.op in _LACK_FLOAT64 or is_spelt_with_erf):
+        return False
+    return runs_at(node, node.scope.opset) and not (node.scope.opset >= 22 and _is_stuck_below_22(node))
 
 
 def loses_kernel(node: Node, opset: int) -> Refusal | None:
@@ -50,12 +58,16 @@ def loses_kernel(node: Node, opset: int) -> Refusal | None:
         dtype, safe = node.fact(0).dtype, {TensorProto.UNDEFINED, TensorProto.BFLOAT16, *_COMMON_TYPES}
         is_lost = dtype == TensorProto.INT64 if node.op == "Relu" else dtype not in safe
     else:
-        is_lost = present < 22 <= opset and (node.op in _STUCK_BELOW_22 or node.op.startswith("Random"))
+        is_lost = present < 22 <= opset and _is_stuck_below_22(node)
     if not is_lost:
         return None
     return Refusal(
         Code.RUNTIME, node, f"This fold needs opset {opset}, at which ONNX Runtime can no longer run {node}."
     )
+
+
+def _is_stuck_below_22(node: Node) -> bool:
+    return node.op in _STUCK_BELOW_22 or node.op.startswith("Random")
 
 
 def _cannot_run_clip(finding: Finding) -> Refusal | None:

@@ -232,7 +232,7 @@ class Evidence:
 
     subject: str
     precision: str
-    """The coarsest precision of any output."""
+    """The coarsest arithmetic on the way to any output, such as "float16". The default tolerance follows from it."""
     tolerance: float
     inputs: dict[str, str]
     """What each input of the first sample was, in words."""

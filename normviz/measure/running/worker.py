@@ -119,7 +119,11 @@ def run(key: str, feeds: str, results: str) -> list[str]:
 
 
 def benchmark(keys: list[str], feeds: str, seconds: float, device: str, has_fence: bool) -> list[list[float]]:
-    """Time each session, in seconds per run. They take turns, in alternating order, so that drift affects all alike."""
+    """For each session, samples of its seconds per run on the inputs in the file `feeds`.
+
+    The sessions take turns, in alternating order, so that drift affects all alike. `has_fence` says whether the
+    provider can be told to wait until its device has finished.
+    """
     arrays = _load(feeds)  # The sessions share one copy, since where its pages lie affects the speed.
     runs = [_bound_run(_sessions[key], _wanted(arrays, _sessions[key]), device, has_fence) for key in keys]
     warm = [min(_time(run_once, 1) for _ in range(2)) for run_once in runs]

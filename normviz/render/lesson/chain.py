@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from normviz.graph.index import Node
 from normviz.graph.inference.constant_folding import CASTS
-from normviz.graph.liveness import needed_for
 from normviz.render.lesson.formula import MOVES, REDUCTIONS, Call, Expression, Operand, Step, parts
 from normviz.render.lesson.ops import spelling
 from normviz.render.lesson.roles import Role
@@ -70,27 +69,12 @@ def chain_of(lesson: Lesson) -> Chain:
     finding, form = lesson.finding, lesson.form
     neighbours = form.neighbours if form else ()
     script = Script(lesson, form.inputs[0] if form and neighbours else finding.x)
-    for node in sorted({*_nodes_of(finding), *neighbours}, key=lambda node: node.order):
+    for node in sorted({*finding.nodes, *finding.nodes_between, *neighbours}, key=lambda node: node.order):
         reads = node.inputs[:1] if node.op in CASTS else node.reads
         if node.result.is_data and not script.by_tensor.keys().isdisjoint(reads) and not lesson.define(script, node):
             _write(script, node, is_neighbour=node in neighbours)
     last = max([finding.end, *neighbours], key=lambda node: node.order)
     return Chain(lesson, script.steps, script.by_tensor.get(last.output, script.steps[-1]))
-
-
-def _nodes_of(finding: Finding) -> list[Node]:
-    """The finding's nodes, and all other nodes between its input and its result.
-
-    `finding.nodes` alone has gaps. A look-alike may not list the nodes in its middle, such as those between a norm's
-    centring and its division, and a fold does not list the shared nodes that it keeps.
-    """
-    producers = finding.scope.producers
-    start = producers[finding.x].order if finding.x in producers else -1
-
-    def is_given(name: str) -> bool:
-        return name in finding.inputs or producers[name].order <= start
-
-    return [*finding.nodes, *needed_for(finding.scope, [finding.end.output], is_given)]
 
 
 def _write(script: Script, node: Node, *, is_neighbour: bool) -> None:

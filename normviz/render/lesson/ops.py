@@ -91,14 +91,19 @@ def _silu(script: Script, node: Node) -> Spelling | None:
 
 def _clip(script: Script, node: Node) -> Spelling:
     formula, words = _first(script, node), []
-    for position, function, name, role in ((1, "max", "min", roles.FLOOR), (2, "min", "max", roles.HIGH)):
-        given = node.attribute(name, np.inf)
-        number = node.fact(position).uniform if node.input(position) else given
-        if number is None or abs(number) < float(np.finfo(np.float32).max):
-            bound = script.read(node.input(position), role) if node.input(position) else script.attribute(given, role)
+    lower = roles.LOW if _has_bound(node, 2, "max") else roles.FLOOR
+    for position, function, name, role in ((1, "max", "min", lower), (2, "min", "max", roles.HIGH)):
+        if _has_bound(node, position, name):
+            given = node.input(position)
+            bound = script.read(given, role) if given else script.attribute(node.attribute(name), role)
             formula = call(function, formula, bound)
             words.append(f"at {'least' if function == 'max' else 'most'} {bound.symbol}")
     return Spelling(formula, f"makes each element {' and '.join(words) or 'no other than it is'}")
+
+
+def _has_bound(clip: Node, position: int, attribute: str) -> bool:
+    number = clip.fact(position).uniform if clip.input(position) else clip.attribute(attribute, np.inf)
+    return number is None or abs(number) < float(np.finfo(np.float32).max)
 
 
 def _where(script: Script, node: Node) -> Spelling | None:

@@ -97,8 +97,9 @@ def _sides(region: Region) -> dict[str, tuple[Sequence[Node], CardRole]]:
     """The nodes and the card role of each side of a region, keyed by the side's heading."""
     if region.after is None:
         return {f"{region.heading} · {_census(region.before)}": (region.before, "chain")}
+    staying = f", and {len(region.staying):,} that another reader keeps" if region.staying else ""
     return {
-        f"Before · {_census(region.before)}": (region.before, "chain"),
+        f"Before · {_census(region.before)}{staying}": (region.before, "chain"),
         f"After · {_census(region.after)}": (region.after, "native"),
     }
 

@@ -47,7 +47,7 @@ class _Item(NamedTuple):
 
 
 def drawn(nodes: Iterable[Node]) -> list[Node]:
-    """The nodes that get a card. A constant node gets none: its value goes on the cards of its readers."""
+    """The nodes that get a card. One whose result is constant gets none, since its readers' cards show that value."""
     return [node for node in nodes if not node.result.constant]
 
 
@@ -61,6 +61,8 @@ def chain(region: Region, nodes: Sequence[Node], role: CardRole, key_of: KeyOf) 
     The cards are in reading order: first one card for all the nodes that compute sizes, and then the data path.
     """
     fault = region.fault if role == "chain" else None
+    if role == "chain" and region.staying:
+        nodes = sorted([*nodes, *region.staying], key=lambda node: node.order)
     sizes = [node for node in for_sizes(nodes) if node is not fault]
     steps = [node for node in drawn(nodes) if node not in sizes]
     if region.is_of_two_models and not steps:
@@ -121,7 +123,7 @@ def _way_of_the_data(region: Region, nodes: Sequence[Node], steps: Sequence[Node
             if name not in known and node.scope.fact(name).is_data:
                 items.append(_source(node, name))
                 known.add(name)
-        items.append(_item([node], "fault" if node is region.fault else role))
+        items.append(_item([node], "fault" if node is region.fault else "plain" if node in region.staying else role))
         leads_on = following is not None and not set(node.outputs).isdisjoint(following.reads)
         (last if leads_on else items).extend(_destinations(node, region, inside) if is_own else ())
     return [*items, *last]

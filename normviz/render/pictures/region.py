@@ -21,6 +21,8 @@ class Region:
     shape: Shape | None = None
     """The shape of the region's input."""
     symbol_of: SymbolOf = lambda node, position: None
+    staying: Sequence[Node] = ()
+    """The nodes between the region's input and its result that stay in the model, because something else reads them."""
     heading: str = "As exported"
     """The heading above the nodes if there is no change to show."""
     is_of_two_models: bool = False

@@ -10,13 +10,11 @@ from normviz.files.weights import Array
 from normviz.graph.facts import Fact
 from normviz.graph.index import Node
 from normviz.render.lesson.example import Example
-from normviz.render.lesson.roles import HIGH, Role
+from normviz.render.lesson.roles import HIGH, LOW, Role
 from normviz.render.lesson.script import Script
 from normviz.render.lesson.table import number
 from normviz.rewrite.form import Form
 from normviz.rewrite.refusal import Refusal
-
-LOW = Role("low", "the lower bound", -1.0, "t", "What lies below the lower bound is raised to it.")
 
 
 class ClipLesson(NativeOpLesson):

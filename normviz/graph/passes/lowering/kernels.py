@@ -16,7 +16,7 @@ _BFLOAT16 = {TensorProto.BFLOAT16}
 _FLOAT8 = range(TensorProto.FLOAT8E4M3FN, TensorProto.FLOAT8E5M2FNUZ + 1)
 _WIDE_INTEGERS = {TensorProto.INT32, TensorProto.INT64, TensorProto.UINT32, TensorProto.UINT64}
 _INTEGERS = {TensorProto.INT16, TensorProto.UINT16, *_WIDE_INTEGERS}
-_ACTIVATIONS = ("Elu", "HardSigmoid", "HardSwish", "Selu", "Softplus", "Softsign", "ThresholdedRelu")
+_ACTIVATIONS = ("Elu", "HardSigmoid", "HardSwish", "Mish", "Selu", "Softplus", "Softsign", "ThresholdedRelu")
 
 _RUNS_AT: dict[str, tuple[Container[int], range]] = {
     **dict.fromkeys(_ACTIVATIONS, (_FLOAT64, range(18, 19))),
@@ -33,9 +33,15 @@ _RUNS_AT: dict[str, tuple[Container[int], range]] = {
 """For each op, some types of its first input, and the only opsets at which the CPU provider runs those types."""
 
 
+def runs_at(node: Node, opset: int) -> bool:
+    """Whether the runtime runs the node at this opset, as far as that depends on the opset."""
+    types, opsets = _RUNS_AT.get(node.op, ((), range(0)))
+    return node.fact(0).dtype not in types or opset in opsets
+
+
 def lost_kernel(node: Node, target: int) -> str | None:
     """Why the runtime runs the node at its own opset and not at the target, or None."""
-    types, opsets = _RUNS_AT.get(node.op, ((), range(0)))
-    if (dtype := node.fact(0).dtype) in types and node.scope.opset in opsets and target not in opsets:
-        return f"ONNX Runtime runs {node.op} in {type_name(dtype)} only from opset {opsets.start}"
-    return None
+    if runs_at(node, target) or not runs_at(node, node.scope.opset):
+        return None
+    first = _RUNS_AT[node.op][1].start
+    return f"ONNX Runtime runs {node.op} in {type_name(node.fact(0).dtype)} only from opset {first}"

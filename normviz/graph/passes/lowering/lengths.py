@@ -3,7 +3,7 @@
 from normviz.graph.passes.draft import Draft
 
 Length = int | str
-"""A size as a number, or as the name of a vector that holds it."""
+"""A size as a number, or as the name of an int64 tensor whose one element it is."""
 
 
 class Lengths:
