@@ -244,6 +244,18 @@ def test_an_nhwc_conv_always_has_a_stored_operand(bias, is_stored):
     assert [node.input[2] in stored for node in result.graph.node if node.op_type == "NhwcConv"] == [True, True]
 
 
+def test_an_nhwc_conv_gets_the_kernel_shape_without_which_no_provider_loads_it():
+    inner = after(f"c = {CONV}(n, second) y = Add(c, n)", group_norm(shape="2, 8, 6, 7"), second=KERNEL)
+    original = behind(inner, f"a = {CONV}(x, first)", first=-KERNEL)
+    result = fused(original)
+    assert normviz.compare(original, result, **QUICK).passed
+    for node in (node for node in result.graph.node if node.op_type == "NhwcConv"):
+        node.attribute.remove(next(each for each in node.attribute if each.name == "kernel_shape"))
+    found = normviz.compare(original, result, **QUICK)
+    assert found.verdict == "different"
+    assert "no provider could load the changed model" in str(found)
+
+
 @pytest.mark.parametrize(
     ("size", "k", "p", "folds"), [(15, 1.5, 0.75, True), (17, 1.5, 0.75, False), (3, 1.5, 0.005, False)]
 )

@@ -170,6 +170,8 @@ class Pair:
 
     def _run_change(self, model: ModelRun) -> list[Feeds]:
         results: list[Feeds] = []
+        if self.after.lacks_kernels_on(model.run.provider) and not self.before.lacks_kernels_on(model.run.provider):
+            model.require_inferable()
         with model.session() as session:
             for sample in self.samples:
                 try:

@@ -3,11 +3,13 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+import onnx
+
 from normviz.files.weights import Array
 from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import needed_for
 from normviz.measure.running.run import Run
-from normviz.measure.running.runtime import Feeds, Runtime
+from normviz.measure.running.runtime import Feeds, RunError, Runtime
 from normviz.measure.running.session import Session
 from normviz.measure.running.subject import Subject
 from normviz.measure.running.variants.thinned import Thinned
@@ -34,6 +36,20 @@ class ModelRun:
         with self.session() as session:
             return [session.run(feeds) for feeds in samples]
 
+    def require_inferable(self) -> None:
+        """Raise a `RunError` if the runtime finds types or shapes in the untouched model that contradict each other.
+
+        It infers those before it looks for kernels, so this also checks a model that runs here only by stand-ins.
+        """
+        untouched = onnx.ModelProto()
+        untouched.CopyFrom(self.subject.model.proto)
+        try:
+            with Session(self.runtime, self.subject, self.run, untouched):
+                pass
+        except RunError as error:
+            if "InferenceError" in str(error):
+                raise RunError(f"no provider could load the changed model: {error}") from None
+
     def tensors(self, names: Collection[str], given: Feeds) -> dict[str, Array]:
         """Compute the named tensors of the main graph from `given`, which has the inputs and may have other tensors.
 
@@ -43,16 +59,16 @@ class ModelRun:
         known = {name: given[name] for name in names if name in given}
         if not (missing := [name for name in names if name not in given]):
             return known
-        return known | self._piece(Variant(self.subject, self.run), missing, given)
+        return known | self._run_submodel(Variant(self.subject, self.run), missing, given)
 
     def thinned(self, names: Collection[str], feeds: Feeds) -> dict[str, Array]:
         """Compute an evenly spaced selection of the elements of each named tensor, so that many fit into memory."""
-        return self._piece(Thinned(self.subject, self.run, names), names, feeds)
+        return self._run_submodel(Thinned(self.subject, self.run, names), names, feeds)
 
     def nodes_between(self, given: Collection[str], names: Collection[str]) -> list[Node]:
         return needed_for(self.main, names, given.__contains__)
 
-    def _piece(self, variant: Variant, names: Collection[str], given: Feeds) -> dict[str, Array]:
+    def _run_submodel(self, variant: Variant, names: Collection[str], given: Feeds) -> dict[str, Array]:
         submodel = variant.submodel([(self.main, name) for name in names], given)
         with Session(self.runtime, self.subject, self.run, submodel.model) as session:
             results = session.run({name: given[name] for name in submodel.inputs})

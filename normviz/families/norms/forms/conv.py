@@ -10,6 +10,7 @@ from normviz.families.norms.convs import Conv
 from normviz.files.weights import Array
 from normviz.graph.convolution import convolve
 from normviz.graph.index import Node
+from normviz.graph.sizes import static
 from normviz.providers.catalogue import CUDA
 from normviz.providers.own_ops import NHWC_CONV
 from normviz.render.numbers import counted
@@ -110,7 +111,10 @@ def of_lone_convs(accepted: Collection[Form]) -> Iterator[str]:
 
 def _on_transposed(builder: Builder, node: Node, op: str, order: list[int], *bias: gs.Tensor) -> gs.Variable:
     images = [builder.node("Transpose", builder.outer(name), perm=order) for name in node.inputs[:2]]
-    return builder.node(op, *images, *bias, **{name: node.attribute(name) for name in node.attributes})
+    attributes = {name: node.attribute(name) for name in node.attributes}
+    if op == NHWC_CONV:  # Without this attribute, the runtime infers the kernel's size from the wrong axes.
+        attributes.setdefault("kernel_shape", list(static(node.fact(1).shape) or ())[2:])
+    return builder.node(op, *images, *bias, **attributes)
 
 
 def _transposed_back(builder: Builder, y: gs.Tensor, order: list[int]) -> gs.Variable:
