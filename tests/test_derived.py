@@ -173,3 +173,42 @@ def test_a_value_that_its_type_cannot_hold_is_never_written(dtype, value):
     assert len(b"".join(DerivedWeight(dtype, (2,), lambda: [np.array([1, -np.inf])], False).chunks())) == 4
     with pytest.raises(normviz.NormvizError, match="A new weight would hold"):
         list(DerivedWeight(dtype, (2,), lambda: [np.array([1, value])], False).chunks())
+
+
+@pytest.mark.parametrize("width", [5, WIDTH + 1])
+def test_a_function_may_make_a_weight_of_four_bits(width):
+    def quantized(graph, x, w, s):
+        codes = gs.Constant("codes", np.sign(w.values).astype(ml_dtypes.int4))
+        (new,) = graph.layer(op="DequantizeLinear", inputs=[codes, s], outputs=["new"])
+        return graph.layer(op="MatMul", inputs=[x, new], outputs=["y"])
+
+    signs = np.sign(weight(width, width) - 1)
+    original = model(
+        f"(float[N, {width}] x) => (float[N, {width}] y)",
+        "p = MatMul(x, w) y = Mul(p, s)",
+        opset=21,
+        ir=10,
+        w=signs,
+        s=3.0,
+    )
+    scaled(saved(original, external=True), scaling(quantized)).save("out.onnx")
+    assert Path("out.onnx").stat().st_size < 1000
+    assert_same(original, onnx.load("out.onnx"), 1e-2)
+
+
+def through_a_constant_node(graph, x, w, s):
+    value = gs.Constant("value", w.values * s.values)
+    (new,) = graph.layer(op="Constant", outputs=["new"], attrs={"value": value})
+    return graph.layer(op="MatMul", inputs=[x, new], outputs=["y"])
+
+
+def big_endian(graph, x, w, s):
+    return graph.layer(op="MatMul", inputs=[x, gs.Constant("new", (w.values * s.values).astype(">f4"))], outputs=["y"])
+
+
+@pytest.mark.parametrize("after", [through_a_constant_node, big_endian])
+def test_a_new_weight_stays_external_however_the_function_gives_it(after):
+    original = layers(1)
+    scaled(saved(original, external=True), scaling(after)).save("out.onnx")
+    assert Path("out.onnx.data").stat().st_size == BYTES
+    assert_same(original, onnx.load("out.onnx"))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -30,7 +31,7 @@ class DerivedWeight:
     @property
     def length(self) -> int:
         """The size of the weight in bytes."""
-        return math.prod(self.shape) * onnx.helper.tensor_dtype_to_np_dtype(self.dtype).itemsize
+        return (math.prod(self.shape) * bits_of(self.dtype) + 7) // 8
 
     def chunks(self) -> Iterator[bytes]:
         """The weight's bytes as a file stores them, a chunk at a time."""
@@ -38,8 +39,18 @@ class DerivedWeight:
             values = rounded(block, self.dtype)
             if values.dtype != block.dtype and not np.isfinite(values).all():
                 _require_no_overflow(block, values)
+            if bits_of(self.dtype) < 8:  # Such elements share bytes, so only the last block may end within one.
+                values = np.frombuffer(onnx.numpy_helper.from_array(values).raw_data, np.uint8)
             flat = values.reshape(-1).view(np.uint8)
             yield from (flat[start : start + CHUNK].tobytes() for start in range(0, flat.size, CHUNK))
+
+
+@cache
+def bits_of(dtype: int) -> int:
+    if dtype == onnx.TensorProto.STRING or dtype not in onnx.helper.get_all_tensor_dtypes():
+        return 0
+    eight_elements = np.zeros(8, onnx.helper.tensor_dtype_to_np_dtype(dtype))
+    return len(onnx.numpy_helper.from_array(eight_elements).raw_data)
 
 
 def rounded(values: NDArray[Any], dtype: int) -> NDArray[Any]:

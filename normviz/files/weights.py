@@ -5,7 +5,6 @@ import os
 import re
 import secrets
 from collections.abc import Iterable, Iterator
-from functools import cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ import onnx
 from numpy.typing import NDArray
 
 from normviz.errors import NormvizError
-from normviz.files.derived import CHUNK, DerivedWeight
+from normviz.files.derived import CHUNK, DerivedWeight, bits_of
 from normviz.files.formats import require_fetched
 from normviz.files.wire import KEY_PREFIX, Span, inline_span, mark_inline, refill
 
@@ -160,7 +159,7 @@ class Weights:
         Types of fewer than 8 bits are packed, so their bytes are not.
         """
         content = self.content(tensor)
-        return content if content and _bits(tensor.data_type) >= 8 and content.length == byte_size(tensor) else None
+        return content if content and bits_of(tensor.data_type) >= 8 and content.length == byte_size(tensor) else None
 
     def _read(self, content: Content, dtype: int) -> Array:
         flat, done = np.empty(content.length, np.uint8), 0
@@ -211,7 +210,7 @@ def inline_bytes(tensor: onnx.TensorProto) -> bytes:
 
 def byte_size(tensor: onnx.TensorProto) -> int:
     """The number of bytes that the tensor takes as raw data, in which types of fewer than 8 bits are packed."""
-    return (math.prod(tensor.dims) * _bits(tensor.data_type) + 7) // 8
+    return (math.prod(tensor.dims) * bits_of(tensor.data_type) + 7) // 8
 
 
 def require_nameable(location: str, consequence: str) -> None:
@@ -278,14 +277,6 @@ def _external_entries(tensor: onnx.TensorProto) -> tuple[str, int, int | None]:
     if not all(re.fullmatch("[0-9]{1,19}", count) for count in (offset, length or "0")):
         raise NormvizError(f"The tensor '{tensor.name}' has an offset or length that is not a count of bytes.")
     return location, int(offset), int(length) if length else None
-
-
-@cache
-def _bits(dtype: int) -> int:
-    if dtype == onnx.TensorProto.STRING or dtype not in onnx.helper.get_all_tensor_dtypes():
-        return 0
-    eight_elements = np.zeros(8, onnx.helper.tensor_dtype_to_np_dtype(dtype))
-    return len(onnx.numpy_helper.from_array(eight_elements).raw_data)
 
 
 def _changed(file: Path) -> NormvizError:

@@ -8,7 +8,7 @@ import onnx_graphsurgeon as gs
 from numpy.typing import ArrayLike
 from onnx import TensorProto
 
-from normviz.files.derived import DerivedWeight
+from normviz.files.derived import DerivedWeight, bits_of
 from normviz.graph.facts import numpy_type
 from normviz.graph.index import Node
 from normviz.graph.loaded import LoadedModel
@@ -29,7 +29,7 @@ class Builder:
         self._name = name
         self._graph = gs.Graph(opset=opset)
         self._outer: dict[str, gs.Variable] = {}
-        self._derived: list[onnx.TensorProto] = []
+        self._initializers: list[onnx.TensorProto] = []
         self._kept: dict[str, onnx.NodeProto] = {}
         self._unpadded_shape: gs.Variable | None = None
 
@@ -68,14 +68,17 @@ class Builder:
         self._kept[self._graph.nodes[-1].name] = copy
         return result
 
-    def constant(self, part: str, value: ArrayLike, dtype: int | None = None) -> gs.Constant:
+    def constant(self, part: str, value: ArrayLike, dtype: int | None = None) -> gs.Tensor:
         """A new constant whose name ends in `part`. It has the type of the chain's result, unless another is given."""
-        return gs.Constant(self._name(part), np.array(value).astype(numpy_type(dtype or self.finding.dtype)))
+        dtype = dtype or self.finding.dtype
+        values = np.array(value).astype(numpy_type(dtype))
+        if 0 < bits_of(dtype) < 8:  # onnx-graphsurgeon cannot pack such elements.
+            return self._initializer(onnx.numpy_helper.from_array(values, self._name(part)))
+        return gs.Constant(self._name(part), values)
 
     def derived(self, part: str, weight: DerivedWeight) -> gs.Variable:
         """A new weight that is worked out only when the model is saved or run. Its name ends in `part`."""
-        self._derived.append(self.loaded.model.weights.derive(self._name(part), weight))
-        return gs.Variable(self._derived[-1].name)
+        return self._initializer(self.loaded.model.weights.derive(self._name(part), weight))
 
     def sizes(self, sizes: Iterable[int]) -> gs.Constant:
         return gs.Constant(self._name("shape"), np.array(list(sizes), np.int64))
@@ -109,4 +112,9 @@ class Builder:
             if kept := self._kept.get(node.name):
                 kept.input[:], kept.output[:] = node.input, node.output
                 node.CopyFrom(kept)
-        return Patch(list(graph.node), [*graph.initializer, *self._derived], domains)
+        return Patch(list(graph.node), [*graph.initializer, *self._initializers], domains)
+
+    def _initializer(self, tensor: onnx.TensorProto) -> gs.Variable:
+        """Add a tensor to the patch as it is, without passing it through onnx-graphsurgeon."""
+        self._initializers.append(tensor)
+        return gs.Variable(tensor.name)

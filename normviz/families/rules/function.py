@@ -59,7 +59,7 @@ def written_by(function: Callable[..., Any], rule: Rule, binding: Binding, opset
 def _is_weight(value: Array, sources: Sequence[onnx.TensorProto]) -> bool:
     """Whether a new constant is large, or has the type and the size of a weight that it may have been made from."""
     described = onnx.TensorProto(data_type=onnx.helper.np_dtype_to_tensor_dtype(value.dtype), dims=value.shape)
-    if not sources or byte_size(described) != value.nbytes:  # Strings and sub-byte types are stored differently.
+    if not sources or not byte_size(described):  # Strings have no raw data.
         return False
     alike = ((each.data_type, math.prod(each.dims)) == (described.data_type, value.size) for each in sources)
     return value.nbytes >= LARGE or (described.data_type in FLOATS and value.size > 1 and any(alike))
@@ -88,6 +88,22 @@ def _side_of(function: Callable[..., Any], rule: Rule, binding: Binding, argumen
     return RuleGraph(tuple(reader.nodes), reader.constants)
 
 
+def _constant(values: Array) -> Constant:
+    """A constant that the function has made, in this machine's byte order."""
+    values = values.astype(values.dtype.newbyteorder("="), copy=False)
+    try:
+        onnx.helper.np_dtype_to_tensor_dtype(values.dtype)
+    except (KeyError, ValueError):
+        raise MistakeError(f"makes a constant of {values.dtype}, which ONNX has no type for") from None
+    return Constant(values, is_typed=True)
+
+
+def _value_of_constant_node(tensor: gs.Tensor) -> gs.Constant | None:
+    """The value of the Constant node that gives a tensor, if that is large. It is then saved like any other weight."""
+    value = next((node.attrs.get("value") for node in tensor.inputs if node.op == "Constant"), None)
+    return value if isinstance(value, gs.Constant) and value.values.nbytes >= LARGE else None
+
+
 class _Reader:
     """Turns the onnx-graphsurgeon nodes that a rule's function has made into NodeProtos and constants.
 
@@ -103,7 +119,9 @@ class _Reader:
     def name_of(self, tensor: gs.Tensor) -> str:
         if isinstance(tensor, gs.Constant) and tensor.values is not self._values.get(id(tensor)):
             self._names[id(tensor)] = name = f"constant {len(self.constants)}"
-            self._values[id(tensor)], self.constants[name] = tensor.values, Constant(tensor.values, is_typed=True)
+            self._values[id(tensor)], self.constants[name] = tensor.values, _constant(tensor.values)
+        elif id(tensor) not in self._names and (value := _value_of_constant_node(tensor)):
+            self._names[id(tensor)] = self.name_of(value)
         elif id(tensor) not in self._names and tensor.inputs:
             self._add(tensor.inputs[0])
         elif id(tensor) not in self._names and tensor.name:
