@@ -338,9 +338,24 @@ LOOK_ALIKES = [
     (
         "large-mean",
         "z",
-        "takes off a mean that is 5e+05 times",
+        "shifts a channel by 500,000",
         layer("N, 2", "t = Sub(x, m) z = Div(t, s) y = Gemm(z, w)", w=(2, 4), m=[0.0, 1e6], s=[1.0, 2.0]),
     ),
     ("large-mean", "y", "lose digits in float16", layer(IMAGE, CONV, 4, mean=[90.0] * 4, **POINTWISE, **HALF)),
+    *(
+        (
+            "large-mean",
+            fault,
+            "may take off a large mean",
+            layer("N, 4", f"z = MatMul(x, w) {body}", w=(4, 2), m=[0.0, 90], s=[1.0, 2], **HALF),
+        )
+        for fault, body in (("y", "t = Sub(z, m) y = Div(t, s)"), ("t", "t = Mul(z, s) y = Add(t, m)"))
+    ),
+    (
+        "precision",
+        "y",
+        "output channel 1",
+        layer(IMAGE, CONV, 4, gamma=[1.0, 1e-5, 1, 1], beta=[0.0] * 4, **POINTWISE, **HALF),
+    ),
     ("no-layer", "z", "between Relu 't' and Relu 'y'", layer(IMAGE, "t = Relu(x) z = bn(t) y = Relu(z)", 4)),
 ]

@@ -61,7 +61,12 @@ def test_families_choose_what_is_found_and_change_no_id(both, families, expected
 
 @pytest.mark.parametrize(
     ("families", "words"),
-    [("Weight", "Did you mean 'weights'"), ("bn", "Choose among 'norms', 'weights', or 'all'"), (3, "takes a name")],
+    [
+        ("Weight", "Did you mean 'weights'"),
+        ("bn", "Choose among 'norms', 'weights', or 'all'"),
+        (3, "takes a name"),
+        ("rules", "with rules=, or --rules"),
+    ],
 )
 def test_a_wrong_family_is_an_error(both, families, words):
     with pytest.raises(normviz.NormvizError, match=words):
@@ -82,6 +87,8 @@ def test_fold_says_in_one_line_what_other_families_would_find(both, capsys):
     line = "Not looked for: 1 fold of the family 'weights'. --families all takes every family."
     assert line in capsys.readouterr().out.splitlines()
     assert "BatchNormalization" in ops(onnx.load("out.onnx"))
+    assert main(["report", both, "-o", "out.html", "--no-measure"]) == 0
+    assert line in capsys.readouterr().out.splitlines()
     assert main(["fold", both, "-o", "out.onnx", "--families", "norms", "--families", "weights"]) == 0
     assert "Not looked for" not in capsys.readouterr().out
     assert "BatchNormalization" not in ops(onnx.load("out.onnx"))
@@ -242,3 +249,17 @@ def loads(proto):
     with suppress(Exception):
         return bool(ort.InferenceSession(proto.SerializeToString()))
     return False
+
+
+def test_the_key_family_in_a_decisions_file_is_an_error(both):
+    Path("mine.json").write_text(
+        normviz.load(both).save_decisions("mine.json").read_text().replace("families", "family")
+    )
+    with pytest.raises(normviz.NormvizError, match='Did you mean "families"'):
+        normviz.fold(both, "out.onnx", decisions="mine.json")
+
+
+def test_fold_says_which_other_fold_overlaps_a_chain(both, capsys):
+    Path("rules.py").write_text("import normviz\nrule = normviz.Rule('conv', 'y = Conv(x, w)', 'y = Conv(x, w)')")
+    assert main(["fold", both, "-o", "out.onnx", "--families", "all", "--rules", "rules.py", "--only", "conv"]) == 0
+    assert re.search("Left: 1 chain that another fold overlaps. .*t:conv", capsys.readouterr().out)

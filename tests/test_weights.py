@@ -82,7 +82,23 @@ def test_a_large_mean_does_spoil_the_fold_that_is_taken_by_name():
     review, feeds = normviz.load(original, **WEIGHTS), {"x": np.float32([[0.3, 1e6 + 1], [1, 1e6 - 2]])}
     review.accept(*review, form="merged")
     assert abs(run(review.model(), feeds)[0] - run(original, feeds)[0]).max() > 1e-3
-    assert not review.compare(inputs=feeds, **QUICK).passed
+    assert review.compare(inputs=feeds, **QUICK).verdict == "different"
+
+
+def test_a_fold_that_is_taken_by_name_passes_on_given_inputs_alone():
+    original = next(case[3] for case in LOOK_ALIKES if case[0] == "large-mean")
+    review = normviz.load(original, **WEIGHTS)
+    assert review.compare_forms(*review, **QUICK).best == {"CPUExecutionProvider": None}
+    review.accept(*review, form="merged")
+    assert "generated inputs cannot show the fault" in str(review.compare(**QUICK))
+    assert review.compare(**QUICK).verdict == "inconclusive"
+    assert review.compare(inputs={"x": np.float32([[0.3, 1], [1, 2]])}, **QUICK).passed
+
+
+def test_the_lesson_of_a_gemm_has_its_alpha_and_its_beta():
+    body = "z = bn(x) y = Gemm<alpha = 2.0, beta = 0.5>(z, w, b)"
+    match = only_match(layer("N, 4", body, 4, w=(4, 3), b=(3,)))
+    assert "y = alpha·W·u + beta·b" in text_of(match.lesson(match.form).pages()[2].content)
 
 
 @pytest.mark.parametrize("options", [{}, HALF], ids=["float32", "float16"])
@@ -233,7 +249,7 @@ def test_a_wrong_weight_does_not_verify(monkeypatch):
         ("after a Conv", "BatchNorm · after Conv", ["W·γ/σ", "(b − μ)·γ/σ + β"]),
         ("after a Conv without a bias", "BatchNorm · after Conv", ["W·γ/σ", "−μ·γ/σ + β"]),
         ("after a MatMul and its bias", "BatchNorm · after MatMul", ["W·γ/σ", "(b − μ)·γ/σ + β"]),
-        ("before a Gemm", "BatchNorm · before Gemm", ["W·γ/σ", "b + W·(−μ·γ/σ + β)"]),
+        ("before a Gemm", "BatchNorm · before Gemm", ["W·γ/σ", "beta·b + alpha·W·(−μ·γ/σ + β)"]),
         ("frozen", "BatchNorm · after Conv", ["W·γ", "β"]),
         ("a LayerScale", "ChannelScale · after MatMul", ["W·γ", "b·γ"]),
         ("on both sides", "BatchNorm · around Gemm", ["W·γ₁/σ₁·γ₂/σ₂"]),

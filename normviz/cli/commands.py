@@ -144,6 +144,7 @@ def report(args: argparse.Namespace) -> int:
         measuring.require_unset(args, measuring.FLAGS, "with --no-measure")
     review = _open_to_write(args, is_text=True)
     decide(review, args)
+    _print_lines(notices.of_other_families(review.snapshot().plan))
     if args.no_measure:
         say(f"Wrote {review.report(args.output)}")
         return DONE

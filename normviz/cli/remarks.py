@@ -8,6 +8,7 @@ from normviz.render.numbers import counted
 from normviz.review import notices
 from normviz.review.review import Review
 from normviz.review.snapshot import Snapshot
+from normviz.rewrite.refusal import Code
 
 
 def remarks(review: Review, *, is_verified: bool) -> Iterator[str]:
@@ -26,7 +27,10 @@ def remarks(review: Review, *, is_verified: bool) -> Iterator[str]:
 
 
 def _left(review: Review) -> Iterator[str]:
-    if refused := [match.refusal.code for match in review if match.refusal and match.refusal.is_fault]:
+    refusals = [match.refusal for match in review if match.refusal and match.refusal.is_fault]
+    if overlaps := [each for each in refusals if each.code == Code.OVERLAP]:  # 'normviz scan' accepts nothing.
+        yield f"Left: {counted(len(overlaps), 'chain')} that another fold overlaps. {overlaps[0].reason}"
+    if refused := [each.code for each in refusals if each.code != Code.OVERLAP]:
         causes = ", ".join(dict.fromkeys(refused))
         yield f"Refused: {counted(len(refused), 'chain')} ({causes}). 'normviz scan' with the same settings says why."
     left = [match for match in review if match.status == "open" and not match.recommendation]

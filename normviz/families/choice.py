@@ -30,5 +30,6 @@ def _named(names: FamilyNames) -> list[Family]:
         near = difflib.get_close_matches(name.lower(), [*FAMILIES, ALL], 1)
         known = ", ".join(map(repr, FAMILIES))
         hint = f"Did you mean '{near[0]}'?" if near else f"Choose among {known}, or '{ALL}'."
+        hint = "Give your own rules with rules=, or --rules." if name == "rules" else hint
         raise NormvizError(f"There is no family {name!r}. {hint}")
     return [family for name, family in FAMILIES.items() if name in wanted or ALL in wanted]

@@ -169,6 +169,8 @@ def _why_on_provider(run: OnProvider) -> list[str]:
     name = label(run.provider)
     if run.is_named:
         return [f"you asked for {'a GPU' if run.provider == ANY_GPU else name}, which did not start"]
+    if run.lacks_given:
+        return ["generated inputs cannot show the fault that this form may have, so it must be tried on real ones"]
     if run.no_kernel or run.unchecked:
         return [
             run.no_kernel or f"the chain does not run by itself, so there is nothing to compare with: {run.unchecked}"

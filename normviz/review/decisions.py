@@ -174,7 +174,8 @@ def _setting_for(key: str, version: int, path: Path) -> str | None:
     by_letters = {name.replace("_", ""): name for name in _SETTINGS}
     letters = re.sub(r"[\W_]", "", key.lower())
     of_version = [each for each, name in by_letters.items() if _SETTINGS[name] <= max(version, 1)]
-    if letters not in by_letters and (near := difflib.get_close_matches(letters, of_version, 1, cutoff=0.75)):
+    likeness = re.sub("y$", "ies", letters)  # The singular "family" is otherwise too far from its setting.
+    if letters not in by_letters and (near := difflib.get_close_matches(likeness, of_version, 1, cutoff=0.75)):
         raise NormvizError(f'{path} has the key {key!r}, which means nothing. Did you mean "{by_letters[near[0]]}"?')
     return by_letters.get(letters)
 

@@ -102,6 +102,11 @@ class Form(ABC):
         return None
 
     @property
+    def needs_given_inputs(self) -> bool:
+        """Whether generated inputs cannot show the form's hazard, so that only a check on the user's own may pass."""
+        return False
+
+    @property
     def may_mend_overflow(self) -> bool:
         """Whether the old nodes may overflow on real activations where the form does not."""
         return FLOATS.get(self.finding.dtype) == 16
@@ -177,7 +182,7 @@ class Form(ABC):
     @property
     def needs_real_activations(self) -> bool:
         """Whether the form must be tried on the model's own activations, since random inputs may hide its faults."""
-        return self.is_one_pass or self.trust == "measured"
+        return self.is_one_pass or self.needs_given_inputs or self.trust == "measured"
 
     @property
     def opset(self) -> int:

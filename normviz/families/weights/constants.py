@@ -38,7 +38,7 @@ def unchangeable(node: Node, name: str, role: str) -> Refusal:
         return Refusal(Code.QUANTIZED, node, f"{reason} Fold first, then quantize.")
     if makers and makers[-1].op != "Constant":
         reason = f"The {role} of {node} is not stored, but computed by {makers[-1]}."
-        return Refusal(Code.NOT_CONSTANT, node, f"{reason} Export the model with constant folding.")
+        return Refusal(Code.NOT_CONSTANT, node, f"{reason} Fold the model's constants first, as onnxslim does.")
     if home.owner and home.owner.callee and name in home.inputs:
         reason = f"The {role} of {node} is an argument of its function, to which each call may give other values."
         return Refusal(Code.NOT_CONSTANT, node, f"{reason} Inline the function first, as onnx.inliner does.")

@@ -10,7 +10,7 @@ from normviz.graph.index import Node
 from normviz.rewrite.finding import Finding
 
 CHANNEL_SCALE = "ChannelScale"
-"""The kind of a scale for each channel that no shift follows, such as a vision transformer's LayerScale."""
+"""The kind of a scale for each channel without a shift, such as a vision transformer's LayerScale."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -22,9 +22,9 @@ class ScaledLayer(Finding):
 
     @property
     def kind(self) -> str:
-        """BatchNormalization or ChannelScale. A Mul with an Add after it is a BatchNorm with frozen statistics."""
-        later = (node for node in self.nodes if node.order > self.anchor.order and is_per_channel(node))
-        shifts = any(node.op in ("Add", "Sub") and node in self._own_side for node in later)
+        """BatchNormalization or ChannelScale. A scale with a shift is a BatchNorm whose statistics were frozen."""
+        own = [node for node in self._own_side if is_per_channel(node)]
+        shifts = any(node.op == "Sub" or (node.op == "Add" and node.order > self.anchor.order) for node in own)
         return BATCH_NORM if self.anchor.op == BATCH_NORM or shifts else CHANNEL_SCALE
 
     @property

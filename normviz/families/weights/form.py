@@ -7,7 +7,7 @@ import onnx_graphsurgeon as gs
 
 from normviz.families.weights.finding import ScaledLayer
 from normviz.families.weights.merge import Merge
-from normviz.families.weights.rounding import cancellation
+from normviz.families.weights.rounding import cancellation, underflow
 from normviz.files.derived import DerivedWeight
 from normviz.files.weights import Array, byte_size, is_external
 from normviz.graph.index import Node
@@ -37,7 +37,11 @@ class Merged(Form):
 
     @cached_property
     def hazard(self) -> Refusal | None:
-        return cancellation(self._merge, self.finding.anchor)
+        return underflow(self._merge, self.finding.anchor) or cancellation(self._merge, self.finding.anchor)
+
+    @property
+    def needs_given_inputs(self) -> bool:
+        return self.hazard is not None
 
     @property
     def caveats(self) -> list[str]:

@@ -17,9 +17,7 @@ class Formulas:
 
     def __init__(self, merge: Merge) -> None:
         self._merge = merge
-        first = next(iter(merge.after.operations), None)
-        bias = first if first and first.node.op == "Add" and merge.layer.bias is None else None
-        letters = ["b" if each is bias else each.letter for each in merge.operations]
+        letters = ["b" if each is merge.separate_bias else each.letter for each in merge.operations]
         totals, seen = Counter(letters), Counter[str]()
         self.symbols: dict[tuple[object, int], str] = {}
         """The symbol of each operation's constant, by the node and the position at which that reads it."""
@@ -46,8 +44,18 @@ class Formulas:
     @property
     def bias(self) -> str:
         shift = self.applied(self._merge.before, "")
-        terms = [*([] if self._merge.layer.bias is None else ["b"]), *([f"W·{_factor(shift)}"] if shift else [])]
+        terms = filter(None, (self.old_bias, shift and self.product("W", _factor(shift))))
         return self.applied(self._merge.after, " + ".join(terms))
+
+    @property
+    def old_bias(self) -> str:
+        """The layer's own bias, with the attribute beta of a Gemm unless that is 1. It is empty if there is none."""
+        layer = self._merge.layer
+        return "" if layer.bias is None else "b" if layer.node.attribute("beta", 1.0) == 1 else "beta·b"
+
+    def product(self, weight: str, data: str) -> str:
+        """The product that the layer takes, with the attribute alpha of a Gemm unless that is 1."""
+        return f"{'' if self._merge.layer.gain == 1 else 'alpha·'}{weight}·{data}"
 
     def _through(self, text: str, operations: Iterable[Operation]) -> str:
         for operation in operations:

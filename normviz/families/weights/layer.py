@@ -128,9 +128,7 @@ def layer_of(node: Node, weights: Weights) -> Layer:
         raise Refusal(Code.QUANTIZED, node, reason)
     dims, groups = tuple(stored.dims), node.attribute("group", 1)
     if (len(dims) < 3 if node.op in CONVS else len(dims) != 2) or 0 in dims or groups < 1 or dims[0] % groups:
-        reason = (
-            f"The weight of {node} has the shape {describe(dims)}, and not one axis each for its inputs and outputs."
-        )
+        reason = f"The weight of {node} has the shape {describe(dims)}, which is no set of input and output channels."
         raise Refusal(WeightsCode.CHANNEL_AXIS, node, reason)
     rows_are_outputs = _rows_are_outputs(node, position) != (len(transposes) % 2 == 1)
     inputs, outputs = (dims[1] * groups, dims[0]) if rows_are_outputs else (dims[0], dims[1] * groups)

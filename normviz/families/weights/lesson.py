@@ -1,6 +1,6 @@
 """The lesson of the family `weights`, which works a tiny weight through the fold."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
@@ -9,7 +9,7 @@ import numpy as np
 from markupsafe import Markup
 
 from normviz.families.weights.codes import WeightsCode
-from normviz.families.weights.finding import ScaledLayer
+from normviz.families.weights.finding import CHANNEL_SCALE, ScaledLayer
 from normviz.families.weights.formulas import Formulas
 from normviz.families.weights.layer import CONVS
 from normviz.families.weights.merge import Merge
@@ -25,10 +25,11 @@ from normviz.render.numbers import shape_text
 from normviz.rewrite.form import Form
 from normviz.rewrite.refusal import Code, Refusal
 
-_IDEA = (
-    "At inference a BatchNorm takes no statistics. It multiplies each channel by one number and adds another. "
-    "A Conv or a dense layer also only multiplies and adds, so other weights can make it do both jobs."
-)
+_PREMISES = {
+    BATCH_NORM: "At inference a BatchNorm only multiplies each channel by one stored number, and adds another.",
+    CHANNEL_SCALE: "These nodes multiply each channel by one number, which is the same in every run.",
+}
+_IDEA = "A Conv or a dense layer also only multiplies and adds, so other weights can make it do both jobs."
 _ADVICE: dict[str, str] = {
     WeightsCode.PADDING: "Keep the nodes. No weight and bias give the same results at the border.",
     WeightsCode.CHANNEL_AXIS: "Keep the nodes. If the constant is meant for the channels, mend it in the source.",
@@ -68,27 +69,14 @@ class WeightsLesson(Lesson):
 
     def chain_pages(self) -> Iterator[Page]:
         if self.finding.merge is None:
-            yield Page(
-                "The idea", content([paragraph(_IDEA), paragraph("Here that does not work out.")]), self.finding.nodes
-            )
+            yield Page("The idea", content([self._idea, paragraph("Here that does not work out.")]), self.finding.nodes)
             return
         merge, tiny = self._merge, self._tiny
         yield self._input_page()
         data = "x"
         if merge.before.operations:
             yield self._scaling_page(tiny.before, ("x", tiny.x), (data := "u", tiny.entering), "input")
-        result = "z" if merge.after.operations else "y"
-        grids = [_weight("W", tiny.weight), _vector(data, tiny.entering, "input")]
-        products = [f"{_bracketed(w)} · {_bracketed(x)}" for w, x in zip(tiny.weight[0], tiny.entering, strict=True)]
-        bias = () if tiny.bias is None else tiny.bias[:1]
-        grids += [] if tiny.bias is None else [_vector("b", tiny.bias, "output")]
-        parts = [
-            heading(f"{result} = W·{data}{'' if tiny.bias is None else ' + b'}", self._sizes),
-            paragraph(f"{merge.layer.node.op} gives each output channel a weighted sum of the input channels."),
-            numbers("The layer", [*grids, _vector(result, tiny.leaving, "output", "→")]),
-            _by_hand("in channel 0", " + ".join([*products, *map(_bracketed, bias)]), tiny.leaving[0]),
-        ]
-        yield Page(merge.layer.node.op, content(parts), (merge.layer.node,))
+        yield self._layer_page(data, "z" if merge.after.operations else "y")
         if merge.after.operations:
             yield self._scaling_page(tiny.after, ("z", tiny.leaving), ("y", tiny.y), "output")
 
@@ -98,7 +86,7 @@ class WeightsLesson(Lesson):
         factors = [
             _vector(formulas.scaled(side, "1").removeprefix("1·"), side.scale, what) for what, side in scaled.items()
         ]
-        product = " · ".join(map(_bracketed, (tiny.weight[0, 0], *(side.scale[0] for side in scaled.values()))))
+        product = _product((tiny.weight[0, 0], *(side.scale[0] for side in scaled.values())))
         scales = " and by ".join(f"the scale of its {what} channel" for what in scaled)
         parts = [
             heading(f"W′ = {formulas.weight}", ""),
@@ -134,6 +122,10 @@ class WeightsLesson(Lesson):
         return Tiny.of(self._merge)
 
     @property
+    def _idea(self) -> Markup:
+        return paragraph(f"{_PREMISES[self.finding.kind]} {_IDEA}")
+
+    @property
     def _sizes(self) -> str:
         return f"W is {shape_text(self._merge.layer.stored.dims)} in the model"
 
@@ -147,11 +139,28 @@ class WeightsLesson(Lesson):
         if layer.node.op in CONVS:
             caption += f" A {layer.node.op} takes such a sum at every position, over all the places of its kernel."
         parts = [
-            paragraph(_IDEA),
+            self._idea,
             numbers("The input", [_vector("x", tiny.x, "input")]),
             paragraph(caption, style="nv-small"),
         ]
         return Page("Input", content(parts))
+
+    def _layer_page(self, data: str, result: str) -> Page:
+        tiny, formulas, node = self._tiny, self._formulas, self._merge.layer.node
+        grids = [_weight("W", tiny.weight), _vector(data, tiny.entering, "input")]
+        working = " + ".join(map(_product, zip(tiny.weight[0], tiny.entering, strict=True)))
+        working = working if tiny.gain == 1 else f"{_bracketed(tiny.gain)} · ({working})"
+        formula = formulas.product("W", data)
+        if tiny.bias is not None:
+            grids.append(_vector(formulas.old_bias, tiny.bias, "output"))
+            working, formula = f"{working} + {_bracketed(tiny.bias[0])}", f"{formula} + {formulas.old_bias}"
+        parts = [
+            heading(f"{result} = {formula}", self._sizes),
+            paragraph(f"{node.op} gives each output channel a weighted sum of the input channels."),
+            numbers("The layer", [*grids, _vector(result, tiny.leaving, "output", "→")]),
+            _by_hand("in channel 0", working, tiny.leaving[0]),
+        ]
+        return Page(node.op, content(parts), (node,))
 
     def _scaling_page(self, side: Scaling, source: tuple[str, Array], result: tuple[str, Array], what: str) -> Page:
         formulas = self._formulas
@@ -159,7 +168,9 @@ class WeightsLesson(Lesson):
         is_batch_norm = any(node.op == BATCH_NORM for node in side.nodes)
         sentence = "Each channel meets one number of each constant, which is the same in every run."
         if is_batch_norm:
-            sentence += " γ and β are learnt. μ is the mean from training, σ² the variance, and σ stands for √(σ² + ε)."
+            sentence += (
+                " γ and β are learnt. μ is the mean from training, and σ the square root of the stored variance plus ε."
+            )
         by_hand = formulas.applied(side, "\0")
         for each in sorted(side.operations, key=lambda each: -len(formulas.symbol(each))):
             by_hand = by_hand.replace(formulas.symbol(each), _bracketed(each.values[0]))
@@ -185,11 +196,11 @@ class WeightsLesson(Lesson):
 
     def _last_page(self, form: Form, *, has_bias: bool) -> Page:
         tiny = self._tiny
-        merged = tiny.new_weight @ tiny.x + tiny.new_bias
+        merged = tiny.gain * tiny.new_weight @ tiny.x + tiny.new_bias
         gap = number(float(abs(merged - tiny.y).max()), 2)
         grids = [_vector("x", tiny.x, "input"), _vector("chain", tiny.y, "output", "→")]
         parts = [
-            heading(f"y = W′·x{' + b′' if has_bias else ''}", ""),
+            heading(f"y = {self._formulas.product('W′', 'x')}{' + b′' if has_bias else ''}", ""),
             paragraph(f"The form '{form.name}' writes {form.summary}, worked out in float64 and rounded once."),
             numbers("The chain and the form", [*grids, _vector(form.name, merged, "output", "=")]),
             paragraph(f"✓ The same {merged.size} values. The largest difference is {gap}.", style="nv-aside nv-good"),
@@ -203,11 +214,15 @@ def _vector(title: str, values: Array, what: str, sign: str = "") -> Grid:
 
 
 def _weight(title: str, values: Array, sign: str = "") -> Grid:
-    return Grid(title, values, ["output", "input"], sign=sign)
+    return Grid(title, values, ["output", "input"], sign=sign, down=(0,))
 
 
 def _by_hand(where: str, working: str, result: float) -> Markup:
     return paragraph(f"By hand, {where}: {working} ≈ {number(result, 4)}", style="nv-worked")
+
+
+def _product(factors: Iterable[float]) -> str:
+    return " · ".join(map(_bracketed, factors))
 
 
 def _bracketed(value: float) -> str:

@@ -20,8 +20,8 @@ _SMALLEST_NORMAL: dict[int, float] = {
     TensorProto.FLOAT: 2.0**-126,
     TensorProto.DOUBLE: 2.0**-1022,
 }
-_LARGEST_ACTIVATION = 2.0**16
-"""What an activation of unknown size is taken to reach, beside others of size 1. It is the range of float16."""
+_LARGEST_GAIN = 2.0**16
+"""The most by which one channel is taken to be amplified beside the others. It is the range of float16."""
 _LARGEST_OFFSET = {16: 8.0, 32: 300.0, 64: 1e9}
 """By the bits of a type, the largest ratio of a subtracted mean to the result at which rounding stays tolerable."""
 
@@ -35,70 +35,60 @@ class _Result(NamedTuple):
 
 
 def require_in_range(merge: Merge, anchor: Node) -> None:
-    """Read the weight once, and raise a refusal if a new number overflows, or a channel that matters underflows."""
+    """Read the weight once, and raise a refusal if its type cannot hold a number of the new weight or bias."""
     layer, dtype = merge.layer, merge.layer.stored.data_type
     for what, side in (("input", merge.before), ("output", merge.after)):
         if not np.isfinite([side.scale, side.shift]).all():
             reason = f"The scale or the shift of some {what} channel of {layer.node} is infinite or NaN at {anchor}."
             raise Refusal(Code.PRECISION, anchor, f"{reason} Look for a negative variance, or a division by 0.")
-    inputs, outputs = _peaks(merge)
-    for what, values in (("weight", np.append(inputs, outputs)), ("bias", merge.bias)):
+    for what, values in (("weight", np.append(*merge.peaks)), ("bias", merge.bias)):
         if values is not None and not np.isfinite(rounded(values, dtype)).all():
             reason = f"With {anchor} in it, the {what} of {layer.node} would reach {abs(values).max():.3g}"
             raise Refusal(Code.PRECISION, anchor, f"{reason}, which {type_name(dtype)} cannot hold.")
+
+
+def underflow(merge: Merge, anchor: Node) -> Refusal | None:
+    """A refusal if all the new weights of a channel lose digits, unless no later layer could bring that to light."""
+    layer, dtype = merge.layer, merge.layer.stored.data_type
     least = _SMALLEST_NORMAL[dtype]
-    for what, side, peaks in (("input", merge.before, inputs), ("output", merge.after, outputs)):
+    for what, side, peaks in zip(("input", "output"), (merge.before, merge.after), merge.peaks, strict=True):
         for channel in np.flatnonzero((peaks > 0) & (peaks < least) & _matter(side, peaks, dtype))[:1]:
             reason = (
                 f"With {anchor} in them, the weights of {what} channel {channel} of {layer.node} would be at most "
                 f"{peaks[channel]:.3g}. Below {least:.3g}, {type_name(dtype)} loses their digits."
             )
-            raise Refusal(Code.PRECISION, anchor, reason)
+            return Refusal(Code.PRECISION, anchor, reason)
+    return None
 
 
 def cancellation(merge: Merge, anchor: Node) -> Refusal | None:
     """A refusal if a large mean is taken off. The layer's result would then be the difference of large numbers."""
     layer, dtype = merge.layer, merge.layer.stored.data_type
-    offsets = [0.0]
-    if merge.before.scales:  # Without a BatchNormalization to tell, the input of a layer is taken to be of size 1.
-        result = _result_of(merge.before)
-        offsets.append(_ratio(merge.before.shift, result.level if result else np.ones(1)))
-    if (result := _result_of(merge.after)) and merge.bias is not None:
-        offsets.append(_ratio(merge.bias, result.level))
-    if max(offsets) <= _LARGEST_OFFSET[FLOATS[dtype]]:
-        return None
-    reason = (
-        f"{anchor} takes off a mean that is {max(offsets):.3g} times its result. With that in its weights, "
-        f"{layer.node} would subtract large numbers from each other, and lose digits in {type_name(dtype)}."
-    )
-    return Refusal(Code.LARGE_MEAN, anchor, reason)
-
-
-def _peaks(merge: Merge) -> tuple[Array, Array]:
-    """The new weight's largest magnitude in each input and each output channel. A side without a scale gets 0."""
-    layer = merge.layer
-    of_rows, of_columns = (merge.after, merge.before) if layer.rows_are_outputs else (merge.before, merge.after)
-    row_factors, column_factors = abs(of_rows.scale), abs(of_columns.scale)
-    by_row, by_column = np.zeros(of_rows.size), np.zeros(of_columns.size)
-    with np.errstate(all="ignore"):
-        for values, rows, columns in layer.blocks():
-            # A channel's own factor is applied to its peak alone, which saves a product for each stored number.
-            sizes = abs(values)
-            if of_rows.scales:
-                scaled = sizes * column_factors[columns, None] if of_columns.scales else sizes
-                by_row[rows] = scaled.reshape(len(scaled), -1).max(1)
-            if of_columns.scales:
-                scaled = sizes * row_factors[rows, None, None] if of_rows.scales else sizes
-                by_column[columns] = np.maximum(by_column[columns], scaled.max(0).max(1))
-        by_row, by_column = by_row * row_factors, by_column * column_factors
-    return (by_column, by_row) if layer.rows_are_outputs else (by_row, by_column)
+    for side, shift in ((merge.before, merge.before.shift), (merge.after, merge.bias)):
+        if shift is None or not (side.scales and merge.shifts(side)):
+            continue
+        result = _result_of(side)  # Without a BatchNormalization to tell, the result is taken to be of size 1.
+        if (offset := _ratio(shift, result.level if result else np.ones(1))) > _LARGEST_OFFSET[FLOATS[dtype]]:
+            how = f"takes off a mean that is {offset:,.0f} times its result"
+            how = how if result else f"shifts a channel by {offset:,.0f}, which may take off a large mean"
+            reason = (
+                f"The scaling at {anchor} {how}. With that in its weights, {layer.node} would subtract large numbers "
+                f"from each other, and lose digits in {type_name(dtype)}."
+            )
+            return Refusal(Code.LARGE_MEAN, anchor, reason)
+    return None
 
 
 def _matter(side: Scaling, peaks: Array, dtype: int) -> Array:
-    """For each channel, whether it adds more than a rounding error. Trained models have many that are all but dead."""
-    if result := _result_of(side):
-        return np.asarray(result.spread >= ROUNDING[dtype] * result.spread.max())
-    return np.asarray(peaks * _LARGEST_ACTIVATION >= ROUNDING[dtype] * peaks.max())
+    """For each channel, whether its weights can show in any result. Trained models have many channels that are dead.
+
+    They cannot if the channel is too faint for any later weight to bring it up to the rounding error of the others, or
+    if it varies by less than the rounding of its own value.
+    """
+    result = _result_of(side)
+    sizes = result.spread if result else peaks
+    can_be_raised = sizes * _LARGEST_GAIN >= ROUNDING[dtype] * sizes.max()
+    return np.asarray(can_be_raised & (result.spread >= ROUNDING[dtype] * result.level) if result else can_be_raised)
 
 
 def _result_of(side: Scaling) -> _Result | None:

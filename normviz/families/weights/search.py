@@ -177,6 +177,7 @@ def _without_layer(node: Node, paths: Paths) -> Refusal:
     if quantizer := next((each for each in (paths.source, *readers) if each and each.op in QUANTIZERS), None):
         reason = f"{quantizer} lies beside {node}, and a scale cannot move through it."
         return Refusal(Code.QUANTIZED, quantizer, f"{reason} Fold first, then quantize.")
-    source, reader = paths.source or f"'{data_of(paths.run[0])}'", readers[0] if readers else "an output"
+    source = paths.source or f"'{data_of(paths.run[0])}', which comes from outside its graph,"
+    reader = readers[0] if readers else "an output"
     reason = f"{node} lies between {source} and {reader}, and neither is a Conv or a dense layer that could take it in."
     return Refusal(WeightsCode.NO_LAYER, node, reason)

@@ -16,13 +16,14 @@ _INPUT = np.array([3.0, 2])
 
 @dataclass(frozen=True)
 class Tiny:
-    """The function after(weight · before(x) + bias) on vectors, and the weight and the bias that do the same."""
+    """The function after(gain · weight · before(x) + bias) on vectors, and the weight and the bias that do the same."""
 
     x: Array
     before: Scaling
     weight: Array
     bias: Array | None
     after: Scaling
+    gain: float
 
     @classmethod
     def of(cls, merge: Merge) -> Self:
@@ -33,7 +34,9 @@ class Tiny:
         if layer.bias is not None:  # That of a Gemm may also vary along the other axis, or along neither.
             whole = layer.bias + layer.beside_bias(np.zeros(layer.outputs.size))
             bias = (whole[:, 0] if whole.ndim > 1 and layer.outputs.axis == -2 else whole.ravel())[:outputs]
-        return cls(_INPUT[:inputs], _first(merge.before, inputs), weight, bias, _first(merge.after, outputs))
+        return cls(
+            _INPUT[:inputs], _first(merge.before, inputs), weight, bias, _first(merge.after, outputs), layer.gain
+        )
 
     @property
     def entering(self) -> Array:
@@ -43,7 +46,7 @@ class Tiny:
     @property
     def leaving(self) -> Array:
         """The result of the layer."""
-        return np.asarray(self.weight @ self.entering + (0 if self.bias is None else self.bias))
+        return np.asarray(self.gain * self.weight @ self.entering + (0 if self.bias is None else self.bias))
 
     @property
     def y(self) -> Array:
@@ -55,7 +58,7 @@ class Tiny:
 
     @property
     def new_bias(self) -> Array:
-        inner = self.weight @ self.before.shift + (0 if self.bias is None else self.bias)
+        inner = self.gain * self.weight @ self.before.shift + (0 if self.bias is None else self.bias)
         return np.asarray(self.after.scale * inner + self.after.shift)
 
 

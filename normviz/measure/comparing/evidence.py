@@ -146,6 +146,8 @@ class OnProvider:
     """Which op of a rule the provider lacks, so that the rule cannot be checked there."""
     lacks_real: bool = False
     """Whether the form comes from a user's rule, and no real activations could confirm or refute it."""
+    lacks_given: bool = False
+    """Whether the form has a hazard that only the user's own inputs can show, and was not tried on any."""
     is_stand_in: bool = False
     """Whether the provider lacks kernels of the model "after", so that their plain equivalents ran."""
     outputs: tuple[Output, ...] = ()
@@ -205,7 +207,7 @@ class OnProvider:
             shows_nothing = outcomes.isdisjoint((Outcome.SAME, Outcome.BETTER))
         else:
             shows_nothing = not outcomes or not outcomes.isdisjoint((Outcome.BROKEN, Outcome.NOT_FINITE))
-        if shows_nothing or as_users_run_it or self.far_from_cpu:
+        if shows_nothing or as_users_run_it or self.far_from_cpu or self.lacks_given:
             return "inconclusive"
         return "better" if Outcome.BETTER in outcomes else "same"
 

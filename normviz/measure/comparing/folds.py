@@ -99,7 +99,7 @@ def _each_alone(rewriter: Rewriter, forms: Mapping[str, Form], pair: Pair, whole
             fold = meter.compare(f"{key} as {form.name}", form, extreme=False, default=not has_run)
         except RunError as error:
             fold = replace(whole, subject=f"{key} as {form.name}", runs=(), notes=(str(error),))
-        if not has_run or fold.verdict != "inconclusive" or fold.may_cancel:
+        if not has_run or fold.verdict != "inconclusive" or fold.may_cancel or form.needs_given_inputs:
             yield replace(fold, match=key)
     runtime.job = job
 

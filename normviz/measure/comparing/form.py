@@ -144,6 +144,7 @@ class _ChainAndForm:
         result = OnProvider(
             provider,
             lacks_real=lacks_real,
+            lacks_given=self.part.form.needs_given_inputs and not (self.options.inputs is not None and agrees),
             is_stand_in=after.subject.lacks_kernels_on(provider),
             outputs=(probes[0].difference,),
             default=self._in_default_sessions(provider, cases, (expected, actual)) if self.runs_default else None,

@@ -28,8 +28,8 @@ def drawbacks(run: OnProvider, tolerance: float) -> list[Drawback]:
         Drawback.FAILS: fails,
         Drawback.NO_KERNEL: run.is_stand_in or bool(run.no_kernel),
         Drawback.DIFFERS: not fails and run.verdict() == "different",
-        Drawback.UNCHECKED: not fails and not run.no_kernel and run.verdict() == "inconclusive",
-        Drawback.NOT_ON_REAL: run.lacks_real,
+        Drawback.UNCHECKED: not fails and not run.no_kernel and not run.lacks_given and run.verdict() == "inconclusive",
+        Drawback.NOT_ON_REAL: run.lacks_real or run.lacks_given,
         Drawback.LESS_ACCURATE: bool(worse_probes(run, tolerance)) or cancels(run, tolerance),
         Drawback.SLOWER: run.timing is not None and run.timing.may_be_slower,
     }

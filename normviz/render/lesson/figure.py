@@ -67,6 +67,8 @@ def _down(grid: Grid, grids: Sequence[Grid], columns: int) -> tuple[int, ...]:
 
 
 def _best_turn(grid: Grid, most_columns: int) -> list[int]:
+    if grid.down is not None:
+        return list(grid.down)
     axes = [axis for axis, size in enumerate(grid.values.shape) if size > 1]
     cuts = range(len(axes) + 1)
     options = [*(axes[:k] for k in cuts), *(axes[k:] for k in cuts), *([axis] for axis in axes)]

@@ -33,6 +33,8 @@ class Grid:
     sign: str = ""
     """The sign that is drawn before the grid, such as → or =."""
     digits: int = 3
+    down: tuple[int, ...] | None = None
+    """The axes that must run down the table, as the rows of a matrix do. By default the figure chooses them."""
 
 
 def number(value: float, digits: int = 3) -> str:

@@ -177,7 +177,7 @@ def _goes_without_saying(node: Node, name: str) -> bool:
 def _named(symbol: str, text: str) -> CardLine:
     """The entry of a constant with a symbol, such as "γ ⟨16⟩". One such as "W·γ" is linked to each of its letters."""
     letters = dict.fromkeys(re.findall(r"[^\W\d][^\W²]*", symbol))
-    return CardLine(clipped(symbol, _MAX_TEXT), text, "|".join(_DESTINATIONS.get(each, each) for each in letters))
+    return CardLine(clipped(symbol, 2 * _MAX_TEXT), text, "|".join(_DESTINATIONS.get(each, each) for each in letters))
 
 
 def _entry(label: str, text: str) -> CardLine:
