@@ -1,7 +1,6 @@
 """A command meets a full disk, an odd name or a signal with one sentence at most, and leaves nothing behind."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -122,7 +121,8 @@ def test_a_corrupt_inputs_file(save, capsys):
     ids=lambda text: ascii(text[:48]),
 )
 def test_a_size_or_a_name_that_cannot_be(command, words, capsys):
-    shutil.copy(save_external("model.onnx", location="weights"), f"{NOT_UTF8}.onnx")
+    save_external("model.onnx", location="weights")
+    Path(f"{NOT_UTF8}.onnx").write_bytes(with_conv().SerializeToString())  # The runtime must read its weights in place.
     Path("loop").symlink_to("loop")
     before = set(Path().iterdir())
     assert words in refusal(command, capsys)

@@ -112,8 +112,11 @@ def test_a_mutated_chain_is_refused_or_folds_to_the_same(family, type_name):
     @given(mutants(family, type_name), st.sampled_from(["standard", "standard", "ort-cpu"]))
     def check(model, target):
         note(onnx.printer.to_text(model))
-        result, runs = folded(model, target=target), list(runs_of(model))
+        if not (runs := list(runs_of(model))):
+            with contextlib.suppress(normviz.NormvizError):  # A fold may bring the fault in its shapes to light.
+                folded(model, target=target)
         assume(runs)
+        result = folded(model, target=target)
         outcomes.append(result != model)
         if succeeds(session, model, True):
             session(result, optimize=True)

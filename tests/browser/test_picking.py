@@ -265,5 +265,5 @@ def test_a_constant_lights_up_in_the_new_weight_and_the_new_bias(notebook):
     lit = inspector.locator("[data-link].nv-lit")
     inspector.locator("[data-link='μ']").first.hover()
     expect(lit).to_have_count(2)
-    inspector.locator("[data-link='γ']").first.hover()
+    inspector.locator("[data-link='scale']").first.hover()
     expect(lit).to_have_count(3)

@@ -66,7 +66,8 @@ def build(loaded: LoadedModel, passes: Sequence[Pass], edit: Edit) -> onnx.Model
     if stages and _fault(loaded, edit, model):
         for each, stage in stages:
             if fault := _fault(loaded, stage, edited(loaded, stage)):
-                raise NormvizError(f"The model cannot be {each.action}: {fault}.")
+                advice = "If the original does not run either, mend that first."
+                raise NormvizError(f"The model cannot be {each.action}: {fault}. {advice}")
     return model
 
 
