@@ -9,6 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
+pytestmark = pytest.mark.any_stack  # ONNX Runtime 1.23 aborts while it loads some of the invalid mutants.
+
 SEEDS = [original for original, _ in FOLDS.values()] + [case[3] for case in LOOK_ALIKES if case[0] != "large-mean"]
 SEEDS = [each for each in SEEDS if each.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT]
 ATTRIBUTES = {
