@@ -47,6 +47,7 @@ class DerivedWeight:
 
 @cache
 def bits_of(dtype: int) -> int:
+    """How many bits one element of an ONNX type takes as raw data. It is 0 for strings and unknown types."""
     if dtype == onnx.TensorProto.STRING or dtype not in onnx.helper.get_all_tensor_dtypes():
         return 0
     eight_elements = np.zeros(8, onnx.helper.tensor_dtype_to_np_dtype(dtype))

@@ -71,3 +71,7 @@ def shape_text(shape: Iterable[Size] | None) -> str:
         return f"({size})" if is_product else str(size)
 
     return "unknown shape" if shape is None else "×".join(map(size_text, shape)) or "scalar"
+
+
+def subscript(number: int) -> str:
+    return str(number).translate(str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉"))

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 
 from normviz.families.weights.merge import Merge
 from normviz.families.weights.scaling import Operation, Scaling
-
-_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+from normviz.render.numbers import subscript
 
 
 class Formulas:
@@ -23,7 +22,7 @@ class Formulas:
         """The symbol of each operation's constant, by the node and the position at which that reads it."""
         for operation, letter in zip(merge.operations, letters, strict=True):
             seen[letter] += 1
-            number = str(seen[letter]).translate(_SUBSCRIPTS) if totals[letter] > 1 else ""
+            number = subscript(seen[letter]) if totals[letter] > 1 else ""
             self.symbols[operation.node, operation.position] = letter + number
 
     def symbol(self, operation: Operation) -> str:

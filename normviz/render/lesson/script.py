@@ -14,11 +14,10 @@ from normviz.graph.index import Node, Scope
 from normviz.graph.sizes import Shape
 from normviz.render.lesson.formula import Expression, Operand, Step
 from normviz.render.lesson.roles import Role
+from normviz.render.numbers import subscript
 
 if TYPE_CHECKING:
     from normviz.render.lesson.lesson import Lesson
-
-_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
 
 class Script:
@@ -64,7 +63,7 @@ class Script:
     def _fresh(self, letter: str) -> str:
         earlier = self._uses[letter]
         self._uses[letter] += 1
-        return letter + str(earlier or "").translate(_SUBSCRIPTS)
+        return letter + subscript(earlier) if earlier else letter
 
     def _keep(self, step: Step) -> Step:
         self.steps.append(step)
