@@ -10,6 +10,7 @@ rows differ in norms and Convs alone.
 import argparse
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from onnxruntime.transformers.optimizer import optimize_model
 import normviz
 from normviz.targets import TARGETS
 
+OPTIMIZER = "ONNX Runtime's optimizer"
 GOALS = {"vae": 0.50, "unet": 0.75}
 """For `ort-cuda` on an H100, with an error of at most twice the export's."""
 
@@ -39,10 +41,24 @@ def optimize(name, source, output):
     model.save_model_to_file(str(output), use_external_data_format=True)
 
 
+def write(label, name, single, half, output):
+    """Write one contender, and return the seconds that it took."""
+    start = time.perf_counter()
+    if label == OPTIMIZER:
+        optimize(name, single, output)
+    else:
+        normviz.fold(half, output, label)
+    return time.perf_counter() - start
+
+
 def contenders(name, single, half):
-    """By label, what writes the model to a path."""
-    writers = {target: lambda path, target=target: normviz.fold(half, path, target) for target in TARGETS}
-    return writers | {"ONNX Runtime's optimizer": lambda path: optimize(name, single, path)}
+    """Yield each one's label, file and time to write. The optimizer takes minutes, so it works in the background."""
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1) as pool:
+        optimized, folded = Path(scratch, "optimized.onnx"), Path(scratch, "folded.onnx")
+        optimizing = pool.submit(write, OPTIMIZER, name, single, half, optimized)
+        for target in TARGETS:
+            yield target, folded, write(target, name, single, half, folded)
+        yield OPTIMIZER, optimized, optimizing.result()
 
 
 def measure(name, folder, size, **where):
@@ -59,12 +75,8 @@ def measure(name, folder, size, **where):
     print(
         "| Model | Written in | Time | Of the export's | 99% interval | Error | Of the export's |\n" + "|---" * 7 + "|"
     )
-    for label, write in contenders(name, single, half).items():
-        with tempfile.TemporaryDirectory() as scratch:
-            path, start = Path(scratch, "model.onnx"), time.perf_counter()
-            write(path)
-            written = time.perf_counter() - start
-            found, error = normviz.compare(half, path, **options), error_of(path)
+    for label, path, written in contenders(name, single, half):
+        found, error = normviz.compare(half, path, **options), error_of(path)
         times = f"not timed: {found.runs[0].failure or 'it has no kernels here'} | |"
         if timing := found.timing:
             times = f"{timing.after * 1e3:.1f} ms | {timing.ratio:.2f} | {timing.low:.2f} to {timing.high:.2f}"

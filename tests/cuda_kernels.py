@@ -1,13 +1,17 @@
 """ONNX Runtime's CUDA-only kernels in NumPy, with their limits, for onnx's reference evaluator.
 
-They share no code with normviz. As on CUDA, the variance is taken in one pass in float32.
+They share no code with normviz. As on CUDA, the variance is taken in one pass in float32. Where the tests run under
+onnxruntime-gpu, every model is also run on the real kernels.
 """
 
 import numpy as np
 import onnx
-from graphs import model, random_feeds, run
+import onnxruntime as ort
+from graphs import model, random_feeds, run, session
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
+
+CUDA = "CUDAExecutionProvider"
 
 
 def _silu(y):
@@ -89,13 +93,22 @@ def run_on_cuda(proto, feeds):
     return ReferenceEvaluator(proto, new_ops=[Conv, GroupNorm, SkipGroupNorm, NhwcConv]).run(None, feeds)
 
 
+def on_the_real_kernels(proto, feeds):
+    """Yield the outputs with optimizations off and on, or nothing if this runtime has no CUDA provider."""
+    for optimize in (False, True) if CUDA in ort.get_available_providers() else ():
+        opened = session(proto, optimize, providers=[(CUDA, {"use_tf32": 0})], enable_fallback=0)
+        assert CUDA in opened.get_providers()
+        yield opened.run(None, feeds)
+
+
 def assert_same_on_cuda(original, fused, tolerance=1e-4):
     onnx.checker.check_model(fused, full_check=True)
     for size, scale in ((2, 1), (3, 0.01)):
         feeds = random_feeds(original, size, scale)
-        for expected, actual in zip(run(original, feeds), run_on_cuda(fused, feeds), strict=True):
-            assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-            np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max())
+        for outputs in (run_on_cuda(fused, feeds), *on_the_real_kernels(fused, feeds)):
+            for expected, actual in zip(run(original, feeds), outputs, strict=True):
+                assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+                np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max())
 
 
 def opposite_transposes(proto):

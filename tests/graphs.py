@@ -177,13 +177,13 @@ def ops(proto):
     return [node.op_type for node in proto.graph.node]
 
 
-def session(proto, optimize=False, **more):
+def session(proto, optimize=False, providers=("CPUExecutionProvider",), **more):
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     return ort.InferenceSession(
-        proto.SerializeToString() if isinstance(proto, onnx.ModelProto) else str(proto), options, **more
+        proto.SerializeToString() if isinstance(proto, onnx.ModelProto) else str(proto), options, providers, **more
     )
 
 
