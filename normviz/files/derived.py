@@ -17,7 +17,7 @@ CHUNK = 1 << 18
 """How many bytes of a weight are handled at a time: few enough to stay in the CPU's cache until they are written."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class DerivedWeight:
     """A new weight whose values are never kept, so that changing all the weights of a model takes little memory."""
 

@@ -128,6 +128,14 @@ class Weights:
         for chunk in self._stored_chunks(extent, step * (extent.length // rows)):
             yield np.frombuffer(chunk, dtype).reshape(-1, *rest)
 
+    def blocks(self, tensor: onnx.TensorProto) -> Iterator[Array]:
+        """The tensor's values in order, in flat blocks of a bounded size. There are none if its file is missing."""
+        if content := self._as_in_memory(tensor):
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+            yield from (np.frombuffer(chunk, dtype) for chunk in self.chunks(content))
+        elif (whole := self.array(tensor)) is not None:
+            yield whole.ravel()
+
     def embed(self, tensor: onnx.TensorProto) -> None:
         """Make `tensor` hold its own bytes."""
         if (content := self.content(tensor)) is None:

@@ -19,6 +19,7 @@ from normviz.graph.liveness import Unused, unused_after
 from normviz.graph.loaded import LoadedModel
 from normviz.graph.opset import OpsetRange, ir_version_for
 from normviz.graph.patch import Patch
+from normviz.graph.retyping import Retyping
 from normviz.graph.validity import contradict
 
 
@@ -28,6 +29,8 @@ class Edit:
 
     patches: Mapping[Node, Patch]
     opsets: OpsetRange = field(default_factory=OpsetRange)
+    retyping: Retyping | None = None
+    """New types for the tensors of the nodes that have no patch."""
 
     @cached_property
     def unused(self) -> Unused:
@@ -58,7 +61,7 @@ def edited(loaded: LoadedModel, edit: Edit) -> onnx.ModelProto:
     original, main, opsets = loaded.model.proto, loaded.main, edit.opsets
     model = onnx.ModelProto()
     model.CopyFrom(original)
-    if not edit.patches and not opsets.ceiling:
+    if not edit.patches and not opsets.ceiling and not edit.retyping:
         return model
     editor = _Editor(main, edit, weights_are_not_inputs=original.ir_version < 4)
     for function in original.functions if original.training_info else ():
@@ -83,6 +86,7 @@ class _Editor:
 
     def __init__(self, main: Scope, edit: Edit, *, weights_are_not_inputs: bool) -> None:
         self.patches, self.opsets, self.unused = edit.patches, edit.opsets, edit.unused
+        self.retyping = edit.retyping or Retyping()
         self.weights_are_not_inputs = weights_are_not_inputs
         """Whether to remove the initializers from the graph's inputs, where IR version 3 had to list them.
 
@@ -148,11 +152,11 @@ class _Editor:
 
     def _nodes(self, scope: Scope, proto: onnx.GraphProto | onnx.FunctionProto) -> list[onnx.TensorProto]:
         """Put the new nodes into `proto`, in order. Returns the constants that are still to be stored."""
-        nodes: list[onnx.NodeProto] = []
+        nodes = list(self.retyping.casts.get(scope, ()))
         constants: list[onnx.TensorProto] = []
         for node in self._survivors(scope):
             if (patch := self.patches.get(node)) is None:
-                nodes.append(self._with_inner_scopes(node, proto.node[node.index]))
+                nodes += self.retyping.nodes_for(node, self._with_inner_scopes(node, proto.node[node.index]))
                 continue
             if scope.arguments is None:
                 constants += patch.constants
@@ -163,6 +167,7 @@ class _Editor:
         _remove(proto.value_info, scope.producers.keys() - written)
         proto.ClearField("node")
         proto.node.extend(nodes)
+        self.retyping.declare(scope, proto)
         return constants
 
     def _survivors(self, scope: Scope) -> list[Node]:

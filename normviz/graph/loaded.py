@@ -1,26 +1,54 @@
 """A model together with its index and its inferred facts."""
 
+from collections.abc import Mapping
 from functools import cached_property
 
 from normviz.files.damage import blaming
 from normviz.files.source import Model
+from normviz.graph.addresses import address_of
 from normviz.graph.assumed_shapes import doubtful_sizes
-from normviz.graph.index import Scope, function_scope
+from normviz.graph.auxiliary import auxiliary_nodes
+from normviz.graph.index import Node, Scope, function_scope
 from normviz.graph.inference import ShapeOverrides, infer
+from normviz.graph.masks import Masks
 from normviz.graph.patch import names_in
 from normviz.graph.sizes import Unknown
 from normviz.graph.validity import fault_of_model
 
 
 class LoadedModel:
-    """A model that has been indexed, and whose shapes have been inferred. Nothing changes it afterwards."""
+    """A model that has been indexed, and whose shapes have been inferred. Nothing changes it afterwards.
 
-    def __init__(self, model: Model, shapes: ShapeOverrides | None = None) -> None:
-        self.model = model
+    If the model was built from another, `origins` has the node of that original for the address of each node.
+    """
+
+    def __init__(
+        self, model: Model, shapes: ShapeOverrides | None = None, origins: Mapping[str, Node] | None = None
+    ) -> None:
+        self.model, self._origins = model, origins
         with blaming(model.proto):
             self.main = infer(model, shapes)
         self.shapes = {name: list(shape) for name, shape in shapes.items()} if shapes else None
         """The user's shape overrides, on which the facts rest."""
+
+    def origin_of(self, node: Node) -> Node:
+        """The node of the original model that this one is a copy of, or whose patch it is a part of."""
+        if self._origins is None:
+            return node
+        return self._origins.get(address_of(node)) or (self.origin_of(node.scope.owner) if node.scope.owner else node)
+
+    @cached_property
+    def by_address(self) -> dict[str, Node]:
+        return {address_of(node): node for node in self.main.walk()}
+
+    @cached_property
+    def auxiliary(self) -> set[Node]:
+        """The nodes that read no activations."""
+        return auxiliary_nodes(self.main)
+
+    @cached_property
+    def masks(self) -> Masks:
+        return Masks(self.main, self.model.weights, self.auxiliary)
 
     @cached_property
     def names(self) -> set[str]:

@@ -1,7 +1,9 @@
 """One model with its findings, and the model that any choice of forms makes of it."""
 
+import copy
 from collections.abc import Collection, Hashable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import Self
 
 import onnx
 
@@ -11,7 +13,7 @@ from normviz.graph.edit import Edit
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference import infer_patch
 from normviz.graph.loaded import LoadedModel
-from normviz.graph.passes import Pass, apply_passes, build, opset_after
+from normviz.graph.passes import Built, Pass, apply_passes, build, opset_after
 from normviz.graph.passes.raising import Raising
 from normviz.graph.passes.transposes import CancellingTransposes
 from normviz.graph.patch import Namer, Patch
@@ -31,6 +33,8 @@ class Rewriter:
 
     def __init__(self, loaded: LoadedModel, families: Sequence[Family], passes: tuple[Pass, ...] = ()) -> None:
         self.loaded, self.families, self.passes = loaded, tuple(families), passes
+        self.final: tuple[Pass, ...] = ()
+        """The passes that must see the new nodes too. Each runs on the model as built so far, indexed afresh."""
         self.model, self.main, self.shapes = loaded.model, loaded.main, loaded.shapes
         self._patches: dict[tuple[Form, int], Patch] = {}
         self._refusals: dict[tuple[Form, int], Refusal] = {}
@@ -94,6 +98,17 @@ class Rewriter:
 
         With `keeps_outputs` no Transposes cancel, so that the outputs of every form are there to be looked at.
         """
+        with blaming(self.model.proto):
+            return reduce(Built.then, self.final, self.built(forms, keeps_outputs=keeps_outputs)).skeleton
+
+    def finishing_with(self, final: tuple[Pass, ...]) -> Self:
+        """A rewriter that shares this one's caches, and runs these passes on every model that it has built."""
+        other = copy.copy(self)
+        other.final = final
+        return other
+
+    def built(self, forms: Collection[Form], *, keeps_outputs: bool = False) -> Built:
+        """The model with these forms and the target's passes, before the `final` ones."""
         opset = raised_opset(forms)
         with blaming(self.model.proto):
             edit = self._edit_of(forms)

@@ -1,4 +1,4 @@
-"""The steps over the whole model that follow the accepted forms: raising, lowering and cancelling Transposes.
+"""The steps over the whole model that follow the accepted forms, such as raising the opset and assigning types.
 
 A pass never touches the model. It is given the edit so far, and returns one with further patches. Every pass is held to
 the same postconditions:
@@ -10,12 +10,13 @@ the same postconditions:
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 
 import onnx
 
 from normviz.errors import NormvizError
+from normviz.graph.addresses import address_in
 from normviz.graph.edit import Edit, edited
 from normviz.graph.index import Node
 from normviz.graph.loaded import LoadedModel
@@ -52,7 +53,33 @@ def apply_passes(loaded: LoadedModel, passes: Iterable[Pass], edit: Edit) -> Edi
     return reduce(lambda so_far, each: each.apply(loaded, so_far), passes, edit)
 
 
-def build(loaded: LoadedModel, passes: Sequence[Pass], edit: Edit) -> onnx.ModelProto:
+@dataclass(frozen=True)
+class Built:
+    """The model that an edit has made of another."""
+
+    source: LoadedModel
+    edit: Edit
+    skeleton: onnx.ModelProto
+
+    @cached_property
+    def loaded(self) -> LoadedModel:
+        """The new model with an index and facts of its own, for a pass that must see the nodes of the patches too."""
+        source, patches = self.source, self.edit.patches
+        if not (patches or self.edit.retyping or any(self.edit.opsets)):
+            return source
+        origins = {
+            address_in(node.scope, proto.output): source.origin_of(node)
+            for node in sorted(source.main.walk(), key=patches.__contains__)
+            for proto in (patches[node].nodes if node in patches else [node.proto])
+        }
+        return LoadedModel(replace(source.model, proto=self.skeleton), origins=origins)
+
+    def then(self, later: Pass) -> "Built":
+        """The model that a further pass makes of this one."""
+        return build(self.loaded, [later], Edit({}))
+
+
+def build(loaded: LoadedModel, passes: Sequence[Pass], edit: Edit) -> Built:
     """A new model with the edit and then the passes applied. Raises an error if a pass breaks a postcondition."""
     stages: list[tuple[Pass, Edit]] = []
     for each in passes:
@@ -68,7 +95,7 @@ def build(loaded: LoadedModel, passes: Sequence[Pass], edit: Edit) -> onnx.Model
             if fault := _fault(loaded, stage, edited(loaded, stage)):
                 advice = "If the original does not run either, mend that first."
                 raise NormvizError(f"The model cannot be {each.action}: {fault}. {advice}")
-    return model
+    return Built(loaded, edit, model)
 
 
 def _fault(loaded: LoadedModel, edit: Edit, model: onnx.ModelProto) -> str | None:

@@ -65,7 +65,7 @@ def compare_choices(
 
 
 def folded(rewriter: Rewriter, forms: Collection[Form], original: Subject, *, keeps_outputs: bool = False) -> Subject:
-    if not forms and not rewriter.passes:
+    if not forms and not rewriter.passes and not rewriter.final:
         return original
     model = Model(rewriter.skeleton(forms, keeps_outputs=keeps_outputs), rewriter.model.weights, rewriter.model.path)
     return Subject(model, original=original)

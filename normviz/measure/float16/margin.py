@@ -18,8 +18,8 @@ def with_margin(main: Scope, faults: Iterable[Fault], matches: Matches) -> froze
     nodes = {node for fault in faults for node in fault.nodes}
     keys = matches.offered_among(nodes)
     in_chains = {node for key in (*keys, *matches.like(keys)) for node in matches.nodes[key]}
-    roles = set(filter(None, map(_role, nodes)))
-    alike = (node for node in main.walk() if _role(node) in roles and _has_floats(node))
+    roles = set(filter(None, map(role_of, nodes)))
+    alike = (node for node in main.walk() if role_of(node) in roles and _has_floats(node))
     return frozenset({*nodes, *in_chains, *alike})
 
 
@@ -37,7 +37,7 @@ def block_list(main: Scope, kept: Collection[Node]) -> list[str]:
     return list(dict.fromkeys(node.name for node in main.walk() if node in kept and not hands_on(node)))
 
 
-def _role(node: Node) -> tuple[str, str] | None:
+def role_of(node: Node) -> tuple[str, str] | None:
     """What identifies a node across layers: its op, and its module path without the layer's number.
 
     It is None for a node outside numbered layers.

@@ -1,13 +1,13 @@
-"""A model's outputs in float32 on the audit's inputs, and the errors of other runs against those."""
+"""A model's outputs in float32 on telling inputs, and the errors of other runs against those."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 
 from normviz.graph.index import Node
 from normviz.measure.float16.record import TOLERANCE
-from normviz.measure.inputs.samples import Sample, Sampler, has_nan
+from normviz.measure.inputs.samples import RunModel, Sample, Sampler, has_nan
 from normviz.measure.inputs.tables import telling_ids
 from normviz.measure.inputs.time_steps import late_time_steps
 from normviz.measure.inputs.variations import ALL_PADDING, LONG_SEQUENCES, SIZES_OF_1, USUAL, ZEROS
@@ -25,14 +25,10 @@ Gaps = Mapping[Sample, Difference]
 """For each sample, the difference of the output that is furthest off."""
 
 
-class TrialRunner:
-    """Runs a model in float32 on the audit's inputs, and measures the errors of other runs against that.
+class Trials:
+    """The outputs of the run `wide`, a model in float32, on inputs that are chosen to show what float16 gets wrong."""
 
-    `wide` is the model in float32, and `narrow` in float16.
-    """
-
-    def __init__(self, wide: ModelRun, narrow: ModelRun, sampler: Sampler) -> None:
-        self._wide, self._narrow = wide, narrow
+    def __init__(self, wide: ModelRun, sampler: Sampler) -> None:
         wide.runtime.job.progress("Running the model in float32")
         ids = {} if sampler.is_given else telling_ids(wide.main, wide.subject.model.weights)
         variations = [*USUAL, *sampler.holding("special tokens and extreme rows", ids), SIZES_OF_1, ZEROS]
@@ -43,9 +39,34 @@ class TrialRunner:
             trials = sampler.trials(session.run, variations)
         # Generated inputs on which float32 gives NaN too are at fault themselves, if there are others.
         usable = [trial for trial in trials if sampler.is_given or not has_nan(trial[1])]
-        self._expected = dict(usable or trials)
-        self.samples = list(self._expected)
-        self.has_nan = any(map(has_nan, self._expected.values()))
+        self.expected = dict(usable or trials)
+        self.samples = list(self.expected)
+        self.has_nan = any(map(has_nan, self.expected.values()))
+
+    def gaps_of(self, run: RunModel, samples: Iterable[Sample] | None = None) -> Gaps:
+        """Call `run` on each sample, or on those given, and return the difference of its worst output from float32.
+
+        A run may fail, as when a size is worked out in float16. That counts as an infinite error.
+        """
+        found = {}
+        for sample in self.samples if samples is None else samples:
+            expected = self.expected[sample]
+            try:
+                actual = run(sample.feeds)
+            except RunError as error:
+                return {sample: mismatched(next(iter(expected), ""), f"is never reached ({error})")}
+            gaps = (difference(name, array, actual.get(name), "float16") for name, array in expected.items())
+            counting = (gap for gap in gaps if not sample.is_unusual or math.isinf(gap.error))
+            found[sample] = max(counting, key=error_of, default=_NONE)
+        return found
+
+
+class TrialRunner(Trials):
+    """Measures the errors of an audit's runs. `wide` is the model in float32, and `narrow` in float16."""
+
+    def __init__(self, wide: ModelRun, narrow: ModelRun, sampler: Sampler) -> None:
+        super().__init__(wide, sampler)
+        self._wide, self._narrow = wide, narrow
         self._known: dict[frozenset[Node], Gaps] = {}
 
     @cached_property
@@ -69,22 +90,9 @@ class TrialRunner:
         return error_of(worst_of(self.gaps_keeping(nodes)))
 
     def gaps(self, model: ModelRun) -> Gaps:
-        """Run `model` on each sample, and return the difference of its worst output from float32.
-
-        A run may fail, as when a size is worked out in float16. That counts as an infinite error.
-        """
         model.runtime.job.progress("Running the model in float16")
-        found = {}
         with model.session() as session:
-            for sample, expected in self._expected.items():
-                try:
-                    actual = session.run(sample.feeds)
-                except RunError as error:
-                    return {sample: mismatched(model.main.outputs[0], f"is never reached ({error})")}
-                gaps = (difference(name, array, actual.get(name), "float16") for name, array in expected.items())
-                counting = (gap for gap in gaps if not sample.is_unusual or math.isinf(gap.error))
-                found[sample] = max(counting, key=error_of, default=_NONE)
-        return found
+            return self.gaps_of(session.run)
 
     def origin(self, model: ModelRun, gaps: Gaps) -> Origin | None:
         """Find the nodes at which the run `model` diverges from float32, or return None.
@@ -97,7 +105,7 @@ class TrialRunner:
             return None
         gaps = short if error_of(worst_of(short)) > TOLERANCE else gaps
         sample = max(gaps, key=lambda each: error_of(gaps[each]))
-        expected = {gaps[sample].name: self._expected[sample][gaps[sample].name]}
+        expected = {gaps[sample].name: self.expected[sample][gaps[sample].name]}
         try:
             (actual,) = model.outputs([sample.feeds])
             disagreement = Disagreement(self._wide, model, sample.feeds, expected, actual, "float16", TOLERANCE)

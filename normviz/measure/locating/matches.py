@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from normviz.graph.addresses import address_in, address_of
 from normviz.graph.index import Node, Scope
 from normviz.rewrite.finding import Finding
 from normviz.rewrite.form import Form
@@ -25,21 +26,21 @@ Offers = Mapping[str, Foldable]
 class Matches:
     """Maps the nodes of a folded model to the matches that they belong to.
 
-    `main` is the model with the accepted forms. Its nodes are identified by their scope and their first output.
+    `main` is the model with the accepted forms.
     """
 
     def __init__(self, rewriter: Rewriter, main: Scope, accepted: Mapping[str, Form], offers: Offers) -> None:
         self.accepted, self.offers = accepted, offers
         opset = raised_opset(accepted.values())
         ids = {
-            (_address(offer.finding.scope), node.output): key
+            address_of(node): key
             for key, offer in offers.items()
             if key not in accepted
             for node in offer.finding.nodes
         }
         for key, form in accepted.items():
-            ids |= {(_address(form.finding.scope), node.output[0]): key for node in rewriter.patch(form, opset).nodes}
-        self._ids = {node: ids[at] for node in main.walk() if (at := (_address(node.scope), node.output)) in ids}
+            ids |= {address_in(form.finding.scope, node.output): key for node in rewriter.patch(form, opset).nodes}
+        self._ids = {node: ids[at] for node in main.walk() if (at := address_of(node)) in ids}
         self.nodes: dict[str, list[Node]] = defaultdict(list)
         for node, key in self._ids.items():
             self.nodes[key].append(node)
@@ -62,11 +63,3 @@ class Matches:
 
 def _sort_of(finding: Finding) -> tuple[str, int]:
     return finding.kind, finding.dtype
-
-
-def _address(scope: Scope) -> tuple[str, ...]:
-    """A name for a scope that is the same before and after folding."""
-    if (owner := scope.owner) is None:
-        return ()
-    body = next((name for name, each in owner.bodies.items() if each is scope), "")
-    return (*_address(owner.scope), owner.output, body)

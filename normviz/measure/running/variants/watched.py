@@ -92,11 +92,14 @@ class Range:
 class Watched(Steered):
     """A variant with one more output, `TABLE`, which holds the range of every float tensor.
 
-    The rows of several runs, or of a loop's iterations, are combined by taking their maximum.
+    The rows of several runs, or of a loop's iterations, are combined by taking their maximum. A large weight has no
+    row, since its range is the same in every run. With `only`, no tensor of another type is watched.
     """
 
-    def __init__(self, subject: Subject, run: Run) -> None:
+    def __init__(self, subject: Subject, run: Run, only: int = 0) -> None:
         super().__init__(subject, run)
+        self._watched_types = {only} if only else FLOATS.keys()
+        self._of_weights: dict[str, list[float]] = {}
         self._watched: dict[str, tuple[ScopedName, Node | None]] = {}
         """The place and the producer of each watched tensor, by its name in the variant, in graph order."""
         self._own: dict[Writer, dict[str, list[Tensor]]] = defaultdict(dict)
@@ -107,7 +110,7 @@ class Watched(Steered):
 
     def ranges(self, tables: Iterable[Array]) -> dict[ScopedName, Range]:
         """Combine the `TABLE` outputs of some runs into the range of each tensor that was reached, in graph order."""
-        rows = dict(zip(self._rows, np.fmax.reduce(list(tables)).tolist(), strict=True))
+        rows = dict(zip(self._rows, np.fmax.reduce(list(tables)).tolist(), strict=True)) | self._of_weights
         main = self.subject.main
         outputs = {self.tensor(main, name).name for name in main.outputs}
         found: dict[str, Range] = {}
@@ -119,11 +122,16 @@ class Watched(Steered):
         return {each.place: each for each in found.values() if each.is_reached}
 
     def on_tensor(self, writer: Writer, place: ScopedName, tensor: Tensor) -> Tensor:
-        if tensor.dtype in FLOATS:
+        scope, name = place
+        if tensor.dtype not in FLOATS or (scope.fact(name).dtype or tensor.dtype) not in self._watched_types:
+            return tensor
+        self._watched[tensor.name] = place, tensor.source
+        if (stored := scope.stored(name)) and scope.fact(name).constant and scope.fact(name).numbers is None:
+            self._of_weights[tensor.name] = _row_of(self.subject.model.weights.blocks(stored))
+        else:
             column = writer.reshape(writer.cast(tensor, _FLOAT), (-1, 1))
             figures = [writer.node(op, column) for op in ("ReduceMax", "ReduceMin", "ReduceL1")]
             self._own[writer][tensor.name] = [*figures, writer.node("Shape", column, dtype=TensorProto.INT64)]
-            self._watched[tensor.name] = place, tensor.source
         return tensor
 
     def write_control_flow(
@@ -176,6 +184,14 @@ class Watched(Steered):
         places = [(node.scope, name) for name in node.inputs if name]
         places += [(body, name) for body in node.bodies.values() for name in body.outputs]
         return [self.tensor(*place).name for place in places]
+
+
+def _row_of(blocks: Iterable[Array]) -> list[float]:
+    """The row that `TABLE` would have for a weight."""
+    wide = (block.astype(np.float32, copy=False) for block in blocks)
+    rows = np.array([(each.max(), -each.min(), each.size) for each in wide], np.float64).reshape(-1, 3)
+    high, minus_low = np.fmax.reduce(rows[:, :2], initial=-math.inf)
+    return [float(high), float(minus_low), float(np.isnan(rows).any()), float(rows[:, 2].sum())]
 
 
 def _blank(writer: Writer, rows: int) -> Tensor:

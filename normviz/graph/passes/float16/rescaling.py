@@ -1,0 +1,94 @@
+"""The pass that multiplies streams of tensors by powers of two, which changes no output and rounds nothing."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx
+
+from normviz.errors import NormvizError
+from normviz.graph.edit import Edit
+from normviz.graph.facts import FLOATS, numpy_type, widened
+from normviz.graph.index import Node
+from normviz.graph.loaded import LoadedModel
+from normviz.graph.passes import Pass
+from normviz.graph.passes.float16.streams import NORMS, SeesTheScaleError, Stream, stream_through
+from normviz.graph.patch import Namer, Patch
+from normviz.graph.stored import converted
+
+
+@dataclass(frozen=True)
+class Rescaling(Pass):
+    """Multiplies each of some streams by a power of two. It proves each anew, on the model with its folds."""
+
+    streams: tuple[tuple[Stream, int], ...] = ()
+    """Streams of the original model, each with its power."""
+
+    @property
+    def action(self) -> str:
+        return "rescaled"
+
+    def apply(self, loaded: LoadedModel, edit: Edit) -> Edit:
+        operands: dict[Node, Counter[int]] = defaultdict(Counter)
+        epsilons: Counter[Node] = Counter()
+        for original, power in self.streams:
+            try:
+                stream = counterpart(loaded, original)
+            except SeesTheScaleError as error:
+                raise NormvizError(
+                    f"With the accepted folds '{original.tensors[0]}' cannot be rescaled, since {error}. "
+                    "Choose the form 'float32' for it."
+                ) from None
+            for (node, position), degree in stream.operands.items():
+                operands[node][position] += degree * power
+            epsilons.update({node: degree * power for node, degree in stream.epsilons.items()})
+        nodes = dict.fromkeys([*operands, *epsilons])
+        patches = {node: _patch(loaded, node, operands[node], epsilons[node]) for node in nodes}
+        return replace(edit, patches=patches) if patches else edit
+
+
+def counterpart(loaded: LoadedModel, original: Stream) -> Stream:
+    """The stream of a folded model that stands for one of the original. A fold may have renamed its tensors."""
+    sources = {original.scope.producers[name]: name for name in reversed(original.tensors)}
+    last = {origin: node for node in loaded.main.walk() if (origin := loaded.origin_of(node)) in sources}
+    for origin, node in last.items():
+        if (name := sources[origin]) in node.outputs:
+            return stream_through(node, name)
+    for node in (each for each in last.values() if each.result.dtype in FLOATS):
+        return stream_through(node, node.output)
+    raise SeesTheScaleError("they have replaced all of its nodes")
+
+
+def _patch(loaded: LoadedModel, node: Node, powers: Mapping[int, int], power_of_epsilon: int) -> Patch:
+    """The node with these operands and its epsilon multiplied by 2 to these powers."""
+    patch, copy, name = Patch(), node.resolved(), Namer(loaded.names, f"{node.output}/rescaled")
+    for position, power in ((k, each) for k, each in powers.items() if each):
+        operand, dtype = node.input(position), node.fact(position).dtype
+        copy.input[position] = new = name(operand.rpartition("/")[2])
+        if (stored := node.scope.stored(operand)) and node.fact(position).constant:
+            _add_constant(patch, converted(loaded.model.weights, stored, new, widened(dtype), power=power), dtype, name)
+        else:
+            factor = name("factor")
+            _add_constant(
+                patch,
+                onnx.numpy_helper.from_array(np.array(2.0**power, numpy_type(widened(dtype))), factor),
+                dtype,
+                name,
+            )
+            patch.nodes.append(onnx.helper.make_node("Mul", [operand, factor], [new], name("Mul")))
+    if power_of_epsilon:
+        epsilon = node.attribute("epsilon", NORMS[node.op].epsilon) * 2.0**power_of_epsilon
+        others = [each for each in copy.attribute if each.name != "epsilon"]
+        del copy.attribute[:]
+        copy.attribute.extend([*others, onnx.helper.make_attribute("epsilon", epsilon)])
+    patch.nodes.append(copy)
+    return patch
+
+
+def _add_constant(patch: Patch, tensor: onnx.TensorProto, dtype: int, name: Namer) -> None:
+    """Add a constant that is read in this type. One for float16 goes through a Cast, so that it is not rounded yet."""
+    if tensor.data_type != dtype:
+        result, tensor.name = tensor.name, name("exact")
+        patch.nodes.append(onnx.helper.make_node("Cast", [tensor.name], [result], name("Cast"), to=dtype))
+    patch.constants.append(tensor)

@@ -1,0 +1,34 @@
+"""What a converted model holds: its size, the types of its weights, its Casts and its masks."""
+
+import math
+from collections import Counter
+
+import onnx
+
+from normviz.files.weights import Weights, tensors
+from normviz.graph.index import Scope
+from normviz.graph.loaded import LoadedModel
+from normviz.graph.passes.float16.assignment import is_alias
+from normviz.graph.passes.float16.constraints import HALF, SINGLE
+from normviz.graph.stored import stored_floats
+
+
+def size_of(skeleton: onnx.ModelProto, weights: Weights) -> int:
+    """The size in bytes that a model has with its weights, apart from any padding between those."""
+    contents = {content for tensor in tensors(skeleton) if (content := weights.content(tensor))}
+    return skeleton.ByteSize() + sum(content.length for content in contents)
+
+
+def share_in_float32(skeleton: onnx.ModelProto) -> float:
+    counts: Counter[int] = Counter()
+    for tensor in tensors(skeleton):
+        counts[tensor.data_type] += math.prod(tensor.dims)
+    return counts[SINGLE] / (counts[SINGLE] + counts[HALF] or 1)
+
+
+def casts_in(main: Scope) -> int:
+    return sum(map(is_alias, main.walk()))
+
+
+def masks_in(folded: LoadedModel) -> int:
+    return sum(place in folded.masks.too_low for place, _ in stored_floats(folded.main))

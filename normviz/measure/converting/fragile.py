@@ -1,0 +1,140 @@
+"""The places that the graph itself shows to be fragile in float16, whichever inputs were tried."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+
+from normviz.graph.auxiliary import is_layer
+from normviz.graph.facts import FLOATS, OVERFLOWS_FLOAT16, numpy_type
+from normviz.graph.index import Node
+from normviz.graph.inference.constant_folding import CASTS, SIZE_READERS
+from normviz.graph.passes.float16.constraints import CONVERTIBLE
+from normviz.measure.converting.place import Place, Problem
+from normviz.measure.converting.ranged import RangedModel
+from normviz.measure.inputs.uses import MOVING
+from normviz.measure.running.variants.watched import Range
+from normviz.rewrite.finding import Finding
+
+LEAST_NORMAL = 2**-14
+"""The least magnitude that float16 holds with all its digits."""
+
+_EXACT_IN_FLOAT16 = ("bool", "int8", "uint8")
+_COUNTING = {"Add", "Sub", "Mul", "Neg", "Abs", "Max", "Min", "Clip", "CumSum", "ReduceSum", "ReduceProd", *MOVING}
+"""The ops whose result may be as large as a count that they read."""
+_ON_THE_WAY_TO_A_DIVISOR = {"Sqrt", "Pow", "Reciprocal", "Add", "Max", "Clip", *MOVING}
+_MOST_STEPS_TO_A_DIVISOR = 4
+
+
+def is_square(op: str, inputs: Iterable[str]) -> bool:
+    first, second, *_ = (*inputs, "", "")
+    return op in ("Pow", "ReduceSumSquare", "ReduceL2") or (op == "Mul" and first == second)
+
+
+def statistics(model: RangedModel, norms: Iterable[Finding]) -> Iterator[Place]:
+    """A place for each of these norms of the original that still squares its input in a node of its own."""
+    squares = {
+        model.folded.origin_of(each.node): each
+        for each in sorted(model.ranges, key=model.peak)
+        if each.node and each.is_computed and not each.is_fixed and is_square(each.node.op, each.node.inputs)
+    }
+    for norm in norms:
+        nodes = [node for node in (*norm.nodes, *norm.nodes_between) if _computes_floats(node)]
+        if at := next((node for node in nodes if node in squares), None):
+            yield model.place(Problem.STATISTICS, at, nodes, model.peak(squares[at]))
+
+
+def unreached(model: RangedModel, idle: Iterable[Node]) -> Iterator[Place]:
+    """A place for each graph that has some of the nodes `idle`, which no input reached."""
+    for scope in dict.fromkeys(node.scope for node in idle):
+        reached = {each.node for each in model.ranges}
+        nodes = model.origins(node for node in scope.nodes if node not in reached and _computes_floats(node))
+        yield model.place(Problem.UNREACHED, nodes[0], nodes)
+
+
+def positions(model: RangedModel) -> Iterator[Place]:
+    """A place for each group of nodes that compute with positions or sizes in floats, or make angles without weights."""
+    auxiliary, groups = model.folded.auxiliary, list[set[Range]]()
+    followers: dict[Range, list[Range]] = {each: [] for each in model.ranges}
+    for each in model.ranges:
+        for operand in (operand for operand in each.operands if operand in followers):
+            followers[operand].append(each)
+    starts = [each for each in model.ranges if _is_a_count(each)]
+    counts = _closure(starts, lambda each: (x for x in followers[each] if x.node in auxiliary and _op(x) in _COUNTING))
+    cones = [_closure([each], lambda x: (y for y in followers[x] if y.node in auxiliary)) for each in starts]
+    for cone in (*cones, *(_angles(each) for each in model.ranges if _op(each) in ("Sin", "Cos"))):
+        joined = cone.union(*(group for group in groups if group & cone))
+        groups = [*(group for group in groups if not group & cone), joined] if cone else groups
+    for group in groups:
+        nodes = {node for each in group for node in (model.around(each) if each in counts else [each.node]) if node}
+        largest = max((each for each in model.ranges if each in group and each.node), key=model.peak)
+        assert largest.node
+        if not _only_gives_integers(group, followers):
+            at = model.folded.origin_of(largest.node)
+            yield model.place(Problem.POSITIONS, at, model.origins(nodes), model.peak(largest))
+
+
+def constants(model: RangedModel, kept: Collection[Node]) -> Iterator[Place]:
+    """A place for each node outside `kept` that reads a constant which float16 cannot hold.
+
+    A whole layer of tiny weights is left to the measurement, since most such layers add nothing to the outputs.
+    """
+    for each in (each for each in model.ranges if each.is_fixed):
+        is_tiny = 0 < (peak := model.peak(each)) < LEAST_NORMAL
+        for reader in dict.fromkeys(model.readers(each) if is_tiny or peak >= OVERFLOWS_FLOAT16 else ()):
+            at = model.folded.origin_of(reader)
+            if at not in kept and not reader.result.is_fixed and not (is_tiny and is_layer(reader)):
+                nodes = _up_to_a_divisor(reader) if is_tiny else [reader]
+                yield model.place(Problem.CONSTANT, at, model.origins(nodes), peak)
+
+
+def _up_to_a_divisor(first: Node) -> list[Node]:
+    """A node that reads an ε, and the nodes that take its result to a division or a logarithm, if any do."""
+    way = [first]
+    while len(way) <= _MOST_STEPS_TO_A_DIVISOR and way[-1].op in _ON_THE_WAY_TO_A_DIVISOR:
+        readers = [each for each in first.scope.readers.get(way[-1].output, ()) if each.op not in SIZE_READERS]
+        if ends := [each for each in readers if each.op in ("Div", "Log") or way[-1].op in ("Reciprocal", "Pow")]:
+            return [*way, *ends]
+        if len(readers) != 1:
+            break
+        way += readers
+    return [first]
+
+
+def _is_a_count(each: Range) -> bool:
+    """Whether a tensor holds whole numbers that other inputs can make larger. Those of a mask stay 0 and 1."""
+    if (node := each.node) is None or each.is_fixed or not each.is_computed:
+        return False
+    if node.op in CASTS and (dtype := node.fact(0).dtype) and dtype not in FLOATS:
+        return numpy_type(dtype).name not in _EXACT_IN_FLOAT16 and (each.peak > 1 or not node.fact(0).is_data)
+    return node.op == "Range"
+
+
+def _angles(wave: Range) -> set[Range]:
+    """A sine or a cosine and all that its angles are computed from, or nothing if a learnt layer is among that."""
+    cone = _closure([wave], lambda each: (x for x in each.operands if not x.is_fixed and not _is_learnt(each)))
+    return set() if wave.is_fixed or any(map(_is_learnt, cone)) else cone
+
+
+def _is_learnt(each: Range) -> bool:
+    return each.node is not None and is_layer(each.node)
+
+
+def _only_gives_integers(group: Collection[Range], followers: dict[Range, list[Range]]) -> bool:
+    """Whether floats are only a step between integers. The conversion leaves such nodes as they are anyway."""
+    return not any(each.is_output or not set(followers[each]) <= set(group) for each in group)
+
+
+def _closure(starts: Iterable[Range], onward: Callable[[Range], Iterable[Range]]) -> set[Range]:
+    found = set(pending := list(starts))
+    for each in pending:
+        new = set(onward(each)) - found
+        found |= new
+        pending += new
+    return found
+
+
+def _op(each: Range) -> str:
+    return each.node.op if each.node else ""
+
+
+def _computes_floats(node: Node) -> bool:
+    has_floats = any(node.scope.fact(name).dtype in CONVERTIBLE for name in (*node.inputs[:1], *node.outputs))
+    return has_floats and node.result.is_data and not node.result.is_fixed and node not in node.scope.dead

@@ -1,0 +1,154 @@
+"""The places at which activations are too large or too small for float16, and the power of two that moves each."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from normviz.graph.auxiliary import is_layer
+from normviz.graph.facts import MAX_FLOAT16, OVERFLOWS_FLOAT16
+from normviz.graph.index import Node
+from normviz.graph.naming import recorded_path
+from normviz.graph.passes.float16.rescaling import counterpart
+from normviz.graph.passes.float16.streams import SeesTheScaleError, Stream, stream_through
+from normviz.measure.converting.fragile import LEAST_NORMAL
+from normviz.measure.converting.place import Place, Problem
+from normviz.measure.converting.ranged import RangedModel
+from normviz.measure.float16 import cautions
+from normviz.measure.float16.margin import MARGIN, role_of
+from normviz.measure.inputs.tables import stored_table
+from normviz.measure.running.variants.watched import Range
+
+_LEAST_PEAK = 32 * LEAST_NORMAL
+"""The least peak at which a tensor's ordinary values, which lie well below that peak, still have all their digits."""
+_SLACK = 4
+"""By how many powers of two a tensor may fall short of that peak. The measurement then shows whether it does harm."""
+_MOST_POWER = 24
+_SATURATING = ("Tanh", "Sigmoid", "Erf")
+
+
+def overflows(model: RangedModel, kept: Collection[Node]) -> list[Place]:
+    """The places at which a tensor would overflow on inputs that make it `MARGIN` times as large as these did.
+
+    The same tensors of the model's other layers count as just as large. `kept` has nodes that stay in float32 anyway.
+    """
+    sums = dict(cautions.long_sums(model.ranges, set(model.ranges)))
+    reach = {each: _reach(model, each) for each in model.ranges if not each.is_fixed and not _saturates(model, each)}
+    large = {each: peak for each, peak in reach.items() if peak * MARGIN >= OVERFLOWS_FLOAT16}
+    large = _with_like_layers(model, large, reach) | {each: sums[each.node] for each in reach if each.node in sums}
+    return list(_places(model, Problem.OVERFLOW, large, kept))
+
+
+def underflows(model: RangedModel, kept: Collection[Node]) -> list[Place]:
+    """The places at which a whole tensor is so small that it loses digits. Only a run can tell if that does harm."""
+    peaks = {each: model.peak(each) for each in model.ranges if not each.is_fixed}
+    small = {each: peak for each, peak in peaks.items() if 0 < peak < _LEAST_PEAK / 2}
+    return list(_places(model, Problem.UNDERFLOW, small, kept))
+
+
+def _reach(model: RangedModel, each: Range) -> float:
+    """The magnitude that a tensor is to be judged by. Rows of a table cannot grow, and a sum grows with its axis."""
+    peak = model.peak(each)
+    if each.node and stored_table(each.node):
+        return peak if peak >= OVERFLOWS_FLOAT16 else 0
+    return peak * cautions.GROWTH if each.node and cautions.sums_a_dynamic_axis(each.node) else peak
+
+
+def _saturates(model: RangedModel, each: Range, steps: int = 4) -> bool:
+    """Whether a tensor only leads to an op that gives the same for infinity as for any large number, as in a GELU."""
+    readers = model.readers(each)
+    if len(readers) != 1 or each.is_output or not steps:
+        return False
+    following = model.by_place.get((readers[0].scope, readers[0].output))
+    if readers[0].op in ("Mul", "Add") and following:
+        others = (model.peak(operand) for operand in following.operands if operand is not each)
+        is_safe = all(0 < peak * MARGIN < OVERFLOWS_FLOAT16 for peak in others)
+        is_scaling = readers[0].op == "Add" or any(abs(readers[0].fact(k).uniform or 0) > 0.01 for k in (0, 1))
+        return is_safe and is_scaling and _saturates(model, following, steps - 1)
+    return readers[0].op in _SATURATING
+
+
+def _with_like_layers(model: RangedModel, large: Mapping[Range, float], among: Collection[Range]) -> dict[Range, float]:
+    """These tensors and their counterparts in the other layers, each with the largest magnitude among its like."""
+    seen: Counter[Hashable] = Counter()
+    alike: dict[Hashable, list[Range]] = defaultdict(list)
+    for each in (each for each in model.ranges if each.node and each.is_computed and not each.is_fixed):
+        assert each.node
+        origin = model.folded.origin_of(each.node)
+        seen[module := (each.node.op, *recorded_path(origin))] += 1
+        if (role := role_of(origin)) and each in among:
+            alike[role, each.node.op, seen[module]].append(each)
+    found = dict(large)
+    for group in alike.values():
+        if peak := max(large.get(each, 0) for each in group):
+            found |= dict.fromkeys(group, peak)
+    return found
+
+
+def _places(
+    model: RangedModel, problem: Problem, outside: Mapping[Range, float], kept: Collection[Node]
+) -> Iterator[Place]:
+    """Gather tensors into places: those of one stream, or else those that nodes connect. The worst tensor leads."""
+    left = {each: None for each in model.ranges if each in outside}
+    left = {each: None for each in left if not set(model.origins(model.around(each))) <= set(kept)}
+    sign = -1 if problem is Problem.OVERFLOW else 1
+    for first in sorted(left, key=lambda each: (sign * outside[each], sign * model.peak(each))):
+        if first not in left:
+            continue
+        at, output = _in_the_original(model, first)
+        members, power = _rescaled(model, at, output, {each: outside[each] for each in left})
+        if first not in members:
+            members, power = _connected(model, first, left), 0
+        nodes = model.origins(node for each in members for node in model.around(each))
+        yield replace(model.place(problem, at, nodes, model.peak(first)), power=power, output=output)
+        left = {each: None for each in left if each not in members}
+
+
+def _in_the_original(model: RangedModel, each: Range) -> tuple[Node, int]:
+    """The node of the original that gives a tensor, or that first reads it, and the position of that output."""
+    name, origin = each.place[1], model.folded.origin_of(each.node or model.readers(each)[0])
+    node = origin.scope.producers.get(name, origin)
+    return node, node.outputs.index(name) if name in node.outputs else 0
+
+
+def _connected(model: RangedModel, first: Range, among: Collection[Range]) -> list[Range]:
+    found, nodes = [first], model.around(first)
+    while more := [each for each in among if each not in found and not nodes.isdisjoint(model.around(each))]:
+        found += more
+        nodes.update(node for each in more for node in model.around(each))
+    return found
+
+
+def _rescaled(model: RangedModel, at: Node, output: int, outside: Mapping[Range, float]) -> tuple[list[Range], int]:
+    """Those of the tensors that one stream brings into range, and the power for that. None if there is no stream."""
+    with suppress(SeesTheScaleError):
+        stream = counterpart(model.folded, stream_through(at, at.outputs[output]))
+        own = [each for name in stream.tensors if (each := model.by_place.get((stream.scope, name)))]
+        if power := _power(model, stream, [outside.get(each, model.peak(each)) for each in own]):
+            return [each for each in own if each in outside], power
+    return [], 0
+
+
+def _power(model: RangedModel, stream: Stream, peaks: Collection[float]) -> int:
+    """The power of two that leaves a stream as much room above as below, or 0 if none leaves the margin above.
+
+    Above, the largest tensor must not overflow. Below, the smallest of its tensors and matrices must keep its digits.
+    A layer that reads the stream gets the inverse factor, so its weight limits the power from the other side.
+    """
+    magnitudes = [(peak, 1) for peak in peaks]
+    for (node, position), degree in stream.operands.items():
+        weight = model.by_place.get((node.scope.home(node.input(position)), node.input(position)))
+        if weight and weight.is_fixed and is_layer(node) and position < 2:
+            magnitudes.append((model.peak(weight), degree))
+    bounds = [
+        sorted(math.log2(end / peak) / degree for end in (_LEAST_PEAK, MAX_FLOAT16))
+        for peak, degree in magnitudes
+        if peak
+    ]
+    if not bounds:
+        return 0
+    lowest, highest = max(low for low, _ in bounds), min(high for _, high in bounds)
+    safe = math.floor(math.log2(MAX_FLOAT16 / MARGIN / max(peaks)))
+    power = min(round((lowest + highest) / 2), safe)
+    return power if lowest - _SLACK <= power <= highest and abs(power) <= _MOST_POWER else 0

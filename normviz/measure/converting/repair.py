@@ -1,0 +1,156 @@
+"""Find the places at which a model would break in float16, and choose the cheapest safe remedy for each."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from normviz.graph.auxiliary import is_layer
+from normviz.graph.index import Node
+from normviz.measure.converting import contents, fragile, out_of_range, rounding
+from normviz.measure.converting.place import FLOAT32, RESCALE, Place, Problem
+from normviz.measure.converting.ranged import RangedModel
+from normviz.measure.converting.record import ConversionRecord, Tradeoff
+from normviz.measure.converting.remedies import Located, locate
+from normviz.measure.converting.verifier import Verifier
+from normviz.measure.locating.cure import least_cure
+from normviz.measure.running import ranges
+from normviz.measure.running.model_run import ModelRun
+from normviz.measure.running.run import IN_FLOAT32
+from normviz.rewrite.finding import Finding
+
+Decided = Mapping[tuple[Problem, str], str | None]
+"""The user's own choices, by the key of the place: the name of a remedy, or None where they want none."""
+
+_MOST_IN_FLOAT32 = 0.99
+"""A model that keeps a larger share of its weights in float32 than this, only to meet the tolerance, is not converted."""
+
+
+@dataclass(frozen=True)
+class Repair:
+    remedies: dict[Place, str | None]
+    """Each place that was found, with the name of its remedy, or None if it is to have none."""
+    record: ConversionRecord
+    """The measurement of the model with those remedies."""
+
+
+def repair(verifier: Verifier, norms: Iterable[Finding], decided: Decided) -> Repair:
+    """Search the model that `verifier` measures. `norms` are the chains of its original that normalize."""
+    return _Search(verifier, decided).run(norms)
+
+
+class _Search:
+    """First treats what the graph and the ranges show, and goes on only while the outputs are still too far off."""
+
+    def __init__(self, verifier: Verifier, decided: Decided) -> None:
+        self._verifier, self._decided = verifier, decided
+        self._progress = verifier.runtime.job.progress
+        self._progress("Measuring the range of each tensor")
+        folded = verifier.folded.loaded
+        subject, feeds = verifier.subject_of(folded), [each.feeds for each in verifier.trials.samples]
+        watched = ranges.watch(ModelRun(verifier.runtime, subject, IN_FLOAT32), feeds)
+        self._model = RangedModel(verifier.folded.source, folded, watched)
+        self._idle = list(ranges.unreached(subject, watched))
+        self._found: dict[Located, str | None] = {}
+
+    def run(self, norms: Iterable[Finding]) -> Repair:
+        model = self._model
+        self._add([*fragile.statistics(model, norms), *fragile.unreached(model, self._idle), *fragile.positions(model)])
+        self._add(out_of_range.overflows(model, self._settled))
+        self._add(fragile.constants(model, self._kept))
+        record = self._verifier.record(self._remedies())
+        for step in (self._treat_underflows, self._give_up_rescaling, self._treat_rounding):
+            if record.error > record.tolerance:
+                record = step(record)
+        return Repair({each.place: name for each, name in self._found.items()}, record)
+
+    def _add(self, places: Iterable[Place]) -> None:
+        self._found |= self._with_remedies(places)
+
+    def _with_remedies(self, places: Iterable[Place]) -> dict[Located, str | None]:
+        """Each new place with the remedy that the user has chosen for it, or else its cheapest."""
+        found, taken = {}, {each.place.key for each in self._found}
+        for place in (each for each in places if each.key not in taken):
+            located, name = locate(place, self._model.original), self._decided.get(place.key, place.remedies[0])
+            assert located
+            found[located] = name if name in (None, *place.remedies) else place.remedies[0]
+            taken.add(place.key)
+        return found
+
+    def _remedies(self, further: Mapping[Located, str | None] | None = None) -> dict[Located, str]:
+        return {each: name for each, name in {**self._found, **(further or {})}.items() if name}
+
+    @property
+    def _kept(self) -> set[Node]:
+        return {node for each, name in self._found.items() if name == FLOAT32 for node in each.nodes}
+
+    @property
+    def _settled(self) -> set[Node]:
+        """The nodes whose type a place has decided: those that are kept, and those for which the user wants no remedy."""
+        return {node for each, name in self._found.items() if name != RESCALE for node in each.nodes}
+
+    def _error_with(self, further: Mapping[Located, str | None]) -> float:
+        """The error with these remedies too, in the run and on the sample that fared worst."""
+        run, sample = self._verifier.failing
+        return self._verifier.error(self._verifier.converted(self._remedies(further)), run, [sample])
+
+    def _treat_underflows(self, record: ConversionRecord) -> ConversionRecord:
+        suspects = self._with_remedies(out_of_range.underflows(self._model, self._settled))
+        self._progress("Trying the remedies for underflows")
+        needed = least_cure(
+            list(suspects), lambda some: self._error_with({k: suspects[k] for k in some}), record.tolerance
+        )
+        self._found |= {each: suspects[each] for each in needed}
+        return self._verifier.record(self._remedies()) if needed else record
+
+    def _give_up_rescaling(self, record: ConversionRecord) -> ConversionRecord:
+        """Take float32 for the streams whose rescaling costs too many digits, if that is why the outputs are off."""
+        rescaled = [
+            each for each, name in self._found.items() if name == RESCALE and each.place.key not in self._decided
+        ]
+        self._progress("Trying float32 in place of rescaling")
+        needed = least_cure(rescaled, lambda some: self._error_with(dict.fromkeys(some, FLOAT32)), record.tolerance)
+        self._found |= dict.fromkeys(needed, FLOAT32)
+        return self._verifier.record(self._remedies()) if needed else record
+
+    def _treat_rounding(self, record: ConversionRecord) -> ConversionRecord:
+        regions = self._ranked(rounding.pieces_of(self._model, self._settled))
+        usable = [each for each, name in regions.items() if name]
+        run, sample = self._verifier.failing
+        samples = [each for each in self._verifier.trials.samples if each is sample or not each.is_unusual]
+        tried: dict[int, Tradeoff] = {}
+
+        def error_keeping(count: int) -> float:
+            if count not in tried:
+                self._progress(f"Keeping the worst {count} of {len(usable)} regions in float32")
+                converted = self._verifier.converted(self._remedies(dict.fromkeys(usable[:count], FLOAT32)))
+                error = self._verifier.error(converted, run, samples)
+                tried[count] = Tradeoff(count, contents.share_in_float32(converted.skeleton), error)
+            return tried[count].error
+
+        least = rounding.fewest(len(usable), error_keeping, record.tolerance) if usable else None
+        self._found |= dict.fromkeys(regions)
+        for count in range(least, len(usable)) if least else ():  # Another run or sample may need a few more.
+            if error_keeping(count) <= record.tolerance and tried[count].share_in_float32 <= _MOST_IN_FLOAT32:
+                kept = dict.fromkeys(usable[:count], FLOAT32)
+                if (better := self._verifier.record(self._remedies(kept))).error <= record.tolerance:
+                    self._found, record = self._found | kept, better
+                    break
+        return replace(record, tradeoffs=tuple(tried[count] for count in sorted(tried)))
+
+    def _ranked(self, pieces: Sequence[rounding.Piece]) -> dict[Located, str | None]:
+        """The regions as places, the one that adds the largest error first."""
+        everything, runs = (
+            [node for piece in pieces for node in piece],
+            iter(range(1, rounding.runs_to_rank(pieces) + 1)),
+        )
+
+        def error_alone(nodes: Collection[Node]) -> float:
+            self._progress(
+                f"Measuring the rounding of each region: run {next(runs)} of {rounding.runs_to_rank(pieces)}"
+            )
+            others = Located(Place(Problem.ROUNDING, "", ()), everything[0], tuple(set(everything).difference(nodes)))
+            return self._error_with({others: FLOAT32})
+
+        return self._with_remedies(
+            self._model.place(Problem.ROUNDING, max(each.nodes, key=is_layer), each.nodes, each.own_error)
+            for each in rounding.ranked_regions(pieces, error_alone)
+        )

@@ -1,0 +1,81 @@
+"""Where a model magnifies rounding: rank its regions by the error that each adds, and keep the fewest in float32."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+
+from normviz.graph.auxiliary import is_layer
+from normviz.graph.index import Node
+from normviz.measure.converting.ranged import RangedModel
+
+_FIRST_REGIONS, _MOST_REGIONS = 8, 24
+_POINTS = 5
+"""Into how many even parts the plot's points divide the regions, apart from those of the search."""
+
+Piece = list[Node]
+"""Nodes of the original that are never separated: a matrix product, and the cheap nodes that follow it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    pieces: Sequence[Piece]
+    own_error: float
+    """The error of the outputs if these nodes alone compute in float16."""
+
+    @property
+    def nodes(self) -> list[Node]:
+        return list(chain.from_iterable(self.pieces))
+
+
+def pieces_of(model: RangedModel, settled: Collection[Node]) -> list[Piece]:
+    """Cut the nodes that compute floats, and are not `settled`, into pieces. A layer or another graph begins one."""
+    pieces: list[Piece] = []
+    seen, scope = set(settled), None
+    for node in dict.fromkeys(each.node for each in model.ranges if each.node and not each.is_fixed):
+        if (origin := model.folded.origin_of(node)) not in seen and node not in model.folded.auxiliary:
+            if is_layer(node) or node.op in ("MatMul", "Einsum") or node.scope is not scope:
+                pieces.append([])
+            pieces[-1].append(origin)
+            seen.add(origin)
+            scope = node.scope
+    return pieces
+
+
+def ranked_regions(pieces: Sequence[Piece], error_alone: Callable[[Sequence[Node]], float]) -> list[Region]:
+    """Divide the pieces into regions, and return those with the largest error first.
+
+    The worst region is halved again and again, so that the runs go to where the error comes from.
+    """
+
+    def divided(whole: Sequence[Piece], count: int) -> list[Region]:
+        cuts = sorted({round(k * len(whole) / count) for k in range(count + 1)})
+        parts = [whole[start:end] for start, end in pairwise(cuts)]
+        return [Region(part, error_alone(list(chain.from_iterable(part)))) for part in parts]
+
+    regions = divided(pieces, _FIRST_REGIONS)
+    while len(regions) < _MOST_REGIONS and (divisible := [each for each in regions if len(each.pieces) > 1]):
+        worst = max(divisible, key=lambda each: each.own_error)
+        regions = [*(each for each in regions if each is not worst), *divided(worst.pieces, 2)]
+    return sorted(regions, key=lambda each: -each.own_error)
+
+
+def runs_to_rank(pieces: Sequence[Piece]) -> int:
+    """How many runs `ranked_regions` makes."""
+    first = min(len(pieces), _FIRST_REGIONS)
+    return first + 2 * (min(len(pieces), _MOST_REGIONS) - first)
+
+
+def fewest(total: int, error_keeping: Callable[[int], float], goal: float) -> int | None:
+    """The least number of the first regions, short of all, whose float32 brings the error down to the goal, or None.
+
+    The error does not fall with every region, so evenly spaced numbers are tried before the search narrows down.
+    """
+    counts = sorted({min(math.ceil(k * total / _POINTS), total - 1) for k in range(_POINTS + 1)})
+    if (enough := min((count for count in counts if error_keeping(count) <= goal), default=None)) is None:
+        return None
+    too_few = max((count for count in counts if count < enough), default=enough - 1)
+    while enough - too_few > 1:
+        middle = (too_few + enough) // 2
+        too_few, enough = (too_few, middle) if error_keeping(middle) <= goal else (middle, enough)
+    return enough

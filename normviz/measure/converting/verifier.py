@@ -1,0 +1,159 @@
+"""Build the float16 model for any choice of remedies, and hold it against the original in float32."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from normviz.files.weights import Array
+from normviz.graph.loaded import LoadedModel
+from normviz.graph.passes import Built, Pass
+from normviz.graph.passes.float16.constraints import HALF
+from normviz.measure.converting import contents
+from normviz.measure.converting.ranged import peak_of
+from normviz.measure.converting.record import ConversionRecord, RunResult
+from normviz.measure.converting.remedies import Located, passes_with
+from normviz.measure.float16.record import TOLERANCE
+from normviz.measure.float16.trials import Gaps, Trials, error_of, worst_of
+from normviz.measure.inputs.samples import Sample, sampler_for
+from normviz.measure.metrics import Difference, mismatched
+from normviz.measure.options import Options
+from normviz.measure.running import ranges, starting
+from normviz.measure.running.model_run import ModelRun
+from normviz.measure.running.run import IN_FLOAT32, Run
+from normviz.measure.running.runtime import Feeds, RunError, Runtime
+from normviz.measure.running.session import Session
+from normviz.measure.running.subject import Subject
+from normviz.measure.running.variants.arithmetic import TRUE_ROUNDING
+from normviz.measure.running.variants.watched import TABLE, Range, Watched
+from normviz.providers.catalogue import CPU, label
+
+Remedies = Mapping[Located, str]
+"""The name of the remedy of each place that has one."""
+
+ROUNDED = Run(TRUE_ROUNDING)
+
+
+class Verifier:
+    """Measures conversions of one model. `folded` is that model with its accepted folds, still in its own types."""
+
+    def __init__(
+        self, runtime: Runtime, subject: str, folded: Built, options: Options, *, converts_interface: bool
+    ) -> None:
+        self.runtime, self.folded = runtime, folded
+        self._subject, self._options, self._converts_interface = subject, options, converts_interface
+        self.tolerance = TOLERANCE if options.tolerance is None else options.tolerance
+        self._providers = starting.chosen_providers(options, runtime)
+        self._original = Subject(folded.source.model, folded.source.main)
+        self._sampler = sampler_for(runtime, self._original, options)
+        self.trials = Trials(ModelRun(runtime, self._original, IN_FLOAT32), self._sampler)
+        self._rescaled: dict[Pass, Built] = {}
+        self.failing: tuple[Run, Sample] = ROUNDED, self.trials.samples[0]
+        """The run and the sample that had the largest error in the last record."""
+
+    def subject_of(self, loaded: LoadedModel) -> Subject:
+        return self._original if loaded is self.folded.source else Subject(loaded.model, loaded.main, self._original)
+
+    def converted(self, remedies: Remedies) -> Built:
+        rescaling, narrowing = passes_with(remedies.items(), converts_interface=self._converts_interface)
+        if rescaling not in self._rescaled:
+            self._rescaled = {rescaling: self.folded.then(rescaling)}
+        return self._rescaled[rescaling].then(narrowing)
+
+    def error(self, converted: Built, run: Run, samples: Sequence[Sample]) -> float:
+        return error_of(worst_of(self._gaps(self.subject_of(converted.loaded), run, samples)))
+
+    def record(self, remedies: Remedies) -> ConversionRecord:
+        """Run the converted model with true float16 rounding, and in a default session on each provider."""
+        self.runtime.job.progress("Converting the model")
+        converted = self.converted(remedies).loaded
+        subject, source = self.subject_of(converted), self._original.model
+        self.runtime.job.progress("Running the model in float16")
+        rounded, watched = self._watched(subject)
+        gaps, missed, notes = [(ROUNDED, rounded)], list[str](), [*starting.environment_notes(self.runtime)]
+        for run in self._default_runs(subject, notes):
+            self.runtime.job.progress(f"Running a default session on {label(run.provider)}")
+            try:
+                gaps.append((run, self._gaps(subject, run, self.trials.samples)))
+            except starting.UnavailableError as error:
+                missed += [str(error).rstrip(".")] if self._options.providers else []
+        run, worst = max(gaps, key=lambda each: error_of(worst_of(each[1])))
+        self.failing = run, _worst_sample(worst)
+        peaks = {each.node.name: peak_of(each, converted) for each in watched if each.node and not each.is_fixed}
+        peak_node = max(peaks, key=peaks.__getitem__, default="")
+        return ConversionRecord(
+            self._subject,
+            self.tolerance,
+            tuple(_result(*each) for each in gaps),
+            size_before=contents.size_of(source.proto, source.weights),
+            size=contents.size_of(converted.model.proto, source.weights),
+            share_in_float32=contents.share_in_float32(converted.model.proto),
+            casts=contents.casts_in(converted.main),
+            masks=contents.masks_in(self.folded.loaded),
+            peak=peaks.get(peak_node, 0),
+            peak_node=peak_node,
+            remedies=dict(Counter(remedies.values())),
+            tradeoffs=(),
+            doubts=(*missed, *self._doubts(subject, watched)),
+            is_given=self._sampler.is_given,
+            inputs=dict(self.trials.samples[0].inputs),
+            samples=tuple(dict.fromkeys(sample.name for sample in self.trials.samples)),
+            notes=(*notes, *self._sampler.notes),
+        )
+
+    def _gaps(self, subject: Subject, run: Run, samples: Sequence[Sample]) -> Gaps:
+        try:
+            with ModelRun(self.runtime, subject, run).session() as session:
+                return self.trials.gaps_of(session.run, samples)
+        except RunError as error:
+            return {samples[0]: _not_loaded(error)}
+
+    def _watched(self, subject: Subject) -> tuple[Gaps, list[Range]]:
+        """The errors with true float16 rounding, and the ranges that the float16 tensors have in those runs."""
+        variant, tables = Watched(subject, ROUNDED, only=HALF), list[Array]()
+
+        def run(feeds: Feeds) -> Feeds:
+            outputs = session.run(feeds)
+            tables.append(outputs.pop(TABLE))
+            return outputs
+
+        try:
+            with Session(self.runtime, subject, ROUNDED, variant.whole()) as session:
+                gaps = self.trials.gaps_of(run)
+        except RunError as error:
+            gaps = {self.trials.samples[0]: _not_loaded(error)}
+        return gaps, list(variant.ranges(tables).values()) if len(tables) == len(self.trials.samples) else []
+
+    def _default_runs(self, subject: Subject, notes: list[str]) -> Iterator[Run]:
+        """Yield the default session of each provider that has the model's kernels, and add a note on each other."""
+        for provider in dict.fromkeys([CPU, *self._providers]):
+            if subject.has_default_session_on(provider):
+                yield Run.default(provider)
+            elif provider == CPU:
+                node = next(iter([*subject.stand_ins, *subject.owners]))
+                notes.append(f"The CPU has no kernel for {node.proto.op_type}, so plain ops stood in for that there.")
+                if not subject.stand_ins:
+                    ModelRun(self.runtime, subject, Run()).require_inferable()
+
+    def _doubts(self, subject: Subject, watched: Collection[Range]) -> Iterator[str]:
+        outputs = [array for each in self.trials.expected.values() for array in each.values()]
+        if not any(array.size and (array.dtype.kind != "f" or np.isfinite(array).any()) for array in outputs):
+            yield "the original's outputs are empty or not finite on these inputs, and so show nothing. Give real inputs"
+        idle = (node for node in ranges.unreached(subject, list(watched)) if node.result.dtype == HALF)
+        if watched and (node := next(idle, None)):
+            yield f"{node} computes in float16, and no input reached it. Keep it in float32, or add inputs that do"
+
+
+def _not_loaded(error: RunError) -> Difference:
+    return replace(mismatched("", ""), mismatch=f"the model does not load ({error})")
+
+
+def _worst_sample(gaps: Gaps) -> Sample:
+    return max(gaps, key=lambda each: error_of(gaps[each]))
+
+
+def _result(run: Run, gaps: Gaps) -> RunResult:
+    sample = _worst_sample(gaps)
+    worst = gaps[sample]
+    return RunResult(str(run), error_of(worst), worst.name, sample.name, worst.mismatch)
