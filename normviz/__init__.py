@@ -7,6 +7,7 @@ from normviz.families.rules.rule import Rule
 from normviz.review.audit import Audit
 from normviz.review.check import Check
 from normviz.review.comparison import Comparison, FormComparison
+from normviz.review.conversion import Conversion
 from normviz.review.diff import Diff
 from normviz.review.match import Match
 from normviz.review.overview import Overview
@@ -18,6 +19,7 @@ __all__ = [
     "Audit",
     "Check",
     "Comparison",
+    "Conversion",
     "Diff",
     "Form",
     "FormComparison",

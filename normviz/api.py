@@ -9,6 +9,7 @@ from normviz.errors import NormvizError, OutputsDifferError
 from normviz.families.choice import FamilyNames, chosen_families
 from normviz.families.rules.rule import Rule
 from normviz.files.paths import PathLike
+from normviz.files.save import require_writable
 from normviz.files.source import Source, open_model
 from normviz.graph.inference import ShapeOverrides
 from normviz.graph.loaded import LoadedModel
@@ -21,6 +22,8 @@ from normviz.review.comparison import Comparison
 from normviz.review.decisions import Decisions, read_decisions
 from normviz.review.diff import Diff, compare_two
 from normviz.review.plan import Plan
+from normviz.review.precision import AS_EXPORTED, Precision
+from normviz.review.progress import shown
 from normviz.review.review import Review
 from normviz.rewrite.family import Family
 from normviz.targets import DEFAULT_TARGET, target_named
@@ -34,6 +37,7 @@ def load(
     *,
     families: FamilyNames | None = None,
     rules: Iterable[Rule] = (),
+    precision: str | None = None,
 ) -> Review:
     """Find what can be folded in a model. Its large weights stay on disk.
 
@@ -41,8 +45,11 @@ def load(
     past `max_opset`, and the target "portable" lowers the model to it. `shapes` overrides sizes that the graph does
     not prove, as in `{"x": [1, 3, None, None]}`. `families` says what to look for: the norms unless
     it names others, or is "all". `rules` are further things to look for.
+
+    With `precision="float16"` the model is converted too, and "float16-io" includes its inputs and outputs.
+    `Review.recommend` then finds and repairs what would break.
     """
-    review = _review(source, target, max_opset, shapes, chosen_families(families, rules))
+    review = _review(source, target, max_opset, shapes, AS_EXPORTED.named(precision), chosen_families(families, rules))
     _warn(notices.of_settings(review.snapshot().plan))
     return review
 
@@ -53,6 +60,7 @@ def resume(
     target: str | None,
     max_opset: int | None,
     shapes: ShapeOverrides | None,
+    precision: str | None,
     families: FamilyNames | None,
     rules: Iterable[Rule],
 ) -> tuple[Review, list[str]]:
@@ -62,7 +70,7 @@ def resume(
     """
     stored = Decisions() if decisions is None else read_decisions(decisions)
     chosen = chosen_families(stored.families if families is None else families, rules)
-    review = _review(source, *stored.filling_in(target, max_opset, shapes), chosen)
+    review = _review(source, *stored.filling_in(target, max_opset, shapes, precision), chosen)
     return review, [] if decisions is None else review.load_decisions(decisions)
 
 
@@ -81,30 +89,43 @@ def fold(
     *,
     families: FamilyNames | None = None,
     rules: Iterable[Rule] = (),
+    precision: str | None = None,
     decisions: PathLike | None = None,
     verify: bool = False,
     inputs: Inputs | None = None,
     dims: Dims | None = None,
     tolerance: float | None = None,
+    progress: Callable[[str], object] | None = None,
 ) -> Review:
     """Apply every exact fold, or those that a decisions file accepts, and save.
 
     With `verify`, outputs are compared first, on the CPU and on the target's provider if that starts; unless that
     passes, `OutputsDifferError` is raised and nothing is written.
+
+    With a `precision` the model is also converted, repaired and always measured, and `Review.conversion` has the
+    result. Its progress shows in a notebook or a terminal, unless `progress` takes the messages.
     """
-    review, leftovers = resume(source, decisions, target, max_opset, shapes, families, rules)
-    _warn([*notices.of_settings(review.snapshot().plan), *leftovers])
-    if not verify and (inputs is not None or dims is not None or tolerance is not None):
-        raise NormvizError("inputs=, dims= and tolerance= have no effect without verify=True.")
+    review, leftovers = resume(source, decisions, target, max_opset, shapes, precision, families, rules)
+    snapshot, is_asked = review.snapshot(), inputs is not None or dims is not None or tolerance is not None
+    _warn([*notices.of_settings(snapshot.plan), *leftovers])
+    if is_asked and not verify and not snapshot.plan.precision.converts:
+        raise NormvizError("inputs=, dims= and tolerance= have no effect without verify=True or a precision.")
     review.keep(inputs)
+    require_writable(output, snapshot.source, review.snapshot().kept)
     if decisions is None:
         review.accept_all()
     else:
         require_some_apply(review, decisions, leftovers)
+    options = Options(inputs, tolerance=tolerance, speed=False, dims=dims, drift=False)
+    options = replace(options, usual_providers=snapshot.target.verified_on)
+    if snapshot.plan.precision.converts:
+        with shown(progress) as show:
+            review.converting.complete(Job(progress=show), options, is_asked=is_asked or verify)
+        review.converting.require_passed(review.snapshot())
     if verify:
-        options = Options(inputs, tolerance=tolerance, speed=False, dims=dims, drift=False)
-        options = replace(options, usual_providers=review.snapshot().target.verified_on)
-        found = review.results.measure_model(review.snapshot(), Job(), options)
+        found = review.results.measure_model(
+            review.snapshot(), Job() if progress is None else Job(progress=progress), options
+        )
         if not found.passed:
             raise OutputsDifferError(f"Nothing was written. {found!r}")
     review.save(output)
@@ -175,11 +196,16 @@ def diff(before: Source, after: Source) -> Diff:
 
 
 def _review(
-    source: Source, target: str, max_opset: int | None, shapes: ShapeOverrides | None, families: Sequence[Family]
+    source: Source,
+    target: str,
+    max_opset: int | None,
+    shapes: ShapeOverrides | None,
+    precision: Precision,
+    families: Sequence[Family],
 ) -> Review:
     chosen = target_named(target)
     with collector_paused():
-        return Review(Plan(LoadedModel(open_model(source), shapes), families, chosen, max_opset))
+        return Review(Plan(LoadedModel(open_model(source), shapes), families, chosen, max_opset, precision))
 
 
 def _warn(sentences: list[str]) -> None:

@@ -45,7 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     lab = command("lab", commands.lab, "open JupyterLab on the inspector; further flags go to JupyterLab")
     lab.add_argument("model", nargs="?", help="a bundled model if left out")
     scan = command("scan", commands.scan, "list the matches with their forms, and why look-alikes do not fold")
-    fold = command("fold", commands.fold, "apply folds and save the model")
+    fold = command("fold", commands.fold, "apply folds, convert to float16 if asked, and save the model")
     compare = command("compare", commands.compare, "compare the outputs and times of two models")
     report = command("report", commands.report, "write the review as one offline HTML page")
     audit = command("audit", commands.audit, "find what overflows or gives NaN in float16, and what fixes it")
@@ -120,6 +120,11 @@ def _add_opening(sub: argparse.ArgumentParser) -> None:
 
 def _add_choosing(sub: argparse.ArgumentParser) -> None:
     sub.add_argument("-o", "--output", required=True, metavar="OUT")
+    sub.add_argument(
+        "--precision",
+        metavar="TYPE",
+        help="float16: convert the model, repair what would break, and check it; float16-io: inputs and outputs too",
+    )
     sub.add_argument("--only", action="append", metavar="PATTERN", help="ids or kinds to fold, with * and ?; repeats")
     sub.add_argument("--skip", action="append", metavar="PATTERN", help="ids or kinds to leave; repeats")
     sub.add_argument(

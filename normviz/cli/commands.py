@@ -21,7 +21,7 @@ from normviz.files.paths import user_path
 from normviz.files.save import require_writable, save_text
 from normviz.render import audit as audit_view
 from normviz.render import check as check_view
-from normviz.render import overview
+from normviz.render import conversion, overview
 from normviz.render.evidence_text import lines
 from normviz.render.report import page
 from normviz.render.verdicts import verdict
@@ -76,29 +76,39 @@ def scan(args: argparse.Namespace) -> int:
 
 
 def fold(args: argparse.Namespace) -> int:
-    if not args.verify:
-        measuring.require_unset(args, ["provider"] if args.recommend else measuring.FLAGS, "without --verify")
     review = _open_to_write(args, is_text=False)
+    if not args.verify and not review.snapshot().plan.precision.converts:
+        measuring.require_unset(args, ["provider"] if args.recommend else measuring.FLAGS, "without --verify")
     decide(review, args, args.recommend)
     _print_recommendations(review)
     review.snapshot().require_lowerable()
-    last = []
-    if args.verify:
-        # --python is given to reach that Python's GPU, so the target's usual providers do not apply.
-        usual = () if args.python else review.snapshot().target.verified_on
-        options = replace(measuring.options_of(args, args.provider, speed=False), usual_providers=usual, drift=False)
-        comparison = review.results.measure_model(review.snapshot(), measuring.job_of(args), options)
-        printed = lines(comparison)
+    verdicts = []
+    for printed, has_passed in _checks(review, args):
         _print_lines(printed[:-1])
-        last = printed[-1:]
-        if not comparison.passed:
+        verdicts.append(printed[-1])
+        if not has_passed:
             say("normviz: the check did not pass, so nothing was written.", error=True)
-            _print_lines(last)
+            _print_lines(printed[-1:])
             return NOT_PASSED
     say(f"Wrote {review.snapshot().save(args.output)}: {review.snapshot().folds_summary()}")
     _print_lines(remarks(review, is_verified=args.verify))
-    _print_lines(last)
+    _print_lines(verdicts)
     return DONE
+
+
+def _checks(review: Review, args: argparse.Namespace) -> Iterator[tuple[list[str], bool]]:
+    """Make the measurements that `fold` needs before it writes. Yield the lines of each, and whether it has passed."""
+    # --python is given to reach that Python's GPU, so the target's usual providers do not apply.
+    usual = () if args.python else review.snapshot().target.verified_on
+    options = replace(measuring.options_of(args, args.provider, speed=False), usual_providers=usual, drift=False)
+    is_asked = args.verify or any(getattr(args, name) is not None for name in measuring.FLAGS)
+    if converted := review.converting.complete(measuring.job_of(args), options, is_asked=is_asked):
+        yield conversion.lines(converted), converted.passed
+    elif review.snapshot().plan.precision.converts:
+        yield [f"Not measured again: this very model passed when {args.decisions} was written."], True
+    if args.verify:
+        comparison = review.results.measure_model(review.snapshot(), measuring.job_of(args), options)
+        yield lines(comparison), comparison.passed
 
 
 def compare(args: argparse.Namespace) -> int:
@@ -148,10 +158,14 @@ def report(args: argparse.Namespace) -> int:
     if args.no_measure:
         say(f"Wrote {review.report(args.output)}")
         return DONE
-    snapshot, job = review.snapshot(), measuring.job_of(args)
-    options = measuring.options_of(args, args.provider, speed=not args.no_speed)
+    job, options = measuring.job_of(args), measuring.options_of(args, args.provider, speed=not args.no_speed)
+    converted = review.converting.complete(job, options, is_asked=True)
+    snapshot, forms = review.snapshot(), [match.form for match in review if match.form and match.finding.is_local]
     comparison = review.results.measure_model(snapshot, job, options)
-    review.results.measure_forms(snapshot, [match.form for match in review if match.form], job, options, real=False)
+    review.results.measure_forms(snapshot, forms, job, options, real=False)
+    if converted and not converted.passed:
+        _print_lines([f"Wrote {review.report(args.output)}", str(conversion.verdict(converted))])
+        return NOT_PASSED
     _print_lines([f"Wrote {review.report(args.output)}", str(verdict(comparison))])
     return DONE if comparison.passed else NOT_PASSED
 
@@ -211,6 +225,10 @@ def _checked(review: Review, args: argparse.Namespace) -> Check:
 
 
 def _next_steps(found: Audit, args: argparse.Namespace) -> Iterator[str]:
+    if found.is_simulated and not found.passed:
+        inputs = (word for path in args.inputs or () for word in ("--inputs", path))
+        flags = ["-o", "half.onnx", "--precision", "float16", *inputs]
+        yield f"To convert and repair it: {_command('fold', args.model, *flags)}"
     forms = {(short_name(form.finding.kind), form.name) for form in found.fixes.values()}
     if forms and found.is_fixed_by_folds:
         flags = [word for kind, name in sorted(forms) for word in ("--only", kind, "--form", f"{kind}={name}")]
@@ -227,7 +245,7 @@ def _open(args: argparse.Namespace, families: str | None = None) -> tuple[Review
     `families` are looked for unless --families is given. Without either, the decisions file chooses the families.
     """
     rules, shapes = [rule for file in args.rules or () for rule in rules_in(file)], dict(args.shape or ())
-    settings = args.target, args.max_opset, shapes, args.families or families
+    settings = args.target, args.max_opset, shapes, getattr(args, "precision", None), args.families or families
     review, leftovers = api.resume(args.model, args.decisions, *settings, rules)
     for sentence in (*notices.of_settings(review.snapshot().plan), *leftovers):
         say(f"normviz: {sentence}", error=True)

@@ -3,16 +3,16 @@
 import argparse
 from collections.abc import Sequence
 
-from normviz.cli.terminal import progress
 from normviz.errors import NormvizError
 from normviz.measure.options import Options
 from normviz.measure.running.runtime import Job
+from normviz.review.progress import on_terminal
 
 FLAGS = ("provider", "python", "inputs", "value", "dim", "tolerance")
 
 
 def job_of(args: argparse.Namespace) -> Job:
-    return Job(args.python, args.timeout, progress)
+    return Job(args.python, args.timeout, on_terminal)
 
 
 def options_of(args: argparse.Namespace, providers: str | Sequence[str] | None, *, speed: bool) -> Options:

@@ -34,6 +34,7 @@ def _left(review: Review) -> Iterator[str]:
         causes = ", ".join(dict.fromkeys(refused))
         yield f"Refused: {counted(len(refused), 'chain')} ({causes}). 'normviz scan' with the same settings says why."
     left = [match for match in review if match.status == "open" and not match.recommendation]
+    left = [match for match in left if match.finding.is_local]
     if inexact := [match for match in left if not match.exact and match.finding.is_proved]:
         yield f"Left: {counted(len(inexact), 'approximate fold')}. To take one, give --only its full id."
     for name, count in Counter(match.kind for match in left if not match.finding.is_proved).items():
@@ -44,8 +45,8 @@ def _left(review: Review) -> Iterator[str]:
 def _unchecked_rules(review: Review) -> Iterator[str]:
     taken = (
         match
-        for match in review
-        if not match.finding.is_proved and match.status == "accepted" and not match.recommendation
+        for match in map(review.__getitem__, review.snapshot().accepted)
+        if not match.finding.is_proved and not match.recommendation
     )
     for name, count in Counter(match.kind for match in taken).items():
         yield f"Not checked: {counted(count, 'fold')} by the rule '{name}', which nothing proves. --verify measures it."

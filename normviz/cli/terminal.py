@@ -3,8 +3,7 @@
 import sys
 
 from normviz.printable import printable
-
-_CLEAR_LINE = "\x1b[K"
+from normviz.review.progress import CLEAR_LINE
 
 
 def say(text: str, *, error: bool = False) -> None:
@@ -14,9 +13,4 @@ def say(text: str, *, error: bool = False) -> None:
     text = printable(text).encode(encoding, "replace").decode(encoding)
     if error:  # so that the two streams keep their order in one file
         sys.stdout.flush()
-    print(_CLEAR_LINE + text if stream.isatty() else text, file=stream)
-
-
-def progress(message: str) -> None:
-    if sys.stderr.isatty():
-        print(f"\r{_CLEAR_LINE}{printable(message)}…", end="\r", file=sys.stderr, flush=True)
+    print(CLEAR_LINE + text if stream.isatty() else text, file=stream)

@@ -1,11 +1,13 @@
 """Open a model from a path, bytes, a ModelProto or an onnx-graphsurgeon Graph."""
 
+import hashlib
 import itertools
 import mmap
 import os
 import re
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
 
@@ -49,6 +51,16 @@ class Model:
     @property
     def name(self) -> str:
         return os.fsencode(self.path.name).decode(errors="replace") if self.path else self.proto.graph.name or "model"
+
+    @cached_property
+    def digest(self) -> str:
+        """A digest of the model with its weights. The first call reads all its files."""
+        self.weights.require_all()
+        whole = hashlib.sha256(b"" if self.path else self.proto.SerializeToString())
+        for path in self.weights.files:
+            with path.open("rb") as file:
+                whole.update(hashlib.file_digest(file, "sha256").digest())
+        return whole.hexdigest()
 
 
 def open_model(source: Source) -> Model:

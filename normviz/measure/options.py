@@ -36,6 +36,8 @@ class Options:
     """The providers to try if the user has named none. If this is empty too, the CPU and any GPU are tried."""
     drift: bool = True
     """Whether to measure how far the models are apart at inner tensors too. No verdict depends on that."""
+    converted_to: str = "exact"
+    """The precision that the second model was converted to on purpose, if any. Its tolerance then holds strictly."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.providers, str | Iterable | None):
@@ -61,8 +63,12 @@ class Options:
         return TOLERANCES[precision] if self.tolerance is None else self.tolerance
 
     def is_strict(self, precision: str) -> bool:
-        """Whether rounding may not excuse an error: for exact outputs, and for a tolerance below the default."""
-        return precision == "exact" or self.tolerance_for(precision) < TOLERANCES[precision]
+        """Whether rounding may not excuse an error: for exact outputs, a conversion, or a lowered tolerance."""
+        return (
+            precision == "exact"
+            or self.converted_to != "exact"
+            or self.tolerance_for(precision) < TOLERANCES[precision]
+        )
 
 
 def _are_dims(dims: object) -> bool:

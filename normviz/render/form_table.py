@@ -14,6 +14,7 @@ from normviz.render.markup import join, tag
 from normviz.render.numbers import duration
 from normviz.render.statement import TONE_SIGNS, Tone
 from normviz.render.verdicts import verdict
+from normviz.rewrite.finding import Finding
 from normviz.rewrite.form import Form
 
 _OUTPUTS = {"same": "same", "better": "better", "different": "differ", "inconclusive": "unsure"}
@@ -122,6 +123,25 @@ class FormCells:
     def _time(self, text: str, ratio: float, tone: str | None = None, tip: str | None = None) -> Markup:
         bar = tag("span", class_="nv-time-bar", style=f"width: {_LONGEST_BAR * ratio / self._slowest:.0f}px")
         return tag("td", bar, tag("span", text, class_="nv-time"), data_tone=tone, title=tip)
+
+
+class StatedCells:
+    """Writes the cells of the table for a match whose forms cannot be measured alone, from the figures they state."""
+
+    def __init__(self, finding: Finding) -> None:
+        self._finding = finding
+
+    def head(self) -> Markup:
+        return join(tag("th", title, scope="col") for title in ("Form", *self._finding.figures))
+
+    def badges(self, form: Form | None) -> Markup:
+        return Markup()
+
+    def of_chain(self) -> Markup:
+        return join(map(_cell, self._finding.figures.values()))
+
+    def of_form(self, form: Form) -> Markup:
+        return join(map(_cell, form.figures.values()))
 
 
 def ratio_text(timing: Timing) -> str:

@@ -38,8 +38,8 @@ def in_millions(count: int) -> str:
     return f"{short(count / 1e6, 3)} M" if count >= 1e6 else f"{count:,}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun if count == 1 else noun + 's'}"
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def clipped(text: str, length: int) -> str:
@@ -75,3 +75,7 @@ def shape_text(shape: Iterable[Size] | None) -> str:
 
 def subscript(number: int) -> str:
     return str(number).translate(str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉"))
+
+
+def power_of_two(exponent: int) -> str:
+    return "2" + str(exponent).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))

@@ -1,4 +1,4 @@
-"""Small plots: errors on a logarithmic axis, a histogram, and headroom along a model's depth."""
+"""Small plots: errors on a logarithmic axis, a histogram, a trade-off, and headroom along a model's depth."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,25 +23,43 @@ def lines(
 
     Zero is drawn at the bottom of the axis, and NaN or infinity as a cross at the top.
     """
-    finite = [value for values in series.values() for value in values if 0 < value < math.inf] + [limit or 1e-7]
+    height, grid = _logarithmic([value for values in series.values() for value in values], limit)
+    # Long names are left to the tooltips, and the points are numbered.
+    labels = ticks if max(map(len, ticks)) <= 6 else [str(k + 1) for k in range(len(ticks))]
+    parts = [*_frame(title, x_title, labels, grid), *_tolerance_at(height(limit))]
+    for position, (name, values) in enumerate(series.items()):
+        parts.append(_series(name, ticks, values, height, [_across(k, len(values)) for k in range(len(values))]))
+        if len(series) > 1:
+            key = f"{'○' if name == 'before' else '●'} {name}"
+            parts.append(tag("text", key, x=_RIGHT - 108 + 62 * position, y=16, class_=f"nv-key nv-{name}"))
+    return svg(title, _WIDTH, _HEIGHT, *parts, kind="plot")
+
+
+def tradeoff(points: Sequence[tuple[float, float, str]], limit: float) -> Markup:
+    """Plot the error against the share of the weights in float32. A point has that share, its error and a tooltip."""
+    shares, errors, tips = zip(*points, strict=True)
+    title, ticks = "Error against the share in float32", ["0%", "25%", "50%", "75%", "100%"]
+    height, grid = _logarithmic(errors, limit)
+    series = _series("after", tips, errors, height, [_across(4 * share, len(ticks)) for share in shares])
+    parts = *_frame(title, "weights in float32", ticks, grid), *_tolerance_at(height(limit)), series
+    return svg(title, _WIDTH, _HEIGHT, *parts, kind="plot")
+
+
+def _logarithmic(errors: Sequence[float], limit: float) -> tuple[Callable[[float], float], dict[str, float]]:
+    """An axis that spans these errors and the limit: the height of a value, and that of each label."""
+    finite = [value for value in errors if 0 < value < math.inf] + [limit or 1e-7]
     low, high = math.floor(math.log10(min(finite)) - 0.2), math.ceil(math.log10(max(finite)) + 0.2)
 
     def height(value: float) -> float:
         decade = low if value <= 0 else min(math.log10(value), high)
         return _BOTTOM - (_BOTTOM - _TOP) * (decade - low) / (high - low)
 
-    grid = {short(10.0**decade): height(10.0**decade) for decade in range(low, high + 1, (high - low) // 5 + 1)}
-    # Long names are left to the tooltips, and the points are numbered.
-    labels = ticks if max(map(len, ticks)) <= 6 else [str(k + 1) for k in range(len(ticks))]
-    parts = [*_frame(title, x_title, labels, grid)]
-    parts.append(tag("path", d=f"M{_LEFT} {height(limit):.1f}H{_RIGHT}", class_="nv-limit"))
-    parts.append(tag("text", "tolerance", x=_LEFT + 4, y=height(limit) - 4, class_="nv-faint"))
-    for position, (name, values) in enumerate(series.items()):
-        parts.append(_series(name, ticks, values, height))
-        if len(series) > 1:
-            key = f"{'○' if name == 'before' else '●'} {name}"
-            parts.append(tag("text", key, x=_RIGHT - 108 + 62 * position, y=16, class_=f"nv-key nv-{name}"))
-    return svg(title, _WIDTH, _HEIGHT, *parts, kind="plot")
+    return height, {short(10.0**decade): height(10.0**decade) for decade in range(low, high + 1, (high - low) // 5 + 1)}
+
+
+def _tolerance_at(y: float) -> Iterator[Markup]:
+    yield tag("path", d=f"M{_LEFT} {y:.1f}H{_RIGHT}", class_="nv-limit")
+    yield tag("text", "tolerance", x=_LEFT + 4, y=y - 4, class_="nv-faint")
 
 
 def bars(title: str, x_title: str, ticks: Sequence[str], counts: Sequence[int]) -> Markup:
@@ -103,7 +121,7 @@ def headroom(series: Mapping[str, Sequence[HeadroomPoint]]) -> Markup:
     return svg(title, _WIDE, _HEIGHT - 14, *parts, kind="plot")
 
 
-def _across(position: int, count: int) -> float:
+def _across(position: float, count: int) -> float:
     return _LEFT + (_RIGHT - _LEFT) * (position + 0.5) / count
 
 
@@ -117,8 +135,10 @@ def _frame(title: str, x_title: str, ticks: Sequence[str], grid: Mapping[str, fl
     yield tag("text", x_title, x=(_LEFT + _RIGHT) / 2, y=_BOTTOM + 32, class_="nv-faint", text_anchor="middle")
 
 
-def _series(name: str, ticks: Sequence[str], values: Sequence[float], height: Callable[[float], float]) -> Markup:
-    points = [(_across(k, len(values)), height(value)) for k, value in enumerate(values)]
+def _series(
+    name: str, ticks: Sequence[str], values: Sequence[float], height: Callable[[float], float], xs: Sequence[float]
+) -> Markup:
+    points = list(zip(xs, map(height, values), strict=True))
     marks = [tag("path", d="M" + "L".join(f"{x:.1f} {y:.1f}" for x, y in points), class_="nv-line")]
     for (x, y), tick, value in zip(points, ticks, values, strict=True):
         tip = tag("title", f"{tick}: {short(value)}")

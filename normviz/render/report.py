@@ -7,8 +7,9 @@ from typing import Generic, TypeVar
 from markupsafe import Markup
 
 from normviz.measure.comparing.evidence import Evidence
+from normviz.measure.converting.record import ConversionRecord
 from normviz.measure.float16.record import AuditRecord
-from normviz.render import audit, evidence, overview
+from normviz.render import audit, conversion, evidence, overview
 from normviz.render.markup import join, stylesheet, table, tag
 from normviz.render.numbers import short
 from normviz.render.overview import OverviewData
@@ -58,6 +59,7 @@ class Summary:
     """When and where the report was made."""
     comparison: ReportedResult[Evidence] | None
     audit: ReportedResult[AuditRecord] | None
+    conversion: ReportedResult[ConversionRecord] | None
     needs: Sequence[tuple[str, str, str]]
     """What runtimes need in order to run the model, as rows of a runtime, an op and the requirement."""
 
@@ -75,6 +77,8 @@ class ReportedMatch:
     details: Callable[[bool], Markup]
     """Returns the match's remarks and conditions as HTML, with its picture if the argument is True."""
     measured: ReportedResult[Evidence] | None = None
+    is_measurable: bool = True
+    """Whether its form can be measured alone."""
 
 
 def matches(facts: OverviewData, headline: str, entries: Sequence[ReportedMatch]) -> Markup:
@@ -90,6 +94,8 @@ def report(summary: Summary, entries: Sequence[ReportedMatch]) -> str:
     body = [tag("h1", summary.facts.name), tag("p", summary.headline), tag("p", summary.provenance, class_="nv-small")]
     body += [tag("h2", "As exported"), overview.html(summary.facts)]
     body += [tag("h2", "The whole model"), _whole(summary.comparison, evidence.everything)]
+    if summary.conversion:
+        body += [tag("h2", "The conversion"), _whole(summary.conversion, conversion.everything)]
     if summary.audit:
         body += [tag("h2", "Float16"), _whole(summary.audit, audit.everything)]
     if summary.needs:
@@ -130,7 +136,8 @@ def _out_of_date(conditions: str) -> Markup:
 
 
 def _section(entry: ReportedMatch, position: int) -> Markup:
-    facts: list[str] = [entry.summary, *([f"form {entry.form}", *_findings(entry.measured)] if entry.form else [])]
+    findings = _findings(entry.measured) if entry.is_measurable else ()
+    facts: list[str] = [entry.summary, *([f"form {entry.form}", *findings] if entry.form else [])]
     line = join(part for fact in facts for part in (" · ", fact))
     summary = tag("summary", f"{_status(entry)} ", tag("strong", entry.id), line)
     figures = evidence.details(entry.measured.result) if entry.measured else ""

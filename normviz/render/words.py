@@ -30,8 +30,12 @@ def first_few(sentences: Sequence[str]) -> str:
 
 def change(nodes: tuple[int, int], opsets: tuple[int, int]) -> str:
     """Say how the number of nodes and the opset change, as in "519 → 483 nodes · opset 17 → 21"."""
+    return f"{_arrow(*nodes)}{counted(nodes[1], 'node')} · {opset_change(opsets)}"
 
-    def arrow(before: int, after: int) -> str:
-        return "" if before == after else f"{before:,} → "
 
-    return f"{arrow(*nodes)}{counted(nodes[1], 'node')} · opset {arrow(*opsets)}{opsets[1]}"
+def opset_change(opsets: tuple[int, int]) -> str:
+    return f"opset {_arrow(*opsets)}{opsets[1]}"
+
+
+def _arrow(before: int, after: int) -> str:
+    return "" if before == after else f"{before:,} → "

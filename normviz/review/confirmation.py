@@ -38,7 +38,7 @@ def confirm(snapshot: Snapshot, measured: EvidenceByMatch, job: Job, options: Op
         return None
     with runtime(job) as worker:
         tried = {
-            forms: compare_choices(worker, snapshot.rewriter, present, [*present, *forms], options)
+            forms: compare_choices(worker, snapshot.plan.rewriter, present, [*present, *forms], options)
             for forms in candidates
         }
     best = min(tried, key=lambda forms: (not _does_no_harm(tried[forms]), _ratio(tried[forms])))

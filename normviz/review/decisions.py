@@ -10,18 +10,20 @@ from typing import Any, Literal, NamedTuple
 
 from normviz.errors import NormvizError
 from normviz.families.choice import ALL
+from normviz.families.float16 import WITHOUT_PLACES
 from normviz.families.registry import FAMILIES, default_families, names_of
 from normviz.files.formats import require_fetched
 from normviz.files.paths import PathLike, user_path
 from normviz.graph.inference import ShapeOverrides
 from normviz.render.words import short_name
+from normviz.review.precision import AS_EXPORTED, Precision, places_from_json
 from normviz.rewrite.family import Family
 from normviz.targets import DEFAULT_TARGET
 
 FORMAT, VERSION = "normviz-decisions", 3
-_SETTINGS = {"target": 1, "max_opset": 1, "shapes": 1, "families": 3}
+_SETTINGS = {"target": 1, "max_opset": 1, "shapes": 1, "families": 3, "precision": 3}
 """The name of each setting, with the version of the format that brought it."""
-_OTHER_KEYS = ("format", "version", "model", "rules", "decisions")
+_OTHER_KEYS = ("format", "version", "model", "rules", "decisions", "places", "seal")
 
 
 class Decision(NamedTuple):
@@ -40,6 +42,11 @@ class Decision(NamedTuple):
         """The registered family whose match the decision is on. A decision on a rule's match has none."""
         return next((each for each in FAMILIES.values() if self.kind in each.kinds and each.id_suffix in self.id), None)
 
+    @property
+    def is_on_a_place(self) -> bool:
+        """Whether the decision is on a place that would break in float16."""
+        return self.kind in WITHOUT_PLACES.kinds and WITHOUT_PLACES.owns_id(self.id)
+
 
 @dataclass(frozen=True)
 class Decisions:
@@ -50,28 +57,32 @@ class Decisions:
     target: str = DEFAULT_TARGET
     max_opset: int | None = None
     shapes: ShapeOverrides | None = None
+    precision: Precision = AS_EXPORTED
     entries: tuple[Decision, ...] = ()
     families: tuple[str, ...] | None = None
     """The names of the families that were looked for. A file of version 1 or 2 has none, and means the default."""
+    seal: str = ""
+    """The fingerprint of a float16 model that has passed its check. Just that model is saved again without one."""
     remarks: tuple[str, ...] = ()
     """A warning for each key of the file that is misspelt or means nothing, and for each unknown family."""
     extras: Mapping[str, Any] = field(default_factory=dict)
     """The file's unknown keys, such as a note, with their values. An inspector writes them back."""
 
     @property
-    def settings(self) -> tuple[str, int | None, ShapeOverrides | None]:
-        return self.target, self.max_opset, self.shapes
+    def settings(self) -> tuple[str, int | None, ShapeOverrides | None, Precision]:
+        return self.target, self.max_opset, self.shapes, self.precision
 
     @property
     def rules(self) -> list[str]:
         """The names of the user's rules on whose matches there are decisions. A file never holds their code."""
-        return sorted({entry.kind for entry in self.entries if not entry.family})
+        return sorted({entry.kind for entry in self.entries if not entry.family and not entry.is_on_a_place})
 
     def filling_in(
-        self, target: str | None, max_opset: int | None, shapes: ShapeOverrides | None
-    ) -> tuple[str, int | None, ShapeOverrides | None]:
-        """The given target, max_opset and shapes, with the file's value in place of each that is missing."""
-        return target or self.target, self.max_opset if max_opset is None else max_opset, shapes or self.shapes
+        self, target: str | None, max_opset: int | None, shapes: ShapeOverrides | None, precision: str | None
+    ) -> tuple[str, int | None, ShapeOverrides | None, Precision]:
+        """The given settings, with the file's value in place of each that is missing."""
+        max_opset = self.max_opset if max_opset is None else max_opset
+        return target or self.target, max_opset, shapes or self.shapes, self.precision.named(precision)
 
     def to_json(self) -> str:
         entries = [
@@ -84,8 +95,11 @@ class Decisions:
             "shapes": self.shapes,
         }
         settings |= {"families": names_of(default_families()) if self.families is None else self.families}
+        settings |= {"precision": self.precision.name} if self.precision.converts else {}
         rules = {"rules": self.rules} if self.rules else {}
         data = {"format": FORMAT, "version": VERSION, **settings, **rules, **self.extras, "decisions": entries}
+        if self.precision.places is not None:
+            data |= {"places": self.precision.places_as_json(), "seal": self.seal}
         return json.dumps(data, indent=2, ensure_ascii=False, default=int) + "\n"
 
 
@@ -135,7 +149,17 @@ def parse_decisions(content: bytes, path: Path) -> Decisions:
     model, target = str(data.get("model", "")), str(settings.get("target", DEFAULT_TARGET))
     shapes = settings.get("shapes") or None
     families = _families(settings.get("families"), path, remarks)
-    return Decisions(model, target, settings.get("max_opset"), shapes, decisions, families, tuple(remarks), extras)
+    own = target, settings.get("max_opset"), shapes, _precision(settings.get("precision"), data.get("places"), path)
+    return Decisions(model, *own, decisions, families, str(data.get("seal") or ""), tuple(remarks), extras)
+
+
+def _precision(name: Any, places: object, path: Path) -> Precision:
+    try:
+        return Precision(places=None if places is None else places_from_json(places)).named(name)
+    except NormvizError as error:
+        raise NormvizError(f"{path} cannot be used. {error}") from None
+    except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError) as error:
+        raise NormvizError(f'The "places" of {path} are damaged ({error}). Remove them to search anew.') from None
 
 
 def _families(given: object, path: Path, remarks: list[str]) -> tuple[str, ...] | None:

@@ -3,7 +3,7 @@
 import os
 import platform
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -19,6 +19,7 @@ from normviz.families.rules.family import rules_among
 from normviz.files.paths import PathLike
 from normviz.files.save import save_text
 from normviz.measure.comparing.evidence import Evidence
+from normviz.measure.options import Options, listed
 from normviz.render import report
 from normviz.render.markup import join
 from normviz.render.numbers import counted
@@ -26,6 +27,7 @@ from normviz.review import notices
 from normviz.review.conditions import Conditions
 from normviz.review.match import Match, matches_of
 from normviz.review.overview import overview_of
+from normviz.review.plan import Choices
 from normviz.review.results import Results, form_key, model_key
 from normviz.review.snapshot import Snapshot
 from normviz.review.store import ResultStore
@@ -62,6 +64,7 @@ def save_report(snapshot: Snapshot, results: Results, path: PathLike, conditions
         _provenance(conditions),
         measured(results.models, model_key(snapshot)),
         measured(results.audits, model_key(snapshot), conditions and conditions.of_one_model),
+        measured(results.conversions, model_key(snapshot)),
         [(need.runtime, need.op, need.needs) for need in notices.runtime_needs(snapshot)],
     )
 
@@ -81,21 +84,47 @@ def save_report(snapshot: Snapshot, results: Results, path: PathLike, conditions
     return save_text(report.report(summary, entries), snapshot.source, path, snapshot.kept)
 
 
-def script(snapshot: Snapshot) -> str:
+def script(snapshot: Snapshot, options: Options) -> str:
     """Python source that loads the model, repeats the snapshot's decisions and saves the result.
 
-    Every name from the model goes through repr, so it cannot break out of its string.
+    Every name from the model goes through repr, so it cannot break out of its string. The places that would break in
+    float16 are matches only once `recommend` has found them, so the decisions on those follow that call. It gets
+    the `options` with which they were found.
     """
-    calls: dict[tuple[str, str | None], list[str]] = defaultdict(list)
-    for key, choices in snapshot.plan.by_id.items():
-        status, decision = snapshot.statuses[key], snapshot.decision(choices)
-        if decision and status in _VERBS:
-            calls[_VERBS[status], decision.form].append(key)
+    matches = snapshot.plan.by_id.values()
     lines = ["import normviz", "", f"review = normviz.load({', '.join(_load_arguments(snapshot))})"]
+    lines += _deciding(snapshot, (each for each in matches if each.finding.is_local))
+    if snapshot.plan.precision.converts:
+        lines.append(f"review.recommend({_measuring_arguments(options)})")
+        lines += _deciding(snapshot, (each for each in matches if not each.finding.is_local))
+    return "\n".join([*lines, f"review.save({default_name(snapshot, model_ending(snapshot))!r})", ""])
+
+
+def _deciding(snapshot: Snapshot, matches: Iterable[Choices]) -> Iterator[str]:
+    """The lines that accept and reject these matches as the snapshot does."""
+    calls: dict[tuple[str, str | None], list[str]] = defaultdict(list)
+    for choices in matches:
+        status, decision = snapshot.statuses[choices.id], snapshot.decision(choices)
+        if decision and status in _VERBS:
+            calls[_VERBS[status], decision.form].append(choices.id)
     for verb, form in sorted(calls, key=lambda call: call[0]):
-        lines += [f"review.{verb}(", *(f"    {key!r}," for key in calls[verb, form])]
-        lines += [f"    form={form!r},", ")"] if form else [")"]
-    return "\n".join([*lines, f"review.save({default_name(snapshot, '.folded.onnx')!r})", ""])
+        yield from (f"review.{verb}(", *(f"    {key!r}," for key in calls[verb, form]))
+        yield from (f"    form={form!r},", ")") if form else (")",)
+
+
+def _measuring_arguments(options: Options) -> str:
+    files = [os.fspath(each) for each in listed(options.inputs) if isinstance(each, str | os.PathLike)]
+    given = {"inputs": files[0] if len(files) == 1 else files, "dims": options.dims, "tolerance": options.tolerance}
+    are_arrays = len(files) < len(listed(options.inputs))
+    return ", ".join(
+        "inputs=inputs" if name == "inputs" and are_arrays else f"{name}={value!r}"
+        for name, value in given.items()
+        if value or (name == "inputs" and are_arrays)
+    )
+
+
+def model_ending(snapshot: Snapshot) -> str:
+    return ".float16.onnx" if snapshot.plan.precision.converts else ".folded.onnx"
 
 
 def default_name(snapshot: Snapshot, ending: str) -> str:
@@ -119,6 +148,7 @@ def _load_arguments(snapshot: Snapshot) -> list[str]:
         "target": None if snapshot.target.name == DEFAULT_TARGET else snapshot.target.name,
         "max_opset": snapshot.plan.max_opset,
         "shapes": snapshot.rewriter.shapes,
+        "precision": snapshot.plan.precision.name if snapshot.plan.precision.converts else None,
     }
     arguments += [f"{name}={value!r}" for name, value in settings.items() if value]
     decided = {entry.family for entry in snapshot.stored().entries}
@@ -132,7 +162,9 @@ def _load_arguments(snapshot: Snapshot) -> list[str]:
 
 def _entry(match: Match, measured: report.ReportedResult[Evidence] | None = None) -> report.ReportedMatch:
     form, details = match.form.name if match.form else "", partial(_details, match)
-    return report.ReportedMatch(match.id, match.status, match.summary, form, match.reason or "", details, measured)
+    return report.ReportedMatch(
+        match.id, match.status, match.summary, form, match.reason or "", details, measured, match.finding.is_local
+    )
 
 
 def _details(match: Match, with_picture: bool) -> Markup:

@@ -62,7 +62,7 @@ class Match:
             parts.append(refusal.code)
         else:
             parts.append(choices.particulars)
-        if (form := snapshot.form(choices)) and not form.is_proved:
+        if (form := snapshot.form(choices)) and not form.is_proved and self.finding.is_local:
             parts.append("unproved" if form.trust == "measured" else form.trust)
         if form and form.taken_in:
             parts.append(f"with {' and '.join(form.taken_in)}")
@@ -133,7 +133,9 @@ class Match:
         snapshot, choices = self._now()
         if (made := snapshot.recommendations.get(choices.id)) is None:
             return None
-        return forms.recommendation(made.provider, made.evidence, made.form, made.overlapping, made.whole)
+        return made.reason or forms.recommendation(
+            made.provider, made.evidence, made.form, made.overlapping, made.whole
+        )
 
     def svg(self, form: str | Form | None = None) -> str:
         """The text of an SVG picture of the chain beside its own form, or beside the form that is named."""
@@ -175,7 +177,9 @@ class Match:
         nodes = (form or finding).nodes
         between = (node for node in finding.nodes_between if node.result.is_data and not node.result.is_fixed)
         staying = [node for node in between if node not in nodes] if form else []
-        return Region(self.id, nodes, after, fault, shape, self.lesson(None).symbol_of, staying)
+        return self.lesson(form).picture(
+            Region(self.id, nodes, after, fault, shape, self.lesson(None).symbol_of, staying)
+        )
 
     def caveats_of(self, form: Form | None) -> list[str]:
         if form is None:

@@ -49,7 +49,11 @@ def of_result(snapshot: Snapshot) -> list[str]:
 
 def of_outlook(snapshot: Snapshot) -> list[str]:
     """Sentences on what would block saving or stay unconverted, even with the open folds that lowering needs."""
-    open_forms = (form for key, form in snapshot.forms.items() if form and snapshot.statuses[key] == "open")
+    open_forms = (
+        form
+        for key, form in snapshot.forms.items()
+        if form and snapshot.statuses[key] == "open" and form.finding.is_local
+    )
     needed = [form.finding for form in open_forms if snapshot.rewriter.cannot_stay(form.finding)]
     choices = snapshot.plan.by_finding
     later = snapshot.changed({finding: choices[finding].decision("accepted") for finding in needed})

@@ -7,6 +7,7 @@ from typing import Any
 
 from normviz.measure.checking.record import CheckedRun, CheckRecord
 from normviz.measure.comparing.evidence import Evidence
+from normviz.measure.converting.record import ConversionRecord
 from normviz.measure.float16.record import TensorRange
 from normviz.measure.locating.locator import Origin
 from normviz.measure.metrics import Difference
@@ -15,6 +16,7 @@ from normviz.measure.timing.speed import Timing
 _DERIVED: dict[type, tuple[str, ...]] = {
     Evidence: ("verdict", "passed", "difference", "group_offset"),
     CheckRecord: ("verdict", "passed", "origin"),
+    ConversionRecord: ("passed", "error", "headroom"),
     CheckedRun: ("verdict",),
     Origin: ("is_confirmed",),
     Difference: ("relative_error",),

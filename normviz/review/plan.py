@@ -15,6 +15,7 @@ from normviz.graph.loaded import LoadedModel
 from normviz.graph.naming import module_path
 from normviz.review.decisions import Decision
 from normviz.review.legality import Legality, opset_for_activations, refusal_to_prefer
+from normviz.review.precision import AS_EXPORTED, Precision
 from normviz.rewrite.family import Family
 from normviz.rewrite.finding import Finding
 from normviz.rewrite.form import Form
@@ -88,11 +89,18 @@ class _OfferedForms(NamedTuple):
 class Plan:
     """The matches of one model under one target: each finding with its id, and with the forms that it may take."""
 
-    def __init__(self, loaded: LoadedModel, families: Sequence[Family], target: Target, max_opset: int | None) -> None:
+    def __init__(
+        self,
+        loaded: LoadedModel,
+        families: Sequence[Family],
+        target: Target,
+        max_opset: int | None,
+        precision: Precision = AS_EXPORTED,
+    ) -> None:
         if max_opset is not None and (type(max_opset) is not int or max_opset < 1):
             raise NormvizError(f"max_opset must be a positive whole number, not {max_opset!r}.")
-        self.rewriter = Rewriter(loaded, families, target.passes(loaded.main.opset, max_opset))
-        self.target, self.max_opset = target, max_opset
+        self.rewriter = Rewriter(loaded, (*families, *precision.families), target.passes(loaded.main.opset, max_opset))
+        self.families, self.target, self.max_opset, self.precision = tuple(families), target, max_opset, precision
         self.lowered_to = (max_opset or loaded.main.opset) if target.lowers else 0
         """The opset to which the target lowers the model, or 0 if it does not."""
         self._legality = Legality(self.rewriter, target, max_opset)
@@ -108,7 +116,12 @@ class Plan:
             loaded = LoadedModel(loaded.model, shapes)
         elif (target, max_opset) == (self.target, self.max_opset):
             return self
-        return Plan(loaded, self.rewriter.families, target, max_opset)
+        return Plan(loaded, self.families, target, max_opset, self.precision)
+
+    def with_precision(self, precision: Precision) -> "Plan":
+        if precision == self.precision:
+            return self
+        return Plan(self.rewriter.loaded, self.families, self.target, self.max_opset, precision)
 
     @cached_property
     def of_other_families(self) -> "Plan":
@@ -208,7 +221,7 @@ class Plan:
 
     @cached_property
     def _by_node(self) -> dict[Node, Choices]:
-        found = (choices for choices in self.by_id.values() if not choices.finding.refusal)
+        found = (choices for choices in self.by_id.values() if choices.finding.is_local and not choices.finding.refusal)
         proofs_last = sorted(found, key=lambda choices: choices.finding.is_proved)
         return {node: choices for choices in proofs_last for node in choices.finding.nodes}
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Self
 
 from normviz.measure.comparing.evidence import Evidence
+from normviz.providers.catalogue import CPU
 from normviz.review.conditions import Conditions
 
 
@@ -21,3 +23,9 @@ class Recommendation:
     """The names of forms that beat the chain, but were passed over because they overlap an accepted form."""
     whole: Evidence | None = None
     """The measurement of the whole model with all the proposed forms, if the target judges forms together."""
+    reason: str = ""
+    """Why the form was chosen, if that does not follow from `evidence`."""
+
+    @classmethod
+    def because(cls, reason: str, form: str | None, conditions: Conditions) -> Self:
+        return cls(CPU, conditions, {}, form, reason=reason)

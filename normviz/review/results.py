@@ -5,9 +5,11 @@ from dataclasses import replace
 from itertools import chain
 from typing import cast
 
+from normviz.errors import NormvizError
 from normviz.files.paths import PathLike
 from normviz.graph.index import Scope
 from normviz.graph.liveness import ScopedName
+from normviz.graph.passes import Pass
 from normviz.measure.checking.check import Checker
 from normviz.measure.checking.expected import with_inputs_from
 from normviz.measure.comparing.evidence import Evidence
@@ -27,11 +29,12 @@ from normviz.render.numbers import counted
 from normviz.review.check import Check
 from normviz.review.comparison import Comparison
 from normviz.review.conditions import Conditions, identity
+from normviz.review.conversion import Conversion
 from normviz.review.snapshot import Snapshot
 from normviz.review.store import ResultStore, RunSetup, StoredResult
 from normviz.rewrite.form import Form
 
-ModelKey = tuple[Scope, str, int, tuple[Form, ...]]
+ModelKey = tuple[Scope, str, int, tuple[Pass, ...], tuple[Form, ...]]
 
 
 class Results:
@@ -43,6 +46,7 @@ class Results:
         self.models: ResultStore[Comparison] = ResultStore()
         self.audits: ResultStore[AuditRecord] = ResultStore()
         self.checks: ResultStore[Check] = ResultStore()
+        self.conversions: ResultStore[Conversion] = ResultStore()
         self.profiles: ResultStore[Profile] = ResultStore()
         self.tensors: ResultStore[Statistics] = ResultStore()
         self.latest_conditions: Conditions | None = None
@@ -59,7 +63,7 @@ class Results:
         """
         found: dict[str, Break] = {}
         for stored in self.audits.under(conditions.of_one_model):
-            main, target, _, forms = cast(ModelKey, stored.subject)
+            main, target, _, _, forms = cast(ModelKey, stored.subject)
             if (main, target) == (snapshot.rewriter.main, snapshot.target.name):
                 folded = {form.finding for form in forms}
                 for each in stored.result.breaks:
@@ -101,6 +105,11 @@ class Results:
 
         `to_recommend` lets a stored failure on other inputs stand in place of a new result.
         """
+        if not all(form.finding.is_local for form in forms):
+            raise NormvizError(
+                "A remedy for float16 cannot be measured alone. Accept it, and measure the whole model with "
+                "review.measure_conversion(), or under Results."
+            )
         comparisons, conditions = {}, Conditions.of(options)
         is_chosen = options.is_chosen
 
@@ -182,7 +191,8 @@ def form_key(snapshot: Snapshot, form: Form | None) -> Hashable:
 
 
 def model_key(snapshot: Snapshot) -> ModelKey:
-    return snapshot.rewriter.main, snapshot.target.name, snapshot.plan.lowered_to, tuple(snapshot.accepted.values())
+    rewriter, forms = snapshot.rewriter, tuple(snapshot.accepted.values())
+    return rewriter.main, snapshot.target.name, snapshot.plan.lowered_to, rewriter.final, forms
 
 
 def check_key(snapshot: Snapshot, expected: Inputs | None, python: PathLike | None, options: Options) -> Hashable:
@@ -215,7 +225,7 @@ def _offers(snapshot: Snapshot) -> Offers:
 
 
 def _name(snapshot: Snapshot) -> str:
-    return _subject(snapshot) if snapshot.accepted else snapshot.source.name
+    return _subject(snapshot) if snapshot.accepted or snapshot.plan.precision.converts else snapshot.source.name
 
 
 def _original(snapshot: Snapshot) -> Subject:
@@ -223,7 +233,8 @@ def _original(snapshot: Snapshot) -> Subject:
 
 
 def _subject(snapshot: Snapshot) -> str:
-    return f"{snapshot.source.name} with {counted(len(snapshot.accepted), 'fold')}"
+    converted = ", converted" if snapshot.plan.precision.converts else ""
+    return f"{snapshot.source.name} with {counted(len(snapshot.accepted), 'fold')}{converted}"
 
 
 def _stands_against(stored: Evidence, new: Evidence) -> bool:

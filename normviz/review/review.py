@@ -11,6 +11,7 @@ import onnx
 from normviz.errors import NormvizError
 from normviz.families.registry import FAMILIES
 from normviz.files.paths import PathLike, user_path
+from normviz.files.save import require_writable
 from normviz.measure.locating.locator import Origin
 from normviz.measure.options import Dims, Inputs, Options, listed
 from normviz.measure.running.runtime import DEFAULT_TIMEOUT, Job
@@ -23,12 +24,15 @@ from normviz.review.check import Check
 from normviz.review.comparison import Comparison, FormComparison
 from normviz.review.conditions import Conditions
 from normviz.review.confirmation import confirm
+from normviz.review.conversion import Conversion
+from normviz.review.converting import Converting
 from normviz.review.decisions import Decision, read_decisions
 from normviz.review.extract import extract
 from normviz.review.history import History
 from normviz.review.match import Match, name_of
 from normviz.review.overview import Overview, overview_of
 from normviz.review.plan import Choices, Plan
+from normviz.review.progress import shown
 from normviz.review.results import Results
 from normviz.review.snapshot import Snapshot
 from normviz.rewrite.family import Family
@@ -48,6 +52,7 @@ class Review:
         self._history = History(Snapshot(plan))
         self._matches: dict[Finding, Match] = {}
         self.results = Results(self._history.notify)
+        self.converting = Converting(self._history, self.results)
 
     @property
     def matches(self) -> list[Match]:
@@ -68,6 +73,21 @@ class Review:
     def target(self, target: str) -> None:
         if sentences := self.retarget(target):
             warnings.warn(printable(words.first_few(sentences)), stacklevel=2)
+
+    @property
+    def precision(self) -> str:
+        """The type that the model is converted to, or "original". Setting it keeps the decisions."""
+        return self.snapshot().plan.precision.name
+
+    @precision.setter
+    def precision(self, name: str) -> None:
+        plan = self._history.catch_up().plan
+        self.adopt(plan.with_precision(plan.precision.named(name)))
+
+    @property
+    def conversion(self) -> Conversion | None:
+        """The newest measurement of the float16 model with the present decisions, or None if there is none."""
+        return self.converting.result(self.snapshot())
 
     def __getitem__(self, match: str | Match) -> Match:
         """The match with this id."""
@@ -161,18 +181,43 @@ class Review:
         python: PathLike | None = None,
         tolerance: float | None = None,
         timeout: float = DEFAULT_TIMEOUT,
-        progress: Callable[[str], object] = lambda message: None,
+        progress: Callable[[str], object] | None = None,
     ) -> list[Match]:
         """Measure the forms of each undecided match, and accept the best unless the chain is better.
 
         It takes no approximate form, and a rule's form only if that agrees with the chain on the activations that reach
         it. The default provider is the CPU, or CUDA for the target "ort-cuda". Returns the matches that it accepted.
         `Match.recommendation` says why, for the other matches too.
+
+        With a `precision`, it instead finds the places that would break, lists them as matches, and accepts the
+        cheapest safe remedy for each. `conversion` then has the result.
         """
         snapshot = self._history.catch_up()
-        job = Job(python, timeout, progress)
+        if snapshot.plan.precision.converts:
+            with shown(progress) as show:
+                job, options = Job(python, timeout, show), Options(inputs, provider, tolerance, dims=dims)
+                accepted = self.converting.repair(snapshot, job, options, folds_norms=True)
+            return [self[choices.id] for choices in accepted]
+        job = Job(python, timeout) if progress is None else Job(python, timeout, progress)
         options = Options(inputs, snapshot.target.provider if provider is None else provider, tolerance, dims=dims)
         return self.recommend_among(snapshot, snapshot.plan.by_id, job, options)
+
+    def measure_conversion(
+        self,
+        *,
+        inputs: Inputs | None = None,
+        dims: Dims | None = None,
+        providers: str | Sequence[str] | None = None,
+        python: PathLike | None = None,
+        tolerance: float | None = None,
+        seed: int = 0,
+        timeout: float = DEFAULT_TIMEOUT,
+        progress: Callable[[str], object] | None = None,
+    ) -> Conversion:
+        """Measure the float16 model with the accepted remedies against the original. Nothing is decided."""
+        with shown(progress) as show:
+            job, options = Job(python, timeout, show), Options(inputs, providers, tolerance, seed, dims=dims)
+            return self.converting.measure(self._history.catch_up(), job, options)
 
     def audit(
         self,
@@ -237,8 +282,13 @@ class Review:
         return self._history.catch_up().model()
 
     def save(self, path: PathLike) -> Path:
-        """Write the model with the accepted folds. External weights go to `<path>.data`."""
+        """Write the model with the accepted folds. External weights go to `<path>.data`.
+
+        A float16 model is measured first if it has not been, and is written only if it is within the tolerance.
+        """
         snapshot = self._history.catch_up()
+        require_writable(path, snapshot.source, snapshot.kept)
+        self.converting.require_passed(snapshot)
         written = snapshot.save(path)
         for sentence in (*notices.of_result(snapshot), *notices.of_failed(self.results.failed_comparison(snapshot))):
             warnings.warn(printable(sentence), stacklevel=2)
@@ -251,13 +301,17 @@ class Review:
         """Replace the decisions with those of a file. Returns a sentence for each that does not apply here."""
         stored = read_decisions(path)
         with self._history.transaction() as transaction:
+            plan = transaction.snapshot.plan
+            transaction.replace_decisions(())
+            transaction.retarget(plan.with_precision(stored.precision.named(plan.precision.name)))
             transaction.replace_decisions(stored.entries)
+            transaction.seal(stored.seal)
             transaction.keep(user_path(path))
         return [*stored.remarks, *dict.fromkeys(transaction.snapshot.leftovers().values()), *transaction.notes]
 
     def code(self) -> str:
         """The source of a Python script that loads the model, repeats the decisions and saves the result."""
-        return export.script(self._history.catch_up())
+        return export.script(self._history.catch_up(), self.converting.options)
 
     def report(self, path: PathLike) -> Path:
         """Write one offline HTML page with the pictures, the decisions and what has been measured."""
@@ -270,7 +324,7 @@ class Review:
     def _repr_html_(self) -> str:
         return styled(export.table_of(self.snapshot()))
 
-    # The members below and `results` serve the front ends of this package. They are not part of the public interface.
+    # The members below, `results` and `converting` serve the front ends. They are not part of the public interface.
 
     def snapshot(self) -> Snapshot:
         return self._history.snapshot
@@ -327,7 +381,7 @@ class Review:
         lost = (leftovers[key] for key, each in known.items() if each.forms and not each.is_at_its_best)
         return [*notices.of_settings(plan), *lost, *transaction.notes]
 
-    def take_in(self, by_id: Mapping[str, Decision | None], plan: Plan | None = None) -> list[str]:
+    def take_in(self, by_id: Mapping[str, Decision | None], plan: Plan | None = None, seal: str = "") -> list[str]:
         """Apply decisions and settings that were made elsewhere. `undo` does not take them back.
 
         Returns a sentence for each accepted match that had to be reopened, since its form overlaps another.
@@ -336,6 +390,7 @@ class Review:
             if plan and plan is not transaction.snapshot.plan:
                 transaction.retarget(plan)
             transaction.take_in(by_id)
+            transaction.seal(seal or transaction.snapshot.seal)
         return transaction.notes
 
     def accept_forms(self, by_id: Mapping[str, Form]) -> None:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from typing import Literal
 
@@ -55,14 +56,20 @@ class Snapshot:
     recommendations: HashTrieMap[str, Recommendation] = field(default_factory=HashTrieMap)
     kept: frozenset[Path] = frozenset()
     """The user's files of decisions, inputs and rules, over which no model or report is written."""
+    seal: str = ""
+    """The `fingerprint` of the last float16 model that was measured to be within its tolerance, if any."""
 
-    @property
+    @cached_property
     def rewriter(self) -> Rewriter:
-        return self.plan.rewriter
+        """The plan's rewriter. If the model is converted, it also applies the accepted remedies to what it builds."""
+        plan = self.plan
+        if not plan.precision.converts:
+            return plan.rewriter
+        return plan.rewriter.finishing_with(plan.precision.passes(self.remedies.values()))
 
     @property
     def source(self) -> Model:
-        return self.rewriter.model
+        return self.plan.rewriter.model
 
     @property
     def target(self) -> Target:
@@ -136,11 +143,20 @@ class Snapshot:
 
     @cached_property
     def accepted(self) -> dict[str, Form]:
+        """The accepted forms that replace nodes, which are all but the remedies."""
+        return {key: form for key, form in self._accepted_forms.items() if form.finding.is_local}
+
+    @cached_property
+    def remedies(self) -> dict[str, Form]:
+        return {key: form for key, form in self._accepted_forms.items() if not form.finding.is_local}
+
+    @cached_property
+    def _accepted_forms(self) -> dict[str, Form]:
         return {key: form for key, form in self.forms.items() if form and self.statuses[key] == "accepted"}
 
     def accepted_beside(self, form: Form | None) -> list[Form]:
         """The accepted forms as they would be if this one were accepted too, in place of any that it overlaps."""
-        if form is None:
+        if form is None or not form.finding.is_local:
             return list(self.accepted.values())
         return [*(other for other in self.accepted.values() if set(other.nodes).isdisjoint(form.nodes)), form]
 
@@ -150,6 +166,7 @@ class Snapshot:
         eligible = {
             choices: [form for form in choices.forms if form.is_recommendable and not form.hazard]
             for choices in undecided
+            if choices.finding.is_local
         }
         return {choices: forms for choices, forms in eligible.items() if forms}
 
@@ -164,15 +181,18 @@ class Snapshot:
             return self._why_unmatched(decision)
         if not choices.is_subject_of(decision):
             return f"The rule '{kind}' has been edited since you accepted its matches, so they are open again."
-        if status == "accepted" and name and key not in self.accepted:
+        if status == "accepted" and name and key not in self._accepted_forms:
             return f"'{key}' was accepted as {name!r}, but does not fold here. {self.plan.why_not(choices, name)}"
         if status == "accepted" and not name and choices.refusal:
             return f"'{key}' was accepted, but does not fold here. {choices.refusal.reason}"
         return None
 
-    def _why_unmatched(self, decision: Decision) -> str:
+    def _why_unmatched(self, decision: Decision) -> str | None:
         kind = decision.kind
-        families, family = self.rewriter.families, decision.family
+        families, family = self.plan.families, decision.family
+        if decision.is_on_a_place:
+            absent = "Some decisions are on places that would break in float16, which this model does not have."
+            return absent if self.plan.precision.converts else None
         if family and family not in families:
             return f"Some decisions are on the family '{family.name}', which was not chosen (families=, or --families)."
         if not family and not any(kind in each.kinds for each in families):
@@ -187,6 +207,8 @@ class Snapshot:
     def change_summary(self) -> str:
         rewriter, forms = self.rewriter, self.accepted.values()
         opsets = rewriter.main.opset, rewriter.opset_with(forms)
+        if self.plan.precision.converts:  # To count the Casts, the whole model would have to be built.
+            return f"{words.opset_change(opsets)} · {self.plan.precision.name}"
         return words.change((rewriter.original_node_count, rewriter.node_count(forms)), opsets)
 
     def folds_summary(self) -> str:
@@ -197,6 +219,17 @@ class Snapshot:
         return " · ".join([self.change_summary(), f"target {self.target.name}", *self.tally()])
 
     # The folded model
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of all that the saved model follows from: the original's files, the settings and the forms."""
+        forms = [(key, form.name, self.plan.by_id[key].family.digest) for key, form in self._accepted_forms.items()]
+        return sha256(repr((self.source.digest, self.stored().settings, forms)).encode(errors="replace")).hexdigest()
+
+    @property
+    def has_passed(self) -> bool:
+        """Whether this very float16 model has been within its tolerance, here or when a decisions file was written."""
+        return bool(self.seal) and self.seal == self.fingerprint
 
     def require_lowerable(self) -> None:
         if sentences := notices.of_obstacles(self):
@@ -230,6 +263,6 @@ class Snapshot:
         unmatched = {held.id: held for key, held in self.decisions.items() if key not in plan.by_finding}
         entries += [unmatched[key] for key in sorted(unmatched) if key not in plan.by_id]
         # A family that is not looked for stays in the file for as long as any decision is on it.
-        families = names_of({*self.rewriter.families, *filter(None, (entry.family for entry in entries))})
-        settings = self.target.name, plan.max_opset, self.rewriter.shapes
-        return Decisions(self.source.name, *settings, tuple(entries), tuple(families))
+        families = names_of({*plan.families, *filter(None, (entry.family for entry in entries))})
+        settings = self.target.name, plan.max_opset, plan.rewriter.shapes, plan.precision
+        return Decisions(self.source.name, *settings, tuple(entries), tuple(families), self.seal)

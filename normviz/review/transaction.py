@@ -53,10 +53,15 @@ class Transaction:
             if confirmation:
                 free = (form for form in by_form if form in confirmation.forms and not self.snapshot.overlap(form))
                 made = replace(made, form=next((form.name for form in free), None), whole=confirmation.evidence)
-            recommendations = self.snapshot.recommendations.insert(choices.id, made)
-            self.snapshot = replace(self.snapshot, recommendations=recommendations)
+            self.recommend(choices, made)
             if made.form and self.snapshot.is_undecided(choices):
                 self.accept([choices], made.form)
+
+    def recommend(self, choices: Choices, made: Recommendation) -> None:
+        self.snapshot = replace(self.snapshot, recommendations=self.snapshot.recommendations.insert(choices.id, made))
+
+    def seal(self, fingerprint: str) -> None:
+        self.snapshot = replace(self.snapshot, seal=fingerprint)
 
     def keep(self, file: Path) -> None:
         self.snapshot = replace(self.snapshot, kept=self.snapshot.kept | {file})
@@ -87,9 +92,11 @@ class Transaction:
         self._reopen_overlapping()
 
     def retarget(self, plan: Plan) -> None:
-        old = self.snapshot
+        if (old := self.snapshot).plan is plan:
+            return
         decisions = {key: decision for key, decision in carried_over(old.decisions, old.plan, plan).items() if decision}
-        self.snapshot = Snapshot(plan, HashTrieMap(decisions), kept=old.kept)
+        self.snapshot = Snapshot(plan, HashTrieMap(decisions), kept=old.kept, seal=old.seal)
+        self.earlier = dict(carried_over(self.earlier, old.plan, plan))
         self._reopen_overlapping()
 
     def _reopen_overlapping(self) -> None:
@@ -118,9 +125,10 @@ class Transaction:
 def carried_over(changes: NewDecisions, old: Plan, new: Plan) -> NewDecisions:
     """Decisions that are keyed by the old plan's findings, keyed by those of the new plan instead.
 
-    Under other shapes a model is searched again, and only ids tell which finding is which.
+    Under other shapes, or for other places in float16, a model is searched again. Only ids then tell which finding is
+    which.
     """
-    if new.rewriter.main is old.rewriter.main:
+    if new.rewriter.main is old.rewriter.main and new.rewriter.families == old.rewriter.families:
         return changes
     carried: dict[Key, Decision | None] = {key: decision for key, decision in changes.items() if isinstance(key, str)}
     for key, decision in changes.items():

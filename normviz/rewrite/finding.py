@@ -33,6 +33,8 @@ class Finding(ABC):
     """Whether the family has proved what the nodes compute. If not, only a measurement can speak for a form."""
     is_op: ClassVar[bool] = False
     """Whether the model has one op for all of it already. Only a target that rewrites such ops makes it a match."""
+    is_local: ClassVar[bool] = True
+    """Whether a form replaces the nodes by a patch. If not, it steers a pass, and is measured with the whole model."""
 
     @classmethod
     def found(cls, end: Node, inputs: Iterable[str], *, anchor: Node | None = None, **fields: Any) -> Self:
@@ -66,6 +68,11 @@ class Finding(ABC):
     def deviation(self) -> str | None:
         """A sentence on where the forms differ from the nodes, if the fold is only approximate."""
         return None
+
+    @property
+    def figures(self) -> Mapping[str, str]:
+        """For a finding that is not local, what the table of forms shows for the nodes as they are, by column."""
+        return {}
 
     def reference(self, feeds: Mapping[str, Array]) -> Array | None:
         """The result of `end` in float64 NumPy, from `feeds`, which holds each of `inputs` by name.

@@ -151,6 +151,11 @@ class Form(ABC):
         return sentences
 
     @property
+    def figures(self) -> Mapping[str, str]:
+        """The form's own values for the columns of `Finding.figures`."""
+        return {}
+
+    @property
     def likeness(self) -> Hashable:
         """A value that forms share if they write the same nodes on the same types and shapes. One check serves all."""
         return type(self), self.finding

@@ -28,6 +28,7 @@ def inspect(
     *,
     families: FamilyNames | None = None,
     rules: Iterable[Rule] = (),
+    precision: str | None = None,
     decisions: PathLike | None = None,
     inputs: Inputs | None = None,
     dims: Dims | None = None,
@@ -51,12 +52,14 @@ def inspect(
 
     options = Options(inputs, providers, tolerance, dims=dims)
     if isinstance(source, Diff):
-        if target or max_opset or shapes or families or rules or decisions or expected is not None:
+        if target or max_opset or shapes or families or rules or precision or decisions or expected is not None:
             raise NormvizError(
-                "A diff has no target, max_opset, shapes, families, rules, decisions or expected tensors."
+                "A diff has no target, max_opset, shapes, families, rules, precision, decisions or expected tensors."
             )
         return DiffViewer(source, python, options)
     if isinstance(source, Review) and (max_opset or shapes or families is not None or rules):
         raise NormvizError("A Review has its max_opset, shapes, families and rules already. Pass them to normviz.load.")
     chosen = chosen_families(ALL if families is None else families, rules)
-    return Inspector(source, Settings(target, max_opset, shapes, decisions, python, options, chosen, expected))
+    return Inspector(
+        source, Settings(target, max_opset, shapes, precision, decisions, python, options, chosen, expected)
+    )

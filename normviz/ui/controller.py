@@ -20,6 +20,7 @@ from normviz.ui.document import Document, Settings
 from normviz.ui.tasks import Tasks, describe
 
 _REVISIONS_KEPT = 32
+_TO_CONVERT = "Press Recommend to find and repair what would break in float16."
 
 
 class Controller:
@@ -81,7 +82,7 @@ class Controller:
             self.open(path)
 
     def _open_further(self, path: Path, opened: list[Document]) -> None:
-        """Open a model after the first, with the target and the settings for running of the last one.
+        """Open a model after the first, with the target, precision and settings for running of the last one.
 
         The shapes, the inputs and the decisions file were given for the first model, and stay with it.
         """
@@ -89,9 +90,8 @@ class Controller:
         decisions = opened[0].decisions_for(path)
         target = None if decisions and decisions.exists() else last.review.target
         options = replace(last.options, inputs=None, dims=None)
-        self._add(
-            Document(path, Settings(target, None, None, decisions, last.python, options, self._settings.families))
-        )
+        own = target, None, None, last.review.precision if target else None
+        self._add(Document(path, Settings(*own, decisions, last.python, options, self._settings.families)))
 
     def switch_to(self, document: Document) -> None:
         if document is self._document:
@@ -117,7 +117,7 @@ class Controller:
         return bool(document.file and document.file.merge())
 
     def adopt(self, plan: Plan, cancelled: Sequence[str] = ()) -> None:
-        """Switch to a plan with another target, opset or shapes, and tell the user what that has changed.
+        """Switch to a plan with other settings, and tell the user what that has changed.
 
         `cancelled` has the sentences on tasks that the same action has stopped already.
         """
@@ -222,4 +222,6 @@ def _remarks_on_opening(document: Document) -> list[str]:
         f"The weights file '{name}' is missing: you can try folds on random tensors, but not run or save the model."
         for name in snapshot.source.weights.missing[:1]
     ]
-    return [*missing, *notices.of_settings(snapshot.plan), *notices.of_outlook(snapshot), *document.remarks]
+    precision = snapshot.plan.precision
+    next_step = [_TO_CONVERT] if precision.converts and precision.places is None else []
+    return [*missing, *notices.of_settings(snapshot.plan), *notices.of_outlook(snapshot), *document.remarks, *next_step]

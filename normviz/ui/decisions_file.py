@@ -90,7 +90,7 @@ class DecisionsFile:
         changes = {key: new.get(key) for key in new | agreed if new.get(key) != agreed.get(key) == ours.get(key)}
         parts = [counted(len(changes), "decision")] if changes else []
         parts += [f"the settings, with the target '{plan.target.name}'"] if plan is not snapshot.plan else []
-        notes = self._review.take_in(changes, plan) if parts else []
+        notes = self._review.take_in(changes, plan, theirs.seal) if parts else []
         self._agreed, self._content, self._compared = theirs, content, None
         if not parts:
             return []
@@ -104,7 +104,7 @@ class DecisionsFile:
                 plan.target if theirs.target == agreed.target else target_named(theirs.target),
                 plan.max_opset if theirs.max_opset == agreed.max_opset else theirs.max_opset,
                 plan.rewriter.shapes if theirs.shapes == agreed.shapes else theirs.shapes,
-            )
+            ).with_precision(plan.precision if theirs.precision == agreed.precision else theirs.precision)
         except NormvizError as error:
             raise NormvizError(f"{self.path} now has settings that do not fit this model. {error}") from None
 
@@ -114,7 +114,7 @@ class DecisionsFile:
         if snapshot is self._compared and not is_forced:
             return
         ours = replace(snapshot.stored(), extras=self._agreed.extras)
-        if is_forced or (_by_id(ours), ours.settings) != (_by_id(self._agreed), self._agreed.settings):
+        if is_forced or _essence(ours) != _essence(self._agreed):
             save_text(text := ours.to_json(), snapshot.source, self.path, ())
             self._agreed, self._content = ours, text.encode(errors="replace")
         self._compared = snapshot
@@ -126,3 +126,8 @@ class DecisionsFile:
 
 def _by_id(decisions: Decisions) -> dict[str, Decision]:
     return {decision.id: decision for decision in decisions.entries}
+
+
+def _essence(decisions: Decisions) -> object:
+    """What a change of the review must change for the file to be written again."""
+    return _by_id(decisions), decisions.settings, decisions.seal

@@ -1,9 +1,9 @@
 """One model in an inspector: its review, which a large model is still filling in, and its settings for measuring."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from normviz.review import preview
 from normviz.review.check import Check
 from normviz.review.comparison import Comparison
 from normviz.review.conditions import Conditions
-from normviz.review.decisions import Decision, Decisions, read_decisions
+from normviz.review.decisions import Decisions, read_decisions
 from normviz.review.plan import Plan
 from normviz.review.results import check_key, form_key, model_key, profile_key, with_providers
 from normviz.review.review import Review
@@ -41,6 +41,7 @@ class Settings:
     target: str | None
     max_opset: int | None
     shapes: ShapeOverrides | None
+    precision: str | None
     decisions: PathLike | None
     python: PathLike | None
     options: Options
@@ -51,14 +52,14 @@ class Settings:
 class Document:
     """One model that is open in an inspector, with its review, its decisions file and its settings for measuring."""
 
-    def __init__(self, source: Source | Review, settings: Settings, carried: Sequence[Decision] = ()) -> None:
+    def __init__(self, source: Source | Review, settings: Settings, carried: Decisions | None = None) -> None:
         """Open a model in a moment, whatever its size. The rest of a large model is left for `read_on` to read.
 
         `carried` are the decisions on an earlier export of the same file.
         """
         self.python, self.options, self.expected = settings.python, settings.options, settings.expected
         self.conditions = Conditions.of(self.options)
-        self._carried = carried
+        self._carried = carried or Decisions()
         self._max_opsets: dict[bool, int | None] = {}
         """The last `max_opset` of the targets that lower a model, and of those that do not."""
         self.failures: dict[Hashable, str] = {}
@@ -105,11 +106,10 @@ class Document:
     def reopened(self, model: Path) -> "Document":
         """The document of a new export under the same name, with these decisions and settings."""
         snapshot = self.review.snapshot()
-        stored, families = snapshot.stored(), snapshot.rewriter.families
+        stored, families = snapshot.stored(), snapshot.plan.families
+        own = stored.target, stored.max_opset, stored.shapes, stored.precision.name
         document = Document(
-            model,
-            Settings(*stored.settings, self._path, self.python, self.options, families, self.expected),
-            stored.entries,
+            model, Settings(*own, self._path, self.python, self.options, families, self.expected), stored
         )
         document.remarks.insert(0, f"{model.name} has changed on disk, and was read again with your decisions.")
         return document
@@ -188,6 +188,10 @@ class Document:
 
     def _adopt(self, review: Review, settings: Settings) -> None:
         self.remarks = review.retarget(settings.target or review.target)
+        plan = review.snapshot().plan
+        is_searched = self._stored and self._stored.precision.places is not None and plan.precision.places is None
+        precision = self._stored.precision if self._stored and is_searched else plan.precision
+        review.adopt(plan.with_precision(precision.named(settings.precision)))
         if self._stored and self._stored.target != review.target:
             made_for = f"These decisions were made for the target '{self._stored.target}'"
             self.remarks.append(f"{made_for}, and here it is '{review.target}'.")
@@ -197,22 +201,24 @@ class Document:
         """Read the model in stages. After each, yield a progress message that says what comes next."""
         model = open_model(source)
         stored = self._stored or Decisions()
-        name, max_opset, shapes = stored.filling_in(settings.target, settings.max_opset, settings.shapes)
+        given = settings.target, settings.max_opset, settings.shapes, settings.precision
+        known = stored if self._carried.precision.places is None else replace(stored, precision=self._carried.precision)
+        name, max_opset, shapes, precision = known.filling_in(*given)
         target = target_named(name)
         families = settings.families
         if preview.is_quick(model):
-            self._finish(Review(Plan(LoadedModel(model, shapes), families, target, max_opset)))
+            self._finish(Review(Plan(LoadedModel(model, shapes), families, target, max_opset, precision)))
             return
         nodes = counted(len(model.proto.graph.node), "node")
         for plan in preview.previews(model, families, target, max_opset, shapes):
             self.review = Review(plan)
-            self.review.take_in({decision.id: decision for decision in (*stored.entries, *self._carried)})
+            self.review.take_in({decision.id: decision for decision in (*stored.entries, *self._carried.entries)})
             yield f"Reading {nodes}"
         yield f"Inferring the shapes of {nodes}"
         loaded = LoadedModel(model, shapes)
         yield f"Finding the chains in {nodes}"
         yield f"Checking the forms of {counted(len(chains_of(loaded, families)), 'chain')}"
-        self._finish(Review(Plan(loaded, families, target, max_opset)))
+        self._finish(Review(Plan(loaded, families, target, max_opset, precision)))
 
     def _finish(self, review: Review) -> None:
         """Apply the stored decisions to the review of the whole model, and mark the document as ready.
@@ -220,9 +226,10 @@ class Document:
         A file's decision on a match overrides any that the review came with.
         """
         stored = self._stored or Decisions()
-        if decisions := {decision.id: decision for decision in (*stored.entries, *self._carried)}:
+        if decisions := {decision.id: decision for decision in (*stored.entries, *self._carried.entries)}:
             notes = review.take_in(decisions)
             self.remarks += [*dict.fromkeys(review.snapshot().leftovers().values()), *notes]
+        review.take_in({}, seal=stored.seal)
         self.remarks += stored.remarks
         self.review, self.progress = review, ""
         self._note_max_opset()

@@ -22,7 +22,8 @@ class MapData:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         proofs_first = sorted(
-            plan.by_id.values(), key=lambda each: (bool(each.finding.refusal), not each.finding.is_proved)
+            (each for each in plan.by_id.values() if each.finding.is_local),
+            key=lambda each: (bool(each.finding.refusal), not each.finding.is_proved),
         )
         self.outline = Outline(plan.rewriter.main, {each.id: each.finding.nodes for each in proofs_first})
 

@@ -12,6 +12,7 @@ from normviz.render.remarks import warnings
 from normviz.review.comparison import Comparison
 from normviz.review.match import Match, matches_of
 from normviz.review.plan import Choices, Plan
+from normviz.review.precision import PRECISIONS
 from normviz.review.results import run_setup
 from normviz.review.snapshot import Snapshot
 from normviz.targets import TARGETS
@@ -42,6 +43,7 @@ def rows(plan: Plan) -> list[dict[str, Any]]:
             "family": match.family,
             "kind": match.kind,
             "forms": [form.name for form in match.forms],
+            "isLocal": match.finding.is_local,
             "stays": plan.by_id[match.id].is_at_its_best,
             **_group_and_label(path),
             **_changeable(match, is_chain_best=False),
@@ -61,6 +63,9 @@ def _header(document: Document, snapshot: Snapshot) -> dict[str, Any]:
         "change": snapshot.change_summary() if document.is_ready else "",
         "target": snapshot.target.name,
         "targets": {name: target.label for name, target in TARGETS.items()},
+        "precision": snapshot.plan.precision.name,
+        "precisions": PRECISIONS,
+        "converts": snapshot.plan.precision.converts,
         "opset": snapshot.plan.lowered_to,
         "opsets": _opsets(snapshot),
         "providers": _where_it_runs(document, snapshot),

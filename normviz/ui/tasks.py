@@ -13,7 +13,7 @@ from normviz.files.weights import byte_size, tensors
 from normviz.measure.running.runtime import CancelledError, Job
 
 Purpose = Literal[
-    "watch", "measure", "compare", "audit", "check", "extract", "profile", "statistics", "recommend", "save"
+    "watch", "measure", "compare", "audit", "check", "extract", "profile", "statistics", "recommend", "convert", "save"
 ]
 """What a task is for. A "watch" measures the match in view, and is the only task that the user has not asked for."""
 
@@ -26,6 +26,7 @@ _NAMES: dict[Purpose, str] = {
     "profile": "The profile",
     "statistics": "The measurement of statistics",
     "recommend": "Recommend",
+    "convert": "The measurement of the conversion",
 }
 _SMALL_MODEL = 64 << 20  # bytes
 _SETTLE = 0.3  # seconds; holding down an arrow key must not start a worker for every match passed

@@ -30,16 +30,17 @@ def compare_folded(
     """
     before = Subject(rewriter.model, rewriter.main)
     after = folded(rewriter, forms.values(), before)
-    pair = Pair(
-        runtime, before, after, rewriter.chains, options, ComparisonKind.FOLDS if forms else ComparisonKind.FILES
-    )
+    kind = ComparisonKind.FOLDS if forms else ComparisonKind.FILES
+    pair = Pair(runtime, before, after, rewriter.chains, _allowing_for(rewriter, options), kind)
     found = _written_for(pair.compare(subject), forms.values())
-    if not forms:
+    if not forms and not rewriter.final:
         itself = f"itself at opset {after.main.opset}" if after.main.opset != before.main.opset else "itself"
         found = replace(found, notes=(*found.notes, f"No fold is accepted, so this is the model against {itself}."))
     if any(result.failure for result in found.runs):
         return found
     found = replace(found, folds=tuple(_each_alone(rewriter, forms, pair, found)))
+    if rewriter.final:  # Inner tensors may be rescaled, and so cannot be compared.
+        return found
     try:
         found = _with_origin(found, _origin(rewriter, forms, pair, found))
         return _with_drift(rewriter, forms, pair, found) if options.drift else found
@@ -71,6 +72,10 @@ def folded(rewriter: Rewriter, forms: Collection[Form], original: Subject, *, ke
     return Subject(model, original=original)
 
 
+def _allowing_for(rewriter: Rewriter, options: Options) -> Options:
+    return replace(options, converted_to="float16") if rewriter.final else options
+
+
 def _written_for(found: Evidence, forms: Collection[Form]) -> Evidence:
     return replace(found, written_for=next((form.provider for form in forms if form.provider), found.written_for))
 
@@ -82,7 +87,8 @@ def _each_alone(rewriter: Rewriter, forms: Mapping[str, Form], pair: Pair, whole
     its own check is inconclusive, as when it cannot be cut out.
     """
     runtime, must_tell = pair.runtime, whole.rests_on_folds
-    options = replace(pair.options, speed=False, providers=[result.provider for result in whole.completed])
+    providers = [result.provider for result in whole.completed]
+    options = replace(pair.options, speed=False, providers=providers, converted_to="exact")
     needs_all = options.is_chosen or any(form.trust == "measured" for form in forms.values())
     telling = dict.fromkeys(map(pair.telling_sample, whole.completed))
     samples = [each for each in pair.samples if each in telling or (needs_all and not each.is_unusual)]

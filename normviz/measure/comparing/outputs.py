@@ -40,6 +40,8 @@ class Outputs:
         """The precision of each output, by name."""
         if interface.is_conversion(first, second):
             self.precisions = {name: self._after_conversion(name, own) for name, own in self.precisions.items()}
+        for name, own in self.precisions.items():
+            self.precisions[name] = own if own == "exact" else coarsest([own, options.converted_to])
         self.precision = coarsest(["float32", *self.precisions.values()])
 
     def judge(self, trials: Sequence[Trial], results: Sequence[Feeds], least: str = "float32") -> tuple[Output, ...]:

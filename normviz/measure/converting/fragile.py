@@ -50,7 +50,7 @@ def unreached(model: RangedModel, idle: Iterable[Node]) -> Iterator[Place]:
 
 
 def positions(model: RangedModel) -> Iterator[Place]:
-    """A place for each group of nodes that compute with positions or sizes in floats, or make angles without weights."""
+    """A place for each group of nodes that hold positions or sizes in floats, or make angles without weights."""
     auxiliary, groups = model.folded.auxiliary, list[set[Range]]()
     followers: dict[Range, list[Range]] = {each: [] for each in model.ranges}
     for each in model.ranges:
@@ -83,6 +83,13 @@ def constants(model: RangedModel, kept: Collection[Node]) -> Iterator[Place]:
             if at not in kept and not reader.result.is_fixed and not (is_tiny and is_layer(reader)):
                 nodes = _up_to_a_divisor(reader) if is_tiny else [reader]
                 yield model.place(Problem.CONSTANT, at, model.origins(nodes), peak)
+
+
+def masks(model: RangedModel) -> Iterator[Place]:
+    """One place for all the nodes from the masks that float16 cannot hold to their Softmaxes, if there are any."""
+    carriers = [each for each in model.ranges if each.place in model.folded.masks.too_low and not each.is_fixed]
+    if nodes := model.origins(node for each in carriers for node in model.around(each)):
+        yield model.place(Problem.MASK, next((node for node in nodes if node.op == "Softmax"), nodes[-1]), nodes)
 
 
 def _up_to_a_divisor(first: Node) -> list[Node]:

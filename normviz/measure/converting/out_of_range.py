@@ -25,7 +25,6 @@ _LEAST_PEAK = 32 * LEAST_NORMAL
 _SLACK = 4
 """By how many powers of two a tensor may fall short of that peak. The measurement then shows whether it does harm."""
 _MOST_POWER = 24
-_SATURATING = ("Tanh", "Sigmoid", "Erf")
 
 
 def overflows(model: RangedModel, kept: Collection[Node]) -> list[Place]:
@@ -34,7 +33,7 @@ def overflows(model: RangedModel, kept: Collection[Node]) -> list[Place]:
     The same tensors of the model's other layers count as just as large. `kept` has nodes that stay in float32 anyway.
     """
     sums = dict(cautions.long_sums(model.ranges, set(model.ranges)))
-    reach = {each: _reach(model, each) for each in model.ranges if not each.is_fixed and not _saturates(model, each)}
+    reach = {each: _reach(model, each) for each in model.ranges if not each.is_fixed and not model.saturates(each)}
     large = {each: peak for each, peak in reach.items() if peak * MARGIN >= OVERFLOWS_FLOAT16}
     large = _with_like_layers(model, large, reach) | {each: sums[each.node] for each in reach if each.node in sums}
     return list(_places(model, Problem.OVERFLOW, large, kept))
@@ -53,20 +52,6 @@ def _reach(model: RangedModel, each: Range) -> float:
     if each.node and stored_table(each.node):
         return peak if peak >= OVERFLOWS_FLOAT16 else 0
     return peak * cautions.GROWTH if each.node and cautions.sums_a_dynamic_axis(each.node) else peak
-
-
-def _saturates(model: RangedModel, each: Range, steps: int = 4) -> bool:
-    """Whether a tensor only leads to an op that gives the same for infinity as for any large number, as in a GELU."""
-    readers = model.readers(each)
-    if len(readers) != 1 or each.is_output or not steps:
-        return False
-    following = model.by_place.get((readers[0].scope, readers[0].output))
-    if readers[0].op in ("Mul", "Add") and following:
-        others = (model.peak(operand) for operand in following.operands if operand is not each)
-        is_safe = all(0 < peak * MARGIN < OVERFLOWS_FLOAT16 for peak in others)
-        is_scaling = readers[0].op == "Add" or any(abs(readers[0].fact(k).uniform or 0) > 0.01 for k in (0, 1))
-        return is_safe and is_scaling and _saturates(model, following, steps - 1)
-    return readers[0].op in _SATURATING
 
 
 def _with_like_layers(model: RangedModel, large: Mapping[Range, float], among: Collection[Range]) -> dict[Range, float]:

@@ -18,6 +18,8 @@ class Problem(StrEnum):
     """A constant that is no mask is too large or too small for float16."""
     POSITIONS = "Positions"
     """Floats hold positions, sizes or the angles made from those. Float16 counts only up to 2,048."""
+    MASK = "Mask"
+    """In a row that is masked whole, float32 absorbs every score into the mask's number, and float16 does not."""
     UNREACHED = "Unreached"
     """No input reached the nodes, so their ranges are not known."""
     ROUNDING = "Rounding"

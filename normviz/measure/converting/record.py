@@ -52,6 +52,8 @@ class ConversionRecord:
     """How many places have each remedy, by its name."""
     tradeoffs: tuple[Tradeoff, ...]
     """The errors with more and more regions in float32, if the model magnifies rounding."""
+    unstable: tuple[float, ...]
+    """The error at each generated token that does not count, since the original itself is unstable there."""
     doubts: tuple[str, ...]
     """What could not be checked, each with what to do about it."""
     is_given: bool

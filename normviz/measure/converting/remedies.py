@@ -1,6 +1,6 @@
 """From places and the remedies chosen for them to the passes that make the float16 model."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -35,9 +35,8 @@ def locate(place: Place, loaded: LoadedModel) -> Located | None:
     return Located(place, known[place.at], tuple(known[address] for address in place.nodes))
 
 
-def passes_with(remedies: Iterable[tuple[Located, str]], *, converts_interface: bool) -> tuple[Pass, Pass]:
+def passes_with(remedies: Mapping[Located, str], *, converts_interface: bool) -> tuple[Pass, Pass]:
     """The passes that convert a model, given each place that has a remedy with the name of that."""
-    remedies = list(remedies)
-    streams = tuple((each.stream, each.place.power) for each, name in remedies if name == RESCALE)
-    kept = frozenset(node for each, name in remedies if name == FLOAT32 for node in each.nodes)
+    streams = tuple((each.stream, each.place.power) for each, name in remedies.items() if name == RESCALE)
+    kept = frozenset(node for each, name in remedies.items() if name == FLOAT32 for node in each.nodes)
     return Rescaling(streams), Narrowing(kept, converts_interface)

@@ -15,13 +15,12 @@ from normviz.measure.locating.cure import least_cure
 from normviz.measure.running import ranges
 from normviz.measure.running.model_run import ModelRun
 from normviz.measure.running.run import IN_FLOAT32
-from normviz.rewrite.finding import Finding
 
 Decided = Mapping[tuple[Problem, str], str | None]
 """The user's own choices, by the key of the place: the name of a remedy, or None where they want none."""
 
 _MOST_IN_FLOAT32 = 0.99
-"""A model that keeps a larger share of its weights in float32 than this, only to meet the tolerance, is not converted."""
+"""A model that must keep a larger share of its weights in float32 to meet the tolerance is not converted."""
 
 
 @dataclass(frozen=True)
@@ -32,9 +31,9 @@ class Repair:
     """The measurement of the model with those remedies."""
 
 
-def repair(verifier: Verifier, norms: Iterable[Finding], decided: Decided) -> Repair:
-    """Search the model that `verifier` measures. `norms` are the chains of its original that normalize."""
-    return _Search(verifier, decided).run(norms)
+def repair(verifier: Verifier, decided: Decided) -> Repair:
+    """Search the model that `verifier` measures, and respect the user's choices."""
+    return _Search(verifier, decided).run()
 
 
 class _Search:
@@ -51,13 +50,13 @@ class _Search:
         self._idle = list(ranges.unreached(subject, watched))
         self._found: dict[Located, str | None] = {}
 
-    def run(self, norms: Iterable[Finding]) -> Repair:
-        model = self._model
+    def run(self) -> Repair:
+        model, norms = self._model, self._verifier.norms
         self._add([*fragile.statistics(model, norms), *fragile.unreached(model, self._idle), *fragile.positions(model)])
         self._add(out_of_range.overflows(model, self._settled))
         self._add(fragile.constants(model, self._kept))
         record = self._verifier.record(self._remedies())
-        for step in (self._treat_underflows, self._give_up_rescaling, self._treat_rounding):
+        for step in (self._treat_suspects, self._give_up_rescaling, self._treat_rounding):
             if record.error > record.tolerance:
                 record = step(record)
         return Repair({each.place: name for each, name in self._found.items()}, record)
@@ -84,7 +83,7 @@ class _Search:
 
     @property
     def _settled(self) -> set[Node]:
-        """The nodes whose type a place has decided: those that are kept, and those for which the user wants no remedy."""
+        """The nodes whose type a place has decided: those that are kept, and those that are to have no remedy."""
         return {node for each, name in self._found.items() if name != RESCALE for node in each.nodes}
 
     def _error_with(self, further: Mapping[Located, str | None]) -> float:
@@ -92,9 +91,12 @@ class _Search:
         run, sample = self._verifier.failing
         return self._verifier.error(self._verifier.converted(self._remedies(further)), run, [sample])
 
-    def _treat_underflows(self, record: ConversionRecord) -> ConversionRecord:
-        suspects = self._with_remedies(out_of_range.underflows(self._model, self._settled))
-        self._progress("Trying the remedies for underflows")
+    def _treat_suspects(self, record: ConversionRecord) -> ConversionRecord:
+        """Add those of the underflows and masks whose remedies the outputs need."""
+        suspects = self._with_remedies(
+            [*fragile.masks(self._model), *out_of_range.underflows(self._model, self._settled)]
+        )
+        self._progress("Trying the remedies for masks and underflows")
         needed = least_cure(
             list(suspects), lambda some: self._error_with({k: suspects[k] for k in some}), record.tolerance
         )

@@ -10,13 +10,17 @@ from normviz.files.weights import Array
 from normviz.graph.loaded import LoadedModel
 from normviz.graph.passes import Built, Pass
 from normviz.graph.passes.float16.constraints import HALF
+from normviz.measure.comparing.rounding import Rounding
 from normviz.measure.converting import contents
-from normviz.measure.converting.ranged import peak_of
+from normviz.measure.converting.outliers import Outliers
+from normviz.measure.converting.ranged import RangedModel
 from normviz.measure.converting.record import ConversionRecord, RunResult
 from normviz.measure.converting.remedies import Located, passes_with
 from normviz.measure.float16.record import TOLERANCE
 from normviz.measure.float16.trials import Gaps, Trials, error_of, worst_of
 from normviz.measure.inputs.samples import Sample, sampler_for
+from normviz.measure.inputs.tables import lookups
+from normviz.measure.inputs.variations import LONG_SEQUENCES
 from normviz.measure.metrics import Difference, mismatched
 from normviz.measure.options import Options
 from normviz.measure.running import ranges, starting
@@ -27,27 +31,38 @@ from normviz.measure.running.session import Session
 from normviz.measure.running.subject import Subject
 from normviz.measure.running.variants.arithmetic import TRUE_ROUNDING
 from normviz.measure.running.variants.watched import TABLE, Range, Watched
-from normviz.providers.catalogue import CPU, label
+from normviz.providers.catalogue import ANY_GPU, CPU, label
+from normviz.rewrite.finding import Finding
 
 Remedies = Mapping[Located, str]
 """The name of the remedy of each place that has one."""
 
 ROUNDED = Run(TRUE_ROUNDING)
 
+_LONG_SEQUENCES = replace(LONG_SEQUENCES, most_outputs=1 << 23)
+"""Shorter ones than an audit's, if the outputs are large. Positions stay in float32 whatever length is tried."""
+
 
 class Verifier:
-    """Measures conversions of one model. `folded` is that model with its accepted folds, still in its own types."""
+    """Measures conversions of one model. `folded` is that model with its accepted folds, still in its own types.
+
+    `norms` are the chains of the original that normalize.
+    """
 
     def __init__(
-        self, runtime: Runtime, subject: str, folded: Built, options: Options, *, converts_interface: bool
+        self, runtime: Runtime, folded: Built, norms: Sequence[Finding], options: Options, *, converts_interface: bool
     ) -> None:
-        self.runtime, self.folded = runtime, folded
-        self._subject, self._options, self._converts_interface = subject, options, converts_interface
+        self.runtime, self.folded, self.norms = runtime, folded, norms
+        self._options, self._converts_interface = options, converts_interface
         self.tolerance = TOLERANCE if options.tolerance is None else options.tolerance
         self._providers = starting.chosen_providers(options, runtime)
         self._original = Subject(folded.source.model, folded.source.main)
         self._sampler = sampler_for(runtime, self._original, options)
-        self.trials = Trials(ModelRun(runtime, self._original, IN_FLOAT32), self._sampler)
+        wide = ModelRun(runtime, self._original, IN_FLOAT32)
+        self.trials = Trials(wide, self._sampler, _LONG_SEQUENCES)
+        rounding = Rounding(wide, {(each.scope, each.end.output) for each in norms})
+        rounding.remember(self.trials.expected.items())
+        self._outliers = Outliers(rounding, self.tolerance)
         self._rescaled: dict[Pass, Built] = {}
         self.failing: tuple[Run, Sample] = ROUNDED, self.trials.samples[0]
         """The run and the sample that had the largest error in the last record."""
@@ -56,7 +71,7 @@ class Verifier:
         return self._original if loaded is self.folded.source else Subject(loaded.model, loaded.main, self._original)
 
     def converted(self, remedies: Remedies) -> Built:
-        rescaling, narrowing = passes_with(remedies.items(), converts_interface=self._converts_interface)
+        rescaling, narrowing = passes_with(remedies, converts_interface=self._converts_interface)
         if rescaling not in self._rescaled:
             self._rescaled = {rescaling: self.folded.then(rescaling)}
         return self._rescaled[rescaling].then(narrowing)
@@ -67,6 +82,7 @@ class Verifier:
     def record(self, remedies: Remedies) -> ConversionRecord:
         """Run the converted model with true float16 rounding, and in a default session on each provider."""
         self.runtime.job.progress("Converting the model")
+        self._outliers.errors.clear()
         converted = self.converted(remedies).loaded
         subject, source = self.subject_of(converted), self._original.model
         self.runtime.job.progress("Running the model in float16")
@@ -80,10 +96,10 @@ class Verifier:
                 missed += [str(error).rstrip(".")] if self._options.providers else []
         run, worst = max(gaps, key=lambda each: error_of(worst_of(each[1])))
         self.failing = run, _worst_sample(worst)
-        peaks = {each.node.name: peak_of(each, converted) for each in watched if each.node and not each.is_fixed}
+        peaks = RangedModel(converted, converted, watched).peaks_at_risk()
         peak_node = max(peaks, key=peaks.__getitem__, default="")
         return ConversionRecord(
-            self._subject,
+            source.name,
             self.tolerance,
             tuple(_result(*each) for each in gaps),
             size_before=contents.size_of(source.proto, source.weights),
@@ -95,6 +111,7 @@ class Verifier:
             peak_node=peak_node,
             remedies=dict(Counter(remedies.values())),
             tradeoffs=(),
+            unstable=tuple(self._outliers.errors.values()),
             doubts=(*missed, *self._doubts(subject, watched)),
             is_given=self._sampler.is_given,
             inputs=dict(self.trials.samples[0].inputs),
@@ -105,7 +122,7 @@ class Verifier:
     def _gaps(self, subject: Subject, run: Run, samples: Sequence[Sample]) -> Gaps:
         try:
             with ModelRun(self.runtime, subject, run).session() as session:
-                return self.trials.gaps_of(session.run, samples)
+                return self.trials.gaps_of(lambda each: self._steady(each, session.run(each.feeds)), samples)
         except RunError as error:
             return {samples[0]: _not_loaded(error)}
 
@@ -113,10 +130,10 @@ class Verifier:
         """The errors with true float16 rounding, and the ranges that the float16 tensors have in those runs."""
         variant, tables = Watched(subject, ROUNDED, only=HALF), list[Array]()
 
-        def run(feeds: Feeds) -> Feeds:
-            outputs = session.run(feeds)
+        def run(sample: Sample) -> Feeds:
+            outputs = session.run(sample.feeds)
             tables.append(outputs.pop(TABLE))
-            return outputs
+            return self._steady(sample, outputs)
 
         try:
             with Session(self.runtime, subject, ROUNDED, variant.whole()) as session:
@@ -125,9 +142,19 @@ class Verifier:
             gaps = {self.trials.samples[0]: _not_loaded(error)}
         return gaps, list(variant.ranges(tables).values()) if len(tables) == len(self.trials.samples) else []
 
+    def _steady(self, sample: Sample, outputs: Feeds) -> Feeds:
+        """The outputs without the rare positions of generated tokens at which the original itself is unstable."""
+        if self._sampler.is_given or sample.is_unusual or not any(lookups(self._original.main)):
+            return outputs
+        expected = self.trials.expected[sample]
+        steady = {name: self._outliers.without(sample, name, expected[name], outputs.get(name)) for name in expected}
+        return {name: array for name, array in steady.items() if array is not None}
+
     def _default_runs(self, subject: Subject, notes: list[str]) -> Iterator[Run]:
         """Yield the default session of each provider that has the model's kernels, and add a note on each other."""
         for provider in dict.fromkeys([CPU, *self._providers]):
+            if provider == ANY_GPU and not self._options.providers:
+                continue
             if subject.has_default_session_on(provider):
                 yield Run.default(provider)
             elif provider == CPU:
@@ -139,7 +166,7 @@ class Verifier:
     def _doubts(self, subject: Subject, watched: Collection[Range]) -> Iterator[str]:
         outputs = [array for each in self.trials.expected.values() for array in each.values()]
         if not any(array.size and (array.dtype.kind != "f" or np.isfinite(array).any()) for array in outputs):
-            yield "the original's outputs are empty or not finite on these inputs, and so show nothing. Give real inputs"
+            yield "the original's outputs are empty or not finite on these inputs, and show nothing. Give real ones"
         idle = (node for node in ranges.unreached(subject, list(watched)) if node.result.dtype == HALF)
         if watched and (node := next(idle, None)):
             yield f"{node} computes in float16, and no input reached it. Keep it in float32, or add inputs that do"

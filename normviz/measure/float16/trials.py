@@ -1,16 +1,16 @@
 """A model's outputs in float32 on telling inputs, and the errors of other runs against those."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 
 from normviz.graph.index import Node
 from normviz.measure.float16.record import TOLERANCE
-from normviz.measure.inputs.samples import RunModel, Sample, Sampler, has_nan
+from normviz.measure.inputs.samples import Sample, Sampler, has_nan
 from normviz.measure.inputs.tables import telling_ids
 from normviz.measure.inputs.time_steps import late_time_steps
-from normviz.measure.inputs.variations import ALL_PADDING, LONG_SEQUENCES, SIZES_OF_1, USUAL, ZEROS
+from normviz.measure.inputs.variations import ALL_PADDING, LONG_SEQUENCES, SIZES_OF_1, USUAL, ZEROS, Variation
 from normviz.measure.locating.links import own_links
 from normviz.measure.locating.locator import Disagreement, Locator, Origin
 from normviz.measure.metrics import Difference, difference, mismatched
@@ -28,11 +28,11 @@ Gaps = Mapping[Sample, Difference]
 class Trials:
     """The outputs of the run `wide`, a model in float32, on inputs that are chosen to show what float16 gets wrong."""
 
-    def __init__(self, wide: ModelRun, sampler: Sampler) -> None:
+    def __init__(self, wide: ModelRun, sampler: Sampler, long: Variation = LONG_SEQUENCES) -> None:
         wide.runtime.job.progress("Running the model in float32")
         ids = {} if sampler.is_given else telling_ids(wide.main, wide.subject.model.weights)
         variations = [*USUAL, *sampler.holding("special tokens and extreme rows", ids), SIZES_OF_1, ZEROS]
-        variations += [ALL_PADDING, *late_time_steps(wide.main), LONG_SEQUENCES]
+        variations += [ALL_PADDING, *late_time_steps(wide.main), long]
         if wide.subject.forks:  # One token may be all that reaches a decoder's branch, and is little to go by.
             variations += [replace(SIZES_OF_1, name=f"{SIZES_OF_1.name} again", draw=k) for k in range(1, _DRAWS)]
         with wide.session() as session:
@@ -43,7 +43,7 @@ class Trials:
         self.samples = list(self.expected)
         self.has_nan = any(map(has_nan, self.expected.values()))
 
-    def gaps_of(self, run: RunModel, samples: Iterable[Sample] | None = None) -> Gaps:
+    def gaps_of(self, run: Callable[[Sample], Feeds], samples: Iterable[Sample] | None = None) -> Gaps:
         """Call `run` on each sample, or on those given, and return the difference of its worst output from float32.
 
         A run may fail, as when a size is worked out in float16. That counts as an infinite error.
@@ -52,7 +52,7 @@ class Trials:
         for sample in self.samples if samples is None else samples:
             expected = self.expected[sample]
             try:
-                actual = run(sample.feeds)
+                actual = run(sample)
             except RunError as error:
                 return {sample: mismatched(next(iter(expected), ""), f"is never reached ({error})")}
             gaps = (difference(name, array, actual.get(name), "float16") for name, array in expected.items())
@@ -92,7 +92,7 @@ class TrialRunner(Trials):
     def gaps(self, model: ModelRun) -> Gaps:
         model.runtime.job.progress("Running the model in float16")
         with model.session() as session:
-            return self.gaps_of(session.run)
+            return self.gaps_of(lambda sample: session.run(sample.feeds))
 
     def origin(self, model: ModelRun, gaps: Gaps) -> Origin | None:
         """Find the nodes at which the run `model` diverges from float32, or return None.

@@ -31,8 +31,6 @@ MAX_ELEMENTS = 1 << 28
 _CHOICES = (Choice(), Choice(batch=2), *(Choice(length=size) for size in (16, 32, 64, 224, 256, 1, 1024, 16000)))
 _MAX_GUESSED = 1 << 22
 """Sizes that the graph did not suggest are tried only up to this many elements."""
-_MAX_GROWN_OUTPUTS = 1 << 25
-"""A long sequence is tried only if the outputs, grown with it, have at most this many elements."""
 _WITH_IDS = 48
 """The length of a sequence that is to hold given ids, and the longest that is tried on a model that makes speech."""
 _MAX_SETS_WITH_IDS = 8
@@ -140,7 +138,8 @@ class Sampler:
         """Try a variation at each of its sizes, and return the first trial that runs, unless it would add nothing."""
         given, failures, found = self._given[0], dict[str, RunError](), []
         choices = (first._replace(**changes) for changes in variation.sizes)
-        affordable = list(self._distinct(given, (each for each in choices if self._is_affordable(each, earlier[0]))))
+        choices = (each for each in choices if self._is_affordable(each, earlier[0], variation.most_outputs))
+        affordable = list(self._distinct(given, choices))
         self.too_large |= set() if affordable else {variation.name}
         for choice, shapes in affordable:
             if not self._adds_anything(variation, shapes, earlier):
@@ -158,14 +157,14 @@ class Sampler:
             ]
         return found
 
-    def _is_affordable(self, choice: Choice, first: Trial) -> bool:
+    def _is_affordable(self, choice: Choice, first: Trial, most_outputs: int) -> bool:
         if not choice.sequence or choice.sequence <= _WITH_IDS:
             return True
         if any(node.op == "ConvTranspose" for node in self._main.nodes):
             return False
         shapes, (sample, outputs) = self._shapes(choice, self._given[0]), first
         growth = max(math.prod(shape) / (sample.feeds[name].size or math.inf) for name, shape in shapes.items())
-        return growth * sum(array.size for array in outputs.values()) <= _MAX_GROWN_OUTPUTS
+        return growth * sum(array.size for array in outputs.values()) <= most_outputs
 
     def _adds_anything(self, variation: Variation, shapes: InputShapes, earlier: Sequence[Trial]) -> bool:
         missing = self._missing(self._given[0])

@@ -45,6 +45,8 @@ class Variation:
     """A part of the random seed, so that two variations of the same style can get different values."""
     is_unusual: bool = False
     """Whether a sound model may be inaccurate on such inputs, so that they count only if they show a clear fault."""
+    most_outputs: int = 1 << 25
+    """A long sequence is tried only if the outputs, grown with it, have at most this many elements."""
 
 
 ORDINARY = Variation("ordinary values")

@@ -22,6 +22,7 @@ from normviz.render.lesson.roles import Role
 from normviz.render.lesson.script import Script
 from normviz.render.lesson.walk import walk
 from normviz.render.markup import tag
+from normviz.render.pictures.region import Region
 from normviz.render.words import short_name
 from normviz.rewrite.finding import Finding
 from normviz.rewrite.form import Form
@@ -90,6 +91,10 @@ class Lesson:
         Operands before and after the fold are highlighted together if their symbols share a letter, as γ and W·γ do.
         """
         return None
+
+    def picture(self, plain: Region) -> Region:
+        """What the picture of the match shows. `plain` has the finding's nodes before, and the form's after."""
+        return plain
 
     def chain_pages(self) -> Iterator[Page]:
         """The pages on the nodes as they were exported."""

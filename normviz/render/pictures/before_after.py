@@ -95,6 +95,9 @@ def _in_rows(chains: dict[str, Diagram], width: float) -> dict[str, Picture]:
 
 def _sides(region: Region) -> dict[str, tuple[Sequence[Node], CardRole]]:
     """The nodes and the card role of each side of a region, keyed by the side's heading."""
+    if region.headings:
+        before, after = region.headings
+        return {before: (region.before, "chain"), **({after: (region.after, "native")} if region.after else {})}
     if region.after is None:
         return {f"{region.heading} · {_census(region.before)}": (region.before, "chain")}
     staying = f", and {len(region.staying):,} that another reader keeps" if region.staying else ""

@@ -123,7 +123,8 @@ def _way_of_the_data(region: Region, nodes: Sequence[Node], steps: Sequence[Node
             if name not in known and node.scope.fact(name).is_data:
                 items.append(_source(node, name))
                 known.add(name)
-        items.append(_item([node], "fault" if node is region.fault else "plain" if node in region.staying else role))
+        is_at_fault = node is region.fault and role == "chain"
+        items.append(_item([node], "fault" if is_at_fault else "plain" if node in region.staying else role))
         leads_on = following is not None and not set(node.outputs).isdisjoint(following.reads)
         (last if leads_on else items).extend(_destinations(node, region, inside) if is_own else ())
     return [*items, *last]
@@ -204,7 +205,9 @@ def _card(item: _Item, region: Region, facts: Mapping[str, Fact], key_of: KeyOf)
     if others:
         return Card("Sizes", tip, item.role, "sizes", (CardLine("", counted(len(item.nodes), "node")),), "", key)
     category = category_of(first) if first.result.is_data else "sizes"
-    return Card(title, tip, item.role, category, entries_of(first, region.symbol_of, region.shape), caption, key)
+    notes = (CardLine("", note) for note in region.notes_on(first, item.role == "native"))
+    entries = (*entries_of(first, region.symbol_of, region.shape), *notes)
+    return Card(title, tip, item.role, category, entries, caption, key)
 
 
 def _caption(item: _Item, facts: Mapping[str, Fact]) -> str:

@@ -1,6 +1,6 @@
 """A part of a graph before and after a change: the record from which every picture of a match is drawn."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from normviz.graph.index import Node
@@ -25,5 +25,9 @@ class Region:
     """The nodes between the region's input and its result that stay in the model, because something else reads them."""
     heading: str = "As exported"
     """The heading above the nodes if there is no change to show."""
+    headings: tuple[str, str] | None = None
+    """The whole headings of the two sides, in the place of the usual ones."""
+    notes_on: Callable[[Node, bool], Iterable[str]] = lambda node, is_after: ()
+    """Gives further lines for the card of a node, on the side before or after."""
     is_of_two_models: bool = False
     """Whether the nodes after are those of another model. Then either side may be empty."""

@@ -11,6 +11,7 @@ from normviz.providers.catalogue import label_of_spelling
 from normviz.render.numbers import counted
 from normviz.review.plan import Choices
 from normviz.review.snapshot import Snapshot
+from normviz.ui.actions.converting import start_repair
 from normviz.ui.actions.request import Request
 
 DecidedStatus = Literal["open", "accepted", "rejected"]
@@ -40,7 +41,7 @@ def do_decide_many(request: Request, ids: list[str], status: DecidedStatus, form
     _decide(request, [each.id for each in eligible], status, form)
     verb = {"accepted": "Accepted", "rejected": "Rejected", "open": "Reopened"}[status]
     sentences = [f"{verb} {len(eligible):,} of {len(ids):,}{f' as {form}' if form else ''}."]
-    if status == "accepted" and (replaced := sum(each.id in snapshot.accepted for each in eligible)):
+    if status == "accepted" and (replaced := sum(snapshot.statuses[each.id] == "accepted" for each in eligible)):
         sentences.append(f"You had accepted {replaced:,} of those in another form.")
     if len(eligible) < len(wanted):
         sentences.append(f"'{request.id}' was left as it is, since you have picked “keep” for it.")
@@ -61,6 +62,9 @@ def do_redo(request: Request) -> list[str]:
 def do_recommend(request: Request) -> None:
     controller, review, snapshot = request.controller, request.review, request.snapshot
     if controller.tasks.is_pending("recommend"):
+        return
+    if snapshot.plan.precision.converts:
+        start_repair(request, request.review.snapshot())
         return
     if not (total := len(snapshot.recommendable(snapshot.plan.by_id))):
         raise NormvizError("No exact fold is open. Approximate ones are accepted one by one, never recommended.")
@@ -136,10 +140,13 @@ def _is_eligible(snapshot: Snapshot, choices: Choices, status: DecidedStatus, na
 def _what_stays(snapshot: Snapshot, left: Sequence[Choices], status: DecidedStatus) -> list[str]:
     opposite = "rejected" if status == "accepted" else "accepted"
     decided = sum(snapshot.statuses[each.id] == opposite for each in left)
-    trusts = Counter(form.trust for each in left if (form := snapshot.forms[each.id]) and snapshot.is_undecided(each))
+    forms = (snapshot.forms[each.id] for each in left if snapshot.is_undecided(each))
+    trusts = Counter(form.trust if form.finding.is_local else "remedy" for form in forms if form)
     sentences = [f"What you had {opposite} stays so: {decided:,}."] if decided else []
     if trusts["approximate"] and status == "accepted":
         sentences.append(f"Approximate folds are accepted one by one: {trusts['approximate']:,}.")
     if trusts["measured"] and status == "accepted":
         sentences.append(f"Matches of rules are left to Recommend, or accepted as “rule”: {trusts['measured']:,}.")
+    if trusts["remedy"] and status == "accepted":
+        sentences.append(f"Remedies in float32 are left to Recommend, or accepted as “float32”: {trusts['remedy']:,}.")
     return sentences

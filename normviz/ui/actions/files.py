@@ -17,6 +17,7 @@ from normviz.render.numbers import counted, in_bytes
 from normviz.render.statement import Tone
 from normviz.render.words import first_few
 from normviz.review import export, notices
+from normviz.review.converting import require_searched
 from normviz.review.decisions import read_decisions
 from normviz.review.extract import extract, nodes_named
 from normviz.review.snapshot import Snapshot
@@ -83,12 +84,13 @@ def do_catch_up(request: Request) -> None:
 
 
 def do_names(request: Request) -> dict[str, Any]:
-    names = {what: export.default_name(request.snapshot, ending) for what, ending in _ENDINGS.items()}
+    endings = _ENDINGS | {"model": export.model_ending(request.snapshot)}
+    names = {what: export.default_name(request.snapshot, ending) for what, ending in endings.items()}
     return {"folder": str(Path.cwd()), "names": names}
 
 
 def do_code(request: Request) -> str:
-    return export.script(request.snapshot)
+    return export.script(request.snapshot, request.document.options)
 
 
 def do_save(request: Request, what: Saveable, path: str, is_confirmed: bool) -> ConfirmationPrompt | None:
@@ -106,6 +108,8 @@ def do_save(request: Request, what: Saveable, path: str, is_confirmed: bool) -> 
     if document.file and what == "decisions" and document.file.path.resolve() == files[0].resolve():
         _save_followed(controller, document.file)
         return None
+    if what == "model" and snapshot.plan.precision.converts:
+        require_searched(snapshot)
     failed = notices.of_failed(review.results.failed_comparison(snapshot)) if what == "model" else []
     if not is_confirmed and (prompt := _before_saving(files, failed)):
         return prompt
@@ -116,6 +120,8 @@ def do_save(request: Request, what: Saveable, path: str, is_confirmed: bool) -> 
     }
 
     def work(job: Job) -> None:
+        if what == "model":
+            review.converting.require_passed(snapshot, job, document.options)
         job.progress(f"Writing {files[0].name}")
         writers[what](files[0])
         written = " and ".join(f"{file} ({in_bytes(file.stat().st_size)})" for file in files)
@@ -127,7 +133,7 @@ def do_save(request: Request, what: Saveable, path: str, is_confirmed: bool) -> 
     if what == "decisions":  # Saving decisions need not queue behind a measurement.
         work(Job())
     else:
-        controller.tasks.start("save", work)
+        controller.tasks.start("save", work, document.python)
     return None
 
 
@@ -149,7 +155,7 @@ def do_extract(request: Request, what: str | None, folder: str) -> None:
 
 
 def do_load_decisions(request: Request, path: str, is_confirmed: bool) -> ConfirmationPrompt | None:
-    """Replace the decisions with those of a file, and take its target, opset and shapes.
+    """Replace the decisions with those of a file, and take its settings.
 
     Unless `is_confirmed`, it returns a question instead if present decisions would be lost.
     """
@@ -160,6 +166,7 @@ def do_load_decisions(request: Request, path: str, is_confirmed: bool) -> Confir
         foreign += f" They were made for '{stored.model}'."
     try:
         plan = present.plan.with_settings(target_named(stored.target), stored.max_opset, stored.shapes)
+        plan = plan.with_precision(stored.precision)
     except NormvizError as error:
         raise NormvizError(f"The settings in {file} do not fit this model, so nothing was changed. {error}") from None
     loaded = Snapshot(plan).changed({decision.id: decision for decision in stored.entries})
@@ -208,7 +215,7 @@ def _save_followed(controller: Controller, file: DecisionsFile) -> None:
 
 def _of_saved_model(snapshot: Snapshot, written: str, *, has_failed: bool) -> tuple[str, Tone]:
     remarks = [*(["It did not pass its comparison."] if has_failed else []), *notices.of_result(snapshot)]
-    is_good = (snapshot.accepted or snapshot.target.lowers) and not remarks
+    is_good = (snapshot.accepted or snapshot.target.lowers or snapshot.plan.precision.converts) and not remarks
     if shapes := snapshot.rewriter.shapes:
         remarks.append(f"It holds only for the fixed shapes of {', '.join(shapes)}.")
     return " ".join([f"Saved {written}: {snapshot.folds_summary()}.", *remarks]), "good" if is_good else "warn"

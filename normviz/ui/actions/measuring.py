@@ -11,8 +11,8 @@ from markupsafe import Markup
 from normviz.errors import NormvizError
 from normviz.graph.facts import FLOATS
 from normviz.measure.running.runtime import CancelledError, Job, RunError
-from normviz.render import audit, check, evidence
-from normviz.render.form_table import FormCells
+from normviz.render import audit, check, conversion, evidence
+from normviz.render.form_table import FormCells, StatedCells
 from normviz.render.numbers import counted
 from normviz.render.remarks import warnings
 from normviz.review.comparison import Comparison
@@ -127,11 +127,12 @@ def do_forms(request: Request) -> dict[str, Any]:
     """The table of the forms of the match in view, with the notes and warnings on the form in view."""
     match, breakage = request.match, _breakage(request)
     stored = {form: each for form in match.forms if (each := _stored(request, form))}
-    cells = FormCells(match.forms, {form: each.result for form, each in stored.items()}, breakage)
+    is_local, results = match.finding.is_local, {form: each.result for form, each in stored.items()}
+    cells = FormCells(match.forms, results, breakage) if is_local else StatedCells(match.finding)
     rows = [
         {
             "form": form.name if form else None,
-            "summary": form.summary if form else "the nodes as exported",
+            "summary": form.summary if form else "the nodes as exported" if is_local else "no remedy",
             "badges": str(cells.badges(form)),
             "cells": str(cells.of_form(form) if form else cells.of_chain()),
         }
@@ -143,7 +144,7 @@ def do_forms(request: Request) -> dict[str, Any]:
         "rows": rows,
         "findings": list(_findings(request, breakage)),
         "basis": _basis(request, list(stored.values())),
-        "canMeasure": len(stored) < len(match.forms) or not all(each.is_real for each in stored.values()),
+        "canMeasure": is_local and not all(form in stored and stored[form].is_real for form in match.forms),
         "notes": match.caveats_of(request.form),
         "warnings": [each.heading for each in warnings(found)] if found else [],
     }
@@ -173,6 +174,7 @@ def do_results(request: Request) -> dict[str, Any]:
         ),
         "check": check_view,
         "audit": _whole(results.audits, model, conditions.of_one_model, audit.everything),
+        "convert": _whole(results.conversions, model, conditions, conversion.everything, what="the decisions"),
         "hasOrigin": bool(checked and checked.origin),
         "cure": checked.origin.form if checked and checked.origin else None,
         "fixes": len(_fixes(request)),
@@ -210,7 +212,8 @@ def _unmeasured(request: Request, *, wants_real: bool) -> list[Form]:
         stored = _stored(request, form)
         return stored is not None and stored.setup == wanted and (stored.is_real or not wants_real)
 
-    return sorted(filterfalse(is_measured, request.match.forms), key=lambda form: form != request.form)
+    forms = request.match.forms if request.match.finding.is_local else []
+    return sorted(filterfalse(is_measured, forms), key=lambda form: form != request.form)
 
 
 def _wants_real(request: Request) -> bool:

@@ -112,11 +112,13 @@ def do_netron_model(request: Request, side: Literal["before", "after"], drawn: s
     is_lowered = side == "after" and rewriter.passes and not rewriter.obstacles(forms)
     if rewriter.passes and not is_lowered:
         rewriter = Rewriter(rewriter.loaded, rewriter.families)
+    elif side == "before":
+        rewriter = snapshot.plan.rewriter
     if form in forms and form:
         outputs = [node.output[0] for node in rewriter.patch(form, raised_opset(forms)).nodes]
     else:
-        outputs = [node.output for node in (form.nodes if form else request.match.finding.nodes if request.id else ())]
-    version = str(hash((rewriter.main, rewriter.passes, *forms)))
+        outputs = [node.output for node in (form and form.nodes) or (request.match.finding.nodes if request.id else ())]
+    version = str(hash((rewriter.main, rewriter.passes, rewriter.final, *forms)))
     about = _about_netron(request, forms, is_lowered=bool(is_lowered)) if side == "after" else "The original"
     model = b"" if version == drawn else netron.without_weights(rewriter.skeleton(forms))
     return WithBuffers({"about": about, "outputs": outputs, "version": version}, [model])
@@ -134,11 +136,12 @@ def _forms_after(request: Request) -> list[Form]:
 
 def _about_netron(request: Request, forms: list[Form], *, is_lowered: bool) -> str:
     others = len([form for form in forms if form != request.form])
-    parts = [f"This match as {request.picked}"] if request.form else ["This match as it is"] if request.id else []
-    parts.append(counted(others, "other accepted fold" if request.id else "accepted fold"))
+    is_of_a_fold = request.id and request.match.finding.is_local
+    parts = [f"This match as {request.picked or 'it is'}"] if is_of_a_fold else []
+    parts.append(counted(others, "other accepted fold" if is_of_a_fold else "accepted fold"))
     if (ceiling := request.snapshot.plan.lowered_to) and not is_lowered:
         parts.append(f"the rest not yet lowered to opset {ceiling}")
-    return ", ".join(parts)
+    return ", ".join([*parts, *(["converted with the accepted remedies"] if request.snapshot.rewriter.final else [])])
 
 
 def _nodes(request: Request) -> Nodes:

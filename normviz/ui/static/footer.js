@@ -8,6 +8,7 @@ import { codeDialog, extractDialog, loadDialog } from "./saving.js";
 /** @import { Shortcut } from "./keys.js" */
 
 const RECOMMEND = "Measure the forms of every open match, and accept the best unless the chain is better";
+const REPAIR = "Find what would break in float16, and accept the cheapest safe remedy for each place";
 
 /** @param {App} app @param {Decider} decider @param {() => Record<string, Shortcut>} keys */
 export function footer({ root, kernel, commands, matches }, decider, keys) {
@@ -17,7 +18,7 @@ export function footer({ root, kernel, commands, matches }, decider, keys) {
   const progress = h("span.bar.progress", { role: "status" }, h("span.spinner"), message, cancel);
   const undo = button("Undo", () => decider.retrace("undo"), { style: "quiet", key: "U" });
   const redo = button("Redo", () => decider.retrace("redo"), { style: "quiet", key: "Y" });
-  const recommend = button("Recommend", () => commands.send("recommend"), { style: "quiet", title: RECOMMEND });
+  const recommend = button("Recommend", () => commands.send("recommend"), { style: "quiet" });
   const load = button("Load", () => commands.run(() => loadDialog(kernel, root)), {
     style: "quiet",
     "aria-label": "Load decisions",
@@ -45,6 +46,7 @@ export function footer({ root, kernel, commands, matches }, decider, keys) {
     cancel.hidden = task.pending.every((purpose) => purpose === "save");
     undo.disabled = !state.canUndo;
     redo.hidden = !state.canRedo;
+    recommend.title = state.converts ? REPAIR : RECOMMEND;
     recommend.disabled = !state.isReady || task.pending.includes("recommend");
     load.disabled = code.disabled = extract.disabled = !state.isReady;
   });

@@ -24,6 +24,11 @@ export function header({ root, kernel, commands, views }) {
   const model = button(name, opens(openerDialog), { style: "setting.model", "aria-label": "Open another model" });
   const target = select("Target", {}, (value) => choose(() => kernel.command("retarget", { target: value })));
   const opset = select("Opset", {}, (value) => choose(() => kernel.command("limit_opset", { opset: Number(value) })));
+  const precision = select("Precision", {}, (value) =>
+    choose(() => kernel.command("set_precision", { precision: value })),
+  );
+  precision.title =
+    "Convert the model to float16, and repair what would break. “With I/O” includes its inputs and outputs";
   const runOn = setting("Run on", providers, opens(providersDialog));
   const runWith = setting("Inputs", inputs, opens(inputsDialog));
   const save = button("Save", opens(saveDialog), { style: "primary", "aria-haspopup": "dialog" });
@@ -41,10 +46,12 @@ export function header({ root, kernel, commands, views }) {
       opset,
       state.opsets.map((each) => [String(each), `Opset ${each}`]),
     );
+    setOptions(precision, Object.entries(state.precisions));
     target.value = state.target;
+    precision.value = state.precision;
     opset.value = String(state.opset);
     opset.hidden = !state.opsets.length;
-    for (const control of [target, opset, runOn, runWith, save]) control.disabled = !state.isReady;
+    for (const control of [target, opset, precision, runOn, runWith, save]) control.disabled = !state.isReady;
   };
   kernel.watch(["header"], update);
   const targetField = h(
@@ -53,6 +60,6 @@ export function header({ root, kernel, commands, views }) {
     h("span.prefix", {}, "Target:"),
     target,
   );
-  const settings = [targetField, opset, runOn, runWith, save, views.filling.control];
+  const settings = [targetField, opset, precision, runOn, runWith, save, views.filling.control];
   return h("div.bar.top", {}, model, views.switcher, h("span.grow"), ...settings);
 }

@@ -21,6 +21,10 @@ interface Traits {
 
 /** The `do_` functions of actions/: their keyword arguments, the buffers sent along, and the result. */
 interface Actions {
+  // converting.py
+  set_precision(args: { precision: string }): null;
+  convert(): null;
+  keep_regions(args: { count: number }): null;
   // deciding.py
   decide(args: { status: Decision }): null;
   decide_many(args: { ids: string[]; status: Decision; form: string | null }): null;
@@ -57,7 +61,7 @@ interface Actions {
   cancel(): null;
   forms(): Forms;
   figures(args: { part: "accuracy" | "speed" }): Html;
-  results(): Record<"compare" | "check" | "audit", WholeResult | null> & Remedies;
+  results(): Record<"compare" | "check" | "audit" | "convert", WholeResult | null> & Remedies;
   // settings.py
   retarget(args: { target: string }): null;
   limit_opset(args: { opset: number }): null;
@@ -122,6 +126,10 @@ interface Header {
   target: string;
   /** A label by the target's name. */
   targets: Record<string, string>;
+  precision: string;
+  /** A label by the name of the precision. */
+  precisions: Record<string, string>;
+  converts: boolean;
   opset: number;
   /** Those to choose from, the highest first; none unless the target lowers the model. */
   opsets: number[];
@@ -146,6 +154,8 @@ interface Row {
   reason: string | null;
   /** Whether Recommend found the chain better than its forms. */
   isChainBest: boolean;
+  /** False for a place that would break in float16, whose remedies are measured with the whole model. */
+  isLocal: boolean;
   /** It counts as refused, but only because the target wants it as it is. */
   stays: boolean;
   group: string;
@@ -169,7 +179,7 @@ type Score = { error: number | null; time: number | null; tone: Tone; text: Part
 type Remedies = { hasOrigin: boolean; cure: string | null; fixes: number };
 type Order = "graph" | "error" | "time";
 type Task = { message: string; pending: Purpose[] };
-type Measurement = "measure" | "compare" | "check" | "audit" | "profile" | "statistics";
+type Measurement = "measure" | "compare" | "check" | "audit" | "convert" | "profile" | "statistics";
 type Purpose = Measurement | "watch" | "recommend" | "extract" | "save";
 type Colour = "status" | "time" | "error" | "providers" | "float16" | "size";
 /** `needs` is the measurement that the colours wait for, and `isQuick` whether it may be started unasked. */

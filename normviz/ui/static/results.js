@@ -1,4 +1,5 @@
-// The Results view: the whole model before and after the accepted folds, its check, and the float16 audit.
+// The Results view: the whole model before and after the accepted folds, its check, the float16 audit and
+// the conversion.
 
 import { button, copy, h, setText } from "./dom.js";
 import { showWithFigures } from "./figures.js";
@@ -19,6 +20,11 @@ const MEASUREMENTS = {
     about:
       "“Check” runs the model on each provider under “Run on”, with optimizations on and off, and names the node where a run parts from the CPU. Under “Inputs” you can give expected tensors too, such as PyTorch’s.",
   },
+  convert: {
+    verb: "Measure",
+    about:
+      "Choose “To float16” in the header to convert the model. “Recommend” finds and repairs what would break, and “Measure” runs the model with the remedies that you have accepted.",
+  },
   audit: {
     verb: "Audit",
     about:
@@ -34,7 +40,19 @@ export function resultsView(app) {
   const extract = button("Extract the origin", () => commands.run(() => extractDialog(kernel, root)), { hidden: true });
   const cure = button("", () => commands.send("accept_cure"), { hidden: true });
   const check = resultTab(app, "check", cure, extract);
-  const tabs = new Tabs({ "The whole model": compare, "Across runs": check, "Float16 audit": audit });
+  const convert = resultTab(app, "convert");
+  const tabs = new Tabs({
+    "The whole model": compare,
+    "Across runs": check,
+    "Float16 audit": audit,
+    Conversion: convert,
+  });
+  let converted = false;
+  kernel.watch(["header"], () => {
+    const { converts = false } = kernel.get("header");
+    if (converts && !converted) tabs.show("Conversion");
+    converted = converts;
+  });
   const element = h("div.results", { role: "region", "aria-label": "Results" }, tabs.row, tabs.stage);
   const update = follow(tabs.stage, {
     subject: () => !element.hidden && `${kernel.get("header").revision} ${kernel.get("header").settings}`,
@@ -44,6 +62,7 @@ export function resultsView(app) {
       compare.fill(results.compare);
       check.fill(results.check);
       audit.fill(results.audit);
+      convert.fill(results.convert);
       extract.hidden = !results.hasOrigin;
       cure.hidden = !results.cure;
       setText(cure, `Accept “${results.cure}”`);
@@ -51,7 +70,7 @@ export function resultsView(app) {
       setText(fix, results.fixes > 1 ? `Accept the ${results.fixes} fixes` : "Accept the fix");
     },
     fail: (message) => {
-      for (const tab of [compare, check, audit]) tab.fill(null);
+      for (const tab of [compare, check, audit, convert]) tab.fill(null);
       notice.show(message, "bad");
     },
   });
@@ -95,9 +114,9 @@ function resultBody(app, { html, conditions, changed }, verb) {
   return h("details.stale", {}, h("summary", { "data-tone": "warn" }, warning), body);
 }
 
-// The name of a match leads to it, and a list for a converter can be copied.
+// The name of a match leads to it, a number of regions can be chosen, and a list for a converter can be copied.
 /** @param {App} app @param {HTMLElement} body */
-function addControls({ kernel, views }, body) {
+function addControls({ kernel, commands, views }, body) {
   for (const name of body.querySelectorAll("[data-match]")) {
     const id = name.textContent;
     const go = () => {
@@ -105,6 +124,11 @@ function addControls({ kernel, views }, body) {
       views.show("Matches");
     };
     name.replaceWith(h("button.link", { type: "button", onclick: go }, id));
+  }
+  for (const cell of body.querySelectorAll("[data-regions]")) {
+    const count = Number(cell.textContent);
+    const keep = () => commands.send("keep_regions", { count });
+    cell.replaceWith(h("button.link", { type: "button", onclick: keep }, `Keep ${count}`));
   }
   for (const code of body.querySelectorAll("pre")) {
     const state = h("span.small", { role: "status" });

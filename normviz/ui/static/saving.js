@@ -49,7 +49,7 @@ export async function loadDialog(kernel, root) {
   const path = pathInput(names.decisions);
   openForm(root, {
     title: "Load decisions",
-    fields: [field("File", path, `Relative to ${folder}. The file's target, opset and shapes come with it.`)],
+    fields: [field("File", path, `Relative to ${folder}. The file's settings come with it.`)],
     verb: "Load",
     submit: (isConfirmed) => kernel.command("load_decisions", { path: path.value, is_confirmed: isConfirmed }),
   });

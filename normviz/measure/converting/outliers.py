@@ -1,0 +1,63 @@
+"""Set aside the rare positions of generated inputs at which the original itself is unstable.
+
+Random tokens are no language. Among some hundreds of them, one or two put a language model on a knife's edge, where
+any change as small as a rounding step moves the output a hundred times as far as elsewhere. No choice of types short of
+float32 mends that, and it says nothing about real text. An overflow or a wrong position encoding is never set aside,
+since the original does not move there when it is nudged.
+"""
+
+import numpy as np
+
+from normviz.files.weights import Array
+from normviz.measure.comparing.judging import NUDGES
+from normviz.measure.comparing.rounding import Rounding
+from normviz.measure.inputs.samples import Sample
+
+_LEAST_POSITIONS, _MOST_SHARE = 32, 0.03
+_MARGIN = 10
+"""How many times further than under a nudge a position may move, for the instability to explain that."""
+_UNSTABLE = 3
+"""How many times further than the median position one must move under a nudge, to count as unstable."""
+
+
+class Outliers:
+    """Finds the unstable positions in outputs. `rounding` makes the nudged runs of the original."""
+
+    def __init__(self, rounding: Rounding, tolerance: float) -> None:
+        self._rounding, self._tolerance = rounding, tolerance
+        self.errors: dict[tuple[Sample, str, int], float] = {}
+        """The largest error at each position that has been set aside, by its sample, its output and its index."""
+
+    def without(self, sample: Sample, name: str, expected: Array, actual: Array | None) -> Array | None:
+        """An output with the expected values at its unstable positions, if just a few such are past the tolerance.
+
+        A position is one vector along the last axis, such as the logits of one token.
+        """
+        if actual is None or actual.shape != expected.shape or expected.dtype.kind != "f" or expected.ndim != 3:
+            return actual
+        if (count := expected[..., :1].size) < _LEAST_POSITIONS or not 0 < (
+            peak := float(abs(expected).max())
+        ) < np.inf:
+            return actual
+        errors = _by_position(expected, actual) / peak
+        far = np.flatnonzero(~(errors <= self._tolerance))
+        if not 0 < far.size <= max(1, _MOST_SHARE * count) or not self._are_unstable(sample, name, far, errors * peak):
+            return actual
+        self.errors |= {(sample, name, k): max(errors[k], self.errors.get((sample, name, k), 0)) for k in far.tolist()}
+        mended = actual.reshape(count, -1).astype(expected.dtype)
+        mended[far] = expected.reshape(count, -1)[far]
+        return mended.reshape(expected.shape)
+
+    def _are_unstable(self, sample: Sample, name: str, positions: Array, gaps: Array) -> bool:
+        movement = np.zeros_like(gaps)
+        for unmoved, moved in self._rounding.nudged(sample, name, NUDGES["float16"]):
+            if unmoved is not None and moved is not None and unmoved.shape == moved.shape:
+                movement = np.maximum(movement, _by_position(unmoved, moved))
+                least = np.maximum(gaps[positions] / _MARGIN, _UNSTABLE * np.median(movement))
+                if (movement[positions] >= least).all():
+                    return True
+        return False
+
+
+def _by_position(expected: Array, actual: Array) -> Array:
+    return np.asarray(abs(expected - actual).max(axis=-1), np.float64).ravel()

@@ -1,0 +1,110 @@
+"""The result of a conversion to float16, as text and as HTML."""
+
+import math
+from collections.abc import Iterator
+
+from markupsafe import Markup
+
+from normviz.measure.converting.record import ConversionRecord, RunResult, Tradeoff
+from normviz.measure.float16.record import THIN
+from normviz.render import plots
+from normviz.render.evidence import card_row
+from normviz.render.evidence_text import input_lines
+from normviz.render.markup import join, table, tag
+from normviz.render.numbers import counted, in_bytes, short
+from normviz.render.statement import Figure, Statement, figure
+
+_METHOD = (
+    "Errors are relative, against the original in float32. With 16-bit results rounded, each op computes in float32 "
+    "and its result is rounded to float16, as on a GPU."
+)
+
+
+def lines(record: ConversionRecord) -> list[str]:
+    """The result as lines for a terminal, with the verdict last."""
+    body = [*input_lines(record.inputs, record.samples), *map(_of_run, record.runs), *map(str, _facts(record))]
+    body += [f"with {_kept(each)}: Δ {short(each.error)}" for each in record.tradeoffs]
+    return [_title(record), *(f"  {line}" for line in (*body, *_notes(record))), str(verdict(record))]
+
+
+def everything(record: ConversionRecord) -> Markup:
+    parts = [tag("h3", _title(record)), card_row([verdict(record), *_facts(record)])]
+    if record.tradeoffs:
+        points = [(each.share_in_float32, each.error, _kept(each)) for each in record.tradeoffs]
+        plot = tag("div", plots.tradeoff(points, record.tolerance), class_="nv-figure")
+        rows = [_row(each, record.tolerance) for each in record.tradeoffs]
+        parts.append(tag("div", plot, table(("Regions in float32", "Weights", "Error"), rows), class_="nv-beside"))
+    rows = [(run.name, run.failure or short(run.error), run.output, run.sample) for run in record.runs]
+    parts.append(table(("Run", "Error", "Worst output", "On"), rows))
+    parts += [tag("p", note, class_="nv-aside") for note in _notes(record)]
+    inputs = "; ".join(input_lines(record.inputs, record.samples))
+    return join([*parts, tag("p", f"Measured with the {inputs}. " if inputs else "", _METHOD, class_="nv-small")])
+
+
+def verdict(record: ConversionRecord) -> Statement:
+    worst, whose = record.worst, "your" if record.is_given else "generated"
+    if record.passed:
+        detail = ["Δ ", figure(worst.error), f" on {whose} inputs, tolerance ", figure(record.tolerance)]
+        return Statement("good", "Within the tolerance in float16", detail)
+    if worst.error <= record.tolerance:
+        return Statement("warn", "Inconclusive", [record.doubts[0]])
+    reached = (
+        [worst.failure or "the outputs hold NaN or infinity"]
+        if math.isinf(worst.error)
+        else ["Δ ", figure(worst.error)]
+    )
+    detail = [*reached, f" on {worst.sample} ({worst.name}), tolerance ", figure(record.tolerance), *_way_out(record)]
+    return Statement("bad", "Not within the tolerance in float16", detail)
+
+
+def _way_out(record: ConversionRecord) -> Iterator[str]:
+    useful = [each for each in record.tradeoffs if each.regions and each.share_in_float32 < 1]
+    if (best := min(useful, key=lambda each: each.error, default=None)) and best.error < record.error:
+        yield from (f". With {_kept(best)} it reached Δ ", figure(best.error))
+    if math.isfinite(record.error):
+        yield ". If that will do for your task, give a larger tolerance"
+    if not record.is_given:
+        yield ". Real inputs may fare better than generated ones"
+
+
+def _facts(record: ConversionRecord) -> Iterator[Statement]:
+    sizes = [Figure(in_bytes(record.size_before)), " → ", Figure(in_bytes(record.size))]
+    kept = [Figure(_percent(record.share_in_float32)), " of the weights in float32, ", counted(record.casts, "Cast")]
+    yield Statement("plain", "Size", [*sizes, ", ", *kept])
+    if record.remedies:
+        each = ", ".join(f"{count:,} {name}" for name, count in record.remedies.items())
+        yield Statement("plain", "Remedies", [each])
+    if record.unstable:
+        tokens = f"{counted(len(record.unstable), 'generated token')}, off by up to "
+        why = ". The original itself moves about as far there when it is nudged by a rounding step. Give real inputs"
+        yield Statement("warn", "Not counted", [tokens, figure(max(record.unstable)), why])
+    if record.peak:
+        detail = [Figure(f"{short(record.headroom)}×"), f", at '{record.peak_node}'"]
+        yield Statement("warn" if record.headroom < THIN else "plain", "Least headroom", detail)
+
+
+def _notes(record: ConversionRecord) -> Iterator[str]:
+    if record.masks:
+        yield f"Float16 cannot hold the number of {counted(record.masks, 'mask')}, so −49,152 masks in its place."
+    yield from record.notes
+
+
+def _title(record: ConversionRecord) -> str:
+    return f"{record.subject} in float16"
+
+
+def _of_run(run: RunResult) -> str:
+    return f"{run.name}: {run.failure or f'Δ {short(run.error)}'}"
+
+
+def _kept(point: Tradeoff) -> str:
+    return f"{counted(point.regions, 'region')} and {_percent(point.share_in_float32)} of the weights in float32"
+
+
+def _row(point: Tradeoff, tolerance: float) -> tuple[object, ...]:
+    error = f"{'✓' if point.error <= tolerance else '✕'} {short(point.error)}"
+    return tag("span", point.regions, data_regions=point.regions), _percent(point.share_in_float32), error
+
+
+def _percent(share: float) -> str:
+    return "under 0.1%" if 0 < share < 0.001 else f"{share:.1%}".replace(".0%", "%")
