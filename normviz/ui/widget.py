@@ -34,12 +34,12 @@ class Widget(anywidget.AnyWidget):
         """
         bundle = super()._repr_mimebundle_()
         if bundle:
-            display(bundle[0], metadata=bundle[1], raw=True)  # type: ignore[no-untyped-call]
-            self._stills.append(display(HTML(self._still()), display_id=True))  # type: ignore[no-untyped-call]
+            display(bundle[0], metadata=bundle[1], raw=True)
+            self._stills.append(display(HTML(self._still()), display_id=True))
 
     def _update_stills(self, html: str) -> None:
         for handle in filter(None, self._stills):
-            handle.update(HTML(html))  # type: ignore[no-untyped-call]
+            handle.update(HTML(html))
 
     def _publish(self, state: dict[str, Any]) -> None:
         """Set these traits, so that all of them reach the browser in one message."""

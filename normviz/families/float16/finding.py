@@ -15,6 +15,32 @@ from normviz.measure.float16.margin import MARGIN
 from normviz.render.numbers import short
 from normviz.rewrite.finding import Finding
 
+_PARTICULARS = {
+    Problem.CONSTANT: "{}",
+    Problem.MASK: "rows that are masked whole",
+    Problem.UNREACHED: "never ran",
+    Problem.ROUNDING: "adds Δ {}",
+}
+_TROUBLE = {
+    Problem.STATISTICS: (
+        "{node} squares the input of a norm, and reaches {value}. In float16 a square overflows once its operand "
+        "passes 256, and loses digits below 0.008."
+    ),
+    Problem.OVERFLOW: "{node} reaches {value}, and float16 ends at 65,504.",
+    Problem.UNDERFLOW: "{node} reaches only {value}, and below 6.1e-5 float16 loses digits.",
+    Problem.CONSTANT: "{node} reads a constant of {value}, which float16 cannot hold, and which is no mask.",
+    Problem.POSITIONS: (
+        "{node} holds positions, sizes or angles, here up to {value}. Float16 counts only up to 2,048, and an angle "
+        "of 500 is off by up to an eighth of a radian."
+    ),
+    Problem.MASK: (
+        "These inputs mask whole rows of {node}, as padding on the left does. In float32 the mask's number then "
+        "absorbs every score. In float16 it does not, so the outputs at such positions differ."
+    ),
+    Problem.UNREACHED: "No input reached {node}, so nothing shows that float16 can hold its values.",
+    Problem.ROUNDING: "With these nodes alone in float16, the outputs are off by {value}.",
+}
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Fragile(Finding):
@@ -40,14 +66,7 @@ class Fragile(Finding):
 
     @property
     def particulars(self) -> str:
-        value = short(self.place.value)
-        words = {
-            Problem.ROUNDING: f"adds Δ {value}",
-            Problem.CONSTANT: value,
-            Problem.UNREACHED: "never ran",
-            Problem.MASK: "rows that are masked whole",
-        }
-        return words.get(self.place.problem, f"up to {value}")
+        return _PARTICULARS.get(self.place.problem, "up to {}").format(short(self.place.value))
 
     @property
     def figures(self) -> Mapping[str, str]:
@@ -68,29 +87,9 @@ class Fragile(Finding):
     @property
     def trouble(self) -> str:
         """A few sentences on what would go wrong in float16."""
-        node, peak, value = self.anchor, self.place.value, short(self.place.value)
-        match self.place.problem:
-            case Problem.OVERFLOW:
-                return f"{node} reaches {value}, and float16 ends at {MAX_FLOAT16:,.0f}. {_risk(peak)}".strip()
-            case Problem.UNDERFLOW:
-                return f"{node} reaches only {value}, and below 6.1e-5 float16 loses digits."
-            case Problem.STATISTICS:
-                limits = "In float16 a square overflows once its operand passes 256, and loses digits below 0.008."
-                return f"{node} squares the input of a norm, and reaches {value}. {limits}"
-            case Problem.CONSTANT:
-                return f"{node} reads a constant of {value}, which float16 cannot hold, and which is no mask."
-            case Problem.POSITIONS:
-                limits = "Float16 counts only up to 2,048, and an angle of 500 is off by up to an eighth of a radian."
-                return f"{node} holds positions, sizes or angles, here up to {value}. {limits}"
-            case Problem.MASK:
-                return (
-                    f"These inputs mask whole rows of {node}, as padding on the left does. In float32 the mask's "
-                    "number then absorbs every score. In float16 it does not, so the outputs at such positions differ."
-                )
-            case Problem.UNREACHED:
-                return f"No input reached {node}, so nothing shows that float16 can hold its values."
-            case Problem.ROUNDING:
-                return f"With these nodes alone in float16, the outputs are off by {value}."
+        place = self.place
+        sentences = _TROUBLE[place.problem].format(node=self.anchor, value=short(place.value))
+        return f"{sentences} {_risk(place.value)}".strip() if place.problem is Problem.OVERFLOW else sentences
 
     @cached_property
     def why_not_rescaled(self) -> str | None:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from normviz.graph.auxiliary import is_layer
 from normviz.graph.index import Node
-from normviz.measure.converting import contents, fragile, out_of_range, rounding
+from normviz.measure.converting import fragile, out_of_range, rounding
 from normviz.measure.converting.place import FLOAT32, RESCALE, Place, Problem
 from normviz.measure.converting.ranged import RangedModel
-from normviz.measure.converting.record import ConversionRecord, Tradeoff
+from normviz.measure.converting.record import ConversionRecord
 from normviz.measure.converting.remedies import Located, locate
 from normviz.measure.converting.verifier import Verifier
 from normviz.measure.locating.cure import least_cure
@@ -21,6 +21,9 @@ Decided = Mapping[tuple[Problem, str], str | None]
 
 _MOST_IN_FLOAT32 = 0.99
 """A model that must keep a larger share of its weights in float32 to meet the tolerance is not converted."""
+_AIM, _CHEAP = 0.75, 0.04
+"""Real inputs may fare worse than generated ones. So on those the search aims at this share of the tolerance, if that
+takes no more than the second share of the weights."""
 
 
 @dataclass(frozen=True)
@@ -56,9 +59,9 @@ class _Search:
         self._add(out_of_range.overflows(model, self._settled))
         self._add(fragile.constants(model, self._kept))
         record = self._verifier.record(self._remedies())
-        for step in (self._treat_suspects, self._give_up_rescaling, self._treat_rounding):
-            if record.error > record.tolerance:
-                record = step(record)
+        for step in (self._treat_suspects, self._give_up_rescaling):
+            record = step(record) if record.error > record.tolerance else record
+        record = self._treat_rounding(record) if record.error > _aim(record) else record
         return Repair({each.place: name for each, name in self._found.items()}, record)
 
     def _add(self, places: Iterable[Place]) -> None:
@@ -114,29 +117,17 @@ class _Search:
         return self._verifier.record(self._remedies()) if needed else record
 
     def _treat_rounding(self, record: ConversionRecord) -> ConversionRecord:
+        """List the regions as places, and keep the fewest in float32 that meet the tolerance, if any number does."""
         regions = self._ranked(rounding.pieces_of(self._model, self._settled))
-        usable = [each for each, name in regions.items() if name]
-        run, sample = self._verifier.failing
-        samples = [each for each in self._verifier.trials.samples if each is sample or not each.is_unusual]
-        tried: dict[int, Tradeoff] = {}
-
-        def error_keeping(count: int) -> float:
-            if count not in tried:
-                self._progress(f"Keeping the worst {count} of {len(usable)} regions in float32")
-                converted = self._verifier.converted(self._remedies(dict.fromkeys(usable[:count], FLOAT32)))
-                error = self._verifier.error(converted, run, samples)
-                tried[count] = Tradeoff(count, contents.share_in_float32(converted.skeleton), error)
-            return tried[count].error
-
-        least = rounding.fewest(len(usable), error_keeping, record.tolerance) if usable else None
         self._found |= dict.fromkeys(regions)
-        for count in range(least, len(usable)) if least else ():  # Another run or sample may need a few more.
-            if error_keeping(count) <= record.tolerance and tried[count].share_in_float32 <= _MOST_IN_FLOAT32:
-                kept = dict.fromkeys(usable[:count], FLOAT32)
-                if (better := self._verifier.record(self._remedies(kept))).error <= record.tolerance:
-                    self._found, record = self._found | kept, better
-                    break
-        return replace(record, tradeoffs=tuple(tried[count] for count in sorted(tried)))
+        curve = rounding.Curve(self._verifier, self._remedies(), [each for each, name in regions.items() if name])
+        goals = [(record.tolerance, _MOST_IN_FLOAT32)] if record.error > record.tolerance else []
+        goals = goals if record.is_given else [(_aim(record), record.share_in_float32 + _CHEAP), *goals]
+        for kept in (each for goal, most in goals for each in curve.candidates(goal, most)):
+            if (better := self._verifier.record(self._remedies(kept))).error <= record.tolerance:
+                self._found, record = {**self._found, **kept}, better
+                break
+        return replace(record, tradeoffs=curve.points)
 
     def _ranked(self, pieces: Sequence[rounding.Piece]) -> dict[Located, str | None]:
         """The regions as places, the one that adds the largest error first."""
@@ -156,3 +147,7 @@ class _Search:
             self._model.place(Problem.ROUNDING, max(each.nodes, key=is_layer), each.nodes, each.own_error)
             for each in rounding.ranked_regions(pieces, error_alone)
         )
+
+
+def _aim(record: ConversionRecord) -> float:
+    return record.tolerance if record.is_given else _AIM * record.tolerance

@@ -1,13 +1,18 @@
 """Where a model magnifies rounding: rank its regions by the error that each adds, and keep the fewest in float32."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 
 from normviz.graph.auxiliary import is_layer
 from normviz.graph.index import Node
+from normviz.measure.converting import contents
+from normviz.measure.converting.place import FLOAT32
 from normviz.measure.converting.ranged import RangedModel
+from normviz.measure.converting.record import Tradeoff
+from normviz.measure.converting.remedies import Located
+from normviz.measure.converting.verifier import Remedies, Verifier
 
 _FIRST_REGIONS, _MOST_REGIONS = 8, 24
 _POINTS = 5
@@ -66,7 +71,42 @@ def runs_to_rank(pieces: Sequence[Piece]) -> int:
     return first + 2 * (min(len(pieces), _MOST_REGIONS) - first)
 
 
-def fewest(total: int, error_keeping: Callable[[int], float], goal: float) -> int | None:
+class Curve:
+    """Measures the error with more and more of the `regions` in float32, beside the remedies that are `settled`."""
+
+    def __init__(self, verifier: Verifier, settled: Remedies, regions: Sequence[Located]) -> None:
+        self._verifier, self._settled, self._regions = verifier, settled, regions
+        self._run, worst = verifier.failing
+        self._samples = [each for each in verifier.trials.samples if each is worst or not each.is_unusual]
+        self._tried: dict[int, Tradeoff] = {}
+
+    @property
+    def points(self) -> tuple[Tradeoff, ...]:
+        return tuple(self._tried[count] for count in sorted(self._tried))
+
+    def candidates(self, goal: float, most_in_float32: float) -> Iterator[dict[Located, str]]:
+        """Yield the fewest regions that reach the goal in this run, and then more, which another run may need."""
+        total = len(self._regions)
+        least = _fewest(total, lambda count: self._at(count).error, goal) if total else None
+        for count in range(least, total) if least else ():
+            if self._at(count).share_in_float32 > most_in_float32:
+                return
+            if self._at(count).error <= goal:
+                yield self._keeping(count)
+
+    def _keeping(self, count: int) -> dict[Located, str]:
+        return dict.fromkeys(self._regions[:count], FLOAT32)
+
+    def _at(self, count: int) -> Tradeoff:
+        if count not in self._tried:
+            self._verifier.runtime.job.progress(f"Keeping the worst {count} of {len(self._regions)} regions in float32")
+            converted = self._verifier.converted({**self._settled, **self._keeping(count)})
+            error = self._verifier.error(converted, self._run, self._samples)
+            self._tried[count] = Tradeoff(count, contents.share_in_float32(converted.skeleton), error)
+        return self._tried[count]
+
+
+def _fewest(total: int, error_keeping: Callable[[int], float], goal: float) -> int | None:
     """The least number of the first regions, short of all, whose float32 brings the error down to the goal, or None.
 
     The error does not fall with every region, so evenly spaced numbers are tried before the search narrows down.

@@ -108,8 +108,6 @@ def do_save(request: Request, what: Saveable, path: str, is_confirmed: bool) -> 
     if document.file and what == "decisions" and document.file.path.resolve() == files[0].resolve():
         _save_followed(controller, document.file)
         return None
-    if what == "model" and snapshot.plan.precision.converts:
-        require_searched(snapshot)
     failed = notices.of_failed(review.results.failed_comparison(snapshot)) if what == "model" else []
     if not is_confirmed and (prompt := _before_saving(files, failed)):
         return prompt
@@ -201,6 +199,8 @@ def _files_for(snapshot: Snapshot, what: Saveable, path: str) -> list[Path]:
     if typed in _KNOWN_ENDINGS - {own}:
         raise NormvizError(f"A {typed} file cannot hold the {what}. End the name in {own}, or change “What”.")
     if what == "model":
+        if snapshot.plan.precision.converts:
+            require_searched(snapshot)
         return snapshot.files(path)
     return [require_writable(path, snapshot.source, snapshot.kept if what == "report" else (), is_text=True)]
 
