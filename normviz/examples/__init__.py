@@ -11,6 +11,7 @@ EXAMPLES = {
     "bert": "A small BERT: spelt-out LayerNorms",
     "llama": "A small Llama: RMSNorms",
     "llama-float16": "That Llama in float16, where three norms overflow",
+    "t5-like": "A small float32 encoder whose residual stream is too large for float16",
     "resnet": "A small ResNet: BatchNorms beside Convs and a dense layer",
     "groupnorm": "One GroupNorm from PyTorch",
     "groupnorm-keras": "One channels-last GroupNorm from Keras",

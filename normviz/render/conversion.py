@@ -78,6 +78,8 @@ def _facts(record: ConversionRecord) -> Iterator[Statement]:
         tokens = f"{counted(len(record.unstable), 'generated token')}, off by up to "
         why = ". The original itself moves about as far there when it is nudged by a rounding step. Give real inputs"
         yield Statement("warn", "Not counted", [tokens, figure(max(record.unstable)), why])
+    if not record.peak_node and record.passed:
+        yield Statement("warn", "Nothing computes in float16", ["each node needs float32, or has no float16 version"])
     if record.peak:
         detail = [Figure(f"{short(record.headroom)}×"), f", at '{record.peak_node}'"]
         yield Statement("warn" if record.headroom < THIN else "plain", "Least headroom", detail)

@@ -23,7 +23,8 @@ from normviz.targets import DEFAULT_TARGET
 FORMAT, VERSION = "normviz-decisions", 3
 _SETTINGS = {"target": 1, "max_opset": 1, "shapes": 1, "families": 3, "precision": 3}
 """The name of each setting, with the version of the format that brought it."""
-_OTHER_KEYS = ("format", "version", "model", "rules", "decisions", "places", "seal")
+_PLACES, _SEAL = "float16_places", "float16_seal"
+_OTHER_KEYS = ("format", "version", "model", "rules", "decisions", _PLACES, _SEAL)
 
 
 class Decision(NamedTuple):
@@ -97,9 +98,10 @@ class Decisions:
         settings |= {"families": names_of(default_families()) if self.families is None else self.families}
         settings |= {"precision": self.precision.name} if self.precision.converts else {}
         rules = {"rules": self.rules} if self.rules else {}
-        data = {"format": FORMAT, "version": VERSION, **settings, **rules, **self.extras, "decisions": entries}
+        extras = {f"my note on {key}" if key.lower() in _SETTINGS else key: value for key, value in self.extras.items()}
+        data = {"format": FORMAT, "version": VERSION, **settings, **rules, **extras, "decisions": entries}
         if self.precision.places is not None:
-            data |= {"places": self.precision.places_as_json(), "seal": self.seal}
+            data |= {_PLACES: self.precision.places_as_json(), _SEAL: self.seal}
         return json.dumps(data, indent=2, ensure_ascii=False, default=int) + "\n"
 
 
@@ -133,7 +135,7 @@ def parse_decisions(content: bytes, path: Path) -> Decisions:
         raise NormvizError(f'{path} has no list of "decisions".')
     decisions = tuple(_entry(entry, f"Decision {number} in {path}") for number, entry in enumerate(entries, 1))
     _require_one_each(decisions, path)
-    names = {key: name for key in data if (name := _setting_for(key, data["version"], path))}
+    names = {key: name for key in data if key not in _OTHER_KEYS and (name := _setting_for(key, data["version"], path))}
     settings = _settings(data, names, path)
     extras = {key: value for key, value in data.items() if key not in _OTHER_KEYS and key not in names}
     remarks = [f"The key {key!r} in {path} means nothing to normviz, and was passed over." for key in extras]
@@ -149,8 +151,8 @@ def parse_decisions(content: bytes, path: Path) -> Decisions:
     model, target = str(data.get("model", "")), str(settings.get("target", DEFAULT_TARGET))
     shapes = settings.get("shapes") or None
     families = _families(settings.get("families"), path, remarks)
-    own = target, settings.get("max_opset"), shapes, _precision(settings.get("precision"), data.get("places"), path)
-    return Decisions(model, *own, decisions, families, str(data.get("seal") or ""), tuple(remarks), extras)
+    own = target, settings.get("max_opset"), shapes, _precision(settings.get("precision"), data.get(_PLACES), path)
+    return Decisions(model, *own, decisions, families, str(data.get(_SEAL) or ""), tuple(remarks), extras)
 
 
 def _precision(name: Any, places: object, path: Path) -> Precision:
@@ -159,7 +161,7 @@ def _precision(name: Any, places: object, path: Path) -> Precision:
     except NormvizError as error:
         raise NormvizError(f"{path} cannot be used. {error}") from None
     except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError) as error:
-        raise NormvizError(f'The "places" of {path} are damaged ({error}). Remove them to search anew.') from None
+        raise NormvizError(f'The "{_PLACES}" of {path} are damaged ({error}). Remove them to search anew.') from None
 
 
 def _families(given: object, path: Path, remarks: list[str]) -> tuple[str, ...] | None:
@@ -201,7 +203,8 @@ def _setting_for(key: str, version: int, path: Path) -> str | None:
     likeness = re.sub("y$", "ies", letters)  # The singular "family" is otherwise too far from its setting.
     if letters not in by_letters and (near := difflib.get_close_matches(likeness, of_version, 1, cutoff=0.75)):
         raise NormvizError(f'{path} has the key {key!r}, which means nothing. Did you mean "{by_letters[near[0]]}"?')
-    return by_letters.get(letters)
+    is_a_note = letters == "precision" and letters not in of_version  # An older file may say anything under that key.
+    return None if is_a_note else by_letters.get(letters)
 
 
 def _entry(entry: Any, subject: str) -> Decision:

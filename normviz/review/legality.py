@@ -29,6 +29,8 @@ class Legality:
         if present > known:
             reason = f"The model has opset {present}, and the installed onnx knows what ops mean only up to {known}."
             return Refusal(Code.OPSET_CONVERSION, form.finding.anchor, f"{reason} Upgrade onnx.")
+        if not form.finding.is_local:  # It writes no nodes.
+            return None
         return (
             self._refusal_of_vendor_ops(form)
             or self.target.objection_to(form)

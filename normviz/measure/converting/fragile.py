@@ -38,7 +38,18 @@ def statistics(model: RangedModel, norms: Iterable[Finding]) -> Iterator[Place]:
     for norm in norms:
         nodes = [node for node in (*norm.nodes, *norm.nodes_between) if _computes_floats(node)]
         if at := next((node for node in nodes if node in squares), None):
-            yield model.place(Problem.STATISTICS, at, nodes, model.peak(squares[at]))
+            yield model.place(Problem.STATISTICS, at, [*nodes, *_scale_and_shift(norm.end)], model.peak(squares[at]))
+
+
+def _scale_and_shift(node: Node) -> Iterator[Node]:
+    """The Mul and the Add by constants that follow a look-alike.
+
+    ONNX Runtime may fuse them with it, and does not load the model if their type is not that of its input.
+    """
+    for op in ("Mul", "Add"):
+        readers = node.scope.readers.get(node.output, ())
+        if len(readers) == 1 and readers[0].op == op and any(readers[0].fact(k).is_fixed for k in (0, 1)):
+            yield (node := readers[0])
 
 
 def unreached(model: RangedModel, idle: Iterable[Node]) -> Iterator[Place]:

@@ -47,11 +47,11 @@ def underflows(model: RangedModel, kept: Collection[Node]) -> list[Place]:
 
 
 def _reach(model: RangedModel, each: Range) -> float:
-    """The magnitude that a tensor is to be judged by. Rows of a table cannot grow, and a sum grows with its axis."""
+    """The magnitude that a tensor is to be judged by. Rows of a table cannot grow, and a sum has no limit."""
     peak = model.peak(each)
     if each.node and stored_table(each.node):
         return peak if peak >= OVERFLOWS_FLOAT16 else 0
-    return peak * cautions.GROWTH if each.node and cautions.sums_a_dynamic_axis(each.node) else peak
+    return math.inf if each.node and cautions.sums_a_dynamic_axis(each.node) else peak
 
 
 def _with_like_layers(model: RangedModel, large: Mapping[Range, float], among: Collection[Range]) -> dict[Range, float]:
@@ -121,6 +121,8 @@ def _power(model: RangedModel, stream: Stream, peaks: Collection[float]) -> int:
     Above, the largest tensor must not overflow. Below, the smallest of its tensors and matrices must keep its digits.
     A layer that reads the stream gets the inverse factor, so its weight limits the power from the other side.
     """
+    if not 0 < max(peaks, default=0) < math.inf:
+        return 0
     magnitudes = [(peak, 1) for peak in peaks]
     for (node, position), degree in stream.operands.items():
         weight = model.by_place.get((node.scope.home(node.input(position)), node.input(position)))
@@ -131,8 +133,6 @@ def _power(model: RangedModel, stream: Stream, peaks: Collection[float]) -> int:
         for peak, degree in magnitudes
         if peak
     ]
-    if not bounds:
-        return 0
     lowest, highest = max(low for low, _ in bounds), min(high for _, high in bounds)
     safe = math.floor(math.log2(MAX_FLOAT16 / MARGIN / max(peaks)))
     power = min(round((lowest + highest) / 2), safe)

@@ -21,9 +21,11 @@ Decided = Mapping[tuple[Problem, str], str | None]
 
 _MOST_IN_FLOAT32 = 0.99
 """A model that must keep a larger share of its weights in float32 to meet the tolerance is not converted."""
-_AIM, _CHEAP = 0.75, 0.04
-"""Real inputs may fare worse than generated ones. So on those the search aims at this share of the tolerance, if that
-takes no more than the second share of the weights."""
+_NEAR, _AIM = 0.75, 0.6
+"""Magnified rounding is a matter of chance, and moves by a third on another device or input. So an error above the
+first share of the tolerance counts as too near it, and the search aims at the second share."""
+_CHEAP = 0.04
+"""The share of the weights that may stay in float32 for the sake of that margin alone."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class _Search:
         record = self._verifier.record(self._remedies())
         for step in (self._treat_suspects, self._give_up_rescaling):
             record = step(record) if record.error > record.tolerance else record
-        record = self._treat_rounding(record) if record.error > _aim(record) else record
+        record = self._treat_rounding(record) if record.error > _NEAR * record.tolerance else record
         return Repair({each.place: name for each, name in self._found.items()}, record)
 
     def _add(self, places: Iterable[Place]) -> None:
@@ -90,9 +92,8 @@ class _Search:
         return {node for each, name in self._found.items() if name != RESCALE for node in each.nodes}
 
     def _error_with(self, further: Mapping[Located, str | None]) -> float:
-        """The error with these remedies too, in the run and on the sample that fared worst."""
-        run, sample = self._verifier.failing
-        return self._verifier.error(self._verifier.converted(self._remedies(further)), run, [sample])
+        """The error with these remedies too, on the sample that fared worst."""
+        return self._verifier.error(self._verifier.converted(self._remedies(further)), [self._verifier.worst_sample])
 
     def _treat_suspects(self, record: ConversionRecord) -> ConversionRecord:
         """Add those of the underflows and masks whose remedies the outputs need."""
@@ -121,8 +122,9 @@ class _Search:
         regions = self._ranked(rounding.pieces_of(self._model, self._settled))
         self._found |= dict.fromkeys(regions)
         curve = rounding.Curve(self._verifier, self._remedies(), [each for each, name in regions.items() if name])
-        goals = [(record.tolerance, _MOST_IN_FLOAT32)] if record.error > record.tolerance else []
-        goals = goals if record.is_given else [(_aim(record), record.share_in_float32 + _CHEAP), *goals]
+        goals = [(_AIM * record.tolerance, record.share_in_float32 + _CHEAP)]
+        if record.error > record.tolerance:
+            goals = [(share * record.tolerance, _MOST_IN_FLOAT32) for share in (_AIM, 1)]
         for kept in (each for goal, most in goals for each in curve.candidates(goal, most)):
             if (better := self._verifier.record(self._remedies(kept))).error <= record.tolerance:
                 self._found, record = {**self._found, **kept}, better
@@ -147,7 +149,3 @@ class _Search:
             self._model.place(Problem.ROUNDING, max(each.nodes, key=is_layer), each.nodes, each.own_error)
             for each in rounding.ranked_regions(pieces, error_alone)
         )
-
-
-def _aim(record: ConversionRecord) -> float:
-    return record.tolerance if record.is_given else _AIM * record.tolerance

@@ -76,7 +76,7 @@ class Curve:
 
     def __init__(self, verifier: Verifier, settled: Remedies, regions: Sequence[Located]) -> None:
         self._verifier, self._settled, self._regions = verifier, settled, regions
-        self._run, worst = verifier.failing
+        worst = verifier.worst_sample
         self._samples = [each for each in verifier.trials.samples if each is worst or not each.is_unusual]
         self._tried: dict[int, Tradeoff] = {}
 
@@ -101,7 +101,7 @@ class Curve:
         if count not in self._tried:
             self._verifier.runtime.job.progress(f"Keeping the worst {count} of {len(self._regions)} regions in float32")
             converted = self._verifier.converted({**self._settled, **self._keeping(count)})
-            error = self._verifier.error(converted, self._run, self._samples)
+            error = self._verifier.error(converted, self._samples)
             self._tried[count] = Tradeoff(count, contents.share_in_float32(converted.skeleton), error)
         return self._tried[count]
 

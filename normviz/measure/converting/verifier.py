@@ -6,23 +6,24 @@ from dataclasses import replace
 
 import numpy as np
 
+from normviz.errors import NormvizError
 from normviz.files.weights import Array
 from normviz.graph.loaded import LoadedModel
 from normviz.graph.passes import Built, Pass
-from normviz.graph.passes.float16.constraints import HALF
+from normviz.graph.passes.float16.constraints import HALF, convertible_among
 from normviz.measure.comparing.rounding import Rounding
 from normviz.measure.converting import contents
 from normviz.measure.converting.outliers import Outliers
 from normviz.measure.converting.ranged import RangedModel
 from normviz.measure.converting.record import ConversionRecord, RunResult
 from normviz.measure.converting.remedies import Located, passes_with
-from normviz.measure.float16.record import TOLERANCE
 from normviz.measure.float16.trials import Gaps, Trials, error_of, worst_of
 from normviz.measure.inputs.samples import Sample, sampler_for
 from normviz.measure.inputs.tables import lookups
 from normviz.measure.inputs.variations import LONG_SEQUENCES
 from normviz.measure.metrics import Difference, mismatched
 from normviz.measure.options import Options
+from normviz.measure.precision import coarsest, precisions
 from normviz.measure.running import ranges, starting
 from normviz.measure.running.model_run import ModelRun
 from normviz.measure.running.run import IN_FLOAT32, Run
@@ -39,6 +40,7 @@ Remedies = Mapping[Located, str]
 
 ROUNDED = Run(TRUE_ROUNDING)
 
+_FAR_WORSE = 4
 _LONG_SEQUENCES = replace(LONG_SEQUENCES, most_outputs=1 << 23)
 """Shorter ones than an audit's, if the outputs are large. Positions stay in float32 whatever length is tried."""
 
@@ -54,7 +56,9 @@ class Verifier:
     ) -> None:
         self.runtime, self.folded, self.norms = runtime, folded, norms
         self._options, self._converts_interface = options, converts_interface
-        self.tolerance = TOLERANCE if options.tolerance is None else options.tolerance
+        self.tolerance = options.tolerance_for(coarsest(["float16", *precisions(folded.source.main).values()]))
+        if not any(convertible_among(node.scope, (*node.inputs, *node.outputs)) for node in folded.source.main.walk()):
+            raise NormvizError(f"{folded.source.model.name} has no float32 tensor, so there is nothing to convert.")
         self._providers = starting.chosen_providers(options, runtime)
         self._original = Subject(folded.source.model, folded.source.main)
         self._sampler = sampler_for(runtime, self._original, options)
@@ -64,8 +68,9 @@ class Verifier:
         rounding.remember(self.trials.expected.items())
         self._outliers = Outliers(rounding, self.tolerance)
         self._rescaled: dict[Pass, Built] = {}
-        self.failing: tuple[Run, Sample] = ROUNDED, self.trials.samples[0]
-        """The run and the sample that had the largest error in the last record."""
+        self._telling_runs = [ROUNDED]
+        self.worst_sample = self.trials.samples[0]
+        """The sample that had the largest error in the last record."""
 
     def subject_of(self, loaded: LoadedModel) -> Subject:
         return self._original if loaded is self.folded.source else Subject(loaded.model, loaded.main, self._original)
@@ -76,8 +81,10 @@ class Verifier:
             self._rescaled = {rescaling: self.folded.then(rescaling)}
         return self._rescaled[rescaling].then(narrowing)
 
-    def error(self, converted: Built, run: Run, samples: Sequence[Sample]) -> float:
-        return error_of(worst_of(self._gaps(self.subject_of(converted.loaded), run, samples)))
+    def error(self, converted: Built, samples: Sequence[Sample]) -> float:
+        """The largest error on these samples, with true float16 rounding and in any run that has fared far worse."""
+        subject = self.subject_of(converted.loaded)
+        return max(error_of(worst_of(self._gaps(subject, run, samples))) for run in self._telling_runs)
 
     def record(self, remedies: Remedies) -> ConversionRecord:
         """Run the converted model with true float16 rounding, and in a default session on each provider."""
@@ -94,8 +101,7 @@ class Verifier:
                 gaps.append((run, self._gaps(subject, run, self.trials.samples)))
             except starting.UnavailableError as error:
                 missed += [str(error).rstrip(".")] if self._options.providers else []
-        run, worst = max(gaps, key=lambda each: error_of(worst_of(each[1])))
-        self.failing = run, _worst_sample(worst)
+        self._note_the_worst(gaps)
         peaks = RangedModel(converted, converted, watched).peaks_at_risk()
         peak_node = max(peaks, key=peaks.__getitem__, default="")
         return ConversionRecord(
@@ -118,6 +124,14 @@ class Verifier:
             samples=tuple(dict.fromkeys(sample.name for sample in self.trials.samples)),
             notes=(*notes, *self._sampler.notes),
         )
+
+    def _note_the_worst(self, gaps: Sequence[tuple[Run, Gaps]]) -> None:
+        """Remember where the error is. Other runs round less than the first, and count only if they fare far worse."""
+        (_, rounded), (run, worst) = gaps[0], max(gaps, key=lambda each: error_of(worst_of(each[1])))
+        is_another_fault = error_of(worst_of(worst)) > _FAR_WORSE * error_of(worst_of(rounded))
+        is_only_failure = error_of(worst_of(rounded)) <= self.tolerance < error_of(worst_of(worst))
+        self._telling_runs = [ROUNDED, run] if is_another_fault or is_only_failure else [ROUNDED]
+        self.worst_sample = _worst_sample(worst)
 
     def _gaps(self, subject: Subject, run: Run, samples: Sequence[Sample]) -> Gaps:
         try:

@@ -16,7 +16,7 @@ from normviz.measure.running.variants.watched import Range
 
 _MEANS = ("ReduceMean", "GlobalAveragePool")
 _SUMS = ("ReduceSum", "ReduceSumSquare", "ReduceL1")
-GROWTH = 64
+_GROWTH = 64
 """Real inputs may be this many times larger than generated ones: 512 by 512 pixels, or 32,768 tokens."""
 _LEAST_CONVERTED = 0.25
 """The share of a model's nodes that must compute in float16 for it to count as converted."""
@@ -54,7 +54,7 @@ def on_larger_inputs(subject: Subject, ranges: Sequence[Range], narrow: Collecti
     if any(stored_table(node) and node not in ids and not node.result.is_fixed for node in main.nodes):
         return
     for node, peak in ((each.node, each.peak) for each in ranges if each in narrow and each.node):
-        if sums_a_dynamic_axis(node) and 1 < OVERFLOWS_FLOAT16 / (peak or 1) < GROWTH:
+        if sums_a_dynamic_axis(node) and 1 < OVERFLOWS_FLOAT16 / (peak or 1) < _GROWTH:
             how = f"overflows on inputs that are {OVERFLOWS_FLOAT16 / peak:.0f} times as large as the generated ones"
             yield f"{node} sums over a dynamic axis, and {how}. Give your largest sizes"
         elif peak >= LONG - 1 and node not in subject.index_arithmetic and _counts_positions(node):

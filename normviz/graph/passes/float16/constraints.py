@@ -13,8 +13,14 @@ from normviz.graph.inference.constant_folding import CASTS
 HALF, SINGLE = TensorProto.FLOAT16, TensorProto.FLOAT
 CONVERTIBLE = (HALF, SINGLE)
 
-_SETTINGS = {"Resize": (1, 2), "Upsample": (1,), "OneHot": (0, 1), "Dropout": (1,)}
-"""The positions of inputs that are no data. Their schema may allow float16, but they lose their meaning in it."""
+_STAYING = {
+    "Resize": (1, 2),
+    "Upsample": (1,),
+    "OneHot": (0, 1),
+    "Dropout": (1,),  # These are settings, and not data.
+    **dict.fromkeys(("com.microsoft::GroupNorm", "com.microsoft::SkipGroupNorm"), (1, 2)),  # The kernel reads float32.
+}
+"""The positions of the inputs that keep their type, although their schema may allow float16."""
 _QUANTIZING = ("Quantize", "Dequantize", "QLinear", "Integer", "QAttention", "QGemm")
 
 
@@ -34,7 +40,7 @@ class Convertible(NamedTuple):
 
 def convertible(node: Node) -> Convertible:
     """The tensors of a node whose type can be chosen. There are none if its op, or any of its types, is not known."""
-    if node.op in CASTS or not _is_typed(node) or _is_quantized(node):
+    if node.op in CASTS or not _is_typed(node) or _is_quantized(node) or _fails_in_float16(node):
         return Convertible()
     if (formals := _formals(node.op, node.scope.opset)) is None:
         return Convertible()
@@ -42,7 +48,7 @@ def convertible(node: Node) -> Convertible:
         {k: each.variable for k, each in _parameters(node, names, own) if each.is_convertible}
         for names, own in zip((node.inputs, node.outputs), formals, strict=True)
     )
-    inputs = {k: variable for k, variable in inputs.items() if k not in _SETTINGS.get(node.op, ())}
+    inputs = {k: variable for k, variable in inputs.items() if k not in _STAYING.get(node.op, ())}
     # The type of such an output comes from an attribute or from the op's definition, and does not follow the inputs.
     if not set(outputs.values()) <= set(inputs.values()) or "dtype" in node.attributes:
         return Convertible()
@@ -51,11 +57,12 @@ def convertible(node: Node) -> Convertible:
 
 def carried(node: Node) -> Convertible:
     """The inputs and outputs of an If, Loop or Scan whose type can be chosen."""
+    is_known = node.op in ("If", "Loop") or (node.op == "Scan" and node.scope.opset >= 9)
     inputs, outputs = (
         [k for k, name in enumerate(names) if node.scope.fact(name).dtype in CONVERTIBLE]
         for names in (node.inputs, node.outputs)
     )
-    return Convertible(inputs, outputs) if node.op in ("If", "Loop", "Scan") else Convertible()
+    return Convertible(inputs, outputs) if is_known else Convertible()
 
 
 def convertible_among(scope: Scope, names: Iterable[str]) -> list[str]:
@@ -71,6 +78,12 @@ def _is_typed(node: Node) -> bool:
     """Whether the type is known of each input, and of each output that is read. A sequence's does not count."""
     names = (*node.inputs, node.output, *filter(node.scope.is_read, node.outputs))
     return all(node.scope.fact(name).dtype for name in names if name)
+
+
+def _fails_in_float16(node: Node) -> bool:
+    """Whether the node's schema allows float16, although onnx's inference or ONNX Runtime's kernel then fails."""
+    is_reducing = node.op in ("ScatterElements", "ScatterND") and node.attribute("reduction", "none") != "none"
+    return is_reducing or node.op == "MeanVarianceNormalization"
 
 
 def _is_quantized(node: Node) -> bool:

@@ -37,7 +37,7 @@ class Rescaling(Pass):
                 stream = counterpart(loaded, original)
             except SeesTheScaleError as error:
                 raise NormvizError(
-                    f"With the accepted folds '{original.tensors[0]}' cannot be rescaled, since {error}. "
+                    f"With the accepted folds '{original.start}' cannot be rescaled, since {error}. "
                     "Choose the form 'float32' for it."
                 ) from None
             for (node, position), degree in stream.operands.items():
@@ -49,14 +49,14 @@ class Rescaling(Pass):
 
 
 def counterpart(loaded: LoadedModel, original: Stream) -> Stream:
-    """The stream of a folded model that stands for one of the original. A fold may have renamed its tensors."""
-    sources = {original.scope.producers[name]: name for name in reversed(original.tensors)}
-    last = {origin: node for node in loaded.main.walk() if (origin := loaded.origin_of(node)) in sources}
-    for origin, node in last.items():
-        if (name := sources[origin]) in node.outputs:
-            return stream_through(node, name)
-    for node in (each for each in last.values() if each.result.dtype in FLOATS):
-        return stream_through(node, node.output)
+    """The stream of a folded model that stands for one of the original.
+
+    A fold may have removed or renamed a tensor, and the last node of its patch then gives the one that stands for it.
+    """
+    last = {loaded.origin_of(node): node for node in loaded.main.walk() if node.result.dtype in FLOATS}
+    for name in (original.start, *original.tensors):
+        if node := last.get(original.scope.producers[name]):
+            return stream_through(node, name if name in node.outputs else node.output)
     raise SeesTheScaleError("they have replaced all of its nodes")
 
 

@@ -67,6 +67,8 @@ class Stream:
     """The tensors that get a factor together, and all that must change for the outputs to stay as they are."""
 
     scope: Scope
+    start: str
+    """The tensor from which the proof started."""
     degrees: Mapping[str, int]
     """The degree of each tensor whose degree is not 0."""
     operands: Mapping[Operand, int]
@@ -109,7 +111,9 @@ class _Proof:
         if leaving := sorted(degrees.keys() & self._scope.returned):
             raise SeesTheScaleError(f"the factor would reach the output '{leaving[0]}'")
         operands = {(node, k): degree for node, own in self._factors.items() for k, degree in own.items() if degree}
-        return Stream(self._scope, degrees, operands, {node: each for node, each in self._epsilons.items() if each})
+        return Stream(
+            self._scope, name, degrees, operands, {node: each for node, each in self._epsilons.items() if each}
+        )
 
     def _visit(self, node: Node) -> None:
         self._factors[node] = {}
