@@ -7,13 +7,11 @@ The faulty provider is the tests' stand-in: the CPU, with the result of the mode
 
 import json
 import os
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 import onnx
-import psutil
+from processes import measure
 
 ONE_RUN = """import numpy as np, onnxruntime as ort, sys
 ort.InferenceSession(sys.argv[1]).run(None, dict(np.load(sys.argv[2])))"""
@@ -35,31 +33,18 @@ failed = [name for name, has_passed in outputs.items() if not has_passed]
 print(f"{len(failed):,} of {len(outputs):,} tensors differ, the first of them {failed[0]!r}")"""
 
 
-def measure(words, faults):
-    """The last line that it prints, its seconds, and the peak of the summed memory of all its processes."""
-    variables = {"PYTHONPATH": str(Path(__file__).parents[1] / "tests/stand_in"), "STAND_IN_FAULTS": json.dumps(faults)}
-    began, peak = time.perf_counter(), 0
-    process = psutil.Popen([sys.executable, *words], stdout=subprocess.PIPE, text=True, env=os.environ | variables)
-    while process.poll() is None:
-        try:
-            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
-        except psutil.NoSuchProcess:
-            continue
-        time.sleep(0.02)
-    last = "".join(process.stdout.read().splitlines()[-1:])
-    return f"{time.perf_counter() - began:.0f} s | {peak / 1e6:,.0f} MB | {last}"
-
-
 def main(model, inputs):
     softmaxes = [node for node in onnx.load(model, load_external_data=False).graph.node if node.op_type == "Softmax"]
     faulty = softmaxes[len(softmaxes) // 2]
     print(f"The fault is in {faulty.name!r}, which gives {faulty.output[0]!r}.")
+    faults, stand_in = {"factors": {faulty.name: 1.02}}, Path(__file__).parents[1] / "tests/stand_in"
+    env = os.environ | {"PYTHONPATH": str(stand_in), "STAND_IN_FAULTS": json.dumps(faults)}
     for name, words in {
         "One run": ["-c", ONE_RUN, model, inputs],
         "normviz check": ["-m", "normviz", "check", model, "--inputs", inputs, "--provider", "standin"],
         "Polygraphy": ["-c", POLYGRAPHY, model, inputs],
     }.items():
-        print(f"| {name} | {measure(words, {'factors': {faulty.name: 1.02}})} |", flush=True)
+        print(f"| {name} | {' | '.join(measure(words, env=env))} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ X = {"x": normal(4, 16)}
 
 
 def unmeasured(original, precision="float16"):
-    result = normviz.load(original, precision=precision).model()
+    result = normviz.load(original, precision=precision).snapshot().model()
     onnx.checker.check_model(result, full_check=True)
     return result
 

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import onnx
 import pytest
 from graphs import QUICK, model
 from halves import X_TO_Y, converted, magnifying, matrix, places, share_in_float16
+from IPython.display import DisplayHandle
 from widget import Browser, text_of
 
 import normviz
@@ -53,7 +55,7 @@ def test_recommend_folds_the_norms_and_takes_the_cheapest_remedy_as_one_step(rev
 def test_a_place_is_drawn_with_its_types_and_ranges(review):
     rescaled, kept = (text_of(review[STREAM].svg(form)) for form in ("rescale", "float32"))
     assert "✕ float16 ±1.7e5" in rescaled
-    assert "input 1 × 2⁻⁸" in rescaled
+    assert "B × 2⁻⁸" in rescaled
     assert "float32 ±1.7e5" in kept
     pages = review[STREAM].lesson(review[STREAM].form).pages()
     assert [page.title for page in pages] == ["The problem", "The factor", "As rescale"]
@@ -74,6 +76,8 @@ def test_without_its_remedy_the_model_is_not_saved(review):
     with pytest.raises(normviz.OutputsDifferError, match="NaN or infinity"):
         review.save("broken.onnx")
     assert not Path("broken.onnx").exists()
+    with pytest.raises(normviz.OutputsDifferError):
+        review.model()
     assert review.compare(**QUICK).verdict == "different"
 
 
@@ -104,6 +108,19 @@ def test_a_change_of_precision_or_target_loses_no_decision(review):
     assert (STREAM in review, share_in_float16(review.model())) == (False, 0)
     review.target, review.precision = "ort-cpu", "float16"
     assert places(review) == [("Overflow", "float32")]
+
+
+@pytest.mark.parametrize(
+    "change", [lambda review: review.reject("block.0/norm"), lambda review: review.retarget("portable")]
+)
+@pytest.mark.filterwarnings("ignore:.*does not fold here")
+def test_a_norm_that_is_spelt_out_again_calls_for_a_new_search(review, change):
+    change(review)
+    with pytest.raises(normviz.NormvizError, match=r"A norm is spelt out .* review\.recommend\(\)"):
+        review.save("stale.onnx")
+    assert ("Statistics", "float32") in places(normviz.fold(T5, "half.onnx", decisions=review.save_decisions("d.json")))
+    review.recommend()
+    assert review.save("stale.onnx").exists()
 
 
 def test_a_provider_that_was_named_and_does_not_start_passes_nothing(review):
@@ -183,6 +200,24 @@ def test_the_code_repeats_the_conversion(review):
     assert onnx.load("t5-like.float16.onnx") == review.model()
 
 
+def test_the_code_leaves_out_a_remedy_that_was_taken_back():
+    onnx.save(magnifying(), "touchy.onnx")
+    review = normviz.load("touchy.onnx", precision="float16")
+    review.reopen(*review.recommend())
+    Path("script.py").write_text(review.code(), encoding="utf-8")
+    with pytest.raises(normviz.OutputsDifferError):
+        runpy.run_path("script.py")
+
+
+def test_progress_in_a_notebook_is_one_line_that_is_cleared_in_the_end(monkeypatch):
+    texts = []
+    monkeypatch.setitem(sys.modules, "ipykernel", None)
+    monkeypatch.setattr(DisplayHandle, "display", lambda self, data, raw: texts.append("a new line"))
+    monkeypatch.setattr(DisplayHandle, "update", lambda self, data, raw: texts.append(data["text/plain"]))
+    converted(T5)
+    assert (texts.count("a new line"), "Running the model in float16…" in texts, texts[-1]) == (1, True, "")
+
+
 # The commands
 
 
@@ -211,7 +246,7 @@ def test_choosing_the_precision_converts_and_save_writes_it():
     browser = Browser(T5, decisions="mine.json")
     browser.ask("set_precision", precision="float16")
     browser.finish_tasks()
-    assert "✓ Within the tolerance in float16" in browser["notice"]["text"]
+    assert browser["notice"]["text"].startswith("Within the tolerance in float16")
     browser.select(STREAM)
     assert browser.table() == {
         None: "float16 0.38× none",
@@ -232,7 +267,7 @@ def test_choosing_the_precision_converts_and_save_writes_it():
 def test_the_inspector_saves_no_model_that_breaks(review):
     browser = Browser(review)
     browser.decide(STREAM, "rejected")
-    assert browser.ask("results")["convert"]["changed"] == "the decisions"
+    assert browser.ask("results")["convert"]["changed"] == "the decisions or the target"
     browser.ask("save", what="model", path="broken.onnx", is_confirmed=True)
     browser.finish_tasks()
     assert (browser["notice"]["tone"], Path("broken.onnx").exists()) == ("bad", False)

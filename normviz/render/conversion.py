@@ -87,7 +87,7 @@ def _facts(record: ConversionRecord) -> Iterator[Statement]:
 
 def _notes(record: ConversionRecord) -> Iterator[str]:
     if record.masks:
-        yield f"Float16 cannot hold the number of {counted(record.masks, 'mask')}, so −49,152 masks in its place."
+        yield f"A mask value that is too low for float16 became −49,152 in {counted(record.masks, 'constant')}."
     yield from record.notes
 
 

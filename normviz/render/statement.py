@@ -26,8 +26,13 @@ class Statement:
     def heading(self) -> str:
         return f"{TONE_SIGNS[self.tone]} {self.title}"
 
+    @property
+    def text(self) -> str:
+        """The statement without the sign of its tone."""
+        return f"{self.title}: {''.join(self.detail)}"
+
     def __str__(self) -> str:
-        return f"{self.heading}: {''.join(self.detail)}"
+        return f"{TONE_SIGNS[self.tone]} {self.text}"
 
 
 def figure(number: float) -> Figure:

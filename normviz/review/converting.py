@@ -6,7 +6,8 @@ from dataclasses import replace
 from normviz.errors import NormvizError, OutputsDifferError
 from normviz.families.float16.finding import Fragile
 from normviz.families.float16.remedies import remedies_among
-from normviz.measure.converting.fragile import is_square
+from normviz.graph.passes import Built
+from normviz.measure.converting.fragile import has_further_statistics, is_square
 from normviz.measure.converting.place import FLOAT32, Place, Problem
 from normviz.measure.converting.record import ConversionRecord
 from normviz.measure.converting.repair import Decided, repair
@@ -23,8 +24,10 @@ from normviz.review.results import Results, model_key, with_providers
 from normviz.review.snapshot import Snapshot
 from normviz.review.store import StoredResult
 from normviz.review.transaction import Transaction
+from normviz.rewrite.finding import Finding
 
 _AS_ONE_OP = "Its squares could leave float16's range. The form '{}' is one op, which takes its statistics in float32."
+_TO_SEARCH = "Call review.recommend() first, or press Recommend."
 _CHEAPEST = "The form '{}' is the cheapest remedy that is safe here."
 
 
@@ -69,6 +72,8 @@ class Converting:
     def measure(self, snapshot: Snapshot, job: Job, options: Options) -> Conversion:
         """Measure the float16 model with the snapshot's decisions, as they are."""
         require_searched(snapshot)
+        if _is_outdated(snapshot):
+            raise NormvizError(f"A norm is spelt out that was one op when the model was last searched. {_TO_SEARCH}")
         remedies = remedies_among(snapshot.remedies.values())
         with runtime(job) as worker:
             record = _verifier(worker, snapshot, options).record(remedies)
@@ -86,10 +91,11 @@ class Converting:
         Remedies that have passed on this very model are not measured again, unless the user `is_asked` for that.
         """
         snapshot = self._history.catch_up()
-        if snapshot.plan.precision.converts and snapshot.plan.precision.places is None:
-            self.repair(snapshot, job, options, folds_norms=False)
-        elif snapshot.plan.precision.converts and (is_asked or not snapshot.has_passed):
-            self.measure(snapshot, job, options)
+        if snapshot.plan.precision.converts and (is_asked or not snapshot.has_passed):
+            if snapshot.plan.precision.places is None or _is_outdated(snapshot):
+                self.repair(snapshot, job, options, folds_norms=False)
+            else:
+                self.measure(snapshot, job, options)
         return self.result(self._history.snapshot)
 
     def require_passed(self, snapshot: Snapshot, job: Job | None = None, options: Options | None = None) -> None:
@@ -105,7 +111,7 @@ class Converting:
         if found is None and (self.result(snapshot) or not snapshot.has_passed):
             found = self.measure(snapshot, job or self._job, options or self.options)
         if found and not found.passed:
-            raise OutputsDifferError(f"Nothing was written. {verdict(found)}.")
+            raise OutputsDifferError(f"Nothing was written. {verdict(found).text}.")
 
     def keep_worst_regions(self, count: int) -> None:
         """Accept float32 for so many of the regions that add the largest errors, and reopen the others."""
@@ -129,18 +135,27 @@ def require_searched(snapshot: Snapshot) -> None:
     if not snapshot.plan.precision.converts:
         raise NormvizError("The model is not being converted. Give precision='float16', or choose that in the header.")
     if snapshot.plan.precision.places is None:
-        raise NormvizError(
-            "The places that would break in float16 have not been looked for yet. "
-            "Call review.recommend() first, or press Recommend."
-        )
+        raise NormvizError(f"The places that would break in float16 have not been looked for yet. {_TO_SEARCH}")
+
+
+def _is_outdated(snapshot: Snapshot) -> bool:
+    """Whether other folds or another target have brought back squares that the search for places did not see."""
+    return has_further_statistics(_folded(snapshot).loaded, _norms(snapshot), snapshot.plan.precision.places or ())
 
 
 def _verifier(worker: Runtime, snapshot: Snapshot, options: Options) -> Verifier:
-    snapshot.require_lowerable()
     worker.job.progress("Applying the accepted folds")
-    folded, precision = snapshot.rewriter.built(snapshot.accepted.values()), snapshot.plan.precision
-    norms, options = [each for each in snapshot.rewriter.chains if each.norm_nodes], with_providers(snapshot, options)
-    return Verifier(worker, folded, norms, options, converts_interface=precision.converts_interface)
+    options, interface = with_providers(snapshot, options), snapshot.plan.precision.converts_interface
+    return Verifier(worker, _folded(snapshot), _norms(snapshot), options, converts_interface=interface)
+
+
+def _folded(snapshot: Snapshot) -> Built:
+    snapshot.require_lowerable()
+    return snapshot.rewriter.built(snapshot.accepted.values())
+
+
+def _norms(snapshot: Snapshot) -> list[Finding]:
+    return [each for each in snapshot.rewriter.chains if each.norm_nodes]
 
 
 def _needs_folding(snapshot: Snapshot, choices: Choices) -> bool:

@@ -96,7 +96,10 @@ def script(snapshot: Snapshot, options: Options) -> str:
     lines += _deciding(snapshot, (each for each in matches if each.finding.is_local))
     if snapshot.plan.precision.converts:
         lines.append(f"review.recommend({_measuring_arguments(options)})")
-        lines += _deciding(snapshot, (each for each in matches if not each.finding.is_local))
+        places = [each for each in matches if not each.finding.is_local]
+        lines += _deciding(snapshot, places)
+        if left := [each.id for each in places if snapshot.statuses[each.id] == "open"]:
+            lines += ["review.reopen(", *(f"    {key!r}," for key in left), ")"]
     return "\n".join([*lines, f"review.save({default_name(snapshot, model_ending(snapshot))!r})", ""])
 
 

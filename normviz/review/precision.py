@@ -17,7 +17,7 @@ from normviz.rewrite.family import Family
 from normviz.rewrite.form import Form
 
 ORIGINAL, _WITH_INTERFACE = "original", "float16-io"
-PRECISIONS = {ORIGINAL: "Own types", "float16": "To float16", _WITH_INTERFACE: "To float16 with I/O"}
+PRECISIONS = {ORIGINAL: "original", "float16": "float16", _WITH_INTERFACE: "float16 with I/O"}
 """The values that `precision=` takes, each with its label in the inspector."""
 
 _USUAL_NAMES = {"fp16": "float16", "half": "float16", "f16": "float16", "float32": ORIGINAL, "fp32": ORIGINAL}

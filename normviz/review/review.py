@@ -278,8 +278,12 @@ class Review:
         return overview_of(self.snapshot().plan)
 
     def model(self) -> onnx.ModelProto:
-        """The model with the accepted folds and all its weights in memory. `save` needs far less memory."""
-        return self._history.catch_up().model()
+        """The model with the accepted folds and all its weights in memory. `save` needs far less memory.
+
+        A float16 model is returned on the same condition on which it is saved.
+        """
+        self.converting.require_passed(snapshot := self._history.catch_up())
+        return snapshot.model()
 
     def save(self, path: PathLike) -> Path:
         """Write the model with the accepted folds. External weights go to `<path>.data`.

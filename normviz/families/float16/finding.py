@@ -16,7 +16,6 @@ from normviz.render.numbers import short
 from normviz.rewrite.finding import Finding
 
 _PARTICULARS = {
-    Problem.CONSTANT: "{}",
     Problem.MASK: "rows that are masked whole",
     Problem.UNREACHED: "never ran",
     Problem.ROUNDING: "adds Δ {}",
@@ -66,7 +65,7 @@ class Fragile(Finding):
 
     @property
     def particulars(self) -> str:
-        return _PARTICULARS.get(self.place.problem, "up to {}").format(short(self.place.value))
+        return _PARTICULARS.get(self.place.problem, "{}").format(short(self.place.value))
 
     @property
     def figures(self) -> Mapping[str, str]:

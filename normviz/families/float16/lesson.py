@@ -1,6 +1,6 @@
 """The lesson and the picture of a place that would break in float16."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -18,11 +18,12 @@ from normviz.render.lesson.lesson import Lesson
 from normviz.render.lesson.page import Page, content, heading, numbers, paragraph
 from normviz.render.lesson.table import Grid
 from normviz.render.numbers import counted, power_of_two, short
+from normviz.render.pictures.cards import OPERATORS, input_label
 from normviz.render.pictures.diagram import drawn
 from normviz.render.pictures.region import Region
 from normviz.rewrite.form import Form
 
-_MOST_DRAWN = 6
+_MOST_DRAWN = 4
 _SHARES = np.array([1, -0.37, 0.11, 0.62])
 """Made-up values of a tensor, as shares of its peak."""
 _EPSILON = 1e-6
@@ -35,15 +36,14 @@ class Float16Lesson(Lesson):
         """A few of the place's nodes around the worst, each with its type and range, without and with the remedy."""
         finding, anchor = self.finding, self.finding.anchor
         own = [node for node in drawn(finding.nodes) if node.scope is anchor.scope] or [anchor]
-        nearest = sorted(own, key=lambda node: abs(node.order - anchor.order))[:_MOST_DRAWN]
-        nodes = sorted(nearest, key=lambda node: node.order)
+        nodes = sorted(_connected(anchor, set(own))[:_MOST_DRAWN], key=lambda node: node.order)
         count = counted(len(finding.nodes), "node") + (f", {len(nodes)} drawn" if len(nodes) < len(own) else "")
         after = f"As {self.form.name} · {self.form.summary}" if self.form else ""
         return replace(
             plain,
             before=nodes,
             after=nodes if self.form else None,
-            fault=anchor,
+            fault=None if finding.place.problem is Problem.ROUNDING else anchor,
             staying=(),
             headings=(f"In float16 without a remedy · {count}", after),
             notes_on=self._notes_on,
@@ -75,7 +75,7 @@ class Float16Lesson(Lesson):
         peak, form, name = self.finding.peak_at(node), self.form if is_after else None, "float16"
         if isinstance(form, Rescale):
             operands = ((k, degree) for (each, k), degree in form.stream.operands.items() if each is node)
-            yield from (f"input {k} × {power_of_two(degree * form.power)}" for k, degree in operands)
+            yield from (f"{_operand_name(node, k)} × {power_of_two(degree * form.power)}" for k, degree in operands)
             yield from (
                 f"ε × {power_of_two(degree * form.power)}"
                 for each, degree in form.stream.epsilons.items()
@@ -132,6 +132,23 @@ class Float16Lesson(Lesson):
             verdict,
         ]
         yield Page("As rescale", content(parts), self.finding.nodes, is_form=True)
+
+
+def _connected(first: Node, among: Container[Node]) -> list[Node]:
+    """The nodes that edges connect with the first, the nearest first, and those that feed a node before its readers."""
+    found = [first]
+    for node in found:
+        neighbours = (*reversed(node.sources), *node.scope.readers.get(node.output, ()))
+        found += [each for each in dict.fromkeys(neighbours) if each in among and each not in found]
+        if len(found) >= _MOST_DRAWN:
+            break
+    return found
+
+
+def _operand_name(node: Node, position: int) -> str:
+    if node.op in OPERATORS:
+        return "the constant" if node.fact(position).is_fixed else "an operand"
+    return input_label(node, position)
 
 
 def _in_float16(values: Array) -> Array:

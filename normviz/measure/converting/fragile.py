@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 
+from normviz.graph.addresses import address_of
 from normviz.graph.auxiliary import is_layer
 from normviz.graph.facts import FLOATS, OVERFLOWS_FLOAT16, numpy_type
 from normviz.graph.index import Node
 from normviz.graph.inference.constant_folding import CASTS, SIZE_READERS
+from normviz.graph.loaded import LoadedModel
 from normviz.graph.passes.float16.constraints import CONVERTIBLE
 from normviz.measure.converting.place import Place, Problem
 from normviz.measure.converting.ranged import RangedModel
@@ -36,9 +38,21 @@ def statistics(model: RangedModel, norms: Iterable[Finding]) -> Iterator[Place]:
         if each.node and each.is_computed and not each.is_fixed and is_square(each.node.op, each.node.inputs)
     }
     for norm in norms:
-        nodes = [node for node in (*norm.nodes, *norm.nodes_between) if _computes_floats(node)]
+        nodes = _nodes_of(norm)
         if at := next((node for node in nodes if node in squares), None):
             yield model.place(Problem.STATISTICS, at, [*nodes, *_scale_and_shift(norm.end)], model.peak(squares[at]))
+
+
+def has_further_statistics(folded: LoadedModel, norms: Iterable[Finding], places: Iterable[Place]) -> bool:
+    """Whether any of these norms of the original squares its input in the folded model, outside all the places."""
+    listed = {address for place in places for address in place.nodes}
+    of_norms = {node for norm in norms for node in _nodes_of(norm) if address_of(node) not in listed}
+    squares = (node for node in folded.main.walk() if is_square(node.op, node.inputs) and _computes_floats(node))
+    return any(folded.origin_of(node) in of_norms for node in squares)
+
+
+def _nodes_of(norm: Finding) -> list[Node]:
+    return [node for node in (*norm.nodes, *norm.nodes_between) if _computes_floats(node)]
 
 
 def _scale_and_shift(node: Node) -> Iterator[Node]:

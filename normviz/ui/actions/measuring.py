@@ -174,7 +174,9 @@ def do_results(request: Request) -> dict[str, Any]:
         ),
         "check": check_view,
         "audit": _whole(results.audits, model, conditions.of_one_model, audit.everything),
-        "convert": _whole(results.conversions, model, conditions, conversion.everything, what="the decisions"),
+        "convert": _whole(
+            results.conversions, model, conditions, conversion.everything, what="the decisions or the target"
+        ),
         "hasOrigin": bool(checked and checked.origin),
         "cure": checked.origin.form if checked and checked.origin else None,
         "fixes": len(_fixes(request)),

@@ -13,22 +13,21 @@ export function header({ root, kernel, commands, views }) {
   /** @param {(kernel: Kernel, root: HTMLElement) => Promise<void>} dialog */
   const opens = (dialog) => () => commands.run(() => dialog(kernel, root));
   /** @param {string} label @param {HTMLElement} value @param {() => void} action */
-  const setting = (label, value, action) => {
-    const face = h("span.clipped", {}, h("span.prefix", {}, `${label}: `), value);
-    return button(face, action, { style: "setting", "aria-haspopup": "dialog", "aria-label": label });
-  };
+  const setting = (label, value, action) =>
+    button(value, action, { style: "setting", "aria-haspopup": "dialog", "aria-label": label });
   /** @param {() => Promise<unknown>} command A dropdown goes back if Python refuses its choice. */
   const choose = (command) => commands.run(() => command().finally(update));
 
-  const [name, providers, inputs] = [h("strong.clipped"), h("span"), h("span")];
+  const [name, providers, inputs] = [h("strong.clipped"), h("span.clipped"), h("span.clipped")];
   const model = button(name, opens(openerDialog), { style: "setting.model", "aria-label": "Open another model" });
   const target = select("Target", {}, (value) => choose(() => kernel.command("retarget", { target: value })));
   const opset = select("Opset", {}, (value) => choose(() => kernel.command("limit_opset", { opset: Number(value) })));
   const precision = select("Precision", {}, (value) =>
     choose(() => kernel.command("set_precision", { precision: value })),
   );
+  target.title = "Where the model is to run";
   precision.title =
-    "Convert the model to float16, and repair what would break. “With I/O” includes its inputs and outputs";
+    "Convert the model to float16, and repair what would break. “float16 with I/O” includes its inputs and outputs";
   const runOn = setting("Run on", providers, opens(providersDialog));
   const runWith = setting("Inputs", inputs, opens(inputsDialog));
   const save = button("Save", opens(saveDialog), { style: "primary", "aria-haspopup": "dialog" });
@@ -44,7 +43,7 @@ export function header({ root, kernel, commands, views }) {
     setOptions(target, Object.entries(state.targets));
     setOptions(
       opset,
-      state.opsets.map((each) => [String(each), `Opset ${each}`]),
+      state.opsets.map((each) => [String(each), String(each)]),
     );
     setOptions(precision, Object.entries(state.precisions));
     target.value = state.target;
@@ -54,12 +53,13 @@ export function header({ root, kernel, commands, views }) {
     for (const control of [target, opset, precision, runOn, runWith, save]) control.disabled = !state.isReady;
   };
   kernel.watch(["header"], update);
-  const targetField = h(
-    "label.target",
-    { title: "Where the model is to run" },
-    h("span.prefix", {}, "Target:"),
-    target,
-  );
-  const settings = [targetField, opset, precision, runOn, runWith, save, views.filling.control];
-  return h("div.bar.top", {}, model, views.switcher, h("span.grow"), ...settings);
+  const settings = [target, opset, precision, runOn, runWith].map(captioned);
+  return h("div.bar.top", {}, model, views.switcher, h("span.grow"), ...settings, save, views.filling.control);
+}
+
+// The caption sits on the control's upper edge, where it takes no width from the others.
+/** @param {HTMLElement} control */
+function captioned(control) {
+  const caption = h("span.caption", { "aria-hidden": "true" }, control.getAttribute("aria-label") ?? "");
+  return h("span.captioned", {}, control, caption);
 }

@@ -23,7 +23,7 @@ const MEASUREMENTS = {
   convert: {
     verb: "Measure",
     about:
-      "Choose “To float16” in the header to convert the model. “Recommend” finds and repairs what would break, and “Measure” runs the model with the remedies that you have accepted.",
+      "Choose “float16” under “Precision” in the header to convert the model. “Recommend” finds and repairs what would break, and “Measure” runs the model with the remedies that you have accepted.",
   },
   audit: {
     verb: "Audit",
