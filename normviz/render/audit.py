@@ -27,8 +27,8 @@ _NOUNS = {
 }
 _REST = ": rounding adds up, or the model magnifies it. Judge it on your own task, or leave it in float32"
 _HOW_TO_KEEP = (
-    "Give this list to the converter of the float32 model, such as OnnxModel.convert_float_to_float16 of "
-    "onnxruntime.transformers, and audit the result."
+    "This list is for another tool's converter, whose result you should audit. With the precision float16, "
+    "normviz converts and repairs the model itself."
 )
 _METHOD = (
     "Each op computes in float32 and its result is rounded to float16, as on a GPU. A runtime that fuses a chain by "

@@ -65,6 +65,8 @@ class Fragile(Finding):
 
     @property
     def particulars(self) -> str:
+        if self.place.problem is Problem.OVERFLOW and self.place.value * MARGIN < MAX_FLOAT16:
+            return "as a precaution"
         return _PARTICULARS.get(self.place.problem, "{}").format(short(self.place.value))
 
     @property

@@ -1,6 +1,6 @@
 """Convert models to float16 with normviz, with ONNX Runtime's converter and with NVIDIA's AutoCast, in one run.
 
-Usage: python float16.py MODEL... [--given MODEL...] [--large MODEL] [--peers PYTHON]
+Usage: python converters.py MODEL... [--given MODEL...] [--large MODEL] [--peers PYTHON]
 
 NAME.npz beside NAME.onnx holds the real inputs on which each result is judged. AutoCast is always calibrated on those,
 and normviz gets them only for the models after --given. The peers need nvidia-modelopt and sympy. The large model is
