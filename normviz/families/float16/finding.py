@@ -64,9 +64,14 @@ class Fragile(Finding):
         return self.place.problem.value
 
     @property
+    def is_a_precaution(self) -> bool:
+        """Whether the place is listed as an overflow although its own measured range leaves the margin."""
+        return self.place.problem is Problem.OVERFLOW and self.place.value * MARGIN < MAX_FLOAT16
+
+    @property
     def particulars(self) -> str:
-        if self.place.problem is Problem.OVERFLOW and self.place.value * MARGIN < MAX_FLOAT16:
-            return "as a precaution"
+        if self.is_a_precaution:
+            return "at risk"
         return _PARTICULARS.get(self.place.problem, "{}").format(short(self.place.value))
 
     @property
@@ -111,4 +116,6 @@ def _risk(peak: float) -> str:
         return ""
     if peak * MARGIN >= MAX_FLOAT16:
         return f"Inputs that make it {short(MAX_FLOAT16 / peak)} times as large would overflow it."
-    return "It gets a remedy since it grows with the inputs, or since its like in another layer comes near that."
+    return (
+        "It is at risk since it grows with the size of the inputs, or since the same tensor of another layer is large."
+    )

@@ -43,7 +43,7 @@ class Float16Lesson(Lesson):
             plain,
             before=nodes,
             after=nodes if self.form else None,
-            fault=None if finding.place.problem is Problem.ROUNDING else anchor,
+            fault=None if finding.is_a_precaution or finding.place.problem is Problem.ROUNDING else anchor,
             staying=(),
             headings=(f"In float16 without a remedy · {count}", after),
             notes_on=self._notes_on,
