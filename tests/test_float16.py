@@ -178,7 +178,7 @@ def test_a_constant_that_does_not_fit_and_is_no_mask_is_a_match(body, constant):
 @pytest.mark.parametrize("target", ["standard", "ort-cpu", "portable"])
 def test_a_stream_that_only_norms_read_is_rescaled(target):
     original = onnx.load(T5)
-    assert error_of(original, unmeasured(original), IDS) > 0.9
+    assert error_of(original, unmeasured(original), IDS, in_a_session=False) > 0.9
     review, half = converted(T5, target=target)
     assert ("Overflow", "rescale") in places(review)
     assert share_in_float16(half) > 0.98
@@ -222,7 +222,7 @@ def test_values_that_underflow_are_scaled_up():
 @pytest.mark.parametrize(
     ("reader", "words"),
     [
-        ("y = Softplus(a)", "Softplus 'y' would see the factor"),
+        ("y = Elu(a)", "Elu 'y' would see the factor"),
         ("y = Relu(a)", "the factor would reach the output 'y'"),
     ],
 )
@@ -292,6 +292,7 @@ def test_a_float16_model_is_repaired():
     np.testing.assert_allclose(y, 200 * abs(X["x"]), rtol=2e-3)
 
 
+@pytest.mark.any_stack  # ONNX Runtime 1.23 takes the fourth power for a square, and the conversion then fails its check.
 def test_a_look_alike_still_loads_in_a_default_session():
     """ONNX Runtime fuses it with the scale behind it, and fails if a Cast stands between the two."""
     review, _ = converted(rms_norm(two=4.0))
