@@ -52,11 +52,10 @@ def places(review):
     ]
 
 
-def error_of(original, half, feeds, *, in_a_session=True):
+def error_of(original, half, feeds):
     """The larger error of two runs: in NumPy, which rounds each result to float16, and in a default session."""
     with np.errstate(all="ignore"):
-        results = [ReferenceEvaluator(half).run(None, feeds)]
-    results += [run(half, feeds, optimize=True)] if in_a_session else []
+        results = ReferenceEvaluator(half).run(None, feeds), run(half, feeds, optimize=True)
     expected = run(original, feeds)
     gaps = (abs(a - b).max() / abs(a).max() for outputs in results for a, b in zip(expected, outputs, strict=True))
     return max(np.nan_to_num(gap, nan=math.inf) for gap in gaps)

@@ -175,10 +175,11 @@ def test_a_constant_that_does_not_fit_and_is_no_mask_is_a_match(body, constant):
 # Ranges
 
 
+@pytest.mark.any_stack  # The reference of onnx 1.19 ignores the stash_type of RMSNormalization.
 @pytest.mark.parametrize("target", ["standard", "ort-cpu", "portable"])
 def test_a_stream_that_only_norms_read_is_rescaled(target):
     original = onnx.load(T5)
-    assert error_of(original, unmeasured(original), IDS, in_a_session=False) > 0.9
+    assert error_of(original, unmeasured(original), IDS) > 0.9
     review, half = converted(T5, target=target)
     assert ("Overflow", "rescale") in places(review)
     assert share_in_float16(half) > 0.98
