@@ -348,7 +348,7 @@ def test_the_command_offers_no_fold_that_is_not_enough(capsys):
     onnx.save(followed_by(scaled(rms_norm(), 1000.0), "m = Abs(n) y = Mul(m, big)", big=6e4), "model.onnx")
     assert main(["audit", "model.onnx"]) == 1
     printed = capsys.readouterr().out
-    assert ("Folding is not enough" in printed, "normviz fold" in printed) == (True, False)
+    assert ("Folding is not enough" in printed, "--form" in printed, "--precision" in printed) == (True, False, True)
 
 
 def test_a_size_that_is_worked_out_in_float16():

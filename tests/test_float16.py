@@ -293,7 +293,7 @@ def test_a_float16_model_is_repaired():
     np.testing.assert_allclose(y, 200 * abs(X["x"]), rtol=2e-3)
 
 
-@pytest.mark.any_stack  # ONNX Runtime 1.23 takes the fourth power for a square, and the conversion then fails its check.
+@pytest.mark.any_stack  # ONNX Runtime 1.23 takes the fourth power for a square, so the check fails there.
 def test_a_look_alike_still_loads_in_a_default_session():
     """ONNX Runtime fuses it with the scale behind it, and fails if a Cast stands between the two."""
     review, _ = converted(rms_norm(two=4.0))
@@ -353,3 +353,78 @@ def test_a_token_that_float16_itself_gets_wrong_is_counted():
     review = normviz.load(original, precision="float16")
     review.recommend()
     assert (review.conversion.passed, review.conversion.unstable) == (False, ())
+
+
+# What the inputs at hand do not show
+
+
+def padded_attention(mask):
+    original = attention(
+        f"f = Cast<to = 1>(mask)  u = Unsqueeze(f, axis)  off = Sub(one, u)  {mask}",
+        "int64[N, T] mask",
+        one=1.0,
+        axis=[1],
+    )
+    return original, {"x": normal(2, 8, 16), "mask": np.ones((2, 8), np.int64)}
+
+
+@pytest.mark.parametrize("is_given", [False, True])
+def test_padding_that_masks_whole_rows_keeps_the_softmax_in_float32(is_given):
+    original, feeds = padded_attention(
+        "keys = Mul(off, lowest)  rows = Transpose<perm = [0, 2, 1]>(keys)  m = Min(keys, rows)"
+    )
+    review, half = converted(original, inputs=feeds if is_given else None)
+    assert places(review) == [("Mask", "float32")]
+    assert error_of(original, half, feeds | {"mask": np.tri(2, 8, 3, np.int64)}) < 1e-2
+
+
+def test_a_mask_of_keys_alone_is_listed_and_left_open():
+    original, feeds = padded_attention("m = Mul(off, lowest)")
+    review, _ = converted(original, inputs=feeds)
+    assert [(match.kind, match.status) for match in review] == [("Mask", "open")]
+    review.accept(*review)
+    review.recommend(inputs=feeds)
+    assert error_of(original, review.model(), feeds | {"mask": 0 * feeds["mask"]}) < 1e-2
+
+
+def test_an_exponential_gets_the_margin_on_its_operand():
+    body = "h = MatMul(x, w)  e = Exp(h)  more = Add(e, one)  y = Log(more)"
+    original = model(X_TO_Y, body, w=matrix(), one=1.0)
+    review, half = converted(original, inputs=X)
+    assert "grows exponentially" in review.matches[0].caveats[0]
+    assert error_of(original, half, {"x": 10 * X["x"]}) < 2e-3
+
+
+def test_a_running_sum_in_a_loop_stays_in_float32():
+    body = """h = MatMul(x, w)  yes = Constant<value = bool {1}>()
+        y = Loop(n, yes, h) <body = step (int64 i, bool go, float[N, 16] a) => (bool on, float[N, 16] b) {
+        on = Identity(go)  b = Add(a, h) }>"""
+    original = model("(float[N, 16] x, int64 n) => (float[N, 16] y)", body, w=matrix())
+    review, half = converted(original, inputs=X | {"n": np.array(5)})
+    assert places(review) == [("Sum", "float32")]
+    assert types_of(half)[next(node for node in half.graph.node if node.op_type == "Loop").output[0]] == SINGLE
+    assert error_of(original, half, X | {"n": np.array(500)}) < 2e-3
+
+
+@pytest.mark.parametrize("precision", ["float16", "float16-io"])
+def test_a_float_input_that_holds_ids_is_not_rounded(precision):
+    body = "flat = Flatten<axis = 0>(x)  ids = Cast<to = 7>(flat)  y = Gather(table, ids)"
+    original = model("(float[T] x) => (float[1, T, 16] y)", body, table=matrix(5000))
+    review, half = converted(original, precision=precision, inputs={"x": np.float32([1, 5])})
+    assert error_of(original, half, {"x": np.float32([3001, 4097])}) < 2e-3
+    assert ("stays float32" in str(review.conversion)) == (precision == "float16-io")
+
+
+def test_a_model_that_mostly_stays_in_float32_gets_no_plain_tick():
+    original = model(X_TO_Y, "a = MatMul(x, w)  y = Elu(a)", w=matrix(scale=1e4))
+    assert "⚠ Within the tolerance, but most weights stay in float32" in str(converted(original)[0].conversion)
+
+
+def test_an_output_that_float16_cannot_hold_is_named():
+    with pytest.raises(normviz.OutputsDifferError, match=r"'y.*' reaches .* an output, convert without those"):
+        converted(model(X_TO_Y, "y = MatMul(x, w)", w=matrix(scale=5e4)), precision="float16-io")
+
+
+def test_a_tolerance_in_percent_is_refused():
+    with pytest.raises(normviz.NormvizError, match=r"For 5%, give 0\.05"):
+        converted(T5, tolerance=5)

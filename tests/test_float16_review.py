@@ -116,7 +116,7 @@ def test_a_change_of_precision_or_target_loses_no_decision(review):
 @pytest.mark.filterwarnings("ignore:.*does not fold here")
 def test_a_norm_that_is_spelt_out_again_calls_for_a_new_search(review, change):
     change(review)
-    with pytest.raises(normviz.NormvizError, match=r"A norm is spelt out .* review\.recommend\(\)"):
+    with pytest.raises(normviz.NormvizError, match=r"would now square .* review\.recommend\(\)"):
         review.save("stale.onnx")
     assert ("Statistics", "float32") in places(normviz.fold(T5, "half.onnx", decisions=review.save_decisions("d.json")))
     review.recommend()
@@ -234,6 +234,15 @@ def test_the_command_writes_nothing_past_the_tolerance(capsys):
     assert not Path("half.onnx").exists()
 
 
+def test_the_command_names_the_places_and_takes_a_choice_of_remedy(capsys):
+    words = ["fold", str(T5), "-o", "half.onnx", "--precision", "float16"]
+    assert main([*words, "--form", f"{STREAM}=float32"]) == 0
+    assert f"Overflow as float32: {STREAM}" in capsys.readouterr().out
+    assert share_in_float16(onnx.load("half.onnx")) < 0.8
+    assert main([*words, "--skip", "Overflow"]) == 1
+    assert "which float16 cannot hold. If its remedy is rejected" in capsys.readouterr().out
+
+
 def test_progress_goes_to_the_function_that_is_given():
     converted(T5, progress=(messages := []).append)
     assert "Measuring the range of each tensor" in messages
@@ -282,6 +291,23 @@ def test_a_cancelled_conversion_changes_nothing():
     browser.finish_tasks()
     assert set(browser["statuses"]) == {"o"}
     assert "Recommend" in browser.reply("save", what="model", path="half.onnx", is_confirmed=False)["error"]
+
+
+def test_the_measurement_before_a_save_can_be_cancelled(review):
+    browser = Browser(review)
+    review.accept(STREAM, form="float32")
+    release = browser.hold_tasks()
+    browser.ask("save", what="model", path="half.onnx", is_confirmed=True)
+    browser.ask("cancel")
+    release.set()
+    browser.finish_tasks()
+    assert not Path("half.onnx").exists()
+
+
+def test_another_target_asks_for_a_new_search(review):
+    browser = Browser(review)
+    browser.ask("retarget", target="portable")
+    assert browser["notice"]["text"].startswith("Press Recommend")
 
 
 def test_a_point_of_the_plot_can_be_chosen():

@@ -99,4 +99,5 @@ class Browser:
         return release
 
     def finish_tasks(self):
-        self.inspector._controller.tasks._pool.submit(lambda: None).result(300)
+        for _ in range(2):  # A task may queue one more, as the measurement before a save does.
+            self.inspector._controller.tasks._pool.submit(lambda: None).result(300)

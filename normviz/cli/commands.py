@@ -11,7 +11,7 @@ from normviz import api
 from normviz.cli import measuring
 from normviz.cli.remarks import remarks
 from normviz.cli.rules import rules_in
-from normviz.cli.selection import decide
+from normviz.cli.selection import decide, decide_places
 from normviz.cli.terminal import say
 from normviz.errors import NormvizError
 from normviz.families.choice import ALL
@@ -19,6 +19,7 @@ from normviz.families.registry import FAMILIES, names_of
 from normviz.files.case import require_free
 from normviz.files.paths import user_path
 from normviz.files.save import require_writable, save_text
+from normviz.measure.options import Options
 from normviz.render import audit as audit_view
 from normviz.render import check as check_view
 from normviz.render import conversion, overview
@@ -29,6 +30,7 @@ from normviz.render.words import NOTHING_FOUND, STATUS_SIGNS, short_name
 from normviz.review import notices
 from normviz.review.audit import Audit
 from normviz.review.check import Check
+from normviz.review.conversion import Conversion
 from normviz.review.diff import Diff
 from normviz.review.extract import extract as extract_part
 from normviz.review.match import Match
@@ -102,13 +104,20 @@ def _checks(review: Review, args: argparse.Namespace) -> Iterator[tuple[list[str
     usual = () if args.python else review.snapshot().target.verified_on
     options = replace(measuring.options_of(args, args.provider, speed=False), usual_providers=usual, drift=False)
     is_asked = args.verify or any(getattr(args, name) is not None for name in measuring.FLAGS)
-    if converted := review.converting.complete(measuring.job_of(args), options, is_asked=is_asked):
+    if converted := _converted(review, args, options, is_asked=is_asked):
         yield conversion.lines(converted), converted.passed
     elif review.snapshot().plan.precision.converts:
         yield [f"Not measured again: this very model passed when {args.decisions} was written."], True
     if args.verify:
         comparison = review.results.measure_model(review.snapshot(), measuring.job_of(args), options)
         yield lines(comparison), comparison.passed
+
+
+def _converted(review: Review, args: argparse.Namespace, options: Options, *, is_asked: bool) -> Conversion | None:
+    """Convert the model if that is asked for, with any remedies that the flags choose."""
+    job = measuring.job_of(args)
+    converted = review.converting.complete(job, options, is_asked=is_asked)
+    return review.converting.complete(job, options, is_asked=is_asked) if decide_places(review, args) else converted
 
 
 def compare(args: argparse.Namespace) -> int:
@@ -159,7 +168,7 @@ def report(args: argparse.Namespace) -> int:
         say(f"Wrote {review.report(args.output)}")
         return DONE
     job, options = measuring.job_of(args), measuring.options_of(args, args.provider, speed=not args.no_speed)
-    converted = review.converting.complete(job, options, is_asked=True)
+    converted = _converted(review, args, options, is_asked=True)
     snapshot, forms = review.snapshot(), [match.form for match in review if match.form and match.finding.is_local]
     comparison = review.results.measure_model(snapshot, job, options)
     review.results.measure_forms(snapshot, forms, job, options, real=False)

@@ -10,10 +10,13 @@ from normviz.review.review import Review
 from normviz.review.snapshot import Snapshot
 from normviz.rewrite.refusal import Code
 
+_MOST_NAMED = 3
+
 
 def remarks(review: Review, *, is_verified: bool) -> Iterator[str]:
     snapshot = review.snapshot()
     yield from _left(review)
+    yield from _places(snapshot)
     yield from notices.of_other_families(snapshot.plan)
     yield from notices.of_result(snapshot)
     ops = dict.fromkeys(form.op for form in snapshot.accepted.values())
@@ -40,6 +43,16 @@ def _left(review: Review) -> Iterator[str]:
     for name, count in Counter(match.kind for match in left if not match.finding.is_proved).items():
         ways = f"--recommend cpu takes those that measure well, and --only {shlex.quote(name)} takes them all"
         yield f"Left: {counted(count, 'fold')} by the rule '{name}', which nothing proves. {ways}."
+
+
+def _places(snapshot: Snapshot) -> Iterator[str]:
+    """The first few places of each kind that have each remedy, so that --form and --skip can name them."""
+    ids: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for key, form in snapshot.remedies.items():
+        ids[form.finding.kind, form.name].append(key)
+    for (kind, name), keys in ids.items():
+        others = f" and {len(keys) - _MOST_NAMED:,} more" if keys[_MOST_NAMED:] else ""
+        yield f"{kind} as {name}: {', '.join(keys[:_MOST_NAMED])}{others}"
 
 
 def _unchecked_rules(review: Review) -> Iterator[str]:

@@ -6,6 +6,7 @@ import fnmatch
 from normviz.cli.measuring import job_of, options_of
 from normviz.cli.terminal import say
 from normviz.errors import NormvizError
+from normviz.families.float16 import WITHOUT_PLACES
 from normviz.render.numbers import counted
 from normviz.render.words import short_name
 from normviz.review.match import Match
@@ -18,10 +19,10 @@ def decide(review: Review, args: argparse.Namespace, recommend: str | None = Non
     The review already holds the decisions of the --decisions file, if there is one. Without one, every exact fold is
     wanted. `recommend` is the provider on which to measure and choose each match's form.
     """
-    allowed = _narrow(review, args.only, args.skip or [])
+    allowed = _narrow(review, args.only, [each for each in args.skip or () if not _names_places(review, each)])
     named = [match for match in allowed if _is_named(match, args.only or [])]
     wanted = [match for match in allowed if match in named or _is_wanted(review, match, args)]
-    for pattern, name in args.form or ():
+    for pattern, name in (each for each in args.form or () if not _names_places(review, each[0])):
         _accept_as(review, pattern, name, wanted)
     if recommend:
         review.accept(*(match for match in named if not any(form.is_recommendable for form in match.forms)))
@@ -30,6 +31,21 @@ def decide(review: Review, args: argparse.Namespace, recommend: str | None = Non
         review.accept(*named)
         if not args.decisions:
             review.accept_open(allowed)
+
+
+def decide_places(review: Review, args: argparse.Namespace) -> bool:
+    """Apply the --skip and --form that name places in float16, once those are found. Returns whether there are any."""
+    skipped = [each for each in args.skip or () if _names_places(review, each)]
+    forms = [each for each in args.form or () if _names_places(review, each[0])]
+    review.reject(*_matching(review, skipped))
+    for pattern, name in forms:
+        _accept_as(review, pattern, name, [match for match in review if match.status != "rejected"])
+    return bool(skipped or forms)
+
+
+def _names_places(review: Review, pattern: str) -> bool:
+    is_of_a_place = pattern in WITHOUT_PLACES.kinds or WITHOUT_PLACES.id_suffix in pattern
+    return is_of_a_place and review.snapshot().plan.precision.converts
 
 
 def _narrow(review: Review, only: list[str] | None, skip: list[str]) -> list[Match]:

@@ -23,7 +23,9 @@ Float16's own lowest number would turn into −∞ when a score of −16 is adde
 This one absorbs small scores as well as that does, and leaves room for scores down to −16,000.
 """
 
-_LEAST_MASK = 5e3
+LEAST_MASK = 5e3
+"""The least magnitude of a number that counts as a mask."""
+
 _PASSING = {
     *("Add", "Sub", "Sum", "Neg", "Max", "Min", "Clip", "Where", "ReduceMax", "Trilu", "ScatterND", "Pad"),
     *("Concat", "Expand", "Gather", "Slice", "Split", "Tile", "Transpose", *CASTS, *RESHAPES),
@@ -49,7 +51,7 @@ class Masks:
                 self._add(way, max((each.max(where=np.isfinite(each), initial=0) for each in blocks), default=0))
 
     def _add(self, way: Collection[ScopedName], magnitude: float) -> None:
-        self.carriers.update(way if magnitude >= _LEAST_MASK else ())
+        self.carriers.update(way if magnitude >= LEAST_MASK else ())
         self.too_low.update(way if magnitude >= OVERFLOWS_FLOAT16 else ())
 
     def _way_to_a_softmax(self, start: ScopedName, *, is_input: bool = False) -> list[ScopedName]:
@@ -63,7 +65,7 @@ class Masks:
                 return []
             following = list(_under_other_names(scope, name))
             for node in (each for each in scope.readers.get(name, ()) if name in each.inputs and not each.callee):
-                if _takes_a_mask(node, name):
+                if takes_a_mask(node, name):
                     has_arrived = True
                 elif node.op in _PASSING or (not is_input and self._switches(node, name)):
                     following += [(scope, each) for each in node.outputs if scope.fact(each).dtype in FLOATS]
@@ -80,7 +82,7 @@ class Masks:
         return node in self._auxiliary or node.fact(1 - node.inputs.index(name)).is_fixed
 
 
-def _takes_a_mask(node: Node, name: str) -> bool:
+def takes_a_mask(node: Node, name: str) -> bool:
     return node.op in ("Softmax", "Exp") or (node.op.endswith("Attention") and name not in node.inputs[:3])
 
 

@@ -26,10 +26,8 @@ _NOUNS = {
     "positions": "inaccurate position encoding",
 }
 _REST = ": rounding adds up, or the model magnifies it. Judge it on your own task, or leave it in float32"
-_HOW_TO_KEEP = (
-    "This list is for another tool's converter, whose result you should audit. With the precision float16, "
-    "normviz converts and repairs the model itself."
-)
+_TO_CONVERT = "With the precision float16, normviz converts and repairs the model itself, and has further remedies."
+_HOW_TO_KEEP = "This list is for another tool's converter. Audit the result of that."
 _METHOD = (
     "Each op computes in float32 and its result is rounded to float16, as on a GPU. A runtime that fuses a chain by "
     "itself may escape a finding. Ranges are from a run in float32, and errors are relative, against that run. "
@@ -52,6 +50,8 @@ def lines(record: AuditRecord) -> list[str]:
 
 def everything(record: AuditRecord) -> Markup:
     parts = [tag("h3", _title(record)), card_row([_verdict(record), *_remarks(record)])]
+    if not record.passed:
+        parts.append(tag("p", _TO_CONVERT, class_="nv-aside"))
     if record.tensors:
         points = {"before": list(_along_depth(record.tensors, record.tensors))}
         if record.tensors_after:
@@ -138,7 +138,7 @@ def _remarks(record: AuditRecord) -> Iterator[Statement]:
         forms = Counter(form.name for form in record.fixes.values())
         folds = " and ".join(f"{counted(count, 'fold')} as '{name}'" for name, count in forms.items())
         further = len(record.fixes.keys() - {each.match_id for each in record.breaks})
-        margin = f", {further:,} of them for like norms that other inputs may break," if further else ""
+        margin = f" ({further:,} of them as a precaution)" if further else ""
         yield _way_out("Folding", f"with {folds}{margin}", record.error_after, as_run=record.as_run_after)
     if record.error_kept is not None:
         kept = counted(len(record.keep_in_float32), "node")

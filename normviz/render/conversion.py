@@ -14,6 +14,7 @@ from normviz.render.markup import join, table, tag
 from normviz.render.numbers import counted, in_bytes, short
 from normviz.render.statement import Figure, Statement, figure
 
+_BETTER, _USELESS, _MOSTLY = 0.8, 0.25, 0.5
 _METHOD = (
     "Errors are relative, against the original in float32. With 16-bit results rounded, each op computes in float32 "
     "and its result is rounded to float16, as on a GPU."
@@ -45,6 +46,8 @@ def verdict(record: ConversionRecord) -> Statement:
     worst, whose = record.worst, "your" if record.is_given else "generated"
     if record.passed:
         detail = ["Δ ", figure(worst.error), f" on {whose} inputs, tolerance ", figure(record.tolerance)]
+        if record.share_in_float32 > _MOSTLY:
+            return Statement("warn", "Within the tolerance, but most weights stay in float32", detail)
         return Statement("good", "Within the tolerance in float16", detail)
     if worst.error <= record.tolerance:
         return Statement("warn", "Inconclusive", [record.doubts[0]])
@@ -58,13 +61,22 @@ def verdict(record: ConversionRecord) -> Statement:
 
 
 def _way_out(record: ConversionRecord) -> Iterator[str]:
-    useful = [each for each in record.tradeoffs if each.regions and each.share_in_float32 < 1]
-    if (best := min(useful, key=lambda each: each.error, default=None)) and best.error < record.error:
-        yield from (f". With {_kept(best)} it reached Δ ", figure(best.error))
-    if math.isfinite(record.error):
-        yield ". If that will do for your task, give a larger tolerance"
-    if not record.is_given:
-        yield ". Real inputs may fare better than generated ones"
+    """The cause of a failure as far as it is known, and what the user can do about it."""
+    if record.headroom <= 1:
+        yield from (f". '{record.peak_node}' reaches ", figure(record.peak), ", which float16 cannot hold")
+        yield ". If its remedy is rejected or the weights have changed, accept it or let Recommend search again"
+        yield ". If it is an input or an output, convert without those" if record.converts_interface else ""
+    elif record.runs[0].error <= record.tolerance and record.fragile_integers:
+        yield f". The model came with {record.fragile_integers} in float16, where it works out an integer by a "
+        yield "rounding that this session leaves out. Convert the float32 model instead"
+    elif record.runs[0].error <= record.tolerance:
+        yield ". With its optimizations off the CPU is within that, so 'normviz check' may find a fault of the runtime"
+    elif math.isfinite(record.error):
+        best = min(record.tradeoffs, key=lambda each: each.error, default=None)
+        if best and best.regions and best.error < _BETTER * record.error:
+            yield from (f". With {_kept(best)} it reached Δ ", figure(best.error))
+        yield ". If that will do for your task, give a larger tolerance" if record.error < _USELESS else ""
+        yield "" if record.is_given else ". Real inputs may fare better than generated ones"
 
 
 def _facts(record: ConversionRecord) -> Iterator[Statement]:
@@ -74,6 +86,9 @@ def _facts(record: ConversionRecord) -> Iterator[Statement]:
     if record.remedies:
         each = ", ".join(f"{count:,} {name}" for name, count in record.remedies.items())
         yield Statement("plain", "Remedies", [each])
+    if record.passed and record.tradeoffs and record.tradeoffs[0].error > record.tolerance:
+        advice = "other inputs may be further off than these, so give several that differ"
+        yield Statement("warn", "The model magnifies rounding", [advice])
     if record.unstable:
         tokens = f"{counted(len(record.unstable), 'generated token')}, off by up to "
         why = ". The original itself moves about as far there when it is nudged by a rounding step. Give real inputs"

@@ -27,6 +27,7 @@ from normviz.review.transaction import Transaction
 from normviz.rewrite.finding import Finding
 
 _AS_ONE_OP = "Its squares could leave float16's range. The form '{}' is one op, which takes its statistics in float32."
+_OUTDATED = "The folds have changed since the last search, and a norm would now square its input in float16."
 _TO_SEARCH = "Call review.recommend() first, or press Recommend."
 _CHEAPEST = "The form '{}' is the cheapest remedy that is safe here."
 
@@ -73,7 +74,7 @@ class Converting:
         """Measure the float16 model with the snapshot's decisions, as they are."""
         require_searched(snapshot)
         if _is_outdated(snapshot):
-            raise NormvizError(f"A norm is spelt out that was one op when the model was last searched. {_TO_SEARCH}")
+            raise NormvizError(f"{_OUTDATED} {_TO_SEARCH}")
         remedies = remedies_among(snapshot.remedies.values())
         with runtime(job) as worker:
             record = _verifier(worker, snapshot, options).record(remedies)
@@ -178,12 +179,14 @@ def _regions(snapshot: Snapshot) -> list[Choices]:
 
 
 def _decided(snapshot: Snapshot) -> Decided:
-    """The choices that a new search must respect: rejections, and remedies other than the cheapest."""
+    """The choices that a new search must respect: rejections, and remedies that it might not take itself."""
     decided: dict[tuple[Problem, str], str | None] = {}
     for place, choices in _places(snapshot.plan).items():
         if snapshot.status(choices) == "rejected":
             decided[place.key] = None
-        elif (form := snapshot.accepted_form(choices)) and form.name != place.remedies[0]:
+        elif (form := snapshot.accepted_form(choices)) and (
+            form.name != place.remedies[0] or place.problem is Problem.MASK
+        ):
             decided[place.key] = form.name
     return decided
 

@@ -128,6 +128,8 @@ class Controller:
             remarks = review.adopt(plan)
             later = review.snapshot()
             sentences += [*notices.of_new_settings(earlier, later), *notices.of_outlook(later), *remarks]
+            if plan.precision.converts and plan.precision.name == earlier.plan.precision.name:
+                sentences.insert(0, _TO_CONVERT)
         self.tell_all(sentences)
 
     def cancel_tasks(self, cause: str) -> list[str]:

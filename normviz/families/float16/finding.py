@@ -9,14 +9,18 @@ from normviz.graph.addresses import address_of
 from normviz.graph.facts import MAX_FLOAT16
 from normviz.graph.index import Node
 from normviz.graph.passes.float16.streams import SeesTheScaleError
+from normviz.measure.converting.out_of_range import GROWING_FAST
 from normviz.measure.converting.place import Place, Problem
 from normviz.measure.converting.remedies import Located
+from normviz.measure.float16.cautions import sums_a_dynamic_axis
 from normviz.measure.float16.margin import MARGIN
 from normviz.render.numbers import short
 from normviz.rewrite.finding import Finding
 
+_ADDING_UP = ("ReduceMean", "GlobalAveragePool", "ReduceL2")
 _PARTICULARS = {
-    Problem.MASK: "rows that are masked whole",
+    Problem.MASK: "whole rows",
+    Problem.SUM: "in a loop",
     Problem.UNREACHED: "never ran",
     Problem.ROUNDING: "adds Δ {}",
 }
@@ -33,8 +37,13 @@ _TROUBLE = {
         "of 500 is off by up to an eighth of a radian."
     ),
     Problem.MASK: (
-        "These inputs mask whole rows of {node}, as padding on the left does. In float32 the mask's number then "
-        "absorbs every score. In float16 it does not, so the outputs at such positions differ."
+        "If a mask hides a whole row of {node}, float32 absorbs every score into the mask's number and float16 does "
+        "not, so the outputs differ at that padded position. Recommend takes the remedy if a padded batch has such "
+        "rows, and leaves it open if only a sample without any token has."
+    ),
+    Problem.SUM: (
+        "{node} adds to a running sum in a loop. In float16 the rounding errors of all steps pile up, and after "
+        "about 2,000 like terms the sum stops growing."
     ),
     Problem.UNREACHED: "No input reached {node}, so nothing shows that float16 can hold its values.",
     Problem.ROUNDING: "With these nodes alone in float16, the outputs are off by {value}.",
@@ -70,7 +79,7 @@ class Fragile(Finding):
 
     @property
     def particulars(self) -> str:
-        if self.is_a_precaution:
+        if self.place.problem is Problem.OVERFLOW and self.place.value < MAX_FLOAT16:
             return "at risk"
         return _PARTICULARS.get(self.place.problem, "{}").format(short(self.place.value))
 
@@ -95,7 +104,7 @@ class Fragile(Finding):
         """A few sentences on what would go wrong in float16."""
         place = self.place
         sentences = _TROUBLE[place.problem].format(node=self.anchor, value=short(place.value))
-        return f"{sentences} {_risk(place.value)}".strip() if place.problem is Problem.OVERFLOW else sentences
+        return f"{sentences} {self._risk}".strip() if place.problem is Problem.OVERFLOW else sentences
 
     @cached_property
     def why_not_rescaled(self) -> str | None:
@@ -106,16 +115,19 @@ class Fragile(Finding):
             return str(error)
         return None if has_stream and self.place.power else "no power of two leaves them room on both sides"
 
+    @property
+    def _risk(self) -> str:
+        """A sentence on why a tensor that fits float16 is listed as an overflow, or nothing if it does not fit."""
+        if (peak := self.place.value) >= MAX_FLOAT16:
+            return ""
+        if not self.is_a_precaution:
+            return f"Inputs that make it {short(MAX_FLOAT16 / peak)} times as large would overflow it."
+        if any(node.op in GROWING_FAST for node in self.nodes):
+            return "But it grows exponentially, so slightly larger inputs would overflow it."
+        if any(sums_a_dynamic_axis(node) or node.op in _ADDING_UP for node in self.nodes):
+            return "But it adds up many numbers, and larger inputs would overflow that sum."
+        return "But the same tensor of another layer comes near that limit, and other inputs may move the peak here."
+
     @cached_property
     def _peaks(self) -> dict[str, float]:
         return dict(self.place.peaks)
-
-
-def _risk(peak: float) -> str:
-    if peak >= MAX_FLOAT16:
-        return ""
-    if peak * MARGIN >= MAX_FLOAT16:
-        return f"Inputs that make it {short(MAX_FLOAT16 / peak)} times as large would overflow it."
-    return (
-        "It is at risk since it grows with the size of the inputs, or since the same tensor of another layer is large."
-    )

@@ -43,7 +43,9 @@ class Float16Lesson(Lesson):
             plain,
             before=nodes,
             after=nodes if self.form else None,
-            fault=None if finding.is_a_precaution or finding.place.problem is Problem.ROUNDING else anchor,
+            fault=None
+            if finding.is_a_precaution or finding.place.problem in (Problem.ROUNDING, Problem.MASK)
+            else anchor,
             staying=(),
             headings=(f"In float16 without a remedy · {count}", after),
             notes_on=self._notes_on,
@@ -71,6 +73,11 @@ class Float16Lesson(Lesson):
         parts = [paragraph(words), *(paragraph(each, style="nv-aside") for each in form.caveats[1:])]
         yield Page("As float32", content(parts), self.finding.nodes, is_form=True)
 
+    @property
+    def _peak(self) -> float:
+        """The magnitude at fault, with the two digits that the text gives of it."""
+        return float(f"{self.finding.place.value:.2g}")
+
     def _notes_on(self, node: Node, is_after: bool) -> Iterator[str]:
         peak, form, name = self.finding.peak_at(node), self.form if is_after else None, "float16"
         if isinstance(form, Rescale):
@@ -89,24 +96,28 @@ class Float16Lesson(Lesson):
 
     def _rounding(self) -> Iterator[Markup]:
         """Four numbers of the size that is at fault, and what float16 makes of them."""
-        problem, value = self.finding.place.problem, self.finding.place.value
+        problem, value = self.finding.place.problem, self._peak
         if problem in (Problem.UNREACHED, Problem.ROUNDING) or not value:
             exact, caption = 1 + _SHARES**2 / 100, "Float16 keeps about three digits of any number."
         elif problem is Problem.POSITIONS:
             exact, caption = np.arange(4) + 2048.0, "From position 2,048 on, neighbours become one."
         else:
             exact, caption = _SHARES * value, "The first number is the one that was measured. The others are made up."
-        grids = [Grid("float32", exact, digits=5), Grid("float16", _in_float16(exact), sign="→", digits=5)]
+        grids = [_row("float32", exact), _row("float16", _in_float16(exact), sign="→")]
         yield numbers("Four numbers in both types", grids)
         yield paragraph(caption, style="nv-small")
 
     def _rescaling(self, form: Rescale) -> Iterator[Page]:
-        x, scale, factor = _SHARES * self.finding.place.value, 2.0**form.power, power_of_two(form.power)
+        x, scale, factor = _SHARES * self._peak, 2.0**form.power, power_of_two(form.power)
         words = (
             f"The weights that write to these tensors are multiplied by s = {factor}, and so the tensors are too. A "
-            "power of two changes a number's exponent and none of its digits."
+            "power of two changes a number's exponent and none of its binary digits."
         )
-        grids = [Grid("x", x), Grid("s·x", scale * x, sign="→"), Grid("float16", _in_float16(scale * x), sign="→")]
+        grids = [
+            _row("x", x),
+            _row("s·x", scale * x, sign="→"),
+            _row("rounded to float16", _in_float16(scale * x), sign="→"),
+        ]
         parts = [heading(f"x′ = {factor} · x", ""), paragraph(words), numbers("The tensor, rescaled", grids)]
         yield Page("The factor", content(parts), self.finding.nodes, is_form=True)
         if form.stream.epsilons or 2 in form.stream.operands.values():
@@ -123,7 +134,7 @@ class Float16Lesson(Lesson):
             weight = np.array([[0.5, 0.25, -1, 0.125], [0.25, 1, 0.5, -0.5]])
             results = weight @ x, weight / scale @ (scale * x)
         gap = short(float(abs(results[0] - results[1]).max()))
-        grids = [Grid("from x", results[0], digits=5), Grid("from s·x", results[1], sign="=", digits=5)]
+        grids = [_row("from x", results[0]), _row("from s·x", results[1], sign="=")]
         verdict = paragraph(f"✓ The same values. The largest difference is {gap}.", style="nv-aside nv-good")
         parts = [
             heading(formula, ""),
@@ -132,6 +143,10 @@ class Float16Lesson(Lesson):
             verdict,
         ]
         yield Page("As rescale", content(parts), self.finding.nodes, is_form=True)
+
+
+def _row(title: str, values: Array, sign: str = "") -> Grid:
+    return Grid(title, values, sign=sign, digits=6, shows_axes=False)
 
 
 def _connected(first: Node, among: Container[Node]) -> list[Node]:

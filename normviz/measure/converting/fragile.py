@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from normviz.graph.addresses import address_of
 from normviz.graph.auxiliary import is_layer
 from normviz.graph.facts import FLOATS, OVERFLOWS_FLOAT16, numpy_type
-from normviz.graph.index import Node
+from normviz.graph.index import Node, Scope
 from normviz.graph.inference.constant_folding import CASTS, SIZE_READERS
 from normviz.graph.loaded import LoadedModel
 from normviz.graph.passes.float16.constraints import CONVERTIBLE
@@ -23,6 +23,7 @@ _COUNTING = {"Add", "Sub", "Mul", "Neg", "Abs", "Max", "Min", "Clip", "CumSum", 
 """The ops whose result may be as large as a count that they read."""
 _ON_THE_WAY_TO_A_DIVISOR = {"Sqrt", "Pow", "Reciprocal", "Add", "Max", "Clip", *MOVING}
 _MOST_STEPS_TO_A_DIVISOR = 4
+_FEW_STEPS = 16
 
 
 def is_square(op: str, inputs: Iterable[str]) -> bool:
@@ -96,6 +97,28 @@ def positions(model: RangedModel) -> Iterator[Place]:
             yield model.place(Problem.POSITIONS, at, model.origins(nodes), model.peak(largest))
 
 
+def running_sums(model: RangedModel) -> Iterator[Place]:
+    """A place for each Loop or Scan that adds to a tensor which it carries, unless it is known to take few steps."""
+    for loop in (node for node in model.folded.main.walk() if node.op in ("Loop", "Scan") and "body" in node.bodies):
+        body, is_loop = loop.bodies["body"], loop.op == "Loop"
+        states = zip(body.inputs[2 * is_loop :], body.outputs[is_loop:], strict=False)
+        sums = [node for before, after in states for node in _sum_between(body, before, after)]
+        steps = loop.fact(0).uniform if is_loop and loop.input(0) else None
+        if sums and (steps is None or steps > _FEW_STEPS):
+            yield model.place(Problem.SUM, model.folded.origin_of(sums[0]), model.origins([loop, *sums]))
+
+
+def _sum_between(body: Scope, before: str, after: str) -> list[Node]:
+    """The nodes that make the tensor `after` by adding to `before`, or none if it is made in another way."""
+    node = body.producers.get(after)
+    if node is None or node.op not in ("Add", "Sum", "Sub", "Identity") or node.result.dtype not in CONVERTIBLE:
+        return []
+    if before in node.inputs:
+        return [] if node.op == "Identity" else [node]
+    earlier = _sum_between(body, before, node.input(0))
+    return [*earlier, node] if earlier else []
+
+
 def constants(model: RangedModel, kept: Collection[Node]) -> Iterator[Place]:
     """A place for each node outside `kept` that reads a constant which float16 cannot hold.
 
@@ -111,8 +134,8 @@ def constants(model: RangedModel, kept: Collection[Node]) -> Iterator[Place]:
 
 
 def masks(model: RangedModel) -> Iterator[Place]:
-    """One place for all the nodes from the masks that float16 cannot hold to their Softmaxes, if there are any."""
-    carriers = [each for each in model.ranges if each.place in model.folded.masks.too_low and not each.is_fixed]
+    """One place for all the nodes from the masks to their Softmaxes, if there are any."""
+    carriers = [each for each in model.ranges if each.place in model.folded.masks.carriers and not each.is_fixed]
     if nodes := model.origins(node for each in carriers for node in model.around(each)):
         yield model.place(Problem.MASK, next((node for node in nodes if node.op == "Softmax"), nodes[-1]), nodes)
 

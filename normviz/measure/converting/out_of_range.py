@@ -18,6 +18,7 @@ from normviz.measure.converting.ranged import RangedModel
 from normviz.measure.float16 import cautions
 from normviz.measure.float16.margin import MARGIN, role_of
 from normviz.measure.inputs.tables import stored_table
+from normviz.measure.inputs.uses import MOVING
 from normviz.measure.running.variants.watched import Range
 
 _LEAST_PEAK = 32 * LEAST_NORMAL
@@ -25,6 +26,8 @@ _LEAST_PEAK = 32 * LEAST_NORMAL
 _SLACK = 4
 """By how many powers of two a tensor may fall short of that peak. The measurement then shows whether it does harm."""
 _MOST_POWER = 24
+GROWING_FAST = ("Exp", "Sinh", "Cosh")
+_AS_LARGE = {"Add", "Sub", "Sum", "ReduceSum", "ReduceMean", "CumSum", *MOVING}
 
 
 def overflows(model: RangedModel, kept: Collection[Node]) -> list[Place]:
@@ -34,6 +37,7 @@ def overflows(model: RangedModel, kept: Collection[Node]) -> list[Place]:
     """
     sums = dict(cautions.long_sums(model.ranges, set(model.ranges)))
     reach = {each: _reach(model, each) for each in model.ranges if not each.is_fixed and not model.saturates(each)}
+    reach |= {each: math.inf for each in _exponentials(model) if each in reach}
     large = {each: peak for each, peak in reach.items() if peak * MARGIN >= OVERFLOWS_FLOAT16}
     large = _with_like_layers(model, large, reach) | {each: sums[each.node] for each in reach if each.node in sums}
     return list(_places(model, Problem.OVERFLOW, large, kept))
@@ -52,6 +56,17 @@ def _reach(model: RangedModel, each: Range) -> float:
     if each.node and stored_table(each.node):
         return peak if peak >= OVERFLOWS_FLOAT16 else 0
     return math.inf if each.node and cautions.sums_a_dynamic_axis(each.node) else peak
+
+
+def _exponentials(model: RangedModel) -> set[Range]:
+    """The results of each Exp that would overflow if its operand grew by the margin, and the sums of those."""
+    found: set[Range] = set()
+    for each in (each for each in model.ranges if each.node and not each.is_fixed):
+        assert each.node
+        is_steep = each.node.op in GROWING_FAST and model.peak(each) > MAX_FLOAT16 ** (1 / MARGIN)
+        if is_steep or (each.node.op in _AS_LARGE and not found.isdisjoint(each.operands)):
+            found.add(each)
+    return found
 
 
 def _with_like_layers(model: RangedModel, large: Mapping[Range, float], among: Collection[Range]) -> dict[Range, float]:

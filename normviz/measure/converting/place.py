@@ -18,6 +18,8 @@ class Problem(StrEnum):
     """A constant that is no mask is too large or too small for float16."""
     POSITIONS = "Positions"
     """Floats hold positions, sizes or the angles made from those. Float16 counts only up to 2,048."""
+    SUM = "Sum"
+    """A loop adds to a running sum, in which the rounding errors of all its steps pile up."""
     MASK = "Mask"
     """In a row that is masked whole, float32 absorbs every score into the mask's number, and float16 does not."""
     UNREACHED = "Unreached"

@@ -61,6 +61,9 @@ class ConversionRecord:
     inputs: dict[str, str]
     samples: tuple[str, ...]
     notes: tuple[str, ...]
+    converts_interface: bool
+    fragile_integers: str
+    """A node that the model came with, and that works out an integer in float16, if there is one."""
 
     @property
     def worst(self) -> RunResult:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from normviz.graph.auxiliary import is_layer
 from normviz.graph.index import Node
 from normviz.measure.converting import fragile, out_of_range, rounding
+from normviz.measure.converting.padding import masks_whole_rows
 from normviz.measure.converting.place import FLOAT32, RESCALE, Place, Problem
 from normviz.measure.converting.ranged import RangedModel
 from normviz.measure.converting.record import ConversionRecord
@@ -50,7 +51,8 @@ class _Search:
         self._progress("Measuring the range of each tensor")
         folded = verifier.folded.loaded
         subject, feeds = verifier.subject_of(folded), [each.feeds for each in verifier.trials.samples]
-        watched = ranges.watch(ModelRun(verifier.runtime, subject, IN_FLOAT32), feeds)
+        self._wide = ModelRun(verifier.runtime, subject, IN_FLOAT32)
+        watched = ranges.watch(self._wide, feeds)
         self._model = RangedModel(verifier.folded.source, folded, watched)
         self._idle = list(ranges.unreached(subject, watched))
         self._found: dict[Located, str | None] = {}
@@ -58,6 +60,8 @@ class _Search:
     def run(self) -> Repair:
         model, norms = self._model, self._verifier.norms
         self._add([*fragile.statistics(model, norms), *fragile.unreached(model, self._idle), *fragile.positions(model)])
+        self._add(fragile.running_sums(model))
+        self._add_masks()
         self._add(out_of_range.overflows(model, self._settled))
         self._add(fragile.constants(model, self._kept))
         record = self._verifier.record(self._remedies())
@@ -68,6 +72,12 @@ class _Search:
 
     def _add(self, places: Iterable[Place]) -> None:
         self._found |= self._with_remedies(places)
+
+    def _add_masks(self) -> None:
+        """List the masks as a place. It needs its remedy only if rows are masked whole in a sample that has tokens."""
+        for each in self._with_remedies(fragile.masks(self._model)):
+            is_needed = masks_whole_rows(self._wide, self._model.folded.masks, self._verifier.trials.samples)
+            self._found[each] = self._decided.get(each.place.key, FLOAT32 if is_needed else None)
 
     def _with_remedies(self, places: Iterable[Place]) -> dict[Located, str | None]:
         """Each new place with the remedy that the user has chosen for it, or else its cheapest."""
@@ -88,8 +98,9 @@ class _Search:
 
     @property
     def _settled(self) -> set[Node]:
-        """The nodes whose type a place has decided: those that are kept, and those that are to have no remedy."""
-        return {node for each, name in self._found.items() if name != RESCALE for node in each.nodes}
+        """The nodes whose type a place has decided: those that are kept, and those whose remedy was rejected."""
+        rejected = (each for each, name in self._found.items() if not name and each.place.key in self._decided)
+        return self._kept.union(*(each.nodes for each in rejected))
 
     def _error_with(self, further: Mapping[Located, str | None]) -> float:
         """The error with these remedies too, on the sample that fared worst."""
@@ -97,9 +108,9 @@ class _Search:
 
     def _treat_suspects(self, record: ConversionRecord) -> ConversionRecord:
         """Add those of the underflows and masks whose remedies the outputs need."""
-        suspects = self._with_remedies(
-            [*fragile.masks(self._model), *out_of_range.underflows(self._model, self._settled)]
-        )
+        masks = (each for each, name in self._found.items() if not name and each.place.key not in self._decided)
+        suspects = self._with_remedies(out_of_range.underflows(self._model, self._settled))
+        suspects |= dict.fromkeys(masks, FLOAT32)
         self._progress("Trying the remedies for masks and underflows")
         needed = least_cure(
             list(suspects), lambda some: self._error_with({k: suspects[k] for k in some}), record.tolerance

@@ -8,9 +8,10 @@ import numpy as np
 
 from normviz.errors import NormvizError
 from normviz.files.weights import Array
+from normviz.graph.index import Node
 from normviz.graph.loaded import LoadedModel
 from normviz.graph.passes import Built, Pass
-from normviz.graph.passes.float16.constraints import HALF, convertible_among
+from normviz.graph.passes.float16.constraints import HALF, SINGLE, convertible_among
 from normviz.measure.comparing.rounding import Rounding
 from normviz.measure.converting import contents
 from normviz.measure.converting.outliers import Outliers
@@ -57,13 +58,15 @@ class Verifier:
         self.runtime, self.folded, self.norms = runtime, folded, norms
         self._options, self._converts_interface = options, converts_interface
         self.tolerance = options.tolerance_for(coarsest(["float16", *precisions(folded.source.main).values()]))
+        if self.tolerance >= 1:
+            raise NormvizError(f"A tolerance of {self.tolerance:g} would pass outputs of zeros. For 5%, give 0.05.")
         if not any(convertible_among(node.scope, (*node.inputs, *node.outputs)) for node in folded.source.main.walk()):
             raise NormvizError(f"{folded.source.model.name} has no float32 tensor, so there is nothing to convert.")
         self._providers = starting.chosen_providers(options, runtime)
         self._original = Subject(folded.source.model, folded.source.main)
         self._sampler = sampler_for(runtime, self._original, options)
         wide = ModelRun(runtime, self._original, IN_FLOAT32)
-        self.trials = Trials(wide, self._sampler, _LONG_SEQUENCES)
+        self.trials = Trials(wide, self._sampler, _LONG_SEQUENCES, repads=True)
         rounding = Rounding(wide, {(each.scope, each.end.output) for each in norms})
         rounding.remember(self.trials.expected.items())
         self._outliers = Outliers(rounding, self.tolerance)
@@ -122,7 +125,9 @@ class Verifier:
             is_given=self._sampler.is_given,
             inputs=dict(self.trials.samples[0].inputs),
             samples=tuple(dict.fromkeys(sample.name for sample in self.trials.samples)),
-            notes=(*notes, *self._sampler.notes),
+            notes=(*notes, *self._notes(converted), *self._sampler.notes),
+            converts_interface=self._converts_interface,
+            fragile_integers=str(next(_integers_in_float16(subject), "")),
         )
 
     def _note_the_worst(self, gaps: Sequence[tuple[Run, Gaps]]) -> None:
@@ -177,6 +182,13 @@ class Verifier:
                 if not subject.stand_ins:
                     ModelRun(self.runtime, subject, Run()).require_inferable()
 
+    def _notes(self, converted: LoadedModel) -> Iterator[str]:
+        if unusual := dict.fromkeys(each.name for each in self.trials.samples if each.is_unusual):
+            yield f"On {', '.join(map(repr, unusual))} only a NaN or an infinity counts."
+        for name in converted.main.required if self._converts_interface else ():
+            if converted.main.fact(name).dtype == SINGLE:
+                yield f"The input '{name}' stays float32, since the model turns it into integers."
+
     def _doubts(self, subject: Subject, watched: Collection[Range]) -> Iterator[str]:
         outputs = [array for each in self.trials.expected.values() for array in each.values()]
         if not any(array.size and (array.dtype.kind != "f" or np.isfinite(array).any()) for array in outputs):
@@ -184,6 +196,12 @@ class Verifier:
         idle = (node for node in ranges.unreached(subject, list(watched)) if node.result.dtype == HALF)
         if watched and (node := next(idle, None)):
             yield f"{node} computes in float16, and no input reached it. Keep it in float32, or add inputs that do"
+
+
+def _integers_in_float16(subject: Subject) -> Iterator[Node]:
+    """The nodes that work out an integer in float16, and may rely on a rounding that a default session leaves out."""
+    own = (node for node in subject.main.walk() if node in subject.index_arithmetic and node.result.dtype == HALF)
+    return (node for node in own if node.op in ("Log", "Div", "Mul", "Sqrt", "Pow"))
 
 
 def _not_loaded(error: RunError) -> Difference:

@@ -26,9 +26,14 @@ Gaps = Mapping[Sample, Difference]
 
 
 class Trials:
-    """The outputs of the run `wide`, a model in float32, on inputs that are chosen to show what float16 gets wrong."""
+    """The outputs of the run `wide`, a model in float32, on inputs that are chosen to show what float16 gets wrong.
 
-    def __init__(self, wide: ModelRun, sampler: Sampler, long: Variation = LONG_SEQUENCES) -> None:
+    With `repads`, inputs that are all the user's own are also tried with other padding.
+    """
+
+    def __init__(
+        self, wide: ModelRun, sampler: Sampler, long: Variation = LONG_SEQUENCES, *, repads: bool = False
+    ) -> None:
         wide.runtime.job.progress("Running the model in float32")
         ids = {} if sampler.is_given else telling_ids(wide.main, wide.subject.model.weights)
         variations = [*USUAL, *sampler.holding("special tokens and extreme rows", ids), SIZES_OF_1, ZEROS]
@@ -37,6 +42,7 @@ class Trials:
             variations += [replace(SIZES_OF_1, name=f"{SIZES_OF_1.name} again", draw=k) for k in range(1, _DRAWS)]
         with wide.session() as session:
             trials = sampler.trials(session.run, variations)
+            trials += sampler.repadded(session.run, trials[0][0]) if repads and sampler.is_given else []
         # Generated inputs on which float32 gives NaN too are at fault themselves, if there are others.
         usable = [trial for trial in trials if sampler.is_given or not has_nan(trial[1])]
         self.expected = dict(usable or trials)

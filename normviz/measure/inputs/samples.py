@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
@@ -18,7 +19,7 @@ from normviz.measure.inputs.pictures import is_picture
 from normviz.measure.inputs.sizes import Choice, Sizes
 from normviz.measure.inputs.tables import lookups
 from normviz.measure.inputs.values import Values, is_mask
-from normviz.measure.inputs.variations import CAUTIOUS, ORDINARY, Style, Variation
+from normviz.measure.inputs.variations import CAUTIOUS, ORDINARY, PADDINGS, Style, Variation
 from normviz.measure.options import Options
 from normviz.measure.running.run import IN_FLOAT32
 from normviz.measure.running.runtime import Feeds, RunError, Runtime
@@ -49,6 +50,7 @@ class Sample:
     """What each input is, in words."""
     is_unusual: bool = False
     """Whether a sound model may be inaccurate on this sample, so that it counts only if it shows a clear fault."""
+    style: Style = Style.ORDINARY
 
 
 RunModel = Callable[[Feeds], Feeds]
@@ -92,6 +94,17 @@ class Sampler:
             for variation in [*variations, *([CAUTIOUS] if has_nan(outputs) else [])]:
                 trials += self._varied(run, choice, variation, trials)
         return trials
+
+    def repadded(self, run: RunModel, sample: Sample) -> list[Trial]:
+        """Copies of a sample whose masks are padded in each way, as far as the model has masks and takes those."""
+        shapes, trials = {name: array.shape for name, array in sample.feeds.items()}, []
+        masks = [name for name, shape in shapes.items() if math.prod(shape) > 1 and is_mask(self._main, name, shape)]
+        for variation in PADDINGS if masks else ():
+            values = Values(self._main, shapes, variation, self._seed)
+            feeds = {**sample.feeds, **{name: values.of(name) for name in masks}}
+            with suppress(RunError):
+                trials.append((Sample(variation.name, feeds, sample.inputs, True, variation.style), run(feeds)))
+        return [trial for trial in trials if not has_nan(trial[1])]
 
     def holding(self, name: str, ids: Mapping[str, Sequence[int]]) -> list[Variation]:
         """As many variations called `name` as it takes for the inputs to hold all these ids, up to a limit."""
@@ -215,7 +228,7 @@ class Sampler:
             name = "a second set"
         elif variation.style is Style.SMALL and not any(self._main.fact(each).dtype in FLOATS for each in feeds):
             name = "other values"
-        return Sample(name, feeds | cache, inputs, variation.is_unusual)
+        return Sample(name, feeds | cache, inputs, variation.is_unusual, variation.style)
 
     def _feeds(self, given: Feeds, shapes: InputShapes, variation: Variation) -> dict[str, Array]:
         values = Values(self._main, shapes, variation, self._seed)

@@ -52,14 +52,17 @@ class Variation:
 ORDINARY = Variation("ordinary values")
 CAUTIOUS = Variation("positive values", Style.CAUTIOUS)
 
+LEFT_PADDING = Variation("left padding", Style.LEFT_PADDED, is_unusual=True)
+
 USUAL = (
     Variation("a batch of 2", Style.PADDED, ({"batch": 2, "last_steps": 1}, {"batch": 2}, {})),
     Variation("small values", Style.SMALL),
-    Variation("left padding", Style.LEFT_PADDED, is_unusual=True),
+    LEFT_PADDING,
 )
 
 SIZES_OF_1 = Variation("sizes of 1", sizes=({"length": 1},), is_unusual=True)
 ALL_PADDING = Variation("nothing but padding", Style.ALL_PADDING, is_unusual=True)
+PADDINGS = (Variation("right padding", Style.PADDED, is_unusual=True), LEFT_PADDING, ALL_PADDING)
 ZEROS = Variation("zeros", Style.BOUNDARY, numbers=[0], is_unusual=True)
 LONG_SEQUENCES = Variation("long sequences", sizes=[{"sequence": LONG // part} for part in (1, 2, 4, 8)])
 

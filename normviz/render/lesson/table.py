@@ -35,6 +35,8 @@ class Grid:
     digits: int = 3
     down: tuple[int, ...] | None = None
     """The axes that must run down the table, as the rows of a matrix do. By default the figure chooses them."""
+    shows_axes: bool = True
+    """Whether the head gives the shape and the axes. They mean nothing for a few loose numbers."""
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -155,6 +157,8 @@ class Table:
     @cached_property
     def _head(self) -> list[str]:
         grid, names = self.grid, dict(enumerate(self.grid.axis_names))
+        if not grid.shows_axes:
+            return [grid.title]
         title = f"{grid.title}  {shape_text(grid.values.shape)}"
         axes = (
             f"{'↓' if axis in self.down else '→'} axis {axis}: {names.get(axis, '')}".removesuffix(": ")

@@ -1,5 +1,7 @@
 """Choose the precision, find and repair what would break in it, and measure the converted model."""
 
+from collections.abc import Callable
+
 from normviz.measure.running.runtime import Job
 from normviz.render import conversion
 from normviz.render.numbers import counted
@@ -9,11 +11,11 @@ from normviz.ui.actions.request import Request
 
 
 def do_set_precision(request: Request, precision: str) -> None:
-    """Switch to a precision. The first conversion of a model starts at once, since choosing it asks for that."""
+    """Switch to a precision. A conversion that has no result yet starts at once, since choosing it asks for that."""
     review = request.review
     plan = review.snapshot().plan
     request.controller.adopt(plan.with_precision(plan.precision.named(precision)))
-    if (chosen := review.snapshot().plan.precision).converts and chosen.places is None:
+    if review.snapshot().plan.precision.converts and not (review.conversion or review.snapshot().has_passed):
         start_repair(request, review.snapshot())
 
 
@@ -44,6 +46,18 @@ def start_repair(request: Request, snapshot: Snapshot) -> None:
         controller.tell(f"{verdict.text}. Accepted {remedies}. {onward}", verdict.tone)
 
     controller.tasks.start("recommend", work, document.python)
+
+
+def save_once_passed(request: Request, snapshot: Snapshot, save: Callable[[Job], None]) -> None:
+    """Measure the float16 model if need be, and then save it. These are two tasks, since a save cannot be cancelled."""
+    document, tasks = request.document, request.controller.tasks
+    converting, options = document.review.converting, document.options
+
+    def work(job: Job) -> None:
+        converting.require_passed(snapshot, job, options)
+        tasks.start("save", save)
+
+    tasks.start("convert", work, document.python)
 
 
 def _start_measuring(request: Request, snapshot: Snapshot) -> None:

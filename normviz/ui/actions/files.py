@@ -23,6 +23,7 @@ from normviz.review.extract import extract, nodes_named
 from normviz.review.snapshot import Snapshot
 from normviz.targets import target_named
 from normviz.ui import lab, uploads
+from normviz.ui.actions.converting import save_once_passed
 from normviz.ui.actions.request import Request, typed_path
 from normviz.ui.controller import Controller
 from normviz.ui.decisions_file import DecisionsFile
@@ -118,8 +119,6 @@ def do_save(request: Request, what: Saveable, path: str, is_confirmed: bool) -> 
     }
 
     def work(job: Job) -> None:
-        if what == "model":
-            review.converting.require_passed(snapshot, job, document.options)
         job.progress(f"Writing {files[0].name}")
         writers[what](files[0])
         written = " and ".join(f"{file} ({in_bytes(file.stat().st_size)})" for file in files)
@@ -130,8 +129,10 @@ def do_save(request: Request, what: Saveable, path: str, is_confirmed: bool) -> 
 
     if what == "decisions":  # Saving decisions need not queue behind a measurement.
         work(Job())
+    elif what == "model" and snapshot.plan.precision.converts:
+        save_once_passed(request, snapshot, work)
     else:
-        controller.tasks.start("save", work, document.python)
+        controller.tasks.start("save", work)
     return None
 
 

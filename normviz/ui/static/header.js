@@ -22,9 +22,10 @@ export function header({ root, kernel, commands, views }) {
   const model = button(name, opens(openerDialog), { style: "setting.model", "aria-label": "Open another model" });
   const target = select("Target", {}, (value) => choose(() => kernel.command("retarget", { target: value })));
   const opset = select("Opset", {}, (value) => choose(() => kernel.command("limit_opset", { opset: Number(value) })));
-  const precision = select("Precision", {}, (value) =>
-    choose(() => kernel.command("set_precision", { precision: value })),
-  );
+  const precision = select("Precision", {}, (value) => {
+    root.scrollIntoView({ block: "nearest" }); // The conversion shows its progress in the footer.
+    choose(() => kernel.command("set_precision", { precision: value }));
+  });
   target.title = "Where the model is to run";
   precision.title =
     "Convert the model to float16, and repair what would break. “float16 with I/O” includes its inputs and outputs";

@@ -5,7 +5,7 @@ import { button, copy, h, select } from "./dom.js";
 
 /** @import { Kernel } from "./kernel.js" */
 
-const SAVEABLE = { model: "Model with the accepted folds", decisions: "Decisions (JSON)", report: "Report (HTML)" };
+const SAVEABLE = { model: "Model, as you have decided", decisions: "Decisions (JSON)", report: "Report (HTML)" };
 
 /** @param {Kernel} kernel @param {HTMLElement} root */
 export async function saveDialog(kernel, root) {

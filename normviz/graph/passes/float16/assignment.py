@@ -9,14 +9,19 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from itertools import zip_longest
 
+from onnx import TensorProto
+
 from normviz.graph.index import Node, Scope
-from normviz.graph.inference.constant_folding import CASTS, SIZE_READERS
+from normviz.graph.inference.constant_folding import CASTS, RESHAPES, SIZE_READERS
 from normviz.graph.liveness import ScopedName
 from normviz.graph.passes.float16.constraints import CONVERTIBLE, HALF, SINGLE, carried, convertible, convertible_among
 from normviz.graph.stored import value_of
 
 ANY = 0
 """Stands for a type where a node can read a tensor in whichever type there is."""
+
+_INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)
+_KEEPING_INDICES = {*RESHAPES, "Identity", "Slice", "Split", "Gather", "Transpose", "Round", "Floor", "Ceil"}
 
 
 class Assignment:
@@ -34,7 +39,11 @@ class Assignment:
         self.returned: dict[ScopedName, int] = {}
         self.operands: dict[Node, dict[int, int]] = defaultdict(dict)
         """For each node, the type in which it reads the tensor at each position."""
-        outer = {name: HALF if interface else main.fact(name).dtype for name in (*main.required, *main.outputs)}
+        self._indices = _floats_that_hold_indices(main)
+        outer = {
+            name: HALF if interface and (main, name) not in self._indices else main.fact(name).dtype
+            for name in (*main.required, *main.outputs)
+        }
         self._visit(main, [outer[name] for name in main.outputs])
         for name in convertible_among(main, (*main.inputs, *main.sparse)):
             if not main.fact(name).constant:
@@ -79,6 +88,8 @@ class Assignment:
         """The type in which a node computes, or ANY if it keeps the types that it has."""
         if node in self._kept:
             return SINGLE
+        if any((node.scope, name) in self._indices for name in node.outputs):
+            return ANY
         types = {dtype for name in node.outputs for dtype in self.read[node.scope, name]} - {ANY}
         if node in self._auxiliary:  # If its result is no float, it works out an index, a size or a condition.
             return SINGLE if SINGLE in types else HALF if types else ANY
@@ -119,6 +130,21 @@ class Assignment:
         for name, dtype in zip(names, types, strict=False):
             if name and scope.fact(name).dtype in CONVERTIBLE:
                 self.written[scope, name] = dtype
+
+
+def _floats_that_hold_indices(main: Scope) -> set[ScopedName]:
+    """The float inputs that reach a Cast to integers by no arithmetic, and the tensors on their way there.
+
+    Float16 would spoil such numbers from 2,048 on.
+    """
+    found: set[ScopedName] = set()
+    for cast in main.nodes:
+        if cast.op in CASTS and cast.result.dtype in _INDEX_TYPES:
+            way = [cast.input(0)]
+            while (node := main.producers.get(way[-1])) and node.op in _KEEPING_INDICES:
+                way.append(node.input(0))
+            found.update((main, name) for name in way if way[-1] in main.required)
+    return found
 
 
 def is_alias(node: Node) -> bool:
