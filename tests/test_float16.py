@@ -378,6 +378,14 @@ def test_padding_that_masks_whole_rows_keeps_the_softmax_in_float32(is_given):
     assert error_of(original, half, feeds | {"mask": np.tri(2, 8, 3, np.int64)}) < 1e-2
 
 
+def test_a_decoder_that_is_given_a_later_step_is_ready_for_a_padded_first_one():
+    original, feeds = padded_attention("m = Mul(off, lowest)")
+    original.graph.input.append(onnx.helper.make_tensor_value_info("past", SINGLE, [4]))
+    original.graph.output.append(onnx.helper.make_tensor_value_info("present", SINGLE, [4]))
+    original.graph.node.append(onnx.helper.make_node("Neg", ["past"], ["present"]))
+    assert places(converted(original, inputs=feeds | {"past": normal(4)})[0]) == [("Mask", "float32")]
+
+
 def test_a_mask_of_keys_alone_is_listed_and_left_open():
     original, feeds = padded_attention("m = Mul(off, lowest)")
     review, _ = converted(original, inputs=feeds)

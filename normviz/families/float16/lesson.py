@@ -23,7 +23,7 @@ from normviz.render.pictures.diagram import drawn
 from normviz.render.pictures.region import Region
 from normviz.rewrite.form import Form
 
-_MOST_DRAWN = 4
+_MOST_DRAWN = 3
 _SHARES = np.array([1, -0.37, 0.11, 0.62])
 """Made-up values of a tensor, as shares of its peak."""
 _EPSILON = 1e-6

@@ -9,6 +9,7 @@ import numpy as np
 
 from normviz.graph.index import Node
 from normviz.graph.masks import LEAST_MASK, Masks, takes_a_mask
+from normviz.measure.inputs.cache import cache_of
 from normviz.measure.inputs.samples import Sample
 from normviz.measure.inputs.variations import Style
 from normviz.measure.running.model_run import ModelRun
@@ -18,12 +19,15 @@ _MOST_SHAPES = 3
 
 
 def masks_whole_rows(model: ModelRun, masks: Masks, samples: Iterable[Sample]) -> bool:
-    """Whether any of the samples that are padded on one side does so. In a nested graph that is taken for granted."""
+    """Whether any of the samples that are padded on one side does so.
+
+    That is taken for granted in a nested graph, and for a decoder with a cache, whose samples may not be a first step.
+    """
     padded = [each for each in samples if each.style in (Style.PADDED, Style.LEFT_PADDED)]
     if not any(each.style is Style.LEFT_PADDED for each in padded):  # No input is a mask.
         return False
     ends = [(node, name) for node in model.main.walk() for name in node.inputs if _ends_a_mask(masks, node, name)]
-    if any(node.scope is not model.main for node, _ in ends):
+    if cache_of(model.main, model.main.required) or any(node.scope is not model.main for node, _ in ends):
         return True
     by_shape = {str(model.main.fact(name).shape): name for _, name in reversed(ends)}
     names = [name for name in dict.fromkeys(name for _, name in ends) if name in by_shape.values()][:_MOST_SHAPES]

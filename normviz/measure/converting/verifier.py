@@ -184,7 +184,7 @@ class Verifier:
 
     def _notes(self, converted: LoadedModel) -> Iterator[str]:
         if unusual := dict.fromkeys(each.name for each in self.trials.samples if each.is_unusual):
-            yield f"On {', '.join(map(repr, unusual))} only a NaN or an infinity counts."
+            yield f"Only a NaN or an infinity counts on: {'; '.join(unusual)}."
         for name in converted.main.required if self._converts_interface else ():
             if converted.main.fact(name).dtype == SINGLE:
                 yield f"The input '{name}' stays float32, since the model turns it into integers."
