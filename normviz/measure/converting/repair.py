@@ -23,8 +23,8 @@ Decided = Mapping[tuple[Problem, str], str | None]
 _MOST_IN_FLOAT32 = 0.99
 """A model that must keep a larger share of its weights in float32 to meet the tolerance is not converted."""
 _NEAR, _AIM = 0.75, 0.6
-"""Magnified rounding is a matter of chance, and moves by a third on another device or input. So an error above the
-first share of the tolerance counts as too near it, and the search aims at the second share."""
+"""Magnified rounding is partly chance, and varies with the device and the inputs. So an error above the first
+share of the tolerance counts as too near it, and the search aims at the second share."""
 _CHEAP = 0.04
 """The share of the weights that may stay in float32 for the sake of that margin alone."""
 
