@@ -69,9 +69,12 @@ def test_every_public_object_prints_without_control_characters(timed_as):
     measured = [review.compare(**QUICK), review.compare_forms(match, **QUICK), diff.measure(), audit]
     measured.append(review.check(expected=dict.fromkeys((f"x{HOSTILE}", f"y{HOSTILE}"), weight(1, 8, 8))))
     assert measured[-1].origin
+    half = normviz.load(first, precision="float16")
+    half.recommend()
     assert audit.findings
     assert diff.regions
-    assert_all_harmless([rule, review, review.overview(), diff, *measured], seen)
+    assert half.conversion.remedies
+    assert_all_harmless([half, rule, review, review.overview(), diff, *measured], seen)
     classes = {each for name in normviz.__all__ if isinstance(each := getattr(normviz, name), type)}
     assert {each for each in classes if not any(isinstance(thing, each) for thing in seen.values())} == {
         normviz.NormvizError,
