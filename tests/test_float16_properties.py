@@ -123,7 +123,7 @@ def after(each, loaded):
     return result
 
 
-@settings(max_examples=300)
+@settings(max_examples=max(settings.default.max_examples, 300))
 @given(graphs([*BOUNDED, *NORMS[:5], *RETYPING], [*BOUNDED, *RETYPING], depth=2), st.booleans(), st.data())
 def test_any_graph_converts_with_any_nodes_kept(original, with_interface, data):
     loaded, x = LoadedModel(open_model(original)), normal(3, 16)
@@ -139,7 +139,7 @@ def test_any_graph_converts_with_any_nodes_kept(original, with_interface, data):
         np.testing.assert_allclose(actual, expected, rtol=0, atol=2e-2 * max(abs(expected).max(), 1))
 
 
-@settings(max_examples=300)
+@settings(max_examples=max(settings.default.max_examples, 300))
 @given(graphs([*BOUNDED, *NORMS, *FURTHER], [*NORMS, *BOUNDED[:2]]), st.sampled_from([-9, -3, 5]), st.data())
 def test_rescaling_alone_changes_nothing_in_float32(original, power, data):
     """The weights and each ε are large, so that one which missed its factor would show."""
