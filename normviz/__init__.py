@@ -10,6 +10,7 @@ from normviz.review.comparison import Comparison, FormComparison
 from normviz.review.conversion import Conversion
 from normviz.review.diff import Diff
 from normviz.review.match import Match
+from normviz.review.mix import Mix
 from normviz.review.overview import Overview
 from normviz.review.review import Review
 from normviz.rewrite.form import Form
@@ -24,6 +25,7 @@ __all__ = [
     "Form",
     "FormComparison",
     "Match",
+    "Mix",
     "NormvizError",
     "OutputsDifferError",
     "Overview",

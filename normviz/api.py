@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from normviz.collector import collector_paused
 from normviz.errors import NormvizError, OutputsDifferError
+from normviz.families.changes import align, family_of
 from normviz.families.choice import FamilyNames, chosen_families
 from normviz.families.rules.rule import Rule
 from normviz.files.paths import PathLike
 from normviz.files.save import require_writable
-from normviz.files.source import Source, open_model
+from normviz.files.source import Model, Source, open_model
 from normviz.graph.inference import ShapeOverrides
 from normviz.graph.loaded import LoadedModel
 from normviz.measure.options import Dims, Inputs, Options
@@ -38,6 +39,7 @@ def load(
     families: FamilyNames | None = None,
     rules: Iterable[Rule] = (),
     precision: str | None = None,
+    changes: Source | None = None,
 ) -> Review:
     """Find what can be folded in a model. Its large weights stay on disk.
 
@@ -48,8 +50,11 @@ def load(
 
     With `precision="float16"` the model is converted too, and "float16-io" includes its inputs and outputs.
     `Review.recommend` then finds and repairs what would break.
+
+    `changes` is a second model, such as a quantized or optimized copy. Each region in which it differs is a match too.
     """
-    review = _review(source, target, max_opset, shapes, AS_EXPORTED.named(precision), chosen_families(families, rules))
+    chosen = chosen_families(families, rules, changes)
+    review = _review(open_model(source), target, max_opset, shapes, AS_EXPORTED.named(precision), chosen)
     _warn(notices.of_settings(review.snapshot().plan))
     return review
 
@@ -63,14 +68,17 @@ def resume(
     precision: str | None,
     families: FamilyNames | None,
     rules: Iterable[Rule],
+    changes: Source | None,
 ) -> tuple[Review, list[str]]:
     """Load a model and apply a decisions file, if one is given. The file fills in the settings that are missing.
 
     Returns the review, and warnings about the file, such as on decisions that do not apply.
     """
     stored = Decisions() if decisions is None else read_decisions(decisions)
-    chosen = chosen_families(stored.families if families is None else families, rules)
-    review = _review(source, *stored.filling_in(target, max_opset, shapes, precision), chosen)
+    model = open_model(source)
+    second = stored.second_model(model.path) if changes is None else changes
+    chosen = chosen_families(stored.families if families is None else families, rules, second)
+    review = _review(model, *stored.filling_in(target, max_opset, shapes, precision), chosen)
     return review, [] if decisions is None else review.load_decisions(decisions)
 
 
@@ -90,6 +98,7 @@ def fold(
     families: FamilyNames | None = None,
     rules: Iterable[Rule] = (),
     precision: str | None = None,
+    changes: Source | None = None,
     decisions: PathLike | None = None,
     verify: bool = False,
     inputs: Inputs | None = None,
@@ -104,11 +113,14 @@ def fold(
 
     With a `precision` the model is also converted, repaired and always measured, and `Review.conversion` has the
     result. Its progress shows in a notebook or a terminal, unless `progress` takes the messages.
+
+    With `changes` and without `decisions`, it also takes the changes that `Review.recommend` chooses.
     """
-    review, leftovers = resume(source, decisions, target, max_opset, shapes, precision, families, rules)
+    review, leftovers = resume(source, decisions, target, max_opset, shapes, precision, families, rules, changes)
     snapshot, is_asked = review.snapshot(), inputs is not None or dims is not None or tolerance is not None
     _warn([*notices.of_settings(snapshot.plan), *leftovers])
-    if is_asked and not verify and not snapshot.plan.precision.converts:
+    chooses_changes = snapshot.plan.changes is not None and decisions is None
+    if is_asked and not (verify or snapshot.plan.precision.converts or chooses_changes):
         raise NormvizError("inputs=, dims= and tolerance= have no effect without verify=True or a precision.")
     review.keep(inputs)
     require_writable(output, snapshot.source, review.snapshot().kept)
@@ -116,6 +128,8 @@ def fold(
         review.accept_all()
     else:
         require_some_apply(review, decisions, leftovers)
+    if chooses_changes:
+        review.recommend(inputs=inputs, dims=dims, tolerance=tolerance, progress=progress)
     options = Options(inputs, tolerance=tolerance, speed=False, dims=dims, drift=False)
     options = replace(options, usual_providers=snapshot.target.verified_on)
     if snapshot.plan.precision.converts:
@@ -192,11 +206,21 @@ def check(
 def diff(before: Source, after: Source) -> Diff:
     """Find what has changed between two models, by their structure and weights. Names and order do not count."""
     with collector_paused():
-        return Diff(LoadedModel(open_model(before)), LoadedModel(open_model(after)))
+        return Diff(align(LoadedModel(open_model(before)), LoadedModel(open_model(after))))
+
+
+def review_of(
+    found: Diff, target: str, max_opset: int | None, shapes: ShapeOverrides | None, families: Sequence[Family]
+) -> Review:
+    """The review of a diff's regions, and of what these further families find. It shares the diff's measurements."""
+    first, chosen = found.changes.first, [*families, family_of(found.changes.second, found.changes)]
+    return Review(
+        Plan(LoadedModel(first.model, shapes) if shapes else first, chosen, target_named(target), max_opset), found
+    )
 
 
 def _review(
-    source: Source,
+    model: Model,
     target: str,
     max_opset: int | None,
     shapes: ShapeOverrides | None,
@@ -205,7 +229,7 @@ def _review(
 ) -> Review:
     chosen = target_named(target)
     with collector_paused():
-        return Review(Plan(LoadedModel(open_model(source), shapes), families, chosen, max_opset, precision))
+        return Review(Plan(LoadedModel(model, shapes), families, chosen, max_opset, precision))
 
 
 def _warn(sentences: list[str]) -> None:

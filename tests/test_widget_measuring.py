@@ -307,7 +307,7 @@ def test_recommend_shows_why_and_with_which_settings(timed_as):
     browser.measure("recommend")
     assert "accepted 0" in browser["notice"]["text"]
     assert browser.ask("forms")["findings"][0].startswith("On CPU the chain is best")
-    assert browser.row(browser["selected"])["isChainBest"]
+    assert browser.row(browser["selected"])["advice"] == "chain is best"
     browser.set_inputs(seed="1")
     assert browser.ask("forms")["findings"][0].startswith("With other settings (generated inputs)")
 

@@ -24,7 +24,7 @@ tensor altogether ("operand").
 class Alteration(NamedTuple):
     """One difference between a node of the first model and the corresponding node of the second."""
 
-    what: Literal["attribute", "constant", "operand", "outputs", "source"]
+    what: Literal["attribute", "constant", "operand", "outputs", "type", "source"]
     """What differs. With "source" the two nodes are not paired, but produce the same output of their graphs."""
     before: Node
     after: Node
@@ -56,6 +56,8 @@ def status_of(pairing: Pairing, first: ScopedName | None, second: ScopedName | N
     is_equal_constant = bool(lone) and a.constant(first) is not None and a.constant(first) == b.constant(second)
     if is_equal_constant or _are_twins(pairing, first, second):
         return "replaced" if lone else "same"
+    if first in a.stored and lone and b.stored_behind(second):
+        return "constant"
     if len(lone) == 2 or _comes_from(pairing, first, second) or _comes_from(pairing, second, first):
         return "replaced"
     return "constant" if first in a.stored and second in b.stored else "operand"

@@ -12,6 +12,8 @@ from normviz.graph.facts import type_name
 from normviz.graph.index import Scope
 from normviz.graph.liveness import ScopedName
 
+_MOST_NAMED = 3
+
 
 @dataclass(frozen=True)
 class InterfaceChange:
@@ -48,8 +50,9 @@ def paired_ends(a: Side, b: Side) -> Ends:
 def declared_changes(a: Side, b: Side, ends: Ends) -> Iterator[InterfaceChange]:
     yield from _of_ends("input", _inputs(a), _inputs(b), ends.inputs)
     yield from _of_ends("output", a.model.proto.graph.output, b.model.proto.graph.output, ends.outputs)
-    if _overridable(a) != _overridable(b):
-        yield InterfaceChange("weights that are inputs", str(_overridable(a)), str(_overridable(b)))
+    if (old_weights := _overridable(a)) != (new_weights := _overridable(b)):
+        texts = _names(old_weights - new_weights), _names(new_weights - old_weights)
+        yield InterfaceChange("weights that are inputs", *texts)
     old, new = _opsets(a), _opsets(b)
     for domain in sorted(old | new):
         if old.get(domain) != new.get(domain):
@@ -60,12 +63,17 @@ def _inputs(side: Side) -> list[onnx.ValueInfoProto]:
     return [value for value in side.model.proto.graph.input if value.name not in side.main.initializers]
 
 
-def _overridable(side: Side) -> int:
-    """The number of initializers that are inputs too, and that a caller can therefore override.
+def _overridable(side: Side) -> set[str]:
+    """The initializers that are inputs too, and that a caller can therefore override.
 
     Before IR version 4 every weight had to be an input, and none could be overridden.
     """
-    return len(side.main.inputs) - len(side.main.required) if side.model.proto.ir_version >= 4 else 0
+    return set(side.main.inputs).difference(side.main.required) if side.model.proto.ir_version >= 4 else set()
+
+
+def _names(names: set[str]) -> str | None:
+    first = ", ".join(f"'{name}'" for name in sorted(names)[:_MOST_NAMED])
+    return f"{first} and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else first or None
 
 
 def _opsets(side: Side) -> dict[str, str]:
@@ -99,7 +107,10 @@ def _of_ends(
     retied = {name for name, before, after in zip(partners, *ties, strict=True) if before != after and what == "input"}
     for name, value in old.items():
         other = new[partners[name]] if name in partners else None
-        is_alike = other and (name, _type(value, is_named=False)) == (other.name, _type(other, is_named=False))
+        is_alike = other and (name, _type(value.type, is_named=False)) == (
+            other.name,
+            _type(other.type, is_named=False),
+        )
         if not is_alike or name in retied:
             yield InterfaceChange(what, _text(value), _text(other) if other else None)
     kept = dict.fromkeys(partners.values())
@@ -119,15 +130,22 @@ def _ties(values: Sequence[onnx.ValueInfoProto]) -> Iterator[list[tuple[int, int
 
 
 def _text(value: onnx.ValueInfoProto) -> str:
-    return f"'{value.name}' {_type(value, is_named=True)}"
+    return f"'{value.name}' {_type(value.type, is_named=True)}"
 
 
-def _type(value: onnx.ValueInfoProto, *, is_named: bool) -> str:
+def _type(declared: onnx.TypeProto, *, is_named: bool) -> str:
     """The declared type and shape as text. A dynamic axis shows its name if `is_named`, and otherwise "?"."""
-    if not value.type.HasField("tensor_type"):
-        return str(value.type.WhichOneof("value") or "no type").removesuffix("_type")
-    tensor = value.type.tensor_type
+    sort = declared.WhichOneof("value")
+    if sort is None or sort == "opaque_type":
+        return "no type"
+    inner = getattr(declared, sort)
+    if sort == "map_type":
+        return f"map from {type_name(inner.key_type)} to {_type(inner.value_type, is_named=is_named)}"
+    if sort in ("sequence_type", "optional_type"):
+        return f"{sort.removesuffix('_type')} of {_type(inner.elem_type, is_named=is_named)}"
     sizes = (
-        str(dim.dim_value if dim.dim_value > 0 else (is_named and dim.dim_param) or "?") for dim in tensor.shape.dim
+        str(dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else (is_named and dim.dim_param) or "?")
+        for dim in inner.shape.dim
     )
-    return type_name(tensor.elem_type) + (f" [{', '.join(sizes)}]" if tensor.HasField("shape") else "")
+    shape = f" [{', '.join(sizes)}]" if inner.HasField("shape") else ""
+    return f"{'sparse ' if sort == 'sparse_tensor_type' else ''}{type_name(inner.elem_type)}{shape}"

@@ -2,6 +2,9 @@
 
 Pairs begin at *seeds*, nodes that something singles out on both sides, and *spread* from there along the edges. The
 surest evidence goes first. After one edit, every other node is still computed as it was, or still used as it was.
+
+A quantizer puts nodes on every edge and gives layers other ops. So the spreading also passes over unpaired
+conversions, and over layers that hold the same matrix. Names play no part, since each tool keeps different ones.
 """
 
 from collections import deque
@@ -9,9 +12,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from normviz.align.interface import Ends
 from normviz.align.keys import paired_by
+from normviz.align.layers import alike_layers, matrix_of
 from normviz.align.side import Side, inner_scopes, op_of, results
 from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import ScopedName
+from normviz.graph.quantization import CLIPPING, is_conversion, is_quantizer
 
 _Edge = tuple[ScopedName | None, ScopedName | None]
 
@@ -23,6 +28,8 @@ class Pairing:
         self.a, self.b = a, b
         self.partners: dict[Node, Node] = {}
         """The counterpart of each paired node. Each pair is entered in both directions."""
+        self.layers: dict[Node, Node] = {}
+        """For each layer that has another op in the other model, that layer. Neither has a partner."""
         self.inputs: dict[ScopedName, ScopedName] = {}
         """The counterpart of each input of the models and of paired bodies and functions, in both directions."""
         self.outputs: list[tuple[ScopedName, ScopedName]] = []
@@ -37,13 +44,7 @@ class Pairing:
 
         The key is True for those whose readers are followed, and False for those whose producers are.
         """
-        self._kept_names = 0
-        """The number of node pairs whose outputs have the same name, minus the number whose outputs do not."""
         self._align(a.main, b.main, ends)
-
-    @property
-    def are_names_kept(self) -> bool:
-        return self._kept_names >= 0
 
     def side_of(self, scope: Scope) -> Side:
         return self.a if scope in self.a.nodes else self.b
@@ -64,20 +65,60 @@ class Pairing:
         """Whether the node has no counterpart, although its scope has one."""
         return node not in self.partners and node.scope in self._paired_scopes
 
-    def readers_of(self, node: Node) -> list[Node]:
-        """The nodes that read this node's outputs. A reader in an unpaired body is replaced by that body's owner."""
+    def past_conversions(self, first: ScopedName | None, second: ScopedName | None) -> _Edge:
+        """The tensors from which unpaired conversions compute these two.
 
-        def outside(reader: Node) -> Node:
-            owner = reader.scope.owner
-            return outside(owner) if owner and reader.scope not in self._paired_scopes else reader
+        A Relu that only one model has is passed too, if the other has a quantizer that may clip in its place.
+        """
+        (first, has_old_quantizer), (second, has_new_quantizer) = (
+            self._source(self.a, first),
+            self._source(self.b, second),
+        )
+        x, y = self.a.producer(first), self.b.producer(second)
+        if x and y and x.op != y.op:
+            first = self.a.operands[x][0] if has_new_quantizer and self._is_free_clip(x) else first
+            second = self.b.operands[y][0] if has_old_quantizer and self._is_free_clip(y) else second
+        return first, second
 
-        return list(map(outside, self.side_of(node.scope).readers_of(node)))
+    def readers_past_conversions(self, first: ScopedName, second: ScopedName) -> list[dict[Node, int]]:
+        """The readers of two tensors with their positions, past the nodes that `past_conversions` passes."""
+        sides = (self.a, first), (self.b, second)
+        are_quantized = [any(is_quantizer(node) for node, _ in side.readers.get(tensor, ())) for side, tensor in sides]
+        found: list[dict[Node, int]] = [{}, {}]
+        for readers, (side, tensor), may_clip in zip(found, sides, reversed(are_quantized), strict=True):
+            pending = list(side.readers.get(tensor, ()))
+            for node, position in pending:
+                if position == 0 and (self._is_free_conversion(node) or (may_clip and self._is_free_clip(node))):
+                    pending += side.readers.get((node.scope, node.output), ())
+                else:
+                    readers[self._outside(node)] = position
+        return found
 
     def lone_sources(self, first: ScopedName | None, second: ScopedName | None) -> list[Node]:
         return [node for node in (self.a.producer(first), self.b.producer(second)) if node and self.is_lone(node)]
 
     def unpair(self, node: Node) -> None:
         del self.partners[self.partners.pop(node)]
+
+    def _source(self, side: Side, tensor: ScopedName | None) -> tuple[ScopedName | None, bool]:
+        """The tensor before any unpaired conversions that give this one, and whether a quantizer is among those."""
+        is_quantized = False
+        while (
+            (node := side.producer(tensor)) and self._is_free_conversion(node) and tensor == (node.scope, node.output)
+        ):
+            tensor, is_quantized = side.operands[node][0], is_quantized or is_quantizer(node)
+        return tensor, is_quantized
+
+    def _is_free_conversion(self, node: Node) -> bool:
+        return node not in self.partners and is_conversion(node)
+
+    def _is_free_clip(self, node: Node) -> bool:
+        return node not in self.partners and node.op in CLIPPING
+
+    def _outside(self, reader: Node) -> Node:
+        """The reader, or the owner of the unpaired body that it lies in."""
+        owner = reader.scope.owner
+        return self._outside(owner) if owner and reader.scope not in self._paired_scopes else reader
 
     def _align(self, first: Scope, second: Scope, ends: Ends) -> None:
         self.scopes[first] = second
@@ -110,11 +151,9 @@ class Pairing:
         seed(lambda side, node: side.uses[node])
         seed(lambda side, node: side.labels[node] if side.weights(node) else None)
         self._spread(first, loosely=False)
-        # An exporter numbers its nodes, so after one more Cast each later one has the name of another.
-        for name in (Side.name_and_readers, lambda side, node: (op_of(node), node.output, node in side.aside)):
-            if self.are_names_kept:
-                seed(name)
-            self._spread(first, loosely=True)
+        for x, y in alike_layers(self.a, self._free(self.a.nodes[first]), self.b, self._free(self.b.nodes[second])):
+            self._pair_layers(x, y)
+        self._spread(first, loosely=True)
         seed(Side.neighbourhood)
         self._spread(first, loosely=True)
         seed(_weight_shapes, in_order=True)
@@ -135,7 +174,9 @@ class Pairing:
                         self._loose[is_forward].append(edge)
             else:
                 is_forward = not self._loose[False]
-                self._follow(scope, self._loose[is_forward].popleft(), op_of, is_forward=is_forward)
+                edge = self._loose[is_forward].popleft()
+                self._follow(scope, edge, op_of, is_forward=is_forward)
+                self._follow_past_conversions(scope, edge, is_forward=is_forward)
 
     def _follow(self, scope: Scope, edge: _Edge, key: Callable[[Node], Hashable], *, is_forward: bool) -> bool:
         """Pair the unpaired readers or producers of two corresponding tensors, by `key` and by position.
@@ -144,9 +185,36 @@ class Pairing:
         """
         left = self._free_at(self.a, scope, edge[0], is_forward=is_forward)
         if right := left and self._free_at(self.b, self.scopes[scope], edge[1], is_forward=is_forward):
-            positions = left | right
-            self._pair_all(paired_by(left, right, lambda node: (key(node), positions[node])))
+            self._pair_by_position(left, right, key)
         return bool(right)
+
+    def _follow_past_conversions(self, scope: Scope, edge: _Edge, *, is_forward: bool) -> None:
+        """Pair what lies beyond the unpaired conversions at two tensors, and two layers of any ops that give them."""
+        first, second = edge
+        if is_forward and first and second:
+            readers = zip(self.readers_past_conversions(first, second), (scope, self.scopes[scope]), strict=True)
+            left, right = (
+                {n: k for n, k in each.items() if n.scope is own and n not in self.partners} for each, own in readers
+            )
+        else:
+            first, second = self.past_conversions(first, second)
+            left = self._free_at(self.a, scope, first, is_forward=False)
+            right = self._free_at(self.b, self.scopes[scope], second, is_forward=False)
+        self._pair_by_position(left, right, op_of)
+        for x, y in () if is_forward else zip(self._free(left), self._free(right), strict=False):
+            if matrix_of(self.a, x) and matrix_of(self.b, y):
+                self._pair_layers(x, y)
+
+    def _pair_by_position(self, left: dict[Node, int], right: dict[Node, int], key: Callable[[Node], Hashable]) -> None:
+        positions = left | right
+        self._pair_all(paired_by(self._free(left), self._free(right), lambda node: (key(node), positions[node])))
+
+    def _pair_layers(self, x: Node, y: Node) -> None:
+        if op_of(x) == op_of(y):
+            self._pair_all([(x, y)])
+        else:
+            self.layers |= {x: y, y: x}
+            self._fresh.append([(False, (self.a.data_of(x), self.b.data_of(y)))])
 
     def _free_at(self, side: Side, scope: Scope, tensor: ScopedName | None, *, is_forward: bool) -> dict[Node, int]:
         """The unpaired readers of a tensor if `is_forward`, or else its producer, each with the tensor's position."""
@@ -161,12 +229,11 @@ class Pairing:
         yield from ((True, edge) for edge in zip(results(x), results(y), strict=False))
 
     def _free(self, nodes: Iterable[Node]) -> list[Node]:
-        return [node for node in nodes if node not in self.partners]
+        return [node for node in nodes if node not in self.partners and node not in self.layers]
 
     def _pair_all(self, pairs: Iterable[tuple[Node, Node]]) -> None:
         for x, y in pairs:
             self.partners |= {x: y, y: x}
-            self._kept_names += 1 if x.output == y.output else -1
             self._fresh.append(self._edges_of(x, y))
 
 

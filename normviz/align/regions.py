@@ -1,199 +1,187 @@
-"""Gather the nodes that are not alike in two models into regions.
+"""Gather the swaps between two models into regions, each of which can be taken without any other.
 
-A node without a counterpart is *lone*. Lone nodes of the two models are *tied* if they give the same result, which
-shows in its name or its readers, or if they hold the same weight. Any other lone node goes with a node that reads it.
-Two regions that each have a tie of the same kind are not merged, so adjacent changes stay separate.
+Swaps are one region if they have a node in common, or a weight that has changed. But a node that only converts a
+tensor, or works out sizes or constants, joins nothing: it is listed with the first region that needs it, and any other
+can have a copy. So the three products of an attention stay apart, although one DynamicQuantizeLinear feeds them all.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Container, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import zip_longest
-from typing import Literal
 
-from normviz.align.alterations import Alteration, alterations, status_of
-from normviz.align.keys import paired_by
+from normviz.align.alterations import Alteration
+from normviz.align.links import Link, Links
 from normviz.align.pairing import Pairing
 from normviz.align.side import results
+from normviz.align.swaps import Swap, Swaps, is_retyped
 from normviz.graph.index import Node
-from normviz.graph.inference.constant_folding import SIZE_READERS
 from normviz.graph.liveness import ScopedName
-
-_Tie = Literal["result", "weight"]
-
-_ACTIVATIONS = ("Relu", "LeakyRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Gelu", "Clip", "Mul")
+from normviz.graph.quantization import is_conversion
 
 
 @dataclass(eq=False)
 class Change:
-    """One region in which two models differ: its nodes before and after. Either list may be empty."""
+    """One region in which two models differ: its changed nodes before and after. Either list may be empty."""
 
     before: list[Node] = field(default_factory=list)
     after: list[Node] = field(default_factory=list)
     aside: set[Node] = field(default_factory=set)
     """The nodes of the region that compute only on shapes or on constants."""
     alterations: list[Alteration] = field(default_factory=list)
+    swaps: list[Swap] = field(default_factory=list)
+    """What must be swapped to take the region. There is nothing if no output of the first model depends on it."""
     shared: list[tuple[ScopedName, ScopedName]] = field(default_factory=list)
     """The region's results, each as a pair of the tensor in the first model and that in the second."""
     entering: list[tuple[ScopedName, ScopedName]] = field(default_factory=list)
-    """The data tensors that the region reads from unchanged parts of the main graph, as (first model, second)."""
+    """The data tensors that the region reads, as such pairs."""
 
 
 class _Sets:
-    """A union-find over nodes, which knows how each set is tied."""
+    """A union-find over any hashable items."""
 
     def __init__(self) -> None:
-        self.parents: dict[Node, Node] = {}
-        self._ties: dict[Node, set[_Tie]] = defaultdict(set)
+        self.parents: dict[Hashable, Hashable] = {}
 
-    def root(self, node: Node) -> Node:
-        while (parent := self.parents.setdefault(node, node)) is not node:
-            self.parents[node] = self.parents[parent]
-            node = parent
-        return node
+    def root(self, item: Hashable) -> Hashable:
+        while (parent := self.parents.setdefault(item, item)) != item:
+            self.parents[item] = self.parents[parent]
+            item = parent
+        return item
 
-    def ties(self, node: Node) -> set[_Tie]:
-        return self._ties[self.root(node)]
-
-    def join(self, x: Node, y: Node, tie: _Tie | None = None) -> None:
-        self.ties(y).update(self.ties(x), [tie] if tie else [])
-        self.parents[self.root(x)] = self.root(y)
+    def join(self, first: Hashable, *others: Hashable) -> None:
+        root = self.root(first)
+        for other in others:
+            self.parents[self.root(other)] = root
 
 
 class Regions:
-    """Groups the unpaired and the altered nodes of a `Pairing` into regions, which `in_order` returns."""
+    """Groups the differences between two paired models into regions, which `in_order` returns.
 
-    def __init__(self, pairing: Pairing) -> None:
-        self._pairing, self._sets = pairing, _Sets()
-        self._alterations: list[Alteration] = []
-        self._shared: dict[tuple[ScopedName, ScopedName], Node] = {}
-        self._bare: list[Change] = []
-        """The changes that involve no node: a graph's output has become another input or constant."""
-        self._first_readers: dict[object, Node] = {}
-        """For each constant that has changed, the first node that reads it."""
+    The nodes of each group in `together` lie in one region, as far as they have changed at all.
+    """
+
+    def __init__(
+        self,
+        pairing: Pairing,
+        links: Links,
+        alterations: Mapping[Node, list[Alteration]],
+        together: Iterable[Collection[Node]],
+    ) -> None:
+        self._pairing, self._links, self._sets = pairing, links, _Sets()
+        self._alterations = dict(alterations)
         self._aside = pairing.a.aside | pairing.b.aside
-        self._placed: set[Node] = set()
-        """The nodes that compute on shapes or constants and have been given a region already.
-
-        Many regions may read one size. Its node goes with the first, and does not merge them.
-        """
-        lone = [[node for node in nodes if node not in pairing.partners] for nodes in pairing.nodes()]
-        self._tie_by_name(lone[0])
-        for node in filter(pairing.partners.__contains__, pairing.nodes()[0]):
-            self._compare(node)
-        for first, second in pairing.outputs:
-            self._compare_output(first, second)
-        self._tie_by_weight(*lone)
-        for node in (*lone[0], *lone[1]):
-            self._take_in_activation(node)
-        for node in reversed((*lone[0], *lone[1])):
-            self._go_with_readers(node)
+        self._changed = {node for nodes in pairing.nodes() for node in nodes if node not in pairing.partners}
+        self._changed |= {node for x in alterations for node in (x, pairing.partners[x])}
+        self._altered_aside = {node for node in self._changed & self._aside if node in pairing.partners}
+        self.swaps = Swaps(pairing, links, alterations).in_order()
+        for swap in self.swaps:
+            self._gather(swap)
+        self._join_alterations()
+        self._join_nested()
+        for node in (node for nodes in pairing.nodes() for node in nodes if node in self._changed):
+            self._place_unused(node)
+        for nodes in together:
+            self._sets.join(tuple(nodes), *filter(self._sets.parents.__contains__, nodes))
+        self._join_unexplained()
 
     def in_order(self) -> list[Change]:
-        changes: dict[Node, Change] = defaultdict(Change)
-        root, is_changed = self._sets.root, self._sets.parents.__contains__
-        for node in filter(is_changed, self._pairing.a.main.walk()):
+        changes: dict[Hashable, Change] = defaultdict(Change)
+        root, pairing = self._sets.root, self._pairing
+        for node in filter(self._changed.__contains__, pairing.a.main.walk()):
             changes[root(node)].before.append(node)
-        for node in filter(is_changed, self._pairing.b.main.walk()):
+            changes[root(node)].alterations += self._alterations.get(node, ())
+        for node in filter(self._changed.__contains__, pairing.b.main.walk()):
             changes[root(node)].after.append(node)
-        for node in filter(is_changed, self._aside):
-            changes[root(node)].aside.add(node)
-        for alteration in self._alterations:
-            changes[root(alteration.before)].alterations.append(alteration)
-        for tensors, node in self._shared.items():
-            changes[root(node)].shared.append(tensors)
+        for swap in self.swaps:
+            changes[root(swap)].swaps.append(swap)
         for change in changes.values():
-            change.entering = list(self._entering(change))
-        places = _places(self._pairing)
-        return [*sorted(changes.values(), key=lambda each: places[(each.before or each.after)[-1]]), *self._bare]
+            change.aside = self._aside.intersection((*change.before, *change.after))
+            change.shared = [self._as_floats(link) for swap in change.swaps for link in swap.gives]
+            entering = (link for swap in change.swaps for link in swap.reads if pairing.a.is_data(link.first))
+            change.entering = [self._as_floats(link) for link in dict.fromkeys(entering)]
+        places = _places(pairing)
 
-    def _entering(self, change: Change) -> Iterator[tuple[ScopedName, ScopedName]]:
-        side = self._pairing.a
-        for tensor in dict.fromkeys(tensor for node in change.before for tensor in side.operands.get(node, ())):
-            is_unchanged = side.is_data(tensor) and side.producer(tensor) not in self._sets.parents
-            if tensor and tensor[0] is side.main and is_unchanged and (other := self._pairing.counterpart(tensor)):
-                yield tensor, other
+        def place_of(change: Change) -> tuple[int, int]:
+            return max(places[node] for node in [swap.node for swap in change.swaps] or change.before or change.after)
 
-    def _tie_by_name(self, firsts: list[Node]) -> None:
-        pairing = self._pairing
-        for x in firsts if pairing.are_names_kept else ():
-            for first in filter(pairing.a.is_data, results(x)):
-                second = pairing.scopes[x.scope], first[1]
-                if len(pairing.lone_sources(first, second)) == 2:
-                    self._tie_sources(first, second)
+        strays = [Change(shared=[pair]) for pair in self._links.stray_outputs if pair[0][0].owner is None]
+        return [*sorted(changes.values(), key=place_of), *strays]
 
-    def _compare(self, x: Node) -> None:
-        pairing, y = self._pairing, self._pairing.partners[x]
-        if found := list(alterations(pairing, x)):
-            self._sets.join(x, y, "result")
-            self._alterations += found
-            self._shared |= dict.fromkeys(zip(results(x), results(y), strict=False), x)
-        for first, second in zip_longest(pairing.a.operands[x], pairing.b.operands[y]):
-            status = status_of(pairing, first, second)
-            if status == "replaced" and first and second:
-                self._tie_sources(first, second)
-            elif status == "constant":  # One that several nodes read has changed once.
-                self._sets.join(x, self._first_readers.setdefault((first, second), x))
-            elif status == "operand":
-                for source in pairing.lone_sources(first, second):
-                    self._attach(source, x)
+    def _gather(self, swap: Swap) -> None:
+        b, sets = self._pairing.b, self._sets
+        readers = (node for link in swap.gives for node, _ in b.readers.get(link.second, ()))
+        decoders = [node for node in readers if self._links.decoded_by(node)]
+        sets.join(swap, swap.node)
+        for node in (*swap.before, *swap.after, *decoders):
+            if node not in self._aside and not is_conversion(node):
+                sets.join(swap, node)
+            elif node not in sets.parents:
+                sets.join(swap, node, *([self._pairing.partners[node]] if node in self._altered_aside else []))
 
-    def _compare_output(self, first: ScopedName, second: ScopedName) -> None:
-        pairing = self._pairing
-        if status_of(pairing, first, second) == "same":
+    def _join_alterations(self) -> None:
+        """Join each altered node with its partner, and with the other readers of a constant that has changed."""
+        a, b = self._pairing.a, self._pairing.b
+        for x, alterations in self._alterations.items():
+            y = self._pairing.partners[x]
+            self._sets.join(x, y)
+            for position in (each.position for each in alterations if each.what == "constant"):
+                if (new := b.operands[y][position]) in b.stored:
+                    self._sets.join(x, (a.operands[x][position], new))
+
+    def _join_nested(self) -> None:
+        """Join all that lies inside a loop, a branch or a call with that node's region, if it is swapped as a whole."""
+        whole = {node for swap in self.swaps for node in swap.before if node.inner}
+        for owner in whole:
+            owners = filter(None, (owner, self._pairing.partners.get(owner)))
+            inner = (node for each in owners for scope in each.inner for node in scope.walk())
+            self._sets.join(owner, *(node for node in inner if node in self._changed or node in self._sets.parents))
+        self.swaps = [
+            swap for swap in self.swaps if not (swap.node.scope.owner and swap.node.scope.owner.lies_within(whole))
+        ]
+
+    def _place_unused(self, node: Node) -> None:
+        """Give a changed node that no swap needs, such as a dead one, to the regions of its changed sources."""
+        if node in self._sets.parents:
             return
-        x, y = pairing.a.producer(first), pairing.b.producer(second)
-        if pairing.lone_sources(first, second):
-            self._tie_sources(first, second)
-        elif node := x or y:
-            self._sets.join(node, y or node, "result")
-            self._alterations.append(Alteration("source", node, y or node))
-            self._shared[first, second] = node
-        else:
-            self._bare.append(Change(shared=[(first, second)]))
+        side = self._pairing.side_of(node.scope)
+        sources = [each for each in map(side.producer, side.reads(node)) if each in self._changed]
+        self._sets.join(node, *sources[:1])
 
-    def _tie_sources(self, first: ScopedName, second: ScopedName) -> None:
-        """Put the lone producers of two corresponding tensors into one region. At least one producer must be lone."""
-        sources = self._pairing.lone_sources(first, second)
-        if self._placed.isdisjoint(sources):
-            self._sets.join(sources[0], sources[-1], "result" if sources[1:] else None)
-        self._placed.update(self._aside.intersection(sources))
-        self._shared[first, second] = sources[0]
+    def _join_unexplained(self) -> None:
+        """Join each swap that has no changed node of its own with the region that makes it differ.
 
-    def _tie_by_weight(self, firsts: list[Node], seconds: list[Node]) -> None:
-        def held(nodes: list[Node]) -> Iterator[tuple[Node, bytes]]:
-            for node in (node for node in nodes if node not in self._aside):
-                yield from ((node, weight.content) for weight in self._pairing.side_of(node.scope).weights(node))
-
-        for (x, _), (y, _) in paired_by(held(firsts), held(seconds), lambda entry: entry[1]):
-            self._sets.join(x, y, "weight")
-
-    def _take_in_activation(self, node: Node) -> None:
-        """If the node is an activation, add it to its input's region, provided that only a weight ties that region.
-
-        A fused op includes the activation after it, not the one before it. A tie by result settles where the region
-        ends, but a tie by weight leaves that open.
+        That is the region of a node which it shares. If its last nodes are partners, so that only their types or shapes
+        differ, it is the nearest region before it. If there is neither, those nodes count as altered.
         """
-        side, sets = self._pairing.side_of(node.scope), self._sets
-        sources = [side.producer(tensor) for tensor in side.operands[node] if side.is_data(tensor)]
-        roots = {sets.root(source) if source and source in sets.parents else None for source in sources}
-        root = roots.pop() if len(roots) == 1 else None
-        if node.op in _ACTIVATIONS and root and sets.ties(root) == {"weight"} and not sets.ties(node):
-            sets.join(node, root)
+        explained = set(map(self._sets.root, self._changed))
+        for swap in (each for each in self.swaps if self._sets.root(each) not in explained):
+            x, y = swap.node, (swap.after or [swap.node])[-1]
+            are_partners = self._pairing.partners.get(x) is y
+            cause = next((node for node in (*swap.after, *swap.before) if node in self._changed), None)
+            if cause := cause or (self._nearest_before(x, explained) if are_partners else None):
+                self._sets.join(cause, swap)
+            else:
+                self._alterations[x] = [Alteration("type" if are_partners and is_retyped(x, y) else "source", x, y)]
+                self._changed |= {x, y}
+                self._sets.join(swap, y)
+            explained.add(self._sets.root(swap))
 
-    def _go_with_readers(self, node: Node) -> None:
-        self._sets.root(node)
-        readers = self._pairing.readers_of(node)
-        for reader in filter(self._pairing.is_lone, readers):
-            only_asks_for_sizes = reader.op in SIZE_READERS and reader not in reader.scope.dead and readers[1:]
-            if not only_asks_for_sizes and not self._sets.ties(node) & self._sets.ties(reader):
-                self._attach(node, reader)
+    def _nearest_before(self, last: Node, regions: Container[Hashable]) -> Node | None:
+        """The nearest node of one of these regions from which a node's data is computed."""
+        pending, seen = [last], {last}
+        for node in pending:
+            if node in self._sets.parents and self._sets.root(node) in regions:
+                return node
+            sources = [each for each in node.sources if each not in seen and each not in self._aside]
+            pending += sources
+            seen.update(sources)
+        return None
 
-    def _attach(self, source: Node, reader: Node) -> None:
-        if source not in self._placed:
-            self._sets.join(source, reader)
-        if source in self._aside and reader not in reader.scope.dead:
-            self._placed.add(source)
+    def _as_floats(self, link: Link) -> tuple[ScopedName, ScopedName]:
+        """The tensors of a link, with integer codes replaced by the floats that the second model makes of them."""
+        readers = (node for node, _ in self._pairing.b.readers.get(link.second, ()) if link.decoder)
+        decoder = next(filter(self._links.decoded_by, readers), None)
+        return link.first, next(results(decoder)) if decoder else link.second
 
 
 def _places(pairing: Pairing) -> dict[Node, tuple[int, int]]:

@@ -17,6 +17,7 @@ from normviz.graph.aside import aside
 from normviz.graph.defaults import default_of
 from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import ScopedName
+from normviz.graph.quantization import is_conversion
 
 _WEIGHT = 8
 """The fewest elements for which a constant counts as a learnt weight. An int64 one holds sizes, and never does."""
@@ -39,6 +40,7 @@ class Side:
         model.weights.require_all()
         self.model, self.main, self._numbers = model, main, numbers
         self.stored: dict[ScopedName, Digest] = {}
+        self.by_digest: dict[Digest, list[ScopedName]] = defaultdict(list)
         self._holders: dict[ScopedName, ScopedName] = {}
         """For each Identity of a constant, that constant."""
         self.nodes: dict[Scope, list[Node]] = {}
@@ -80,8 +82,21 @@ class Side:
         return found
 
     def weights(self, node: Node) -> list[Digest]:
-        stored = (self.stored[tensor] for tensor in self.operands[node] if tensor and tensor in self.stored)
+        stored = (self.stored[tensor] for tensor in map(self.stored_behind, self.operands[node]) if tensor)
         return [each for each in stored if math.prod(each.shape) >= _WEIGHT and each.dtype != TensorProto.INT64]
+
+    def stored_behind(self, tensor: ScopedName | None) -> ScopedName | None:
+        """The stored tensor that this one is, or that it is dequantized or cast from."""
+        while (node := self.producer(tensor)) and is_conversion(node):
+            tensor = self.operands[node][0]
+        return tensor if tensor in self.stored else None
+
+    def reads(self, node: Node) -> list[ScopedName]:
+        """The node's operands, and the tensors that its bodies read from outside."""
+        return [self.tensor(node.scope, name) for name in node.reads]
+
+    def data_of(self, node: Node) -> ScopedName | None:
+        return next(filter(self.is_data, self.operands[node]), None)
 
     def is_data(self, tensor: ScopedName | None) -> bool:
         return tensor is not None and tensor not in self.stored and self.producer(tensor) not in self.aside
@@ -90,9 +105,6 @@ class Side:
         sources = (self.producer(tensor) for tensor in self.operands[node])
         readers = (self.labels[reader] for reader in self.readers_of(node))
         return self.labels[node], tuple(source and self.labels[source] for source in sources), tuple(sorted(readers))
-
-    def name_and_readers(self, node: Node) -> Hashable:
-        return op_of(node), node.output, frozenset(map(op_of, self.readers_of(node)))
 
     def readers_of(self, node: Node) -> list[Node]:
         return [reader for tensor in results(node) for reader, _ in self.readers.get(tensor, ())]
@@ -142,6 +154,7 @@ class Side:
 
     def _store(self, tensor: ScopedName, digest: Digest) -> None:
         self.stored[tensor], self.values[tensor] = digest, self._numbers.of(digest)
+        self.by_digest[digest].append(tensor)
 
     def _held_by(self, constant: Node) -> Digest | None:
         if tensor := constant.scope.stored(constant.output):

@@ -71,7 +71,7 @@ def _parser() -> argparse.ArgumentParser:
     fold.add_argument("--verify", action="store_true", help="compare outputs first, and write nothing unless they pass")
     fold.add_argument("--recommend", metavar="PROVIDER", help="measure there, and take each match's best form or none")
     report.add_argument("--no-measure", action="store_true", help="pictures and decisions only")
-    diff.add_argument("--measure", action="store_true", help="run both, and find the region where their outputs part")
+    diff.add_argument("--measure", action="store_true", help="run both, and rank the regions by their own harm")
     for sub in (audit, diff, check):
         sub.add_argument("-o", "--output", metavar="OUT.html", help="also write one offline page")
     for sub in (fold, compare, report, audit, diff, check, extract):
@@ -115,6 +115,11 @@ def _add_opening(sub: argparse.ArgumentParser) -> None:
         f"{', '.join(names_of(default_families()))})",
     )
     sub.add_argument("--rules", action="append", metavar="FILE.py", help="run it, and use its rules; repeats")
+    sub.add_argument(
+        "--changes",
+        metavar="SECOND.onnx",
+        help="review this model's changes too; fold takes those within the tolerance",
+    )
     sub.add_argument("--decisions", metavar="FILE", help="use the decisions and settings of this file")
 
 

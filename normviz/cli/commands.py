@@ -68,6 +68,8 @@ def scan(args: argparse.Namespace) -> int:
     for setting in dict.fromkeys(match.refusal.setting for match in review if match.refusal):
         if setting:
             say(f"On the command line, {_FLAGS[setting]}.")
+    if review.diff:
+        say("'normviz diff --measure' ranks the changes, and 'normviz fold --changes' takes those that do little harm.")
     if any(form != match.form for match in review for form in match.forms):
         say("To take a form in brackets, give 'normviz fold' --form PATTERN=NAME.")
     _print_lines(_of_further_families(review))
@@ -79,7 +81,8 @@ def scan(args: argparse.Namespace) -> int:
 
 def fold(args: argparse.Namespace) -> int:
     review = _open_to_write(args, is_text=False)
-    if not args.verify and not review.snapshot().plan.precision.converts:
+    plan = review.snapshot().plan
+    if not (args.verify or plan.precision.converts or (plan.changes and not args.decisions)):
         measuring.require_unset(args, ["provider"] if args.recommend else measuring.FLAGS, "without --verify")
     decide(review, args, args.recommend)
     _print_recommendations(review)
@@ -108,6 +111,8 @@ def _checks(review: Review, args: argparse.Namespace) -> Iterator[tuple[list[str
         yield conversion.lines(converted), converted.passed
     elif review.snapshot().plan.precision.converts:
         yield [f"Not measured again: this very model passed when {args.decisions} was written."], True
+    if (mix := review.mix) and not args.verify:
+        yield mix.lines(), True
     if args.verify:
         comparison = review.results.measure_model(review.snapshot(), measuring.job_of(args), options)
         yield lines(comparison), comparison.passed
@@ -153,7 +158,7 @@ def _show_diff(found: Diff, args: argparse.Namespace) -> None:
         print(json.dumps(found.to_dict(), indent=2))
     else:
         hint = (
-            ["--measure runs both, and finds where their outputs part."] if found.regions and not args.measure else []
+            ["--measure runs both, and ranks the regions by their harm."] if found.regions and not args.measure else []
         )
         _print_lines([*found.view.lines(), *written, *hint])
 
@@ -169,7 +174,10 @@ def report(args: argparse.Namespace) -> int:
         return DONE
     job, options = measuring.job_of(args), measuring.options_of(args, args.provider, speed=not args.no_speed)
     converted = _converted(review, args, options, is_asked=True)
-    snapshot, forms = review.snapshot(), [match.form for match in review if match.form and match.finding.is_local]
+    snapshot, forms = (
+        review.snapshot(),
+        [match.form for match in review if match.form and match.finding.is_measured_alone],
+    )
     comparison = review.results.measure_model(snapshot, job, options)
     review.results.measure_forms(snapshot, forms, job, options, real=False)
     if converted and not converted.passed:
@@ -255,7 +263,7 @@ def _open(args: argparse.Namespace, families: str | None = None) -> tuple[Review
     """
     rules, shapes = [rule for file in args.rules or () for rule in rules_in(file)], dict(args.shape or ())
     settings = args.target, args.max_opset, shapes, getattr(args, "precision", None), args.families or families
-    review, leftovers = api.resume(args.model, args.decisions, *settings, rules)
+    review, leftovers = api.resume(args.model, args.decisions, *settings, rules, args.changes)
     for sentence in (*notices.of_settings(review.snapshot().plan), *leftovers):
         say(f"normviz: {sentence}", error=True)
     for rule in rules:
@@ -294,7 +302,7 @@ def _forms(match: Match) -> str:
 
 
 def _print_recommendations(review: Review) -> None:
-    made = [match for match in review if match.recommendation]
+    made = [match for match in review if match.recommendation and match.finding.is_measured_alone]
     _print_lines(f"{STATUS_SIGNS[match.status]} {match.id}: {match.recommendation}" for match in made)
 
 

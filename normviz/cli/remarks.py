@@ -6,17 +6,19 @@ from collections.abc import Iterator
 
 from normviz.render.numbers import counted
 from normviz.review import notices
+from normviz.review.mixing import regions_of
 from normviz.review.review import Review
 from normviz.review.snapshot import Snapshot
 from normviz.rewrite.refusal import Code
 
-_MOST_NAMED = 3
+_MOST_NAMED, _MOST_LEFT = 3, 8
 
 
 def remarks(review: Review, *, is_verified: bool) -> Iterator[str]:
     snapshot = review.snapshot()
     yield from _left(review)
     yield from _places(snapshot)
+    yield from _changes(review, is_verified=is_verified)
     yield from notices.of_other_families(snapshot.plan)
     yield from notices.of_result(snapshot)
     ops = dict.fromkeys(form.op for form in snapshot.accepted.values())
@@ -37,7 +39,7 @@ def _left(review: Review) -> Iterator[str]:
         causes = ", ".join(dict.fromkeys(refused))
         yield f"Refused: {counted(len(refused), 'chain')} ({causes}). 'normviz scan' with the same settings says why."
     left = [match for match in review if match.status == "open" and not match.recommendation]
-    left = [match for match in left if match.finding.is_local]
+    left = [match for match in left if match.finding.is_measured_alone]
     if inexact := [match for match in left if not match.exact and match.finding.is_proved]:
         yield f"Left: {counted(len(inexact), 'approximate fold')}. To take one, give --only its full id."
     for name, count in Counter(match.kind for match in left if not match.finding.is_proved).items():
@@ -55,11 +57,24 @@ def _places(snapshot: Snapshot) -> Iterator[str]:
         yield f"{kind} as {name}: {', '.join(keys[:_MOST_NAMED])}{others}"
 
 
+def _changes(review: Review, *, is_verified: bool) -> Iterator[str]:
+    """The second model's changes that were left out, and what a quantizer needs to leave out the same."""
+    matches = [review[each.id] for each in regions_of(review.snapshot()).values()]
+    left = [match for match in matches if match.recommendation and match.status != "accepted"]
+    yield from (f"Left out: {match.id}. {match.recommendation}" for match in left[:_MOST_LEFT])
+    if left[_MOST_LEFT:]:
+        yield f"Left out: {counted(len(left) - _MOST_LEFT, 'further change')}."
+    if names := review.nodes_to_exclude:
+        yield f"For ONNX Runtime's quantizer: nodes_to_exclude={names!r}"
+    if not is_verified and not review.mix and (taken := sum(match.status == "accepted" for match in matches)):
+        yield f"Not checked: {counted(taken, 'change')}, which nothing proves. --verify measures the mix."
+
+
 def _unchecked_rules(review: Review) -> Iterator[str]:
     taken = (
         match
         for match in map(review.__getitem__, review.snapshot().accepted)
-        if not match.finding.is_proved and not match.recommendation
+        if match.finding.is_measured_alone and not match.finding.is_proved and not match.recommendation
     )
     for name, count in Counter(match.kind for match in taken).items():
         yield f"Not checked: {counted(count, 'fold')} by the rule '{name}', which nothing proves. --verify measures it."

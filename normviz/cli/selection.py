@@ -17,7 +17,8 @@ def decide(review: Review, args: argparse.Namespace, recommend: str | None = Non
     """Accept and reject the review's matches as the flags say.
 
     The review already holds the decisions of the --decisions file, if there is one. Without one, every exact fold is
-    wanted. `recommend` is the provider on which to measure and choose each match's form.
+    wanted. `recommend` is the provider on which to measure and choose each match's form. Of a second model's changes,
+    those that --only does not name in full are taken as far as they stay within the tolerance.
     """
     allowed = _narrow(review, args.only, [each for each in args.skip or () if not _names_places(review, each)])
     named = [match for match in allowed if _is_named(match, args.only or [])]
@@ -25,12 +26,17 @@ def decide(review: Review, args: argparse.Namespace, recommend: str | None = Non
     for pattern, name in (each for each in args.form or () if not _names_places(review, each[0])):
         _accept_as(review, pattern, name, wanted)
     if recommend:
-        review.accept(*(match for match in named if not any(form.is_recommendable for form in match.forms)))
+        review.accept(*(match for match in named if not review.snapshot().recommendable([match.id])))
         _recommend(review, allowed, args, recommend)
     else:
         review.accept(*named)
         if not args.decisions:
             review.accept_open(allowed)
+    if recommend or not args.decisions:
+        options = options_of(
+            args, args.provider or recommend or review.snapshot().target.provider, speed=not args.no_speed
+        )
+        review.mixing.recommend(review.snapshot(), {match.id for match in allowed}, job_of(args), options)
 
 
 def decide_places(review: Review, args: argparse.Namespace) -> bool:
@@ -79,7 +85,7 @@ def _is_named(match: Match, only: list[str]) -> bool:
 
 def _recommend(review: Review, matches: list[Match], args: argparse.Namespace, provider: str) -> None:
     snapshot, ids = review.snapshot(), [match.id for match in matches]
-    if not snapshot.recommendable(ids):
+    if not snapshot.recommendable(ids) and not snapshot.plan.changes:
         say("normviz: no match with a proved form or a rule's is left for --recommend to decide.", error=True)
     review.recommend_among(snapshot, ids, job_of(args), options_of(args, provider, speed=not args.no_speed))
 

@@ -1,12 +1,15 @@
-"""Turn what the user gives as `families=` and `rules=` into the families that a model is searched for."""
+"""Turn what the user gives as `families=`, `rules=` and `changes=` into the families that a model is searched for."""
 
 import difflib
 from collections.abc import Iterable, Sequence
 
 from normviz.errors import NormvizError
+from normviz.families import changes
 from normviz.families.registry import FAMILIES, default_families
 from normviz.families.rules.family import family_of
 from normviz.families.rules.rule import Rule, distinct_rules
+from normviz.files.source import Source, open_model
+from normviz.graph.loaded import LoadedModel
 from normviz.rewrite.family import Family
 
 ALL = "all"
@@ -15,10 +18,17 @@ FamilyNames = str | Sequence[str]
 """A name, several names in a list or between commas, or "all"."""
 
 
-def chosen_families(names: FamilyNames | None, rules: Iterable[Rule] = ()) -> tuple[Family, ...]:
-    """The named families, or without names the default ones, and then one for each rule."""
+def chosen_families(
+    names: FamilyNames | None, rules: Iterable[Rule] = (), second: Source | None = None
+) -> tuple[Family, ...]:
+    """The named families, or without names the default ones, then one for each rule, and one for a second model."""
     named = default_families() if names is None else _named(names)
-    return (*named, *map(family_of, distinct_rules(rules)))
+    of_second = [] if second is None else [family_of_changes(second)]
+    return (*named, *map(family_of, distinct_rules(rules)), *of_second)
+
+
+def family_of_changes(second: Source) -> Family:
+    return changes.family_of(LoadedModel(open_model(second)))
 
 
 def _named(names: FamilyNames) -> list[Family]:
@@ -31,5 +41,6 @@ def _named(names: FamilyNames) -> list[Family]:
         known = ", ".join(map(repr, FAMILIES))
         hint = f"Did you mean '{near[0]}'?" if near else f"Choose among {known}, or '{ALL}'."
         hint = "Give your own rules with rules=, or --rules." if name == "rules" else hint
+        hint = "Give the second model with changes=, or --changes." if name == changes.NAME else hint
         raise NormvizError(f"There is no family {name!r}. {hint}")
     return [family for name, family in FAMILIES.items() if name in wanted or ALL in wanted]

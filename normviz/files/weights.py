@@ -49,7 +49,9 @@ class Weights:
         """Find the model's data files. They lie beside its file `path`, or in `folder` if it has no file."""
         self._path, self._folder = path, path.parent if path else folder
         self._stamps = {path: _stamp(path)} if path else {}
-        self._derived: dict[str, DerivedWeight] = {}
+        self._added: dict[str, Content] = {}
+        """The weights that were derived or borrowed, by the keys that their tensors hold."""
+        self._keys: dict[Extent, str] = {}
         self.missing: list[str] = []
         """The data files that the model names and that could not be found."""
         for tensor in filter(is_external, tensors(model)):
@@ -78,20 +80,40 @@ class Weights:
 
         The tensor is valid in any skeleton that is saved or run with these `Weights`.
         """
-        key = secrets.token_hex(8)  # which no file can hold by chance
-        self._derived[key] = weight
         tensor = onnx.TensorProto(name=name, data_type=weight.dtype, dims=weight.shape)
+        return self._add(tensor, secrets.token_hex(8), weight, is_apart=weight.is_external)  # a key that no file holds
+
+    def borrow(self, owner: "Weights", tensor: onnx.TensorProto, name: str) -> onnx.TensorProto:
+        """A copy of another model's tensor that is valid with these `Weights`. Bytes on disk stay where they are."""
+        copy = onnx.TensorProto()
+        copy.CopyFrom(tensor)
+        copy.name = name
+        if not isinstance(extent := owner.content(tensor), Extent):
+            owner.embed(copy)
+            return copy
+        self.depend_on(owner)
+        copy.ClearField("external_data")
+        return self._add(
+            copy, self._keys.setdefault(extent, secrets.token_hex(8)), extent, is_apart=is_external(tensor)
+        )
+
+    def depend_on(self, other: "Weights") -> None:
+        """Count another model's files among this one's, so that they are neither overwritten nor read once changed."""
+        self._stamps = other._stamps | self._stamps  # noqa: SLF001
+
+    def _add(self, tensor: onnx.TensorProto, key: str, content: Content, *, is_apart: bool) -> onnx.TensorProto:
+        self._added[key] = content
         tensor.external_data.add(key=_DERIVED_KEY, value=key)
-        if weight.is_external:
+        if is_apart:
             tensor.data_location = onnx.TensorProto.EXTERNAL
         else:
-            mark_inline(tensor, Span(0, weight.length))
+            mark_inline(tensor, Span(0, content.length))
         return tensor
 
     def content(self, tensor: onnx.TensorProto) -> Content | None:
         """Where the bytes of a tensor come from. It is None if the tensor holds its own, or if its file is missing."""
-        if tensor.external_data and tensor.external_data[0].value in self._derived:
-            return self._derived[tensor.external_data[0].value]
+        if tensor.external_data and tensor.external_data[0].value in self._added:
+            return self._added[tensor.external_data[0].value]
         if self._path and (span := inline_span(tensor)):
             return Extent(self._path, span)
         if not self._folder or not is_external(tensor):
@@ -221,6 +243,12 @@ def byte_size(tensor: onnx.TensorProto) -> int:
     return (math.prod(tensor.dims) * bits_of(tensor.data_type) + 7) // 8
 
 
+def size_of(skeleton: onnx.ModelProto, weights: Weights) -> int:
+    """The size in bytes that a model has with its weights, apart from any padding between those."""
+    contents = {content for tensor in tensors(skeleton) if (content := weights.content(tensor))}
+    return skeleton.ByteSize() + sum(content.length for content in contents)
+
+
 def require_nameable(location: str, consequence: str) -> None:
     """Raise an error unless a file name is valid UTF-8. `consequence` tells the user why that matters.
 
@@ -246,9 +274,9 @@ def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     for training in model.training_info:
         yield from (*_graph_tensors(training.initialization), *_graph_tensors(training.algorithm))
     for function in model.functions:
-        yield from _attribute_tensors(function.attribute_proto)
+        yield from attribute_tensors(function.attribute_proto)
         for node in function.node:
-            yield from _attribute_tensors(node.attribute)
+            yield from attribute_tensors(node.attribute)
 
 
 def _graph_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
@@ -256,10 +284,10 @@ def _graph_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
     for sparse in graph.sparse_initializer:
         yield from (sparse.values, sparse.indices)
     for node in graph.node:
-        yield from _attribute_tensors(node.attribute)
+        yield from attribute_tensors(node.attribute)
 
 
-def _attribute_tensors(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.TensorProto]:
+def attribute_tensors(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.TensorProto]:
     for attribute in attributes:
         if attribute.HasField("t"):
             yield attribute.t

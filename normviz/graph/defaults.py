@@ -1,5 +1,7 @@
 """What an attribute is if a node leaves it out."""
 
+from functools import cache
+
 import onnx
 
 from normviz.files.schemas import schema_at
@@ -10,19 +12,35 @@ _SLIDING = ("Conv", "ConvInteger", "ConvTranspose", "AveragePool", "LpPool", "Ma
 
 def default_of(node: Node, name: str) -> onnx.AttributeProto | None:
     """The default value of a node's attribute. It is None if there is none, or if it depends on unknown shapes."""
-    schema = schema_at(node.op, node.scope.opset)
+    domain = node.proto.domain if "::" in node.op else ""
+    schema = schema_at(node.proto.op_type, node.scope.opsets.get(domain, 0), domain)
     if schema is None or name not in schema.attributes:
-        return None
+        return None if schema else _runtime_defaults().get((domain, node.proto.op_type, name))
     if (stated := schema.attributes[name].default_value).name:
         return stated
     implied = _implied(node).get(name)
     return onnx.helper.make_attribute(name, implied) if implied else None
 
 
-def _implied(node: Node) -> dict[str, int | list[int]]:
+@cache
+def _runtime_defaults() -> dict[tuple[str, str, str], onnx.AttributeProto]:
+    """The defaults of the ops that only ONNX Runtime defines, by domain, op and attribute."""
+    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
+
+    return {
+        (schema.domain, schema.name, name): onnx.AttributeProto.FromString(stated)
+        for schema in get_all_operator_schema()
+        for name, attribute in schema.attributes.items()
+        if (stated := attribute._default_value)  # noqa: SLF001 (the runtime has no other way to tell)
+    }
+
+
+def _implied(node: Node) -> dict[str, int | list[int] | onnx.TensorProto]:
     """The defaults of the node's attributes that ONNX's specification gives only in prose, and not in the schema."""
     if node.op == "Transpose":
         return {"perm": list(reversed(range(node.fact(0).rank or 0)))}
+    if node.op == "ConstantOfShape":
+        return {"value": onnx.helper.make_tensor("", onnx.TensorProto.FLOAT, [1], [0])}
     if node.op == "Split" and not node.input(1):
         return {"num_outputs": len(node.outputs)}
     if node.op not in _SLIDING:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -273,7 +273,7 @@ class Scope:
             node.order = order
 
 
-def topological_order(steps: Sequence[tuple[Collection[str], Collection[str]]]) -> list[int]:
+def topological_order(steps: Sequence[tuple[Collection[Hashable], Collection[Hashable]]]) -> list[int]:
     """The positions of `steps` in an order in which each step follows those that write what it reads.
 
     A step is a pair of the names that it reads and the names that it writes. The given order is kept as far as

@@ -5,13 +5,13 @@ from functools import cached_property
 
 from normviz.files.damage import blaming
 from normviz.files.source import Model
+from normviz.files.weights import byte_size, tensors
 from normviz.graph.addresses import address_of
 from normviz.graph.assumed_shapes import doubtful_sizes
 from normviz.graph.auxiliary import auxiliary_nodes
 from normviz.graph.index import Node, Scope, function_scope
 from normviz.graph.inference import ShapeOverrides, infer
 from normviz.graph.masks import Masks
-from normviz.graph.patch import names_in
 from normviz.graph.sizes import Unknown
 from normviz.graph.validity import fault_of_model
 
@@ -53,7 +53,19 @@ class LoadedModel:
     @cached_property
     def names(self) -> set[str]:
         """The names of all nodes and tensors, which new ones must avoid."""
-        return names_in(self.main)
+        return self.node_names | self.tensor_names
+
+    @cached_property
+    def node_names(self) -> set[str]:
+        return {node.proto.name for node in self.main.walk()}
+
+    @cached_property
+    def tensor_names(self) -> set[str]:
+        return set().union(*(scope.defined for scope in {self.main, *(node.scope for node in self.main.walk())}))
+
+    @cached_property
+    def weight_bytes(self) -> int:
+        return sum(map(byte_size, tensors(self.model.proto)))
 
     @cached_property
     def ops(self) -> set[str]:

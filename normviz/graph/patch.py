@@ -6,7 +6,7 @@ from functools import cached_property
 
 import onnx
 
-from normviz.graph.index import Scope
+from normviz.graph.index import mentioned
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Patch:
     @cached_property
     def reads(self) -> set[str]:
         """The tensors that the patch reads from the graph around it."""
-        return {name for node in self.nodes for name in node.input if name} - self.writes
+        return set(filter(None, mentioned(self.nodes))) - self.writes
 
     def trimmed_to(self, outputs: Collection[str]) -> "Patch":
         """A copy of the patch without the nodes and constants that `outputs` do not depend on."""
@@ -58,10 +58,3 @@ class Namer:
             name = f"{self._stem}/{part}_{count}"
         self._given.add(name)
         return name
-
-
-def names_in(main: Scope) -> set[str]:
-    """The names of all nodes and tensors, in every scope."""
-    nodes = list(main.walk())
-    scopes = {main, *(node.scope for node in nodes)}
-    return {node.proto.name for node in nodes}.union(*(scope.defined for scope in scopes))

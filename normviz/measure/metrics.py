@@ -23,7 +23,7 @@ _LAST_PLACE = {"float32": 2**-22, "float16": 2**-10, "bfloat16": 2**-7}
 _MAX_RANK_OF_LOGITS = 3
 _LEAST_SLICE = 32
 _SAMPLE = 1 << 16
-_MASK, _MASK_IN_FLOAT16 = -1e8, -6e4
+_MASK, _MASK_IN_FLOAT16 = -1e8, -4.9e4
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,15 @@ def difference(name: str, expected: Array | None, actual: Array | None, precisio
     return _of_floats(name, expected.astype(np.float64), actual.astype(np.float64), precision)
 
 
+def with_masks_of(expected: Array, actual: Array) -> Array:
+    """The actual values, but the expected ones where both are masks. One that a converter has clamped is still one."""
+    is_comparable = expected.shape == actual.shape and expected.dtype.kind == actual.dtype.kind == "f"
+    if not is_comparable or not min(float(expected.min(initial=0)), float(actual.min(initial=0))) <= _MASK:
+        return actual
+    a, b = expected.astype(np.float64), actual.astype(np.float64)
+    return np.where((np.minimum(a, b) <= _MASK) & (np.maximum(a, b) <= _MASK_IN_FLOAT16), a, b)
+
+
 def _of_discrete(name: str, expected: Array, actual: Array) -> Difference:
     differs = np.asarray(expected != actual)
     if "U" in (expected.dtype.kind, actual.dtype.kind):
@@ -103,8 +112,7 @@ def _of_discrete(name: str, expected: Array, actual: Array) -> Difference:
 
 def _of_floats(name: str, a: Array, b: Array, precision: str) -> Difference:
     is_coarse = precision not in ("exact", "float32")
-    if is_coarse and min(a.min(), b.min()) <= _MASK:  # A mask that a converter has clamped is still a mask.
-        b = np.where((np.minimum(a, b) <= _MASK) & (np.maximum(a, b) <= _MASK_IN_FLOAT16), a, b)
+    b = with_masks_of(a, b) if is_coarse else b
     with np.errstate(invalid="ignore", over="ignore"):
         gap, magnitude = np.asarray(abs(a - b)), np.asarray(abs(a))
     nans = 0, 0

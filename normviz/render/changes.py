@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from enum import StrEnum
 from typing import NamedTuple
 
 from normviz.align.alterations import Alteration
@@ -9,11 +10,28 @@ from normviz.align.interface import InterfaceChange
 from normviz.align.regions import Change
 from normviz.graph.facts import type_name
 from normviz.graph.index import Node
+from normviz.graph.quantization import CLIPPING, is_conversion, is_quantized
+from normviz.measure.mixing.ranking import precision_after
 from normviz.render.numbers import counted, shape_text
 from normviz.render.pictures.cards import input_label
 from normviz.render.pictures.values import attribute_text, is_short, value_text
 
 _MAX_LISTED, _MAX_COUNTED, _MAX_TEXT = 12, 5, 40
+_RESCALING = ("Cast", "Mul", "Add")
+"""The ops with which a quantizer turns the result of an integer kernel into floats, and adds the bias."""
+
+
+class ChangeKind(StrEnum):
+    """What sort of change a region is. It is the kind of the region's match."""
+
+    QUANTIZATION = "Quantization"
+    PRECISION = "Precision"
+    WEIGHTS = "Weights"
+    EDIT = "Edit"
+    REPLACEMENT = "Replacement"
+    REMOVAL = "Removal"
+    ADDITION = "Addition"
+    SIZES = "Sizes"
 
 
 class ChangeGroup(NamedTuple):
@@ -31,7 +49,8 @@ def declared(change: InterfaceChange) -> str:
     if change.what in ("input", "output", "opset") and not (change.before and change.after):
         return f"The {change.what} {change.before or change.after} {'is gone' if change.before else 'is new'}"
     if change.what == "weights that are inputs":
-        return f"Weights that a caller can override: {change.before} became {change.after}"
+        parts = [f"{names} {when}" for names, when in ((change.before, "no longer"), (change.after, "now")) if names]
+        return f"Weights that a caller can override: {'; '.join(parts)}"
     return f"The {change.what} {change.before} became {change.after}"
 
 
@@ -55,16 +74,47 @@ def summary(change: Change) -> str:
     return _sentence(change, is_exact=True)
 
 
+def kind_of(change: Change) -> ChangeKind:
+    if (precision := precision_after([change])) != "exact":
+        return ChangeKind.QUANTIZATION if precision == "quantized" else ChangeKind.PRECISION
+    before, after = ([node for node in nodes if node not in change.aside] for nodes in _unpaired(change))
+    if before or after:
+        return ChangeKind.REPLACEMENT if before and after else ChangeKind.REMOVAL if before else ChangeKind.ADDITION
+    if any(_unpaired(change)):
+        return ChangeKind.SIZES
+    sorts = {each.what for each in change.alterations}
+    return ChangeKind.WEIGHTS if sorts == {"constant"} else ChangeKind.EDIT
+
+
+def gist(change: Change) -> str:
+    """A few words on a region for a list that also shows its kind, such as "MatMul → MatMulInteger"."""
+    old, new = (ops_text(nodes) for nodes in _at_work(change))
+    return f"{old} → {new}" if old and new and old != new and kind_of(change) is not ChangeKind.REMOVAL else old or new
+
+
+def ops_text(nodes: Sequence[Node]) -> str:
+    ops = [node.proto.op_type for node in nodes]
+    if len(ops) <= _MAX_LISTED:
+        return ", ".join(ops)
+    counts = Counter(sorted(ops)).most_common()
+    listed = ", ".join(f"{count:,} {op}" for op, count in counts[:_MAX_COUNTED])
+    return f"{counted(len(ops), 'node')} ({listed}{', …' if counts[_MAX_COUNTED:] else ''})"
+
+
 def where(change: Change) -> str:
     """The name of a node by which a user can find a changed region, or of an output if the region has no nodes."""
-    nodes = sorted(change.before or change.after, key=lambda node: node not in change.aside)
+    nodes = _at_work(change)[0][::-1] or sorted(
+        change.before or change.after, key=lambda node: node not in change.aside
+    )
     return nodes[-1].name if nodes else change.shared[0][0][1]
 
 
 def _sentence(change: Change, *, is_exact: bool) -> str:
+    if _is_only_quantized(change):
+        old, new = _at_work(change)
+        return f"{ops_text(old)} {'were' if old[1:] else 'was'} quantized{f', as {ops_text(new)}' if new else ''}"
     altered = dict.fromkeys(_altered(each, is_exact=is_exact) for each in change.alterations)
-    paired = {node for each in change.alterations for node in (each.before, each.after)}
-    before, after = ([node for node in nodes if node not in paired] for nodes in (change.before, change.after))
+    before, after = _unpaired(change)
     if not before and not after:
         return "; ".join(altered) or "An output is another input or constant"
     if change.aside.issuperset((*before, *after)):
@@ -72,6 +122,37 @@ def _sentence(change: Change, *, is_exact: bool) -> str:
     else:
         sentence = _became(*([node for node in nodes if node not in change.aside] for nodes in (before, after)))
     return "; ".join([*altered, sentence.replace("Nodes", "nodes") if altered else sentence])
+
+
+def _unpaired(change: Change) -> tuple[list[Node], list[Node]]:
+    paired = {node for each in change.alterations for node in (each.before, each.after)}
+    return [node for node in change.before if node not in paired], [node for node in change.after if node not in paired]
+
+
+def _at_work(change: Change) -> tuple[list[Node], list[Node]]:
+    """The nodes of each side that say most about a region. Of a quantized one, those after are its integer kernels."""
+    before, after = ([node for node in nodes if node not in change.aside] for nodes in (change.before, change.after))
+    swapped = (
+        node for swap in change.swaps for node in swap.before if node.result.is_data and not node.result.is_fixed
+    )
+    if _is_only_quantized(change):
+        kernels = [node for node in after if is_quantized(node) and not is_conversion(node)]
+        return list(dict.fromkeys(swapped)) or before, kernels
+    return before or ([] if after else [swap.node for swap in change.swaps]), after
+
+
+def _is_only_quantized(change: Change) -> bool:
+    """Whether a region has only the new nodes that a quantizer writes, in the place of layers and their Relus."""
+    old, new = ([node for node in nodes if node not in change.aside] for nodes in _unpaired(change))
+    has_kernel = any(is_quantized(node) and not is_conversion(node) for node in new)
+    are_plain = all(is_quantized(node) or (has_kernel and node.op in _RESCALING) for node in new)
+    return (
+        bool(change.swaps)
+        and precision_after([change]) == "quantized"
+        and are_plain
+        and (has_kernel or all(node.op in CLIPPING for node in old))
+        and all(each.what == "constant" for each in change.alterations)
+    )
 
 
 def _is_all_aside(change: Change) -> bool:
@@ -86,18 +167,9 @@ def _of_asides(before: Sequence[Node], after: Sequence[Node]) -> str:
 
 def _became(before: Sequence[Node], after: Sequence[Node]) -> str:
     if before and after:
-        return f"{_ops(before)} became {_ops(after)}"
+        return f"{ops_text(before)} became {ops_text(after)}"
     nodes = before or after
-    return f"{_ops(nodes)} {'were' if nodes[1:] else 'was'} {'removed' if before else 'added'}"
-
-
-def _ops(nodes: Sequence[Node]) -> str:
-    ops = [node.proto.op_type for node in nodes]
-    if len(ops) <= _MAX_LISTED:
-        return ", ".join(ops)
-    counts = Counter(sorted(ops)).most_common()
-    listed = ", ".join(f"{count:,} {op}" for op, count in counts[:_MAX_COUNTED])
-    return f"{counted(len(ops), 'node')} ({listed}{', …' if counts[_MAX_COUNTED:] else ''})"
+    return f"{ops_text(nodes)} {'were' if nodes[1:] else 'was'} {'removed' if before else 'added'}"
 
 
 def _altered(alteration: Alteration, *, is_exact: bool) -> str:
@@ -108,6 +180,8 @@ def _altered(alteration: Alteration, *, is_exact: bool) -> str:
         clause = f"{_operand(x, position)} {_constant(x, y, position, is_exact=is_exact)}"
     elif what == "operand":
         clause = f"{_operand(y if y.input(position) else x, position)} {_source(x, y, position, is_exact=is_exact)}"
+    elif what == "type":
+        clause = f"it computes in {type_name(y.fact(0).dtype)}, and did in {type_name(x.fact(0).dtype)}"
     elif what == "outputs":
         clause = "the number of its outputs, or of a body's inputs and outputs, has changed"
     else:

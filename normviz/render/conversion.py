@@ -32,7 +32,8 @@ def everything(record: ConversionRecord) -> Markup:
     parts = [tag("h3", _title(record)), card_row([verdict(record), *_facts(record)])]
     if record.tradeoffs:
         points = [(each.share_in_float32, each.error, _kept(each)) for each in record.tradeoffs]
-        plot = tag("div", plots.tradeoff(points, record.tolerance), class_="nv-figure")
+        titles = "Error against the share in float32", "weights in float32"
+        plot = tag("div", plots.tradeoff(*titles, points, record.tolerance), class_="nv-figure")
         rows = [_row(each, record.tolerance) for each in record.tradeoffs]
         parts.append(tag("div", plot, table(("Regions in float32", "Weights", "Error"), rows), class_="nv-beside"))
     rows = [(run.name, run.failure or short(run.error), run.output, run.sample) for run in record.runs]

@@ -1,14 +1,17 @@
 """A diff as lines for a terminal, and as HTML for a notebook or an offline page."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from markupsafe import Markup
 
 from normviz.align import Changes
+from normviz.graph.index import Node
 from normviz.measure.comparing.evidence import Evidence
+from normviz.measure.mixing.ranking import Ranking
 from normviz.render import changes, plots
+from normviz.render.change_details import details
 from normviz.render.changes import ChangeGroup
 from normviz.render.evidence import cards
 from normviz.render.evidence_text import lines as evidence_lines
@@ -20,22 +23,27 @@ from normviz.render.statement import Tone
 
 NO_CHANGE = "No change, names and order aside."
 
-_MAX_DRAWN = 60
+MOST_DRAWN = 60
 """The most nodes that are drawn on one side of a region."""
-_MAX_LINES, _MAX_PICTURES, _MAX_ROWS = 40, 100, 200
+_MAX_LINES, _MAX_PICTURES, _MAX_ROWS, _MAX_DETAILS, _MAX_RANKED = 40, 100, 200, 3, 6
 
 
 @dataclass(frozen=True)
 class DiffView:
     """Renders the diff of two models, with their comparison if there is one. A `place` is the index of a region."""
 
-    names: tuple[str, str]
     found: Changes
     evidence: Evidence | None = None
+    _details: dict[int, list[str]] = field(default_factory=dict)
+
+    @property
+    def names(self) -> tuple[str, str]:
+        return self.found.first.model.name, self.found.second.model.name
 
     @cached_property
     def groups(self) -> list[ChangeGroup]:
-        return changes.groups(self.found.regions)
+        """The groups of regions that are alike: the most harmful first, or in graph order if none is ranked."""
+        return sorted(changes.groups(self.found.regions), key=lambda group: self._rank(self.shown_first(group)))
 
     @property
     def title(self) -> str:
@@ -54,90 +62,139 @@ class DiffView:
         unit = "node" if self.found.nodes[1] == 1 else "nodes"
         return f"{counted(len(self.found.regions), 'changed region')}{kinds} · {nodes} {unit}, constants aside"
 
-    def _of_equal_nodes(self) -> str:
-        has_other_opset = any(change.what == "opset" for change in self.found.declared)
-        return f"No node has changed{', but another opset may define an op differently' if has_other_opset else ''}."
-
-    def error(self, place: int) -> float | None:
-        """The error between the two models after a region, or None if it was not measured."""
-        return self.evidence.divergence.errors.get(place) if self.evidence and self.evidence.divergence else None
-
-    def figure(self, places: Sequence[int]) -> tuple[str, Tone]:
-        """The text and tone for the largest error after any of these regions. The text is "" if none was measured."""
-        errors = [error for place in places if (error := self.error(place)) is not None]
-        if not errors or not self.evidence or not self.evidence.divergence:
-            return "", "plain"
-        text = f"{'up to ' if errors[1:] else ''}Δ {short(max(errors))}"
-        if self.origin not in places:
-            return text, "plain"
-        return f"✕ outputs part here{'' if self.evidence.divergence.is_sure else ' or before'} · {text}", "bad"
+    @property
+    def ranking(self) -> Ranking:
+        return self.evidence.divergence.ranking if self.evidence and self.evidence.divergence else Ranking()
 
     @property
     def origin(self) -> int | None:
         return self.evidence.divergence.origin if self.evidence and self.evidence.divergence else None
 
+    def error(self, place: int) -> float | None:
+        """The error between the two models after a region, or None if it was not measured."""
+        return self.evidence.divergence.errors.get(place) if self.evidence and self.evidence.divergence else None
+
+    def details(self, place: int) -> list[str]:
+        if place not in self._details:
+            self._details[place] = details(self.found, self.found.regions[place])
+        return self._details[place]
+
+    def figure(self, place: int) -> tuple[str, Tone]:
+        """The text and tone for a region's own error. The text is "" if that was not measured."""
+        own = self.ranking.own_errors.get(place)
+        text = "" if own is None else f"Δ {short(own)} alone"
+        if place in self.ranking.failures:
+            text = "does not load"
+        elif place in self.ranking.made_up_for:
+            text += ", which other regions make up for"
+        return (
+            (" · ".join(filter(None, ["✕ does the most harm", text])), "bad")
+            if place == self.origin
+            else (text, "plain")
+        )
+
     def shown_first(self, group: ChangeGroup) -> int:
-        return self.origin if self.origin is not None and self.origin in group.members else group.members[0]
+        return min(group.members, key=self._rank)
 
     def region(self, place: int) -> Region:
-        change = self.found.regions[place]
-        name = f"Region {place + 1}: {changes.summary(change)}"
-        return Region(name, change.before[:_MAX_DRAWN], change.after[:_MAX_DRAWN], is_of_two_models=True)
-
-    def remark(self, place: int) -> str:
-        """A sentence that says that a region's picture leaves nodes out, or "" if it shows them all."""
-        change = self.found.regions[place]
-        if max(len(change.before), len(change.after)) <= _MAX_DRAWN:
-            return ""
-        return f"Of {len(change.before):,} and {len(change.after):,} nodes, the first {_MAX_DRAWN} are drawn."
+        """The picture of a region. It has the unchanged nodes that a swap takes along too, so the wiring shows."""
+        before, after = self._drawn(place)
+        name = f"Region {place + 1}: {changes.summary(self.found.regions[place])}"
+        return Region(name, before[:MOST_DRAWN], after[:MOST_DRAWN], is_of_two_models=True)
 
     def caption(self, place: int) -> list[str]:
         """The lines of the caption for a region that is shown by itself."""
-        title = f"{self.region(place).name}, {self._whereabouts(place, [place])}"
-        return list(filter(None, [title, self.remark(place)]))
-
-    def _whereabouts(self, place: int, measured: Sequence[int]) -> str:
-        return " · ".join(filter(None, [f"at {changes.where(self.found.regions[place])}", self.figure(measured)[0]]))
+        return [f"{self.region(place).name}, {self._whereabouts(place)}", *self._remarks(place)]
 
     def lines(self) -> Iterator[str]:
         yield self.title
         yield from (f"  {sentence}" for sentence in self.declared)
         for group in self.groups[:_MAX_LINES]:
             place = self.shown_first(group)
-            at = f"region {place + 1}, {self._whereabouts(place, group.members)}"
             yield f"  {group}"
-            yield f"      as in {at}" if group.members[1:] else f"      {at}"
+            yield f"      {'as in ' if group.members[1:] else ''}region {place + 1}, {self._whereabouts(place)}"
+            yield from (f"        {sentence}" for sentence in self.details(place)[:_MAX_DETAILS])
         if rest := self.groups[_MAX_LINES:]:
             yield f"  And {counted(len(rest), 'further kind')}, which JSON and the page list."
+        if worst := self._worst():
+            yield "The regions that do the most harm, each taken alone:"
+            yield from (f"  region {place + 1}, {self._whereabouts(place)}" for place in worst)
         yield self.headline
         yield from evidence_lines(self.evidence)[1:] if self.evidence else ()
 
     def html(self) -> Markup:
         parts = [tag("h3", self.title), tag("p", self.headline), self.summary()]
-        opened = next((group for group in self.groups if self.origin in group.members), next(iter(self.groups), None))
-        parts += [self._section(group, k, is_open=group is opened) for k, group in enumerate(self.groups)]
-        return join(parts)
+        return join([*parts, *(self._section(group, k) for k, group in enumerate(self.groups))])
 
-    def summary(self) -> Markup:
-        """HTML that lists the changed declarations, such as inputs and opsets, and the results of measuring."""
+    def summary(self, names: Sequence[object] = ()) -> Markup:
+        """HTML that lists the changed declarations, such as inputs and opsets, and the results of measuring.
+
+        `names` has what to call each region in the table of the worst, if not by its node.
+        """
         parts = [tag("ul", *(tag("li", sentence) for sentence in self.declared))] if self.declared else []
         if not self.evidence:
             return join(parts)
         parts.append(cards(self.evidence))
-        if self.evidence.divergence and (errors := self.evidence.divergence.errors):
-            ticks, series = [str(place + 1) for place in errors], {"after": list(errors.values())}
-            plot = plots.lines("Error after each region", "region", ticks, series, self.evidence.tolerance)
-            parts.append(tag("div", plot, class_="nv-figure"))
+        if own := self.ranking.own_errors:
+            ticks, series = [str(place + 1) for place in sorted(own)], {"after": [own[place] for place in sorted(own)]}
+            plot = plots.lines(
+                "Error of the outputs with each region alone",
+                "region",
+                ticks,
+                series,
+                self.evidence.tolerance,
+                is_joined=False,
+            )
+            rows = [
+                (k + 1, names[k] if names else changes.where(self.found.regions[k]), self.figure(k)[0])
+                for k in self._worst()
+            ]
+            listed = table(("Region", "At", "Own error"), rows) if rows else ""
+            parts.append(tag("div", tag("div", plot, class_="nv-figure"), listed, class_="nv-beside"))
         return join([*parts, *(tag("p", line, class_="nv-small") for line in evidence_lines(self.evidence)[1:-1])])
 
-    def _section(self, group: ChangeGroup, position: int, *, is_open: bool) -> Markup:
-        text, tone = self.figure(group.members)
-        heading = tag("summary", str(group), tag("span", f" · {text}", data_tone=tone) if text else "")
+    def _of_equal_nodes(self) -> str:
+        has_other_opset = any(change.what == "opset" for change in self.found.declared)
+        return f"No node has changed{', but another opset may define an op differently' if has_other_opset else ''}."
+
+    @cached_property
+    def _ranks(self) -> dict[int, int]:
+        harmful = (place for place in self.ranking.worst_first if self.ranking.own_errors[place])
+        return {place: rank for rank, place in enumerate(harmful)}
+
+    def _rank(self, place: int) -> int:
+        return -1 if place == self.origin else self._ranks.get(place, len(self._ranks))
+
+    def _worst(self) -> list[int]:
+        return list(self._ranks)[:_MAX_RANKED] if len(self._ranks) > 1 else []
+
+    def _drawn(self, place: int) -> tuple[list[Node], list[Node]]:
+        region = self.found.regions[place]
+        before = {*region.before, *(node for swap in region.swaps for node in swap.before)}
+        after = {*region.after, *(node for swap in region.swaps for node in swap.after)}
+        first, second = (
+            sorted(nodes, key=lambda node: (node.scope.depth, node.order, node.name)) for nodes in (before, after)
+        )
+        return first, second
+
+    def _remarks(self, place: int) -> list[str]:
+        counts = [len(nodes) for nodes in self._drawn(place)]
+        cut = f"Of {counts[0]:,} and {counts[1]:,} nodes, the first {MOST_DRAWN} are drawn."
+        return [*self.details(place)[:_MAX_ROWS], *([cut] if max(counts) > MOST_DRAWN else [])]
+
+    def _whereabouts(self, place: int) -> str:
+        return " · ".join(filter(None, [f"at {changes.where(self.found.regions[place])}", self.figure(place)[0]]))
+
+    def _section(self, group: ChangeGroup, position: int) -> Markup:
         place = self.shown_first(group)
-        remarks = filter(None, [f"This is region {place + 1}." if group.members[1:] else "", self.remark(place)])
-        picture = before_after.as_html(self.region(place), remarks) if position < _MAX_PICTURES else ""
-        regions = [(each, self.found.regions[each]) for each in group.members[:_MAX_ROWS]]
-        rows = [(k + 1, changes.where(change), changes.summary(change), self.figure([k])[0]) for k, change in regions]
-        listed = table(("Region", "At", "What", "Error after it" if self.evidence else ""), rows)
+        text, tone = self.figure(place)
+        heading = tag("summary", str(group), tag("span", f" · {text}", data_tone=tone) if text else "")
+        picture = Markup()
+        if position < _MAX_PICTURES:
+            which = [f"This is region {place + 1}."] if group.members[1:] else []
+            picture = before_after.as_html(self.region(place), [*which, *self._remarks(place)])
+        regions = [(k, self.found.regions[k]) for k in sorted(group.members, key=self._rank)[:_MAX_ROWS]]
+        rows = [(k + 1, changes.where(change), changes.summary(change), self.figure(k)[0]) for k, change in regions]
+        listed = table(("Region", "At", "What", "Own error" if self.evidence else ""), rows)
         rest = tag("p", f"And {len(group.members) - len(rows):,} more.") if group.members[_MAX_ROWS:] else ""
-        return tag("details", heading, picture, listed, rest, class_="nv-change", open="" if is_open else None)
+        return tag("details", heading, picture, listed, rest, class_="nv-change", open=None if position else "")

@@ -126,22 +126,25 @@ class FormCells:
 
 
 class StatedCells:
-    """Writes the cells of the table for a match whose forms cannot be measured alone, from the figures they state."""
+    """Writes the cells of the table for a match whose forms cannot be measured alone, from the figures they state.
 
-    def __init__(self, finding: Finding) -> None:
-        self._finding = finding
+    `measured` has further columns, with what the whole model has shown of the form.
+    """
+
+    def __init__(self, finding: Finding, measured: Mapping[str, str]) -> None:
+        self._finding, self._measured = finding, measured
 
     def head(self) -> Markup:
-        return join(tag("th", title, scope="col") for title in ("Form", *self._finding.figures))
+        return join(tag("th", title, scope="col") for title in ("Form", *self._finding.figures, *self._measured))
 
     def badges(self, form: Form | None) -> Markup:
         return Markup()
 
     def of_chain(self) -> Markup:
-        return join(map(_cell, self._finding.figures.values()))
+        return join(map(_cell, [*self._finding.figures.values(), *[""] * len(self._measured)]))
 
     def of_form(self, form: Form) -> Markup:
-        return join(map(_cell, form.figures.values()))
+        return join(map(_cell, [*form.figures.values(), *self._measured.values()]))
 
 
 def ratio_text(timing: Timing) -> str:

@@ -12,49 +12,63 @@ from normviz.render.numbers import short
 _WIDTH, _HEIGHT = 330, 196
 _LEFT, _RIGHT, _TOP, _BOTTOM = 54, 318, 34, 156
 _MAX_TICKS = 7
+_APART = 18
+"""How many pixels lie between the decades of a logarithmic axis and its lines for zero and infinity."""
 _WIDE, _COLUMNS = 760, 140
 _LEAST_HEADROOM, _MOST_HEADROOM = -6, 5  # as powers of ten
 
 
 def lines(
-    title: str, x_title: str, ticks: Sequence[str], series: Mapping[str, Sequence[float]], limit: float
+    title: str,
+    x_title: str,
+    ticks: Sequence[str],
+    series: Mapping[str, Sequence[float]],
+    limit: float,
+    *,
+    is_joined: bool = True,
 ) -> Markup:
-    """Plot series of errors as lines on a logarithmic axis, with the tolerance `limit` marked.
-
-    Zero is drawn at the bottom of the axis, and NaN or infinity as a cross at the top.
-    """
+    """Plot series of errors on a logarithmic axis, with the tolerance `limit` marked: as lines, or else as points."""
     height, grid = _logarithmic([value for values in series.values() for value in values], limit)
     # Long names are left to the tooltips, and the points are numbered.
     labels = ticks if max(map(len, ticks)) <= 6 else [str(k + 1) for k in range(len(ticks))]
     parts = [*_frame(title, x_title, labels, grid), *_tolerance_at(height(limit))]
     for position, (name, values) in enumerate(series.items()):
-        parts.append(_series(name, ticks, values, height, [_across(k, len(values)) for k in range(len(values))]))
+        xs = [_across(k, len(values)) for k in range(len(values))]
+        parts.append(_series(name, ticks, values, height, xs, is_joined=is_joined))
         if len(series) > 1:
             key = f"{'○' if name == 'before' else '●'} {name}"
             parts.append(tag("text", key, x=_RIGHT - 108 + 62 * position, y=16, class_=f"nv-key nv-{name}"))
     return svg(title, _WIDTH, _HEIGHT, *parts, kind="plot")
 
 
-def tradeoff(points: Sequence[tuple[float, float, str]], limit: float) -> Markup:
-    """Plot the error against the share of the weights in float32. A point has that share, its error and a tooltip."""
+def tradeoff(title: str, x_title: str, points: Sequence[tuple[float, float, str]], limit: float) -> Markup:
+    """Plot an error against a share. A point has that share, its error and a tooltip."""
     shares, errors, tips = zip(*points, strict=True)
-    title, ticks = "Error against the share in float32", ["0%", "25%", "50%", "75%", "100%"]
+    ticks = ["0%", "25%", "50%", "75%", "100%"]
     height, grid = _logarithmic(errors, limit)
     series = _series("after", tips, errors, height, [_across(4 * share, len(ticks)) for share in shares])
-    parts = *_frame(title, "weights in float32", ticks, grid), *_tolerance_at(height(limit)), series
+    parts = *_frame(title, x_title, ticks, grid), *_tolerance_at(height(limit)), series
     return svg(title, _WIDTH, _HEIGHT, *parts, kind="plot")
 
 
 def _logarithmic(errors: Sequence[float], limit: float) -> tuple[Callable[[float], float], dict[str, float]]:
-    """An axis that spans these errors and the limit: the height of a value, and that of each label."""
+    """An axis that spans these errors and the limit: the height of a value, and that of each label.
+
+    Zero has a line of its own below the decades if it occurs, and so have infinity and NaN above them.
+    """
     finite = [value for value in errors if 0 < value < math.inf] + [limit or 1e-7]
     low, high = math.floor(math.log10(min(finite)) - 0.2), math.ceil(math.log10(max(finite)) + 0.2)
+    ends: dict[str, float] = {"0": _BOTTOM} if 0 in (*errors, limit) else {}
+    ends |= {} if all(map(math.isfinite, errors)) else {"∞": _TOP}
+    bottom, top = _BOTTOM - _APART * ("0" in ends), _TOP + _APART * ("∞" in ends)
 
     def height(value: float) -> float:
-        decade = low if value <= 0 else min(math.log10(value), high)
-        return _BOTTOM - (_BOTTOM - _TOP) * (decade - low) / (high - low)
+        if not 0 < value < math.inf:
+            return _BOTTOM if value == 0 else _TOP
+        return bottom - (bottom - top) * (math.log10(value) - low) / (high - low)
 
-    return height, {short(10.0**decade): height(10.0**decade) for decade in range(low, high + 1, (high - low) // 5 + 1)}
+    decades = range(low, high + 1, (high - low) // (5 - len(ends)) + 1)
+    return height, ends | {short(10.0**decade): height(10.0**decade) for decade in decades}
 
 
 def _tolerance_at(y: float) -> Iterator[Markup]:
@@ -136,10 +150,18 @@ def _frame(title: str, x_title: str, ticks: Sequence[str], grid: Mapping[str, fl
 
 
 def _series(
-    name: str, ticks: Sequence[str], values: Sequence[float], height: Callable[[float], float], xs: Sequence[float]
+    name: str,
+    ticks: Sequence[str],
+    values: Sequence[float],
+    height: Callable[[float], float],
+    xs: Sequence[float],
+    *,
+    is_joined: bool = True,
 ) -> Markup:
     points = list(zip(xs, map(height, values), strict=True))
-    marks = [tag("path", d="M" + "L".join(f"{x:.1f} {y:.1f}" for x, y in points), class_="nv-line")]
+    marks = (
+        [tag("path", d="M" + "L".join(f"{x:.1f} {y:.1f}" for x, y in points), class_="nv-line")] if is_joined else []
+    )
     for (x, y), tick, value in zip(points, ticks, values, strict=True):
         tip = tag("title", f"{tick}: {short(value)}")
         if math.isfinite(value):

@@ -134,10 +134,12 @@ def _different(run: OnProvider, output: Output, evidence: Evidence) -> Statement
 
 def _where_they_part(evidence: Evidence) -> list[str]:
     divergence, origin = evidence.divergence, evidence.origin
-    if origin and divergence and divergence.origin is not None:
-        start = f"; they start to part at '{divergence.tensor}', in region {divergence.origin + 1} of their diff"
-        doubt = [] if divergence.is_sure else [", or in a region before it that shares no result"]
-        return [f"{start} ({divergence.summary}), by Δ ", figure(origin.own_error), *doubt]
+    if divergence and divergence.origin is not None:
+        region = f"region {divergence.origin + 1} of their diff ({divergence.summary})"
+        own = divergence.ranking.own_errors.get(divergence.origin)
+        if own is not None and (origin is None or own > evidence.tolerance):
+            return [f"; the most harm comes from {region}, which alone gives Δ ", figure(own)]
+        return [f"; they start to part in {region}", *([", by Δ ", figure(origin.own_error)] if origin else [])]
     if origin and not evidence.match:
         place = f"in the fold of {origin.match}" if origin.match else f"at {nodes_text(origin)}"
         return [f"; they start to part {place}, by Δ ", figure(origin.own_error)]

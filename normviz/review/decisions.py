@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from normviz.errors import NormvizError
+from normviz.families import changes
 from normviz.families.choice import ALL
 from normviz.families.float16 import WITHOUT_PLACES
 from normviz.families.registry import FAMILIES, default_families, names_of
@@ -21,7 +23,7 @@ from normviz.rewrite.family import Family
 from normviz.targets import DEFAULT_TARGET
 
 FORMAT, VERSION = "normviz-decisions", 3
-_SETTINGS = {"target": 1, "max_opset": 1, "shapes": 1, "families": 3, "precision": 3}
+_SETTINGS = {"target": 1, "max_opset": 1, "shapes": 1, "families": 3, "precision": 3, "changes": 3}
 """The name of each setting, with the version of the format that brought it."""
 _PLACES, _SEAL = "float16_places", "float16_seal"
 _OTHER_KEYS = ("format", "version", "model", "rules", "decisions", _PLACES, _SEAL)
@@ -48,6 +50,11 @@ class Decision(NamedTuple):
         """Whether the decision is on a place that would break in float16."""
         return self.kind in WITHOUT_PLACES.kinds and WITHOUT_PLACES.owns_id(self.id)
 
+    @property
+    def is_on_a_change(self) -> bool:
+        """Whether the decision is on a region in which a second model differs."""
+        return self.kind in changes.KINDS and f"@{changes.NAME}" in self.id
+
 
 @dataclass(frozen=True)
 class Decisions:
@@ -68,6 +75,12 @@ class Decisions:
     """A warning for each key of the file that is misspelt or means nothing, and for each unknown family."""
     extras: Mapping[str, Any] = field(default_factory=dict)
     """The file's unknown keys, such as a note, with their values. An inspector writes them back."""
+    changes: str | None = None
+    """The file of the second model, if there is one. Its path is relative to the folder of the first."""
+
+    def second_model(self, first: Path | None) -> Path | None:
+        """The path of the file whose changes were reviewed, given that of the first model."""
+        return None if self.changes is None else (first.parent if first else Path()) / self.changes
 
     @property
     def settings(self) -> tuple[str, int | None, ShapeOverrides | None, Precision]:
@@ -76,7 +89,8 @@ class Decisions:
     @property
     def rules(self) -> list[str]:
         """The names of the user's rules on whose matches there are decisions. A file never holds their code."""
-        return sorted({entry.kind for entry in self.entries if not entry.family and not entry.is_on_a_place})
+        others = (each for each in self.entries if not (each.family or each.is_on_a_place or each.is_on_a_change))
+        return sorted({entry.kind for entry in others})
 
     def filling_in(
         self, target: str | None, max_opset: int | None, shapes: ShapeOverrides | None, precision: str | None
@@ -97,12 +111,20 @@ class Decisions:
         }
         settings |= {"families": names_of(default_families()) if self.families is None else self.families}
         settings |= {"precision": self.precision.name} if self.precision.converts else {}
+        settings |= {"changes": self.changes} if self.changes else {}
         rules = {"rules": self.rules} if self.rules else {}
         extras = {f"my note on {key}" if key.lower() in _SETTINGS else key: value for key, value in self.extras.items()}
         data = {"format": FORMAT, "version": VERSION, **settings, **rules, **extras, "decisions": entries}
         if self.precision.places is not None:
             data |= {_PLACES: self.precision.places_as_json(), _SEAL: self.seal}
         return json.dumps(data, indent=2, ensure_ascii=False, default=int) + "\n"
+
+
+def path_for_a_file(second: Path | None, first: Path | None) -> str | None:
+    """How a decisions file names a second model: relative to the first, so that the two can be moved together."""
+    if second is None or first is None or second.anchor != first.anchor:
+        return str(second) if second else None
+    return Path(os.path.relpath(second, first.parent)).as_posix()
 
 
 def read_decisions(source: PathLike) -> Decisions:
@@ -152,7 +174,9 @@ def parse_decisions(content: bytes, path: Path) -> Decisions:
     shapes = settings.get("shapes") or None
     families = _families(settings.get("families"), path, remarks)
     own = target, settings.get("max_opset"), shapes, _precision(settings.get("precision"), data.get(_PLACES), path)
-    return Decisions(model, *own, decisions, families, str(data.get(_SEAL) or ""), tuple(remarks), extras)
+    if not isinstance(second := settings.get("changes"), str | None):
+        raise NormvizError(f'The "changes" of {path} must be the path of a model, not {second!r}.')
+    return Decisions(model, *own, decisions, families, str(data.get(_SEAL) or ""), tuple(remarks), extras, second)
 
 
 def _precision(name: Any, places: object, path: Path) -> Precision:
@@ -203,7 +227,7 @@ def _setting_for(key: str, version: int, path: Path) -> str | None:
     likeness = re.sub("y$", "ies", letters)  # The singular "family" is otherwise too far from its setting.
     if letters not in by_letters and (near := difflib.get_close_matches(likeness, of_version, 1, cutoff=0.75)):
         raise NormvizError(f'{path} has the key {key!r}, which means nothing. Did you mean "{by_letters[near[0]]}"?')
-    is_a_note = letters == "precision" and letters not in of_version  # An older file may say anything under that key.
+    is_a_note = letters in ("precision", "changes") and letters not in of_version  # An older file may say anything.
     return None if is_a_note else by_letters.get(letters)
 
 

@@ -5,13 +5,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from normviz.align import changes_between
+from normviz.align import Changes
+from normviz.align.weights import WeightChange, weight_changes
+from normviz.families.changes import align
 from normviz.families.registry import default_families
-from normviz.files.damage import blaming
 from normviz.files.paths import PathLike
 from normviz.files.save import require_writable, save_text
 from normviz.graph.loaded import LoadedModel
-from normviz.measure.comparing.files import compare_files
+from normviz.graph.renaming import renamed
+from normviz.measure.comparing.files import FileComparison
 from normviz.measure.comparing.interface import require_same_names
 from normviz.measure.options import Dims, Inputs, Options
 from normviz.measure.running.runtime import DEFAULT_TIMEOUT, Job, runtime
@@ -22,7 +24,9 @@ from normviz.render.markup import styled
 from normviz.render.pictures import before_after
 from normviz.render.report import page
 from normviz.review.comparison import Comparison
+from normviz.review.conditions import Conditions
 from normviz.review.plain_data import plain_data
+from normviz.review.store import ResultStore, StoredResult
 from normviz.rewrite.family import chains_of
 
 
@@ -36,9 +40,21 @@ class DiffRegion:
     before: list[str]
     """The names of the region's nodes in the first model. A node without a name goes by its output."""
     after: list[str]
+    own_error: float | None
+    """The error of the outputs if the first model takes this region alone, or None if that was not measured."""
     error: float | None
-    """The error between the two models at the region's results. It is None if it was not or cannot be measured."""
+    """The error at the region's own results, with all that they inherit, or None if that was not measured."""
     _view: DiffView = field(repr=False, compare=False)
+
+    @property
+    def weights(self) -> list[WeightChange]:
+        """How each of the region's weights has changed. Asking for this reads them."""
+        return list(weight_changes(self._view.found, self._view.found.regions[self.number - 1]))
+
+    @property
+    def details(self) -> list[str]:
+        """A sentence on each changed weight, and on what the readers of a removed node read now."""
+        return self._view.details(self.number - 1)
 
     def svg(self) -> str:
         return str(before_after.as_svg(self._view.region(self.number - 1)))
@@ -51,11 +67,10 @@ class DiffRegion:
 class Diff:
     """The changes between two models. Get one from `normviz.diff`. It runs nothing until `measure` is called."""
 
-    def __init__(self, first: LoadedModel, second: LoadedModel) -> None:
-        self.sides = first, second
-        with blaming(first.model.proto), blaming(second.model.proto):
-            found = changes_between((first.model, first.main), (second.model, second.main))
-        self.view = DiffView((first.model.name, second.model.name), found)
+    def __init__(self, changes: Changes) -> None:
+        self.changes, self.view = changes, DiffView(changes)
+        self.options = Options()
+        self.results: ResultStore[Comparison] = ResultStore()
         self.comparison: Comparison | None = None
         """The result of the last call of `measure`, or None before the first."""
 
@@ -77,6 +92,7 @@ class Diff:
                 changes.summary(change),
                 [node.name for node in change.before],
                 [node.name for node in change.after],
+                view.ranking.own_errors.get(place),
                 view.error(place),
                 view,
             )
@@ -90,8 +106,14 @@ class Diff:
         return {str(group): [regions[place] for place in group.members] for group in self.view.groups}
 
     @property
+    def ranked(self) -> list[DiffRegion]:
+        """The regions that have an own error, the most harmful first."""
+        regions = self.regions
+        return [regions[place] for place in self.view.ranking.worst_first]
+
+    @property
     def origin(self) -> DiffRegion | None:
-        """The region where the outputs start to differ, or None unless `measure` has found that they do."""
+        """The region that does the most harm, or None unless `measure` has found that the outputs differ."""
         return None if self.view.origin is None else self.regions[self.view.origin]
 
     def measure(
@@ -106,13 +128,13 @@ class Diff:
         timeout: float = DEFAULT_TIMEOUT,
         progress: Callable[[str], object] = lambda message: None,
     ) -> Comparison:
-        """Run both models, and compare their outputs and the results of each region."""
+        """Run both models, and compare their outputs, and measure what each region does to those alone."""
         options = Options(inputs, providers, tolerance, seed, dims=dims)
         return self.measure_with(Job(python, timeout, progress), options)
 
     def to_dict(self) -> dict[str, Any]:
         """The diff as plain data that is valid JSON."""
-        fields = ("number", "summary", "before", "after", "error")
+        fields = ("number", "summary", "before", "after", "details", "own_error", "error")
         return {
             "before": self.view.names[0],
             "after": self.view.names[1],
@@ -127,7 +149,7 @@ class Diff:
     def report(self, path: PathLike) -> Path:
         """Write the diff as one offline HTML page."""
         self.require_writable(path)
-        return save_text(page(self.view.title, [self.view.html()]), self.sides[0].model, path, ())
+        return save_text(page(self.view.title, [self.view.html()]), self.changes.first.model, path, ())
 
     def __repr__(self) -> str:
         return printable(*self.view.lines())
@@ -135,10 +157,10 @@ class Diff:
     def _repr_html_(self) -> str:
         return styled(self.view.html())
 
-    # The methods below, `sides` and `view` serve this package's front ends, and are not part of the public interface.
+    # The methods below and the other attributes serve this package's front ends, and are not part of the public interface.
 
     def require_writable(self, path: PathLike, kept: Sequence[Path] = ()) -> None:
-        for side in self.sides:
+        for side in (self.changes.first, self.changes.second):
             require_writable(path, side.model, kept, is_text=True)
 
     def measure_with(self, job: Job, options: Options) -> Comparison:
@@ -147,26 +169,39 @@ class Diff:
         Unless providers are named, only the CPU is used. If the job names another Python, any GPU is tried too, since
         that is the reason to name one.
         """
-        options = replace(options, speed=False, usual_providers=() if job.python else ["cpu"])
-        self.comparison = compare_two(*self.sides, job, options, self)
-        self.view = replace(self.view, evidence=self.comparison)
+        comparable, settings = _with_the_same_names(self.changes), replace(options, speed=False, drift=True)
+        require_same_names(comparable.first.main, comparable.second.main, allows_more_outputs=True)
+        self.comparison = _compare(comparable, job, replace(settings, usual_providers=() if job.python else ["cpu"]))
+        self.view, self.options = replace(self.view, evidence=self.comparison), options
+        self.results.put(StoredResult(self.comparison, None, Conditions.of(options)))
         return self.comparison
 
+    def stored_on(self, conditions: Conditions) -> StoredResult[Comparison] | None:
+        """The newest measurement on these inputs, with any tolerance."""
+        wanted = conditions.of_one_model
+        return next((each for each in self.results.history(None) if each.conditions.of_one_model == wanted), None)
 
-def compare_two(
-    first: LoadedModel, second: LoadedModel, job: Job, options: Options, diff: Diff | None = None
-) -> Comparison:
-    """Run two models and compare their outputs.
 
-    With a `diff`, the error at each changed region is measured too. Without one, that is done only if the outputs
-    differ.
-    """
-    require_same_names(first.main, second.main, allows_more_outputs=diff is not None)
+def compare_two(first: LoadedModel, second: LoadedModel, job: Job, options: Options) -> Comparison:
+    """Run two models and compare their outputs. If those differ, find the region that does the most harm."""
+    require_same_names(first.main, second.main, allows_more_outputs=False)
     job.progress("Finding what has changed")
-    regions = (diff or Diff(first, second)).view.found.regions
+    return _compare(align(first, second), job, replace(options, drift=False))
+
+
+def _compare(aligned: Changes, job: Job, options: Options) -> Comparison:
     with runtime(job) as worker:
-        chains = chains_of(first, default_families())
-        found = compare_files(worker, (first, second), regions, chains, replace(options, drift=diff is not None))
+        comparison = FileComparison(worker, aligned, chains_of(aligned.first, default_families()), options)
+        found = comparison.with_divergence(comparison.of_outputs())
     if (divergence := found.divergence) and divergence.origin is not None:
-        found = replace(found, divergence=replace(divergence, summary=changes.summary(regions[divergence.origin])))
+        region = aligned.regions[divergence.origin]
+        found = replace(
+            found, divergence=replace(divergence, summary=f"{changes.summary(region)}, at '{changes.where(region)}'")
+        )
     return Comparison.of(found)
+
+
+def _with_the_same_names(found: Changes) -> Changes:
+    """The same changes against a copy of the second model whose inputs and outputs are named as in the first."""
+    names = {new: old for old, new in (*found.ends.inputs, *found.ends.outputs) if old != new}
+    return align(found.first, renamed(found.second, names)) if names else found

@@ -18,6 +18,7 @@ from normviz.families.registry import default_families, names_of
 from normviz.families.rules.family import rules_among
 from normviz.files.paths import PathLike
 from normviz.files.save import save_text
+from normviz.files.source import Model
 from normviz.measure.comparing.evidence import Evidence
 from normviz.measure.options import Options, listed
 from normviz.render import report
@@ -127,7 +128,13 @@ def _measuring_arguments(options: Options) -> str:
 
 
 def model_ending(snapshot: Snapshot) -> str:
-    return ".float16.onnx" if snapshot.plan.precision.converts else ".folded.onnx"
+    return (
+        ".float16.onnx"
+        if snapshot.plan.precision.converts
+        else ".mixed.onnx"
+        if snapshot.plan.changes
+        else ".folded.onnx"
+    )
 
 
 def default_name(snapshot: Snapshot, ending: str) -> str:
@@ -143,10 +150,7 @@ def _provenance(conditions: Conditions | None) -> str:
 
 
 def _load_arguments(snapshot: Snapshot) -> list[str]:
-    if (path := snapshot.source.path) is None:
-        arguments = ["model"]
-    else:
-        arguments = [f"normviz.example({path.stem!r})" if path.parent == FOLDER else repr(str(path))]
+    arguments = [_source_code(snapshot.source, "model")]
     settings = {
         "target": None if snapshot.target.name == DEFAULT_TARGET else snapshot.target.name,
         "max_opset": snapshot.plan.max_opset,
@@ -160,13 +164,29 @@ def _load_arguments(snapshot: Snapshot) -> list[str]:
         arguments.append(f"families={needed!r}")
     if rules := rules_among(snapshot.rewriter.families):  # A function cannot be written out.
         arguments.append(f"rules={rules!r}" if all(rule.is_text for rule in rules) else "rules=rules")
+    if changes := snapshot.plan.changes:
+        arguments.append(f"changes={_source_code(changes.second.model, 'changed_model')}")
     return arguments
+
+
+def _source_code(model: Model, variable: str) -> str:
+    """The expression for a model in a script. One that has no file goes by the name of a variable."""
+    if model.path is None:
+        return variable
+    return f"normviz.example({model.path.stem!r})" if model.path.parent == FOLDER else repr(str(model.path))
 
 
 def _entry(match: Match, measured: report.ReportedResult[Evidence] | None = None) -> report.ReportedMatch:
     form, details = match.form.name if match.form else "", partial(_details, match)
     return report.ReportedMatch(
-        match.id, match.status, match.summary, form, match.reason or "", details, measured, match.finding.is_local
+        match.id,
+        match.status,
+        match.summary,
+        form,
+        match.reason or "",
+        details,
+        measured,
+        match.finding.is_measured_alone,
     )
 
 

@@ -62,7 +62,7 @@ class Match:
             parts.append(refusal.code)
         else:
             parts.append(choices.particulars)
-        if (form := snapshot.form(choices)) and not form.is_proved and self.finding.is_local:
+        if (form := snapshot.form(choices)) and not form.is_proved and self.finding.is_measured_alone:
             parts.append("unproved" if form.trust == "measured" else form.trust)
         if form and form.taken_in:
             parts.append(f"with {' and '.join(form.taken_in)}")

@@ -10,6 +10,7 @@ from normviz.files.schemas import schema_at
 from normviz.graph.index import Node
 from normviz.measure.comparing.evidence import Evidence
 from normviz.providers.own_ops import owner_of
+from normviz.render.diff import DiffView
 from normviz.render.numbers import counted
 from normviz.render.verdicts import verdict
 from normviz.review.conditions import Conditions
@@ -32,6 +33,14 @@ def of_settings(plan: Plan) -> list[str]:
         f"The model has opset {present}, and the target '{plan.target.name}' keeps that although max_opset is "
         f"{plan.max_opset}. The target 'portable' lowers it."
     ]
+
+
+def of_changes(plan: Plan) -> list[str]:
+    """Sentences on how a second model differs in what is no match: its interface and its opsets, or not at all."""
+    if plan.changes is None:
+        return []
+    view = DiffView(plan.changes)
+    return [*([] if plan.changes.regions else [view.headline]), *(f"{sentence}." for sentence in view.declared)]
 
 
 def of_new_settings(earlier: Snapshot, later: Snapshot) -> list[str]:

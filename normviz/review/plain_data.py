@@ -38,6 +38,6 @@ def plain_data(data: Any) -> Any:
         }
     if isinstance(data, Mapping):
         return {key: plain_data(value) for key, value in data.items()}
-    if isinstance(data, list | tuple):
+    if isinstance(data, list | tuple | frozenset):
         return [plain_data(value) for value in data]
     return None if isinstance(data, float) and not math.isfinite(data) else data

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from normviz.errors import NormvizError
+from normviz.families.changes import changes_among
 from normviz.families.registry import FAMILIES
 from normviz.files.damage import blaming
 from normviz.graph.index import Node
@@ -99,6 +100,8 @@ class Plan:
     ) -> None:
         if max_opset is not None and (type(max_opset) is not int or max_opset < 1):
             raise NormvizError(f"max_opset must be a positive whole number, not {max_opset!r}.")
+        if precision.converts and changes_among(families):
+            raise NormvizError("A model cannot take changes and be converted at once. Save the mix, and convert that.")
         self.rewriter = Rewriter(loaded, (*families, *precision.families), target.passes(loaded.main.opset, max_opset))
         self.families, self.target, self.max_opset, self.precision = tuple(families), target, max_opset, precision
         self.lowered_to = (max_opset or loaded.main.opset) if target.lowers else 0
@@ -108,6 +111,8 @@ class Plan:
             self.by_finding = {choices.finding: choices for choices in self._all_choices()}
         self.by_id = {choices.id: choices for choices in self.by_finding.values()}
         """The matches by their ids, in graph order."""
+        self.changes = family.second.against(loaded) if (family := changes_among(families)) else None
+        """How the second model differs, if there is one."""
 
     def with_settings(self, target: Target, max_opset: int | None, shapes: ShapeOverrides | None) -> "Plan":
         """The plan for these settings, which may be this one. With other shapes the model is searched again."""
@@ -122,6 +127,11 @@ class Plan:
         if precision == self.precision:
             return self
         return Plan(self.rewriter.loaded, self.families, self.target, self.max_opset, precision)
+
+    def with_changes(self, family: Family | None) -> "Plan":
+        """The plan with the changes of another second model, or of none."""
+        families = [*(each for each in self.families if not changes_among([each])), *filter(None, [family])]
+        return Plan(self.rewriter.loaded, families, self.target, self.max_opset, self.precision)
 
     @cached_property
     def of_other_families(self) -> "Plan":

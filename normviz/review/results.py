@@ -1,6 +1,6 @@
 """Run measurements on a snapshot, and keep their results."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import cast
@@ -15,6 +15,7 @@ from normviz.measure.checking.expected import with_inputs_from
 from normviz.measure.comparing.evidence import Evidence
 from normviz.measure.comparing.folds import compare_folded
 from normviz.measure.comparing.form import FormMeter
+from normviz.measure.comparing.mixes import comparison_of
 from normviz.measure.comparing.ranking import drawbacks
 from normviz.measure.float16.audit import audit
 from normviz.measure.float16.record import AuditRecord, Break
@@ -25,7 +26,6 @@ from normviz.measure.running.subject import Subject
 from normviz.measure.statistics import Statistics, statistics
 from normviz.measure.timing.profile import Profile, profile
 from normviz.providers.catalogue import CPU
-from normviz.render.numbers import counted
 from normviz.review.check import Check
 from normviz.review.comparison import Comparison
 from normviz.review.conditions import Conditions, identity
@@ -74,9 +74,7 @@ class Results:
     def measure_model(self, snapshot: Snapshot, job: Job, options: Options) -> Comparison:
         snapshot.require_lowerable()
         conditions, options = Conditions.of(options), with_providers(snapshot, options)
-        with runtime(job) as worker:
-            found = compare_folded(worker, _subject(snapshot), snapshot.rewriter, snapshot.accepted, options)
-        comparison = Comparison.of(found)
+        comparison = _whole_model(snapshot, _subject(snapshot), snapshot.accepted, job, options)
         self.models.put(
             StoredResult(comparison, model_key(snapshot), conditions, run_setup(snapshot, job.python, options))
         )
@@ -100,6 +98,8 @@ class Results:
     ) -> dict[Form, Comparison]:
         """Compare each form with the nodes that it replaces, and store the results.
 
+        A form that is not measured alone is compared as the whole model with just that form.
+
         With `real`, each form is also tried on the activations that reach its chain. The same happens if the user has
         chosen the inputs, or if the form's stored result was measured on such activations.
 
@@ -110,6 +110,26 @@ class Results:
                 "A remedy for float16 cannot be measured alone. Accept it, and measure the whole model with "
                 "review.measure_conversion(), or under Results."
             )
+        comparisons, conditions = {}, Conditions.of(options)
+        for form in (each for each in forms if not each.finding.is_measured_alone):
+            key = snapshot.plan.by_finding[form.finding].id
+            comparisons[form] = _whole_model(
+                snapshot, f"{key} taken alone", {key: form}, job, with_providers(snapshot, options)
+            )
+            self.forms.put(
+                StoredResult(
+                    comparisons[form], form_key(snapshot, form), conditions, run_setup(snapshot, job.python, options)
+                )
+            )
+            self._changed(conditions)
+        cut_out = [form for form in forms if form.finding.is_measured_alone]
+        return comparisons | (
+            self._measure_alone(snapshot, cut_out, job, options, real, to_recommend) if cut_out else {}
+        )
+
+    def _measure_alone(
+        self, snapshot: Snapshot, forms: Sequence[Form], job: Job, options: Options, real: bool, to_recommend: bool
+    ) -> dict[Form, Comparison]:
         comparisons, conditions = {}, Conditions.of(options)
         is_chosen = options.is_chosen
 
@@ -167,6 +187,11 @@ class Results:
         stored = [*self.models.history(model_key(snapshot)), *chain.from_iterable(of_folds)]
         return next(((each.result, each.conditions) for each in stored if each.result.verdict == "different"), None)
 
+    def is_unmeasured_mix(self, snapshot: Snapshot) -> bool:
+        """Whether the model takes changes of a second model, and has never passed a comparison with just these."""
+        takes_changes = not all(form.finding.is_measured_alone for form in snapshot.accepted.values())
+        return takes_changes and not any(each.result.passed for each in self.models.history(model_key(snapshot)))
+
     def measure_profile(self, snapshot: Snapshot, job: Job, options: Options) -> None:
         with runtime(job) as worker:
             found = profile(worker, _original(snapshot), with_providers(snapshot, options))
@@ -216,6 +241,15 @@ def with_providers(snapshot: Snapshot, options: Options) -> Options:
     return replace(options, usual_providers=snapshot.target.verified_on) if is_for_gpu else options
 
 
+def _whole_model(snapshot: Snapshot, subject: str, forms: Mapping[str, Form], job: Job, options: Options) -> Comparison:
+    with runtime(job) as worker:
+        if (changes := snapshot.plan.changes) is None or all(form.finding.is_measured_alone for form in forms.values()):
+            return Comparison.of(compare_folded(worker, subject, snapshot.rewriter, forms, options))
+        return Comparison.of(
+            comparison_of(worker, snapshot.rewriter, changes, forms.values(), options).of_outputs(subject)
+        )
+
+
 def _offers(snapshot: Snapshot) -> Offers:
     return {
         key: Foldable(each.finding, [form for form in each.forms if form.is_proved and not snapshot.overlap(form)])
@@ -234,7 +268,7 @@ def _original(snapshot: Snapshot) -> Subject:
 
 def _subject(snapshot: Snapshot) -> str:
     converted = ", converted" if snapshot.plan.precision.converts else ""
-    return f"{snapshot.source.name} with {counted(len(snapshot.accepted), 'fold')}{converted}"
+    return f"{snapshot.source.name} with {snapshot.count_of_accepted()}{converted}"
 
 
 def _stands_against(stored: Evidence, new: Evidence) -> bool:

@@ -27,9 +27,12 @@ from normviz.review.confirmation import confirm
 from normviz.review.conversion import Conversion
 from normviz.review.converting import Converting
 from normviz.review.decisions import Decision, read_decisions
+from normviz.review.diff import Diff
 from normviz.review.extract import extract
 from normviz.review.history import History
 from normviz.review.match import Match, name_of
+from normviz.review.mix import Mix
+from normviz.review.mixing import Mixing
 from normviz.review.overview import Overview, overview_of
 from normviz.review.plan import Choices, Plan
 from normviz.review.progress import shown
@@ -48,11 +51,12 @@ class Review:
     never changed.
     """
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, diff: Diff | None = None) -> None:
         self._history = History(Snapshot(plan))
         self._matches: dict[Finding, Match] = {}
         self.results = Results(self._history.notify)
         self.converting = Converting(self._history, self.results)
+        self.mixing = Mixing(self._history, self.results, diff)
 
     @property
     def matches(self) -> list[Match]:
@@ -88,6 +92,21 @@ class Review:
     def conversion(self) -> Conversion | None:
         """The newest measurement of the float16 model with the present decisions, or None if there is none."""
         return self.converting.result(self.snapshot())
+
+    @property
+    def diff(self) -> Diff | None:
+        """The diff against the model that was given as `changes`, with its ranking once that is measured."""
+        return self.mixing.diff(self.snapshot())
+
+    @property
+    def mix(self) -> Mix | None:
+        """What `recommend` has found among the changes, for as long as the decisions are those that it made."""
+        return self.mixing.result(self.snapshot())
+
+    @property
+    def nodes_to_exclude(self) -> list[str]:
+        """The nodes of the quantized changes that are not accepted, for that argument of ONNX Runtime's quantizers."""
+        return self.mixing.nodes_to_exclude(self.snapshot())
 
     def __getitem__(self, match: str | Match) -> Match:
         """The match with this id."""
@@ -191,6 +210,9 @@ class Review:
 
         With a `precision`, it instead finds the places that would break, lists them as matches, and accepts the
         cheapest safe remedy for each. `conversion` then has the result.
+
+        With `changes`, it instead accepts as many of those as stay within the tolerance, preferring the ones that save
+        the most, and confirms them on the whole model. `mix` then has the result.
         """
         snapshot = self._history.catch_up()
         if snapshot.plan.precision.converts:
@@ -198,8 +220,12 @@ class Review:
                 job, options = Job(python, timeout, show), Options(inputs, provider, tolerance, dims=dims)
                 accepted = self.converting.repair(snapshot, job, options, folds_norms=True)
             return [self[choices.id] for choices in accepted]
-        job = Job(python, timeout) if progress is None else Job(python, timeout, progress)
         options = Options(inputs, snapshot.target.provider if provider is None else provider, tolerance, dims=dims)
+        if snapshot.plan.changes:
+            with shown(progress) as show:
+                accepted = self.mixing.recommend(snapshot, snapshot.plan.by_id, Job(python, timeout, show), options)
+            return [self[choices.id] for choices in accepted]
+        job = Job(python, timeout) if progress is None else Job(python, timeout, progress)
         return self.recommend_among(snapshot, snapshot.plan.by_id, job, options)
 
     def measure_conversion(
@@ -328,7 +354,7 @@ class Review:
     def _repr_html_(self) -> str:
         return styled(export.table_of(self.snapshot()))
 
-    # The members below, `results` and `converting` serve the front ends. They are not part of the public interface.
+    # The members below, `results`, `converting` and `mixing` serve the front ends, and are not public.
 
     def snapshot(self) -> Snapshot:
         return self._history.snapshot

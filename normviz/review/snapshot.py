@@ -20,8 +20,9 @@ from normviz.files.save import files_for, save, save_text
 from normviz.files.source import Model
 from normviz.files.weights import tensors
 from normviz.render import words
+from normviz.render.numbers import counted
 from normviz.review import notices
-from normviz.review.decisions import Decision, Decisions
+from normviz.review.decisions import Decision, Decisions, path_for_a_file
 from normviz.review.plan import Choices, Plan
 from normviz.review.recommendation import Recommendation
 from normviz.rewrite.finding import Finding
@@ -166,7 +167,7 @@ class Snapshot:
         eligible = {
             choices: [form for form in choices.forms if form.is_recommendable and not form.hazard]
             for choices in undecided
-            if choices.finding.is_local
+            if choices.finding.is_measured_alone
         }
         return {choices: forms for choices, forms in eligible.items() if forms}
 
@@ -180,7 +181,7 @@ class Snapshot:
         if (choices := self.plan.by_id.get(key)) is None or not choices.is_of_kind(kind):
             return self._why_unmatched(decision)
         if not choices.is_subject_of(decision):
-            return f"The rule '{kind}' has been edited since you accepted its matches, so they are open again."
+            return choices.family.why_outdated(kind)
         if status == "accepted" and name and key not in self._accepted_forms:
             return f"'{key}' was accepted as {name!r}, but does not fold here. {self.plan.why_not(choices, name)}"
         if status == "accepted" and not name and choices.refusal:
@@ -193,6 +194,12 @@ class Snapshot:
         if decision.is_on_a_place:
             absent = "Some decisions are on places that would break in float16, which this model does not have."
             return absent if self.plan.precision.converts else None
+        if decision.is_on_a_change:
+            if self.plan.changes is None:
+                return (
+                    "Some decisions are on the changes of a second model, which was not given (changes=, or --changes)."
+                )
+            return f"Some decisions are on changes that {self.plan.changes.second.model.name} does not have."
         if family and family not in families:
             return f"Some decisions are on the family '{family.name}', which was not chosen (families=, or --families)."
         if not family and not any(kind in each.kinds for each in families):
@@ -213,7 +220,21 @@ class Snapshot:
 
     def folds_summary(self) -> str:
         """A line on the folds, such as "14 folds (12 native, 2 layer-norm) · 296 → 190 nodes · opset 17 → 21"."""
-        return f"{words.folds(Counter(form.name for form in self.accepted.values()))} · {self.change_summary()}"
+        folds = words.folds(Counter(form.name for form in self.accepted.values() if form.finding.is_measured_alone))
+        return f"{self._with_changes(folds)} · {self.change_summary()}"
+
+    def count_of_accepted(self) -> str:
+        """What is accepted in a few words, such as "2 folds and 30 of 39 changes"."""
+        return self._with_changes(
+            counted(sum(form.finding.is_measured_alone for form in self.accepted.values()), "fold")
+        )
+
+    def _with_changes(self, folds: str) -> str:
+        if self.plan.changes is None:
+            return folds
+        taken = sum(not form.finding.is_measured_alone for form in self.accepted.values())
+        changes = f"{taken:,} of {counted(len(self.plan.changes.regions), 'change')}"
+        return changes if taken == len(self.accepted) else f"{folds} and {changes}"
 
     def headline(self) -> str:
         return " · ".join([self.change_summary(), f"target {self.target.name}", *self.tally()])
@@ -265,4 +286,5 @@ class Snapshot:
         # A family that is not looked for stays in the file for as long as any decision is on it.
         families = names_of({*plan.families, *filter(None, (entry.family for entry in entries))})
         settings = self.target.name, plan.max_opset, plan.rewriter.shapes, plan.precision
-        return Decisions(self.source.name, *settings, tuple(entries), tuple(families), self.seal)
+        changes = path_for_a_file(plan.changes.second.model.path, self.source.path) if plan.changes else None
+        return Decisions(self.source.name, *settings, tuple(entries), tuple(families), self.seal, changes=changes)

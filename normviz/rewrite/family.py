@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from normviz.files.damage import blaming
+from normviz.graph.index import Node
 from normviz.graph.loaded import LoadedModel
+from normviz.graph.patch import Patch
 from normviz.rewrite.finding import Finding
 from normviz.rewrite.form import Form
 
@@ -32,6 +34,8 @@ class Family:
     """Makes a lesson from a finding, a refusal and a form. Without it, a finding gets the plain walk with numbers."""
     remarks: Callable[[Collection[Form]], Iterable[str]] = lambda accepted: ()
     """Gives the sentences that the user should read on saving, given the family's accepted forms."""
+    patches: Callable[[Sequence[Form], int], Mapping[Node, Patch]] | None = None
+    """Writes its accepted forms together for an opset, if they share nodes. Without it, each has its own patch."""
     is_default: bool = False
     """Whether `load` and `fold` look for it unless they are told otherwise."""
     digest: str | None = None
@@ -41,6 +45,10 @@ class Family:
     def id_suffix(self) -> str:
         """The end of the ids of its matches. It keeps the choice of one family from renumbering those of another."""
         return "" if self.is_default else f"@{self.name}"
+
+    def why_outdated(self, kind: str) -> str:
+        """A sentence on why acceptances that were stored with another `digest` no longer hold."""
+        return f"The rule '{kind}' has been edited since you accepted its matches, so they are open again."
 
     def owns_id(self, match_id: str) -> bool:
         """Whether an id shows that its match is of this family. The ids of a default family show nothing."""

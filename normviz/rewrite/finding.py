@@ -34,7 +34,9 @@ class Finding(ABC):
     is_op: ClassVar[bool] = False
     """Whether the model has one op for all of it already. Only a target that rewrites such ops makes it a match."""
     is_local: ClassVar[bool] = True
-    """Whether a form replaces the nodes by a patch. If not, it steers a pass, and is measured with the whole model."""
+    """Whether a form replaces the nodes by a patch. If not, it steers a pass."""
+    is_measured_alone: ClassVar[bool] = True
+    """Whether the nodes and a form are cut out and compared. If not, a form is judged by the whole model's outputs."""
 
     @classmethod
     def found(cls, end: Node, inputs: Iterable[str], *, anchor: Node | None = None, **fields: Any) -> Self:
@@ -71,7 +73,7 @@ class Finding(ABC):
 
     @property
     def figures(self) -> Mapping[str, str]:
-        """For a finding that is not local, what the table of forms shows for the nodes as they are, by column."""
+        """For a finding that is not measured alone, what the table of forms shows for its nodes, by column."""
         return {}
 
     def reference(self, feeds: Mapping[str, Array]) -> Array | None:

@@ -1,19 +1,20 @@
 """What every form is: one way to write one finding."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 from normviz.files.weights import Array
 from normviz.graph.facts import FLOATS
-from normviz.graph.index import Node
+from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import needed_for, removed_with
 from normviz.graph.loaded import LoadedModel
 from normviz.graph.opset import OLDEST
 from normviz.graph.passes import Pass, opset_after
 from normviz.graph.patch import Namer, Patch
+from normviz.graph.validity import fault_of_patch
 from normviz.rewrite.builder import Builder
 from normviz.rewrite.finding import Finding
 from normviz.rewrite.refusal import Refusal
@@ -165,6 +166,14 @@ class Form(ABC):
         builder = Builder(loaded, self.finding, opset, name)
         self.write(builder)
         return builder.finish(self.domains)
+
+    def fault_in(self, patch: Patch, written: Callable[[], Scope]) -> str | None:
+        """A clause on why the form's patch is not valid, or None. `written` gives its nodes with their facts."""
+        if missing := set(self.outputs) - patch.writes:
+            return f"it does not write {sorted(missing)}, which the model reads"
+        if node := self.source_among_replaced(patch.reads):
+            return f"it reads a result of {node}, which it replaces"
+        return fault_of_patch(written())
 
     # The rest follows from the above.
 

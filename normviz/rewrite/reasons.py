@@ -6,11 +6,9 @@ from normviz.graph.liveness import needed_for
 from normviz.rewrite.finding import Finding
 from normviz.rewrite.refusal import Code, Refusal, Setting
 
-QUANTIZERS = {
-    f"{domain}{op}"
-    for domain in ("", "com.microsoft::")
-    for op in ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
-}
+FOLD_THE_FLOAT_MODEL = (
+    "Fold first, then quantize. Or open the float model with this one as changes=, and fold it there."
+)
 
 
 def not_constant(node: Node, name: str, role: str) -> Refusal:

@@ -1,6 +1,7 @@
 """One model with its findings, and the model that any choice of forms makes of it."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from functools import cached_property, reduce
 from typing import Self
@@ -17,7 +18,6 @@ from normviz.graph.passes import Built, Pass, apply_passes, build, opset_after
 from normviz.graph.passes.raising import Raising
 from normviz.graph.passes.transposes import CancellingTransposes
 from normviz.graph.patch import Namer, Patch
-from normviz.graph.validity import fault_of_patch
 from normviz.rewrite.family import Family, chains_of, findings_of
 from normviz.rewrite.finding import Finding
 from normviz.rewrite.form import Form
@@ -88,7 +88,7 @@ class Rewriter:
             patch = self.patch(form, opset)
             if refusal := self._refusals.get((form, opset)):
                 return refusal
-            self._faults[key] = _loose_end(form, patch) or fault_of_patch(self.specimen(form, opset))
+            self._faults[key] = form.fault_in(patch, lambda: self.specimen(form, opset))
         if fault := self._faults[key]:
             return Refusal(Code.INVALID, form.finding.anchor, f"{form.title} would not be valid here: {fault}.")
         return None
@@ -148,9 +148,15 @@ class Rewriter:
     def _edit_of(self, forms: Collection[Form]) -> Edit:
         opset = raised_opset(forms)
         patches: dict[Node, Patch] = {}
+        joint: dict[Family, list[Form]] = defaultdict(list)
         for form in forms:
+            if (family := self.family_of[form.finding]).patches:
+                joint[family].append(form)
+                continue
             *earlier, last = form.replaced
             patches |= {node: Patch() for node in earlier} | {last: self.patch(form, opset)}
+        for family, own in joint.items():
+            patches |= family.patches(own, self.opset_with(forms)) if family.patches else {}
         return Edit(patches)
 
     @cached_property
@@ -160,14 +166,6 @@ class Rewriter:
     @cached_property
     def _prefixes(self) -> Prefixes:
         return Prefixes(self.findings, self.loaded.names)
-
-
-def _loose_end(form: Form, patch: Patch) -> str | None:
-    if missing := set(form.outputs) - patch.writes:
-        return f"it does not write {sorted(missing)}, which the model reads"
-    if node := form.source_among_replaced(patch.reads):
-        return f"it reads a result of {node}, which it replaces"
-    return None
 
 
 def raised_opset(forms: Collection[Form]) -> int:

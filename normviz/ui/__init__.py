@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from normviz.api import review_of
 from normviz.errors import NormvizError
 from normviz.families.choice import ALL, FamilyNames, chosen_families
 from normviz.families.rules.rule import Rule
@@ -14,9 +16,9 @@ from normviz.graph.inference import ShapeOverrides
 from normviz.measure.options import Dims, Inputs, Options
 from normviz.review.diff import Diff
 from normviz.review.review import Review
+from normviz.targets import DEFAULT_TARGET
 
 if TYPE_CHECKING:
-    from normviz.ui.diff_viewer import DiffViewer
     from normviz.ui.inspector import Inspector
 
 
@@ -29,6 +31,7 @@ def inspect(
     families: FamilyNames | None = None,
     rules: Iterable[Rule] = (),
     precision: str | None = None,
+    changes: Source | None = None,
     decisions: PathLike | None = None,
     inputs: Inputs | None = None,
     dims: Dims | None = None,
@@ -36,7 +39,7 @@ def inspect(
     providers: str | Sequence[str] | None = None,
     python: PathLike | None = None,
     tolerance: float | None = None,
-) -> Inspector | DiffViewer:
+) -> Inspector:
     """Make a notebook widget for exploring a model and picking its folds. Its `review` holds the decisions.
 
     Without a source it offers the examples, a path and an upload. `decisions` names a file that is loaded if it
@@ -44,22 +47,23 @@ def inspect(
     It shows every family unless `families` names some.
     A large model is read in the background, and `review` waits for that.
 
-    Given a `Diff`, it returns a viewer of that diff, and takes only the arguments for measuring.
+    Given a `Diff`, it lists that diff's regions, and no other family unless `families` names some. The inputs are then
+    those on which the diff was measured, unless others are given.
     """
-    from normviz.ui.diff_viewer import DiffViewer
     from normviz.ui.document import Settings
     from normviz.ui.inspector import Inspector
 
     options = Options(inputs, providers, tolerance, dims=dims)
+    if isinstance(source, Review | Diff) and changes is not None:
+        raise NormvizError("changes= goes with a model. A Diff has its second model, and a Review gets one from load.")
     if isinstance(source, Diff):
-        if target or max_opset or shapes or families or rules or precision or decisions or expected is not None:
-            raise NormvizError(
-                "A diff has no target, max_opset, shapes, families, rules, precision, decisions or expected tensors."
-            )
-        return DiffViewer(source, python, options)
-    if isinstance(source, Review) and (max_opset or shapes or families is not None or rules):
+        options = (
+            options if options.is_chosen else replace(options, inputs=source.options.inputs, dims=source.options.dims)
+        )
+        source = review_of(source, target or DEFAULT_TARGET, max_opset, shapes, chosen_families(families or (), rules))
+    elif isinstance(source, Review) and (max_opset or shapes or families is not None or rules):
         raise NormvizError("A Review has its max_opset, shapes, families and rules already. Pass them to normviz.load.")
-    chosen = chosen_families(ALL if families is None else families, rules)
+    chosen = chosen_families(ALL if families is None else families, rules, changes)
     return Inspector(
         source, Settings(target, max_opset, shapes, precision, decisions, python, options, chosen, expected)
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from normviz.errors import NormvizError
+from normviz.families.changes import changes_among
 from normviz.files.source import Source
 from normviz.render.statement import Tone
 from normviz.render.words import first_few
@@ -21,6 +22,7 @@ from normviz.ui.tasks import Tasks, describe
 
 _REVISIONS_KEPT = 32
 _TO_CONVERT = "Press Recommend to find and repair what would break in float16."
+_TO_RANK = "Press Measure to rank the changes by their harm, or Recommend to take those that do little."
 
 
 class Controller:
@@ -84,14 +86,15 @@ class Controller:
     def _open_further(self, path: Path, opened: list[Document]) -> None:
         """Open a model after the first, with the target, precision and settings for running of the last one.
 
-        The shapes, the inputs and the decisions file were given for the first model, and stay with it.
+        The shapes, the inputs, the second model and the decisions file were given for the first, and stay with it.
         """
         last = self.document if self.document in opened else opened[-1]
         decisions = opened[0].decisions_for(path)
         target = None if decisions and decisions.exists() else last.review.target
         options = replace(last.options, inputs=None, dims=None)
+        families = tuple(each for each in self._settings.families if not changes_among([each]))
         own = target, None, None, last.review.precision if target else None
-        self._add(Document(path, Settings(*own, decisions, last.python, options, self._settings.families)))
+        self._add(Document(path, Settings(*own, decisions, last.python, options, families)))
 
     def switch_to(self, document: Document) -> None:
         if document is self._document:
@@ -150,9 +153,9 @@ class Controller:
         with self._lock:
             self._publish({"notice": {"text": text, "tone": tone, "serial": next(self._serials)} if text else {}})
 
-    def tell_all(self, sentences: list[str]) -> None:
+    def tell_all(self, sentences: list[str], tone: Tone = "warn") -> None:
         if sentences:
-            self.tell(first_few(list(dict.fromkeys(sentences))), "warn")
+            self.tell(first_few(list(dict.fromkeys(sentences))), tone)
 
     def refresh(self) -> None:
         """Bring every trait up to date with the review."""
@@ -226,4 +229,8 @@ def _remarks_on_opening(document: Document) -> list[str]:
     ]
     precision = snapshot.plan.precision
     next_step = [_TO_CONVERT] if precision.converts and precision.places is None else []
-    return [*missing, *notices.of_settings(snapshot.plan), *notices.of_outlook(snapshot), *document.remarks, *next_step]
+    plan = snapshot.plan
+    if plan.changes and plan.changes.regions and not document.is_small and not document.ranking_of(snapshot):
+        next_step = [_TO_RANK]
+    of_plan = [*notices.of_settings(plan), *notices.of_changes(plan)]
+    return [*missing, *of_plan, *notices.of_outlook(snapshot), *document.remarks, *next_step]

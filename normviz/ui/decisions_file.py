@@ -130,4 +130,4 @@ def _by_id(decisions: Decisions) -> dict[str, Decision]:
 
 def _essence(decisions: Decisions) -> object:
     """What a change of the review must change for the file to be written again."""
-    return _by_id(decisions), decisions.settings, decisions.seal
+    return _by_id(decisions), decisions.settings, decisions.seal, decisions.changes

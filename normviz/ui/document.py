@@ -4,14 +4,16 @@ import threading
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
+from normviz.families.changes import changes_among
+from normviz.families.choice import family_of_changes
 from normviz.files.paths import PathLike, user_path
 from normviz.files.source import Source, open_model
 from normviz.graph.inference import ShapeOverrides
 from normviz.graph.loaded import LoadedModel
 from normviz.measure.float16.record import AuditRecord, Break
+from normviz.measure.mixing.ranking import Ranking
 from normviz.measure.options import Inputs, Options
 from normviz.measure.timing.profile import Profile
 from normviz.providers.catalogue import label, label_of_spelling
@@ -88,9 +90,10 @@ class Document:
         """Why the rest of the model could not be read."""
         return self._whole.exception() if self._whole.done() else None
 
-    @cached_property
+    @property
     def is_small(self) -> bool:
-        return is_small(self.review.snapshot().source)
+        plan = self.review.snapshot().plan
+        return is_small(plan.rewriter.loaded) and (plan.changes is None or is_small(plan.changes.second))
 
     def wait(self) -> Review:
         return self._whole.result()
@@ -107,6 +110,8 @@ class Document:
         """The document of a new export under the same name, with these decisions and settings."""
         snapshot = self.review.snapshot()
         stored, families = snapshot.stored(), snapshot.plan.families
+        if (changes := snapshot.plan.changes) and (second := changes.second.model.path):
+            families = (*(each for each in families if not changes_among([each])), family_of_changes(second))
         own = stored.target, stored.max_opset, stored.shapes, stored.precision.name
         document = Document(
             model, Settings(*own, self._path, self.python, self.options, families, self.expected), stored
@@ -170,6 +175,9 @@ class Document:
         stored = self.review.results.profiles.find(key, self.conditions.of_one_model)
         return stored.result if stored else None
 
+    def ranking_of(self, snapshot: Snapshot) -> Ranking | None:
+        return self.review.mixing.ranking(snapshot, self.conditions)
+
     def broken_chains(self, snapshot: Snapshot) -> dict[str, Break]:
         return self.review.results.broken_chains(snapshot, self.conditions)
 
@@ -206,6 +214,8 @@ class Document:
         name, max_opset, shapes, precision = known.filling_in(*given)
         target = target_named(name)
         families = settings.families
+        if not changes_among(families) and (second := stored.second_model(model.path)):
+            families += (family_of_changes(second),)
         if preview.is_quick(model):
             self._finish(Review(Plan(LoadedModel(model, shapes), families, target, max_opset, precision)))
             return

@@ -8,11 +8,11 @@ from normviz.render.markup import stylesheet
 _STATIC = Path(__file__).with_name("static")
 
 
-def script(entry: str) -> str:
-    """The widget's JavaScript as one module: the loader with every source inside. `entry` is the one with `render`."""
+def script() -> str:
+    """The widget's JavaScript as one module: the loader with every source inside."""
     sources = {path.name: path.read_text(encoding="utf-8") for path in sorted(_STATIC.glob("*.js"))}
     loader = sources.pop("loader.js")
-    return f"const SOURCES = {json.dumps(sources)};\nconst ENTRY = {json.dumps(entry)};\n{loader}"
+    return f"const SOURCES = {json.dumps(sources)};\n{loader}"
 
 
 def styles() -> str:

@@ -2,16 +2,18 @@
 
 from typing import Any
 
+import anywidget
 import traitlets
+from IPython.display import HTML, DisplayHandle, display
 
 from normviz.files.source import Source
+from normviz.review.diff import Diff
 from normviz.review.match import Match
 from normviz.review.review import Review
 from normviz.ui import actions, frontend
 from normviz.ui.controller import Controller
 from normviz.ui.document import Settings
 from normviz.ui.still import still
-from normviz.ui.widget import Widget
 
 
 class _MatchId(traitlets.Unicode[str, Any]):
@@ -21,13 +23,13 @@ class _MatchId(traitlets.Unicode[str, Any]):
         return str(obj.id_of(value)) if value else ""
 
 
-class Inspector(Widget):
+class Inspector(anywidget.AnyWidget):
     """A notebook widget for exploring a model and picking its folds. Get one from `normviz.inspect`.
 
     A click changes `review`, and a change of `review` shows in the widget.
     """
 
-    _esm = frontend.script("inspector.js")
+    _esm, _css = frontend.script(), frontend.styles()
 
     # static/protocol.d.ts says what each trait holds.
     selected = _MatchId("", help="The id of the match in view; empty for the whole model.").tag(sync=True)
@@ -36,9 +38,13 @@ class Inspector(Widget):
     _amendments = traitlets.Dict().tag(sync=True)
     _statuses = traitlets.Unicode("").tag(sync=True)
     _scores = traitlets.Dict().tag(sync=True)
+    _measured = traitlets.Int(0).tag(sync=True)
+    _task = traitlets.Dict({"message": "", "pending": []}).tag(sync=True)
+    _notice = traitlets.Dict().tag(sync=True)
 
     def __init__(self, source: Source | Review | None, settings: Settings) -> None:
         self._controller = controller = Controller(settings, self._publish)
+        self._stills: list[DisplayHandle] = []
         super().__init__()
         controller.on_settle = self._update_stills
         self.on_msg(lambda _, message, buffers: self.send(*actions.answer(controller, message, buffers)))
@@ -50,6 +56,11 @@ class Inspector(Widget):
     def review(self) -> Review:
         """The review of the model in view. For a large model, this waits until all of it is read."""
         return self._controller.document.wait()
+
+    @property
+    def diff(self) -> Diff | None:
+        """The diff against the second model, if one is open."""
+        return self.review.diff
 
     def close(self) -> None:
         self._controller.close()
@@ -72,7 +83,27 @@ class Inspector(Widget):
     def __repr__(self) -> str:
         return f"<Inspector of {self._controller.document.review if self._controller.is_open else None!r}>"
 
+    def _ipython_display_(self) -> None:
+        """Display the widget, and then its still as a separate output.
+
+        A widget without a kernel hides any picture in its own output.
+        """
+        if bundle := super()._repr_mimebundle_():
+            display(bundle[0], metadata=bundle[1], raw=True)
+            self._stills.append(display(HTML(self._still()), display_id=True))
+
+    def _update_stills(self, html: str) -> None:
+        for handle in filter(None, self._stills):
+            handle.update(HTML(html))
+
+    def _publish(self, state: dict[str, Any]) -> None:
+        """Set these traits, so that all of them reach the browser in one message."""
+        with self.hold_sync():
+            for name, value in state.items():
+                self.set_trait(name if name == "selected" else f"_{name}", value)
+
     def _still(self) -> str:
+        """The static HTML that a saved notebook shows in place of the widget."""
         if not self._controller.is_open:
             return still()
         review = self._controller.document.review

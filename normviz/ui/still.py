@@ -24,8 +24,4 @@ def still(snapshot: Snapshot | None = None, match: Match | None = None, form: Fo
         parts.append(match.with_title(form))
     elif snapshot and not snapshot.plan.by_id:
         parts.append(overview.html(overview_of(snapshot.plan)))
-    return with_hint(join(parts))
-
-
-def with_hint(content: Markup) -> str:
-    return styled(join([tag("style", _EITHER), content, tag("p", _HINT, class_="nv-small nv-still")]))
+    return styled(join([tag("style", _EITHER), *parts, tag("p", _HINT, class_="nv-small nv-still")]))

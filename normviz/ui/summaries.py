@@ -5,12 +5,14 @@ from collections import Counter
 from typing import Any
 
 from normviz.graph.passes.lowering import LOWEST
+from normviz.measure.comparing.mixes import precision_of_mixes
 from normviz.providers import catalogue
 from normviz.render.form_table import ratio_text
 from normviz.render.numbers import duration, short
 from normviz.render.remarks import warnings
 from normviz.review.comparison import Comparison
 from normviz.review.match import Match, matches_of
+from normviz.review.mixing import regions_of
 from normviz.review.plan import Choices, Plan
 from normviz.review.precision import PRECISIONS
 from normviz.review.results import run_setup
@@ -20,6 +22,8 @@ from normviz.ui.document import Document
 
 _WITH_EVERY_NORM = 23  # the first opset that has an op for every norm
 _NEARLY_ALL = 0.9
+_LARGEST = 1e300
+"""What an infinite error is sorted by, since JSON has no infinity."""
 _LETTERS = {"open": "o", "accepted": "a", "rejected": "r", "refused": "x"}
 
 
@@ -46,7 +50,7 @@ def rows(plan: Plan) -> list[dict[str, Any]]:
             "isLocal": match.finding.is_local,
             "stays": plan.by_id[match.id].is_at_its_best,
             **_group_and_label(path),
-            **_changeable(match, is_chain_best=False),
+            **_changeable(match, is_left=False),
         }
         for match, path in zip(matches, paths, strict=True)
     ]
@@ -66,6 +70,7 @@ def _header(document: Document, snapshot: Snapshot) -> dict[str, Any]:
         "precision": snapshot.plan.precision.name,
         "precisions": PRECISIONS,
         "converts": snapshot.plan.precision.converts,
+        **_of_changes(document, snapshot),
         "opset": snapshot.plan.lowered_to,
         "opsets": _opsets(snapshot),
         "providers": _where_it_runs(document, snapshot),
@@ -77,6 +82,14 @@ def _header(document: Document, snapshot: Snapshot) -> dict[str, Any]:
         "canUndo": document.review.can_undo,
         "canRedo": document.review.can_redo,
     }
+
+
+def _of_changes(document: Document, snapshot: Snapshot) -> dict[str, str]:
+    if (changes := snapshot.plan.changes) is None:
+        return {"second": "", "worst": ""}
+    ranking, second = document.ranking_of(snapshot), changes.second.model
+    worst = [regions_of(snapshot)[place].id for place in ranking.worst_first[:1]] if ranking else []
+    return {"second": str(second.path or second.name), "worst": "".join(worst)}
 
 
 def _where_it_runs(document: Document, snapshot: Snapshot) -> str:
@@ -118,15 +131,16 @@ def _amendments(snapshot: Snapshot) -> dict[str, dict[str, Any]]:
     """By match id, the new fields of each row that a decision or a recommendation has changed."""
     kept = {key for key, made in snapshot.recommendations.items() if made.form is None}
     return {
-        key: _changeable(Match(snapshot, choices.finding), is_chain_best=key in kept)
+        key: _changeable(Match(snapshot, choices.finding), is_left=key in kept)
         for key, choices in snapshot.plan.by_id.items()
         if key in kept or snapshot.forms[key] is not choices.named(None)
     }
 
 
-def _changeable(match: Match, *, is_chain_best: bool) -> dict[str, Any]:
+def _changeable(match: Match, *, is_left: bool) -> dict[str, Any]:
     form = match.form.name if match.form else None
-    return {"summary": match.summary, "form": form, "reason": match.reason, "isChainBest": is_chain_best}
+    advice = ("chain is best" if match.finding.is_measured_alone else "left out") if is_left else ""
+    return {"summary": match.summary, "form": form, "reason": match.reason, "advice": advice}
 
 
 def _path_of(choices: Choices) -> list[str]:
@@ -161,10 +175,27 @@ def _scores(document: Document, snapshot: Snapshot) -> dict[str, dict[str, Any]]
     """By match id, the error and time that the list shows and sorts by. Figures from other settings are left out."""
     found = ((key, document.measured(snapshot, form)) for key, form in snapshot.forms.items())
     scores = {key: _score(stored.result) for key, stored in found if stored}
+    scores |= _own_errors(document, snapshot)
     for key in document.broken_chains(snapshot).keys() - snapshot.accepted.keys():
         score = scores.get(key, {"error": None, "time": None, "text": {}})
         scores[key] = score | {"tone": "bad", "text": score["text"] | {"graph": "✕ float16"}}
     return scores
+
+
+def _own_errors(document: Document, snapshot: Snapshot) -> dict[str, dict[str, Any]]:
+    """The score of each change that has been ranked. It is bad news if the change alone is past the tolerance."""
+    if not (changes := snapshot.plan.changes) or (ranking := document.ranking_of(snapshot)) is None:
+        return {}
+    tolerance, matches = document.options.tolerance_for(precision_of_mixes(changes)), regions_of(snapshot)
+    return {
+        matches[place].id: {
+            "error": min(error, _LARGEST),
+            "time": None,
+            "tone": "bad" if error > tolerance else "plain",
+            "text": dict.fromkeys(("graph", "error"), f"Δ {short(error)}"),
+        }
+        for place, error in ranking.own_errors.items()
+    }
 
 
 def _score(comparison: Comparison) -> dict[str, Any]:
@@ -173,7 +204,7 @@ def _score(comparison: Comparison) -> dict[str, Any]:
     tone = "bad" if "bad" in tones else "warn" if tones else "good" if timing and timing.is_faster else "plain"
     gist = ratio_text(timing) if timing and comparison.passed else f"Δ {short(error)}"
     return {
-        "error": error if math.isfinite(error) else 1e300,
+        "error": error if math.isfinite(error) else _LARGEST,
         "time": timing.before if timing else None,
         "tone": tone,
         "text": {"graph": gist, "error": f"Δ {short(error)}", "time": duration(timing.before) if timing else "no time"},

@@ -8,12 +8,22 @@ from typing import Any, Literal
 
 from normviz.errors import NormvizError
 from normviz.files.paths import PathLike
-from normviz.files.source import Model
-from normviz.files.weights import byte_size, tensors
+from normviz.graph.loaded import LoadedModel
 from normviz.measure.running.runtime import CancelledError, Job
 
 Purpose = Literal[
-    "watch", "measure", "compare", "audit", "check", "extract", "profile", "statistics", "recommend", "convert", "save"
+    "watch",
+    "measure",
+    "compare",
+    "audit",
+    "check",
+    "extract",
+    "profile",
+    "statistics",
+    "recommend",
+    "convert",
+    "rank",
+    "save",
 ]
 """What a task is for. A "watch" measures the match in view, and is the only task that the user has not asked for."""
 
@@ -27,14 +37,15 @@ _NAMES: dict[Purpose, str] = {
     "statistics": "The measurement of statistics",
     "recommend": "Recommend",
     "convert": "The measurement of the conversion",
+    "rank": "The ranking",
 }
 _SMALL_MODEL = 64 << 20  # bytes
 _SETTLE = 0.3  # seconds; holding down an arrow key must not start a worker for every match passed
 
 
-def is_small(model: Model) -> bool:
+def is_small(loaded: LoadedModel) -> bool:
     """Whether a model's weights are small enough for it to be run without the user asking."""
-    return sum(map(byte_size, tensors(model.proto))) <= _SMALL_MODEL
+    return loaded.weight_bytes <= _SMALL_MODEL
 
 
 def describe(error: BaseException) -> str:

@@ -58,6 +58,7 @@ class Fragile(Finding):
 
     is_proved: ClassVar[bool] = False
     is_local: ClassVar[bool] = False
+    is_measured_alone: ClassVar[bool] = False
 
     @classmethod
     def at(cls, located: Located) -> Self:

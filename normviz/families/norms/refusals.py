@@ -9,18 +9,17 @@ from onnx import TensorProto
 from normviz.families.norms.codes import NormCode
 from normviz.graph.facts import ROUNDING
 from normviz.graph.index import Node
+from normviz.graph.quantization import QUANTIZERS
 from normviz.graph.sizes import Shape, Symbolic, describe, quotient, static
 from normviz.rewrite.finding import Finding
 from normviz.rewrite.lost_shapes import as_override, unequal_sizes, unknown_shape
-from normviz.rewrite.reasons import QUANTIZERS, not_constant
+from normviz.rewrite.reasons import FOLD_THE_FLOAT_MODEL, not_constant
 from normviz.rewrite.refusal import Code, Refusal
 
 
 def foreign(node: Node) -> Refusal:
     if node.op in QUANTIZERS:
-        reason = (
-            f"{node} quantizes a tensor inside the chain, which the native op would not. Fold first, then quantize."
-        )
+        reason = f"{node} quantizes a tensor inside the chain, which the native op would not. {FOLD_THE_FLOAT_MODEL}"
         return Refusal(Code.QUANTIZED, node, reason)
     return Refusal(NormCode.FOREIGN_OP, node, f"{node} lies inside the chain and is no part of a normalization.")
 

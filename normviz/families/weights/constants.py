@@ -8,7 +8,8 @@ from normviz.graph.index import Node, Scope
 from normviz.graph.inference.constant_folding import CASTS
 from normviz.graph.layout import origin
 from normviz.graph.liveness import needed_for
-from normviz.rewrite.reasons import QUANTIZERS, not_constant
+from normviz.graph.quantization import QUANTIZERS
+from normviz.rewrite.reasons import FOLD_THE_FLOAT_MODEL, not_constant
 from normviz.rewrite.refusal import Code, Refusal
 
 
@@ -35,7 +36,7 @@ def unchangeable(node: Node, name: str, role: str) -> Refusal:
     makers = needed_for(home, [name]) if home.fact(name).is_fixed else []
     if quantizer := next(filter(_dequantizes, makers), None):
         reason = f"The {role} of {node} is quantized: it comes from {quantizer}, and new values would need new codes."
-        return Refusal(Code.QUANTIZED, node, f"{reason} Fold first, then quantize.")
+        return Refusal(Code.QUANTIZED, node, f"{reason} {FOLD_THE_FLOAT_MODEL}")
     if makers and makers[-1].op != "Constant":
         reason = f"The {role} of {node} is not stored, but computed by {makers[-1]}."
         return Refusal(Code.NOT_CONSTANT, node, f"{reason} Fold the model's constants first, as onnxslim does.")

@@ -23,7 +23,8 @@ from normviz.files.weights import Weights
 from normviz.graph.index import Node
 from normviz.graph.loaded import LoadedModel
 from normviz.graph.opset import OLDEST
-from normviz.rewrite.reasons import QUANTIZERS
+from normviz.graph.quantization import QUANTIZERS
+from normviz.rewrite.reasons import FOLD_THE_FLOAT_MODEL
 from normviz.rewrite.refusal import Code, Refusal
 
 
@@ -176,7 +177,7 @@ def _without_layer(node: Node, paths: Paths) -> Refusal:
     readers = live_readers(paths.run[-1])
     if quantizer := next((each for each in (paths.source, *readers) if each and each.op in QUANTIZERS), None):
         reason = f"{quantizer} lies beside {node}, and a scale cannot move through it."
-        return Refusal(Code.QUANTIZED, quantizer, f"{reason} Fold first, then quantize.")
+        return Refusal(Code.QUANTIZED, quantizer, f"{reason} {FOLD_THE_FLOAT_MODEL}")
     source = paths.source or f"'{data_of(paths.run[0])}', which comes from outside its graph,"
     reader = readers[0] if readers else "an output"
     reason = f"{node} lies between {source} and {reader}, and neither is a Conv or a dense layer that could take it in."

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from onnx import AttributeProto
@@ -31,6 +32,13 @@ class Conversion:
     obstacles: dict[Node, str] = field(default_factory=dict)
     """The nodes that cannot be converted, and why."""
 
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """The names of the nodes and tensors that the patches have."""
+        return frozenset().union(
+            *({*patch.writes, *(node.name for node in patch.nodes)} for patch in self.patches.values())
+        )
+
 
 _conversions: WeakKeyDictionary[LoadedModel, dict[Pass, Conversion]] = WeakKeyDictionary()
 
@@ -53,14 +61,14 @@ class OpsetPass(Pass):
         return self.bound(OpsetRange()).nearest(opset)
 
     def obstacles(self, loaded: LoadedModel) -> Mapping[Node, str]:
-        return self._conversion(loaded).obstacles
+        return self.conversion_of(loaded).obstacles
 
     def apply(self, loaded: LoadedModel, edit: Edit) -> Edit:
-        converted = self._conversion(loaded).patches
+        converted = self.conversion_of(loaded).patches
         patches = {node: patch for node, patch in converted.items() if not node.lies_within(edit.unused.nodes)}
         return Edit({**edit.patches, **patches}, self.bound(edit.opsets))
 
-    def _conversion(self, loaded: LoadedModel) -> Conversion:
+    def conversion_of(self, loaded: LoadedModel) -> Conversion:
         """The conversion of every node of the original. It is drafted once, and serves any choice of forms."""
         known = _conversions.setdefault(loaded, {})
         if self not in known:

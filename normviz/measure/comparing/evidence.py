@@ -9,6 +9,7 @@ from typing import Literal
 
 from normviz.measure.locating.locator import Origin
 from normviz.measure.metrics import Difference
+from normviz.measure.mixing.ranking import Ranking
 from normviz.measure.precision import one_pass_error
 from normviz.measure.timing.speed import Kernel, Timing
 from normviz.providers.catalogue import has_kernels_of
@@ -217,13 +218,10 @@ class Divergence:
     """How far two models are apart at each changed region. Regions are identified by their index in the diff."""
 
     errors: Mapping[int, float]
-    """The error at the results of each region that could be measured."""
+    """The error at the results of each region that could be measured, with what it inherits from those before."""
+    ranking: Ranking
     origin: int | None = None
-    """The first region at which the models diverge and do not agree again. It is None unless the outputs differ."""
-    tensor: str = ""
-    """The result of the region `origin`, by its name in the first model."""
-    is_sure: bool = True
-    """Whether `origin` is certain. It is not if a region on the way there could not be measured."""
+    """The region that does the most harm. It is None unless the outputs differ."""
     summary: str = ""
     """What has changed in the region `origin`, in words."""
 

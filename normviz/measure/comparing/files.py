@@ -3,92 +3,118 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from normviz.align.regions import Change
+from normviz.align import Changes
 from normviz.graph.liveness import ScopedName
-from normviz.graph.loaded import LoadedModel
 from normviz.measure.comparing.coverage import Coverage
-from normviz.measure.comparing.evidence import Divergence, Evidence, Outcome
+from normviz.measure.comparing.evidence import Divergence, Evidence, OnProvider, Outcome
 from normviz.measure.comparing.judging import NUDGES
 from normviz.measure.comparing.pair import Pair
 from normviz.measure.locating.links import Links, links_between
-from normviz.measure.locating.locator import Locator, inherited_errors
+from normviz.measure.locating.locator import SHARE, Disagreement, Locator, Origin, inherited_errors
+from normviz.measure.mixing.ranking import Ranker, Ranking, precision_after
 from normviz.measure.options import Options
-from normviz.measure.running.runtime import RunError, Runtime
+from normviz.measure.precision import coarsest
+from normviz.measure.running.runtime import Feeds, RunError, Runtime
 from normviz.measure.running.subject import Subject
 from normviz.rewrite.finding import Finding
 
+_NOT_ALL_RANKED = "There was no time to take each region alone, so some have no own error. Give a longer timeout."
 
-def compare_files(
-    runtime: Runtime,
-    models: tuple[LoadedModel, LoadedModel],
-    regions: Sequence[Change],
-    chains: Sequence[Finding],
-    options: Options,
-) -> Evidence:
-    """Compare two models whose changed regions are known, and find where they diverge.
+
+class FileComparison:
+    """Compares two models whose changed regions are known, and finds the region that does the harm.
 
     `chains` are those of the first model. Their results are nudged to find how sensitive it is to rounding.
     """
-    first, second = models
-    before = Subject(first.model, first.main)
-    pair = Pair(runtime, before, Subject(second.model, second.main, before), chains, options)
-    results = [_links(pair, change.shared) for change in regions]
-    links = {
-        name: own
-        for each in (*(_links(pair, change.entering) for change in regions), *results)
-        for name, own in each.items()
-    }
-    coverage = Coverage(pair, regions, links)
-    pair.variations = [*pair.variations, *coverage.variations()]
-    found = pair.compare(f"{first.model.name} against {second.model.name}")
-    found = replace(found, notes=(*found.notes, *coverage.notes()))
-    if found.passed:
-        found = replace(found, unreached=tuple(coverage.misses()))
-    if not (options.drift or found.verdict == "different") or not any(each.outputs for each in found.runs):
-        return found
-    try:
-        return _with_divergence(pair, found, regions, results, links)
-    except RunError as error:
-        return replace(found, notes=(*found.notes, f"The inner tensors could not be compared: {error}."))
+
+    def __init__(self, runtime: Runtime, changes: Changes, chains: Sequence[Finding], options: Options) -> None:
+        first, second, regions = changes.first, changes.second, changes.regions
+        before = Subject(first.model, first.main)
+        self._changes, self._options = changes, options
+        self._pair = pair = Pair(runtime, before, Subject(second.model, second.main, before), chains, options)
+        self._results = [self._links_of(change.shared) for change in regions]
+        entering = [self._links_of(change.entering) for change in regions]
+        self._links = {name: own for each in (*entering, *self._results) for name, own in each.items()}
+        self._precision = coarsest([pair.precision, precision_after(regions)])
+
+    def of_outputs(self, subject: str = "") -> Evidence:
+        """The evidence on the outputs alone, under this title or else under the names of the two models."""
+        pair = self._pair
+        coverage = Coverage(pair, self._changes.regions, self._links)
+        pair.variations = [*pair.variations, *coverage.variations()]
+        found = pair.compare(subject or f"{pair.before.model.name} against {pair.after.model.name}")
+        found = replace(found, notes=(*found.notes, *coverage.notes()))
+        return replace(found, unreached=tuple(coverage.misses())) if found.passed else found
+
+    def with_divergence(self, found: Evidence) -> Evidence:
+        """Add the harm of the regions to the evidence: of all if the options ask for drift, or else of the worst."""
+        if not (self._options.drift or found.verdict == "different") or not found.completed:
+            return found
+        try:
+            return self._with_divergence(found, _telling(found))
+        except RunError as error:
+            return replace(found, notes=(*found.notes, f"The regions could not be measured: {error}."))
+
+    def telling_inputs(self, found: Evidence) -> list[Feeds]:
+        """All the inputs that the user gave, or else a generated set on which the outputs differ, if any does."""
+        pair = self._pair
+        return [
+            each.feeds for each in (pair.samples if pair.sampler.is_given else [pair.telling_sample(_telling(found))])
+        ]
+
+    def _with_divergence(self, found: Evidence, result: OnProvider) -> Evidence:
+        pair = self._pair
+        ranker = Ranker(pair.runtime, self._changes, self.telling_inputs(found), result.provider, self._precision)
+        ranking = ranker.rank(is_complete=self._options.drift)
+        divergence = Divergence(self._inherited(result) if result.outputs and self._options.drift else {}, ranking)
+        is_different = result.verdict() == "different"
+        place = _most_harmful(ranking, found) if is_different else None
+        disagreement = pair.disagreement(result, Outcome.DIFFERENT) or pair.disagreement(result, Outcome.MAGNIFIED)
+        origin = self._origin(disagreement, place, is_certain=is_different) if disagreement else None
+        if origin and place is None:
+            place = self._place_of(origin)
+        notes = [_NOT_ALL_RANKED] if ranking.group_errors and self._options.drift else []
+        return replace(found, divergence=replace(divergence, origin=place), origin=origin, notes=(*found.notes, *notes))
+
+    def _inherited(self, result: OnProvider) -> dict[int, float]:
+        pair = self._pair
+        pair.runtime.job.progress("Comparing the results of each region")
+        taps, feeds = (
+            {name: own for each in self._results for name, own in each.items()},
+            pair.telling_sample(result).feeds,
+        )
+        errors = inherited_errors(*pair.sides_on(result.provider), taps, feeds, self._precision)
+        return {place: max(errors[name].error for name in each) for place, each in enumerate(self._results) if each}
+
+    def _origin(self, disagreement: Disagreement, place: int | None, *, is_certain: bool) -> Origin | None:
+        """The nodes of the region at this place as an origin.
+
+        If no region does harm alone, as when only a default session goes wrong, the locator searches for the nodes.
+        """
+        first, second = self._changes.first.main, self._changes.second.main
+        outputs = links_between(first, second, ((name, name) for name in first.outputs))
+        locator = Locator(disagreement, {**outputs, **self._links}, NUDGES[self._pair.precision])
+        return locator.origin(is_certain=is_certain) if place is None else locator.origin_at(self._results[place])
+
+    def _place_of(self, origin: Origin) -> int | None:
+        nodes, regions = set(origin.part.nodes), enumerate(self._changes.regions)
+        ending = [place for place, each in enumerate(self._results) if origin.tensor in each]
+        within = [k for k, each in regions if any(node.outermost in nodes for node in set(each.after) - each.aside)]
+        return next(iter(ending or within[-1:]), None)
+
+    def _links_of(self, tensors: Iterable[tuple[ScopedName, ScopedName]]) -> Links:
+        return links_between(self._changes.first.main, self._changes.second.main, _in_main(tensors))
 
 
-def _with_divergence(
-    pair: Pair, found: Evidence, regions: Sequence[Change], results: Sequence[Links], links: Links
-) -> Evidence:
-    """Add to the evidence the error at each region, and the region at which the models diverge.
-
-    `results` links the results of each region. `links` has those and the tensors that enter the regions.
-    """
-    result = max(found.completed, key=lambda each: (bool(each.outputs), each.verdict() == "different"))
-    pair.runtime.job.progress("Comparing the results of each region")
-    taps, feeds = {name: own for each in results for name, own in each.items()}, pair.telling_sample(result).feeds
-    inherited = inherited_errors(*pair.sides_on(result.provider), taps, feeds, pair.precision)
-    divergence = Divergence(
-        {place: max(inherited[name].error for name in each) for place, each in enumerate(results) if each}
-    )
-    disagreement = pair.disagreement(result, Outcome.DIFFERENT) or pair.disagreement(result, Outcome.MAGNIFIED)
-    outputs = links_between(pair.before.main, pair.after.main, ((name, name) for name in pair.before.main.outputs))
-    is_certain = result.verdict() == "different"
-    origin = disagreement and Locator(disagreement, {**outputs, **links}, NUDGES[pair.precision]).origin(
-        is_certain=is_certain
-    )
-    if not origin:
-        return replace(found, divergence=divergence)
-    nodes = set(origin.part.nodes)
-    within = [
-        k
-        for k, change in enumerate(regions)
-        if any(node.outermost in nodes for node in change.after if node not in change.aside)
-    ]
-    ending = [place for place, each in enumerate(results) if origin.tensor in each]
-    if places := ending or within[-1:]:
-        tensor = links.get(origin.tensor, origin.tensor)
-        divergence = replace(divergence, origin=places[0], tensor=tensor, is_sure=set(within) <= set(places))
-    return replace(found, divergence=divergence, origin=origin)
+def _telling(found: Evidence) -> OnProvider:
+    return max(found.completed, key=lambda each: (bool(each.outputs), each.verdict() == "different"))
 
 
-def _links(pair: Pair, tensors: Iterable[tuple[ScopedName, ScopedName]]) -> Links:
-    return links_between(pair.before.main, pair.after.main, _in_main(tensors))
+def _most_harmful(ranking: Ranking, found: Evidence) -> int | None:
+    """The region with the largest own error that no others make up for, unless that explains nothing."""
+    least = min(found.tolerance, SHARE * found.difference) if found.difference else found.tolerance
+    harmful = (place for place in ranking.worst_first if ranking.own_errors[place] > least)
+    return next((place for place in harmful if place not in ranking.made_up_for), None)
 
 
 def _in_main(tensors: Iterable[tuple[ScopedName, ScopedName]]) -> Iterator[tuple[str, str]]:

@@ -1,22 +1,16 @@
-"""What a converted model holds: its size, the types of its weights, its Casts and its masks."""
+"""What a converted model holds: the types of its weights, its Casts and its masks."""
 
 import math
 from collections import Counter
 
 import onnx
 
-from normviz.files.weights import Weights, tensors
+from normviz.files.weights import tensors
 from normviz.graph.index import Scope
 from normviz.graph.loaded import LoadedModel
 from normviz.graph.passes.float16.assignment import is_alias
 from normviz.graph.passes.float16.constraints import HALF, SINGLE
 from normviz.graph.stored import stored_floats
-
-
-def size_of(skeleton: onnx.ModelProto, weights: Weights) -> int:
-    """The size in bytes that a model has with its weights, apart from any padding between those."""
-    contents = {content for tensor in tensors(skeleton) if (content := weights.content(tensor))}
-    return skeleton.ByteSize() + sum(content.length for content in contents)
 
 
 def share_in_float32(skeleton: onnx.ModelProto) -> float:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from normviz.errors import NormvizError
-from normviz.files.weights import Array
+from normviz.files.weights import Array, size_of
 from normviz.graph.index import Node
 from normviz.graph.loaded import LoadedModel
 from normviz.graph.passes import Built, Pass
@@ -111,8 +111,8 @@ class Verifier:
             source.name,
             self.tolerance,
             tuple(_result(*each) for each in gaps),
-            size_before=contents.size_of(source.proto, source.weights),
-            size=contents.size_of(converted.model.proto, source.weights),
+            size_before=size_of(source.proto, source.weights),
+            size=size_of(converted.model.proto, source.weights),
             share_in_float32=contents.share_in_float32(converted.model.proto),
             casts=contents.casts_in(converted.main),
             masks=contents.masks_in(self.folded.loaded),

@@ -13,19 +13,19 @@ and an origin is confirmed only if repairing it changes the outputs of the untou
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
 from normviz.graph.index import Node
 from normviz.measure.locating.links import Links
 from normviz.measure.locating.substitution import Isolated, Recorded, Substitution
-from normviz.measure.metrics import Difference, difference
+from normviz.measure.metrics import Difference, difference, with_masks_of
 from normviz.measure.running.model_run import ModelRun
 from normviz.measure.running.runtime import Feeds
 from normviz.providers.catalogue import CPU
 
-_SHARE = 0.1
+SHARE = 0.1
 """A stretch explains the outputs' error only if it causes at least this share of it."""
 _MARGIN = 10
 """Rounding explains an error of up to this many times what a nudge of the inputs does to a stretch."""
@@ -106,8 +106,15 @@ class Locator:
 
         `is_certain` says that the runs are known to differ by more than rounding, and allows a second, finer search.
         """
-        limit = min(self._tolerance, _SHARE * self._whole)
+        limit = min(self._tolerance, SHARE * self._whole)
         return self._search(limit) or (self._search(limit / _FINER) if is_certain and limit else None)
+
+    def origin_at(self, results: Collection[str]) -> Origin | None:
+        """The nodes that give these results as an origin, if they are known to be one. It is None if none is linked."""
+        if not (stretch := self._runs.steps_giving(results)):
+            return None
+        part = self._runs.isolated(stretch, only=results)
+        return self._described(part, self._harm(part)) if part.errors else None
 
     def _search(self, limit: float) -> Origin | None:
         found, suspects = [], self._suspects(range(len(self._runs.steps)), limit)
@@ -117,7 +124,7 @@ class Locator:
                     return origin
                 found.append(origin)
         self.is_complete &= next(suspects, None) is None
-        return max(found, key=lambda each: min(each.harm or 0, _SHARE * self._whole), default=None)
+        return max(found, key=lambda each: min(each.harm or 0, SHARE * self._whole), default=None)
 
     def _suspects(self, stretch: range, limit: float) -> Iterator[range]:
         if not stretch or not self._is_wrong(stretch, limit):
@@ -161,15 +168,18 @@ class Locator:
         if len(wrong := [name for name, error in part.errors.items() if error > limit]) < len(part.errors):
             narrower = self._runs.isolated(stretch, only=wrong)
             part = narrower if narrower.error > limit else part
-        nodes = part.computing
-        if self._is_rounding(part, nodes) or self._is_made_up_for(stretch, limit):
+        if self._is_rounding(part, part.computing) or self._is_made_up_for(stretch, limit):
             return None
+        harm = self._harm(part)
+        return None if harm is not None and harm <= limit else self._described(part, harm)
+
+    def _harm(self, part: Isolated) -> float | None:
         alone = self._runs.with_only(part, self._expected) if self._expected else None
-        harm = None if alone is None else self._runs.error(self._expected, alone)
-        if harm is not None and harm <= limit:
-            return None
-        remaining = self._remaining(part) if harm is None or harm >= _SHARE * self._whole else None
-        names, ops = tuple(node.name for node in nodes), tuple(node.proto.op_type for node in nodes)
+        return None if alone is None else self._runs.error(self._expected, alone)
+
+    def _described(self, part: Isolated, harm: float | None) -> Origin:
+        remaining = self._remaining(part) if harm is None or harm >= SHARE * self._whole else None
+        names, ops = tuple(node.name for node in part.computing), tuple(node.proto.op_type for node in part.computing)
         return Origin(names, ops, max(part.errors, key=part.errors.__getitem__), part.error, harm, remaining, part)
 
     def _is_rounding(self, part: Isolated, nodes: list[Node]) -> bool:
@@ -190,7 +200,7 @@ class Locator:
             return None
         untouched = {name: self._actual[name] for name in repaired}
         before, after = (self._runs.error(self._expected, each) for each in (untouched, repaired))
-        has_moved = self._runs.error(repaired, untouched) >= _SHARE * self._whole
+        has_moved = self._runs.error(repaired, untouched) >= SHARE * self._whole
         return after if has_moved and after <= 2 * before else None
 
 
@@ -204,4 +214,7 @@ def inherited_errors(
     if not links:
         return {}
     expected, actual = reference.thinned(list(links.values()), feeds), candidate.thinned(list(links), feeds)
-    return {name: difference(name, expected[own], actual[name], precision) for name, own in links.items()}
+    return {
+        name: difference(name, expected[own], with_masks_of(expected[own], actual[name]), precision)
+        for name, own in links.items()
+    }

@@ -10,6 +10,7 @@ from normviz.measure.running import starting
 from normviz.measure.running.run import Run
 from normviz.measure.running.runtime import Feeds, RunError, Runtime, Staged
 from normviz.measure.running.subject import Subject
+from normviz.measure.running.variants.noise import takes_a_table
 from normviz.measure.running.variants.variant import Variant
 
 
@@ -25,7 +26,8 @@ class Session:
             self._model = stage(runtime, subject, run)
         else:
             self._model = runtime.stage(variant, subject.model.weights, is_variant=True)
-        self._is_random, self._has_run = bool(subject.random_nodes), False
+        self._is_random = not all(node in subject.seeds and takes_a_table(node) for node in subject.random_nodes)
+        self._has_run = False
 
     def run(self, feeds: Feeds) -> dict[str, Array]:
         if self._is_random and self._has_run:  # Only a new session draws the same numbers again.

@@ -106,12 +106,7 @@ def measure_speed(
 
     `norms` holds the names of the nodes and ops whose time counts towards `norm_share`.
     """
-    runtime.job.progress(f"Timing on {label(run.provider)}")
-    for side, model in zip(_SIDES, models, strict=True):
-        start(runtime, side, model, run)
-    times = timing(*runtime.benchmark(list(_SIDES), run.provider, feeds, seconds))
-    for side in _SIDES:
-        runtime.stop(side)
+    times = time_both(runtime, run, models, feeds, seconds)
     runtime.job.progress(f"Profiling on {label(run.provider)}")
     events = {}
     for side, model in zip(_SIDES, models, strict=True):
@@ -121,6 +116,17 @@ def measure_speed(
     moved = (0, 0) if run.provider == CPU else moved_to_cpu(*events.values())
     kernels = {side: _by_op(each) for side, each in events.items()}
     return Speed(times, kernels, _share(events["before"], norms), *moved)
+
+
+def time_both(runtime: Runtime, run: Run, models: Sequence[Staged], feeds: Feeds, seconds: float) -> Timing:
+    """Time two models in turns, for about so many seconds."""
+    runtime.job.progress(f"Timing on {label(run.provider)}")
+    for side, model in zip(_SIDES, models, strict=True):
+        start(runtime, side, model, run)
+    times = timing(*runtime.benchmark(list(_SIDES), run.provider, feeds, seconds))
+    for side in _SIDES:
+        runtime.stop(side)
+    return times
 
 
 def timing(before: Sequence[float], after: Sequence[float]) -> Timing:

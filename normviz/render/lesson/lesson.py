@@ -36,7 +36,7 @@ _ADVICE: dict[str, str] = {
     Code.NOT_CONSTANT: "Export the model with that value as a constant.",
     Code.BROADCAST: "Keep the chain. If the shapes meet by accident, mend that in the source and export again.",
     Code.PRECISION: "Keep the chain, or export the model with all of it in one floating-point type.",
-    Code.QUANTIZED: "Fold the model as it was before quantization, and quantize the result.",
+    Code.QUANTIZED: "Fold the float model, and quantize the result or take this model's changes with changes=.",
     Code.SHARED_TENSOR: "If nothing needs that tensor, remove its reader or the output, and load the model again.",
     Code.RUNTIME: "Keep the chain, unless the reason names a way around the runtime's limit.",
     Code.LARGE_MEAN: "Keep the chain. If your inputs give it no large mean, name the form, and verify on them.",

@@ -7,14 +7,14 @@ from contextlib import nullcontext
 from typing import Any
 
 from normviz.files.damage import blaming
-from normviz.ui.actions import converting, deciding, files, mapping, measuring, settings, viewing
+from normviz.ui.actions import converting, deciding, files, mapping, measuring, mixing, settings, viewing
 from normviz.ui.actions.request import Request, WithBuffers
 from normviz.ui.controller import Controller
 from normviz.ui.tasks import describe
 
 ACTIONS = {
     name.removeprefix("do_"): function
-    for module in (converting, deciding, files, mapping, measuring, settings, viewing)
+    for module in (converting, deciding, files, mapping, measuring, mixing, settings, viewing)
     for name, function in vars(module).items()
     if name.startswith("do_")
 }

@@ -1,17 +1,20 @@
 """Accept, reject, reopen, undo and redo, for one match or many."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Literal
 
 from normviz.errors import NormvizError
+from normviz.families.changes.finding import ChangedRegion
 from normviz.measure.running.runtime import Job
 from normviz.providers.catalogue import label_of_spelling
 from normviz.render.numbers import counted
 from normviz.review.plan import Choices
 from normviz.review.snapshot import Snapshot
+from normviz.review.transaction import Transaction
 from normviz.ui.actions.converting import start_repair
+from normviz.ui.actions.mixing import start_recommending
 from normviz.ui.actions.request import Request
 
 DecidedStatus = Literal["open", "accepted", "rejected"]
@@ -30,7 +33,8 @@ def do_decide_many(request: Request, ids: list[str], status: DecidedStatus, form
     """Accept, reject or reopen those of these matches that are eligible, and tell the user how many.
 
     It overturns no decision, not even one that has not reached the screen, and without a `form` accepts only proved
-    folds. With a `form`, accepted matches change to that form, and naming the form "rule" accepts the matches of rules.
+    folds and a second model's changes. With a `form`, accepted matches change to that form, and naming the form "rule"
+    accepts the matches of rules.
     """
     shown, snapshot = request.snapshot, request.review.snapshot()
     matches = [snapshot.plan.by_id[key] for key in ids]
@@ -38,12 +42,13 @@ def do_decide_many(request: Request, ids: list[str], status: DecidedStatus, form
     wanted = [each for each in unchanged if _is_eligible(snapshot, each, status, form)]
     is_keep_picked = status == "accepted" and request.picked is None
     eligible = dict.fromkeys(each for each in wanted if not (is_keep_picked and each.id == request.id))
+    eligible = _without_overlaps(snapshot, eligible) if status == "accepted" and form is None else eligible
     _decide(request, [each.id for each in eligible], status, form)
     verb = {"accepted": "Accepted", "rejected": "Rejected", "open": "Reopened"}[status]
     sentences = [f"{verb} {len(eligible):,} of {len(ids):,}{f' as {form}' if form else ''}."]
     if status == "accepted" and (replaced := sum(snapshot.statuses[each.id] == "accepted" for each in eligible)):
         sentences.append(f"You had accepted {replaced:,} of those in another form.")
-    if len(eligible) < len(wanted):
+    if is_keep_picked and any(each.id == request.id for each in wanted):
         sentences.append(f"'{request.id}' was left as it is, since you have picked “keep” for it.")
     if status != "open":
         sentences += _what_stays(snapshot, [each for each in matches if each not in eligible], status)
@@ -66,11 +71,14 @@ def do_recommend(request: Request) -> None:
     if snapshot.plan.precision.converts:
         start_repair(request, request.review.snapshot())
         return
-    if not (total := len(snapshot.recommendable(snapshot.plan.by_id))):
-        raise NormvizError("No exact fold is open. Approximate ones are accepted one by one, never recommended.")
     own, chosen = label_of_spelling(snapshot.target.provider), request.document.provider_names(snapshot)
     provider = own if own in chosen or not chosen else chosen[0]
     options = replace(request.document.options, providers=provider)
+    if snapshot.plan.changes:
+        start_recommending(request, options)
+        return
+    if not (total := len(snapshot.recommendable(snapshot.plan.by_id))):
+        raise NormvizError("No exact fold is open. Approximate ones are accepted one by one, never recommended.")
 
     def work(job: Job) -> None:
         accepted = review.recommend_among(snapshot, snapshot.plan.by_id, job, options)
@@ -131,16 +139,26 @@ def _is_eligible(snapshot: Snapshot, choices: Choices, status: DecidedStatus, na
     if status == "rejected":
         return present == "open"
     if name is None:
-        return present == "open" and (form := snapshot.form(choices)) is not None and form.is_proved
+        is_a_change = isinstance(choices.finding, ChangedRegion)  # The user has chosen the second model for these.
+        return present == "open" and (form := snapshot.form(choices)) is not None and (form.is_proved or is_a_change)
     form = choices.named(name)
     is_free = snapshot.is_undecided(choices) or snapshot.accepted_form(choices) not in (None, form)
     return is_free and form is not None and form.is_recommendable and not snapshot.overlap(form)
 
 
+def _without_overlaps(snapshot: Snapshot, matches: Iterable[Choices]) -> dict[Choices, None]:
+    """The matches that can be accepted together. Of two that overlap, a proved fold goes before a change."""
+    trial = Transaction(snapshot)
+    for choices in sorted(matches, key=lambda each: not each.finding.is_proved):
+        trial.accept([choices] if trial.snapshot.form(choices) else [])
+    return dict.fromkeys(trial.accepted)
+
+
 def _what_stays(snapshot: Snapshot, left: Sequence[Choices], status: DecidedStatus) -> list[str]:
     opposite = "rejected" if status == "accepted" else "accepted"
     decided = sum(snapshot.statuses[each.id] == opposite for each in left)
-    forms = (snapshot.forms[each.id] for each in left if snapshot.is_undecided(each))
+    undecided = (each for each in left if snapshot.is_undecided(each) and not isinstance(each.finding, ChangedRegion))
+    forms = (snapshot.forms[each.id] for each in undecided)
     trusts = Counter(form.trust if form.finding.is_local else "remedy" for form in forms if form)
     sentences = [f"What you had {opposite} stays so: {decided:,}."] if decided else []
     if trusts["approximate"] and status == "accepted":

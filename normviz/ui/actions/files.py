@@ -8,6 +8,7 @@ from typing import Any, Literal, TypedDict
 
 from normviz import examples
 from normviz.errors import NormvizError
+from normviz.families.choice import family_of_changes
 from normviz.files.case import require_free
 from normviz.files.paths import user_path
 from normviz.files.save import require_writable
@@ -42,6 +43,8 @@ class ConfirmationPrompt(TypedDict):
 _ENDINGS = {"model": ".folded.onnx", "decisions": ".decisions.json", "report": ".report.html"}
 _KNOWN_ENDINGS = {".onnx", ".json", ".html", ".ipynb", ".npz", ".py"}
 _MAX_NEARBY = 50
+_FAILED = ("It did not pass its comparison.",)
+_UNMEASURED = ("Nothing has checked this mix of changes. “Compare model”, under “Results”, does.",)
 
 
 def do_models(request: Request) -> dict[str, Any]:
@@ -110,6 +113,7 @@ def do_save(request: Request, what: Saveable, path: str, is_confirmed: bool) -> 
         _save_followed(controller, document.file)
         return None
     failed = notices.of_failed(review.results.failed_comparison(snapshot)) if what == "model" else []
+    unmeasured = _UNMEASURED if review.results.is_unmeasured_mix(snapshot) else ()
     if not is_confirmed and (prompt := _before_saving(files, failed)):
         return prompt
     writers: dict[str, Callable[[Path], Path]] = {
@@ -123,7 +127,7 @@ def do_save(request: Request, what: Saveable, path: str, is_confirmed: bool) -> 
         writers[what](files[0])
         written = " and ".join(f"{file} ({in_bytes(file.stat().st_size)})" for file in files)
         if what == "model":
-            controller.tell(*_of_saved_model(snapshot, written, has_failed=bool(failed)))
+            controller.tell(*_of_saved_model(snapshot, written, [*(_FAILED if failed else unmeasured)]))
         else:
             controller.tell(f"Saved {written}.")
 
@@ -165,6 +169,8 @@ def do_load_decisions(request: Request, path: str, is_confirmed: bool) -> Confir
         foreign += f" They were made for '{stored.model}'."
     try:
         plan = present.plan.with_settings(target_named(stored.target), stored.max_opset, stored.shapes)
+        if not plan.changes and (second := stored.second_model(present.source.path)):
+            plan = plan.with_changes(family_of_changes(second))
         plan = plan.with_precision(stored.precision)
     except NormvizError as error:
         raise NormvizError(f"The settings in {file} do not fit this model, so nothing was changed. {error}") from None
@@ -214,8 +220,8 @@ def _save_followed(controller: Controller, file: DecisionsFile) -> None:
     controller.tell(f"Saved {file.path}. It is kept up to date after each change.")
 
 
-def _of_saved_model(snapshot: Snapshot, written: str, *, has_failed: bool) -> tuple[str, Tone]:
-    remarks = [*(["It did not pass its comparison."] if has_failed else []), *notices.of_result(snapshot)]
+def _of_saved_model(snapshot: Snapshot, written: str, doubts: list[str]) -> tuple[str, Tone]:
+    remarks = [*doubts, *notices.of_result(snapshot)]
     is_good = (snapshot.accepted or snapshot.target.lowers or snapshot.plan.precision.converts) and not remarks
     if shapes := snapshot.rewriter.shapes:
         remarks.append(f"It holds only for the fixed shapes of {', '.join(shapes)}.")

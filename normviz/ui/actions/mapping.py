@@ -5,7 +5,9 @@ from typing import Any, Literal, NamedTuple
 
 from markupsafe import Markup
 
+from normviz.align import Changes
 from normviz.graph.outline.part import Part
+from normviz.measure.comparing.mixes import precision_of_mixes
 from normviz.measure.timing.profile import Profile
 from normviz.providers.catalogue import label
 from normviz.render import overview
@@ -28,7 +30,7 @@ class _Colouring(NamedTuple):
 
     shading: Shading | None
     about: str
-    needs: Literal["profile", "compare", "check", "audit", ""] = ""
+    needs: Literal["profile", "compare", "check", "audit", "rank", ""] = ""
     """The measurement that must be made before the map can be shaded, if any."""
 
 
@@ -102,6 +104,8 @@ def _by_time(request: Request) -> _Colouring:
 
 def _by_error(request: Request) -> _Colouring:
     document, snapshot = request.document, request.snapshot
+    if snapshot.plan.changes:
+        return _by_own_error(request, snapshot.plan.changes)
     if not snapshot.accepted:
         return _Colouring(None, "This shows how far the model has drifted after each accepted fold, and there is none.")
     stored = document.review.results.models.find(model_key(snapshot), document.conditions)
@@ -113,6 +117,14 @@ def _by_error(request: Request) -> _Colouring:
     errors = {snapshot.plan.by_id[each.name].finding.end: each.error for each in run.drift}
     about = f"Drift from the original after each accepted fold, on {label(run.provider)}"
     return _Colouring(shading.by_error(errors, stored.result.tolerance), about)
+
+
+def _by_own_error(request: Request, changes: Changes) -> _Colouring:
+    if (ranking := request.document.ranking_of(request.snapshot)) is None:
+        return _Colouring(None, "The harm of each change is not measured yet.", "rank")
+    errors = {swap.node: error for place, error in ranking.own_errors.items() for swap in changes.regions[place].swaps}
+    tolerance = request.document.options.tolerance_for(precision_of_mixes(changes))
+    return _Colouring(shading.by_error(errors, tolerance), "Error of the outputs with each change taken alone")
 
 
 def _by_gap(request: Request) -> _Colouring:

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 from markupsafe import Markup
 
 from normviz.errors import NormvizError
+from normviz.families.changes.finding import ChangedRegion
 from normviz.graph.facts import FLOATS
 from normviz.measure.running.runtime import CancelledError, Job, RunError
 from normviz.render import audit, check, conversion, evidence
@@ -20,6 +21,7 @@ from normviz.review.conditions import Conditions
 from normviz.review.results import check_key, form_key, model_key, run_setup
 from normviz.review.store import ResultStore, StoredResult
 from normviz.rewrite.form import Form
+from normviz.ui.actions import mixing
 from normviz.ui.actions.request import Request
 from normviz.ui.nodes import nodes_of
 from normviz.ui.tasks import Purpose
@@ -46,15 +48,20 @@ def do_watch(request: Request) -> None:
             request.controller.refresh()
 
     _notice_changed_inputs(request)
+    if snapshot.plan.changes:
+        mixing.rank_unasked(request)
     if key not in document.failures and _unmeasured(request, wants_real=wants_real):
         request.controller.tasks.start("watch", work, document.python)
 
 
 def do_measure(request: Request) -> None:
-    """Start measuring every form of the match in view, on real activations too."""
+    """Start measuring every form of the match in view, on real activations too. Changes are ranked first."""
     results, options, forms = request.review.results, request.document.options, request.match.forms
     if not forms:
         raise NormvizError(f"'{request.id}' does not fold, so there is nothing to compare.")
+    if _is_a_change(request) and request.document.ranking_of(request.snapshot) is None:
+        mixing.do_rank(request)
+        return
     request.document.failures.pop(_failure_key(request), None)
     _start(request, "measure", lambda job: results.measure_forms(request.snapshot, forms, job, options, real=True))
 
@@ -128,7 +135,9 @@ def do_forms(request: Request) -> dict[str, Any]:
     match, breakage = request.match, _breakage(request)
     stored = {form: each for form in match.forms if (each := _stored(request, form))}
     is_local, results = match.finding.is_local, {form: each.result for form, each in stored.items()}
-    cells = FormCells(match.forms, results, breakage) if is_local else StatedCells(match.finding)
+    cells: FormCells | StatedCells = FormCells(match.forms, results, breakage)
+    if not match.finding.is_measured_alone:
+        cells = StatedCells(match.finding, {"Own error": mixing.own_error_text(request)} if is_local else {})
     rows = [
         {
             "form": form.name if form else None,
@@ -177,6 +186,7 @@ def do_results(request: Request) -> dict[str, Any]:
         "convert": _whole(
             results.conversions, model, conditions, conversion.everything, what="the decisions or the target"
         ),
+        "rank": mixing.changes_view(request),
         "hasOrigin": bool(checked and checked.origin),
         "cure": checked.origin.form if checked and checked.origin else None,
         "fixes": len(_fixes(request)),
@@ -198,6 +208,10 @@ def _notice_changed_inputs(request: Request) -> None:
         request.controller.refresh()
 
 
+def _is_a_change(request: Request) -> bool:
+    return isinstance(request.match.finding, ChangedRegion)
+
+
 def _stored(request: Request, form: Form | None) -> StoredResult[Comparison] | None:
     return request.document.measured(request.snapshot, form)
 
@@ -214,7 +228,7 @@ def _unmeasured(request: Request, *, wants_real: bool) -> list[Form]:
         stored = _stored(request, form)
         return stored is not None and stored.setup == wanted and (stored.is_real or not wants_real)
 
-    forms = request.match.forms if request.match.finding.is_local else []
+    forms = request.match.forms if request.match.finding.is_measured_alone else []
     return sorted(filterfalse(is_measured, forms), key=lambda form: form != request.form)
 
 
@@ -239,7 +253,7 @@ def _basis(request: Request, stored: list[StoredResult[Comparison]]) -> str:
     """A sentence on what the errors in the table of forms were measured on, or on why they were not measured."""
     if failure := request.document.failures.get(_failure_key(request)):
         return f"Not measured. {failure}"
-    if not stored:
+    if not stored or _is_a_change(request):
         return ""
     runs = (run for each in stored for run in each.result.completed)
     is_real = all(any(probe.is_real for probe in run.probes) for run in runs)

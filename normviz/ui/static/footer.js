@@ -9,6 +9,7 @@ import { codeDialog, extractDialog, loadDialog } from "./saving.js";
 
 const RECOMMEND = "Measure the forms of every open match, and accept the best unless the chain is better";
 const REPAIR = "Find what would break in float16, and accept the cheapest safe remedy for each place";
+const MIX = "Accept as many of the second model’s changes as stay within the tolerance";
 
 /** @param {App} app @param {Decider} decider @param {() => Record<string, Shortcut>} keys */
 export function footer({ root, kernel, commands, matches }, decider, keys) {
@@ -46,7 +47,7 @@ export function footer({ root, kernel, commands, matches }, decider, keys) {
     cancel.hidden = task.pending.every((purpose) => purpose === "save");
     undo.disabled = !state.canUndo;
     redo.hidden = !state.canRedo;
-    recommend.title = state.converts ? REPAIR : RECOMMEND;
+    recommend.title = state.converts ? REPAIR : state.second ? MIX : RECOMMEND;
     recommend.disabled = !state.isReady || task.pending.includes("recommend");
     load.disabled = code.disabled = extract.disabled = !state.isReady;
   });

@@ -20,7 +20,7 @@ export function formsTable(app, onWarnings) {
   const notes = h("details.notes.grow", {}, gist, more);
   const measure = button("Measure", () => commands.send("measure"), {
     style: "quiet",
-    title: "Measure every form, on the activations that reach this chain too",
+    title: "Measure every form, on the activations that reach this chain too. Rank the changes of a second model",
   });
   const figures = h("div", {}, h("div.sideways", {}, table), h("div.bar.basis", {}, notes, measure));
   const group = `nv-${Math.random()}`;

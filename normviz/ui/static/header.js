@@ -35,7 +35,7 @@ export function header({ root, kernel, commands, views }) {
 
   const update = () => {
     const state = /** @type {Header} */ (kernel.get("header"));
-    setText(name, state.name);
+    setText(name, state.second ? `${state.name} → ${state.second.replace(/.*[\\/]/, "")}` : state.name);
     setText(providers, state.providers);
     setText(inputs, state.inputs);
     model.title = `${state.path || state.name}\nClick to open another model`;

@@ -129,7 +129,7 @@ export class Lines {
       sign.ariaLabel = match.status;
       setText(sign, isRefused && match.stays ? "–" : SIGNS[match.status]);
       setText(label, name === match.group || !match.group ? match.label : `${match.group} / ${match.label}`);
-      const lead = match.status === "accepted" ? match.form : match.isChainBest && "chain is best";
+      const lead = match.status === "accepted" ? match.form : match.advice;
       setText(facts, lead ? `${lead} · ${match.summary}` : match.summary);
       setText(score, match.score?.text[this.#order] ?? (this.#order === "graph" || isRefused ? "" : "–"));
       score.dataset.tone = match.score?.tone ?? "";

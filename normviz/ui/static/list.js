@@ -53,6 +53,7 @@ export class MatchList {
     app.kernel.watch(["rows", "amendments", "statuses", "scores"], () => this.#arrange());
     app.kernel.watch(["selected"], () => this.reveal(app.kernel.get("selected")));
     app.kernel.watch(IN_VIEW, () => this.#offerBulk());
+    this.#followRanking();
   }
 
   focusFilter() {
@@ -122,6 +123,23 @@ export class MatchList {
     );
     this.#family.value = names.length > 1 && names.includes(chosen) ? chosen : "";
     this.#family.hidden = names.length < 2;
+  }
+
+  // Once changes are ranked, the list shows the most harmful first. It goes there unless the user has moved.
+  #followRanking() {
+    const { kernel, views } = this.#app;
+    let last = "";
+    kernel.watch(["header"], () => {
+      const { worst = "" } = kernel.get("header");
+      if (worst && !last) {
+        const hasMoved = kernel.get("selected") !== kernel.get("rows")[0].id || views.current !== "Matches";
+        this.#order.value = "error";
+        this.#arrange();
+        if (hasMoved) this.#lines.reveal(this.#app.matches.current);
+        else this.reveal(worst);
+      }
+      last = worst;
+    });
   }
 
   #refilter() {

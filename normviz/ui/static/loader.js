@@ -1,4 +1,4 @@
-// Turns SOURCES, which frontend.py puts above this with the name of the ENTRY, into modules that can import each other.
+// Turns SOURCES, which frontend.py puts above this, into modules that can import each other.
 
 /** @type {Record<string, string>} */
 const urls = {};
@@ -17,7 +17,7 @@ export default {
   /** @param {RenderContext} context */
   async render(context) {
     /** @type {typeof import("./inspector.js")} */
-    const { render } = await import(urlOf(ENTRY));
+    const { render } = await import(urlOf("inspector.js"));
     return render(context);
   },
 };

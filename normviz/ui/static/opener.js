@@ -1,6 +1,6 @@
 // The ways to open a model: a path, an upload, an example, or one that was open before.
 
-import { buttonRow, openDialog } from "./dialog.js";
+import { buttonRow, field, openDialog, openForm } from "./dialog.js";
 import { button, h } from "./dom.js";
 
 /** @import { Kernel } from "./kernel.js" */
@@ -14,6 +14,25 @@ export async function openerDialog(kernel, root) {
     opener(kernel, models, close),
     buttonRow(button("Cancel", close)),
   ]);
+}
+
+/** @param {Kernel} kernel @param {HTMLElement} root */
+export async function secondModelDialog(kernel, root) {
+  const { folder, nearby } = await kernel.ask("models");
+  const suggestions = datalist(nearby);
+  const value = kernel.get("header").second;
+  const path = h("input", { value, placeholder: "model.int8.onnx", list: suggestions.id, spellcheck: "false" });
+  openForm(root, {
+    title: "Review the changes of a second model",
+    fields: [field("File", path, `Relative to ${folder}. Leave it empty for none.`), suggestions],
+    verb: "Open",
+    submit: () => kernel.command("set_changes", { path: path.value }),
+  });
+}
+
+/** @param {string[]} paths */
+function datalist(paths) {
+  return h("datalist", { id: `nv-${Math.random()}` }, ...paths.map((value) => h("option", { value })));
 }
 
 /** @param {Kernel} kernel @param {Models} models @param {() => void} onOpen */
@@ -42,7 +61,7 @@ export function opener(kernel, { folder, nearby, examples, opened }, onOpen) {
       h("span", {}, about),
     );
 
-  const suggestions = h("datalist", { id: `nv-${Math.random()}` }, ...nearby.map((value) => h("option", { value })));
+  const suggestions = datalist(nearby);
   const path = h("input.grow", {
     required: true,
     placeholder: nearby[0] ?? "model.onnx",

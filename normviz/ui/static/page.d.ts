@@ -1,7 +1,6 @@
 // Types that the modules share and Python does not see. These names are global too.
 
 /** The text of each module by its file name. Only loader.js has it. */
-declare const ENTRY: string;
 declare const SOURCES: Record<string, string>;
 
 type RenderContext = { model: WidgetModel; el: HTMLElement };

@@ -61,7 +61,11 @@ interface Actions {
   cancel(): null;
   forms(): Forms;
   figures(args: { part: "accuracy" | "speed" }): Html;
-  results(): Record<"compare" | "check" | "audit" | "convert", WholeResult | null> & Remedies;
+  results(): Record<"compare" | "check" | "audit" | "convert" | "rank", WholeResult | null> & Remedies;
+  // mixing.py
+  set_changes(args: { path: string }): null;
+  rank(): null;
+  take_changes(args: { count: number }): null;
   // settings.py
   retarget(args: { target: string }): null;
   limit_opset(args: { opset: number }): null;
@@ -79,17 +83,9 @@ interface Actions {
   netron_model(args: { side: Side; drawn: string }): WithBuffers<NetronModel>;
 }
 
-// Those of diff_viewer.py, which has `details` and `cancel` too.
-interface DiffActions {
-  changes(): Changes;
-  region(args: { place: number; width: number; height: number }): { svg: Html; scale: number };
-  measure_diff(): null;
-}
-
-type AllActions = Actions & DiffActions;
-type Action = keyof AllActions;
-type Arguments<A extends Action> = Parameters<AllActions[A]>;
-type Result<A extends Action> = ReturnType<AllActions[A]>;
+type Action = keyof Actions;
+type Arguments<A extends Action> = Parameters<Actions[A]>;
+type Result<A extends Action> = ReturnType<Actions[A]>;
 type WithBuffers<T> = { result: T; buffers: DataView[] };
 
 /** What was on the screen: the snapshot, the match, and its form or else the chain. */
@@ -130,6 +126,10 @@ interface Header {
   /** A label by the name of the precision. */
   precisions: Record<string, string>;
   converts: boolean;
+  /** The path or name of the second model, whose changes are matches; empty if there is none. */
+  second: string;
+  /** The id of the change that does the most harm, once the changes are ranked on the present inputs. */
+  worst: string;
   opset: number;
   /** Those to choose from, the highest first; none unless the target lowers the model. */
   opsets: number[];
@@ -152,8 +152,8 @@ interface Row {
   form: string | null;
   forms: string[];
   reason: string | null;
-  /** Whether Recommend found the chain better than its forms. */
-  isChainBest: boolean;
+  /** A few words on why Recommend has not accepted it; empty unless it has looked at it and left it. */
+  advice: string;
   /** False for a place that would break in float16, whose remedies are measured with the whole model. */
   isLocal: boolean;
   /** It counts as refused, but only because the target wants it as it is. */
@@ -179,7 +179,7 @@ type Score = { error: number | null; time: number | null; tone: Tone; text: Part
 type Remedies = { hasOrigin: boolean; cure: string | null; fixes: number };
 type Order = "graph" | "error" | "time";
 type Task = { message: string; pending: Purpose[] };
-type Measurement = "measure" | "compare" | "check" | "audit" | "convert" | "profile" | "statistics";
+type Measurement = "measure" | "compare" | "check" | "audit" | "convert" | "rank" | "profile" | "statistics";
 type Purpose = Measurement | "watch" | "recommend" | "extract" | "save";
 type Colour = "status" | "time" | "error" | "providers" | "float16" | "size";
 /** `needs` is the measurement that the colours wait for, and `isQuick` whether it may be started unasked. */
@@ -187,7 +187,7 @@ type ModelMap = {
   svg: Html;
   legend: Html;
   about: string;
-  needs: "profile" | "compare" | "check" | "audit" | "";
+  needs: "profile" | "compare" | "check" | "audit" | "rank" | "";
   isQuick: boolean;
 };
 /** `card` is the key of the card that holds it, and `key` its node's. `toggled` opens the modules around that. */
@@ -202,10 +202,6 @@ type Hit = { key: string; op: string; name: string; match: string };
 /** `strips` are the chain and then the form, and `lit` the key of a page's nodes. */
 type Lesson = { pages: { title: string; html: Html; lit: string; isForm: boolean }[]; strips: Html[] };
 type NetronModel = { about: string; outputs: string[]; version: string };
-/** `place` is that of a region in the whole list, and `first` that of the one to show first. */
-type Changes = { title: string; headline: string; summary: Html; groups: ChangeGroup[]; isMeasured: boolean };
-type ChangeGroup = { text: string; figure: string; tone: Tone; first: number; regions: ChangedRegion[] };
-type ChangedRegion = { place: number; at: string; summary: string; figure: string; tone: Tone; remark: string };
 type InputFields = Record<"inputs" | "expected" | "dims" | "seed" | "tolerance" | "shapes", string>;
 type Models = {
   folder: string;

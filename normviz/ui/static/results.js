@@ -1,9 +1,10 @@
-// The Results view: the whole model before and after the accepted folds, its check, the float16 audit and
-// the conversion.
+// The Results view: the whole model before and after the accepted folds, its check, the float16 audit, the
+// conversion, and the changes of a second model.
 
 import { button, copy, h, setText } from "./dom.js";
 import { showWithFigures } from "./figures.js";
 import { follow } from "./follow.js";
+import { secondModelDialog } from "./opener.js";
 import { extractDialog } from "./saving.js";
 import { Tabs } from "./tabs.js";
 
@@ -25,6 +26,11 @@ const MEASUREMENTS = {
     about:
       "Choose “float16” under “Precision” in the header to convert the model. “Recommend” finds and repairs what would break, and “Measure” runs the model with the remedies that you have accepted.",
   },
+  rank: {
+    verb: "Rank",
+    about:
+      "Choose a second model, such as a quantized or optimized copy of this one. Each region in which it differs becomes a match, which you can take or leave. “Rank” measures what each does to the outputs alone.",
+  },
   audit: {
     verb: "Audit",
     about:
@@ -41,17 +47,21 @@ export function resultsView(app) {
   const cure = button("", () => commands.send("accept_cure"), { hidden: true });
   const check = resultTab(app, "check", cure, extract);
   const convert = resultTab(app, "convert");
+  const choose = button("Second model…", () => commands.run(() => secondModelDialog(kernel, root)));
+  const changes = resultTab(app, "rank", choose);
   const tabs = new Tabs({
     "The whole model": compare,
     "Across runs": check,
     "Float16 audit": audit,
     Conversion: convert,
+    Changes: changes,
   });
-  let converted = false;
+  let subject = "";
   kernel.watch(["header"], () => {
-    const { converts = false } = kernel.get("header");
-    if (converts && !converted) tabs.show("Conversion");
-    converted = converts;
+    const { converts, second } = kernel.get("header");
+    const wanted = converts ? "Conversion" : second ? "Changes" : "";
+    if (wanted && wanted !== subject) tabs.show(wanted);
+    subject = wanted;
   });
   const element = h("div.results", { role: "region", "aria-label": "Results" }, tabs.row, tabs.stage);
   const update = follow(tabs.stage, {
@@ -63,6 +73,7 @@ export function resultsView(app) {
       check.fill(results.check);
       audit.fill(results.audit);
       convert.fill(results.convert);
+      changes.fill(results.rank);
       extract.hidden = !results.hasOrigin;
       cure.hidden = !results.cure;
       setText(cure, `Accept “${results.cure}”`);
@@ -70,7 +81,7 @@ export function resultsView(app) {
       setText(fix, results.fixes > 1 ? `Accept the ${results.fixes} fixes` : "Accept the fix");
     },
     fail: (message) => {
-      for (const tab of [compare, check, audit, convert]) tab.fill(null);
+      for (const tab of [compare, check, audit, convert, changes]) tab.fill(null);
       notice.show(message, "bad");
     },
   });
@@ -114,7 +125,7 @@ function resultBody(app, { html, conditions, changed }, verb) {
   return h("details.stale", {}, h("summary", { "data-tone": "warn" }, warning), body);
 }
 
-// The name of a match leads to it, a number of regions can be chosen, and a list for a converter can be copied.
+// The name of a match leads to it, a number of regions or changes can be chosen, and a list for a converter can be copied.
 /** @param {App} app @param {HTMLElement} body */
 function addControls({ kernel, commands, views }, body) {
   for (const name of body.querySelectorAll("[data-match]")) {
@@ -129,6 +140,11 @@ function addControls({ kernel, commands, views }, body) {
     const count = Number(cell.textContent);
     const keep = () => commands.send("keep_regions", { count });
     cell.replaceWith(h("button.link", { type: "button", onclick: keep }, `Keep ${count}`));
+  }
+  for (const cell of body.querySelectorAll("[data-changes]")) {
+    const count = Number(cell.textContent);
+    const take = () => commands.send("take_changes", { count });
+    cell.replaceWith(h("button.link", { type: "button", onclick: take }, `Take ${count}`));
   }
   for (const code of body.querySelectorAll("pre")) {
     const state = h("span.small", { role: "status" });

@@ -14,8 +14,8 @@ from normviz.graph.index import Node
 from normviz.graph.inference.constant_folding import CASTS
 from normviz.graph.inference.shapes import is_aten_norm
 from normviz.graph.layout import reshaped_input
+from normviz.graph.quantization import QUANTIZERS
 from normviz.graph.sizes import Shape, product
-from normviz.rewrite.reasons import QUANTIZERS
 
 NATIVE = {"InstanceNormalization", "LayerNormalization"}
 """The norm ops that need no fold, unless the Reshapes around them make a norm of another kind."""

@@ -14,13 +14,17 @@ _LENGTH = 65_521
 _FIRST_OPSET = 11  # which has Range
 
 
+def takes_a_table(node: Node) -> bool:
+    return node.op in _OPS and node.scope.main.opset >= _FIRST_OPSET and bool(node.result.dtype)
+
+
 def from_a_table(writer: Writer, node: Node, drawn: Tensor, seed: int) -> Tensor:
     """Write noise of the same shape and distribution as `drawn`, the result of the random op `node`.
 
     If the op or the opset does not allow that, `drawn` itself is returned. The random op stays, and its result is
     multiplied by 0 and added, so that a provider partitions the graph as it would for users.
     """
-    if node.op not in _OPS or writer.opset < _FIRST_OPSET or not drawn.dtype:
+    if not takes_a_table(node):
         return drawn
     whole = TensorProto.INT64
     zero, one, length = (writer.constant(number, whole) for number in (0, 1, _LENGTH))

@@ -1,0 +1,72 @@
+"""Find the layers of two models that hold the same learnt matrix, although it was rounded, quantized or transposed.
+
+A quantizer changes a layer's op and every bit of its weight, but hardly any of the weight's signs.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from onnx import TensorProto
+
+from normviz.align.side import Side
+from normviz.files.weights import Array, Weights
+from normviz.graph.index import Node
+
+_CORNER = 32
+"""How many rows and columns of a matrix are compared."""
+_ALIKE = 0.5
+"""The least correlation of the signs of two matrices that count as one."""
+_MARGIN = 0.1
+"""By how much that correlation must exceed that of any other candidate."""
+
+
+def matrix_of(side: Side, node: Node) -> TensorProto | None:
+    """The stored matrix, kernel or table that a node applies to data, if it is such a layer."""
+    op = node.proto.op_type
+    if node in side.aside or not (op == "Gather" or any(part in op for part in ("MatMul", "Gemm", "Conv"))):
+        return None
+    stored = (side.stored_behind(tensor) for tensor in side.operands[node])
+    tensors = (each[0].stored(each[1]) for each in stored if each)
+    return next((each for each in tensors if each and len(each.dims) > 1 and math.prod(each.dims) > 1), None)
+
+
+def alike_layers(a: Side, firsts: Iterable[Node], b: Side, seconds: Iterable[Node]) -> Iterator[tuple[Node, Node]]:
+    """Yield the pairs of these nodes whose matrices resemble each other, and no other."""
+    by_size: dict[tuple[int, ...], tuple[dict[Node, TensorProto], ...]] = defaultdict(lambda: ({}, {}))
+    for k, (side, nodes) in enumerate(((a, firsts), (b, seconds))):
+        for node in nodes:
+            if matrix := matrix_of(side, node):
+                by_size[tuple(sorted(matrix.dims))][k][node] = matrix
+    for old, new in (each for each in by_size.values() if all(each)):
+        scores = _correlations(
+            [_signs(a.model.weights, each) for each in old.values()],
+            [_signs(b.model.weights, each) for each in new.values()],
+        )
+        nodes = list(new)
+        for row, (node, column) in enumerate(zip(old, scores.argmax(axis=1), strict=True)):
+            near = scores[row, column] - _MARGIN
+            if scores[row, column] >= _ALIKE and (scores[row] > near).sum() + (scores[:, column] > near).sum() == 2:
+                yield node, nodes[column]
+
+
+def _signs(weights: Weights, matrix: TensorProto) -> Array:
+    """The signs of a corner of a matrix, around its median, in a square that is filled up with zeros."""
+    rows, width = matrix.dims[0], math.prod(matrix.dims[1:])
+    wanted = np.arange(min(rows, _CORNER))[:, None] * width + np.arange(min(width, _CORNER))
+    corner, start = np.zeros(wanted.shape), 0
+    for block in weights.blocks(matrix):
+        here = (start <= wanted) & (wanted < start + block.size)
+        corner[here] = np.nan_to_num(block[wanted[here] - start].astype(np.float64))
+        if (start := start + block.size) > wanted.max():
+            break
+    square = np.zeros((_CORNER, _CORNER), np.float32)
+    square[: min(rows, _CORNER), : min(width, _CORNER)] = np.sign(corner - np.median(corner))
+    return square / (np.linalg.norm(square) or 1)
+
+
+def _correlations(firsts: list[Array], seconds: list[Array]) -> Array:
+    """The correlation of each of the first squares with each of the second, as it is or transposed."""
+    left, right = np.reshape(firsts, (len(firsts), -1)), np.array(seconds)
+    return np.asarray(np.maximum(*(left @ each.reshape(len(right), -1).T for each in (right, right.swapaxes(1, 2)))))

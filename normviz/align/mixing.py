@@ -1,0 +1,169 @@
+"""Write the patches with which the first model of a diff takes some of the second model's changes.
+
+The first model keeps all its linked tensors, with their names and types. Where the second holds one in another number
+format, a patch converts it on the way in and on the way out. Between two regions that are both taken it converts
+nothing, so that the nodes there are just those of the second model.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import onnx
+
+from normviz.align import Changes
+from normviz.align.copying import Copier, Names
+from normviz.align.links import Link
+from normviz.align.regions import Change
+from normviz.align.swaps import Swap
+from normviz.files.schemas import schema_at
+from normviz.files.weights import byte_size
+from normviz.graph.edit import Edit
+from normviz.graph.index import Node, Scope
+from normviz.graph.inference.constant_folding import SIZE_READERS
+from normviz.graph.liveness import ScopedName, Unused, unused_after
+from normviz.graph.opset import OLDEST
+from normviz.graph.passes.conversion import Conversion
+from normviz.graph.passes.lowering import Lowering
+from normviz.graph.passes.raising import Raising
+from normviz.graph.patch import Patch
+from normviz.graph.quantization import is_dequantizer, is_quantizer
+
+
+def swaps_of(regions: Iterable[Change]) -> list[Swap]:
+    return [swap for region in regions for swap in region.swaps]
+
+
+def lowest_opset(swaps: Collection[Swap]) -> int:
+    """The first opset in which the second model's nodes of these swaps mean what they do in that model."""
+    ops = {(each.op, each.scope.opset) for swap in swaps for node in swap.after for each in _with_inner(node)}
+    decoders = (link.decoder for swap in swaps for link in (*swap.gives, *swap.reads) if link.decoder)
+    ops |= {("QuantizeLinear", node.scope.opset) for node in decoders}
+    return max((schema.since_version for op, opset in ops if (schema := schema_at(op, opset))), default=OLDEST)
+
+
+def removed_by(swaps: Collection[Swap]) -> Unused:
+    """The nodes and weights of the first model that go if these swaps are made."""
+    return unused_after({swap.node: [link.first[1] for link in swap.reads] for swap in swaps})
+
+
+def patches_for(changes: Changes, swaps: Collection[Swap], opset: int) -> dict[Node, Patch]:
+    """The patch of each of these swaps, written for this opset. It may raise an `UncopyableError`."""
+    return _Mixer(changes, swaps, opset).patches()
+
+
+def weight_bytes(changes: Changes, swaps: Collection[Swap]) -> tuple[int, int]:
+    """The size of the first model's weights that go if these swaps are made, and that of the second's that come."""
+    edit = Edit(patches_for(changes, swaps, changes.second.main.opset))
+    tensors = [*edit.unused.weights, *((node.scope, node.output) for node in edit.unused.nodes)]
+    gone = filter(None, (scope.stored(name) for scope, name in tensors))
+    return sum(map(byte_size, gone)), sum(
+        byte_size(each) for patch in edit.patches.values() for each in patch.constants
+    )
+
+
+class _Mixer:
+    """Writes the patches of one choice of swaps."""
+
+    def __init__(self, changes: Changes, swaps: Collection[Swap], opset: int) -> None:
+        self._changes, self._links = changes, changes.links
+        self._swaps = sorted(swaps, key=changes.positions.__getitem__)
+        self._removed = removed_by(swaps).nodes
+        self._conversion = _conversion(changes, swaps, opset)
+        self._copiers: dict[Scope, Copier] = {}
+        first, freed = changes.first, {node.proto.name for node in self._removed}
+        raised = Raising(opset).conversion_of(first).names if opset > first.main.opset else frozenset()
+        self._names = (
+            Names(lambda name: name in first.tensor_names or name in raised),
+            Names(lambda name: (name in first.node_names and name not in freed) or name in raised),
+        )
+        given = (link for swap in swaps for link in swap.gives)
+        self._results = {link.second: link.first[1] for link in given if link.is_plain and self._is_computed(link)}
+        """The names that results of the second model get, since they take the place of tensors of the first."""
+
+    def patches(self) -> dict[Node, Patch]:
+        patches = {swap: Patch() for swap in self._swaps}
+        for swap, patch in patches.items():
+            copier = self._copier(swap.node.scope)
+            own = self._results if swap.node.scope.owner is None else self._results_in(swap.node.scope)
+            for node in swap.after:
+                copier.copy(patch, node, own)
+        read = set().union(*(replace(patch).reads for patch in patches.values()))
+        for swap, patch in patches.items():
+            for link in (each for each in swap.gives if self._is_needed(each.first, read)):
+                self._give(patch, link, swap)
+        return {
+            swap.node: replace(patch, domains=self._copiers[swap.node.scope].domains) for swap, patch in patches.items()
+        }
+
+    def _results_in(self, scope: Scope) -> dict[ScopedName, str]:
+        other = self._changes.pairing.scopes[scope]
+        return {tensor: name for tensor, name in self._results.items() if tensor[0] is other}
+
+    def _is_computed(self, link: Link) -> bool:
+        return self._links.of_second.get(link.second) == link
+
+    def _is_needed(self, tensor: ScopedName, read: Collection[str]) -> bool:
+        scope, name = tensor
+        return name in scope.returned or name in read or not self._removed.issuperset(scope.readers.get(name, ()))
+
+    def _give(self, patch: Patch, link: Link, swap: Swap) -> None:
+        """Write a tensor of the first model from its counterpart, unless a copied node has written it already."""
+        copier, name = self._copier(swap.node.scope), link.first[1]
+        source = copier.operand(patch, swap.node, link.second[1], link.second[0])
+        if link.decoder:
+            self._add_codec(patch, copier, "DequantizeLinear", link.decoder, source, name)
+        elif not link.is_plain:
+            _add(patch, copier, "Cast", [source], name, to=link.types[0])
+        elif source != name:
+            _add(patch, copier, "Identity", [source], name)
+
+    def _copier(self, scope: Scope) -> Copier:
+        if scope not in self._copiers:
+            self._copiers[scope] = Copier(
+                self._changes, scope, self._conversion, self._names, lambda *arguments: self._supply(scope, *arguments)
+            )
+        return self._copiers[scope]
+
+    def _supply(self, scope: Scope, patch: Patch, tensor: ScopedName, reader: Node) -> str | None:
+        """The first model's tensor for a linked one of the second, in the number format that the second has."""
+        if (link := self._links.supplying(tensor, reader)) is None:
+            return None
+        if link.is_plain or reader.op in SIZE_READERS:
+            return link.first[1]
+        copier = self._copiers[scope]
+        name = copier.available[tensor] = copier.tensor_names.like(tensor[1])
+        if link.decoder:
+            self._add_codec(patch, copier, "QuantizeLinear", link.decoder, link.first[1], name)
+        else:
+            _add(patch, copier, "Cast", [link.first[1]], name, to=link.types[1])
+        return name
+
+    def _add_codec(self, patch: Patch, copier: Copier, op: str, decoder: Node, source: str, result: str) -> None:
+        """Add a QuantizeLinear or a DequantizeLinear with the scale and the zero point that `decoder` has."""
+        operands = [source, *(copier.operand(patch, decoder, name) for name in decoder.inputs[1:3] if name)]
+        quantizer = decoder.scope.home(decoder.input(0)).producers.get(decoder.input(0))
+        like = quantizer if op == "QuantizeLinear" and quantizer and is_quantizer(quantizer) else decoder
+        _add(patch, copier, op, operands, result)
+        if like.proto.op_type == op or (is_dequantizer(like) and op == "QuantizeLinear"):
+            patch.nodes[-1].domain = like.proto.domain
+            patch.nodes[-1].attribute.extend(like.attributes.values())
+            copier.domains |= {like.proto.domain: 1} if "::" in like.op else {}
+
+
+def _add(patch: Patch, copier: Copier, op: str, operands: list[str], result: str, **attributes: Any) -> None:
+    name = copier.node_names.like(f"{result}/{op}")
+    patch.nodes.append(onnx.helper.make_node(op, operands, [result], name, **attributes))
+
+
+def _conversion(changes: Changes, swaps: Collection[Swap], opset: int) -> Conversion:
+    """What the second model's nodes become at an opset. Below their own they change only if they have to."""
+    if opset > changes.second.main.opset:
+        return Raising(opset).conversion_of(changes.second)
+    return Lowering(opset).conversion_of(changes.second) if opset < lowest_opset(swaps) else Conversion()
+
+
+def _with_inner(node: Node) -> Iterator[Node]:
+    yield node
+    for scope in node.inner:
+        yield from scope.walk()

@@ -1,0 +1,83 @@
+"""The form `theirs`: the nodes that the second model has in the place of a region."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+
+from normviz.align.copying import UncopyableError
+from normviz.align.mixing import lowest_opset, patches_for
+from normviz.families.changes.finding import INTERFACE, ChangedRegion
+from normviz.graph.index import Node, Scope
+from normviz.graph.loaded import LoadedModel
+from normviz.graph.passes import lowering, opset_after
+from normviz.graph.patch import Namer, Patch
+from normviz.render.changes import ops_text
+from normviz.render.numbers import in_bytes
+from normviz.rewrite.builder import Builder
+from normviz.rewrite.form import Form
+from normviz.rewrite.refusal import Refusal
+
+
+class Theirs(Form):
+    """The second model's nodes for one region. Nothing proves them, so the form's trust is `measured`."""
+
+    finding: ChangedRegion
+    finding_type = ChangedRegion
+    name = "theirs"
+
+    @property
+    def title(self) -> str:
+        return "The second model's nodes"
+
+    @property
+    def op(self) -> str:
+        return self._nodes_after[-1].op if self._nodes_after else "Identity"
+
+    @property
+    def summary(self) -> str:
+        aside = self.finding.changes.pairing.b.aside
+        return ops_text([node for node in self._nodes_after if node not in aside] or self._nodes_after) or "no node"
+
+    @cached_property
+    def lowest_opset(self) -> int:
+        """The opset that the second model's nodes need. In a model that is lowered they are lowered with the rest."""
+        own = lowest_opset(self.finding.region.swaps)
+        return max(opset_after(self.passes, own), min(own, lowering.LOWEST))
+
+    @property
+    def domains(self) -> Mapping[str, int]:
+        foreign = (node for node in self._nodes_after if "::" in node.op and not node.callee)
+        return {node.proto.domain: node.scope.opsets.get(node.proto.domain, 1) for node in foreign}
+
+    @property
+    def caveats(self) -> list[str]:
+        foreign = ", ".join(dict.fromkeys(node.op for node in self._nodes_after if node.proto.domain in self.domains))
+        outside = [f"It writes {foreign}, outside standard ONNX, which the runtime must have."] if foreign else []
+        return [*self.finding.details, *outside, *super().caveats]
+
+    @property
+    def figures(self) -> Mapping[str, str]:
+        return dict(zip(self.finding.figures, (str(self.opset), in_bytes(self.finding.weight_bytes[1])), strict=True))
+
+    def write(self, builder: Builder) -> None:
+        """The nodes are copied by `patch`, and not written."""
+
+    def patch(self, loaded: LoadedModel, opset: int, name: Namer) -> Patch:
+        try:
+            patches = patches_for(self.finding.changes, self.finding.region.swaps, opset).values()
+        except UncopyableError as error:
+            raise Refusal(INTERFACE, self.finding.anchor, str(error)) from None
+        nodes, constants = (
+            [node for each in patches for node in each.nodes],
+            [t for each in patches for t in each.constants],
+        )
+        return Patch(
+            nodes, constants, {domain: version for each in patches for domain, version in each.domains.items()}
+        )
+
+    def fault_in(self, patch: Patch, written: Callable[[], Scope]) -> str | None:
+        """None, since the nodes are as valid as they are in their own model. A runtime may know ops that ONNX lacks."""
+        return None
+
+    @cached_property
+    def _nodes_after(self) -> list[Node]:
+        return list(dict.fromkeys(node for swap in self.finding.region.swaps for node in swap.after))

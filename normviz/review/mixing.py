@@ -1,0 +1,160 @@
+"""A review's choice among the changes of a second model: rank them, recommend a mix, and take another."""
+
+from collections.abc import Collection
+
+from normviz.errors import NormvizError, OutputsDifferError
+from normviz.families.changes.exclusion import nodes_to_exclude
+from normviz.families.changes.finding import ChangedRegion
+from normviz.measure.comparing.mixes import Choice, FoundMix, find_mix
+from normviz.measure.mixing.ranking import Ranking
+from normviz.measure.options import Options
+from normviz.measure.running.runtime import Job, runtime
+from normviz.render.numbers import short
+from normviz.render.verdicts import verdict
+from normviz.review.comparison import Comparison
+from normviz.review.conditions import Conditions
+from normviz.review.diff import Diff
+from normviz.review.history import History
+from normviz.review.mix import Mix
+from normviz.review.plan import Choices
+from normviz.review.recommendation import Recommendation
+from normviz.review.results import Results, model_key, run_setup
+from normviz.review.snapshot import Snapshot
+from normviz.review.store import ResultStore, StoredResult
+from normviz.review.transaction import Transaction
+from normviz.rewrite.form import Form
+
+
+class Mixing:
+    """Measures and decides the changes of one review. `diff` is that of its two models, if one is at hand already."""
+
+    def __init__(self, history: History, results: Results, diff: Diff | None = None) -> None:
+        self._history, self._results, self._diff = history, results, diff
+        self.mixes: ResultStore[Mix] = ResultStore()
+
+    def diff(self, snapshot: Snapshot) -> Diff | None:
+        if (changes := snapshot.plan.changes) is None:
+            return None
+        if self._diff is None or self._diff.changes is not changes:
+            self._diff = Diff(changes)
+        return self._diff
+
+    def ranking(self, snapshot: Snapshot, conditions: Conditions) -> Ranking | None:
+        """The own errors of the changes, if they have been measured on these inputs."""
+        stored = diff.stored_on(conditions) if (diff := self.diff(snapshot)) else None
+        return stored.result.divergence.ranking if stored and stored.result.divergence else None
+
+    def undecided(self, snapshot: Snapshot) -> list[Choices]:
+        """The changes that `recommend` would decide on."""
+        return list(_undecided(snapshot, snapshot.plan.by_id).values())
+
+    def result(self, snapshot: Snapshot) -> Mix | None:
+        """The recommended mix, if it is the model that this snapshot would save."""
+        stored = self.mixes.find(model_key(snapshot), None)
+        return stored.result if stored else None
+
+    def nodes_to_exclude(self, snapshot: Snapshot) -> list[str]:
+        left = (each.finding for each in regions_of(snapshot).values() if each.id not in snapshot.accepted)
+        return nodes_to_exclude(each for each in left if isinstance(each, ChangedRegion))
+
+    def rank(self, snapshot: Snapshot, job: Job, options: Options) -> Ranking:
+        """Compare the two models, and measure each change alone."""
+        if (diff := self.diff(snapshot)) is None:
+            raise NormvizError("No second model is open. Give changes=, or choose a file under “Results”, “Changes”.")
+        comparison = diff.measure_with(job, options)
+        self._history.notify()
+        if comparison.divergence is None:
+            raise NormvizError(f"The changes could not be ranked. {' '.join(comparison.notes[-1:])}")
+        return comparison.divergence.ranking
+
+    def recommend(self, snapshot: Snapshot, ids: Collection[str], job: Job, options: Options) -> list[Choices]:
+        """Accept as many of these changes as stay within the tolerance, and return those.
+
+        It decides anew on the changes that it has accepted before, and leaves the user's own decisions alone.
+        """
+        if (changes := snapshot.plan.changes) is None or not (undecided := _undecided(snapshot, ids)):
+            return []
+        if (options.tolerance or 0) >= 1:
+            raise NormvizError(f"A tolerance of {options.tolerance:g} would pass outputs of zeros. For 5%, give 0.05.")
+        conditions, regions = Conditions.of(options), regions_of(snapshot)
+        ranking = self.ranking(snapshot, conditions) or self.rank(snapshot, job, options)
+
+        def forms_with(places: Collection[int]) -> Collection[Form]:
+            return _taking(Transaction(snapshot), undecided, places).accepted.values()
+
+        fixed = [place for place, each in regions.items() if each.id in snapshot.accepted and place not in undecided]
+        with runtime(job) as worker:
+            choice = Choice(fixed, list(undecided), forms_with)
+            found = find_mix(worker, snapshot.rewriter, changes, choice, ranking, options)
+        _require_passed(found)
+        self._store(_taking(Transaction(snapshot), undecided, found.taken), found, undecided, job, options)
+        with self._history.transaction() as transaction:
+            if transaction.snapshot.plan is not snapshot.plan or model_key(transaction.snapshot) != model_key(snapshot):
+                raise NormvizError("The decisions changed while the mix was measured, so nothing was accepted.")
+            still_open = _undecided(transaction.snapshot, [each.id for each in undecided.values()])
+            _taking(transaction, still_open, found.taken)
+            for place, choices in still_open.items():
+                transaction.recommend(choices, _recommendation(place, found, ranking, conditions))
+        return transaction.accepted
+
+    def take_first(self, count: int) -> None:
+        """Accept so many changes in the order of the last recommended mix, and reopen its others."""
+        with self._history.transaction() as transaction:
+            snapshot, newest = transaction.snapshot, self.mixes.newest
+            known = (snapshot.plan.by_id.get(key) for key in (newest.result.order if newest else ()))
+            order = {k: each for k, each in enumerate(known) if each and snapshot.status(each) in ("open", "accepted")}
+            _taking(transaction, order, range(count))
+
+    def _store(
+        self, snapshot: Snapshot, found: FoundMix, matches: dict[int, Choices], job: Job, options: Options
+    ) -> None:
+        comparison, key, conditions = Comparison.of(found.evidence), model_key(snapshot), Conditions.of(options)
+        order = tuple(matches[place].id for place in found.order)
+        self.mixes.put(
+            StoredResult(Mix(comparison, len(found.taken), order, found.points, found.size_before), key, conditions)
+        )
+        self._results.models.put(StoredResult(comparison, key, conditions, run_setup(snapshot, job.python, options)))
+        self._results.latest_conditions = conditions
+
+
+def regions_of(snapshot: Snapshot) -> dict[int, Choices]:
+    """The matches of the second model's changes, by their indices in the diff."""
+    matches = snapshot.plan.by_id.values()
+    return {each.finding.place: each for each in matches if isinstance(each.finding, ChangedRegion)}
+
+
+def _undecided(snapshot: Snapshot, ids: Collection[str]) -> dict[int, Choices]:
+    """Those of these changes that are open, or that were accepted by a recommendation."""
+
+    def is_undecided(choices: Choices) -> bool:
+        made, status = snapshot.recommendations.get(choices.id), snapshot.status(choices)
+        return status == "open" or (status == "accepted" and made is not None and made.form is not None)
+
+    return {place: each for place, each in regions_of(snapshot).items() if each.id in ids and is_undecided(each)}
+
+
+def _taking(transaction: Transaction, matches: dict[int, Choices], taken: Collection[int]) -> Snapshot:
+    transaction.reopen(each for place, each in matches.items() if place not in taken)
+    transaction.accept(each for place, each in matches.items() if place in taken)
+    return transaction.snapshot
+
+
+def _require_passed(found: FoundMix) -> None:
+    if not found.evidence.passed:
+        subject = (
+            "No mix of the changes passes" if found.taken else "Even without the open changes the model does not pass"
+        )
+        advice = "" if found.taken else " Reopen what you have accepted, or give a larger tolerance."
+        raise OutputsDifferError(f"{subject}, so nothing was accepted. {verdict(found.evidence).text}.{advice}")
+
+
+def _recommendation(place: int, found: FoundMix, ranking: Ranking, conditions: Conditions) -> Recommendation:
+    tolerance, own = short(found.evidence.tolerance), ranking.own_errors.get(place)
+    alone = "" if own is None else f"Alone it moves the outputs by Δ {short(own)}. "
+    if place in found.taken:
+        return Recommendation.because(
+            f"{alone}It is part of a mix that stays within {tolerance}.", "theirs", conditions
+        )
+    if failure := ranking.failures.get(place):
+        return Recommendation.because(f"The model does not load with it: {failure}.", None, conditions)
+    return Recommendation.because(f"{alone}With it, the mix would not stay within {tolerance}.", None, conditions)

@@ -1,0 +1,119 @@
+"""Choose a second model, rank its changes, and take a mix of them."""
+
+from dataclasses import replace
+
+from markupsafe import Markup
+
+from normviz.errors import NormvizError
+from normviz.families.choice import family_of_changes
+from normviz.files.paths import user_path
+from normviz.measure.options import Options
+from normviz.measure.running.runtime import Job
+from normviz.render import mix
+from normviz.render.markup import join, tag
+from normviz.render.numbers import short
+from normviz.render.verdicts import verdict
+from normviz.review import notices
+from normviz.review.mixing import regions_of
+from normviz.review.snapshot import Snapshot
+from normviz.ui.actions.request import Request, typed_path
+
+
+def do_set_changes(request: Request, path: str) -> None:
+    """Review the changes of the model at this path, or with an empty path those of none."""
+    plan, controller = request.review.snapshot().plan, request.controller
+    plan = plan.with_changes(family_of_changes(user_path(typed_path(path))) if typed_path(path) else None)
+    controller.cancel_tasks("another second model was chosen")
+    remarks = request.review.adopt(plan)
+    controller.tell_all([*notices.of_changes(plan), *remarks, *request.review.snapshot().leftovers().values()], "plain")
+    if plan.changes and plan.changes.regions:
+        _start_ranking(request, request.document.review.snapshot())
+
+
+def do_rank(request: Request) -> None:
+    """Start comparing the two models, and measuring each change alone."""
+    _start_ranking(request, request.review.snapshot())
+
+
+def do_take_changes(request: Request, count: int) -> None:
+    """Accept so many changes in the recommended order, and compare the result with the first model."""
+    controller, review, options = request.controller, request.review, request.document.options
+    review.mixing.take_first(count)
+    controller.cancel_tasks("another mix was chosen")
+    snapshot = review.snapshot()
+
+    def work(job: Job) -> None:
+        statement = verdict(review.results.measure_model(snapshot, job, options))
+        controller.tell(f"With {snapshot.count_of_accepted()}: {statement.text}.", statement.tone)
+
+    controller.tasks.start("compare", work, request.document.python)
+
+
+def rank_unasked(request: Request) -> None:
+    """Start ranking the changes if both models are small, unless that was started under these settings before."""
+    document, snapshot = request.document, request.snapshot
+    key = snapshot.plan.changes, document.conditions.of_one_model
+    if document.is_small and document.ranking_of(snapshot) is None and key not in document.failures:
+        document.failures[key] = ""
+        _start_ranking(request, snapshot)
+
+
+def start_recommending(request: Request, options: Options) -> None:
+    controller, review = request.controller, request.review
+    snapshot = review.snapshot()
+    if not review.mixing.undecided(snapshot):
+        raise NormvizError("No change is open. Reopen those that Recommend is to decide on.")
+
+    def work(job: Job) -> None:
+        review.mixing.recommend(snapshot, snapshot.plan.by_id, job, options)
+        if found := review.mix:
+            statement = verdict(found.comparison)
+            onward = "“Save” writes the mix, and “Results” has others."
+            controller.tell(f"{found.headline}. {statement.text}. {onward}", statement.tone)
+
+    controller.tasks.start("recommend", work, request.document.python)
+
+
+def changes_view(request: Request) -> dict[str, str] | None:
+    """The tab "Changes" of the results: other mixes, the ranking, and what the second model declares differently."""
+    document, snapshot = request.document, request.snapshot
+    mixing, conditions = document.review.mixing, document.conditions
+    if (diff := mixing.diff(snapshot)) is None:
+        return None
+    stored = diff.results.find(None, conditions) or diff.stored_on(conditions)
+    view = replace(diff.view, evidence=stored.result if stored else None)
+    names = [tag("span", each.id, data_match="") for _, each in sorted(regions_of(snapshot).items())]
+    parts = [
+        *_other_mixes(request),
+        tag("h4", view.title, tag("span", f" · {view.headline}")),
+        view.summary(names),
+        "" if stored or not diff.regions else tag("p", f"The changes have not been ranked on {conditions}."),
+        mix.exclusions(mixing.nodes_to_exclude(snapshot)),
+    ]
+    return {"html": str(join(parts)), "conditions": str(conditions), "changed": ""}
+
+
+def own_error_text(request: Request) -> str:
+    """The own error of the change in view, as the table of forms shows it."""
+    place = next(place for place, each in regions_of(request.snapshot).items() if each.id == request.id)
+    if (ranking := request.document.ranking_of(request.snapshot)) is None or place not in ranking.own_errors:
+        return "not measured"
+    return "does not load" if place in ranking.failures else short(ranking.own_errors[place])
+
+
+def _other_mixes(request: Request) -> list[Markup]:
+    stored = request.document.review.mixing.mixes.newest
+    if stored is None or stored.conditions != request.document.conditions:
+        return []
+    found = stored.result
+    if not set(found.order) <= request.snapshot.plan.by_id.keys():
+        return []
+    title = tag("h4", "Mixes", tag("span", f" · on {stored.conditions}"))
+    return [title, mix.tradeoffs(found.tradeoffs, found.comparison.tolerance, found.taken)]
+
+
+def _start_ranking(request: Request, snapshot: Snapshot) -> None:
+    document, tasks = request.document, request.controller.tasks
+    mixing, options = document.review.mixing, document.options
+    if not tasks.is_pending("rank"):
+        tasks.start("rank", lambda job: mixing.rank(snapshot, job, options), document.python)
