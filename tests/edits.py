@@ -19,8 +19,22 @@ def disguised(proto, rng):
     return proto
 
 
+def renamed(proto, rng):
+    """Other names for all but the inputs and outputs, with the nodes in their order."""
+    proto = copied(proto)
+    _rename(proto.graph, {}, rng, {value.name for value in (*proto.graph.input, *proto.graph.output)})
+    return proto
+
+
 def _disguise(graph, outer, rng, keep=()):
     _swap_holders(graph, rng)
+    _rename(graph, outer, rng, keep, _disguise)
+    nodes = [graph.node[k] for k in rng.permutation(len(graph.node))]
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+
+
+def _rename(graph, outer, rng, keep=(), inside=None):
     own = [each.name for each in (*graph.input, *graph.initializer)] + [n for node in graph.node for n in node.output]
     names = outer | {name: f"t{rng.integers(1 << 60)}" for name in own if name and name not in keep}
     for value in (*graph.input, *graph.output, *graph.initializer, *graph.value_info):
@@ -30,10 +44,7 @@ def _disguise(graph, outer, rng, keep=()):
         for listed in (node.input, node.output):
             listed[:] = [names.get(name, name) for name in listed]
         for attribute in (attribute for attribute in node.attribute if attribute.HasField("g")):
-            _disguise(attribute.g, names, rng)
-    nodes = [graph.node[k] for k in rng.permutation(len(graph.node))]
-    graph.ClearField("node")
-    graph.node.extend(nodes)
+            (inside or _rename)(attribute.g, names, rng)
 
 
 def _swap_holders(graph, rng):

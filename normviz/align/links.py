@@ -16,15 +16,19 @@ from normviz.align.axes import AxisOrders, have_other_shapes
 from normviz.align.layers import matrix_of
 from normviz.align.pairing import Pairing
 from normviz.align.side import results
+from normviz.files.derived import bits_of
 from normviz.graph.facts import FLOATS
-from normviz.graph.index import Node
+from normviz.graph.index import Node, Scope
 from normviz.graph.inference.constant_folding import RESHAPES, SIZE_READERS
 from normviz.graph.liveness import ScopedName
-from normviz.graph.quantization import is_conversion, is_dequantizer, is_quantizer, reads_codes
+from normviz.graph.quantization import is_conversion, is_dequantizer, is_quantized, is_quantizer, reads_codes
 
 _AFFINE = {"Add", "Sub", "Mul", "Div", "BatchNormalization"}
 """The ops that a tool can move into the weights of the layer after them."""
 _REARRANGING = {"Pad", "Transpose", *RESHAPES} - {"Identity"}
+
+_TYPED_BY = {"QGemm": 8, "QLinearConcat": 1, "QLinearWhere": 1}
+"""For the integer kernels whose result does not have the type of their first input, the input whose type it has."""
 
 _Pair = tuple[ScopedName, ScopedName]
 
@@ -39,7 +43,7 @@ class Link(NamedTuple):
 
     @property
     def types(self) -> tuple[int, int]:
-        return self.first[0].fact(self.first[1]).dtype, self.second[0].fact(self.second[1]).dtype
+        return _type_of(*self.first), _type_of(*self.second)
 
     @property
     def is_plain(self) -> bool:
@@ -237,3 +241,16 @@ class Links:
 
     def _enter(self, link: Link) -> None:
         self.of_first[link.first] = self.of_second[link.second] = link
+
+
+def _type_of(scope: Scope, name: str) -> int:
+    """A tensor's type, or 0. After a vendor's op whose type is not inferred, it is taken from the op's input."""
+    if dtype := scope.fact(name).dtype:
+        return dtype
+    while not dtype and (node := scope.home(name).producers.get(name)):
+        op = node.proto.op_type
+        if is_quantized(node) and not op.startswith("QLinear") and op not in _TYPED_BY:
+            return 0
+        scope, name = node.scope, node.input(_TYPED_BY.get(op, 0))
+        dtype = scope.fact(name).dtype
+    return dtype if dtype in FLOATS or bits_of(dtype) == 8 else 0

@@ -5,6 +5,7 @@ format, a patch converts it on the way in and on the way out. Between two region
 nothing, so that the nodes there are just those of the second model.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -74,38 +75,34 @@ class _Mixer:
         first, freed = changes.first, {node.proto.name for node in self._removed}
         raised = Raising(opset).conversion_of(first).names if opset > first.main.opset else frozenset()
         self._names = (
-            Names(lambda name: name in first.tensor_names or name in raised),
-            Names(lambda name: (name in first.node_names and name not in freed) or name in raised),
+            Names(lambda name: name in first.tensor_names or name in raised or _is_reserved(name)),
+            Names(
+                lambda name: (name in first.node_names and name not in freed) or name in raised or _is_reserved(name)
+            ),
         )
-        given = (link for swap in swaps for link in swap.gives)
-        self._results = {link.second: link.first[1] for link in given if link.is_plain and self._is_computed(link)}
-        """The names that results of the second model get, since they take the place of tensors of the first."""
+        self._results: dict[Scope, dict[ScopedName, str]] = defaultdict(dict)
+        """In each graph, the names that results of the second model get since they replace tensors of the first."""
+        for link in (link for swap in swaps for link in swap.gives if link.is_plain):
+            if self._links.of_second.get(link.second) == link:
+                self._results[link.first[0]][link.second] = link.first[1]
+        reads = ((swap.node.scope, link) for swap in swaps for link in swap.reads)
+        self._read_from_inside = {link for scope, link in reads if scope is not link.first[0]}
 
     def patches(self) -> dict[Node, Patch]:
-        patches = {swap: Patch() for swap in self._swaps}
-        for swap, patch in patches.items():
-            copier = self._copier(swap.node.scope)
-            own = self._results if swap.node.scope.owner is None else self._results_in(swap.node.scope)
+        patches = {swap.node: Patch() for swap in self._swaps}
+        for swap in self._swaps:
+            scope, patch = swap.node.scope, patches[swap.node]
             for node in swap.after:
-                copier.copy(patch, node, own)
-        read = set().union(*(replace(patch).reads for patch in patches.values()))
-        for swap, patch in patches.items():
-            for link in (each for each in swap.gives if self._is_needed(each.first, read)):
+                self._copier(scope).copy(patch, node, self._results[scope])
+            for link in filter(self._is_needed, swap.gives):
                 self._give(patch, link, swap)
-        return {
-            swap.node: replace(patch, domains=self._copiers[swap.node.scope].domains) for swap, patch in patches.items()
-        }
+        return {node: replace(patch, domains=self._copier(node.scope).domains) for node, patch in patches.items()}
 
-    def _results_in(self, scope: Scope) -> dict[ScopedName, str]:
-        other = self._changes.pairing.scopes[scope]
-        return {tensor: name for tensor, name in self._results.items() if tensor[0] is other}
-
-    def _is_computed(self, link: Link) -> bool:
-        return self._links.of_second.get(link.second) == link
-
-    def _is_needed(self, tensor: ScopedName, read: Collection[str]) -> bool:
-        scope, name = tensor
-        return name in scope.returned or name in read or not self._removed.issuperset(scope.readers.get(name, ()))
+    def _is_needed(self, link: Link) -> bool:
+        """Whether the first model's tensor must still be written. Other swaps of its graph read the second's."""
+        scope, name = link.first
+        has_readers = name in scope.returned or not self._removed.issuperset(scope.readers.get(name, ()))
+        return link.is_plain or has_readers or link in self._read_from_inside
 
     def _give(self, patch: Patch, link: Link, swap: Swap) -> None:
         """Write a tensor of the first model from its counterpart, unless a copied node has written it already."""
@@ -129,9 +126,9 @@ class _Mixer:
         """The first model's tensor for a linked one of the second, in the number format that the second has."""
         if (link := self._links.supplying(tensor, reader)) is None:
             return None
-        if link.is_plain or reader.op in SIZE_READERS:
-            return link.first[1]
         copier = self._copiers[scope]
+        if link.is_plain or reader.op in SIZE_READERS:
+            return copier.available.get(link.second, link.first[1])
         name = copier.available[tensor] = copier.tensor_names.like(tensor[1])
         if link.decoder:
             self._add_codec(patch, copier, "QuantizeLinear", link.decoder, link.first[1], name)
@@ -149,6 +146,11 @@ class _Mixer:
             patch.nodes[-1].domain = like.proto.domain
             patch.nodes[-1].attribute.extend(like.attributes.values())
             copier.domains |= {like.proto.domain: 1} if "::" in like.op else {}
+
+
+def _is_reserved(name: str) -> bool:
+    """Whether ONNX Runtime gives such a name to a Cast that it inserts, and may do so again when it loads the mix."""
+    return name.startswith("InsertedPrecisionFreeCast_") and "#" not in name
 
 
 def _add(patch: Patch, copier: Copier, op: str, operands: list[str], result: str, **attributes: Any) -> None:

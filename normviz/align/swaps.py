@@ -73,9 +73,8 @@ class Swaps:
         pairing, links = self._pairing, self._links
         if (y := pairing.partners.get(x)) is None or x in self._altered or x in self._owners:
             return False
-        if any(
-            pairing.counterpart(link.first) != link.second or links.of_second.get(link.second) != link for link in gives
-        ):
+        are_own = (links.of_second.get(link.second) == link and not link.decoder for link in gives)
+        if not all(are_own) or any(pairing.counterpart(link.first) != link.second for link in gives):
             return False
         operands = list(zip_longest(pairing.a.operands[x], pairing.b.operands[y]))
         return all(links.are_alike(*pair, y) for pair in operands) and not is_retyped(x, y)

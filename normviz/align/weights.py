@@ -67,7 +67,14 @@ def weight_changes(changes: Changes, region: Change) -> Iterator[WeightChange]:
     a, b, pairs = pairing.a, pairing.b, {}
     for _, x, y, _, position in (each for each in region.alterations if each.what == "constant"):
         old, new = a.operands[x][position], b.stored_behind(b.operands[y][position])
-        if old and new and (first := old[0].stored(old[1])) and (second := new[0].stored(new[1])):
+        is_stored_alike = old and new and a.stored[old] == b.stored[new]  # It is converted when the model is loaded.
+        if (
+            old
+            and new
+            and not is_stored_alike
+            and (first := old[0].stored(old[1]))
+            and (second := new[0].stored(new[1]))
+        ):
             pairs[old[1]] = first, second, x, y
     for x in (node for node in region.before if node in pairing.layers):
         first, second = matrix_of(a, x), matrix_of(b, y := pairing.layers[x])

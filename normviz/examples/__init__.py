@@ -12,6 +12,8 @@ EXAMPLES = {
     "llama": "A small Llama: RMSNorms",
     "llama-float16": "That Llama in float16, where three norms overflow",
     "t5-like": "A small float32 encoder whose residual stream is too large for float16",
+    "outlier": "A small float32 encoder in which two layers read a very large activation",
+    "outlier-int8": "That encoder as ONNX Runtime's dynamic quantizer wrote it",
     "resnet": "A small ResNet: BatchNorms beside Convs and a dense layer",
     "groupnorm": "One GroupNorm from PyTorch",
     "groupnorm-keras": "One channels-last GroupNorm from Keras",

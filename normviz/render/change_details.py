@@ -59,7 +59,8 @@ def _wiring(changes: Changes, region: Change) -> Iterator[str]:
         if reader in pairing.partners and pairing.partners[reader].input(position)
     ]
     for node, reader, position in edges[:_MOST_READERS]:
-        yield f"{reader} read {node}, and now reads {_source(pairing.partners[reader], position)}."
+        source = _source(pairing.partners[reader], position)
+        yield f"{reader} read {node}, and now reads {'another node of that name' if source == str(node) else source}."
 
 
 def _source(reader: Node, position: int) -> str:

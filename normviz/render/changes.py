@@ -8,6 +8,7 @@ from typing import NamedTuple
 from normviz.align.alterations import Alteration
 from normviz.align.interface import InterfaceChange
 from normviz.align.regions import Change
+from normviz.graph.auxiliary import is_layer
 from normviz.graph.facts import type_name
 from normviz.graph.index import Node
 from normviz.graph.quantization import CLIPPING, is_conversion, is_quantized
@@ -103,10 +104,14 @@ def ops_text(nodes: Sequence[Node]) -> str:
 
 def where(change: Change) -> str:
     """The name of a node by which a user can find a changed region, or of an output if the region has no nodes."""
-    nodes = _at_work(change)[0][::-1] or sorted(
-        change.before or change.after, key=lambda node: node not in change.aside
-    )
-    return nodes[-1].name if nodes else change.shared[0][0][1]
+    return node.name if (node := main_node(change)) else change.shared[0][0][1]
+
+
+def main_node(change: Change) -> Node | None:
+    """The node that a region is named after: a layer if it has one, or else an altered node, or else its last."""
+    nodes = _at_work(change)[0] or [swap.node for swap in change.swaps] or change.before or change.after
+    altered = [each.before for each in change.alterations if each.before in nodes]
+    return next((node for node in (*filter(is_layer, nodes), *altered, *reversed(nodes))), None)
 
 
 def _sentence(change: Change, *, is_exact: bool) -> str:

@@ -166,7 +166,7 @@ class DiffView:
         return -1 if place == self.origin else self._ranks.get(place, len(self._ranks))
 
     def _worst(self) -> list[int]:
-        return list(self._ranks)[:_MAX_RANKED] if len(self._ranks) > 1 else []
+        return list(self._ranks)[:_MAX_RANKED] if len(self._ranks) > 1 and self.origin is not None else []
 
     def _drawn(self, place: int) -> tuple[list[Node], list[Node]]:
         region = self.found.regions[place]

@@ -11,6 +11,9 @@ from normviz.render.numbers import counted
 from normviz.render.origin import nodes_text, place_text
 from normviz.render.statement import Statement, figure
 
+_NOTICEABLE = 1e-2
+"""The error above which outputs that pass are no longer called the same."""
+
 
 def verdict(evidence: Evidence) -> Statement:
     """The one statement that says whether a comparison passed, and on what grounds."""
@@ -248,4 +251,4 @@ def _same(evidence: Evidence, output: Output) -> Statement:
         logits := next((each for each in evidence.outputs if each.changed_choices), None)
     ):
         detail.append(f"; in '{logits.name}', {choices_text(logits)}")
-    return Statement("good", "Same outputs", detail)
+    return Statement("good", "Within the tolerance" if output.error > _NOTICEABLE else "Same outputs", detail)

@@ -157,7 +157,7 @@ class Diff:
     def _repr_html_(self) -> str:
         return styled(self.view.html())
 
-    # The methods below and the other attributes serve this package's front ends, and are not part of the public interface.
+    # The methods below and the other attributes serve the front ends. They are not part of the public interface.
 
     def require_writable(self, path: PathLike, kept: Sequence[Path] = ()) -> None:
         for side in (self.changes.first, self.changes.second):

@@ -60,7 +60,8 @@ class Legality:
             )
             return Refusal(Code.RUNTIME, anchor, reason)
         is_first_to_ask = any(node.op == "Shape" for node in new) and not any(node.op == "Shape" for node in form.nodes)
-        return self._refusal_of_shape_node(form) if is_first_to_ask else None
+        is_own_idea = form.finding.is_measured_alone  # The nodes of a second model have run with their Shapes.
+        return self._refusal_of_shape_node(form) if is_first_to_ask and is_own_idea else None
 
     def _refusal_of_shape_node(self, form: Form) -> Refusal | None:
         finding = form.finding

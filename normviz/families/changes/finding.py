@@ -7,7 +7,6 @@ from typing import ClassVar, Self
 
 from normviz.align import Changes
 from normviz.align.axes import have_other_shapes
-from normviz.align.layers import matrix_of
 from normviz.align.mixing import removed_by, weight_bytes
 from normviz.align.regions import Change
 from normviz.graph.facts import FLOATS, type_name
@@ -41,8 +40,8 @@ class ChangedRegion(Finding):
     def at(cls, changes: Changes, place: int) -> Self:
         region, a = changes.regions[place], changes.pairing.a
         ends = [swap.node for swap in region.swaps] or region.before or changes.first.main.nodes[-1:]
-        computing = [node for node in region.before if node not in region.aside and node.scope is ends[-1].scope]
-        anchor = next((node for node in computing if matrix_of(a, node)), ends[-1])
+        named = wording.main_node(region)
+        anchor = named if named and named.scope is ends[-1].scope else ends[-1]
         reads = [link.first for swap in region.swaps for link in swap.reads]
         inputs = tuple(dict.fromkeys(name for _, name in sorted(reads, key=lambda each: not a.is_data(each))))
         removed = removed_by(region.swaps).nodes if region.swaps else region.before

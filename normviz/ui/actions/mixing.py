@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from markupsafe import Markup
 
+from normviz.render.remarks import warnings
 from normviz.errors import NormvizError
 from normviz.families.choice import family_of_changes
 from normviz.files.paths import user_path
@@ -69,7 +70,9 @@ def start_recommending(request: Request, options: Options) -> None:
         if found := review.mix:
             statement = verdict(found.comparison)
             onward = "“Save” writes the mix, and “Results” has others."
-            controller.tell(f"{found.headline}. {statement.text}. {onward}", statement.tone)
+            doubts = [each.text for each in warnings(found.comparison)]
+            sentences = ". ".join([found.headline, statement.text, *doubts, onward])
+            controller.tell(sentences, "warn" if doubts else statement.tone)
 
     controller.tasks.start("recommend", work, request.document.python)
 

@@ -17,7 +17,9 @@ export function evidenceTab({ kernel, matches }, part) {
     if (!matches.current) return "The figures of the whole model are under “Results”.";
     if (!matches.current.forms.length) return "This chain does not fold, so there is nothing to measure.";
     if (!matches.current.isLocal) return "A remedy is measured with the whole model, under “Results”.";
-    return matches.form ? "This form is not measured yet. “Measure” is below." : "Pick a form below, to see it beside the chain.";
+    return matches.form
+      ? "This form is not measured yet. “Measure” is below."
+      : "Pick a form below, to see it beside the chain.";
   };
   const update = follow(element, {
     subject: () => !element.hidden && `${matches.key} ${kernel.get("header").settings}`,
