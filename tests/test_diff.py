@@ -128,7 +128,8 @@ def test_defaults_that_the_definitions_give_in_prose_are_no_change():
 
     spelt = conv("<strides = [1], dilations = [1], pads = [0, 0], kernel_shape = [3]>", "<perm = [2, 1, 0]>")
     assert not normviz.diff(conv(), spelt).changed
-    assert len(normviz.diff(conv(), conv("<pads = [0, 1]>", "<perm = [1, 2, 0]>")).regions) == 2
+    assert "pads" in normviz.diff(conv(), conv("<pads = [0, 1]>")).regions[0].summary
+    assert "perm" in normviz.diff(conv(), conv(perm="<perm = [1, 2, 0]>")).regions[0].summary
 
 
 def test_dynamic_axes_may_be_renamed_but_not_untied():
@@ -165,7 +166,7 @@ def test_changes_in_branches_and_functions_are_found_and_their_names_do_not_coun
     found = normviz.diff(original, nested("Tanh", "Sqrt"))
     assert [region.summary for region in found.regions] == ["Exp became Sqrt", "Neg became Tanh"]
     found.measure()
-    assert found.origin.number == 1
+    assert all(region.own_error > 0.1 for region in found.regions)
 
 
 def test_changes_of_the_interface_and_the_opset_come_first():
@@ -232,7 +233,7 @@ def test_weights_are_read_in_a_stream():
         normviz.diff("a.onnx", "b.onnx")
 
 
-def test_measuring_names_the_region_where_the_outputs_start_to_part():
+def test_measuring_names_the_region_that_does_the_harm():
     before, after = (
         small(f"a = {twice} b = {wave}(a) m = {mask} s = Add(a, m) c = {squash}(s) y = Neg(c)", zero=0.0, two=2.0)
         for twice, wave, mask, squash in (
@@ -243,9 +244,13 @@ def test_measuring_names_the_region_where_the_outputs_start_to_part():
     found = normviz.diff(before, after)
     assert (found.origin, found.regions[0].error) == (None, None)
     assert found.measure().verdict == "different"
-    assert [region.error > 1e-2 for region in found.regions] == [False, True, False, True]
+    assert [(region.before, region.own_error > 1e-2) for region in found.regions] == [
+        (["a"], False),
+        (["b", "m"], False),
+        (["c"], True),
+    ]
     assert found.origin.summary == "Tanh became Erf"
-    assert "they start to part at 'c', in region 4 of their diff (Tanh became Erf)" in repr(
+    assert "the most harm comes from region 3 of their diff (Tanh became Erf, at 'c')" in repr(
         normviz.compare(before, after, **QUICK)
     )
 
@@ -272,7 +277,7 @@ def test_a_further_output_is_left_out_and_a_lost_one_leaves_the_diff(capsys):
     assert main(["diff", "a.onnx", "b.onnx", "--measure"]) == 1
     printed = capsys.readouterr().out
     assert "only the second model gives them: a." in printed
-    assert "in region 1 of their diff (Relu became Abs)" in printed
+    assert "from region 1 of their diff (Relu became Abs, at 'y')" in printed
     assert main(["compare", "a.onnx", "b.onnx"]) == 2
     assert main(["diff", "b.onnx", "a.onnx", "--measure", "-o", "d.html"]) == 2
     printed = capsys.readouterr()
@@ -293,7 +298,7 @@ def test_names_that_an_exporter_has_renumbered_pair_nothing():
         exported("float", 1, "c1", "root", "c2", "c3"), exported("float16", 10, "c1", "c2", "c3", "c4")
     )
     pairs = [(region.before, region.after) for region in found.regions]
-    assert pairs == [(["c1"], ["c1"]), ([], ["c2"]), (["c2"], ["c3"]), (["c3"], ["c4"])]
+    assert pairs == [(["c1", "c2"], ["c1", "c2", "c3"]), (["c3"], ["c4"])]
 
 
 def test_models_that_agree_have_no_origin():

@@ -21,9 +21,9 @@ def _is_doubtful(pairing: Pairing, x: Node, y: Node) -> bool:
         return False
     operands = [edge for edge in zip(a.operands[x], b.operands[y], strict=False) if a.is_data(edge[0])]
     sources = (pairing.lone_sources(*pairing.past_conversions(*edge)) for edge in operands)
-    is_cut_off = bool(operands) and all(any(node not in pairing.layers for node in each) for each in sources)
+    is_cut_off = bool(operands) and all(any(node not in pairing.substitutes for node in each) for each in sources)
     leads_nowhere = any(
-        bool(readers) and all(pairing.is_lone(node) and node not in pairing.layers for node in readers)
+        bool(readers) and all(pairing.is_lone(node) and node not in pairing.substitutes for node in readers)
         for readers in pairing.readers_past_conversions((x.scope, x.output), (y.scope, y.output))
     )
     return is_cut_off and leads_nowhere if a.labels[x] == b.labels[y] else is_cut_off or leads_nowhere

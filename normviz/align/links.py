@@ -115,7 +115,7 @@ class Links:
                 operands = zip(a.operands[x], b.operands[y], strict=False)
                 pairs = [pair for pair in operands if self._are_counterparts(*pair)]
             else:
-                pairs = [(a.data_of(x), b.data_of(pairing.layers[x]))] if x in pairing.layers else []
+                pairs = [(a.data_of(x), b.data_of(pairing.substitutes[x]))] if x in pairing.substitutes else []
             for first, second in pairs:
                 if first and second and (pair := self._vouched_for(x, first, self._unconverted(second))):
                     yield pair

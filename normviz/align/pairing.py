@@ -28,8 +28,8 @@ class Pairing:
         self.a, self.b = a, b
         self.partners: dict[Node, Node] = {}
         """The counterpart of each paired node. Each pair is entered in both directions."""
-        self.layers: dict[Node, Node] = {}
-        """For each layer that has another op in the other model, that layer. Neither has a partner."""
+        self.substitutes: dict[Node, Node] = {}
+        """For each node that has another op in the other model, the one node in its place. Neither has a partner."""
         self.inputs: dict[ScopedName, ScopedName] = {}
         """The counterpart of each input of the models and of paired bodies and functions, in both directions."""
         self.outputs: list[tuple[ScopedName, ScopedName]] = []
@@ -160,6 +160,29 @@ class Pairing:
         seed(_value, in_order=True)
         seed(lambda side, node: side.uses[node], in_order=True)
         self._spread(first, loosely=True)
+        self._pass_replaced_ops(first)
+
+    def _pass_replaced_ops(self, scope: Scope) -> None:
+        """Go on pairing past each op that one other op has replaced, if equal nodes come before the two.
+
+        This is the weakest evidence, so it comes last. The nodes are visited backwards, as new pairs lead that way.
+        """
+        for edge in (each for each in self.outputs if each[0][0] is scope):
+            self._pass_replaced_op(scope, edge)
+        for x in filter(self.partners.__contains__, reversed(self.a.nodes[scope])):
+            for operands in zip(self.a.operands[x], self.b.operands[self.partners[x]], strict=False):
+                self._pass_replaced_op(scope, operands)
+
+    def _pass_replaced_op(self, scope: Scope, results: _Edge) -> None:
+        x, y = self.a.producer(results[0]), self.b.producer(results[1])
+        if not (x and y and len(self._free([x, y])) == 2 and self.a.is_unary(x) and self.b.is_unary(y)):
+            return
+        edge = self.a.data_of(x), self.b.data_of(y)
+        source = self.a.producer(edge[0])
+        if source and source not in self.partners:
+            self._follow(scope, edge, self._labels.__getitem__, is_forward=False)
+            self.substitutes |= {x: y, y: x} if source in self.partners else {}
+            self._spread(scope, loosely=True)
 
     def _spread(self, scope: Scope, *, loosely: bool) -> None:
         """Pair further nodes by following the edges of those that are paired already, until none is left to follow.
@@ -213,7 +236,7 @@ class Pairing:
         if op_of(x) == op_of(y):
             self._pair_all([(x, y)])
         else:
-            self.layers |= {x: y, y: x}
+            self.substitutes |= {x: y, y: x}
             self._fresh.append([(False, (self.a.data_of(x), self.b.data_of(y)))])
 
     def _free_at(self, side: Side, scope: Scope, tensor: ScopedName | None, *, is_forward: bool) -> dict[Node, int]:
@@ -229,7 +252,7 @@ class Pairing:
         yield from ((True, edge) for edge in zip(results(x), results(y), strict=False))
 
     def _free(self, nodes: Iterable[Node]) -> list[Node]:
-        return [node for node in nodes if node not in self.partners and node not in self.layers]
+        return [node for node in nodes if node not in self.partners and node not in self.substitutes]
 
     def _pair_all(self, pairs: Iterable[tuple[Node, Node]]) -> None:
         for x, y in pairs:

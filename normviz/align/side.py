@@ -95,6 +95,10 @@ class Side:
         """The node's operands, and the tensors that its bodies read from outside."""
         return [self.tensor(node.scope, name) for name in node.reads]
 
+    def is_unary(self, node: Node) -> bool:
+        """Whether the node computes on one data tensor, without weights or bodies."""
+        return len(set(filter(self.is_data, self.operands[node]))) == 1 and not self.weights(node) and not node.inner
+
     def data_of(self, node: Node) -> ScopedName | None:
         return next(filter(self.is_data, self.operands[node]), None)
 

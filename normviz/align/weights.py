@@ -76,8 +76,8 @@ def weight_changes(changes: Changes, region: Change) -> Iterator[WeightChange]:
             and (second := new[0].stored(new[1]))
         ):
             pairs[old[1]] = first, second, x, y
-    for x in (node for node in region.before if node in pairing.layers):
-        first, second = matrix_of(a, x), matrix_of(b, y := pairing.layers[x])
+    for x in (node for node in region.before if node in pairing.substitutes):
+        first, second = matrix_of(a, x), matrix_of(b, y := pairing.substitutes[x])
         if first and second and a.weights(x)[:1] != b.weights(y)[:1]:
             pairs[first.name or x.input(1)] = first, second, x, y
     for name, (first, second, x, y) in pairs.items():

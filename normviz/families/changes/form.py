@@ -80,4 +80,5 @@ class Theirs(Form):
 
     @cached_property
     def _nodes_after(self) -> list[Node]:
-        return list(dict.fromkeys(node for swap in self.finding.region.swaps for node in swap.after))
+        region = self.finding.region
+        return list(dict.fromkeys([*(node for swap in region.swaps for node in swap.after), *region.after]))

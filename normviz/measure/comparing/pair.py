@@ -124,6 +124,8 @@ class Pair:
         before, after = self.sides_on(provider)
         self.runtime.job.progress(f"Running the original on {label(provider)}")
         trials = self._run_original(before)
+        usual = (trial for trial in trials if not trial[0].is_unusual)
+        self.lightest = min(usual, key=lambda trial: sum(array.size for array in trial[1].values()))[0]
         self.runtime.job.progress(f"Running the changed model on {label(provider)}")
         try:
             is_itself = after == before and provider == CPU  # There two runs give identical outputs.
@@ -136,8 +138,6 @@ class Pair:
             self._rounding.remember([*trials, *detours.trials])
         self._notes += [*self._notes_on_nans(trials, results), *detours.notes]
         self.forced = [sample for sample, _ in detours.trials]
-        usual = (trial for trial in trials if not trial[0].is_unusual)
-        self.lightest = min(usual, key=lambda trial: sum(array.size for array in trial[1].values()))[0]
         result = OnProvider(
             provider,
             is_stand_in=self.after.lacks_kernels_on(provider),

@@ -38,8 +38,8 @@ class MixPoint:
 class Gains:
     """What each region of a diff saves, as shares of the first model's size and time.
 
-    A region saves the time that its nodes take in the first model, times the share by which the second model is faster
-    as a whole. Its own new nodes cannot be timed alone, since a runtime fuses them with their neighbours.
+    The time that the second model saves as a whole is shared among the regions, by the time that their nodes take in
+    the first. Their new nodes cannot be timed alone, since a runtime fuses those with their neighbours.
     """
 
     def __init__(self, runtime: Runtime, changes: Changes, provider: str, sample: Feeds, options: Options) -> None:
@@ -112,6 +112,6 @@ def _time_saved(
         found = profile(runtime, subjects[0], Options(sample, provider))
     except RunError:  # The sizes still tell which regions gain more.
         return {}
-    share = (1 - timing.ratio) / (found.total or 1)
     nodes = ({node for swap in region.swaps for node in swap.before} for region in changes.regions)
-    return {place: share * sum(found.seconds.get(node, 0) for node in each) for place, each in enumerate(nodes)}
+    seconds = [sum(found.seconds.get(node, 0) for node in each) for each in nodes]
+    return {place: (1 - timing.ratio) * own / (sum(seconds) or 1) for place, own in enumerate(seconds)}

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from markupsafe import Markup
 
-from normviz.render.remarks import warnings
 from normviz.errors import NormvizError
 from normviz.families.choice import family_of_changes
 from normviz.files.paths import user_path
@@ -13,6 +12,7 @@ from normviz.measure.running.runtime import Job
 from normviz.render import mix
 from normviz.render.markup import join, tag
 from normviz.render.numbers import short
+from normviz.render.remarks import warnings
 from normviz.render.verdicts import verdict
 from normviz.review import notices
 from normviz.review.mixing import regions_of
@@ -88,7 +88,7 @@ def changes_view(request: Request) -> dict[str, str] | None:
     names = [tag("span", each.id, data_match="") for _, each in sorted(regions_of(snapshot).items())]
     parts = [
         *_other_mixes(request),
-        tag("h4", view.title, tag("span", f" · {view.headline}")),
+        tag("h4", f"{view.names[1]} as a whole", tag("span", f" · {view.headline}")),
         view.summary(names),
         "" if stored or not diff.regions else tag("p", f"The changes have not been ranked on {conditions}."),
         mix.exclusions(mixing.nodes_to_exclude(snapshot)),

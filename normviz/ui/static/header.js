@@ -38,7 +38,7 @@ export function header({ root, kernel, commands, views }) {
     setText(name, state.second ? `${state.name} → ${state.second.replace(/.*[\\/]/, "")}` : state.name);
     setText(providers, state.providers);
     setText(inputs, state.inputs);
-    model.title = `${state.path || state.name}\nClick to open another model`;
+    model.title = `${state.path || state.name}${state.second && `\nwith the changes of ${state.second}`}\nClick to open another model`;
     runOn.title = `Run on: ${state.providers}`;
     runWith.title = `Inputs, tolerance and shapes: ${state.inputs}`;
     setOptions(target, Object.entries(state.targets));

@@ -128,9 +128,11 @@ export class Lines {
       element.ariaCurrent = String(id === this.#kernel.get("selected"));
       sign.ariaLabel = match.status;
       setText(sign, isRefused && match.stays ? "–" : SIGNS[match.status]);
-      setText(label, name === match.group || !match.group ? match.label : `${match.group} / ${match.label}`);
+      const group = name === match.group ? "" : match.group;
+      const isSorted = this.#order !== "graph"; // Its figure then leaves the label no room for the group.
+      setText(label, group && !isSorted ? `${group} / ${match.label}` : match.label);
       const lead = match.status === "accepted" ? match.form : match.advice;
-      setText(facts, lead ? `${lead} · ${match.summary}` : match.summary);
+      setText(facts, [isSorted && group, lead, match.summary].filter(Boolean).join(" · "));
       setText(score, match.score?.text[this.#order] ?? (this.#order === "graph" || isRefused ? "" : "–"));
       score.dataset.tone = match.score?.tone ?? "";
     };
