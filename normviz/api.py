@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from normviz.collector import collector_paused
 from normviz.errors import NormvizError, OutputsDifferError
@@ -77,6 +78,10 @@ def resume(
     stored = Decisions() if decisions is None else read_decisions(decisions)
     model = open_model(source)
     second = stored.second_model(model.path) if changes is None else changes
+    if isinstance(second, Path) and changes is None and not second.is_file():
+        raise NormvizError(
+            f"{decisions} reviews the changes of {second}, which is gone. Name it with changes=, or --changes."
+        )
     chosen = chosen_families(stored.families if families is None else families, rules, second)
     review = _review(model, *stored.filling_in(target, max_opset, shapes, precision), chosen)
     return review, [] if decisions is None else review.load_decisions(decisions)
@@ -121,7 +126,7 @@ def fold(
     _warn([*notices.of_settings(snapshot.plan), *leftovers])
     chooses_changes = snapshot.plan.changes is not None and decisions is None
     if is_asked and not (verify or snapshot.plan.precision.converts or chooses_changes):
-        raise NormvizError("inputs=, dims= and tolerance= have no effect without verify=True or a precision.")
+        raise NormvizError("inputs=, dims= and tolerance= have no effect without verify=True, a precision or changes.")
     review.keep(inputs)
     require_writable(output, snapshot.source, review.snapshot().kept)
     if decisions is None:
@@ -162,7 +167,7 @@ def compare(
 ) -> Comparison:
     """Measure the outputs and times of two models with the same inputs and outputs.
 
-    If the outputs differ, the result names the changed region where the difference starts.
+    If the outputs differ, the result names the changed region that does the most harm.
     """
     options = Options(inputs, providers, tolerance, seed, speed, dims)
     return compare_with(before, after, Job(python, timeout, progress), options)

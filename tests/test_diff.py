@@ -208,11 +208,10 @@ def test_repeats_are_grouped_against_what_the_runtime_makes_of_bert():
 
 
 def test_a_fusion_that_loses_its_names_is_told_apart_by_its_weights():
-    review = normviz.load(normviz.example("vae"), target="ort-cuda")
+    review = normviz.load(normviz.example("bert"))
     review.accept_all()
-    found = normviz.diff(normviz.example("vae"), disguised(review.model(), np.random.default_rng(0)))
-    assert max(region.summary.count("GroupNorm") for region in found.regions) == 1
-    assert sum("GroupNorm" in region.summary for region in found.regions) == 14
+    found = normviz.diff(normviz.example("bert"), disguised(review.model(), np.random.default_rng(0)))
+    assert [region.summary.count("LayerNormalization") for region in found.regions] == [1] * len(review.matches)
 
 
 def test_weights_are_read_in_a_stream():

@@ -71,10 +71,12 @@ def test_every_public_object_prints_without_control_characters(timed_as):
     assert measured[-1].origin
     half = normviz.load(first, precision="float16")
     half.recommend()
+    mixed = normviz.load(first, changes=second)
+    mixed.recommend()
     assert audit.findings
     assert diff.regions
     assert half.conversion.remedies
-    assert_all_harmless([half, rule, review, review.overview(), diff, *measured], seen)
+    assert_all_harmless([half, mixed, rule, review, review.overview(), diff, *measured], seen)
     classes = {each for name in normviz.__all__ if isinstance(each := getattr(normviz, name), type)}
     assert {each for each in classes if not any(isinstance(thing, each) for thing in seen.values())} == {
         normviz.NormvizError,

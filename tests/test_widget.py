@@ -29,7 +29,6 @@ def test_the_protocol_file_names_the_traits_and_actions_that_python_has():
 
     browser = Browser(VAE)
     assert members("Actions") == ACTIONS.keys()
-    assert members("DiffActions") | {"details", "cancel"} == normviz.inspect(normviz.diff(VAE, VAE))._actions.keys()
     own = Inspector.class_traits(sync=True).keys() - AnyWidget.class_traits().keys()
     assert members("Traits") == {name.lstrip("_") for name in own}
     assert (members("Header"), members("Row")) == (browser["header"].keys(), browser["rows"][0].keys())

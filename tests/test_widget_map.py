@@ -3,7 +3,6 @@
 import re
 
 import numpy as np
-import onnx
 import pytest
 from graphs import model, weight
 from widget import Browser, text_of
@@ -179,22 +178,3 @@ def test_a_dead_node_does_not_move_its_module_behind_what_reads_it():
 def test_a_model_without_nodes_has_an_empty_map():
     proto = model("(float[4] x) => (float[4] x)", "")
     assert cards(drawn(Browser(proto))["svg"]) == {}
-
-
-def test_the_viewer_of_a_diff_lists_draws_and_measures():
-    changed = onnx.load(normviz.example("bert"))
-    for node in changed.graph.node:
-        node.op_type = "Tanh" if node.op_type == "Erf" else node.op_type
-    viewer = normviz.inspect(normviz.diff(normviz.example("bert"), changed))
-    viewer._tasks._pool.submit(lambda: None).result(300)
-
-    def ask(action, **arguments):
-        return viewer._answer({"request": "r", "action": action, "arguments": arguments})["result"]
-
-    (group,) = ask("changes")["groups"]
-    assert group["text"] == "2 times: Erf became Tanh"
-    assert ["outputs part here" in region["figure"] for region in group["regions"]] == [True, False]
-    keys = cards(ask("region", place=1, width=700, height=400)["svg"])
-    assert [text_of(ask("details", key=key)["html"]).split()[0] for key in keys] == ["Erf", "Tanh"]
-    with pytest.raises(normviz.NormvizError, match="A diff has no target"):
-        normviz.inspect(viewer.diff, target="portable")

@@ -6,20 +6,21 @@ A quantizer changes a layer's op and every bit of its weight, but hardly any of 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 import numpy as np
 from onnx import TensorProto
 
 from normviz.align.side import Side
 from normviz.files.weights import Array, Weights
-from normviz.graph.index import Node
+from normviz.graph.index import Node, Scope
 
 _CORNER = 32
 """How many rows and columns of a matrix are compared."""
 _ALIKE = 0.5
 """The least correlation of the signs of two matrices that count as one."""
 _MARGIN = 0.1
-"""By how much that correlation must exceed that of any other candidate."""
+"""By how much that correlation must exceed that of any other candidate that has as many layers before it."""
 
 
 def matrix_of(side: Side, node: Node) -> TensorProto | None:
@@ -33,22 +34,35 @@ def matrix_of(side: Side, node: Node) -> TensorProto | None:
 
 
 def alike_layers(a: Side, firsts: Iterable[Node], b: Side, seconds: Iterable[Node]) -> Iterator[tuple[Node, Node]]:
-    """Yield the pairs of these nodes whose matrices resemble each other, and no other."""
+    """Yield the pairs of these nodes whose matrices resemble each other, and no other.
+
+    Layers that share their weights, as those of ALBERT do, are told apart by their depth in the model.
+    """
     by_size: dict[tuple[int, ...], tuple[dict[Node, TensorProto], ...]] = defaultdict(lambda: ({}, {}))
     for k, (side, nodes) in enumerate(((a, firsts), (b, seconds))):
         for node in nodes:
             if matrix := matrix_of(side, node):
                 by_size[tuple(sorted(matrix.dims))][k][node] = matrix
+    depths_in = cache(_depths)
     for old, new in (each for each in by_size.values() if all(each)):
-        scores = _correlations(
+        likeness = _correlations(
             [_signs(a.model.weights, each) for each in old.values()],
             [_signs(b.model.weights, each) for each in new.values()],
         )
-        nodes = list(new)
+        depths = [depths_in(a, node.scope)[node] for node in old], [depths_in(b, node.scope)[node] for node in new]
+        scores, nodes = likeness + 2 * _MARGIN * np.equal.outer(*depths), list(new)
         for row, (node, column) in enumerate(zip(old, scores.argmax(axis=1), strict=True)):
             near = scores[row, column] - _MARGIN
-            if scores[row, column] >= _ALIKE and (scores[row] > near).sum() + (scores[:, column] > near).sum() == 2:
+            if likeness[row, column] >= _ALIKE and (scores[row] > near).sum() + (scores[:, column] > near).sum() == 2:
                 yield node, nodes[column]
+
+
+def _depths(side: Side, scope: Scope) -> dict[Node, int]:
+    """For each node of a graph, the most layers on any path from the graph's inputs through that node."""
+    depths: dict[Node, int] = {}
+    for node in side.nodes[scope]:
+        depths[node] = max((depths.get(each, 0) for each in node.sources), default=0) + bool(matrix_of(side, node))
+    return depths
 
 
 def _signs(weights: Weights, matrix: TensorProto) -> Array:

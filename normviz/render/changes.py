@@ -17,7 +17,7 @@ from normviz.render.numbers import counted, shape_text
 from normviz.render.pictures.cards import input_label
 from normviz.render.pictures.values import attribute_text, is_short, value_text
 
-_MAX_LISTED, _MAX_COUNTED, _MAX_TEXT = 12, 5, 40
+_MAX_LISTED, _MAX_COUNTED, _MAX_CLAUSES, _MAX_TEXT = 12, 5, 6, 40
 _RESCALING = ("Cast", "Mul", "Add")
 """The ops with which a quantizer turns the result of an integer kernel into floats, and adds the bias."""
 
@@ -118,7 +118,9 @@ def _sentence(change: Change, *, is_exact: bool) -> str:
     if _is_only_quantized(change):
         old, new = _at_work(change)
         return f"{ops_text(old)} {'were' if old[1:] else 'was'} quantized{f', as {ops_text(new)}' if new else ''}"
-    altered = dict.fromkeys(_altered(each, is_exact=is_exact) for each in change.alterations)
+    altered = list(dict.fromkeys(_altered(each, is_exact=is_exact) for each in change.alterations))
+    if rest := altered[_MAX_CLAUSES:]:
+        altered[_MAX_CLAUSES:] = [f"and {counted(len(rest), 'further difference')}"]
     before, after = _unpaired(change)
     if not before and not after:
         return "; ".join(altered) or "An output is another input or constant"

@@ -62,6 +62,8 @@ class Summary:
     conversion: ReportedResult[ConversionRecord] | None
     needs: Sequence[tuple[str, str, str]]
     """What runtimes need in order to run the model, as rows of a runtime, an op and the requirement."""
+    changes: Markup | None
+    """What is known of the second model's changes, if there is such a model."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,8 @@ def report(summary: Summary, entries: Sequence[ReportedMatch]) -> str:
     body += [tag("h2", "The whole model"), _whole(summary.comparison, evidence.everything)]
     if summary.conversion:
         body += [tag("h2", "The conversion"), _whole(summary.conversion, conversion.everything)]
+    if summary.changes:
+        body += [tag("h2", "The changes"), summary.changes]
     if summary.audit:
         body += [tag("h2", "Float16"), _whole(summary.audit, audit.everything)]
     if summary.needs:

@@ -138,7 +138,7 @@ def _different(run: OnProvider, output: Output, evidence: Evidence) -> Statement
 def _where_they_part(evidence: Evidence) -> list[str]:
     divergence, origin = evidence.divergence, evidence.origin
     if divergence and divergence.origin is not None:
-        region = f"region {divergence.origin + 1} of their diff ({divergence.summary})"
+        region = divergence.match or f"region {divergence.origin + 1} of their diff ({divergence.summary})"
         own = divergence.ranking.own_errors.get(divergence.origin)
         if own is not None and (origin is None or own > evidence.tolerance):
             return [f"; the most harm comes from {region}, which alone gives Δ ", figure(own)]

@@ -27,6 +27,7 @@ from normviz.render.numbers import counted
 from normviz.review import notices
 from normviz.review.conditions import Conditions
 from normviz.review.match import Match, matches_of
+from normviz.review.mixing import Mixing
 from normviz.review.overview import overview_of
 from normviz.review.plan import Choices
 from normviz.review.results import Results, form_key, model_key
@@ -39,11 +40,15 @@ T = TypeVar("T")
 _VERBS = {"accepted": "accept", "rejected": "reject"}
 
 
-def table_of(snapshot: Snapshot) -> Markup:
-    return report.matches(overview_of(snapshot.plan), snapshot.headline(), list(map(_entry, matches_of(snapshot))))
+def table_of(snapshot: Snapshot, mixing: Mixing) -> Markup:
+    figures = mixing.figures(snapshot)
+    entries = [_entry(match, figures.get(match.id)) for match in matches_of(snapshot)]
+    return report.matches(overview_of(snapshot.plan), snapshot.headline(), entries)
 
 
-def save_report(snapshot: Snapshot, results: Results, path: PathLike, conditions: Conditions | None = None) -> Path:
+def save_report(
+    snapshot: Snapshot, results: Results, mixing: Mixing, path: PathLike, conditions: Conditions | None = None
+) -> Path:
     """Write a snapshot and its stored results as one offline HTML page.
 
     A result that was not made under `conditions` is marked as out of date. The default conditions are those of the last
@@ -67,6 +72,7 @@ def save_report(snapshot: Snapshot, results: Results, path: PathLike, conditions
         measured(results.audits, model_key(snapshot), conditions and conditions.of_one_model),
         measured(results.conversions, model_key(snapshot)),
         [(need.runtime, need.op, need.needs) for need in notices.runtime_needs(snapshot)],
+        mixing.html(snapshot, conditions),
     )
 
     def of_match(match: Match) -> report.ReportedResult[Evidence] | None:
@@ -81,7 +87,8 @@ def save_report(snapshot: Snapshot, results: Results, path: PathLike, conditions
             return replace(whole, result=failed)
         return measured(results.forms, form_key(snapshot, match.form))
 
-    entries = [_entry(match, of_match(match)) for match in matches_of(snapshot)]
+    figures = mixing.figures(snapshot, conditions)
+    entries = [_entry(match, figures.get(match.id), of_match(match)) for match in matches_of(snapshot)]
     return save_text(report.report(summary, entries), snapshot.source, path, snapshot.kept)
 
 
@@ -128,13 +135,9 @@ def _measuring_arguments(options: Options) -> str:
 
 
 def model_ending(snapshot: Snapshot) -> str:
-    return (
-        ".float16.onnx"
-        if snapshot.plan.precision.converts
-        else ".mixed.onnx"
-        if snapshot.plan.changes
-        else ".folded.onnx"
-    )
+    if snapshot.plan.precision.converts:
+        return ".float16.onnx"
+    return ".mixed.onnx" if snapshot.plan.changes else ".folded.onnx"
 
 
 def default_name(snapshot: Snapshot, ending: str) -> str:
@@ -176,12 +179,14 @@ def _source_code(model: Model, variable: str) -> str:
     return f"normviz.example({model.path.stem!r})" if model.path.parent == FOLDER else repr(str(model.path))
 
 
-def _entry(match: Match, measured: report.ReportedResult[Evidence] | None = None) -> report.ReportedMatch:
+def _entry(
+    match: Match, own_error: str | None, measured: report.ReportedResult[Evidence] | None = None
+) -> report.ReportedMatch:
     form, details = match.form.name if match.form else "", partial(_details, match)
     return report.ReportedMatch(
         match.id,
         match.status,
-        match.summary,
+        " · ".join(filter(None, [match.summary, own_error])),
         form,
         match.reason or "",
         details,

@@ -1,6 +1,9 @@
 """A review's choice among the changes of a second model: rank them, recommend a mix, and take another."""
 
 from collections.abc import Collection
+from dataclasses import replace
+
+from markupsafe import Markup
 
 from normviz.errors import NormvizError, OutputsDifferError
 from normviz.families.changes.exclusion import nodes_to_exclude
@@ -9,6 +12,9 @@ from normviz.measure.comparing.mixes import Choice, FoundMix, find_mix
 from normviz.measure.mixing.ranking import Ranking
 from normviz.measure.options import Options
 from normviz.measure.running.runtime import Job, runtime
+from normviz.render import mix
+from normviz.render.diff import DiffView
+from normviz.render.markup import join, tag
 from normviz.render.numbers import short
 from normviz.render.verdicts import verdict
 from normviz.review.comparison import Comparison
@@ -57,6 +63,32 @@ class Mixing:
         left = (each.finding for each in regions_of(snapshot).values() if each.id not in snapshot.accepted)
         return nodes_to_exclude(each for each in left if isinstance(each, ChangedRegion))
 
+    def figures(self, snapshot: Snapshot, conditions: Conditions | None = None) -> dict[str, str]:
+        """By match id, the own error of each change in words: on these inputs, or else as it was last measured."""
+        view = self._view(snapshot, conditions)
+        return {each.id: view.figure(place)[0] for place, each in regions_of(snapshot).items()} if view else {}
+
+    def html(self, snapshot: Snapshot, conditions: Conditions | None) -> Markup | None:
+        """The mixes and the ranking that were found under these conditions, and the list for the quantizer."""
+        if (view := self._view(snapshot, conditions)) is None:
+            return None
+        parts, stored = [], self.mixes.newest
+        if (
+            stored
+            and conditions in (None, stored.conditions)
+            and set(stored.result.order) <= snapshot.plan.by_id.keys()
+        ):
+            found = stored.result
+            parts.append(tag("h4", "Mixes", tag("span", f" · on {stored.conditions}")))
+            parts.append(mix.tradeoffs(found.tradeoffs, found.comparison.tolerance, found.taken))
+        parts.append(tag("h4", f"{view.names[1]} as a whole", tag("span", f" · {view.headline}")))
+        parts.append(
+            view.summary([tag("span", each.id, data_match="") for _, each in sorted(regions_of(snapshot).items())])
+        )
+        if view.found.regions and not view.evidence:
+            parts.append(tag("p", f"The changes have not been ranked{f' on {conditions}' if conditions else ''}."))
+        return join([*parts, mix.exclusions(self.nodes_to_exclude(snapshot))])
+
     def rank(self, snapshot: Snapshot, job: Job, options: Options) -> Ranking:
         """Compare the two models, and measure each change alone."""
         if (diff := self.diff(snapshot)) is None:
@@ -104,6 +136,12 @@ class Mixing:
             known = (snapshot.plan.by_id.get(key) for key in (newest.result.order if newest else ()))
             order = {k: each for k, each in enumerate(known) if each and snapshot.status(each) in ("open", "accepted")}
             _taking(transaction, order, range(count))
+
+    def _view(self, snapshot: Snapshot, conditions: Conditions | None) -> DiffView | None:
+        if (diff := self.diff(snapshot)) is None:
+            return None
+        stored = diff.results.find(None, conditions) or (diff.stored_on(conditions) if conditions else None)
+        return replace(diff.view, evidence=stored.result if stored else None)
 
     def _store(
         self, snapshot: Snapshot, found: FoundMix, matches: dict[int, Choices], job: Job, options: Options

@@ -15,7 +15,7 @@ from normviz.measure.checking.expected import with_inputs_from
 from normviz.measure.comparing.evidence import Evidence
 from normviz.measure.comparing.folds import compare_folded
 from normviz.measure.comparing.form import FormMeter
-from normviz.measure.comparing.mixes import comparison_of
+from normviz.measure.comparing.mixes import compare_mix
 from normviz.measure.comparing.ranking import drawbacks
 from normviz.measure.float16.audit import audit
 from normviz.measure.float16.record import AuditRecord, Break
@@ -245,9 +245,7 @@ def _whole_model(snapshot: Snapshot, subject: str, forms: Mapping[str, Form], jo
     with runtime(job) as worker:
         if (changes := snapshot.plan.changes) is None or all(form.finding.is_measured_alone for form in forms.values()):
             return Comparison.of(compare_folded(worker, subject, snapshot.rewriter, forms, options))
-        return Comparison.of(
-            comparison_of(worker, snapshot.rewriter, changes, forms.values(), options).of_outputs(subject)
-        )
+        return Comparison.of(compare_mix(worker, subject, snapshot.rewriter, changes, forms, options))
 
 
 def _offers(snapshot: Snapshot) -> Offers:

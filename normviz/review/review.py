@@ -345,14 +345,14 @@ class Review:
 
     def report(self, path: PathLike) -> Path:
         """Write one offline HTML page with the pictures, the decisions and what has been measured."""
-        return export.save_report(self._history.catch_up(), self.results, path)
+        return export.save_report(self._history.catch_up(), self.results, self.mixing, path)
 
     def __repr__(self) -> str:
         snapshot = self.snapshot()
         return f"<Review of {snapshot.source.name!r}: {' · '.join(snapshot.tally())}>"
 
     def _repr_html_(self) -> str:
-        return styled(export.table_of(self.snapshot()))
+        return styled(export.table_of(self.snapshot(), self.mixing))
 
     # The members below, `results`, `converting` and `mixing` serve the front ends, and are not public.
 

@@ -90,27 +90,6 @@ def test_a_model_without_names_is_grouped_by_its_structure(notebook):
     assert inspector.locator(".nv-map .nv-viewport").evaluate("(map) => map.scrollWidth <= map.clientWidth")
 
 
-def test_a_diff_is_listed_drawn_and_measured(notebook):
-    changed = onnx.load(normviz.example("bert"))
-    for node in changed.graph.node:
-        node.op_type = {"Erf": "Tanh", "Softmax": "LogSoftmax"}.get(node.op_type, node.op_type)
-    onnx.save(changed, notebook.folder / "changed.onnx")
-    viewer = notebook.run(inspecting("normviz.diff(normviz.example('bert'), 'changed.onnx')"))
-    region = viewer.get_by_role("region", name="Region")
-    expect(region).to_contain_text("outputs part here", **MEASURED)
-    expect(region).to_contain_text("Softmax became LogSoftmax")
-    viewer.focus()
-    notebook.type("j", "n")
-    expect(region).to_contain_text("2 of 2")
-    press(region, "Tanh node")
-    expect(viewer.get_by_role("region", name="Node details")).to_contain_text("layer.1")
-    notebook.type("w")
-    expect(viewer).to_have_css("width", "1366px")
-    notebook.type("w", "k", "k")
-    expect(viewer).not_to_have_css("width", "1366px")
-    expect(viewer.get_by_role("region", name="Summary")).to_contain_text("Outputs differ")
-
-
 def test_a_rule_from_a_cell_is_drawn_measured_and_accepted(notebook):
     rule = "normviz.Rule('silu', 's = Sigmoid(x)  y = Mul(x, s)', 'y = com.microsoft.QuickGelu<alpha = 1.0>(x)')"
     proto = model("(float[N, 8] x) => (float[N, 8] y)", "s = Sigmoid(x) y = Mul(s, x)")

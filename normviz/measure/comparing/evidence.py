@@ -224,6 +224,8 @@ class Divergence:
     """The region that does the most harm. It is None unless the outputs differ."""
     summary: str = ""
     """What has changed in the region `origin`, in words."""
+    match: str | None = None
+    """If the second model is a mix, the id of the accepted match that the region `origin` comes from."""
 
 
 @dataclass(frozen=True, repr=False)

@@ -30,7 +30,7 @@ class FileComparison:
     def __init__(self, runtime: Runtime, changes: Changes, chains: Sequence[Finding], options: Options) -> None:
         first, second, regions = changes.first, changes.second, changes.regions
         before = Subject(first.model, first.main)
-        self._changes, self._options = changes, options
+        self.changes, self._options = changes, options
         self._pair = pair = Pair(runtime, before, Subject(second.model, second.main, before), chains, options)
         self._results = [self._links_of(change.shared) for change in regions]
         entering = [self._links_of(change.entering) for change in regions]
@@ -40,7 +40,7 @@ class FileComparison:
     def of_outputs(self, subject: str = "") -> Evidence:
         """The evidence on the outputs alone, under this title or else under the names of the two models."""
         pair = self._pair
-        coverage = Coverage(pair, self._changes.regions, self._links)
+        coverage = Coverage(pair, self.changes.regions, self._links)
         pair.variations = [*pair.variations, *coverage.variations()]
         found = pair.compare(subject or f"{pair.before.model.name} against {pair.after.model.name}")
         found = replace(found, notes=(*found.notes, *coverage.notes()))
@@ -64,7 +64,7 @@ class FileComparison:
 
     def _with_divergence(self, found: Evidence, result: OnProvider) -> Evidence:
         pair = self._pair
-        ranker = Ranker(pair.runtime, self._changes, self.telling_inputs(found), result.provider, self._precision)
+        ranker = Ranker(pair.runtime, self.changes, self.telling_inputs(found), result.provider, self._precision)
         ranking = ranker.rank(is_complete=self._options.drift)
         divergence = Divergence(self._inherited(result) if result.outputs and self._options.drift else {}, ranking)
         is_different = result.verdict() == "different"
@@ -91,19 +91,19 @@ class FileComparison:
 
         If no region does harm alone, as when only a default session goes wrong, the locator searches for the nodes.
         """
-        first, second = self._changes.first.main, self._changes.second.main
+        first, second = self.changes.first.main, self.changes.second.main
         outputs = links_between(first, second, ((name, name) for name in first.outputs))
         locator = Locator(disagreement, {**outputs, **self._links}, NUDGES[self._pair.precision])
         return locator.origin(is_certain=is_certain) if place is None else locator.origin_at(self._results[place])
 
     def _place_of(self, origin: Origin) -> int | None:
-        nodes, regions = set(origin.part.nodes), enumerate(self._changes.regions)
+        nodes, regions = set(origin.part.nodes), enumerate(self.changes.regions)
         ending = [place for place, each in enumerate(self._results) if origin.tensor in each]
         within = [k for k, each in regions if any(node.outermost in nodes for node in set(each.after) - each.aside)]
         return next(iter(ending or within[-1:]), None)
 
     def _links_of(self, tensors: Iterable[tuple[ScopedName, ScopedName]]) -> Links:
-        return links_between(self._changes.first.main, self._changes.second.main, _in_main(tensors))
+        return links_between(self.changes.first.main, self.changes.second.main, _in_main(tensors))
 
 
 def _telling(found: Evidence) -> OnProvider:

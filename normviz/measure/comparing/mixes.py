@@ -1,6 +1,6 @@
 """Compare a model with a mix of itself and another model, and find the best mix that passes that comparison."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -57,16 +57,17 @@ def precision_of_mixes(changes: Changes) -> str:
     return coarsest(["float32", *precisions(changes.first.main).values(), precision_after(changes.regions)])
 
 
-def comparison_of(
-    runtime: Runtime, rewriter: Rewriter, changes: Changes, forms: Collection[Form], options: Options
-) -> FileComparison:
-    """The comparison of a model with what these forms make of it.
-
-    Nothing proves another model's changes, so the two are compared as two files are: on inputs that reach each change.
-    """
-    mixed = LoadedModel(replace(rewriter.model, proto=rewriter.skeleton(forms)))
-    options = replace(options, converted_to=precision_after(changes.regions), drift=False)
-    return FileComparison(runtime, changes_between(rewriter.loaded, mixed), rewriter.chains, options)
+def compare_mix(
+    runtime: Runtime, subject: str, rewriter: Rewriter, changes: Changes, forms: Mapping[str, Form], options: Options
+) -> Evidence:
+    """Compare a model with a mix, whose `forms` are given by match id. If they differ, find the most harmful match."""
+    comparison = _comparison_of(runtime, rewriter, changes, forms.values(), options)
+    found = comparison.with_divergence(comparison.of_outputs(subject))
+    if (divergence := found.divergence) is None or divergence.origin is None:
+        return found
+    nodes = {node for swap in comparison.changes.regions[divergence.origin].swaps for node in swap.before}
+    worst = max(forms, key=lambda key: len(nodes.intersection(forms[key].finding.nodes)))
+    return replace(found, divergence=replace(divergence, match=worst))
 
 
 def find_mix(
@@ -81,17 +82,15 @@ def find_mix(
     tolerance = goal = options.tolerance_for(precision)
     samples = _samples(runtime, changes.first, options)
     runtime.job.progress("Finding what each change saves")
-    gains, usable = (
-        Gains(runtime, changes, provider, samples[0], options),
-        [each for each in choice.open if each not in ranking.failures],
-    )
+    gains = Gains(runtime, changes, provider, samples[0], options)
+    usable = [each for each in choice.open if each not in ranking.failures]
     with Switchboard(runtime, changes, [*choice.fixed, *usable], provider, precision) as board:
         board.add(*samples)
         search = Search(board, choice.fixed, usable, ranking, gains)
         for rounds_left in reversed(range(_MOST_ROUNDS)):
             runtime.job.progress("Choosing the changes to take")
             taken = search.within(goal if rounds_left else 0)
-            comparison = comparison_of(runtime, rewriter, changes, choice.forms_with(taken), options)
+            comparison = _comparison_of(runtime, rewriter, changes, choice.forms_with(taken), options)
             evidence = comparison.of_outputs(f"{rewriter.model.name} with the changes that were taken")
             if evidence.passed or not taken:
                 break
@@ -99,13 +98,22 @@ def find_mix(
             if not (error := search.error(taken)):
                 break
             if error <= goal:
-                goal = (
-                    _MARGIN * error * min(tolerance / (evidence.difference or tolerance), 1)
-                    if evidence.verdict == "different"
-                    else 0
-                )
+                share = min(tolerance / (evidence.difference or tolerance), 1) if evidence.verdict == "different" else 0
+                goal = _MARGIN * share * error
         runtime.job.progress("Measuring smaller and larger mixes")
         return FoundMix(taken, search.order_after(taken), search.curve(taken), evidence, gains.size)
+
+
+def _comparison_of(
+    runtime: Runtime, rewriter: Rewriter, changes: Changes, forms: Collection[Form], options: Options
+) -> FileComparison:
+    """The comparison of a model with what these forms make of it.
+
+    Nothing proves another model's changes, so the two are compared as two files are: on inputs that reach each change.
+    """
+    mixed = LoadedModel(replace(rewriter.model, proto=rewriter.skeleton(forms)))
+    options = replace(options, converted_to=precision_after(changes.regions), drift=False)
+    return FileComparison(runtime, changes_between(rewriter.loaded, mixed), rewriter.chains, options)
 
 
 def _samples(runtime: Runtime, first: LoadedModel, options: Options) -> list[Feeds]:

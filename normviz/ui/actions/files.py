@@ -119,7 +119,7 @@ def do_save(request: Request, what: Saveable, path: str, is_confirmed: bool) -> 
     writers: dict[str, Callable[[Path], Path]] = {
         "model": snapshot.save,
         "decisions": snapshot.save_decisions,
-        "report": partial(export.save_report, snapshot, review.results, conditions=document.conditions),
+        "report": partial(export.save_report, snapshot, review.results, review.mixing, conditions=document.conditions),
     }
 
     def work(job: Job) -> None:

@@ -1,16 +1,10 @@
 """Choose a second model, rank its changes, and take a mix of them."""
 
-from dataclasses import replace
-
-from markupsafe import Markup
-
 from normviz.errors import NormvizError
 from normviz.families.choice import family_of_changes
 from normviz.files.paths import user_path
 from normviz.measure.options import Options
 from normviz.measure.running.runtime import Job
-from normviz.render import mix
-from normviz.render.markup import join, tag
 from normviz.render.numbers import short
 from normviz.render.remarks import warnings
 from normviz.render.verdicts import verdict
@@ -79,21 +73,9 @@ def start_recommending(request: Request, options: Options) -> None:
 
 def changes_view(request: Request) -> dict[str, str] | None:
     """The tab "Changes" of the results: other mixes, the ranking, and what the second model declares differently."""
-    document, snapshot = request.document, request.snapshot
-    mixing, conditions = document.review.mixing, document.conditions
-    if (diff := mixing.diff(snapshot)) is None:
-        return None
-    stored = diff.results.find(None, conditions) or diff.stored_on(conditions)
-    view = replace(diff.view, evidence=stored.result if stored else None)
-    names = [tag("span", each.id, data_match="") for _, each in sorted(regions_of(snapshot).items())]
-    parts = [
-        *_other_mixes(request),
-        tag("h4", f"{view.names[1]} as a whole", tag("span", f" · {view.headline}")),
-        view.summary(names),
-        "" if stored or not diff.regions else tag("p", f"The changes have not been ranked on {conditions}."),
-        mix.exclusions(mixing.nodes_to_exclude(snapshot)),
-    ]
-    return {"html": str(join(parts)), "conditions": str(conditions), "changed": ""}
+    conditions = request.document.conditions
+    html = request.document.review.mixing.html(request.snapshot, conditions)
+    return {"html": str(html), "conditions": str(conditions), "changed": ""} if html else None
 
 
 def own_error_text(request: Request) -> str:
@@ -102,17 +84,6 @@ def own_error_text(request: Request) -> str:
     if (ranking := request.document.ranking_of(request.snapshot)) is None or place not in ranking.own_errors:
         return "not measured"
     return "does not load" if place in ranking.failures else short(ranking.own_errors[place])
-
-
-def _other_mixes(request: Request) -> list[Markup]:
-    stored = request.document.review.mixing.mixes.newest
-    if stored is None or stored.conditions != request.document.conditions:
-        return []
-    found = stored.result
-    if not set(found.order) <= request.snapshot.plan.by_id.keys():
-        return []
-    title = tag("h4", "Mixes", tag("span", f" · on {stored.conditions}"))
-    return [title, mix.tradeoffs(found.tradeoffs, found.comparison.tolerance, found.taken)]
 
 
 def _start_ranking(request: Request, snapshot: Snapshot) -> None:
