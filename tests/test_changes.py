@@ -261,7 +261,7 @@ def test_a_mix_is_compared_checked_and_reported():
     review.reject(*HARMFUL)
     assert review.compare(inputs=TOKENS, **QUICK).passed
     assert review.check(inputs=TOKENS).passed
-    review.diff.measure(inputs=TOKENS)
+    assert [match.id for match in review.rank(inputs=TOKENS)[:2]] == HARMFUL[::-1]
     page = text_of(review.report("page.html").read_text())
     assert f"{HARMFUL[1]} · Quantization · MatMul → MatMulInteger · ✕ does the most harm · Δ 0.2" in page
     assert "nodes_to_exclude" in page

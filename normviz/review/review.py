@@ -32,7 +32,7 @@ from normviz.review.extract import extract
 from normviz.review.history import History
 from normviz.review.match import Match, name_of
 from normviz.review.mix import Mix
-from normviz.review.mixing import Mixing
+from normviz.review.mixing import Mixing, regions_of
 from normviz.review.overview import Overview, overview_of
 from normviz.review.plan import Choices, Plan
 from normviz.review.progress import shown
@@ -227,6 +227,26 @@ class Review:
             return [self[choices.id] for choices in accepted]
         job = Job(python, timeout) if progress is None else Job(python, timeout, progress)
         return self.recommend_among(snapshot, snapshot.plan.by_id, job, options)
+
+    def rank(
+        self,
+        *,
+        inputs: Inputs | None = None,
+        dims: Dims | None = None,
+        python: PathLike | None = None,
+        seed: int = 0,
+        timeout: float = DEFAULT_TIMEOUT,
+        progress: Callable[[str], object] | None = None,
+    ) -> list[Match]:
+        """Measure what each of the second model's changes does alone, and return them with the most harmful first.
+
+        Nothing is decided. `diff` then has the figures.
+        """
+        snapshot = self._history.catch_up()
+        with shown(progress) as show:
+            ranking = self.mixing.rank(snapshot, Job(python, timeout, show), Options(inputs, seed=seed, dims=dims))
+        regions = regions_of(snapshot)
+        return [self[regions[place].id] for place in ranking.worst_first]
 
     def measure_conversion(
         self,

@@ -131,6 +131,8 @@ class Controller:
             remarks = review.adopt(plan)
             later = review.snapshot()
             sentences += [*notices.of_new_settings(earlier, later), *notices.of_outlook(later), *remarks]
+            if plan.changes and plan.changes is not earlier.plan.changes:
+                sentences += [*notices.of_changes(plan), *later.leftovers().values()]
             if plan.precision.converts and plan.precision.name == earlier.plan.precision.name:
                 sentences.insert(0, _TO_CONVERT)
         self.tell_all(sentences)

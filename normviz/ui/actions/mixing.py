@@ -8,7 +8,6 @@ from normviz.measure.running.runtime import Job
 from normviz.render.numbers import short
 from normviz.render.remarks import warnings
 from normviz.render.verdicts import verdict
-from normviz.review import notices
 from normviz.review.mixing import regions_of
 from normviz.review.snapshot import Snapshot
 from normviz.ui.actions.request import Request, typed_path
@@ -16,13 +15,11 @@ from normviz.ui.actions.request import Request, typed_path
 
 def do_set_changes(request: Request, path: str) -> None:
     """Review the changes of the model at this path, or with an empty path those of none."""
-    plan, controller = request.review.snapshot().plan, request.controller
-    plan = plan.with_changes(family_of_changes(user_path(typed_path(path))) if typed_path(path) else None)
-    controller.cancel_tasks("another second model was chosen")
-    remarks = request.review.adopt(plan)
-    controller.tell_all([*notices.of_changes(plan), *remarks, *request.review.snapshot().leftovers().values()], "plain")
+    review, second = request.review, typed_path(path)
+    plan = review.snapshot().plan.with_changes(family_of_changes(user_path(second)) if second else None)
+    request.controller.adopt(plan)
     if plan.changes and plan.changes.regions:
-        _start_ranking(request, request.document.review.snapshot())
+        _start_ranking(request, review.snapshot())
 
 
 def do_rank(request: Request) -> None:
