@@ -118,7 +118,7 @@ def test_lab_copies_the_notebooks_and_keeps_the_users_edits(tmp_path):
     first = Path(lab.prepare(None, tmp_path))
     first.write_text("mine")
     assert lab.prepare(None, tmp_path) == first.as_posix()
-    assert (first.read_text(), len(list(first.parent.glob("*.ipynb")))) == ("mine", 8)
+    assert (first.read_text(), len(list(first.parent.glob("*.ipynb")))) == ("mine", 9)
 
 
 def test_lab_gives_each_model_a_notebook_of_its_own(tmp_path):
