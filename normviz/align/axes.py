@@ -58,8 +58,5 @@ class AxisOrders:
             return () if order == tuple(sorted(order)) else order
         op = node.proto.op_type
         keeps_axes = not any(part in op for part in ("MatMul", "Gemm", "Reshape", "Attention", "Einsum"))
-        return (
-            before
-            if node.op in _ELEMENTWISE or (before == _BLOCKED and op == "Concat") or (is_changed and keeps_axes)
-            else ()
-        )
+        is_passed_on = node.op in _ELEMENTWISE or (before == _BLOCKED and op == "Concat") or (is_changed and keeps_axes)
+        return before if is_passed_on else ()

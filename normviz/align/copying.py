@@ -67,9 +67,8 @@ class Copier:
             raise UncopyableError(f"{node} of the second model passes a graph to a function, and cannot be copied.")
         names = {name: self.operand(patch, node, name) for name in node.reads}
         for name in filter(None, node.outputs):
-            names[name] = self.available[node.scope, name] = results.get((node.scope, name)) or self.tensor_names.like(
-                name
-            )
+            tensor = node.scope, name
+            names[name] = self.available[tensor] = results.get(tensor) or self.tensor_names.like(name)
         self._write(patch, node, names)
 
     def operand(self, patch: Patch, reader: Node, name: str, scope: Scope | None = None) -> str:
@@ -91,9 +90,8 @@ class Copier:
             proto = onnx.NodeProto()
             proto.CopyFrom(original)
             proto.name = self.node_names.like(proto.name)
-            proto.input[:], proto.output[:] = (
-                [name and names[name] for name in each] for each in (proto.input, proto.output)
-            )
+            for tensors in (proto.input, proto.output):
+                tensors[:] = [name and names[name] for name in tensors]
             for tensor in attribute_tensors(each for each in proto.attribute if not each.HasField("g")):
                 tensor.CopyFrom(self._borrowed(tensor, tensor.name))
             for attribute in (each for each in proto.attribute if each.HasField("g")):
@@ -110,9 +108,8 @@ class Copier:
         for node in self._changes.pairing.b.nodes[body]:
             self.copy(inner, node, {})
         for value in graph.output:
-            value.name = self._returned(
-                inner, self.operand(inner, owner, value.name, body), self.tensor_names.like(value.name)
-            )
+            source = self.operand(inner, owner, value.name, body)
+            value.name = self._returned(inner, source, self.tensor_names.like(value.name))
         for field in ("node", "initializer", "sparse_initializer", "value_info"):
             graph.ClearField(field)
         graph.node.extend(inner.nodes)
@@ -124,17 +121,15 @@ class Copier:
         for name, argument in zip(function.inputs, call.inputs, strict=False):
             if argument:
                 self.available[function, name] = self.operand(patch, call, argument)
-        ends = [
-            (name, (call.scope, outer)) for name, outer in zip(function.outputs, call.outputs, strict=False) if outer
-        ]
+        pairs = zip(function.outputs, call.outputs, strict=False)
+        ends = [(name, (call.scope, outer)) for name, outer in pairs if outer]
         wanted = {(function, name): results[outer] for name, outer in ends if outer in results}
         for node in self._changes.pairing.b.nodes[function]:
             self.copy(patch, node, wanted)
         for name, outer in ends:
             own = self.operand(patch, call, name, function)
-            self.available[outer] = (
-                own if results.get(outer, own) == own else self._returned(patch, own, results[outer])
-            )
+            required = results.get(outer, own)
+            self.available[outer] = own if required == own else self._returned(patch, own, required)
 
     def _returned(self, patch: Patch, source: str, name: str) -> str:
         patch.nodes.append(onnx.helper.make_node("Identity", [source], [name]))
@@ -145,10 +140,8 @@ class Copier:
         a, scope = self._changes.pairing.a, self._scope
         if a.stored.get((scope.home(name), name)) == digest:
             return name
-        equal = (
-            each for home, each in a.by_digest.get(digest, ()) if scope.home(each) is home and each not in home.inputs
-        )
-        return next(equal, None)
+        equal = a.by_digest.get(digest, ())
+        return next((each for home, each in equal if scope.home(each) is home and each not in home.inputs), None)
 
     def _constant(self, patch: Patch, scope: Scope, name: str) -> str:
         new = self.tensor_names.like(name)

@@ -107,18 +107,16 @@ def _of_ends(
     retied = {name for name, before, after in zip(partners, *ties, strict=True) if before != after and what == "input"}
     for name, value in old.items():
         other = new[partners[name]] if name in partners else None
-        is_alike = other and (name, _type(value.type, is_named=False)) == (
-            other.name,
-            _type(other.type, is_named=False),
+        is_alike = (
+            other and name == other.name and _type(value.type, is_named=False) == _type(other.type, is_named=False)
         )
         if not is_alike or name in retied:
             yield InterfaceChange(what, _text(value), _text(other) if other else None)
     kept = dict.fromkeys(partners.values())
     yield from (InterfaceChange(what, None, _text(value)) for name, value in new.items() if name not in kept)
     if list(kept) != (order := [name for name in new if name in kept]):
-        yield InterfaceChange(
-            "order of inputs" if what == "input" else "order of outputs", ", ".join(partners), ", ".join(order)
-        )
+        texts = ", ".join(partners), ", ".join(order)
+        yield InterfaceChange("order of inputs" if what == "input" else "order of outputs", *texts)
 
 
 def _ties(values: Sequence[onnx.ValueInfoProto]) -> Iterator[list[tuple[int, int]]]:

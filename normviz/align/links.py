@@ -74,9 +74,9 @@ class Links:
         self.stray_outputs = [pair for pair in pairing.outputs if not self._link_outputs(*pair)]
         """The corresponding outputs that differ, although no node of the first model's graph computes them."""
 
-    def supplying(self, tensor: ScopedName, reader: Node) -> Link | None:
+    def supplying(self, tensor: ScopedName, reader: Node | None) -> Link | None:
         """The link by which the first model can give a tensor of the second to this reader of it."""
-        is_for_sizes = reader.op in SIZE_READERS
+        is_for_sizes = reader is not None and reader.op in SIZE_READERS
         return self.of_second.get(tensor) or (self._before_quantizing.get(tensor) if is_for_sizes else None)
 
     def decoded_by(self, node: Node | None) -> Link | None:
@@ -95,9 +95,7 @@ class Links:
         pairing = self._pairing
         if first is None or second is None:
             return first == second
-        link = (self.supplying(second, reader) if reader else self.of_second.get(second)) or self.decoded_by(
-            pairing.b.producer(second)
-        )
+        link = self.supplying(second, reader) or self.decoded_by(pairing.b.producer(second))
         if link and link.first == first:
             return True
         return pairing.counterpart(first) != second and status_of(pairing, first, second) == "same"

@@ -6,7 +6,7 @@ nothing, so that the nodes there are just those of the second model.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -58,9 +58,8 @@ def weight_bytes(changes: Changes, swaps: Collection[Swap]) -> tuple[int, int]:
     edit = Edit(patches_for(changes, swaps, changes.second.main.opset))
     tensors = [*edit.unused.weights, *((node.scope, node.output) for node in edit.unused.nodes)]
     gone = filter(None, (scope.stored(name) for scope, name in tensors))
-    return sum(map(byte_size, gone)), sum(
-        byte_size(each) for patch in edit.patches.values() for each in patch.constants
-    )
+    added = (tensor for patch in edit.patches.values() for tensor in patch.constants)
+    return sum(map(byte_size, gone)), sum(map(byte_size, added))
 
 
 class _Mixer:
@@ -74,12 +73,11 @@ class _Mixer:
         self._copiers: dict[Scope, Copier] = {}
         first, freed = changes.first, {node.proto.name for node in self._removed}
         raised = Raising(opset).conversion_of(first).names if opset > first.main.opset else frozenset()
-        self._names = (
-            Names(lambda name: name in first.tensor_names or name in raised or _is_reserved(name)),
-            Names(
-                lambda name: (name in first.node_names and name not in freed) or name in raised or _is_reserved(name)
-            ),
-        )
+
+        def names_beside(taken: Container[str], free: Container[str] = ()) -> Names:
+            return Names(lambda name: (name in taken and name not in free) or name in raised or _is_reserved(name))
+
+        self._names = names_beside(first.tensor_names), names_beside(first.node_names, freed)
         self._results: dict[Scope, dict[ScopedName, str]] = defaultdict(dict)
         """In each graph, the names that results of the second model get since they replace tensors of the first."""
         for link in (link for swap in swaps for link in swap.gives if link.is_plain):

@@ -70,10 +70,8 @@ class Pairing:
 
         A Relu that only one model has is passed too, if the other has a quantizer that may clip in its place.
         """
-        (first, has_old_quantizer), (second, has_new_quantizer) = (
-            self._source(self.a, first),
-            self._source(self.b, second),
-        )
+        first, has_old_quantizer = self._source(self.a, first)
+        second, has_new_quantizer = self._source(self.b, second)
         x, y = self.a.producer(first), self.b.producer(second)
         if x and y and x.op != y.op:
             first = self.a.operands[x][0] if has_new_quantizer and self._is_free_clip(x) else first
@@ -103,9 +101,7 @@ class Pairing:
     def _source(self, side: Side, tensor: ScopedName | None) -> tuple[ScopedName | None, bool]:
         """The tensor before any unpaired conversions that give this one, and whether a quantizer is among those."""
         is_quantized = False
-        while (
-            (node := side.producer(tensor)) and self._is_free_conversion(node) and tensor == (node.scope, node.output)
-        ):
+        while (node := side.producer(tensor)) and self._is_free_conversion(node) and tensor == next(results(node)):
             tensor, is_quantized = side.operands[node][0], is_quantized or is_quantizer(node)
         return tensor, is_quantized
 
@@ -135,11 +131,8 @@ class Pairing:
             others = inner_scopes(self.partners[node]) if node in self.partners else {}
             for role, inner in inner_scopes(node).items():
                 if other := others.get(role):
-                    inputs, outputs_in = (
-                        zip(inner.inputs, other.inputs, strict=False),
-                        zip(inner.outputs, other.outputs, strict=False),
-                    )
-                    self._align(inner, other, Ends(list(inputs), list(outputs_in)))
+                    inputs = list(zip(inner.inputs, other.inputs, strict=False))
+                    self._align(inner, other, Ends(inputs, list(zip(inner.outputs, other.outputs, strict=False))))
 
     def _seed_and_spread(self, first: Scope, second: Scope) -> None:
         def seed(key: Callable[[Side, Node], Hashable], *, in_order: bool = False) -> None:
@@ -173,8 +166,8 @@ class Pairing:
             for operands in zip(self.a.operands[x], self.b.operands[self.partners[x]], strict=False):
                 self._pass_replaced_op(scope, operands)
 
-    def _pass_replaced_op(self, scope: Scope, results: _Edge) -> None:
-        x, y = self.a.producer(results[0]), self.b.producer(results[1])
+    def _pass_replaced_op(self, scope: Scope, tensors: _Edge) -> None:
+        x, y = self.a.producer(tensors[0]), self.b.producer(tensors[1])
         if not (x and y and len(self._free([x, y])) == 2 and self.a.is_unary(x) and self.b.is_unary(y)):
             return
         edge = self.a.data_of(x), self.b.data_of(y)

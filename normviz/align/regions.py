@@ -135,9 +135,8 @@ class Regions:
             owners = filter(None, (owner, self._pairing.partners.get(owner)))
             inner = (node for each in owners for scope in each.inner for node in scope.walk())
             self._sets.join(owner, *(node for node in inner if node in self._changed or node in self._sets.parents))
-        self.swaps = [
-            swap for swap in self.swaps if not (swap.node.scope.owner and swap.node.scope.owner.lies_within(whole))
-        ]
+        owned = ((swap, swap.node.scope.owner) for swap in self.swaps)
+        self.swaps = [swap for swap, owner in owned if not (owner and owner.lies_within(whole))]
 
     def _place_unused(self, node: Node) -> None:
         """Give a changed node that no swap needs, such as a dead one, to the regions of its changed sources."""

@@ -45,9 +45,8 @@ class Swaps:
             swaps = {node: swap for node in nodes if node.scope in self._pairing.scopes and (swap := self._swap(node))}
             order = topological_order([self._step(node, swaps.get(node)) for node in nodes])
             stuck = (swaps.get(nodes[k]) for k in sorted(set(range(len(nodes))).difference(order)))
-            doubtful = [
-                link for swap in stuck if swap for link in swap.gives if link.first[1] not in link.first[0].returned
-            ]
+            given = (link for swap in stuck if swap for link in swap.gives)
+            doubtful = [link for link in given if link.first[1] not in link.first[0].returned]
             if not doubtful:
                 places = {nodes[k]: place for place, k in enumerate(order)}
                 return sorted(swaps.values(), key=lambda swap: places.get(swap.node, len(nodes)))

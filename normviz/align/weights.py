@@ -56,9 +56,10 @@ class _Codes:
     zero: Array
 
     def for_rows(self, start: int, count: int) -> "_Codes":
-        return _Codes(
-            *(each[start : start + count] if each.ndim and len(each) > 1 else each for each in (self.scale, self.zero))
-        )
+        def rows_of(values: Array) -> Array:
+            return values[start : start + count] if values.ndim and len(values) > 1 else values
+
+        return _Codes(rows_of(self.scale), rows_of(self.zero))
 
 
 def weight_changes(changes: Changes, region: Change) -> Iterator[WeightChange]:
@@ -67,14 +68,9 @@ def weight_changes(changes: Changes, region: Change) -> Iterator[WeightChange]:
     a, b, pairs = pairing.a, pairing.b, {}
     for _, x, y, _, position in (each for each in region.alterations if each.what == "constant"):
         old, new = a.operands[x][position], b.stored_behind(b.operands[y][position])
-        is_stored_alike = old and new and a.stored[old] == b.stored[new]  # It is converted when the model is loaded.
-        if (
-            old
-            and new
-            and not is_stored_alike
-            and (first := old[0].stored(old[1]))
-            and (second := new[0].stored(new[1]))
-        ):
+        if not (old and new) or a.stored[old] == b.stored[new]:  # Such a weight is converted when the model is loaded.
+            continue
+        if (first := old[0].stored(old[1])) and (second := new[0].stored(new[1])):
             pairs[old[1]] = first, second, x, y
     for x in (node for node in region.before if node in pairing.substitutes):
         first, second = matrix_of(a, x), matrix_of(b, y := pairing.substitutes[x])
@@ -96,13 +92,11 @@ def _change_of(
     if old.dims != new.dims or not bare.size or is_transposed or is_text or (is_quantized and not codes):
         return bare
     tally, start = _Tally(bare, old.data_type, new.data_type), 0
-    for before, after in zip(
-        _rows(changes.first.model.weights, old), _rows(changes.second.model.weights, new), strict=True
-    ):
+    blocks = _rows(changes.first.model.weights, old), _rows(changes.second.model.weights, new)
+    for before, after in zip(*blocks, strict=True):
+        own_codes = codes and codes.for_rows(start, len(before))
         with np.errstate(all="ignore"):
-            tally.add(
-                start, before.astype(np.float64), after.astype(np.float64), codes and codes.for_rows(start, len(before))
-            )
+            tally.add(start, before.astype(np.float64), after.astype(np.float64), own_codes)
         start += len(before)
     return tally.result()
 
@@ -174,9 +168,8 @@ class _Tally:
             found = replace(found, clamped=far)
         if not corners or not found.shapes[0]:
             return found
-        return replace(
-            found, start=tuple(np.min(corners, axis=0).tolist()), stop=tuple((np.max(corners, axis=0) + 1).tolist())
-        )
+        start, stop = np.min(corners, axis=0), np.max(corners, axis=0) + 1
+        return replace(found, start=tuple(start.tolist()), stop=tuple(stop.tolist()))
 
     def _are_rounded(self, old: Array, new: Array, gap: Array) -> Array:
         """Which new values are the old ones in a coarser float type, whether or not they are stored in that."""

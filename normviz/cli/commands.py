@@ -157,10 +157,8 @@ def _show_diff(found: Diff, args: argparse.Namespace) -> None:
     if args.json:
         print(json.dumps(found.to_dict(), indent=2))
     else:
-        hint = (
-            ["--measure runs both, and ranks the regions by their harm."] if found.regions and not args.measure else []
-        )
-        _print_lines([*found.view.lines(), *written, *hint])
+        hint = "--measure runs both, and ranks the regions by their harm."
+        _print_lines([*found.view.lines(), *written, *([hint] if found.regions and not args.measure else [])])
 
 
 def report(args: argparse.Namespace) -> int:
@@ -174,10 +172,8 @@ def report(args: argparse.Namespace) -> int:
         return DONE
     job, options = measuring.job_of(args), measuring.options_of(args, args.provider, speed=not args.no_speed)
     converted = _converted(review, args, options, is_asked=True)
-    snapshot, forms = (
-        review.snapshot(),
-        [match.form for match in review if match.form and match.finding.is_measured_alone],
-    )
+    snapshot = review.snapshot()
+    forms = [match.form for match in review if match.form and match.finding.is_measured_alone]
     comparison = review.results.measure_model(snapshot, job, options)
     review.results.measure_forms(snapshot, forms, job, options, real=False)
     if converted and not converted.passed:

@@ -33,9 +33,8 @@ def decide(review: Review, args: argparse.Namespace, recommend: str | None = Non
         if not args.decisions:
             review.accept_open(allowed)
     if recommend or not args.decisions:
-        options = options_of(
-            args, args.provider or recommend or review.snapshot().target.provider, speed=not args.no_speed
-        )
+        provider = args.provider or recommend or review.snapshot().target.provider
+        options = options_of(args, provider, speed=not args.no_speed)
         review.mixing.recommend(review.snapshot(), {match.id for match in allowed}, job_of(args), options)
 
 

@@ -28,10 +28,8 @@ def of_weight(change: WeightChange) -> str:
         return f"{subject}: every value is the same."
     count = f"{change.changed:,} of {counted(change.size, 'value')} {'differ' if change.changed > 1 else 'differs'}"
     share = change.max_abs_change / change.peak if change.peak else math.inf
-    extent = f"by up to {short(change.max_abs_change)}" + (
-        f" ({short(share)} of its peak)" if math.isfinite(share) else ""
-    )
-    return f"{subject}: {count}, {extent}. {_how(change)}"
+    of_peak = f" ({short(share)} of its peak)" if math.isfinite(share) else ""
+    return f"{subject}: {count}, by up to {short(change.max_abs_change)}{of_peak}. {_how(change)}"
 
 
 def _how(change: WeightChange) -> str:

@@ -87,11 +87,9 @@ class DiffView:
             text = "does not load"
         elif place in self.ranking.made_up_for:
             text += ", which other regions make up for"
-        return (
-            (" · ".join(filter(None, ["✕ does the most harm", text])), "bad")
-            if place == self.origin
-            else (text, "plain")
-        )
+        if place == self.origin:
+            return " · ".join(filter(None, ["✕ does the most harm", text])), "bad"
+        return text, "plain"
 
     def shown_first(self, group: ChangeGroup) -> int:
         return min(group.members, key=self._rank)
@@ -137,18 +135,10 @@ class DiffView:
         parts.append(cards(self.evidence))
         if own := self.ranking.own_errors:
             ticks, series = [str(place + 1) for place in sorted(own)], {"after": [own[place] for place in sorted(own)]}
-            plot = plots.lines(
-                "Error of the outputs with each region alone",
-                "region",
-                ticks,
-                series,
-                self.evidence.tolerance,
-                is_joined=False,
-            )
-            rows = [
-                (k + 1, names[k] if names else changes.where(self.found.regions[k]), self.figure(k)[0])
-                for k in self._worst()
-            ]
+            title = "Error of the outputs with each region alone"
+            plot = plots.lines(title, "region", ticks, series, self.evidence.tolerance, is_joined=False)
+            names = names or [changes.where(region) for region in self.found.regions]
+            rows = [(place + 1, names[place], self.figure(place)[0]) for place in self._worst()]
             listed = table(("Region", "At", "Own error"), rows) if rows else ""
             parts.append(tag("div", tag("div", plot, class_="nv-figure"), listed, class_="nv-beside"))
         return join([*parts, *(tag("p", line, class_="nv-small") for line in evidence_lines(self.evidence)[1:-1])])
@@ -172,10 +162,7 @@ class DiffView:
         region = self.found.regions[place]
         before = {*region.before, *(node for swap in region.swaps for node in swap.before)}
         after = {*region.after, *(node for swap in region.swaps for node in swap.after)}
-        first, second = (
-            sorted(nodes, key=lambda node: (node.scope.depth, node.order, node.name)) for nodes in (before, after)
-        )
-        return first, second
+        return _in_order(before), _in_order(after)
 
     def _remarks(self, place: int) -> list[str]:
         counts = [len(nodes) for nodes in self._drawn(place)]
@@ -198,3 +185,7 @@ class DiffView:
         listed = table(("Region", "At", "What", "Own error" if self.evidence else ""), rows)
         rest = tag("p", f"And {len(group.members) - len(rows):,} more.") if group.members[_MAX_ROWS:] else ""
         return tag("details", heading, picture, listed, rest, class_="nv-change", open=None if position else "")
+
+
+def _in_order(nodes: set[Node]) -> list[Node]:
+    return sorted(nodes, key=lambda node: (node.scope.depth, node.order, node.name))

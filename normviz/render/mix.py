@@ -53,10 +53,5 @@ def _row(point: MixPoint, tolerance: float, *, is_recommended: bool) -> tuple[ob
     count = tag("span", point.changes, data_changes=point.changes)
     time = f"about {percent(point.time_saved)}" if point.time_saved else "–"
     error = f"{'✕ ' if point.error > tolerance else ''}{short(point.error)}"
-    return (
-        count,
-        in_bytes(point.size),
-        time,
-        error,
-        tag("span", "recommended", class_="nv-badge") if is_recommended else "",
-    )
+    badge = tag("span", "recommended", class_="nv-badge") if is_recommended else ""
+    return count, in_bytes(point.size), time, error, badge

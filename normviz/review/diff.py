@@ -195,9 +195,8 @@ def _compare(aligned: Changes, job: Job, options: Options) -> Comparison:
         found = comparison.with_divergence(comparison.of_outputs())
     if (divergence := found.divergence) and divergence.origin is not None:
         region = aligned.regions[divergence.origin]
-        found = replace(
-            found, divergence=replace(divergence, summary=f"{changes.summary(region)}, at '{changes.where(region)}'")
-        )
+        summary = f"{changes.summary(region)}, at '{changes.where(region)}'"
+        found = replace(found, divergence=replace(divergence, summary=summary))
     return Comparison.of(found)
 
 

@@ -8,6 +8,7 @@ from markupsafe import Markup
 from normviz.errors import NormvizError, OutputsDifferError
 from normviz.families.changes.exclusion import nodes_to_exclude
 from normviz.families.changes.finding import ChangedRegion
+from normviz.families.changes.form import Theirs
 from normviz.measure.comparing.mixes import Choice, FoundMix, find_mix
 from normviz.measure.mixing.ranking import Ranking
 from normviz.measure.options import Options
@@ -148,9 +149,8 @@ class Mixing:
     ) -> None:
         comparison, key, conditions = Comparison.of(found.evidence), model_key(snapshot), Conditions.of(options)
         order = tuple(matches[place].id for place in found.order)
-        self.mixes.put(
-            StoredResult(Mix(comparison, len(found.taken), order, found.points, found.size_before), key, conditions)
-        )
+        mixed = Mix(comparison, len(found.taken), order, found.points, found.size_before)
+        self.mixes.put(StoredResult(mixed, key, conditions))
         self._results.models.put(StoredResult(comparison, key, conditions, run_setup(snapshot, job.python, options)))
         self._results.latest_conditions = conditions
 
@@ -179,20 +179,19 @@ def _taking(transaction: Transaction, matches: dict[int, Choices], taken: Collec
 
 def _require_passed(found: FoundMix) -> None:
     if not found.evidence.passed:
-        subject = (
-            "No mix of the changes passes" if found.taken else "Even without the open changes the model does not pass"
-        )
-        advice = "" if found.taken else " Reopen what you have accepted, or give a larger tolerance."
-        raise OutputsDifferError(f"{subject}, so nothing was accepted. {verdict(found.evidence).text}.{advice}")
+        said = f"so nothing was accepted. {verdict(found.evidence).text}."
+        if found.taken:
+            raise OutputsDifferError(f"No mix of the changes passes, {said}")
+        advice = "Reopen what you have accepted, or give a larger tolerance."
+        raise OutputsDifferError(f"Even without the open changes the model does not pass, {said} {advice}")
 
 
 def _recommendation(place: int, found: FoundMix, ranking: Ranking, conditions: Conditions) -> Recommendation:
     tolerance, own = short(found.evidence.tolerance), ranking.own_errors.get(place)
     alone = "" if own is None else f"Alone it moves the outputs by Δ {short(own)}. "
     if place in found.taken:
-        return Recommendation.because(
-            f"{alone}It is part of a mix that stays within {tolerance}.", "theirs", conditions
-        )
+        reason = f"{alone}It is part of a mix that stays within {tolerance}."
+        return Recommendation.because(reason, Theirs.name, conditions)
     if failure := ranking.failures.get(place):
         return Recommendation.because(f"The model does not load with it: {failure}.", None, conditions)
     return Recommendation.because(f"{alone}With it, the mix would not stay within {tolerance}.", None, conditions)

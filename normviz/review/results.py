@@ -110,22 +110,22 @@ class Results:
                 "A remedy for float16 cannot be measured alone. Accept it, and measure the whole model with "
                 "review.measure_conversion(), or under Results."
             )
-        comparisons, conditions = {}, Conditions.of(options)
-        for form in (each for each in forms if not each.finding.is_measured_alone):
-            key = snapshot.plan.by_finding[form.finding].id
-            comparisons[form] = _whole_model(
-                snapshot, f"{key} taken alone", {key: form}, job, with_providers(snapshot, options)
-            )
-            self.forms.put(
-                StoredResult(
-                    comparisons[form], form_key(snapshot, form), conditions, run_setup(snapshot, job.python, options)
-                )
-            )
-            self._changed(conditions)
-        cut_out = [form for form in forms if form.finding.is_measured_alone]
-        return comparisons | (
-            self._measure_alone(snapshot, cut_out, job, options, real, to_recommend) if cut_out else {}
-        )
+        comparisons = {
+            form: self._measure_at_outputs(snapshot, form, job, options)
+            for form in forms
+            if not form.finding.is_measured_alone
+        }
+        if cut_out := [form for form in forms if form.finding.is_measured_alone]:
+            comparisons |= self._measure_alone(snapshot, cut_out, job, options, real, to_recommend)
+        return comparisons
+
+    def _measure_at_outputs(self, snapshot: Snapshot, form: Form, job: Job, options: Options) -> Comparison:
+        key, conditions = snapshot.plan.by_finding[form.finding].id, Conditions.of(options)
+        found = _whole_model(snapshot, f"{key} taken alone", {key: form}, job, with_providers(snapshot, options))
+        setup = run_setup(snapshot, job.python, options)
+        self.forms.put(StoredResult(found, form_key(snapshot, form), conditions, setup))
+        self._changed(conditions)
+        return found
 
     def _measure_alone(
         self, snapshot: Snapshot, forms: Sequence[Form], job: Job, options: Options, real: bool, to_recommend: bool

@@ -195,11 +195,9 @@ class Snapshot:
             absent = "Some decisions are on places that would break in float16, which this model does not have."
             return absent if self.plan.precision.converts else None
         if decision.is_on_a_change:
-            if self.plan.changes is None:
-                return (
-                    "Some decisions are on the changes of a second model, which was not given (changes=, or --changes)."
-                )
-            return f"Some decisions are on changes that {self.plan.changes.second.model.name} does not have."
+            if changes := self.plan.changes:
+                return f"Some decisions are on changes that {changes.second.model.name} does not have."
+            return "Some decisions are on the changes of a second model, which was not given (changes=, or --changes)."
         if family and family not in families:
             return f"Some decisions are on the family '{family.name}', which was not chosen (families=, or --families)."
         if not family and not any(kind in each.kinds for each in families):

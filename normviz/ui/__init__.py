@@ -57,9 +57,8 @@ def inspect(
     if isinstance(source, Review | Diff) and changes is not None:
         raise NormvizError("changes= goes with a model. A Diff has its second model, and a Review gets one from load.")
     if isinstance(source, Diff):
-        options = (
-            options if options.is_chosen else replace(options, inputs=source.options.inputs, dims=source.options.dims)
-        )
+        if not options.is_chosen:
+            options = replace(options, inputs=source.options.inputs, dims=source.options.dims)
         source = review_of(source, target or DEFAULT_TARGET, max_opset, shapes, chosen_families(families or (), rules))
     elif isinstance(source, Review) and (max_opset or shapes or families is not None or rules):
         raise NormvizError("A Review has its max_opset, shapes, families and rules already. Pass them to normviz.load.")

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from normviz.align import Changes, changes_between
 from normviz.align.mixing import patches_for
@@ -36,7 +36,7 @@ class SecondModel:
     """The model whose changes are reviewed. It is aligned with the first once, and anew only under other shapes."""
 
     loaded: LoadedModel
-    _latest: Changes | None = field(default=None)
+    _latest: Changes | None = None
 
     def against(self, first: LoadedModel) -> Changes:
         if self._latest is None or self._latest.first is not first:

@@ -96,19 +96,15 @@ def _refusal(changes: Changes, region: Change, anchor: Node) -> Refusal | None:
         reason = f"No node computes the output '{region.shared[0][0][1]}' in the first model, so none can be swapped."
         return Refusal(INTERFACE, anchor, reason)
     if not region.swaps:
-        return Refusal(
-            NO_EFFECT, anchor, "No output of the first model depends on this change, so there is nothing to take."
-        )
+        reason = "No output of the first model depends on this change, so there is nothing to take."
+        return Refusal(NO_EFFECT, anchor, reason)
     for link in (link for swap in region.swaps for link in swap.gives if not link.decoder):
-        old, new = link.types
-        if have_other_shapes(link.first, link.second) or (
-            old and new and old != new and not {old, new} <= FLOATS.keys()
-        ):
+        types = set(link.types)
+        has_other_type = len(types) > 1 and all(types) and not types <= FLOATS.keys()
+        if has_other_type or have_other_shapes(link.first, link.second):
             facts = [scope.fact(name) for scope, name in (link.first, link.second)]
-            was, becomes = (f"{type_name(each.dtype)} {describe(each.shape or ())}" for each in facts)
-            reason = (
-                f"The output '{link.first[1]}' would change from {was} to {becomes}, and a mix keeps the interface."
-            )
+            old, new = (f"{type_name(each.dtype)} {describe(each.shape or ())}" for each in facts)
+            reason = f"The output '{link.first[1]}' would change from {old} to {new}, and a mix keeps the interface."
             return Refusal(INTERFACE, anchor, reason)
     return _refusal_of_fixed_sizes(changes, anchor)
 

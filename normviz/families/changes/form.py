@@ -66,13 +66,9 @@ class Theirs(Form):
             patches = patches_for(self.finding.changes, self.finding.region.swaps, opset).values()
         except UncopyableError as error:
             raise Refusal(INTERFACE, self.finding.anchor, str(error)) from None
-        nodes, constants = (
-            [node for each in patches for node in each.nodes],
-            [t for each in patches for t in each.constants],
-        )
-        return Patch(
-            nodes, constants, {domain: version for each in patches for domain, version in each.domains.items()}
-        )
+        nodes = [node for each in patches for node in each.nodes]
+        constants = [tensor for each in patches for tensor in each.constants]
+        return Patch(nodes, constants, dict(domain for each in patches for domain in each.domains.items()))
 
     def fault_in(self, patch: Patch, written: Callable[[], Scope]) -> str | None:
         """None, since the nodes are as valid as they are in their own model. A runtime may know ops that ONNX lacks."""

@@ -58,9 +58,8 @@ class FileComparison:
     def telling_inputs(self, found: Evidence) -> list[Feeds]:
         """All the inputs that the user gave, or else a generated set on which the outputs differ, if any does."""
         pair = self._pair
-        return [
-            each.feeds for each in (pair.samples if pair.sampler.is_given else [pair.telling_sample(_telling(found))])
-        ]
+        samples = pair.samples if pair.sampler.is_given else [pair.telling_sample(_telling(found))]
+        return [each.feeds for each in samples]
 
     def _with_divergence(self, found: Evidence, result: OnProvider) -> Evidence:
         pair = self._pair
@@ -79,10 +78,8 @@ class FileComparison:
     def _inherited(self, result: OnProvider) -> dict[int, float]:
         pair = self._pair
         pair.runtime.job.progress("Comparing the results of each region")
-        taps, feeds = (
-            {name: own for each in self._results for name, own in each.items()},
-            pair.telling_sample(result).feeds,
-        )
+        taps = {name: own for each in self._results for name, own in each.items()}
+        feeds = pair.telling_sample(result).feeds
         errors = inherited_errors(*pair.sides_on(result.provider), taps, feeds, self._precision)
         return {place: max(errors[name].error for name in each) for place, each in enumerate(self._results) if each}
 

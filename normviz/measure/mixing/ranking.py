@@ -94,9 +94,8 @@ class Ranker:
             whole = board.error(places)
             has_time = (now := time.monotonic()) + len(places) * (now - began) < self._deadline
             size = 1 if is_complete and has_time else math.ceil(len(places) / _FIRST_GROUPS) or 1
-            groups = self._narrowed(
-                board, [tuple(places[k : k + size]) for k in range(0, len(places), size)], is_complete
-            )
+            first_groups = [tuple(places[k : k + size]) for k in range(0, len(places), size)]
+            groups = self._narrowed(board, first_groups, is_complete)
             own = {group[0]: error for group, error in groups.items() if not group[1:]}
             return Ranking(
                 own | dict.fromkeys(failures, math.inf),

@@ -104,9 +104,8 @@ def _time_saved(
     subjects = [Subject(each.model, each.main) for each in (changes.first, changes.second)]
     run, renamed = Run.default(provider), {new: sample[old] for old, new in changes.ends.inputs}
     try:
-        timing = time_both(
-            runtime, run, [stage(runtime, each, run) for each in subjects], {**renamed, **sample}, _TIMING_SECONDS
-        )
+        staged = [stage(runtime, each, run) for each in subjects]
+        timing = time_both(runtime, run, staged, {**renamed, **sample}, _TIMING_SECONDS)
         if not timing.is_faster:
             return {}
         found = profile(runtime, subjects[0], Options(sample, provider))

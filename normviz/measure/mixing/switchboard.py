@@ -106,9 +106,8 @@ def _subject(changes: Changes, swaps: Mapping[str, Swap]) -> Subject:
         }
     except UncopyableError as error:
         raise RunError(str(error)) from None
-    subject = Subject(
-        replace(first.model, proto=edited(first, replace(converted, patches={**converted.patches, **forks})))
-    )
+    proto = edited(first, replace(converted, patches={**converted.patches, **forks}))
+    subject = Subject(replace(first.model, proto=proto))
     subject.seeds = _seeds(subject, swaps, Subject(first.model, first.main).seeds)
     return subject
 
