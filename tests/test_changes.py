@@ -110,6 +110,72 @@ def test_a_change_that_goes_wrong_only_on_other_values_is_not_recommended():
     assert [match.nodes for match in review.recommend()] == [["y"]]
 
 
+def test_a_lossless_change_must_hold_on_more_than_the_inputs_that_were_given():
+    signature = "(float[N, 8] x, int64[N, 8] attention_mask) => (float[N, 8] y)"
+    masking = "m = Cast<to = 1>(attention_mask) off = Sub(one, m) bias = Mul(off, low) s = Add(x, bias) p = Softmax(s)"
+    first = small(
+        f"{masking} r = Sin(p) t = Mul(r, x) u = Relu(t) n = Neg(u) y = Add(n, n)", signature, one=1.0, low=-1e4
+    )
+    second = small(
+        "p = Softmax(x) r = Sin(p) t = Mul(r, x) u = Clip(t, zero, six) n = Neg(u) y = Mul(n, two)",
+        signature,
+        zero=0.0,
+        six=6.0,
+        two=2.0,
+    )
+    given = ROWS | {"attention_mask": np.ones((4, 8), np.int64)}
+    assert gap(first, second, given) == 0
+    review = normviz.load(first, changes=second)
+    assert [match.nodes for match in review.recommend(inputs=given)] == [["y"]]
+    unmasking, clipping = review.matches[:2]
+    assert "Alone it moves the outputs by Δ 0. But a mix with it does not pass" in str(unmasking.recommendation)
+    review.accept(clipping)
+    failed = review.compare(inputs=given, **QUICK)
+    assert (failed.verdict, clipping.id in repr(failed)) == ("different", True)
+
+
+def test_a_change_that_no_input_reaches_is_left_out_and_the_rest_is_taken():
+    body = "a = MatMul(x, w) r = Relu(a) t = MatMul(r, v) n = Neg(t) y = {}"
+    dead, v = weight(8, 8) * (np.arange(8) > 0), weight(8, 8) + 1
+    other = v + (np.arange(8) == 0)[:, None]
+    first = small(body.format("Add(n, n)"), w=np.float32(dead), v=v)
+    second = small(body.format("Mul(n, two)"), w=np.float32(dead), v=np.float32(other), two=2.0)
+    review = normviz.load(first, changes=second)
+    assert [match.nodes for match in review.recommend()] == [["y"]]
+    assert "But a mix with it does not pass. Inconclusive" in str(review.matches[0].recommendation)
+
+
+def test_changes_that_make_up_for_each_other_are_taken_together_beside_a_fault():
+    body = "a = MatMul(x, w) r = Relu(a) b = MatMul(r, v) s = Sin(b) y = MatMul(s, u)"
+    w, v, u = (weight(8, 8) * factor for factor in (0.1, 0.2, 0.3))
+    review = normviz.load(small(body, w=w, v=v, u=u), changes=small(body, w=w * 4, v=v / 4, u=u * 30))
+    assert [match.nodes for match in review.recommend(inputs=ROWS)] == [["a"], ["b"]]
+
+
+def test_recommend_keeps_to_the_inputs_on_which_the_changes_were_ranked():
+    review = normviz.load(FLOAT, changes=INT8)
+    review.rank(inputs=TOKENS)
+    review.recommend()
+    assert "Measured on your inputs." in review.mix._repr_html_()
+
+
+def test_swapped_and_unrelated_models_are_told():
+    with pytest.warns(UserWarning, match="give the two the other way round"):
+        normviz.load(INT8, changes=FLOAT)
+    with pytest.raises(normviz.NormvizError, match="None of the second model's changes can be taken"):
+        normviz.fold(FLOAT, "mix.onnx", changes=normviz.example("resnet"))
+
+
+@pytest.mark.parametrize("opsets", [(11, 13), (13, 11)])
+def test_an_op_that_the_other_opset_defines_differently_is_a_change(opsets):
+    signature, feeds = "(float[N, 2, 4] x) => (float[N, 2, 4] y)", {"x": ROWS["x"].reshape(4, 2, 4)}
+    first, second = (small("n = Neg(x) y = Softmax<axis = 1>(n)", signature, opset=opset) for opset in opsets)
+    review = taking_all(first, second)
+    (region,) = review.diff.regions
+    assert region.summary == f"Softmax: opset {opsets[1]} defines it differently from opset {opsets[0]}"
+    assert gap(second, review.model(), feeds) == 0 < gap(first, second, feeds)
+
+
 @pytest.mark.parametrize("tool", [quantize_dynamic, quantize_static])
 def test_the_quantizer_leaves_the_same_layers_in_float_with_the_list_of_nodes(tool):
     weights = {name: weight(8, 8) - k for k, name in enumerate(("w1", "w2", "w3"))}

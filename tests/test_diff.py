@@ -100,7 +100,7 @@ def test_a_node_that_a_removed_branch_reads_goes_with_it():
         (
             "y = Neg(x) z = Abs(x)",
             "z = Neg(x) y = Abs(x)",
-            "An output of the graph comes from another tensor, at Abs 'y'",
+            "An output of the graph now comes from Abs 'y'",
         ),
     ],
 )

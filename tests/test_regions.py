@@ -107,7 +107,7 @@ def test_a_region_that_does_not_load_is_told_and_the_others_are_ranked():
     second = on_rows("a = local.Unknown(x) b = MatMul(a, w1) c = Neg(b) y = MatMul(c, w2)", w2=MATRICES["w2"] * 1.00001)
     review = normviz.load(first, changes=second)
     assert [match.nodes for match in review.recommend()] == [["y"]]
-    assert "does not load with it" in str(review.matches[0].recommendation)
+    assert "does not load with it: local:Unknown" in str(review.matches[0].recommendation)
 
 
 def test_a_comparison_finds_the_worst_of_many_regions_without_taking_each_alone():

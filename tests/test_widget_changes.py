@@ -83,10 +83,29 @@ def test_another_mix_than_the_recommended_one_is_measured_when_it_is_taken():
     browser.finish_tasks()
     assert "Took 9 of 11" in browser["notice"]["text"]
     assert browser.row(WORST)["advice"] == "left out"
+    assert "Your mix · 9 of 11 changes ✓ Within the tolerance" in text_of(browser.ask("results")["rank"]["html"])
+    browser.accept_shown()
+    assert "Recommend has left out are accepted one by one: 2" in browser["notice"]["text"]
     browser.ask("take_changes", count=11)
     browser.finish_tasks()
     assert (len(accepted(browser)), browser["notice"]["tone"]) == (11, "bad")
     assert f"the most harm comes from {WORST}" in browser["notice"]["text"]
+
+
+def test_taking_a_mix_overturns_no_decision_and_recommend_replaces_it():
+    review = normviz.load(FLOAT, changes=INT8)
+    review.recommend(inputs={"input_ids": np.arange(1, 9)[None]}, tolerance=0.05)
+    browser = Browser(review)
+    assert "Error against the size saved" in browser.ask("results")["rank"]["html"]
+    browser.decide(WORST, "accepted")
+    browser.ask("take_changes", count=0)
+    assert accepted(browser) == [WORST]
+    browser.decide(WORST, "open")
+    browser.ask("take_changes", count=11)
+    browser.finish_tasks()
+    assert len(accepted(browser)) == 11
+    review.recommend(tolerance=0.05)
+    assert WORST not in accepted(browser)
 
 
 def test_saving_a_mix_that_was_never_compared_says_so():

@@ -14,6 +14,7 @@ from normviz.align.swaps import Swap
 from normviz.files.damage import blaming
 from normviz.graph.index import Node
 from normviz.graph.loaded import LoadedModel
+from normviz.graph.passes.raising import Raising
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,9 @@ def changes_between(first: LoadedModel, second: LoadedModel, together: Iterable[
         pairing = Pairing(a, b, ends)
         unpair_doubtful(pairing)
         paired = filter(pairing.partners.__contains__, pairing.nodes()[0])
-        altered = {node: found for node in paired if (found := list(alterations(pairing, node)))}
+        older, newer = sorted((first, second), key=lambda each: each.main.opset)
+        raised = Raising(newer.main.opset).conversion_of(older).patches
+        altered = {node: found for node in paired if (found := alterations(pairing, node, raised))}
         links = Links(pairing, altered)
         regions = Regions(pairing, links, altered, together)
         declared = list(declared_changes(a, b, ends))

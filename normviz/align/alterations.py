@@ -1,6 +1,6 @@
 """How two nodes that correspond differ."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
@@ -10,6 +10,7 @@ from normviz.align.side import Side, inner_scopes, results
 from normviz.graph.defaults import default_of
 from normviz.graph.index import Node
 from normviz.graph.liveness import ScopedName
+from normviz.graph.patch import Patch
 
 _MAX_STEPS = 200
 
@@ -24,7 +25,7 @@ tensor altogether ("operand").
 class Alteration(NamedTuple):
     """One difference between a node of the first model and the corresponding node of the second."""
 
-    what: Literal["attribute", "constant", "operand", "outputs", "type", "source"]
+    what: Literal["attribute", "constant", "operand", "outputs", "type", "opset", "source"]
     """What differs. With "source" the two nodes are not paired, but produce the same output of their graphs."""
     before: Node
     after: Node
@@ -32,8 +33,28 @@ class Alteration(NamedTuple):
     position: int = 0
 
 
-def alterations(pairing: Pairing, x: Node) -> Iterator[Alteration]:
+def alterations(pairing: Pairing, x: Node, raised: Mapping[Node, Patch]) -> list[Alteration]:
+    """How a paired node differs from its partner.
+
+    `raised` has what the nodes of the model with the lower opset would have to become at the higher one.
+    """
     y = pairing.partners[x]
+    older, newer = (x, y) if x.scope.opset < y.scope.opset else (y, x)
+    if found := list(_as_written(pairing, x, y)):
+        return found
+    is_redefined = x.scope.opset != y.scope.opset and older in raised and not _amounts_to(pairing, raised[older], newer)
+    return [Alteration("opset", x, y)] if is_redefined else []
+
+
+def _amounts_to(pairing: Pairing, patch: Patch, node: Node) -> bool:
+    """Whether a patch is just one node like this, with perhaps some of its defaults spelt out."""
+    (proto, *others), side = patch.nodes, pairing.side_of(node.scope)
+    attributes = ((each.name, digests.of_attribute(each, side.model.weights)) for each in proto.attribute)
+    has_same_inputs = list(map(bool, proto.input)) == list(map(bool, node.inputs))
+    return not others and has_same_inputs and all(value == _effective(side, node, name) for name, value in attributes)
+
+
+def _as_written(pairing: Pairing, x: Node, y: Node) -> Iterator[Alteration]:
     not_default = {*pairing.a.attributes(x), *pairing.b.attributes(y)}
     for name in () if x.callee else sorted({*x.attributes, *y.attributes} - {*x.bodies, *y.bodies}):
         old, new = _effective(pairing.a, x, name), _effective(pairing.b, y, name)

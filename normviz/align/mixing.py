@@ -55,7 +55,26 @@ def patches_for(changes: Changes, swaps: Collection[Swap], opset: int) -> dict[N
 
 def weight_bytes(changes: Changes, swaps: Collection[Swap]) -> tuple[int, int]:
     """The size of the first model's weights that go if these swaps are made, and that of the second's that come."""
+    return _weight_bytes(Edit(patches_for(changes, swaps, changes.second.main.opset)))
+
+
+def growth(changes: Changes, swaps: Collection[Swap]) -> int:
+    """By about how many bytes the first model's file grows if these swaps are made, in its weights and its nodes."""
     edit = Edit(patches_for(changes, swaps, changes.second.main.opset))
+    gone, added = _weight_bytes(edit)
+    old = (node.proto for node in edit.unused.nodes if node.op != "Constant")
+    new = (node for patch in edit.patches.values() for node in patch.nodes)
+    names = (tensor.name for patch in edit.patches.values() for tensor in patch.constants)
+    return (
+        added
+        - gone
+        + sum(each.ByteSize() for each in new)
+        + sum(map(len, names))
+        - sum(each.ByteSize() for each in old)
+    )
+
+
+def _weight_bytes(edit: Edit) -> tuple[int, int]:
     tensors = [*edit.unused.weights, *((node.scope, node.output) for node in edit.unused.nodes)]
     gone = filter(None, (scope.stored(name) for scope, name in tensors))
     added = (tensor for patch in edit.patches.values() for tensor in patch.constants)

@@ -4,6 +4,8 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from normviz.families import changes
+from normviz.families.changes.finding import NO_EFFECT
 from normviz.render.numbers import counted
 from normviz.review import notices
 from normviz.review.mixing import regions_of
@@ -32,7 +34,8 @@ def remarks(review: Review, *, is_verified: bool) -> Iterator[str]:
 
 
 def _left(review: Review) -> Iterator[str]:
-    refusals = [match.refusal for match in review if match.refusal and match.refusal.is_fault]
+    chains = (match for match in review if match.family != changes.NAME)
+    refusals = [match.refusal for match in chains if match.refusal and match.refusal.is_fault]
     if overlaps := [each for each in refusals if each.code == Code.OVERLAP]:  # 'normviz scan' accepts nothing.
         yield f"Left: {counted(len(overlaps), 'chain')} that another fold overlaps. {overlaps[0].reason}"
     if refused := [each.code for each in refusals if each.code != Code.OVERLAP]:
@@ -59,11 +62,15 @@ def _places(snapshot: Snapshot) -> Iterator[str]:
 
 def _changes(review: Review, *, is_verified: bool) -> Iterator[str]:
     """The second model's changes that were left out, and what a quantizer needs to leave out the same."""
-    matches = [review[each.id] for each in regions_of(review.snapshot()).values()]
-    left = [match for match in matches if match.recommendation and match.status != "accepted"]
-    yield from (f"Left out: {match.id}. {match.recommendation}" for match in left[:_MOST_LEFT])
+    regions = regions_of(review.snapshot())
+    ranked = review.diff.view.ranking.worst_first if review.diff else []
+    matches = [review[regions[place].id] for place in dict.fromkeys([*ranked, *regions])]
+    left = [match for match in matches if match.recommendation and match.status == "open"]
+    left += [match for match in matches if match.status == "refused" and match.code != NO_EFFECT]
+    yield from (f"Left out: {match.id}. {match.reason or match.recommendation}" for match in left[:_MOST_LEFT])
     if left[_MOST_LEFT:]:
         yield f"Left out: {counted(len(left) - _MOST_LEFT, 'further change')}."
+    yield from () if regions else notices.of_changes(review.snapshot().plan)
     if names := review.nodes_to_exclude:
         yield f"For ONNX Runtime's quantizer: nodes_to_exclude={names!r}"
     if not is_verified and not review.mix and (taken := sum(match.status == "accepted" for match in matches)):

@@ -189,10 +189,12 @@ def _altered(alteration: Alteration, *, is_exact: bool) -> str:
         clause = f"{_operand(y if y.input(position) else x, position)} {_source(x, y, position, is_exact=is_exact)}"
     elif what == "type":
         clause = f"it computes in {type_name(y.fact(0).dtype)}, and did in {type_name(x.fact(0).dtype)}"
+    elif what == "opset":
+        clause = f"opset {y.scope.opset} defines it differently from opset {x.scope.opset}"
     elif what == "outputs":
         clause = "the number of its outputs, or of a body's inputs and outputs, has changed"
     else:
-        return f"An output of the graph comes from another tensor{f', at {y}' if is_exact else ''}"
+        return f"An output of the graph now comes from {y if is_exact else 'another node'}"
     return f"{x.proto.op_type}: {clause}"
 
 

@@ -56,7 +56,7 @@ class DiffView:
     @property
     def headline(self) -> str:
         if not self.found.regions:
-            return self._of_equal_nodes() if self.found.declared else NO_CHANGE
+            return "No node has changed." if self.found.declared else NO_CHANGE
         kinds = f" of {counted(len(self.groups), 'kind')}" if self.found.regions[1:] else ""
         nodes = " → ".join(f"{count:,}" for count in dict.fromkeys(self.found.nodes))
         unit = "node" if self.found.nodes[1] == 1 else "nodes"
@@ -142,10 +142,6 @@ class DiffView:
             listed = table(("Region", "At", "Own error"), rows) if rows else ""
             parts.append(tag("div", tag("div", plot, class_="nv-figure"), listed, class_="nv-beside"))
         return join([*parts, *(tag("p", line, class_="nv-small") for line in evidence_lines(self.evidence)[1:-1])])
-
-    def _of_equal_nodes(self) -> str:
-        has_other_opset = any(change.what == "opset" for change in self.found.declared)
-        return f"No node has changed{', but another opset may define an op differently' if has_other_opset else ''}."
 
     @cached_property
     def _ranks(self) -> dict[int, int]:

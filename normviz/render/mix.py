@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
+from normviz.measure.comparing.evidence import Evidence
 from normviz.measure.mixing.search import MixPoint
 from normviz.render import plots
+from normviz.render.evidence import cards
 from normviz.render.markup import join, table, tag
 from normviz.render.numbers import counted, in_bytes, short
 from normviz.render.pictures.shading import percent
@@ -14,7 +16,7 @@ _NOTABLE = 0.02
 """The share by which the sizes of the mixes must differ for the plot to go by size."""
 _METHOD = (
     "Each row takes so many changes, those first that save the most for their harm. Its error is measured with "
-    "optimizations off, and its time is estimated from a profile. The verdict on a mix comes from “Compare model”."
+    "optimizations off, and its time is estimated from a profile."
 )
 
 
@@ -35,6 +37,12 @@ def tradeoffs(points: Sequence[MixPoint], tolerance: float, recommended: int) ->
     rows = [_row(each, tolerance, is_recommended=each.changes == recommended) for each in points]
     listed = table(("Changes", "Size", "Time saved", "Error", ""), rows)
     return join([tag("div", plot, listed, class_="nv-beside"), tag("p", _METHOD, class_="nv-small")])
+
+
+def accepted(count: str, compared: Evidence | None) -> list[Markup]:
+    """The heading and the verdict of the mix that is accepted now."""
+    unchecked = tag("p", "⚠ This mix has not been compared with the first model.", data_tone="warn")
+    return [tag("h4", "Your mix", tag("span", f" · {count}")), cards(compared) if compared else unchecked]
 
 
 def exclusions(names: Sequence[str]) -> Markup:

@@ -7,7 +7,7 @@ from functools import cache
 
 from normviz.graph.sizes import Size, split
 
-_EMS = {"ijlI'|": 0.29, " .,:;": 0.33, "ftr-![]()⟨⟩·": 0.41, "csz?_L": 0.56, "×÷+−^≥≤→wM": 0.85, "mW@…": 1.0}
+_EMS = {"ijlI'|": 0.29, " .,:;": 0.33, "ftr-![]()⟨⟩·": 0.41, "csz?_L": 0.56, "×÷+−^≥≤→wM✓✕○⊘": 0.85, "mW@…": 1.0}
 """Widths of characters in DejaVu Sans, the widest of the usual fonts."""
 
 

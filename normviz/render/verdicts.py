@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from normviz.measure.comparing.evidence import FAR, WORSE, Evidence, OnProvider, Outcome, Output
-from normviz.measure.locating.locator import Origin
+from normviz.measure.locating.locator import SHARE, Origin
 from normviz.providers.catalogue import ANY_GPU, CPU, label
 from normviz.render.numbers import counted
 from normviz.render.origin import nodes_text, place_text
@@ -93,11 +93,13 @@ def _failure(evidence: Evidence) -> Statement | None:
 def _telling(evidence: Evidence) -> tuple[OnProvider, Output | None]:
     """The output that decides the verdict, with its provider's results.
 
-    Of the outputs whose outcome ranks first, it is the one with the largest error relative to its tolerance.
+    Of the outputs whose outcome ranks first, it is the one with the largest error relative to its tolerance. One of a
+    default session counts only if none has that outcome with optimizations off.
     """
 
-    def urgency(found: tuple[OnProvider, Output]) -> tuple[int, float]:
-        return found[1].outcome.rank, -found[1].error / (found[1].tolerance or 1)
+    def urgency(found: tuple[OnProvider, Output]) -> tuple[int, bool, float]:
+        run, output = found
+        return output.outcome.rank, output not in run.unoptimized, -output.error / (output.tolerance or 1)
 
     pairs = [(run, output) for run in evidence.completed for output in run.deciding]
     return min(pairs, key=urgency) if pairs else (evidence.completed[0], None)
@@ -140,7 +142,7 @@ def _where_they_part(evidence: Evidence) -> list[str]:
     if divergence and divergence.origin is not None:
         region = divergence.match or f"region {divergence.origin + 1} of their diff ({divergence.summary})"
         own = divergence.ranking.own_errors.get(divergence.origin)
-        if own is not None and (origin is None or own > evidence.tolerance):
+        if own is not None and (origin is None or own > min(evidence.tolerance, SHARE * evidence.difference)):
             return [f"; the most harm comes from {region}, which alone gives Δ ", figure(own)]
         return [f"; they start to part in {region}", *([", by Δ ", figure(origin.own_error)] if origin else [])]
     if origin and not evidence.match:

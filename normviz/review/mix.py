@@ -48,4 +48,5 @@ class Mix:
 
     def _repr_html_(self) -> str:
         plot = mix.tradeoffs(self.tradeoffs, self.comparison.tolerance, self.taken)
-        return styled(join([tag("h3", self.headline), evidence.cards(self.comparison), plot]))
+        inputs = tag("p", f"Measured on {', '.join(self.comparison.samples)}.", class_="nv-small")
+        return styled(join([tag("h3", self.headline), evidence.cards(self.comparison), inputs, plot]))

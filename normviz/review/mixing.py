@@ -7,9 +7,9 @@ from markupsafe import Markup
 
 from normviz.errors import NormvizError, OutputsDifferError
 from normviz.families.changes.exclusion import nodes_to_exclude
-from normviz.families.changes.finding import ChangedRegion
+from normviz.families.changes.finding import INTERFACE, NO_EFFECT, ChangedRegion
 from normviz.families.changes.form import Theirs
-from normviz.measure.comparing.mixes import Choice, FoundMix, find_mix
+from normviz.measure.comparing.best_mix import Choice, FoundMix, find_mix
 from normviz.measure.mixing.ranking import Ranking
 from normviz.measure.options import Options
 from normviz.measure.running.runtime import Job, runtime
@@ -38,6 +38,19 @@ class Mixing:
     def __init__(self, history: History, results: Results, diff: Diff | None = None) -> None:
         self._history, self._results, self._diff = history, results, diff
         self.mixes: ResultStore[Mix] = ResultStore()
+        self._options = diff.options if diff else Options()
+
+    def continued(self, options: Options) -> Options:
+        """These options, with the inputs on which the changes were last measured unless they have their own."""
+        last = self._options
+        return (
+            options if options.is_chosen else replace(options, inputs=last.inputs, dims=last.dims, values=last.values)
+        )
+
+    @property
+    def tolerance(self) -> float | None:
+        """The tolerance that the user gave when the changes were last measured, if any."""
+        return self._options.tolerance
 
     def diff(self, snapshot: Snapshot) -> Diff | None:
         if (changes := snapshot.plan.changes) is None:
@@ -82,6 +95,9 @@ class Mixing:
             found = stored.result
             parts.append(tag("h4", "Mixes", tag("span", f" · on {stored.conditions}")))
             parts.append(mix.tradeoffs(found.tradeoffs, found.comparison.tolerance, found.taken))
+        if any(each.id in snapshot.accepted for each in regions_of(snapshot).values()):
+            compared = self._results.models.find(model_key(snapshot), conditions)
+            parts[:0] = mix.accepted(snapshot.count_of_accepted(), compared.result if compared else None)
         parts.append(tag("h4", f"{view.names[1]} as a whole", tag("span", f" · {view.headline}")))
         parts.append(
             view.summary([tag("span", each.id, data_match="") for _, each in sorted(regions_of(snapshot).items())])
@@ -95,6 +111,7 @@ class Mixing:
         if (diff := self.diff(snapshot)) is None:
             raise NormvizError("No second model is open. Give changes=, or choose a file under “Results”, “Changes”.")
         comparison = diff.measure_with(job, options)
+        self._options = options
         self._history.notify()
         if comparison.divergence is None:
             raise NormvizError(f"The changes could not be ranked. {' '.join(comparison.notes[-1:])}")
@@ -106,6 +123,7 @@ class Mixing:
         It decides anew on the changes that it has accepted before, and leaves the user's own decisions alone.
         """
         if (changes := snapshot.plan.changes) is None or not (undecided := _undecided(snapshot, ids)):
+            _require_some_fit(snapshot)
             return []
         if (options.tolerance or 0) >= 1:
             raise NormvizError(f"A tolerance of {options.tolerance:g} would pass outputs of zeros. For 5%, give 0.05.")
@@ -131,12 +149,18 @@ class Mixing:
         return transaction.accepted
 
     def take_first(self, count: int) -> None:
-        """Accept so many changes in the order of the last recommended mix, and reopen its others."""
+        """Take so many changes in the order of the last recommended mix, in the place of that. Other decisions stay."""
         with self._history.transaction() as transaction:
-            snapshot, newest = transaction.snapshot, self.mixes.newest
-            known = (snapshot.plan.by_id.get(key) for key in (newest.result.order if newest else ()))
-            order = {k: each for k, each in enumerate(known) if each and snapshot.status(each) in ("open", "accepted")}
-            _taking(transaction, order, range(count))
+            if (stored := self.mixes.newest) is None:
+                return
+            order = stored.result.order
+            undecided = _undecided(transaction.snapshot, order)
+            taken = {place for place, each in undecided.items() if each.id in order[:count]}
+            _taking(transaction, undecided, taken)
+            for place, choices in undecided.items():
+                reason = f"It is {'' if place in taken else 'not '}among the {count:,} changes that you have taken."
+                form = Theirs.name if place in taken else None
+                transaction.recommend(choices, Recommendation.because(reason, form, stored.conditions))
 
     def _view(self, snapshot: Snapshot, conditions: Conditions | None) -> DiffView | None:
         if (diff := self.diff(snapshot)) is None:
@@ -152,7 +176,7 @@ class Mixing:
         mixed = Mix(comparison, len(found.taken), order, found.points, found.size_before)
         self.mixes.put(StoredResult(mixed, key, conditions))
         self._results.models.put(StoredResult(comparison, key, conditions, run_setup(snapshot, job.python, options)))
-        self._results.latest_conditions = conditions
+        self._results.latest_conditions, self._options = conditions, options
 
 
 def regions_of(snapshot: Snapshot) -> dict[int, Choices]:
@@ -177,13 +201,21 @@ def _taking(transaction: Transaction, matches: dict[int, Choices], taken: Collec
     return transaction.snapshot
 
 
+def _require_some_fit(snapshot: Snapshot) -> None:
+    """Raise if every change is refused for the models' inputs or outputs, as those of two unrelated models are."""
+    refusals = [
+        each.refusal for each in regions_of(snapshot).values() if not each.refusal or each.refusal.code != NO_EFFECT
+    ]
+    if refusals and all(each and each.code == INTERFACE for each in refusals):
+        raise NormvizError(f"None of the second model's changes can be taken. {refusals[0]}")
+
+
 def _require_passed(found: FoundMix) -> None:
     if not found.evidence.passed:
-        said = f"so nothing was accepted. {verdict(found.evidence).text}."
-        if found.taken:
-            raise OutputsDifferError(f"No mix of the changes passes, {said}")
-        advice = "Reopen what you have accepted, or give a larger tolerance."
-        raise OutputsDifferError(f"Even without the open changes the model does not pass, {said} {advice}")
+        raise OutputsDifferError(
+            f"Even without the open changes the model does not pass, so nothing was accepted. "
+            f"{verdict(found.evidence).text}. Reopen what you have accepted, or give a larger tolerance."
+        )
 
 
 def _recommendation(place: int, found: FoundMix, ranking: Ranking, conditions: Conditions) -> Recommendation:
@@ -194,4 +226,8 @@ def _recommendation(place: int, found: FoundMix, ranking: Ranking, conditions: C
         return Recommendation.because(reason, Theirs.name, conditions)
     if failure := ranking.failures.get(place):
         return Recommendation.because(f"The model does not load with it: {failure}.", None, conditions)
+    if objection := found.objections.get(place):
+        return Recommendation.because(
+            f"{alone}But a mix with it does not pass. {verdict(objection).text}.", None, conditions
+        )
     return Recommendation.because(f"{alone}With it, the mix would not stay within {tolerance}.", None, conditions)

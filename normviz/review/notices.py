@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from normviz.families.changes.form import Theirs
 from normviz.files.schemas import schema_at
 from normviz.graph.index import Node
+from normviz.graph.quantization import is_quantized
 from normviz.measure.comparing.evidence import Evidence
 from normviz.providers.own_ops import owner_of
 from normviz.render.diff import DiffView
@@ -26,13 +28,7 @@ _KEPT = "They apply again if you go back to the earlier settings."
 
 
 def of_settings(plan: Plan) -> list[str]:
-    present = plan.rewriter.main.opset
-    if plan.target.lowers or plan.max_opset is None or plan.max_opset >= present:
-        return []
-    return [
-        f"The model has opset {present}, and the target '{plan.target.name}' keeps that although max_opset is "
-        f"{plan.max_opset}. The target 'portable' lowers it."
-    ]
+    return [*_of_max_opset(plan), *_of_swapped_models(plan)]
 
 
 def of_changes(plan: Plan) -> list[str]:
@@ -46,7 +42,9 @@ def of_changes(plan: Plan) -> list[str]:
 def of_new_settings(earlier: Snapshot, later: Snapshot) -> list[str]:
     """A sentence on the accepted folds that a change of settings has given another form or left unfolded, if any."""
     names = {form.finding.end.output: form.name for form in later.accepted.values()}
-    fates = [(form.name, names.get(form.finding.end.output)) for form in earlier.accepted.values()]
+    has_other_changes = later.plan.changes is not earlier.plan.changes
+    folds = (each for each in earlier.accepted.values() if not (has_other_changes and isinstance(each, Theirs)))
+    fates = [(form.name, names.get(form.finding.end.output)) for form in folds]
     counts = Counter(new for old, new in fates if new != old)
     parts = [f"{count:,} now as {name}" if name else f"{count:,} left unfolded" for name, count in counts.items()]
     return [f"Of your {counted(len(fates), 'accepted fold')}: {', '.join(parts)}. {_KEPT}"] if parts else []
@@ -148,3 +146,22 @@ def _way_out(snapshot: Snapshot, node: Node) -> str:
     if refusal := snapshot.refusal(choices):
         return f" Its match does not fold. {refusal.reason}"
     return " Accept the match of each such node."
+
+
+def _of_max_opset(plan: Plan) -> Iterator[str]:
+    present = plan.rewriter.main.opset
+    if not plan.target.lowers and plan.max_opset is not None and plan.max_opset < present:
+        yield (
+            f"The model has opset {present}, and the target '{plan.target.name}' keeps that although max_opset is "
+            f"{plan.max_opset}. The target 'portable' lowers it."
+        )
+
+
+def _of_swapped_models(plan: Plan) -> Iterator[str]:
+    if changes := plan.changes:
+        first, second = (any(map(is_quantized, each.main.walk())) for each in (changes.first, changes.second))
+        if first and not second:
+            yield (
+                f"{changes.first.model.name} is quantized and {changes.second.model.name} is not, so errors are "
+                "measured against the quantized model. To choose what to quantize, give the two the other way round."
+            )

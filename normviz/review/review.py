@@ -212,7 +212,8 @@ class Review:
         cheapest safe remedy for each. `conversion` then has the result.
 
         With `changes`, it instead accepts as many of those as stay within the tolerance, preferring the ones that save
-        the most, and confirms them on the whole model. `mix` then has the result.
+        the most, and confirms them on the whole model. `mix` then has the result. Without inputs, it keeps to those on
+        which the changes were last measured.
         """
         snapshot = self._history.catch_up()
         if snapshot.plan.precision.converts:
@@ -223,7 +224,8 @@ class Review:
         options = Options(inputs, snapshot.target.provider if provider is None else provider, tolerance, dims=dims)
         if snapshot.plan.changes:
             with shown(progress) as show:
-                accepted = self.mixing.recommend(snapshot, snapshot.plan.by_id, Job(python, timeout, show), options)
+                job, options = Job(python, timeout, show), self.mixing.continued(options)
+                accepted = self.mixing.recommend(snapshot, snapshot.plan.by_id, job, options)
             return [self[choices.id] for choices in accepted]
         job = Job(python, timeout) if progress is None else Job(python, timeout, progress)
         return self.recommend_among(snapshot, snapshot.plan.by_id, job, options)

@@ -47,8 +47,8 @@ def inspect(
     It shows every family unless `families` names some.
     A large model is read in the background, and `review` waits for that.
 
-    Given a `Diff`, it lists that diff's regions, and no other family unless `families` names some. The inputs are then
-    those on which the diff was measured, unless others are given.
+    Given a `Diff`, it lists that diff's regions, and no other family unless `families` names some. For such changes,
+    the inputs and the tolerance are those with which they were last measured, unless others are given.
     """
     from normviz.ui.document import Settings
     from normviz.ui.inspector import Inspector
@@ -57,11 +57,11 @@ def inspect(
     if isinstance(source, Review | Diff) and changes is not None:
         raise NormvizError("changes= goes with a model. A Diff has its second model, and a Review gets one from load.")
     if isinstance(source, Diff):
-        if not options.is_chosen:
-            options = replace(options, inputs=source.options.inputs, dims=source.options.dims)
         source = review_of(source, target or DEFAULT_TARGET, max_opset, shapes, chosen_families(families or (), rules))
     elif isinstance(source, Review) and (max_opset or shapes or families is not None or rules):
         raise NormvizError("A Review has its max_opset, shapes, families and rules already. Pass them to normviz.load.")
+    if isinstance(source, Review) and source.diff:
+        options = source.mixing.continued(replace(options, tolerance=tolerance or source.mixing.tolerance))
     chosen = chosen_families(ALL if families is None else families, rules, changes)
     return Inspector(
         source, Settings(target, max_opset, shapes, precision, decisions, python, options, chosen, expected)

@@ -31,7 +31,7 @@ class FileComparison:
         first, second, regions = changes.first, changes.second, changes.regions
         before = Subject(first.model, first.main)
         self.changes, self._options = changes, options
-        self._pair = pair = Pair(runtime, before, Subject(second.model, second.main, before), chains, options)
+        self.pair = pair = Pair(runtime, before, Subject(second.model, second.main, before), chains, options)
         self._results = [self._links_of(change.shared) for change in regions]
         entering = [self._links_of(change.entering) for change in regions]
         self._links = {name: own for each in (*entering, *self._results) for name, own in each.items()}
@@ -39,7 +39,7 @@ class FileComparison:
 
     def of_outputs(self, subject: str = "") -> Evidence:
         """The evidence on the outputs alone, under this title or else under the names of the two models."""
-        pair = self._pair
+        pair = self.pair
         coverage = Coverage(pair, self.changes.regions, self._links)
         pair.variations = [*pair.variations, *coverage.variations()]
         found = pair.compare(subject or f"{pair.before.model.name} against {pair.after.model.name}")
@@ -56,13 +56,13 @@ class FileComparison:
             return replace(found, notes=(*found.notes, f"The regions could not be measured: {error}."))
 
     def telling_inputs(self, found: Evidence) -> list[Feeds]:
-        """All the inputs that the user gave, or else a generated set on which the outputs differ, if any does."""
-        pair = self._pair
-        samples = pair.samples if pair.sampler.is_given else [pair.telling_sample(_telling(found))]
-        return [each.feeds for each in samples]
+        """The user's inputs if all were given, and a set on which the outputs differ, or else the smallest set."""
+        pair = self.pair
+        given = [each for each in pair.samples if pair.sampler.is_given and not each.is_unusual]
+        return [each.feeds for each in dict.fromkeys([*given, pair.telling_sample(_telling(found))])]
 
     def _with_divergence(self, found: Evidence, result: OnProvider) -> Evidence:
-        pair = self._pair
+        pair = self.pair
         ranker = Ranker(pair.runtime, self.changes, self.telling_inputs(found), result.provider, self._precision)
         ranking = ranker.rank(is_complete=self._options.drift)
         divergence = Divergence(self._inherited(result) if result.outputs and self._options.drift else {}, ranking)
@@ -76,7 +76,7 @@ class FileComparison:
         return replace(found, divergence=replace(divergence, origin=place), origin=origin, notes=(*found.notes, *notes))
 
     def _inherited(self, result: OnProvider) -> dict[int, float]:
-        pair = self._pair
+        pair = self.pair
         pair.runtime.job.progress("Comparing the results of each region")
         taps = {name: own for each in self._results for name, own in each.items()}
         feeds = pair.telling_sample(result).feeds
@@ -90,7 +90,7 @@ class FileComparison:
         """
         first, second = self.changes.first.main, self.changes.second.main
         outputs = links_between(first, second, ((name, name) for name in first.outputs))
-        locator = Locator(disagreement, {**outputs, **self._links}, NUDGES[self._pair.precision])
+        locator = Locator(disagreement, {**outputs, **self._links}, NUDGES[self.pair.precision])
         return locator.origin(is_certain=is_certain) if place is None else locator.origin_at(self._results[place])
 
     def _place_of(self, origin: Origin) -> int | None:

@@ -51,6 +51,8 @@ class Pair:
         self._outputs = Outputs(self.before.main, self.after.main, self._rounding, self.options, self.kind)
         self.precision = self._outputs.precision
         self.variations: Sequence[Variation] = USUAL
+        self.is_repadded = False
+        """Whether the first sample is also tried with its masks padded in each way, even if the user gave it."""
         self._notes: list[str] = []
         self.samples: list[Sample] = []
         """The sets of inputs. They are found on the first provider, and reused on the others."""
@@ -159,6 +161,7 @@ class Pair:
                 if self.samples:
                     return [(sample, session.run(sample.feeds)) for sample in self.samples]
                 trials = self.sampler.trials(session.run, self.variations)
+                trials += self.sampler.repadded(session.run, trials[0][0]) if self.is_repadded else []
         except RunError as error:
             if is_open:
                 raise

@@ -1,6 +1,7 @@
 """Rank the regions of a diff by what each does to the outputs when the first model takes it alone."""
 
 import math
+import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ from normviz.measure.precision import coarsest, precision_of
 from normviz.measure.running.runtime import Feeds, RunError, Runtime
 
 _SHARE_OF_THE_TIMEOUT = 1 / 3
+_ABOUT_THE_IF = re.compile(r"^.*?(inferencing failed: (Fatal error: )?|normviz region .*? Error )", re.DOTALL)
+"""The start of ONNX Runtime's message on a node in a branch. It names the switchboard's If, which no user knows."""
 _FIRST_GROUPS = 16
 _MOST_TRIED = 8
 """Of how many of the most harmful regions it is asked whether others make up for them."""
@@ -75,7 +78,7 @@ class Ranker:
     def _failures(self, places: Sequence[int], error: str) -> dict[int, str]:
         """Find by bisection the regions that cannot be loaded, given that these together cannot."""
         if len(places) <= 1:
-            return dict.fromkeys(places, error)
+            return dict.fromkeys(places, _ABOUT_THE_IF.sub("", error))
         found: dict[int, str] = {}
         for half in (places[: len(places) // 2], places[len(places) // 2 :]):
             self._runtime.job.progress(f"Finding the regions that do not load, among {len(half):,}")

@@ -1,11 +1,11 @@
 """Choose as many regions of a diff as stay within a tolerance, those first that gain the most for their harm."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from normviz.align import Changes
-from normviz.align.mixing import swaps_of, weight_bytes
+from normviz.align.mixing import growth, swaps_of
 from normviz.files.weights import size_of
 from normviz.measure.mixing.ranking import Ranking
 from normviz.measure.mixing.switchboard import Switchboard
@@ -19,6 +19,8 @@ from normviz.measure.timing.speed import time_both
 
 _LEAST_GAIN = 1e-6
 """What a region that saves nothing counts as saving, so that such regions come last, in the order of their harm."""
+_MOST_TOGETHER = 12
+"""Among how many regions at most, all too harmful alone, it is tried whether some make up for each other."""
 _POINTS = 8
 _TIMING_SECONDS = 1.0
 
@@ -50,8 +52,7 @@ class Gains:
         return max(1 - self.size_with([place]) / self.size + self.time_saved([place]), _LEAST_GAIN)
 
     def size_with(self, places: Collection[int]) -> int:
-        gone, added = weight_bytes(self._changes, swaps_of(self._changes.regions[place] for place in places))
-        return self.size - gone + added
+        return self.size + growth(self._changes, swaps_of(self._changes.regions[place] for place in places))
 
     def time_saved(self, places: Collection[int]) -> float:
         return sum(self._times.get(place, 0) for place in places)
@@ -68,20 +69,22 @@ class Search:
         # Independent errors add up as their squares do.
         self._order = sorted(open_places, key=lambda place: self._errors.get(place, math.inf) ** 2 / gains.of(place))
 
-    def error(self, places: Sequence[int]) -> float:
+    def add(self, samples: Iterable[Feeds]) -> None:
+        """Measure on these sets of inputs too, from now on."""
+        self._board.add(*samples)
+
+    def error(self, places: Iterable[int]) -> float:
         return self._board.error([*self._fixed, *places])
 
     def within(self, goal: float) -> list[int]:
-        """The regions to take. A run of them is tried at once, and halved only if it is too much."""
-        taken: list[int] = []
-        runs = [self._order]
-        while runs:
-            run = runs.pop()
-            if run and self.error([*taken, *run]) <= goal:
-                taken += run
-            elif run[1:] and min(self._errors.get(place, 0) for place in run) <= 2 * goal:
-                runs += [run[len(run) // 2 :], run[: len(run) // 2]]
-        return taken
+        """The regions to take, for an error of at most `goal`."""
+
+        def passes(taken: Sequence[int], run: Sequence[int]) -> bool:
+            is_hopeless = len(run) < len(self._order) and min(self._errors.get(each, 0) for each in run) > 2 * goal
+            return not is_hopeless and self.error([*taken, *run]) <= goal
+
+        taken = as_many_as_pass(self._order, passes)
+        return [*taken, *self._only_together(taken, goal)]
 
     def order_after(self, taken: Sequence[int]) -> list[int]:
         """All open regions: these first, and then the others in the order in which they are worth taking."""
@@ -96,6 +99,31 @@ class Search:
             MixPoint(count, self._gains.size_with(places), self._gains.time_saved(places), self._board.error(places))
             for count, places in chosen
         )
+
+    def _only_together(self, taken: Sequence[int], goal: float) -> list[int]:
+        """The other regions that make up for each other. The most harmful are dropped until the rest passes."""
+        rest = self.order_after(taken)[len(taken) :]
+        while 2 < len(rest) <= _MOST_TOGETHER:
+            errors = {place: self.error([*taken, *(each for each in rest if each != place)]) for place in rest}
+            rest.remove(worst := min(errors, key=errors.__getitem__))
+            if errors[worst] <= goal:
+                return rest
+        return rest if len(rest) == 2 and self.error([*taken, *rest]) <= goal else []
+
+
+def as_many_as_pass(order: Sequence[int], passes: Callable[[Sequence[int], Sequence[int]], bool]) -> list[int]:
+    """Take regions in this order, and pass over those that fail. A run of them is halved only if it fails as a whole.
+
+    `passes` is given the regions that are taken so far, and a run of further ones.
+    """
+    taken: list[int] = []
+    runs = [order] if order else []
+    while runs:
+        if passes(taken, run := runs.pop()):
+            taken += run
+        elif run[1:]:
+            runs += [run[len(run) // 2 :], run[: len(run) // 2]]
+    return taken
 
 
 def _time_saved(

@@ -33,8 +33,8 @@ def do_decide_many(request: Request, ids: list[str], status: DecidedStatus, form
     """Accept, reject or reopen those of these matches that are eligible, and tell the user how many.
 
     It overturns no decision, not even one that has not reached the screen, and without a `form` accepts only proved
-    folds and a second model's changes. With a `form`, accepted matches change to that form, and naming the form "rule"
-    accepts the matches of rules.
+    folds, and those of a second model's changes that Recommend has not left out. With a `form`, accepted matches change
+    to that form, and naming the form "rule" accepts the matches of rules.
     """
     shown, snapshot = request.snapshot, request.review.snapshot()
     matches = [snapshot.plan.by_id[key] for key in ids]
@@ -139,8 +139,9 @@ def _is_eligible(snapshot: Snapshot, choices: Choices, status: DecidedStatus, na
     if status == "rejected":
         return present == "open"
     if name is None:
-        is_a_change = isinstance(choices.finding, ChangedRegion)  # The user has chosen the second model for these.
-        return present == "open" and (form := snapshot.form(choices)) is not None and (form.is_proved or is_a_change)
+        made = snapshot.recommendations.get(choices.id)
+        is_wanted = isinstance(choices.finding, ChangedRegion) and not (made and made.form is None)
+        return present == "open" and (form := snapshot.form(choices)) is not None and (form.is_proved or is_wanted)
     form = choices.named(name)
     is_free = snapshot.is_undecided(choices) or snapshot.accepted_form(choices) not in (None, form)
     return is_free and form is not None and form.is_recommendable and not snapshot.overlap(form)
@@ -157,14 +158,18 @@ def _without_overlaps(snapshot: Snapshot, matches: Iterable[Choices]) -> dict[Ch
 def _what_stays(snapshot: Snapshot, left: Sequence[Choices], status: DecidedStatus) -> list[str]:
     opposite = "rejected" if status == "accepted" else "accepted"
     decided = sum(snapshot.statuses[each.id] == opposite for each in left)
-    undecided = (each for each in left if snapshot.is_undecided(each) and not isinstance(each.finding, ChangedRegion))
-    forms = (snapshot.forms[each.id] for each in undecided)
-    trusts = Counter(form.trust if form.finding.is_local else "remedy" for form in forms if form)
+    forms = filter(None, (snapshot.forms[each.id] for each in left if snapshot.is_undecided(each)))
+    trusts = Counter(
+        "change" if isinstance(form.finding, ChangedRegion) else form.trust if form.finding.is_local else "remedy"
+        for form in forms
+    )
     sentences = [f"What you had {opposite} stays so: {decided:,}."] if decided else []
     if trusts["approximate"] and status == "accepted":
         sentences.append(f"Approximate folds are accepted one by one: {trusts['approximate']:,}.")
     if trusts["measured"] and status == "accepted":
         sentences.append(f"Matches of rules are left to Recommend, or accepted as “rule”: {trusts['measured']:,}.")
+    if trusts["change"] and status == "accepted":
+        sentences.append(f"Changes that Recommend has left out are accepted one by one: {trusts['change']:,}.")
     if trusts["remedy"] and status == "accepted":
         sentences.append(f"Remedies in float32 are left to Recommend, or accepted as “float32”: {trusts['remedy']:,}.")
     return sentences

@@ -125,20 +125,23 @@ export class MatchList {
     this.#family.hidden = names.length < 2;
   }
 
-  // Once changes are ranked, the list shows the most harmful first. It goes there unless the user has moved.
+  // Once changes are ranked, the list shows the most harmful first. It goes there when it is next in view, unless
+  // the user has chosen another match.
   #followRanking() {
     const { kernel, views } = this.#app;
-    let last = "";
-    kernel.watch(["header"], () => {
+    let [last, isDue] = ["", false];
+    kernel.watch(["header", "view"], () => {
       const { worst = "" } = kernel.get("header");
       if (worst && !last) {
-        const hasMoved = kernel.get("selected") !== kernel.get("rows")[0].id || views.current !== "Matches";
         this.#order.value = "error";
         this.#arrange();
-        if (hasMoved) this.#lines.reveal(this.#app.matches.current);
-        else this.reveal(worst);
       }
+      isDue = Boolean(worst) && (isDue || !last);
       last = worst;
+      if (!isDue || views.current !== "Matches") return;
+      isDue = false;
+      if (kernel.get("selected") === kernel.get("rows")[0].id) this.reveal(worst);
+      else this.#lines.reveal(this.#app.matches.current);
     });
   }
 
