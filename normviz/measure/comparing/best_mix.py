@@ -119,8 +119,8 @@ class _Confirmation:
 
     def _compare(self, places: Collection[int]) -> Evidence:
         comparison, evidence = self._check(places, is_timed=True)
-        if evidence.outputs:
-            self._search.add(comparison.telling_inputs(evidence))
+        worst = {output.sample for output in evidence.outputs}
+        self._search.add(each.feeds for each in comparison.pair.samples if each.name in worst)
         return evidence
 
     def _passes(self, taken: Sequence[int], run: Sequence[int]) -> bool:

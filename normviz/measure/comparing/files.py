@@ -55,15 +55,15 @@ class FileComparison:
         except RunError as error:
             return replace(found, notes=(*found.notes, f"The regions could not be measured: {error}."))
 
-    def telling_inputs(self, found: Evidence) -> list[Feeds]:
+    def _telling_inputs(self, result: OnProvider) -> list[Feeds]:
         """The user's inputs if all were given, and a set on which the outputs differ, or else the smallest set."""
         pair = self.pair
         given = [each for each in pair.samples if pair.sampler.is_given and not each.is_unusual]
-        return [each.feeds for each in dict.fromkeys([*given, pair.telling_sample(_telling(found))])]
+        return [each.feeds for each in dict.fromkeys([*given, pair.telling_sample(result)])]
 
     def _with_divergence(self, found: Evidence, result: OnProvider) -> Evidence:
         pair = self.pair
-        ranker = Ranker(pair.runtime, self.changes, self.telling_inputs(found), result.provider, self._precision)
+        ranker = Ranker(pair.runtime, self.changes, self._telling_inputs(result), result.provider, self._precision)
         ranking = ranker.rank(is_complete=self._options.drift)
         divergence = Divergence(self._inherited(result) if result.outputs and self._options.drift else {}, ranking)
         is_different = result.verdict() == "different"

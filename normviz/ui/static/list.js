@@ -129,9 +129,10 @@ export class MatchList {
   // the user has chosen another match.
   #followRanking() {
     const { kernel, views } = this.#app;
-    let [last, isDue] = ["", false];
+    let [last, isDue, unmoved] = ["", false, ""];
     kernel.watch(["header", "view"], () => {
-      const { worst = "" } = kernel.get("header");
+      const { worst = "", second } = kernel.get("header");
+      if (!second) unmoved = kernel.get("selected");
       if (worst && !last) {
         this.#order.value = "error";
         this.#arrange();
@@ -140,7 +141,7 @@ export class MatchList {
       last = worst;
       if (!isDue || views.current !== "Matches") return;
       isDue = false;
-      if (kernel.get("selected") === kernel.get("rows")[0].id) this.reveal(worst);
+      if ([unmoved, kernel.get("rows")[0].id].includes(kernel.get("selected"))) this.reveal(worst);
       else this.#lines.reveal(this.#app.matches.current);
     });
   }
