@@ -34,7 +34,7 @@ class FirstOutput(torch.nn.Module):
 
 
 def save_inputs(path, samples):
-    """NAME.0.npz has the inputs that normviz is given, and the other numbers those that it never sees."""
+    """Write one file for each set of inputs: NAME.0.npz, NAME.1.npz and so on."""
     for number, sample in enumerate(samples):
         np.savez(path.with_suffix(f".{number}.npz"), **sample)
 

@@ -2,7 +2,8 @@
 
 Usage: python mixes.py FOLDER   (the folder that make_pretrained.py has written)
 
-normviz is given one real input. The errors are measured here, in plain ONNX Runtime, on that input and on five others.
+normviz is given the first real input, or the first three. The errors are measured here, in plain ONNX Runtime, on the
+first and on the last three.
 """
 
 import logging
@@ -18,7 +19,7 @@ from onnxruntime import quantization
 
 import normviz
 
-ROUNDS, WORST = 60, 6
+ROUNDS, WORST, GIVEN = 60, 6, 3
 
 
 def quantize_dynamic(source, result, samples):
@@ -62,34 +63,36 @@ def milliseconds(sessions, sample):
     return [median(each) for each in times]
 
 
-def models_of(source, quantized, sample, tolerance, scratch):
+def models_of(source, quantized, samples, tolerance, scratch):
     """The file of each model of the table, by its title."""
     began = time.perf_counter()
     review = normviz.load(source, changes=quantized, families=[])
-    ranked = review.rank(inputs=sample)
-    print(f"\n{source.stem}: {len(review.matches)} regions, found and ranked in {time.perf_counter() - began:.1f} s")
+    ranked = review.rank(inputs=samples[0])
+    print(f"\n{source.stem}: {len(ranked)} regions, found and ranked in {time.perf_counter() - began:.1f} s")
     review.accept(*ranked[WORST:])
-    without_worst = review.save(scratch / "without_worst.onnx")
-    review.undo()
-    began = time.perf_counter()
-    review.recommend(inputs=sample, tolerance=tolerance)
-    print(f"{review.mix.headline}, in {time.perf_counter() - began:.0f} s")
-    return {
+    files = {
         "Float": source,
         "Fully quantized": quantized,
-        f"The {WORST} worst in float": without_worst,
-        f"Recommended, tolerance {tolerance}": review.save(scratch / "mix.onnx"),
+        f"The {WORST} worst in float": review.save(scratch / "0.onnx"),
     }
+    review.undo()
+    for count in (1, GIVEN):
+        began = time.perf_counter()
+        review.recommend(inputs=samples[:count], tolerance=tolerance)
+        print(f"{review.mix.headline}, in {time.perf_counter() - began:.0f} s")
+        files[f"Recommended on {count}: {review.mix.taken} changes"] = review.save(scratch / f"{count}.onnx")
+    return files
 
 
 def measure(source, quantize, tolerance, scratch):
     samples = [dict(np.load(path)) for path in sorted(source.parent.glob(f"{source.stem}.?.npz"))]
     quantize(source, quantized := scratch / f"{source.stem}.int8.onnx", samples)
-    files = models_of(source, quantized, samples[0], tolerance, scratch)
+    files = models_of(source, quantized, samples, tolerance, scratch)
     sessions = [session(path) for path in files.values()]
     wanted = [sessions[0].run(None, sample)[0] for sample in samples]
     for (title, path), running, took in zip(files.items(), sessions, milliseconds(sessions, samples[0]), strict=True):
-        given, *others = errors(running, samples, wanted)
+        found = errors(running, samples, wanted)
+        given, others = found[0], found[GIVEN:]
         figures = f"{given:.4f}", f"{min(others):.3f} to {max(others):.3f}", f"{path.stat().st_size / 1e6:.1f} MB"
         print("", title, *figures, f"{took:.1f} ms |", sep=" | ")
 

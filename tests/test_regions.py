@@ -102,12 +102,13 @@ def test_two_changes_that_make_up_for_each_other_are_not_blamed_for_a_third():
     assert "which other regions make up for" in repr(found)
 
 
-def test_a_region_that_does_not_load_is_told_and_the_others_are_ranked():
+@pytest.mark.parametrize(("op", "words"), [("local.Unknown", "local:Unknown"), ("Unknown", "No Op registered")])
+def test_a_region_that_does_not_load_is_told_and_the_others_are_ranked(op, words):
     first = on_rows("a = Tanh(x) b = MatMul(a, w1) c = Neg(b) y = MatMul(c, w2)")
-    second = on_rows("a = local.Unknown(x) b = MatMul(a, w1) c = Neg(b) y = MatMul(c, w2)", w2=MATRICES["w2"] * 1.00001)
+    second = on_rows(f"a = {op}(x) b = MatMul(a, w1) c = Neg(b) y = MatMul(c, w2)", w2=MATRICES["w2"] * 1.00001)
     review = normviz.load(first, changes=second)
     assert [match.nodes for match in review.recommend()] == [["y"]]
-    assert "does not load with it: local:Unknown" in str(review.matches[0].recommendation)
+    assert f"does not load with it: {words}" in str(review.matches[0].recommendation)
 
 
 def test_a_comparison_finds_the_worst_of_many_regions_without_taking_each_alone():

@@ -5,8 +5,9 @@ A quantizer changes a layer's op and every bit of its weight, but hardly any of 
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto
@@ -21,6 +22,14 @@ _ALIKE = 0.5
 """The least correlation of the signs of two matrices that count as one."""
 _MARGIN = 0.1
 """By how much that correlation must exceed that of any other candidate that has as many layers before it."""
+_MOST_COMPARED = 2000
+"""Of more layers of one size, only those at the same depth are compared, since the work grows with the square."""
+
+
+class _Layer(NamedTuple):
+    node: Node
+    matrix: TensorProto
+    depth: int
 
 
 def matrix_of(side: Side, node: Node) -> TensorProto | None:
@@ -38,23 +47,34 @@ def alike_layers(a: Side, firsts: Iterable[Node], b: Side, seconds: Iterable[Nod
 
     Layers that share their weights, as those of ALBERT do, are told apart by their depth in the model.
     """
-    by_size: dict[tuple[int, ...], tuple[dict[Node, TensorProto], ...]] = defaultdict(lambda: ({}, {}))
-    for k, (side, nodes) in enumerate(((a, firsts), (b, seconds))):
-        for node in nodes:
-            if matrix := matrix_of(side, node):
-                by_size[tuple(sorted(matrix.dims))][k][node] = matrix
     depths_in = cache(_depths)
-    for old, new in (each for each in by_size.values() if all(each)):
-        likeness = _correlations(
-            [_signs(a.model.weights, each) for each in old.values()],
-            [_signs(b.model.weights, each) for each in new.values()],
-        )
-        depths = [depths_in(a, node.scope)[node] for node in old], [depths_in(b, node.scope)[node] for node in new]
-        scores, nodes = likeness + 2 * _MARGIN * np.equal.outer(*depths), list(new)
-        for row, (node, column) in enumerate(zip(old, scores.argmax(axis=1), strict=True)):
-            near = scores[row, column] - _MARGIN
-            if likeness[row, column] >= _ALIKE and (scores[row] > near).sum() + (scores[:, column] > near).sum() == 2:
-                yield node, nodes[column]
+    layers = [
+        [_Layer(node, matrix, depths_in(side, node.scope)[node]) for node in nodes if (matrix := matrix_of(side, node))]
+        for side, nodes in ((a, firsts), (b, seconds))
+    ]
+    for of_one_size in _grouped(layers, lambda layer: tuple(sorted(layer.matrix.dims))):
+        are_many = max(map(len, of_one_size)) > _MOST_COMPARED
+        for old, new in _grouped(of_one_size, lambda layer: layer.depth) if are_many else [of_one_size]:
+            yield from _alike_among(a, old, b, new)
+
+
+def _grouped(sides: Sequence[list[_Layer]], key: Callable[[_Layer], Hashable]) -> Iterator[Sequence[list[_Layer]]]:
+    """The layers of the two models for each key that both have."""
+    groups: dict[Hashable, tuple[list[_Layer], list[_Layer]]] = defaultdict(lambda: ([], []))
+    for k, layers in enumerate(sides):
+        for layer in layers:
+            groups[key(layer)][k].append(layer)
+    return filter(all, groups.values())
+
+
+def _alike_among(a: Side, old: list[_Layer], b: Side, new: list[_Layer]) -> Iterator[tuple[Node, Node]]:
+    signs = ([_signs(side.model.weights, each.matrix) for each in layers] for side, layers in ((a, old), (b, new)))
+    likeness = _correlations(*signs)
+    scores = likeness + 2 * _MARGIN * np.equal.outer([each.depth for each in old], [each.depth for each in new])
+    for row, column in enumerate(scores.argmax(axis=1)):
+        near = scores[row, column] - _MARGIN
+        if likeness[row, column] >= _ALIKE and (scores[row] > near).sum() + (scores[:, column] > near).sum() == 2:
+            yield old[row].node, new[column].node
 
 
 def _depths(side: Side, scope: Scope) -> dict[Node, int]:

@@ -230,4 +230,4 @@ def _recommendation(place: int, found: FoundMix, ranking: Ranking, conditions: C
         return Recommendation.because(
             f"{alone}But a mix with it does not pass. {verdict(objection).text}.", None, conditions
         )
-    return Recommendation.because(f"{alone}With it, the mix would not stay within {tolerance}.", None, conditions)
+    return Recommendation.because(f"{alone}The tolerance of {tolerance} has no room left for that.", None, conditions)

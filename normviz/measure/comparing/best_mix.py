@@ -103,7 +103,7 @@ class _Confirmation:
         search, goal = self._search, self._tolerance
         for _ in range(_MOST_ROUNDS):
             self._runtime.job.progress("Choosing the changes to take")
-            taken = search.within(goal)
+            taken = search.within(goal, max(self._deadline - time.monotonic(), 0) / 2)
             evidence = self._compare(taken)
             if evidence.passed or not taken:
                 return taken, evidence

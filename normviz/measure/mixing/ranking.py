@@ -16,7 +16,7 @@ from normviz.measure.precision import coarsest, precision_of
 from normviz.measure.running.runtime import Feeds, RunError, Runtime
 
 _SHARE_OF_THE_TIMEOUT = 1 / 3
-_ABOUT_THE_IF = re.compile(r"^.*?(inferencing failed: (Fatal error: )?|normviz region .*? Error )", re.DOTALL)
+_ABOUT_THE_IF = re.compile(r"^.*?(inferencing failed: (Fatal error: )?|, If, .*? Error )", re.DOTALL)
 """The start of ONNX Runtime's message on a node in a branch. It names the switchboard's If, which no user knows."""
 _FIRST_GROUPS = 16
 _MOST_TRIED = 8

@@ -1,6 +1,7 @@
 """Choose as many regions of a diff as stay within a tolerance, those first that gain the most for their harm."""
 
 import math
+import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -19,6 +20,10 @@ from normviz.measure.timing.speed import time_both
 
 _LEAST_GAIN = 1e-6
 """What a region that saves nothing counts as saving, so that such regions come last, in the order of their harm."""
+_PATIENCE = 32
+"""How many regions must have been too much before those that do more harm are passed over untried."""
+_NEGLIGIBLE = 1e-3
+"""The share of the goal up to which an own error never rules a region out."""
 _MOST_TOGETHER = 12
 """Among how many regions at most, all too harmful alone, it is tried whether some make up for each other."""
 _POINTS = 8
@@ -76,19 +81,28 @@ class Search:
     def error(self, places: Iterable[int]) -> float:
         return self._board.error([*self._fixed, *places])
 
-    def within(self, goal: float) -> list[int]:
-        """The regions to take, for an error of at most `goal`."""
+    def within(self, goal: float, seconds: float) -> list[int]:
+        """The regions to take, for an error of at most `goal`. What is not tried within about `seconds` is left out.
+
+        Once many regions have been too much, none is tried that does more harm alone than all of those.
+        """
+        deadline, too_much = time.monotonic() + seconds, list[float]()
 
         def passes(taken: Sequence[int], run: Sequence[int]) -> bool:
-            is_hopeless = len(run) < len(self._order) and min(self._errors.get(each, 0) for each in run) > 2 * goal
-            return not is_hopeless and self.error([*taken, *run]) <= goal
+            least = min(self._errors.get(place, 0) for place in run)
+            limit = max(sorted(too_much)[_PATIENCE], _NEGLIGIBLE * goal) if too_much[_PATIENCE:] else 2 * goal
+            if len(run) < len(self._order) and (least > limit or time.monotonic() > deadline):
+                return False
+            has_passed = self.error([*taken, *run]) <= goal
+            too_much.extend([] if has_passed or run[1:] else [least])
+            return has_passed
 
         taken = as_many_as_pass(self._order, passes)
         return [*taken, *self._only_together(taken, goal)]
 
     def order_after(self, taken: Sequence[int]) -> list[int]:
         """All open regions: these first, and then the others in the order in which they are worth taking."""
-        return [*taken, *(place for place in self._order if place not in set(taken))]
+        return list(dict.fromkeys([*taken, *self._order]))
 
     def curve(self, taken: Sequence[int]) -> tuple[MixPoint, ...]:
         """The error and the gain at evenly spaced lengths of `order_after`, and at that of the regions taken."""

@@ -32,6 +32,8 @@ from normviz.measure.running.session import Session
 from normviz.measure.running.subject import Subject
 from normviz.measure.running.variants.variant import Variant
 
+_SWITCHES = "normviz regions"
+
 
 class Switchboard:
     """Measures choices among the regions at `places`, while it is open in a `with` block.
@@ -47,7 +49,8 @@ class Switchboard:
         swaps = {f"normviz swap {k}.{n}": (k, swap) for k in places for n, swap in enumerate(changes.regions[k].swaps)}
         subject = _subject(changes, {flag: swap for flag, (_, swap) in swaps.items()})
         run = Run.exact(provider, subject)
-        variant = _Switched(subject, run, {flag: place for flag, (place, _) in swaps.items()})
+        self._count = len(changes.regions) or 1
+        variant = _Switched(subject, run, {flag: place for flag, (place, _) in swaps.items()}, self._count)
         self._session = Session(runtime, subject, run, variant.whole())
         self._trials: list[tuple[Feeds, Feeds]] = []
 
@@ -59,7 +62,7 @@ class Switchboard:
 
     def error(self, taken: Collection[int]) -> float:
         """The largest error of any output with just these regions taken. It is infinite if the model then fails."""
-        switches, errors = {_switch(place): np.array(True) for place in taken}, [0.0]
+        switches, errors = {_SWITCHES: np.isin(np.arange(self._count), list(taken))}, [0.0]
         for sample, expected in self._trials:
             try:
                 actual = self._session.run({**sample, **switches})
@@ -78,19 +81,16 @@ class Switchboard:
 
 
 class _Switched(Variant):
-    """A variant in which each of the constants `flags` is replaced by the optional input of its region."""
+    """A variant in which each of the constants `flags` is replaced by its region's element of an optional input."""
 
-    def __init__(self, subject: Subject, run: Run, flags: Mapping[str, int]) -> None:
+    def __init__(self, subject: Subject, run: Run, flags: Mapping[str, int], count: int) -> None:
         super().__init__(subject, run)
-        switches = {place: self.add_setting(_switch(place), np.array(False)) for place in dict.fromkeys(flags.values())}
-        self._switches = {flag: switches[place] for flag, place in flags.items()}
+        self._flags, self._switches = flags, self.add_setting(_SWITCHES, np.zeros(count, bool))
 
     def on_tensor(self, writer: Writer, place: ScopedName, tensor: Tensor) -> Tensor:
-        return self._switches.get(place[1], tensor)
-
-
-def _switch(place: int) -> str:
-    return f"normviz region {place}"
+        if (region := self._flags.get(place[1])) is None:
+            return tensor
+        return writer.node("Gather", self._switches, writer.constant(region, onnx.TensorProto.INT64))
 
 
 def _subject(changes: Changes, swaps: Mapping[str, Swap]) -> Subject:

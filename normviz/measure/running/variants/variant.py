@@ -151,7 +151,7 @@ class Variant:
         self._copy_weights(self.main, main, weights)
         for setting in self._settings:
             graph.initializer.append(setting)
-            graph.input.append(onnx.helper.make_tensor_value_info(setting.name, setting.data_type, ()))
+            graph.input.append(onnx.helper.make_tensor_value_info(setting.name, setting.data_type, setting.dims))
 
     def _copy_input(self, value: onnx.ValueInfoProto) -> None:
         main, inputs = self.subject.main, self._model.graph.input
