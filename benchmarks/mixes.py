@@ -93,7 +93,7 @@ def measure(source, quantize, tolerance, scratch):
     for (title, path), running, took in zip(files.items(), sessions, milliseconds(sessions, samples[0]), strict=True):
         found = errors(running, samples, wanted)
         given, others = found[0], found[GIVEN:]
-        figures = f"{given:.4f}", f"{min(others):.3f} to {max(others):.3f}", f"{path.stat().st_size / 1e6:.1f} MB"
+        figures = f"{given:.3f}", f"{min(others):.3f} to {max(others):.3f}", f"{path.stat().st_size / 1e6:.1f} MB"
         print("", title, *figures, f"{took:.1f} ms |", sep=" | ")
 
 

@@ -14,6 +14,7 @@ from widget import text_of
 
 import normviz
 from normviz.cli import main
+from normviz.measure.mixing.switchboard import Switchboard
 
 FLOAT, INT8 = normviz.example("outlier"), normviz.example("outlier-int8")
 HARMFUL = ["layers.1/down@changes", "layers.3/down@changes"]
@@ -356,3 +357,14 @@ def test_the_commands_list_choose_and_save(pair, capsys):
     assert main([*fold, "--only", HARMFUL[1], "--verify"]) == 1
     assert main([*fold[:4], "-o", "int8.onnx"]) == 2
     assert Path("int8.onnx").read_bytes() == INT8.read_bytes()
+
+
+def test_a_mix_that_fails_its_comparison_is_made_smaller_and_then_as_large_as_passes(monkeypatch):
+    """The search is told half of each error, as if a default session computed less exactly."""
+    true_error = Switchboard.error
+    monkeypatch.setattr(Switchboard, "error", lambda board, taken: true_error(board, taken) / 2)
+    body = "t0 = Neg(x) y = Neg(n11) " + " ".join(f"n{k} = Mul(t{k}, c{k}) t{k + 1} = Neg(n{k})" for k in range(12))
+    first, second = (small(body, **{f"c{k}": factor * (1 + k / 64) for k in range(12)}) for factor in (1, 1.01))
+    review = normviz.load(first, changes=second)
+    assert len(review.recommend(inputs=ROWS, tolerance=0.055)) == 5
+    assert gap(first, review.model(), ROWS) < 0.055

@@ -13,6 +13,8 @@ from normviz.render.statement import Statement, figure
 
 _NOTICEABLE = 1e-2
 """The error above which outputs that pass are no longer called the same."""
+_MARKEDLY = 1.1
+"""How many times larger a noticeable error must be in a default session for the verdict to give that one too."""
 
 
 def verdict(evidence: Evidence) -> Statement:
@@ -249,6 +251,9 @@ def _same(evidence: Evidence, output: Output) -> Statement:
         )
     if (far := max((each.error_after or 0 for each in evidence.outputs), default=0)) > FAR * evidence.tolerance:
         return Statement("warn", "Same outputs, but inaccurate", [*detail, "; both are ", figure(far), " from float64"])
+    defaults = (each.error for run in evidence.completed if run.default for each in run.default.outputs)
+    if (as_run := max(defaults, default=0)) > max(_NOTICEABLE, _MARKEDLY * output.error):
+        detail += ["; Δ ", figure(as_run), " in a default session"]
     if not output.changed_choices and (
         logits := next((each for each in evidence.outputs if each.changed_choices), None)
     ):

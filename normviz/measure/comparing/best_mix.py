@@ -105,6 +105,8 @@ class _Confirmation:
             self._runtime.job.progress("Choosing the changes to take")
             taken = search.within(goal, max(self._deadline - time.monotonic(), 0) / 2)
             evidence = self._compare(taken)
+            if evidence.passed and goal < self._tolerance and (longer := self._extended(taken)) != taken:
+                return longer, self._compare(longer)
             if evidence.passed or not taken:
                 return taken, evidence
             if (error := search.error(taken)) > goal:
@@ -117,6 +119,15 @@ class _Confirmation:
         taken = as_many_as_pass(taken, self._passes) if self._check([], is_timed=False).evidence.passed else []
         return taken, self._compare(taken)
 
+    def _extended(self, taken: list[int]) -> list[int]:
+        """These regions, with as many of the next as pass, by bisection. A search that has aimed lower leaves room."""
+        rest, low = self._search.order_after(taken)[len(taken) :], 0
+        high = len(rest)
+        while (middle := (low + high) // 2) > low:
+            evidence = self._try([*taken, *rest[:middle]])
+            low, high = (middle, high) if evidence and evidence.passed else (low, middle)
+        return [*taken, *rest[:low]]
+
     def _compare(self, places: Collection[int]) -> Evidence:
         comparison, evidence = self._check(places, is_timed=True)
         worst = {output.sample for output in evidence.outputs}
@@ -124,13 +135,17 @@ class _Confirmation:
         return evidence
 
     def _passes(self, taken: Sequence[int], run: Sequence[int]) -> bool:
+        evidence = self._try([*taken, *run])
+        self.objections |= dict.fromkeys(run, evidence) if evidence and not evidence.passed else {}
+        return bool(evidence and evidence.passed)
+
+    def _try(self, places: Sequence[int]) -> Evidence | None:
+        """The evidence on these regions, or None if there have been too many comparisons."""
         self._comparisons += 1
         if self._comparisons > _MOST_COMPARISONS or time.monotonic() > self._deadline:
-            return False
-        self._runtime.job.progress(f"Finding the changes with which the mix fails: try {self._comparisons}")
-        evidence = self._check([*taken, *run], is_timed=False).evidence
-        self.objections |= {} if evidence.passed else dict.fromkeys(run, evidence)
-        return evidence.passed
+            return None
+        self._runtime.job.progress(f"Comparing a mix of {len(places):,} changes: try {self._comparisons}")
+        return self._check(places, is_timed=False).evidence
 
 
 def _samples(runtime: Runtime, first: LoadedModel, options: Options) -> list[Feeds]:
