@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from graphs import followed_by, layer_norm, random_feeds, weight
-from other_tools import quantize_static
+from other_tools import quantize_dynamic, quantize_static
 from widget import Browser, text_of
 
 import normviz
@@ -90,6 +90,10 @@ def test_another_mix_than_the_recommended_one_is_measured_when_it_is_taken():
     browser.finish_tasks()
     assert (len(accepted(browser)), browser["notice"]["tone"]) == (11, "bad")
     assert f"the most harm comes from {WORST}" in browser["notice"]["text"]
+    quantize_dynamic(FLOAT, "other.onnx", per_channel=True)
+    browser.ask("set_changes", path="other.onnx")
+    browser.finish_tasks()
+    assert "Mixes" not in browser.ask("results")["rank"]["html"]
 
 
 def test_taking_a_mix_overturns_no_decision_and_recommend_replaces_it():

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from markupsafe import Markup
 
+from normviz.align import Changes
 from normviz.errors import NormvizError, OutputsDifferError
 from normviz.families.changes.exclusion import nodes_to_exclude
 from normviz.families.changes.finding import INTERFACE, NO_EFFECT, ChangedRegion
@@ -38,19 +39,19 @@ class Mixing:
     def __init__(self, history: History, results: Results, diff: Diff | None = None) -> None:
         self._history, self._results, self._diff = history, results, diff
         self.mixes: ResultStore[Mix] = ResultStore()
-        self._options = diff.options if diff else Options()
+        self._mixed: Changes | None = None
+
+    @property
+    def last_options(self) -> Options:
+        """The options with which the changes were last ranked or chosen."""
+        return self._diff.options if self._diff else Options()
 
     def continued(self, options: Options) -> Options:
         """These options, with the inputs on which the changes were last measured unless they have their own."""
-        last = self._options
-        return (
-            options if options.is_chosen else replace(options, inputs=last.inputs, dims=last.dims, values=last.values)
-        )
-
-    @property
-    def tolerance(self) -> float | None:
-        """The tolerance that the user gave when the changes were last measured, if any."""
-        return self._options.tolerance
+        if options.is_chosen:
+            return options
+        last = self.last_options
+        return replace(options, inputs=last.inputs, dims=last.dims, values=last.values)
 
     def diff(self, snapshot: Snapshot) -> Diff | None:
         if (changes := snapshot.plan.changes) is None:
@@ -86,22 +87,16 @@ class Mixing:
         """The mixes and the ranking that were found under these conditions, and the list for the quantizer."""
         if (view := self._view(snapshot, conditions)) is None:
             return None
-        parts, stored = [], self.mixes.newest
-        if (
-            stored
-            and conditions in (None, stored.conditions)
-            and set(stored.result.order) <= snapshot.plan.by_id.keys()
-        ):
+        regions, parts = regions_of(snapshot), []
+        if any(each.id in snapshot.accepted for each in regions.values()):
+            compared = self._results.models.find(model_key(snapshot), conditions)
+            parts += mix.accepted(snapshot.count_of_accepted(), compared.result if compared else None)
+        if (stored := self._newest_mix(snapshot)) and conditions in (None, stored.conditions):
             found = stored.result
             parts.append(tag("h4", "Mixes", tag("span", f" · on {stored.conditions}")))
             parts.append(mix.tradeoffs(found.tradeoffs, found.comparison.tolerance, found.taken))
-        if any(each.id in snapshot.accepted for each in regions_of(snapshot).values()):
-            compared = self._results.models.find(model_key(snapshot), conditions)
-            parts[:0] = mix.accepted(snapshot.count_of_accepted(), compared.result if compared else None)
-        parts.append(tag("h4", f"{view.names[1]} as a whole", tag("span", f" · {view.headline}")))
-        parts.append(
-            view.summary([tag("span", each.id, data_match="") for _, each in sorted(regions_of(snapshot).items())])
-        )
+        names = [tag("span", regions[place].id, data_match="") for place in sorted(regions)]
+        parts += [tag("h4", f"{view.names[1]} as a whole", tag("span", f" · {view.headline}")), view.summary(names)]
         if view.found.regions and not view.evidence:
             parts.append(tag("p", f"The changes have not been ranked{f' on {conditions}' if conditions else ''}."))
         return join([*parts, mix.exclusions(self.nodes_to_exclude(snapshot))])
@@ -111,7 +106,6 @@ class Mixing:
         if (diff := self.diff(snapshot)) is None:
             raise NormvizError("No second model is open. Give changes=, or choose a file under “Results”, “Changes”.")
         comparison = diff.measure_with(job, options)
-        self._options = options
         self._history.notify()
         if comparison.divergence is None:
             raise NormvizError(f"The changes could not be ranked. {' '.join(comparison.notes[-1:])}")
@@ -151,7 +145,7 @@ class Mixing:
     def take_first(self, count: int) -> None:
         """Take so many changes in the order of the last recommended mix, in the place of that. Other decisions stay."""
         with self._history.transaction() as transaction:
-            if (stored := self.mixes.newest) is None:
+            if (stored := self._newest_mix(transaction.snapshot)) is None:
                 return
             order = stored.result.order
             undecided = _undecided(transaction.snapshot, order)
@@ -161,6 +155,10 @@ class Mixing:
                 reason = f"It is {'' if place in taken else 'not '}among the {count:,} changes that you have taken."
                 form = Theirs.name if place in taken else None
                 transaction.recommend(choices, Recommendation.because(reason, form, stored.conditions))
+
+    def _newest_mix(self, snapshot: Snapshot) -> StoredResult[Mix] | None:
+        """The last mix that was recommended, unless it was one with another second model."""
+        return self.mixes.newest if self._mixed is snapshot.plan.changes else None
 
     def _view(self, snapshot: Snapshot, conditions: Conditions | None) -> DiffView | None:
         if (diff := self.diff(snapshot)) is None:
@@ -175,8 +173,11 @@ class Mixing:
         order = tuple(matches[place].id for place in found.order)
         mixed = Mix(comparison, len(found.taken), order, found.points, found.size_before)
         self.mixes.put(StoredResult(mixed, key, conditions))
+        self._mixed = snapshot.plan.changes
         self._results.models.put(StoredResult(comparison, key, conditions, run_setup(snapshot, job.python, options)))
-        self._results.latest_conditions, self._options = conditions, options
+        self._results.latest_conditions = conditions
+        if diff := self.diff(snapshot):
+            diff.options = options
 
 
 def regions_of(snapshot: Snapshot) -> dict[int, Choices]:
@@ -203,9 +204,8 @@ def _taking(transaction: Transaction, matches: dict[int, Choices], taken: Collec
 
 def _require_some_fit(snapshot: Snapshot) -> None:
     """Raise if every change is refused for the models' inputs or outputs, as those of two unrelated models are."""
-    refusals = [
-        each.refusal for each in regions_of(snapshot).values() if not each.refusal or each.refusal.code != NO_EFFECT
-    ]
+    of_all = (each.refusal for each in regions_of(snapshot).values())
+    refusals = [each for each in of_all if each is None or each.code != NO_EFFECT]
     if refusals and all(each and each.code == INTERFACE for each in refusals):
         raise NormvizError(f"None of the second model's changes can be taken. {refusals[0]}")
 
@@ -213,7 +213,7 @@ def _require_some_fit(snapshot: Snapshot) -> None:
 def _require_passed(found: FoundMix) -> None:
     if not found.evidence.passed:
         raise OutputsDifferError(
-            f"Even without the open changes the model does not pass, so nothing was accepted. "
+            "Even without the open changes the model does not pass, so nothing was accepted. "
             f"{verdict(found.evidence).text}. Reopen what you have accepted, or give a larger tolerance."
         )
 
@@ -227,7 +227,6 @@ def _recommendation(place: int, found: FoundMix, ranking: Ranking, conditions: C
     if failure := ranking.failures.get(place):
         return Recommendation.because(f"The model does not load with it: {failure}.", None, conditions)
     if objection := found.objections.get(place):
-        return Recommendation.because(
-            f"{alone}But a mix with it does not pass. {verdict(objection).text}.", None, conditions
-        )
+        reason = f"{alone}But a mix with it does not pass. {verdict(objection).text}."
+        return Recommendation.because(reason, None, conditions)
     return Recommendation.because(f"{alone}The tolerance of {tolerance} has no room left for that.", None, conditions)

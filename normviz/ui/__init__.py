@@ -61,7 +61,7 @@ def inspect(
     elif isinstance(source, Review) and (max_opset or shapes or families is not None or rules):
         raise NormvizError("A Review has its max_opset, shapes, families and rules already. Pass them to normviz.load.")
     if isinstance(source, Review) and source.diff:
-        options = source.mixing.continued(replace(options, tolerance=tolerance or source.mixing.tolerance))
+        options = source.mixing.continued(replace(options, tolerance=tolerance or source.mixing.last_options.tolerance))
     chosen = chosen_families(ALL if families is None else families, rules, changes)
     return Inspector(
         source, Settings(target, max_opset, shapes, precision, decisions, python, options, chosen, expected)
