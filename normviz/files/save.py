@@ -68,7 +68,7 @@ def require_writable(destination: PathLike, origin: Model, kept: Collection[Path
         if file.exists() and not file.is_file():
             raise NormvizError(f"{file} is not an ordinary file. Save under another name.")
         if _is_among(file, origin.weights.files):
-            raise NormvizError(f"{file} belongs to a model that is open and still in use. Save under another name.")
+            raise NormvizError(f"{file} belongs to an original model that is still in use. Save under another name.")
         if _is_among(file, kept):
             raise NormvizError(f"{file} holds your decisions, inputs or rules. Save under another name.")
     return file

@@ -56,7 +56,7 @@ def expect_whole(inspector, *, up_to):
 def test_chains_open_whole_and_legible_and_long_ones_do_in_a_filled_window(notebook, target):
     inspector = notebook.run(inspecting(f"normviz.example('vae'), target={target!r}, python='/bin/false'"))
     assert (inspector.bounding_box()["width"], notebook.page.locator("#filebrowser").is_visible()) == (934, True)
-    with_chains = (name for name in EXAMPLES if name != "traced")
+    with_chains = (name for name in EXAMPLES if name not in ("traced", "outlier", "outlier-int8"))
     paths = [*map(normviz.example, with_chains), *sorted(DATA.glob("*keras*.onnx"))]
     sizes = []
     for path in paths if target == "standard" else paths[:2]:
