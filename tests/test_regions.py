@@ -69,9 +69,10 @@ def test_layers_that_share_one_weight_are_a_region_each_once_they_are_quantized(
     assert [region.before for region in found.regions] == [["a"], ["b"], ["y"]]
 
 
-def test_a_mask_that_was_clamped_to_the_range_of_float16_is_no_error():
+@pytest.mark.parametrize("clamped", [-65504.0, -49152.0])
+def test_a_mask_that_was_clamped_to_the_range_of_float16_is_no_error(clamped):
     body = "m = Mul(x, zero) masked = Add(m, mask) s = Add(x, masked) y = Softmax(s)"
-    first, second = (on_rows(body, zero=0.0, mask=[0.0] * 8 + [low] * 8) for low in (-3.4e38, -65504.0))
+    first, second = (on_rows(body, zero=0.0, mask=[0.0] * 8 + [low] * 8) for low in (-3.4e38, clamped))
     (region,) = (found := measured(first, second)).regions
     assert (region.error, region.own_error, found.origin) == (0, 0, None)
 

@@ -32,7 +32,7 @@ def decide(review: Review, args: argparse.Namespace, recommend: str | None = Non
         review.accept(*named)
         if not args.decisions:
             review.accept_open(allowed)
-    if recommend or not args.decisions:
+    if review.snapshot().plan.changes and (recommend or not args.decisions):
         provider = args.provider or recommend or review.snapshot().target.provider
         options = options_of(args, provider, speed=not args.no_speed)
         review.mixing.recommend(review.snapshot(), {match.id for match in allowed}, job_of(args), options)

@@ -24,6 +24,7 @@ _MAX_RANK_OF_LOGITS = 3
 _LEAST_SLICE = 32
 _SAMPLE = 1 << 16
 _MASK, _MASK_IN_FLOAT16 = -1e8, -4.9e4
+"""A value below the first is a mask, and so is one below the second in its place. A conversion may write −49,152."""
 
 
 @dataclass(frozen=True)

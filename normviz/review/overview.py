@@ -9,7 +9,7 @@ from itertools import chain, repeat
 from typing import Any
 
 from normviz.families.norms.census import census
-from normviz.files.weights import byte_size, tensors
+from normviz.files.weights import tensors
 from normviz.graph.facts import Fact, type_name
 from normviz.graph.index import Node, Scope
 from normviz.graph.sizes import Size, sources
@@ -51,7 +51,7 @@ def overview_of(plan: Plan) -> Overview:
         [_output(main, name) for name in main.outputs],
         dict(Counter(node.op for node in nodes).most_common()),
         sum(math.prod(tensor.dims) for tensor in stored),
-        sum(map(byte_size, stored)),
+        rewriter.loaded.weight_bytes,
         [
             ListedNorm(kind, sort, [node.name for node in own], _id_of(plan, finding, own))
             for kind, sort, own, finding in census(rewriter.loaded)

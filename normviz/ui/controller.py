@@ -155,9 +155,9 @@ class Controller:
         with self._lock:
             self._publish({"notice": {"text": text, "tone": tone, "serial": next(self._serials)} if text else {}})
 
-    def tell_all(self, sentences: list[str], tone: Tone = "warn") -> None:
+    def tell_all(self, sentences: list[str]) -> None:
         if sentences:
-            self.tell(first_few(list(dict.fromkeys(sentences))), tone)
+            self.tell(first_few(list(dict.fromkeys(sentences))), "warn")
 
     def refresh(self) -> None:
         """Bring every trait up to date with the review."""

@@ -25,7 +25,7 @@ Purpose = Literal[
     "rank",
     "save",
 ]
-"""What a task is for. A "watch" measures the match in view, and is the only task that the user has not asked for."""
+"""What a task is for. A "watch" measures the match in view, although the user has not asked for that."""
 
 _NAMES: dict[Purpose, str] = {
     "measure": "The measurement of the forms",

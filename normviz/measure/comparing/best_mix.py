@@ -136,7 +136,8 @@ class _Confirmation:
 
     def _passes(self, taken: Sequence[int], run: Sequence[int]) -> bool:
         evidence = self._try([*taken, *run])
-        self.objections |= dict.fromkeys(run, evidence) if evidence and not evidence.passed else {}
+        if evidence and not evidence.passed:
+            self.objections |= dict.fromkeys(run, evidence)
         return bool(evidence and evidence.passed)
 
     def _try(self, places: Sequence[int]) -> Evidence | None:

@@ -161,7 +161,8 @@ class Pair:
                 if self.samples:
                     return [(sample, session.run(sample.feeds)) for sample in self.samples]
                 trials = self.sampler.trials(session.run, self.variations)
-                trials += self.sampler.repadded(session.run, trials[0][0]) if self.is_repadded else []
+                if self.is_repadded:
+                    trials += self.sampler.repadded(session.run, trials[0][0])
         except RunError as error:
             if is_open:
                 raise

@@ -19,9 +19,9 @@ from normviz.measure.timing.profile import profile
 from normviz.measure.timing.speed import time_both
 
 _LEAST_GAIN = 1e-6
-"""What a region that saves nothing counts as saving, so that such regions come last, in the order of their harm."""
+"""What a region that saves nothing counts as saving, since its harm is divided by that."""
 _PATIENCE = 32
-"""How many regions must have been too much before those that do more harm are passed over untried."""
+"""How many single regions must push the error past the goal before more harmful ones are passed over untried."""
 _NEGLIGIBLE = 1e-3
 """The share of the goal up to which an own error never rules a region out."""
 _MOST_TOGETHER = 12
@@ -84,7 +84,7 @@ class Search:
     def within(self, goal: float, seconds: float) -> list[int]:
         """The regions to take, for an error of at most `goal`. What is not tried within about `seconds` is left out.
 
-        Once many regions have been too much, none is tried that does more harm alone than all of those.
+        Once many single regions have pushed the error past the goal, none is tried whose own error exceeds theirs.
         """
         deadline, too_much = time.monotonic() + seconds, list[float]()
 
@@ -94,7 +94,8 @@ class Search:
             if len(run) < len(self._order) and (least > limit or time.monotonic() > deadline):
                 return False
             has_passed = self.error([*taken, *run]) <= goal
-            too_much.extend([] if has_passed or run[1:] else [least])
+            if len(run) == 1 and not has_passed:
+                too_much.append(least)
             return has_passed
 
         taken = as_many_as_pass(self._order, passes)
@@ -155,4 +156,5 @@ def _time_saved(
         return {}
     nodes = ({node for swap in region.swaps for node in swap.before} for region in changes.regions)
     seconds = [sum(found.seconds.get(node, 0) for node in each) for each in nodes]
-    return {place: (1 - timing.ratio) * own / (sum(seconds) or 1) for place, own in enumerate(seconds)}
+    total = sum(seconds) or 1
+    return {place: (1 - timing.ratio) * own / total for place, own in enumerate(seconds)}
