@@ -8,27 +8,35 @@ from collections.abc import Iterable, Iterator
 from weakref import WeakKeyDictionary
 
 from normviz.graph.index import Node, Scope
-from normviz.graph.sizes import Size, Unknown, split
+from normviz.graph.sizes import Size, Unknown, covered_by, split
 
 _POOLS = {"AveragePool", "MaxPool", "LpPool"}
 _CONVS = {"Conv", "ConvInteger", "QLinearConv", "com.microsoft::FusedConv"}
 _GROUP_NORMS = {"GroupNormalization", "com.microsoft::GroupNorm", "com.microsoft::SkipGroupNorm"}
 _LAST_AXES_NORMS = {"LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"}
-_REQUIRED = WeakKeyDictionary[Scope, frozenset[Unknown]]()
+_REQUIRED = WeakKeyDictionary[Scope, set[Unknown]]()
 
 
 def possibly_zero(scope: Scope, sizes: Iterable[Size]) -> frozenset[Unknown]:
     """The factors of these sizes that may be 0 while the graph, and each graph around it, still runs."""
-    factors = frozenset(_factors(sizes))
-    while factors:
-        factors -= _required_in(scope)
-        if scope.owner is None:
-            break
-        scope = scope.owner.scope
-    return factors
+    return frozenset(unknown for unknown in _factors(sizes) if _may_be_zero(scope, unknown))
 
 
-def _required_in(scope: Scope) -> frozenset[Unknown]:
+def _may_be_zero(scope: Scope, unknown: Unknown) -> bool:
+    if _is_required(scope, unknown):
+        return False
+    if unknown.covers:
+        return bool(possibly_zero(scope, unknown.covers))
+    if unknown.terms and unknown.is_positive and all(term.coefficient > 0 for term in unknown.terms):
+        return all(any(_may_be_zero(scope, each) for each in term.unknowns) for term in unknown.terms)
+    return True
+
+
+def _is_required(scope: Scope, unknown: Unknown) -> bool:
+    return unknown in _required_in(scope) or (scope.owner is not None and _is_required(scope.owner.scope, unknown))
+
+
+def _required_in(scope: Scope) -> set[Unknown]:
     """The unknown sizes that must not be 0 if the scope's nodes are to run.
 
     The nodes of a called function count, since they always run. Those in the body of an If or a Loop may not run, so
@@ -36,8 +44,16 @@ def _required_in(scope: Scope) -> frozenset[Unknown]:
     """
     if scope not in _REQUIRED:
         live = [node for node in scope.nodes if node not in scope.dead]
-        own = frozenset(_factors(size for node in live for size in _required_by(node)))
-        _REQUIRED[scope] = own.union(*(_required_in(node.callee) for node in live if node.callee))
+        own = set(_factors(each for node in live for size in _required_by(node) for each in (size, *covered_by(size))))
+        _REQUIRED[scope] = required = own.union(*(_required_in(node.callee) for node in live if node.callee))
+        for node in live:  # A Reshape keeps the number of elements, whatever sizes it makes of them.
+            if (
+                node.op == "Reshape"
+                and (shape := node.fact(0).shape)
+                and 0 not in shape
+                and not possibly_zero(scope, shape)
+            ):
+                required.update(_factors(node.result.shape or ()))
     return _REQUIRED[scope]
 
 

@@ -5,7 +5,7 @@ axis of a later one. `[N][C][H][W]` reshaped to `(0, 32, -1)` is `[N][g][c H W]`
 no factor, and a tensor whose layout lacks a factor does not vary along it.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import TypeVar
@@ -61,10 +61,11 @@ def shape_of(layout: Layout) -> Shape:
     return tuple(map(size_of, layout))
 
 
-def reshaped(layout: Layout, shape: Shape) -> Layout | None:
+def reshaped(layout: Layout, shape: Shape, whole: Container[Factor] = ()) -> Layout | None:
     """The layout after a reshape to `shape`.
 
-    It is None unless each new axis provably consists of whole factors, or of an exact part of one.
+    It is None unless each new axis provably consists of whole factors, or of an exact part of one. The factors
+    in `whole` may not be cut.
     """
     waiting = list(flat(layout))
     result = []
@@ -75,7 +76,7 @@ def reshaped(layout: Layout, shape: Shape) -> Layout | None:
                 return None
             factor = waiting.pop(0)
             if (rest := quotient(size, factor.size)) is None:
-                if inner := quotient(factor.size, size):
+                if factor not in whole and (inner := quotient(factor.size, size)):
                     raise _TooCoarseError(factor, size, inner)
                 return None
             axis.append(factor)

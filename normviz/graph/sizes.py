@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 from operator import and_
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 _MAX_UNKNOWNS = 32
 _SUM = -1
@@ -37,10 +38,12 @@ class Unknown:
     least: int = field(default=0, compare=False)
     """A lower bound on the size: 1 for an axis of an input, and otherwise 0, since an inner tensor may be empty."""
     covers: frozenset[Size] = field(default=frozenset(), compare=False)
-    """The sizes that were broadcast together to make this one.
+    """The sizes that were broadcast together to make this one. None of them is the result of broadcasting itself.
 
     Each of them is 1 or equal to this size, so broadcasting with one of them again changes nothing.
     """
+    limit: Size | None = field(default=None, compare=False)
+    """The size n, if this one is the smaller of n and a positive number, as the first n rows of a table are."""
 
     @property
     def is_positive(self) -> bool:
@@ -63,10 +66,18 @@ class Symbolic:
 Size = int | Symbolic
 Shape = tuple[Size, ...]
 
+_broadcasts: WeakValueDictionary[frozenset[Size], Symbolic] = WeakValueDictionary()
+"""The result of broadcasting each set of sizes, so that the same sizes give the same unknown wherever they meet."""
+
 
 def fresh(label: str = "?", least: int = 0) -> Symbolic:
     """A size that equals no other."""
     return Symbolic(1, (Unknown(next(_serials), label, least=least),))
+
+
+def at_most(limit: Size) -> Symbolic:
+    """A size that equals no other, and is the smaller of `limit` and some positive number."""
+    return Symbolic(1, (Unknown(next(_serials), "?", limit=limit),))
 
 
 def split(size: Size) -> tuple[int, tuple[Unknown, ...]]:
@@ -162,6 +173,13 @@ def broadcast(*shapes: Shape | None) -> Shape | None:
     return tuple(result[::-1])
 
 
+def matrix_product(a: Shape | None, b: Shape | None) -> Shape | None:
+    """The shape of the result of a MatMul."""
+    if not a or not b or (batch := broadcast(a[:-2], b[:-2])) is None:
+        return None
+    return (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+
+
 def _common(sizes: set[Size]) -> Size:
     """The size that results from broadcasting these sizes together.
 
@@ -171,18 +189,30 @@ def _common(sizes: set[Size]) -> Size:
         return sizes.pop()
     if known := [size for size in sizes if isinstance(size, int)]:
         return known[0]
-    covered = {size: _covered_by(size) for size in sizes}
-    every = frozenset(sizes).union(*covered.values())
-    if widest := next((size for size in sizes if sizes - {size} <= covered[size]), None):
-        return widest
-    return Symbolic(1, (Unknown(next(_serials), "?", covers=every if len(every) <= _MAX_UNKNOWNS else frozenset()),))
+    if multiples := [size for size in sizes if split(size)[0] > 1]:  # Such a size is never 1.
+        return min(multiples, key=split)
+    every = frozenset().union(*map(covered_by, sizes))
+    every -= {size for size in every if (only := _only_unknown(size)) and only.limit in every}
+    if len(every) == 1 or len(every) > _MAX_UNKNOWNS:
+        return next(iter(every)) if len(every) == 1 else fresh()
+    least = int(all(is_at_most(1, size) for size in every))
+    return _broadcasts.setdefault(every, Symbolic(1, (Unknown(next(_serials), "?", least=least, covers=every),)))
 
 
-def _covered_by(size: Size) -> frozenset[Size]:
-    match split(size):
-        case 1, (only,):
-            return only.covers
-    return frozenset()
+def covered_by(size: Size) -> frozenset[Size]:
+    """The sizes that were broadcast together to make this one, or else the size itself."""
+    only = _only_unknown(size)
+    return (only and only.covers) or frozenset([size])
+
+
+def absorbs(size: Size, other: Size) -> bool:
+    """Whether broadcasting an axis of `size` with one of `other` provably leaves it as it is."""
+    return split(size)[0] > 1 or broadcast((size,), (other,)) == (size,)
+
+
+def _only_unknown(size: Size) -> Unknown | None:
+    number, unknowns = split(size)
+    return unknowns[0] if number == 1 and len(unknowns) == 1 else None
 
 
 def static(shape: Iterable[Size] | None) -> tuple[int, ...] | None:

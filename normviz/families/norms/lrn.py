@@ -17,13 +17,13 @@ from normviz.families.norms.codes import NormCode
 from normviz.families.norms.interpreter.algebra import Spread, X
 from normviz.families.norms.interpreter.interpreter import Interpreter
 from normviz.families.norms.interpreter.ops import ARITHMETIC
-from normviz.families.norms.interpreter.polynomial import Polynomial, monomial, uniform
 from normviz.families.norms.interpreter.windows import Window, rule_for
 from normviz.families.norms.statistics.anchors import data_inputs, only_moves
 from normviz.files.weights import Array
 from normviz.graph.facts import FLOATS, type_name
 from normviz.graph.index import Node
 from normviz.graph.layout import Layout, with_factors
+from normviz.graph.polynomial import Polynomial, monomial, uniform
 from normviz.rewrite.finding import Finding
 from normviz.rewrite.lost_shapes import unknown_shape
 from normviz.rewrite.reasons import require_removable

@@ -13,7 +13,7 @@ from onnx import TensorProto
 from normviz.graph import facts
 from normviz.graph.facts import Fact, ShapeElement
 from normviz.graph.index import Node, Scope
-from normviz.graph.inference.constant_folding import slices
+from normviz.graph.inference.constant_folding import INEQUALITIES, slices
 from normviz.graph.inference.delegated import delegated_facts
 from normviz.graph.inference.einsum import einsum_fact
 from normviz.graph.inference.sliding import places_of_window
@@ -23,10 +23,12 @@ from normviz.graph.sizes import (
     Size,
     Symbolic,
     as_axis,
+    at_most,
     broadcast,
     fresh,
     is_at_most,
     is_positive,
+    matrix_product,
     product,
     quotient,
     static,
@@ -82,8 +84,26 @@ def _comparison(node: Node) -> Fact:
     return Fact(TensorProto.BOOL, _arithmetic(node).shape)
 
 
+def _where(node: Node) -> Fact:
+    return Fact(node.fact(1).dtype or node.fact(2).dtype, broadcast(*(node.fact(k).shape for k in range(3))))
+
+
+def _matmul(node: Node) -> Fact:
+    a, b = node.fact(0), node.fact(1)
+    return Fact(a.dtype or b.dtype, matrix_product(a.shape, b.shape))
+
+
+def _range(node: Node) -> Fact | None:
+    """The fact of a Range that counts in steps of 1 between sizes, as the positions of tokens do."""
+    (start,), (limit,) = (node.fact(k).entries or [None] for k in (0, 1))
+    if start is None or limit is None or node.fact(2).ints != [1] or not is_at_most(start, limit):
+        return None
+    return Fact(node.fact(0).dtype, (as_axis(total(limit, less=start)),))
+
+
 def _concat(node: Node) -> Fact | None:
-    operands = [node.scope.fact(name) for name in node.inputs]
+    # The sizes of an input, such as a cache, are related to no others, so those of another operand say more.
+    operands = [node.scope.fact(name) for name in sorted(node.inputs, key=lambda name: name in node.scope.main.inputs)]
     if any(fact.shape is None for fact in operands):
         return None
     # ONNX Runtime passes over an empty operand, whatever its other sizes.
@@ -196,6 +216,8 @@ def _length_between(start: ShapeElement, end: ShapeElement, size: Size) -> Size:
     first, last = position(start), position(end)
     if first == 0 and last == size:
         return size
+    if first == 0 and isinstance(size, int) and size > 0 and isinstance(last, Symbolic) and is_at_most(0, last):
+        return at_most(last)
     if first is None or last is None or not all(map(is_at_most, (0, first, last), (first, last, size))):
         return fresh()
     return as_axis(total(last, less=first))
@@ -257,8 +279,8 @@ _RULES: dict[str, Callable[[Node], Fact | None]] = {
     **dict.fromkeys(_LIKE_INPUT, lambda node: node.fact(0).without_value()),
     **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "PRelu"), _arithmetic),
     **dict.fromkeys(("Conv", "AveragePool", "MaxPool"), _windowed),
-    # onnx 1.19 does not even infer the types of these three.
-    **dict.fromkeys(("GreaterOrEqual", "LessOrEqual"), _comparison),
+    **dict.fromkeys(("And", "Or", "Equal", *INEQUALITIES), _comparison),
+    # onnx 1.19 does not even infer the type of this one.
     "Compress": lambda node: Fact(node.fact(0).dtype) if node.scope.opset < 11 else None,
     "Cast": lambda node: Fact(int(node.attribute("to")), node.fact(0).shape),
     "CastLike": lambda node: Fact(node.fact(1).dtype, node.fact(0).shape),
@@ -267,13 +289,16 @@ _RULES: dict[str, Callable[[Node], Fact | None]] = {
     "Einsum": einsum_fact,
     "Expand": lambda node: Fact(node.fact(0).dtype, broadcast(node.fact(0).shape, _as_shape(node.fact(1).entries))),
     "Flatten": _flatten,
+    "MatMul": _matmul,
     "Pad": _pad,
+    "Range": _range,
     "Reshape": _reshape,
     "Resize": _resize,
     "Upsample": _resize,
     "Shape": _shape,
     "Size": _size,
     "Slice": _slice,
+    "Where": _where,
 }
 _RULES_FOR_SEVERAL: dict[str, Callable[[Node], list[Fact]]] = {
     **dict.fromkeys(("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"), _last_axes_norm),

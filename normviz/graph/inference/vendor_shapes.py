@@ -10,7 +10,7 @@ from onnx import TensorProto
 from normviz.graph.facts import UNKNOWN, Fact
 from normviz.graph.index import Node
 from normviz.graph.inference.sliding import places_of_window
-from normviz.graph.sizes import Shape, Size, broadcast, fresh, product, quotient, static
+from normviz.graph.sizes import Shape, Size, broadcast, fresh, matrix_product, product, quotient, static
 
 
 def _like_input(node: Node) -> list[Fact]:
@@ -69,12 +69,6 @@ def _group_query_attention(node: Node) -> list[Fact]:
     return _with_last_axis(query, width)
 
 
-def _matrix_product(a: Shape | None, b: Shape | None) -> Shape | None:
-    if not a or not b or (batch := broadcast(a[:-2], b[:-2])) is None:
-        return None
-    return (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
-
-
 def _fused_matmul(node: Node) -> list[Fact]:
     def operand(position: int, letter: str) -> Shape | None:
         shape = node.fact(position).shape
@@ -82,12 +76,12 @@ def _fused_matmul(node: Node) -> list[Fact]:
             shape = (*shape[1:-1], shape[0], shape[-1])
         return (*shape[:-2], *shape[-2:][::-1]) if shape and node.attribute(f"trans{letter}") else shape
 
-    return [Fact(node.fact(0).dtype, _matrix_product(operand(0, "A"), operand(1, "B")))]
+    return [Fact(node.fact(0).dtype, matrix_product(operand(0, "A"), operand(1, "B")))]
 
 
 def _quantized_matmul(node: Node) -> list[Fact]:
     """The fact of the result of a quantized matrix product, which has the type of the scale."""
-    return [Fact(node.fact(2).dtype, _matrix_product(node.fact(0).shape, node.fact(1).shape))]
+    return [Fact(node.fact(2).dtype, matrix_product(node.fact(0).shape, node.fact(1).shape))]
 
 
 def _packed_matmul(node: Node) -> list[Fact]:

@@ -14,7 +14,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from normviz.families.norms.codes import NormCode
-from normviz.families.norms.interpreter.polynomial import (
+from normviz.files.weights import Array
+from normviz.graph.index import Node
+from normviz.graph.layout import Axis, Group, size_of
+from normviz.graph.polynomial import (
     ONE,
     Monomial,
     Polynomial,
@@ -25,9 +28,6 @@ from normviz.families.norms.interpreter.polynomial import (
     total,
     uniform,
 )
-from normviz.files.weights import Array
-from normviz.graph.index import Node
-from normviz.graph.layout import Axis, Group, size_of
 from normviz.graph.sizes import Unknown
 from normviz.rewrite.reasons import not_constant
 from normviz.rewrite.refusal import Refusal

@@ -8,12 +8,12 @@ import numpy as np
 
 from normviz.families.norms import refusals
 from normviz.families.norms.interpreter.algebra import Weight, X
-from normviz.families.norms.interpreter.polynomial import Polynomial, atom, constant, of_size
 from normviz.files.weights import Array
 from normviz.graph.facts import FLOATS, MAX_CONSTANT
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference.constant_folding import CASTS
 from normviz.graph.layout import Axis, Layout, broadcast, flat, origin, shape_of, size_of
+from normviz.graph.polynomial import Polynomial, atom, constant, of_size
 from normviz.graph.sizes import Shape, Symbolic, describe, is_positive, product, static
 from normviz.rewrite.lost_shapes import unequal_sizes, unknown_shape
 from normviz.rewrite.refusal import Code, Refusal

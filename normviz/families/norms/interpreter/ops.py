@@ -10,12 +10,12 @@ from normviz.families.norms.codes import NormCode
 from normviz.families.norms.interpreter import algebra
 from normviz.families.norms.interpreter.algebra import Moment
 from normviz.families.norms.interpreter.interpreter import Interpreter, NodeInput, OpRule, Value
-from normviz.families.norms.interpreter.polynomial import Polynomial, constant, of_size
 from normviz.graph.facts import FLOATS, ROUNDING, type_name
 from normviz.graph.index import Node
 from normviz.graph.inference.constant_folding import CASTS
 from normviz.graph.inference.shapes import is_aten_norm
 from normviz.graph.layout import Layout, flat, reshaped, reshaped_input, shape_of, size_of, transposed
+from normviz.graph.polynomial import Polynomial, constant, of_size
 from normviz.graph.sizes import describe, quotient
 from normviz.rewrite.reasons import not_constant
 from normviz.rewrite.refusal import Code, Refusal

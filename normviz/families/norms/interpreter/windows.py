@@ -11,9 +11,9 @@ from normviz.families.norms.codes import NormCode
 from normviz.families.norms.interpreter import algebra, ops
 from normviz.families.norms.interpreter.algebra import MAGNITUDE, SQUARE, Moment, X
 from normviz.families.norms.interpreter.interpreter import Interpreter, NodeInput, OpRule, Value
-from normviz.families.norms.interpreter.polynomial import Polynomial, atom, constant, monomial, uniform
 from normviz.graph.index import Node
 from normviz.graph.layout import Factor, Layout
+from normviz.graph.polynomial import Polynomial, atom, constant, monomial, uniform
 from normviz.graph.sizes import describe
 from normviz.rewrite.reasons import not_constant
 from normviz.rewrite.refusal import Refusal

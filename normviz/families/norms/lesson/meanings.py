@@ -6,11 +6,11 @@ from contextlib import suppress
 from normviz.families.norms.interpreter import algebra
 from normviz.families.norms.interpreter.algebra import MAGNITUDE, SQUARE, Moment, Normalized, Spread, Weight, X
 from normviz.families.norms.interpreter.interpreter import Interpreter
-from normviz.families.norms.interpreter.polynomial import Polynomial, atom, of_size, uniform
 from normviz.families.norms.norm import Norm
 from normviz.families.norms.statistics.trace import trace_from
 from normviz.graph.index import Node
 from normviz.graph.layout import Group, flat, size_of
+from normviz.graph.polynomial import Polynomial, atom, of_size, uniform
 from normviz.render.lesson.chain import Reading
 from normviz.render.lesson.formula import axes_text
 from normviz.rewrite.refusal import Refusal

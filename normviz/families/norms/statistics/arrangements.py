@@ -8,12 +8,12 @@ from enum import IntEnum
 import numpy as np
 
 from normviz.families.norms.interpreter.algebra import Normalized, Weight, varying
-from normviz.families.norms.interpreter.polynomial import Polynomial, constant, of_size
 from normviz.families.norms.meaning import Kind, Parameter, Term
 from normviz.files.weights import Array
 from normviz.graph.facts import MAX_CONSTANT
 from normviz.graph.inference import MAX_COMPUTED
 from normviz.graph.layout import Axis, Group, Layout, flat, size_of
+from normviz.graph.polynomial import Polynomial, constant, of_size
 from normviz.graph.sizes import static
 
 

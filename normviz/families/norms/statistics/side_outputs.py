@@ -5,13 +5,13 @@ from dataclasses import replace
 from onnx import TensorProto
 
 from normviz.families.norms.interpreter.algebra import Moment, X
-from normviz.families.norms.interpreter.polynomial import atom
 from normviz.families.norms.meaning import Kind, Meaning, OuterOp, Statistic
 from normviz.families.norms.norm import Norm
 from normviz.families.norms.statistics.trace import ChainEnd, Trace
 from normviz.graph.index import Node
 from normviz.graph.layout import Layout, flat, reshape_target, reshaped_input, shape_of
 from normviz.graph.liveness import removed_with
+from normviz.graph.polynomial import atom
 
 
 def with_side_outputs(finding: Norm, trace: Trace, end: ChainEnd) -> Norm:
