@@ -54,6 +54,11 @@ def gathered(count):
     return repeated("p{k} = Mul(u{k}, v{k}) q{k} = Add(u{k}, v{k})", count) + f"y = Concat<axis = 0>({names})"
 
 
+def leaky(count, attributes):
+    sides = f"l{{k}} = LeakyRelu{attributes}(a{{k}}) r{{k}} = LeakyRelu{attributes}(a{{k}})"
+    return repeated(sides + " a{j} = Add(l{k}, r{k})", count)
+
+
 CASES = {
     "no last node": lambda n: (fibonacci(n), chain(n) + f"y = Mul(a{n}, 2)"),
     "no first node": lambda n: (ladder(n + 2), "a0 = Neg(x) " + chain(n)),
@@ -62,6 +67,7 @@ CASES = {
     "one input everywhere": lambda n: (ladder(n + 2), repeated("a{j} = Add(a{k}, x)", n)),
     "a tree": lambda n: (tree("y", n.bit_length()), tree("y", n.bit_length())),
     "a part that repeats": lambda n: (products(n), "a0 = Neg(x) " + products(n)),
+    "other attributes everywhere": lambda n: (leaky(n, "<alpha = 0.2>"), leaky(n, "")),
     "many operands": lambda n: (gathered(n), f"v{n - 1} = Neg(x) " + gathered(n)),
 }
 

@@ -456,7 +456,7 @@ def test_the_commands_take_rules_from_a_file(capsys, timed_as):
     Path("rules.py").write_text(f"import normviz\nprint('noise')\ngood = {gelu!r}\nothers = [good, {wrong!r}]\n")
     onnx.save(spelt_gelu(), "m.onnx")
     fold = ["fold", "m.onnx", "-o", "out.onnx", "--rules", "rules.py"]
-    assert main(["scan", "m.onnx", "--rules", "rules.py", "--json"]) == 0
+    assert main(["scan", "m.onnx", "--rules", "rules.py", "--families", "norms", "--json"]) == 0
     assert [match["kind"] for match in json.loads(capsys.readouterr().out)["matches"]] == ["gelu", "wrong"]
     assert main([*fold, "--only", "wrong", "--verify"]) == 1
     assert not Path("out.onnx").exists()
@@ -502,7 +502,7 @@ def test_a_bad_file_of_rules_is_named(capsys, text, words):
 
 
 def test_the_inspector_draws_explains_and_measures_a_match_of_a_rule():
-    browser = Browser(spelt_gelu(), rules=[gelu], providers="cpu")
+    browser = Browser(spelt_gelu(), rules=[gelu], families="norms", providers="cpu")
     before, after = browser.sides()
     assert "Erf" in before
     assert "Gelu" in after

@@ -4,7 +4,8 @@ from collections.abc import Collection, Hashable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple, Self
 
-from normviz.families.rules.agreement import BoundAttribute, Mismatch
+from normviz.families.rules.agreement import Mismatch
+from normviz.families.rules.attributes import BoundAttribute
 from normviz.graph.index import Node
 
 

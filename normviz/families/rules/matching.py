@@ -5,22 +5,17 @@ operand, a node too many, or one too few.
 
 Each commutative op doubles the ways to match a pattern, so two things keep the search from trying them all. First, a
 part of the pattern is matched to a node once, and the attempts are cached for whichever way leads there next. Second,
-of the attempts that nothing later can tell apart, only the first goes on, or a later one that covers more nodes.
+of the attempts that nothing later can tell apart, only the first goes on, or a later one that covers more nodes or
+has fewer mismatches.
 """
 
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from copy import copy
 from itertools import chain, permutations, tee
 
-from normviz.families.rules.agreement import (
-    COMMUTATIVE,
-    Mismatch,
-    mismatch_of_attributes,
-    mismatch_of_constant,
-    mismatch_of_outputs,
-    operands,
-)
+from normviz.families.rules.agreement import COMMUTATIVE, Mismatch, mismatch_of_constant, mismatch_of_outputs
 from normviz.families.rules.attempt import Attempt
+from normviz.families.rules.attributes import mismatch_of_attributes, operands
 from normviz.families.rules.sharing import Rest, Sharing
 from normviz.families.rules.syntax import MistakeError, RuleGraph, op_of
 from normviz.graph.index import Node, Scope
@@ -37,9 +32,19 @@ class Matcher:
     """Finds the ways in which one pattern matches the nodes that lead to a given node.
 
     Each attempt that it gives has at most `allowed` mismatches, and counts none of the nodes in `matched` as its own.
+    With `any_attributes`, a mismatch in attributes is recorded but does not count towards `allowed`.
     """
 
-    def __init__(self, pattern: RuleGraph, sharing: Sharing, allowed: int = 0, matched: Collection[Node] = ()) -> None:
+    def __init__(
+        self,
+        pattern: RuleGraph,
+        sharing: Sharing,
+        allowed: int = 0,
+        matched: Collection[Node] = (),
+        *,
+        any_attributes: bool = False,
+    ) -> None:
+        self._any_attributes = any_attributes
         self._pattern, self._sharing, self._allowed, self._matched = pattern, sharing, allowed, matched
         self._ops = [op_of(node) for node in pattern.nodes]
         self._avoided, self._watched = set[Node](), frozenset[Node]()
@@ -81,9 +86,7 @@ class Matcher:
     def _orders(self, place: int, node: Node, attempt: Attempt) -> Iterator[Iterable[Attempt]]:
         """The attempts for each order of the node's operands."""
         written = self._pattern.nodes[place]
-        names, positions = list(written.input), operands(node, written)
-        while names and not names[-1]:
-            names.pop()
+        names, positions, *_ = operands(node, written)
         if len(names) != len(positions):
             reason = f"{node} has {len(positions)} inputs, where the rule's {written.op_type} has {len(names)}."
             if node.op == self._ops[place]:
@@ -104,21 +107,24 @@ class Matcher:
         if node.op != self._ops[place]:
             return _despite(attempt, Mismatch(node, f"{node} stands where the rule has {written.op_type}."))
         mismatch = mismatch_of_outputs(written, node) or mismatch_of_attributes(written, node, bound)
-        return _despite(attempt._replace(nodes={**attempt.nodes, place: node}, attributes=bound), mismatch)
+        attempt = attempt._replace(nodes={**attempt.nodes, place: node}, attributes=bound)
+        if self._any_attributes and mismatch and mismatch.is_in_attributes and not mismatch.is_slight:
+            return [attempt._replace(mismatches=(*attempt.mismatches, mismatch))]
+        return _despite(attempt, mismatch)
 
     def _distinct(self, attempts: Iterable[Attempt], rest: Rest, node: Node) -> Iterator[Attempt]:
-        most_nodes: dict[Hashable, int] = {}
+        best: dict[Hashable, tuple[int, int]] = {}
         for each in attempts:
             if self._watched and self._watched & each.tangled:
                 continue
             exposed = self._watched and self._exposed(each, node, rest.reach)
             key = each.bindings(rest.parts), each.spare, bool(each.slight), each.has_repeat, each.has_data, exposed
-            if len(each.nodes) > most_nodes.get(key, -1):
-                most_nodes[key] = len(each.nodes)
+            if (score := (len(each.nodes), -len(each.mismatches))) > best.get(key, (-1, 0)):
+                best[key] = score
                 yield each
-            if self._allowed and len(most_nodes) > _MAX_NEAR_WAYS:
+            if (self._allowed or self._any_attributes) and len(best) > _MAX_NEAR_WAYS:
                 return
-            if len(most_nodes) > _MAX_WAYS:
+            if len(best) > _MAX_WAYS:
                 raise MistakeError(
                     f"can lie over the nodes up to {node} in more than {_MAX_WAYS:,} ways. "
                     "Use fewer of its names twice or in where=, or split the rule"

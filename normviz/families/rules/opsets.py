@@ -2,7 +2,7 @@
 
 import onnx
 
-from normviz.families.rules.agreement import mismatch_of_attributes, operands
+from normviz.families.rules.attributes import mismatch_of_attributes, operands
 from normviz.families.rules.binding import Binding
 from normviz.families.rules.rule import Rule
 from normviz.files.schemas import schema_at
@@ -73,7 +73,7 @@ def _has_two_meanings(model: Model, written: onnx.NodeProto, node: Node, opset: 
 
 def _as_written(written: onnx.NodeProto, node: Node) -> onnx.NodeProto:
     """A node with the attributes of the pattern's node `written`, and the inputs and outputs of the model's `node`."""
-    inputs = [node.input(position) for position in operands(node, written)]
+    inputs = [node.input(position) for position in operands(node, written).positions]
     spelling = onnx.helper.make_node(node.op, inputs, node.outputs)
     for each in written.attribute:
         if value := node.attributes.get(each.name) or default_of(node, each.name) if each.ref_attr_name else each:

@@ -1,6 +1,7 @@
 """Parse a rule's `before` or `after` from ONNX's text syntax. An operand may also be a number or a list of them."""
 
 import ast
+import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ _OPERANDS = re.compile(r'"[^"]*"|#.*|\([^()]*\)')
 _LITERAL = re.compile(r'"[^"]*"|\[[^\]]*\]|(?<![\w.])[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.])')
 _DOMAIN_MARK = re.compile(r'"[^"]*"|::')
 """Matches the :: in com.microsoft::Gelu, which people copy from the overview, and strings, which are passed over."""
+_MAX_LISTED = 16
 _WITHOUT_SCHEMA = ("ATen", "SimplifiedLayerNormalization")
 """The ops that exporters and ONNX Runtime put into the standard domain, although ONNX has no schema for them."""
 
@@ -72,6 +74,30 @@ def op_of(node: onnx.NodeProto) -> str:
 def first_opset(node: onnx.NodeProto) -> int:
     """The first opset that has the node's op, or 0 if the op is not a standard one."""
     return min((schema.since_version for schema in _schemas().get(op_of(node), ())), default=0)
+
+
+def attribute_names(op: str) -> set[str]:
+    """The attributes that a standard op has in any opset."""
+    return {name for schema in _schemas().get(op, ()) for name in schema.attributes}
+
+
+def input_names(op: str) -> list[str]:
+    """The inputs that a standard op has in the newest opset."""
+    return [each.name for each in max(_schemas()[op], key=lambda schema: schema.since_version).inputs]
+
+
+def literal_of(value: object) -> str | None:
+    """An attribute's value as it is typed in a rule, or None unless it is a number, text or a short list of those."""
+    if isinstance(value, list):
+        parts = [literal_of(part) for part in value] if len(value) <= _MAX_LISTED else []
+        return f"[{', '.join(filter(None, parts))}]" if parts and all(parts) else None
+    if isinstance(value, str | bytes):
+        text = value.decode(errors="replace") if isinstance(value, bytes) else value
+        return json.dumps(text, ensure_ascii=False) if text.isprintable() else None
+    if isinstance(value, float):
+        with np.errstate(over="ignore"):
+            return str(np.float32(value)) if np.float32(value).item() == value and np.isfinite(value) else None
+    return str(value) if isinstance(value, int) else None
 
 
 def parse(text: str) -> RuleGraph:
@@ -170,7 +196,7 @@ def _against_schemas(node: onnx.NodeProto) -> Iterator[str]:
         return
     if not any(schema.min_input <= len(node.input) <= schema.max_input for schema in schemas):
         yield f"gives {node.op_type} the wrong number of inputs: {len(node.input)}"
-    known = {name for schema in schemas for name in schema.attributes}
+    known = attribute_names(node.op_type)
     for name in sorted({attribute.name for attribute in node.attribute} - known):
         yield f"gives {node.op_type} the attribute '{name}'. It has: {', '.join(sorted(known)) or 'none'}"
 
