@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
@@ -157,3 +158,11 @@ def how_to_get(name: str, platform: str) -> str:
     if platform not in wanted.platforms:
         return f"{lacking}, which exists only for {' and '.join(map(_PLATFORMS.__getitem__, wanted.platforms))}."
     return f"{lacking}, which needs {wanted.needs}. Install {wanted.packages} {where}"
+
+
+@cache
+def installed_runtime() -> tuple[int, ...]:
+    """The major and the minor version of the installed ONNX Runtime."""
+    import onnxruntime  # Few searches need to know, and the import takes time.
+
+    return tuple(map(int, onnxruntime.__version__.split(".")[:2]))

@@ -165,4 +165,4 @@ def refusal_to_prefer(form: Form, raised_anyway: int) -> Refusal | None:
 
 
 def _is_of_a_weight(form: Form) -> bool:
-    return form.finding.scope.fact(form.finding.x).is_fixed
+    return all(form.finding.scope.fact(name).is_fixed for name in form.finding.inputs)

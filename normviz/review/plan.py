@@ -217,7 +217,7 @@ class Plan:
         return wanted
 
     def _fitting(self, classes: tuple[type[Form], ...], finding: Finding) -> Iterator[Form]:
-        forms = (each(finding, self.rewriter.passes) for each in classes if each.applies_to(finding))
+        forms = (each(finding, self.rewriter.passes) for each in dict.fromkeys(classes) if each.applies_to(finding))
         return (form for form in forms if form.fits())
 
     @cached_property

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from onnx import TensorProto
 
 from normviz.files.derived import DerivedWeight, bits_of
+from normviz.files.schemas import schema_at
 from normviz.graph.facts import numpy_type
 from normviz.graph.index import Node
 from normviz.graph.loaded import LoadedModel
@@ -86,10 +87,15 @@ class Builder:
     def reshape(self, x: gs.Tensor, shape: Iterable[int]) -> gs.Variable:
         return self.node("Reshape", x, self.sizes(shape))
 
+    def along(self, op: str, x: gs.Tensor, axes: Iterable[int]) -> gs.Variable:
+        """Add a reduction, a Squeeze or an Unsqueeze, whose axes are an attribute in old opsets and an input in new."""
+        schema = schema_at(op, self.opset)
+        if schema and "axes" in schema.attributes:
+            return self.node(op, x, axes=list(axes))
+        return self.node(op, x, self.sizes(axes))
+
     def mean(self, x: gs.Tensor, axes: Iterable[int]) -> gs.Variable:
-        if self.opset < 18:  # since which the axes are an input
-            return self.node("ReduceMean", x, axes=list(axes))
-        return self.node("ReduceMean", x, self.sizes(axes))
+        return self.along("ReduceMean", x, axes)
 
     def cast(self, x: gs.Tensor, source: int, to: int) -> gs.Tensor:
         return x if source == to else self.node("Cast", x, to=int(to))
@@ -97,9 +103,13 @@ class Builder:
     def padded(self, x: gs.Tensor, rank: int) -> gs.Tensor:
         """`x` with a size of 1 on each axis that is empty. A tensor that has elements stays as it is."""
         self._unpadded_shape = self.node("Shape", x)
+        return self.node("Pad", x, self.padding_for(self._unpadded_shape, rank)[1])
+
+    def padding_for(self, shape: gs.Tensor, rank: int) -> tuple[gs.Tensor, gs.Tensor]:
+        """A 1 for each size of a shape that is 0 and a 0 for the others, and the `pads` that add those at the ends."""
         zeros = self.sizes([0] * rank)
-        ends = self.node("Cast", self.node("Equal", self._unpadded_shape, zeros), to=int(TensorProto.INT64))
-        return self.node("Pad", x, self.node("Concat", zeros, ends, axis=0))
+        ends = self.node("Cast", self.node("Equal", shape, zeros), to=int(TensorProto.INT64))
+        return ends, self.node("Concat", zeros, ends, axis=0)
 
     def unpadded(self, y: gs.Tensor) -> gs.Tensor:
         """`y` in the shape that was given to `padded`, if any was. Expand broadcasts a size of 1 to 0."""

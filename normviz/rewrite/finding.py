@@ -5,9 +5,12 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from normviz.files.weights import Array
 from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import needed_for, removed_with
+from normviz.graph.sizes import Size
 from normviz.rewrite.refusal import Refusal
 
 
@@ -37,6 +40,8 @@ class Finding(ABC):
     """Whether a form replaces the nodes by a patch. If not, it steers a pass."""
     is_measured_alone: ClassVar[bool] = True
     """Whether the nodes and a form are cut out and compared. If not, a form is judged by the whole model's outputs."""
+    has_related_inputs: ClassVar[bool] = False
+    """Whether its inputs must fit each other, so that a measurement takes them from the model wherever it can."""
 
     @classmethod
     def found(cls, end: Node, inputs: Iterable[str], *, anchor: Node | None = None, **fields: Any) -> Self:
@@ -81,6 +86,15 @@ class Finding(ABC):
 
         The nodes and every form are measured against it. If it is None, the nodes are run in float64 in its place.
         """
+        return None
+
+    @property
+    def equal_sizes(self) -> Iterable[tuple[Size, Size]]:
+        """Pairs of sizes that generated inputs must make equal, although nothing proves that they are."""
+        return ()
+
+    def made_up(self, name: str, shape: list[int], rng: np.random.Generator) -> Array | None:
+        """Values for a tensor that the nodes read, if the proof rests on what it holds. Any other gets noise."""
         return None
 
     @property

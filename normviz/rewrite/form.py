@@ -196,7 +196,8 @@ class Form(ABC):
     @property
     def needs_real_activations(self) -> bool:
         """Whether the form must be tried on the model's own activations, since random inputs may hide its faults."""
-        return self.is_one_pass or self.needs_given_inputs or self.trust == "measured"
+        is_hard_to_feed = self.trust == "measured" or self.finding.has_related_inputs
+        return self.is_one_pass or self.needs_given_inputs or is_hard_to_feed
 
     @property
     def opset(self) -> int:

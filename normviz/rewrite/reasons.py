@@ -1,6 +1,7 @@
 """The refusals that several families give: for an operand that is no constant, and for a chain that would stay."""
 
 from normviz.graph.index import Node
+from normviz.graph.inference.constant_folding import SIZE_READERS
 from normviz.graph.layout import origin
 from normviz.graph.liveness import needed_for
 from normviz.rewrite.finding import Finding
@@ -39,7 +40,8 @@ def require_removable(finding: Finding) -> None:
     for node in pending:  # grows: a node may survive only because a later one does
         for name in node.outputs:
             survivors = [reader for reader in scope.readers.get(name, ()) if reader not in removed]
-            outsider = next((reader for reader in survivors if reader not in inside), None)
+            outsiders = (reader for reader in survivors if reader not in inside)
+            outsider = min(outsiders, key=lambda reader: reader.op in SIZE_READERS, default=None)
             if outsider or name in scope.returned or name in finding.inputs:
                 use = f"read by {outsider}" if outsider else "an output" if name in scope.returned else "the scale"
                 reason = (

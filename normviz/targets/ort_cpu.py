@@ -6,6 +6,7 @@ LayerNormalization is fast and accurate. benchmarks/forms.py measures these form
 
 from onnx import TensorProto
 
+from normviz.families.activations.forms import NativeActivation
 from normviz.families.norms.forms.clip import NativeClip
 from normviz.families.norms.forms.instance_norm import InstanceNorm
 from normviz.families.norms.forms.layer_norm import LayerNorm, UncentredLayerNorm
@@ -17,6 +18,7 @@ from normviz.graph.facts import type_name
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference.constant_folding import CASTS, RESHAPES
 from normviz.graph.passes.lowering.kernels import runs_at
+from normviz.providers.catalogue import installed_runtime
 from normviz.rewrite.finding import Finding
 from normviz.rewrite.form import Form
 from normviz.rewrite.refusal import Code, Refusal
@@ -129,6 +131,23 @@ def _lrn_needs_reshapes(finding: Finding) -> Refusal | None:
     return Refusal(Code.RUNTIME, finding.anchor, reason)
 
 
+def _cannot_load_swish(finding: Finding) -> Refusal | None:
+    if finding.scope.opset >= 24 or installed_runtime() >= (1, 24):
+        return None
+    reason = "Swish needs opset 24, which the installed ONNX Runtime cannot load. Upgrade that to 1.24 or later."
+    return Refusal(Code.RUNTIME, finding.anchor, reason)
+
+
+def demotion(form: Form) -> Refusal | None:
+    """A refusal to take Swish by default. The runtime has a kernel for x · sigmoid(α · x), but none for that op."""
+    if form.op != "Swish":
+        return None
+    if any(node.op == "Sigmoid" for node in form.nodes):
+        reason = "ONNX Runtime makes one kernel of this chain when it loads the model, but runs Swish as several nodes."
+        return Refusal(Code.AT_ITS_BEST, form.finding.anchor, reason)
+    return Refusal(Code.SLOWER, form.finding.anchor, "ONNX Runtime has no kernel for Swish, so that gains nothing.")
+
+
 def _slower_clip(finding: Finding) -> Refusal | None:
     return _slower(finding, "in float16") if finding.dtype == TensorProto.FLOAT16 else None
 
@@ -138,15 +157,27 @@ def _slower(finding: Finding, where: str) -> Refusal:
     return Refusal(Code.SLOWER, finding.anchor, f"{reason} The target 'standard' folds it.")
 
 
-NATIVE_FORMS: tuple[type[Form], ...] = (SafeNative, Native, InstanceNorm, SafeLrn, NativeLrn, NativeClip)
+NATIVE_FORMS: tuple[type[Form], ...] = (
+    SafeNative,
+    Native,
+    InstanceNorm,
+    SafeLrn,
+    NativeLrn,
+    NativeClip,
+    NativeActivation,
+)
 """The forms that write ONNX's own op for each kind, with a guard against the runtime's faults where one is needed."""
 
-CANNOT_RUN: dict[str, Objection] = {"Clip": _cannot_run_clip, "LRN": _cannot_run_lrn}
+CANNOT_RUN: dict[str, Objection] = {"Clip": _cannot_run_clip, "LRN": _cannot_run_lrn, "Swish": _cannot_load_swish}
 
 WARNINGS = {
     "GroupNormalization": (
         "On ONNX Runtime's CPU provider GroupNormalization is slower than the chain. The form 'layer-norm', which the "
         "target 'ort-cpu' prefers, is made for that provider."
+    ),
+    "Swish": (
+        "ONNX Runtime makes one kernel of Sigmoid and Mul, but runs Swish as several nodes, which is slower. The "
+        "targets 'ort-cpu' and 'ort-cuda' keep the chain."
     ),
     "LRN": (
         "On ONNX Runtime's CPU provider LRN is less accurate than the chain after a channel that is thousands of "
@@ -165,6 +196,7 @@ TARGET = Target(
         "LRN": lambda finding: _cannot_run_lrn(finding) or _lrn_needs_reshapes(finding),
         "LpNormalization": lambda finding: _slower(finding, "on any axis"),
     },
+    demotion=demotion,
     objection_to_opset=loses_kernel,
     has_kernel=has_kernel,
     warnings=WARNINGS,

@@ -2,8 +2,8 @@
 
 No other target writes a vendor's ops. Like the CPU provider, the CUDA provider has no GroupNormalization kernel. It has
 `com.microsoft` GroupNorm, for images with the channels last, and NhwcConv, which keeps them so from one norm to the
-next. The kernels' limits are those of their source, in onnxruntime/contrib_ops/cuda/diffusion. benchmarks/gpu.py
-measures the result.
+next. The kernels' limits are those of their source, in onnxruntime/contrib_ops/cuda. benchmarks/gpu.py measures the
+result.
 """
 
 import math
@@ -11,6 +11,10 @@ import math
 import numpy as np
 from onnx import TensorProto
 
+from normviz.families.attention.dot_product.finding import Attention
+from normviz.families.attention.dot_product.forms import FusedAttention, SafeFusedAttention
+from normviz.families.attention.rotary.finding import Rotary
+from normviz.families.attention.rotary.forms import FusedRotary
 from normviz.families.norms.convs import Conv
 from normviz.families.norms.forms.conv import ChannelsLast
 from normviz.families.norms.forms.fusable import Fusable
@@ -30,8 +34,10 @@ from normviz.rewrite.refusal import Code, Refusal
 from normviz.targets import ort_cpu
 from normviz.targets.target import Target
 
+_FUSED_NORMS: tuple[type[Form], ...] = (FusedGroupNorm, FusedWithoutAdd, FusedLastAxis, ChannelsLast)
 _TYPES = (TensorProto.FLOAT16, TensorProto.FLOAT)
 _MOST_CHANNELS_IN_A_GROUP = 512
+_MOST_THREADS = 1024  # in one CUDA block
 _MOST_SAMPLES, _MOST_ELEMENTS = 2**16 - 1, 2**31 - 1  # of a CUDA grid's third axis, and of an int32 offset
 _LARGEST_LRN_SIZE, _LEAST_LRN_BIAS, _LEAST_LRN_BETA = 16, 1e-5, 0.01  # CUDNN_LRN_MAX_N, _MIN_K and _MIN_BETA
 
@@ -122,7 +128,41 @@ def _demotion(form: Form) -> Refusal | None:
             "opset to 23, at which older runtimes lack CUDA kernels."
         )
         return Refusal(Code.AT_ITS_BEST, finding.anchor, reason)
-    return None
+    if form.op == "Gelu" and form.raised_opset and _is_fused_gelu(form):
+        reason = (
+            "ONNX Runtime makes one kernel of this chain when it loads the model. Gelu would raise the opset to 20, "
+            "at which older runtimes lack CUDA kernels."
+        )
+        return Refusal(Code.AT_ITS_BEST, finding.anchor, reason)
+    return ort_cpu.demotion(form)
+
+
+def _is_fused_gelu(form: Form) -> bool:
+    """Whether the nodes are a GELU as the runtime knows it, in which x or half of it multiplies 1 + erf(x / √2)."""
+    nodes = [node for node in form.nodes if node.result.is_data]
+    if sorted(node.op for node in nodes) != ["Add", "Div", "Erf", "Mul", "Mul"]:
+        return False
+    add = next(node for node in nodes if node.op == "Add")
+    return all(node.scope.fact(name).is_data for node in nodes if add in node.sources for name in node.inputs)
+
+
+def _outside_attention_kernel(finding: Attention) -> Refusal | None:
+    if finding.kernel_type not in _TYPES:
+        reason = (
+            f"MultiHeadAttention takes float16 or float32, and this attention is of {type_name(finding.kernel_type)}."
+        )
+    elif (heads := finding.proof.count(finding.proof.axes.heads)) > _MOST_THREADS:
+        reason = f"On CUDA, MultiHeadAttention takes up to {_MOST_THREADS:,} heads, and here there are {heads:,}."
+    else:
+        return None
+    return Refusal(Code.RUNTIME, finding.anchor, reason)
+
+
+def _outside_rotary_kernel(finding: Rotary) -> Refusal | None:
+    if finding.head_size <= _MOST_THREADS:
+        return None
+    reason = f"On CUDA, RotaryEmbedding takes heads of up to {_MOST_THREADS:,} channels, and not {finding.head_size:,}."
+    return Refusal(Code.RUNTIME, finding.anchor, reason)
 
 
 TARGET = Target(
@@ -130,7 +170,7 @@ TARGET = Target(
     label="ONNX Runtime CUDA",
     provider="cuda",
     rewrites_op=lambda finding: not finding.is_vendor_op,
-    preferred=(FusedGroupNorm, FusedWithoutAdd, FusedLastAxis, ChannelsLast, *ort_cpu.NATIVE_FORMS, Fusable),
+    preferred=(*_FUSED_NORMS, *ort_cpu.NATIVE_FORMS, Fusable, SafeFusedAttention, FusedAttention, FusedRotary),
     on_request=(LayerNorm, PlainFor16Bits),
     objections={
         **ort_cpu.CANNOT_RUN,
@@ -140,6 +180,8 @@ TARGET = Target(
         "com.microsoft::SkipLayerNormalization": _outside_skip_kernel,
         "com.microsoft::SkipSimplifiedLayerNormalization": _outside_skip_kernel,
         NHWC_CONV: _conv_stays,
+        FusedAttention.op: _outside_attention_kernel,
+        FusedRotary.op: _outside_rotary_kernel,
     },
     demotion=_demotion,
     objection_to_opset=ort_cpu.loses_kernel,

@@ -3,6 +3,7 @@
 Without `max_opset` the model keeps its opset. Like `standard`, it keeps to forms that ONNX Runtime runs on the CPU.
 """
 
+from normviz.families.attention.vendor_ops import PlainAttention, PlainRotary
 from normviz.families.norms.forms.conv import StandardConv
 from normviz.families.norms.forms.layer_norm import LayerNorm
 from normviz.families.norms.forms.lrn import PlainLrn
@@ -36,7 +37,7 @@ TARGET = Target(
     name="portable",
     label="portable ONNX",
     rewrites_op=lambda finding: finding.anchor.op != "Conv",
-    preferred=(*ort_cpu.NATIVE_FORMS, StandardConv, Plain, PlainLrn),
+    preferred=(*ort_cpu.NATIVE_FORMS, StandardConv, Plain, PlainLrn, PlainAttention, PlainRotary),
     on_request=(LayerNorm,),
     objections=ort_cpu.CANNOT_RUN,
     demotion=_demotion,

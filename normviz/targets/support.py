@@ -71,8 +71,13 @@ _NEEDS = {
         "TVM": "three or four dimensions, which it lowers to pooling",
     },
     "Clip": {"ONNX Runtime": _SUPPORTED, "TensorRT": _SUPPORTED, "OpenVINO": _SUPPORTED},
+    "Attention": {"ONNX Runtime": "1.23 or later, and no empty tensor"},
+    "RotaryEmbedding": {"ONNX Runtime": "1.23 or later"},
+    "Gelu": {"ONNX Runtime": _SUPPORTED},
+    "Swish": {"ONNX Runtime": "1.24 or later; it has no kernel, and runs the op as several nodes"},
     **dict.fromkeys(("GroupNorm", "SkipGroupNorm", "NhwcConv"), _CUDA_ONLY),
     **dict.fromkeys(("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"), _SKIP),
+    "MultiHeadAttention": dict(_SKIP),
 }
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -16,11 +16,12 @@ from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import needed_for
 from normviz.graph.opset import ir_version_for
 from normviz.graph.patch import Patch
-from normviz.graph.sizes import Shape, Symbolic, Unknown, bind, sources
+from normviz.graph.sizes import Shape, Size, Symbolic, Unknown, bind, covered_by, sources, split
 from normviz.measure.running.run import IN_FLOAT64
 from normviz.measure.running.runtime import Feeds, RunError, Runtime
 from normviz.measure.running.session import Session
 from normviz.measure.running.subject import Subject
+from normviz.rewrite.finding import Finding
 from normviz.rewrite.form import Form
 from normviz.rewrite.rewriter import Rewriter
 
@@ -69,8 +70,8 @@ class Excerpt:
         # An axis such as T − 399 needs more than the usual sizes.
         options = [each for each in options if all(bind(axis, each) > 0 for axis in shape)] or [_least_for(shape)]
         small = (each for each in options if math.prod(bind(axis, each) for axis in shape) <= _MAX_ELEMENTS)
-        sizes = next(small, options[-1])
-        return {name: _random(name, fact, sizes, rng) for name, fact in self.free.items()}
+        sizes = _equalized(next(small, options[-1]), self.form.finding.equal_sizes)
+        return {name: _random(self.form.finding, name, fact, sizes, rng) for name, fact in self.free.items()}
 
 
 def excerpt(rewriter: Rewriter, form: Form) -> Excerpt:
@@ -127,7 +128,7 @@ def _computation(form: Form) -> list[Node]:
     return nodes
 
 
-def _with_batch(shape: Shape, batch: int, other_sizes: int) -> Mapping[Unknown, int]:
+def _with_batch(shape: Shape, batch: int, other_sizes: int) -> dict[Unknown, int]:
     """Choose the unknown sizes: `batch` for those of the first axis, and `other_sizes` for the rest.
 
     If the batch size is the result of broadcasting, the sizes that were broadcast are set to `batch` too.
@@ -137,7 +138,7 @@ def _with_batch(shape: Shape, batch: int, other_sizes: int) -> Mapping[Unknown, 
     return defaultdict(lambda: other_sizes, dict.fromkeys([*own, *covered], batch))
 
 
-def _least_for(shape: Shape) -> Mapping[Unknown, int]:
+def _least_for(shape: Shape) -> dict[Unknown, int]:
     """Choose small unknown sizes at which no axis of the shape is too short.
 
     They are powers of two, doubled one at a time for as long as that lengthens an axis which is still too short.
@@ -150,7 +151,17 @@ def _least_for(shape: Shape) -> Mapping[Unknown, int]:
     return sizes
 
 
-def _random(name: str, fact: Fact, sizes: Mapping[Unknown, int], rng: np.random.Generator) -> Array:
+def _equalized(sizes: dict[Unknown, int], pairs: Iterable[tuple[Size, Size]]) -> dict[Unknown, int]:
+    """The sizes, changed so that the second of each pair equals the first, if that takes no more than one unknown."""
+    for first, second in pairs:
+        wanted = bind(first, sizes)
+        for number, unknowns in map(split, (second, *covered_by(second))):
+            if len(unknowns) == 1 and not unknowns[0].terms and unknowns[0] not in sources([first]):
+                sizes[unknowns[0]] = wanted // number
+    return sizes
+
+
+def _random(finding: Finding, name: str, fact: Fact, sizes: Mapping[Unknown, int], rng: np.random.Generator) -> Array:
     def number(entry: object) -> object:
         return bind(entry, sizes) if isinstance(entry, Symbolic) else entry
 
@@ -160,5 +171,5 @@ def _random(name: str, fact: Fact, sizes: Mapping[Unknown, int], rng: np.random.
     shape = [bind(size, sizes) for size in (fact.shape if fact.shape is not None else (1024,))]
     if entries is not None:
         return np.array(list(map(number, entries))).reshape(shape).astype(numpy_type(fact.dtype))
-    values = rng.standard_normal(shape) if fact.fill is None else np.full(shape, number(fact.fill))
-    return np.asarray(values).astype(numpy_type(fact.dtype))
+    values = finding.made_up(name, shape, rng) if fact.fill is None else np.full(shape, number(fact.fill))
+    return np.asarray(rng.standard_normal(shape) if values is None else values).astype(numpy_type(fact.dtype))

@@ -42,7 +42,7 @@ def cases(part: Excerpt, real: Sequence[Feeds], seed: int, *, like_real: bool, e
     rng = np.random.default_rng(seed)
     is_unproved = part.form.trust == "measured"
     # Nothing is known of the nodes of an unproved form: they may take indices, or sizes that must agree.
-    keeps_real = bool(real) and is_unproved
+    keeps_real = bool(real) and (is_unproved or part.form.finding.has_related_inputs)
     single = real[0] if real and (like_real or keeps_real) else part.random_inputs(rng, batch=1)
     double = single if keeps_real else part.random_inputs(rng, batch=2)
     noise, is_float = rng.standard_normal(single[part.data].shape), single[part.data].dtype.kind not in "iu"

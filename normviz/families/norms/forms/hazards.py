@@ -1,21 +1,18 @@
 """Where the ops of a form go wrong on a large mean or an empty tensor, and what the user is told of that."""
 
 from collections.abc import Iterable
-from functools import cache
 
 from normviz.families.norms.meaning import Kind
 from normviz.families.norms.norm import Norm
 from normviz.graph.sizes import Size, split
+from normviz.providers.catalogue import installed_runtime
 from normviz.rewrite.finding import Finding
 from normviz.rewrite.refusal import Code, Refusal
 
 
-@cache
 def has_one_pass_layer_norm() -> bool:
     """Whether the installed ONNX Runtime takes LayerNormalization's variance in one pass, whatever its stash_type."""
-    import onnxruntime  # Only a LayerNorm that a large mean can reach needs to know.
-
-    return tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 27)
+    return installed_runtime() < (1, 27)
 
 
 def of_large_mean(finding: Norm) -> Refusal | None:

@@ -81,7 +81,7 @@ def _lowered(model: Model, node: Node, target: int, name: Namer) -> Patch | None
     patch, opset = _one_stage_down(node, target, name)
     if opset == target:
         return patch
-    return _each_lowered(model, node, patch or Patch([node.resolved()]), opset, target, name)
+    return lowered_patch(model, node, patch or Patch([node.resolved()]), opset, target, name)
 
 
 def _one_stage_down(node: Node, target: int, name: Namer) -> tuple[Patch | None, int]:
@@ -123,7 +123,7 @@ def _drop_later_attributes(draft: Draft) -> None:
             raise UnconvertibleError(f"{draft.op} of opset {draft.target} has no attribute '{attribute}'")
 
 
-def _each_lowered(model: Model, node: Node, patch: Patch, opset: int, target: int, name: Namer) -> Patch:
+def lowered_patch(model: Model, node: Node, patch: Patch, opset: int, target: int, name: Namer) -> Patch:
     """Lower every node of a patch that is written for `opset`, and return the resulting patch for `target`."""
     nodes, constants = [], list(patch.constants)
     for inner in infer_patch(model, node, patch, opset, filter(node.scope.is_read, node.outputs)).nodes:

@@ -1,0 +1,128 @@
+"""The forms of an attention: ONNX's Attention, and ONNX Runtime's own MultiHeadAttention.
+
+Neither kernel takes an empty tensor, a mask that is broadcast over the queries or the keys, or operands of different
+batch sizes. `writing.py` makes up for that wherever the model allows such inputs.
+"""
+
+from dataclasses import replace
+from typing import ClassVar
+
+import onnx_graphsurgeon as gs
+from onnx import TensorProto
+
+from normviz.families.attention.dot_product.finding import ATTENTION, Attention
+from normviz.families.attention.dot_product.writing import AttentionWriter
+from normviz.families.norms.forms.hazards import of_empty_input, of_padding
+from normviz.graph.facts import widened
+from normviz.graph.index import Scope
+from normviz.providers.catalogue import CUDA
+from normviz.rewrite.builder import PADDING_OPSET, Builder
+from normviz.rewrite.form import Form
+from normviz.rewrite.refusal import Refusal
+
+MULTI_HEAD_ATTENTION = "com.microsoft::MultiHeadAttention"
+
+
+class _AttentionForm(Form):
+    finding: Attention
+    finding_type = Attention
+
+    pads: ClassVar[bool] = False
+    """Whether the form pads an empty tensor, and so is offered only where one can arrive."""
+
+    def fits(self) -> bool:
+        return self.finding.may_be_empty or not self.pads
+
+    @property
+    def hazard(self) -> Refusal | None:
+        return of_empty_input(self.finding) if self.finding.may_be_empty and not self.pads else None
+
+    @property
+    def summary(self) -> str:
+        return self.op.rpartition("::")[2] + (", with a guard for empty inputs" if self.pads else "")
+
+    @property
+    def caveats(self) -> list[str]:
+        sentences = [*filter(None, [self.finding.deviation]), *([of_padding(self.finding)] if self.pads else [])]
+        if (bias := self.finding.proof.bias) and (bias.may_reach_lowest or bias.may_give_nan):
+            sentences.append(
+                "The mask can hide every key from a query. The kernel treats such a row in its own way, so a few "
+                "nodes on the mask make it give what the chain gave."
+            )
+        return [*sentences, *super().caveats]
+
+
+class NativeAttention(_AttentionForm):
+    name = "native"
+    op = ATTENTION
+    lowest_opset = 23
+
+    def write(self, builder: Builder) -> None:
+        finding, proof, axes = self.finding, self.finding.proof, self.finding.proof.axes
+        # ONNX Runtime 1.23 takes no bias for each head together with shared keys.
+        if proof.bias and any(view.own(axes.heads) for view in proof.bias.views):
+            axes = replace(axes, key_heads=axes.heads)
+        # The CPU provider computes a float16 chain in float32, but rounds the masked scores of its Attention.
+        dtype = widened(finding.kernel_type) if proof.bias and proof.bias.may_hide_a_row else finding.kernel_type
+        attributes: dict[str, float] = {"scale": proof.scale, **({"is_causal": 1} if proof.is_only_causal else {})}
+        if is_packed := proof.arrangement.is_packed:
+            attributes |= {"q_num_heads": proof.count(axes.heads), "kv_num_heads": proof.count(axes.key_heads)}
+        if dtype != widened(dtype) == finding.spine.softmax.end.result.dtype:
+            attributes["softmax_precision"] = TensorProto.FLOAT
+
+        def kernel(q: gs.Tensor, k: gs.Tensor, v: gs.Tensor, bias: gs.Tensor | None) -> gs.Tensor:
+            # Where onnx cannot infer the width of the values, it infers 0 for the result, which runtimes trust.
+            if is_packed and not (v.name == proof.operands[2].name and _has_evident_width(finding.scope, v.name)):
+                v = builder.reshape(v, (0, 0, proof.count((*axes.key_heads, *axes.value_width))))
+            return builder.node(self.op, q, k, v, *([] if bias is None else [bias]), **attributes)
+
+        writer = AttentionWriter(builder, finding, axes, dtype, pads=self.pads)
+        writer.write(kernel, packs_query=is_packed, packs_keys=is_packed)
+
+
+class SafeNativeAttention(NativeAttention):
+    name = "native-safe"
+    pads = True
+
+
+class FusedAttention(_AttentionForm):
+    """MultiHeadAttention takes the queries with their heads side by side, and as many heads of keys as of queries."""
+
+    name = "fused-cuda"
+    op = MULTI_HEAD_ATTENTION
+    provider = CUDA
+    lowest_opset = PADDING_OPSET
+
+    @property
+    def domains(self) -> dict[str, int]:
+        return {"com.microsoft": 1}
+
+    def write(self, builder: Builder) -> None:
+        proof = self.finding.proof
+        axes = replace(proof.axes, key_heads=proof.axes.heads)
+        attributes = {"num_heads": proof.count(axes.heads), "scale": proof.scale}
+        attributes |= {"unidirectional": 1} if proof.is_only_causal else {}
+
+        def kernel(q: gs.Tensor, k: gs.Tensor, v: gs.Tensor, bias: gs.Tensor | None) -> gs.Tensor:
+            rest = [] if bias is None else [gs.Variable.empty(), gs.Variable.empty(), bias]
+            return builder.node(self.op, q, k, v, *rest, **attributes)
+
+        # With the heads on an axis of their own, as in a cache, it wants keys and values of one shape.
+        packs_keys = proof.arrangement.is_packed or proof.count(axes.width) != proof.count(axes.value_width)
+        writer = AttentionWriter(builder, self.finding, axes, self.finding.kernel_type, pads=self.pads)
+        writer.write(kernel, packs_query=True, packs_keys=packs_keys or proof.is_only_causal)
+
+
+class SafeFusedAttention(FusedAttention):
+    name = "fused-safe"
+    pads = True
+
+
+def _has_evident_width(scope: Scope, name: str) -> bool:
+    """Whether a tensor is an input, or the result of a layer, so that onnx infers its last size if it infers any."""
+    if (node := scope.home(name).producers.get(name)) is None:
+        return name in scope.main.inputs
+    weights = {"Add": (0, 1), "MatMul": (1,)}.get(node.op, ())
+    return any(
+        fact.constant and (fact.shape or ())[-1:] == (node.result.shape or ())[-1:] for fact in map(node.fact, weights)
+    )

@@ -1,0 +1,65 @@
+"""Tell the nodes that make a causal mask: a comparison of the positions of keys and queries, or a Trilu."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from normviz.graph.facts import FLOATS
+from normviz.graph.index import Node, Scope
+from normviz.graph.layout import origin
+from normviz.graph.sizes import Size, is_at_most, total
+
+
+class _Positions(NamedTuple):
+    """A tensor that counts up from `first` along one axis, which is counted from the end."""
+
+    axis: int
+    first: Size
+
+
+def is_true_up_to_diagonal(comparison: Node) -> bool | None:
+    """True if a comparison holds just up to the diagonal, False if it holds just beyond it, and otherwise None."""
+    left, right = (_positions(comparison.scope, name) for name in comparison.inputs)
+    if left is None or right is None or {left.axis, right.axis} != {-1, -2}:
+        return None
+    keys, queries = (left, right) if left.axis == -1 else (right, left)
+    holds_for_early_keys = comparison.op.startswith("Less") == (keys is left)
+    includes_own_position = comparison.op.endswith("OrEqual") == holds_for_early_keys
+    last_seen = total(queries.first, 0 if includes_own_position else -1, less=keys.first)
+    return holds_for_early_keys if _is_the_diagonal(comparison, last_seen) else None
+
+
+def has_diagonal(trilu: Node) -> bool:
+    """Whether a Trilu keeps just the elements up to the diagonal, or just those beyond it."""
+    (k,) = (trilu.fact(1).entries or [None]) if trilu.input(1) else [0]
+    return k is not None and _is_the_diagonal(trilu, total(k, -trilu.attribute("upper", 1)))
+
+
+def _is_the_diagonal(node: Node, last_seen: Size | None) -> bool:
+    """Whether the first row of the node's result ends at this key, so that the last row ends at the last key."""
+    shape = node.result.shape or ()
+    return len(shape) > 1 and is_at_most(shape[-2], shape[-1]) and last_seen == total(shape[-1], less=shape[-2])
+
+
+def _positions(scope: Scope, name: str) -> _Positions | None:
+    shape = scope.fact(name).shape or ()
+    axes = [axis - len(shape) for axis, size in enumerate(shape) if size != 1]
+    first = _first_of_count(scope, name) if len(axes) == 1 else None
+    return None if first is None else _Positions(axes[0], first)
+
+
+def _first_of_count(scope: Scope, name: str) -> Size | None:
+    """The first element of an integer tensor whose elements count up by 1, or None for any other tensor."""
+    fact, node = scope.fact(name), scope.producers.get(origin(scope, name))
+    if fact.dtype in FLOATS:
+        return None
+    if fact.numbers is not None:
+        numbers = fact.numbers.ravel()
+        return int(numbers[0]) if numbers.size and (np.diff(numbers) == 1).all() else None
+    if node and node.op == "Range" and node.fact(2).ints == [1]:
+        return (node.fact(0).entries or [None])[0]
+    for counted, added in ((0, 1), (1, 0)) if node and node.op == "Add" else ():
+        if node and len(shift := node.fact(added).entries or []) == 1 and shift[0] is not None:
+            first = _first_of_count(scope, node.input(counted))
+            return None if first is None else total(first, shift[0])
+    return None

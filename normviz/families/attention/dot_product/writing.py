@@ -1,0 +1,144 @@
+"""Write an attention as one kernel, with the nodes that make it give what the chain gave on every input."""
+
+from collections.abc import Callable
+
+import onnx_graphsurgeon as gs
+
+from normviz.families.attention.dot_product.arrangement import Axes
+from normviz.families.attention.dot_product.bias import ABSORBING, Bias, BiasStep
+from normviz.families.attention.dot_product.finding import Attention
+from normviz.families.attention.moves import Move, View, moved
+from normviz.families.attention.run_time import RunTimeSizes, Written
+from normviz.graph.emptiness import possibly_zero
+from normviz.graph.facts import FLOATS
+from normviz.graph.layout import Axis, size_of
+from normviz.graph.sizes import Shape, broadcast, fresh, product
+from normviz.rewrite.builder import Builder
+
+Kernel = Callable[[gs.Tensor, gs.Tensor, gs.Tensor, gs.Tensor | None], gs.Tensor]
+"""Writes the kernel's node for the queries, the keys, the values and the bias."""
+
+_LIFT = 0.25
+
+
+class AttentionWriter:
+    """Writes the nodes around a kernel that computes in `dtype`. `axes` say whether heads share keys and values."""
+
+    def __init__(self, builder: Builder, finding: Attention, axes: Axes, dtype: int, *, pads: bool) -> None:
+        self.builder, self.finding, self.proof, self.axes, self.dtype = builder, finding, finding.proof, axes, dtype
+        self.pads = pads
+        self.sizes = RunTimeSizes(builder)
+        self._paddings: dict[Shape, tuple[gs.Tensor, gs.Tensor]] = {}
+
+    def write(self, kernel: Kernel, *, packs_query: bool, packs_keys: bool) -> None:
+        """A packed operand has its heads side by side. The result is packed if the queries are."""
+        axes, (query, key, value) = self.axes, self.proof.operands
+        q = self._operand(query, axes.of_query(query, packed=packs_query), axes.heads, axes.queries, packs_query)
+        k, v = (
+            self._operand(each, axes.of_key(each, packed=packs_keys), axes.key_heads, axes.keys, packs_keys)
+            for each in (key, value)
+        )
+        bias = self._bias(self.proof.bias) if self.proof.bias else None
+        q, k, v = self._broadcast(q, k, v, bias)
+        queries, keys, values = map(self._padded, (q, k, v))
+        mask = self._for_each_score(self._padded(bias), queries, keys) if bias else None
+        y = kernel(queries.tensor, keys.tensor, values.tensor, mask)
+        if self.proof.has_guard and self.proof.bias and self.proof.bias.may_give_nan:
+            y = self.builder.node("Where", self.builder.node("IsNaN", y), self._number(0), y)
+        y = self.builder.cast(self._unpadded(y, q), self.dtype, self.finding.dtype)
+        self.builder.output(moved(self.builder, y, axes.of_result(self.proof.arrangement.end.view, packed=packs_query)))
+
+    def _operand(self, view: View, steps: list[Move], heads: Axis, tokens: Axis, is_packed: bool) -> Written:
+        axes = self.axes
+        batch, count = axes.size_in(view, axes.batch), axes.size_in(view, tokens)
+        width = size_of(view.own((*axes.width, *axes.value_width)))
+        shape = (batch, count, product([size_of(heads), width])) if is_packed else (batch, size_of(heads), count, width)
+        return Written(self._read(view, steps), shape)
+
+    def _read(self, view: View, steps: list[Move]) -> gs.Tensor:
+        x, dtype = moved(self.builder, self.builder.outer(view.name), steps), self.finding.scope.fact(view.name).dtype
+        return self.builder.cast(x, dtype, self.dtype) if dtype in FLOATS else x
+
+    def _bias(self, bias: Bias) -> Written:
+        axes, node, result = self.axes, self.builder.node, None
+        for step in bias.steps:
+            result = self._after(step, result)
+        assert result is not None
+        # A kernel takes the lowest float32 for −∞, or overflows on it. This lifts such numbers, and keeps their order.
+        if bias.may_reach_lowest:
+            lifted = node("Mul", result, self._number(_LIFT))
+            result = lifted if bias.only_hides else node("Max", result, node("Add", lifted, self._number(ABSORBING)))
+        if bias.may_give_nan and not self.proof.has_guard:  # Some kernels give zeros for a row of −∞, but none for NaN.
+            result = node("Add", result, node("Mul", self.builder.along("ReduceMax", result, [3]), self._number(0)))
+        roles = axes.batch, axes.heads, axes.queries, axes.keys
+        shapes = (tuple(axes.size_in(view, role) for role in roles) for view in bias.views)
+        return Written(result, broadcast(*shapes) or ())
+
+    def _after(self, step: BiasStep, bias: gs.Tensor | None) -> gs.Tensor | None:
+        """The bias after one more step. None stands for a bias of 0."""
+        node = self.builder.node
+        if step.view is None:
+            return bias and node(step.op, bias, self._number(step.number))
+        operand = self._read(step.view, self.axes.of_bias(step.view))
+        if step.op == "Where":
+            choices = self._number(step.number), bias or self._number(0)
+            return node("Where", operand, *(choices if step.hides_if else choices[::-1]))
+        if bias is None:
+            return operand if step.op == "Add" else node("Neg", operand)
+        return node(step.op, bias, operand)
+
+    def _broadcast(self, q: Written, k: Written, v: Written, bias: Written | None) -> list[Written]:
+        """The operands with the batch size and the numbers of tokens of the result, since a kernel broadcasts none."""
+        axes, views, operands = self.axes, self.proof.operands, [q, k, v]
+        wanted: list[dict[int, gs.Tensor | int]] = [{}, {}, {}]
+        if short := [position for position, view in enumerate(views) if not axes.is_full(view, axes.batch)]:
+            batch = self.sizes.common(*((each, 0) for each in (*operands, bias) if each))
+            for position in short:
+                wanted[position][0] = batch
+        if bias and not axes.is_full(views[0], axes.queries):
+            wanted[0][len(q.shape) - 2] = self.sizes.size(bias, 2)
+        if bias and not axes.has_every_key(views[1]) and bias.shape[3] != 1:
+            wanted[1][len(k.shape) - 2] = self.sizes.size(v, len(v.shape) - 2)
+        return [
+            Written(self.sizes.expanded(x.tensor, len(x.shape), sizes), _with_sizes(x.shape, axes.batch, tokens))
+            for x, sizes, tokens in zip(operands, wanted, (axes.queries, axes.keys, axes.keys), strict=True)
+        ]
+
+    def _for_each_score(self, bias: Written, q: Written, k: Written) -> gs.Tensor:
+        """The bias with a row for each query and a column for each key. A kernel broadcasts only its other axes."""
+        axes, views = self.axes, self.proof.bias.views if self.proof.bias else []
+        has_all = any(axes.is_full(view, axes.queries) for view in views), any(map(axes.has_every_key, views))
+        wanted = {
+            axis: self.sizes.size(x, len(x.shape) - 2)
+            for axis, x, has in zip((2, 3), (q, k), has_all, strict=True)
+            if not has
+        }
+        return self.sizes.expanded(bias.tensor, 4, wanted)
+
+    def _padded(self, x: Written) -> Written:
+        """The tensor with a size of 1 on each axis that is empty. Zeros as the only key and value give zeros."""
+        if not self.pads or not possibly_zero(self.finding.scope, x.shape):
+            return x
+        if x.shape not in self._paddings:
+            self._paddings[x.shape] = self.builder.padding_for(self.sizes.shape(x), len(x.shape))
+        return Written(self.builder.node("Pad", x.tensor, self._paddings[x.shape][1]), _padded_shape(x.shape))
+
+    def _unpadded(self, y: gs.Tensor, q: Written) -> gs.Tensor:
+        """The result with the sizes of 0 that the queries had. Expand broadcasts a size of 1 to 0."""
+        if q.shape not in self._paddings:
+            return y
+        if size_of(self.axes.width) == size_of(self.axes.value_width):
+            return self.builder.node("Expand", y, self.sizes.shape(q))
+        ones, is_empty = self.builder.sizes([1] * len(q.shape)), self._paddings[q.shape][0]
+        return self.builder.node("Expand", y, self.builder.node("Sub", ones, is_empty))
+
+    def _number(self, value: float) -> gs.Tensor:
+        return self.builder.constant("number", value, self.dtype)
+
+
+def _with_sizes(shape: Shape, batch: Axis, tokens: Axis) -> Shape:
+    return (size_of(batch), *shape[1:-2], size_of(tokens), shape[-1])
+
+
+def _padded_shape(shape: Shape) -> Shape:
+    return tuple(size if isinstance(size, int) else fresh() for size in shape)

@@ -1,0 +1,3 @@
+from normviz.render.lesson.lesson import Lesson
+
+lesson_for = Lesson

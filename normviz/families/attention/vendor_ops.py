@@ -1,0 +1,165 @@
+"""ONNX Runtime's own MultiHeadAttention and RotaryEmbedding, and the standard nodes that take their place."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import onnx_graphsurgeon as gs
+from onnx import TensorProto
+
+from normviz.families.attention.dot_product.finding import ATTENTION
+from normviz.families.attention.dot_product.forms import MULTI_HEAD_ATTENTION
+from normviz.families.attention.rotary.finding import ROTARY_EMBEDDING
+from normviz.families.attention.rotary.forms import VENDOR_ROTARY_EMBEDDING, NativeRotary
+from normviz.graph.facts import widened
+from normviz.graph.index import Node
+from normviz.graph.loaded import LoadedModel
+from normviz.graph.passes.draft import UnconvertibleError
+from normviz.graph.passes.lowering import LOWEST, lowered_patch
+from normviz.graph.patch import Namer, Patch
+from normviz.graph.sizes import split, static
+from normviz.render.numbers import counted
+from normviz.rewrite.builder import Builder
+from normviz.rewrite.finding import Finding
+from normviz.rewrite.form import Form
+from normviz.rewrite.lost_shapes import unknown_shape
+from normviz.rewrite.refusal import Code, Refusal
+
+_BIAS = 5
+_TO_HEADS = [0, 2, 1, 3]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class VendorOp(Finding):
+    """One node of ONNX Runtime's own, whose meaning is read off its attributes."""
+
+    is_op: ClassVar[bool] = True
+
+    @property
+    def kind(self) -> str:
+        return ATTENTION if self.anchor.op == MULTI_HEAD_ATTENTION else ROTARY_EMBEDDING
+
+    @property
+    def particulars(self) -> str:
+        return counted(heads, "head") if (heads := self.anchor.attribute("num_heads")) else ""
+
+
+def recognize_vendor_op(node: Node) -> VendorOp | None:
+    if node.op not in (MULTI_HEAD_ATTENTION, VENDOR_ROTARY_EMBEDDING):
+        return None
+    if refusal := _obstacle(node):
+        return VendorOp.refused(node, node.input(0), [node], refusal)
+    return VendorOp(anchor=node, inputs=node.reads, end=node, nodes=(node,))
+
+
+def _obstacle(node: Node) -> Refusal | None:
+    is_attention = node.op == MULTI_HEAD_ATTENTION
+    for position in (0, 1, 2) if is_attention else (0, 2):
+        shape = node.fact(position).shape
+        if node.input(position) and (not shape or static(shape[-1:]) is None or not node.fact(position).dtype):
+            return unknown_shape(node, node.input(position))
+    if is_attention:
+        given = {position for position, name in enumerate(node.inputs) if name}
+        is_plain = given - {_BIAS} == {0, 1, 2} and node.fact(0).rank == 3 and node.fact(1).rank in (3, 4)
+    else:
+        is_plain = node.fact(1).rank is not None and not node.attribute("is_packed_batching")
+    if is_plain and not any(map(node.scope.is_read, node.outputs[1:])):
+        return None
+    reason = f"{node} has packed operands, a cache, or a bias or padding of its own, which normviz does not spell out."
+    return Refusal(Code.RUNTIME, node, reason)
+
+
+class _StandardForm(Form):
+    finding: VendorOp
+    finding_type = VendorOp
+    name = "plain"
+    lowest_opset = LOWEST
+
+    def count_to(self, builder: Builder, x: gs.Tensor, axis: int) -> gs.Tensor:
+        """The numbers from 0 up to the size of an axis."""
+        zero, one, position = (builder.constant("index", np.int64(each), TensorProto.INT64) for each in (0, 1, axis))
+        return builder.node("Range", zero, builder.node("Gather", builder.node("Shape", x), position), one)
+
+
+class PlainAttention(_StandardForm):
+    op = "Softmax"
+    summary = "MatMul, Softmax and MatMul, with the heads split and merged"
+
+    def fits(self) -> bool:
+        return self.finding.kind == ATTENTION
+
+    def write(self, builder: Builder) -> None:
+        """As in the kernel, 16-bit scores are computed in float32."""
+        node, wide = self.finding.anchor, widened(self.finding.dtype)
+        (q, width), (k, _), (v, value_width) = (self._heads(builder, position) for position in range(3))
+        scale = builder.constant("scale", node.attribute("scale") or 1 / math.sqrt(width), wide)
+        scores = builder.node("Mul", builder.node("MatMul", q, builder.node("Transpose", k, perm=[0, 1, 3, 2])), scale)
+        if node.input(_BIAS):
+            scores = builder.node(
+                "Add", scores, builder.cast(builder.outer(node.input(_BIAS)), self.finding.dtype, wide)
+            )
+        if node.attribute("unidirectional"):
+            queries, keys = (
+                builder.cast(self.count_to(builder, x, 2), TensorProto.INT64, TensorProto.INT32) for x in (q, k)
+            )
+            is_ahead = builder.node("Greater", keys, builder.along("Unsqueeze", queries, [1]))
+            scores = builder.node("Where", is_ahead, builder.constant("hidden", -math.inf, wide), scores)
+        heads = builder.node("MatMul", builder.node("Softmax", scores, axis=3), v)
+        y = builder.reshape(
+            builder.node("Transpose", heads, perm=_TO_HEADS), (0, 0, node.attribute("num_heads") * value_width)
+        )
+        builder.output(builder.cast(y, wide, self.finding.dtype))
+
+    def _heads(self, builder: Builder, position: int) -> tuple[gs.Tensor, int]:
+        """An operand with its heads on an axis of their own, and the size of a head."""
+        node, heads = self.finding.anchor, self.finding.anchor.attribute("num_heads")
+        x = builder.cast(builder.outer(node.input(position)), self.finding.dtype, widened(self.finding.dtype))
+        width = _last_size(node, position)
+        if node.fact(position).rank == 4:
+            return x, width
+        return builder.node(
+            "Transpose", builder.reshape(x, (0, 0, heads, width // heads)), perm=_TO_HEADS
+        ), width // heads
+
+
+class PlainRotary(_StandardForm):
+    """ONNX's RotaryEmbedding, spelt out as lowering does it if the opset has no such op."""
+
+    op = ROTARY_EMBEDDING
+
+    @property
+    def summary(self) -> str:
+        return self.op if self.opset >= NativeRotary.lowest_opset else "the turn of each pair in standard nodes"
+
+    def fits(self) -> bool:
+        return self.finding.kind == ROTARY_EMBEDDING
+
+    def write(self, builder: Builder) -> None:
+        node = self.finding.anchor
+        x, positions, cos, sin = map(builder.outer, node.inputs)
+        is_packed, turned = node.fact(0).rank == 3, node.attribute("rotary_embedding_dim", 0)
+        if node.fact(1).rank != 2 or node.fact(1).shape == (1, 1):  # It is the position of the first token.
+            positions = builder.node("Add", positions, self.count_to(builder, x, 1 if is_packed else 2))
+            grid = builder.node("Gather", builder.node("Shape", x), builder.sizes([0, 1 if is_packed else 2]))
+            positions = builder.node("Expand", positions, grid)
+        attributes = {"interleaved": node.attribute("interleaved", 0), "rotary_embedding_dim": turned}
+        if is_packed:
+            attributes["num_heads"] = node.attribute("num_heads") or _last_size(node, 0) // (2 * _last_size(node, 2))
+        if turned and turned != 2 * _last_size(node, 2):
+            cos, sin = (
+                builder.node("Slice", each, *(builder.sizes([n]) for n in (0, turned // 2, 1))) for each in (cos, sin)
+            )
+        builder.output(builder.node(self.op, x, cos, sin, positions, **attributes))
+
+    def patch(self, loaded: LoadedModel, opset: int, name: Namer) -> Patch:
+        own = max(opset, NativeRotary.lowest_opset)
+        patch, node = super().patch(loaded, own, name), self.finding.anchor
+        try:
+            return patch if own == opset else lowered_patch(loaded.model, node, patch, own, opset, name)
+        except UnconvertibleError as error:
+            raise Refusal(Code.OPSET_CONVERSION, node, f"{node} cannot be written at opset {opset}: {error}.") from None
+
+
+def _last_size(node: Node, position: int) -> int:
+    return split((node.fact(position).shape or ())[-1])[0]
