@@ -1,6 +1,6 @@
 """New nodes that take the place of one node."""
 
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -28,7 +28,7 @@ class Patch:
     @cached_property
     def reads(self) -> set[str]:
         """The tensors that the patch reads from the graph around it."""
-        return set(filter(None, mentioned(self.nodes))) - self.writes
+        return set(filter(None, mentioned(self.nodes))) - self.writes - set(_defined_in_bodies(self.nodes))
 
     def trimmed_to(self, outputs: Collection[str]) -> "Patch":
         """A copy of the patch without the nodes and constants that `outputs` do not depend on."""
@@ -38,6 +38,13 @@ class Patch:
                 nodes.append(node)
                 needed.update(filter(None, node.input))
         return Patch(nodes[::-1], [tensor for tensor in self.constants if tensor.name in needed], self.domains)
+
+
+def _defined_in_bodies(nodes: Iterable[onnx.NodeProto]) -> Iterator[str]:
+    for body in (attribute.g for node in nodes for attribute in node.attribute if attribute.HasField("g")):
+        yield from (*(value.name for value in body.input), *(tensor.name for tensor in body.initializer))
+        yield from (name for node in body.node for name in node.output)
+        yield from _defined_in_bodies(body.node)
 
 
 class Namer:

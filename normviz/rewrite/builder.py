@@ -1,6 +1,6 @@
 """Write the nodes of one form with onnx-graphsurgeon."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -18,6 +18,8 @@ from normviz.rewrite.finding import Finding
 
 PADDING_OPSET = 11
 """The opset that `Builder.padded` needs: the first in which Pad takes amounts that are computed."""
+
+Branch = Callable[[], gs.Tensor]
 
 
 class Builder:
@@ -59,6 +61,16 @@ class Builder:
         name = self._name(op_type)
         self._graph.nodes.append(gs.Node(op_type, name, attributes, list(inputs), outputs, domain or None))
         return [output for output in outputs if output.name]
+
+    def either(self, condition: gs.Tensor, dtype: int, then: Branch, otherwise: Branch) -> gs.Variable:
+        """Add an If. Each of the two functions adds the nodes of one branch, and returns its result of this type."""
+        main, branches = self._graph, {}
+        for attribute, write in (("then_branch", then), ("else_branch", otherwise)):
+            self._graph = branches[attribute] = gs.Graph(name=self._name(attribute), opset=self.opset)
+            self._graph.outputs = [result := write()]
+            result.dtype = dtype
+        self._graph = main
+        return self.node("If", condition, **branches)
 
     def keep(self, node: Node, *inputs: gs.Tensor, **changes: object) -> gs.Variable:
         """A node of the model on other inputs. It keeps its name, its metadata, and the attributes not in `changes`."""

@@ -145,7 +145,7 @@ class Form(ABC):
     @property
     def caveats(self) -> list[str]:
         """What to know before accepting the form, as sentences."""
-        sentences = [self.hazard.reason] if self.hazard else []
+        sentences = list(filter(None, [self.finding.deviation, self.hazard.reason if self.hazard else None]))
         if self.raised_opset:
             present = self.finding.scope.opset
             sentences.append(f"With this fold the model is converted from opset {present} to {self.raised_opset}.")

@@ -7,6 +7,7 @@ LayerNormalization is fast and accurate. benchmarks/forms.py measures these form
 from onnx import TensorProto
 
 from normviz.families.activations.forms import NativeActivation
+from normviz.families.attention.dot_product.forms import BranchingAttention
 from normviz.families.norms.forms.clip import NativeClip
 from normviz.families.norms.forms.instance_norm import InstanceNorm
 from normviz.families.norms.forms.layer_norm import LayerNorm, UncentredLayerNorm
@@ -188,7 +189,7 @@ WARNINGS = {
 TARGET = Target(
     name="ort-cpu",
     label="ONNX Runtime CPU",
-    preferred=(LayerNorm, *NATIVE_FORMS, PlainLrn),
+    preferred=(LayerNorm, *NATIVE_FORMS, PlainLrn, BranchingAttention),
     on_request=(UncentredLayerNorm, PlainFor16Bits),
     objections={
         **CANNOT_RUN,

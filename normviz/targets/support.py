@@ -124,7 +124,7 @@ def support_for(form: Form, written: Scope) -> tuple[Support, ...]:
     needs: list[Support] = []
     if isinstance(form, Fusable) and written.opset >= 21 and any(node.op == "Cast" for node in written.nodes):
         needs.append(_WITH_NEWER_CASTS)
-    for node in written.nodes:
+    for node in written.walk():
         needs += support_of_op(op := node.proto.op_type)
         if op == "GroupNormalization" and node.attribute("stash_type") == TensorProto.DOUBLE:
             needs = [_WITHOUT_DOUBLE_STASH if (each.op, each.runtime) == (op, "TVM") else each for each in needs]

@@ -1,10 +1,13 @@
 """The forms of the family `activations`. Each writes ONNX's own op."""
 
+from onnx import TensorProto
+
 from normviz.families.activations.finding import Activation, ScaledL2Norm, SpeltSoftmax
 from normviz.graph.facts import widened
 from normviz.graph.opset import OLDEST
 from normviz.rewrite.builder import Builder
 from normviz.rewrite.form import Form
+from normviz.rewrite.refusal import Code, Refusal
 
 _SINCE = {"HardSwish": 14, "Mish": 18, "Gelu": 20, "Swish": 24}
 _SOFTMAX_ON_ANY_AXIS = 13
@@ -29,6 +32,9 @@ class NativeActivation(Form):
         return self.op if self.finding.gain == 1 else f"{self.op}, Mul"
 
     def write(self, builder: Builder) -> None:
+        if self.finding.dtype == TensorProto.DOUBLE and self.op in ("Gelu", "HardSwish"):
+            reason = f"ONNX defines {self.op} with constants of float32, so it would lose digits of this float64 chain."
+            raise Refusal(Code.PRECISION, self.finding.anchor, reason)
         y, gain = (
             builder.node(self.op, builder.outer(self.finding.x), **self.finding.gated.attributes),
             self.finding.gain,

@@ -19,8 +19,8 @@ from normviz.files.weights import Array
 from normviz.graph.facts import type_name
 from normviz.graph.index import Node
 from normviz.render.lesson.lesson import Lesson
-from normviz.render.lesson.page import Page, content, heading, numbers, paragraph
-from normviz.render.lesson.table import Grid, number
+from normviz.render.lesson.page import Page, by_hand, content, heading, numbers, paragraph, same_values
+from normviz.render.lesson.table import Grid, bracketed
 from normviz.render.numbers import shape_text
 from normviz.rewrite.form import Form
 from normviz.rewrite.refusal import Code, Refusal
@@ -92,7 +92,7 @@ class WeightsLesson(Lesson):
             heading(f"W′ = {formulas.weight}", ""),
             paragraph(f"Each number of W is multiplied by {scales}."),
             numbers("The new weight", [_weight("W", tiny.weight), *factors, _weight("W′", tiny.new_weight, "→")]),
-            _by_hand("the first number", product, tiny.new_weight[0, 0]),
+            by_hand("the first number", product, tiny.new_weight[0, 0]),
         ]
         yield Page("New weight", content(parts), form.nodes, is_form=True)
         if has_bias := self._merge.bias is not None:
@@ -149,16 +149,16 @@ class WeightsLesson(Lesson):
         tiny, formulas, node = self._tiny, self._formulas, self._merge.layer.node
         grids = [_weight("W", tiny.weight), _vector(data, tiny.entering, "input")]
         working = " + ".join(map(_product, zip(tiny.weight[0], tiny.entering, strict=True)))
-        working = working if tiny.gain == 1 else f"{_bracketed(tiny.gain)} · ({working})"
+        working = working if tiny.gain == 1 else f"{bracketed(tiny.gain)} · ({working})"
         formula = formulas.product("W", data)
         if tiny.bias is not None:
             grids.append(_vector(formulas.old_bias, tiny.bias, "output"))
-            working, formula = f"{working} + {_bracketed(tiny.bias[0])}", f"{formula} + {formulas.old_bias}"
+            working, formula = f"{working} + {bracketed(tiny.bias[0])}", f"{formula} + {formulas.old_bias}"
         parts = [
             heading(f"{result} = {formula}", self._sizes),
             paragraph(f"{node.op} gives each output channel a weighted sum of the input channels."),
             numbers("The layer", [*grids, _vector(result, tiny.leaving, "output", "→")]),
-            _by_hand("in channel 0", working, tiny.leaving[0]),
+            by_hand("in channel 0", working, tiny.leaving[0]),
         ]
         return Page(node.op, content(parts), (node,))
 
@@ -171,15 +171,15 @@ class WeightsLesson(Lesson):
             sentence += (
                 " γ and β are learnt. μ is the mean from training, and σ the square root of the stored variance plus ε."
             )
-        by_hand = formulas.applied(side, "\0")
+        working = formulas.applied(side, "\0")
         for each in sorted(side.operations, key=lambda each: -len(formulas.symbol(each))):
-            by_hand = by_hand.replace(formulas.symbol(each), _bracketed(each.values[0]))
-        by_hand = by_hand.replace("\0", _bracketed(source[1][0]))
+            working = working.replace(formulas.symbol(each), bracketed(each.values[0]))
+        working = working.replace("\0", bracketed(source[1][0]))
         parts = [
             heading(f"{result[0]} = {formulas.applied(side, source[0])}", ""),
             paragraph(sentence),
             numbers("The scaling", [_vector(*source, what), *constants, _vector(*result, what, "→")]),
-            _by_hand("in channel 0", by_hand, result[1][0]),
+            by_hand("in channel 0", working, result[1][0]),
         ]
         title = "BatchNorm" if is_batch_norm else ", ".join(dict.fromkeys(each.node.op for each in side.operations))
         return Page(title, content(parts), side.nodes)
@@ -197,13 +197,12 @@ class WeightsLesson(Lesson):
     def _last_page(self, form: Form, *, has_bias: bool) -> Page:
         tiny = self._tiny
         merged = tiny.gain * tiny.new_weight @ tiny.x + tiny.new_bias
-        gap = number(float(abs(merged - tiny.y).max()), 2)
         grids = [_vector("x", tiny.x, "input"), _vector("chain", tiny.y, "output", "→")]
         parts = [
             heading(f"y = {self._formulas.product('W′', 'x')}{' + b′' if has_bias else ''}", ""),
             paragraph(f"The form '{form.name}' writes {form.summary}, worked out in float64 and rounded once."),
             numbers("The chain and the form", [*grids, _vector(form.name, merged, "output", "=")]),
-            paragraph(f"✓ The same {merged.size} values. The largest difference is {gap}.", style="nv-aside nv-good"),
+            same_values(tiny.y, merged),
             *(paragraph(caveat, style="nv-aside") for caveat in form.caveats),
         ]
         return Page(f"As {form.name}", content(parts), form.nodes, is_form=True)
@@ -217,16 +216,8 @@ def _weight(title: str, values: Array, sign: str = "") -> Grid:
     return Grid(title, values, ["output", "input"], sign=sign, down=(0,))
 
 
-def _by_hand(where: str, working: str, result: float) -> Markup:
-    return paragraph(f"By hand, {where}: {working} ≈ {number(result, 4)}", style="nv-worked")
-
-
 def _product(factors: Iterable[float]) -> str:
-    return " · ".join(map(_bracketed, factors))
-
-
-def _bracketed(value: float) -> str:
-    return f"({number(value, 4)})" if value < 0 else number(value, 4)
+    return " · ".join(map(bracketed, factors))
 
 
 def _at_the_border() -> Iterator[Markup]:

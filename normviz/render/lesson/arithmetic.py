@@ -37,6 +37,7 @@ _UNARY: dict[str, Callable[[Array], Array]] = {
     "float16": lambda x: x.astype(np.float16).astype(np.float64),
     "bfloat16": lambda x: x.astype(ml_dtypes.bfloat16).astype(np.float64),
 }
+_REDUCING: dict[str, Callable[..., Array]] = {"mean": np.mean, "sum": np.sum, "largest": np.max}
 
 
 def is_elementwise(made: Call) -> bool:
@@ -50,8 +51,8 @@ def computed(made: Call, operands: Sequence[Array], miniature: Miniature) -> Arr
         return reduce(_BINARY[made.function], operands)
     if made.function in _UNARY:
         return _UNARY[made.function](x)
-    if made.function in ("mean", "sum"):
-        return np.asarray((np.mean if made.function == "mean" else np.sum)(x, axes, keepdims=True))
+    if made.function in _REDUCING:
+        return np.asarray(_REDUCING[made.function](x, axes, keepdims=True))
     if made.function == "pad":
         return np.pad(x, [made.numbers if axis in axes else (0, 0) for axis in range(x.ndim)])
     if made.function == "window":

@@ -8,7 +8,7 @@ from normviz.graph.index import Node
 from normviz.graph.sizes import Shape
 from normviz.render.lesson.roles import Role
 
-REDUCTIONS = {"mean", "sum"}
+REDUCTIONS = {"mean", "sum", "largest"}
 MOVES = {"reshape", "transpose", "expand", "along"}
 
 _SUM, _PRODUCT, _PREFIX, _POWER, _ATOM = range(5)

@@ -43,6 +43,8 @@ _ELEMENTWISE = {
 _REDUCTIONS = {
     **dict.fromkeys(("ReduceMean", "GlobalAveragePool"), "averages {}"),
     "ReduceSum": "adds up {}",
+    "ReduceMax": "takes the largest of {}",
+    "ReduceLogSumExp": "takes the logarithm of the summed exponentials of {}",
     "ReduceSumSquare": "adds up the squares of {}",
     "ReduceL1": "adds up the magnitudes of {}",
     "ReduceL2": "takes the root of the summed squares of {}",
@@ -80,6 +82,16 @@ def _reciprocal(script: Script, node: Node) -> Spelling:
 
 def _relu(script: Script, node: Node) -> Spelling:
     return Spelling(call("max", _first(script, node), 0.0), "raises each negative element to 0")
+
+
+def _softplus(script: Script, node: Node) -> Spelling:
+    return Spelling(call("log", call("+", 1.0, call("exp", _first(script, node)))), "is a Relu with a smooth bend")
+
+
+def _hard_sigmoid(script: Script, node: Node) -> Spelling:
+    slope, middle = (float(node.attribute(name, default)) for name, default in (("alpha", 0.2), ("beta", 0.5)))
+    line = call("+", call("·", slope, _first(script, node)), middle)
+    return Spelling(call("min", call("max", line, 0.0), 1.0), "is a straight line that is cut off at 0 and at 1")
 
 
 def _silu(script: Script, node: Node) -> Spelling | None:
@@ -171,13 +183,18 @@ def _reduce(script: Script, node: Node) -> Spelling | None:
     if not (axes := _reduced_axes(node)):
         return None
     x = _first(script, node)
-    terms = {"ReduceSumSquare": call("power", x, 2.0), "ReduceL2": call("power", x, 2.0), "ReduceL1": call("abs", x)}
-    formula = Call("mean" if node.op in ("ReduceMean", "GlobalAveragePool") else "sum", (terms.get(node.op, x),), axes)
+    terms = {
+        **dict.fromkeys(("ReduceSumSquare", "ReduceL2"), call("power", x, 2.0)),
+        "ReduceL1": call("abs", x),
+        "ReduceLogSumExp": call("exp", x),
+    }
+    function = {"ReduceMean": "mean", "GlobalAveragePool": "mean", "ReduceMax": "largest"}.get(node.op, "sum")
+    formula = Call(function, (terms.get(node.op, x),), axes)
     words = f"{_REDUCTIONS[node.op].format(written(x))} along {axes_text(axes)}"
     if node.op == "GlobalAveragePool":
         words += ", as it does with every axis after the first two"
-    if node.op == "ReduceL2":
-        formula = call("sqrt", formula)
+    if outer := {"ReduceL2": "sqrt", "ReduceLogSumExp": "log"}.get(node.op):
+        formula = call(outer, formula)
     if not node.attribute("keepdims", 1):
         formula, words = Call("reshape", (formula,), shape=node.result.shape), f"{words}, which it drops"
     return Spelling(formula, words)
@@ -242,10 +259,12 @@ _RULES: dict[str, Callable[[Script, Node], Spelling | None]] = {
     "Clip": _clip,
     "DequantizeLinear": _dequantize,
     "Expand": _expand,
+    "HardSigmoid": _hard_sigmoid,
     "Pad": _pad,
     "QuantizeLinear": _quantize,
     "Reciprocal": _reciprocal,
     "Relu": _relu,
+    "Softplus": _softplus,
     "Transpose": _transpose,
     "Where": _where,
 }

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
+from normviz.files.weights import Array
 from normviz.graph.index import Node
 from normviz.render.lesson.figure import figure
-from normviz.render.lesson.table import Grid
+from normviz.render.lesson.table import Grid, number
 from normviz.render.markup import tag
 
 
@@ -38,3 +39,13 @@ def heading(formula: str, remark: str) -> Markup:
 
 def numbers(label: str, grids: Sequence[Grid]) -> Markup:
     return tag("div", figure(label, grids), class_="nv-figure")
+
+
+def by_hand(where: str, working: str, result: float) -> Markup:
+    return paragraph(f"By hand, {where}: {working} ≈ {number(result, 4)}", style="nv-worked")
+
+
+def same_values(chain: Array, form: Array) -> Markup:
+    """A tick for two results that agree, with their largest difference."""
+    gap = number(float(abs(chain - form).max()), 2)
+    return paragraph(f"✓ The same {form.size} values. The largest difference is {gap}.", style="nv-aside nv-good")

@@ -52,6 +52,11 @@ def number(value: float, digits: int = 3) -> str:
     return f"−{text}" if value < 0 else text
 
 
+def bracketed(value: float) -> str:
+    """A number as a factor in arithmetic that is worked out by hand."""
+    return f"({number(value, 4)})" if value < 0 else number(value, 4)
+
+
 def as_matrix(array: Array, down: Sequence[int]) -> Array:
     """Reshape an array to a matrix in which the axes `down` run down, and the others across."""
     return np.moveaxis(array, down, range(len(down))).reshape(math.prod(array.shape[axis] for axis in down), -1)

@@ -68,6 +68,8 @@ class Worked:
         if not _gathers(part):
             return None
         terms = [self._at(part.operands[0], each) for each in self._gathered(part)]
+        if part.function == "largest":
+            return f"max({', '.join(terms)})"
         total = " + ".join(terms).replace("+ −", "− ")
         if part.function == "sum":
             return total if part is self._formula else f"({total})"

@@ -20,9 +20,24 @@ SPACING = 9
 """The gap in pixels between two entries on one line."""
 
 _CATEGORIES = {
-    "layer": ("Conv", "NhwcConv", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger", "Attention", "LSTM", "GRU"),
+    "layer": (
+        *("Conv", "NhwcConv", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger", "LSTM", "GRU"),
+        *("Attention", "MultiHeadAttention", "RotaryEmbedding"),
+    ),
     "shape": ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Concat", "Slice", "Expand", "Pad", "Gather"),
-    "activation": ("Relu", "Sigmoid", "Tanh", "Gelu", "Erf", "Softmax", "Clip", "LeakyRelu", "HardSwish"),
+    "activation": (
+        "Relu",
+        "Sigmoid",
+        "Tanh",
+        "Gelu",
+        "Erf",
+        "Softmax",
+        "Clip",
+        "LeakyRelu",
+        "HardSwish",
+        "Swish",
+        "Mish",
+    ),
 }
 # Where each constant of a chain ends up in the native op.
 _DESTINATIONS = {
@@ -45,6 +60,8 @@ _VENDOR_INPUTS = {
     "SkipSimplifiedLayerNormalization": ("X", "skip", "scale", "skip bias"),
     **dict.fromkeys(("LayerNormalization", "SimplifiedLayerNormalization"), ("X", "scale", "bias")),
     "NhwcConv": ("X", "W", "B"),
+    "MultiHeadAttention": ("Q", "K", "V", "bias", "padding", "mask"),
+    "RotaryEmbedding": ("X", "positions", "cos", "sin"),
 }
 OPERATORS = {"Add": "+", "Sum": "+", "Sub": "−", "Mul": "×", "Div": "÷", "Pow": "^", "Max": "≥", "Min": "≤"}
 _SHORTER = {"Scale": "scale", "input_mean": "mean", "input_var": "var"}

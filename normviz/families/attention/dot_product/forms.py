@@ -11,8 +11,8 @@ import onnx_graphsurgeon as gs
 from onnx import TensorProto
 
 from normviz.families.attention.dot_product.finding import ATTENTION, Attention
-from normviz.families.attention.dot_product.writing import AttentionWriter
-from normviz.families.norms.forms.hazards import of_empty_input, of_padding
+from normviz.families.attention.dot_product.writing import AttentionWriter, EmptyGuard
+from normviz.families.norms.forms.hazards import of_empty_input
 from normviz.graph.facts import widened
 from normviz.graph.index import Scope
 from normviz.providers.catalogue import CUDA
@@ -22,34 +22,45 @@ from normviz.rewrite.refusal import Refusal
 
 MULTI_HEAD_ATTENTION = "com.microsoft::MultiHeadAttention"
 
+_GUARDED: dict[EmptyGuard, str] = {
+    "": "",
+    "padding": ", with empty inputs padded",
+    "branch": ", in an If that skips empty inputs",
+}
+
 
 class _AttentionForm(Form):
     finding: Attention
     finding_type = Attention
 
-    pads: ClassVar[bool] = False
-    """Whether the form pads an empty tensor, and so is offered only where one can arrive."""
+    guard: ClassVar[EmptyGuard] = ""
+    """How the form deals with an empty tensor. One that does is offered only where such a tensor can arrive."""
 
     def fits(self) -> bool:
-        return self.finding.may_be_empty or not self.pads
+        return self.finding.may_be_empty or not self.guard
 
     @property
     def hazard(self) -> Refusal | None:
-        return of_empty_input(self.finding) if self.finding.may_be_empty and not self.pads else None
+        return of_empty_input(self.finding) if self.finding.may_be_empty and not self.guard else None
 
     @property
     def summary(self) -> str:
-        return self.op.rpartition("::")[2] + (", with a guard for empty inputs" if self.pads else "")
+        return self.op.rpartition("::")[2] + _GUARDED[self.guard]
 
     @property
     def caveats(self) -> list[str]:
-        sentences = [*filter(None, [self.finding.deviation]), *([of_padding(self.finding)] if self.pads else [])]
+        sentences = super().caveats
+        if self.guard:
+            sentences.append(
+                "The model takes an empty batch or sequence, and the kernel does not, so a few nodes keep those from "
+                "it. Fix the sizes with shapes= to do without them."
+            )
         if (bias := self.finding.proof.bias) and (bias.may_reach_lowest or bias.may_give_nan):
             sentences.append(
                 "The mask can hide every key from a query. The kernel treats such a row in its own way, so a few "
                 "nodes on the mask make it give what the chain gave."
             )
-        return [*sentences, *super().caveats]
+        return sentences
 
 
 class NativeAttention(_AttentionForm):
@@ -76,13 +87,20 @@ class NativeAttention(_AttentionForm):
                 v = builder.reshape(v, (0, 0, proof.count((*axes.key_heads, *axes.value_width))))
             return builder.node(self.op, q, k, v, *([] if bias is None else [bias]), **attributes)
 
-        writer = AttentionWriter(builder, finding, axes, dtype, pads=self.pads)
+        writer = AttentionWriter(builder, finding, axes, dtype, self.guard)
         writer.write(kernel, packs_query=is_packed, packs_keys=is_packed)
 
 
 class SafeNativeAttention(NativeAttention):
     name = "native-safe"
-    pads = True
+    guard = "padding"
+
+
+class BranchingAttention(NativeAttention):
+    """An If copies no tensor, as padding does. But many runtimes other than ONNX Runtime handle an If badly."""
+
+    name = "native-if"
+    guard = "branch"
 
 
 class FusedAttention(_AttentionForm):
@@ -109,13 +127,13 @@ class FusedAttention(_AttentionForm):
 
         # With the heads on an axis of their own, as in a cache, it wants keys and values of one shape.
         packs_keys = proof.arrangement.is_packed or proof.count(axes.width) != proof.count(axes.value_width)
-        writer = AttentionWriter(builder, self.finding, axes, self.finding.kernel_type, pads=self.pads)
+        writer = AttentionWriter(builder, self.finding, axes, self.finding.kernel_type, self.guard)
         writer.write(kernel, packs_query=True, packs_keys=packs_keys or proof.is_only_causal)
 
 
 class SafeFusedAttention(FusedAttention):
     name = "fused-safe"
-    pads = True
+    guard = "padding"
 
 
 def _has_evident_width(scope: Scope, name: str) -> bool:

@@ -1,8 +1,11 @@
 """Write an attention as one kernel, with the nodes that make it give what the chain gave on every input."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Literal
 
 import onnx_graphsurgeon as gs
+from onnx import TensorProto
 
 from normviz.families.attention.dot_product.arrangement import Axes
 from normviz.families.attention.dot_product.bias import ABSORBING, Bias, BiasStep
@@ -12,11 +15,14 @@ from normviz.families.attention.run_time import RunTimeSizes, Written
 from normviz.graph.emptiness import possibly_zero
 from normviz.graph.facts import FLOATS
 from normviz.graph.layout import Axis, size_of
-from normviz.graph.sizes import Shape, broadcast, fresh, product
-from normviz.rewrite.builder import Builder
+from normviz.graph.sizes import Shape, broadcast, product, split
+from normviz.rewrite.builder import Branch, Builder
 
 Kernel = Callable[[gs.Tensor, gs.Tensor, gs.Tensor, gs.Tensor | None], gs.Tensor]
 """Writes the kernel's node for the queries, the keys, the values and the bias."""
+
+EmptyGuard = Literal["", "padding", "branch"]
+"""How an empty tensor is kept from the kernel: not at all, by padding it, or by an If that gives zeros in its place."""
 
 _LIFT = 0.25
 
@@ -24,9 +30,9 @@ _LIFT = 0.25
 class AttentionWriter:
     """Writes the nodes around a kernel that computes in `dtype`. `axes` say whether heads share keys and values."""
 
-    def __init__(self, builder: Builder, finding: Attention, axes: Axes, dtype: int, *, pads: bool) -> None:
+    def __init__(self, builder: Builder, finding: Attention, axes: Axes, dtype: int, guard: EmptyGuard) -> None:
         self.builder, self.finding, self.proof, self.axes, self.dtype = builder, finding, finding.proof, axes, dtype
-        self.pads = pads
+        self.guard = guard
         self.sizes = RunTimeSizes(builder)
         self._paddings: dict[Shape, tuple[gs.Tensor, gs.Tensor]] = {}
 
@@ -40,9 +46,9 @@ class AttentionWriter:
         )
         bias = self._bias(self.proof.bias) if self.proof.bias else None
         q, k, v = self._broadcast(q, k, v, bias)
-        queries, keys, values = map(self._padded, (q, k, v))
-        mask = self._for_each_score(self._padded(bias), queries, keys) if bias else None
-        y = kernel(queries.tensor, keys.tensor, values.tensor, mask)
+        mask = self._padded(self._for_each_score(bias, q, k)) if bias else None
+        attend = partial(kernel, self._padded(q), self._padded(k), self._padded(v), mask)
+        y = self._unless_empty(attend, q, k) if self.guard == "branch" else attend()
         if self.proof.has_guard and self.proof.bias and self.proof.bias.may_give_nan:
             y = self.builder.node("Where", self.builder.node("IsNaN", y), self._number(0), y)
         y = self.builder.cast(self._unpadded(y, q), self.dtype, self.finding.dtype)
@@ -65,7 +71,7 @@ class AttentionWriter:
             result = self._after(step, result)
         assert result is not None
         # A kernel takes the lowest float32 for −∞, or overflows on it. This lifts such numbers, and keeps their order.
-        if bias.may_reach_lowest:
+        if bias.may_reach_lowest and self.dtype != TensorProto.FLOAT16:
             lifted = node("Mul", result, self._number(_LIFT))
             result = lifted if bias.only_hides else node("Max", result, node("Add", lifted, self._number(ABSORBING)))
         if bias.may_give_nan and not self.proof.has_guard:  # Some kernels give zeros for a row of −∞, but none for NaN.
@@ -104,7 +110,7 @@ class AttentionWriter:
             for x, sizes, tokens in zip(operands, wanted, (axes.queries, axes.keys, axes.keys), strict=True)
         ]
 
-    def _for_each_score(self, bias: Written, q: Written, k: Written) -> gs.Tensor:
+    def _for_each_score(self, bias: Written, q: Written, k: Written) -> Written:
         """The bias with a row for each query and a column for each key. A kernel broadcasts only its other axes."""
         axes, views = self.axes, self.proof.bias.views if self.proof.bias else []
         has_all = any(axes.is_full(view, axes.queries) for view in views), any(map(axes.has_every_key, views))
@@ -113,15 +119,15 @@ class AttentionWriter:
             for axis, x, has in zip((2, 3), (q, k), has_all, strict=True)
             if not has
         }
-        return self.sizes.expanded(bias.tensor, 4, wanted)
+        return Written(self.sizes.expanded(bias.tensor, 4, wanted), (*bias.shape[:2], q.shape[-2], k.shape[-2]))
 
-    def _padded(self, x: Written) -> Written:
+    def _padded(self, x: Written) -> gs.Tensor:
         """The tensor with a size of 1 on each axis that is empty. Zeros as the only key and value give zeros."""
-        if not self.pads or not possibly_zero(self.finding.scope, x.shape):
-            return x
+        if self.guard != "padding" or not possibly_zero(self.finding.scope, x.shape):
+            return x.tensor
         if x.shape not in self._paddings:
             self._paddings[x.shape] = self.builder.padding_for(self.sizes.shape(x), len(x.shape))
-        return Written(self.builder.node("Pad", x.tensor, self._paddings[x.shape][1]), _padded_shape(x.shape))
+        return self.builder.node("Pad", x.tensor, self._paddings[x.shape][1])
 
     def _unpadded(self, y: gs.Tensor, q: Written) -> gs.Tensor:
         """The result with the sizes of 0 that the queries had. Expand broadcasts a size of 1 to 0."""
@@ -132,13 +138,22 @@ class AttentionWriter:
         ones, is_empty = self.builder.sizes([1] * len(q.shape)), self._paddings[q.shape][0]
         return self.builder.node("Expand", y, self.builder.node("Sub", ones, is_empty))
 
+    def _unless_empty(self, attend: Branch, q: Written, k: Written) -> gs.Tensor:
+        builder, axes = self.builder, self.axes
+        count = builder.node("Size", q.tensor)
+        if size_of(axes.keys) != size_of(axes.queries):
+            count = builder.node("Min", count, builder.node("Size", k.tensor))
+
+        def zeros() -> gs.Tensor:
+            width = split(q.shape[-1])[0] // self.proof.count(axes.width) * self.proof.count(axes.value_width)
+            shape = builder.node("Concat", builder.node("Shape", q.tensor, end=-1), builder.sizes([width]), axis=0)
+            return builder.node("Expand", self._number(0), shape)
+
+        return builder.either(builder.node("Cast", count, to=int(TensorProto.BOOL)), self.dtype, attend, zeros)
+
     def _number(self, value: float) -> gs.Tensor:
         return self.builder.constant("number", value, self.dtype)
 
 
 def _with_sizes(shape: Shape, batch: Axis, tokens: Axis) -> Shape:
     return (size_of(batch), *shape[1:-2], size_of(tokens), shape[-1])
-
-
-def _padded_shape(shape: Shape) -> Shape:
-    return tuple(size if isinstance(size, int) else fresh() for size in shape)

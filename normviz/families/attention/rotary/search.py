@@ -10,6 +10,7 @@ from normviz.families.attention.rotary.elements import Elements, Place, Unfollow
 from normviz.families.attention.rotary.finding import Rotary, Table, Turn
 from normviz.families.attention.rotary.rotation import Entry, Rotation, rotation_of
 from normviz.families.attention.rotary.tables import Columns
+from normviz.files.weights import Array
 from normviz.graph.facts import FLOATS
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference.constant_folding import CASTS, RESHAPES, SIZE_READERS
@@ -65,14 +66,18 @@ def _rotation_at(end: Node) -> tuple[str, Rotation] | None:
     scope, elements = end.scope, Elements(end.scope)
     with suppress(UnfollowableError):
         y = elements.of(end.output, 1, computes=True)
-        for name in sorted(
-            elements.vectors, key=lambda name: scope.producers[name].order if name in scope.producers else -1
-        ):
+        for name in sorted(elements.vectors, key=lambda name: _lateness(scope, name, elements.vectors[name])):
             if scope.fact(name).rank == end.result.rank and (
                 found := rotation_of(list(elements.vectors[name]), list(y))
             ):
                 return name, found
     return None
+
+
+def _lateness(scope: Scope, name: str, vector: Array) -> tuple[bool, int]:
+    """A key that puts the earliest tensor first. The partners, with their signs, are turned too, but come last."""
+    producer = scope.producers.get(name)
+    return any(element.terms[0].sign < 0 for element in vector), producer.order if producer else -1
 
 
 def _turn(end: Node, x: str, rotation: Rotation, columns: Columns) -> Turn:

@@ -20,8 +20,6 @@ _ROLES = {"Mul": "scale", "Add": "bias"}
 
 
 def caveats_of(finding: Norm, meaning: Meaning, taken_in: Container[Node]) -> Iterator[str]:
-    if difference := meaning.deviation:
-        yield difference
     if meaning.attributes.get("epsilon") == 0:
         yield _without_epsilon(finding.anchor)
     if is_aten_norm(finding.anchor):

@@ -82,7 +82,7 @@ class NormForm(Form):
             sentences.append(of_padding(self.finding))
         if self.is_one_pass and not self.hazard:
             sentences.append(ONE_PASS)
-        return [*sentences, *super().caveats]
+        return sorted([*sentences, *super().caveats], key=lambda each: each != self.finding.deviation)
 
     @property
     def likeness(self) -> Hashable:

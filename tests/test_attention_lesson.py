@@ -1,0 +1,117 @@
+"""Every step of the lessons on attention and on rotary embeddings is true."""
+
+import math
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from attentions import ATTENTIONS, LOOK_ALIKES, ROTARIES, ROTARY_LOOK_ALIKES
+from graphs import model, run
+
+import normviz
+
+
+def pages_of(original, **options):
+    (match,) = normviz.load(original, families="attention", **options).matches
+    return {page.title: page for page in match.lesson(match.form).pages()}
+
+
+def value_of(text):
+    return float(text.replace("−", "-").replace("∞", "inf"))
+
+
+def grids_of(page):
+    """The numbers that the page shows, for each grid in its shape."""
+    svg = ElementTree.fromstring(re.search(r"<svg.*</svg>", page.content, re.DOTALL).group())
+    grids = []
+    for group in svg.iterfind("{*}g"):
+        shape = [int(size) for size in re.findall(r"\d+", group[0].text.rpartition("  ")[2])]
+        cells = [value_of(each.text) for each in group if "nv-value" in each.get("class", "")]
+        grids.append(np.reshape(cells, shape))
+    return grids
+
+
+def assert_shown(shown, true):
+    np.testing.assert_allclose(shown, true, rtol=0.03, atol=0.04)
+
+
+@pytest.mark.parametrize("name", ["self", "shared keys", "causal", "lowest number", "position bias", "heads as inputs"])
+def test_each_step_follows_from_the_one_before_and_the_last_is_what_the_op_gives(name):
+    pages = pages_of(ATTENTIONS[name][0])
+    packed, (q, k, v) = grids_of(pages["Input"]), grids_of(pages["Split heads"])
+    for whole, heads in zip(packed, (q, k, v), strict=True):
+        assert_shown(heads, [whole[:, :2], whole[:, -2:]])
+    assert (packed[1].shape == (3, 2)) == (name == "shared keys")
+    assert_shown(scores := grids_of(pages["Scores"])[-1], q @ k.swapaxes(1, 2))
+    scale, bias = (1.0 if name == "heads as inputs" else 0.5), np.zeros((3, 3))
+    assert ("Scale" in pages) == (scale != 1)
+    if "Scale" in pages:
+        assert_shown(grids_of(pages["Scale"])[-1], scale * scores)
+    if page := pages.get("Mask") or pages.get("Bias"):
+        _, bias, biased = grids_of(page)
+        assert_shown(biased, scale * scores + bias)
+        assert np.array_equal(np.isinf(bias), ~np.tri(3, dtype=bool)) == (name == "causal")
+    exponentials = np.exp(scale * scores + bias)
+    weights = exponentials / exponentials.sum(-1, keepdims=True)
+    assert_shown(grids_of(pages["Softmax"])[-1], weights)
+    assert_shown(grids_of(pages["Average"])[-1], weights @ v)
+    body = f"y = Attention<q_num_heads = 2, kv_num_heads = {packed[1].shape[1] // 2}, scale = {scale}>(q, k, v, m)"
+    feeds = {name: each.astype("f") for name, each in zip("qkvm", (*(x[None] for x in packed), bias), strict=True)}
+    signature = ", ".join(f"float{list(each.shape)} {name}" for name, each in feeds.items())
+    (y,) = run(model(f"({signature}) => (float[1, 3, 4] y)", body, 23, ir=11), feeds)
+    for shown in (grids_of(pages["Merge heads"])[-1], *grids_of(pages["As Attention"])):
+        assert_shown(shown, y[0])
+
+
+@pytest.mark.parametrize("name", ["halves", "pairs apart", "part of a head"])
+def test_the_turn_is_what_the_op_gives(name):
+    pages = pages_of(ROTARIES[name][0])
+    (x,), (degrees, cos, sin) = grids_of(pages["Input"]), grids_of(pages["Angles"])
+    assert_shown([cos, sin], [np.cos(np.radians(degrees)), np.sin(np.radians(degrees))])
+    body = f"y = RotaryEmbedding<num_heads = 1, interleaved = {int('pairs' in name)}>(x, c, s)"
+    op = model("(float[1, 3, 4] x) => (float[1, 3, 4] y)", body, 23, ir=11, c=[cos.tolist()], s=[sin.tolist()])
+    (y,) = run(op, {"x": x[None].astype("f")})
+    for shown in (grids_of(pages["Turn"])[-1], *grids_of(pages["As RotaryEmbedding"])):
+        assert_shown(shown, y[0])
+
+
+@pytest.mark.parametrize("original", [ATTENTIONS["self"][0], ATTENTIONS["causal"][0], ROTARIES["halves"][0]])
+def test_the_sums_by_hand_add_up(original):
+    sums = [
+        each
+        for page in pages_of(original).values()
+        for each in re.findall(r"By hand, [^:]*: (.*?) ≈ ([^<]*)", page.content)
+    ]
+    assert sums
+    for working, result in sums:
+        expression = working.replace("−", "-").replace("·", "*").replace("∞", "inf")
+        assert eval(expression, {"exp": math.exp, "inf": math.inf}) == pytest.approx(
+            value_of(result), rel=3e-3, abs=2e-3
+        )
+
+
+def test_the_pages_mark_the_nodes_that_do_each_step():
+    pages = pages_of(ATTENTIONS["lowest number"][0])
+    marked = {title: [node.name for node in page.nodes] for title, page in pages.items() if not page.is_form}
+    assert sorted(marked.pop("Split heads")) == ["k4", "kh", "q4", "qh", "v4", "vh"]
+    assert marked == {
+        "Input": [],
+        "Scores": ["product"],
+        "Scale": ["scaled"],
+        "Mask": ["scores"],
+        "Softmax": ["p", "guarded"],
+        "Average": ["o"],
+        "Merge heads": ["o4", "y"],
+    }
+
+
+@pytest.mark.parametrize("name", LOOK_ALIKES | ROTARY_LOOK_ALIKES)
+def test_a_look_alike_says_that_it_is_one_and_what_to_do(name):
+    original, code, _ = (LOOK_ALIKES | ROTARY_LOOK_ALIKES)[name]
+    pages = pages_of(original)
+    assert "only look like" in pages["Input"].content
+    assert "What to do" in pages["Why not"].content
+    if code in ("softmax-axis", "heads"):
+        right, wrong = grids_of(pages["Why not"])
+        assert abs(right - wrong).max() > 0.5
