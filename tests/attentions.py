@@ -115,11 +115,11 @@ ATTENTIONS = {
         core("s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v)", "float[S, 4] q, float[4, T] k, float[T, 6] v", 2),
         "1 head of 4",
     ),
-    "one key for all heads": (core(ON_HEADS, HEADS.replace("2, T", "1, T"), 4), "2 heads of 4, 1 for keys"),
-    "shared keys": (attention(*SHARED, **SHARING), "4 heads of 2, 2 for keys"),
+    "one key for all heads": (core(ON_HEADS, HEADS.replace("2, T", "1, T"), 4), "2 heads of 4, 1 key head"),
+    "shared keys": (attention(*SHARED, **SHARING), "4 heads of 2, 2 key heads"),
     "shared keys with a bias for each head": (
         masked("scores = Add(scaled, bias)", "float[1, 4, S, T] bias", *SHARED, **SHARING),
-        "4 heads of 2, 2 for keys, masked",
+        "4 heads of 2, masked, 2 key heads",
     ),
     "cache": (
         attention(

@@ -81,7 +81,7 @@ def test_the_sums_by_hand_add_up(original):
     sums = [
         each
         for page in pages_of(original).values()
-        for each in re.findall(r"By hand, [^:]*: (.*?) ≈ ([^<]*)", page.content)
+        for each in re.findall(r"By hand, [^:]*: (.*?) [≈=] ([^<]*)", page.content)
     ]
     assert sums
     for working, result in sums:

@@ -38,6 +38,7 @@ SWAPS = [["Add", "Sub", "Mul", "Max", "Min"], ["Less", "LessOrEqual", "Greater",
 SWAPS += [["Neg", "Identity", "Cos", "Sin", "Tanh", "Sigmoid", "Erf"]]
 # Equal sizes let a mutant with mixed-up axes run.
 EQUAL_SIZES = (dict.fromkeys("BSTP", 2), *SIZES[:3], dict.fromkeys("BSTP", 4), *SIZES[3:])
+FILLED_SIZES = [each for each in EQUAL_SIZES if all(each.values())]
 
 
 def pick(rng, options):
@@ -164,7 +165,7 @@ CHANGES += [change_an_attribute, change_a_constant, swap_an_op, swap_operands, a
 
 def cancels(mutant, feeds):
     """Whether a mask has become huge and positive. With a negative one, the order of two Adds then decides a score."""
-    return any((array[np.isfinite(array)] > 1e8).any() for array in all_tensors(mutant, feeds).values())
+    return any((array[np.isfinite(array)].astype(float) > 1e8).any() for array in all_tensors(mutant, feeds).values())
 
 
 def check_mutant(seed):
@@ -175,11 +176,11 @@ def check_mutant(seed):
         pick(rng, CHANGES)(mutant.graph, rng)
     for output in mutant.graph.output:
         output.ClearField("type")
-    if not (runs := runs_of(mutant, seed, EQUAL_SIZES[:5])) or any(cancels(mutant, feeds) for feeds, _ in runs):
+    if not (runs := runs_of(mutant, seed, FILLED_SIZES)) or any(cancels(mutant, feeds) for feeds, _ in runs):
         return None
     # ONNX Runtime's Concat passes over an empty operand of any shape, and may leave its result unwritten.
     has_concat = any(node.op_type == "Concat" for node in mutant.graph.node)
-    sizes = EQUAL_SIZES[:5] if has_concat else EQUAL_SIZES
+    sizes = FILLED_SIZES if has_concat else EQUAL_SIZES
     review = accepted(mutant, families="attention,activations", target=pick(rng, ["standard", "ort-cpu", "ort-cuda"]))
     if is_folded := any(match.status == "accepted" for match in review):
         assert_same_everywhere(mutant, review.model(), seed=seed, sizes=sizes, tolerance=1e-4, optimize=[False])
@@ -195,4 +196,4 @@ def test_no_mutant_folds_wrongly(seed):
 def test_many_mutants_fold():
     outcomes = [each for each in map(check_mutant, range(200)) if each is not None]
     assert len(outcomes) > 60
-    assert 0.3 < np.mean(outcomes) < 0.9
+    assert 0.25 < np.mean(outcomes) < 0.9

@@ -38,7 +38,7 @@ MISPLACED = """(root) => [...root.querySelectorAll("button, input, select")].fil
 
 def unlike_matches(path, target):
     """One for each sequence of ops."""
-    review = normviz.load(path, target)
+    review = normviz.load(path, target, families="all")
     return {tuple(node.op for node in (match.form or match.finding).nodes): match.id for match in review}.values()
 
 
@@ -87,6 +87,18 @@ def test_the_header_is_one_row_if_it_can_be_and_every_control_has_a_name_and_lie
         expect(open_tab(inspector, name)).to_be_visible()
         assert inspector.evaluate(MISPLACED) == []
     expect(inspector.locator(".nv-list")).to_be_visible(visible=width > 800)
+
+
+@pytest.mark.parametrize("target", ["standard", "ort-cpu", "ort-cuda"])
+def test_attention_opens_whole_and_says_what_it_is(notebook, target):
+    path = DATA / "llama_grouped_dynamo20.onnx"
+    inspector = notebook.run(inspecting(f"{str(path)!r}, target={target!r}, python='/bin/false'"))
+    for kind, words in (("Attention", "4 heads of 4, causal"), ("RotaryEmbedding", "4 channels, halves")):
+        key = next(match.id for match in normviz.load(path, target, families="all") if match.kind == kind)
+        notebook.python(f"setattr(inspector, 'selected', {key!r})")
+        drawn(inspector, key)
+        expect(inspector.locator(".nv-viewport")).to_contain_text(words)
+        expect_whole(inspector, up_to=100)
 
 
 def test_the_list_folds_away_when_narrow_and_gives_way_to_a_match(notebook):

@@ -42,7 +42,8 @@ def numbers(label: str, grids: Sequence[Grid]) -> Markup:
 
 
 def by_hand(where: str, working: str, result: float) -> Markup:
-    return paragraph(f"By hand, {where}: {working} ≈ {number(result, 4)}", style="nv-worked")
+    sign = "=" if "." not in working and float(result).is_integer() else "≈"
+    return paragraph(f"By hand, {where}: {working} {sign} {number(result, 4)}", style="nv-worked")
 
 
 def same_values(chain: Array, form: Array) -> Markup:

@@ -1,7 +1,8 @@
 """The pictures that front ends show: a region before and after, and the neighbourhood of a node."""
 
+import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from markupsafe import Markup
@@ -36,10 +37,8 @@ def fitted(region: Region, width: float, height: float, key_of: KeyOf) -> tuple[
         if needs_no_further_row and whole.width * scale <= width and whole.height * scale <= height:
             return stacked(sides, width / scale, height / scale), scale
     # Seeing the whole region matters more than the captions, since each edge has its shape as a tooltip.
-    if stacked(plain).height > height:
-        terse = _in_rows(_terse(chains), width)
-        plain = terse if stacked(terse).height <= height else plain
-    return stacked(plain, width, height), 1
+    options = itertools.chain([plain], (_in_rows(each, width) for each in _ever_terser(region, chains, key_of)))
+    return stacked(next((each for each in options if stacked(each).height <= height), plain), width, height), 1
 
 
 def strips(region: Region, key_of: KeyOf) -> list[Picture]:
@@ -74,8 +73,25 @@ def as_html(region: Region, remarks: Iterable[str]) -> Markup:
     return join([tag("div", as_svg(region), class_="nv-figure"), *asides])
 
 
-def _chains(region: Region, key_of: KeyOf) -> dict[str, Diagram]:
-    return {heading: diagram.chain(region, nodes, role, key_of) for heading, (nodes, role) in _sides(region).items()}
+def _chains(region: Region, key_of: KeyOf, *, joins: bool = False) -> dict[str, Diagram]:
+    sides = _sides(region).items()
+    return {heading: diagram.chain(region, nodes, role, key_of, joins=joins) for heading, (nodes, role) in sides}
+
+
+def _ever_terser(region: Region, chains: dict[str, Diagram], key_of: KeyOf) -> Iterator[dict[str, Diagram]]:
+    """Yield the diagrams without captions, then with runs of moves joined, and then with fewer constants too."""
+    yield _terse(chains)
+    yield (joined := _terse(_chains(region, key_of, joins=True)))
+    yield {
+        heading: replace(
+            chain,
+            cards=[
+                card if card.category in ("layer", "norm", "sizes") else replace(card, entries=())
+                for card in chain.cards
+            ],
+        )
+        for heading, chain in joined.items()
+    }
 
 
 def _terse(chains: dict[str, Diagram]) -> dict[str, Diagram]:

@@ -8,6 +8,7 @@ from onnx import TensorProto
 
 from normviz.graph.facts import UNKNOWN, Fact, type_name
 from normviz.graph.index import Node
+from normviz.graph.inference.constant_folding import RESHAPES
 from normviz.render.numbers import clipped, counted, shape_text
 from normviz.render.pictures.cards import Card, CardLine, CardRole, category_of, entries_of
 from normviz.render.pictures.region import Region
@@ -16,6 +17,7 @@ MAX_NODES = 300
 """The most nodes in a neighbourhood. Graphviz takes a few tenths of a second for so many, and minutes for thousands."""
 
 _MAX_NAME, _MAX_CAPTION = 22, 56
+_MOVES = {"Transpose", "Expand", *RESHAPES}
 
 KeyOf = Callable[[Sequence[Node]], str | None]
 
@@ -55,10 +57,11 @@ def for_sizes(nodes: Iterable[Node]) -> list[Node]:
     return [node for node in drawn(nodes) if not node.result.is_data]
 
 
-def chain(region: Region, nodes: Sequence[Node], role: CardRole, key_of: KeyOf) -> Diagram:
+def chain(region: Region, nodes: Sequence[Node], role: CardRole, key_of: KeyOf, *, joins: bool = False) -> Diagram:
     """The diagram of one side of a region, between its neighbours.
 
-    The cards are in reading order: first one card for all the nodes that compute sizes, and then the data path.
+    The cards are in reading order: first one card for all the nodes that compute sizes, and then the data path. With
+    `joins`, each run of nodes that only move elements is one card too.
     """
     fault = region.fault if role == "chain" else None
     if role == "chain" and region.staying:
@@ -70,6 +73,7 @@ def chain(region: Region, nodes: Sequence[Node], role: CardRole, key_of: KeyOf) 
     if fault and fault not in steps:
         steps = sorted([*steps, fault], key=lambda node: node.order)
     items = [*([_item(sizes, role)] if sizes else []), *_way_of_the_data(region, nodes, steps, role)]
+    items = _with_moves_joined(items) if joins else items
     facts = _facts(items)
     cards = _without_repeats([_card(item, region, facts, key_of) for item in items], is_after=role == "native")
     edges = [edge for edge in _edges(items, facts) if _is_of_chain(edge, items, has_sizes=bool(sizes))]
@@ -128,6 +132,27 @@ def _way_of_the_data(region: Region, nodes: Sequence[Node], steps: Sequence[Node
         leads_on = following is not None and not set(node.outputs).isdisjoint(following.reads)
         (last if leads_on else items).extend(_destinations(node, region, inside) if is_own else ())
     return [*items, *last]
+
+
+def _with_moves_joined(items: Sequence[_Item]) -> list[_Item]:
+    """The items, with each node that only moves elements joined to the one before it, if that does so too."""
+    joined: list[_Item] = []
+    runs: dict[str, int] = {}
+    for item in items:
+        node = item.nodes[0] if len(item.nodes) == 1 and item.role in ("chain", "native") else None
+        if node is None or not node.result.is_data or node.op not in _MOVES:
+            joined.append(item)
+            continue
+        is_only_reader = (
+            sum(node.input(0) in each.reads for each in items if each.nodes[:1] and each.nodes[0].result.is_data) == 1
+        )
+        if is_only_reader and (place := runs.get(node.input(0))) is not None:
+            joined[place] = _item([*joined[place].nodes, node], item.role)
+        else:
+            place = len(joined)
+            joined.append(item)
+        runs[node.output] = place
+    return joined
 
 
 def _without_repeats(cards: Sequence[Card], *, is_after: bool) -> list[Card]:
@@ -202,6 +227,8 @@ def _card(item: _Item, region: Region, facts: Mapping[str, Fact], key_of: KeyOf)
     title, tip, key = clipped(first.proto.op_type, 32), "\n".join(map(str, item.nodes)), key_of(item.nodes)
     if item.role == "neighbour":
         return Card(f"{title}, …" if others else title, tip, item.role, "other", (), caption, key)
+    if others and first.result.is_data:
+        return Card(f"{title} + {len(others)}", tip, item.role, category_of(first), (), "", key)
     if others:
         return Card("Sizes", tip, item.role, "sizes", (CardLine("", counted(len(item.nodes), "node")),), "", key)
     category = category_of(first) if first.result.is_data else "sizes"

@@ -75,9 +75,9 @@ class Attention(Finding):
             return ""
         proof, axes = self.proof, self.proof.axes
         heads = f"{counted(proof.count(axes.heads), 'head')} of {proof.count(axes.width)}"
-        shared = f"{proof.count(axes.key_heads)} for keys" if axes.key_heads != axes.heads else ""
+        shared = counted(proof.count(axes.key_heads), "key head") if axes.key_heads != axes.heads else ""
         mask = "" if proof.bias is None else "masked" if proof.bias.may_hide_a_row else "biased"
-        return ", ".join(filter(None, (heads, shared, "causal" if proof.is_causal else mask)))
+        return ", ".join(filter(None, (heads, "causal" if proof.is_causal else mask, shared)))
 
     @property
     def deviation(self) -> str | None:

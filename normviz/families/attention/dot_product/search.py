@@ -1,5 +1,6 @@
 """Prove that the nodes around a softmax are an attention, or say why they are not."""
 
+import math
 from collections.abc import Container, Sequence
 
 from onnx import TensorProto
@@ -13,14 +14,16 @@ from normviz.families.attention.dot_product.operands import Reach, ends, next_mo
 from normviz.families.attention.dot_product.scores import Core, with_core
 from normviz.families.attention.dot_product.spine import Spine, labels_of, spine_around
 from normviz.families.attention.moves import View
-from normviz.graph.facts import FLOATS
+from normviz.graph.facts import FLOATS, ROUNDING
 from normviz.graph.index import Node
 from normviz.graph.layout import flat, shape_of, size_of
-from normviz.graph.sizes import describe, static
+from normviz.graph.sizes import describe, split, static
 from normviz.rewrite.reasons import require_removable
 from normviz.rewrite.refusal import Code, Refusal
 
 _FLOAT32_RANGE = (1e-37, 1e37)
+_TWO_ROUNDINGS = 2 * ROUNDING[TensorProto.FLOAT]
+"""How far a scale is off if its square root is stored, and multiplies both the queries and the keys."""
 
 
 def recognize_attention(node: Node, masks: MaskReader, taken: Container[Node]) -> Attention | None:
@@ -72,7 +75,8 @@ class _Prover:
         is_only_causal = bool(bias and is_plain and is_square and bias.is_only_causal)
         if is_only_causal or (bias and is_plain and bias.is_zero):
             bias = None
-        scale = core.scale * query.scale * key.scale
+        scale, usual = core.scale * query.scale * key.scale, split(size_of(axes.width))[0] ** -0.5
+        scale = usual if math.isclose(scale, usual, rel_tol=_TWO_ROUNDINGS) else scale
         if not _FLOAT32_RANGE[0] < scale < _FLOAT32_RANGE[1]:
             raise Refusal(Code.PRECISION, self.spine.first, f"The scale {scale:g} is too extreme for a float32.")
         proof = Proof(arrangement, scale, bias, is_only_causal, core.has_guard, masks)

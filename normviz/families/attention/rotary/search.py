@@ -96,7 +96,7 @@ def _turn(end: Node, x: str, rotation: Rotation, columns: Columns) -> Turn:
             if entry.sign != other.sign:
                 reason = f"{end} mixes the channels of each pair, but the sign of one {what} makes that no rotation."
                 raise Refusal(AttentionCode.ROTATION, end, reason)
-            repeats |= {other.place: entry.place} if other != entry else {}
+            repeats |= {_unwrapped(scope, other.place): _unwrapped(scope, entry.place)} if other != entry else {}
     entries = [pair.cos for pair in rotation.pairs], [pair.sin for pair in rotation.pairs]
     leads = [_lead_of(scope, each[0], end) for each in entries]
     head_axis = _head_axis(end, x, leads)
@@ -130,4 +130,20 @@ def _table(end: Node, entries: Sequence[Entry], lead: Shape, head_axis: int | No
     if any((each.sign, *each.place[:2]) != (sign, name, rank) for each in entries):
         raise Refusal(AttentionCode.TABLE, end, f"The cosines or the sines of {end} come from several tensors.")
     batch, tokens = (size for axis, size in enumerate(lead) if axis != head_axis)
-    return Table(name, rank, tuple(each.place.column for each in entries), sign < 0, batch, tokens)
+    return Table(
+        _unwrapped(end.scope, entries[0].place).name,
+        rank,
+        tuple(each.place.column for each in entries),
+        sign < 0,
+        batch,
+        tokens,
+    )
+
+
+def _unwrapped(scope: Scope, place: Place) -> Place:
+    """The same column in the table as it was before it got an axis for the heads."""
+    node = scope.producers.get(place.name)
+    if node is None or node.op != "Unsqueeze" or not place.rank:
+        return place
+    keeps_columns = (node.fact(0).shape or ())[-place.rank :] == (node.result.shape or ())[-place.rank :]
+    return _unwrapped(scope, place._replace(name=node.input(0))) if keeps_columns else place
