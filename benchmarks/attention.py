@@ -90,7 +90,7 @@ def compare(source, scratch):
         "A copy of it": source,
         f"normviz, recommended: {recommended(source, best, inputs)}": best,
         "normviz, every fold": every,
-        "The same without guards for empty inputs": bare,
+        "The same with the bare Attention op": bare,
         f"onnxscript: {fused_by_onnxscript(source, peer)}": peer,
     }
     rng = np.random.default_rng(0)

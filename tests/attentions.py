@@ -245,6 +245,23 @@ ATTENTIONS = {
         ),
         "2 heads of 4, causal",
     ),
+    "one key ahead": (
+        masked(
+            f"{COUNT} next = Add(rows, n1) seen = LessOrEqual(places, next) scores = Where(seen, scaled, never)",
+            "",
+            inputs=SELF,
+        ),
+        "2 heads of 4, biased",
+    ),
+    "heads by the length of the mask": (
+        attention(
+            ("q4 =", "like = Shape(keep) split = Concat<axis = 0>(like, rest) q4 ="),
+            inputs=SELF,
+            more="bool[B, S] keep",
+            rest=[-1, 4],
+        ),
+        "2 heads of 4",
+    ),
     "not its own key": (
         masked(f"{COUNT} seen = Less(places, rows) scores = Where(seen, scaled, lowest)", "", inputs=SELF),
         "2 heads of 4, masked",

@@ -33,5 +33,5 @@ def rules_in(name: str) -> list[Rule]:
         raise NormvizError(f"{path}{f', line {lines[-1]}' if lines else ''}: {what}") from None
     flat = (each for value in values for each in (value if isinstance(value, list | tuple) else [value]))
     if not (rules := [each for each in flat if isinstance(each, Rule)]):
-        raise NormvizError(f"{path} has no rule. Assign each to a variable, as in silu = normviz.Rule(...).")
+        raise NormvizError(f"{path} has no rule. Assign each to a variable, as in shuffle = normviz.Rule(...).")
     return rules

@@ -141,6 +141,32 @@ def quotient(dividend: Size, divisor: Size) -> Size | None:
     return None if b <= 0 or a % b else _join(a // b, left)
 
 
+def declared_quotient(dividend: Size, divisor: Size) -> Size | None:
+    """The quotient of two sizes, provided that input axes of one name have one size.
+
+    It is a plain number, or a new unknown that has the one name which remains, or else None.
+    """
+    (a, above), (b, below) = split(dividend), split(divisor)
+    names, others = (Counter(map(_declared_name, unknowns)) for unknowns in (above, below))
+    if b <= 0 or a % b or not others <= names:
+        return None
+    match list((names - others).elements()):
+        case []:
+            return a // b
+        case [str(name)] if a == b:
+            return fresh(name)
+    return None
+
+
+def _declared_name(unknown: Unknown) -> str | Unknown:
+    """The name under which the model's inputs declare a size, or all that was broadcast to it. Else the size itself."""
+    if not unknown.covers:
+        return unknown.label if unknown.label.isidentifier() else unknown
+    parts = ((only.limit or size if (only := _only_unknown(size)) else size) for size in unknown.covers)
+    names = {_declared_name(only) if (only := _only_unknown(size)) else unknown for size in parts}
+    return names.pop() if len(names) == 1 else unknown
+
+
 def total(*sizes: Size, less: Size = 0) -> Size | None:
     """The sum of `sizes` minus `less`, with the common factor taken out: N·H + N + N·H + N is 2·N·(H + 1).
 

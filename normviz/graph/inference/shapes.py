@@ -25,6 +25,7 @@ from normviz.graph.sizes import (
     as_axis,
     at_most,
     broadcast,
+    declared_quotient,
     fresh,
     is_at_most,
     is_positive,
@@ -164,9 +165,18 @@ def _reshape(node: Node) -> Fact:
         target = [(x.shape[axis] if x.shape else None) if size == 0 else size for axis, size in enumerate(target)]
     known = [size for size in target if size is not None and size != -1]
     # The number of elements stays, so it decides one open size: a -1, or a size that we could not follow.
-    rest = quotient(product(x.shape), product(known)) if x.shape is not None and len(known) == len(target) - 1 else None
+    rest = _open_size(x.shape, known) if x.shape is not None and len(known) == len(target) - 1 else None
     sizes = [rest if size in (None, -1) else size for size in target]
     return Fact(x.dtype, tuple(size if isinstance(size, Symbolic) else as_axis(size) for size in sizes))
+
+
+def _open_size(shape: Shape, known: list[Size]) -> Size | None:
+    """The size that a Reshape of this shape has beside the known ones.
+
+    PyTorch's default exporter reads a size from any input that declares it, and so splits the heads of the ids by the
+    length of the mask. Only here do equal names count. No two dynamic sizes become equal by it.
+    """
+    return quotient(product(shape), product(known)) or declared_quotient(product(shape), product(known))
 
 
 def _unguarded(scope: Scope, name: str) -> str:
@@ -221,6 +231,13 @@ def _length_between(start: ShapeElement, end: ShapeElement, size: Size) -> Size:
     if first is None or last is None or not all(map(is_at_most, (0, first, last), (first, last, size))):
         return fresh()
     return as_axis(total(last, less=first))
+
+
+def _tile(node: Node) -> Fact | None:
+    x, repeats = node.fact(0), node.fact(1).ints
+    if x.shape is None or repeats is None or len(node.inputs) != 2:
+        return None
+    return Fact(x.dtype, tuple(as_axis(product(pair)) for pair in zip(x.shape, repeats, strict=True)))
 
 
 def _resize(node: Node) -> Fact:
@@ -298,6 +315,7 @@ _RULES: dict[str, Callable[[Node], Fact | None]] = {
     "Shape": _shape,
     "Size": _size,
     "Slice": _slice,
+    "Tile": _tile,
     "Where": _where,
 }
 _RULES_FOR_SEVERAL: dict[str, Callable[[Node], list[Fact]]] = {

@@ -16,6 +16,9 @@ from normviz.families.attention.moves import Move, NoMovesError, View, cost_of, 
 from normviz.graph.layout import Axis, Factor, Layout, flat, size_of
 from normviz.graph.sizes import Size, absorbs, is_at_most, static
 
+_HEADS_AS_SAMPLES = 16
+"""The cost of giving a kernel the heads as further samples. That may save a node, but hides what the model does."""
+
 
 @dataclass(frozen=True)
 class Axes:
@@ -122,6 +125,7 @@ def _cheapest(
         *axes.of_result(end.view, packed=packed),
     ]
     cost = cost_of(step.op for step in steps) - sum(each.saving for each in (query, key, value, end))
+    cost += _HEADS_AS_SAMPLES if len(axes.batch) > 1 and not axes.heads else 0
     return Arrangement(shared, packed, query, key, value, end, cost)
 
 

@@ -57,13 +57,15 @@ class Bias:
     @property
     def is_causal(self) -> bool:
         """Whether every key is hidden from the queries before it."""
-        return _highest(self.values.ahead) <= -LEAST_MASK < _highest(self.values.seen)
+        is_hidden = _highest(self.values.ahead) <= -LEAST_MASK < _highest(self.values.seen)
+        return is_hidden and self.values.diagonal is not None and self.values.diagonal.is_causal
 
     @property
     def is_only_causal(self) -> bool:
         """Whether the bias hides the later keys for good, and does nothing else."""
         is_final = _is_below_every_score(_highest(self.values.ahead), self.steps[-1].node)
-        return self.values.seen == {(0, 0)} and is_final and not self.values.is_assumed
+        is_exact = self.values.diagonal is not None and self.values.diagonal.offset == 0 and not self.values.is_assumed
+        return self.values.seen == {(0, 0)} and is_final and is_exact
 
     @property
     def may_hide_a_row(self) -> bool:

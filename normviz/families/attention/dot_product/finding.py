@@ -115,7 +115,8 @@ class Attention(Finding):
             ends = np.array(sorted(spans))[rng.integers(len(spans), size=shape)]
             return np.clip(noise, ends[..., 0], ends[..., 1])
 
-        is_seen = np.tri(rows, columns, columns - rows, dtype=bool).reshape(shape[-2:])
+        offset = 0 if values.diagonal and values.diagonal.offset == 0 else columns - rows
+        is_seen = np.tri(rows, columns, offset, dtype=bool).reshape(shape[-2:])
         mask = np.where(is_seen, drawn(values.seen), drawn(values.ahead)).reshape(-1, columns)
         low, high = min(values.seen)[1], max(values.seen)[1]
         mask[:, 0] = np.maximum(mask[:, 0], min(high, 1))

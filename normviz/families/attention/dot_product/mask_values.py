@@ -1,8 +1,7 @@
 """Work out which numbers a mask can hold, on each side of its diagonal.
 
 A kernel treats a row that is hidden whole in its own way, so a fold must know whether a mask can hide one, and with
-which number. The two sides tell a causal mask. With a cache there are more keys than queries, and the diagonal is the
-one that ends in the last corner.
+which number. The two sides tell a causal mask.
 """
 
 import math
@@ -15,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from normviz.families.attention.dot_product.positions import has_diagonal, is_true_up_to_diagonal
+from normviz.families.attention.dot_product.positions import Diagonal, diagonal_of_comparison, diagonal_of_trilu
 from normviz.files.weights import Array, Weights
 from normviz.graph.auxiliary import is_named_mask
 from normviz.graph.facts import FLOATS, Fact, numpy_type
@@ -48,7 +47,9 @@ class MaskValues(NamedTuple):
     """The values up to the diagonal, where a key comes no later than the query."""
     ahead: Spans
     is_assumed: bool = False
-    """Whether this rests on an integer input with "mask" in its name holding only 0 and 1."""
+    """Whether this holds only if an integer mask has just 0 and 1, or if a single column is not broadcast."""
+    diagonal: Diagonal | None = None
+    """Where the two sides meet. Without it, both have the same values."""
 
     @property
     def all(self) -> Spans:
@@ -72,7 +73,7 @@ def combined(op: str, a: MaskValues, b: MaskValues, dtype: int) -> MaskValues:
         corners = ([_ARITHMETIC[op](m, n) for m, n in product(*pair)] for pair in product(first, second))
         return _rounded(((float(np.min(each)), float(np.max(each))) for each in corners), dtype)
 
-    return MaskValues(side(a.seen, b.seen), side(a.ahead, b.ahead), a.is_assumed or b.is_assumed)
+    return _by_side(side, a, b)
 
 
 def chosen(condition: MaskValues, if_true: MaskValues, if_false: MaskValues) -> MaskValues:
@@ -81,11 +82,15 @@ def chosen(condition: MaskValues, if_true: MaskValues, if_false: MaskValues) -> 
     def side(truths: Spans, a: Spans, b: Spans) -> Spans:
         return (frozenset() if truths == {_FALSE} else a) | (frozenset() if truths == {_TRUE} else b)
 
-    seen, ahead = (
-        side(condition.seen, if_true.seen, if_false.seen),
-        side(condition.ahead, if_true.ahead, if_false.ahead),
-    )
-    return MaskValues(seen, ahead, any(each.is_assumed for each in (condition, if_true, if_false)))
+    return _by_side(side, condition, if_true, if_false)
+
+
+def _by_side(compute: Callable[..., Spans], *operands: MaskValues) -> MaskValues:
+    """Compute each side of a result from that side of the operands. The first diagonal among them is the result's."""
+    diagonal = next((each.diagonal for each in operands if each.diagonal), None)
+    alike = [each if each.diagonal == diagonal else each.merged for each in operands]
+    seen, ahead = compute(*(each.seen for each in alike)), compute(*(each.ahead for each in alike))
+    return MaskValues(seen, ahead, any(each.is_assumed for each in operands), diagonal)
 
 
 class MaskReader:
@@ -118,12 +123,17 @@ class MaskReader:
         if not 1 < rows <= columns:
             return MaskValues(_spans_of(array), _spans_of(array))
         seen = np.tri(rows, columns, columns - rows, dtype=bool)
-        return MaskValues(_spans_of(array[..., seen]), _spans_of(array[..., ~seen]))
+        return MaskValues(
+            _spans_of(array[..., seen]), _spans_of(array[..., ~seen]), diagonal=Diagonal(columns - rows, True)
+        )
 
     def _of_node(self, node: Node, depth: int) -> MaskValues | None:
         def operand(position: int) -> MaskValues:
             values = self.values(node.scope, node.input(position), depth + 1)
-            return values if _keeps_diagonal(node, node.fact(position)) else values.merged
+            if not values.diagonal or not _keeps_diagonal(node, node.fact(position)):
+                return values.merged
+            keeps_columns = (node.fact(position).shape or ())[-1:] == (node.result.shape or ())[-1:]
+            return values if keeps_columns else values._replace(is_assumed=True)
 
         op, dtype, positions = node.op, node.result.dtype, range(len(node.inputs))
         if op in _ARITHMETIC and dtype:
@@ -159,20 +169,20 @@ def _converted(node: Node, values: MaskValues) -> MaskValues | None:
         source = origin(node.scope, earlier.input(0))
     if node.fact(0).dtype not in FLOATS and source in node.scope.main.inputs and is_named_mask(source):
         return everywhere(0, 1)._replace(is_assumed=node.fact(0).dtype != TensorProto.BOOL)
-    return MaskValues(_rounded(values.seen, dtype), _rounded(values.ahead, dtype), values.is_assumed)
+    return _by_side(lambda spans: _rounded(spans, dtype), values)
 
 
 def _of_test_or_triangle(node: Node, operand: Callable[[int], MaskValues]) -> MaskValues | None:
     if node.op == "Equal" and (number := node.fact(1).uniform) is not None:
         return _truths(operand(0), (number, number), if_equal=True)
-    if node.op in INEQUALITIES and (truth := is_true_up_to_diagonal(node)) is not None:
-        return MaskValues(everywhere(truth).all, everywhere(not truth).all)
+    if node.op in INEQUALITIES and (found := diagonal_of_comparison(node)):
+        return MaskValues(everywhere(found[1]).all, everywhere(not found[1]).all, diagonal=found[0])
     if node.op != "Trilu":
         return None
-    kept, zero, is_upper = operand(0), everywhere(0), node.attribute("upper", 1)
-    if not has_diagonal(node):
-        return chosen(everywhere(0, 1), kept, zero)
-    return kept._replace(seen=zero.all) if is_upper else kept._replace(ahead=zero.all)
+    is_kept, is_upper = everywhere(0, 1), node.attribute("upper", 1)
+    if diagonal := diagonal_of_trilu(node):
+        is_kept = MaskValues(everywhere(not is_upper).all, everywhere(is_upper).all, diagonal=diagonal)
+    return chosen(is_kept, operand(0), everywhere(0))
 
 
 def _truths(values: MaskValues, point: Span, *, if_equal: bool) -> MaskValues:
@@ -182,7 +192,7 @@ def _truths(values: MaskValues, point: Span, *, if_equal: bool) -> MaskValues:
         may_equal, may_differ = any(low <= point[0] <= high for low, high in spans), spans != {point}
         return everywhere(*([if_equal] if may_equal else []), *([not if_equal] if may_differ else [])).all
 
-    return MaskValues(side(values.seen), side(values.ahead), values.is_assumed)
+    return _by_side(side, values)
 
 
 def _spans_of(array: Array) -> Spans:

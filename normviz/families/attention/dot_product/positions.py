@@ -17,28 +17,37 @@ class _Positions(NamedTuple):
     first: Size
 
 
-def is_true_up_to_diagonal(comparison: Node) -> bool | None:
-    """True if a comparison holds just up to the diagonal, False if it holds just beyond it, and otherwise None."""
+class Diagonal(NamedTuple):
+    """A line through a matrix. In row i, the columns up to i + `offset` lie on its near side."""
+
+    offset: Size
+    is_causal: bool
+    """Whether the offset is 0, or the length of a cache. Another number lets a query see some later keys."""
+
+
+def diagonal_of_comparison(comparison: Node) -> tuple[Diagonal, bool] | None:
+    """The diagonal at which a comparison of positions changes its result, and that result on the near side."""
     left, right = (_positions(comparison.scope, name) for name in comparison.inputs)
     if left is None or right is None or {left.axis, right.axis} != {-1, -2}:
         return None
     keys, queries = (left, right) if left.axis == -1 else (right, left)
     holds_for_early_keys = comparison.op.startswith("Less") == (keys is left)
     includes_own_position = comparison.op.endswith("OrEqual") == holds_for_early_keys
-    last_seen = total(queries.first, 0 if includes_own_position else -1, less=keys.first)
-    return holds_for_early_keys if _is_the_diagonal(comparison, last_seen) else None
+    found = _diagonal(comparison, total(queries.first, 0 if includes_own_position else -1, less=keys.first))
+    return found and (found, holds_for_early_keys)
 
 
-def has_diagonal(trilu: Node) -> bool:
-    """Whether a Trilu keeps just the elements up to the diagonal, or just those beyond it."""
+def diagonal_of_trilu(trilu: Node) -> Diagonal | None:
     (k,) = (trilu.fact(1).entries or [None]) if trilu.input(1) else [0]
-    return k is not None and _is_the_diagonal(trilu, total(k, -trilu.attribute("upper", 1)))
+    return None if k is None else _diagonal(trilu, total(k, -trilu.attribute("upper", 1)))
 
 
-def _is_the_diagonal(node: Node, last_seen: Size | None) -> bool:
-    """Whether the first row of the node's result ends at this key, so that the last row ends at the last key."""
+def _diagonal(node: Node, offset: Size | None) -> Diagonal | None:
+    """The diagonal through the node's result, unless a row may have nothing on its near side."""
     shape = node.result.shape or ()
-    return len(shape) > 1 and is_at_most(shape[-2], shape[-1]) and last_seen == total(shape[-1], less=shape[-2])
+    if offset is None or len(shape) < 2 or not is_at_most(0, offset):
+        return None
+    return Diagonal(offset, not isinstance(offset, int) or offset in (0, total(shape[-1], less=shape[-2])))
 
 
 def _positions(scope: Scope, name: str) -> _Positions | None:

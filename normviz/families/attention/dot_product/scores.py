@@ -103,19 +103,19 @@ class _Following:
 
     def _before_softmax(self, link: Link) -> None:
         node, position = link
-        other = 1 - position
+        other, is_of_two = 1 - position, len(set(node.inputs)) == len(node.inputs) == 2
         if self._hands_on(link):
             return
         if node.op in ("Mul", "Div") and (node.op, position) != ("Div", 1):
             self._scale(node, other)
         elif position == 0 and (axes := shift_axes(node)) is not None:
             self.shifts.append((node, flat(self.layout[axis] for axis in axes)))
-        elif node.op in ("Add", "Sum", "Sub") and len(set(node.inputs)) == 2 and (node.op, position) != ("Sub", 1):
+        elif node.op in ("Add", "Sum", "Sub") and is_of_two and (node.op, position) != ("Sub", 1):
             self.bias.append(BiasStep(node, "Sub" if node.op == "Sub" else "Add", self._term(node, other)))
         elif node.op == "Where" and position:
             fill = self._number(node, 3 - position, "number for the hidden scores")
             self.bias.append(BiasStep(node, "Where", self._term(node, 0), fill, hides_if=position == 2))
-        elif node.op == "Max" and len(node.inputs) == 2:
+        elif node.op == "Max" and is_of_two:
             self.bias.append(BiasStep(node, "Max", number=self._number(node, other, "lower bound")))
         else:
             raise _foreign(node, "scores")

@@ -12,7 +12,7 @@ from normviz.families.attention.dot_product.finding import Attention, Proof
 from normviz.families.attention.dot_product.mask_values import MaskReader, MaskValues
 from normviz.families.attention.dot_product.operands import Reach, ends, next_move, sources
 from normviz.families.attention.dot_product.scores import Core, with_core
-from normviz.families.attention.dot_product.spine import Spine, labels_of, spine_around
+from normviz.families.attention.dot_product.spine import Labels, Spine, labels_of, spine_around
 from normviz.families.attention.moves import View
 from normviz.graph.facts import FLOATS, ROUNDING
 from normviz.graph.index import Node
@@ -34,7 +34,7 @@ def recognize_attention(node: Node, masks: MaskReader, taken: Container[Node]) -
         return None
     try:
         first, second = labels_of(spine.first), labels_of(spine.second.node)
-        if first is None or second is None:
+        if first is None or second is None or _has_one_key(spine, second):
             return None
         try:
             return with_core(spine, first, second, _Prover(spine, masks, taken, may_cut=True).finding)
@@ -43,6 +43,12 @@ def recognize_attention(node: Node, masks: MaskReader, taken: Container[Node]) -
     except Refusal as refusal:
         nodes = [*spine.nodes, *([refusal.node] if refusal.code == AttentionCode.HEADS else [])]
         return Attention.refused(spine.first, spine.first.input(0), nodes, refusal, spine=spine)
+
+
+def _has_one_key(spine: Spine, second: Labels) -> bool:
+    """Whether the second product sums over a single weight, so that there is nothing to attend to."""
+    product, position = spine.second
+    return (product.fact(position).shape or ())[second.operands[position].index(second.summed[0])] == 1
 
 
 class _Prover:
@@ -71,7 +77,8 @@ class _Prover:
         # A mask that can make the result larger must be read, whatever its values are.
         is_plain = axes.is_full(query.view, axes.batch) and axes.is_full(query.view, axes.queries)
         is_plain = is_plain and axes.has_every_key(key.view)
-        is_square = size_of(axes.queries) == size_of(axes.keys)
+        is_whole = all(axes.is_full(view, role) for view in masks for role in (axes.queries, axes.keys))
+        is_square = is_whole and size_of(axes.queries) == size_of(axes.keys)
         is_only_causal = bool(bias and is_plain and is_square and bias.is_only_causal)
         if is_only_causal or (bias and is_plain and bias.is_zero):
             bias = None
@@ -86,8 +93,7 @@ class _Prover:
 
     def _values_of(self, view: View, arrangement: Arrangement) -> MaskValues:
         axes, values = arrangement.axes, self.masks.values(self.scope, view.name)
-        is_upright = view.layout[-2:] == (axes.queries, axes.keys) and axes.is_full(view, axes.queries)
-        return values if is_upright else values.merged
+        return values if view.layout[-2:] == (axes.queries, axes.keys) else values.merged
 
     def _require_kernel_types(self, core: Core) -> None:
         first, second = self.spine.first, self.spine.second.node

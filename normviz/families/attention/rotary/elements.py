@@ -84,15 +84,21 @@ class Elements:
         self._visits += 1
         if self._visits > _MAX_VISITS:
             raise UnfollowableError
-        found = self._computed(node, len(tail)) if node and computes else None
-        if found is None and node:
-            found = self._moved(node, name, len(tail), computes=computes and node.op not in _PICKING)
-        if found is None:
+        if (found := self._of_node(node, name, tail, computes=computes) if node else None) is None:
             places = (Place(name, len(tail), index) for index in range(math.prod(tail)))
             found = np.array([Element((Term(1, (place,)),)) for place in places]).reshape(tail)
         if not computes and len(tail) == 1:
             self.vectors[name] = found
-        return np.broadcast_to(found, tail)
+        return found
+
+    def _of_node(self, node: Node, name: str, tail: tuple[int, ...], *, computes: bool) -> Array | None:
+        try:
+            found = self._computed(node, len(tail)) if computes else None
+            if found is None:
+                found = self._moved(node, name, len(tail), computes=computes and node.op not in _PICKING)
+            return None if found is None else np.broadcast_to(found, tail)
+        except (IndexError, ValueError):  # The node's sizes do not fit, so it would fail at run time.
+            raise UnfollowableError from None
 
     def _computed(self, node: Node, rank: int) -> Array | None:
         if node.op != "Mul" and not is_sum_of_products(node):

@@ -13,6 +13,7 @@ from normviz.families.attention.rotary.elements import Elements, Place, Unfollow
 from normviz.files.weights import Weights
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference.constant_folding import CASTS, RESHAPES
+from normviz.graph.sizes import static
 
 _ELEMENTWISE = {"Cos", "Sin", "Mul", "Div", "Add", "Sub", *CASTS}
 _MAX_DEPTH, _MAX_READ = 24, 1 << 26
@@ -73,6 +74,8 @@ def _operands_by_column(node: Node, rank: int) -> tuple[str, ...]:
         return ()
     if node.op == "Gather":
         touched = [node.attribute("axis", 0)]
+    elif node.op == "GatherND":
+        touched = [node.attribute("batch_dims", 0) + (static((node.fact(1).shape or ())[-1:]) or [0])[0] - 1]
     elif node.op == "Slice":
         axes = node.ints("axes", 3)
         touched = [-1] if axes is None else axes or list(range(len(node.ints("starts", 1) or before)))
