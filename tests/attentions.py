@@ -255,7 +255,8 @@ ATTENTIONS = {
     ),
     "heads by the length of the mask": (
         attention(
-            ("q4 =", "like = Shape(keep) split = Concat<axis = 0>(like, rest) q4 ="),
+            ("split", "parts"),
+            ("q4 =", "like = Shape(keep) parts = Concat<axis = 0>(like, rest) q4 ="),
             inputs=SELF,
             more="bool[B, S] keep",
             rest=[-1, 4],

@@ -441,7 +441,9 @@ def test_recommend_leaves_a_norm_whose_activations_would_cancel(gpu):
 
 @pytest.mark.skipif(not os.environ.get("NORMVIZ_CUDA_PYTHON"), reason="NORMVIZ_CUDA_PYTHON names no Python with CUDA")
 @pytest.mark.parametrize("name", ["vae", "unet", "bert", "llama", "llama-float16", "groupnorm-keras"])
-def test_on_a_real_gpu(name):
-    found = accepted(normviz.example(name), **CUDA).compare(python=os.environ["NORMVIZ_CUDA_PYTHON"], providers="cuda")
+@pytest.mark.parametrize("families", ["norms", "all"])
+def test_on_a_real_gpu(name, families):
+    review = accepted(normviz.example(name), families=families, **CUDA)
+    found = review.compare(python=os.environ["NORMVIZ_CUDA_PYTHON"], providers="cuda")
     assert found.passed, str(found)
     assert not found.runs[0].fallbacks

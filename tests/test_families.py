@@ -63,7 +63,7 @@ def test_families_choose_what_is_found_and_change_no_id(both, families, expected
     ("families", "words"),
     [
         ("Weight", "Did you mean 'weights'"),
-        ("bn", "Choose among 'norms', 'weights', or 'all'"),
+        ("bn", "Choose among 'norms', 'weights', 'activations', 'attention', or 'all'"),
         (3, "takes a name"),
         ("rules", "with rules=, or --rules"),
     ],
@@ -109,7 +109,7 @@ def test_a_node_that_only_another_family_can_lower_is_explained(both):
 def test_a_decisions_file_and_the_code_bring_their_families(both):
     review = normviz.inspect(both, decisions="mine.json").review
     review.accept(BATCH_NORM)
-    assert json.loads(Path("mine.json").read_text())["families"] == ["norms", "weights"]
+    assert json.loads(Path("mine.json").read_text())["families"] == ["norms", "weights", "activations", "attention"]
     assert [match.status for match in normviz.fold(both, "out.onnx", decisions="mine.json")] == ["open", "accepted"]
     exec(review.code())
     assert Path("both.folded.onnx").read_bytes() == Path("out.onnx").read_bytes()

@@ -182,7 +182,7 @@ def test_the_code_the_report_and_the_table_hold_the_forms(mixed):
 
 
 def test_scan_lists_the_forms(capsys):
-    assert main(["scan", VAE, "--decisions", str(DATA / "decisions-v2.json")]) == 0
+    assert main(["scan", VAE, "--families", "norms", "--decisions", str(DATA / "decisions-v2.json")]) == 0
     first, second, *_ = capsys.readouterr().out.splitlines()
     assert (first.split("  ")[-1], second.split("  ")[-1]) == ("layer-norm [native]", "native [layer-norm]")
     assert main(["scan", VAE, "--json"]) == 0

@@ -167,3 +167,32 @@ def test_a_stored_shape_proves_nothing():
     assert (match.code, match.fault) == ("unknown-shape", "z")
     assert "names no axes" in match.reason
     assert "shapes={'x': [<size>, 8, 8]}" in match.reason
+
+
+def shape_of_result(signature, body, **weights):
+    main = infer(open_model(model(f"({signature}) => (float y)", body, **weights)))
+    return main.fact("y").shape, [main.fact(name).shape for name in main.inputs]
+
+
+def test_positions_are_as_many_as_the_tokens_and_so_are_the_rows_of_a_table_that_they_meet():
+    count = "s = Shape(x) n = Gather(s, zero) "
+    result, (x,) = shape_of_result("float[T] x", count + "y = Range(zero, n, one)", zero=0, one=1)
+    assert result == x
+    body = "s = Shape(x) rows = Slice(table, start, s) y = Add(x, rows)"
+    result, (x,) = shape_of_result("float[T] x", body, start=[0], table=[1.0] * 9)
+    assert result == x
+
+
+def test_the_same_sizes_broadcast_to_the_same_size():
+    main = infer(
+        open_model(model("(float[A] a, float[B] b) => (float[?] y, float[?] z)", "y = Add(a, b) z = Mul(b, a)"))
+    )
+    assert main.fact("y").shape == main.fact("z").shape != main.fact("a").shape
+
+
+@pytest.mark.parametrize(("name", "is_known"), [("T", True), ("U", False)])
+def test_a_shared_name_decides_the_open_size_of_a_reshape_and_makes_no_sizes_equal(name, is_known):
+    body = "s = Shape(mask) target = Concat<axis = 0>(s, rest) y = Reshape(x, target)"
+    result, (x, _) = shape_of_result(f"float[T, 32] x, bool[{name}] mask", body, rest=[-1, 8])
+    assert (result[1] == 4) == is_known
+    assert result[0] != x[0]

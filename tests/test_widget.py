@@ -27,7 +27,7 @@ def test_the_protocol_file_names_the_traits_and_actions_that_python_has():
         body = text.split(f"interface {interface} {{")[1].split("\n}")[0]
         return set(re.findall(r"^  (\w+)[(:]", body, re.MULTILINE))
 
-    browser = Browser(VAE)
+    browser = Browser(VAE, families="norms")
     assert members("Actions") == ACTIONS.keys()
     own = Inspector.class_traits(sync=True).keys() - AnyWidget.class_traits().keys()
     assert members("Traits") == {name.lstrip("_") for name in own}
@@ -36,7 +36,7 @@ def test_the_protocol_file_names_the_traits_and_actions_that_python_has():
 
 
 def test_a_model_opens_on_its_first_match():
-    browser = Browser()
+    browser = Browser(families="norms")
     assert "vae" in browser.ask("models")["examples"]
     assert "No model is open" in browser.reply("code")["error"]
     assert "No such file" in browser.reply("open", path="absent.onnx")["error"]
@@ -50,11 +50,15 @@ def test_a_model_without_chains_is_drawn():
 
 
 def test_a_module_that_holds_nearly_all_matches_heads_no_group():
-    assert Browser(VAE, target="ort-cuda").row(IDS[0])["group"] == Browser(VAE).row(IDS[0])["group"] == "mid_block"
+    assert (
+        Browser(VAE, families="norms", target="ort-cuda").row(IDS[0])["group"]
+        == Browser(VAE, families="norms").row(IDS[0])["group"]
+        == "mid_block"
+    )
 
 
 def test_decisions_go_both_ways():
-    browser = Browser(VAE)
+    browser = Browser(VAE, families="norms")
     browser.ask("decide", status="accepted")
     browser.inspector.review.reject(IDS[1])
     assert browser["statuses"].rstrip("o") == "ar"
@@ -67,7 +71,7 @@ def test_norms_that_are_as_the_target_wants_them_are_not_tallied_as_refused():
 
 
 def test_every_view_shows_the_picked_form_and_nothing_is_decided():
-    browser = Browser(VAE)
+    browser = Browser(VAE, families="norms")
     browser.pick("layer-norm")
     assert "BatchNormalization" in browser.sides()[1]
     assert "As layer-norm" in [page["title"] for page in browser.ask("lesson")["pages"]]
@@ -81,7 +85,7 @@ def test_every_view_shows_the_picked_form_and_nothing_is_decided():
 
 
 def test_the_list_follows_the_accepted_form():
-    browser = Browser(VAE)
+    browser = Browser(VAE, families="norms")
     browser.pick("layer-norm")
     browser.ask("decide", status="accepted")
     assert browser.row(IDS[0])["form"] == "layer-norm"
@@ -105,7 +109,7 @@ def test_the_selection_goes_when_a_target_lacks_its_match():
 
 
 def test_a_request_is_about_the_match_that_it_names_whatever_is_selected_by_then():
-    browser = Browser(VAE)
+    browser = Browser(VAE, families="norms")
     first = browser.subject()
     browser.select(IDS[1])
     browser.ask("decide", subject=first, status="accepted")
@@ -121,7 +125,7 @@ def test_a_request_is_about_the_match_that_it_names_whatever_is_selected_by_then
     ],
 )
 def test_a_click_on_what_has_changed_since_does_nothing(meanwhile, words):
-    browser = Browser(VAE)
+    browser = Browser(VAE, families="norms")
     seen = browser.subject()
     meanwhile(browser)
     assert words in browser.reply("decide", subject=seen, status="accepted")["error"]
@@ -129,7 +133,7 @@ def test_a_click_on_what_has_changed_since_does_nothing(meanwhile, words):
 
 
 def test_a_save_writes_the_decisions_that_were_on_the_screen():
-    browser = Browser(VAE)
+    browser = Browser(VAE, families="norms")
     browser.ask("decide", status="accepted")
     seen = browser.subject()
     browser.inspector.review.accept_all()
@@ -153,7 +157,7 @@ def test_a_save_writes_the_decisions_that_were_on_the_screen():
     ],
 )
 def test_deciding_many_overturns_nothing_and_says_what_it_left(status, form, statuses, words):
-    browser = Browser(VAE)
+    browser = Browser(VAE, families="norms")
     browser.inspector.review.reject(IDS[0])
     browser.inspector.review.accept(IDS[1])
     browser.ask("decide_many", ids=IDS[:3], status=status, form=form)
@@ -162,7 +166,7 @@ def test_deciding_many_overturns_nothing_and_says_what_it_left(status, form, sta
 
 
 def test_an_old_notice_goes_with_the_next_command():
-    browser = Browser(VAE)
+    browser = Browser(VAE, families="norms")
     browser.ask("cancel")
     browser.picture()
     assert browser["notice"]
@@ -171,7 +175,7 @@ def test_an_old_notice_goes_with_the_next_command():
 
 
 def test_traits_and_the_decisions_file_end_up_right_whichever_threads_decide():
-    browser = Browser(VAE, decisions="mine.json")
+    browser = Browser(VAE, families="norms", decisions="mine.json")
     threads = [threading.Thread(target=browser.inspector.review.accept, args=[key]) for key in IDS[:10]]
     for thread in threads:
         thread.start()
@@ -180,11 +184,13 @@ def test_traits_and_the_decisions_file_end_up_right_whichever_threads_decide():
         browser.ask("decide", status="rejected")
     for thread in threads:
         thread.join()
-    assert browser["statuses"] == Browser(VAE, decisions="mine.json")["statuses"] == "a" * 10 + "r" * 4
+    assert (
+        browser["statuses"] == Browser(VAE, families="norms", decisions="mine.json")["statuses"] == "a" * 10 + "r" * 4
+    )
 
 
 def test_walking_and_searching():
-    browser = Browser(VAE)
+    browser = Browser(VAE, families="norms")
     (hit,) = browser.ask("search", text="softmax_output")
     assert "Around Softmax" in browser.picture(focus=hit["key"])
     assert "Softmax" in browser.ask("details", key=hit["key"])["html"]
@@ -219,7 +225,7 @@ def test_netron_gets_the_lowered_model_once_it_can_be_lowered():
 
 
 def test_a_size_has_the_models_name_in_the_picture_the_details_and_the_lesson():
-    browser = Browser(VAE)
+    browser = Browser(VAE, families="norms")
     (hit, *_) = browser.ask("search", text="InstanceNormalization")
     shape = "batch×4×(4·latent_2·latent_3)"
     assert shape in browser.sides()[0]
@@ -228,14 +234,14 @@ def test_a_size_has_the_models_name_in_the_picture_the_details_and_the_lesson():
 
 
 def test_a_closed_inspector_stops_following_its_review():
-    browser = Browser(VAE)
+    browser = Browser(VAE, families="norms")
     browser.inspector.close()
     browser.inspector.review.accept_all()
     assert browser["statuses"] == "o" * 14
 
 
 def test_a_change_of_target_says_what_became_of_the_accepted_folds():
-    browser = Browser(normviz.example("vae"), target="ort-cuda")
+    browser = Browser(normviz.example("vae"), families="norms", target="ort-cuda")
     browser.inspector.review.accept_all()
     total = browser["statuses"].count("a")
     browser.ask("retarget", target="standard")
@@ -245,7 +251,7 @@ def test_a_change_of_target_says_what_became_of_the_accepted_folds():
 
 
 def test_an_undo_that_this_target_does_not_show_is_told_and_can_be_redone():
-    browser = Browser(normviz.example("vae"), target="ort-cuda")
+    browser = Browser(normviz.example("vae"), families="norms", target="ort-cuda")
     browser.inspector.review.accept_all()
     statuses = browser["statuses"]
     browser.ask("retarget", target="standard")

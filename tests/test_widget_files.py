@@ -35,7 +35,7 @@ def test_an_upload_neither_overwrites_another_nor_takes_its_weights():
     for folder in ("a", "b"):
         Path(folder).mkdir()
         onnx.save(onnx.load(VAE), f"{folder}/model.onnx", save_as_external_data=True, location="model.data")
-    browser = Browser()
+    browser = Browser(families="norms")
     first = upload(browser, Path("a/model.onnx"), Path("a/model.data"))
     second = upload(browser, Path("b/model.onnx"))
     assert first != second
@@ -47,7 +47,7 @@ def test_an_upload_neither_overwrites_another_nor_takes_its_weights():
 
 
 def test_a_second_model_leaves_the_first_its_decisions_and_its_file():
-    browser = Browser(VAE, target="ort-cpu", shapes={"latent": [1, 4, 8, 8]}, decisions="mine.json")
+    browser = Browser(VAE, families="norms", target="ort-cpu", shapes={"latent": [1, 4, 8, 8]}, decisions="mine.json")
     first = browser.inspector.review
     browser.ask("decide", status="accepted")
     browser.ask("open", path=f' "{normviz.example("bert")}" ')
@@ -64,7 +64,7 @@ def test_each_further_model_gets_a_decisions_file_of_its_own_that_is_found_again
     for folder in ("a", "b"):
         Path(folder).mkdir()
         Path(folder, "model.onnx").write_bytes(VAE.read_bytes())
-    browser = Browser(VAE, decisions="mine.json")
+    browser = Browser(VAE, families="norms", decisions="mine.json")
     for path, status in (("a/model.onnx", "accepted"), ("b/model.onnx", "rejected")):
         browser.ask("open", path=path)
         assert "are saved in model-" in browser["notice"]["text"]
@@ -74,7 +74,7 @@ def test_each_further_model_gets_a_decisions_file_of_its_own_that_is_found_again
     browser.inspector.review.reject(IDS[1])
     assert stored() == {IDS[1]: "rejected"}
 
-    restarted = Browser(VAE, decisions="mine.json")
+    restarted = Browser(VAE, families="norms", decisions="mine.json")
     for path, expected in (("b/model.onnx", ("ro", "ort-cpu")), ("a/model.onnx", ("ao", "standard"))):
         restarted.ask("open", path=path)
         assert (restarted["statuses"][:2], restarted["header"]["target"]) == expected
@@ -82,7 +82,10 @@ def test_each_further_model_gets_a_decisions_file_of_its_own_that_is_found_again
 
 @pytest.mark.parametrize(("what", "name"), [("model", "out.json"), ("decisions", "a.ipynb"), ("report", "out.ONNX")])
 def test_nothing_is_saved_under_the_ending_of_something_else(what, name):
-    assert "cannot hold the" in Browser(VAE).reply("save", what=what, path=name, is_confirmed=True)["error"]
+    assert (
+        "cannot hold the"
+        in Browser(VAE, families="norms").reply("save", what=what, path=name, is_confirmed=True)["error"]
+    )
     assert not Path(name).exists()
 
 
@@ -98,7 +101,7 @@ def test_the_opener_names_its_folder_and_the_models_where_the_lab_was_started(mo
 def test_a_model_that_is_opened_again_is_the_one_that_was_open(decisions):
     Path("m.onnx").write_bytes(VAE.read_bytes())
     Path("link.onnx").symlink_to("m.onnx")
-    browser = Browser("m.onnx", decisions=decisions)
+    browser = Browser("m.onnx", families="norms", decisions=decisions)
     review = browser.inspector.review
     browser.decide(IDS[1], "rejected")
     for path in ("./m.onnx", str(normviz.example("bert")), "link.onnx"):
@@ -110,7 +113,7 @@ def test_a_model_that_is_opened_again_is_the_one_that_was_open(decisions):
 @pytest.mark.parametrize("decisions", [None, "mine.json"])
 def test_a_model_that_was_exported_again_is_read_again_with_its_decisions(decisions):
     onnx.save(residual_blocks(2), "m.onnx")
-    browser = Browser("m.onnx", target="ort-cpu", decisions=decisions)
+    browser = Browser("m.onnx", families="norms", target="ort-cpu", decisions=decisions)
     browser.ask("decide", status="rejected")
     onnx.save(residual_blocks(3), "m.onnx")
     browser.ask("open", path="m.onnx")
@@ -121,12 +124,12 @@ def test_a_model_that_was_exported_again_is_read_again_with_its_decisions(decisi
 
 def test_the_same_upload_brings_its_decisions_back_and_may_bring_its_weights():
     onnx.save(onnx.load(VAE), "model.onnx", save_as_external_data=True, location="model.data")
-    browser = Browser(normviz.example("bert"), decisions="mine.json")
+    browser = Browser(normviz.example("bert"), families="norms", decisions="mine.json")
     first = upload(browser, Path("model.onnx"))
     browser.decide(IDS[1], "rejected")
     assert upload(browser, Path("model.onnx"), Path("model.data")) == first
     assert (browser["statuses"][:2], "is missing" in browser["notice"]["text"]) == ("or", False)
-    restarted = Browser(normviz.example("bert"), decisions="mine.json")
+    restarted = Browser(normviz.example("bert"), families="norms", decisions="mine.json")
     assert upload(restarted, Path("model.onnx"), Path("model.data")) == first
     assert restarted["statuses"][:2] == "or"
     assert list(first.parent.parent.iterdir()) == [first.parent]
@@ -134,7 +137,7 @@ def test_the_same_upload_brings_its_decisions_back_and_may_bring_its_weights():
 
 def test_two_models_with_the_same_rows_are_told_apart():
     Path("copy.onnx").write_bytes(VAE.read_bytes())
-    browser = Browser(VAE)
+    browser = Browser(VAE, families="norms")
     rows, edition = browser["rows"], browser["header"]["edition"]
     browser.ask("decide", status="accepted")
     assert browser["header"]["edition"] == edition
@@ -144,7 +147,7 @@ def test_two_models_with_the_same_rows_are_told_apart():
 
 def test_the_decisions_of_another_model_are_refused():
     normviz.fold(normviz.example("bert"), "out.onnx").save_decisions("bert.json")
-    browser = Browser(VAE)
+    browser = Browser(VAE, families="norms")
     browser.ask("decide", status="accepted")
     assert "made for 'bert.onnx'" in browser.reply("load_decisions", path="bert.json", is_confirmed=True)["error"]
     assert browser["statuses"][:2] == "ao"
@@ -154,7 +157,7 @@ def test_loading_takes_the_files_settings_and_asks_before_it_drops_a_decision():
     review = normviz.load(VAE, "ort-cpu", 20, {"latent": [1, 4, 8, 8]})
     review.accept(IDS[1])
     review.save_decisions("theirs.json")
-    browser = Browser(VAE)
+    browser = Browser(VAE, families="norms")
     browser.ask("decide", status="rejected")
     assert "1 decision of yours" in browser.ask("load_decisions", path="theirs.json", is_confirmed=False)["text"]
     assert (browser["statuses"][:2], browser["header"]["target"]) == ("ro", "standard")

@@ -32,7 +32,7 @@ def card(svg, words):
 
 @pytest.fixture
 def vae():
-    return Browser(normviz.example("vae"), providers="cpu")
+    return Browser(normviz.example("vae"), families="norms", providers="cpu")
 
 
 def test_only_what_is_open_is_drawn(vae):

@@ -51,7 +51,7 @@ def inspecting(arguments):
     return f"import normviz\ninspector = normviz.inspect({arguments})\ninspector"
 
 
-VAE = inspecting("normviz.example('vae')")
+VAE = inspecting("normviz.example('vae'), families='norms'")
 IDS = [match.id for match in normviz.load(normviz.example("vae")).matches]
 
 

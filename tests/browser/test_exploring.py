@@ -94,7 +94,7 @@ def test_arrows_turn_the_pages_once_the_lesson_is_opened(notebook):
 
 
 def test_the_lesson_lights_each_node_and_ends_at_the_form(notebook):
-    inspector = notebook.run(inspecting("normviz.example('bert')"))
+    inspector = notebook.run(inspecting("normviz.example('bert'), families='norms'"))
     steps = open_tab(inspector, "Step by step")
     lit = steps.locator(".nv-strip .nv-picked .nv-op")
     expect(steps.locator(".nv-page")).to_contain_text("one token's")

@@ -55,7 +55,7 @@ def test_two_uploads_of_one_name(notebook, tmp_path):
 
 
 def test_two_inspectors_on_one_file_a_reload_and_a_restart_lose_nothing(notebook):
-    cell = inspecting("normviz.example('vae'), decisions='mine.json'")
+    cell = inspecting("normviz.example('vae'), families='norms', decisions='mine.json'")
     notebook.run(cell, cell.replace("inspector", "other"))
     first, second = (notebook.page.locator(".nv-inspector").nth(k) for k in (0, 1))
     first.press("a")
@@ -168,7 +168,7 @@ def test_without_its_kernel_no_match_is_shown_under_the_name_of_another(notebook
 
 
 def test_decisions_that_cannot_be_saved_stay_on_the_screen_until_that_is_mended(notebook):
-    inspector = notebook.run(inspecting("normviz.example('vae'), decisions='out/d.json'"))
+    inspector = notebook.run(inspecting("normviz.example('vae'), families='norms', decisions='out/d.json'"))
     press(inspector, "Accept shown")
     notice(inspector).to_contain_text("Accepted 14 of 14")
     expect(inspector.get_by_role("alert")).to_contain_text(re.compile("not being saved.*does not exist"))

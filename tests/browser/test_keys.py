@@ -113,7 +113,7 @@ def test_a_dropdown_keeps_its_arrows_and_passes_letters_on(notebook):
 
 
 def test_no_key_decides_behind_a_dialog_or_the_results(notebook):
-    inspector = notebook.run(inspecting("normviz.example('llama')"))
+    inspector = notebook.run(inspecting("normviz.example('llama'), families='norms'"))
     press(inspector, "Save")
     inspector.locator(".nv-shade").click(position={"x": 5, "y": 5})
     inspector.get_by_role("dialog").get_by_role("heading").click()

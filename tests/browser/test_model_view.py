@@ -19,7 +19,7 @@ def module(inspector, path):
 
 
 def test_modules_open_in_place_and_a_chain_leads_to_its_match(notebook):
-    inspector = notebook.run(inspecting("normviz.example('vae')"))
+    inspector = notebook.run(inspecting("normviz.example('vae'), families='norms'"))
     press(inspector, "Model")
     expect(inspector.get_by_role("region", name="Facts")).to_contain_text("GroupNorm, as a chain14")
     module(inspector, "decoder / mid_block").click()
@@ -40,7 +40,7 @@ def test_modules_open_in_place_and_a_chain_leads_to_its_match(notebook):
 
 
 def test_colours_are_measured_when_chosen_and_have_a_legend(notebook):
-    inspector = notebook.run(inspecting("normviz.example('llama-float16'), providers='cpu'"))
+    inspector = notebook.run(inspecting("normviz.example('llama-float16'), families='norms', providers='cpu'"))
     press(inspector, "Model")
     legend, facts = inspector.get_by_role("group", name="Legend"), inspector.get_by_role("region", name="Facts")
     press(inspector, "Time")

@@ -91,7 +91,7 @@ def test_keys_that_are_typed_ahead_act_in_order(notebook):
 
 
 def test_a_double_click_acts_once(notebook):
-    inspector = notebook.run(inspecting("normviz.example('llama')"))
+    inspector = notebook.run(inspecting("normviz.example('llama'), families='norms'"))
     inspector.get_by_role("button", name="Accept", exact=True).dblclick(delay=120)
     tally(inspector).to_contain_text("1 accepted")
     notebook.python(
@@ -139,7 +139,7 @@ def test_bulk_decisions_leave_earlier_ones_and_say_so(notebook):
 
 
 def test_a_form_for_a_match_that_max_opset_refuses(notebook):
-    inspector = notebook.run(inspecting("normviz.example('vae'), max_opset=17"))
+    inspector = notebook.run(inspecting("normviz.example('vae'), families='norms', max_opset=17"))
     expect(inspector.locator(".nv-forms")).to_contain_text("Or choose the form 'layer-norm'")
     form_row(inspector, "layer-norm").click()
     press(inspector, "Accept")
@@ -206,7 +206,7 @@ def test_cancel_stops_a_measurement_while_the_kernel_stays_responsive(notebook):
     stuck = notebook.folder / "stuck"
     stuck.write_text("#!/bin/sh\nexec sleep 600\n")
     stuck.chmod(0o755)
-    inspector = notebook.run(inspecting("normviz.example('vae'), python='./stuck'"))
+    inspector = notebook.run(inspecting("normviz.example('vae'), families='norms', python='./stuck'"))
     expect(inspector.get_by_role("button", name="Cancel")).to_be_visible()
     assert notebook.python("6 * 7") == 42
     press(inspector, "Cancel")
@@ -217,7 +217,7 @@ def test_cancel_stops_a_measurement_while_the_kernel_stays_responsive(notebook):
 
 
 def test_from_the_audit_to_a_match_and_its_fix(notebook):
-    inspector = notebook.run(inspecting("normviz.example('llama-float16')"))
+    inspector = notebook.run(inspecting("normviz.example('llama-float16'), families='norms'"))
     press(inspector, "Results")
     audit = open_tab(inspector, "Float16 audit")
     press(inspector, "Audit")
