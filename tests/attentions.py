@@ -67,6 +67,8 @@ def rotary(*edits, x="B, 2, S, 4", angles="1, 1, S, 2", more="", **options):
 
 
 GUARD = ("o = MatMul(p,", "nan = IsNaN(p) guarded = Where(nan, zero, p) o = MatMul(guarded,")
+HIDING = "scores = Where(keep, scaled, lowest)"
+ZEROING = ("o = MatMul(p,", "z = Where(keep, p, zero) o = MatMul(z,")
 KEEP, FLOAT_MASK = "bool[B, 1, S, T] keep", "float[B, 1, S, T] bias"
 COUNT = "sizes = Shape(x) count = Gather(sizes, n1) places = Range(n0, count, n1) rows = Unsqueeze(places, i1)"
 CAUSAL = f"{COUNT} seen = LessOrEqual(places, rows)"
@@ -207,6 +209,11 @@ ATTENTIONS = {
     ),
     "filled with minus infinity": (masked("scores = Where(keep, scaled, never)", KEEP), "2 heads of 4, masked"),
     "filled with a guard": (masked("scores = Where(keep, scaled, never)", KEEP, GUARD), "2 heads of 4, masked"),
+    "zeros after the softmax": (masked(HIDING, KEEP, ZEROING), "2 heads of 4, masked"),
+    "learnt temperature": (
+        attention(("scores = Mul(product, half)", "t = Exp(half) scores = Mul(product, t)")),
+        "2 heads of 4",
+    ),
     "filled with -1e9": (
         masked("hide = Not(keep) scores = Where(hide, low, scaled)", KEEP, low=-1e9),
         "2 heads of 4, masked",
@@ -306,6 +313,16 @@ LOOK_ALIKES = {
         attention(("o = MatMul(p,", "g = Mul(p, gate) o = MatMul(g,"), more="float[2, 1, 1] gate"),
         "foreign-op",
         "g",
+    ),
+    "zeros by another mask": (
+        masked(HIDING, f"{KEEP}, bool[B, 1, S, T] also", (ZEROING[0], ZEROING[1].replace("keep", "also"))),
+        "foreign-op",
+        "z",
+    ),
+    "zeros for the visible keys": (
+        masked(HIDING, KEEP, (ZEROING[0], ZEROING[1].replace("p, zero", "zero, p"))),
+        "foreign-op",
+        "z",
     ),
     "guard with another number": (attention((GUARD[0], GUARD[1].replace("zero", "one"))), "foreign-op", "guarded"),
     "filled with a small number": (masked("scores = Where(keep, scaled, low)", KEEP, low=-10.0), "mask", "scores"),

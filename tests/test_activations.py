@@ -187,4 +187,5 @@ def test_an_l2_norm_times_the_root_of_its_size_is_an_approximate_rms_norm():
     assert ops(review.model()) == ["Transpose", "RMSNormalization", "Transpose"]
     assert_same(original, review.model(), 2e-6)
     assert not run(review.model(), {"x": np.zeros((1, 4, 3), "f")})[0].any()
-    assert "✓ The same" in last_page(match)
+    assert "✓ The same" in match.lesson(match.form).pages()[-2].content
+    assert "This fold is approximate" in last_page(match)

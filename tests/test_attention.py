@@ -7,8 +7,11 @@ from attentions import (
     ATTENTIONS,
     FLOAT16,
     FLOAT_MASK,
+    HEADS,
     KEEP,
     LOOK_ALIKES,
+    ON_HEADS,
+    PACKED,
     ROTARIES,
     ROTARY_LOOK_ALIKES,
     SELF,
@@ -16,13 +19,18 @@ from attentions import (
     SOFTMAX_IN_FLOAT32,
     assert_same_everywhere,
     attention,
+    core,
     masked,
 )
-from graphs import QUICK, accepted, assert_same, model, ops, weight
+from graphs import QUICK, accepted, assert_same, in_float16, model, ops, session, weight
 
 import normviz
+from normviz.files.source import open_model
+from normviz.graph.inference import infer
+from normviz.measure.inputs.cache import cache_of
 
 SPELLINGS = ATTENTIONS | ROTARIES
+FIXED_HEADS = "float[2, 2, 16, 4] q, float[2, 2, 16, 4] k, float[2, 2, 16, 4] v"
 KERNELS = {"Attention", "MultiHeadAttention", "RotaryEmbedding"}
 
 
@@ -210,7 +218,7 @@ def test_inside_a_branch_a_fold_is_checked_on_inputs_that_fit_its_proof(name):
 def test_a_vendor_op_that_cannot_be_spelt_out_says_so():
     body = "y = com.microsoft.MultiHeadAttention<num_heads = 2>(x, x, x, b)"
     match = only_match(model("(float[B, S, 8] x) => (float[B, S, 8] y)", body, b=weight(24)), target="portable")
-    assert "a bias or padding of its own" in match.reason
+    assert "a projection's bias" in match.reason
 
 
 def test_portable_takes_back_a_rotary_op_with_positions_of_its_own():
@@ -225,3 +233,86 @@ def test_portable_takes_back_a_rotary_op_with_positions_of_its_own():
     result = folded(original, target="portable")
     assert "RotaryEmbedding" not in ops(result)
     assert_same(original, result)
+
+
+def vendor_attention(attributes, mask=""):
+    rest = ', "", "", bias' if mask else ""
+    body = f"y = com.microsoft.MultiHeadAttention<num_heads = 2{attributes}>(q, k, v{rest})"
+    return model(f"({', '.join(filter(None, [PACKED, mask]))}) => (float[B, S, 8] y)", body)
+
+
+def test_portable_takes_back_a_causal_vendor_op_at_any_numbers_of_queries_and_keys():
+    original = vendor_attention(", unidirectional = 1")
+    sizes = [{"B": 2, "S": queries, "T": keys} for queries, keys in ((1, 5), (3, 5), (4, 4), (5, 2))]
+    assert assert_same_everywhere(original, folded(original, target="portable"), sizes=sizes) >= 4
+
+
+def test_a_causal_vendor_op_with_a_mask_stays():
+    assert (
+        "has a mask too" in only_match(vendor_attention(", unidirectional = 1", FLOAT_MASK), target="portable").reason
+    )
+
+
+def test_a_comparison_gives_the_queries_and_the_keys_different_lengths():
+    by_queries, by_keys = (
+        model(f"({PACKED}) => (int64[1] y)", f"y = Shape<start = 1, end = 2>({name})") for name in "qk"
+    )
+    assert normviz.compare(by_queries, by_keys, **QUICK).verdict == "different"
+
+
+def test_batch_and_heads_on_one_axis_are_split_even_for_an_empty_sequence():
+    original = core(
+        """like = Shape(keep) b = Slice(like, i0, i1) t = Slice(like, i3, i4) apart = Concat<axis = 0>(b, i2, t, t)
+        heads = Mul(b, i2) joined = Concat<axis = 0>(heads, t, t) rows = Concat<axis = 0>(heads, t, i4)
+        h = Reshape<allowzero = 1>(x, rows) e = Exp(h) et = Transpose<perm = [0, 2, 1]>(e) s = MatMul(e, et)
+        more = Cos(h) bias = MatMul(more, et) all = Add(s, bias) s4 = Reshape<allowzero = 1>(all, apart)
+        m = Where(keep, s4, lowest) m3 = Reshape<allowzero = 1>(m, joined) p = Softmax(m3) y = MatMul(p, e)""",
+        "float[B, 2, S, 4] x, bool[B, 1, S, S] keep",
+        3,
+    )
+    result = folded(original)
+    assert "ReduceProd" in ops(result)
+    assert assert_same_everywhere(original, result, tolerance=1e-3) >= 5
+
+
+def large_scores(dtype):
+    rng = np.random.default_rng(0)
+    return {
+        name: rng.normal(0, size, (2, 2, 16, 4)).astype(dtype) for name, size in zip("qkv", (200, 200, 1), strict=True)
+    }
+
+
+@pytest.mark.parametrize("target", ["standard", "ort-cpu", "ort-cuda"])
+@pytest.mark.parametrize("inputs", [HEADS, FIXED_HEADS])
+def test_a_float16_fold_takes_the_large_scores_that_the_chain_takes_on_the_cpu(target, inputs):
+    original, feeds = in_float16(core(ON_HEADS, inputs, 4)), large_scores(np.float16)
+    (expected,), (found,) = (session(each).run(None, feeds) for each in (original, folded(original, target=target)))
+    assert np.isfinite(expected).all()
+    np.testing.assert_allclose(found, expected, atol=4e-3)
+
+
+@pytest.mark.parametrize("target", ["standard", "ort-cuda"])
+def test_the_audit_sees_the_scores_inside_an_attention_op(target):
+    fused = folded(core(ON_HEADS, FIXED_HEADS, 4), target=target)
+    (fault,) = normviz.load(fused).audit(inputs=large_scores(np.float32)).breaks
+    assert (fault.problem, fault.op.endswith("Attention")) == ("overflow", True)
+
+
+def test_a_conversion_keeps_an_attention_op_with_large_scores_in_float32(tmp_path):
+    original, feeds = core(ON_HEADS, FIXED_HEADS, 4), large_scores(np.float32)
+    normviz.fold(original, tmp_path / "half.onnx", families="attention", precision="float16", inputs=feeds)
+    (expected,), (found,) = (session(each).run(None, feeds) for each in (original, onnx.load(tmp_path / "half.onnx")))
+    np.testing.assert_allclose(found, expected, atol=4e-3)
+
+
+def test_a_cache_is_known_by_its_concat_whatever_its_names():
+    main = infer(open_model(ATTENTIONS["cache"][0]))
+    assert cache_of(main, main.required) == {"old_k": "keys"}
+
+
+def test_the_table_and_the_recommendation_pass_over_the_bare_op_and_say_why():
+    (match,) = review = normviz.load(ATTENTIONS["self"][0], families="attention")
+    table = review.compare_forms(match, **QUICK)
+    review.recommend()
+    assert "native" not in table.best.values()
+    assert all("'native' is taken only by name" in text for text in (str(table), match.recommendation))

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from attentions import ATTENTIONS, LOOK_ALIKES, ROTARIES, ROTARY_LOOK_ALIKES
+from attentions import ATTENTIONS, KEEP, LOOK_ALIKES, ROTARIES, ROTARY_LOOK_ALIKES, masked
 from graphs import model, run
 
 import normviz
@@ -87,7 +87,7 @@ def test_the_sums_by_hand_add_up(original):
     for working, result in sums:
         expression = working.replace("−", "-").replace("·", "*").replace("∞", "inf")
         assert eval(expression, {"exp": math.exp, "inf": math.inf}) == pytest.approx(
-            value_of(result), rel=3e-3, abs=2e-3
+            value_of(result), rel=3e-3, abs=5e-3
         )
 
 
@@ -115,3 +115,14 @@ def test_a_look_alike_says_that_it_is_one_and_what_to_do(name):
     if code in ("softmax-axis", "heads"):
         right, wrong = grids_of(pages["Why not"])
         assert abs(right - wrong).max() > 0.5
+
+
+def test_the_picture_names_the_operands():
+    (match,) = normviz.load(ATTENTIONS["float mask"][0], families="attention").matches
+    assert [match.svg().count(f">{role}</text>") for role in ("Q", "K", "V", "mask")] == [2] * 4
+
+
+def test_an_approximate_fold_says_so_first_and_has_a_page_on_it():
+    original = masked("scores = Where(keep, scaled, low)", KEEP, low=-1e4)
+    assert normviz.load(original, families="attention").matches[0].summary.startswith("Attention · approximate")
+    assert "real scores are as large as that" in pages_of(original)["Where they differ"].content

@@ -75,7 +75,7 @@ class FormCells:
 
     def of_form(self, form: Form) -> Markup:
         found = self._evidence.get(form)
-        cells = [_cell(str(form.opset)), _outputs(found) if found else _cell("not measured")]
+        cells = [_cell(str(form.opset)), _outputs(form, found) if found else _cell("not measured")]
         for provider in self._providers:
             run = self._run(form, provider)
             if provider in self._absent:
@@ -151,8 +151,10 @@ def ratio_text(timing: Timing) -> str:
     return f"{timing.quotient:.2f}×" if timing.is_slower or timing.is_faster else f"≈{timing.ratio:.1f}×"
 
 
-def _outputs(found: Evidence) -> Markup:
+def _outputs(form: Form, found: Evidence) -> Markup:
     statement = verdict(found)
+    if found.passed and form.trust == "approximate":
+        return _cell("approximate", "warn", f"{statement}. {form.finding.deviation}")
     if found.passed and found.lacks_kernels:  # The form's own kernel has not run, so it gets no tick.
         return _cell(f"{_OUTPUTS[found.verdict]} on CPU", tip=str(statement))
     return _cell(_OUTPUTS[found.verdict], statement.tone, str(statement))

@@ -1,6 +1,6 @@
 """A chain and its forms side by side, as a table and as the reason for a recommendation."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 from markupsafe import Markup
 
@@ -73,6 +73,8 @@ class FormTable:
             return "✓ best"
         if against := _against(run, self._evidence[form].tolerance):
             return f"⚠ {', '.join(against)}"
+        if form.hazard:
+            return "taken only by name"
         return "no worse" if form.is_recommendable else f"{form.trust}, so never recommended"
 
     def _notes(self) -> list[str]:
@@ -93,7 +95,13 @@ class FormTable:
             "A form's time is a multiple of the chain's."
         )
         one_pass = dict.fromkeys(str(card) for evidence in self._evidence.values() for card in of_one_pass(evidence))
+        failures += by_name_only(self._evidence)
         return [*failures, *map(str, not_measured(first)), *one_pass, *notes, f"{method} Inputs: {inputs}."]
+
+
+def by_name_only(forms: Iterable[Form]) -> list[str]:
+    """A sentence on each form that is passed over for its hazard, however well it measures."""
+    return [f"'{form.name}' is taken only by name: {form.hazard.reason}" for form in forms if form.hazard]
 
 
 def recommendation(

@@ -63,7 +63,7 @@ class Match:
         else:
             parts.append(choices.particulars)
         if (form := snapshot.form(choices)) and not form.is_proved and self.finding.is_measured_alone:
-            parts.append("unproved" if form.trust == "measured" else form.trust)
+            parts.insert(1, "unproved" if form.trust == "measured" else form.trust)  # A list may cut off the end.
         if form and form.taken_in:
             parts.append(f"with {' and '.join(form.taken_in)}")
         return " · ".join(filter(None, parts))
@@ -133,9 +133,8 @@ class Match:
         snapshot, choices = self._now()
         if (made := snapshot.recommendations.get(choices.id)) is None:
             return None
-        return made.reason or forms.recommendation(
-            made.provider, made.evidence, made.form, made.overlapping, made.whole
-        )
+        measured = (made.provider, made.evidence, made.form, made.overlapping, made.whole)
+        return made.reason or " ".join([forms.recommendation(*measured), *forms.by_name_only(choices.forms)])
 
     def svg(self, form: str | Form | None = None) -> str:
         """The text of an SVG picture of the chain beside its own form, or beside the form that is named."""

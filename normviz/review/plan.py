@@ -13,7 +13,6 @@ from normviz.files.damage import blaming
 from normviz.graph.index import Node
 from normviz.graph.inference import ShapeOverrides
 from normviz.graph.loaded import LoadedModel
-from normviz.graph.naming import module_path
 from normviz.review.decisions import Decision
 from normviz.review.legality import Legality, opset_for_activations, refusal_to_prefer
 from normviz.review.precision import AS_EXPORTED, Precision
@@ -197,7 +196,7 @@ class Plan:
 
     def _name_of(self, finding: Finding) -> str:
         """The id of a finding, before any number is added to tell it from others in the same module."""
-        return "/".join(module_path(finding.anchor)) + self.rewriter.family_of[finding].id_suffix
+        return "/".join(finding.path) + self.rewriter.family_of[finding].id_suffix
 
     def _offer(self, finding: Finding) -> _OfferedForms:
         wanted = [] if finding.refusal else self._wanted(finding)

@@ -165,7 +165,7 @@ class Snapshot:
         """The forms that `recommend` may choose from, for each of these matches that is undecided and has any."""
         undecided = filter(self.is_undecided, map(self.plan.by_id.__getitem__, ids))
         eligible = {
-            choices: [form for form in choices.forms if form.is_recommendable and not form.hazard]
+            choices: [form for form in choices.forms if form.is_recommendable]
             for choices in undecided
             if choices.finding.is_measured_alone
         }

@@ -10,6 +10,7 @@ import numpy as np
 from normviz.files.weights import Array
 from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import needed_for, removed_with
+from normviz.graph.naming import module_path
 from normviz.graph.sizes import Size
 from normviz.rewrite.refusal import Refusal
 
@@ -65,6 +66,11 @@ class Finding(ABC):
     def kinds(self) -> Collection[str]:
         """Every kind under which a target may list the finding."""
         return (self.kind,)
+
+    @property
+    def path(self) -> list[str]:
+        """The parts of the match's id: the module that the anchor came from."""
+        return module_path(self.anchor)
 
     @property
     def particulars(self) -> str:

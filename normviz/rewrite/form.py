@@ -190,8 +190,8 @@ class Form(ABC):
 
     @property
     def is_recommendable(self) -> bool:
-        """Whether `recommend` may take the form. It never takes an approximate one, which is known to differ."""
-        return self.trust != "approximate"
+        """Whether `recommend` may take the form. It takes none that is known to differ, or that has a hazard."""
+        return self.trust != "approximate" and not self.hazard
 
     @property
     def needs_real_activations(self) -> bool:

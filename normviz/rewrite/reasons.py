@@ -43,7 +43,7 @@ def require_removable(finding: Finding) -> None:
             outsiders = (reader for reader in survivors if reader not in inside)
             outsider = min(outsiders, key=lambda reader: reader.op in SIZE_READERS, default=None)
             if outsider or name in scope.returned or name in finding.inputs:
-                use = f"read by {outsider}" if outsider else "an output" if name in scope.returned else "the scale"
+                use = f"read by {outsider}" if outsider else "an output" if name in scope.returned else "an operand"
                 reason = (
                     f"'{name}', inside the chain, is also {use}, so the chain would have to stay beside the new op."
                 )

@@ -71,7 +71,7 @@ _NEEDS = {
         "TVM": "three or four dimensions, which it lowers to pooling",
     },
     "Clip": {"ONNX Runtime": _SUPPORTED, "TensorRT": _SUPPORTED, "OpenVINO": _SUPPORTED},
-    "Attention": {"ONNX Runtime": "1.23 or later, and no empty tensor"},
+    "Attention": {"ONNX Runtime": "1.23 or later"},
     "RotaryEmbedding": {"ONNX Runtime": "1.23 or later"},
     "Gelu": {"ONNX Runtime": _SUPPORTED},
     "Swish": {"ONNX Runtime": "1.24 or later; it has no kernel, and runs the op as several nodes"},

@@ -14,7 +14,7 @@ from normviz.render.markup import stylesheet
 
 
 def test_opening_one_model_after_another(notebook):
-    inspector = notebook.run(inspecting(""))
+    inspector = notebook.run(inspecting("families='norms'"))
     expect(inspector).to_contain_text(f"A path is relative to {notebook.folder}")
     path = inspector.get_by_label("Path of a model")
     path.fill("absent.onnx")
@@ -39,7 +39,7 @@ def test_two_uploads_of_one_name(notebook, tmp_path):
         (tmp_path / name).mkdir()
         model = onnx.load(normviz.example(name))
         onnx.save(model, tmp_path / name / "model.onnx", save_as_external_data=True, location="model.data")
-    inspector = notebook.run(inspecting(""))
+    inspector = notebook.run(inspecting("families='norms'"))
     inspector.get_by_label("Upload a model").set_input_files(sorted((tmp_path / "llama").iterdir()))
     tally(inspector).to_contain_text("5 open")
     press(inspector, "Open another model")

@@ -94,7 +94,7 @@ def test_a_rule_from_a_cell_is_drawn_measured_and_accepted(notebook):
     rule = "normviz.Rule('silu', 's = Sigmoid(x)  y = Mul(x, s)', 'y = com.microsoft.QuickGelu<alpha = 1.0>(x)')"
     proto = model("(float[N, 8] x) => (float[N, 8] y)", "s = Sigmoid(x) y = Mul(s, x)")
     onnx.save(proto, notebook.folder / "silu.onnx")
-    inspector = notebook.run(inspecting(f"'silu.onnx', rules=[{rule}]"))
+    inspector = notebook.run(inspecting(f"'silu.onnx', families='norms', rules=[{rule}]"))
     drawn(inspector, "y:silu")
     expect(inspector.locator(".nv-forms")).to_contain_text("✓ same", **MEASURED)
     expect(open_tab(inspector, "Step by step")).to_contain_text("s = Sigmoid(x)")

@@ -249,7 +249,7 @@ def test_the_list_can_be_filtered_by_family(notebook):
     onnx.save(
         followed_by(group_norm(), body, w=weight(3, 8, 1, 1), **statistics(3, "2")), notebook.folder / "both.onnx"
     )
-    inspector = notebook.run(inspecting("'both.onnx'"))
+    inspector = notebook.run(inspecting("'both.onnx', families=['norms', 'weights']"))
     inspector.get_by_label("Family").select_option("weights")
     press(inspector, "Accept shown")
     tally(inspector).to_contain_text("1 accepted")

@@ -64,7 +64,8 @@ class Activation(SpeltOut):
         """A sentence on the constant that is furthest from its true value. It is empty if all are true."""
         if (number := self.furthest_off) is None:
             return ""
-        return f"The {number.name} is {number.found:.8g} here, and {number.true:.8g} in {self.kind}."
+        digits = 8 if f"{number.found:.8g}" != f"{number.true:.8g}" else 15
+        return f"The {number.name} is {number.found:.{digits}g} here, and {number.true:.{digits}g} in {self.kind}."
 
     @property
     def deviation(self) -> str | None:

@@ -58,15 +58,16 @@ def gated(terms: Terms) -> Gated | None:
 def _with_erf(curve: Curve, offset: float, weight: float) -> Gated | None:
     if curve.terms.keys() != {_X} or not offset:
         return None
+    sign = math.copysign(1, offset / weight)  # The algebra has moved any minus sign out of the error function.
     numbers = (
-        Number("factor on x under the error function", curve.terms[_X], math.sqrt(0.5)),
-        Number("number that is added to the error function", offset / weight, 1),
+        Number("factor on x under the error function", sign * curve.terms[_X], math.sqrt(0.5)),
+        Number("number that is added to the error function", sign * offset / weight, 1),
     )
 
     def gate(x: Array) -> Array:
         return np.asarray((1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2)
 
-    return Gated("Gelu", "exact", "x · (1 + erf(x / √2)) / 2", gate, 2 * weight, numbers)
+    return Gated("Gelu", "exact", "x · (1 + erf(x / √2)) / 2", gate, 2 * sign * weight, numbers)
 
 
 def _with_sigmoid(curve: Curve, offset: float, weight: float) -> Gated | None:

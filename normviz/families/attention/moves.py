@@ -1,6 +1,7 @@
 """Plan and write the nodes that bring a tensor from one layout into another."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -34,6 +35,8 @@ class Move(NamedTuple):
 
     op: str
     argument: tuple[int, ...]
+    split_axes: tuple[int, ...] = ()
+    """For a Reshape that has a -1 beside a size that it copies, the axes of the input that it does not copy."""
 
 
 class NoMovesError(Exception):
@@ -67,15 +70,26 @@ def moves(source: Layout, target: Layout) -> list[Move]:
     return [*steps, *_reshaping(source, target)]
 
 
-def moved(builder: Builder, x: gs.Tensor, steps: Iterable[Move]) -> gs.Tensor:
-    for op, argument in steps:
-        if op == "Transpose":
+def moved(builder: Builder, x: gs.Tensor, steps: Iterable[Move], *, may_be_empty: bool = False) -> gs.Tensor:
+    for op, argument, split_axes in steps:
+        if split_axes and may_be_empty:
+            x = builder.node(op, x, _with_missing_size(builder, x, argument, split_axes))
+        elif op == "Transpose":
             x = builder.node(op, x, perm=list(argument))
         elif op in ("Squeeze", "Unsqueeze"):
             x = builder.along(op, x, argument)
         else:
             x = builder.node(op, x, builder.sizes(argument))
     return x
+
+
+def _with_missing_size(builder: Builder, x: gs.Tensor, target: Sequence[int], split_axes: Sequence[int]) -> gs.Tensor:
+    """A Reshape's target with its -1 worked out at run time, since nothing decides that beside a size of 0."""
+    node, slot = builder.node, target.index(-1)
+    count = node("ReduceProd", node("Gather", node("Shape", x), builder.sizes(split_axes)))
+    missing = node("Div", count, builder.sizes([math.prod(size for size in target if size > 0)]))
+    ones_at_slot = builder.sizes(axis == slot for axis in range(len(target)))
+    return node("Add", builder.sizes(max(size, 0) for size in target), node("Mul", missing, ones_at_slot))
 
 
 def _pieces(layout: Layout, order: list[Factor]) -> Layout:
@@ -101,9 +115,10 @@ def _reshaping(source: Layout, target: Layout) -> list[Move]:
     before, after = (tuple(axis or () for axis in layout) for layout in (padded, wanted))
     if (entries := reshape_target(shape_of(before), shape_of(after))) is None:
         raise NoMovesError
+    split_axes = tuple(slot for slot in range(len(before)) if entries[slot : slot + 1] != (0,))
     steps = [
         Move("Unsqueeze", tuple(slot for slot, axis in enumerate(padded) if axis is None)),
-        Move("Reshape", entries if before != after else ()),
+        Move("Reshape", entries if before != after else (), split_axes if {0, -1} <= set(entries) else ()),
         Move("Squeeze", tuple(slot for slot, axis in enumerate(wanted) if axis is None)),
     ]
     return [step for step in steps if step.argument]

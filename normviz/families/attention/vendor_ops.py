@@ -62,11 +62,14 @@ def _obstacle(node: Node) -> Refusal | None:
     if is_attention:
         given = {position for position, name in enumerate(node.inputs) if name}
         is_plain = given - {_BIAS} == {0, 1, 2} and node.fact(0).rank == 3 and node.fact(1).rank in (3, 4)
+        if _BIAS in given and node.attribute("unidirectional"):
+            reason = f"{node} is causal and has a mask too. Its kernels combine those in ways of their own."
+            return Refusal(Code.RUNTIME, node, reason)
     else:
         is_plain = node.fact(1).rank is not None and not node.attribute("is_packed_batching")
     if is_plain and not any(map(node.scope.is_read, node.outputs[1:])):
         return None
-    reason = f"{node} has packed operands, a cache, or a bias or padding of its own, which normviz does not spell out."
+    reason = f"{node} has packed operands, a cache, padding or a projection's bias, which normviz does not spell out."
     return Refusal(Code.RUNTIME, node, reason)
 
 
@@ -100,16 +103,23 @@ class PlainAttention(_StandardForm):
                 "Add", scores, builder.cast(builder.outer(node.input(_BIAS)), self.finding.dtype, wide)
             )
         if node.attribute("unidirectional"):
-            queries, keys = (
-                builder.cast(self.count_to(builder, x, 2), TensorProto.INT64, TensorProto.INT32) for x in (q, k)
+            scores = builder.node(
+                "Where", self._hidden(builder, q, k), builder.constant("low", -math.inf, wide), scores
             )
-            is_ahead = builder.node("Greater", keys, builder.along("Unsqueeze", queries, [1]))
-            scores = builder.node("Where", is_ahead, builder.constant("hidden", -math.inf, wide), scores)
         heads = builder.node("MatMul", builder.node("Softmax", scores, axis=3), v)
         y = builder.reshape(
             builder.node("Transpose", heads, perm=_TO_HEADS), (0, 0, node.attribute("num_heads") * value_width)
         )
         builder.output(builder.cast(y, wide, self.finding.dtype))
+
+    def _hidden(self, builder: Builder, q: gs.Tensor, k: gs.Tensor) -> gs.Tensor:
+        """The keys that come after each query. The CPU kernel hides none from the last query, even of more keys."""
+        queries, keys = (
+            builder.cast(self.count_to(builder, x, 2), TensorProto.INT64, TensorProto.INT32) for x in (q, k)
+        )
+        column = builder.along("Unsqueeze", queries, [1])
+        is_not_last = builder.node("Less", column, builder.node("ReduceMax", queries))
+        return builder.node("And", builder.node("Greater", keys, column), is_not_last)
 
     def _heads(self, builder: Builder, position: int) -> tuple[gs.Tensor, int]:
         """An operand with its heads on an axis of their own, and the size of a head."""

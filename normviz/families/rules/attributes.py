@@ -15,6 +15,7 @@ from normviz.families.rules.syntax import attribute_names, input_names, literal_
 from normviz.files.schemas import schema_at
 from normviz.files.weights import Array
 from normviz.graph.defaults import default_of
+from normviz.graph.facts import type_name
 from normviz.graph.index import Node
 
 _COMPUTED = "a computed value"
@@ -98,8 +99,12 @@ def mismatch_of_attributes(written: onnx.NodeProto, node: Node, bound: dict[str,
     changes = [f"drop the input for {name}" for name in paired.only_in_rule]
     changes += [_change(node, name) for name in differing if _is_set(node, name) or name in given]
     advice = f"In the rule's {', '.join(written.output)} = {written.op_type}(…), {' and '.join(changes)}."
-    hint = next(filter(None, (_hint(node, name) for name in differing)), "")
+    hint = next(filter(None, (_hint(node, name) for name in differing if not _is_reference(given, name))), "")
     return Mismatch(node, " ".join([*reasons, advice]), is_slight, is_in_attributes=True, hint=hint)
+
+
+def _is_reference(given: Mapping[str, onnx.AttributeProto], name: str) -> bool:
+    return name in given and bool(given[name].ref_attr_name)
 
 
 def _change(node: Node, name: str) -> str:
@@ -192,4 +197,6 @@ def _setting(name: str, value: Any) -> str:
         return f"{_COMPUTED} as {name}"
     if isinstance(value, onnx.GraphProto | onnx.TensorProto):
         return f"a {'graph' if isinstance(value, onnx.GraphProto) else 'tensor'} as {name}"
+    if name == "to" and value in onnx.TensorProto.DataType.values():
+        return f"to = {value} ({type_name(value)})"
     return f"{name} = {literal_of(value) or spelt(_as_array(value))}"

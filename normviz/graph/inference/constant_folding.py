@@ -242,5 +242,6 @@ _RULES: dict[str, Callable[..., Any]] = {
     "Range": _numeric(np.arange),
     "Reciprocal": _numeric(np.reciprocal),
     "Sqrt": _numeric(np.sqrt),
+    "Exp": _numeric(np.exp),
 }
 _KEEP_UNIFORM = RESHAPES | CASTS | {"Expand", "Transpose", "Add", "Sub", "Mul"}

@@ -3,21 +3,33 @@
 On a cache of random numbers a language model magnifies rounding a hundred times more than it does in use.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 import numpy as np
 
 from normviz.files.weights import Array
 from normviz.graph.facts import FLOATS
-from normviz.graph.index import Scope
+from normviz.graph.index import Node, Scope
+from normviz.graph.layout import origin
 from normviz.measure.running.runtime import Feeds
 
 
 def cache_of(main: Scope, inputs: Iterable[str]) -> dict[str, str]:
     """For each of these inputs that is a cache, the output that continues it."""
-    pasts = [name for name in inputs if "past" in name.lower() and main.fact(name).dtype in FLOATS]
+    floats = [name for name in inputs if main.fact(name).dtype in FLOATS]
+    pasts = [name for name in floats if "past" in name.lower()]
     presents = [name for name in main.outputs if "present" in name.lower()]
-    return dict(zip(pasts, presents, strict=True)) if len(pasts) == len(presents) else {}
+    if pasts and len(pasts) == len(presents):
+        return dict(zip(pasts, presents, strict=True))
+    joins = {name: main.producers.get(origin(main, name)) for name in main.outputs}
+    return {node.input(0): name for name, node in joins.items() if node and _extends_a_cache(node, floats)}
+
+
+def _extends_a_cache(node: Node, inputs: Container[str]) -> bool:
+    """Whether the node appends to one of these inputs, along a dynamic axis of a tensor that has heads."""
+    if node.op != "Concat" or node.input(0) not in inputs or node.fact(0).rank != 4:
+        return False
+    return not isinstance((node.fact(0).shape or ())[node.attribute("axis")], int)
 
 
 def continued(feeds: Feeds, cache: Mapping[str, str], outputs: Feeds) -> Iterator[tuple[str, Array]]:

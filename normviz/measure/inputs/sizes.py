@@ -1,7 +1,8 @@
 """Choose the sizes of a model's dynamic axes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import count
 from typing import NamedTuple
 
 import onnx
@@ -33,6 +34,8 @@ class Choice(NamedTuple):
     """The number of steps by which to lengthen every axis other than the batch. A step suits the model's strides."""
     last_steps: int = 0
     """The number of further steps by which to lengthen the last axis of each input, so that an image is not square."""
+    apart: bool = False
+    """Whether axes get different sizes unless the graph relates them, as the queries and the keys of a decoder may."""
     more: int = 0
     """The number of elements to add to every axis other than the batch, so that no stride divides its size."""
 
@@ -107,7 +110,8 @@ class Sizes:
         derived = {each.axis for each in self._relations if not _is_alias(each)}
         for axis in sorted(self._names, key=lambda axis: axis in derived):
             self._propagate(known)
-            known.setdefault(axis, self._default(axis, choice))
+            chosen = [size for each, size in known.items() if each in self._usual]
+            known.setdefault(axis, self._default(axis, choice, chosen if choice.apart else ()))
         ranked = (name for name in self._axes if self._main.fact(name).shape is not None)
         return {name: self._shape(name, known) for name in ranked}
 
@@ -116,13 +120,13 @@ class Sizes:
         return tuple(size if isinstance(size, int) else known[axis] for axis, size in declared)
 
     def _propagate(self, known: dict[str, int]) -> None:
-        count = -1
-        while count < len(known):
-            count = len(known)
+        solved = -1
+        while solved < len(known):
+            solved = len(known)
             for relation in self._relations:
                 known |= _solved(relation, known)
 
-    def _default(self, axis: str, choice: Choice) -> int:
+    def _default(self, axis: str, choice: Choice, taken: Collection[int]) -> int:
         if axis in self._batches:
             return choice.batch
         if choice.length:
@@ -131,7 +135,8 @@ class Sizes:
         is_last = any(axes[-1:] == [axis] for axes in self._axes.values())
         if choice.sequence and any(axis in axes and len(axes) <= _MAX_RANK_OF_SEQUENCE for axes in self._axes.values()):
             size = max(size, step * math.ceil(choice.sequence / step))
-        return size + step * (choice.steps + choice.last_steps * is_last) + choice.more
+        size += step * (choice.steps + choice.last_steps * is_last) + choice.more
+        return next(each for each in count(size, step) if each not in taken)
 
     def _batch_axes(self) -> set[str]:
         """The names of the batch axes.

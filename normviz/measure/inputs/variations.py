@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import Any
 
 LONG = 512
 """The length of a long sequence."""
@@ -33,7 +34,7 @@ class Variation:
 
     name: str
     style: Style = Style.ORDINARY
-    sizes: Sequence[Mapping[str, int]] = ({},)
+    sizes: Sequence[Mapping[str, Any]] = ({},)
     """Changes to the first set's `Choice` of sizes. They are tried in turn until the model takes one."""
     ids: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """For each input that holds ids, the ids that it must include."""
@@ -54,8 +55,10 @@ CAUTIOUS = Variation("positive values", Style.CAUTIOUS)
 
 LEFT_PADDING = Variation("left padding", Style.LEFT_PADDED, is_unusual=True)
 
+_LARGER = {"batch": 2, "last_steps": 1}
+
 USUAL = (
-    Variation("a batch of 2", Style.PADDED, ({"batch": 2, "last_steps": 1}, {"batch": 2}, {})),
+    Variation("a batch of 2", Style.PADDED, (_LARGER | {"apart": True}, _LARGER, {"batch": 2}, {})),
     Variation("small values", Style.SMALL),
     LEFT_PADDING,
 )

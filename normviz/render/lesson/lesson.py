@@ -67,17 +67,28 @@ class Lesson:
     """What the user can do about each refusal that is the family's own, by its code."""
 
     def pages(self) -> list[Page]:
-        of_form = self.form_pages(self.form) if self.form else ()
+        of_form = [*self.form_pages(self.form), *self._deviation_pages(self.form)] if self.form else ()
         return [*self.chain_pages(), *of_form, *([self.refusal_page(self.refusal)] if self.refusal else [])]
 
     def conditions(self, further: Sequence[str] = ()) -> Markup:
         """An HTML list of the conditions that were checked and hold, then the `further` ones, then any refusal."""
         items = [tag("li", f"✓ {text}") for text in (*(() if self.finding.refusal else self.checks()), *further)]
+        if self.finding.deviation:
+            items.append(tag("li", f"⚠ {self.finding.deviation}", class_="nv-warn"))
         if (refusal := self.refusal) and refusal.is_fault:
             items.append(tag("li", f"✕ {refusal.reason}", class_="nv-bad"))
         elif refusal:
             items.append(tag("li", refusal.reason))
         return tag("ul", *items, class_="nv-conditions")
+
+    def other_caveats(self, form: Form) -> list[str]:
+        """The form's caveats without the deviation of an approximate fold, which has a page of its own."""
+        return [each for each in form.caveats if each != self.finding.deviation]
+
+    def _deviation_pages(self, form: Form) -> Iterator[Page]:
+        if difference := self.finding.deviation:
+            warning = paragraph(f"⚠ This fold is approximate. {difference}", style="nv-aside nv-warn")
+            yield Page("Where they differ", content([warning, *self.where_they_differ(form)]), form.nodes, is_form=True)
 
     # Methods that a family may override to word the pages in its own way
 
@@ -106,8 +117,12 @@ class Lesson:
         parts = [heading(self.formula, "") if self.formula else Markup(), paragraph(self.what_is_written(form))]
         if example and (other := self.expected(example)) is not None:
             parts += agreement(example, other, title)
-        parts += [paragraph(each, style="nv-aside") for each in form.caveats if each != self.finding.deviation]
+        parts += [paragraph(each, style="nv-aside") for each in self.other_caveats(form)]
         yield Page(f"As {title}", content(parts), form.nodes, is_form=True)
+
+    def where_they_differ(self, form: Form) -> Iterator[Markup]:
+        """Yield what the page on an approximate fold shows below its warning, such as numbers that differ."""
+        yield from ()
 
     def refusal_page(self, refusal: Refusal) -> Page:
         """The page that says why the nodes do not fold, and what to do."""

@@ -220,13 +220,14 @@ def _with_stray_fault(diagram: Diagram) -> Diagram:
 
 def _card(item: _Item, region: Region, facts: Mapping[str, Fact], key_of: KeyOf) -> Card:
     caption = _caption(item, facts)
+    role = region.roles.get(item.writes[0]) if item.role == "neighbour" and item.writes else None
     if not item.nodes:
         name = (*item.reads, *item.writes)[0]
-        return Card(clipped(name, _MAX_NAME), name, item.role, caption=caption)
+        return Card(role or clipped(name, _MAX_NAME), name, item.role, caption=caption)
     first, *others = item.nodes
     title, tip, key = clipped(first.proto.op_type, 32), "\n".join(map(str, item.nodes)), key_of(item.nodes)
     if item.role == "neighbour":
-        return Card(f"{title}, …" if others else title, tip, item.role, "other", (), caption, key)
+        return Card(role or (f"{title}, …" if others else title), tip, item.role, "other", (), caption, key)
     if others and first.result.is_data:
         return Card(f"{title} + {len(others)}", tip, item.role, category_of(first), (), "", key)
     if others:

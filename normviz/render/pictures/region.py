@@ -1,7 +1,7 @@
 """A part of a graph before and after a change: the record from which every picture of a match is drawn."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from normviz.graph.index import Node
 from normviz.graph.sizes import Shape
@@ -29,5 +29,7 @@ class Region:
     """The whole headings of the two sides, in the place of the usual ones."""
     notes_on: Callable[[Node, bool], Iterable[str]] = lambda node, is_after: ()
     """Gives further lines for the card of a node, on the side before or after."""
+    roles: Mapping[str, str] = field(default_factory=dict)
+    """For some tensors that the nodes read, a name such as "Q", which their cards show in the place of their op."""
     is_of_two_models: bool = False
     """Whether the nodes after are those of another model. Then either side may be empty."""

@@ -144,7 +144,7 @@ def _is_eligible(snapshot: Snapshot, choices: Choices, status: DecidedStatus, na
         return present == "open" and (form := snapshot.form(choices)) is not None and (form.is_proved or is_wanted)
     form = choices.named(name)
     is_free = snapshot.is_undecided(choices) or snapshot.accepted_form(choices) not in (None, form)
-    return is_free and form is not None and form.is_recommendable and not snapshot.overlap(form)
+    return is_free and form is not None and form.trust != "approximate" and not snapshot.overlap(form)
 
 
 def _without_overlaps(snapshot: Snapshot, matches: Iterable[Choices]) -> dict[Choices, None]:

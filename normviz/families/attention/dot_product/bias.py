@@ -63,7 +63,7 @@ class Bias:
     @property
     def is_only_causal(self) -> bool:
         """Whether the bias hides the later keys for good, and does nothing else."""
-        is_final = _is_below_every_score(_highest(self.values.ahead), self.steps[-1].node)
+        is_final = is_below_every_score(_highest(self.values.ahead), self.steps[-1].node)
         is_exact = self.values.diagonal is not None and self.values.diagonal.offset == 0 and not self.values.is_assumed
         return self.values.seen == {(0, 0)} and is_final and is_exact
 
@@ -103,7 +103,7 @@ def bias_of(steps: Sequence[BiasStep], values: Mapping[str, MaskValues]) -> Bias
     replacing = {step: step.number * _later_scale(steps, step) for step in steps if step.op in ("Where", "Max")}
     weak = {step: number for step, number in replacing.items() if not number <= ABSORBING}
     for step, number in weak.items():
-        if (step.op == "Max" and not _is_below_every_score(number, step.node)) or not number <= -LEAST_MASK:
+        if (step.op == "Max" and not is_below_every_score(number, step.node)) or not number <= -LEAST_MASK:
             reason = f"{step.node} sets scores to {step.number:g}, which is too near to real ones to hide a key."
             raise Refusal(AttentionCode.MASK, step.node, f"{reason} A fused kernel can only add to a score.")
     if not weak:
@@ -120,12 +120,12 @@ def _deviation(step: BiasStep, number: float, *, is_rivalled: bool) -> str | Non
     start = f"{step.node} sets hidden scores to {step.number:g}, and a fused kernel can only add to a score"
     if is_rivalled:
         return f"{start}, so results differ for a query from which the masks together hide every key."
-    if not _is_below_every_score(number, step.node):
+    if not is_below_every_score(number, step.node):
         return f"{start}, so results differ where real scores are as large as that."
     return None
 
 
-def _is_below_every_score(number: float, node: Node) -> bool:
+def is_below_every_score(number: float, node: Node) -> bool:
     return number <= (-MAX_FLOAT16 if node.result.dtype == TensorProto.FLOAT16 else _BELOW_EVERY_SCORE)
 
 

@@ -2,6 +2,9 @@
 
 Neither kernel takes an empty tensor, a mask that is broadcast over the queries or the keys, or operands of different
 batch sizes. `writing.py` makes up for that wherever the model allows such inputs.
+
+The CPU provider computes a float16 chain, and a float16 MultiHeadAttention, in float32. Its Attention does hold the
+scores in float16, so the safe forms of that op cast to float32.
 """
 
 from dataclasses import replace
@@ -18,7 +21,7 @@ from normviz.graph.index import Scope
 from normviz.providers.catalogue import CUDA
 from normviz.rewrite.builder import PADDING_OPSET, Builder
 from normviz.rewrite.form import Form
-from normviz.rewrite.refusal import Refusal
+from normviz.rewrite.refusal import Code, Refusal
 
 MULTI_HEAD_ATTENTION = "com.microsoft::MultiHeadAttention"
 
@@ -40,17 +43,26 @@ class _AttentionForm(Form):
         return self.finding.may_be_empty or not self.guard
 
     @property
+    def needed_guard(self) -> EmptyGuard:
+        return self.guard if self.finding.may_be_empty else ""
+
+    @property
+    def kernel_type(self) -> int:
+        return self.finding.kernel_type
+
+    @property
     def hazard(self) -> Refusal | None:
         return of_empty_input(self.finding) if self.finding.may_be_empty and not self.guard else None
 
     @property
     def summary(self) -> str:
-        return self.op.rpartition("::")[2] + _GUARDED[self.guard]
+        widening = " in float32" if self.kernel_type != self.finding.dtype else ""
+        return self.op.rpartition("::")[2] + widening + _GUARDED[self.needed_guard]
 
     @property
     def caveats(self) -> list[str]:
         sentences = super().caveats
-        if self.guard:
+        if self.needed_guard:
             sentences.append(
                 "The model takes an empty batch or sequence, and the kernel does not, so a few nodes keep those from "
                 "it. Fix the sizes with shapes= to do without them."
@@ -68,17 +80,29 @@ class NativeAttention(_AttentionForm):
     op = ATTENTION
     lowest_opset = 23
 
+    @property
+    def kernel_type(self) -> int:
+        """In a row that is hidden whole, float16 would round the scores away altogether."""
+        dtype, bias = self.finding.kernel_type, self.finding.proof.bias
+        needs_digits = (bias and bias.may_hide_a_row) or (self.guard and dtype == TensorProto.FLOAT16)
+        return widened(dtype) if needs_digits else dtype
+
+    @property
+    def hazard(self) -> Refusal | None:
+        if self.kernel_type != TensorProto.FLOAT16:
+            return super().hazard
+        reason = "On the CPU this form rounds the scores to float16, and the chain does not. Large scores go wrong."
+        return Refusal(Code.PRECISION, self.finding.anchor, reason)
+
     def write(self, builder: Builder) -> None:
         finding, proof, axes = self.finding, self.finding.proof, self.finding.proof.axes
         # ONNX Runtime 1.23 takes no bias for each head together with shared keys.
         if proof.bias and any(view.own(axes.heads) for view in proof.bias.views):
             axes = replace(axes, key_heads=axes.heads)
-        # The CPU provider computes a float16 chain in float32, but rounds the masked scores of its Attention.
-        dtype = widened(finding.kernel_type) if proof.bias and proof.bias.may_hide_a_row else finding.kernel_type
         attributes: dict[str, float] = {"scale": proof.scale, **({"is_causal": 1} if proof.is_only_causal else {})}
         if is_packed := proof.arrangement.is_packed:
             attributes |= {"q_num_heads": proof.count(axes.heads), "kv_num_heads": proof.count(axes.key_heads)}
-        if dtype != widened(dtype) == finding.spine.softmax.end.result.dtype:
+        if self.kernel_type != widened(self.kernel_type) == finding.spine.softmax.end.result.dtype:
             attributes["softmax_precision"] = TensorProto.FLOAT
 
         def kernel(q: gs.Tensor, k: gs.Tensor, v: gs.Tensor, bias: gs.Tensor | None) -> gs.Tensor:
@@ -87,13 +111,16 @@ class NativeAttention(_AttentionForm):
                 v = builder.reshape(v, (0, 0, proof.count((*axes.key_heads, *axes.value_width))))
             return builder.node(self.op, q, k, v, *([] if bias is None else [bias]), **attributes)
 
-        writer = AttentionWriter(builder, finding, axes, dtype, self.guard)
+        writer = AttentionWriter(builder, finding, axes, self.kernel_type, self.needed_guard)
         writer.write(kernel, packs_query=is_packed, packs_keys=is_packed)
 
 
 class SafeNativeAttention(NativeAttention):
     name = "native-safe"
     guard = "padding"
+
+    def fits(self) -> bool:
+        return NativeAttention(self.finding).hazard is not None
 
 
 class BranchingAttention(NativeAttention):
@@ -127,7 +154,7 @@ class FusedAttention(_AttentionForm):
 
         # With the heads on an axis of their own, as in a cache, it wants keys and values of one shape.
         packs_keys = proof.arrangement.is_packed or proof.count(axes.width) != proof.count(axes.value_width)
-        writer = AttentionWriter(builder, self.finding, axes, self.finding.kernel_type, self.guard)
+        writer = AttentionWriter(builder, self.finding, axes, self.kernel_type, self.needed_guard)
         writer.write(kernel, packs_query=True, packs_keys=packs_keys or proof.is_only_causal)
 
 

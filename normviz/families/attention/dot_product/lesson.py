@@ -11,6 +11,7 @@ from markupsafe import Markup
 from normviz.families.attention.codes import AttentionCode
 from normviz.families.attention.dot_product.finding import ATTENTION, Attention
 from normviz.families.attention.dot_product.tiny import Mask, Tiny, by_head, side_by_side, softmax
+from normviz.families.attention.dot_product.writing import LIFT
 from normviz.files.weights import Array
 from normviz.graph.index import Node
 from normviz.render.lesson.lesson import Lesson
@@ -32,12 +33,14 @@ _MASKS: dict[Mask, str] = {
 _ADVICE: dict[str, str] = {
     AttentionCode.SOFTMAX_AXIS: "Keep the nodes if the model was trained so. Otherwise mend the axis in the source.",
     AttentionCode.HEADS: "Keep the nodes if the model was trained so. Otherwise mend the Transposes in the source.",
-    AttentionCode.FOREIGN_OP: "Keep the nodes. A fused kernel has only a scale and a bias.",
+    AttentionCode.FOREIGN_OP: "Keep the nodes. normviz folds only a scale and a bias into the op.",
     AttentionCode.MASK: "Keep the nodes, or hide the keys in the source with −∞ or the type's lowest number.",
     Code.SHARED_TENSOR: "Export the model without the attention weights among its outputs, unless it needs them.",
     Code.BROADCAST: "Keep the nodes. If the sizes are equal in every run, fix them with shapes=.",
 }
 _TOKENS, _HEADS, _SCORES = ("token", "channel"), ("head", "token", "channel"), ("head", "query", "key")
+_ROW, _CELL = (0, 1), (0, 1, 0)
+"""The query and the result that are worked out by hand. Under a causal mask the first query would have one key."""
 
 
 class AttentionLesson(Lesson):
@@ -59,11 +62,13 @@ class AttentionLesson(Lesson):
 
     def picture(self, plain: Region) -> Region:
         def notes_on(node: Node, is_after: bool) -> list[str]:
+            if is_after and node.op == "Mul" and node.fact(1).uniform in (LIFT, 0):
+                return ["for hidden rows"]
             if not is_after or not (node.op.endswith(ATTENTION) or node.op == "If"):
                 return []
             return [f"then {ATTENTION}:"] * (node.op == "If") + [self.finding.particulars]
 
-        return replace(plain, notes_on=notes_on)
+        return replace(plain, notes_on=notes_on, roles=self._roles)
 
     def chain_pages(self) -> Iterator[Page]:
         tiny, spine, nodes = self._tiny, self.finding.spine, self._nodes
@@ -74,22 +79,25 @@ class AttentionLesson(Lesson):
         grids = [_grid(name, each, _HEADS) for name, each in zip("QKV", (q, k, v), strict=True)]
         yield _page("Split heads", "[token, head · channel] → [head, token, channel]", words, grids, nodes["split"])
         words = "The score of a query for a key is their dot product, which is large where they point the same way."
-        grids = [_grid("Q", q, _HEADS, (0, 0)), _grid("K", k, _HEADS, (0, 0)), _result("S", tiny.scores, _SCORES)]
-        yield _page("Scores", "S = Q·Kᵀ", words, grids, [spine.first], _dot(q[0, 0], k[0, 0], tiny.scores))
+        grids = [_grid("Q", q, _HEADS, _ROW), _grid("K", k, _HEADS, (0, 0)), _result("S", tiny.scores, _SCORES)]
+        yield _page("Scores", "S = Q·Kᵀ", words, grids, [spine.first], _dot(q[_ROW], k[0, 0], tiny.scores))
         yield from self._before_softmax()
-        row, scores = tiny.biased[0, 0], _grid("S", tiny.biased, _SCORES, (0, 0))
+        row, scores = tiny.biased[_ROW], _grid("S", tiny.biased, _SCORES, _ROW)
         working = f"exp({number(row[0], 4)}) / ({' + '.join(f'exp({number(each, 4)})' for each in row)})"
         words = "The softmax turns each row of scores into weights that add up to 1."
         words += " A hidden key gets the weight 0." if np.isinf(tiny.bias).any() else ""
         grids = [scores, _result("P", tiny.weights, _SCORES)]
         yield _page("Softmax", "P = exp(S) / sum(exp(S))", words, grids, nodes["softmax"], (working, tiny.weights))
         words = "Each query gets the average of the values under its row of weights."
-        grids = [_grid("P", tiny.weights, _SCORES, (0, 0)), _grid("V", v, _HEADS, (0, slice(None), 0))]
-        sum_of = _dot(tiny.weights[0, 0], v[0, :, 0], tiny.heads)
+        grids = [_grid("P", tiny.weights, _SCORES, _ROW), _grid("V", v, _HEADS, (0, slice(None), 0))]
+        sum_of = _dot(tiny.weights[_ROW], v[0, :, 0], tiny.heads)
         yield _page(
             "Average", "O = P·V", words, [*grids, _result("O", tiny.heads, _HEADS)], [spine.second.node], sum_of
         )
         words = "The heads go back side by side, so that each token has one row again. No number changes."
+        words += (
+            " The model's nodes for this lie outside the fold." if self.finding.proved and not nodes["merge"] else ""
+        )
         grids = [_grid("O", tiny.heads, _HEADS), replace(_grid("y", tiny.y, _TOKENS), sign="→")]
         yield _page("Merge heads", "[head, token, channel] → [token, head · channel]", words, grids, nodes["merge"])
 
@@ -101,7 +109,7 @@ class AttentionLesson(Lesson):
             paragraph(f"The form '{form.name}' writes {form.summary}. One kernel then does all of these steps."),
             numbers("The chain and the form", grids),
             same_values(tiny.y, tiny.by_definition),
-            *(paragraph(caveat, style="nv-aside") for caveat in form.caveats),
+            *(paragraph(caveat, style="nv-aside") for caveat in self.other_caveats(form)),
         ]
         yield Page(f"As {ATTENTION}", content(parts), form.nodes, is_form=True)
 
@@ -119,6 +127,15 @@ class AttentionLesson(Lesson):
         yield paragraph(f"{words} The results then differ in the outlined cells.")
         wrong = replace(_grid("example", other, _TOKENS), framed=abs(other - tiny.y) > 0.01, frame="nv-apart", sign="≠")
         yield numbers("Attention and a look-alike", [_grid("attention", tiny.y, _TOKENS), wrong])
+
+    @property
+    def _roles(self) -> dict[str, str]:
+        """What each tensor that the attention reads is to it. One tensor may be the queries and the keys at once."""
+        if (proof := self.finding.proved) is None:
+            return {}
+        letters = dict(zip("QKV", (view.name for view in proof.operands), strict=True))
+        roles = {name: ", ".join(each for each in letters if letters[each] == name) for name in letters.values()}
+        return {view.name: "bias" if self._tiny.mask == "bias" else "mask" for view in proof.masks} | roles
 
     @cached_property
     def _tiny(self) -> Tiny:
@@ -158,8 +175,10 @@ class AttentionLesson(Lesson):
             )
             if self.finding.proved:
                 words += " This is the model's own. It gives the same scores on Q, on K or on their product."
-            grids = [_grid("S", tiny.scores, _SCORES, (0, 0, 0)), _result("S", tiny.scaled, _SCORES)]
-            working = _dot([tiny.scale], tiny.scores[0, 0, :1], tiny.scaled)
+            else:
+                words += " This one is made up: it is the usual 1/√2 for heads of two channels."
+            grids = [_grid("S", tiny.scores, _SCORES, _CELL), _result("S", tiny.scaled, _SCORES)]
+            working = _dot([tiny.scale], tiny.scores[_ROW][:1], tiny.scaled)
             yield _page("Scale", f"S ← {number(tiny.scale, 4)} · S", words, grids, nodes["scale"], working)
         if tiny.mask:
             grids = [_grid("S", tiny.scaled, _SCORES), replace(_grid("M", tiny.bias, _SCORES[1:]), sign="+")]
@@ -177,7 +196,7 @@ def _grid(title: str, values: Array, axes: Sequence[str], used: tuple[int | slic
 
 
 def _result(title: str, values: Array, axes: Sequence[str]) -> Grid:
-    return replace(_grid(title, values, axes, (0, 0, 0)), sign="→")
+    return replace(_grid(title, values, axes, _CELL), sign="→")
 
 
 def _dot(first: Iterable[float], second: Iterable[float], result: Array) -> tuple[str, Array]:
@@ -193,5 +212,5 @@ def _page(
     working: tuple[str, Array] | None = None,
 ) -> Page:
     parts = [heading(formula, ""), paragraph(words), numbers(f"The numbers of {title}", grids)]
-    worked = [by_hand("with the outlined cells", working[0], float(working[1].flat[0]))] if working else []
+    worked = [by_hand("with the outlined cells", working[0], float(working[1][_CELL]))] if working else []
     return Page(title, content([*parts, *worked]), tuple(nodes))

@@ -1,19 +1,20 @@
 """Follow the scores from the first product to the second, and prove that the nodes between them make an attention."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from normviz.families.activations.softmax import shift_axes
 from normviz.families.attention.codes import AttentionCode
-from normviz.families.attention.dot_product.bias import BiasStep
+from normviz.families.attention.dot_product.bias import BiasStep, is_below_every_score
 from normviz.families.attention.dot_product.sizing import after_move, broadcast_against, only_moves, sized
 from normviz.families.attention.dot_product.spine import Labels, Link, Spine
 from normviz.families.attention.moves import View
 from normviz.graph.facts import FLOATS, type_name
 from normviz.graph.index import Node
 from normviz.graph.inference.constant_folding import CASTS
-from normviz.graph.layout import Axis, Layout, flat, shape_of, size_of, with_factors
+from normviz.graph.layout import Axis, Layout, flat, origin, shape_of, size_of, with_factors
 from normviz.graph.liveness import needed_for
 from normviz.graph.quantization import QUANTIZERS
 from normviz.graph.sizes import absorbs, broadcast, describe
@@ -127,8 +128,23 @@ class _Following:
             if self._number(node, 1, "number in the place of NaN") != 0:
                 raise _foreign(node, "probabilities")
             self.has_guard = True
+        elif node.op == "Where" and position and self._repeats_the_mask(link):
+            # Only a row that is hidden whole changes: it becomes zeros, as with −∞ and a guard.
+            self.bias, self.has_guard = [self.bias[0]._replace(number=-math.inf)], True
         elif not self._hands_on(link):
             raise _foreign(node, "probabilities")
+
+    def _repeats_the_mask(self, link: Link) -> bool:
+        """Whether a Where sets the probabilities to 0 of just the keys that the only mask has hidden for good."""
+        (node, position), scope = link, link.node.scope
+        if len(self.bias) != 1 or (step := self.bias[0]).op != "Where" or node.fact(3 - position).uniform != 0:
+            return False
+        if not is_below_every_score(step.number, step.node) or step.hides_if != (position == 2):
+            return False
+        self._number(node, 3 - position, "number for the hidden probabilities")
+        assert step.view
+        view = self._term(node, 0)
+        return (origin(scope, view.name), view.layout) == (origin(scope, step.view.name), step.view.layout)
 
     def _hands_on(self, link: Link) -> bool:
         """Whether the node only moves or casts the elements. If so, the layout follows them."""

@@ -111,8 +111,8 @@ class _Prover:
     def _refuse_sizes(self, core: Core) -> Arrangement:
         shapes = " and ".join(describe(shape_of(view.layout)) for view in (core.query, core.key))
         reason = (
-            f"Nothing proves that the operands of {self.spine.first}, of the shapes {shapes}, have the batch and the "
-            "heads of the values and the masks. Fix the dynamic sizes of the inputs with shapes=."
+            f"The operands of {self.spine.first} have the shapes {shapes}. A kernel needs a fixed number of heads, and "
+            "one batch axis that the values and the masks share. Fix the dynamic sizes of the inputs with shapes=."
         )
         raise Refusal(Code.UNKNOWN_SHAPE, self.spine.first, reason, "shapes")
 

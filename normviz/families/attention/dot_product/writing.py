@@ -24,7 +24,8 @@ Kernel = Callable[[gs.Tensor, gs.Tensor, gs.Tensor, gs.Tensor | None], gs.Tensor
 EmptyGuard = Literal["", "padding", "branch"]
 """How an empty tensor is kept from the kernel: not at all, by padding it, or by an If that gives zeros in its place."""
 
-_LIFT = 0.25
+LIFT = 0.25
+"""The factor that takes the lowest float32 far enough from −∞ for a kernel, and leaves it a mask."""
 
 
 class AttentionWriter:
@@ -52,7 +53,7 @@ class AttentionWriter:
         if self.proof.has_guard and self.proof.bias and self.proof.bias.may_give_nan:
             y = self.builder.node("Where", self.builder.node("IsNaN", y), self._number(0), y)
         y = self.builder.cast(self._unpadded(y, q), self.dtype, self.finding.dtype)
-        self.builder.output(moved(self.builder, y, axes.of_result(self.proof.arrangement.end.view, packed=packs_query)))
+        self.builder.output(self._moved(y, axes.of_result(self.proof.arrangement.end.view, packed=packs_query)))
 
     def _operand(self, view: View, steps: list[Move], heads: Axis, tokens: Axis, is_packed: bool) -> Written:
         axes = self.axes
@@ -62,8 +63,11 @@ class AttentionWriter:
         return Written(self._read(view, steps), shape)
 
     def _read(self, view: View, steps: list[Move]) -> gs.Tensor:
-        x, dtype = moved(self.builder, self.builder.outer(view.name), steps), self.finding.scope.fact(view.name).dtype
+        x, dtype = self._moved(self.builder.outer(view.name), steps), self.finding.scope.fact(view.name).dtype
         return self.builder.cast(x, dtype, self.dtype) if dtype in FLOATS else x
+
+    def _moved(self, x: gs.Tensor, steps: list[Move]) -> gs.Tensor:
+        return moved(self.builder, x, steps, may_be_empty=bool(self.guard))
 
     def _bias(self, bias: Bias) -> Written:
         axes, node, result = self.axes, self.builder.node, None
@@ -72,7 +76,7 @@ class AttentionWriter:
         assert result is not None
         # A kernel takes the lowest float32 for −∞, or overflows on it. This lifts such numbers, and keeps their order.
         if bias.may_reach_lowest and self.dtype != TensorProto.FLOAT16:
-            lifted = node("Mul", result, self._number(_LIFT))
+            lifted = node("Mul", result, self._number(LIFT))
             result = lifted if bias.only_hides else node("Max", result, node("Add", lifted, self._number(ABSORBING)))
         if bias.may_give_nan and not self.proof.has_guard:  # Some kernels give zeros for a row of −∞, but none for NaN.
             result = node("Add", result, node("Mul", self.builder.along("ReduceMax", result, [3]), self._number(0)))

@@ -69,6 +69,11 @@ class Rotary(Finding):
         return 2 if self.turn.head_axis == 1 else 1
 
     @property
+    def path(self) -> list[str]:
+        """Exporters record only the module of the attention, which has a match of its own."""
+        return [*super().path, "rotary"]
+
+    @property
     def particulars(self) -> str:
         if self.proved is None:
             return ""

@@ -27,7 +27,7 @@ _ADVICE: dict[str, str] = {
     Code.BROADCAST: "Keep the nodes.",
 }
 _X = np.array([[1.0, 2, 3, 4], [2, 1, -1, 3], [3, -2, 1, 2]])
-_DEGREES = np.outer([1, 2, 3], [30.0, 10])
+_DEGREES = np.outer([0, 1, 2], [30.0, 10])
 
 
 class RotaryLesson(Lesson):
@@ -62,15 +62,15 @@ class RotaryLesson(Lesson):
             "Angles",
             content([heading("angle = position · speed", ""), paragraph(words), numbers("The angles", tables)]),
         )
-        (a, b), y = (_X[0, channels[0]] for channels in self._channels), self._turned
+        (a, b), y = (_X[1, channels[0]] for channels in self._channels), self._turned
         parts = [
             heading("(a, b) → (a·cos − b·sin, b·cos + a·sin)", ""),
             paragraph("The nodes bring each channel's partner to its place, multiply by the two tables, and add."),
             numbers("The turn", [self._grid("x", _X), replace(self._grid("y", y), sign="→")]),
             by_hand(
-                "the first number",
-                f"{bracketed(a)} · {bracketed(cos[0, 0])} − {bracketed(b)} · {bracketed(sin[0, 0])}",
-                y[0, 0],
+                "the first number of token 1",
+                f"{bracketed(a)} · {bracketed(cos[1, 0])} − {bracketed(b)} · {bracketed(sin[1, 0])}",
+                y[1, 0],
             ),
         ]
         yield Page("Turn", content(parts), self.finding.nodes)

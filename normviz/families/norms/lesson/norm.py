@@ -28,7 +28,7 @@ from normviz.render.lesson.example import Example
 from normviz.render.lesson.formula import Count, Expression
 from normviz.render.lesson.grids import grid, side_by_side
 from normviz.render.lesson.lesson import Lesson
-from normviz.render.lesson.page import Page, content, numbers, paragraph
+from normviz.render.lesson.page import numbers, paragraph
 from normviz.render.lesson.roles import FLOOR, Role
 from normviz.render.lesson.script import Script
 from normviz.render.words import short_name
@@ -124,12 +124,8 @@ class NormLesson(NativeOpLesson):
             sentences.append("The gain is a constant that the op has no place for, so a Mul applies it.")
         return " ".join([*sentences, *(_PLACES[name] for name in form.taken_in if name in _PLACES)])
 
-    def form_pages(self, form: Form) -> Iterator[Page]:
-        yield from super().form_pages(form)
-        if difference := self.finding.deviation:
-            warning = paragraph(f"⚠ This fold is approximate. {difference}", style="nv-aside nv-warn")
-            parts = [warning, *(self._under_the_floor(self.example, self.title_of(form)) if self.example else ())]
-            yield Page("Where they differ", content(parts), form.nodes, is_form=True)
+    def where_they_differ(self, form: Form) -> Iterator[Markup]:
+        yield from self._under_the_floor(self.example, self.title_of(form)) if self.example else ()
 
     def counterexamples(self, example: Example, refusal: Refusal) -> Iterator[Counterexample]:
         return counterexamples(example, refusal)

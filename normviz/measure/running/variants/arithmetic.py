@@ -35,6 +35,11 @@ class Arithmetic:
             return declared
         return self.width if op in _TAKE_FLOAT64 else _SINGLE
 
+    def type_at(self, node: Node, declared: int) -> int:
+        """The same for one node. Attention rounds its scores too, which only its own float16 kernel can show."""
+        rounds_inside = node.op == "Attention" and self.rounded.get(declared) == _HALF and node not in self.kept
+        return _HALF if rounds_inside else self.type_for(node.op, declared)
+
 
 AS_DECLARED = Arithmetic()
 """The model's own types. The CPU provider then computes float16 in float32, and does not round between nodes."""

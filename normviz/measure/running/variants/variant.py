@@ -241,7 +241,7 @@ class Variant:
             return declared
         # A type that no input has comes from an attribute, or from the op's definition.
         free = {declared[name] for name in node.inputs if name} | {node.attribute("to"), node.attribute("dtype")}
-        return {name: self.arithmetic.type_for(node.op, t) if t in free else t for name, t in declared.items()}
+        return {name: self.arithmetic.type_at(node, t) if t in free else t for name, t in declared.items()}
 
     def _set_attributes(self, node: Node, copy: onnx.NodeProto, result_type: int) -> None:
         for attribute in copy.attribute:

@@ -20,6 +20,7 @@ from normviz.graph.liveness import ScopedName
 from normviz.graph.writer import Tensor, Writer
 from normviz.measure.running.run import Run
 from normviz.measure.running.subject import Subject
+from normviz.measure.running.variants.scores import scores_of
 from normviz.measure.running.variants.steered import Steered
 from normviz.measure.running.variants.variant import is_stored
 
@@ -129,7 +130,7 @@ class Watched(Steered):
         if (stored := scope.stored(name)) and scope.fact(name).constant and scope.fact(name).numbers is None:
             self._of_weights[tensor.name] = _row_of(self.subject.model.weights.blocks(stored))
         else:
-            column = writer.reshape(writer.cast(tensor, _FLOAT), (-1, 1))
+            column = self._values(writer, place, tensor)
             figures = [writer.node(op, column) for op in ("ReduceMax", "ReduceMin", "ReduceL1")]
             self._own[writer][tensor.name] = [*figures, writer.node("Shape", column, dtype=TensorProto.INT64)]
         return tensor
@@ -160,6 +161,14 @@ class Watched(Steered):
     def finish(self) -> None:
         self._rows, table = self._table(self.main)
         self.add_output(TABLE, table)
+
+    def _values(self, writer: Writer, place: ScopedName, tensor: Tensor) -> Tensor:
+        """The values that count for a tensor's range, as one column. Those of an attention op include its scores."""
+        column, (scope, name) = writer.reshape(writer.cast(tensor, _FLOAT), (-1, 1)), place
+        if (node := scope.producers.get(name)) is None or name != node.output:
+            return column
+        scores = scores_of(writer, node, lambda k: self.operand(writer, node, scope, node.input(k), _FLOAT))
+        return writer.node("Concat", column, writer.reshape(scores, (-1, 1)), axis=0) if scores else column
 
     def _table(self, writer: Writer) -> tuple[list[str], Tensor]:
         """Write the table of ranges for one graph, and return the names of its rows and the table.
