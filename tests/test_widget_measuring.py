@@ -177,7 +177,7 @@ def test_the_result_of_the_whole_model_is_marked_once_the_folds_change():
 
 
 def test_the_audit_marks_its_node_and_its_fixes_are_one_step():
-    browser = Browser(normviz.example("llama-float16"))
+    browser = Browser(normviz.example("llama-float16"), families="norms")
     browser.select("model/model/norm")
     assert "nv-node nv-fault" not in browser.picture()
     browser.measure("audit")
@@ -291,7 +291,7 @@ def test_what_is_asked_for_twice_runs_once(action):
 
 def test_opening_another_model_cancels_a_recommend(timed_as):
     timed_as(0.5)
-    browser = Browser(layer_norm())
+    browser = Browser(layer_norm(), families="norms")
     first, release = browser.inspector.review, browser.hold_tasks()
     browser.ask("recommend")
     browser.ask("open", example="bert")

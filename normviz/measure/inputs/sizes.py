@@ -35,7 +35,7 @@ class Choice(NamedTuple):
     last_steps: int = 0
     """The number of further steps by which to lengthen the last axis of each input, so that an image is not square."""
     apart: bool = False
-    """Whether axes get different sizes unless the graph relates them, as the queries and the keys of a decoder may."""
+    """Whether axes of different names get different sizes, unless the graph relates them."""
     more: int = 0
     """The number of elements to add to every axis other than the batch, so that no stride divides its size."""
 
@@ -111,7 +111,7 @@ class Sizes:
         for axis in sorted(self._names, key=lambda axis: axis in derived):
             self._propagate(known)
             chosen = [size for each, size in known.items() if each in self._usual]
-            known.setdefault(axis, self._default(axis, choice, chosen if choice.apart else ()))
+            known.setdefault(axis, self._default(axis, choice, chosen if choice.apart and _has_name(axis) else ()))
         ranked = (name for name in self._axes if self._main.fact(name).shape is not None)
         return {name: self._shape(name, known) for name in ranked}
 
@@ -176,6 +176,11 @@ def _total_lengths(axes: Sequence[str]) -> list[Relation]:
     parts = [(past, new) for past in pasts for new in axes if past == f"past_{new}"]
     totals = [axis for axis in axes if axis.startswith("total")] if parts else []
     return [Relation(axis, parts[0], lambda sizes: sum(sizes[part] for part in parts[0])) for axis in totals]
+
+
+def _has_name(axis: str) -> bool:
+    """Whether the model names the axis, as opposed to `_axes_of`."""
+    return not axis.rpartition(":")[2].isdecimal()
 
 
 def _is_past(axis: str) -> bool:
