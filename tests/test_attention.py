@@ -22,7 +22,7 @@ from attentions import (
     core,
     masked,
 )
-from graphs import QUICK, accepted, assert_same, in_float16, model, ops, session, weight
+from graphs import QUICK, RUNTIME_VERSION, accepted, assert_same, in_float16, model, ops, session, weight
 
 import normviz
 from normviz.files.source import open_model
@@ -114,6 +114,7 @@ def test_a_mask_that_is_only_causal_becomes_an_attribute(name):
     assert "is_causal" in [each.name for each in node.attribute]
 
 
+@pytest.mark.skipif(RUNTIME_VERSION < (1, 24), reason="this runtime may mix shared keys up, so they are repeated")
 def test_shared_keys_are_no_longer_repeated():
     (node,) = (each for each in folded(ATTENTIONS["shared keys"][0]).graph.node if each.op_type == "Attention")
     assert {each.name: each.i for each in node.attribute if each.i} == {"q_num_heads": 4, "kv_num_heads": 2}

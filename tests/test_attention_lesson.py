@@ -56,8 +56,9 @@ def test_each_step_follows_from_the_one_before_and_the_last_is_what_the_op_gives
     weights = exponentials / exponentials.sum(-1, keepdims=True)
     assert_shown(grids_of(pages["Softmax"])[-1], weights)
     assert_shown(grids_of(pages["Average"])[-1], weights @ v)
-    body = f"y = Attention<q_num_heads = 2, kv_num_heads = {packed[1].shape[1] // 2}, scale = {scale}>(q, k, v, m)"
-    feeds = {name: each.astype("f") for name, each in zip("qkvm", (*(x[None] for x in packed), bias), strict=True)}
+    body = f"y = Attention<q_num_heads = 2, kv_num_heads = 2, scale = {scale}>(q, k, v, m)"
+    unshared = (np.tile(x, (1, 1, 4 // x.shape[1])) for x in packed)
+    feeds = {name: each.astype("f") for name, each in zip("qkvm", (*unshared, bias), strict=True)}
     signature = ", ".join(f"float{list(each.shape)} {name}" for name, each in feeds.items())
     (y,) = run(model(f"({signature}) => (float[1, 3, 4] y)", body, 23, ir=11), feeds)
     for shown in (grids_of(pages["Merge heads"])[-1], *grids_of(pages["As Attention"])):

@@ -71,7 +71,7 @@ _NEEDS = {
         "TVM": "three or four dimensions, which it lowers to pooling",
     },
     "Clip": {"ONNX Runtime": _SUPPORTED, "TensorRT": _SUPPORTED, "OpenVINO": _SUPPORTED},
-    "Attention": {"ONNX Runtime": "1.23 or later"},
+    "Attention": {"ONNX Runtime": "1.23 or later; 1.23.2 if heads share their keys, which 1.23.0 mixes up"},
     "RotaryEmbedding": {"ONNX Runtime": "1.23 or later"},
     "Gelu": {"ONNX Runtime": _SUPPORTED},
     "Swish": {"ONNX Runtime": "1.24 or later; it has no kernel, and runs the op as several nodes"},

@@ -18,7 +18,7 @@ from normviz.families.attention.dot_product.writing import AttentionWriter, Empt
 from normviz.families.norms.forms.hazards import of_empty_input
 from normviz.graph.facts import widened
 from normviz.graph.index import Scope
-from normviz.providers.catalogue import CUDA
+from normviz.providers.catalogue import CUDA, installed_runtime
 from normviz.rewrite.builder import PADDING_OPSET, Builder
 from normviz.rewrite.form import Form
 from normviz.rewrite.refusal import Code, Refusal
@@ -96,8 +96,9 @@ class NativeAttention(_AttentionForm):
 
     def write(self, builder: Builder) -> None:
         finding, proof, axes = self.finding, self.finding.proof, self.finding.proof.axes
-        # ONNX Runtime 1.23 takes no bias for each head together with shared keys.
-        if proof.bias and any(view.own(axes.heads) for view in proof.bias.views):
+        # ONNX Runtime 1.23 takes no bias for each head together with shared keys, and 1.23.0 mixes shared keys up.
+        has_bias_by_head = proof.bias and any(view.own(axes.heads) for view in proof.bias.views)
+        if has_bias_by_head or installed_runtime() < (1, 24):
             axes = replace(axes, key_heads=axes.heads)
         attributes: dict[str, float] = {"scale": proof.scale, **({"is_causal": 1} if proof.is_only_causal else {})}
         if is_packed := proof.arrangement.is_packed:
