@@ -12,13 +12,13 @@ from typing import Literal
 from normviz.graph.facts import OVERFLOWS_FLOAT16
 from normviz.graph.index import Node
 from normviz.graph.inference.constant_folding import CASTS, INEQUALITIES, RESHAPES
+from normviz.graph.masks import LEAST_MASK
 from normviz.measure.running.variants.watched import Range
 
 Problem = Literal["overflow", "underflow", "nan", "rounding", "positions"]
 
 _LEAST_NORMAL = 2**-14
 _LEAST_CONSTANT = 2**-20  # which is still held to within 3%
-_LEAST_MASK = 5e3
 _LEAST_CLAMP = 6e4
 _POLES = {"Log", "Div", "Reciprocal"}
 _SATURATING = {"Clip", "Div", "Erf", "Max", "Min", "Reciprocal", "Sigmoid", "Tanh", "Where"}
@@ -65,7 +65,7 @@ class Survey:
             is_pole = each.node is not None and each.node.op in _POLES
             if math.isinf(each.peak) and (is_given or is_pole or not self._infinite.isdisjoint(each.operands)):
                 self._infinite.add(each)
-            if each.low <= -_LEAST_MASK and (each.is_fixed or not self._masked.isdisjoint(each.operands)):
+            if each.low <= -LEAST_MASK and (each.is_fixed or not self._masked.isdisjoint(each.operands)):
                 self._masked.add(each)
 
     def peak(self, each: Range) -> float:

@@ -1,7 +1,7 @@
 """Choose the sizes of a model's dynamic axes."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -110,8 +110,8 @@ class Sizes:
         derived = {each.axis for each in self._relations if not _is_alias(each)}
         for axis in sorted(self._names, key=lambda axis: axis in derived):
             self._propagate(known)
-            chosen = [size for each, size in known.items() if each in self._usual]
-            known.setdefault(axis, self._default(axis, choice, chosen if choice.apart and _has_name(axis) else ()))
+            if axis not in known:
+                known[axis] = self._default(axis, choice, known)
         ranked = (name for name in self._axes if self._main.fact(name).shape is not None)
         return {name: self._shape(name, known) for name in ranked}
 
@@ -126,7 +126,7 @@ class Sizes:
             for relation in self._relations:
                 known |= _solved(relation, known)
 
-    def _default(self, axis: str, choice: Choice, taken: Collection[int]) -> int:
+    def _default(self, axis: str, choice: Choice, known: Mapping[str, int]) -> int:
         if axis in self._batches:
             return choice.batch
         if choice.length:
@@ -136,6 +136,9 @@ class Sizes:
         if choice.sequence and any(axis in axes and len(axes) <= _MAX_RANK_OF_SEQUENCE for axes in self._axes.values()):
             size = max(size, step * math.ceil(choice.sequence / step))
         size += step * (choice.steps + choice.last_steps * is_last) + choice.more
+        if not choice.apart or not _has_name(axis):
+            return size
+        taken = {known[other] for other in self._usual if other in known}
         return next(each for each in count(size, step) if each not in taken)
 
     def _batch_axes(self) -> set[str]:
@@ -179,7 +182,7 @@ def _total_lengths(axes: Sequence[str]) -> list[Relation]:
 
 
 def _has_name(axis: str) -> bool:
-    """Whether the model names the axis, as opposed to `_axes_of`."""
+    """Whether the model declares a name for the axis. One without a name is called "input:0" and so on."""
     return not axis.rpartition(":")[2].isdecimal()
 
 

@@ -36,7 +36,10 @@ class Arithmetic:
         return self.width if op in _TAKE_FLOAT64 else _SINGLE
 
     def type_at(self, node: Node, declared: int) -> int:
-        """The same for one node. Attention rounds its scores too, which only its own float16 kernel can show."""
+        """The type in which one node reads and writes a tensor of the declared type.
+
+        An Attention whose tensors are rounded to float16 runs in that type, since its kernel rounds the scores too.
+        """
         rounds_inside = node.op == "Attention" and self.rounded.get(declared) == _HALF and node not in self.kept
         return _HALF if rounds_inside else self.type_for(node.op, declared)
 
