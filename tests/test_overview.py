@@ -12,7 +12,8 @@ from widget import text_of
 
 import normviz
 from normviz.cli import main
-from normviz.graph.outline.blocks import MOST
+from normviz.graph.outline.blocks import MOST_NAMED
+from normviz.graph.outline.part import links
 from normviz.ui.map_data import map_data_of
 
 IMAGE = "(float[N, 8, H, W] x) => (float[N, 8, H, W] y)"
@@ -106,7 +107,7 @@ def test_an_outline_holds_each_node_and_each_match_once_and_no_row_is_long(name,
     outline = map_data_of(review.snapshot().plan).outline
     assert sorted(map(id, outline.root.nodes)) == sorted(map(id, outline.main.walk()))
     assert sorted(part.match for part in outline.parts if part.match) == sorted(match.id for match in review)
-    assert max(len(part.children) for part in outline.parts) <= MOST + 1  # with the sizes
+    assert max(len(part.children) for part in outline.parts) <= MOST_NAMED + 1  # with the sizes
 
 
 def test_modules_come_in_the_order_of_the_data():
@@ -145,11 +146,67 @@ def test_without_names_each_repeat_of_a_layer_is_a_block():
     assert blocks == [["MatMul", "Relu", "MatMul", "Tanh", "Neg", "Add"]] * 9
 
 
+def in_modules(*paths, widths=None):
+    """A row of Relus, each in the module of that path. With widths, each is followed by a MatMul to its width."""
+    body, names, weights, width = [], {}, {}, 4
+    for k, path in enumerate(paths):
+        body.append(f"a{k} = Relu(y{k}) y{k + 1} = " + (f"MatMul(a{k}, w{k})" if widths else f"Neg(a{k})"))
+        names |= {f"a{k}": f"/{path}/Relu{k}", f"y{k + 1}": f"/{path}/Last{k}"}
+        if widths:
+            weights[f"w{k}"], width = weight(width, widths[k]), widths[k]
+    return named(model(f"(float[2, 4] y0) => (float[2, {width}] y{len(paths)})", " ".join(body), **weights), **names)
+
+
+def test_like_layers_are_one_part_that_stays_closed_and_a_wrapper_is_passed_through():
+    outline = outline_of(in_modules("net/stem", *(f"net/encoder/layer.{k}" for k in range(12)), "net/head"))
+    assert titles(outline.root) == ["stem", "encoder / layer.0 … layer.11", "head"]
+    layers = outline.root.children[1]
+    assert (layers.sort, layers.copies, outline.trunk) == ("repeat", 12, [])
+    assert layers.children[3].path == "net / encoder / layer.3"
+
+
+def test_layers_with_other_weights_are_not_alike():
+    outline = outline_of(in_modules(*(f"stage.{k}" for k in range(10)), widths=[8, 8, 8, 8, 8, 6, 5, 4, 3, 2]))
+    assert titles(outline.root) == ["stage.0", "stage.1 … stage.4", *(f"stage.{k}" for k in range(5, 10))]
+
+
 def test_many_modules_in_a_row_are_gathered_into_ranges():
-    body = " ".join(f"a{k} = Neg(y{k}) y{k + 1} = Abs(a{k})" for k in range(60))
-    names = {f"a{k}": f"/layers.{k}/Neg" for k in range(60)} | {f"y{k + 1}": f"/layers.{k}/Abs" for k in range(60)}
-    outline = outline_of(named(model("(float[4] y0) => (float[4] y60)", body), **names))
-    assert titles(outline.root)[:2] == ["layers.0 … layers.11", "layers.12 … layers.23"]
+    outline = outline_of(in_modules(*(f"{'ab'[k % 2]}.{k // 2}" for k in range(60))))
+    assert titles(outline.root)[:2] == ["a.0 … b.5", "a.6 … b.11"]
+
+
+def test_named_modules_are_never_hidden_in_a_group():
+    outline = outline_of(in_modules("encoder", *[""] * 20, "flow", *[""] * 15, "decoder"))
+    assert titles(outline.root) == ["encoder", "Relu … Neg", "flow", "Relu … Neg", "decoder"]
+
+
+def test_a_module_comes_before_those_that_read_it_although_its_last_result_is_read_after_them():
+    body = "h = Relu(x) mean = Neg(h) d = Sin(h) lengths = Abs(d) z = Mul(lengths, mean) y = Cos(z)"
+    names = {"h": "/enc/a", "mean": "/enc/b", "d": "/dp/a", "lengths": "/dp/b", "y": "/dec/a"}
+    assert titles(outline_of(named(model(IMAGE, body), **names)).root) == ["enc", "dp", "Mul", "dec"]
+
+
+def test_modules_that_do_not_read_each_other_come_in_the_order_of_the_source():
+    body = "t = Sin(x) h = Relu(x) a = Neg(h) y = Add(a, t)"
+    names = {"t": "/time/Sin", "h": "/conv_in/Relu", "a": "/down/Neg", "y": "/down/Add"}
+    assert titles(outline_of(named(model(IMAGE, body), **names)).root) == ["time", "conv_in", "down"]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_no_edge_between_modules_runs_backwards(seed):
+    random = np.random.default_rng(seed)
+    body = " ".join(f"t{k} = Add(t{random.integers(k)}, t{random.integers(k)})" for k in range(1, 30))
+    names = {f"t{k}": f"/{random.choice(list('abcde'))}/Add{k}" for k in range(1, 30)}
+    outline = outline_of(named(model("(float[4] t0) => (float[4] t29)", body), **names))
+    assert all(source < reader for source, reader, _ in links(outline.root.children, ()) if source is not None)
+
+
+def test_the_exporters_bookkeeping_is_no_module():
+    proto = model(IMAGE, "s = Shape(x) a = Relu(x) b = Neg(a) y = Reshape(b, s)")
+    scopes = [["_empty_nn_module_stack_from_metadata_hook"], *(["", "model", f"model.{each}"] for each in "abb")]
+    for node, scope in zip(proto.graph.node, scopes, strict=True):
+        node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=repr([*scope, "op"]))
+    assert titles(outline_of(proto).root) == ["a", "b"]
 
 
 def test_branches_and_functions_open_like_modules():

@@ -81,7 +81,7 @@ def test_colours_by_size_time_and_headroom_single_out_their_node():
         )
         browser.measure(action)
         assert drawn(browser, colour=colour)["needs"] == ""
-    assert "on CPU" in drawn(browser, colour="time")["about"]
+    assert "on CPU for x of 512×512" in drawn(browser, colour="time")["about"]
     assert all(text.endswith("%") for text, _ in cards(drawn(browser, colour="time")["svg"]).values())
     assert [shade == "bad" for _, shade in cards(drawn(browser, colour="float16")["svg"]).values()] == [0, 0, 0, 1]
     assert "Least headroom overflows" in text_of(browser.ask("facts"))

@@ -48,8 +48,9 @@ class MapData:
     def modules_like(self, text: str) -> list[Part]:
         """The modules whose paths match the text at their end, outermost first. The text may use dots or slashes."""
         wanted = _dotted(text)
-        found = [(len(path), part) for part, path in self._paths.items() if _ends_in(path, wanted, part)]
-        return [part for _, part in sorted(found, key=lambda each: each[0])[:_MAX_MODULES]]
+        found = [(path, part) for part, path in self._paths.items() if _ends_in(path, wanted, part)]
+        found.sort(key=lambda each: (not each[0].endswith(wanted), each[1].sort in ("repeat", "range"), len(each[0])))
+        return [part for _, part in found[:_MAX_MODULES]]
 
     def norms_called(self, label: str) -> list[Node]:
         """The last node of each norm that the model's overview counts under this label."""
@@ -64,25 +65,12 @@ class MapData:
 
     @cached_property
     def _paths(self) -> dict[Part, str]:
-        named = (part for part in self.outline.parts if part.title and part.sort != "sizes")
-        return {
-            part: _dotted(
-                ".".join(
-                    each.title for each in (*self.outline.ancestors(part), part) if each is part or _is_named(each)
-                )
-            )
-            for part in named
-        }
+        return {part: _dotted(part.path) for part in self.outline.parts if part.title and part.sort != "sizes"}
 
 
 @lru_cache(maxsize=2)
 def map_data_of(plan: Plan) -> MapData:
     return MapData(plan)
-
-
-def _is_named(part: Part) -> bool:
-    """Whether a part of the outline is a module that the exporter named, rather than one titled by its place."""
-    return part.sort == "module"
 
 
 def _dotted(path: str) -> str:

@@ -84,8 +84,8 @@ def test_a_model_without_names_is_grouped_by_its_structure(notebook):
     onnx.save(proto, notebook.folder / "bare.onnx")
     inspector = notebook.run(inspecting("'bare.onnx'"))
     press(inspector, "Model")
-    expect(module(inspector, "block 2")).to_contain_text("MatMul")
-    module(inspector, "block 2").click()
+    expect(module(inspector, "group 2")).to_contain_text("MatMul")
+    module(inspector, "group 2").click()
     expect(inspector.locator(".nv-frame-of-module + g + g .nv-node").first).to_be_visible()
     assert inspector.locator(".nv-map .nv-viewport").evaluate("(map) => map.scrollWidth <= map.clientWidth")
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from normviz.graph.aside import aside
 from normviz.graph.index import Node, Scope
-from normviz.graph.outline.blocks import in_blocks
-from normviz.graph.outline.part import Part, links
-from normviz.graph.outline.paths import Path, module_paths, reading_order
-
-_Entry = tuple[Path, Part]
+from normviz.graph.outline.blocks import shortened
+from normviz.graph.outline.calls import Entry, calls_of
+from normviz.graph.outline.part import Part
+from normviz.graph.outline.paths import Path, common_start, module_paths, reading_order
+from normviz.graph.outline.repeats import with_repeats
 
 
 class Outline:
@@ -28,7 +28,9 @@ class Outline:
 
         Those on constants belong to the part of their reader, and those on shapes lie in a part called "Sizes".
         """
-        self.root = Part.around("module", "", self._parts_of(main))
+        wrappers, entries = self._unwrapped(list(self._entries(main)))
+        self.root = Part.around("module", "", self._module(entries))
+        _locate(self.root, wrappers)
         self.parts = list(self.root.walk())
         self.numbers = {part: number for number, part in enumerate(self.parts)}
         self._parents = {child: part for part in self.parts for child in part.children}
@@ -46,22 +48,19 @@ class Outline:
     def trunk(self) -> list[Part]:
         """The chain of nested parts that each hold more than two thirds of the nodes of the part around them.
 
-        The map opens these by default, since there is little to see while they are closed.
+        The map opens these by default, since there is little to see while they are closed. Like layers stay closed.
         """
         parts = [self.root]
-        while bulk := [
-            each for each in parts[-1].children if each.children and 3 * len(each.nodes) > 2 * len(parts[-1].nodes)
-        ]:
+        while bulk := [each for each in parts[-1].children if 3 * len(each.nodes) > 2 * len(parts[-1].nodes)]:
+            if not bulk[0].children or bulk[0].sort == "repeat":
+                break
             parts += bulk
         return parts[1:]
 
     def _parts_of(self, scope: Scope) -> list[Part]:
-        children = self._module(list(self._entries(scope)))
-        while len(children) == 1 and _only_wraps(children[0]):
-            children = children[0].children
-        return children
+        return self._module(self._unwrapped(list(self._entries(scope)))[1])
 
-    def _entries(self, scope: Scope) -> Iterator[_Entry]:
+    def _entries(self, scope: Scope) -> Iterator[Entry]:
         """A part for each node or match of the scope, with its module path, in reading order.
 
         A match takes the position and the path of its last node.
@@ -100,51 +99,39 @@ class Outline:
         part = Part.around("module", node.proto.op_type, children)
         return replace(part, nodes=[*nodes, *part.nodes]) if children else Part("node", "", nodes)
 
-    def _module(self, entries: Sequence[_Entry]) -> list[Part]:
+    def _is_on_sizes(self, part: Part) -> bool:
+        return part.sort == "node" and part.nodes[0] in self.hidden
+
+    def _unwrapped(self, entries: list[Entry]) -> tuple[Path, list[Entry]]:
+        """The path of the wrappers around these entries, and the entries with their paths below that.
+
+        A wrapper is a module whose only child is another, apart from any computations on sizes.
+        """
+        paths = [path for path, part in entries if not self._is_on_sizes(part)]
+        shared = common_start(paths) if paths[1:] else ()
+        beside = (path for path, _ in entries if path != shared[: len(path)])  # such as a module of sizes alone
+        shared = common_start([shared, *beside])
+        return shared, [(path[len(shared) :], part) for path, part in entries]
+
+    def _module(self, entries: Sequence[Entry]) -> list[Part]:
         children, sizes = list[Part](), list[Part]()
-        for members in self._calls(entries):
+        for members in calls_of(entries, self.hidden):
             (path, first), *_ = members
             if path:
-                children.append(_named(path[0], self._module([(each[1:], part) for each, part in members])))
+                wrapped, inner = self._unwrapped([(each[1:], part) for each, part in members])
+                children.append(_named(" / ".join([path[0], *wrapped]), self._module(inner)))
             else:
-                (sizes if first.sort == "node" and first.nodes[0] in self.hidden else children).append(first)
-        children, sizes = in_blocks(children, self.hidden), in_blocks(sizes, ())
+                (sizes if self._is_on_sizes(first) else children).append(first)
+        children, sizes = shortened(with_repeats(children, self.hidden), self.hidden), shortened(sizes, ())
         return [*([Part.around("sizes", "Sizes", sizes)] if sizes[1:] else sizes), *children]
 
-    def _calls(self, entries: Sequence[_Entry]) -> list[list[_Entry]]:
-        """Group the entries by their outermost module, in order. A module that is called again later gives two."""
-        sources: dict[int, set[int]] = defaultdict(set)
-        for source, reader, _ in links([part for _, part in entries], self.hidden):
-            sources[reader] |= set() if source is None or source > reader else {source}
-        calls: list[list[int]] = []
-        latest: dict[str, int] = {}
-        call_of: list[int] = []
-        earlier: list[int] = []  # for each call, a bit for each call of a module that it depends on
-        bits: list[int] = []
-        for place, (path, _) in enumerate(entries):
-            call, needs = latest.get(path[0]) if path else None, 0
-            for other in {call_of[source] for source in sources[place]} - {call}:
-                needs |= earlier[other] | bits[other]
-            if call is None or needs & bits[call]:
-                needs, call = needs | (0 if call is None else earlier[call]), len(calls)
-                calls.append([])
-                earlier.append(0)
-                bits.append(1 << call if path else 0)
-                latest |= dict.fromkeys(path[:1], call)
-            calls[call].append(place)
-            call_of.append(call)
-            earlier[call] |= needs
-        live = {place for place, (_, part) in enumerate(entries) if part.nodes[0] not in part.nodes[0].scope.dead}
-        calls.sort(key=lambda call: max(live.intersection(call) or call))  # Dead nodes come last, wherever they belong.
-        return [[entries[place] for place in call] for call in calls]
 
-
-def _only_wraps(part: Part) -> bool:
-    """Whether the part is a module with no nodes beyond its children's, so that as an only child it can be skipped.
-
-    A loop, a branch or a function call is a node itself, so its part stays.
-    """
-    return part.sort == "module" and len(part.nodes) == sum(len(child.nodes) for child in part.children)
+def _locate(part: Part, inside: Path) -> None:
+    """Set `within` on all that the part holds. `inside` is the module path of its children."""
+    for child in part.children:
+        child.within = inside
+        own = child.title.split(" / ")
+        _locate(child, (*inside, *(own if child.sort == "module" else own[:-1])))
 
 
 def _nested_in(nodes: Iterable[Node]) -> list[Node]:

@@ -9,11 +9,11 @@ from typing import Literal
 from normviz.graph.index import Node
 from normviz.graph.liveness import ScopedName
 
-PartSort = Literal["node", "match", "module", "block", "range", "sizes"]
-"""The kinds of part. The last three are made up by normviz, and not named by an exporter.
+PartSort = Literal["node", "match", "module", "repeat", "range", "block", "sizes"]
+"""The kinds of part. The last four are groups that normviz makes.
 
-A block is a group that the graph's structure suggests, a range is many modules in a row, and "sizes" gathers a module's
-computations on shapes.
+A repeat is like layers in a row, and a range is any other run of many modules. A block holds nodes that lie in no
+module, and "sizes" gathers a module's computations on shapes.
 """
 
 
@@ -29,6 +29,19 @@ class Part:
     children: list[Part] = field(default_factory=list)
     match: str = ""
     """The id of the match that the part stands for, or the empty string."""
+    copies: int = 1
+    """How many like layers a repeat holds."""
+    within: tuple[str, ...] = ()
+    """The path of the module in which the part lies, as the exporter has recorded it."""
+
+    @property
+    def is_named(self) -> bool:
+        """Whether the title comes from the exporter."""
+        return bool(self.title) and self.sort not in ("block", "sizes")
+
+    @property
+    def path(self) -> str:
+        return " / ".join(filter(None, (*self.within, self.title)))
 
     @classmethod
     def around(cls, sort: PartSort, title: str, children: Sequence[Part]) -> Part:

@@ -1,12 +1,15 @@
 """The order in which to read the nodes of one graph, and the module that each belongs to."""
 
-import os
-from collections.abc import Container
+from collections.abc import Container, Sequence
+from itertools import takewhile
 
 from normviz.graph.index import Node, Scope
 from normviz.graph.naming import recorded_path
 
 Path = tuple[str, ...]
+
+_BOOKKEEPING = "_empty_nn_module_stack_from_metadata_hook"
+"""What PyTorch's default exporter records as the module of a node that it has added itself."""
 
 
 def reading_order(scope: Scope, hidden: Container[Node]) -> list[Node]:
@@ -34,7 +37,7 @@ def module_paths(scope: Scope, hidden: Container[Node]) -> dict[Node, Path]:
     A node without a recorded path, such as one that an optimizer added, lies in the module that the nodes before and
     after it share.
     """
-    recorded = {node: tuple(recorded_path(node)) for node in scope.nodes}
+    recorded = {node: tuple(name for name in recorded_path(node) if name != _BOOKKEEPING) for node in scope.nodes}
     before: dict[Node, Path] = {}
     after: dict[Node, Path] = {}
     for node in scope.nodes:
@@ -42,5 +45,10 @@ def module_paths(scope: Scope, hidden: Container[Node]) -> dict[Node, Path]:
     for node in reversed(scope.nodes):
         readers = (reader for name in node.outputs for reader in scope.readers.get(name, ()))
         after[node] = recorded[node] or next(map(after.__getitem__, readers), ())
-    shared = os.path.commonprefix
-    return {node: after[node] if node in hidden else tuple(shared([before[node], after[node]])) for node in scope.nodes}
+    return {node: after[node] if node in hidden else common_start([before[node], after[node]]) for node in scope.nodes}
+
+
+def common_start(paths: Sequence[Path]) -> Path:
+    """The path of the innermost module that holds all these paths."""
+    columns = takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))
+    return tuple(names[0] for names in columns)

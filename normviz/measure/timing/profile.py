@@ -31,6 +31,8 @@ class Profile:
     """The seconds of all kernels, including those that the runtime inserted itself and that belong to no node."""
     has_stand_ins: bool
     """Whether plain ops ran in the place of some that the provider lacks."""
+    input_shapes: Mapping[str, tuple[int, ...]]
+    """The shape of each input on which the model was timed."""
 
 
 def profile(runtime: Runtime, subject: Subject, options: Options) -> Profile:
@@ -63,4 +65,5 @@ def _on(provider: str, runtime: Runtime, subject: Subject, options: Options) -> 
     for event in (event for event in events if event.node in variant.origins):
         seconds[variant.origins[event.node]] += event.seconds
     has_stand_ins = not subject.has_default_session_on(provider)
-    return Profile(provider, dict(seconds), sum(event.seconds for event in events), has_stand_ins)
+    shapes = {name: array.shape for name, array in sample.feeds.items()}
+    return Profile(provider, dict(seconds), sum(event.seconds for event in events), has_stand_ins, shapes)

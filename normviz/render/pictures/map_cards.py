@@ -36,7 +36,8 @@ class ModuleCard:
     lines: tuple[str, ...]
     key: str
     shade: str | None
-    is_for_sizes: bool
+    has_no_name: bool
+    """Whether the card is for a group that normviz has made, which is drawn dashed to tell it from a module."""
     caption: str = ""
 
     @property
@@ -66,18 +67,16 @@ class MapCards:
             return f"{MODULE}{self.outline.numbers[part]}"
         return f"{MATCH}{part.match}" if part.match else self.key_of(part.nodes[:1]) or ""
 
-    def path(self, part: Part) -> str:
-        return " / ".join(each.title for each in (*self.outline.ancestors(part), part) if each.title)
-
     def module(self, part: Part) -> ModuleCard:
         shade = self._shade(part)
         size = " · ".join(filter(None, [counted(len(part.nodes), "node"), shade and shade.text]))
         marks = self._marks(part)
         tells_ops = part.sort == "block" or (part.sort == "module" and not marks)
         lines = [size, _main_ops(part, self.outline.hidden) if tells_ops else "", marks]
-        title, name = _shortened(part.title), shade.name if shade else None
+        title = f"{_shortened(part.title)} × {part.copies}" if part.sort == "repeat" else _shortened(part.title)
+        has_no_name = part.sort in ("block", "sizes")
         return ModuleCard(
-            title, self.path(part), tuple(filter(None, lines)), self.key(part), name, part.sort == "sizes"
+            title, part.path, tuple(filter(None, lines)), self.key(part), shade.name if shade else None, has_no_name
         )
 
     def leaf(self, part: Part) -> Card:

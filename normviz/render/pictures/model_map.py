@@ -191,7 +191,7 @@ def _handle(card: ModuleCard, width: float, height: float, texts: Markup, *, is_
         tag("text", f"{'▾' if is_open else '▸'} {card.title}", x=INDENT, y=16, class_="nv-module-name"),
         texts,
         tag("rect", class_="nv-outline", **size),
-        class_=f"nv-node nv-module{' nv-sizes' if card.is_for_sizes else ''}",
+        class_=f"nv-node nv-module{' nv-sizes' if card.has_no_name else ''}",
         data_key=card.key,
         data_shade=None if is_open else card.shade,
         aria_label=f"Module {card.tip}",

@@ -1,5 +1,6 @@
 """Actions for the Model view: the map with its colours, the facts beside it, and its search."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
@@ -12,7 +13,7 @@ from normviz.measure.timing.profile import Profile
 from normviz.providers.catalogue import label
 from normviz.render import overview
 from normviz.render.markup import tag
-from normviz.render.numbers import counted, duration
+from normviz.render.numbers import counted, duration, shape_text
 from normviz.render.pictures import shading
 from normviz.render.pictures.map_cards import MapCards, Mark
 from normviz.render.pictures.model_map import model_map
@@ -69,7 +70,7 @@ def do_find(request: Request, text: str) -> list[dict[str, Any]]:
         toggled = {cards.key(each): each not in map_data.outline.trunk for each in map_data.outline.ancestors(part)}
         return {"op": op, "name": name, "card": cards.key(part), "toggled": toggled, "key": details}
 
-    modules = [hit(part, "Module", cards.path(part), "") for part in map_data.modules_like(text)]
+    modules = [hit(part, "Module", part.path, "") for part in map_data.modules_like(text)]
     found = [(node, node.name) for node in map_data.norms_called(text)] or nodes.search(text)
     return modules + [
         hit(map_data.outline.part_of(node), node.proto.op_type, name, nodes.key_of([node])) for node, name in found
@@ -95,7 +96,9 @@ def _by_status(request: Request) -> _Colouring:
 def _by_time(request: Request) -> _Colouring:
     if (found := _profile(request)) is None:
         return _Colouring(None, "Each node's share of the time is not measured yet.", "profile")
-    about = f"of {duration(found.total)} on {label(found.provider)}: as exported, runtime optimizations off"
+    largest = max(found.input_shapes.items(), key=lambda each: math.prod(each[1]), default=None)
+    size = f" for {largest[0]} of {shape_text(largest[1])}" if largest else ""
+    about = f"of {duration(found.total)} on {label(found.provider)}{size}; as exported, with optimizations off"
     unowned = 1 - sum(found.seconds.values()) / (found.total or 1)
     about += f"; {unowned:.0%} in kernels that belong to no node" if unowned >= 0.01 else ""
     about += "; plain ops stood in for those that it lacks" if found.has_stand_ins else ""
