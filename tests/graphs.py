@@ -270,3 +270,20 @@ def unforeseen_mean(spread):
     chain = group_norm(("InstanceNormalization(", "InstanceNormalization<epsilon = 1e-12>("))
     noise = np.random.default_rng(0).normal(0, spread, (1, 8, 16, 16))
     return sheltered(chain, "Abs"), {"x": (noise + np.resize([1, -1], 16)).astype(np.float32)}
+
+
+def named(proto, **names):
+    for node in proto.graph.node:
+        node.name = names.get(node.name, "")
+    return proto
+
+
+def in_modules(*paths, widths=None):
+    """A row of Relus, each in the module of that path. With widths, each is followed by a MatMul to its width."""
+    body, names, weights, width = [], {}, {}, 4
+    for k, path in enumerate(paths):
+        body.append(f"a{k} = Relu(y{k}) y{k + 1} = " + (f"MatMul(a{k}, w{k})" if widths else f"Neg(a{k})"))
+        names |= {f"a{k}": f"/{path}/Relu{k}", f"y{k + 1}": f"/{path}/Last{k}"}
+        if widths:
+            weights[f"w{k}"], width = weight(width, widths[k]), widths[k]
+    return named(model(f"(float[2, 4] y0) => (float[2, {width}] y{len(paths)})", " ".join(body), **weights), **names)

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from edits import disguised
-from graphs import layer_norm, model, residual_blocks, weight
+from graphs import in_modules, layer_norm, model, named, residual_blocks, weight
 from widget import text_of
 
 import normviz
@@ -124,12 +124,6 @@ def test_position_embeddings_are_drawn_as_data_although_only_sizes_decide_them()
     assert not any("_embeddings/" in name for name in hidden)
 
 
-def named(proto, **names):
-    for node in proto.graph.node:
-        node.name = names.get(node.name, "")
-    return proto
-
-
 def test_a_module_that_is_called_twice_is_two_and_a_node_without_a_path_joins_its_neighbours():
     proto = model(IMAGE, "a = Relu(x) b = Neg(a) c = Abs(b) d = Sin(c) y = Relu(d)")
     outline = outline_of(named(proto, a="/act/Relu", b="/mid/Neg", d="/mid/Sin", y="/act/Relu_1"))
@@ -144,17 +138,6 @@ def test_without_names_each_repeat_of_a_layer_is_a_block():
     proto = disguised(model("(float[N, 8] y0) => (float[N, 8] y9)", body, w=weight(8, 8)), np.random.default_rng(0))
     blocks = [[node.op for node in part.nodes if node.op != "Constant"] for part in outline_of(proto).root.children]
     assert blocks == [["MatMul", "Relu", "MatMul", "Tanh", "Neg", "Add"]] * 9
-
-
-def in_modules(*paths, widths=None):
-    """A row of Relus, each in the module of that path. With widths, each is followed by a MatMul to its width."""
-    body, names, weights, width = [], {}, {}, 4
-    for k, path in enumerate(paths):
-        body.append(f"a{k} = Relu(y{k}) y{k + 1} = " + (f"MatMul(a{k}, w{k})" if widths else f"Neg(a{k})"))
-        names |= {f"a{k}": f"/{path}/Relu{k}", f"y{k + 1}": f"/{path}/Last{k}"}
-        if widths:
-            weights[f"w{k}"], width = weight(width, widths[k]), widths[k]
-    return named(model(f"(float[2, 4] y0) => (float[2, {width}] y{len(paths)})", " ".join(body), **weights), **names)
 
 
 def test_like_layers_are_one_part_that_stays_closed_and_a_wrapper_is_passed_through():

@@ -24,10 +24,10 @@ def stored(path="mine.json"):
 
 
 def upload(browser, *files):
-    folder = browser.ask("upload_folder")
+    folder = browser.ask("upload_folder", names=(names := [file.name for file in files]))
     for file in files:
         browser.ask("upload", folder=folder, name=file.name, buffers=[file.read_bytes()])
-    browser.ask("open_upload", folder=folder, name=files[0].name)
+    browser.ask("open_upload", folder=folder, names=names)
     return Path(browser["header"]["path"])
 
 

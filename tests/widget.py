@@ -1,5 +1,7 @@
 """Drive the inspector as its browser side would, through its traits and its messages."""
 
+import io
+import json
 import re
 import threading
 
@@ -30,8 +32,8 @@ def text_of(html):
 class Browser:
     def __init__(self, source=None, **options):
         self.inspector = normviz.inspect(source, **options)
-        self._replies, self._pick = [], None
-        self.inspector.send = lambda reply, buffers: self._replies.append((reply, buffers))
+        self.pieces, self._pick = [], None
+        self.inspector.send = lambda heading, buffers: self.pieces.append((heading, *buffers))
 
     def __getitem__(self, trait):
         return self.inspector.get_state()[trait if trait == "selected" else f"_{trait}"]
@@ -55,9 +57,11 @@ class Browser:
 
     def reply(self, action, buffers=(), subject=None, **arguments):
         message = {"request": "r", "action": action, "arguments": arguments, "isCommand": action not in _QUERIES}
+        self.pieces = []
         self.inspector._handle_custom_msg(message | {"subject": subject or self.subject()}, list(buffers))
-        reply, self.buffers = self._replies.pop()
-        return reply
+        whole = io.BytesIO(b"".join(piece for _, piece in self.pieces))
+        reply, *self.buffers = map(whole.read, self.pieces[0][0]["sizes"])
+        return json.loads(reply)
 
     def ask(self, action, **arguments):
         reply = self.reply(action, **arguments)

@@ -18,9 +18,10 @@ from normviz.rewrite.finding import Finding
 from normviz.rewrite.form import Form
 
 _OUTPUTS = {"same": "same", "better": "better", "different": "differ", "inconclusive": "unsure"}
+_AT_MEAN = f"at mean {TELLING_MEAN}"
 _COLUMNS = {
     "error": "Relative error against float64",
-    f"at mean {TELLING_MEAN}": f"The same, on random inputs whose mean is {TELLING_MEAN} times their deviation",
+    _AT_MEAN: f"The same, on random inputs whose mean is {TELLING_MEAN} times their deviation",
     "time": "A form's time is a multiple of the chain's",
 }
 _LONGEST_BAR = 40
@@ -38,12 +39,15 @@ class FormCells:
         runs = [run for found in evidence.values() for run in found.runs if run.provider != ANY_GPU]
         self._providers = list(dict.fromkeys(run.provider for run in runs))
         self._absent = {run.provider: run.unavailable for run in runs if run.unavailable}
+        # A large mean is a hazard for norms. For other chains its column shows only if it sets a form apart.
+        self._has_mean = any(form.finding.norm_nodes for form in forms) or any(map(_differs_at_mean, evidence.values()))
+        self._columns = {title: tip for title, tip in _COLUMNS.items() if self._has_mean or title != _AT_MEAN}
         self._slowest = max([1, *(run.timing.ratio for run in runs if run.timing)])
 
     def head(self) -> Markup:
         cells = [tag("th", title, scope="col") for title in ("Form", "Opset", "Outputs")]
         for provider in self._providers:
-            columns = {"": self._absent[provider]} if provider in self._absent else _COLUMNS
+            columns = {"": self._absent[provider]} if provider in self._absent else self._columns
             for position, (title, tip) in enumerate(columns.items()):
                 name = "" if position else tag("strong", label(provider))
                 cells.append(tag("th", name, f" {title}", scope="col", title=tip))
@@ -69,7 +73,7 @@ class FormCells:
             if provider in self._absent:
                 cells.append(_cell("not measured", tip=run.unavailable))
                 continue
-            cells += [_cell(error_text(probe.error_before) if probe else "–") for probe in _shown_probes(run)]
+            cells += [_cell(error_text(probe.error_before) if probe else "–") for probe in self._probes(run)]
             cells.append(self._time(duration(run.timing.before), 1) if run.timing else _cell("–"))
         return join(cells)
 
@@ -81,14 +85,24 @@ class FormCells:
             if provider in self._absent:
                 cells.append(_cell("not measured", tip=self._absent[provider]))
             elif found and run:
-                cells += [*_errors(run, found.tolerance), self._time_of(run)]
+                cells += [*_errors(run, self._probes(run), found.tolerance), self._time_of(run)]
             else:
-                cells += [_cell("")] * len(_COLUMNS)
+                cells += [_cell("")] * len(self._columns)
         return join(cells)
 
     def _run(self, form: Form, provider: str) -> OnProvider | None:
         runs = self._evidence[form].runs if form in self._evidence else ()
         return next((run for run in runs if run.provider == provider), None)
+
+    def _probes(self, run: OnProvider) -> list[Probe | None]:
+        """The probes whose errors the table shows for a provider.
+
+        The first is the real sample on which the form fares worst, or random inputs of mean 0 if there is no real
+        sample. The second, if it has a column, is random inputs of mean `TELLING_MEAN`.
+        """
+        real = [probe for probe in run.probes if probe.is_real]
+        first = max(real, key=lambda probe: probe.error_after.error, default=run.probe_at(0))
+        return [first, run.probe_at(TELLING_MEAN)] if self._has_mean else [first]
 
     def _is_best(self, form: Form | None, provider: str) -> bool:
         rivals = [each for each in self._forms if each.is_recommendable]
@@ -160,18 +174,13 @@ def _outputs(form: Form, found: Evidence) -> Markup:
     return _cell(_OUTPUTS[found.verdict], statement.tone, str(statement))
 
 
-def _shown_probes(run: OnProvider) -> tuple[Probe | None, Probe | None]:
-    """The two probes whose errors the table shows for a provider.
-
-    The first is the real sample on which the form fares worst, or random inputs of mean 0 if there is no real sample.
-    The second is random inputs of mean `TELLING_MEAN`.
-    """
-    real = [probe for probe in run.probes if probe.is_real]
-    return max(real, key=lambda probe: probe.error_after.error, default=run.probe_at(0)), run.probe_at(TELLING_MEAN)
+def _differs_at_mean(found: Evidence) -> bool:
+    probes = filter(None, (run.probe_at(TELLING_MEAN) for run in found.runs))
+    return any(probe.is_worse(found.tolerance) or probe.is_better(found.tolerance) for probe in probes)
 
 
-def _errors(run: OnProvider, tolerance: float) -> Iterator[Markup]:
-    for probe in _shown_probes(run):
+def _errors(run: OnProvider, probes: Sequence[Probe | None], tolerance: float) -> Iterator[Markup]:
+    for probe in probes:
         if probe is None or run.is_stand_in:
             yield _cell("–")
         elif probe in worse_probes(run, tolerance):

@@ -6,7 +6,7 @@ from typing import Literal
 from normviz.render.numbers import short
 
 Tone = Literal["good", "warn", "bad", "plain"]
-TONE_SIGNS: dict[Tone, str] = {"good": "✓", "warn": "⚠", "bad": "✕", "plain": "–"}
+TONE_SIGNS: dict[Tone, str] = {"good": "✓", "warn": "⚠", "bad": "✕", "plain": "•"}
 
 
 class Figure(str):

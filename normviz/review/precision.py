@@ -17,8 +17,8 @@ from normviz.rewrite.family import Family
 from normviz.rewrite.form import Form
 
 ORIGINAL, _WITH_INTERFACE = "original", "float16-io"
-PRECISIONS = {ORIGINAL: "original", "float16": "float16", _WITH_INTERFACE: "float16 with I/O"}
-"""The values that `precision=` takes, each with its label in the inspector."""
+PRECISIONS = (ORIGINAL, "float16", _WITH_INTERFACE)
+"""The values that `precision=` takes."""
 
 _USUAL_NAMES = {"fp16": "float16", "half": "float16", "f16": "float16", "float32": ORIGINAL, "fp32": ORIGINAL}
 _MOST_POWER = 64

@@ -13,9 +13,11 @@ from normviz.files.source import Source
 from normviz.render.statement import Tone
 from normviz.render.words import first_few
 from normviz.review import notices
+from normviz.review.match import Match
 from normviz.review.plan import Plan
 from normviz.review.review import Review
 from normviz.review.snapshot import Snapshot
+from normviz.rewrite.form import Form
 from normviz.ui import summaries
 from normviz.ui.document import Document, Settings
 from normviz.ui.tasks import Tasks, describe
@@ -39,8 +41,8 @@ class Controller:
         """Every document that was opened in this inspector, kept so that switching models loses no decision."""
         self.selected = ""
         self.revision = 0
-        self.on_settle: Callable[[str], None] = lambda html: None
-        """A callback that gets static HTML of the view on which the user has stopped, for a saved notebook."""
+        self.on_settle: Callable[[Snapshot, Match | None, Form | None], None] = lambda *view: None
+        """A callback that gets the view on which the user has stopped, which a saved notebook is to show."""
         self._settings, self._publish = settings, publish
         self._lock = threading.RLock()
         self._serials = itertools.count(1)
@@ -166,6 +168,7 @@ class Controller:
             snapshot = document.review.snapshot()
             self._edition += snapshot.plan is not self._listed
             state = summaries.state(document, snapshot, self._revision_of(document, snapshot), self._edition)
+            state["header"]["document"] = self.documents.index(document)
             state["measured"] = next(self._serials)
             if snapshot.plan is not self._listed:
                 self._listed, state["rows"] = snapshot.plan, summaries.rows(snapshot.plan)

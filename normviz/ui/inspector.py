@@ -1,5 +1,6 @@
 """The inspector widget, which mirrors a `Controller` to the browser in traits and passes requests back to it."""
 
+import secrets
 from typing import Any
 
 import anywidget
@@ -10,7 +11,9 @@ from normviz.files.source import Source
 from normviz.review.diff import Diff
 from normviz.review.match import Match
 from normviz.review.review import Review
-from normviz.ui import actions, frontend
+from normviz.review.snapshot import Snapshot
+from normviz.rewrite.form import Form
+from normviz.ui import actions, frontend, replies
 from normviz.ui.controller import Controller
 from normviz.ui.document import Settings
 from normviz.ui.still import still
@@ -41,13 +44,14 @@ class Inspector(anywidget.AnyWidget):
     _measured = traitlets.Int(0).tag(sync=True)
     _task = traitlets.Dict({"message": "", "pending": []}).tag(sync=True)
     _notice = traitlets.Dict().tag(sync=True)
+    _key = traitlets.Unicode("").tag(sync=True)
 
     def __init__(self, source: Source | Review | None, settings: Settings) -> None:
         self._controller = controller = Controller(settings, self._publish)
         self._stills: list[DisplayHandle] = []
-        super().__init__()
+        super().__init__(_key=secrets.token_hex(8))
         controller.on_settle = self._update_stills
-        self.on_msg(lambda _, message, buffers: self.send(*actions.answer(controller, message, buffers)))
+        self.on_msg(lambda _, message, buffers: self._answer(message, buffers))
         self.observe(lambda change: setattr(controller, "selected", change["new"]), names="selected")
         if source is not None:
             controller.open(source)
@@ -92,9 +96,13 @@ class Inspector(anywidget.AnyWidget):
             display(bundle[0], metadata=bundle[1], raw=True)
             self._stills.append(display(HTML(self._still()), display_id=True))
 
-    def _update_stills(self, html: str) -> None:
+    def _answer(self, message: dict[str, Any], buffers: list[memoryview]) -> None:
+        for heading, piece in replies.pieces(message["request"], *actions.answer(self._controller, message, buffers)):
+            self.send(heading, [piece])
+
+    def _update_stills(self, snapshot: Snapshot, match: Match | None, form: Form | None) -> None:
         for handle in filter(None, self._stills):
-            handle.update(HTML(html))
+            handle.update(HTML(still(self._key, snapshot, match, form)))
 
     def _publish(self, state: dict[str, Any]) -> None:
         """Set these traits, so that all of them reach the browser in one message."""
@@ -105,7 +113,7 @@ class Inspector(anywidget.AnyWidget):
     def _still(self) -> str:
         """The static HTML that a saved notebook shows in place of the widget."""
         if not self._controller.is_open:
-            return still()
+            return still(self._key)
         review = self._controller.document.review
         match = review[self.selected] if self.selected else None
-        return still(review.snapshot(), match, match.form if match else None)
+        return still(self._key, review.snapshot(), match, match.form if match else None)

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Container
 from typing import Any
 
 from normviz.graph.passes.lowering import LOWEST
@@ -22,6 +23,7 @@ from normviz.ui.document import Document
 
 _WITH_EVERY_NORM = 23  # the first opset that has an op for every norm
 _NEARLY_ALL = 0.9
+_LONGEST_LABEL = 24  # characters that a row shows on a laptop
 _LARGEST = 1e300
 """What an infinite error is sorted by, since JSON has no infinity."""
 _LETTERS = {"open": "o", "accepted": "a", "rejected": "r", "refused": "x"}
@@ -41,6 +43,8 @@ def rows(plan: Plan) -> list[dict[str, Any]]:
     """The rows of the list of matches as they are before any decision, so that they are sent only once for a plan."""
     matches = matches_of(Snapshot(plan))
     paths = _without_root([_path_of(plan.by_id[match.id]) for match in matches])
+    leaves = Counter(path[-1] for path in paths)
+    usual = {leaf for leaf, count in leaves.items() if count >= _NEARLY_ALL * len(paths) and count > 1}
     return [
         {
             "id": match.id,
@@ -49,7 +53,7 @@ def rows(plan: Plan) -> list[dict[str, Any]]:
             "forms": [form.name for form in match.forms],
             "isLocal": match.finding.is_local,
             "stays": plan.by_id[match.id].is_at_its_best,
-            **_group_and_label(path),
+            **_names(path, usual),
             **_changeable(match, is_left=False),
         }
         for match, path in zip(matches, paths, strict=True)
@@ -158,17 +162,21 @@ def _without_root(paths: list[list[str]]) -> list[list[str]]:
     return paths
 
 
-def _group_and_label(path: list[str]) -> dict[str, str]:
-    """Split a module path into the heading of its group in the list, and the label of its row.
+def _names(path: list[str], usual_leaves: Container[str]) -> dict[str, str]:
+    """Split a module path into the heading of its group in the list, the label of its row, and any ending left over.
 
-    A group ends at the first numbered module, such as up_blocks.0, unless a block like mid_block holds it.
+    A group ends at the first numbered module, such as up_blocks.0, unless a block like mid_block holds it. The list
+    shows only the end of a long label, so such a label leaves out a last name that nearly all matches have.
     """
     *module, leaf = path
     if len(module) > 1 and "block" in module[0]:
         depth = 1
     else:
         depth = next((k + 1 for k, part in enumerate(module[:2]) if part[-1:].isdecimal()), 1)
-    return {"group": " / ".join(module[:depth]), "label": " / ".join([*module[depth:], leaf])}
+    group, label = " / ".join(module[:depth]), " / ".join([*module[depth:], leaf])
+    if leaf in usual_leaves and module[depth:] and len(label) > _LONGEST_LABEL:
+        return {"group": group, "label": " / ".join(module[depth:]), "ending": leaf}
+    return {"group": group, "label": label, "ending": ""}
 
 
 def _scores(document: Document, snapshot: Snapshot) -> dict[str, dict[str, Any]]:

@@ -3,6 +3,7 @@
 import filecmp
 import itertools
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,25 @@ from normviz.errors import NormvizError
 from normviz.files.paths import user_path
 
 _UPLOADS = "normviz-uploads"
+_DATA_ENDINGS = ("data", ".bin", ".weight", ".weights")
+
+
+def models_among(names: Sequence[str]) -> list[str]:
+    """The names of the models among the files that the user has picked.
+
+    The shortest name comes first, since a tool names its result by adding to the name of the original.
+    """
+    if found := sorted((name for name in names if name.lower().endswith(".onnx")), key=len):
+        return found
+    if others := [name for name in names if not name.lower().endswith(_DATA_ENDINGS)]:
+        return others[:1]  # Opening it will tell what it is.
+    raise NormvizError(
+        f"{names[0]} holds only weights, and no graph. Upload again, and pick it together with its .onnx file."
+    )
+
+
+def models() -> list[Path]:
+    return sorted(Path(_UPLOADS).glob("*/*.onnx"))
 
 
 def new_folder() -> int:

@@ -74,22 +74,34 @@ def serve(folder):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(json.dumps(values))
     names = ("JUPYTER_CONFIG", "JUPYTER_DATA", "JUPYTER_RUNTIME", "JUPYTERLAB_SETTINGS", "JUPYTERLAB_WORKSPACES")
-    environment = os.environ | {f"{name}_DIR": str(private / name.split("_")[1].lower()) for name in names}
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    environment = {f"{name}_DIR": str(private / name.split("_")[1].lower()) for name in names}
+    port = free_port()
     token, address = secrets.token_hex(8), f"http://127.0.0.1:{port}"
     flags = [
         *("--no-browser", "--ip", "127.0.0.1", "--port", str(port), f"--IdentityProvider.token={token}"),
         *("--LabApp.expose_app_in_browser=True", "--LabApp.news_url=None", "--LabApp.extension_manager=readonly"),
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "--JupyterNotebookApp.expose_app_in_browser=True",
     ]
-    with (private / "log").open("w") as log:
-        command = [sys.executable, "-m", "normviz", "lab", *flags]
-        server = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
-    try:
-        _wait_for(f"{address}/api/status?token={token}", server, private / "log")
+    with running(["normviz", "lab", *flags], folder, environment, f"{address}/api/status?token={token}"):
         yield address, token
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def running(module_and_flags, folder, environment, url):
+    """Run a Python module as a server for as long as this context lasts. It begins once `url` answers."""
+    with (folder / ".log").open("w") as log:
+        command = [sys.executable, "-m", *module_and_flags]
+        server = subprocess.Popen(command, cwd=folder, env=os.environ | environment, stdout=log, stderr=log)
+    try:
+        _wait_for(url, server, folder / ".log")
+        yield
     finally:
         server.terminate()
         server.wait(60)
@@ -102,7 +114,7 @@ def _wait_for(url, server, log):
         if server.poll() is not None:
             break
         time.sleep(0.25)
-    raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")
+    raise RuntimeError(f"The server did not start:\n{log.read_text()}")
 
 
 def _delete(url, headers):

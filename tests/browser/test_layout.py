@@ -35,6 +35,13 @@ MISPLACED = """(root) => [...root.querySelectorAll("button, input, select")].fil
     return box.width && !control.closest(".nv-trail") && (!name || box.left < frame.left || box.right > frame.right);
 }).map((control) => control.outerHTML)"""
 
+CLIPPED_SETTINGS = """(root) => [...root.querySelectorAll(".nv-settings :is(select, .nv-clipped)")].filter((part) => {
+    const context = new OffscreenCanvas(1, 1).getContext("2d");
+    context.font = `12.5px ${getComputedStyle(part).fontFamily}`;
+    const [text, arrow] = part.options ? [part.selectedOptions[0]?.text, 16] : [part.textContent, 0];
+    return part.clientWidth && context.measureText(text).width + arrow > part.clientWidth + 1;
+}).map((part) => part.outerHTML)"""
+
 
 def unlike_matches(path, target):
     """One for each sequence of ops."""
@@ -82,11 +89,32 @@ def test_the_header_is_one_row_if_it_can_be_and_every_control_has_a_name_and_lie
     inspector.press("a")
     inspector.press("k")
     assert inspector.locator(".nv-top").bounding_box()["height"] < 45 or width < 760
+    assert inspector.evaluate(CLIPPED_SETTINGS) == []
     assert inspector.locator(".nv-name").bounding_box()["width"] >= 80
     for name in ("Graph", "Step by step", "Accuracy", "Speed", "Netron"):
         expect(open_tab(inspector, name)).to_be_visible()
         assert inspector.evaluate(MISPLACED) == []
     expect(inspector.locator(".nv-list")).to_be_visible(visible=width > 800)
+
+
+def test_the_fullest_header_cuts_off_no_setting(notebook):
+    arguments = "normviz.example('llama'), 'portable', precision='float16-io', providers=['cpu', 'cuda']"
+    inspector = notebook.run(inspecting(arguments))
+    expect(inspector.get_by_role("button", name="Run on")).to_have_text("CPU, CUDA")
+    assert inspector.locator(".nv-top").bounding_box()["height"] < 45
+    fill_in(inspector, "Run on", Python="/bin/false")
+    expect(inspector.get_by_role("button", name="Run on")).to_contain_text("other Python")
+    assert inspector.evaluate(CLIPPED_SETTINGS) == inspector.evaluate(MISPLACED) == []
+
+
+@pytest.mark.parametrize("name", ["groupnorm", "llama", "lrn-even"])
+def test_the_details_of_a_node_leave_the_chain_whole(notebook, name):
+    inspector = notebook.run(inspecting(f"normviz.example({name!r}), families='norms', python='/bin/false'"))
+    inspector.locator(".nv-chain").last.click()
+    expect(inspector.get_by_role("region", name="Node details")).to_contain_text("Outputs")
+    assert expect_whole(inspector, up_to=100) > 4
+    notebook.type("Escape")
+    expect(inspector.locator(".nv-forms")).to_be_visible()
 
 
 @pytest.mark.parametrize("target", ["standard", "ort-cpu", "ort-cuda"])

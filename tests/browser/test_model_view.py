@@ -5,7 +5,7 @@ import re
 import numpy as np
 import onnx
 from edits import disguised
-from graphs import model, weight
+from graphs import in_modules, model, weight
 from lab import drawn, fill_in, inspecting, notice, open_tab, press, tally
 from playwright.sync_api import expect
 
@@ -116,3 +116,16 @@ def test_a_check_against_expected_tensors_leads_to_a_bug_report(notebook):
     fill_in(inspector, "Extract the origin", Folder="report")
     notice(inspector).to_contain_text("model.onnx, and its inputs and expected outputs", **MEASURED)
     assert (notebook.folder / "report/test_data_set_0/output_0.pb").exists()
+
+
+def test_like_layers_are_one_card_and_the_map_opens_whole(notebook):
+    paths = ["net/embed", *["net"] * 30, *(f"net/layers.{k}" for k in range(30)), "net/head"]
+    onnx.save(in_modules(*paths), notebook.folder / "deep.onnx")
+    inspector = notebook.run(inspecting("'deep.onnx', providers='cpu'"))
+    names = inspector.locator(".nv-module-name")
+    expect(names).to_have_text(["▸ embed", "▸ Relu … Neg", "▸ layers.0 … layers.29 × 30", "▸ head"])
+    assert inspector.locator(".nv-map .nv-viewport").evaluate("(map) => map.scrollHeight <= map.clientHeight")
+    module(inspector, "net / layers.0 … layers.29").click()
+    expect(module(inspector, "net / layers.17")).to_be_attached()
+    press(inspector, "Time")
+    expect(inspector.get_by_role("group", name="Legend")).to_contain_text("for y0 of 2×4", **MEASURED)

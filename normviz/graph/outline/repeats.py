@@ -50,4 +50,4 @@ def _likeness(layer: Part, hidden: Container[Node]) -> object:
     facts = (node.fact(position) for node in nodes for position in range(len(node.inputs)))
     shapes = (tuple(fact.shape or ()) for fact in facts if fact.is_fixed and fact.dtype in FLOATS)
     weights = Counter(shape for shape in shapes if any(size != 1 for size in shape))
-    return names, weights or Counter(node.op for node in nodes)
+    return names, weights, [] if weights else sorted(node.op for node in nodes)

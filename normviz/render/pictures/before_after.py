@@ -116,7 +116,7 @@ def _sides(region: Region) -> dict[str, tuple[Sequence[Node], CardRole]]:
         return {before: (region.before, "chain"), **({after: (region.after, "native")} if region.after else {})}
     if region.after is None:
         return {f"{region.heading} · {_census(region.before)}": (region.before, "chain")}
-    staying = f", and {len(region.staying):,} that another reader keeps" if region.staying else ""
+    staying = f", beside {len(region.staying):,} shared" if region.staying else ""
     return {
         f"Before · {_census(region.before)}{staying}": (region.before, "chain"),
         f"After · {_census(region.after)}": (region.after, "native"),
@@ -124,16 +124,13 @@ def _sides(region: Region) -> dict[str, tuple[Sequence[Node], CardRole]]:
 
 
 def _census(nodes: Sequence[Node]) -> str:
-    """Count nodes for a heading, as in "12 nodes, 3 of them for sizes, 1 on constants and not drawn"."""
+    """Count nodes for a heading, as in "12 nodes (3 for sizes, 1 not drawn)". Those on constants are not drawn."""
     nodes = [node for node in nodes if node.op != "Constant"]
-    parts = [counted(len(nodes), "node")]
     if not diagram.drawn(nodes):  # If all the nodes are on constants, a diff draws them all.
-        return parts[0]
-    if sizes := diagram.for_sizes(nodes):
-        parts.append(f"{len(sizes)} of them for sizes")
-    if on_constants := len(nodes) - len(diagram.drawn(nodes)):
-        parts.append(f"{on_constants} on constants and not drawn")
-    return ", ".join(parts)
+        return counted(len(nodes), "node")
+    counts = {"for sizes": len(diagram.for_sizes(nodes)), "not drawn": len(nodes) - len(diagram.drawn(nodes))}
+    among = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+    return f"{counted(len(nodes), 'node')}{f' ({among})' if among else ''}"
 
 
 def _neighbourhood(region: Region, roles: dict[Node, CardRole], key_of: KeyOf) -> Picture:

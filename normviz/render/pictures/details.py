@@ -43,14 +43,12 @@ def _of_node(node: Node, weights: Weights, of_activation: OfActivation) -> Marku
         "Inputs": [(input_label(node, k), about(name)) for k, name in enumerate(node.inputs) if name],
         "Outputs": [(f"output {k}", about(name)) for k, name in enumerate(node.outputs) if name],
     }
-    parts = [tag("h3", node.proto.op_type), tag("p", _breakable(node.name), class_="nv-small")]
+    parts = [tag("section", tag("h3", node.proto.op_type), tag("p", _breakable(node.name), class_="nv-small"))]
     for heading, entries in sections.items():
         if entries:
-            parts += [
-                tag("h4", heading),
-                tag("dl", *(join([tag("dt", term), tag("dd", text)]) for term, text in entries)),
-            ]
-    return join(parts)
+            terms = (join([tag("dt", term), tag("dd", text)]) for term, text in entries)
+            parts.append(tag("section", tag("h4", heading), tag("dl", *terms)))
+    return tag("div", *parts, class_="nv-about-node")
 
 
 def statistics_html(found: Statistics) -> Markup:

@@ -23,7 +23,7 @@ ACTIONS = {
 def answer(
     controller: Controller, message: dict[str, Any], buffers: list[memoryview]
 ) -> tuple[dict[str, Any], list[bytes]]:
-    reply: dict[str, Any] = {"request": message["request"]}
+    reply: dict[str, Any] = {}
     attachments = []
     try:
         if message["isCommand"]:  # A new command clears the notice about the previous one.

@@ -43,7 +43,8 @@ def start_repair(request: Request, snapshot: Snapshot) -> None:
             return
         verdict, remedies = conversion.verdict(result), counted(len(accepted), "match", "matches")
         onward = "“Save” writes it, and “Results” has the figures." if result.passed else "“Results” has the figures."
-        controller.tell(f"{verdict.text}. Accepted {remedies}. {onward}", verdict.tone)
+        done = f" Accepted {remedies}." if accepted else ""
+        controller.tell(f"{verdict.text}.{done} {onward}", verdict.tone)
 
     controller.tasks.start("recommend", work, document.python)
 

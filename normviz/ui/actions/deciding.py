@@ -19,6 +19,14 @@ from normviz.ui.actions.request import Request
 
 DecidedStatus = Literal["open", "accepted", "rejected"]
 
+_LEFT_OPEN = {
+    "approximate": "would be approximate; accept such folds one by one",
+    "measured": "only a rule offers; press Recommend, or pick the form “rule” and accept all as that",
+    "change": "Recommend has left out; accept such changes one by one",
+    "remedy": "would stay in float32; press Recommend, or pick the form “float32” and accept all as that",
+}
+"""Why accepting many matches at once passes over one, by the sort of its form."""
+
 
 def do_decide(request: Request, status: DecidedStatus) -> None:
     """Accept, reject or reopen the match in view, in the form in view.
@@ -78,7 +86,8 @@ def do_recommend(request: Request) -> None:
         start_recommending(request, options)
         return
     if not (total := len(snapshot.recommendable(snapshot.plan.by_id))):
-        raise NormvizError("No exact fold is open. Approximate ones are accepted one by one, never recommended.")
+        controller.tell(_why_nothing_to_recommend(snapshot), "plain")
+        return
 
     def work(job: Job) -> None:
         accepted = review.recommend_among(snapshot, snapshot.plan.by_id, job, options)
@@ -89,6 +98,15 @@ def do_recommend(request: Request) -> None:
             controller.tell(f"{outcome} Each match says why, under its forms.", "plain")
 
     controller.tasks.start("recommend", work, request.document.python)
+
+
+def _why_nothing_to_recommend(snapshot: Snapshot) -> str:
+    statuses = set(snapshot.statuses.values())
+    if "open" in statuses:
+        return "Only approximate folds are open. Recommend never takes those: look at each, and accept it yourself."
+    if statuses & {"accepted", "rejected"}:
+        return "No match is open. Reopen those that Recommend is to decide on."
+    return "This model has nothing that can be folded, so there is nothing to recommend."
 
 
 def _decide(request: Request, ids: Sequence[str], status: DecidedStatus, form: str | None) -> None:
@@ -163,13 +181,8 @@ def _what_stays(snapshot: Snapshot, left: Sequence[Choices], status: DecidedStat
         "change" if isinstance(form.finding, ChangedRegion) else form.trust if form.finding.is_local else "remedy"
         for form in forms
     )
-    sentences = [f"What you had {opposite} stays so: {decided:,}."] if decided else []
-    if trusts["approximate"] and status == "accepted":
-        sentences.append(f"Approximate folds are accepted one by one: {trusts['approximate']:,}.")
-    if trusts["measured"] and status == "accepted":
-        sentences.append(f"Matches of rules are left to Recommend, or accepted as “rule”: {trusts['measured']:,}.")
-    if trusts["change"] and status == "accepted":
-        sentences.append(f"Changes that Recommend has left out are accepted one by one: {trusts['change']:,}.")
-    if trusts["remedy"] and status == "accepted":
-        sentences.append(f"Remedies in float32 are left to Recommend, or accepted as “float32”: {trusts['remedy']:,}.")
-    return sentences
+    counts = {f"you had {opposite}": decided}
+    if status == "accepted":
+        counts["cannot be folded"] = sum(snapshot.statuses[each.id] == "refused" for each in left)
+        counts |= {why: trusts[trust] for trust, why in _LEFT_OPEN.items()}
+    return [f"Left as it was: {count:,} that {why}." for why, count in counts.items() if count]

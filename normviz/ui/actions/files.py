@@ -54,7 +54,7 @@ def do_models(request: Request) -> dict[str, Any]:
     """
     folder = Path.cwd()
     places = [Path(), Path("..")] if folder.name == lab.FOLDER else [Path()]
-    nearby = sorted(str(file) for place in places for file in place.glob("*.onnx"))
+    nearby = [*sorted(str(file) for place in places for file in place.glob("*.onnx")), *map(str, uploads.models())]
     opened = [
         {"name": snapshot.source.name, "path": str(snapshot.source.path or ""), "tally": " · ".join(snapshot.tally())}
         for snapshot in (document.review.snapshot() for document in request.controller.documents)
@@ -70,7 +70,9 @@ def do_return_to(request: Request, number: int) -> None:
     request.controller.switch_to(request.controller.documents[number])
 
 
-def do_upload_folder(request: Request) -> int:
+def do_upload_folder(request: Request, names: list[str]) -> int:
+    """Make a folder for these files. If none is a model, that is said before anything is sent."""
+    uploads.models_among(names)
     return uploads.new_folder()
 
 
@@ -79,8 +81,15 @@ def do_upload(request: Request, folder: int, name: str) -> None:
     uploads.append(folder, name, request.data)
 
 
-def do_open_upload(request: Request, folder: int, name: str) -> None:
-    request.controller.open_file(uploads.finish(folder, name))
+def do_open_upload(request: Request, folder: int, names: list[str]) -> None:
+    first, *others = uploads.models_among(names)
+    request.controller.open_file(path := uploads.finish(folder, first))
+    if others:
+        request.controller.tell(
+            f"Opened {first}. {' and '.join(others)} came along, and {'are' if others[1:] else 'is'} in {path.parent}. "
+            "To compare two models, choose “Results”, “Changes” and “Second model”, which lists the uploads.",
+            "plain",
+        )
 
 
 def do_catch_up(request: Request) -> None:

@@ -14,6 +14,7 @@ from normviz.graph.facts import FLOATS
 from normviz.measure.running.runtime import CancelledError, Job, RunError
 from normviz.render import audit, check, conversion, evidence
 from normviz.render.form_table import FormCells, StatedCells
+from normviz.render.markup import tag
 from normviz.render.numbers import counted
 from normviz.render.remarks import warnings
 from normviz.review.comparison import Comparison
@@ -160,9 +161,13 @@ def do_forms(request: Request) -> dict[str, Any]:
 
 
 def do_figures(request: Request, part: Literal["accuracy", "speed"]) -> str:
-    """The HTML of the accuracy or the speed of the form in view. It is empty unless that form has been measured."""
+    """The HTML of the accuracy or the speed of the form in view.
+
+    If the form has no figures, it says why measuring failed, and is empty if that has not been tried.
+    """
     if (stored := _stored(request, request.form)) is None:
-        return ""
+        failure = request.form and _failure(request)
+        return str(tag("p", failure, class_="nv-aside nv-bad")) if failure else ""
     found = stored.result
     return str(evidence.cards(found) + evidence.accuracy(found) if part == "accuracy" else evidence.speed(found))
 
@@ -249,10 +254,16 @@ def _failure_key(request: Request) -> Hashable:
     return request.snapshot.plan, request.id, request.document.conditions, _run_setup(request)
 
 
+def _failure(request: Request) -> str:
+    """Why the automatic measurement of the match in view has failed, or the empty string."""
+    cause = request.document.failures.get(_failure_key(request))
+    return f"Not measured. {cause}" if cause else ""
+
+
 def _basis(request: Request, stored: list[StoredResult[Comparison]]) -> str:
     """A sentence on what the errors in the table of forms were measured on, or on why they were not measured."""
-    if failure := request.document.failures.get(_failure_key(request)):
-        return f"Not measured. {failure}"
+    if failure := _failure(request):
+        return failure
     if not stored or _is_a_change(request):
         return ""
     runs = (run for each in stored for run in each.result.completed)

@@ -1,6 +1,5 @@
 """Choose a second model, rank its changes, and take a mix of them."""
 
-from normviz.errors import NormvizError
 from normviz.families.choice import family_of_changes
 from normviz.files.paths import user_path
 from normviz.measure.options import Options
@@ -54,7 +53,8 @@ def start_recommending(request: Request, options: Options) -> None:
     controller, review = request.controller, request.review
     snapshot = review.snapshot()
     if not review.mixing.undecided(snapshot):
-        raise NormvizError("No change is open. Reopen those that Recommend is to decide on.")
+        controller.tell("No change is open. Reopen those that Recommend is to decide on.", "plain")
+        return
 
     def work(job: Job) -> None:
         review.mixing.recommend(snapshot, snapshot.plan.by_id, job, options)

@@ -17,7 +17,6 @@ from normviz.rewrite.rewriter import Rewriter, raised_opset
 from normviz.ui import netron
 from normviz.ui.actions.request import Request, WithBuffers
 from normviz.ui.nodes import Nodes, nodes_of
-from normviz.ui.still import still
 
 _LONGEST_NAME = 40
 
@@ -93,7 +92,7 @@ def do_lesson(request: Request) -> dict[str, Any]:
 
 def do_settle(request: Request) -> None:
     """Update the static HTML that a saved notebook shows to the view on which the user has stopped."""
-    request.controller.on_settle(still(request.snapshot, request.match if request.id else None, request.form))
+    request.controller.on_settle(request.snapshot, request.match if request.id else None, request.form)
 
 
 def do_netron_viewer(request: Request) -> WithBuffers:

@@ -1,4 +1,4 @@
-// The panel that tells all about a clicked node. It takes room beside the picture, so it cannot cover that node.
+// The panel that tells all about a clicked node. It lies outside the picture, so it covers none of it.
 
 import { button, h, markup, tool } from "./dom.js";
 
@@ -27,6 +27,7 @@ export class Details {
     this.#notice = notice;
     this.#viewport = viewport;
     this.#walkTo = walkTo;
+    kernel.watchModel(() => this.close());
     kernel.watch(["measured"], () => this.element.clientWidth && this.#fetch());
   }
 
@@ -56,7 +57,9 @@ export class Details {
 
   async #fetch() {
     const key = this.#key;
-    const found = await this.#kernel.ask("details", { key }).catch((error) => this.#tell(error));
+    const found = await this.#kernel.ask("details", { key }).catch((error) => {
+      if (key === this.#key) this.#tell(error);
+    });
     if (key !== this.#key || found?.html === this.#html) return;
     if (!found) return this.close();
     this.#html = found.html;

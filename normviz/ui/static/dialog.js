@@ -1,11 +1,12 @@
 // Dialogs that open over the inspector alone. The rest of the notebook stays usable.
 
 import { button, h } from "./dom.js";
+import { focusedNear } from "./host.js";
 
 // Returns the function that closes it.
 /** @param {HTMLElement} root @param {string} title @param {(close: () => void) => Child[]} content */
 export function openDialog(root, title, content) {
-  const opener = document.activeElement;
+  const opener = focusedNear(root);
   const behind = [...root.children].filter((child) => child instanceof HTMLElement);
   const close = () => {
     shade.remove();

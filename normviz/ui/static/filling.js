@@ -1,15 +1,20 @@
 // Whether a widget fills the window, with the button and the keys for that.
 
 import { button } from "./dom.js";
+import { IS_IN_A_FRAME } from "./host.js";
 
 /** @import { Shortcut } from "./keys.js" */
 
 export class Filling {
   #root;
-  control = button("⤢", () => this.#toggle(), { "aria-label": "Fill the window", repeats: true });
+  control = button("⤢", () => this.#toggle(), {
+    "aria-label": "Fill the window",
+    repeats: true,
+    hidden: IS_IN_A_FRAME,
+  });
   /** @type {Record<string, Shortcut>} */
   keys = {
-    w: { does: "Fill the window; Esc leaves it", run: () => this.#toggle() },
+    ...(!IS_IN_A_FRAME && { w: { does: "Fill the window; Esc leaves it", run: () => this.#toggle() } }),
     Escape: { does: "", run: () => this.#set(false) },
   };
 

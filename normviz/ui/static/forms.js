@@ -6,16 +6,18 @@ import { IN_VIEW } from "./matches.js";
 
 /** @import { App } from "./inspector.js" */
 
-const NO_CHAIN = "No chain to fold. “Model” shows what norms there are, and all else.";
+const NO_CHAIN = "This model has no chain to fold. “Model” shows its modules and its norms.";
 /** @type {Forms} */
 const NOTHING = { head: "", rows: [], findings: [], basis: "", canMeasure: false, notes: [], warnings: [] };
 
-/** @param {App} app @param {(titles: string[]) => void} onWarnings */
-export function formsTable(app, onWarnings) {
+/** @param {App} app @param {(titles: string[]) => void} onWarnings @param {() => void} showLesson */
+export function formsTable(app, onWarnings, showLesson) {
   const { kernel, matches, commands, notice, views } = app;
   const [head, body] = [h("tr"), h("tbody")];
   const table = h("table", { role: "radiogroup", "aria-label": "Forms" }, h("thead", {}, head), body);
-  const reason = h("p.aside");
+  const why = h("span");
+  const toLesson = h("button.link", { type: "button", onclick: showLesson }, "Why, and what to do");
+  const reason = h("p.aside", {}, why, " ", toLesson);
   const [gist, more] = [h("summary.clipped"), h("div")];
   const notes = h("details.notes.grow", {}, gist, more);
   const measure = button("Measure", () => commands.send("measure"), {
@@ -52,8 +54,10 @@ export function formsTable(app, onWarnings) {
       match?.status ?? "open"
     ];
     for (const [name, row] of rows) row.mark(name === matches.form, name === taken);
-    const why = match ? match.status === "refused" && match.reason : isReady && !kernel.get("rows").length && NO_CHAIN;
-    Object.assign(reason, { textContent: why || "", hidden: !why });
+    const text = match ? match.status === "refused" && match.reason : isReady && !kernel.get("rows").length && NO_CHAIN;
+    setText(why, text || "");
+    reason.hidden = !text;
+    toLesson.hidden = !match || match.stays;
     reason.classList.toggle("nv-bad", match !== undefined && !match.stays);
     figures.hidden = !match?.forms.length;
     measure.hidden = !canMeasure || !isReady || kernel.get("task").pending.length > 0;

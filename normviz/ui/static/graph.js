@@ -12,7 +12,8 @@ import { Viewport } from "./viewport.js";
 const START = { focus: "", radius: 1 };
 const MAX_RADIUS = 40;
 
-/** @param {App} app @returns {Tab} */
+// The caller finds a place for `details`, outside the tab.
+/** @param {App} app @returns {Tab & { details: Details }} */
 export function graphTab({ root, kernel, matches, notice }) {
   /** @type {Walk[]} The steps of the walk. The last is in view. */
   let trail = [START];
@@ -55,7 +56,7 @@ export function graphTab({ root, kernel, matches, notice }) {
     tool("More", "More of the neighbourhood", () => widen(1)),
     ...viewport.tools(() => matches.current?.id ?? "graph"),
   );
-  const element = h("div.graph-tab", {}, h("div.canvas", {}, viewport.element, controls), details.element);
+  const element = h("div.graph-tab", {}, h("div.canvas", {}, viewport.element, controls));
 
   // Only a chain is laid out for the room that it has.
   const room = () => ({ width: element.clientWidth - 1, height: element.clientHeight - 1 });
@@ -84,8 +85,9 @@ export function graphTab({ root, kernel, matches, notice }) {
   new ResizeObserver(update).observe(element);
   element.addEventListener("pointerover", (event) => lightUp(element, closest(event.target, "[data-link]")));
   details.closeOnEscape(element);
-  const tools = search("Find a node or tensor", (text) => kernel.ask("search", { text }), walkToHit);
-  return { element, show: () => viewport.restore(), tools };
+  details.closeOnEscape(details.element);
+  const tools = search(kernel, "Find a node or tensor", (text) => kernel.ask("search", { text }), walkToHit);
+  return { element, show: () => viewport.restore(), tools, details };
 }
 
 // A constant before, and the parameter that it became after, share a link.

@@ -26,9 +26,8 @@ export function header({ root, kernel, commands, views }) {
     root.scrollIntoView({ block: "nearest" }); // The conversion shows its progress in the footer.
     choose(() => kernel.command("set_precision", { precision: value }));
   });
-  target.title = "Where the model is to run";
   precision.title =
-    "Convert the model to float16, and repair what would break. “float16 with I/O” includes its inputs and outputs";
+    "Convert the model to float16, and repair what would break. “float16-io” converts its inputs and outputs too";
   const runOn = setting("Run on", providers, opens(providersDialog));
   const runWith = setting("Inputs", inputs, opens(inputsDialog));
   const save = button("Save", opens(saveDialog), { style: "primary", "aria-haspopup": "dialog" });
@@ -36,17 +35,16 @@ export function header({ root, kernel, commands, views }) {
   const update = () => {
     const state = /** @type {Header} */ (kernel.get("header"));
     setText(name, state.second ? `${state.name} → ${state.second.replace(/.*[\\/]/, "")}` : state.name);
+    model.dataset.isPair = String(Boolean(state.second));
     setText(providers, state.providers);
     setText(inputs, state.inputs);
     model.title = `${state.path || state.name}${state.second && `\nwith the changes of ${state.second}`}\nClick to open another model`;
     runOn.title = `Run on: ${state.providers}`;
     runWith.title = `Inputs, tolerance and shapes: ${state.inputs}`;
-    setOptions(target, Object.entries(state.targets));
-    setOptions(
-      opset,
-      state.opsets.map((each) => [String(each), String(each)]),
-    );
-    setOptions(precision, Object.entries(state.precisions));
+    target.title = `Where the model is to run: ${state.targets[state.target]}`;
+    offer(target, Object.keys(state.targets));
+    offer(opset, state.opsets.map(String));
+    offer(precision, state.precisions);
     target.value = state.target;
     precision.value = state.precision;
     opset.value = String(state.opset);
@@ -55,7 +53,21 @@ export function header({ root, kernel, commands, views }) {
   };
   kernel.watch(["header"], update);
   const settings = [target, opset, precision, runOn, runWith].map(captioned);
-  return h("div.bar.top", {}, model, views.switcher, h("span.grow"), ...settings, save, views.filling.control);
+  return h(
+    "div.bar.top",
+    {},
+    model,
+    views.switcher,
+    h("div.bar.settings", {}, ...settings, save, views.filling.control),
+  );
+}
+
+/** @param {HTMLSelectElement} dropdown @param {string[]} names */
+function offer(dropdown, names) {
+  setOptions(
+    dropdown,
+    names.map((name) => [name, name]),
+  );
 }
 
 // The caption sits on the control's upper edge, where it takes no width from the others.

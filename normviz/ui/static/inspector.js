@@ -5,6 +5,7 @@ import { Decider } from "./decider.js";
 import { h } from "./dom.js";
 import { footer } from "./footer.js";
 import { header } from "./header.js";
+import { hasJupyterTheme } from "./host.js";
 import { Kernel } from "./kernel.js";
 import { holdFocus, holdKeys } from "./keys.js";
 import { MatchList } from "./list.js";
@@ -36,7 +37,8 @@ export function render({ model, el }) {
   const kernel = new Kernel(model);
   const notice = new NoticeBar(kernel);
   const root = h("div.inspector.text", { tabindex: 0, role: "group", "aria-label": "normviz inspector" });
-  const frame = h("div.frame", {}, root);
+  const frame = h("div.frame", { "data-own-theme": !hasJupyterTheme() }, root);
+  const withoutStill = h("style", {}, `.nv-still-${kernel.get("key")} { display: none; }`);
   const closing = new AbortController();
   const [matches, commands] = [new Matches(kernel), new Commands(kernel, notice)];
   /** @type {App} */
@@ -52,7 +54,7 @@ export function render({ model, el }) {
   });
   holdKeys(root, () => keys?.() ?? {});
   holdFocus(root, app.closed);
-  el.append(frame);
+  el.append(frame, withoutStill);
   return () => {
     closing.abort();
     kernel.close();

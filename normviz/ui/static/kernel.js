@@ -1,12 +1,14 @@
 // The line to Python: traits to read and watch, and requests that resolve with their reply.
 
+import { IncomingReply } from "./replies.js";
+
 /** @typedef {keyof Traits | "picked" | "view" | "waiting"} Topic The last three are the browser's own, and come by `announce`. */
 
 const PATIENCE = 400; // milliseconds without a reply, after which the user is told
 
 export class Kernel {
   #model;
-  /** @type {Map<string, { since: number, settle: (reply: Reply, buffers?: DataView[]) => void }>} */
+  /** @type {Map<string, { since: number, take: ModelListener }>} */
   #pending = new Map();
   /** @type {Map<() => void, Topic[]>} */
   #watchers = new Map();
@@ -22,7 +24,7 @@ export class Kernel {
   /** @param {WidgetModel} model */
   constructor(model) {
     this.#model = model;
-    this.#listen("msg:custom", (reply, buffers) => this.#pending.get(reply.request)?.settle(reply, buffers));
+    this.#listen("msg:custom", (piece, buffers) => this.#pending.get(piece.request)?.take(piece, buffers));
   }
 
   /** @template {keyof Traits} T @param {T} name */
@@ -49,6 +51,16 @@ export class Kernel {
     return () => this.#watchers.delete(callback);
   }
 
+  // Calls `callback` whenever another model is opened. A change of the target or the precision does not count.
+  /** @param {() => void} callback */
+  watchModel(callback) {
+    let last = this.get("header").document;
+    this.watch(["header"], () => {
+      if (last !== this.get("header").document) callback();
+      last = this.get("header").document;
+    });
+  }
+
   /** @param {Topic} topic */
   announce(topic) {
     for (const [callback, topics] of this.#watchers) if (topics.includes(topic)) this.#schedule(callback);
@@ -56,6 +68,7 @@ export class Kernel {
 
   /** @param {string} id */
   select(id) {
+    if (id === this.get("selected")) return; // marimo announces even a value that has not changed.
     this.#model.set("selected", id);
     // The request for its picture goes first. Any later, and the echo of an earlier selection could replace this one.
     queueMicrotask(() => this.#model.save_changes());
@@ -94,9 +107,15 @@ export class Kernel {
   async #send(action, rest, isCommand) {
     const [args = {}, buffers = []] = rest;
     const request = this.#post(action, args, buffers, isCommand);
-    /** @type {PromiseWithResolvers<[Reply, DataView[] | undefined]>} */
+    /** @type {PromiseWithResolvers<[Reply, Uint8Array[]]>} */
     const { promise, resolve } = Promise.withResolvers();
-    this.#pending.set(request, { since: performance.now(), settle: (reply, attached) => resolve([reply, attached]) });
+    const incoming = new IncomingReply();
+    /** @type {ModelListener} */
+    const take = (piece, [bytes]) => {
+      const whole = incoming.add(piece, bytes);
+      if (whole) resolve(whole);
+    };
+    this.#pending.set(request, { since: performance.now(), take });
     const timer = setTimeout(() => this.announce("waiting"), PATIENCE + 10);
     const [{ result, error, revision }, attached] = await promise;
     clearTimeout(timer);
@@ -104,7 +123,7 @@ export class Kernel {
     this.announce("waiting");
     if (isCommand) await this.#reach(revision);
     if (error) throw new Error(error);
-    return /** @type {Result<A>} */ (attached?.length ? { result, buffers: attached } : result);
+    return /** @type {Result<A>} */ (attached.length ? { result, buffers: attached } : result);
   }
 
   /** @param {Action} action @param {object} args @param {ArrayBuffer[]} buffers @param {boolean} isCommand */

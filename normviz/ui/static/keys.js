@@ -1,6 +1,7 @@
 // Keeps the focus and the keys inside the inspector, where JupyterLab would take a letter for a command on the cell.
 
 import { closest } from "./dom.js";
+import { focusedNear } from "./host.js";
 
 /** @typedef {{ does: string, run: () => void, repeats?: boolean }} Shortcut */
 
@@ -27,14 +28,16 @@ export function holdFocus(root, signal) {
   /** @type {Element | null} */
   let focused = null;
   /** @param {Event} event */
-  const note = ({ type, target }) => {
+  const note = (event) => {
+    const [target] = event.composedPath();
     const isInside = target instanceof Element && root.contains(target);
     if (!isInside) focused = null;
-    else if (type === "focusin") focused = target;
+    else if (event.type === "focusin") focused = target;
   };
   for (const type of ["focusin", "pointerdown"]) document.addEventListener(type, note, { capture: true, signal });
+  root.addEventListener("focusin", note, { signal }); // A move within a shadow root does not reach the document.
   new MutationObserver(() => {
-    if (!focused || ![focused, document.body].includes(document.activeElement ?? document.body)) return;
+    if (!focused || ![focused, document.body].includes(focusedNear(root) ?? document.body)) return;
     const isGone = !focused.isConnected || focused.matches(":disabled, [hidden], [hidden] *");
     if (isGone) (closest(focused, ".nv-dialog") ?? root).focus({ preventScroll: true });
   }).observe(root, { subtree: true, childList: true, attributeFilter: ["hidden", "disabled"] });
@@ -67,5 +70,5 @@ function handToNotebook(root, event) {
   event.preventDefault();
   const cell = closest(root, ".jp-Cell");
   if (event.key === "Enter") cell?.focus({ preventScroll: true });
-  cell?.dispatchEvent(new KeyboardEvent("keydown", event));
+  (cell ?? root.parentElement)?.dispatchEvent(new KeyboardEvent("keydown", event));
 }

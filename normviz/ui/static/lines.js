@@ -120,7 +120,7 @@ export class Lines {
       this.#kernel.select(id);
     };
     const parts = [sign, h("span.clipped.tail", {}, label), score, facts];
-    const element = h("button.match", { type: "button", tabindex: -1, title: id, onclick }, ...parts);
+    const element = h("button.match", { type: "button", tabindex: -1, onclick }, ...parts);
     /** @param {Line} line */
     const update = ({ name, members: [match] }) => {
       const isRefused = match.status === "refused";
@@ -133,6 +133,7 @@ export class Lines {
       setText(label, group && !isSorted ? `${group} / ${match.label}` : match.label);
       const lead = match.status === "accepted" ? match.form : match.advice;
       setText(facts, [isSorted && group, lead, match.summary].filter(Boolean).join(" · "));
+      element.title = `${id}\n${match.summary}`;
       setText(score, match.score?.text[this.#order] ?? (this.#order === "graph" || isRefused ? "" : "–"));
       score.dataset.tone = match.score?.tone ?? "";
     };

@@ -49,9 +49,13 @@ export class MatchList {
       this.#lines.element.focus();
     });
     this.#foldWhenNarrow();
+    app.kernel.watchModel(() => {
+      this.#order.value = "graph";
+      this.#clearFilter();
+    });
     app.kernel.watch(["rows"], () => this.#offerFamilies());
     app.kernel.watch(["rows", "amendments", "statuses", "scores"], () => this.#arrange());
-    app.kernel.watch(["selected"], () => this.reveal(app.kernel.get("selected")));
+    app.kernel.watch(["selected"], () => this.#showSelected());
     app.kernel.watch(IN_VIEW, () => this.#offerBulk());
     this.#followRanking();
   }
@@ -85,12 +89,18 @@ export class MatchList {
   /** @param {string} id */
   reveal(id) {
     this.#app.kernel.select(id);
+    this.#showSelected();
+  }
+
+  #showSelected() {
     const match = this.#app.matches.current;
-    if (match && !this.lists(match)) {
-      this.#words.value = this.#family.value = this.#status.value = "";
-      this.#arrange();
-    }
+    if (match && !this.lists(match)) this.#clearFilter();
     this.#lines.reveal(match);
+  }
+
+  #clearFilter() {
+    this.#words.value = this.#family.value = this.#status.value = "";
+    this.#arrange();
   }
 
   get #hasOpen() {

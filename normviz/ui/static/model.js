@@ -71,7 +71,7 @@ export function modelView(app) {
   });
   const waiting = h("p.prose.muted", {}, "The map comes once the whole model is read.");
   const collapse = tool("Reset", "Close the modules that you opened", reset);
-  const finder = search("Find a module, node or tensor", (text) => kernel.ask("find", { text }), goTo);
+  const finder = search(kernel, "Find a module or node", (text) => kernel.ask("find", { text }), goTo);
   facts.addEventListener("click", ({ target }) => {
     const [text, field] = [closest(target, "[data-find]")?.dataset.find, finder.querySelector("input")];
     if (!text || !field) return;

@@ -2,6 +2,7 @@
 
 import { button, downloadSvg, h, tool } from "./dom.js";
 import { follow } from "./follow.js";
+import { isDark, onThemeChange } from "./host.js";
 import { IN_VIEW } from "./matches.js";
 import { netronHost } from "./netron-host.js";
 
@@ -32,10 +33,11 @@ export function netronTab({ kernel, matches, closed }) {
   };
   const draw = async () => {
     report("drawing", "Netron is drawing the whole model…");
+    if (!frame) wasDark = isDark(holder);
     frame ??= start(kernel, holder, restart);
     const [call, { result, buffers }] = await Promise.all([frame, kernel.ask("netron_model", { side, drawn })]);
     drawn = "";
-    const { selected } = await call({ model: bytesOf(buffers[0]), outputs: result.outputs });
+    const { selected } = await call({ model: buffers[0], outputs: result.outputs });
     drawn = result.version;
     if (!matches.current) return `${result.about}.`;
     return `${result.about}; ${selected ? `${selected} of the match's nodes selected` : "the match lies in a nested graph"}.`;
@@ -69,9 +71,8 @@ export function netronTab({ kernel, matches, closed }) {
       report("drawn", `Netron could not export its picture: ${/** @type {Error} */ (error).message}`);
     }
   };
-  const theme = new MutationObserver(restart);
-  theme.observe(document.body, { attributeFilter: ["data-jp-theme-light"] });
-  closed.addEventListener("abort", () => theme.disconnect());
+  let wasDark = false;
+  onThemeChange(() => frame && isDark(holder) !== wasDark && restart(), closed);
   kernel.watch(IN_VIEW, () => choose(side));
   return { element, show: update };
 }
@@ -83,7 +84,7 @@ export function netronTab({ kernel, matches, closed }) {
 async function start(kernel, holder, onReload) {
   const { result: names, buffers } = await kernel.ask("netron_viewer");
   const files = Object.fromEntries(names.map((name, index) => [name, new TextDecoder().decode(buffers[index])]));
-  const frame = h("iframe", { sandbox: "allow-scripts", title: "Netron", srcdoc: page(files) });
+  const frame = h("iframe", { sandbox: "allow-scripts", title: "Netron", srcdoc: page(files, isDark(holder)) });
   holder.replaceChildren(frame);
   await new Promise((resolve) => frame.addEventListener("load", resolve, { once: true }));
   frame.addEventListener("load", onReload, { once: true }); // moving the cell reloads its frames
@@ -110,22 +111,16 @@ async function start(kernel, holder, onReload) {
   return Object.assign(call, { abandon });
 }
 
-// Netron's own page, with our host in place of its script, and JupyterLab's theme in place of the system's.
-/** @param {Record<string, string>} files */
-function page(files) {
+// Netron's own page, with our host in place of its script, and the notebook's theme in place of the system's.
+/** @param {Record<string, string>} files @param {boolean} isInDark */
+function page(files, isInDark) {
   const html = new DOMParser().parseFromString(files["index.html"], "text/html");
   for (const element of html.querySelectorAll("script, link, meta[http-equiv]")) element.remove();
   html.head.prepend(h("meta", { "http-equiv": "Content-Security-Policy", content: POLICY }));
   html.head.append(h("style", {}, files["grapher.css"], "#menu-button, #logo { display: none !important; }"));
-  const isDark = document.body.dataset.jpThemeLight === "false";
   for (const style of html.querySelectorAll("style")) {
-    style.textContent = style.textContent.replaceAll("(prefers-color-scheme: dark)", isDark ? "all" : "not all");
+    style.textContent = style.textContent.replaceAll("(prefers-color-scheme: dark)", isInDark ? "all" : "not all");
   }
   html.body.append(h("script", {}, `(${netronHost})();`));
   return `<!doctype html>${html.documentElement.outerHTML}`;
-}
-
-/** @param {DataView} view */
-function bytesOf(view) {
-  return new Uint8Array(view.buffer, view.byteOffset, view.byteLength).slice();
 }

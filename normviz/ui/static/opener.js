@@ -5,7 +5,7 @@ import { button, h } from "./dom.js";
 
 /** @import { Kernel } from "./kernel.js" */
 
-const PIECE = 4 << 20; // the server refuses messages over 10 MB
+const PIECE = 512 << 10; // bytes, for the reason that replies.py gives
 
 /** @param {Kernel} kernel @param {HTMLElement} root */
 export async function openerDialog(kernel, root) {
@@ -104,8 +104,8 @@ export function opener(kernel, { folder, nearby, examples, opened }, onOpen) {
 
 /** @param {Kernel} kernel @param {File[]} files @param {(text: string) => void} say */
 async function upload(kernel, files, say) {
-  const model = files.find((file) => /\.onnx$/i.test(file.name)) ?? files[0];
-  const folder = await kernel.ask("upload_folder");
+  const names = files.map((file) => file.name);
+  const folder = await kernel.ask("upload_folder", { names });
   for (const file of files) {
     for (let offset = 0; offset === 0 || offset < file.size; offset += PIECE) {
       say(`Uploading ${file.name}: ${Math.round((100 * offset) / (file.size || 1))}%`);
@@ -113,5 +113,5 @@ async function upload(kernel, files, say) {
       await kernel.ask("upload", { folder, name: file.name }, piece.byteLength ? [piece] : []);
     }
   }
-  await kernel.command("open_upload", { folder, name: model.name });
+  await kernel.command("open_upload", { folder, names });
 }

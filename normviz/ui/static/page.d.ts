@@ -4,7 +4,7 @@
 declare const SOURCES: Record<string, string>;
 
 type RenderContext = { model: WidgetModel; el: HTMLElement };
-type ModelListener = (reply: Reply, buffers?: DataView[]) => void;
+type ModelListener = (piece: Piece, buffers: ArrayBufferView[]) => void;
 
 /** The part of anywidget's model that kernel.js uses. */
 interface WidgetModel {

@@ -20,11 +20,15 @@ const WITHOUT_TABLE = ["Step by step", "Netron"];
 export function panel(app, decider, list) {
   const graph = graphTab(app); // First, so that the kernel is asked for the picture before anything else.
   const warnings = button("", () => tabs.show("Accuracy"), { style: "quiet", "data-tone": "warn", hidden: true });
-  const forms = formsTable(app, (titles) => {
+  /** @param {string[]} titles */
+  const showWarnings = (titles) => {
     warnings.hidden = !titles.length;
     warnings.title = titles.join("\n");
     setText(warnings, `⚠ ${titles.length} ${titles.length > 1 ? "warnings" : "warning"}`);
-  });
+  };
+  const forms = formsTable(app, showWarnings, () => tabs.enter("Step by step"));
+  // The details of a node lie over the table, so that the picture keeps its width.
+  const below = h("div.below", {}, forms, graph.details.element);
   const tabs = new Tabs(
     {
       Graph: graph,
@@ -34,7 +38,8 @@ export function panel(app, decider, list) {
       Netron: netronTab(app),
     },
     (name) => {
-      forms.hidden = WITHOUT_TABLE.includes(name);
+      below.hidden = WITHOUT_TABLE.includes(name);
+      if (name !== "Graph") graph.details.close();
     },
   );
   const heading = h(
@@ -46,7 +51,7 @@ export function panel(app, decider, list) {
     h("span.grow"),
     ...decisions(app, decider),
   );
-  return h("div.panel", {}, heading, tabs.row, tabs.stage, forms);
+  return h("div.panel", {}, heading, tabs.row, tabs.stage, below);
 }
 
 /** @param {App} app */
@@ -54,7 +59,7 @@ function title({ kernel, matches }) {
   const [name, status] = [h("bdi"), h("span.status.clipped")];
   kernel.watch(IN_VIEW, () => {
     const match = matches.current;
-    setText(name, match ? [match.group, match.label].filter(Boolean).join(" / ") : "The whole model");
+    setText(name, match ? [match.group, match.label, match.ending].filter(Boolean).join(" / ") : "The whole model");
     name.title = match?.id ?? "";
     status.dataset.status = match?.status ?? "";
     setText(status, match && statusText(match, matches.form));

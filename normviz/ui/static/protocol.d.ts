@@ -17,6 +17,8 @@ interface Traits {
   measured: number;
   task: Task;
   notice: Partial<Notice>;
+  /** It tells the picture that a saved notebook keeps of this inspector from those of others. */
+  key: string;
 }
 
 /** The `do_` functions of actions/: their keyword arguments, the buffers sent along, and the result. */
@@ -35,9 +37,9 @@ interface Actions {
   models(): Models;
   open(args: { path: string } | { example: string }): null;
   return_to(args: { number: number }): null;
-  upload_folder(): number;
+  upload_folder(args: { names: string[] }): number;
   upload(args: { folder: number; name: string }, buffers: ArrayBuffer[]): null;
-  open_upload(args: { folder: number; name: string }): null;
+  open_upload(args: { folder: number; names: string[] }): null;
   catch_up(): null;
   names(): { folder: string; names: Record<Saveable, string> };
   code(): string;
@@ -86,14 +88,16 @@ interface Actions {
 type Action = keyof Actions;
 type Arguments<A extends Action> = Parameters<Actions[A]>;
 type Result<A extends Action> = ReturnType<Actions[A]>;
-type WithBuffers<T> = { result: T; buffers: DataView[] };
+type WithBuffers<T> = { result: T; buffers: Uint8Array[] };
 
 /** What was on the screen: the snapshot, the match, and its form or else the chain. */
 type Subject = { revision: number; id: string; picked: string | null };
 /** A command is something that the user did. Any other request only fills the screen. */
 type Question = { request: string; action: Action; subject: Subject; arguments: object; isCommand: boolean };
 /** `revision` is the newest once the request is done. */
-type Reply = { request: string; revision: number; result?: unknown; error?: string };
+type Reply = { revision: number; result?: unknown; error?: string };
+/** The heading of one message of a reply. `sizes` are those of the reply's JSON and of each of its buffers. */
+type Piece = { request: string; sizes: number[]; offset: number };
 
 /** Markup in which Python has escaped all text. */
 type Html = string;
@@ -108,6 +112,8 @@ type Side = "before" | "after";
 interface Header {
   name: string;
   path: string;
+  /** The number of the model in view, among those that were opened. */
+  document: number;
   /** The number of the snapshot that all traits show. */
   revision: number;
   /** It grows whenever the model, the target or the shapes change, even if the rows stay the same. */
@@ -120,11 +126,10 @@ interface Header {
   tally: string;
   change: string;
   target: string;
-  /** A label by the target's name. */
+  /** What each target is for, by its name. */
   targets: Record<string, string>;
   precision: string;
-  /** A label by the name of the precision. */
-  precisions: Record<string, string>;
+  precisions: string[];
   converts: boolean;
   /** The path or name of the second model, whose changes are matches; empty if there is none. */
   second: string;
@@ -160,6 +165,8 @@ interface Row {
   stays: boolean;
   group: string;
   label: string;
+  /** The last name of its path, if the label leaves that out. */
+  ending: string;
 }
 
 interface Forms {

@@ -19,7 +19,7 @@ const MEASUREMENTS = {
   check: {
     verb: "Check",
     about:
-      "“Check” runs the model on each provider under “Run on”, with optimizations on and off, and names the node where a run parts from the CPU. Under “Inputs” you can give expected tensors too, such as PyTorch’s.",
+      "“Check” runs the model on each provider under “Run on”, with optimizations on and off, and names the node at which a run starts to differ from the CPU. Under “Inputs” you can give expected tensors too, such as PyTorch’s.",
   },
   convert: {
     verb: "Measure",

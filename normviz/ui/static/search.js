@@ -2,11 +2,13 @@
 
 import { h } from "./dom.js";
 
+/** @import { Kernel } from "./kernel.js" */
+
 /**
  * @template {{ op: string, name: string }} T
- * @param {string} label @param {(text: string) => Promise<T[]>} ask @param {(hit: T) => void} onChoose
+ * @param {Kernel} kernel @param {string} label @param {(text: string) => Promise<T[]>} ask @param {(hit: T) => void} onChoose
  */
-export function search(label, ask, onChoose) {
+export function search(kernel, label, ask, onChoose) {
   const input = h("input", { type: "search", placeholder: label, "aria-label": label });
   const hits = h("div.hits", { hidden: true });
   const element = h("div.search", {}, input, hits);
@@ -35,6 +37,11 @@ export function search(label, ask, onChoose) {
     hits.replaceChildren(...lines);
     hits.hidden = !text || !element.matches(":focus-within");
   };
+  kernel.watchModel(() => {
+    input.value = "";
+    hits.replaceChildren();
+    hits.hidden = true;
+  });
   input.addEventListener("input", () => {
     searched = find();
   });

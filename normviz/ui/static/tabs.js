@@ -10,7 +10,7 @@ export class Tabs {
   constructor(tabs, onShow = () => {}) {
     this.#onShow = onShow;
     this.#tabs = Object.entries(tabs).map(([name, tab], index) => {
-      const control = h("button.tab", { type: "button", role: "tab", onclick: () => this.#enter(name, tab) }, name);
+      const control = h("button.tab", { type: "button", role: "tab", onclick: () => this.enter(name) }, name);
       control.addEventListener("keydown", (event) => this.#onKey(event, index));
       Object.assign(tab.element, { role: "tabpanel", ariaLabel: name });
       return { ...tab, name, control };
@@ -33,10 +33,11 @@ export class Tabs {
     this.#tabs.find((tab) => tab.name === wanted)?.show();
   }
 
-  /** @param {string} name @param {Tab} tab */
-  #enter(name, tab) {
+  // Shows a tab, and gives it the focus if it takes keys.
+  /** @param {string} name */
+  enter(name) {
     this.show(name);
-    tab.takesKeys?.focus({ preventScroll: true });
+    this.#tabs.find((tab) => tab.name === name)?.takesKeys?.focus({ preventScroll: true });
   }
 
   /** @param {KeyboardEvent} event @param {number} index */
