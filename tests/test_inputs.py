@@ -197,3 +197,10 @@ def test_a_generated_image_is_smooth_like_a_picture():
     normviz.load(source).extract("y", "sample")
     image = onnx.numpy_helper.to_array(onnx.load_tensor("sample/test_data_set_0/input_0.pb"))
     assert np.corrcoef(image[..., 1:].ravel(), image[..., :-1].ravel())[0, 1] > 0.6  # White noise has 0.
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("float", np.float32), ("float16", np.float16)])
+def test_a_model_that_tests_for_nan_is_given_nan(kind, dtype):
+    signature = f"({kind}[64] x) => ({kind}[64] y)"
+    guarded = model(signature, "m = IsNaN(x) y = Where(m, zero, x)", dtype=dtype, zero=0.0)
+    assert normviz.compare(guarded, model(signature, "y = Identity(x)"), **QUICK).verdict == "different"

@@ -36,5 +36,5 @@ def boundaries(nodes: Iterable[Node]) -> list[float]:
 
 def drawn_from(numbers: Sequence[float], shape: tuple[int, ...], dtype: np.dtype, rng: np.random.Generator) -> Array:
     """A random tensor in which each of the numbers that the type can hold occurs about equally often."""
-    fitting = [number for number in numbers if dtype != np.float16 or abs(number) <= MAX_FLOAT16]
+    fitting = [number for number in numbers if dtype != np.float16 or not MAX_FLOAT16 < abs(number) < math.inf]
     return rng.permutation(np.resize(fitting, int(np.prod(shape)))).reshape(shape).astype(dtype)
