@@ -1,8 +1,10 @@
 """Review a second model's changes as matches: take some, recommend a mix, and keep the result."""
 
+import gc
 import json
 import shutil
 import tracemalloc
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,11 @@ from other_tools import quantize_dynamic, quantize_static
 from widget import text_of
 
 import normviz
+from normviz.align import changes_between
 from normviz.cli import main
+from normviz.files.source import open_model
+from normviz.graph.loaded import LoadedModel
+from normviz.measure.comparing.mixes import precision_of_mixes
 from normviz.measure.mixing.switchboard import Switchboard
 
 FLOAT, INT8 = normviz.example("outlier"), normviz.example("outlier-int8")
@@ -368,3 +374,11 @@ def test_a_mix_that_fails_its_comparison_is_made_smaller_and_then_as_large_as_pa
     review = normviz.load(first, changes=second)
     assert len(review.recommend(inputs=ROWS, tolerance=0.055)) == 5
     assert gap(first, review.model(), ROWS) < 0.055
+
+
+def test_the_tolerance_of_mixes_does_not_keep_the_models_alive():
+    changes = changes_between(*(LoadedModel(open_model(small(f"y = {op}(x)"))) for op in ("Relu", "Abs")))
+    assert precision_of_mixes(changes) == "float32"
+    changes = weakref.ref(changes)
+    gc.collect()
+    assert changes() is None

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import lru_cache
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from normviz.align import Changes, changes_between
 from normviz.graph.loaded import LoadedModel
@@ -20,6 +20,8 @@ _ALSO_GENERATED = (
     "The outputs agree on your inputs. But changes that bring no coarser arithmetic must hold on generated inputs too."
 )
 _ONLY_GIVEN = "The model does not run on generated inputs, so the changes were tried on yours alone."
+_precisions_of_mixes = WeakKeyDictionary[Changes, str]()
+"""The cache of `precision_of_mixes`, which walks the whole model and which the inspector calls on every update."""
 
 
 class MixComparison(NamedTuple):
@@ -29,10 +31,12 @@ class MixComparison(NamedTuple):
     evidence: Evidence
 
 
-@lru_cache(maxsize=1)
 def precision_of_mixes(changes: Changes) -> str:
     """The precision whose tolerance holds for any mix of two models: the coarser of the first's and the changes'."""
-    return coarsest(["float32", *precisions(changes.first.main).values(), precision_after(changes.regions)])
+    if changes not in _precisions_of_mixes:
+        own = precisions(changes.first.main).values()
+        _precisions_of_mixes[changes] = coarsest(["float32", *own, precision_after(changes.regions)])
+    return _precisions_of_mixes[changes]
 
 
 def compare_mix(
