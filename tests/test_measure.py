@@ -121,7 +121,7 @@ def test_the_whole_model_has_a_drift_per_fold_and_a_share_for_the_norms():
     assert 0 < cpu.norm_share < 1
     assert "Timing on CPU" in messages
     assert (gpu.provider, gpu.outputs, gpu.timing) == ("GPU", (), None)
-    assert "no GPU provider" in gpu.unavailable
+    assert gpu.unavailable == "This ONNX Runtime has no GPU provider."
     assert json.loads(json.dumps(comparison.to_dict(), allow_nan=False))["passed"] is True
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
-from graphs import QUICK, accepted, group_norm, layer_norm, weight
+from graphs import QUICK, accepted, group_norm, layer_norm, model, weight
 
 import normviz
 from normviz.cli import main
@@ -87,6 +87,7 @@ def test_advice_fits_the_provider_and_the_platform(provider, platform, said, uns
     [
         (2.3, 0.03, "2.3× slower"),
         (0.5, 0.02, "2× faster"),
+        (120, 0.001, "120× slower"),
         (1.02, 0.001, "no measurable difference"),
         (1, 1, "too noisy to tell"),
     ],
@@ -116,3 +117,14 @@ def test_a_noisy_timing_that_leans_slower_says_so_and_is_not_recommended():
     shown = repr(replace(comparison, runs=(replace(run, timing=noisy),)))
     assert "Speed: too noisy to tell on CPU: a run takes 310 µs before, 2.74 ms after" in shown
     assert [drawbacks(replace(run, timing=each), 1e-4) for each in (noisy, quiet)] == [[Drawback.SLOWER], []]
+
+
+def test_only_a_user_who_asks_for_a_gpu_is_told_how_to_get_one():
+    proto = layer_norm()
+    assert "Install" not in normviz.check(proto).runs[-1].unavailable
+    assert "Install" in normviz.check(proto, providers=["cpu", "gpu"]).runs[-1].unavailable
+
+
+def test_an_lrn_without_channels_gives_the_runtimes_error():
+    with pytest.raises(normviz.NormvizError, match="LRN"):
+        normviz.check(model("(float[4] x) => (float[4] y)", "y = LRN<size = 3>(x)"))

@@ -9,6 +9,7 @@ CUDA = "CUDAExecutionProvider"
 ANY_GPU = "GPU"
 """The name that stands for a GPU provider when the user asks for one and the runtime offers none."""
 
+NO_GPU = "This ONNX Runtime has no GPU provider."
 _SUFFIX = "ExecutionProvider"
 _PLATFORMS = {"linux": "Linux", "win32": "Windows", "darwin": "macOS"}
 _GPU_WHEEL = '"onnxruntime-gpu[cuda,cudnn]"'
@@ -151,7 +152,7 @@ def how_to_get(name: str, platform: str) -> str:
     if name == ANY_GPU:
         usual = KNOWN[CUDA], KNOWN["WebGpuExecutionProvider"]
         ways = [f"{each.packages} for {each.label}" for each in usual if platform in each.platforms]
-        return f"This ONNX Runtime has no GPU provider. Install {', or '.join(ways) or 'one that has'}, {where}"
+        return f"{NO_GPU} Install {', or '.join(ways) or 'one that has'}, {where}"
     wanted, lacking = provider(name), f"This ONNX Runtime has no {label(name)} provider"
     if not wanted.packages:
         return f"{lacking}. Install one that has it {where}"

@@ -11,7 +11,7 @@ from onnx import TensorProto
 
 from normviz.graph.index import Node
 from normviz.graph.inference.shapes import is_aten_norm
-from normviz.graph.sizes import split
+from normviz.graph.sizes import split, static
 from normviz.graph.writer import Tensor, Writer
 
 InputAt = Callable[[int], Tensor | None]
@@ -25,7 +25,7 @@ def definition_of(node: Node) -> Definition | None:
         return None
     if is_aten_norm(node):
         return _aten if _aten_sizes(node) else None
-    if node.op == "LRN" and not isinstance((node.fact(0).shape or ())[1], int):
+    if node.op == "LRN" and not static((node.fact(0).shape or ())[1:2]):  # The channels must be known.
         return None
     return _DEFINITIONS.get(node.op)
 

@@ -107,9 +107,8 @@ class Checker:
                     found, replace(self._reference, run=run), trials, outputs, is_explained=is_explained
                 )
             except starting.UnavailableError as error:
-                yield CheckedRun(
-                    label(provider), provider, unavailable=str(error), is_named=bool(self._options.providers)
-                )
+                why = starting.why_unavailable(error, provider, self._options)
+                yield CheckedRun(label(provider), provider, unavailable=why, is_named=bool(self._options.providers))
                 return
             is_explained = found.verdict == "different" and not run.arithmetic.width
             yield found

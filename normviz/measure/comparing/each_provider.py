@@ -23,7 +23,8 @@ def on_each_provider(
         try:
             results.append(measure(provider))
         except starting.UnavailableError as error:
-            results.append(OnProvider(provider, unavailable=str(error), is_named=bool(options.providers)))
+            why = starting.why_unavailable(error, provider, options)
+            results.append(OnProvider(provider, unavailable=why, is_named=bool(options.providers)))
     if all(each.unavailable for each in results):
         raise NormvizError(" ".join(each.unavailable or "" for each in results))
     return tuple(results)

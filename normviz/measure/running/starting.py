@@ -8,7 +8,7 @@ from normviz.measure.options import Options
 from normviz.measure.running.run import Run
 from normviz.measure.running.runtime import RunError, Runtime, Staged
 from normviz.providers import catalogue
-from normviz.providers.catalogue import ANY_GPU, CPU, KNOWN
+from normviz.providers.catalogue import ANY_GPU, CPU, KNOWN, NO_GPU
 
 
 class UnavailableError(NormvizError):
@@ -49,6 +49,11 @@ def start(runtime: Runtime, key: str, model: Staged, run: Run, *, profile: bool 
     runtime.stop(key)
     needs = f" It needs {provider.needs}." if provider.needs else ""
     raise UnavailableError(f"{provider.label} did not start: {_cause(said)}.{needs}")
+
+
+def why_unavailable(error: UnavailableError, provider: str, options: Options) -> str:
+    """Why a provider did not start. A user who has no GPU and asked for none is not told how to install one."""
+    return NO_GPU if provider == ANY_GPU and not options.providers else str(error)
 
 
 def environment_notes(runtime: Runtime) -> list[str]:

@@ -75,7 +75,8 @@ class Timing:
     @property
     def verdict(self) -> str:
         if self.is_slower or self.is_faster:
-            return f"{self.quotient:.2g}× slower" if self.is_slower else f"{1 / self.quotient:.2g}× faster"
+            factor = float(f"{max(self.quotient, 1 / self.quotient):.2g}")
+            return f"{factor:,g}× {'slower' if self.is_slower else 'faster'}"
         return "too noisy to tell" if self.is_noisy else "no measurable difference"
 
 
