@@ -7,6 +7,7 @@ from normviz.align.side import Side
 from normviz.graph.index import Node
 from normviz.graph.liveness import ScopedName
 from normviz.graph.quantization import QUANTIZERS
+from normviz.graph.sizes import are_permuted, cannot_be_equal
 
 _ELEMENTWISE = {
     *("Abs", "Add", "Cast", "Clip", "Div", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "Identity"),
@@ -20,12 +21,7 @@ _BLOCKED = (-1,)
 def have_other_shapes(first: ScopedName, second: ScopedName) -> bool:
     """Whether two tensors are known to differ in rank, in a size, or in the order of their sizes."""
     old, new = (scope.fact(name).shape for scope, name in (first, second))
-    if old is None or new is None:
-        return False
-    if len(old) != len(new) or any(type(m) is type(n) is int and m != n for m, n in zip(old, new, strict=True)):
-        return True
-    sizes = [[size if isinstance(size, int) else 0 for size in shape] for shape in (old, new)]
-    return sizes[0] != sizes[1] and sorted(sizes[0]) == sorted(sizes[1])
+    return cannot_be_equal(old, new) or are_permuted(old, new)
 
 
 class AxisOrders:

@@ -6,10 +6,11 @@ import onnx
 
 from normviz.align import Changes
 from normviz.align.digests import Digest
+from normviz.files.messages import copy_of
 from normviz.files.weights import attribute_tensors
 from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import ScopedName
-from normviz.graph.passes.conversion import Conversion
+from normviz.graph.passes.conversion import OpsetConversion
 from normviz.graph.patch import Patch
 
 
@@ -44,7 +45,7 @@ class Copier:
         self,
         changes: Changes,
         scope: Scope,
-        conversion: Conversion,
+        conversion: OpsetConversion,
         names: tuple[Names, Names],
         linked: Callable[[Patch, ScopedName, Node], str | None],
     ) -> None:
@@ -87,8 +88,7 @@ class Copier:
         names |= {name: self.tensor_names.like(name) for name in sorted(converted.writes - names.keys())}
         patch.constants += [self._borrowed(tensor, names[tensor.name]) for tensor in converted.constants]
         for original in converted.nodes:
-            proto = onnx.NodeProto()
-            proto.CopyFrom(original)
+            proto = copy_of(original)
             proto.name = self.node_names.like(proto.name)
             for tensors in (proto.input, proto.output):
                 tensors[:] = [name and names[name] for name in tensors]

@@ -10,9 +10,8 @@ from normviz.align.keys import paired_by
 from normviz.align.side import Side
 from normviz.graph.facts import type_name
 from normviz.graph.index import Scope
+from normviz.graph.listing import some_of
 from normviz.graph.liveness import ScopedName
-
-_MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -51,8 +50,8 @@ def declared_changes(a: Side, b: Side, ends: Ends) -> Iterator[InterfaceChange]:
     yield from _of_ends("input", _inputs(a), _inputs(b), ends.inputs)
     yield from _of_ends("output", a.model.proto.graph.output, b.model.proto.graph.output, ends.outputs)
     if (old_weights := _overridable(a)) != (new_weights := _overridable(b)):
-        texts = _names(old_weights - new_weights), _names(new_weights - old_weights)
-        yield InterfaceChange("weights that are inputs", *texts)
+        gone, added = (some_of(sorted(each)) for each in (old_weights - new_weights, new_weights - old_weights))
+        yield InterfaceChange("weights that are inputs", gone or None, added or None)
     old, new = _opsets(a), _opsets(b)
     for domain in sorted(old | new):
         if old.get(domain) != new.get(domain):
@@ -69,11 +68,6 @@ def _overridable(side: Side) -> set[str]:
     Before IR version 4 every weight had to be an input, and none could be overridden.
     """
     return set(side.main.inputs).difference(side.main.required) if side.model.proto.ir_version >= 4 else set()
-
-
-def _names(names: set[str]) -> str | None:
-    first = ", ".join(f"'{name}'" for name in sorted(names)[:_MOST_NAMED])
-    return f"{first} and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else first or None
 
 
 def _opsets(side: Side) -> dict[str, str]:

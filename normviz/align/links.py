@@ -25,7 +25,7 @@ from normviz.graph.quantization import is_conversion, is_dequantizer, is_quantiz
 
 _AFFINE = {"Add", "Sub", "Mul", "Div", "BatchNormalization"}
 """The ops that a tool can move into the weights of the layer after them."""
-_REARRANGING = {"Pad", "Transpose", *RESHAPES} - {"Identity"}
+_CHANGING_THE_SHAPE = {"Pad", "Transpose", *RESHAPES} - {"Identity"}
 
 _TYPED_BY = {"QGemm": 8, "QLinearConcat": 1, "QLinearWhere": 1}
 """For the integer kernels whose result does not have the type of their first input, the input whose type it has."""
@@ -138,7 +138,7 @@ class Links:
         if len(lone) == 1 and lone[0].op in _AFFINE:
             return None
         ranks = [tensor[0].fact(tensor[1]).rank for tensor in (first, second)]
-        if any(node.op == "Pad" or (node.op in _REARRANGING and None in ranks) for node in lone):
+        if any(node.op == "Pad" or (node.op in _CHANGING_THE_SHAPE and None in ranks) for node in lone):
             return None
         takes_a_scale = reader.op in _AFFINE or matrix_of(pairing.a, reader)
         return None if x and takes_a_scale and self._has_another_scale(x) else (first, second)

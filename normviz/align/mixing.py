@@ -6,7 +6,7 @@ nothing, so that the nodes there are just those of the second model.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +24,7 @@ from normviz.graph.index import Node, Scope
 from normviz.graph.inference.constant_folding import SIZE_READERS
 from normviz.graph.liveness import ScopedName, Unused, unused_after
 from normviz.graph.opset import OLDEST
-from normviz.graph.passes.conversion import Conversion
+from normviz.graph.passes.conversion import OpsetConversion
 from normviz.graph.passes.lowering import Lowering
 from normviz.graph.passes.raising import Raising
 from normviz.graph.patch import Patch
@@ -37,7 +37,8 @@ def swaps_of(regions: Iterable[Change]) -> list[Swap]:
 
 def lowest_opset(swaps: Collection[Swap]) -> int:
     """The first opset in which the second model's nodes of these swaps mean what they do in that model."""
-    ops = {(each.op, each.scope.opset) for swap in swaps for node in swap.after for each in _with_inner(node)}
+    nodes = (each for swap in swaps for node in swap.after for each in (node, *node.descendants()))
+    ops = {(node.op, node.scope.opset) for node in nodes}
     decoders = (link.decoder for swap in swaps for link in (*swap.gives, *swap.reads) if link.decoder)
     ops |= {("QuantizeLinear", node.scope.opset) for node in decoders}
     return max((schema.since_version for op, opset in ops if (schema := schema_at(op, opset))), default=OLDEST)
@@ -175,14 +176,8 @@ def _add(patch: Patch, copier: Copier, op: str, operands: list[str], result: str
     patch.nodes.append(onnx.helper.make_node(op, operands, [result], name, **attributes))
 
 
-def _conversion(changes: Changes, swaps: Collection[Swap], opset: int) -> Conversion:
+def _conversion(changes: Changes, swaps: Collection[Swap], opset: int) -> OpsetConversion:
     """What the second model's nodes become at an opset. Below their own they change only if they have to."""
     if opset > changes.second.main.opset:
         return Raising(opset).conversion_of(changes.second)
-    return Lowering(opset).conversion_of(changes.second) if opset < lowest_opset(swaps) else Conversion()
-
-
-def _with_inner(node: Node) -> Iterator[Node]:
-    yield node
-    for scope in node.inner:
-        yield from scope.walk()
+    return Lowering(opset).conversion_of(changes.second) if opset < lowest_opset(swaps) else OpsetConversion()

@@ -133,7 +133,7 @@ class Regions:
         whole = {node for swap in self.swaps for node in swap.before if node.inner}
         for owner in whole:
             owners = filter(None, (owner, self._pairing.partners.get(owner)))
-            inner = (node for each in owners for scope in each.inner for node in scope.walk())
+            inner = (node for each in owners for node in each.descendants())
             self._sets.join(owner, *(node for node in inner if node in self._changed or node in self._sets.parents))
         owned = ((swap, swap.node.scope.owner) for swap in self.swaps)
         self.swaps = [swap for swap, owner in owned if not (owner and owner.lies_within(whole))]

@@ -31,7 +31,7 @@ class DerivedWeight:
     @property
     def length(self) -> int:
         """The size of the weight in bytes."""
-        return (math.prod(self.shape) * bits_of(self.dtype) + 7) // 8
+        return raw_size(self.shape, self.dtype)
 
     def chunks(self) -> Iterator[bytes]:
         """The weight's bytes as a file stores them, a chunk at a time."""
@@ -52,6 +52,11 @@ def bits_of(dtype: int) -> int:
         return 0
     eight_elements = np.zeros(8, onnx.helper.tensor_dtype_to_np_dtype(dtype))
     return len(onnx.numpy_helper.from_array(eight_elements).raw_data)
+
+
+def raw_size(shape: Iterable[int], dtype: int) -> int:
+    """The number of bytes that a tensor takes as raw data, in which types of fewer than 8 bits are packed."""
+    return (math.prod(shape) * bits_of(dtype) + 7) // 8
 
 
 def rounded(values: NDArray[Any], dtype: int) -> NDArray[Any]:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,6 +26,20 @@ def user_path(given: PathLike) -> Path:
         if error.errno in (errno.ENAMETOOLONG, errno.ELOOP):  # Even asking whether it exists would raise.
             raise NormvizError(f"Cannot use {path}: {error.strerror}.") from None
     return path
+
+
+def spare_beside(destination: Path) -> Path:
+    """A new name beside `destination`, under which its contents can be written before they take its place."""
+    return destination.with_name(f"{destination.name[:40]}.{secrets.token_hex(4)}.part")
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """A context that turns an OSError into a message which names the path that could not be written."""
+    try:
+        yield
+    except OSError as error:
+        raise NormvizError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 @contextmanager

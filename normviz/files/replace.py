@@ -1,7 +1,6 @@
 """Replace files so that a reader finds the old contents or the new, whenever the writer fails or dies."""
 
 import os
-import secrets
 import shutil
 import sys
 import threading
@@ -10,6 +9,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
+
+from normviz.files.paths import spare_beside
 
 Chunks = Iterable[bytes]
 
@@ -65,7 +66,7 @@ def _write_spare(spares: ExitStack, destination: Path, chunks: Chunks, *, like: 
 
     Closing `spares` removes the file, unless it has been renamed by then.
     """
-    spare = destination.with_name(f"{destination.name[:40]}.{secrets.token_hex(4)}.part")
+    spare = spare_beside(destination)
     spares.callback(_remove, spare)
     try:
         with spare.open("xb") as file:

@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import onnx
 
 from normviz.errors import NormvizError
 from normviz.files import wire
-from normviz.files.paths import PathLike, user_path
+from normviz.files.paths import PathLike, user_path, writing_to
 from normviz.files.replace import replace_file, replace_pair
 from normviz.files.source import Model
 from normviz.files.weights import Content, Weights, is_external, point_at, require_nameable, tensors
@@ -24,7 +23,7 @@ def save(skeleton: onnx.ModelProto, origin: Model, destination: PathLike, kept: 
     """
     path, *data = files_for(skeleton, origin, destination, kept)
     origin.weights.require_all()
-    with _explained(path):
+    with writing_to(path):
         if data:
             _save_pair(skeleton, origin, path, *data)
         else:
@@ -51,14 +50,14 @@ def files_for(skeleton: onnx.ModelProto, origin: Model, destination: PathLike, k
 def save_text(text: str, origin: Model, destination: PathLike, kept: Collection[Path]) -> Path:
     """Write a report or a decisions file atomically, and never over a model or a file in `kept`."""
     path = require_writable(destination, origin, kept, is_text=True)
-    with _explained(path):
+    with writing_to(path):
         replace_file(path, [text.encode(errors="replace")])
     return path
 
 
 def require_writable(destination: PathLike, origin: Model, kept: Collection[Path], *, is_text: bool = False) -> Path:
     file = user_path(destination)
-    with _explained(file):
+    with writing_to(file):
         if is_text and file.suffix.lower() == ".onnx":
             raise NormvizError(f"{file} is the name of a model. End a report in .html, and decisions in .json.")
         if file.is_dir() or os.fspath(destination).endswith(("/", os.sep)):
@@ -76,14 +75,6 @@ def require_writable(destination: PathLike, origin: Model, kept: Collection[Path
 
 def _is_among(file: Path, others: Collection[Path]) -> bool:
     return file.exists() and any(other.exists() and file.samefile(other) for other in others)
-
-
-@contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise NormvizError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def _save_pair(skeleton: onnx.ModelProto, origin: Model, path: Path, data: Path) -> None:

@@ -1,6 +1,7 @@
-"""ONNX's definitions of its ops."""
+"""The schemas of ops, as ONNX and ONNX Runtime define them."""
 
 from functools import cache
+from typing import Any
 
 import onnx
 
@@ -11,6 +12,13 @@ def schema_at(op_type: str, version: int, domain: str = "") -> onnx.defs.OpSchem
         return onnx.defs.get_schema(op_type, version, domain)
     except onnx.defs.SchemaError:
         return None
+
+
+def runtime_schemas() -> list[Any]:
+    """ONNX Runtime's schemas of all the ops that it knows, which include those of its own domains."""
+    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema  # Most models never need it.
+
+    return list(get_all_operator_schema())
 
 
 def type_string(dtype: int) -> str:

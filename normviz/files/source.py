@@ -20,6 +20,7 @@ from normviz.errors import NormvizError
 from normviz.files import wire
 from normviz.files.damage import blaming
 from normviz.files.formats import FETCH, HEAD, Format, format_of
+from normviz.files.messages import copy_of
 from normviz.files.paths import user_path
 from normviz.files.spill import is_too_large, spill
 from normviz.files.weights import Weights
@@ -71,8 +72,7 @@ def open_model(source: Source) -> Model:
     elif isinstance(source, bytes | bytearray | memoryview):
         proto = _parse(bytes(source), "The data")
     elif isinstance(source, onnx.ModelProto):
-        proto = onnx.ModelProto()
-        proto.CopyFrom(source)
+        proto = copy_of(source)
     elif isinstance(source, gs.Graph):
         proto = gs.export_onnx(source, do_type_check=False)
         # Without a version of its own, onnx would pick its newest, which runtimes may not load yet.

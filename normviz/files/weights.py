@@ -13,8 +13,9 @@ import onnx
 from numpy.typing import NDArray
 
 from normviz.errors import NormvizError
-from normviz.files.derived import CHUNK, DerivedWeight, bits_of
+from normviz.files.derived import CHUNK, DerivedWeight, bits_of, raw_size
 from normviz.files.formats import require_fetched
+from normviz.files.messages import copy_of
 from normviz.files.wire import KEY_PREFIX, Span, inline_span, mark_inline, refill
 
 Array = NDArray[Any]
@@ -85,8 +86,7 @@ class Weights:
 
     def borrow(self, owner: "Weights", tensor: onnx.TensorProto, name: str) -> onnx.TensorProto:
         """A copy of another model's tensor that is valid with these `Weights`. Bytes on disk stay where they are."""
-        copy = onnx.TensorProto()
-        copy.CopyFrom(tensor)
+        copy = copy_of(tensor)
         copy.name = name
         if not isinstance(extent := owner.content(tensor), Extent):
             owner.embed(copy)
@@ -133,10 +133,9 @@ class Weights:
             return None
         if content := self._as_in_memory(tensor):
             return self._read(content, tensor.data_type).reshape(tensor.dims)
-        whole = onnx.TensorProto()
-        whole.CopyFrom(tensor)
+        whole = copy_of(tensor)
         self.embed(whole)
-        return inline_values(whole)
+        return _inline_values(whole)
 
     def row_blocks(self, tensor: onnx.TensorProto) -> Iterator[Array]:
         """The tensor's values, some rows at a time, so that a large one is never in memory as a whole."""
@@ -226,7 +225,7 @@ def is_external(tensor: onnx.TensorProto) -> bool:
     return tensor.data_location == onnx.TensorProto.EXTERNAL
 
 
-def inline_values(tensor: onnx.TensorProto) -> Array:
+def _inline_values(tensor: onnx.TensorProto) -> Array:
     try:
         return onnx.numpy_helper.to_array(tensor)
     except (ValueError, TypeError, KeyError) as error:
@@ -235,12 +234,11 @@ def inline_values(tensor: onnx.TensorProto) -> Array:
 
 def inline_bytes(tensor: onnx.TensorProto) -> bytes:
     """The bytes of a tensor that holds its own data, as a data file would store them."""
-    return tensor.raw_data or onnx.numpy_helper.from_array(inline_values(tensor)).raw_data
+    return tensor.raw_data or onnx.numpy_helper.from_array(_inline_values(tensor)).raw_data
 
 
 def byte_size(tensor: onnx.TensorProto) -> int:
-    """The number of bytes that the tensor takes as raw data, in which types of fewer than 8 bits are packed."""
-    return (math.prod(tensor.dims) * bits_of(tensor.data_type) + 7) // 8
+    return raw_size(tensor.dims, tensor.data_type)
 
 
 def size_of(skeleton: onnx.ModelProto, weights: Weights) -> int:

@@ -1,9 +1,10 @@
 """Extract some nodes of a model's main graph as a model of their own, with their names, weights and functions."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 import onnx
 
+from normviz.files.messages import copy_of
 from normviz.files.weights import Array
 from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import needed_for
@@ -38,7 +39,7 @@ def cut(
         value_info=[value for value in model.graph.value_info if value.name in written],
         sparse_initializer=[tensor for name, tensor in main.sparse.items() if name in read],
     )
-    called = {node.function for node in _with_inner(nodes)}
+    called = {each.function for node in nodes for each in (node, *node.descendants())}
     functions = [function for key, function in main.functions.items() if key in called]
     return onnx.helper.make_model(
         graph,
@@ -54,11 +55,6 @@ def _without_results(node: Node, given: Collection[str]) -> onnx.NodeProto:
 
     A node with several outputs may be needed although one of them is an input of the extracted model.
     """
-    copy = onnx.NodeProto()
-    copy.CopyFrom(node.proto)
+    copy = copy_of(node.proto)
     copy.output[:] = [f"{name} (not used)" if name in given else name for name in copy.output]
     return copy
-
-
-def _with_inner(nodes: Iterable[Node]) -> list[Node]:
-    return [each for node in nodes for each in (node, *(inner for scope in node.inner for inner in scope.walk()))]

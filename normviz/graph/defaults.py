@@ -4,7 +4,7 @@ from functools import cache
 
 import onnx
 
-from normviz.files.schemas import schema_at
+from normviz.files.schemas import runtime_schemas, schema_at
 from normviz.graph.index import Node
 
 _SLIDING = ("Conv", "ConvInteger", "ConvTranspose", "AveragePool", "LpPool", "MaxPool")
@@ -12,10 +12,9 @@ _SLIDING = ("Conv", "ConvInteger", "ConvTranspose", "AveragePool", "LpPool", "Ma
 
 def default_of(node: Node, name: str) -> onnx.AttributeProto | None:
     """The default value of a node's attribute. It is None if there is none, or if it depends on unknown shapes."""
-    domain = node.proto.domain if "::" in node.op else ""
-    schema = schema_at(node.proto.op_type, node.scope.opsets.get(domain, 0), domain)
+    schema = schema_at(node.proto.op_type, node.scope.opsets.get(node.domain, 0), node.domain)
     if schema is None or name not in schema.attributes:
-        return None if schema else _runtime_defaults().get((domain, node.proto.op_type, name))
+        return None if schema else _runtime_defaults().get((node.domain, node.proto.op_type, name))
     if (stated := schema.attributes[name].default_value).name:
         return stated
     implied = _implied(node).get(name)
@@ -25,11 +24,9 @@ def default_of(node: Node, name: str) -> onnx.AttributeProto | None:
 @cache
 def _runtime_defaults() -> dict[tuple[str, str, str], onnx.AttributeProto]:
     """The defaults of the ops that only ONNX Runtime defines, by domain, op and attribute."""
-    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
-
     return {
         (schema.domain, schema.name, name): onnx.AttributeProto.FromString(stated)
-        for schema in get_all_operator_schema()
+        for schema in runtime_schemas()
         for name, attribute in schema.attributes.items()
         if (stated := attribute._default_value)  # noqa: SLF001 (the runtime has no other way to tell)
     }

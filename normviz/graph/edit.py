@@ -9,6 +9,7 @@ from typing import Any
 import onnx
 
 from normviz.errors import NormvizError
+from normviz.files.messages import copy_of
 from normviz.graph import facts
 from normviz.graph.assumed_shapes import fixed_without_proof
 from normviz.graph.index import FunctionKey, Node, Scope, function_key, is_standard, topological_order
@@ -59,8 +60,7 @@ class Edit:
 def edited(loaded: LoadedModel, edit: Edit) -> onnx.ModelProto:
     """A copy of the model with the patches in place, and without what only the replaced nodes needed."""
     original, main, opsets = loaded.model.proto, loaded.main, edit.opsets
-    model = onnx.ModelProto()
-    model.CopyFrom(original)
+    model = copy_of(original)
     if not edit.patches and not opsets.ceiling and not edit.retyping:
         return model
     editor = _Editor(main, edit, weights_are_not_inputs=original.ir_version < 4)
@@ -132,8 +132,7 @@ class _Editor:
     def function(self, scope: Scope) -> str:
         """Edit the function body for one call, and return the name to call it by. Equal bodies share one name."""
         assert isinstance(scope.proto, onnx.FunctionProto)
-        body = onnx.FunctionProto()
-        body.CopyFrom(scope.proto)
+        body = copy_of(scope.proto)
         self._nodes(scope, body)
         _import_opsets(body, self.opsets, (self.patches[node] for node in scope.walk() if node in self.patches))
         variants, content = self._variants.setdefault(function_key(scope.proto), {}), body.SerializeToString()

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 from weakref import WeakKeyDictionary
 
 from normviz.graph.index import Node, Scope
+from normviz.graph.inference.shapes import LAST_AXES_NORMS
 from normviz.graph.sizes import Size, Unknown, covered_by, split
 
 _POOLS = {"AveragePool", "MaxPool", "LpPool"}
 _CONVS = {"Conv", "ConvInteger", "QLinearConv", "com.microsoft::FusedConv"}
 _GROUP_NORMS = {"GroupNormalization", "com.microsoft::GroupNorm", "com.microsoft::SkipGroupNorm"}
-_LAST_AXES_NORMS = {"LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"}
 _REQUIRED = WeakKeyDictionary[Scope, set[Unknown]]()
 
 
@@ -71,7 +71,7 @@ def _required_by(node: Node) -> tuple[Size, ...]:
         return operand[1:]
     if node.op in _CONVS:
         return (*result[2:], *(() if _may_slide_over_padding_alone(node) else operand[2:]))
-    if node.op in _LAST_AXES_NORMS:
+    if node.op in LAST_AXES_NORMS:
         return operand[node.attribute("axis", -1) :]
     return operand if node.op in _GROUP_NORMS else ()
 

@@ -35,6 +35,11 @@ ROUNDING: dict[int, float] = {
 }
 """For each float type, the largest relative error of rounding a number to it, within its normal range."""
 
+INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)
+"""The types in which ONNX's ops take indices and sizes."""
+
+LEAST_NORMAL_FLOAT16 = 2**-14
+"""The least magnitude that float16 holds with all its digits."""
 MAX_FLOAT16 = 65504.0
 OVERFLOWS_FLOAT16 = 65520.0
 """The smallest magnitude that rounds to infinity in float16."""

@@ -11,6 +11,7 @@ from typing import Any
 import onnx
 
 from normviz.errors import NormvizError
+from normviz.files.messages import copy_of
 from normviz.graph.facts import UNKNOWN, Fact
 from normviz.graph.sizes import Unknown, sources
 
@@ -59,6 +60,11 @@ class Node:
         return self.proto.name or self.output
 
     @property
+    def domain(self) -> str:
+        """The domain of the node's op. It is "" for the standard domain, however the file spells that."""
+        return self.proto.domain if "::" in self.op else ""
+
+    @property
     def output(self) -> str:
         return self.outputs[0] if self.outputs else ""
 
@@ -86,14 +92,17 @@ class Node:
         may_train = self.op == "Dropout" and bool(self.input(2)) and self.fact(2).uniform != 0
         return self.op in _RANDOM or may_train
 
+    def descendants(self) -> Iterator[Node]:
+        """Every node in this node's bodies or in the function that it calls, at any depth."""
+        return (node for scope in self.inner for node in scope.walk())
+
     def lies_within(self, nodes: Collection[Node]) -> bool:
         """Whether this node is one of `nodes`, or is nested in a body or a called function of one."""
         return self in nodes or (self.scope.owner is not None and self.scope.owner.lies_within(nodes))
 
     def resolved(self) -> onnx.NodeProto:
         """A copy of the NodeProto that is valid outside its function, with the call's attributes filled in."""
-        copy = onnx.NodeProto()
-        copy.CopyFrom(self.proto)
+        copy = copy_of(self.proto)
         copy.input[:] = self.inputs
         copy.ClearField("attribute")
         copy.attribute.extend(self.attributes.values())
@@ -234,12 +243,16 @@ class Scope:
             for inner in node.inner:
                 yield from inner.walk()
 
+    def scopes(self) -> list[Scope]:
+        """This scope and all that are nested in it, at any depth."""
+        return [self, *(inner for node in self.walk() for inner in node.inner)]
+
     def opsets_of(self, nodes: Iterable[Node]) -> dict[str, int]:
         """The versions of the standard domain, and of the other domains that these nodes use.
 
         The other imports are left out because ONNX Runtime saves a model with every domain that it knows.
         """
-        used = {"", *(node.proto.domain for node in nodes if "::" in node.op and not node.callee)}
+        used = {"", *(node.domain for node in nodes if not node.callee)}
         return {domain: version for domain, version in sorted(self.opsets.items()) if domain in used}
 
     def nested(self, graph: onnx.GraphProto, owner: Node) -> Scope:
@@ -374,7 +387,6 @@ def _resolved_attributes(
         if not attribute.ref_attr_name:
             resolved[attribute.name] = attribute
         elif arguments and attribute.ref_attr_name in arguments:
-            resolved[attribute.name] = given = onnx.AttributeProto()
-            given.CopyFrom(arguments[attribute.ref_attr_name])
+            resolved[attribute.name] = given = copy_of(arguments[attribute.ref_attr_name])
             given.name = attribute.name
     return resolved

@@ -61,7 +61,7 @@ class LoadedModel:
 
     @cached_property
     def tensor_names(self) -> set[str]:
-        return set().union(*(scope.defined for scope in {self.main, *(node.scope for node in self.main.walk())}))
+        return set().union(*(scope.defined for scope in self.main.scopes()))
 
     @cached_property
     def weight_bytes(self) -> int:

@@ -12,7 +12,7 @@ from normviz.files.weights import Weights
 from normviz.graph.auxiliary import is_named_mask
 from normviz.graph.facts import FLOATS, OVERFLOWS_FLOAT16
 from normviz.graph.index import Node, Scope
-from normviz.graph.inference.constant_folding import CASTS, INEQUALITIES, RESHAPES, SIZE_READERS
+from normviz.graph.inference.constant_folding import CASTS, INEQUALITIES, REARRANGING, SIZE_READERS
 from normviz.graph.liveness import ScopedName
 from normviz.graph.stored import stored_floats
 
@@ -28,7 +28,8 @@ LEAST_MASK = 5e3
 
 _PASSING = {
     *("Add", "Sub", "Sum", "Neg", "Max", "Min", "Clip", "Where", "ReduceMax", "Trilu", "ScatterND", "Pad"),
-    *("Concat", "Expand", "Gather", "Slice", "Split", "Tile", "Transpose", *CASTS, *RESHAPES),
+    *REARRANGING,
+    *CASTS,
 }
 _TESTING = {"Equal", "IsInf", "IsNaN", *INEQUALITIES, *SIZE_READERS}
 

@@ -33,6 +33,16 @@ def reads_codes(node: Node) -> bool:
     return is_dequantizer(node) or op == "QGemm" or (op.startswith("QLinear") and op[7:] not in ("Concat", "Where"))
 
 
+def rounds_to_codes(node: Node) -> bool:
+    """Whether the node quantizes a tensor, or is an integer kernel."""
+    return any(mark in node.op for mark in ("Quantize", "QLinear", "Integer", "QAttention", "QGemm"))
+
+
+def works_on_codes(node: Node) -> bool:
+    """Whether the node quantizes or dequantizes a tensor, or is an integer kernel."""
+    return rounds_to_codes(node) or "quantize" in node.op
+
+
 def is_quantized(node: Node) -> bool:
-    """Whether the node makes, reads or computes on quantized values."""
-    return any(mark in node.op for mark in ("uantize", "QLinear", "Integer", "QAttention", "QGemm", "NBits", "Bnb4"))
+    """Whether the node works on integer codes, or multiplies floats with a weight that is packed into a few bits."""
+    return works_on_codes(node) or any(mark in node.op for mark in ("NBits", "Bnb4"))

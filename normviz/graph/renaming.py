@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import onnx
 
+from normviz.files.messages import copy_of
 from normviz.graph.loaded import LoadedModel
 from normviz.graph.patch import Namer
 
@@ -12,8 +13,7 @@ from normviz.graph.patch import Namer
 def renamed(loaded: LoadedModel, new_names: Mapping[str, str]) -> LoadedModel:
     """The model with these names for its tensors. A tensor that had one of the new names gets a further one."""
     displaced = (name for name in new_names.values() if name in loaded.names and name not in new_names)
-    proto = onnx.ModelProto()
-    proto.CopyFrom(loaded.model.proto)
+    proto = copy_of(loaded.model.proto)
     _rename(proto.graph, {**{name: Namer(loaded.names, name)("inner") for name in displaced}, **new_names})
     return LoadedModel(replace(loaded.model, proto=proto))
 

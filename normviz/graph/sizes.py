@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import and_
@@ -248,6 +248,20 @@ def static(shape: Iterable[Size] | None) -> tuple[int, ...] | None:
     sizes = tuple(shape)
     known = tuple(size for size in sizes if isinstance(size, int))
     return known if len(known) == len(sizes) else None
+
+
+def cannot_be_equal(a: Sequence[Size | None] | None, b: Sequence[Size | None] | None) -> bool:
+    """Whether two shapes differ in rank, or in a size that both give as a number. None stands for anything."""
+    if a is None or b is None:
+        return False
+    sizes = zip(a, b, strict=False)
+    return len(a) != len(b) or any(isinstance(m, int) and isinstance(n, int) and m != n for m, n in sizes)
+
+
+def are_permuted(a: Shape | None, b: Shape | None) -> bool:
+    """Whether two shapes have the same sizes in a different order. All dynamic sizes count as one size here."""
+    first, second = ([size if isinstance(size, int) else 0 for size in shape or ()] for shape in (a, b))
+    return first != second and sorted(first) == sorted(second)
 
 
 def bind(size: Size, values: Mapping[Unknown, int]) -> int:

@@ -14,13 +14,9 @@ from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import ScopedName
 
 
-def scopes_in(main: Scope) -> list[Scope]:
-    return [main, *(inner for node in main.walk() for inner in node.inner)]
-
-
 def stored_floats(main: Scope) -> Iterator[tuple[ScopedName, TensorProto]]:
     """Yield each float initializer that no caller can override, and the value of each Constant and ConstantOfShape."""
-    for scope in scopes_in(main):
+    for scope in main.scopes():
         own = [(name, tensor) for name, tensor in scope.initializers.items() if scope.fact(name).constant]
         own += [(node.output, value) for node in scope.nodes if (value := value_of(node)) is not None]
         yield from (((scope, name), tensor) for name, tensor in own if tensor.data_type in FLOATS)

@@ -11,7 +11,7 @@ from normviz.files.schemas import schema_at, type_string
 from normviz.graph.facts import Fact, type_name
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference.onnx_inference import complaint_about
-from normviz.graph.sizes import describe
+from normviz.graph.sizes import cannot_be_equal, describe
 
 _CONTAINERS = {"sequence_type": "sequence", "map_type": "map", "optional_type": "optional"}
 
@@ -87,12 +87,8 @@ def _without_tensors(node: Node) -> onnx.NodeProto:
 
 
 def contradict(a: Fact, b: Fact) -> bool:
-    if a.dtype and b.dtype and a.dtype != b.dtype:
-        return True
-    if a.shape is None or b.shape is None:
-        return False
-    sizes = zip(a.shape, b.shape, strict=False)
-    return a.rank != b.rank or any(isinstance(m, int) and isinstance(n, int) and m != n for m, n in sizes)
+    """Whether two facts cannot describe one tensor, since they give it different types or shapes."""
+    return bool(a.dtype and b.dtype and a.dtype != b.dtype) or cannot_be_equal(a.shape, b.shape)
 
 
 def _plain(complaint: str) -> str:

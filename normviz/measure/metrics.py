@@ -9,6 +9,7 @@ import numpy as np
 from normviz.files.weights import Array
 
 DECADES = range(-10, 1)
+MAX_RANK_OF_LOGITS = 3
 
 _OUTLIER = 100
 """An element of more than this many typical magnitudes is an outlier, such as a masked logit."""
@@ -20,7 +21,6 @@ The scores beside the boxes in a detector's output are an example.
 """
 
 _LAST_PLACE = {"float32": 2**-22, "float16": 2**-10, "bfloat16": 2**-7}
-_MAX_RANK_OF_LOGITS = 3
 _LEAST_SLICE = 32
 _SAMPLE = 1 << 16
 _MASK, _MASK_IN_FLOAT16 = -1e8, -4.9e4
@@ -154,7 +154,7 @@ def _by_spread(a: Array, b: Array, bulk: float, precision: str) -> float:
     Only rows that lie wholly on one side of zero count, such as logits near −100: their peak says nothing about which
     of them is the largest. Outliers are left out, and so is what the type's own rounding at that magnitude explains.
     """
-    if not 0 < a.ndim <= _MAX_RANK_OF_LOGITS or bulk <= 1:
+    if not 0 < a.ndim <= MAX_RANK_OF_LOGITS or bulk <= 1:
         return 0
     kept = abs(a) <= bulk
     high, low = a.max(axis=-1, where=kept, initial=-np.inf), a.min(axis=-1, where=kept, initial=np.inf)

@@ -6,13 +6,12 @@ from onnx import TensorProto
 
 from normviz.graph.facts import FLOATS
 from normviz.graph.index import Node, Scope
-from normviz.graph.inference.constant_folding import RESHAPES, SIZE_READERS
+from normviz.graph.inference.constant_folding import REARRANGING, SIZE_READERS
 from normviz.graph.liveness import ScopedName
+from normviz.graph.quantization import rounds_to_codes
 from normviz.measure.options import TOLERANCES
 
 _OF_TYPE: dict[int, str] = {TensorProto.FLOAT16: "float16", TensorProto.BFLOAT16: "bfloat16"}
-_KEEP_VALUES = {*RESHAPES, "Transpose", "Slice", "Gather", "Split", "Concat", "Expand", "Tile"}
-_QUANTIZING = ("Quantize", "QLinear", "Integer", "QAttention", "QGemm")
 
 
 def coarsest(precisions: Iterable[str]) -> str:
@@ -52,9 +51,9 @@ def rounding_of(node: Node) -> str:
     """The precision to which the node itself rounds its results, or "exact" if it does not round."""
     operands = [node.scope.fact(name) for name in node.inputs if name]
     data = [fact for fact in operands if fact.is_data and not fact.from_weights]
-    if data and any(mark in node.op for mark in _QUANTIZING):
+    if data and rounds_to_codes(node):
         return "quantized"
-    if not data or node.op in _KEEP_VALUES or (node.result.dtype and node.result.dtype not in FLOATS):
+    if not data or node.op in REARRANGING or (node.result.dtype and node.result.dtype not in FLOATS):
         is_decided_by_floats = node.op not in SIZE_READERS and any(fact.dtype in FLOATS for fact in data)
         return "float32" if is_decided_by_floats else "exact"
     return precision_of(node.result.dtype) if any(fact.dtype in FLOATS for fact in data) else "float32"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from normviz.measure.float16.faults import Problem
+from normviz.measure.float16.faults import FaultKind
 from normviz.measure.float16.record import AuditRecord
 from normviz.printable import printable
 from normviz.render import audit
@@ -19,7 +19,7 @@ class AuditFinding:
     """One place where float16 goes wrong. Get them from `Audit.findings`."""
 
     node: str
-    problem: Problem
+    problem: FaultKind
     summary: str
     """A sentence on what goes wrong at the node."""
     match: Match | None

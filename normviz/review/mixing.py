@@ -10,7 +10,7 @@ from normviz.errors import NormvizError, OutputsDifferError
 from normviz.families.changes.exclusion import nodes_to_exclude
 from normviz.families.changes.finding import INTERFACE, NO_EFFECT, ChangedRegion
 from normviz.families.changes.form import Theirs
-from normviz.measure.comparing.best_mix import Choice, FoundMix, find_mix
+from normviz.measure.comparing.best_mix import FoundMix, SearchSpace, find_mix
 from normviz.measure.mixing.ranking import Ranking
 from normviz.measure.options import Options
 from normviz.measure.running.runtime import Job, runtime
@@ -129,7 +129,7 @@ class Mixing:
 
         fixed = [place for place, each in regions.items() if each.id in snapshot.accepted and place not in undecided]
         with runtime(job) as worker:
-            choice = Choice(fixed, list(undecided), forms_with)
+            choice = SearchSpace(fixed, list(undecided), forms_with)
             found = find_mix(worker, snapshot.rewriter, changes, choice, ranking, options)
         _require_passed(found)
         self._store(_taking(Transaction(snapshot), undecided, found.taken), found, undecided, job, options)

@@ -12,12 +12,11 @@ from normviz.graph.passes.float16.streams import SeesTheScaleError
 from normviz.measure.converting.out_of_range import GROWING_FAST
 from normviz.measure.converting.place import Place, Problem
 from normviz.measure.converting.remedies import Located
-from normviz.measure.float16.cautions import sums_a_dynamic_axis
+from normviz.measure.float16.cautions import ADDING_UP, sums_a_dynamic_axis
 from normviz.measure.float16.margin import MARGIN
 from normviz.render.numbers import short
 from normviz.rewrite.finding import Finding
 
-_ADDING_UP = ("ReduceMean", "GlobalAveragePool", "ReduceL2")
 _PARTICULARS = {
     Problem.MASK: "whole rows",
     Problem.SUM: "in a loop",
@@ -125,7 +124,7 @@ class Fragile(Finding):
             return f"Inputs that make it {short(MAX_FLOAT16 / peak)} times as large would overflow it."
         if any(node.op in GROWING_FAST for node in self.nodes):
             return "But it grows exponentially, so slightly larger inputs would overflow it."
-        if any(sums_a_dynamic_axis(node) or node.op in _ADDING_UP for node in self.nodes):
+        if any(sums_a_dynamic_axis(node) or node.op in ADDING_UP for node in self.nodes):
             return "But it adds up many numbers, and larger inputs would overflow that sum."
         return "But the same tensor of another layer comes near that limit, and other inputs may move the peak here."
 

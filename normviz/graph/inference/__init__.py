@@ -84,7 +84,7 @@ class _Inference:
     def _check_overrides(self) -> None:
         if not isinstance(self.shapes, Mapping):
             raise NormvizError("shapes= takes a dict from tensor names to shapes, such as {'x': [1, 3, None, None]}.")
-        scopes = {self.main, *(node.scope for node in self.main.walk())} if self.shapes else set()
+        scopes = self.main.scopes() if self.shapes else []
         for name, shape in self.shapes.items():
             if not any(name in scope.producers or name in scope.inputs for scope in scopes):
                 inputs = ", ".join(f"'{name}'" for name in self.main.required)

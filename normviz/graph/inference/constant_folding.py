@@ -20,10 +20,15 @@ from normviz.graph.sizes import Shape, Size, Symbolic, is_positive, product, quo
 RESHAPES = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 """The ops that keep every element, in the same order."""
 
+REARRANGING = {*RESHAPES, "Concat", "Expand", "Gather", "Slice", "Split", "Tile", "Transpose"}
+"""The ops whose every output element is a copy of an input element."""
 CASTS = {"Cast", "CastLike"}
 INEQUALITIES = {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 SIZE_READERS = {"Shape", "Size"}
 """The ops that read only the shape of their input, and none of its values."""
+
+NO_END = 2**31 - 1
+"""Exporters write this number, or a larger one, as the end of a Slice that runs to the end of its axis."""
 
 _HOLD_SIZES = {TensorProto.INT32, TensorProto.INT64, TensorProto.FLOAT, TensorProto.DOUBLE}
 _PLAIN_TYPES = set(range(TensorProto.FLOAT, TensorProto.UINT64 + 1)) - {TensorProto.STRING} | {TensorProto.BFLOAT16}
@@ -116,7 +121,7 @@ def slices(node: Node, shape: Shape) -> list[slice] | None:
     rank = len(shape)
     taken = [slice(None)] * rank
     for axis, start, end, step in zip(axes or range(rank), starts, ends, steps or [1] * rank, strict=False):
-        if step < 0 and end >= 2**31 - 1:
+        if step < 0 and end >= NO_END:
             return None  # empty by the definition, but ONNX Runtime runs on to the first element
         size = shape[axis]
         # Backwards from before the first element, ONNX takes that element and Python none.

@@ -63,7 +63,7 @@ def complaint_about(node: Node, opset: int) -> str | None:
 
 
 def _question(node: Node, opset: int, names: dict[Size, str]) -> _InferenceKey | None:
-    domain, opsets = node.proto.domain if "::" in node.op else "", {**node.scope.opsets, "": opset}
+    domain, opsets = node.domain, {**node.scope.opsets, "": opset}
     given = [node.scope.fact(name) if name else None for name in node.inputs]
     if schema_at(node.proto.op_type, opsets.get(domain, 0), domain) is None:
         return None

@@ -13,7 +13,7 @@ from onnx import TensorProto
 from normviz.graph import facts
 from normviz.graph.facts import Fact, ShapeElement
 from normviz.graph.index import Node, Scope
-from normviz.graph.inference.constant_folding import INEQUALITIES, slices
+from normviz.graph.inference.constant_folding import INEQUALITIES, NO_END, slices
 from normviz.graph.inference.delegated import delegated_facts
 from normviz.graph.inference.einsum import einsum_fact
 from normviz.graph.inference.sliding import places_of_window
@@ -40,7 +40,8 @@ _LIKE_INPUT = {
     *("Abs", "Clip", "Cos", "Erf", "Exp", "Gelu", "Identity", "Log", "Neg", "Reciprocal", "Relu", "Sigmoid", "Sin"),
     *("Softmax", "Sqrt", "Tanh", "GroupNormalization", "InstanceNormalization", "MeanVarianceNormalization"),
 }
-_NO_END = 2**31 - 1  # exporters write this, or more, for a slice that runs to the end
+LAST_AXES_NORMS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
+"""The norm ops that normalize over all axes from their attribute `axis` on."""
 
 
 def output_facts(node: Node) -> list[Fact]:
@@ -219,7 +220,7 @@ def _length_between(start: ShapeElement, end: ShapeElement, size: Size) -> Size:
     """The length of a slice from `start` to `end` of an axis, or a new unknown if its bounds may need clamping."""
 
     def position(bound: ShapeElement) -> ShapeElement:
-        if isinstance(bound, int) and not 0 <= bound < _NO_END:
+        if isinstance(bound, int) and not 0 <= bound < NO_END:
             return size if bound > 0 else total(size, bound)
         return bound
 
@@ -319,7 +320,7 @@ _RULES: dict[str, Callable[[Node], Fact | None]] = {
     "Where": _where,
 }
 _RULES_FOR_SEVERAL: dict[str, Callable[[Node], list[Fact]]] = {
-    **dict.fromkeys(("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"), _last_axes_norm),
+    **dict.fromkeys(LAST_AXES_NORMS, _last_axes_norm),
     "Attention": _attention,
     **VENDOR_RULES,
 }

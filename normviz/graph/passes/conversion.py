@@ -25,7 +25,7 @@ _BULKY = (AttributeProto.TENSOR, AttributeProto.GRAPH)
 
 
 @dataclass
-class Conversion:
+class OpsetConversion:
     """The result of converting nodes to another opset: a patch for each node that must change, and the obstacles."""
 
     patches: dict[Node, Patch] = field(default_factory=dict)
@@ -40,7 +40,7 @@ class Conversion:
         )
 
 
-_conversions: WeakKeyDictionary[LoadedModel, dict[Pass, Conversion]] = WeakKeyDictionary()
+_conversions: WeakKeyDictionary[LoadedModel, dict[Pass, OpsetConversion]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class OpsetPass(Pass):
     opset: int
 
     @abstractmethod
-    def convert(self, model: Model, scopes: Sequence[Scope], taken: Container[str]) -> Conversion:
+    def convert(self, model: Model, scopes: Sequence[Scope], taken: Container[str]) -> OpsetConversion:
         """Convert the nodes of these scopes, and of those nested in them. New names must not be among `taken`."""
 
     @abstractmethod
@@ -68,7 +68,7 @@ class OpsetPass(Pass):
         patches = {node: patch for node, patch in converted.items() if not node.lies_within(edit.unused.nodes)}
         return Edit({**edit.patches, **patches}, self.bound(edit.opsets))
 
-    def conversion_of(self, loaded: LoadedModel) -> Conversion:
+    def conversion_of(self, loaded: LoadedModel) -> OpsetConversion:
         """The conversion of every node of the original. It is drafted once, and serves any choice of forms."""
         known = _conversions.setdefault(loaded, {})
         if self not in known:
@@ -79,12 +79,12 @@ class OpsetPass(Pass):
 
 def convert_each(
     model: Model, nodes: Iterable[Node], target: int, rewrite: Callable[[Node], Patch | None]
-) -> Conversion:
+) -> OpsetConversion:
     """Convert each node with `rewrite`, and check the result against the schemas of the opset `target`.
 
     `rewrite` returns a patch, or None to leave the node as it is. Such a node is checked too.
     """
-    conversion = Conversion()
+    conversion = OpsetConversion()
     faults: dict[Hashable, str | None] = {}
     for node in nodes:
         try:

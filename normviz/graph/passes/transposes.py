@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import onnx
 
+from normviz.files.messages import copy_of
 from normviz.graph.edit import Edit
 from normviz.graph.index import Node, Scope
 from normviz.graph.loaded import LoadedModel
@@ -76,8 +77,7 @@ class _Cancelling:
             return onnx.helper.make_node("Identity", [self._source(name)], [name], proto.name) if is_needed else None
         if all(name in self._fixed or name not in self._sources for name in proto.input):
             return proto
-        copy = onnx.NodeProto()
-        copy.CopyFrom(proto)
+        copy = copy_of(proto)
         copy.input[:] = [name if name in self._fixed else self._source(name) for name in proto.input]
         return copy
 

@@ -8,8 +8,10 @@ import onnx
 from numpy.typing import ArrayLike
 
 from normviz.errors import NormvizError
+from normviz.files.messages import copy_of
 from normviz.files.source import Model
 from normviz.files.weights import Array
+from normviz.graph.listing import some_of
 from normviz.graph.liveness import needed_for
 from normviz.measure.checking.expected import resolve
 from normviz.measure.comparing.evidence import Outcome, Output
@@ -18,8 +20,6 @@ from normviz.measure.inputs.samples import Trial
 from normviz.measure.precision import coarsest, precisions
 from normviz.measure.running.model_run import ModelRun
 from normviz.measure.running.subject import Subject
-
-_MAX_NAMED = 3
 
 
 class AgainstExpected:
@@ -66,12 +66,12 @@ class AgainstExpected:
 
     def notes(self) -> Iterator[str]:
         if self._unknown:
-            yield f"Not compared, since the model has no such tensor or module: {_listed(list(self._unknown))}."
+            yield f"Not compared, since the model has no such tensor or module: {some_of(list(self._unknown))}."
         if self._unchecked:
-            yield f"Not compared, since no tensor is expected for them: the outputs {_listed(self._unchecked)}."
+            yield f"Not compared, since no tensor is expected for them: the outputs {some_of(self._unchecked)}."
         spoilt = [self._keys[each.name] for each in self._judged if each.nans_before > each.nans_after]
         if spoilt:
-            yield f"The expected tensors themselves hold NaN, in {_listed(spoilt)}."
+            yield f"The expected tensors themselves hold NaN, in {some_of(spoilt)}."
 
     def doubts(self) -> Iterator[str]:
         """Yield the reasons why the check does not pass although the deciding tensors agree, each with advice."""
@@ -81,10 +81,10 @@ class AgainstExpected:
             if misspelt := difflib.get_close_matches(output, self._unknown, 1) or alike[-1:]:
                 yield f"the model has no tensor or module '{misspelt[0]}'. If that is the output '{output}', rename it"
         if len(self._unchecked) == len(self._main.outputs):
-            yield f"no output has an expected tensor, so the end was not checked. Add {_listed(self._unchecked)}"
+            yield f"no output has an expected tensor, so the end was not checked. Add {some_of(self._unchecked)}"
         if differing := [self._keys[each.name] for each in self._judged if each.outcome == Outcome.DIFFERENT]:
             yield (
-                f"the outputs agree, but not {_listed(differing)}. If the exporter has merged such a layer with the "
+                f"the outputs agree, but not {some_of(differing)}. If the exporter has merged such a layer with the "
                 "next, as it does a Conv and a BatchNorm, save the result of that too"
             )
 
@@ -108,13 +108,7 @@ class AgainstExpected:
 
 def _with_outputs(subject: Subject, names: Sequence[str]) -> Subject:
     """The model with just these tensors as its outputs."""
-    proto = onnx.ModelProto()
-    proto.CopyFrom(subject.model.proto)
+    proto = copy_of(subject.model.proto)
     proto.graph.ClearField("output")
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     return Subject(Model(proto, subject.model.weights, subject.model.path), original=subject)
-
-
-def _listed(names: Sequence[str]) -> str:
-    rest = len(names) - _MAX_NAMED
-    return ", ".join(f"'{name}'" for name in names[:_MAX_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")

@@ -31,7 +31,7 @@ _EXPLAINED = 3
 """A comparison's error counts as the one that the search has seen, if it is at most this many times as large."""
 
 
-class Choice(NamedTuple):
+class SearchSpace(NamedTuple):
     """The regions of a diff that a search may decide on, by their indices."""
 
     fixed: Sequence[int]
@@ -56,23 +56,23 @@ class FoundMix:
 
 
 def find_mix(
-    runtime: Runtime, rewriter: Rewriter, changes: Changes, choice: Choice, ranking: Ranking, options: Options
+    runtime: Runtime, rewriter: Rewriter, changes: Changes, space: SearchSpace, ranking: Ranking, options: Options
 ) -> FoundMix:
     """Find regions that stay within the tolerance together, and confirm them on the model as it would be saved."""
     precision, provider = precision_of_mixes(changes), starting.chosen_providers(options, runtime)[0]
     samples = _samples(runtime, changes.first, options)
     runtime.job.progress("Finding what each change saves")
     gains = Gains(runtime, changes, provider, samples[0], options)
-    usable = [each for each in choice.open if each not in ranking.failures]
+    usable = [each for each in space.open if each not in ranking.failures]
 
     def check(places: Collection[int], *, is_timed: bool) -> MixComparison:
         subject = f"{rewriter.model.name} with the changes that were taken"
         settings = replace(options, speed=options.speed and is_timed)
-        return check_mix(runtime, subject, rewriter, changes, choice.forms_with(places), settings)
+        return check_mix(runtime, subject, rewriter, changes, space.forms_with(places), settings)
 
-    with Switchboard(runtime, changes, [*choice.fixed, *usable], provider, precision) as board:
+    with Switchboard(runtime, changes, [*space.fixed, *usable], provider, precision) as board:
         board.add(*samples)
-        search = Search(board, choice.fixed, usable, ranking, gains)
+        search = Search(board, space.fixed, usable, ranking, gains)
         confirmation = _Confirmation(runtime, search, check, options.tolerance_for(precision))
         taken, evidence = confirmation.best()
         runtime.job.progress("Measuring smaller and larger mixes")

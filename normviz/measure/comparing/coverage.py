@@ -133,7 +133,7 @@ class Coverage:
     def _unreached_branches(self) -> Iterator[str]:
         pair = self._pair
         changed = {node for change in self._regions for node in (*change.before, *change.after)}
-        for side in (side for side in pair.sides_on(CPU) if any(fork.inner for fork in side.subject.forks)):
+        for side in (side for side in pair.sides_on(CPU) if side.subject.forks):
             samples = [sample.feeds for sample in (*pair.samples, *pair.forced)]
             for node in ranges.unreached(side.subject, ranges.watch(side, samples)):
                 if node in changed and (owner := node.scope.owner):

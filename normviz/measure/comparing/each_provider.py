@@ -7,6 +7,7 @@ from normviz.errors import NormvizError
 from normviz.measure.comparing.evidence import OnProvider
 from normviz.measure.options import Options
 from normviz.measure.running import starting
+from normviz.measure.running.model_run import ModelRun
 from normviz.measure.running.run import Run
 from normviz.measure.running.runtime import Feeds, RunError, Runtime
 from normviz.measure.running.session import stage
@@ -28,6 +29,12 @@ def on_each_provider(
     if all(each.unavailable for each in results):
         raise NormvizError(" ".join(each.unavailable or "" for each in results))
     return tuple(results)
+
+
+def exact_runs(runtime: Runtime, provider: str, before: Subject, after: Subject) -> tuple[ModelRun, ModelRun]:
+    """The two sides of a comparison on one provider, each run as ONNX defines it, without optimizations."""
+    first, second = (ModelRun(runtime, side, Run.exact(provider, side)) for side in (before, after))
+    return first, second
 
 
 def with_speed(

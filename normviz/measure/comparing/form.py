@@ -19,7 +19,6 @@ from normviz.measure.metrics import Difference, difference
 from normviz.measure.options import Options
 from normviz.measure.precision import coarsest, precision_of
 from normviz.measure.running.model_run import ModelRun
-from normviz.measure.running.run import Run
 from normviz.measure.running.runtime import Feeds, RunError, Runtime
 from normviz.measure.running.session import Session
 from normviz.measure.running.starting import environment_notes
@@ -157,10 +156,7 @@ class _ChainAndForm:
         return each_provider.with_speed(self.runtime, result, sides, self.cases[0].feeds, _TIMING_SECONDS)
 
     def _sides_on(self, provider: str) -> tuple[ModelRun, ModelRun]:
-        before, after = (
-            ModelRun(self.runtime, side, Run.exact(provider, side)) for side in (self.part.before, self.part.after)
-        )
-        return before, after
+        return each_provider.exact_runs(self.runtime, provider, self.part.before, self.part.after)
 
     def _in_default_sessions(
         self, provider: str, cases: Sequence[Case], exact: tuple[Sequence[Feeds], Sequence[Feeds]]

@@ -8,7 +8,7 @@ import onnx
 from normviz.errors import NormvizError
 from normviz.graph.facts import FLOATS, type_name
 from normviz.graph.index import Scope
-from normviz.graph.sizes import describe
+from normviz.graph.sizes import cannot_be_equal, describe
 
 
 def require_same_names(first: Scope, second: Scope, *, allows_more_outputs: bool) -> None:
@@ -47,7 +47,7 @@ def mismatches(first: Scope, second: Scope) -> dict[str, str]:
         old, new = first.fact(name).dtype, second.fact(name).dtype
         if old and new and old != new and not (may_convert and _are_other_floats(old, new)):
             found[name] = f"is of {type_name(new)}, not {type_name(old)}"
-        elif _contradict(*(shapes := [_declared_shape(scope, name) for scope in (first, second)])):
+        elif cannot_be_equal(*(shapes := [_declared_shape(scope, name) for scope in (first, second)])):
             found[name] = f"is declared as {shapes[1]}, not {shapes[0]}".replace("None", "?")
     return found
 
@@ -59,10 +59,3 @@ def _are_other_floats(old: int, new: int) -> bool:
 def _declared_shape(main: Scope, name: str) -> list[int | None] | None:
     declared: onnx.TypeProto.Tensor = main.declarations[name].type.tensor_type
     return [dim.dim_value if dim.dim_value > 0 else None for dim in declared.shape.dim] or None
-
-
-def _contradict(a: list[int | None] | None, b: list[int | None] | None) -> bool:
-    """Whether two declared shapes differ in rank or in a size that both give."""
-    if a is None or b is None:
-        return False
-    return len(a) != len(b) or any(m and n and m != n for m, n in zip(a, b, strict=True))

@@ -8,9 +8,9 @@ from normviz.graph.index import Scope
 from normviz.graph.inference.constant_folding import CASTS, RESHAPES
 from normviz.graph.liveness import needed_for
 from normviz.measure.comparing.evidence import Output
+from normviz.measure.metrics import MAX_RANK_OF_LOGITS
 
 _AFTER_A_HEAD = {*RESHAPES, *CASTS, "Add", "Softmax", "LogSoftmax", "DequantizeLinear", "QuantizeLinear"}
-_MAX_RANK = 3
 _MAX_AFTER_A_HEAD = 6
 
 
@@ -32,7 +32,10 @@ def are_logits(main: Scope, name: str) -> bool:
 
 
 def with_top_choices(output: Output, before: Array | None, after: Array | None) -> Output:
-    if before is None or after is None or output.mismatch or not 0 < before.ndim <= _MAX_RANK or before.shape[-1] < 2:
+    """The output with the number of rows of logits, and the number of those whose largest element has moved."""
+    if before is None or after is None or output.mismatch:
+        return output
+    if not 0 < before.ndim <= MAX_RANK_OF_LOGITS or before.shape[-1] < 2:
         return output
     changed = before.argmax(axis=-1) != after.argmax(axis=-1)
     return replace(output, choices=int(changed.size), changed_choices=int(changed.sum()))

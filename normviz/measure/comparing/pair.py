@@ -63,8 +63,7 @@ class Pair:
         self._outputs_on_cpu: dict[Subject, list[Feeds]] = {}
 
     def sides_on(self, provider: str) -> tuple[ModelRun, ModelRun]:
-        before, after = (ModelRun(self.runtime, side, Run.exact(provider, side)) for side in (self.before, self.after))
-        return before, after
+        return each_provider.exact_runs(self.runtime, provider, self.before, self.after)
 
     def compare(self, subject: str) -> Evidence:
         results = each_provider.on_each_provider(self.runtime, self.options, self._measure)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from normviz.graph.addresses import address_of
 from normviz.graph.auxiliary import is_layer
-from normviz.graph.facts import FLOATS, OVERFLOWS_FLOAT16, numpy_type
+from normviz.graph.facts import FLOATS, LEAST_NORMAL_FLOAT16, OVERFLOWS_FLOAT16, numpy_type
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference.constant_folding import CASTS, SIZE_READERS
 from normviz.graph.loaded import LoadedModel
@@ -14,9 +14,6 @@ from normviz.measure.converting.ranged import RangedModel
 from normviz.measure.inputs.uses import MOVING
 from normviz.measure.running.variants.watched import Range
 from normviz.rewrite.finding import Finding
-
-LEAST_NORMAL = 2**-14
-"""The least magnitude that float16 holds with all its digits."""
 
 _EXACT_IN_FLOAT16 = ("bool", "int8", "uint8")
 _COUNTING = {"Add", "Sub", "Mul", "Neg", "Abs", "Max", "Min", "Clip", "CumSum", "ReduceSum", "ReduceProd", *MOVING}
@@ -69,8 +66,8 @@ def _scale_and_shift(node: Node) -> Iterator[Node]:
 
 def unreached(model: RangedModel, idle: Iterable[Node]) -> Iterator[Place]:
     """A place for each graph that has some of the nodes `idle`, which no input reached."""
+    reached = {each.node for each in model.ranges}
     for scope in dict.fromkeys(node.scope for node in idle):
-        reached = {each.node for each in model.ranges}
         nodes = model.origins(node for node in scope.nodes if node not in reached and _computes_floats(node))
         yield model.place(Problem.UNREACHED, nodes[0], nodes)
 
@@ -125,7 +122,7 @@ def constants(model: RangedModel, kept: Collection[Node]) -> Iterator[Place]:
     A whole layer of tiny weights is left to the measurement, since most such layers add nothing to the outputs.
     """
     for each in (each for each in model.ranges if each.is_fixed):
-        is_tiny = 0 < (peak := model.peak(each)) < LEAST_NORMAL
+        is_tiny = 0 < (peak := model.peak(each)) < LEAST_NORMAL_FLOAT16
         for reader in dict.fromkeys(model.readers(each) if is_tiny or peak >= OVERFLOWS_FLOAT16 else ()):
             at = model.folded.origin_of(reader)
             if at not in kept and not reader.result.is_fixed and not (is_tiny and is_layer(reader)):

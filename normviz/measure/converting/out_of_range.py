@@ -7,12 +7,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from normviz.graph.auxiliary import is_layer
-from normviz.graph.facts import MAX_FLOAT16, OVERFLOWS_FLOAT16
+from normviz.graph.facts import LEAST_NORMAL_FLOAT16, MAX_FLOAT16, OVERFLOWS_FLOAT16
 from normviz.graph.index import Node
 from normviz.graph.naming import recorded_path
 from normviz.graph.passes.float16.rescaling import counterpart
 from normviz.graph.passes.float16.streams import SeesTheScaleError, Stream, stream_through
-from normviz.measure.converting.fragile import LEAST_NORMAL
 from normviz.measure.converting.place import Place, Problem
 from normviz.measure.converting.ranged import RangedModel
 from normviz.measure.float16 import cautions
@@ -21,7 +20,7 @@ from normviz.measure.inputs.tables import stored_table
 from normviz.measure.inputs.uses import MOVING
 from normviz.measure.running.variants.watched import Range
 
-_LEAST_PEAK = 32 * LEAST_NORMAL
+_LEAST_PEAK = 32 * LEAST_NORMAL_FLOAT16
 """The least peak at which a tensor's ordinary values, which lie well below that peak, still have all their digits."""
 _SLACK = 4
 """By how many powers of two a tensor may fall short of that peak. The measurement then shows whether it does harm."""

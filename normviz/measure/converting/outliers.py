@@ -35,9 +35,8 @@ class Outliers:
         """
         if actual is None or actual.shape != expected.shape or expected.dtype.kind != "f" or expected.ndim != 3:
             return actual
-        if (count := expected[..., :1].size) < _LEAST_POSITIONS or not 0 < (
-            peak := float(abs(expected).max())
-        ) < np.inf:
+        count, peak = expected[..., :1].size, float(abs(expected).max(initial=0))
+        if count < _LEAST_POSITIONS or not 0 < peak < np.inf:
             return actual
         errors = _by_position(expected, actual) / peak
         far = np.flatnonzero(~(errors <= self._tolerance))

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 
 from normviz.graph.auxiliary import is_layer
 from normviz.graph.index import Node
@@ -132,7 +133,9 @@ class _Search:
         """List the regions as places, and keep the fewest in float32 that meet the tolerance, if any number does."""
         regions = self._ranked(rounding.pieces_of(self._model, self._settled))
         self._found |= dict.fromkeys(regions)
-        curve = rounding.Curve(self._verifier, self._remedies(), [each for each, name in regions.items() if name])
+        curve = rounding.TradeoffCurve(
+            self._verifier, self._remedies(), [each for each, name in regions.items() if name]
+        )
         goals = [(_AIM * record.tolerance, record.share_in_float32 + _CHEAP)]
         if record.error > record.tolerance:
             goals = [(share * record.tolerance, _MOST_IN_FLOAT32) for share in (_AIM, 1)]
@@ -144,15 +147,10 @@ class _Search:
 
     def _ranked(self, pieces: Sequence[rounding.Piece]) -> dict[Located, str | None]:
         """The regions as places, the one that adds the largest error first."""
-        everything, runs = (
-            [node for piece in pieces for node in piece],
-            iter(range(1, rounding.runs_to_rank(pieces) + 1)),
-        )
+        everything, total, runs = [node for piece in pieces for node in piece], rounding.runs_to_rank(pieces), count(1)
 
         def error_alone(nodes: Collection[Node]) -> float:
-            self._progress(
-                f"Measuring the rounding of each region: run {next(runs)} of {rounding.runs_to_rank(pieces)}"
-            )
+            self._progress(f"Measuring the rounding of each region: run {next(runs)} of {total}")
             others = Located(Place(Problem.ROUNDING, "", ()), everything[0], tuple(set(everything).difference(nodes)))
             return self._error_with({others: FLOAT32})
 

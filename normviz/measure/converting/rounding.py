@@ -23,7 +23,7 @@ Piece = list[Node]
 
 
 @dataclass(frozen=True, eq=False)
-class Region:
+class RankedRegion:
     pieces: Sequence[Piece]
     own_error: float
     """The error of the outputs if these nodes alone compute in float16."""
@@ -47,16 +47,16 @@ def pieces_of(model: RangedModel, settled: Collection[Node]) -> list[Piece]:
     return pieces
 
 
-def ranked_regions(pieces: Sequence[Piece], error_alone: Callable[[Sequence[Node]], float]) -> list[Region]:
+def ranked_regions(pieces: Sequence[Piece], error_alone: Callable[[Sequence[Node]], float]) -> list[RankedRegion]:
     """Divide the pieces into regions, and return those with the largest error first.
 
     The worst region is halved again and again, so that the runs go to where the error comes from.
     """
 
-    def divided(whole: Sequence[Piece], count: int) -> list[Region]:
+    def divided(whole: Sequence[Piece], count: int) -> list[RankedRegion]:
         cuts = sorted({round(k * len(whole) / count) for k in range(count + 1)})
         parts = [whole[start:end] for start, end in pairwise(cuts)]
-        return [Region(part, error_alone(list(chain.from_iterable(part)))) for part in parts]
+        return [RankedRegion(part, error_alone(list(chain.from_iterable(part)))) for part in parts]
 
     regions = divided(pieces, _FIRST_REGIONS)
     while len(regions) < _MOST_REGIONS and (divisible := [each for each in regions if len(each.pieces) > 1]):
@@ -71,7 +71,7 @@ def runs_to_rank(pieces: Sequence[Piece]) -> int:
     return first + 2 * (min(len(pieces), _MOST_REGIONS) - first)
 
 
-class Curve:
+class TradeoffCurve:
     """Measures the error with more and more of the `regions` in float32, beside the remedies that are `settled`."""
 
     def __init__(self, verifier: Verifier, settled: Remedies, regions: Sequence[Located]) -> None:

@@ -14,7 +14,9 @@ from normviz.measure.running.ranges import unreached
 from normviz.measure.running.subject import Subject
 from normviz.measure.running.variants.watched import Range
 
-_MEANS = ("ReduceMean", "GlobalAveragePool")
+ADDING_UP = ("ReduceMean", "GlobalAveragePool", "ReduceL2")
+"""The ops whose result is smaller than the sum that they compute on the way to it."""
+
 _SUMS = ("ReduceSum", "ReduceSumSquare", "ReduceL1")
 _GROWTH = 64
 """Real inputs may be this many times larger than generated ones: 512 by 512 pixels, or 32,768 tokens."""
@@ -76,11 +78,11 @@ def sums_a_dynamic_axis(node: Node) -> bool:
 def long_sums(ranges: Sequence[Range], narrow: Collection[Range]) -> list[tuple[Node, float]]:
     """The nodes whose result fits float16 although the sum on the way to it does not, each with that sum."""
     sums = []
-    for each in (each for each in ranges if each in narrow and each.node and each.operands):
+    for each in (each for each in ranges if each in narrow and each.node and each.node.op in ADDING_UP):
         assert each.node
-        count = each.operands[0].size / each.size
-        total = each.peak * count if each.node.op in _MEANS else each.peak**2 if each.node.op == "ReduceL2" else 0
-        sums += [(each.node, total)] if each.operands[0].peak < OVERFLOWS_FLOAT16 <= total else []
+        for operand in each.operands[:1]:
+            total = each.peak**2 if each.node.op == "ReduceL2" else each.peak * (operand.size / each.size)
+            sums += [(each.node, total)] if operand.peak < OVERFLOWS_FLOAT16 <= total else []
     return sums
 
 

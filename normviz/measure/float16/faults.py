@@ -9,15 +9,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from normviz.graph.facts import OVERFLOWS_FLOAT16
+from normviz.graph.facts import LEAST_NORMAL_FLOAT16, OVERFLOWS_FLOAT16
 from normviz.graph.index import Node
 from normviz.graph.inference.constant_folding import CASTS, INEQUALITIES, RESHAPES
 from normviz.graph.masks import LEAST_MASK
 from normviz.measure.running.variants.watched import Range
 
-Problem = Literal["overflow", "underflow", "nan", "rounding", "positions"]
+FaultKind = Literal["overflow", "underflow", "nan", "rounding", "positions"]
 
-_LEAST_NORMAL = 2**-14
 _LEAST_CONSTANT = 2**-20  # which is still held to within 3%
 _LEAST_CLAMP = 6e4
 _POLES = {"Log", "Div", "Reciprocal"}
@@ -31,7 +30,7 @@ _PASSING = {"Add", "Sub", "Mul", "Concat", "Expand", "Slice", "Transpose", *CAST
 class Fault:
     """A place where float16 goes wrong or may do so, with the nodes that must stay in float32 to avoid that."""
 
-    problem: Problem
+    problem: FaultKind
     node: Node
     """The node at which the fault begins."""
     value: float
@@ -92,11 +91,11 @@ class Survey:
     def underflows(self) -> Iterator[Fault]:
         def is_too_small(each: Range) -> bool:
             is_divisor = any(_magnifies(reader, each) for reader in self._readers[each])
-            return 0 < each.peak < _LEAST_NORMAL or (is_divisor and 0 < each.low < _LEAST_NORMAL)
+            return 0 < each.peak < LEAST_NORMAL_FLOAT16 or (is_divisor and 0 < each.low < LEAST_NORMAL_FLOAT16)
 
         for first, region, constant in self._regions(is_too_small, lambda each: 0 < each.peak < _LEAST_CONSTANT):
             sizes = (each for each in (first.peak, first.low, constant.peak if constant else 0) if each > 0)
-            yield self._fault("underflow", first, region, next(each for each in sizes if each < _LEAST_NORMAL))
+            yield self._fault("underflow", first, region, next(each for each in sizes if each < LEAST_NORMAL_FLOAT16))
 
     def first_clamp(self) -> Node | None:
         """The first node that clamps overflowing values to about the largest float16, as in a float16 T5."""
@@ -130,7 +129,7 @@ class Survey:
                 regions |= dict.fromkeys(region, region)
         yield from found
 
-    def _fault(self, problem: Problem, first: Range, region: Collection[Range], value: float) -> Fault:
+    def _fault(self, problem: FaultKind, first: Range, region: Collection[Range], value: float) -> Fault:
         assert first.node
         involved = [first, *region, *(reader for each in region for reader in self._readers[each])]
         involved += [operand for each in involved for operand in each.operands if operand.is_fixed]

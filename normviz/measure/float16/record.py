@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from normviz.graph.facts import MAX_FLOAT16
-from normviz.measure.float16.faults import Problem
+from normviz.measure.float16.faults import FaultKind
 from normviz.measure.locating.locator import Origin
 from normviz.measure.options import TOLERANCES
 from normviz.rewrite.form import Form
@@ -38,7 +38,7 @@ class Break:
 
     node: str
     op: str
-    problem: Problem
+    problem: FaultKind
     value: float
     """The magnitude at the node in the float32 run. It is NaN if that run gives NaN there too, or if none applies."""
     match_id: str | None

@@ -5,9 +5,9 @@ from collections.abc import Container, Iterator
 from onnx import TensorProto
 
 from normviz.graph.index import Node, Scope
-from normviz.graph.inference.constant_folding import CASTS, INEQUALITIES, RESHAPES, SIZE_READERS
+from normviz.graph.inference.constant_folding import CASTS, INEQUALITIES, REARRANGING, SIZE_READERS
 
-MOVING = {*RESHAPES, *CASTS, "Transpose", "Slice", "Gather", "Expand", "Tile", "Concat", "Split", "Pad"}
+MOVING = {*REARRANGING, *CASTS, "Pad"}
 """The ops that hand values on without computing with them."""
 
 _MOVED: dict[str, Container[int]] = {"Concat": range(1 << 16), "Where": (1, 2), "Clip": (0,)}

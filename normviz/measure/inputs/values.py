@@ -6,6 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 from normviz.files.weights import Array
+from normviz.graph.auxiliary import is_named_mask
 from normviz.graph.facts import FLOATS, numpy_type
 from normviz.graph.index import Scope
 from normviz.graph.inference.constant_folding import INEQUALITIES
@@ -110,16 +111,17 @@ class Values:
 
     def _past(self, new: int) -> int:
         """How many tokens a mask covers beside the new ones."""
-        masks = [shape[-1] for name, shape in self._shapes.items() if "mask" in name.lower() and shape]
+        masks = [shape[-1] for name, shape in self._shapes.items() if is_named_mask(name) and shape]
         return max([new, *masks]) - new
 
 
 def is_mask(main: Scope, name: str, shape: tuple[int, ...]) -> bool:
-    fact, lower = main.fact(name), name.lower()
+    """Whether an input masks positions of a sequence, judging by its name, its type and the nodes that read it."""
+    fact, is_named = main.fact(name), is_named_mask(name)
     if fact.dtype in FLOATS:  # An image's mask is of floats too.
-        return "mask" in lower and "attention" in lower
+        return is_named and "attention" in name.lower()
     readers = list(uses(main, name)) if len(shape) > 1 else []
-    return fact.dtype == TensorProto.BOOL or "mask" in lower or (bool(readers) and all(masks(*use) for use in readers))
+    return fact.dtype == TensorProto.BOOL or is_named or (bool(readers) and all(masks(*use) for use in readers))
 
 
 def _shortened(length: int) -> int:

@@ -6,6 +6,7 @@ from onnx import TensorProto
 
 from normviz.graph.facts import FLOATS, Fact
 from normviz.graph.index import Scope
+from normviz.graph.sizes import are_permuted
 
 Links = Mapping[str, str]
 """Maps a tensor's name in the candidate, the run in doubt, to its name in the reference, the run taken as right."""
@@ -35,7 +36,5 @@ def _fit(a: Fact, b: Fact) -> bool:
 
     They do not fit if their axes are in a different order, as in a part of a model that was made channels last.
     """
-    sizes = [[size if isinstance(size, int) else 0 for size in fact.shape or ()] for fact in (a, b)]
-    is_transposed = sizes[0] != sizes[1] and sorted(sizes[0]) == sorted(sizes[1])
     are_alike = {a.dtype, b.dtype} <= FLOATS.keys() or (a.dtype == b.dtype and a.dtype in _DISCRETE)
-    return are_alike and not is_transposed and not (a.is_fixed and b.is_fixed)
+    return are_alike and not are_permuted(a.shape, b.shape) and not (a.is_fixed and b.is_fixed)

@@ -51,7 +51,7 @@ class Gains:
 
     def __init__(self, runtime: Runtime, changes: Changes, provider: str, sample: Feeds, options: Options) -> None:
         self._changes, self.size = changes, size_of(changes.first.model.proto, changes.first.model.weights)
-        self._times = _time_saved(runtime, changes, provider, sample, options) if options.speed else {}
+        self._times = _time_saved(runtime, changes, provider, sample) if options.speed else {}
 
     def of(self, place: int) -> float:
         return max(1 - self.size_with([place]) / self.size + self.time_saved([place]), _LEAST_GAIN)
@@ -141,9 +141,7 @@ def as_many_as_pass(order: Sequence[int], passes: Callable[[Sequence[int], Seque
     return taken
 
 
-def _time_saved(
-    runtime: Runtime, changes: Changes, provider: str, sample: Feeds, options: Options
-) -> Mapping[int, float]:
+def _time_saved(runtime: Runtime, changes: Changes, provider: str, sample: Feeds) -> Mapping[int, float]:
     subjects = [Subject(each.model, each.main) for each in (changes.first, changes.second)]
     run, renamed = Run.default(provider), {new: sample[old] for old, new in changes.ends.inputs}
     try:

@@ -18,6 +18,7 @@ from normviz.align import Changes
 from normviz.align.copying import UncopyableError
 from normviz.align.mixing import lowest_opset, patches_for
 from normviz.align.swaps import Swap
+from normviz.files.messages import copy_of
 from normviz.graph.edit import Edit, edited
 from normviz.graph.index import Node
 from normviz.graph.liveness import ScopedName
@@ -115,10 +116,9 @@ def _subject(changes: Changes, swaps: Mapping[str, Swap]) -> Subject:
 def _fork(changes: Changes, flag: str, swap: Swap, opset: int, converted: Patch | None) -> Patch:
     """The swap's node, or its conversion to the opset, and an If that chooses between its results and the swap's."""
     names = {link.first[1]: f"{flag} {link.first[1]}" for link in swap.gives}
-    old, nodes = converted or Patch([swap.node.proto]), []
-    for original in old.nodes:
-        nodes.append(node := onnx.NodeProto())
-        node.CopyFrom(original)
+    old = converted or Patch([swap.node.proto])
+    nodes = list(map(copy_of, old.nodes))
+    for node in nodes:
         node.output[:] = [names.get(name, name) for name in node.output]
     (new,) = patches_for(changes, [swap], opset).values()
     given = [name for name in names if name in new.writes]

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-import onnx
-
+from normviz.files.messages import copy_of
 from normviz.files.weights import Array
 from normviz.graph.index import Node, Scope
 from normviz.graph.liveness import needed_for
@@ -41,10 +40,8 @@ class ModelRun:
 
         It infers those before it looks for kernels, so this also checks a model that runs here only by stand-ins.
         """
-        untouched = onnx.ModelProto()
-        untouched.CopyFrom(self.subject.model.proto)
         try:
-            with Session(self.runtime, self.subject, self.run, untouched):
+            with Session(self.runtime, self.subject, self.run, copy_of(self.subject.model.proto)):
                 pass
         except RunError as error:
             if "InferenceError" in str(error):

@@ -38,7 +38,7 @@ def unreached(subject: Subject, ranges: Sequence[Range]) -> Iterator[Node]:
 def _live(scope: Scope) -> Iterator[Node]:
     for node in (node for node in scope.nodes if node not in scope.dead):
         yield node
-        taken = taken_branch(node) if node.op == "If" else None
+        taken = taken_branch(node)
         for inner in [taken] if taken else node.inner:
             yield from _live(inner)
 

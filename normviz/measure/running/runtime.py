@@ -27,6 +27,7 @@ from normviz.files.derived import DerivedWeight
 from normviz.files.paths import PathLike, in_temporary_folder
 from normviz.files.weights import Array, Content, Extent, Weights, byte_size, point_at, require_nameable, tensors
 from normviz.files.wire import Span
+from normviz.graph.facts import INDEX_TYPES
 from normviz.measure.running.run import Run
 from normviz.providers import catalogue
 
@@ -34,7 +35,6 @@ Feeds = Mapping[str, Array]
 
 DEFAULT_TIMEOUT = 1800.0
 _POLL = 0.05
-_SIZE_TYPES = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
 _MAX_INLINE, _MAX_INLINE_SIZES = 1 << 10, 1 << 19  # bytes
 _SIMPLEST = '<ir_version: 8, opset_import: ["": 13]> g (float[1, 8] x) => (float[1, 8] y) { y = Relu(x) }'
 _PASS_THAT_MODIFIED = re.compile(r"GraphTransformer (\w+) modified: 1")
@@ -301,7 +301,7 @@ def _may_decide_a_shape(tensor: onnx.TensorProto) -> bool:
 
     The runtime infers shapes before it reads external data, and fails if a tensor that it needs is external.
     """
-    return byte_size(tensor) <= (_MAX_INLINE_SIZES if tensor.data_type in _SIZE_TYPES else _MAX_INLINE)
+    return byte_size(tensor) <= (_MAX_INLINE_SIZES if tensor.data_type in INDEX_TYPES else _MAX_INLINE)
 
 
 def _forward(lines: IO[str], replies: Queue[str]) -> None:

@@ -5,6 +5,7 @@ from typing import Self
 
 import onnx
 
+from normviz.files.messages import copy_of
 from normviz.files.weights import Array
 from normviz.measure.running import starting
 from normviz.measure.running.run import Run
@@ -54,8 +55,7 @@ def stage(runtime: Runtime, subject: Subject, run: Run) -> Staged:
     weights, is_widened = subject.model.weights, bool(run.arithmetic.width)
     if is_widened or not subject.runs_as_it_is or subject.lacks_kernels_on(run.provider):
         return runtime.stage(Variant(subject, run).whole(), weights, is_variant=is_widened)
-    model = onnx.ModelProto()
-    model.CopyFrom(subject.model.proto)
+    model = copy_of(subject.model.proto)
     for node in subject.main.nodes:  # so that a profile or an error can name it
         model.graph.node[node.index].name = node.name
     return runtime.stage(model, weights)

@@ -118,5 +118,4 @@ def _is_number_or_few(fact: Fact) -> bool:
 def _is_fork(node: Node) -> bool:
     if node.op != "If" or taken_branch(node):
         return False
-    inner = (each for body in node.inner for each in body.walk())
-    return any(each.result.is_data and each.op not in RESHAPES for each in inner)
+    return any(each.result.is_data and each.op not in RESHAPES for each in node.descendants())

@@ -9,8 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from itertools import zip_longest
 
-from onnx import TensorProto
-
+from normviz.graph.facts import INDEX_TYPES
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference.constant_folding import CASTS, RESHAPES, SIZE_READERS
 from normviz.graph.liveness import ScopedName
@@ -20,8 +19,7 @@ from normviz.graph.stored import value_of
 ANY = 0
 """Stands for a type where a node can read a tensor in whichever type there is."""
 
-_INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)
-_KEEPING_INDICES = {*RESHAPES, "Identity", "Slice", "Split", "Gather", "Transpose", "Round", "Floor", "Ceil"}
+_KEEPING_INDICES = {*RESHAPES, "Slice", "Split", "Gather", "Transpose", "Round", "Floor", "Ceil"}
 
 
 class Assignment:
@@ -139,7 +137,7 @@ def _floats_that_hold_indices(main: Scope) -> set[ScopedName]:
     """
     found: set[ScopedName] = set()
     for cast in main.nodes:
-        if cast.op in CASTS and cast.result.dtype in _INDEX_TYPES:
+        if cast.op in CASTS and cast.result.dtype in INDEX_TYPES:
             way = [cast.input(0)]
             while (node := main.producers.get(way[-1])) and node.op in _KEEPING_INDICES:
                 way.append(node.input(0))

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from onnx import TensorProto
 
-from normviz.files.schemas import schema_at, type_string
+from normviz.files.schemas import runtime_schemas, schema_at, type_string
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference.constant_folding import CASTS
+from normviz.graph.quantization import works_on_codes
 
 HALF, SINGLE = TensorProto.FLOAT16, TensorProto.FLOAT
 CONVERTIBLE = (HALF, SINGLE)
@@ -21,7 +22,6 @@ _STAYING = {
     **dict.fromkeys(("com.microsoft::GroupNorm", "com.microsoft::SkipGroupNorm"), (1, 2)),  # The kernel reads float32.
 }
 """The positions of the inputs that keep their type, although their schema may allow float16."""
-_QUANTIZING = ("Quantize", "Dequantize", "QLinear", "Integer", "QAttention", "QGemm")
 
 
 class _Parameter(NamedTuple):
@@ -89,12 +89,10 @@ def _fails_in_float16(node: Node) -> bool:
 def _is_quantized(node: Node) -> bool:
     """Whether the node quantizes, or lies between two that do. A Cast there would stop a runtime from fusing them."""
     readers = node.scope.readers.get(node.output, ())
-    is_between = any(each.op.endswith("DequantizeLinear") for each in node.sources) and any(map(_quantizes, readers))
-    return _quantizes(node) or is_between
-
-
-def _quantizes(node: Node) -> bool:
-    return any(part in node.op for part in _QUANTIZING)
+    is_between = any(each.op.endswith("DequantizeLinear") for each in node.sources) and any(
+        map(works_on_codes, readers)
+    )
+    return works_on_codes(node) or is_between
 
 
 @cache
@@ -110,14 +108,12 @@ def _formals(op: str, opset: int) -> tuple[list[_Parameter], list[_Parameter]] |
 @cache
 def _runtime_formals() -> Mapping[str, tuple[list[_Parameter], list[_Parameter]]]:
     """The formal inputs and outputs of ONNX Runtime's own ops, from its own schemas."""
-    from onnxruntime.capi._pybind_state import get_all_operator_schema  # Most models have no such op.
-
     return {
         f"{schema.domain}::{schema.name}".removeprefix("::"): (
             [_parameter(each.typeStr, each.types) for each in schema.inputs],
             [_parameter(each.typeStr, each.types) for each in schema.outputs],
         )
-        for schema in get_all_operator_schema()
+        for schema in runtime_schemas()
         if schema.domain == "com.microsoft" or (not schema.domain and schema.name.endswith("LayerNormalization"))
     }
 

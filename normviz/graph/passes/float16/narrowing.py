@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 
 from normviz.errors import NormvizError
+from normviz.files.messages import copy_of
 from normviz.graph.edit import Edit
 from normviz.graph.facts import MAX_FLOAT16, type_name
 from normviz.graph.index import Node, Scope
@@ -18,7 +19,7 @@ from normviz.graph.passes.float16.assignment import ANY, Assignment, is_alias, i
 from normviz.graph.passes.float16.constraints import HALF, SINGLE, convertible_among
 from normviz.graph.patch import Namer
 from normviz.graph.retyping import Retyping
-from normviz.graph.stored import converted, scopes_in, value_of
+from normviz.graph.stored import converted, value_of
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class _Writer:
 
     @cached_property
     def retyping(self) -> Retyping:
-        for scope in scopes_in(self._loaded.main):
+        for scope in self._loaded.main.scopes():
             for name in convertible_among(scope, dict.fromkeys([*scope.inputs, *scope.initializers, *scope.sparse])):
                 if (scope, name) in self._assignment.written:
                     self._cast(scope, scope, name)
@@ -128,8 +129,7 @@ class _Writer:
         Float16 is asked for one that is too large for it, and that is no mask, only if the user rejects the remedy.
         """
         if dtype == tensor.data_type:
-            copy = onnx.TensorProto()
-            copy.CopyFrom(tensor)
+            copy = copy_of(tensor)
             copy.name = name
             return copy
         limit = -MASK_IN_FLOAT16 if place in self._loaded.masks.too_low else MAX_FLOAT16

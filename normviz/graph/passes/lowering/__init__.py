@@ -17,7 +17,7 @@ from normviz.graph.index import Node, Scope
 from normviz.graph.inference import infer_patch
 from normviz.graph.opset import OpsetRange
 from normviz.graph.passes.conversion import (
-    Conversion,
+    OpsetConversion,
     OpsetPass,
     convert_each,
     require_expandable,
@@ -56,7 +56,7 @@ class Lowering(OpsetPass):
     def bound(self, opsets: OpsetRange) -> OpsetRange:
         return opsets._replace(ceiling=self.opset)
 
-    def convert(self, model: Model, scopes: Sequence[Scope], taken: Container[str]) -> Conversion:
+    def convert(self, model: Model, scopes: Sequence[Scope], taken: Container[str]) -> OpsetConversion:
         def rewrite(node: Node) -> Patch | None:
             return _lowered(model, node, self.opset, Namer(taken, node.output or node.name))
 

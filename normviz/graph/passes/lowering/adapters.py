@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from normviz.graph.facts import FLOATS, numpy_type, type_name
+from normviz.graph.facts import FLOATS, INDEX_TYPES, numpy_type, type_name
 from normviz.graph.index import Node
 from normviz.graph.passes.draft import Draft, UnconvertibleError
 from normviz.graph.passes.lowering.reshape import without_allowzero
@@ -29,7 +29,6 @@ NEWEST = 29
 OPSET_OF_DEFINITIONS = 13
 """The opset for which adapters, and our own definitions of ops, write their nodes."""
 
-_INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)
 TO_THE_END = 2**63 - 1
 
 
@@ -201,7 +200,7 @@ def constant_as_tensor(draft: Draft) -> None:
 
 def _extreme_12(draft: Draft) -> None:
     """Write a Max or a Min of int32 or int64 as comparisons, since before opset 12 these ops took only floats."""
-    if draft.node.result.dtype in _INDEX_TYPES:
+    if draft.node.result.dtype in INDEX_TYPES:
         first, *others = draft.inputs
         draft.become("Identity", [_bounded(draft, first, [(draft.op, name) for name in others])])
 
@@ -211,7 +210,7 @@ def _clip_12(draft: Draft) -> None:
 
     Before opset 12 Clip took only floats, and ONNX Runtime has no float64 kernel for it.
     """
-    if draft.node.result.dtype in (*_INDEX_TYPES, TensorProto.DOUBLE):
+    if draft.node.result.dtype in (*INDEX_TYPES, TensorProto.DOUBLE):
         bounds = [(op, name) for op, name in zip(("Max", "Min"), draft.inputs[1:], strict=False) if name]
         draft.become("Identity", [_bounded(draft, draft.inputs[0], bounds)])
 
@@ -333,7 +332,7 @@ def known_rank(draft: Draft, position: int = 0) -> int:
 
 def _may_shift_out(node: Node) -> bool:
     amounts, dtype = node.fact(1).ints, node.fact(0).dtype
-    return not amounts or not dtype or max(amounts) >= 8 * onnx.helper.tensor_dtype_to_np_dtype(dtype).itemsize
+    return not amounts or not dtype or max(amounts) >= 8 * numpy_type(dtype).itemsize
 
 
 def _is_floor_of_floats(node: Node) -> bool:

@@ -7,7 +7,7 @@ from normviz.files.source import Model
 from normviz.graph.index import Node, Scope
 from normviz.graph.opset import OLDEST, OpsetRange
 from normviz.graph.passes.conversion import (
-    Conversion,
+    OpsetConversion,
     OpsetPass,
     convert_each,
     require_expandable,
@@ -37,7 +37,7 @@ class Raising(OpsetPass):
     def bound(self, opsets: OpsetRange) -> OpsetRange:
         return opsets._replace(floor=self.opset)
 
-    def convert(self, model: Model, scopes: Sequence[Scope], taken: Container[str]) -> Conversion:
+    def convert(self, model: Model, scopes: Sequence[Scope], taken: Container[str]) -> OpsetConversion:
         nodes = (node for node in standard_nodes(scopes) if node.scope.opset < self.opset)
         return convert_each(model, nodes, self.opset, lambda node: _convert(node, self.opset, taken))
 

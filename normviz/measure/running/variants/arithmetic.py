@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from onnx import TensorProto
 
 from normviz.graph.index import Node
-from normviz.graph.inference.constant_folding import CASTS, RESHAPES
+from normviz.graph.inference.constant_folding import CASTS, REARRANGING
 
 _HALF, _BRAIN, _SINGLE = TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT
 
@@ -14,7 +14,7 @@ _HALF, _BRAIN, _SINGLE = TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.
 _TAKE_FLOAT64 = {
     *("Abs", "Add", "Div", "Exp", "Gemm", "MatMul", "Mul", "Neg", "Pow", "Reciprocal", "Relu", "Sqrt", "Sub", "Sum"),
     *("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "ReduceSumSquare", "Sigmoid", "Sin", "Softmax", "Tanh"),
-    *("Concat", "Expand", "Gather", "Slice", "Split", "Tile", "Transpose", "Where", *CASTS, *RESHAPES),
+    *("Where", *CASTS, *REARRANGING),
 }
 
 

@@ -145,7 +145,7 @@ class Variant:
         main, graph = self.subject.main, self._model.graph
         graph.name = "variant"
         self._model.functions.extend(self.subject.model.proto.functions)
-        inner = (each for node in nodes for scope in node.inner for each in scope.walk())
+        inner = (each for node in nodes for each in node.descendants())
         opsets = {domain: version for node in inner for domain, version in node.scope.opsets.items()}
         self._model.opset_import.extend(onnx.helper.make_opsetid(*each) for each in {**opsets, **main.opsets}.items())
         self._copy_weights(self.main, main, weights)
