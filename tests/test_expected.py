@@ -175,7 +175,7 @@ def test_any_other_file_is_named_as_what_it_is():
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ({"expected": {"t3": X}}, "Expected tensors belong to inputs"),
+        ({"expected": {"t3": X}}, "Expected tensors need the inputs"),
         ({"inputs": {"t0": X}, "expected": {"layers.9": X}}, "no tensor or module 'layers.9'. Did you mean"),
         ({"inputs": {"t0": X}, "expected": [{"t3": X}] * 2}, "1 of inputs and 2 of expected tensors"),
         ({"inputs": {"t0": X}, "expected": {"t0": -X, "t3": X}}, "saved for another 't0'"),

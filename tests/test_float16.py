@@ -223,7 +223,7 @@ def test_values_that_underflow_are_scaled_up():
 @pytest.mark.parametrize(
     ("reader", "words"),
     [
-        ("y = Elu(a)", "Elu 'y' would see the factor"),
+        ("y = Elu(a)", "would change the result of Elu 'y'"),
         ("y = Relu(a)", "the factor would reach the output 'y'"),
     ],
 )

@@ -181,7 +181,7 @@ def test_when_random_inputs_fail_the_user_is_told_which_to_supply():
 
 def test_an_input_too_large_to_make_up_is_refused():
     huge = model("(float[100000, 100000] x) => (float[?, ?] y)", "y = Neg(x)")
-    with pytest.raises(normviz.NormvizError, match="too large to make up"):
+    with pytest.raises(normviz.NormvizError, match="too large to generate"):
         normviz.compare(huge, huge)
 
 

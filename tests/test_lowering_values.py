@@ -150,7 +150,7 @@ def test_a_saturating_cast_to_fnuz_never_meets_an_infinity(to, largest, kind, dt
 def test_a_saturating_cast_to_fnuz_is_not_raised_to_24():
     original = model("(float[N] x) => (float[N] y)", "e = Cast<to = 18>(x) f = Cast<to = 1>(e) y = Neg(f)", 21, ir=10)
     (match,) = normviz.load(original, rules=[normviz.Rule("minus", "y = Neg(x)", "y = Mul(x, -1)", opset=24)])
-    assert "makes NaN of an infinity" in match.reason
+    assert "turns infinity into NaN" in match.reason
 
 
 @pytest.mark.parametrize(

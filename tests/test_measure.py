@@ -157,7 +157,7 @@ def test_tolerances_follow_the_precision():
         ({"inputs": np.ones((1, 8, 2, 2))}, "dict with an array"),
         ({"inputs": {"x": np.full((1, 8, 2, 2), np.nan)}}, "nothing but NaN"),
         ({"inputs": {"x": "text"}}, "the model takes float32"),
-        ({"inputs": {"x": 1e300}}, "holds 1e.300, which the model's float32 cannot"),
+        ({"inputs": {"x": 1e300}}, "holds 1e.300, which does not fit the model's float32"),
         ({"inputs": {"x": [[1], [1, 2]]}}, "different lengths"),
         ({"dims": {"depth": 3}}, "no dynamic size 'depth'. Its names for them: 'N', 'H', 'W'"),
         ({"dims": {"H": 2.5}}, "whole numbers"),

@@ -1,4 +1,4 @@
-"""What differs between two models, by their structure and weights. No name counts but those of inputs and outputs."""
+"""Find what differs between two models, by their structure and weights. Only inputs and outputs are paired by name."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Changes:
     regions: list[Change]
     """The regions of nodes that differ, in graph order."""
     positions: dict[Swap, int]
-    """A number for each swap, which is higher than the numbers of those whose results it reads."""
+    """The position of each swap in an order in which it follows the swaps whose results it reads."""
     ends: Ends
     pairing: Pairing
     links: Links
@@ -40,7 +40,7 @@ class Changes:
 
 
 def changes_between(first: LoadedModel, second: LoadedModel, together: Iterable[Collection[Node]] = ()) -> Changes:
-    """Align two models. The nodes of the first that are in one group of `together` lie in one region."""
+    """Find the changes between two models. Each group in `together` holds nodes of the first that share one region."""
     with blaming(first.model.proto), blaming(second.model.proto):
         numbers = Numbers()
         a, b = Side(first.model, first.main, numbers), Side(second.model, second.main, numbers)

@@ -13,6 +13,7 @@ from normviz.graph.liveness import ScopedName
 from normviz.graph.patch import Patch
 
 _MAX_STEPS = 200
+"""How many tensors `_comes_from` looks at before it gives up."""
 
 OperandStatus = Literal["same", "replaced", "constant", "operand"]
 """How an operand of two paired nodes compares.
@@ -36,7 +37,7 @@ class Alteration(NamedTuple):
 def alterations(pairing: Pairing, x: Node, raised: Mapping[Node, Patch]) -> list[Alteration]:
     """How a paired node differs from its partner.
 
-    `raised` has what the nodes of the model with the lower opset would have to become at the higher one.
+    `raised` has the patches that convert the nodes of the model with the lower opset to the opset of the other.
     """
     y = pairing.partners[x]
     older, newer = (x, y) if x.scope.opset < y.scope.opset else (y, x)
@@ -47,7 +48,7 @@ def alterations(pairing: Pairing, x: Node, raised: Mapping[Node, Patch]) -> list
 
 
 def _amounts_to(pairing: Pairing, patch: Patch, node: Node) -> bool:
-    """Whether a patch is just one node like this, with perhaps some of its defaults spelt out."""
+    """Whether a patch is a single node with the same inputs and attributes as `node`, once defaults are filled in."""
     (proto, *others), side = patch.nodes, pairing.side_of(node.scope)
     attributes = ((each.name, digests.of_attribute(each, side.model.weights)) for each in proto.attribute)
     has_same_inputs = list(map(bool, proto.input)) == list(map(bool, node.inputs))
@@ -55,6 +56,7 @@ def _amounts_to(pairing: Pairing, patch: Patch, node: Node) -> bool:
 
 
 def _as_written(pairing: Pairing, x: Node, y: Node) -> Iterator[Alteration]:
+    """Yield the differences between two paired nodes in their attributes, operands and number of outputs."""
     not_default = {*pairing.a.attributes(x), *pairing.b.attributes(y)}
     for name in () if x.callee else sorted({*x.attributes, *y.attributes} - {*x.bodies, *y.bodies}):
         old, new = _effective(pairing.a, x, name), _effective(pairing.b, y, name)
@@ -104,10 +106,12 @@ def _comes_from(pairing: Pairing, tensor: ScopedName, other: ScopedName) -> bool
 
 
 def _effective(side: Side, node: Node, name: str) -> object:
+    """The digest of a node's attribute, or of its default if the node leaves it out."""
     attribute = node.attributes.get(name) or default_of(node, name)
     return attribute and digests.of_attribute(attribute, side.model.weights)
 
 
 def _ends(node: Node) -> object:
+    """The number of a node's results, and the numbers of inputs and outputs of its bodies."""
     inner = {role: (len(scope.inputs), len(scope.outputs)) for role, scope in inner_scopes(node).items()}
     return len(list(results(node))), inner

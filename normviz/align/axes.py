@@ -25,10 +25,10 @@ def have_other_shapes(first: ScopedName, second: ScopedName) -> bool:
 
 
 class AxisOrders:
-    """Follows the Transposes that a tool has added, removed or changed, since equal sizes do not show those.
+    """Follows the Transposes that a tool has added, removed or changed, which shapes do not show if sizes are equal.
 
-    Their effect passes through elementwise and changed nodes. Any other node that both models have would be wrong on
-    another order, so its result is taken to have the same order in both.
+    Their permutation passes through elementwise and changed nodes. Any other node that both models have would compute
+    something else on permuted axes, so its result is taken to have the same order in both.
     """
 
     def __init__(self, pairing: Pairing, altered: Container[Node]) -> None:

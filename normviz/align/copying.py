@@ -35,10 +35,10 @@ class Names:
 
 
 class Copier:
-    """Copies nodes into one graph of the first model, and remembers under which names their results are there.
+    """Copies nodes of the second model into one graph of the first, and remembers the names of their results there.
 
-    `conversion` takes the second model's nodes to the opset of the copies. `linked` gives the name of a tensor that
-    the first model supplies to a reader, or None, and may add nodes to the patch for that.
+    `conversion` takes the second model's nodes to the opset of the copies. `linked` gives the first model's name for a
+    tensor that a node of the second reads, or None if the tensor is not linked. It may add nodes to the patch for that.
     """
 
     def __init__(
@@ -56,7 +56,7 @@ class Copier:
         self.domains: dict[str, int] = {}
 
     def copy(self, patch: Patch, node: Node, results: Mapping[ScopedName, str]) -> None:
-        """Add the node to the patch, unless it was copied before. `results` has the names that some must have."""
+        """Add the node to the patch, unless it was copied before. `results` prescribes the names of some outputs."""
         if (node.scope, node.output) in self.available:
             return
         if why := self._conversion.obstacles.get(node):
@@ -101,7 +101,7 @@ class Copier:
             self.domains[node.proto.domain] = node.scope.opsets.get(node.proto.domain, 1)
 
     def _copy_body(self, owner: Node, body: Scope, graph: onnx.GraphProto) -> None:
-        """Write a nested graph anew. Whatever it reads from outside has been copied with the operands of its owner."""
+        """Copy a body into `graph`. What it reads from outside was copied with the operands of its owner."""
         outside, inner = dict(self.available), Patch()
         for value in graph.input:
             self.available[body, value.name] = value.name = self.tensor_names.like(value.name)

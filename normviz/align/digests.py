@@ -9,6 +9,8 @@ from normviz.files.weights import Array, Weights, inline_bytes
 
 
 class Digest(NamedTuple):
+    """The type and shape of a constant, with a hash of its elements."""
+
     dtype: int
     shape: tuple[int, ...]
     content: bytes

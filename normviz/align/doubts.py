@@ -16,6 +16,7 @@ def unpair_doubtful(pairing: Pairing) -> None:
 
 
 def _is_doubtful(pairing: Pairing, x: Node, y: Node) -> bool:
+    """Whether two paired nodes have unpaired nodes before and after them. If they differ, one side is enough."""
     a, b = pairing.a, pairing.b
     if a.weights(x) and b.weights(y):
         return False

@@ -21,12 +21,14 @@ _CORNER = 32
 _ALIKE = 0.5
 """The least correlation of the signs of two matrices that count as one."""
 _MARGIN = 0.1
-"""By how much that correlation must exceed that of any other candidate that has as many layers before it."""
+"""By how much the correlation of two matrices must exceed that of any rival pair of layers at the same depth."""
 _MOST_COMPARED = 2000
-"""Of more layers of one size, only those at the same depth are compared, since the work grows with the square."""
+"""If a model has more layers of one size than this, only those at the same depth are compared, to save time."""
 
 
 class _Layer(NamedTuple):
+    """A node that applies a learnt matrix, with the number of such layers on the longest path up to it."""
+
     node: Node
     matrix: TensorProto
     depth: int
@@ -43,7 +45,7 @@ def matrix_of(side: Side, node: Node) -> TensorProto | None:
 
 
 def alike_layers(a: Side, firsts: Iterable[Node], b: Side, seconds: Iterable[Node]) -> Iterator[tuple[Node, Node]]:
-    """Yield the pairs of these nodes whose matrices resemble each other, and no other.
+    """Yield the pairs of nodes, one from each model, whose matrices resemble each other and no other matrix.
 
     Layers that share their weights, as those of ALBERT do, are told apart by their depth in the model.
     """
@@ -59,7 +61,7 @@ def alike_layers(a: Side, firsts: Iterable[Node], b: Side, seconds: Iterable[Nod
 
 
 def _grouped(sides: Sequence[list[_Layer]], key: Callable[[_Layer], Hashable]) -> Iterator[Sequence[list[_Layer]]]:
-    """The layers of the two models for each key that both have."""
+    """For each key that occurs in both models, the layers of each model that have it."""
     groups: dict[Hashable, tuple[list[_Layer], list[_Layer]]] = defaultdict(lambda: ([], []))
     for k, layers in enumerate(sides):
         for layer in layers:
@@ -86,7 +88,7 @@ def _depths(side: Side, scope: Scope) -> dict[Node, int]:
 
 
 def _signs(weights: Weights, matrix: TensorProto) -> Array:
-    """The signs of a corner of a matrix, around its median, in a square that is filled up with zeros."""
+    """The signs of a matrix's top left corner after its median is subtracted, as a zero-padded square of norm 1."""
     rows, width = matrix.dims[0], math.prod(matrix.dims[1:])
     wanted = np.arange(min(rows, _CORNER))[:, None] * width + np.arange(min(width, _CORNER))
     corner, start = np.zeros(wanted.shape), 0

@@ -1,9 +1,8 @@
 """Find the tensors that mean the same in two models. Only at those can a part of one take the place of the other's.
 
-Two tensors are *linked* on the word of their producers, if those are paired, or of their readers, if paired nodes read
-them at the same position. A node that has changed is a poor witness, since it may have taken in its neighbour, as a
-Conv does with the Pad before it and the BatchNorm after it. Names are no evidence: a quantizer gives a Conv's result
-the name of the Relu that it has dropped.
+Two tensors are *linked* if their producers are paired, or if paired nodes read them at the same position. A node that
+has changed is weak evidence, since a tool may have merged a neighbour into it, such as the Pad before a Conv or the
+BatchNorm after it. Names are no evidence: a quantizer gives a Conv's result the name of the Relu that it has dropped.
 """
 
 from collections import defaultdict
@@ -60,7 +59,7 @@ class Links:
         self.of_first: dict[ScopedName, Link] = {}
         self.of_second: dict[ScopedName, Link] = {}
         self._before_quantizing: dict[ScopedName, Link] = {}
-        """For each float tensor of the second model that only a quantizer reads, the link of its codes."""
+        """For each float tensor of the second model that only a quantizer reads, the link of that node's result."""
         for first, second in pairing.inputs.items():
             if first[0] in pairing.a.nodes:
                 self._enter(Link(first, second))
@@ -75,12 +74,12 @@ class Links:
         """The corresponding outputs that differ, although no node of the first model's graph computes them."""
 
     def supplying(self, tensor: ScopedName, reader: Node | None) -> Link | None:
-        """The link by which the first model can give a tensor of the second to this reader of it."""
+        """The link through which the first model can supply a tensor of the second to this reader, or None."""
         is_for_sizes = reader is not None and reader.op in SIZE_READERS
         return self.of_second.get(tensor) or (self._before_quantizing.get(tensor) if is_for_sizes else None)
 
     def decoded_by(self, node: Node | None) -> Link | None:
-        """The link whose second tensor this added node turns back into the number format of the first."""
+        """If the node is an added conversion back to the first model's number format, the link that it reads."""
         if node is None or not self._pairing.is_lone(node) or not is_conversion(node):
             return None
         link = self.of_second.get(self._pairing.b.tensor(node.scope, node.input(0)))
@@ -91,7 +90,7 @@ class Links:
         return link if node.result.dtype == link.types[0] else None
 
     def are_alike(self, first: ScopedName | None, second: ScopedName | None, reader: Node | None = None) -> bool:
-        """Whether two operands hold the same, provided that all linked tensors do. `reader` reads the second."""
+        """Whether two operands have the same values, provided that all linked tensors do. `reader` reads the second."""
         pairing = self._pairing
         if first is None or second is None:
             return first == second
@@ -127,7 +126,10 @@ class Links:
         return pairing.counterpart(first) == second or status_of(pairing, first, second) == "replaced"
 
     def _vouched_for(self, reader: Node, first: ScopedName, second: ScopedName) -> _Pair | None:
-        """The pair of tensors that a reader's operands show to mean the same, unless it may have taken a node in."""
+        """The two tensors that mean the same, given that `reader` and its counterpart read `first` and `second`.
+
+        It is None if a tool may have merged the node before one of them into the reader.
+        """
         pairing = self._pairing
         if reader in pairing.partners and reader not in self._alterations:
             return first, second
@@ -184,7 +186,7 @@ class Links:
         return bool(link and link.first == first)
 
     def _link_outputs(self, first: ScopedName, second: ScopedName) -> bool:
-        """Link two corresponding outputs, whatever they hold. Returns False if no node could be swapped for that."""
+        """Link two corresponding outputs, even if they differ. Returns False if no node computes the first."""
         if self.are_alike(first, second):
             return True
         if self._pairing.a.producer(first) is None or first[1] not in first[0].returned:
@@ -231,6 +233,7 @@ class Links:
         return is_added and all(each is None or each in self._pairing.b.stored for each in parameters)
 
     def _codec(self, node: Node) -> object:
+        """The digests of the scale and the zero point with which a node reads integer codes, and their axis."""
         b = self._pairing.b
         return [each and b.stored.get(each) for each in b.operands[node][1:3]], node.attribute("axis", 1)
 

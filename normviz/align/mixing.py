@@ -45,7 +45,7 @@ def lowest_opset(swaps: Collection[Swap]) -> int:
 
 
 def removed_by(swaps: Collection[Swap]) -> Unused:
-    """The nodes and weights of the first model that go if these swaps are made."""
+    """The nodes and weights of the first model that are removed if these swaps are made."""
     return unused_after({swap.node: [link.first[1] for link in swap.reads] for swap in swaps})
 
 
@@ -55,7 +55,7 @@ def patches_for(changes: Changes, swaps: Collection[Swap], opset: int) -> dict[N
 
 
 def weight_bytes(changes: Changes, swaps: Collection[Swap]) -> tuple[int, int]:
-    """The size of the first model's weights that go if these swaps are made, and that of the second's that come."""
+    """The bytes of the first model's weights that these swaps remove, and the bytes of the second's that they add."""
     return _weight_bytes(Edit(patches_for(changes, swaps, changes.second.main.opset)))
 
 
@@ -99,7 +99,7 @@ class _Mixer:
 
         self._names = names_beside(first.tensor_names), names_beside(first.node_names, freed)
         self._results: dict[Scope, dict[ScopedName, str]] = defaultdict(dict)
-        """In each graph, the names that results of the second model get since they replace tensors of the first."""
+        """For each graph, the first model's name for each result of the second that replaces a tensor there."""
         for link in (link for swap in swaps for link in swap.gives if link.is_plain):
             if self._links.of_second.get(link.second) == link:
                 self._results[link.first[0]][link.second] = link.first[1]
@@ -117,7 +117,7 @@ class _Mixer:
         return {node: replace(patch, domains=self._copier(node.scope).domains) for node, patch in patches.items()}
 
     def _is_needed(self, link: Link) -> bool:
-        """Whether the first model's tensor must still be written. Other swaps of its graph read the second's."""
+        """Whether a link's tensor must still be written in the first model's format. Other swaps read the second's."""
         scope, name = link.first
         has_readers = name in scope.returned or not self._removed.issuperset(scope.readers.get(name, ()))
         return link.is_plain or has_readers or link in self._read_from_inside
@@ -177,7 +177,7 @@ def _add(patch: Patch, copier: Copier, op: str, operands: list[str], result: str
 
 
 def _conversion(changes: Changes, swaps: Collection[Swap], opset: int) -> OpsetConversion:
-    """What the second model's nodes become at an opset. Below their own they change only if they have to."""
+    """The conversion of the second model's nodes to an opset. They are lowered only if that opset lacks their ops."""
     if opset > changes.second.main.opset:
         return Raising(opset).conversion_of(changes.second)
     return Lowering(opset).conversion_of(changes.second) if opset < lowest_opset(swaps) else OpsetConversion()

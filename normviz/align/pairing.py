@@ -1,10 +1,11 @@
 """Find for each node of one model its counterpart in the other, if it has one.
 
-Pairs begin at *seeds*, nodes that something singles out on both sides, and *spread* from there along the edges. The
-surest evidence goes first. After one edit, every other node is still computed as it was, or still used as it was.
+Pairs begin at *seeds*, nodes that have a key which is unique in both models, and *spread* from there along the edges.
+The most reliable keys go first: after one edit, every other node is still computed from the same values, or still used
+in the same way.
 
-A quantizer puts nodes on every edge and gives layers other ops. So the spreading also passes over unpaired
-conversions, and over layers that hold the same matrix. Names play no part, since each tool keeps different ones.
+A quantizer puts nodes on every edge and gives layers other ops. So the spreading also passes over unpaired conversions,
+and over layers that hold the same matrix. Names play no part, since each tool keeps different ones.
 """
 
 from collections import deque
@@ -38,7 +39,7 @@ class Pairing:
         self._paired_scopes: set[Scope] = set()
         self._labels = {**a.labels, **b.labels}
         self._fresh: deque[Iterable[tuple[bool, _Edge]]] = deque()
-        """The queue of tensor pairs that should correspond, each with a flag: to follow readers, or else producers."""
+        """The tensor pairs still to be followed, each with True to follow its readers or False for its producers."""
         self._loose: dict[bool, deque[_Edge]] = {False: deque(), True: deque()}
         """The tensor pairs that were followed by equal labels, and are still to be followed by op alone.
 
@@ -50,6 +51,7 @@ class Pairing:
         return self.a if scope in self.a.nodes else self.b
 
     def counterpart(self, tensor: ScopedName) -> ScopedName | None:
+        """The other model's tensor that corresponds to this one, as a result of a paired node or a paired input."""
         node = self.side_of(tensor[0]).producer(tensor)
         if node is None or node not in self.partners:
             return self.inputs.get(tensor)
@@ -93,6 +95,7 @@ class Pairing:
         return found
 
     def lone_sources(self, first: ScopedName | None, second: ScopedName | None) -> list[Node]:
+        """Those of the producers of two tensors, one in each model, that have no partner."""
         return [node for node in (self.a.producer(first), self.b.producer(second)) if node and self.is_lone(node)]
 
     def unpair(self, node: Node) -> None:
@@ -112,7 +115,7 @@ class Pairing:
         return node not in self.partners and node.op in CLIPPING
 
     def _outside(self, reader: Node) -> Node:
-        """The reader, or the owner of the unpaired body that it lies in."""
+        """The reader itself, or if it lies in a body that has no counterpart, the node that owns that body."""
         owner = reader.scope.owner
         return self._outside(owner) if owner and reader.scope not in self._paired_scopes else reader
 
@@ -156,9 +159,10 @@ class Pairing:
         self._pass_replaced_ops(first)
 
     def _pass_replaced_ops(self, scope: Scope) -> None:
-        """Go on pairing past each op that one other op has replaced, if equal nodes come before the two.
+        """Continue pairing past each unary op that has become another op, if the nodes before the two are equal.
 
-        This is the weakest evidence, so it comes last. The nodes are visited backwards, as new pairs lead that way.
+        This is the weakest evidence, so it comes last. The nodes are visited backwards, since each new pair lies before
+        the last.
         """
         for edge in (each for each in self.outputs if each[0][0] is scope):
             self._pass_replaced_op(scope, edge)
@@ -205,7 +209,7 @@ class Pairing:
         return bool(right)
 
     def _follow_past_conversions(self, scope: Scope, edge: _Edge, *, is_forward: bool) -> None:
-        """Pair what lies beyond the unpaired conversions at two tensors, and two layers of any ops that give them."""
+        """Pair the nodes beyond the unpaired conversions at two tensors. Producers that are layers may differ in op."""
         first, second = edge
         if is_forward and first and second:
             readers = zip(self.readers_past_conversions(first, second), (scope, self.scopes[scope]), strict=True)
@@ -245,6 +249,7 @@ class Pairing:
         yield from ((True, edge) for edge in zip(results(x), results(y), strict=False))
 
     def _free(self, nodes: Iterable[Node]) -> list[Node]:
+        """Those of the nodes that have neither a partner nor a substitute yet."""
         return [node for node in nodes if node not in self.partners and node not in self.substitutes]
 
     def _pair_all(self, pairs: Iterable[tuple[Node, Node]]) -> None:

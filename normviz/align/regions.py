@@ -1,8 +1,9 @@
 """Gather the swaps between two models into regions, each of which can be taken without any other.
 
-Swaps are one region if they have a node in common, or a weight that has changed. But a node that only converts a
-tensor, or works out sizes or constants, joins nothing: it is listed with the first region that needs it, and any other
-can have a copy. So the three products of an attention stay apart, although one DynamicQuantizeLinear feeds them all.
+Swaps are one region if they have a node in common, or a weight that has changed. But a shared node that only converts a
+tensor, or computes sizes or constants, does not join them. It is listed with the first region that needs it, and any
+other gets a copy. So the Q, K and V projections of an attention stay apart, although one DynamicQuantizeLinear feeds
+them all.
 """
 
 from collections import defaultdict
@@ -29,11 +30,11 @@ class Change:
     """The nodes of the region that compute only on shapes or on constants."""
     alterations: list[Alteration] = field(default_factory=list)
     swaps: list[Swap] = field(default_factory=list)
-    """What must be swapped to take the region. There is nothing if no output of the first model depends on it."""
+    """The swaps that take the region. There are none if no output of the first model depends on it."""
     shared: list[tuple[ScopedName, ScopedName]] = field(default_factory=list)
     """The region's results, each as a pair of the tensor in the first model and that in the second."""
     entering: list[tuple[ScopedName, ScopedName]] = field(default_factory=list)
-    """The data tensors that the region reads, as such pairs."""
+    """The data tensors that the region reads, each as a pair of the first model's tensor and the second's."""
 
 
 class _Sets:
@@ -149,8 +150,9 @@ class Regions:
     def _join_unexplained(self) -> None:
         """Join each swap that has no changed node of its own with the region that makes it differ.
 
-        That is the region of a node which it shares. If its last nodes are partners, so that only their types or shapes
-        differ, it is the nearest region before it. If there is neither, those nodes count as altered.
+        That is the region of a changed node which the swap shares. If the swap's last nodes are partners, so that only
+        their types or shapes differ, it is the nearest region before them. If there is neither, those last nodes count
+        as altered.
         """
         explained = set(map(self._sets.root, self._changed))
         for swap in (each for each in self.swaps if self._sets.root(each) not in explained):
@@ -166,7 +168,7 @@ class Regions:
             explained.add(self._sets.root(swap))
 
     def _nearest_before(self, last: Node, regions: Container[Hashable]) -> Node | None:
-        """The nearest node of one of these regions from which a node's data is computed."""
+        """The nearest node from which the data of `last` is computed and that lies in one of these regions, or None."""
         pending, seen = [last], {last}
         for node in pending:
             if node in self._sets.parents and self._sets.root(node) in regions:

@@ -106,6 +106,7 @@ class Side:
         return tensor is not None and tensor not in self.stored and self.producer(tensor) not in self.aside
 
     def neighbourhood(self, node: Node) -> Hashable:
+        """A key made of the labels of a node, of its operands' producers and of its readers."""
         sources = (self.producer(tensor) for tensor in self.operands[node])
         readers = (self.labels[reader] for reader in self.readers_of(node))
         return self.labels[node], tuple(source and self.labels[source] for source in sources), tuple(sorted(readers))
@@ -114,6 +115,7 @@ class Side:
         return [reader for tensor in results(node) for reader, _ in self.readers.get(tensor, ())]
 
     def number_values(self, scope: Scope, inputs: Mapping[str, Hashable]) -> None:
+        """Fill in `values` for a scope and those nested in it. `inputs` has a key for each input of the scope."""
         for name, key in inputs.items():
             self.values[scope, name] = self._numbers.of("input", scope.depth, key)
         for node in self.nodes[scope]:
@@ -126,6 +128,7 @@ class Side:
                 self.number_values(inner, {name: k for k, name in enumerate(inner.inputs)})
 
     def number_uses(self, scope: Scope, outputs: Sequence[tuple[str, Hashable]]) -> None:
+        """Fill in `uses` for a scope and those nested in it. `outputs` has a key for each output of the scope."""
         leaving = defaultdict(list)
         for name, key in outputs:
             leaving[self.tensor(scope, name)].append(self._numbers.of("output", key))

@@ -22,7 +22,7 @@ class Swap:
     before: list[Node]
     """The nodes of the first model between linked tensors and those results, the last of which is `node`."""
     after: list[Node]
-    """The same nodes of the second model. There are none if it has a linked tensor or a constant in that place."""
+    """The nodes with which the second model computes those results. There are none if it needs no node for them."""
     reads: list[Link]
     """The links of the tensors that the nodes of the second model read."""
 
@@ -88,7 +88,7 @@ def is_retyped(x: Node, y: Node) -> bool:
 
 
 def _sources(side: Side, last: Iterable[Node], is_linked: Callable[[ScopedName, Node], object]) -> list[Node]:
-    """These nodes and all from which they are computed, as far back as the linked tensors, in graph order."""
+    """The nodes `last` and all from which they are computed, as far back as the linked tensors, in graph order."""
 
     def unlinked_sources(node: Node) -> Iterator[Node]:
         return filter(None, (side.producer(each) for each in side.reads(node) if not is_linked(each, node)))

@@ -17,8 +17,9 @@ from normviz.graph.index import Node
 from normviz.graph.quantization import is_dequantizer, reads_codes
 
 _LEAST_IN_FLOAT16 = 2**-23
-"""Converters move a smaller number to about this one, or to zero."""
+"""The magnitude to which converters to float16 move a smaller number, unless they make it zero."""
 _HALF_A_STEP = 0.501
+"""The largest error of rounding to an integer code, as a share of the scale, with room for float errors."""
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,13 @@ class WeightChange:
     changed: int | None = None
     """How many values differ. It is None if they cannot be compared, as when the shapes differ."""
     rounded: int = 0
-    """How many of those are the nearest values that a coarser type, or the quantized one, has."""
+    """How many of the changed values are just the old ones, rounded to a coarser type or quantized."""
     clamped: int = 0
-    """How many of them were cut off at the ends of the new tensor's range."""
+    """How many of the changed values were cut off at the ends of the new tensor's range."""
     start: tuple[int, ...] = ()
-    """The lowest index on each axis of any value that differs by more than rounding, or if none does, at all."""
+    """For each axis, the lowest index of a changed value. Values that were only rounded count only if all were."""
     stop: tuple[int, ...] = ()
-    """The highest such index, plus one."""
+    """For each axis, the end of the range of changed values that begins at `start`, exclusive."""
     max_abs_change: float = 0
     peak: float = 0
     """The largest finite magnitude among the old values."""
@@ -63,7 +64,7 @@ class _Codes:
 
 
 def weight_changes(changes: Changes, region: Change) -> Iterator[WeightChange]:
-    """Yield how each stored tensor has changed that a node of the region and its counterpart both read."""
+    """Yield a `WeightChange` for each stored tensor that differs between a node of the region and its counterpart."""
     pairing = changes.pairing
     a, b, pairs = pairing.a, pairing.b, {}
     for _, x, y, _, position in (each for each in region.alterations if each.what == "constant"):
@@ -134,7 +135,7 @@ class _Tally:
     def __init__(self, bare: WeightChange, old_type: int, new_type: int) -> None:
         self._found, self._types = replace(bare, changed=0), (old_type, new_type)
         self._boxes: dict[bool, list[Array]] = {False: [], True: []}
-        """The lowest and the highest indices in each block: under True of the values that differ beyond rounding."""
+        """Each block's lowest and highest index of a changed value. The key True leaves out those that are rounded."""
         self._far_values: set[float] = set()
         self._range = math.inf, -math.inf
         self._have_all_shrunk = True

@@ -20,6 +20,7 @@ Direction = Literal["input", "output"]
 """Whether saved tensors are a model's inputs or its outputs. The file names in a test_data_set folder begin so."""
 
 _MAX_PROTOBUF = 256 << 20
+"""The size in bytes of the largest file that is parsed just to tell the user what it is."""
 _CALLED = {"input": "inputs", "output": "expected tensors"}
 _ADVICE = "Give an .npz, .npy or safetensors file, or a test_data_set folder; numpy.savez(path, name=array) writes one"
 

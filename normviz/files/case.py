@@ -18,7 +18,9 @@ def require_free(destination: PathLike) -> Path:
     """The path of the destination folder. Raises an error unless the folder is empty or does not exist yet."""
     folder = user_path(destination)
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-        raise NormvizError(f"{folder} exists already, and is no empty folder. Name another, so that nothing is lost.")
+        raise NormvizError(
+            f"{folder} exists already, and is not an empty folder. Name another, so that nothing is lost."
+        )
     return folder
 
 

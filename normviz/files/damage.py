@@ -1,6 +1,7 @@
-"""Tell a damaged model from a fault of ours, once something has gone wrong.
+"""Tell whether an unexpected error is due to a damaged model, and not to a bug in normviz.
 
-Checking every field beforehand would cost more than all the rest of opening a model.
+The model is searched for damage only after an error. Checking every field beforehand would cost more than all the rest
+of opening it.
 """
 
 from collections.abc import Iterator

@@ -71,7 +71,8 @@ def rounded(values: NDArray[Any], dtype: int) -> NDArray[Any]:
 def _require_no_overflow(exact: NDArray[Any], values: NDArray[Any]) -> None:
     if (lost := exact[np.isfinite(exact) & ~np.isfinite(values)]).size:
         raise NormvizError(
-            f"A new weight would hold {lost[0]:.3g}, which {values.dtype} cannot. Reject the fold that makes it."
+            f"A new weight would hold {lost[0]:.3g}, which is too large for {values.dtype}. "
+            "Reject the fold that makes it."
         )
 
 

@@ -8,7 +8,7 @@ from normviz.errors import NormvizError
 
 
 class Format(StrEnum):
-    """The kinds of file that their first bytes give away. Each value completes the sentence "The file is …"."""
+    """The file formats that their first bytes identify. Each value completes the sentence "The file is …"."""
 
     LFS_POINTER = "a Git LFS pointer, not the file that it stands for"
     MARKUP = "an HTML or XML page"

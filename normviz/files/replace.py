@@ -44,15 +44,15 @@ def replace_pair(model: Path, data: Path, data_chunks: Chunks, model_chunks: Cal
         bridge = _write_spare(spares, model, model_chunks(new_data.name), like=model)
         try:
             bridge.replace(model)
-            real_data.unlink()  # to make room
+            real_data.unlink()  # This frees the room that the copy needs.
             # A hard link would be quicker than a copy, but onnx refuses a file that has two.
             _write_spare(spares, real_data, _read(new_data), like=new_data).replace(real_data)
             new_model.replace(model)
         except BaseException as error:
             if bridge.exists():
                 raise
-            # There is no way back, so finish with what needs neither room nor time. Should that fail too, the
-            # bridge is the saved model, and its data must stay.
+            # The earlier model is gone, so finish by renaming, which needs neither room nor time. Should that fail
+            # too, the bridge is the saved model, and its data must stay.
             spares.pop_all()
             new_data.replace(real_data)
             if new_model.exists():

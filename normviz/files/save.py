@@ -14,6 +14,7 @@ from normviz.files.source import Model
 from normviz.files.weights import Content, Weights, is_external, point_at, require_nameable, tensors
 
 _PAGE = 4096
+"""The size of a memory page. A weight at least this large starts on a page, so that runtimes can map it."""
 
 
 def save(skeleton: onnx.ModelProto, origin: Model, destination: PathLike, kept: Collection[Path]) -> Path:
@@ -56,6 +57,7 @@ def save_text(text: str, origin: Model, destination: PathLike, kept: Collection[
 
 
 def require_writable(destination: PathLike, origin: Model, kept: Collection[Path], *, is_text: bool = False) -> Path:
+    """The path of `destination`. Raises an error if that is no ordinary file, or is a file that is still in use."""
     file = user_path(destination)
     with writing_to(file):
         if is_text and file.suffix.lower() == ".onnx":
@@ -97,7 +99,7 @@ def _places(contents: list[Content]) -> dict[Content, wire.Span]:
     """Where the bytes of each weight go in the new data file."""
     places, end = {}, 0
     for content in dict.fromkeys(contents):
-        end += -end % (_PAGE if content.length >= _PAGE else 16)  # so that runtimes can map the file
+        end += -end % (_PAGE if content.length >= _PAGE else 16)
         places[content] = wire.Span(end, content.length)
         end += content.length
     return places
@@ -120,5 +122,5 @@ def _model_bytes(skeleton: onnx.ModelProto, origin: Model) -> Iterator[bytes]:
             yield piece
         else:
             content = origin.weights.content(piece.tensor)
-            assert content, "a hollow tensor is skimmed from a file, or derived"
+            assert content, "a tensor without data is either stored in a file or derived"
             yield from origin.weights.chunks(content)

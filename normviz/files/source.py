@@ -28,7 +28,9 @@ from normviz.files.weights import Weights
 Source: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | gs.Graph
 
 _MAX_TEXT = 256 << 20
+"""The size in bytes of the largest file that is tried as a model in a text format."""
 _MAX_BRACKETS = 100
+"""The deepest nesting of brackets in a text model. The parsers recurse, and would crash on far more."""
 _ADVICE = {
     Format.LFS_POINTER: FETCH,
     Format.MARKUP: "Download the model itself, not the page that shows it",
@@ -124,7 +126,7 @@ def _parse_text(data: bytes | mmap.mmap) -> onnx.ModelProto | None:
     if len(data) > _MAX_TEXT or not re.search(rb"ir_?[vV]ersion|opset_?[iI]mport", data[:4096]):
         return None
     depths = itertools.accumulate(1 if found[0] in b"{(" else -1 for found in re.finditer(rb"[{}()]", data))
-    if max(depths, default=0) > _MAX_BRACKETS:  # the parsers recurse
+    if max(depths, default=0) > _MAX_BRACKETS:
         return None
     for form in ("onnxtxt", "textproto", "json"):
         try:

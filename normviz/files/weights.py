@@ -69,7 +69,7 @@ class Weights:
         return not has_arrived and all(map(self._is_unchanged, self._stamps))
 
     def require_all(self) -> None:
-        """Raise unless every weight can still be read as it was."""
+        """Raise an error if any data file is missing, or has changed since the model was opened."""
         if self.missing:
             fix = f"Put it in {self._path.parent}" if self._path else "Open the model by its path"
             raise NormvizError(f"The weights file '{self.missing[0]}' cannot be found. {fix}.")
@@ -98,10 +98,11 @@ class Weights:
         )
 
     def depend_on(self, other: "Weights") -> None:
-        """Count another model's files among this one's, so that they are neither overwritten nor read once changed."""
+        """Add another model's files to these, so that a save never overwrites them and a change to them is noticed."""
         self._stamps = other._stamps | self._stamps  # noqa: SLF001
 
     def _add(self, tensor: onnx.TensorProto, key: str, content: Content, *, is_apart: bool) -> onnx.TensorProto:
+        """Make a tensor without data stand for `content`. With `is_apart`, it is saved in the data file."""
         self._added[key] = content
         tensor.external_data.add(key=_DERIVED_KEY, value=key)
         if is_apart:
@@ -122,7 +123,7 @@ class Weights:
         file = self._folder / location
         if file not in self._stamps:
             return None
-        return Extent(file, Span(offset, length or byte_size(tensor)))  # to runtimes, a length of 0 is none
+        return Extent(file, Span(offset, length or byte_size(tensor)))  # Runtimes ignore a length of 0.
 
     def is_missing(self, tensor: onnx.TensorProto) -> bool:
         return is_external(tensor) and self.content(tensor) is None

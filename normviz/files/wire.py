@@ -13,7 +13,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 LARGE = 1024
-"""Tensors of fewer bytes stay in the skeleton: shapes, axes and epsilons are always at hand."""
+"""The size in bytes from which a tensor stays on disk. Smaller ones, such as shapes and axes, stay in the skeleton."""
 
 PROTOBUF_LIMIT = 2**31 - 1
 
@@ -107,14 +107,14 @@ def mark_inline(tensor: onnx.TensorProto, span: Span, field: int = onnx.TensorPr
 
 
 def inline_span(tensor: onnx.TensorProto) -> Span | None:
-    """Where the bytes of a tensor that `skim` hollowed out lie in the model file."""
+    """Where the bytes of a tensor lie in the model file, if `skim` has taken them out, and otherwise None."""
     if not tensor.external_data or tensor.external_data[-1].key != _INLINE_KEY:
         return None
     return Span(*_mark(tensor)[1:])
 
 
 def refill(tensor: onnx.TensorProto, content: bytes) -> None:
-    """Give a hollow tensor its bytes back, in the field where it had them."""
+    """Put the bytes back into a tensor that `skim` has emptied, in the field where it had them."""
     tensor.MergeFromString(_unmark(tensor) + content)
 
 
@@ -128,7 +128,7 @@ def _mark(tensor: onnx.TensorProto) -> list[int]:
 
 
 def _unmark(tensor: onnx.TensorProto) -> bytes:
-    """Take our own keys off a hollow tensor, and return the header that its bytes need."""
+    """Remove normviz's own keys from an emptied tensor, and return the protobuf header that its bytes need."""
     number, _, length = _mark(tensor)
     while tensor.external_data and tensor.external_data[-1].key.startswith(KEY_PREFIX):
         del tensor.external_data[-1]

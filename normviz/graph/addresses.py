@@ -1,4 +1,4 @@
-"""Names for nodes that hold across copies of a model, and that tell apart the nodes of different graphs."""
+"""The *address* of a node: a name that holds across copies of a model, and is unique among its nested graphs."""
 
 from collections.abc import Iterable
 

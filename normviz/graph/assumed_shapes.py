@@ -23,7 +23,7 @@ def doubtful_sizes(model: onnx.ModelProto, main: Scope) -> dict[Unknown, str]:
 
 
 def fixed_without_proof(scope: Scope, value: onnx.ValueInfoProto) -> list[Unknown]:
-    """The unknown sizes of a tensor, on the axes for which its declaration `value` gives a fixed number."""
+    """The sizes of a tensor that inference leaves unknown, although its declaration `value` gives them as numbers."""
     pairs = zip(facts.of_declaration(value).shape or (), scope.fact(value.name).shape or (), strict=False)
     return sources(size for said, size in pairs if isinstance(said, int))
 

@@ -43,7 +43,7 @@ def is_named_mask(name: str) -> bool:
 
 
 def is_layer(node: Node) -> bool:
-    """Whether the node applies a learnt matrix, kernel or table to data."""
+    """Whether the node applies a learnt matrix, kernel or table to data, as a MatMul, a Conv or an embedding does."""
     return not node.result.is_fixed and not node.inner and node.op not in SIZE_READERS and any(matrices_of(node))
 
 

@@ -26,7 +26,7 @@ def inputs_of(main: Scope, nodes: Collection[Node]) -> list[str]:
 def cut(
     model: onnx.ModelProto, main: Scope, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
 ) -> onnx.ModelProto:
-    """A model of the nodes that compute `outputs` from `inputs`. The arrays supply the shapes that are not known."""
+    """A model of the nodes that compute `outputs` from `inputs`. Unknown types and ranks are taken from the arrays."""
     nodes = needed_for(main, outputs, inputs.__contains__)
     read = {name for node in nodes for name in node.reads} - inputs.keys()
     written = {name for node in nodes for name in node.outputs} - outputs.keys()

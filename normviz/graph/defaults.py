@@ -1,4 +1,4 @@
-"""What an attribute is if a node leaves it out."""
+"""The default values of attributes, from ONNX's schemas, its prose and ONNX Runtime's schemas."""
 
 from functools import cache
 

@@ -124,7 +124,7 @@ class _Editor:
         _remove(graph.input, set(fixed_inputs))
         graph.initializer.extend(constants)
         for value in graph.value_info:
-            if _is_false(scope, value):  # ONNX Runtime plans its buffers by these, and a fold changes the plan.
+            if _is_false(scope, value):  # ONNX Runtime reuses buffers by declared shapes, and a fold may expose it.
                 value.type.tensor_type.ClearField("shape")
         if scope.owner and scope.owner.op == "Scan" and 0 < self.opsets.ceiling < scope.opset:
             _declare_ranks(scope, graph.output)
@@ -194,7 +194,7 @@ class _Editor:
 
 
 def _is_false(scope: Scope, value: onnx.ValueInfoProto) -> bool:
-    """Whether the graph contradicts a stored shape, as when it fixes a size or a rank that the inputs leave open."""
+    """Whether a declared shape is untrue of some runs, as when it fixes a size or rank that depends on the inputs."""
     is_open = any(unknown not in scope.main.size_sources for unknown in fixed_without_proof(scope, value))
     source = scope.producers.get(value.name)
     has_open_rank = source is not None and has_rank_that_varies(source)
@@ -218,7 +218,7 @@ def _remove(entries: MutableSequence[Any], names: set[str]) -> None:
 
 
 def _import_opsets(proto: onnx.ModelProto | onnx.FunctionProto, opsets: OpsetRange, patches: Iterable[Patch]) -> None:
-    """Move the standard opset, and add the domains that the patches bring."""
+    """Bring the imported standard opset into the range `opsets`, and import the other domains that the patches use."""
     domains = {domain: version for patch in patches for domain, version in patch.domains.items()}
     if opsets.floor and not any(map(is_standard, proto.opset_import)):
         domains[""] = opsets.floor

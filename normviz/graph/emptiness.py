@@ -1,7 +1,7 @@
-"""Which run-time sizes may be 0 in a model that still runs.
+"""Find which run-time sizes may be 0 in a model that still runs.
 
-Some ops fail on an empty tensor: a Conv on an image without rows, or a Reshape whose -1 nothing decides. A size on
-which such a node depends is never 0 in a run that succeeds, so a fold need not care for that case.
+Some ops fail on an empty tensor: a Conv on an image without rows, or a Reshape whose -1 cannot be worked out. A size on
+which such a node depends is never 0 in a run that succeeds, so a fold need not handle that case.
 """
 
 from collections.abc import Iterable, Iterator
@@ -62,7 +62,7 @@ def _factors(sizes: Iterable[Size]) -> Iterator[Unknown]:
 
 
 def _required_by(node: Node) -> tuple[Size, ...]:
-    """The sizes at which ONNX Runtime fails on this node if they are 0."""
+    """The sizes that must not be 0 if ONNX Runtime is to run this node."""
     operand, result = node.fact(0).shape or (), node.result.shape or ()
     target = (node.fact(1).entries or []) if node.op == "Reshape" and not node.attribute("allowzero") else []
     if -1 in target and len(target) == len(result):
@@ -77,6 +77,7 @@ def _required_by(node: Node) -> tuple[Size, ...]:
 
 
 def _may_slide_over_padding_alone(conv: Node) -> bool:
+    """Whether a Conv's padding may be as wide as its kernel, so that it has a result even on an empty image."""
     pads = conv.attribute("pads", [])
     kernel = (conv.fact(3 if conv.op == "QLinearConv" else 1).shape or ())[2:]
     totals = [first + last for first, last in zip(pads, pads[len(pads) // 2 :], strict=False)]

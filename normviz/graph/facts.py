@@ -25,7 +25,7 @@ FLOATS: dict[int, int] = {
     TensorProto.FLOAT: 32,
     TensorProto.DOUBLE: 64,
 }
-"""The types that can be normalized, and their widths in bits."""
+"""The float types that normviz computes with, and their widths in bits. The float8 types are not among them."""
 
 ROUNDING: dict[int, float] = {
     TensorProto.FLOAT16: 2**-11,
@@ -97,13 +97,16 @@ class Fact:
 
     @property
     def numbers(self) -> Array | None:
-        """The elements, if they are all plain numbers."""
+        """The tensor's elements if all of them are known numbers, and otherwise None."""
         value = self.value
         return None if value is None or value.dtype == object else value
 
     @property
     def entries(self) -> list[ShapeElement] | None:
-        """The elements of a vector of sizes, as far as they are known."""
+        """The elements of an integer tensor, such as a shape, with None for each that is not known.
+
+        The result itself is None for a float tensor, and if not even the number of elements is known.
+        """
         if self.dtype in FLOATS:
             return None
         if (value := self.value) is not None:

@@ -16,7 +16,9 @@ from normviz.graph.facts import UNKNOWN, Fact
 from normviz.graph.sizes import Unknown, sources
 
 MAX_NESTING = 24
+"""How deep graphs and function calls may be nested."""
 MAX_EXPANDED = 1_000_000
+"""How many nodes a model may have once each call of a function is expanded."""
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli")
 

@@ -36,6 +36,7 @@ def _drop_unused_imports(model: onnx.ModelProto) -> None:
 
 
 def _needs(model: onnx.ModelProto) -> Iterator[int]:
+    """Yield the IR versions that the model's functions and types need."""
     yield _FOR_FUNCTIONS if model.functions else 0
     for graph in _graphs(model.graph):
         values = [value.type for value in (*graph.input, *graph.output, *graph.value_info)]

@@ -102,7 +102,7 @@ def broadcast(a: Layout, b: Layout) -> Layout | None:
 
 
 def reshaped_input(node: Node) -> str | None:
-    """The tensor whose elements `node` hands on unchanged and in order, if that is all it does."""
+    """The input whose elements the node passes on unchanged and in order, or None if the node does anything else."""
     if node.op in RESHAPES or (node.op in CASTS and node.result.dtype and node.result.dtype == node.fact(0).dtype):
         return node.input(0)
     if (branch := taken_branch(node)) and len(branch.outputs) == 1:

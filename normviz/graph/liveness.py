@@ -19,7 +19,7 @@ class Unused:
 
 
 def needed_for(scope: Scope, names: Collection[str], is_given: Callable[[str], bool] = lambda _: False) -> list[Node]:
-    """The nodes of this scope on which the tensors depend, in order."""
+    """The nodes of a scope that compute the tensors `names`, in order. The search stops at tensors that are given."""
     needed: set[Node] = set()
     pending = list(names)
     while pending:
@@ -44,7 +44,7 @@ def unused_after(replacements: Mapping[Node, Collection[str]]) -> Unused:
 
 
 def removed_with(replaced: Sequence[Node], reads: Collection[str]) -> tuple[Node, ...]:
-    """The nodes that go from their graph when `replaced` gives way to a patch that reads `reads`, in order."""
+    """The nodes of one graph that are removed if a patch that reads `reads` replaces the nodes `replaced`, in order."""
     unused, scope = unused_after(dict.fromkeys(replaced, reads)).nodes, replaced[0].scope
     return tuple(sorted((node for node in unused if node.scope is scope), key=lambda node: node.order))
 

@@ -19,7 +19,8 @@ from normviz.graph.validity import fault_of_model
 class LoadedModel:
     """A model that has been indexed, and whose shapes have been inferred. Nothing changes it afterwards.
 
-    If the model was built from another, `origins` has the node of that original for the address of each node.
+    If the model was built from another, `origins` maps the address of each of its nodes to the node of that original
+    from which it comes.
     """
 
     def __init__(

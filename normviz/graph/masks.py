@@ -1,7 +1,8 @@
 """Find the huge numbers with which a model hides positions from a Softmax, and the tensors that carry them there.
 
 Such a number, often float32's lowest, only has to be far below every score. Float16 cannot hold it, but can hold
-another that does the same job. A huge constant that goes anywhere else means its value, and is no mask.
+another that does the same job. A huge constant that also reaches anything else is no mask, since its exact value may
+matter there.
 """
 
 from collections.abc import Collection, Iterator
@@ -17,10 +18,10 @@ from normviz.graph.liveness import ScopedName
 from normviz.graph.stored import stored_floats
 
 MASK_IN_FLOAT16 = -49152.0
-"""The number that stands for a lower one in a float16 mask.
+"""The number that replaces a mask value which is too low for float16.
 
-Float16's own lowest number would turn into −∞ when a score of −16 is added, and a row that is masked whole into NaN.
-This one absorbs small scores as well as that does, and leaves room for scores down to −16,000.
+Float16's own lowest number would turn into −∞ when a score of −16 is added, and a fully masked row would then give NaN.
+This number hides small scores just as well, and leaves room for scores down to −16,000.
 """
 
 LEAST_MASK = 5e3
@@ -31,7 +32,9 @@ _PASSING = {
     *REARRANGING,
     *CASTS,
 }
+"""The ops that a mask may pass through on its way to a Softmax."""
 _TESTING = {"Equal", "IsInf", "IsNaN", *INEQUALITIES, *SIZE_READERS}
+"""The ops that may read a mask without depending on its exact value."""
 
 
 class Masks:
@@ -56,9 +59,10 @@ class Masks:
         self.too_low.update(way if magnitude >= OVERFLOWS_FLOAT16 else ())
 
     def _way_to_a_softmax(self, start: ScopedName, *, is_input: bool = False) -> list[ScopedName]:
-        """The tensors that the values of `start` reach, or none unless they end in a Softmax, and in nothing else.
+        """The tensors that the values of `start` reach, or none unless they end in Softmaxes and nowhere else.
 
-        An input that is multiplied on its way holds zeros and ones, and so is not the mask's number.
+        A model input that is multiplied on the way holds zeros and ones, and not the mask value itself. So with
+        `is_input`, a multiplication gives an empty list too.
         """
         way, seen, has_arrived = [start], {start}, False
         for scope, name in way:
@@ -84,11 +88,12 @@ class Masks:
 
 
 def takes_a_mask(node: Node, name: str) -> bool:
+    """Whether the node may use the tensor `name` as a mask: it is a Softmax, an Exp, or an attention op."""
     return node.op in ("Softmax", "Exp") or (node.op.endswith("Attention") and name not in node.inputs[:3])
 
 
 def _under_other_names(scope: Scope, name: str) -> Iterator[ScopedName]:
-    """The same tensor as the graphs and functions that read it see it, and as the node that returns it does."""
+    """Yield a tensor's names in the bodies and functions that read it, and in the graph that it is returned to."""
     for node in scope.readers.get(name, ()):
         yield from ((body, name) for body in node.bodies.values() if name in body.captured)
         if node.callee:

@@ -29,6 +29,8 @@ def monomial(*pairs: tuple[Hashable, float]) -> Monomial:
 
 @dataclass(frozen=True)
 class Polynomial:
+    """A sum of terms, as a mapping from each monomial to its coefficient."""
+
     terms: Mapping[Monomial, Array]
 
     def __add__(self, other: "Polynomial") -> "Polynomial":
@@ -53,7 +55,10 @@ class Polynomial:
 
 
 def total(terms: Iterable[tuple[Monomial, Array]]) -> Polynomial:
-    """Collect like terms. Cancellation is judged against what cancels, so a tiny epsilon survives."""
+    """The sum of these terms, with like terms collected.
+
+    A sum counts as zero only if it is tiny beside its own summands, so a tiny epsilon that stands alone is kept.
+    """
     sums: dict[Monomial, Array] = {}
     for atoms, coefficient in terms:
         if (earlier := sums.get(atoms)) is None:
@@ -81,5 +86,6 @@ def of_size(size: Size, power: float = 1) -> Polynomial:
 
 
 def uniform(coefficient: Array) -> float | None:
+    """The one value that all elements of a coefficient have, or None if they differ."""
     first = float(coefficient.flat[0])
     return first if coefficient.size == 1 or (coefficient == first).all() else None

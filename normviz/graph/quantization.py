@@ -1,4 +1,7 @@
-"""The nodes that change how a tensor is represented, and not what it means: quantizers, and Casts between floats."""
+"""Recognize the nodes that change a tensor's number format, and those that compute on quantized values.
+
+The integers of a quantized tensor are called its *codes*.
+"""
 
 from normviz.graph.facts import FLOATS
 from normviz.graph.index import Node

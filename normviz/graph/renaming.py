@@ -11,7 +11,7 @@ from normviz.graph.patch import Namer
 
 
 def renamed(loaded: LoadedModel, new_names: Mapping[str, str]) -> LoadedModel:
-    """The model with these names for its tensors. A tensor that had one of the new names gets a further one."""
+    """The model with these names for its tensors. A tensor that already has one of the new names is renamed too."""
     displaced = (name for name in new_names.values() if name in loaded.names and name not in new_names)
     proto = copy_of(loaded.model.proto)
     _rename(proto.graph, {**{name: Namer(loaded.names, name)("inner") for name in displaced}, **new_names})

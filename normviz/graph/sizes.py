@@ -43,7 +43,7 @@ class Unknown:
     Each of them is 1 or equal to this size, so broadcasting with one of them again changes nothing.
     """
     limit: Size | None = field(default=None, compare=False)
-    """The size n, if this one is the smaller of n and a positive number, as the first n rows of a table are."""
+    """A size n, if this size is min(n, k) for some positive k, as is the length of the first n rows of a table."""
 
     @property
     def is_positive(self) -> bool:
@@ -81,6 +81,7 @@ def at_most(limit: Size) -> Symbolic:
 
 
 def split(size: Size) -> tuple[int, tuple[Unknown, ...]]:
+    """A size's whole number and its unknown factors, of which a plain integer has none."""
     return (size, ()) if isinstance(size, int) else (size.coefficient, size.unknowns)
 
 
@@ -142,9 +143,9 @@ def quotient(dividend: Size, divisor: Size) -> Size | None:
 
 
 def declared_quotient(dividend: Size, divisor: Size) -> Size | None:
-    """The quotient of two sizes, provided that input axes of one name have one size.
+    """The quotient of two sizes, on the assumption that input axes of one name have one size.
 
-    It is a plain number, or a new unknown that has the one name which remains, or else None.
+    The result is a plain number if all names cancel, a new unknown if just one name remains, and otherwise None.
     """
     (a, above), (b, below) = split(dividend), split(divisor)
     names, others = (Counter(map(_declared_name, unknowns)) for unknowns in (above, below))
@@ -159,7 +160,10 @@ def declared_quotient(dividend: Size, divisor: Size) -> Size | None:
 
 
 def _declared_name(unknown: Unknown) -> str | Unknown:
-    """The name under which the model's inputs declare a size, or all that was broadcast to it. Else the size itself."""
+    """The name that the model's inputs declare for a size, or the unknown itself if it has no such name.
+
+    A size that results from broadcasting has a name if all the sizes that were broadcast have the same one.
+    """
     if not unknown.covers:
         return unknown.label if unknown.label.isidentifier() else unknown
     parts = ((only.limit or size if (only := _only_unknown(size)) else size) for size in unknown.covers)

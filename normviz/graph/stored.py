@@ -35,7 +35,7 @@ def value_of(node: Node) -> TensorProto | None:
 def converted(
     weights: Weights, tensor: TensorProto, name: str, dtype: int, *, power: int = 0, limit: float = 0
 ) -> TensorProto:
-    """A copy of a stored tensor in this type, times 2 to the `power`. A large one is derived only when it is needed.
+    """A copy of a stored tensor in this type, times 2 to the `power`. A large one becomes a `DerivedWeight`.
 
     With a `limit`, a finite value that is too large for the type gets that magnitude. Without one, it is an error.
     """

@@ -9,6 +9,7 @@ import numpy as np
 from normviz.files.weights import Array
 
 DECADES = range(-10, 1)
+"""The powers of ten, as shares of a tensor's peak, by which `Difference.histogram` sorts the errors."""
 MAX_RANK_OF_LOGITS = 3
 
 _OUTLIER = 100
@@ -21,10 +22,16 @@ The scores beside the boxes in a detector's output are an example.
 """
 
 _LAST_PLACE = {"float32": 2**-22, "float16": 2**-10, "bfloat16": 2**-7}
+"""For each precision, the relative error that the type's own rounding explains."""
 _LEAST_SLICE = 32
+"""The fewest elements that a row or column must have to be judged on a scale of its own."""
 _SAMPLE = 1 << 16
+"""About how many elements are looked at to find the outliers of a tensor."""
 _MASK, _MASK_IN_FLOAT16 = -1e8, -4.9e4
-"""A value below the first is a mask, and so is one below the second in its place. A conversion may write −49,152."""
+"""Two values count as the same mask if one is below the first number, and the other below the second.
+
+A conversion to float16 may replace a mask value with −49,152.
+"""
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,7 @@ class Difference:
     histogram: tuple[int, ...] = ()
     """How many elements are equal, then how many differ by up to each power of ten of the peak in `DECADES`."""
     mismatch: str | None = None
+    """What is wrong with the tensor, if it cannot be compared at all, as when its shape differs."""
     is_discrete: bool = False
     """Whether the tensor holds integers, booleans or strings."""
     is_by_spread: bool = False
@@ -94,7 +102,7 @@ def difference(name: str, expected: Array | None, actual: Array | None, precisio
 
 
 def with_masks_of(expected: Array, actual: Array) -> Array:
-    """The actual values, but the expected ones where both are masks. One that a converter has clamped is still one."""
+    """The actual values, with the expected ones wherever both are mask values, so that a clamped mask is no error."""
     is_comparable = expected.shape == actual.shape and expected.dtype.kind == actual.dtype.kind == "f"
     if not is_comparable or not min(float(expected.min(initial=0)), float(actual.min(initial=0))) <= _MASK:
         return actual

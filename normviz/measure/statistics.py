@@ -19,6 +19,8 @@ from normviz.measure.running.subject import Subject
 
 @dataclass(frozen=True)
 class Statistics:
+    """The shape of a tensor, if it is known, and a summary of its values."""
+
     shape: tuple[int, ...] | None
     figures: dict[str, float]
     """The minimum, maximum, mean and standard deviation of the tensor's finite elements, by name, where known."""

@@ -116,6 +116,7 @@ _ALL = (
 _FOUND_ONLY_BY_NAME = (
     Provider("NvTensorRTRTXExecutionProvider", "TensorRT-RTX", default_precision="float16", device="cuda"),
 )
+"""The providers that are never suggested or chosen as the GPU, but have settings for a user who names one."""
 
 KNOWN = {each.name: each for each in _ALL}
 """The providers that users can choose from, by name. Of the GPU providers, an earlier one is preferred."""

@@ -21,6 +21,7 @@ Definition = Callable[[Writer, Node, Tensor, InputAt], Tensor]
 
 
 def definition_of(node: Node) -> Definition | None:
+    """The function that spells out a norm op in plain ops, or None if there is none for this node."""
     if len(node.outputs) != 1 or not node.fact(0).dtype or not node.fact(0).rank:
         return None
     if is_aten_norm(node):
@@ -105,6 +106,7 @@ def _per_channel(node: Node) -> tuple[int, ...]:
 
 
 def standardized(writer: Writer, x: Tensor, axes: Sequence[int], epsilon: Tensor, *, centred: bool = True) -> Tensor:
+    """Write (x − mean) / √(variance + ε) over these axes. Unless `centred`, the mean is taken to be 0."""
     if centred:
         x = writer.node("Sub", x, writer.reduce("ReduceMean", x, list(axes)))
     variance = writer.reduce("ReduceMean", writer.node("Mul", x, x), list(axes))
@@ -112,6 +114,7 @@ def standardized(writer: Writer, x: Tensor, axes: Sequence[int], epsilon: Tensor
 
 
 def affine(writer: Writer, x: Tensor, scale: Tensor | None, bias: Tensor | None, shape: Sequence[int] = ()) -> Tensor:
+    """Write x · scale + bias, leaving out either that is None. Both are first reshaped to `shape`, if it is given."""
     for op, weight in (("Mul", scale), ("Add", bias)):
         if weight:
             weight = writer.cast(weight, x.dtype)

@@ -1,7 +1,8 @@
-"""Fill every scope with facts, from the inputs forward.
+"""Infer the type, shape and value of each tensor, from the inputs forward, and store them in its scope.
 
-Only the model's inputs and the user's `shapes=` are taken on trust. A shape in `value_info` is not: no runtime
-enforces it, and it often holds for one example input only. A stored type is enforced, and fills a gap.
+Only the model's inputs and the user's `shapes=` are taken on trust. A shape in `value_info` is not: no runtime enforces
+it, and it often holds for one example input only. Runtimes do enforce a declared type, so that is used where none can
+be inferred.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -29,7 +30,11 @@ ShapeOverrides = Mapping[str, Sequence[int | str | None]]
 MAX_COMPUTED = 1 << 24
 """The most elements that constant folding computes in one model. Later constants count as computed at run time."""
 
-_MAX_REVISITS = 50_000  # each level of nested loops can double the work; past this, carried shapes are unknown
+_MAX_REVISITS = 50_000
+"""How many nodes of loop bodies may be inferred again before the shapes of loop-carried tensors are left unknown.
+
+Each level of nested loops can double that work.
+"""
 _SAME_TYPE = {"Add", "Sub", "Mul", "Div", "Max", "Min", "InstanceNormalization"}
 _CONSTANT_TYPES = {"value_float": TensorProto.FLOAT, "value_int": TensorProto.INT64}
 
@@ -218,6 +223,10 @@ class _Inference:
 
 
 def _widen(old: Fact, new: Fact, widened: set[Size]) -> Fact:
+    """A fact for a loop-carried tensor that holds both before an iteration (`old`) and after it (`new`).
+
+    Each size that the iteration changes becomes a new unknown, which is added to `widened`.
+    """
     if old.shape is None or new.shape is None or len(old.shape) != len(new.shape):
         return Fact(old.dtype)
     shape = []

@@ -31,6 +31,7 @@ NO_END = 2**31 - 1
 """Exporters write this number, or a larger one, as the end of a Slice that runs to the end of its axis."""
 
 _HOLD_SIZES = {TensorProto.INT32, TensorProto.INT64, TensorProto.FLOAT, TensorProto.DOUBLE}
+"""The types that are wide enough for a symbolic size to be cast to them."""
 _PLAIN_TYPES = set(range(TensorProto.FLOAT, TensorProto.UINT64 + 1)) - {TensorProto.STRING} | {TensorProto.BFLOAT16}
 
 
@@ -57,6 +58,7 @@ def evaluate(node: Node, result: Fact) -> Fact:
 
 
 def _fill(node: Node, result: Fact, facts: list[Fact]) -> float | Symbolic | None:
+    """The one value that all elements of the node's result have, if that follows from its inputs, or None."""
     if node.op == "ConstantOfShape":
         return float(_filler(node))
     if node.op == "ReduceSum":
@@ -124,7 +126,7 @@ def slices(node: Node, shape: Shape) -> list[slice] | None:
         if step < 0 and end >= NO_END:
             return None  # empty by the definition, but ONNX Runtime runs on to the first element
         size = shape[axis]
-        # Backwards from before the first element, ONNX takes that element and Python none.
+        # With a negative step and a start before the first element, ONNX takes that element, and Python takes none.
         taken[axis] = slice(max(start, -size) if step < 0 and isinstance(size, int) else start, end, step)
     return taken
 
@@ -168,7 +170,7 @@ def _multiply(a: Any, b: Any) -> Any:
 def _equal(a: Any, b: Any) -> bool | None:
     if a is None or b is None:
         return None
-    # Zero is left open: the non-empty inputs that we reason about may still lead to an empty tensor.
+    # Whether a size equals 0 stays unknown, since inputs that are not empty may still lead to an empty tensor.
     is_negative, is_size = any(isinstance(n, int) and n < 0 for n in (a, b)), any(map(_is_positive, (a, b)))
     return True if a == b else False if is_negative and is_size else None
 
@@ -250,3 +252,4 @@ _RULES: dict[str, Callable[..., Any]] = {
     "Exp": _numeric(np.exp),
 }
 _KEEP_UNIFORM = RESHAPES | CASTS | {"Expand", "Transpose", "Add", "Sub", "Mul"}
+"""The ops whose result has one value throughout if each of their inputs has."""

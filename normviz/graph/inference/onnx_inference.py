@@ -50,7 +50,7 @@ def ask_onnx(node: Node) -> list[Fact]:
     question = _question(node, node.scope.opset, names)
     if question is None or isinstance(answer := _ask(question), str):
         return []
-    # The names inside a sequence's type were given in another question, and stand for other sizes.
+    # The names inside a sequence's type come from an earlier query, and stand for other sizes.
     has_container = any(each and each.container for each in question.inputs)
     sizes = {} if has_container else {name: size for size, name in names.items()}
     return [facts.of_type(each, lambda name, _: sizes.get(name) or fresh()) if each else UNKNOWN for each in answer]

@@ -104,7 +104,7 @@ def _range(node: Node) -> Fact | None:
 
 
 def _concat(node: Node) -> Fact | None:
-    # The sizes of an input, such as a cache, are related to no others, so those of another operand say more.
+    # The model's inputs, such as a cache, come last: nothing relates their sizes to those of other tensors.
     operands = [node.scope.fact(name) for name in sorted(node.inputs, key=lambda name: name in node.scope.main.inputs)]
     if any(fact.shape is None for fact in operands):
         return None
@@ -160,7 +160,7 @@ def _reshape(node: Node) -> Fact:
     x, target = node.fact(0), node.scope.fact(_unguarded(node.scope, node.input(1))).entries
     if target is None:
         return Fact(x.dtype)
-    # A difference of sizes may come to 0 or -1, which mean something else here.
+    # A difference of sizes may come to 0 or -1, which Reshape does not read as sizes.
     target = [None if isinstance(e, Symbolic) and not is_positive(e, x.shape or ()) else e for e in target]
     if not node.attribute("allowzero"):
         target = [(x.shape[axis] if x.shape else None) if size == 0 else size for axis, size in enumerate(target)]
@@ -172,10 +172,11 @@ def _reshape(node: Node) -> Fact:
 
 
 def _open_size(shape: Shape, known: list[Size]) -> Size | None:
-    """The size that a Reshape of this shape has beside the known ones.
+    """The one size of a Reshape's result that is not among the `known` ones, given the `shape` of its input.
 
-    PyTorch's default exporter reads a size from any input that declares it, and so splits the heads of the ids by the
-    length of the mask. Only here do equal names count. No two dynamic sizes become equal by it.
+    PyTorch's default exporter reads a size from any input that declares its name. It may thus reshape a tensor that
+    comes from the token ids with the sequence length of the mask. So here, and nowhere else, two input axes of one name
+    cancel in a quotient. That never makes two dynamic sizes equal.
     """
     return quotient(product(shape), product(known)) or declared_quotient(product(shape), product(known))
 

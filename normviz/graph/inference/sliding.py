@@ -7,9 +7,9 @@ from normviz.graph.sizes import Size, as_axis, total
 
 
 def places_of_window(node: Node, axis: int, size: Size, kernel: Sequence[int]) -> Size | None:
-    """The number of positions of the window at a stride of 1, which is `size` plus a constant, or None if unknown.
+    """How many positions the window takes at a stride of 1 on an axis of this size, or None if that is not known.
 
-    `axis` is an index among the spatial axes.
+    The result is `size` plus a constant. `axis` is an index among the spatial axes.
     """
     rank, padding = len(kernel), node.attribute("auto_pad") or "NOTSET"
     pads, dilation = node.attribute("pads", [0] * 2 * rank), node.attribute("dilations", [1] * rank)[axis]

@@ -55,7 +55,7 @@ def apply_passes(loaded: LoadedModel, passes: Iterable[Pass], edit: Edit) -> Edi
 
 @dataclass(frozen=True)
 class Built:
-    """The model that an edit has made of another."""
+    """An edited model, `skeleton`, with the model and the edit that it was made from."""
 
     source: LoadedModel
     edit: Edit

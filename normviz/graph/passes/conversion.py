@@ -34,7 +34,7 @@ class OpsetConversion:
 
     @cached_property
     def names(self) -> frozenset[str]:
-        """The names of the nodes and tensors that the patches have."""
+        """The names of the nodes and tensors that the patches write."""
         return frozenset().union(
             *({*patch.writes, *(node.name for node in patch.nodes)} for patch in self.patches.values())
         )
@@ -123,7 +123,7 @@ def require_known_attributes(node: Node) -> None:
 
 
 def _new_fault(model: Model, node: Node, patch: Patch | None, target: int) -> str | None:
-    """A fault that the node has at the target, and did not have before."""
+    """Why the converted node is invalid at the opset `target`, or None if it is valid or was invalid already."""
     before, after = schema_at(node.op, node.scope.opset), schema_at(node.op, target)
     if patch is None and (after is None or (before and before.since_version == after.since_version)):
         return None

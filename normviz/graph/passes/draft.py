@@ -31,6 +31,7 @@ class Draft:
         return onnx.helper.get_attribute_value(self.attributes[name]) if name in self.attributes else default
 
     def take(self, name: str, default: Any = None) -> Any:
+        """Remove an attribute from the draft, and return its value."""
         value = self.get(name, default)
         self.attributes.pop(name, None)
         return value
@@ -62,16 +63,18 @@ class Draft:
         return self.before("CastLike", self.constant(part, value, np.float32), self.inputs[0])
 
     def feed(self, position: int, name: str) -> None:
+        """Make the node read the tensor `name` as its input at this position."""
         self.inputs += [""] * (position + 1 - len(self.inputs))
         self.inputs[position] = name
 
     def before(self, op: str, *inputs: str, **attributes: Any) -> str:
+        """Add a helper node before the node, and return the name of its output."""
         output = self.name(f"{op}_output")
         self._before.nodes.append(onnx.helper.make_node(op, inputs, [output], self.name(op), **attributes))
         return output
 
     def after(self, op: str, *inputs: str, **attributes: Any) -> None:
-        """Pass the first output through one more node."""
+        """Add a helper node that reads the node's first output, and whose result takes that output's name."""
         last = self._after.nodes[-1].output if self._after.nodes else self.outputs
         final, last[0] = last[0], self.name(f"{op}_input")
         self._after.nodes.append(onnx.helper.make_node(op, [last[0], *inputs], [final], self.name(op), **attributes))

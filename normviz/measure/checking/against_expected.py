@@ -55,8 +55,8 @@ class AgainstExpected:
     def trusted(self, number: int, precision: str) -> dict[str, Array]:
         """The saved tensors of sample `number` that can serve as a reference in a search at this precision.
 
-        A tensor that differs although a later one agrees must stand for something else, so it is left out. So is one
-        that was saved in a coarser precision, which would mislead.
+        A tensor that differs although a later one agrees must be another tensor than its name suggests, so it is left
+        out. So is one that was saved in a coarser precision, which would mislead the search.
         """
         wanted, agreeing = self.wanted[number], [each.name for each in self._judged if each.outcome == Outcome.SAME]
         before = {name for node in needed_for(self._main, agreeing) for name in node.reads}
@@ -81,7 +81,7 @@ class AgainstExpected:
             if misspelt := difflib.get_close_matches(output, self._unknown, 1) or alike[-1:]:
                 yield f"the model has no tensor or module '{misspelt[0]}'. If that is the output '{output}', rename it"
         if len(self._unchecked) == len(self._main.outputs):
-            yield f"no output has an expected tensor, so the end was not checked. Add {some_of(self._unchecked)}"
+            yield f"no output has an expected tensor, so the last nodes went unchecked. Add {some_of(self._unchecked)}"
         if differing := [self._keys[each.name] for each in self._judged if each.outcome == Outcome.DIFFERENT]:
             yield (
                 f"the outputs agree, but not {some_of(differing)}. If the exporter has merged such a layer with the "

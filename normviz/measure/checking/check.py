@@ -34,7 +34,7 @@ from normviz.rewrite.form import Form
 from normviz.rewrite.rewriter import Rewriter
 
 _SUMS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", "ReduceMean", "ReduceSum", "Softmax"}
-"""The ops whose results are nudged, as those of the norms are, since another provider adds in another order."""
+"""The ops whose results are nudged, like those of norms, since another provider adds their terms in another order."""
 
 
 class Checker:
@@ -60,7 +60,7 @@ class Checker:
         if expected is not None and not self._sampler.is_given:
             names = ", ".join(map(repr, main.required))
             raise NormvizError(
-                f"Expected tensors belong to inputs. Give all of those too ({names}), with inputs= or --inputs."
+                f"Expected tensors need the inputs that gave them. Give all of them ({names}) with inputs= or --inputs."
             )
         self._runtime.job.progress("Running the model on the CPU")
         with self._reference.session() as session:
@@ -161,7 +161,7 @@ class Checker:
         arrays, keys = held.trusted(number, precision), held.wanted[number].keys
         differing = {each.name: arrays[each.name] for each in apart if each.name in arrays}
         if arrays.keys() == differing.keys() and all(each.mismatch or each.nans_before for each in apart):
-            return found  # The saved tensor may be at fault, and there is nothing to tell by.
+            return found  # The saved tensor itself may be wrong, and no other saved tensor can show that.
         feeds, tolerance = trials[number][0].feeds, self._options.tolerance_for(precision)
         disagreement = Disagreement(
             Recorded(arrays), self._reference, feeds, differing, held.results[number], precision, tolerance
@@ -170,7 +170,7 @@ class Checker:
         return replace(found, origin=found.origin and replace(found.origin, saved_as=keys[found.origin.tensor]))
 
     def _with_gaps(self, record: CheckRecord, feeds: Feeds, precision: str) -> CheckRecord:
-        """Add the gap at each tensor, for the unoptimized run that is furthest from the CPU."""
+        """Add each tensor's error against the CPU, for the run without optimizations whose outputs are furthest off."""
         runs = [run for run in record.runs if run.outputs and not run.is_optimized and not run.is_against_expected]
         if not (worst := max(runs, key=lambda run: max(each.error for each in run.outputs), default=None)):
             return record

@@ -65,6 +65,7 @@ class Cures:
                 yield {each: form for each in keys for form in offers[each].forms if form.name == name}
 
     def _cures(self, forms: dict[str, Form], model: ModelRun, is_wrong: IsWrong) -> bool:
+        """Whether the run is right once the model has these forms, beside those that are accepted already."""
         model.runtime.job.progress(f"Trying the form '{next(iter(forms.values())).name}'")
         chosen = list({**self._matches.accepted, **forms}.values())
         removed = [node for form in chosen for node in form.live_nodes]

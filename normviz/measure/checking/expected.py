@@ -23,7 +23,9 @@ from normviz.measure.running.runtime import Feeds
 
 _MAX_CANDIDATES = 8
 _TAKE_IN_A_NORM = ("Conv", "ConvTranspose", "Gemm")
+"""The ops into which an exporter may have merged the BatchNorm after them."""
 _AGREES = 1e-2
+"""The error up to which a saved array is taken to be the same tensor as one of the model."""
 
 
 @dataclass(frozen=True)
@@ -89,9 +91,10 @@ def resolve(saved: Mapping[str, ArrayLike], model: ModelRun, feeds: Feeds) -> Ex
 
 
 def _rank(error: float) -> float:
-    """The sort key for choosing among candidate tensors by their error.
+    """The sort key for choosing, by their errors, among the tensors that a saved array may stand for.
 
-    After a fault no candidate agrees. All those of the right shape then rank equally, so the last call is taken.
+    After a fault none of them agrees with it. All those of the right shape then rank equally, so that the module's last
+    call is taken.
     """
     return error if error <= _AGREES or math.isinf(error) else 1
 
@@ -143,7 +146,7 @@ def _array(key: str, value: ArrayLike) -> Array:
     try:
         array = np.asarray(value)
     except (RuntimeError, TypeError, ValueError) as error:  # PyTorch's, for a tensor on a GPU or with a gradient
-        raise NormvizError(f"The expected tensor '{key}' is no array: {error}") from None
+        raise NormvizError(f"The expected tensor '{key}' is not an array: {error}") from None
     if array.dtype.kind not in "biufU" and array.dtype.name != "bfloat16":
         raise NormvizError(f"The expected tensor '{key}' is of {array.dtype}. Give an array of numbers.")
     return array

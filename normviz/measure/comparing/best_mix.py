@@ -1,4 +1,4 @@
-"""Find the best mix of two models that passes a comparison with the first."""
+"""Find the best *mix*, a choice of the second model's regions to take into the first, that passes a comparison."""
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -28,7 +28,7 @@ _SHARE_OF_THE_TIMEOUT = 1 / 2
 _MARGIN = 0.9
 """After a mix has failed its comparison, the next aims at this share of the error that would just have passed."""
 _EXPLAINED = 3
-"""A comparison's error counts as the one that the search has seen, if it is at most this many times as large."""
+"""If a comparison's error is at most this many times the search's, a lower goal for the search can make it pass."""
 
 
 class SearchSpace(NamedTuple):
@@ -38,7 +38,7 @@ class SearchSpace(NamedTuple):
     """The regions that are taken in any case."""
     open: Sequence[int]
     forms_with: Callable[[Collection[int]], Collection[Form]]
-    """Gives all the forms of the model that has these open regions too."""
+    """A function that gives all the forms of the model in which some of the open regions are taken too."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class FoundMix:
     evidence: Evidence
     size_before: int
     objections: Mapping[int, Evidence]
-    """For each region that was left out for more than its share of the error, a comparison that failed with it."""
+    """For each region that was left out because a comparison failed with it, that comparison."""
 
 
 def find_mix(
@@ -85,7 +85,7 @@ class _Check(Protocol):
 
 
 class _Confirmation:
-    """Puts what a search has found to the whole comparison, and corrects the search by that."""
+    """Checks the result of a search with a full comparison, and corrects the search if that fails."""
 
     def __init__(self, runtime: Runtime, search: Search, check: _Check, tolerance: float) -> None:
         self._runtime, self._search, self._check, self._tolerance = runtime, search, check, tolerance
@@ -120,7 +120,10 @@ class _Confirmation:
         return taken, self._compare(taken)
 
     def _extended(self, taken: list[int]) -> list[int]:
-        """These regions, with as many of the next as pass, by bisection. A search that has aimed lower leaves room."""
+        """The regions `taken`, followed by as many of the next in the order as still pass, found by bisection.
+
+        A search that has lowered its goal may have left out regions that fit within the tolerance.
+        """
         rest, low = self._search.order_after(taken)[len(taken) :], 0
         high = len(rest)
         while (middle := (low + high) // 2) > low:

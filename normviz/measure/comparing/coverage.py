@@ -31,6 +31,7 @@ from normviz.measure.running.runtime import RunError
 from normviz.providers.catalogue import CPU
 
 _MAX_ROWS = 32
+"""How many changed rows of an embedding table the generated inputs are made to read."""
 
 
 class _ChangedTable(NamedTuple):

@@ -22,9 +22,9 @@ def in_default_sessions(
 ) -> DefaultSession | None:
     """Run the changed model in a default session and judge its outputs. Return None if the provider lacks its kernels.
 
-    `exact` has the results of both sides with optimizations off. A change whose default session gives what the original
-    should give has passed. Only if it does not is the original run in a default session too, to see whether the runtime
-    does the same to that.
+    `exact` has the outputs of both models with optimizations off. The change passes if its default session agrees with
+    the original's outputs there. If it does not, the original is run in a default session too, to see whether the
+    runtime's optimizations alter it in the same way.
     """
     runtime, provider = sides[1].runtime, sides[1].run.provider
     if sides[1].subject.lacks_kernels_on(provider):

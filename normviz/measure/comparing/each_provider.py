@@ -81,5 +81,5 @@ def notes_on(results: Collection[OnProvider], before: Subject, after: Subject, o
             "A default session there computes in float32, and so hides any overflow."
         )
     if options.speed and any(each.outputs and not (each.timing or each.is_stand_in) for each in results):
-        notes.append("The two do not both run as they are, so there is no timing.")
+        notes.append("There is no timing, since one of the two models does not run in a default session.")
     return notes

@@ -17,7 +17,7 @@ from normviz.providers.catalogue import has_kernels_of
 Verdict = Literal["same", "better", "different", "inconclusive"]
 
 WORSE = 4
-"""Two errors within this factor of each other are alike."""
+"""One error counts as worse than another only if it is more than this many times as large."""
 
 FAR = 10
 """An error of this many times the tolerance is too large to be put down to rounding."""
@@ -34,9 +34,9 @@ class Outcome(StrEnum):
 
     DIFFERENT = "different"
     MAGNIFIED = "magnified"
-    """The output differs, but the model magnifies rounding: a nudge of that size moves the original comparably."""
+    """The output differs, but so does the original's own when it is *nudged*: perturbed by as much as rounding does."""
     BROKEN = "broken"
-    """The original is nothing like its result in float64, and the change is not much nearer."""
+    """The original is far from its own result in float64, and the changed model is not much nearer to that."""
     BETTER = "better"
     SAME = "same"
     NOT_FINITE = "not-finite"
@@ -64,11 +64,13 @@ class Output(Difference):
     error_before: float | None = None
     """The original's error against its own result in float64, if that was computed."""
     error_after: float | None = None
+    """The changed model's error against the original's result in float64, if that was computed."""
     nudged: float | None = None
-    """How far the original moves under a rounding-sized nudge, where that was tried."""
+    """How far the original's output moves when its inputs are perturbed by a rounding step, if that was tried."""
     choices: int = 0
     """For logits, the number of rows, of which each has a top choice."""
     changed_choices: int = 0
+    """For logits, the number of rows whose top choice has changed."""
 
 
 @dataclass(frozen=True)
@@ -187,7 +189,7 @@ class OnProvider:
 
     @property
     def rests_on_folds(self) -> bool:
-        """Whether the outputs cannot decide, since they magnify rounding or are empty, so each fold's check must."""
+        """Whether the checks of single folds must decide, since the model's outputs magnify rounding or are empty."""
         outcomes = {output.outcome for output in (self.outputs if self.probes else self.deciding)}
         return bool(outcomes & {Outcome.MAGNIFIED, Outcome.NONE_SELECTED}) or outcomes == {Outcome.EMPTY}
 
@@ -218,7 +220,7 @@ class Divergence:
     """How far two models are apart at each changed region. Regions are identified by their index in the diff."""
 
     errors: Mapping[int, float]
-    """The error at the results of each region that could be measured, with what it inherits from those before."""
+    """For each region that could be measured, the error at its results, including that inherited from earlier ones."""
     ranking: Ranking
     origin: int | None = None
     """The region that does the most harm. It is None unless the outputs differ."""
@@ -252,9 +254,9 @@ class Evidence:
     fingerprint: str = ""
     """A digest of the inputs and sizes that the user gave, or an empty string if there were none."""
     makes_runnable: bool = False
-    """Whether the runtime cannot run the original, so that definitions of ops stood in."""
+    """Whether the change makes the model runnable: the original has an op that the runtime cannot run."""
     makes_portable: bool = False
-    """Whether the original is a norm that a lowered model cannot keep."""
+    """Whether the change is needed to lower the opset: the original is a norm that a lowered model cannot keep."""
     written_for: str = ""
     """The provider for whose own kernels the change is written, if any."""
     unreached: tuple[str, ...] = ()

@@ -41,7 +41,7 @@ class Excerpt:
     """The inputs of both models: the data, and any weights and sizes that come from elsewhere at run time."""
     constants: dict[str, Array]
     stored: dict[str, onnx.TensorProto]
-    """The weights that are too large to keep at hand. Both models read them where they lie."""
+    """The weights that are too large to read into memory. Both models read them from the original's files."""
 
     @property
     def data(self) -> str:
@@ -118,7 +118,7 @@ def _outside(form: Form, chain: list[Node], patch: Patch) -> dict[str, Fact]:
 
 
 def _computation(form: Form) -> list[Node]:
-    """The nodes that compute the form's outputs from its inputs, whether or not it removes them."""
+    """The nodes that compute the form's outputs from its inputs, whether or not the form removes them."""
     scope, reached = form.finding.scope, set(form.inputs)
     nodes = []
     for node in needed_for(scope, form.outputs, lambda name: name in reached or scope.fact(name).numbers is not None):
@@ -152,7 +152,7 @@ def _least_for(shape: Shape) -> dict[Unknown, int]:
 
 
 def _equalized(sizes: dict[Unknown, int], pairs: Iterable[tuple[Size, Size]]) -> dict[Unknown, int]:
-    """The sizes, changed so that the second of each pair equals the first, if that takes no more than one unknown."""
+    """The sizes, changed so that the second of each pair equals the first, where setting one unknown does that."""
     for first, second in pairs:
         wanted = bind(first, sizes)
         for number, unknowns in map(split, (second, *covered_by(second))):

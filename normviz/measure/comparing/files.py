@@ -24,7 +24,7 @@ _NOT_ALL_RANKED = "There was no time to take each region alone, so some have no 
 class FileComparison:
     """Compares two models whose changed regions are known, and finds the region that does the harm.
 
-    `chains` are those of the first model. Their results are nudged to find how sensitive it is to rounding.
+    `chains` are the chains of the first model. Their results are nudged, to find how sensitive it is to rounding.
     """
 
     def __init__(self, runtime: Runtime, changes: Changes, chains: Sequence[Finding], options: Options) -> None:
@@ -38,7 +38,7 @@ class FileComparison:
         self._precision = coarsest([pair.precision, precision_after(regions)])
 
     def of_outputs(self, subject: str = "") -> Evidence:
-        """The evidence on the outputs alone, under this title or else under the names of the two models."""
+        """Compare the outputs, without locating a difference. The title is `subject`, or else the models' names."""
         pair = self.pair
         coverage = Coverage(pair, self.changes.regions, self._links)
         pair.variations = [*pair.variations, *coverage.variations()]
@@ -47,7 +47,7 @@ class FileComparison:
         return replace(found, unreached=tuple(coverage.misses())) if found.passed else found
 
     def with_divergence(self, found: Evidence) -> Evidence:
-        """Add the harm of the regions to the evidence: of all if the options ask for drift, or else of the worst."""
+        """Add the regions' own errors to the evidence: all if the options ask for drift, and otherwise the worst."""
         if not (self._options.drift or found.verdict == "different") or not found.completed:
             return found
         try:
@@ -84,9 +84,10 @@ class FileComparison:
         return {place: max(errors[name].error for name in each) for place, each in enumerate(self._results) if each}
 
     def _origin(self, disagreement: Disagreement, place: int | None, *, is_certain: bool) -> Origin | None:
-        """The nodes of the region at this place as an origin.
+        """Describe the nodes of the region whose index is `place` as an origin.
 
-        If no region does harm alone, as when only a default session goes wrong, the locator searches for the nodes.
+        If `place` is None, no region does harm alone, as when only a default session goes wrong. The locator then
+        searches for the nodes.
         """
         first, second = self.changes.first.main, self.changes.second.main
         outputs = links_between(first, second, ((name, name) for name in first.outputs))
@@ -104,11 +105,12 @@ class FileComparison:
 
 
 def _telling(found: Evidence) -> OnProvider:
+    """The results of the provider that shows the most: one that has outputs, and if possible differing ones."""
     return max(found.completed, key=lambda each: (bool(each.outputs), each.verdict() == "different"))
 
 
 def _most_harmful(ranking: Ranking, found: Evidence) -> int | None:
-    """The region with the largest own error that no others make up for, unless that explains nothing."""
+    """The region with the largest own error that no others cancel, or None if that is too small to be the cause."""
     least = min(found.tolerance, SHARE * found.difference) if found.difference else found.tolerance
     harmful = (place for place in ranking.worst_first if ranking.own_errors[place] > least)
     return next((place for place in harmful if place not in ranking.made_up_for), None)

@@ -83,8 +83,8 @@ def _written_for(found: Evidence, forms: Collection[Form]) -> Evidence:
 def _each_alone(rewriter: Rewriter, forms: Mapping[str, Form], pair: Pair, whole: Evidence) -> Iterator[Evidence]:
     """Compare each accepted form with its chain, and yield the evidence.
 
-    If the whole model's outputs can decide, a fold of the main graph has been checked by those, so it is left out when
-    its own check is inconclusive, as when it cannot be cut out.
+    If the whole model's outputs can decide, they have already checked each fold of the main graph. Such a fold is left
+    out if its own check is inconclusive, as when it cannot be cut out.
     """
     runtime, must_tell = pair.runtime, whole.rests_on_folds
     providers = [result.provider for result in whole.completed]
@@ -133,9 +133,9 @@ def _origin(rewriter: Rewriter, forms: Mapping[str, Form], pair: Pair, found: Ev
 
 
 def _with_origin(found: Evidence, origin: Origin | None) -> Evidence:
-    """Add the origin to the evidence, and to the fold that it lies in.
+    """Add the origin to the evidence, and to that of the fold that it lies in.
 
-    That fold then does not pass, however near it is to its chain.
+    That fold then does not pass, even if it agreed with its chain when it was checked alone.
     """
     folds = (replace(fold, origin=origin) if origin and fold.match == origin.match else fold for fold in found.folds)
     return replace(found, origin=origin, folds=tuple(folds))

@@ -35,14 +35,14 @@ _NO_KERNEL = (
     "under development",
     "Kernel not found",
 )
-"""How ONNX Runtime says that it lacks an op, or the opset."""
+"""The phrases with which ONNX Runtime says that it lacks an op or an opset."""
 
 
 class FormMeter:
     """Compares forms with their chains, one after another in one worker.
 
-    The forms in `real` are also tried on the activations that reach their chains, for which the model must run up to
-    each. It runs on `samples`, if its inputs have been chosen already.
+    The forms in `real` are also tried on the activations that reach their chains, for which the model must be run. That
+    run uses `samples` if there are any, and otherwise the inputs that `options` describe.
     """
 
     def __init__(
@@ -123,7 +123,7 @@ class _ChainAndForm:
     def measure(self, provider: str) -> OnProvider:
         self.runtime.job.progress(f"Comparing outputs on {label(provider)}")
         before, after = self._sides_on(provider)
-        # Extreme inputs try a kernel's arithmetic, which another provider's would misrepresent.
+        # Extreme inputs test a kernel's own arithmetic, so they are left out where plain ops stand in for the kernel.
         is_elsewhere = bool(self.part.form.provider) and not has_kernels_of(provider, self.part.form.provider)
         try:
             with before.session() as session:
@@ -234,6 +234,7 @@ def _run(original: Session, wanted: Sequence[Case]) -> tuple[list[Case], list[Fe
 
 
 def _of_alike(before: Array) -> Outcome:
+    """The outcome for an output on which the chain and the form agree. `before` is the chain's result."""
     if not before.size:
         return Outcome.EMPTY
     return Outcome.SAME if np.isfinite(before).any() else Outcome.NOT_FINITE

@@ -18,6 +18,7 @@ _WITH_BOUNDS = {
     *("Clip", "Min", "Max", "Relu", "LeakyRelu", "PRelu", "ThresholdedRelu", "Shrink", "HardSigmoid", "HardSwish"),
     *("Equal", *INEQUALITIES, *ROUNDING_OPS),
 }
+"""The ops whose behaviour changes at some value of their input, which generated inputs may never reach."""
 _PASSING = {"Add", "Transpose", *CASTS, *RESHAPES}
 _MASKED = -1e3
 """A logit this far below the largest of its row is masked, whatever its value."""
@@ -37,7 +38,7 @@ def hidden_changes(runs: Substitution, regions: Sequence[Change], tolerance: flo
             if any(runs.error_on(part, inputs) > FAR * tolerance for inputs in extremes):
                 yield (
                     f"the models differ at {bound or change.after[0]} on large or boundary values, which no generated "
-                    "input brings there. If real ones cannot either, give those"
+                    "input brings there. If real inputs never do either, give real inputs"
                 )
         elif is_of_weights and (reader := _hiding_reader(runs, part, changed, tolerance)):
             yield (

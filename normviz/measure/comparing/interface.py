@@ -21,7 +21,7 @@ def require_same_names(first: Scope, second: Scope, *, allows_more_outputs: bool
 
 def _refuse(what: str, first: list[str], second: list[str]) -> NoReturn:
     raise NormvizError(
-        f"The models have different {what}, {sorted(first)} and {sorted(second)}, so cannot be compared."
+        f"The models have different {what}, {sorted(first)} and {sorted(second)}, so they cannot be compared."
     )
 
 

@@ -20,11 +20,14 @@ It is a few units in the last place. For quantized values it is enough to push s
 """
 
 _MARGIN, _MARGIN_IN_STEPS = 10, 3
-"""How many times further than under a nudge an output may move, for rounding to explain the difference."""
+"""Rounding explains an error of up to this many times what a nudge causes. The second is for integers and codes."""
 
-_MINOR, _MINOR_BY_PEAK = 10, 2  # tolerances
+_MINOR, _MINOR_BY_PEAK = 10, 2
+"""How many times the tolerance an error may be to count as minor: by `error`, and by `relative_error`."""
 _GARBAGE = 0.5
+"""The error from which an output has nothing in common with its result in float64."""
 _STILL_USEFUL = 0.1
+"""The largest error against float64 that a form may have and still pass for being about as accurate as its chain."""
 
 
 class ComparisonKind(Enum):
@@ -81,6 +84,7 @@ class Judge:
         return replace(found, error_before=error_before, error_after=error_after)
 
     def _of_alike(self, found: Output, before: Array) -> Outcome:
+        """The outcome for an output that is within the tolerance. It is SAME unless both sides are useless."""
         if before.dtype.kind == "f" and self.is_data and not np.isfinite(before).any():
             return Outcome.NOT_FINITE
         far = found.error_after or 0
@@ -91,7 +95,8 @@ class Judge:
     def _is_better(self, found: Output) -> bool:
         """Whether the changed output is nearer to the result in float64 than the original's, and near enough.
 
-        It must be within the tolerance. Only if each fold is checked too is it enough to be much nearer.
+        It must be within the tolerance of that result. If each fold is also checked alone, it is enough for it to be
+        much nearer than the original's.
         """
         if found.error_before is None or found.error_after is None or found.error_after >= found.error_before:
             return False
@@ -103,10 +108,11 @@ class Judge:
         return self.kind is ComparisonKind.FOLDS and not self.options.is_strict(self.precision)
 
     def _under_a_nudge(self, found: Output, before: Array) -> Output:
+        """Judge an output that is past the tolerance by how far a nudge moves the original's output."""
         margin = _MARGIN_IN_STEPS if found.is_discrete or self.precision == "quantized" else _MARGIN
         movement = self._movement(found, found.error / margin)
         if found.error > margin * movement:
-            is_garbage = self._trusts_folds and (found.error_before or 0) >= _GARBAGE  # Nothing can agree with that.
+            is_garbage = self._trusts_folds and (found.error_before or 0) >= _GARBAGE  # No form can agree with it.
             return replace(found, nudged=movement, outcome=Outcome.BROKEN if is_garbage else Outcome.DIFFERENT)
         outcome = Outcome.SAME if self._is_minor(found, before) else Outcome.MAGNIFIED
         return replace(found, nudged=movement, outcome=outcome)
@@ -144,7 +150,7 @@ def output_of(found: Difference, sample: str, precision: str, options: Options) 
 def outcome_of_probe(found: Output, error_before: float, error_after: float, *, is_strict: bool) -> Outcome:
     """The outcome for a form that differs from its chain by more than the tolerance.
 
-    The two errors are against a result in float64 that the chain itself has confirmed.
+    `error_before` and `error_after` are the errors of the chain and the form against the reference result in float64.
     """
     if error_after < error_before and error_after <= (found.tolerance if is_strict else _STILL_USEFUL):
         return Outcome.BETTER

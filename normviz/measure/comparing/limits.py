@@ -17,7 +17,9 @@ _COMPARING = {"Equal", "Min", "Max", "Clip", "Mod", "Trilu", *INEQUALITIES}
 _ENDLESS = 1 << 24
 """Exporters write numbers above this for "up to the end"."""
 _BATCHES = range(3, 33)
+"""The limits that may be limits on the batch size, and that a generated batch can exceed."""
 _LONGEST = 4097
+"""The longest sequence that is generated in order to exceed a limit."""
 
 
 class Limits:
@@ -32,7 +34,7 @@ class Limits:
         on_ids = {node for main in models for node in _reading_ids(main)}
         self._of_sizes = {number: node for number, node in changed.items() if node not in on_ids}
         self._length = next((number for number in self._of_sizes if number >= LONG), 0)
-        """The least limit that the usual long sequences do not pass."""
+        """The lowest limit that the usual long sequences do not exceed, or 0 if there is none."""
 
     def variations(self) -> Iterator[Variation]:
         if batch := max((number for number in self._of_sizes if number in _BATCHES), default=0):

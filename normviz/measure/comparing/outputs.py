@@ -29,7 +29,8 @@ _CHOOSERS = ("Compress", "NonMaxSuppression", "NonZero")
 class Outputs:
     """Judges the outputs of two models against each other.
 
-    `first` and `second` may be the same model. `rounding` makes the further runs of the first.
+    `first` and `second` may be the same model. `rounding` runs the first in float64 and with nudges, where that is
+    needed.
     """
 
     def __init__(self, first: Scope, second: Scope, rounding: Rounding, options: Options, kind: ComparisonKind) -> None:

@@ -205,7 +205,7 @@ class Pair:
         samples, exact = [trials[k][0] for k in kept], ([trials[k][1] for k in kept], [results[k] for k in kept])
         least = catalogue.provider(provider).default_precision
         outputs = self._outputs
-        if self.before.has_16_bits:  # With its results rounded the original may overflow, and then no nudge moves it.
+        if self.before.has_16_bits:  # The rounded original may overflow, and then a nudge would show nothing.
             unrounded = self._rounding.in_run(IN_FLOAT32)
             outputs = Outputs(self.before.main, self.after.main, unrounded, self.options, self.kind)
 
@@ -225,11 +225,11 @@ class Pair:
 
     @cached_property
     def _on_cpu(self) -> list[Feeds]:
-        """The outputs of the changed model, also if the CPU is not among the providers."""
+        """The outputs of the changed model on the CPU, which is run for this if it is not among the providers."""
         try:
             return self._outputs_of(self.sides_on(CPU)[1], self.samples)
         except RunError as error:
-            self._notes.append(f"No provider could be held against the CPU, which does not run the model: {error}.")
+            self._notes.append(f"No provider could be compared with the CPU, which does not run the model: {error}.")
             return []
 
     def _notes_on_models(self) -> Iterator[str]:
@@ -240,7 +240,7 @@ class Pair:
         if self.options.tolerance is None and TOLERANCES[other] > TOLERANCES[self.precision]:
             yield (
                 f"The second model computes more coarsely ({other}), which does not loosen the tolerance. "
-                f"To hold it to what is usual for that, give a tolerance of {TOLERANCES[other]:g}."
+                f"To allow what is usual for that precision, give a tolerance of {TOLERANCES[other]:g}."
             )
         if further := [name for name in second.outputs if name not in first.outputs]:
             yield f"Not compared, since only the second model gives them: {', '.join(further)}."

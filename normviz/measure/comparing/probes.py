@@ -13,6 +13,7 @@ from normviz.measure.inputs.boundaries import LARGE, boundaries, drawn_from
 from normviz.measure.running.runtime import Feeds, RunError
 
 MEANS = (1, 10, 100, 1000)
+"""The means of the inputs with which a form is tried far from zero. Their standard deviation is 1."""
 TELLING_MEAN = 100
 """A mean that is far enough from zero to expose a one-pass variance, and that real activations can reach."""
 
@@ -64,6 +65,7 @@ def cases(part: Excerpt, real: Sequence[Feeds], seed: int, *, like_real: bool, e
 
 
 def _having(part: Excerpt, feeds: Feeds, values: Array) -> Feeds:
+    """The feeds with `values` in the place of the excerpt's data input."""
     return {**feeds, part.data: np.asarray(values).astype(feeds[part.data].dtype)}
 
 
@@ -85,6 +87,7 @@ def _at_other_sizes(part: Excerpt, real: Feeds, rng: np.random.Generator) -> Ite
 
 
 def _refuting(part: Excerpt, feeds: Feeds, rng: np.random.Generator) -> Iterator[Case]:
+    """Yield cases of large values and of boundary values, on which a form that is not proved may turn out wrong."""
     facts = part.free.items()
     varied = [name for name, fact in facts if fact.is_data and not fact.from_weights and fact.dtype in FLOATS]
     large, boundary = dict(feeds), dict(feeds)

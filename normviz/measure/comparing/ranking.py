@@ -20,6 +20,7 @@ class Drawback(StrEnum):
 
 
 _BEARABLE = {Drawback.LESS_ACCURATE, Drawback.SLOWER}
+"""The drawbacks that a form may have if the chain cannot stay."""
 
 
 def drawbacks(run: OnProvider, tolerance: float) -> list[Drawback]:
@@ -60,7 +61,7 @@ def is_needed(evidence: Evidence, provider: str) -> bool:
 
 
 def repairs(evidence: Evidence, provider: str) -> bool:
-    """Whether the chain is far off on what really reaches it, and the form is not."""
+    """Whether the chain is far off on the real activations that reach it, and the form is not."""
     real = (probe.difference for probe in evidence.on(provider).probes if probe.is_real)
     return any(each.outcome == Outcome.BETTER and each.error > FAR * each.tolerance for each in real)
 

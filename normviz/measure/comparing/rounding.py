@@ -36,7 +36,7 @@ class Rounding:
         return Rounding(replace(self._model, run=run), self._places, self._in_float64)
 
     def remember(self, trials: Collection[Trial]) -> None:
-        """Take note of outputs that the model has given without a nudge, so that they need no run of their own."""
+        """Store outputs that the model has given without a nudge, so that they need not be computed again."""
         self._nudged |= {(sample, 0, 0): outputs for sample, outputs in trials}
 
     def in_float64(self, sample: Sample, name: str) -> Array | None:

@@ -14,6 +14,7 @@ from normviz.graph.stored import stored_floats
 
 
 def share_in_float32(skeleton: onnx.ModelProto) -> float:
+    """The share of the model's stored float32 and float16 numbers that are float32."""
     counts: Counter[int] = Counter()
     for tensor in tensors(skeleton):
         counts[tensor.data_type] += math.prod(tensor.dims)
@@ -21,8 +22,10 @@ def share_in_float32(skeleton: onnx.ModelProto) -> float:
 
 
 def casts_in(main: Scope) -> int:
+    """How many Casts between float16 and float32 a model has."""
     return sum(map(is_alias, main.walk()))
 
 
 def masks_in(folded: LoadedModel) -> int:
+    """How many stored tensors hold a mask value that is too low for float16."""
     return sum(place in folded.masks.too_low for place, _ in stored_floats(folded.main))

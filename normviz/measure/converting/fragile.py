@@ -16,11 +16,14 @@ from normviz.measure.running.variants.watched import Range
 from normviz.rewrite.finding import Finding
 
 _EXACT_IN_FLOAT16 = ("bool", "int8", "uint8")
+"""The integer types all of whose values float16 holds exactly."""
 _COUNTING = {"Add", "Sub", "Mul", "Neg", "Abs", "Max", "Min", "Clip", "CumSum", "ReduceSum", "ReduceProd", *MOVING}
-"""The ops whose result may be as large as a count that they read."""
+"""The ops whose result may be as large as a position or a size that they read."""
 _ON_THE_WAY_TO_A_DIVISOR = {"Sqrt", "Pow", "Reciprocal", "Add", "Max", "Clip", *MOVING}
+"""The ops through which a tiny constant, such as an ε, may pass before something is divided by it."""
 _MOST_STEPS_TO_A_DIVISOR = 4
 _FEW_STEPS = 16
+"""A loop that is known to take at most this many steps may keep its running sum in float16."""
 
 
 def is_square(op: str, inputs: Iterable[str]) -> bool:
@@ -29,7 +32,7 @@ def is_square(op: str, inputs: Iterable[str]) -> bool:
 
 
 def statistics(model: RangedModel, norms: Iterable[Finding]) -> Iterator[Place]:
-    """A place for each of these norms of the original that still squares its input in a node of its own."""
+    """Yield a place for each of the original's `norms` that, once folded, still has a node that squares its input."""
     squares = {
         model.folded.origin_of(each.node): each
         for each in sorted(model.ranges, key=model.peak)
@@ -54,9 +57,9 @@ def _nodes_of(norm: Finding) -> list[Node]:
 
 
 def _scale_and_shift(node: Node) -> Iterator[Node]:
-    """The Mul and the Add by constants that follow a look-alike.
+    """Yield the Mul and the Add by constants that follow `node`, the last node of a norm, if it has those.
 
-    ONNX Runtime may fuse them with it, and does not load the model if their type is not that of its input.
+    ONNX Runtime may fuse them with the norm, and then does not load the model unless their type is that of its input.
     """
     for op in ("Mul", "Add"):
         readers = node.scope.readers.get(node.output, ())
@@ -65,7 +68,7 @@ def _scale_and_shift(node: Node) -> Iterator[Node]:
 
 
 def unreached(model: RangedModel, idle: Iterable[Node]) -> Iterator[Place]:
-    """A place for each graph that has some of the nodes `idle`, which no input reached."""
+    """Yield a place for each graph that has some of the nodes `idle`, which no input reached."""
     reached = {each.node for each in model.ranges}
     for scope in dict.fromkeys(node.scope for node in idle):
         nodes = model.origins(node for node in scope.nodes if node not in reached and _computes_floats(node))
@@ -73,7 +76,7 @@ def unreached(model: RangedModel, idle: Iterable[Node]) -> Iterator[Place]:
 
 
 def positions(model: RangedModel) -> Iterator[Place]:
-    """A place for each group of nodes that hold positions or sizes in floats, or make angles without weights."""
+    """Yield a place for each group of nodes that hold positions or sizes in floats, or make angles without weights."""
     auxiliary, groups = model.folded.auxiliary, list[set[Range]]()
     followers: dict[Range, list[Range]] = {each: [] for each in model.ranges}
     for each in model.ranges:
@@ -95,7 +98,7 @@ def positions(model: RangedModel) -> Iterator[Place]:
 
 
 def running_sums(model: RangedModel) -> Iterator[Place]:
-    """A place for each Loop or Scan that adds to a tensor which it carries, unless it is known to take few steps."""
+    """Yield a place for each Loop or Scan that adds to a tensor which it carries, unless it takes only a few steps."""
     for loop in (node for node in model.folded.main.walk() if node.op in ("Loop", "Scan") and "body" in node.bodies):
         body, is_loop = loop.bodies["body"], loop.op == "Loop"
         states = zip(body.inputs[2 * is_loop :], body.outputs[is_loop:], strict=False)
@@ -117,9 +120,9 @@ def _sum_between(body: Scope, before: str, after: str) -> list[Node]:
 
 
 def constants(model: RangedModel, kept: Collection[Node]) -> Iterator[Place]:
-    """A place for each node outside `kept` that reads a constant which float16 cannot hold.
+    """Yield a place for each node outside `kept` that reads a constant which float16 cannot hold.
 
-    A whole layer of tiny weights is left to the measurement, since most such layers add nothing to the outputs.
+    A layer whose weights are all tiny is left to the measurement, since most such layers add nothing to the outputs.
     """
     for each in (each for each in model.ranges if each.is_fixed):
         is_tiny = 0 < (peak := model.peak(each)) < LEAST_NORMAL_FLOAT16
@@ -131,7 +134,7 @@ def constants(model: RangedModel, kept: Collection[Node]) -> Iterator[Place]:
 
 
 def masks(model: RangedModel) -> Iterator[Place]:
-    """One place for all the nodes from the masks to their Softmaxes, if there are any."""
+    """Yield one place for all the nodes between the masks and their Softmaxes, if the model has any."""
     carriers = [each for each in model.ranges if each.place in model.folded.masks.carriers and not each.is_fixed]
     if nodes := model.origins(node for each in carriers for node in model.around(each)):
         yield model.place(Problem.MASK, next((node for node in nodes if node.op == "Softmax"), nodes[-1]), nodes)
@@ -160,7 +163,7 @@ def _is_a_count(each: Range) -> bool:
 
 
 def _angles(wave: Range) -> set[Range]:
-    """A sine or a cosine and all that its angles are computed from, or nothing if a learnt layer is among that."""
+    """The result of a Sin or Cos and all the tensors that its angles come from, or none if a layer computes any."""
     cone = _closure([wave], lambda each: (x for x in each.operands if not x.is_fixed and not _is_learnt(each)))
     return set() if wave.is_fixed or any(map(_is_learnt, cone)) else cone
 

@@ -23,10 +23,13 @@ from normviz.measure.running.variants.watched import Range
 _LEAST_PEAK = 32 * LEAST_NORMAL_FLOAT16
 """The least peak at which a tensor's ordinary values, which lie well below that peak, still have all their digits."""
 _SLACK = 4
-"""By how many powers of two a tensor may fall short of that peak. The measurement then shows whether it does harm."""
+"""By how many powers of two a rescaled tensor may stay below `_LEAST_PEAK`. A measurement shows if that does harm."""
 _MOST_POWER = 24
+"""The largest exponent, up or down, of the power of two by which a stream is rescaled."""
 GROWING_FAST = ("Exp", "Sinh", "Cosh")
+"""The ops whose result grows exponentially, so that a slightly larger input may overflow it."""
 _AS_LARGE = {"Add", "Sub", "Sum", "ReduceSum", "ReduceMean", "CumSum", *MOVING}
+"""The ops whose result may be as large as an operand, and so overflows if an exponential that they read does."""
 
 
 def overflows(model: RangedModel, kept: Collection[Node]) -> list[Place]:
@@ -50,7 +53,11 @@ def underflows(model: RangedModel, kept: Collection[Node]) -> list[Place]:
 
 
 def _reach(model: RangedModel, each: Range) -> float:
-    """The magnitude that a tensor is to be judged by. Rows of a table cannot grow, and a sum has no limit."""
+    """The magnitude by which a tensor's risk of overflow is judged. That is its measured peak, with two exceptions.
+
+    Rows of a stored table cannot grow, so they count only if they overflow already. A sum over a dynamic axis can grow
+    without limit, so it counts as infinite.
+    """
     peak = model.peak(each)
     if each.node and stored_table(each.node):
         return peak if peak >= OVERFLOWS_FLOAT16 else 0
@@ -69,7 +76,7 @@ def _exponentials(model: RangedModel) -> set[Range]:
 
 
 def _with_like_layers(model: RangedModel, large: Mapping[Range, float], among: Collection[Range]) -> dict[Range, float]:
-    """These tensors and their counterparts in the other layers, each with the largest magnitude among its like."""
+    """The tensors `large` and their counterparts in the other layers, each with the largest magnitude of its group."""
     seen: Counter[Hashable] = Counter()
     alike: dict[Hashable, list[Range]] = defaultdict(list)
     for each in (each for each in model.ranges if each.node and each.is_computed and not each.is_fixed):
@@ -88,7 +95,10 @@ def _with_like_layers(model: RangedModel, large: Mapping[Range, float], among: C
 def _places(
     model: RangedModel, problem: Problem, outside: Mapping[Range, float], kept: Collection[Node]
 ) -> Iterator[Place]:
-    """Gather tensors into places: those of one stream, or else those that nodes connect. The worst tensor leads."""
+    """Group the tensors `outside` float16's range into places, the worst first.
+
+    One place holds the tensors that rescaling one stream brings into range, or else those that share nodes.
+    """
     left = {each: None for each in model.ranges if each in outside}
     left = {each: None for each in left if not set(model.origins(model.around(each))) <= set(kept)}
     sign = -1 if problem is Problem.OVERFLOW else 1
@@ -120,7 +130,10 @@ def _connected(model: RangedModel, first: Range, among: Collection[Range]) -> li
 
 
 def _rescaled(model: RangedModel, at: Node, output: int, outside: Mapping[Range, float]) -> tuple[list[Range], int]:
-    """Those of the tensors that one stream brings into range, and the power for that. None if there is no stream."""
+    """The tensors among `outside` that lie in the stream through an output of `at`, and the power that rescales it.
+
+    The list is empty and the power 0 if there is no such stream, or if no power brings it into range.
+    """
     with suppress(SeesTheScaleError):
         stream = counterpart(model.folded, stream_through(at, at.outputs[output]))
         own = [each for name in stream.tensors if (each := model.by_place.get((stream.scope, name)))]
@@ -130,9 +143,9 @@ def _rescaled(model: RangedModel, at: Node, output: int, outside: Mapping[Range,
 
 
 def _power(model: RangedModel, stream: Stream, peaks: Collection[float]) -> int:
-    """The power of two that leaves a stream as much room above as below, or 0 if none leaves the margin above.
+    """The exponent of the power of two that centres a stream in float16's range, or 0 if none brings it into range.
 
-    Above, the largest tensor must not overflow. Below, the smallest of its tensors and matrices must keep its digits.
+    The largest tensor must stay `MARGIN` times below the limit, and the smallest tensor or matrix must keep its digits.
     A layer that reads the stream gets the inverse factor, so its weight limits the power from the other side.
     """
     if not 0 < max(peaks, default=0) < math.inf:

@@ -1,9 +1,9 @@
-"""Set aside the rare positions of generated inputs at which the original itself is unstable.
+"""Ignore the rare positions of generated inputs at which the original itself is unstable.
 
-Random tokens are no language. Among some hundreds of them, one or two put a language model on a knife's edge, where
-any change as small as a rounding step moves the output a hundred times as far as elsewhere. No choice of types short of
-float32 mends that, and it says nothing about real text. An overflow or a wrong position encoding is never set aside,
-since the original does not move there when it is nudged.
+Random tokens are unlike real text. Among some hundreds of them, there are one or two at which a change as small as a
+rounding step moves a language model's output a hundred times as far as elsewhere. Only float32 throughout would mend
+that, and it says nothing about real text. An overflow or a wrong position encoding is never ignored, since the original
+does not move there when it is nudged.
 """
 
 import numpy as np
@@ -14,10 +14,11 @@ from normviz.measure.comparing.rounding import Rounding
 from normviz.measure.inputs.samples import Sample
 
 _LEAST_POSITIONS, _MOST_SHARE = 32, 0.03
+"""The fewest positions that an output must have for any to be ignored, and the largest share that may be."""
 _MARGIN = 10
-"""How many times further than under a nudge a position may move, for the instability to explain that."""
+"""Instability explains an error of up to this many times what a nudge causes at the same position."""
 _UNSTABLE = 3
-"""How many times further than the median position one must move under a nudge, to count as unstable."""
+"""A position is unstable if a nudge moves it this many times further than it moves the median position."""
 
 
 class Outliers:
@@ -29,9 +30,10 @@ class Outliers:
         """The largest error at each position that has been set aside, by its sample, its output and its index."""
 
     def without(self, sample: Sample, name: str, expected: Array, actual: Array | None) -> Array | None:
-        """An output with the expected values at its unstable positions, if just a few such are past the tolerance.
+        """The output `actual`, with the expected values at the positions that are past the tolerance and unstable.
 
-        A position is one vector along the last axis, such as the logits of one token.
+        If many positions are past the tolerance, or any of them is stable, `actual` is returned as it is. A position is
+        one vector along the last axis, such as the logits of one token.
         """
         if actual is None or actual.shape != expected.shape or expected.dtype.kind != "f" or expected.ndim != 3:
             return actual

@@ -1,6 +1,7 @@
 """Find out whether an ordinary padded batch masks whole rows of an attention.
 
-In such a row float32 absorbs every score into the mask's number and float16 does not, so the outputs would differ.
+In such a row, adding the mask value rounds every score away in float32, but not in float16. So the outputs would
+differ.
 """
 
 from collections.abc import Iterable
@@ -15,13 +16,14 @@ from normviz.measure.inputs.variations import Style
 from normviz.measure.running.model_run import ModelRun
 
 _MOST_SHAPES = 3
-"""Layers share their masks, and an encoder with a decoder has three. So only the first of each shape is computed."""
+"""How many masks of different shapes are computed. Layers share their masks, so an encoder-decoder has three."""
 
 
 def masks_whole_rows(model: ModelRun, masks: Masks, samples: Iterable[Sample]) -> bool:
-    """Whether any of the samples that are padded on one side does so.
+    """Whether any of the samples that are padded on one side masks a whole row of an attention.
 
-    That is taken for granted in a nested graph, and for a decoder with a cache, whose samples may not be a first step.
+    That is assumed for an attention in a nested graph, whose mask cannot be fetched. It is also assumed for a decoder
+    with a cache, since only its first step has such rows, and the samples may not include one.
     """
     padded = [each for each in samples if each.style in (Style.PADDED, Style.LEFT_PADDED)]
     if not any(each.style is Style.LEFT_PADDED for each in padded):  # No input is a mask.

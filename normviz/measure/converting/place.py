@@ -21,7 +21,7 @@ class Problem(StrEnum):
     SUM = "Sum"
     """A loop adds to a running sum, in which the rounding errors of all its steps pile up."""
     MASK = "Mask"
-    """In a row that is masked whole, float32 absorbs every score into the mask's number, and float16 does not."""
+    """In a fully masked row, adding the mask value rounds every score away in float32, but not in float16."""
     UNREACHED = "Unreached"
     """No input reached the nodes, so their ranges are not known."""
     ROUNDING = "Rounding"
@@ -48,7 +48,7 @@ class Place:
 
     @property
     def key(self) -> tuple[Problem, str]:
-        """What tells the place from the model's others, and is likely to stay when it is measured on other inputs."""
+        """The problem and the node that identify the place. They are likely to stay the same on other inputs."""
         return self.problem, self.at
 
     @property

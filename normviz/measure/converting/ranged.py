@@ -1,4 +1,4 @@
-"""A folded float32 model with the measured range of each tensor, as the search for places reads it."""
+"""A folded float32 model with the measured range of each tensor, from which the places that need a remedy are found."""
 
 import math
 from collections import defaultdict
@@ -17,7 +17,7 @@ _MOST_STEPS_TO_SATURATION, _LEAST_FACTOR = 4, 0.01
 
 
 class RangedModel:
-    """The model `folded` with the ranges of its tensors. Its places are stated in the nodes of `original`."""
+    """The model `folded` with the ranges of its tensors. The places that it makes name the nodes of `original`."""
 
     def __init__(self, original: LoadedModel, folded: LoadedModel, ranges: Sequence[Range]) -> None:
         self.original, self.folded = original, folded
@@ -36,7 +36,7 @@ class RangedModel:
                 self._peaks |= {origin: self.peak(each)} if is_own else {}
 
     def peak(self, each: Range) -> float:
-        """A tensor's largest finite magnitude. It is 0 if that carries a mask, whose scores have a range before it."""
+        """A tensor's largest finite magnitude, or 0 if it carries a mask. The scores have their own range before it."""
         if each.place in self.folded.masks.carriers:
             return 0
         return max(side for side in (each.high, -each.low, 0) if math.isfinite(side))
@@ -71,11 +71,11 @@ class RangedModel:
         return {*filter(None, [each.node]), *self.readers(each)}
 
     def origins(self, nodes: Iterable[Node]) -> list[Node]:
-        """The nodes of the original that these stand for, in graph order."""
+        """The nodes of the original from which these nodes of the folded model come, in graph order."""
         return sorted(set(map(self.folded.origin_of, nodes)), key=self._order.__getitem__)
 
     def place(self, problem: Problem, at: Node, originals: Iterable[Node], value: float = 0) -> Place:
-        """The place of these nodes of the original."""
+        """Make a `Place` of some nodes of the original, with their measured peaks. The problem is greatest at `at`."""
         nodes = sorted({at, *originals}, key=self._order.__getitem__)
         peaks = tuple((address_of(node), float(f"{self._peaks[node]:.3g}")) for node in nodes if node in self._peaks)
         return Place(problem, address_of(at), tuple(map(address_of, nodes)), float(f"{value:.3g}"), peaks)

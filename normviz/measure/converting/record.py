@@ -44,7 +44,7 @@ class ConversionRecord:
     casts: int
     """How many Casts there are between float16 and float32."""
     masks: int
-    """How many constants had a mask's number, which float16 cannot hold, and got another that serves as well."""
+    """How many constants held a mask value that is too low for float16, and got another that serves as well."""
     peak: float
     """The largest magnitude of any float16 activation, masks aside."""
     peak_node: str
@@ -63,7 +63,7 @@ class ConversionRecord:
     notes: tuple[str, ...]
     converts_interface: bool
     fragile_integers: str
-    """A node that the model came with, and that works out an integer in float16, if there is one."""
+    """The name of a node of the original that already computes an integer by way of float16, or "" if there is none."""
 
     @property
     def worst(self) -> RunResult:

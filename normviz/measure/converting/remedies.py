@@ -1,4 +1,4 @@
-"""From places and the remedies chosen for them to the passes that make the float16 model."""
+"""Turn places, and the remedies that were chosen for them, into the passes that make the float16 model."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ def locate(place: Place, loaded: LoadedModel) -> Located | None:
 
 
 def passes_with(remedies: Mapping[Located, str], *, converts_interface: bool) -> tuple[Pass, Pass]:
-    """The passes that convert a model, given each place that has a remedy with the name of that."""
+    """The two passes that convert a model. `remedies` has the name of the remedy of each place that has one."""
     streams = tuple((each.stream, each.place.power) for each, name in remedies.items() if name == RESCALE)
     kept = frozenset(node for each, name in remedies.items() if name == FLOAT32 for node in each.nodes)
     return Rescaling(streams), Narrowing(kept, converts_interface)

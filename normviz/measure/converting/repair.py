@@ -24,14 +24,18 @@ Decided = Mapping[tuple[Problem, str], str | None]
 _MOST_IN_FLOAT32 = 0.99
 """A model that must keep a larger share of its weights in float32 to meet the tolerance is not converted."""
 _NEAR, _AIM = 0.75, 0.6
-"""Magnified rounding is partly chance, and varies with the device and the inputs. So an error above the first
-share of the tolerance counts as too near it, and the search aims at the second share."""
+"""The share of the tolerance above which an error is too near it, and the share at which the search then aims.
+
+That margin is needed since magnified rounding is partly chance, and varies with the device and the inputs.
+"""
 _CHEAP = 0.04
-"""The share of the weights that may stay in float32 for the sake of that margin alone."""
+"""The further share of the weights that may stay in float32 just to bring a passing error down to `_AIM`."""
 
 
 @dataclass(frozen=True)
 class Repair:
+    """The places and remedies that a search has found, with the measurement of the resulting model."""
+
     remedies: dict[Place, str | None]
     """Each place that was found, with the name of its remedy, or None if it is to have none."""
     record: ConversionRecord
@@ -39,12 +43,12 @@ class Repair:
 
 
 def repair(verifier: Verifier, decided: Decided) -> Repair:
-    """Search the model that `verifier` measures, and respect the user's choices."""
+    """Find the places and remedies for the model that `verifier` measures, keeping the user's choices in `decided`."""
     return _Search(verifier, decided).run()
 
 
 class _Search:
-    """First treats what the graph and the ranges show, and goes on only while the outputs are still too far off."""
+    """One search for remedies. It treats what the graph and the ranges show, and goes on only if the error is large."""
 
     def __init__(self, verifier: Verifier, decided: Decided) -> None:
         self._verifier, self._decided = verifier, decided
@@ -75,7 +79,7 @@ class _Search:
         self._found |= self._with_remedies(places)
 
     def _add_masks(self) -> None:
-        """List the masks as a place. It needs its remedy only if rows are masked whole in a sample that has tokens."""
+        """List the masks as a place. It gets its remedy only if ordinary padding masks whole rows of an attention."""
         for each in self._with_remedies(fragile.masks(self._model)):
             is_needed = masks_whole_rows(self._wide, self._model.folded.masks, self._verifier.trials.samples)
             self._found[each] = self._decided.get(each.place.key, FLOAT32 if is_needed else None)
@@ -108,7 +112,7 @@ class _Search:
         return self._verifier.error(self._verifier.converted(self._remedies(further)), [self._verifier.worst_sample])
 
     def _treat_suspects(self, record: ConversionRecord) -> ConversionRecord:
-        """Add those of the underflows and masks whose remedies the outputs need."""
+        """Add the remedies for underflows and masks that the outputs turn out to need, and return the new record."""
         masks = (each for each, name in self._found.items() if not name and each.place.key not in self._decided)
         suspects = self._with_remedies(out_of_range.underflows(self._model, self._settled))
         suspects |= dict.fromkeys(masks, FLOAT32)
@@ -133,9 +137,8 @@ class _Search:
         """List the regions as places, and keep the fewest in float32 that meet the tolerance, if any number does."""
         regions = self._ranked(rounding.pieces_of(self._model, self._settled))
         self._found |= dict.fromkeys(regions)
-        curve = rounding.TradeoffCurve(
-            self._verifier, self._remedies(), [each for each, name in regions.items() if name]
-        )
+        allowed = [each for each, name in regions.items() if name]
+        curve = rounding.TradeoffCurve(self._verifier, self._remedies(), allowed)
         goals = [(_AIM * record.tolerance, record.share_in_float32 + _CHEAP)]
         if record.error > record.tolerance:
             goals = [(share * record.tolerance, _MOST_IN_FLOAT32) for share in (_AIM, 1)]

@@ -1,4 +1,4 @@
-"""Where a model magnifies rounding: rank its regions by the error that each adds, and keep the fewest in float32."""
+"""For a model that magnifies rounding, rank its regions by the error that each adds, and keep the fewest in float32."""
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -15,6 +15,7 @@ from normviz.measure.converting.remedies import Located
 from normviz.measure.converting.verifier import Remedies, Verifier
 
 _FIRST_REGIONS, _MOST_REGIONS = 8, 24
+"""Into how many regions the model is divided at first, and at most once the worst have been halved."""
 _POINTS = 5
 """Into how many even parts the plot's points divide the regions, apart from those of the search."""
 
@@ -24,6 +25,8 @@ Piece = list[Node]
 
 @dataclass(frozen=True, eq=False)
 class RankedRegion:
+    """Consecutive pieces of the model, with the error that computing them in float16 adds."""
+
     pieces: Sequence[Piece]
     own_error: float
     """The error of the outputs if these nodes alone compute in float16."""
@@ -34,7 +37,7 @@ class RankedRegion:
 
 
 def pieces_of(model: RangedModel, settled: Collection[Node]) -> list[Piece]:
-    """Cut the nodes that compute floats, and are not `settled`, into pieces. A layer or another graph begins one."""
+    """Cut the nodes that compute floats and are not `settled` into pieces. Each matrix product or graph begins one."""
     pieces: list[Piece] = []
     seen, scope = set(settled), None
     for node in dict.fromkeys(each.node for each in model.ranges if each.node and not each.is_fixed):
@@ -48,9 +51,9 @@ def pieces_of(model: RangedModel, settled: Collection[Node]) -> list[Piece]:
 
 
 def ranked_regions(pieces: Sequence[Piece], error_alone: Callable[[Sequence[Node]], float]) -> list[RankedRegion]:
-    """Divide the pieces into regions, and return those with the largest error first.
+    """Divide the pieces into regions, and return the regions in order of their error, the largest first.
 
-    The worst region is halved again and again, so that the runs go to where the error comes from.
+    The worst region is halved again and again, so that most runs are spent on the nodes that cause the error.
     """
 
     def divided(whole: Sequence[Piece], count: int) -> list[RankedRegion]:
@@ -85,7 +88,11 @@ class TradeoffCurve:
         return tuple(self._tried[count] for count in sorted(self._tried))
 
     def candidates(self, goal: float, most_in_float32: float) -> Iterator[dict[Located, str]]:
-        """Yield the fewest regions that reach the goal in this run, and then more, which another run may need."""
+        """Yield sets of regions to keep in float32 that bring the error down to `goal`, the smallest set first.
+
+        The larger sets are for a caller whose full measurement fails on the first. None keeps a larger share of the
+        weights in float32 than `most_in_float32`.
+        """
         total = len(self._regions)
         least = _fewest(total, lambda count: self._at(count).error, goal) if total else None
         for count in range(least, total) if least else ():
@@ -107,7 +114,7 @@ class TradeoffCurve:
 
 
 def _fewest(total: int, error_keeping: Callable[[int], float], goal: float) -> int | None:
-    """The least number of the first regions, short of all, whose float32 brings the error down to the goal, or None.
+    """The least number of regions, short of all, that must stay in float32 for the error to reach the goal, or None.
 
     The error does not fall with every region, so evenly spaced numbers are tried before the search narrows down.
     """

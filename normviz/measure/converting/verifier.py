@@ -1,4 +1,4 @@
-"""Build the float16 model for any choice of remedies, and hold it against the original in float32."""
+"""Build the float16 model for any choice of remedies, and compare it with the original in float32."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -42,8 +42,12 @@ Remedies = Mapping[Located, str]
 ROUNDED = Run(TRUE_ROUNDING)
 
 _FAR_WORSE = 4
+"""A default session has a fault of its own if its error is this many times that of the run with true rounding."""
 _LONG_SEQUENCES = replace(LONG_SEQUENCES, most_outputs=1 << 23)
-"""Shorter ones than an audit's, if the outputs are large. Positions stay in float32 whatever length is tried."""
+"""The long sequences for a conversion, which are shorter than an audit's if the outputs are large.
+
+That is safe because positions stay in float32 whatever length is tried.
+"""
 
 
 class Verifier:
@@ -131,7 +135,11 @@ class Verifier:
         )
 
     def _note_the_worst(self, gaps: Sequence[tuple[Run, Gaps]]) -> None:
-        """Remember where the error is. Other runs round less than the first, and count only if they fare far worse."""
+        """Remember the sample with the largest error, and the runs that `error` is to repeat.
+
+        The first run, with true rounding, is always repeated. The default sessions round less, so one of them is
+        repeated only if it fares far worse, or is the only run that fails.
+        """
         (_, rounded), (run, worst) = gaps[0], max(gaps, key=lambda each: error_of(worst_of(each[1])))
         is_another_fault = error_of(worst_of(worst)) > _FAR_WORSE * error_of(worst_of(rounded))
         is_only_failure = error_of(worst_of(rounded)) <= self.tolerance < error_of(worst_of(worst))
@@ -184,7 +192,7 @@ class Verifier:
 
     def _notes(self, converted: LoadedModel) -> Iterator[str]:
         if unusual := dict.fromkeys(each.name for each in self.trials.samples if each.is_unusual):
-            yield f"Only a NaN or an infinity counts on: {'; '.join(unusual)}."
+            yield f"On these unusual inputs, only a NaN or an infinity counts as an error: {'; '.join(unusual)}."
         for name in converted.main.required if self._converts_interface else ():
             if converted.main.fact(name).dtype == SINGLE:
                 yield f"The input '{name}' stays float32, since the model turns it into integers."

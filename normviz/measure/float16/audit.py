@@ -157,7 +157,7 @@ class _Auditor:
             )
         for each in suspects.angles(self._survey.ranges, self._survey.narrow):
             if all(fault.problem != "positions" for fault in faults):
-                yield f"The angles of positions at {each.node} are of float16, so longer inputs than these fare worse."
+                yield f"The position angles at {each.node} are float16, so longer inputs will have larger errors."
 
     def _notes_on_fixes(self, kept: Collection[Node], breaks: Sequence[Break]) -> Iterator[str]:
         if self._is_converted and kept and not all(each.form for each in breaks):

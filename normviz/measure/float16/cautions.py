@@ -37,7 +37,7 @@ def is_converted(main: Scope) -> bool:
 
 
 def doubts(subject: Subject, ranges: Sequence[Range]) -> Iterator[str]:
-    """What was not audited, each with what to do about it."""
+    """Yield a message, with advice, for the nodes that were not audited since they have no types or never ran."""
     if untyped := [node for node in subject.main.walk() if _is_untyped(node)]:
         yield f"the types of {untyped[0]}{_and_others(untyped)} are not known. Store them in the model's value_info"
     if idle := list(unreached(subject, ranges)):
@@ -69,6 +69,7 @@ def _counts_positions(node: Node) -> bool:
 
 
 def sums_a_dynamic_axis(node: Node) -> bool:
+    """Whether the node adds up a dynamic axis, so that its result grows with the size of the inputs."""
     before, after = (
         sum(not isinstance(size, int) for size in fact.shape or ()) for fact in (node.fact(0), node.result)
     )

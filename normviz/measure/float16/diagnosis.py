@@ -17,7 +17,9 @@ from normviz.measure.running.runtime import RunError
 from normviz.measure.running.subject import Subject
 
 _MAX_LOCATED = 3
+"""How many further faults the `Locator` is asked for, once the suspected ones are kept in float32."""
 _LOWER_MEAN = 1.5
+"""A suspect does harm if keeping it in float32 makes the mean error this many times smaller."""
 
 
 class Diagnosis:
@@ -47,10 +49,11 @@ class Diagnosis:
         return sorted(faults, key=lambda fault: order[fault.node])
 
     def _harmful(self, faults: Sequence[Fault], suspected: Sequence[Fault]) -> list[Fault]:
+        """The fewest of the `suspected` faults that must be kept in float32, beside the known `faults`."""
         return least_cure(suspected, lambda some: self._trials.error_keeping(nodes_of([*faults, *some])), TOLERANCE)
 
     def _raises_the_mean_error(self, suspect: Fault, faults: Sequence[Fault]) -> bool:
-        """Whether keeping the suspect in float32 too clearly lowers the mean error of a sample that still fails.
+        """Whether also keeping the suspect in float32 clearly lowers the mean error of a sample that still fails.
 
         In a long sequence one token may magnify rounding so much that the largest error hides a cure.
         """

@@ -17,11 +17,16 @@ from normviz.measure.running.variants.watched import Range
 
 FaultKind = Literal["overflow", "underflow", "nan", "rounding", "positions"]
 
-_LEAST_CONSTANT = 2**-20  # which is still held to within 3%
+_LEAST_CONSTANT = 2**-20
+"""The least magnitude of a constant that float16 still holds to within 3%."""
 _LEAST_CLAMP = 6e4
+"""A Clip, Max or Min whose result peaks between this and float16's limit is taken to clamp an overflow."""
 _POLES = {"Log", "Div", "Reciprocal"}
+"""The ops that give infinity for an operand of 0."""
 _SATURATING = {"Clip", "Div", "Erf", "Max", "Min", "Reciprocal", "Sigmoid", "Tanh", "Where"}
+"""The ops that may give the same result for an infinity as for a large number."""
 _SATURATING_BELOW = {"ArgMax", "Exp", "ReduceMax", "Relu", "Softmax"}
+"""The ops that give the same result for −∞ as for a large negative number."""
 _PASSING = {"Add", "Sub", "Mul", "Concat", "Expand", "Slice", "Transpose", *CASTS, *RESHAPES}
 """The ops that pass an infinity on as an infinity."""
 
@@ -155,7 +160,7 @@ class Survey:
 
 
 def _magnifies(reader: Range, operand: Range) -> bool:
-    """Whether a small error in a small operand makes a large one."""
+    """Whether the node of `reader` magnifies the error of a tiny `operand`, as a division by that operand does."""
     if reader.node is None:
         return False
     if reader.node.op == "Div":

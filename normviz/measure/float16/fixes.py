@@ -22,7 +22,7 @@ from normviz.rewrite.rewriter import Rewriter
 def fixes_for(
     broken: Collection[str], matches: Matches, rewriter: Rewriter, model: ModelRun, samples: Sequence[Sample]
 ) -> dict[str, Form]:
-    """For each match to fix, by id, its first form that is right in the model's run.
+    """For each match to fix, by id, the first of its forms that is accurate in the arithmetic of `model`.
 
     Forms that keep the opset are tried first. Other inputs would break other norms of the model, so every open match
     like a broken one is fixed too.

@@ -24,10 +24,10 @@ def with_margin(main: Scope, faults: Iterable[Fault], matches: Matches) -> froze
 
 
 def block_list(main: Scope, kept: Collection[Node]) -> list[str]:
-    """The names of the nodes that a converter is to leave in float32, without the Casts that read a kept float.
+    """The names of the nodes that a converter is to leave in float32, without the Casts that read a kept node's result.
 
-    ONNX Runtime's converter puts Casts around each listed node and then merges neighbouring ones. It merges such a Cast
-    away with them, but if that is listed too, a Cast to float16 stays behind.
+    ONNX Runtime's converter puts Casts around each listed node, and then removes the Casts that cancel each other. The
+    model's own Cast is removed with them only if it is not listed. If it is, a Cast to float16 stays behind.
     """
 
     def hands_on(node: Node) -> bool:

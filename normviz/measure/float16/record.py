@@ -12,7 +12,7 @@ from normviz.rewrite.form import Form
 TOLERANCE = TOLERANCES["float16"]
 
 THIN = 4
-"""A tensor's headroom counts as thin below this factor, at which a square overflows if its operand doubles."""
+"""A tensor is near overflow if it cannot grow by this factor, as a square does when its operand doubles."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Break:
     op: str
     problem: FaultKind
     value: float
-    """The magnitude at the node in the float32 run. It is NaN if that run gives NaN there too, or if none applies."""
+    """The magnitude at the node in the float32 run, or NaN if that run gives NaN too or no magnitude is to blame."""
     match_id: str | None
     form: Form | None
 
@@ -93,7 +93,7 @@ class AuditRecord:
     long_sums: tuple[str, ...]
     """The nodes whose result fits float16 although the sum on the way to it does not."""
     is_barely_safe: bool
-    """Whether a tensor whose overflow would do harm has a thin headroom."""
+    """Whether a tensor whose overflow would do harm is within a factor of `THIN` of overflowing."""
     doubts: tuple[str, ...]
     """What was not audited, each with what to do about it."""
     inputs: dict[str, str]

@@ -1,4 +1,4 @@
-"""A model's outputs in float32 on telling inputs, and the errors of other runs against those."""
+"""Run a model in float32 on inputs that expose float16's limits, and measure the errors of other runs against that."""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -18,8 +18,10 @@ from normviz.measure.running.model_run import ModelRun
 from normviz.measure.running.runtime import Feeds, RunError
 
 _DRAWS = 8
+"""How many samples with sizes of 1 are drawn for a model that has branches."""
 _NONE = Difference("", 0, 0, 0, (), 0)
 _FAR_ON_LONG_SEQUENCES = 0.25
+"""The error above which an origin is searched for although only long sequences are past the tolerance."""
 
 Gaps = Mapping[Sample, Difference]
 """For each sample, the difference of the output that is furthest off."""
@@ -125,7 +127,7 @@ def worst_of(gaps: Gaps) -> Difference:
 
 
 def error_of(found: Difference) -> float:
-    """The error that the audit holds against the tolerance.
+    """The error that the audit compares with the tolerance.
 
     Integers that are off by more than one do not pass a comparison, however few they are, so their error is raised
     above the tolerance.

@@ -1,4 +1,4 @@
-"""The tensors that reach chains in a run of the model."""
+"""Fetch inner tensors of a model, such as the inputs of its chains, by running it."""
 
 from collections.abc import Sequence
 
@@ -68,4 +68,5 @@ class Activations:
 
 
 def can_be_fetched(scope: Scope) -> bool:
+    """Whether a scope's tensors can be made outputs, as those of the main graph and the functions it calls can."""
     return scope.owner is None or (scope is scope.owner.callee and can_be_fetched(scope.owner.scope))

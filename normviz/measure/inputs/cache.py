@@ -15,7 +15,7 @@ from normviz.measure.running.runtime import Feeds
 
 
 def cache_of(main: Scope, inputs: Iterable[str]) -> dict[str, str]:
-    """For each of these inputs that is a cache, the output that continues it."""
+    """For each of these inputs that is a decoder's cache, the output that holds the cache for the next step."""
     floats = [name for name in inputs if main.fact(name).dtype in FLOATS]
     pasts = [name for name in floats if "past" in name.lower()]
     presents = [name for name in main.outputs if "present" in name.lower()]

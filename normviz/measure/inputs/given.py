@@ -72,5 +72,5 @@ def _cast(name: str, array: Array, dtype: np.dtype[np.generic], *, is_float: boo
     if is_float and array.size and np.isnan(array).all():
         raise NormvizError(f"The input '{name}' holds nothing but NaN.")
     if (lost := np.isfinite(array) & ~np.isfinite(cast) if is_float else cast != array).any():
-        raise NormvizError(f"The input '{name}' holds {array[lost].flat[0]:g}, which the model's {dtype} cannot.")
+        raise NormvizError(f"The input '{name}' holds {array[lost].flat[0]:g}, which does not fit the model's {dtype}.")
     return cast

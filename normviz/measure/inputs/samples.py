@@ -30,10 +30,14 @@ MAX_ELEMENTS = 1 << 28
 """The most elements that a generated input may have."""
 
 _CHOICES = (Choice(), Choice(batch=2), *(Choice(length=size) for size in (16, 32, 64, 224, 256, 1, 1024, 16000)))
+"""The sizes that are tried for the first sample, in this order, until the model runs."""
 _MAX_GUESSED = 1 << 22
 """Sizes that the graph did not suggest are tried only up to this many elements."""
 _WITH_IDS = 48
-"""The length of a sequence that is to hold given ids, and the longest that is tried on a model that makes speech."""
+"""The length of a sequence that is to hold chosen token ids.
+
+It is also the longest sequence that is tried on a model with a ConvTranspose, which may turn it into minutes of audio.
+"""
 _MAX_SETS_WITH_IDS = 8
 
 InputShapes = dict[str, tuple[int, ...]]
@@ -96,7 +100,7 @@ class Sampler:
         return trials
 
     def repadded(self, run: RunModel, sample: Sample) -> list[Trial]:
-        """Copies of a sample whose masks are padded in each way, as far as the model has masks and takes those."""
+        """Trials of a sample with its masks padded in each way, except those on which the model fails or gives NaN."""
         shapes, trials = {name: array.shape for name, array in sample.feeds.items()}, []
         masks = [name for name, shape in shapes.items() if math.prod(shape) > 1 and is_mask(self._main, name, shape)]
         for variation in PADDINGS if masks else ():
@@ -107,7 +111,7 @@ class Sampler:
         return [trial for trial in trials if not has_nan(trial[1])]
 
     def holding(self, name: str, ids: Mapping[str, Sequence[int]]) -> list[Variation]:
-        """As many variations called `name` as it takes for the inputs to hold all these ids, up to a limit."""
+        """Variations called `name` whose inputs together hold all these token ids, up to a limit on their number."""
         shapes = self._shapes(Choice(sequence=_WITH_IDS), self._given[0])
         room = {key: math.prod(shapes[key]) or 1 for key in ids if key in shapes and key not in self._given[0]}
         count = min(max((math.ceil(len(ids[key]) / size) for key, size in room.items()), default=0), _MAX_SETS_WITH_IDS)
@@ -125,6 +129,7 @@ class Sampler:
         return all(name in each for each in self._given) or self._sizes.are_named(name)
 
     def _first(self, run: RunModel, given: Feeds, whose: str) -> tuple[Choice, Trial]:
+        """Try each choice of sizes for the inputs that `given` lacks, and return the first that runs with its trial."""
         errors: list[RunError] = []
         for variation in (ORDINARY, CAUTIOUS) if self._missing(given) else (ORDINARY,):
             for choice, shapes in self._distinct(given, _CHOICES):
@@ -171,6 +176,7 @@ class Sampler:
         return found
 
     def _is_affordable(self, choice: Choice, first: Trial, most_outputs: int) -> bool:
+        """Whether the outputs at these sizes would have at most `most_outputs` elements, judging by the first trial."""
         if not choice.sequence or choice.sequence <= _WITH_IDS:
             return True
         if any(node.op == "ConvTranspose" for node in self._main.nodes):
@@ -180,6 +186,7 @@ class Sampler:
         return growth * sum(array.size for array in outputs.values()) <= most_outputs
 
     def _adds_anything(self, variation: Variation, shapes: InputShapes, earlier: Sequence[Trial]) -> bool:
+        """Whether a variation at these shapes would give the model anything that the earlier trials have not."""
         missing = self._missing(self._given[0])
         if variation.style in (Style.LEFT_PADDED, Style.ALL_PADDING):
             return any(is_mask(self._main, name, shapes[name]) and math.prod(shapes[name]) > 1 for name in missing)
@@ -201,7 +208,7 @@ class Sampler:
             too_large = [name for name in missing if math.prod(shapes[name]) > limit]
             if too_large and choice == _CHOICES[0]:
                 name = too_large[0]
-                raise RunError(f"The input '{name}' {list(shapes[name])} is too large to make up. Supply it.")
+                raise RunError(f"The input '{name}' {list(shapes[name])} is too large to generate. Supply it.")
             if not too_large and shapes not in seen:
                 seen.append(shapes)
                 yield choice, shapes
@@ -236,6 +243,7 @@ class Sampler:
         return feeds | {name: self._fit_for_all(name, values.of(name)) for name in shapes if name not in given}
 
     def _own_cache(self, feeds: Feeds, given: Feeds, choice: Choice) -> dict[str, Array]:
+        """Values for the inputs that are a decoder's cache, taken from the outputs of a first step of the model."""
         if not (cache := cache_of(self._main, (name for name in feeds if name not in given))):
             return {}
         shapes = self._sizes.before_the_cache(choice, {name: array.shape for name, array in feeds.items()})

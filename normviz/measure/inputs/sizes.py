@@ -16,14 +16,18 @@ from normviz.measure.inputs.reach import reach_into
 from normviz.measure.inputs.relations import Relation
 
 _LENGTH, _PAST = 16, 8
+"""The usual length of a sequence, and that of the past in a decoder's cache."""
 _FEATURE_MAP, _IMAGE, _PHOTO = 32, 64, 224
+"""The usual side of a feature map, of an image, and of an image for a model with a total stride of 8 or more."""
 _LONGEST_STEP = 512
+"""The most tokens that a decoder is given in the first step, which fills its cache."""
 _MAX_RANK_OF_SEQUENCE = 3
 _MOST = 1 << 16
+"""The largest size that is chosen to suit a model's receptive field."""
 
 
 class Choice(NamedTuple):
-    """How to size the axes that nothing else decides."""
+    """Settings for the sizes of the dynamic axes that neither the user nor the graph decides."""
 
     batch: int = 1
     length: int | None = None
@@ -88,7 +92,7 @@ class Sizes:
         return self._completed(known, choice) | dict(given)
 
     def are_named(self, name: str) -> bool:
-        """Whether the user has given each size of this input that another model fixes."""
+        """Whether the user has given, in `dims`, each dynamic size of this input that another of the models fixes."""
         declared = zip(self._axes[name], self._main.fact(name).shape or (), strict=True)
         return all(isinstance(size, int) or axis in self._dims or axis not in self._fixed for axis, size in declared)
 
@@ -191,6 +195,7 @@ def _is_past(axis: str) -> bool:
 
 
 def _is_alias(relation: Relation) -> bool:
+    """Whether a relation only says that one axis equals another."""
     return len(relation.others) == 1 and all(relation.size({relation.others[0]: size}) == size for size in (1, 2))
 
 

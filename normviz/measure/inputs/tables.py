@@ -11,8 +11,9 @@ from normviz.graph.index import Node, Scope
 from normviz.measure.inputs.uses import table_length, uses
 
 _FIRST, _LAST, _OF_BERT = 8, 4, range(100, 104)
-"""Where special tokens lie: in so many rows at the start of a table and at its end, or for BERT, at these ids."""
+"""How many rows at the start and at the end of a table may hold special tokens, and the ids of BERT's."""
 _ROWS = 8
+"""How many rows are taken for each way of being extreme."""
 
 
 def lookups(main: Scope) -> Iterator[tuple[str, Node, int]]:

@@ -11,7 +11,7 @@ MOVING = {*REARRANGING, *CASTS, "Pad"}
 """The ops that hand values on without computing with them."""
 
 _MOVED: dict[str, Container[int]] = {"Concat": range(1 << 16), "Where": (1, 2), "Clip": (0,)}
-"""For ops that hand on other inputs than just the first, or that are not in `MOVING`, the positions of those inputs."""
+"""The positions of the inputs that an op hands on, where those are not just the first input of an op in `MOVING`."""
 
 
 def uses(main: Scope, name: str) -> Iterator[tuple[Node, int]]:

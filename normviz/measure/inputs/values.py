@@ -16,7 +16,9 @@ from normviz.measure.inputs.uses import bounds_a_range, hides, masks, needs_posi
 from normviz.measure.inputs.variations import Style, Variation
 
 _SWITCHED = {"If", "Not", "Equal", "Where", *INEQUALITIES}
+"""The ops that use a scalar input as a flag."""
 _MAX_SETTINGS = 4
+"""A float input of at most this many elements is taken for settings, such as a speed or a temperature."""
 _LARGE_INTEGER = 1 << 30
 _DEVIATIONS = {Style.SMALL: 0.1, Style.LARGE: LARGE}
 
@@ -63,7 +65,7 @@ class Values:
     def _floats(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         if self._style is Style.BOUNDARY and np.prod(shape) > 1:
             return drawn_from(self._variation.numbers, shape, dtype, self._rng)
-        if len(shape) <= 1 and np.prod(shape) <= _MAX_SETTINGS:  # a speed, a temperature, a time step
+        if len(shape) <= 1 and np.prod(shape) <= _MAX_SETTINGS:
             return self._rng.uniform(0.75, 1.25, shape)
         if self._style is Style.CAUTIOUS or any(needs_positive(*use) for use in uses(self._main, name)):
             return self._rng.uniform(0.1, 0.9, shape) * (LARGE if self._style is Style.LARGE else 1)
@@ -110,7 +112,7 @@ class Values:
         return 1
 
     def _past(self, new: int) -> int:
-        """How many tokens a mask covers beside the new ones."""
+        """How many past tokens there are, judging by how much longer the masks are than the `new` tokens."""
         masks = [shape[-1] for name, shape in self._shapes.items() if is_named_mask(name) and shape]
         return max([new, *masks]) - new
 

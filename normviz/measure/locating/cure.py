@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 _MAX_RUNS = 24
 _HELPS = 4
-"""Remedies are of use only if all of them together make the error this many times smaller."""
+"""Remedies that miss the tolerance are of use only if together they make the error this many times smaller."""
 
 
 def least_cure(remedies: Sequence[T], error: Callable[[Sequence[T]], float], tolerance: float) -> list[T]:

@@ -33,12 +33,15 @@ _FINER = 100
 """If no stretch has an error above the limit, a second search uses a limit that is this many times smaller."""
 _MAX_SUSPECTS, _MAX_RUNS = 24, 600
 _NEIGHBOURS = ((0, 1), (1, 0), (0, 2), (2, 0), (1, 1))
-"""How many steps before and after a suspect may make up for it, as a Conv's weights do for a BatchNorm that is gone."""
+"""The numbers of steps before and after a suspect that are tried with it, to see whether they cancel its error.
+
+A Conv's weights do that for a BatchNorm that was merged into them.
+"""
 _ACCURATE = {
     *("Abs", "Add", "Cast", "Clip", "Cos", "Div", "Erf", "Exp", "Log", "Max", "Min", "Mul", "Neg", "Pow"),
     *("Reciprocal", "Relu", "Sigmoid", "Sin", "Sqrt", "Sub", "Tan", "Tanh", "Softmax", "LogSoftmax"),
 }
-"""These ops lose no digits, so on equal inputs rounding cannot set two runs apart, however steep the function is."""
+"""The ops that lose no digits, so that rounding cannot explain a difference between two runs on equal inputs."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ class Disagreement:
 class Locator:
     """Searches by bisection for the nodes that cause a `Disagreement`.
 
-    `nudge` is the share by which rounding may change a tensor. With 0, rounding excuses nothing.
+    `nudge` is the relative change that rounding may make to a tensor. With 0, no error is put down to rounding.
     """
 
     def __init__(self, disagreement: Disagreement, links: Links, nudge: float) -> None:
@@ -110,7 +113,7 @@ class Locator:
         return self._search(limit) or (self._search(limit / _FINER) if is_certain and limit else None)
 
     def origin_at(self, results: Collection[str]) -> Origin | None:
-        """The nodes that give these results as an origin, if they are known to be one. It is None if none is linked."""
+        """Describe the nodes that give these results as an origin, without a search. None if no result is linked."""
         if not (stretch := self._runs.steps_giving(results)):
             return None
         part = self._runs.isolated(stretch, only=results)
@@ -127,6 +130,7 @@ class Locator:
         return max(found, key=lambda each: min(each.harm or 0, SHARE * self._whole), default=None)
 
     def _suspects(self, stretch: range, limit: float) -> Iterator[range]:
+        """Yield the shortest parts of a stretch that are wrong when they are fed the reference's tensors, in order."""
         if not stretch or not self._is_wrong(stretch, limit):
             return
         if len(stretch) == 1:
@@ -157,13 +161,14 @@ class Locator:
             if len(self._errors) >= _MAX_RUNS:
                 self.is_complete = False
                 return False
-            self._runs.candidate.runtime.job.progress(f"Finding where they part, in {len(stretch):,} nodes")
+            self._runs.candidate.runtime.job.progress(f"Finding where the runs diverge, in {len(stretch):,} nodes")
             part = self._runs.isolated(stretch)
             # If the candidate does not run, only a stretch that does not run either can be the cause.
             self._errors[stretch] = part.error if self._actual or not part.actual else 0
         return self._errors[stretch] > limit
 
     def _blamed(self, stretch: range, limit: float) -> Origin | None:
+        """The origin at a suspect stretch, or None if its error is due to rounding or does not reach the outputs."""
         part = self._runs.isolated(stretch)
         if len(wrong := [name for name, error in part.errors.items() if error > limit]) < len(part.errors):
             narrower = self._runs.isolated(stretch, only=wrong)

@@ -55,7 +55,10 @@ class Matches:
         return {self._ids[node] for node in nodes if node in self._ids} & self.offers.keys()
 
     def like(self, keys: Iterable[str], *, accepted_too: bool = False) -> list[str]:
-        """The ids of the open matches of the same kind and type as any of `keys`, in graph order."""
+        """The ids of the offered matches of the same kind and type as any of `keys`, in graph order.
+
+        Those that are accepted already are left out, unless `accepted_too` is set.
+        """
         sorts = {_sort_of(self.offers[key].finding) for key in keys}
         alike = (key for key, each in self.offers.items() if _sort_of(each.finding) in sorts)
         return [key for key in alike if accepted_too or key not in self.accepted]

@@ -35,7 +35,7 @@ class Recorded:
 
 @dataclass(frozen=True, eq=False)
 class Isolated:
-    """One stretch, run by the candidate on the reference's tensors. All names are the candidate's."""
+    """One stretch of the candidate, run on the reference's tensors. All tensors go by their names in the candidate."""
 
     subject: Subject
     nodes: list[Node]

@@ -16,13 +16,15 @@ from normviz.measure.precision import coarsest, precision_of
 from normviz.measure.running.runtime import Feeds, RunError, Runtime
 
 _SHARE_OF_THE_TIMEOUT = 1 / 3
+"""The share of the measurement's time limit after which groups of regions are no longer halved."""
 _ABOUT_THE_IF = re.compile(r"^.*?(inferencing failed: (Fatal error: )?|, If, .*? Error )", re.DOTALL)
 """The start of ONNX Runtime's message on a node in a branch. It names the switchboard's If, which no user knows."""
 _FIRST_GROUPS = 16
+"""Into how many groups the regions are divided at first, if they are not all measured alone."""
 _MOST_TRIED = 8
-"""Of how many of the most harmful regions it is asked whether others make up for them."""
+"""How many of the most harmful regions are tested for whether other regions cancel their error."""
 _WORSE_WITHOUT = 2
-"""Other regions make up for one if all of them together are this many times further off without it."""
+"""Other regions cancel a region's error if leaving just that region out makes the error this many times larger."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Ranking:
     failures: Mapping[int, str] = field(default_factory=dict)
     """Why the runtime cannot load the model with a region, for each region with which it cannot."""
     made_up_for: frozenset[int] = frozenset()
-    """The regions that do harm alone, but that the other regions need."""
+    """The regions that do harm when taken alone, but whose error the other regions cancel."""
 
     @property
     def worst_first(self) -> list[int]:
@@ -57,7 +59,7 @@ def precision_after(regions: Sequence[Change]) -> str:
 
 
 class Ranker:
-    """Measures the own errors of a diff's regions on some sets of inputs."""
+    """Measures the *own error* of each region of a diff: the error of the outputs with that region taken alone."""
 
     def __init__(
         self, runtime: Runtime, changes: Changes, samples: Sequence[Feeds], provider: str, precision: str
@@ -76,7 +78,7 @@ class Ranker:
         return self._measure([place for place in places if place not in failures], failures, is_complete=is_complete)
 
     def _failures(self, places: Sequence[int], error: str) -> dict[int, str]:
-        """Find by bisection the regions that cannot be loaded, given that these together cannot."""
+        """Find by bisection the regions with which the model does not load, given that it fails with all of these."""
         if len(places) <= 1:
             return dict.fromkeys(places, _ABOUT_THE_IF.sub("", error))
         found: dict[int, str] = {}
@@ -126,7 +128,10 @@ class Ranker:
 
 
 def _made_up_for(board: Switchboard, places: Sequence[int], own: Mapping[int, float], whole: float) -> frozenset[int]:
-    """The most harmful regions, up to the first without which the others together do not fare far worse."""
+    """The regions whose error the other regions cancel. `whole` is the error with all regions taken.
+
+    The most harmful regions are tested in order, and the search ends at the first whose error is not cancelled.
+    """
     found = []
     for place in sorted(own, key=own.__getitem__, reverse=True)[:_MOST_TRIED]:
         if board.error([each for each in places if each != place]) <= _WORSE_WITHOUT * whole:

@@ -1,4 +1,4 @@
-"""Choose as many regions of a diff as stay within a tolerance, those first that gain the most for their harm."""
+"""Choose as many regions of a diff as stay within a tolerance, starting with those that gain most for their error."""
 
 import math
 import time
@@ -19,26 +19,27 @@ from normviz.measure.timing.profile import profile
 from normviz.measure.timing.speed import time_both
 
 _LEAST_GAIN = 1e-6
-"""What a region that saves nothing counts as saving, since its harm is divided by that."""
+"""The gain that is assumed for a region that saves nothing, since its error is divided by its gain."""
 _PATIENCE = 32
 """How many single regions must push the error past the goal before more harmful ones are passed over untried."""
 _NEGLIGIBLE = 1e-3
-"""The share of the goal up to which an own error never rules a region out."""
+"""A region whose own error is at most this share of the goal is always tried."""
 _MOST_TOGETHER = 12
-"""Among how many regions at most, all too harmful alone, it is tried whether some make up for each other."""
+"""If no more than this many regions are left out, the search tests whether some of them pass together."""
 _POINTS = 8
+"""Into how many even parts the points of the plot divide the regions."""
 _TIMING_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
 class MixPoint:
-    """The first so many changes of a recommended order, with what they gain and what they cost."""
+    """One point of the plot of gain against error: the model with the first `changes` regions of the order taken."""
 
     changes: int
     size: int
     """The model's size in bytes."""
     time_saved: float
-    """The share of the first model's time that they save. It is an estimate from a profile."""
+    """The share of the first model's time that the changes save. It is an estimate from a profile."""
     error: float
 
 
@@ -64,7 +65,7 @@ class Gains:
 
 
 class Search:
-    """Adds open regions to the `fixed` ones for as long as the error allows."""
+    """Adds undecided regions, `open_places`, to the `fixed` ones for as long as the error stays within a goal."""
 
     def __init__(
         self, board: Switchboard, fixed: Sequence[int], open_places: Sequence[int], ranking: Ranking, gains: Gains
@@ -102,11 +103,11 @@ class Search:
         return [*taken, *self._only_together(taken, goal)]
 
     def order_after(self, taken: Sequence[int]) -> list[int]:
-        """All open regions: these first, and then the others in the order in which they are worth taking."""
+        """All open regions: those in `taken` first, and then the others in the order in which they are worth taking."""
         return list(dict.fromkeys([*taken, *self._order]))
 
     def curve(self, taken: Sequence[int]) -> tuple[MixPoint, ...]:
-        """The error and the gain at evenly spaced lengths of `order_after`, and at that of the regions taken."""
+        """The error and the gain with more and more regions of `order_after`, and with just those in `taken`."""
         order = self.order_after(taken)
         counts = sorted({len(taken), *(round(k * len(order) / _POINTS) for k in range(_POINTS + 1))})
         chosen = ((count, [*self._fixed, *order[:count]]) for count in counts)
@@ -116,7 +117,10 @@ class Search:
         )
 
     def _only_together(self, taken: Sequence[int], goal: float) -> list[int]:
-        """The other regions that make up for each other. The most harmful are dropped until the rest passes."""
+        """The regions outside `taken` that pass together although each fails alone, since their errors cancel.
+
+        The region without which the error is least is dropped, again and again, until the rest passes.
+        """
         rest = self.order_after(taken)[len(taken) :]
         while 2 < len(rest) <= _MOST_TOGETHER:
             errors = {place: self.error([*taken, *(each for each in rest if each != place)]) for place in rest}
@@ -127,9 +131,9 @@ class Search:
 
 
 def as_many_as_pass(order: Sequence[int], passes: Callable[[Sequence[int], Sequence[int]], bool]) -> list[int]:
-    """Take regions in this order, and pass over those that fail. A run of them is halved only if it fails as a whole.
+    """Take regions in this order, and skip those that fail. A group of regions is halved only if it fails as a whole.
 
-    `passes` is given the regions that are taken so far, and a run of further ones.
+    `passes` is given the regions that are taken so far, and a group of further ones.
     """
     taken: list[int] = []
     runs = [order] if order else []
@@ -142,6 +146,7 @@ def as_many_as_pass(order: Sequence[int], passes: Callable[[Sequence[int], Seque
 
 
 def _time_saved(runtime: Runtime, changes: Changes, provider: str, sample: Feeds) -> Mapping[int, float]:
+    """For each region, the share of the first model's time that it saves. Empty unless the second model is faster."""
     subjects = [Subject(each.model, each.main) for each in (changes.first, changes.second)]
     run, renamed = Run.default(provider), {new: sample[old] for old, new in changes.ends.inputs}
     try:

@@ -37,10 +37,10 @@ _SWITCHES = "normviz regions"
 
 
 class Switchboard:
-    """Measures choices among the regions at `places`, while it is open in a `with` block.
+    """Measures choices among the regions whose indices are `places`, while it is open in a `with` block.
 
-    Opening it raises a `RunError` if the runtime cannot load one of those regions. `precision` is that by which
-    errors are measured.
+    Opening it raises a `RunError` if the runtime cannot load one of those regions. `precision` is passed on to
+    `difference`.
     """
 
     def __init__(
@@ -95,7 +95,7 @@ class _Switched(Variant):
 
 
 def _subject(changes: Changes, swaps: Mapping[str, Swap]) -> Subject:
-    """The first model with an If behind the node of each swap. The keys of `swaps` name the conditions."""
+    """The first model with an If after the node of each swap. The keys of `swaps` are the names of the conditions."""
     first = changes.first
     opset = max(first.main.opset, lowest_opset(swaps.values()))
     passes = [Raising(opset)] if opset > first.main.opset else []
@@ -134,7 +134,7 @@ def _fork(changes: Changes, flag: str, swap: Swap, opset: int, converted: Patch 
 
 
 def _seeds(subject: Subject, swaps: Mapping[str, Swap], originals: Mapping[Node, int]) -> dict[Node, int]:
-    """Seeds for the random ops with which each that a swap brings draws the numbers of the one that it replaces."""
+    """Seeds for the random ops, such that an op that a swap adds draws the same numbers as the op that it replaces."""
     seeds = dict(subject.seeds)
     forks = [node for node in subject.main.walk() if node.op == "If" and node.input(0) in swaps]
     seeds |= zip((node for node in subject.seeds if not node.lies_within(forks)), originals.values(), strict=False)

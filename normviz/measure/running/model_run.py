@@ -38,7 +38,8 @@ class ModelRun:
     def require_inferable(self) -> None:
         """Raise a `RunError` if the runtime finds types or shapes in the untouched model that contradict each other.
 
-        It infers those before it looks for kernels, so this also checks a model that runs here only by stand-ins.
+        The runtime infers those before it looks for kernels, so this also checks a model that has ops without a kernel
+        on this provider.
         """
         try:
             with Session(self.runtime, self.subject, self.run, copy_of(self.subject.model.proto)):

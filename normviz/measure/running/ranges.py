@@ -1,4 +1,4 @@
-"""The range of each tensor in one run, and what follows from those: where a NaN begins, and what never ran."""
+"""Measure the range of each tensor in a run, and find from the ranges where a NaN begins and which nodes never ran."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence

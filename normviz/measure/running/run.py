@@ -33,7 +33,7 @@ class Run:
         return cls(AS_DECLARED, provider, is_optimized=True)
 
     def keeping(self, nodes: frozenset[Node]) -> Self:
-        """The same run, with nothing rounded between these nodes."""
+        """The same run with these nodes kept in float32, so that nothing is rounded between them."""
         return replace(self, arithmetic=replace(self.arithmetic, kept=nodes))
 
     def __str__(self) -> str:

@@ -47,6 +47,7 @@ _NOISE = (
     r"\S+\.(cc|h|cpp):\d+ ([^()]*::[^()]*\([^()]*\)( const)?)?",
     r"\[with [^\]]*\]",  # the arguments of a template
 )
+"""Patterns for the parts of ONNX Runtime's messages that tell a user nothing."""
 
 
 class CancelledError(NormvizError):

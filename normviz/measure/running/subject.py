@@ -50,7 +50,8 @@ class Subject:
     def stand_ins(self) -> Collection[Node]:
         """The nodes that the runtime cannot run, and whose definitions in plain ops run in their place.
 
-        In a changed model only the nodes that the original had too count, so that a new one makes the run fail.
+        A changed model gets stand-ins only for the nodes that the original has too, so that a new node without a kernel
+        makes the run fail.
         """
         nodes = dict.fromkeys(filter(needs_stand_in, self.main.walk()))
         if self._original is None:
@@ -97,6 +98,7 @@ class Subject:
 
     @property
     def runs_as_it_is(self) -> bool:
+        """Whether the model can be measured unchanged: it needs no seeds or stand-ins, and no bfloat16 in or out."""
         main = self.main
         has_bfloat16 = any(main.fact(name).dtype == TensorProto.BFLOAT16 for name in (*main.inputs, *main.outputs))
         return not (self.seeds or self.stand_ins or has_bfloat16)

@@ -70,7 +70,7 @@ def start(
     """Open a session, and return the providers that really started. `providers` has pairs of a name and its options."""
     options = _session_options(folder, optimize, is_variant, profile)
     options.log_severity_level = 1 if is_verbose else 3
-    if len(providers) == 1:  # the CPU alone. With a shared allocator, WebGPU's plugin 0.5 gives wrong results.
+    if len(providers) == 1:  # Only the CPU shares an allocator, with which WebGPU's plugin 0.5 goes wrong.
         options.add_session_config_entry("session.use_env_allocators", "1")
     if preload and hasattr(ort, "preload_dlls"):
         ort.preload_dlls()
@@ -95,7 +95,7 @@ def _session_options(folder: str | None, optimize: bool, is_variant: bool, profi
     if is_variant:
         # The default order may put off a tensor's last reader to the end, and so keep every tensor.
         options.execution_order, options.enable_mem_pattern = ort.ExecutionOrder.PRIORITY_BASED, False
-        # Buffers are reused by declared and inferred shapes. A wrong one may spare the model and still hit added nodes.
+        # The runtime reuses buffers by declared shapes. A wrong one that the model survives may break the added nodes.
         options.enable_mem_reuse = False
     if profile:
         options.enable_profiling, options.profile_file_prefix = True, profile

@@ -1,8 +1,8 @@
 """Decide in which type each node computes, and so in which types each tensor is read.
 
-The nodes are visited from the outputs to the inputs. A node computes in float16 unless it is to be kept in float32.
-A constant and a Cast have no type of their own: they are written once for each type in which they are read. Masks,
-positions and sizes are computed in float32 if any reader wants that, so nothing is rounded on the way to such a reader.
+The nodes are visited from the outputs to the inputs. A node computes in float16 unless it is to be kept in float32. A
+constant and a Cast have no type of their own: they are written once for each type in which they are read. Masks,
+positions and sizes are computed in float32 if any reader needs float32, so that they are not rounded on the way to it.
 """
 
 from collections import defaultdict
@@ -17,7 +17,7 @@ from normviz.graph.passes.float16.constraints import CONVERTIBLE, HALF, SINGLE, 
 from normviz.graph.stored import value_of
 
 ANY = 0
-"""Stands for a type where a node can read a tensor in whichever type there is."""
+"""The placeholder for a type where a node can read a tensor in either float16 or float32."""
 
 _KEEPING_INDICES = {*RESHAPES, "Slice", "Split", "Gather", "Transpose", "Round", "Floor", "Ceil"}
 
@@ -83,7 +83,7 @@ class Assignment:
             self._body(body, dtype if free.inputs or free.outputs else ANY)
 
     def _type_of(self, node: Node) -> int:
-        """The type in which a node computes, or ANY if it keeps the types that it has."""
+        """The type in which a node is to compute, or ANY if it keeps the types that it has."""
         if node in self._kept:
             return SINGLE
         if any((node.scope, name) in self._indices for name in node.outputs):
@@ -131,9 +131,9 @@ class Assignment:
 
 
 def _floats_that_hold_indices(main: Scope) -> set[ScopedName]:
-    """The float inputs that reach a Cast to integers by no arithmetic, and the tensors on their way there.
+    """The float inputs that are cast to integers without any arithmetic, and the tensors on their way to that Cast.
 
-    Float16 would spoil such numbers from 2,048 on.
+    They keep their type, since float16 holds whole numbers exactly only up to 2,048.
     """
     found: set[ScopedName] = set()
     for cast in main.nodes:

@@ -18,7 +18,7 @@ _STAYING = {
     "Resize": (1, 2),
     "Upsample": (1,),
     "OneHot": (0, 1),
-    "Dropout": (1,),  # These are settings, and not data.
+    "Dropout": (1,),  # These four ops read settings there, and not data.
     **dict.fromkeys(("com.microsoft::GroupNorm", "com.microsoft::SkipGroupNorm"), (1, 2)),  # The kernel reads float32.
 }
 """The positions of the inputs that keep their type, although their schema may allow float16."""
@@ -75,7 +75,7 @@ def _parameters(node: Node, names: Sequence[str], formals: Sequence[_Parameter])
 
 
 def _is_typed(node: Node) -> bool:
-    """Whether the type is known of each input, and of each output that is read. A sequence's does not count."""
+    """Whether each input of the node, and each output that is read, is a tensor of a known type."""
     names = (*node.inputs, node.output, *filter(node.scope.is_read, node.outputs))
     return all(node.scope.fact(name).dtype for name in names if name)
 
@@ -87,12 +87,13 @@ def _fails_in_float16(node: Node) -> bool:
 
 
 def _is_quantized(node: Node) -> bool:
-    """Whether the node quantizes, or lies between two that do. A Cast there would stop a runtime from fusing them."""
+    """Whether the node works on integer codes, or lies between a DequantizeLinear and a node that does.
+
+    A Cast there would stop a runtime from fusing those nodes into an integer kernel.
+    """
     readers = node.scope.readers.get(node.output, ())
-    is_between = any(each.op.endswith("DequantizeLinear") for each in node.sources) and any(
-        map(works_on_codes, readers)
-    )
-    return works_on_codes(node) or is_between
+    reads_dequantized = any(each.op.endswith("DequantizeLinear") for each in node.sources)
+    return works_on_codes(node) or (reads_dequantized and any(map(works_on_codes, readers)))
 
 
 @cache

@@ -24,7 +24,7 @@ from normviz.graph.stored import converted, value_of
 
 @dataclass(frozen=True)
 class Narrowing(Pass):
-    """Makes every node compute in float16 that can, except those that stand for the nodes in `kept`."""
+    """Makes every node compute in float16 that can, except those that come from the original's nodes in `kept`."""
 
     kept: frozenset[Node] = frozenset()
     """The nodes of the original model that compute in float32."""
@@ -99,7 +99,7 @@ class _Writer:
         return types
 
     def _cast(self, after: Node | Scope, scope: Scope, name: str) -> None:
-        """Write the Cast that gives a tensor in the other type than the one that it is computed in, if that is read."""
+        """Write a Cast if a tensor is also read in another type. It follows the node, or begins the scope, `after`."""
         own, casts = self._assignment.written[scope, name], self._retyping.casts[after]
         for dtype in (each for each in self._declared(scope, name) if each != own):
             source, result = self._version(scope, name, own), self._version(scope, name, dtype)
@@ -124,9 +124,9 @@ class _Writer:
         ]
 
     def _constant(self, place: ScopedName, tensor: onnx.TensorProto, name: str, dtype: int) -> onnx.TensorProto:
-        """A stored tensor in this type.
+        """A copy of a stored tensor in this type, in which values that are too large for float16 are clamped.
 
-        Float16 is asked for one that is too large for it, and that is no mask, only if the user rejects the remedy.
+        Unless the tensor is a mask, that happens only if the user has rejected the remedy that keeps it in float32.
         """
         if dtype == tensor.data_type:
             copy = copy_of(tensor)
@@ -136,7 +136,7 @@ class _Writer:
         return converted(self._loaded.model.weights, tensor, name, dtype, limit=0 if dtype == SINGLE else limit)
 
     def _in_type(self, node: Node, dtype: int) -> onnx.NodeProto:
-        """A constant or a Cast that gives its result in this type."""
+        """A copy of a Constant, ConstantOfShape or Cast node that gives its result in this type."""
         copy, result = node.resolved(), self._version(node.scope, node.output, dtype)
         if result != node.output:
             copy.name, copy.output[0] = self._new_name(node.output, copy.op_type), result
@@ -151,7 +151,11 @@ class _Writer:
         return copy
 
     def _alias(self, node: Node) -> list[onnx.NodeProto]:
-        """Nothing, since its readers read its input. Only a result that leaves its graph must keep its name."""
+        """The nodes that replace a Cast between float16 and float32.
+
+        There are none, since its readers read its input directly. But a result that leaves its graph must keep its
+        name, and so gets an Identity.
+        """
         scope = node.scope
         if (dtype := self._assignment.returned.get((scope, node.output))) is None:
             return []

@@ -1,4 +1,7 @@
-"""The pass that multiplies streams of tensors by powers of two, which changes no output and rounds nothing."""
+"""The pass that multiplies streams of tensors by powers of two, which changes no output and rounds nothing.
+
+`streams.py` defines a stream, and proves that it can be rescaled.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -20,10 +23,10 @@ from normviz.graph.stored import converted
 
 @dataclass(frozen=True)
 class Rescaling(Pass):
-    """Multiplies each of some streams by a power of two. It proves each anew, on the model with its folds."""
+    """Multiplies each of some streams by a power of two. Each stream is proved again on the model with its folds."""
 
     streams: tuple[tuple[Stream, int], ...] = ()
-    """Streams of the original model, each with its power."""
+    """The streams of the original model, each with the exponent of its power of two."""
 
     @property
     def action(self) -> str:
@@ -49,9 +52,9 @@ class Rescaling(Pass):
 
 
 def counterpart(loaded: LoadedModel, original: Stream) -> Stream:
-    """The stream of a folded model that stands for one of the original.
+    """The stream of a folded model that corresponds to a stream of the original.
 
-    A fold may have removed or renamed a tensor, and the last node of its patch then gives the one that stands for it.
+    If a fold has removed or renamed a tensor, the result of the last node of the fold's patch is taken in its place.
     """
     last = {loaded.origin_of(node): node for node in loaded.main.walk() if node.result.dtype in FLOATS}
     for name in (original.start, *original.tensors):
@@ -61,7 +64,7 @@ def counterpart(loaded: LoadedModel, original: Stream) -> Stream:
 
 
 def _patch(loaded: LoadedModel, node: Node, powers: Mapping[int, int], power_of_epsilon: int) -> Patch:
-    """The node with these operands and its epsilon multiplied by 2 to these powers."""
+    """A patch of the node in which each operand in `powers`, and the attribute epsilon, are scaled by 2 to a power."""
     patch, copy, name = Patch(), node.resolved(), Namer(loaded.names, f"{node.output}/rescaled")
     for position, power in ((k, each) for k, each in powers.items() if each):
         operand, dtype = node.input(position), node.fact(position).dtype
@@ -87,7 +90,10 @@ def _patch(loaded: LoadedModel, node: Node, powers: Mapping[int, int], power_of_
 
 
 def _add_constant(patch: Patch, tensor: onnx.TensorProto, dtype: int, name: Namer) -> None:
-    """Add a constant that is read in this type. One for float16 goes through a Cast, so that it is not rounded yet."""
+    """Add a constant to the patch, with a Cast to `dtype` if it has a wider type.
+
+    A scaled float16 weight is thus stored in float32, and is rounded only once, when the model is converted.
+    """
     if tensor.data_type != dtype:
         result, tensor.name = tensor.name, name("exact")
         patch.nodes.append(onnx.helper.make_node("Cast", [tensor.name], [result], name("Cast"), to=dtype))

@@ -1,13 +1,13 @@
-"""Prove that some tensors can be multiplied by a factor s > 0 without changing the model's outputs.
+"""Prove that some tensors, a *stream*, can be multiplied by a factor s > 0 without changing the model's outputs.
 
 Each tensor gets a *degree* d, which says that it is multiplied by sᵈ. A product adds the degrees of its operands, a
 root halves one, and a sum needs all its operands to have the same. A norm divides its input by something of the same
 degree, so its result has degree 0, provided that its ε gets the degree of the variance. That follows from these rules
 for a spelt-out norm, whatever its spelling, and is stated here for the norms that are one op.
 
-The proof starts from one tensor that is to have degree 1. It asks the nodes before that tensor for the factor, until
-it comes to weights that can take it in. It follows the factor forward, until norms or other weights have taken it out
-again. It fails at any other node that reads a tensor whose degree is not 0, and at an output.
+The proof starts from one tensor that is to have degree 1. It goes back from that tensor until it comes to weights that
+can be multiplied by s. It also follows the factor forward, until norms or other weights have cancelled it. It fails at
+any other node that reads a tensor whose degree is not 0, and at an output whose degree is not 0.
 """
 
 import heapq
@@ -33,6 +33,7 @@ _KEEP_THE_DEGREE: dict[str, Container[int]] = {
 }
 """The ops for which f(s·x) = s·f(x), each with the positions of the operands that must all get the factor."""
 _ABSOLUTE_ATTRIBUTES = ("min", "max", "value", "extrapolation_value")
+"""The attributes that hold a value of the data, such as a bound. They would not be scaled with it."""
 _LAYERS = {"MatMul", "Gemm", "Conv", "ConvTranspose", "com.microsoft::NhwcConv", "com.microsoft::FusedMatMul"}
 _POWERS = {"Sqrt": 0.5, "Reciprocal": -1, "ReduceSumSquare": 2}
 
@@ -64,7 +65,7 @@ class SeesTheScaleError(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Stream:
-    """The tensors that get a factor together, and all that must change for the outputs to stay as they are."""
+    """The tensors that are multiplied by one factor together, and the weights and epsilons that change with them."""
 
     scope: Scope
     start: str
@@ -88,7 +89,7 @@ def stream_through(node: Node, name: str) -> Stream:
 
 
 class _Proof:
-    """Works out the degrees. A node is visited again whenever what it reads, or what is asked of it, has changed."""
+    """Works out the degrees. A node is visited again when an input's degree, or that wanted of an output, changes."""
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
@@ -107,7 +108,7 @@ class _Proof:
                 self._visit(self._scope.nodes[order])
         degrees = {each: degree for each, degree in self._degrees.items() if degree}
         if degrees.get(name) != 1:
-            raise SeesTheScaleError(f"no weight before {first} can take a factor in")
+            raise SeesTheScaleError(f"no weight before {first} can absorb a factor")
         if leaving := sorted(degrees.keys() & self._scope.returned):
             raise SeesTheScaleError(f"the factor would reach the output '{leaving[0]}'")
         operands = {(node, k): degree for node, own in self._factors.items() for k, degree in own.items() if degree}
@@ -135,13 +136,13 @@ class _Proof:
         if exponent is not None and float(degree := exponent * self._degree(node, 0)).is_integer():
             return [int(degree)]
         if node.op not in SIZE_READERS and any(self._degrees.get(name) for name in node.reads):
-            raise SeesTheScaleError(f"{node} would see the factor")
+            raise SeesTheScaleError(f"the factor would change the result of {node}")
         return [0] * len(node.outputs)
 
     def _in_common(self, node: Node, positions: Sequence[int], results: Sequence[str]) -> int:
-        """Give these operands one degree, and return that."""
+        """Give the operands at these positions one degree, preferably that wanted of `results`, and return it."""
         if any(self._degree(node, k) for k in range(len(node.inputs)) if k not in positions) and node.op not in NORMS:
-            raise SeesTheScaleError(f"{node} would see the factor")
+            raise SeesTheScaleError(f"the factor would change the result of {node}")
         degrees = [*(self._wanted.get(name, 0) for name in results), *(self._degree(node, k) for k in positions)]
         degree = next(filter(None, degrees), 0)
         for k in positions:
@@ -149,7 +150,7 @@ class _Proof:
         return degree
 
     def _product(self, node: Node) -> int:
-        """The degree of a product. A layer's weight takes the factor out, unless the result is to have it too."""
+        """The degree of a product. A layer's weight cancels its input's factor, unless the result is to have it."""
         natural = self._degree(node, 0) + (-1 if node.op == "Div" else 1) * self._degree(node, 1)
         positions = (0,) if node.op == "Div" else (1, 0)
         has_weight = node.op in _LAYERS and any(node.fact(k).is_fixed for k in positions)
@@ -174,7 +175,7 @@ class _Proof:
         return [before if k == norm.total else 0 if k else after for k in range(len(node.outputs))]
 
     def _supply(self, node: Node, position: int, degree: int) -> None:
-        """See to it that a node gets an operand in this degree: from the nodes before it, or else by a factor."""
+        """Give an operand this degree, by asking its producer for that, or else by multiplying the operand itself."""
         name, missing = node.input(position), degree - self._degree(node, position)
         if not name or not missing:
             return
@@ -209,9 +210,10 @@ def _is_norm(node: Node) -> bool:
 
 
 def _can_be_asked(node: Node) -> bool:
-    """Whether a node can give its result with a factor.
+    """Whether a node can produce its result multiplied by the factor, by scaling its own operands.
 
-    A table that another node reads too, as a tied embedding is, would have to be stored twice.
+    A Gather cannot if another node reads its table too, as with a tied embedding, since the table would be stored
+    twice.
     """
     if node.op == "Gather" and node.fact(0).constant:
         return len(node.scope.home(node.input(0)).readers[node.input(0)]) == 1

@@ -85,7 +85,10 @@ def _lowered(model: Model, node: Node, target: int, name: Namer) -> Patch | None
 
 
 def _one_stage_down(node: Node, target: int, name: Namer) -> tuple[Patch | None, int]:
-    """The patch for the first stage of lowering a node (None for no change), and the opset that it is written for."""
+    """The patch for the first stage of lowering a node (None for no change), and the opset that it is written for.
+
+    The adapters write their helper nodes for `OPSET_OF_DEFINITIONS`, so a lower target takes a second stage.
+    """
     stage = max(target, OPSET_OF_DEFINITIONS) if node.scope.opset > OPSET_OF_DEFINITIONS and not node.bodies else target
     try:
         return _adapted(Draft(node, stage, name)), stage

@@ -37,6 +37,8 @@ def _unchanged(_: Draft) -> None:
 
 
 def _changed(what: str) -> Adapter:
+    """An adapter that refuses every node, with `what` as the reason."""
+
     def adapt(_: Draft) -> None:
         raise UnconvertibleError(what)
 
@@ -44,6 +46,8 @@ def _changed(what: str) -> Adapter:
 
 
 def _unless(is_new: Callable[[Node], object], why: str) -> Adapter:
+    """An adapter that leaves a node as it is, but refuses it with the reason `why` if `is_new` holds for it."""
+
     def adapt(draft: Draft) -> None:
         if is_new(draft.node):
             raise UnconvertibleError(why)
@@ -52,6 +56,8 @@ def _unless(is_new: Callable[[Node], object], why: str) -> Adapter:
 
 
 def _without(attribute: str, *values: str) -> Adapter:
+    """An adapter that refuses a node whose attribute has one of these values, which the older opset lacks."""
+
     def adapt(draft: Draft) -> None:
         if (value := draft.node.attribute(attribute)) in values:
             raise UnconvertibleError(f"opset {draft.target} does not have its {attribute} '{value}'")
@@ -73,7 +79,7 @@ def _ignoring(*attributes: str) -> Adapter:
 
 
 def _taken_ints(draft: Draft, position: int, what: str) -> list[int]:
-    """Remove the last input, which must be constant or absent, and give its value."""
+    """Remove the node's last input, which must be constant or absent, and return its integers."""
     values = draft.node.ints(what, position)
     if values is None:
         raise UnconvertibleError(f"its {what} input is computed, and opset {draft.target} needs a constant there")
@@ -82,6 +88,8 @@ def _taken_ints(draft: Draft, position: int, what: str) -> list[int]:
 
 
 def _to_attribute(name: str) -> Adapter:
+    """An adapter that turns the node's second input into the attribute `name`."""
+
     def adapt(draft: Draft) -> None:
         if values := _taken_ints(draft, 1, name):
             draft.set(**{name: values})
@@ -163,7 +171,7 @@ def _pad_18(draft: Draft) -> None:
 def _resize_18(draft: Draft) -> None:
     node = draft.node
     if not node.input(3):
-        draft.take("keep_aspect_ratio_policy")  # It bears on sizes alone.
+        draft.take("keep_aspect_ratio_policy")  # That attribute matters only with the input `sizes`.
     if not (axes := draft.take("axes")):
         return
     if draft.get("coordinate_transformation_mode") == b"tf_crop_and_resize":
@@ -263,11 +271,11 @@ def _average_pool_19(draft: Draft) -> None:
 
 
 def _cast_24(draft: Draft) -> None:
-    draft.take("round_mode")  # It bears only on a type that came with it.
+    draft.take("round_mode")  # That attribute matters only for a type that opset 24 added.
     if not saturates_to_fnuz(draft):
         return
     if draft.node.fact(0).dtype not in FLOATS:
-        raise UnconvertibleError("it makes a number of an infinity, and before opset 24 it would make NaN")
+        raise UnconvertibleError("it turns infinity into the largest number, and before opset 24 into NaN")
     x, limit = draft.inputs[0], FNUZ_LIMITS[draft.node.result.dtype]
     if FLOATS[draft.node.fact(0).dtype] == 16:
         x = draft.before("Cast", x, to=TensorProto.FLOAT)
@@ -298,6 +306,8 @@ def _quantize_21(draft: Draft) -> None:
 
 
 def _in_type_of_scale(attribute: str) -> Adapter:
+    """An adapter that drops this attribute if it names the scale's type, which the older opset uses anyway."""
+
     def adapt(draft: Draft) -> None:
         if draft.get(attribute) == draft.node.fact(1).dtype:
             draft.take(attribute)
@@ -362,7 +372,10 @@ ADAPTERS: dict[tuple[str, int], Adapter] = {
     ("Reshape", 14): without_allowzero,
     ("Shape", 15): _shape_15,
     ("RoiAlign", 16): _roi_align_16,
-    **{(f"Optional{op}Element", 18): _unless(_may_lack_optional, "its input is no optional") for op in ("Get", "Has")},
+    **{
+        (f"Optional{op}Element", 18): _unless(_may_lack_optional, "its input is not an optional")
+        for op in ("Get", "Has")
+    },
     ("Pad", 18): _pad_18,
     **{(f"Reduce{op}", 18): _reduction for op in REDUCTIONS},
     ("Resize", 18): _resize_18,
@@ -385,7 +398,7 @@ ADAPTERS: dict[tuple[str, int], Adapter] = {
     ("Range", 27): _ignoring("stash_type"),
     ("BitShift", 28): _unless(_may_shift_out, "it may shift all bits out, which is defined from opset 28"),
     ("Mod", 28): _unless(_is_floor_of_floats, "a remainder of floats with the divisor's sign needs opset 28"),
-    ("Gemm", 29): _unless(lambda node: node.fact(0).rank != 2, "its input may be no matrix, which needs opset 29"),
+    ("Gemm", 29): _unless(lambda node: node.fact(0).rank != 2, "its input may not be a matrix, which needs opset 29"),
     ("HammingWindow", 29): _changed("its coefficients changed in opset 29"),
     ("LinearAttention", 29): _changed("its heads changed in opset 29"),
     ("MeanVarianceNormalization", 29): _changed("its variance changed in opset 29"),

@@ -49,9 +49,10 @@ def _entries_of(reshape: Node) -> list[ShapeElement] | None:
 
 
 def _with_rest_worked_out(draft: Draft, target: str) -> str:
-    """The target, with a size in place of a -1 that stands beside a 0.
+    """Add nodes that replace the -1 of a Reshape's target with its size if the target has a 0, and return their output.
 
-    ONNX forbids that pair, but PyTorch exports it, and ONNX Runtime then goes by the sizes that are not 0.
+    ONNX forbids a -1 beside a 0, but PyTorch exports that. ONNX Runtime then works the -1 out from the sizes that are
+    not 0.
     """
     op, zero = draft.before, draft.constant("zero", 0)
 
@@ -73,7 +74,8 @@ def _with_rest_worked_out(draft: Draft, target: str) -> str:
 def _fixed_target(reshape: Node, entries: list[ShapeElement]) -> list[int] | None:
     """A constant target for a Reshape without allowzero, made of sizes, 0s and at most one -1, or None if none fits.
 
-    From [N, 2, T, 4], the target [N, 2, 1, T, 4] is [0, 2, 1, -1, 4], unless N may be 0: then nothing decides the -1.
+    For an input of [N, 2, T, 4], the target [N, 2, 1, T, 4] can be written [0, 2, 1, -1, 4]. That fails if N may be 0,
+    since the -1 then cannot be worked out.
     """
     if None in entries:
         return None

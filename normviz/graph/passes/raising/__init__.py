@@ -49,8 +49,8 @@ def _convert(node: Node, target: int, taken: Container[str]) -> Patch | None:
         raise UnconvertibleError(f"it is of opset {source}, and conversion starts at {OLDEST}")
     if schema_at(node.op, source) is None and not (node.op in _ADOPTED and schema_at(node.op, target)):
         if node.op in _EXPERIMENTS or schema_at(node.op, target):
-            raise UnconvertibleError(f"opset {source} does not define it, so its meaning at {target} may be another")
-        return None  # ATen, or a runtime's plug-in: no opset has a say in what it means.
+            raise UnconvertibleError(f"opset {source} does not define it, so its meaning at {target} may differ")
+        return None  # The op is ATen or a runtime's plug-in, whose meaning does not depend on the opset.
     return _adapt(Draft(node, target, Namer(taken, node.output or node.name)))
 
 

@@ -28,6 +28,8 @@ Adapter = Callable[[Draft], None]
 
 
 def _to_inputs(*names: str, first: int = 1, dtype: DTypeLike = np.int64, default: Any = None) -> Adapter:
+    """An adapter that turns the attributes `names` into constant inputs, from the position `first` on."""
+
     def adapt(draft: Draft) -> None:
         for position, name in enumerate(names, first):
             if (value := draft.take(name, default)) not in (None, []):
@@ -227,7 +229,7 @@ def _group_norm_21(draft: Draft) -> None:
 
 
 def _mean_variance_norm(draft: Draft) -> None:
-    draft.set(axes=draft.get("axes", [0, 2, 3]))  # From 13 on, onnx's checker stumbles over the default.
+    draft.set(axes=draft.get("axes", [0, 2, 3]))  # From opset 13 on, onnx's checker fails on the default.
 
 
 def _windows(draft: Draft) -> Iterator[tuple[Size, int, int, int, int]]:
@@ -289,7 +291,7 @@ def saturates_to_fnuz(draft: Draft) -> bool:
 
 def _cast_24(draft: Draft) -> None:
     if saturates_to_fnuz(draft):
-        raise UnconvertibleError("it makes NaN of an infinity, and from opset 24 on it would make a number")
+        raise UnconvertibleError("it turns infinity into NaN, and from opset 24 on into the largest number")
 
 
 def _scan_9(_: Draft) -> None:

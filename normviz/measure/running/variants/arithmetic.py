@@ -20,10 +20,12 @@ _TAKE_FLOAT64 = {
 
 @dataclass(frozen=True)
 class Arithmetic:
+    """The types in which a variant computes, and those to which it rounds the tensors between its nodes."""
+
     rounded: Mapping[int, int] = field(default_factory=dict)
     """For each declared type, the type to which a tensor of it is rounded before a node reads it."""
     width: int = 0
-    """The type in which narrower floats are computed. With 0, each is computed as declared."""
+    """The type in which the ops on narrower floats compute. With 0, each op computes in its declared type."""
     kept: Collection[Node] = frozenset()
     """Nodes between which nothing is rounded, as if a converter had left them in float32."""
     rounds_results: bool = True
@@ -45,7 +47,7 @@ class Arithmetic:
 
 
 AS_DECLARED = Arithmetic()
-"""The model's own types. The CPU provider then computes float16 in float32, and does not round between nodes."""
+"""The arithmetic of the model's own types. The CPU provider computes float16 in float32 then, without rounding."""
 
 TRUE_ROUNDING = Arithmetic({_HALF: _HALF, _BRAIN: _BRAIN}, _SINGLE)
 """The arithmetic of a 16-bit device: each op computes in float32, and its result is rounded, and may overflow."""
@@ -59,4 +61,4 @@ CONVERTED_ON_CPU = replace(CONVERTED, rounds_results=False)
 FLOAT32 = Arithmetic(width=_SINGLE)
 
 FLOAT64 = Arithmetic(width=TensorProto.DOUBLE)
-"""Computes in float64, except that ops for which the runtime has no such kernel, such as Conv, stay in float32."""
+"""The arithmetic of a reference: float64, except in ops for which the runtime has no such kernel, such as Conv."""

@@ -11,7 +11,8 @@ from normviz.graph.writer import Tensor, Writer
 _OPS = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 _LENGTH = 65_521
 """The length of the table of noise. It is prime, so that the rows of a tensor do not repeat."""
-_FIRST_OPSET = 11  # which has Range
+_FIRST_OPSET = 11
+"""The first opset that has Range, with which the table is indexed."""
 
 
 def takes_a_table(node: Node) -> bool:

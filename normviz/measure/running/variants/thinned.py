@@ -14,8 +14,10 @@ from normviz.measure.running.run import Run
 from normviz.measure.running.subject import Subject
 from normviz.measure.running.variants.variant import Variant
 
-_MOST_IN_ALL, _MOST_IN_ONE = 1 << 23, 1 << 18  # elements
-_SLICE_HAS_STEPS = 10  # the opset
+_MOST_IN_ALL, _MOST_IN_ONE = 1 << 23, 1 << 18
+"""About how many elements are returned at most: of all the tensors together, and of one tensor."""
+_SLICE_HAS_STEPS = 10
+"""The first opset in which Slice takes steps. At an older one, the tensors are returned whole."""
 
 
 class Thinned(Variant):

@@ -1,4 +1,4 @@
-"""Copy a model node by node, in some arithmetic. Subclasses add nodes on the way."""
+"""Write a *variant*, a copy of a model that is made only to be measured. Subclasses add nodes to it."""
 
 import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -118,7 +118,7 @@ class Variant:
         return self.tensors[scope.home(name), name]
 
     def operand(self, writer: Writer, reader: Node | None, scope: Scope, name: str, dtype: int) -> Tensor:
-        """A tensor as `reader` gets it: rounded if the arithmetic says so, and then in this type."""
+        """A tensor in the type `dtype`, as `reader` is to read it. It is first rounded if the arithmetic says so."""
         tensor, fact = self.tensor(scope, name), scope.fact(name)
         rounded = self.arithmetic.rounded
         if self.arithmetic.width and not rounded and reader in self.subject.index_arithmetic:
@@ -272,7 +272,7 @@ class Variant:
             self._copy_node(writer, node)
         for value in graph.output:
             result = self.operand(writer, body.owner, body, value.name, body.fact(value.name).dtype)
-            is_own_container = not result.dtype and value.name in body.producers  # An old Identity refuses those.
+            is_own_container = not result.dtype and value.name in body.producers  # An old Identity takes no sequence.
             value.name = result.name if is_own_container else writer.node("Identity", result).name
         return writer
 
@@ -290,12 +290,13 @@ class Variant:
         return name if scope is self.subject.main and not is_taken else next(self.main.names)
 
     def _leaving(self, name: str) -> Tensor:
+        """An output of the model, rounded as the arithmetic says, in a type that the runtime can return."""
         main = self.subject.main
         last = self.tensor(main, name).source
         return self.operand(self.main, last, main, name, self._width_of(main, name))
 
     def _handed_out(self, scope: Scope, name: str) -> Tensor:
-        """A tensor as its readers get it, which is rounded unless they are all kept in float32."""
+        """A tensor that a submodel returns. It is rounded as for its readers, unless all those are kept in float32."""
         source, readers = self.tensor(scope, name).source, scope.readers.get(name, ())
         reader = source if all(each in self.arithmetic.kept for each in readers) else None
         tensor = self.operand(self.main, reader, scope, name, self._width_of(scope, name))

@@ -93,8 +93,9 @@ class Range:
 class Watched(Steered):
     """A variant with one more output, `TABLE`, which holds the range of every float tensor.
 
-    The rows of several runs, or of a loop's iterations, are combined by taking their maximum. A large weight has no
-    row, since its range is the same in every run. With `only`, no tensor of another type is watched.
+    The rows of several runs, or of a loop's iterations, are combined by taking their maximum. The range of a large
+    weight is the same in every run, so it is computed outside the model. With `only`, just the tensors of that type are
+    watched.
     """
 
     def __init__(self, subject: Subject, run: Run, only: int = 0) -> None:
