@@ -4,12 +4,12 @@ Usage: python files.py VAE UNET   (needs onnxslim, onnxsim and onnxscript beside
 """
 
 import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
+
+from processes import build, run
 
 ROUNDS = 5
 PRELUDE = "import sys; source, output, external = sys.argv[1], sys.argv[2], sys.argv[3] == 'True'; "
@@ -41,12 +41,7 @@ def measure(tool, source):
     """Seconds and megabytes. The source is in the page cache, and earlier writes have reached the disk."""
     with tempfile.TemporaryDirectory() as folder:
         os.sync()
-        began = time.perf_counter()
-        process = subprocess.Popen(command(tool, source, Path(folder)), stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise RuntimeError(f"{tool} failed on {source}")
-        return time.perf_counter() - began, usage.ru_maxrss / 1e3
+        return run(*command(tool, source, Path(folder)))[:2]
 
 
 def compare(source, tools):
@@ -63,7 +58,5 @@ if __name__ == "__main__":
     compare(unet, ["cp", "normviz", *TARGETS, "onnx-graphsurgeon"])
     with tempfile.TemporaryDirectory() as scratch:
         inline = Path(scratch, "inline.onnx")
-        # In a process of its own, since a child's peak memory starts at that of its parent.
-        build = f"import synthetic; synthetic.save_inline({str(inline)!r}, 1.5)"
-        subprocess.run([sys.executable, "-c", build], cwd=Path(__file__).parent, check=True)
+        build(f"synthetic.save_inline({str(inline)!r}, 1.5)")
         compare(inline, ["cp", "normviz"])

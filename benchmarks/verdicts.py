@@ -4,20 +4,16 @@ Usage: python verdicts.py MODEL...   (Linux. NAME.npz beside NAME.onnx or NAME_f
 """
 
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from processes import normviz
 
 
 def command(*words):
-    """What it prints, and its seconds and megabytes. The worker's peak counts, as the larger of the two processes."""
-    began = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "normviz", *words], stdout=subprocess.PIPE, text=True)
-    printed, usage = process.stdout.read(), os.wait4(process.pid, 0)[2]
-    return printed, f"{time.perf_counter() - began:.0f} s, {usage.ru_maxrss / 1e3:,.0f} MB"
+    ran = normviz(*words)
+    return ran.printed, f"{ran.seconds:.0f} s, {ran.megabytes:,.0f} MB"
 
 
 def verify(model, flags):

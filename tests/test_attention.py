@@ -316,4 +316,4 @@ def test_the_table_and_the_recommendation_pass_over_the_bare_op_and_say_why():
     table = review.compare_forms(match, **QUICK)
     review.recommend()
     assert "native" not in table.best.values()
-    assert all("'native' is taken only by name" in text for text in (str(table), match.recommendation))
+    assert all("'native' is used only if you name it" in text for text in (str(table), match.recommendation))

@@ -80,7 +80,7 @@ def test_recommend_leaves_out_the_harmful_changes_and_the_mix_holds_in_a_plain_s
     assert (errors[0], errors[-1]) == (0, pytest.approx(gap(FLOAT, INT8, TOKENS), rel=1e-3))
     assert "Error against the size saved" in review.mix._repr_html_()
     assert json.loads(json.dumps(review.mix.to_dict()))["taken"] == 9
-    assert "Alone it moves the outputs by Δ 0.2" in str(review[HARMFUL[1]].recommendation)
+    assert "Its own error is Δ 0.2" in str(review[HARMFUL[1]].recommendation)
     review.undo()
     assert (len(left_out(review)), review.mix) == (11, None)
 
@@ -135,7 +135,7 @@ def test_a_lossless_change_must_hold_on_more_than_the_inputs_that_were_given():
     review = normviz.load(first, changes=second)
     assert [match.nodes for match in review.recommend(inputs=given)] == [["y"]]
     unmasking, clipping = review.matches[:2]
-    assert "Alone it moves the outputs by Δ 0. But a mix with it does not pass" in str(unmasking.recommendation)
+    assert "Its own error is Δ 0. But a mix with it does not pass" in str(unmasking.recommendation)
     review.accept(clipping)
     failed = review.compare(inputs=given, **QUICK)
     assert (failed.verdict, clipping.id in repr(failed)) == ("different", True)
@@ -355,7 +355,7 @@ def test_the_commands_list_choose_and_save(pair, capsys):
     assert "✓ Within the tolerance" in printed
     assert ops(onnx.load("mix.onnx")).count("MatMulInteger") == 8
     assert main([*fold, "--skip", "layers.0/*"]) == 0
-    assert "Took 7 of 9 open changes" in capsys.readouterr().out
+    assert "Accepted 7 of 9 open changes" in capsys.readouterr().out
     assert main(["report", *fold[1:4], "-o", "page.html", "--no-speed"]) == 0
     assert "Error against the size saved" in Path("page.html").read_text()
     assert main([*fold, "--only", HARMFUL[1]]) == 0

@@ -168,3 +168,42 @@ def test_sizes_values_and_samples_as_flags(capsys):
         with pytest.raises(SystemExit):
             main(["compare", "a.onnx", "a.onnx", flag, text])
         assert ", such as " in capsys.readouterr().err
+
+
+def test_fold_leads_with_what_it_wrote_and_lists_runtimes_only_if_asked(capsys):
+    assert main(["fold", "example:vae", "-o", "out.onnx", "--verify"]) == 0
+    first, *middle, last = capsys.readouterr().out.splitlines()
+    assert (first.split()[0], last.split(":")[0]) == ("Wrote", "✓ Same outputs")
+    assert sum("--runtimes" in line for line in middle) == 1
+    assert not any("TensorRT" in line for line in middle)
+    main(["fold", "example:vae", "-o", "out.onnx", "--runtimes"])
+    assert "TensorRT, for GroupNormalization" in capsys.readouterr().out
+
+
+def test_a_fold_that_is_refused_throughout_gives_the_way_out(capsys):
+    assert main(["fold", "example:vae", "-o", "out.onnx", "--max-opset", "17"]) == 0
+    assert "choose the form 'layer-norm'" in capsys.readouterr().out
+
+
+def test_an_unknown_example_is_named_and_an_example_is_never_a_destination(capsys):
+    with pytest.raises(SystemExit):
+        main(["scan", "example:vea"])
+    assert "There is no example 'vea'" in capsys.readouterr().err
+    before = normviz.example("bert").read_bytes()
+    main(["fold", "example:groupnorm", "-o", "example:bert"])
+    assert normviz.example("bert").read_bytes() == before
+
+
+@pytest.mark.slow
+def test_a_comparison_with_a_conversion_suggests_its_tolerance_and_blames_no_harmless_cast(capsys):
+    main(["fold", "example:t5-like", "-o", "half.onnx", "--precision", "float16"])
+    assert main(["compare", "example:t5-like", "half.onnx", "--no-speed"]) == 1
+    last = capsys.readouterr().out.splitlines()[-1]
+    assert "a tolerance of 0.01 is usual. Give that" in last
+    assert "∞" not in last
+
+
+def test_a_check_says_that_no_gpu_has_run(capsys):
+    main(["check", "example:groupnorm"])
+    printed = capsys.readouterr().out
+    assert ("not run: GPU" in printed.splitlines()[-1]) == ("GPU: not measured" in printed)

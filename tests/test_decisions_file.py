@@ -38,7 +38,7 @@ def test_accept_shown_overturns_no_rejection_that_the_other_inspector_has_made(t
     two[0].decide(IDS[1], "rejected")
     two[1].accept_shown()
     assert (two[1]["statuses"], stored()[IDS[1]]) == ("ara", "rejected")
-    assert two[1]["notice"]["text"] == "Accepted 2 of 3. What you had rejected stays so: 1."
+    assert two[1]["notice"]["text"] == "Accepted 2 of 3. Not changed: 1 that you had rejected."
 
 
 def test_nor_does_python(two):

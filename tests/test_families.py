@@ -84,7 +84,7 @@ def test_scan_and_the_inspector_show_every_family(both, capsys):
 
 def test_fold_says_in_one_line_what_other_families_would_find(both, capsys):
     assert main(["fold", both, "-o", "out.onnx"]) == 0
-    line = "Not looked for: 1 fold of the family 'weights'. --families all takes every family."
+    line = "--families all would make 1 more fold (weights: 1)."
     assert line in capsys.readouterr().out.splitlines()
     assert "BatchNormalization" in ops(onnx.load("out.onnx"))
     assert main(["report", both, "-o", "out.html", "--no-measure"]) == 0
@@ -223,7 +223,7 @@ def test_the_walk_of_a_rule_leaves_out_the_nodes_between_two_of_its_inputs():
 def test_the_picture_shows_the_inner_nodes_that_stay_for_another_reader(softsign):
     shared = model("(float[N, 6] x) => (float[N, 6] y, float[N, 6] z)", f"{CHAIN} z = Neg(divisor)", one=1.0)
     (match,) = normviz.load(shared, families="softsign")
-    assert re.search("Before · 1 node, and 2 that another reader keeps .*Abs .*Add .*Div .*After", text_of(match.svg()))
+    assert re.search("Before · 1 node, beside 2 shared .*Abs .*Add .*Div .*After", text_of(match.svg()))
 
 
 def test_a_form_whose_op_has_no_kernel_in_that_type_is_refused(softsign):

@@ -237,7 +237,7 @@ def test_the_command_writes_nothing_past_the_tolerance(capsys):
 def test_the_command_names_the_places_and_takes_a_choice_of_remedy(capsys):
     words = ["fold", str(T5), "-o", "half.onnx", "--precision", "float16"]
     assert main([*words, "--form", f"{STREAM}=float32"]) == 0
-    assert f"Overflow as float32: {STREAM}" in capsys.readouterr().out
+    assert f"Overflow, repaired with 'float32': {STREAM}" in capsys.readouterr().out
     assert share_in_float16(onnx.load("half.onnx")) < 0.8
     assert main([*words, "--skip", "Overflow"]) == 1
     assert "which float16 cannot hold. If its remedy is rejected" in capsys.readouterr().out

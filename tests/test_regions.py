@@ -134,7 +134,10 @@ def changed_at(index, value):
 @pytest.mark.parametrize(
     ("values", "words"),
     [
-        (changed_at((3, 5), 9), "1 of 256 values differs, by up to 8.9 (7.6 of its peak). It was changed by more"),
+        (
+            changed_at((3, 5), 9),
+            "1 of 256 values differs, by up to 8.9 (7.6 of its largest magnitude). It was changed by more",
+        ),
         (changed_at((3, 5), 9), "rounding, at [3, 5]."),
         (changed_at(np.s_[:, 2:4], 9), "32 of 256 values differ"),
         (changed_at(np.s_[:, 2:4], 9), "within [:, 2:4]."),

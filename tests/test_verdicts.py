@@ -150,7 +150,7 @@ def test_each_output_has_the_tolerance_of_its_own_path():
         (small("a = Add(x, k) e = Exp(a) y = Neg(e)", k=1000.0), "first gives infinity at Exp 'e'"),
         (small("a = Sub(x, x) d = Div(a, a) y = Neg(d)"), "first gives NaN at Div 'd'"),
         (small("a = Less(x, k) y = NonZero(a)", k=-99.0), "'y' is empty on both sides"),
-        (in_float16(behind(layer_norm(), "a = Mul(x, k)", k=1e4)), "garbage on both sides"),
+        (in_float16(behind(layer_norm(), "a = Mul(x, k)", k=1e4)), "wrong in both models"),
     ],
 )
 def test_outputs_that_show_nothing(source, words):

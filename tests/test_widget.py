@@ -145,14 +145,14 @@ def test_a_save_writes_the_decisions_that_were_on_the_screen():
 @pytest.mark.parametrize(
     ("status", "form", "statuses", "words"),
     [
-        ("accepted", None, "raa", "Accepted 1 of 3. What you had rejected stays so: 1."),
+        ("accepted", None, "raa", "Accepted 1 of 3. Not changed: 1 that you had rejected."),
         (
             "accepted",
             "layer-norm",
             "raa",
-            "Accepted 2 of 3 as layer-norm. You had accepted 1 of those in another form. What you had rejected",
+            "Accepted 2 of 3 as layer-norm. You had accepted 1 of those in another form. Not changed",
         ),
-        ("rejected", None, "rar", "Rejected 1 of 3. What you had accepted stays so: 1."),
+        ("rejected", None, "rar", "Rejected 1 of 3. Not changed: 1 that you had accepted."),
         ("open", None, "", "Reopened 2 of 3."),
     ],
 )

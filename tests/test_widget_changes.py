@@ -81,11 +81,11 @@ def test_another_mix_than_the_recommended_one_is_measured_when_it_is_taken():
     browser = ranked(changes=INT8)
     browser.ask("recommend")
     browser.finish_tasks()
-    assert "Took 9 of 11" in browser["notice"]["text"]
+    assert "Accepted 9 of 11" in browser["notice"]["text"]
     assert browser.row(WORST)["advice"] == "left out"
     assert "Your mix · 9 of 11 changes ✓ Within the tolerance" in text_of(browser.ask("results")["rank"]["html"])
     browser.accept_shown()
-    assert "Recommend has left out are accepted one by one: 2" in browser["notice"]["text"]
+    assert "2 that Recommend has left out" in browser["notice"]["text"]
     browser.ask("take_changes", count=11)
     browser.finish_tasks()
     assert (len(accepted(browser)), browser["notice"]["tone"]) == (11, "bad")

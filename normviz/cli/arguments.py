@@ -4,15 +4,22 @@ import argparse
 import ast
 from collections.abc import Callable
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
+from normviz import examples
 from normviz.cli import commands
 from normviz.errors import NormvizError
 from normviz.families.choice import ALL
 from normviz.families.registry import FAMILIES, default_families, names_of
+from normviz.measure.options import TOLERANCES
 from normviz.measure.running.runtime import DEFAULT_TIMEOUT
+from normviz.providers.catalogue import KNOWN
+from normviz.render.numbers import short
 from normviz.review.typed import parse_dim, parse_shape
 from normviz.targets import DEFAULT_TARGET, TARGETS
+
+Parser = argparse.ArgumentParser
 
 _EXIT_STATUS = "Exit status: 0 done, 1 a check did not pass, 2 bad input or usage."
 
@@ -31,150 +38,217 @@ def parse(words: list[str]) -> argparse.Namespace:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="normviz",
-        description="Inspect and fold the norms of ONNX models, and review other rewrites.",
-        epilog=_EXIT_STATUS,
+        description="Fold, convert, compare and check ONNX models. In place of a file, example:NAME is a bundled one.",
+        epilog=f"The examples are {', '.join(examples.EXAMPLES)}. {_EXIT_STATUS}",
     )
     parser.add_argument("--version", action="version", version=f"normviz {metadata.version('normviz')}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    def command(name: str, run: Callable[[argparse.Namespace], int], text: str) -> argparse.ArgumentParser:
-        sub = subparsers.add_parser(name, help=text, description=text)
+    for name, (run, add_arguments, text) in _COMMANDS.items():
+        sub = subparsers.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.", epilog=_EXIT_STATUS)
         sub.set_defaults(run=run)
-        return sub
-
-    lab = command("lab", commands.lab, "open JupyterLab on the inspector; further flags go to JupyterLab")
-    lab.add_argument("model", nargs="?", help="a bundled model if left out")
-    scan = command("scan", commands.scan, "list the matches with their forms, and why look-alikes do not fold")
-    fold = command("fold", commands.fold, "apply folds, convert to float16 if asked, and save the model")
-    compare = command("compare", commands.compare, "compare the outputs and times of two models")
-    report = command("report", commands.report, "write the review as one offline HTML page")
-    audit = command("audit", commands.audit, "find what overflows or gives NaN in float16, and what fixes it")
-    diff = command("diff", commands.diff, "list what has changed between two models; exit status 0 if nothing has")
-    check = command("check", commands.check, "run one model in several ways, and find the node where a run goes wrong")
-    extract = command(
-        "extract", commands.extract, "write a part of a model with its inputs and outputs, for a bug report"
-    )
-    _add_sources([compare, diff], [scan, fold, report, audit, check, extract])
-    extract.add_argument(
-        "what", help=f"a match, a module, a node, or '{commands.ORIGIN}' for what 'normviz check' finds"
-    )
-    extract.add_argument(
-        "-o", "--output", required=True, metavar="FOLDER", help="the folder to write, which must be new or empty"
-    )
-    for sub in (check, extract):
-        text = "tensors to hold the model against, by tensor name or module path; repeats, as --inputs does"
-        sub.add_argument("--expected", action="append", metavar="FILE", help=text)
-    _add_choosing(fold)
-    _add_choosing(report)
-    for sub in (scan, compare, audit, diff, check):
-        sub.add_argument("--json", action="store_true", help="print JSON")
-    fold.add_argument("--verify", action="store_true", help="compare outputs first, and write nothing unless they pass")
-    fold.add_argument("--recommend", metavar="PROVIDER", help="measure there, and take each match's best form or none")
-    report.add_argument("--no-measure", action="store_true", help="pictures and decisions only")
-    diff.add_argument("--measure", action="store_true", help="run both, and rank the regions by their own harm")
-    for sub in (audit, diff, check):
-        sub.add_argument("-o", "--output", metavar="OUT.html", help="also write one offline page")
-    for sub in (fold, compare, report, audit, diff, check, extract):
-        _add_measuring(sub.add_argument_group("measuring"), compares=sub is not audit)
-    for sub in (fold, compare, report):
-        text = "let --recommend go by accuracy alone" if sub is fold else "compare outputs only, without timing"
-        sub.add_argument("--no-speed", action="store_true", help=text)
+        add_arguments(sub)
     return parser
 
 
-def _add_sources(of_two: list[argparse.ArgumentParser], of_one: list[argparse.ArgumentParser]) -> None:
-    for sub in of_two:
-        sub.add_argument("before")
-        sub.add_argument("after")
-    for sub in of_one:
-        _add_opening(sub)
+def _of_lab(sub: Parser) -> None:
+    sub.add_argument("model", nargs="?", type=_file, help="an ONNX file (default: the quick-start notebook)")
 
 
-def _add_opening(sub: argparse.ArgumentParser) -> None:
-    sub.add_argument("model")
+def _of_scan(sub: Parser) -> None:
+    _add_model(sub)
+    _add_json(sub)
+
+
+def _of_fold(sub: Parser) -> None:
+    _add_model(sub)
+    sub.add_argument("-o", "--output", required=True, metavar="OUT.onnx", help="the model to write")
+    sub.add_argument("--verify", action="store_true", help="compare the outputs, and write nothing unless they agree")
+    sub.add_argument("--runtimes", action="store_true", help="list the runtime versions that the new model needs")
+    choosing = _add_choosing(sub)
+    choosing.add_argument(
+        "--recommend",
+        metavar="PROVIDER",
+        help="measure every form on this provider, and use the best or keep the chain",
+    )
+    choosing.add_argument("--no-speed", action="store_true", help="let --recommend go by accuracy alone")
+    _add_measuring(sub)
+
+
+def _of_report(sub: Parser) -> None:
+    _add_model(sub)
+    sub.add_argument("-o", "--output", required=True, metavar="OUT.html", help="the page to write")
+    sub.add_argument("--no-measure", action="store_true", help="write the pictures and decisions, and run nothing")
+    _add_no_speed(sub)
+    _add_choosing(sub)
+    _add_measuring(sub)
+
+
+def _of_compare(sub: Parser) -> None:
+    _add_two_models(sub)
+    _add_no_speed(sub)
+    _add_json(sub)
+    _add_measuring(sub)
+
+
+def _of_diff(sub: Parser) -> None:
+    _add_two_models(sub)
     sub.add_argument(
+        "--measure", action="store_true", help="run both models, and rank the changes by the error of each alone"
+    )
+    _add_page(sub)
+    _add_json(sub)
+    _add_measuring(sub)
+    sub.epilog = "Exit status: 0 nothing has changed, 1 something has, whatever --measure finds, 2 bad input or usage."
+
+
+def _of_audit(sub: Parser) -> None:
+    _add_model(sub)
+    _add_page(sub)
+    _add_json(sub)
+    _add_measuring(sub, compares=False)
+
+
+def _of_check(sub: Parser) -> None:
+    _add_model(sub)
+    _add_expected(sub)
+    _add_page(sub)
+    _add_json(sub)
+    _add_measuring(sub)
+
+
+def _of_extract(sub: Parser) -> None:
+    _add_model(sub)
+    sub.add_argument("what", help=f"a match, a module, a node, or '{commands.ORIGIN}' for what 'normviz check' finds")
+    sub.add_argument("-o", "--output", required=True, metavar="FOLDER", help="a new or empty folder to write")
+    _add_expected(sub)
+    _add_measuring(sub)
+
+
+_COMMANDS = {
+    "lab": (commands.lab, _of_lab, "open the inspector in JupyterLab, which gets any further flags"),
+    "scan": (commands.scan, _of_scan, "list the chains that can be folded, and say why look-alikes cannot"),
+    "fold": (commands.fold, _of_fold, "fold the chains, convert to float16 or take changes if asked, and save"),
+    "compare": (commands.compare, _of_compare, "compare the outputs and the speed of two models"),
+    "diff": (commands.diff, _of_diff, "list the changes between two models, and find the harmful ones"),
+    "check": (commands.check, _of_check, "find the node at which a provider or an export goes wrong"),
+    "audit": (commands.audit, _of_audit, "find what overflows or gives NaN in float16, and what fixes it"),
+    "extract": (commands.extract, _of_extract, "write a part of a model with its inputs and outputs, for a bug report"),
+    "report": (commands.report, _of_report, "write the folds, with pictures and figures, as one offline HTML page"),
+}
+
+
+def _add_two_models(sub: Parser) -> None:
+    sub.add_argument("before", type=_file, help="the original model")
+    sub.add_argument("after", type=_file, help="the changed model")
+
+
+def _add_json(sub: Parser) -> None:
+    sub.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def _add_page(sub: Parser) -> None:
+    sub.add_argument("-o", "--output", metavar="OUT.html", help="also write the result as one offline page")
+
+
+def _add_no_speed(sub: Parser) -> None:
+    sub.add_argument("--no-speed", action="store_true", help="compare the outputs only, without timing")
+
+
+def _add_expected(sub: Parser) -> None:
+    text = "saved tensors to compare with, such as PyTorch's, named by tensor or by module path"
+    _add_repeatable(sub, "--expected", "FILE", text, _file)
+
+
+def _add_repeatable(group: Any, flag: str, metavar: str, text: str, parse_text: Callable[[str], object] = str) -> None:
+    group.add_argument(
+        flag, type=_as_argument(parse_text), action="append", metavar=metavar, help=f"{text} (repeatable)"
+    )
+
+
+def _add_model(sub: Parser) -> None:
+    sub.add_argument("model", type=_file, help="an ONNX file, or a bundled one such as example:vae")
+    group = sub.add_argument_group("which folds are offered")
+    group.add_argument(
         "--target",
         choices=list(TARGETS),
-        help=f"where the model is to run, which decides the forms (default: {DEFAULT_TARGET})",
+        help=f"where the model is to run, which decides each chain's default form (default: {DEFAULT_TARGET})",
     )
-    sub.add_argument(
+    group.add_argument(
         "--max-opset", type=int, metavar="N", help="never raise the opset past N; --target portable lowers it to N"
     )
-    sub.add_argument(
-        "--shape",
-        type=_as_argument(parse_shape),
-        action="append",
-        metavar="NAME=1,3,H,W",
-        help="override a shape; repeats",
-    )
-    sub.add_argument(
+    group.add_argument(
         "--families",
         action="append",
         metavar="NAME,NAME",
         help=f"what to look for: {', '.join(FAMILIES)} or {ALL} (default: {ALL} for scan and extract, otherwise "
         f"{', '.join(names_of(default_families()))})",
     )
-    sub.add_argument("--rules", action="append", metavar="FILE.py", help="run it, and use its rules; repeats")
-    sub.add_argument(
+    _add_repeatable(group, "--shape", "NAME=1,3,H,W", "declare a tensor's shape, where a fold needs it", parse_shape)
+    _add_repeatable(group, "--rules", "FILE.py", "run this Python file, and look for the normviz.Rule objects in it")
+    group.add_argument(
         "--changes",
+        type=_file,
         metavar="SECOND.onnx",
-        help="review this model's changes too; fold takes those within the tolerance",
+        help="a quantized or optimized copy of the model; fold accepts as many of its changes as fit the tolerance",
     )
-    sub.add_argument("--decisions", metavar="FILE", help="use the decisions and settings of this file")
+    group.add_argument("--decisions", metavar="FILE", help="apply the decisions and settings that were saved in FILE")
 
 
-def _add_choosing(sub: argparse.ArgumentParser) -> None:
-    sub.add_argument("-o", "--output", required=True, metavar="OUT")
-    sub.add_argument(
+def _add_choosing(sub: Parser) -> Any:
+    group = sub.add_argument_group("which folds are made")
+    group.add_argument(
         "--precision",
         metavar="TYPE",
         help="float16: convert the model, repair what would break, and check it; float16-io: inputs and outputs too",
     )
-    sub.add_argument("--only", action="append", metavar="PATTERN", help="ids or kinds to fold, with * and ?; repeats")
-    sub.add_argument("--skip", action="append", metavar="PATTERN", help="ids or kinds to leave; repeats")
-    sub.add_argument(
-        "--form",
-        type=_form,
-        action="append",
-        metavar="PATTERN=NAME",
-        help="the form for these ids or kinds; repeats",
-    )
+    _add_repeatable(group, "--only", "PATTERN", "fold only the matches with this id or kind; * and ? are wildcards")
+    _add_repeatable(group, "--skip", "PATTERN", "do not fold the matches with this id or kind")
+    text = "write these matches in this form, as in GroupNorm=layer-norm; 'normviz scan' lists the forms"
+    _add_repeatable(group, "--form", "PATTERN=NAME", text, _form)
+    return group
 
 
-def _add_measuring(group: Any, *, compares: bool) -> None:
-    group.add_argument(
-        "--inputs",
-        action="append",
-        metavar="FILE",
-        help="your own: .npz, .npy, safetensors or a test_data_set folder; repeats, for samples",
-    )
-    group.add_argument(
-        "--value",
-        type=_value,
-        action="append",
-        metavar="NAME=1.0",
-        help="one value for all of an input, in place of a file's; repeats",
-    )
-    group.add_argument(
-        "--dim",
-        type=_as_argument(parse_dim),
-        action="append",
-        metavar="NAME=N",
-        help="the size of a named axis, as in past=128; repeats",
-    )
-    group.add_argument("--seed", type=int, default=0, metavar="N", help="for random inputs")
+def _add_measuring(sub: Parser, *, compares: bool = True) -> None:
+    group = sub.add_argument_group("how the model is run")
+    text = "real inputs, in place of generated ones: an .npz, .npy or safetensors file, or a test_data_set folder"
+    _add_repeatable(group, "--inputs", "FILE", text, _file)
+    _add_repeatable(group, "--value", "NAME=1.0", "fill an input with this value, whatever --inputs has", _value)
+    _add_repeatable(group, "--dim", "NAME=N", "the size of a named axis in generated inputs, as in past=128", parse_dim)
+    group.add_argument("--seed", type=int, default=0, metavar="N", help="the seed of the generated inputs")
     if compares:
+        names = ", ".join(each.label.lower() for each in KNOWN.values())
+        _add_repeatable(group, "--provider", "NAME", f"the execution provider to run on: {names}, or gpu for any GPU")
         group.add_argument(
-            "--provider",
-            action="append",
-            metavar="NAME",
-            help="cpu, gpu, cuda, tensorrt, webgpu, openvino, coreml, qnn; repeats",
+            "--tolerance",
+            type=float,
+            metavar="SHARE",
+            help="the largest error that passes, as a share of an output's largest magnitude (default: "
+            f"{', '.join(f'{short(TOLERANCES[name])} for {name}' for name in ('float32', 'float16', 'quantized'))})",
         )
-        group.add_argument(
-            "--tolerance", type=float, metavar="SHARE", help="of an output's peak (default: by precision)"
-        )
-    group.add_argument("--python", metavar="PATH", help="the Python whose ONNX Runtime to use, and so its GPU")
-    group.add_argument("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS")
+    group.add_argument(
+        "--python",
+        metavar="PATH",
+        help="the Python whose ONNX Runtime runs the model, such as one with onnxruntime-gpu",
+    )
+    group.add_argument(
+        "--timeout",
+        type=float,
+        default=DEFAULT_TIMEOUT,
+        metavar="SECONDS",
+        help=f"give up if a measurement takes longer (default: {DEFAULT_TIMEOUT:g})",
+    )
+
+
+def _file(text: str) -> str:
+    """The path that the user has given, or for "example:NAME" that of a bundled file."""
+    name = text.removeprefix("example:")
+    if name == text:
+        return text
+    try:
+        path = examples.example(Path(name).stem).with_suffix(Path(name).suffix or ".onnx")
+    except NormvizError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return str(path)
 
 
 def _value(text: str) -> tuple[str, object]:

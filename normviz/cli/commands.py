@@ -7,13 +7,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from markupsafe import Markup
+
 from normviz import api
 from normviz.cli import measuring
-from normviz.cli.remarks import remarks
+from normviz.cli.remarks import recommendations, remarks
 from normviz.cli.rules import rules_in
 from normviz.cli.selection import decide, decide_places
 from normviz.cli.terminal import say
 from normviz.errors import NormvizError
+from normviz.examples import EXAMPLES, example
 from normviz.families.choice import ALL
 from normviz.families.registry import FAMILIES, names_of
 from normviz.files.case import require_free
@@ -85,19 +88,18 @@ def fold(args: argparse.Namespace) -> int:
     if not (args.verify or plan.precision.converts or (plan.changes and not args.decisions)):
         measuring.require_unset(args, ["provider"] if args.recommend else measuring.FLAGS, "without --verify")
     decide(review, args, args.recommend)
-    _print_recommendations(review)
     review.snapshot().require_lowerable()
-    verdicts = []
-    for printed, has_passed in _checks(review, args):
-        _print_lines(printed[:-1])
-        verdicts.append(printed[-1])
+    details, verdicts = list(recommendations(review)), list[str]()
+    for (*body, last), has_passed in _checks(review, args):
+        details += body
+        verdicts.append(last)
         if not has_passed:
             say("normviz: the check did not pass, so nothing was written.", error=True)
-            _print_lines(printed[-1:])
+            _print_lines([*details, last])
             return NOT_PASSED
     say(f"Wrote {review.snapshot().save(args.output)}: {review.snapshot().folds_summary()}")
-    _print_lines(remarks(review, is_verified=args.verify))
-    _print_lines(verdicts)
+    _print_lines(remarks(review, is_verified=args.verify, lists_runtimes=args.runtimes))
+    _print_lines([*details, *verdicts])
     return DONE
 
 
@@ -157,7 +159,7 @@ def _show_diff(found: Diff, args: argparse.Namespace) -> None:
     if args.json:
         print(json.dumps(found.to_dict(), indent=2))
     else:
-        hint = "--measure runs both, and ranks the regions by their harm."
+        hint = "Add --measure to run both models, and to rank the changes by their harm."
         _print_lines([*found.view.lines(), *written, *([hint] if found.regions and not args.measure else [])])
 
 
@@ -186,35 +188,30 @@ def report(args: argparse.Namespace) -> int:
 def audit(args: argparse.Namespace) -> int:
     review = _open_to_write(args, is_text=True)
     found = review.audit_with(measuring.job_of(args), measuring.options_of(args, None, speed=False))
-    *details, last = audit_view.lines(found)
-    if args.output:
-        snapshot = review.snapshot()
-        html = page(found.subject, [audit_view.everything(found)])
-        details.append(f"Wrote {save_text(html, snapshot.source, args.output, snapshot.kept)}")
-    if args.json:
-        print(json.dumps(found.to_dict(), indent=2))
-    else:
-        _print_lines([*details, *_next_steps(found, args), last])
+    _show(found, review, args, audit_view.lines(found), audit_view.everything(found), _next_steps(found, args))
     return DONE if found.passed else NOT_PASSED
 
 
 def check(args: argparse.Namespace) -> int:
     review = _open_to_write(args, is_text=True)
     found = _checked(review, args)
-    *details, last = check_view.lines(found)
+    onward = f"For a bug report, give the same flags to: {_command('extract', args.model, ORIGIN, '-o', 'bug')}"
+    _show(found, review, args, check_view.lines(found), check_view.everything(found), [onward] if found.origin else [])
+    return DONE if found.passed else NOT_PASSED
+
+
+def _show(
+    found: Audit | Check, review: Review, args: argparse.Namespace, text: list[str], html: Markup, onward: Iterable[str]
+) -> None:
+    """Print a result with the next steps before its verdict, or as JSON, and write its page if that is asked for."""
+    *details, last = text
     if args.output:
         snapshot = review.snapshot()
-        html = page(found.subject, [check_view.everything(found)])
-        details.append(f"Wrote {save_text(html, snapshot.source, args.output, snapshot.kept)}")
-    if found.origin:
-        details.append(
-            f"For a bug report, give the same flags to: {_command('extract', args.model, ORIGIN, '-o', 'bug')}"
-        )
+        details.append(f"Wrote {save_text(page(found.subject, [html]), snapshot.source, args.output, snapshot.kept)}")
     if args.json:
         print(json.dumps(found.to_dict(), indent=2))
     else:
-        _print_lines([*details, last])
-    return DONE if found.passed else NOT_PASSED
+        _print_lines([*details, *onward, last])
 
 
 def extract(args: argparse.Namespace) -> int:
@@ -297,13 +294,10 @@ def _forms(match: Match) -> str:
     return " ".join(filter(None, [match.form.name if match.form else "", f"[{others}]" if others else ""]))
 
 
-def _print_recommendations(review: Review) -> None:
-    made = [match for match in review if match.recommendation and match.finding.is_measured_alone]
-    _print_lines(f"{STATUS_SIGNS[match.status]} {match.id}: {match.recommendation}" for match in made)
-
-
 def _command(*words: str) -> str:
-    return shlex.join(["normviz", *words])
+    """A command line for the user to copy, in which a bundled model goes by its short name."""
+    named = (f"example:{Path(word).stem}" if word in map(str, map(example, EXAMPLES)) else word for word in words)
+    return shlex.join(["normviz", *named])
 
 
 def _print_lines(texts: Iterable[str]) -> None:

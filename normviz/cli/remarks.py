@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 from normviz.families import changes
 from normviz.families.changes.finding import NO_EFFECT
+from normviz.render import forms
 from normviz.render.numbers import counted
+from normviz.render.words import STATUS_SIGNS
 from normviz.review import notices
 from normviz.review.mixing import regions_of
 from normviz.review.review import Review
@@ -16,7 +18,7 @@ from normviz.rewrite.refusal import Code
 _MOST_NAMED, _MOST_LEFT = 3, 8
 
 
-def remarks(review: Review, *, is_verified: bool) -> Iterator[str]:
+def remarks(review: Review, *, is_verified: bool, lists_runtimes: bool) -> Iterator[str]:
     snapshot = review.snapshot()
     yield from _left(review)
     yield from _places(snapshot)
@@ -26,11 +28,21 @@ def remarks(review: Review, *, is_verified: bool) -> Iterator[str]:
     ops = dict.fromkeys(form.op for form in snapshot.accepted.values())
     yield from filter(None, map(snapshot.target.warnings.get, ops))
     yield from (f"'{key}' as {form.name}: {form.hazard}" for key, form in snapshot.accepted.items() if form.hazard)
-    yield from _needs(snapshot)
+    yield from _needs(snapshot, in_full=lists_runtimes)
     if not is_verified:
         yield from _unchecked_rules(review)
     if not is_verified and any(form.provider for form in snapshot.accepted.values()):
         yield "Not run on CUDA. --verify runs it there if it can, and checks that its activations suit these kernels."
+
+
+def recommendations(review: Review) -> Iterator[str]:
+    """What --recommend has chosen for each match, after what it has measured on the whole model, which is said once."""
+    snapshot = review.snapshot()
+    made = {match: snapshot.recommendations.get(match.id) for match in review if match.finding.is_measured_alone}
+    yield from dict.fromkeys(forms.together(each.whole) for each in made.values() if each and each.whole)
+    for match, each in made.items():
+        if each:
+            yield f"{STATUS_SIGNS[match.status]} {match.id}: {each.of_match(match.forms)}"
 
 
 def _left(review: Review) -> Iterator[str]:
@@ -38,9 +50,10 @@ def _left(review: Review) -> Iterator[str]:
     refusals = [match.refusal for match in chains if match.refusal and match.refusal.is_fault]
     if overlaps := [each for each in refusals if each.code == Code.OVERLAP]:  # 'normviz scan' accepts nothing.
         yield f"Left: {counted(len(overlaps), 'chain')} that another fold overlaps. {overlaps[0].reason}"
-    if refused := [each.code for each in refusals if each.code != Code.OVERLAP]:
-        causes = ", ".join(dict.fromkeys(refused))
-        yield f"Refused: {counted(len(refused), 'chain')} ({causes}). 'normviz scan' with the same settings says why."
+    if refused := [each for each in refusals if each.code != Code.OVERLAP]:
+        causes = ", ".join(dict.fromkeys(each.code for each in refused))
+        further = " 'normviz scan' with the same settings gives each reason." if refused[1:] else ""
+        yield f"Refused: {counted(len(refused), 'chain')} ({causes}). {refused[0].reason}{further}"
     left = [match for match in review if match.status == "open" and not match.recommendation]
     left = [match for match in left if match.finding.is_measured_alone]
     if inexact := [match for match in left if not match.exact and match.finding.is_proved]:
@@ -57,7 +70,7 @@ def _places(snapshot: Snapshot) -> Iterator[str]:
         ids[form.finding.kind, form.name].append(key)
     for (kind, name), keys in ids.items():
         others = f" and {len(keys) - _MOST_NAMED:,} more" if keys[_MOST_NAMED:] else ""
-        yield f"{kind} as {name}: {', '.join(keys[:_MOST_NAMED])}{others}"
+        yield f"{kind}, repaired with '{name}': {', '.join(keys[:_MOST_NAMED])}{others}"
 
 
 def _changes(review: Review, *, is_verified: bool) -> Iterator[str]:
@@ -87,11 +100,13 @@ def _unchecked_rules(review: Review) -> Iterator[str]:
         yield f"Not checked: {counted(count, 'fold')} by the rule '{name}', which nothing proves. --verify measures it."
 
 
-def _needs(snapshot: Snapshot) -> Iterator[str]:
+def _needs(snapshot: Snapshot, *, in_full: bool) -> Iterator[str]:
     ops: dict[tuple[str, str], list[str]] = defaultdict(list)
     for need in notices.runtime_needs(snapshot):
         if need.is_limit:
             ops[need.runtime, need.needs].append(need.op)
-    if ops:
+    if ops and not in_full:
+        yield "Older runtimes may not run the new model. --runtimes lists the versions that it needs."
+    elif ops:
         yield "What runtimes need:"
         yield from (f"  {runtime}, for {', '.join(ops[runtime, needs])}: {needs}" for runtime, needs in sorted(ops))

@@ -9,9 +9,9 @@ from markupsafe import Markup
 from normviz.graph.facts import MAX_FLOAT16
 from normviz.measure.float16.record import TOLERANCE, AsRun, AuditRecord, Break, TensorRange
 from normviz.render import plots
-from normviz.render.evidence import card_row
+from normviz.render.evidence import card_row, footnotes
 from normviz.render.evidence_text import input_lines
-from normviz.render.markup import join, table, tag
+from normviz.render.markup import collapsed, join, table, tag
 from normviz.render.numbers import counted, short
 from normviz.render.origin import nodes_text
 from normviz.render.statement import Figure, Statement, figure
@@ -61,18 +61,14 @@ def everything(record: AuditRecord) -> Markup:
         rows = [(each.node, _what_happens(each), _match_of(each), _form_of(each)) for each in record.breaks]
         parts.append(table(_FINDINGS_HEAD, rows[:_OPEN_ROWS]))
         if rest := rows[_OPEN_ROWS:]:
-            parts.append(_collapsed(counted(len(rest), "further finding"), table(_FINDINGS_HEAD, rest)))
+            parts.append(collapsed(counted(len(rest), "further finding"), table(_FINDINGS_HEAD, rest)))
     if record.keep_in_float32:
         how = tag("p", _HOW_TO_KEEP, class_="nv-small")
         code = tag("pre", f"node_block_list = {record.keep_in_float32!r}", class_="nv-code")
-        parts.append(
-            _collapsed(f"{counted(len(record.keep_in_float32), 'node')} to keep in float32", join([how, code]))
-        )
+        parts.append(collapsed(f"{counted(len(record.keep_in_float32), 'node')} to keep in float32", join([how, code])))
     if record.tensors:
-        parts.append(_collapsed("The tensors with the least headroom", _ranges(record.tensors)))
-    parts += [tag("p", note, class_="nv-aside") for note in record.notes]
-    inputs = "; ".join(input_lines(record.inputs, record.samples))
-    return join([*parts, tag("p", f"Measured with the {inputs}. " if inputs else "", _METHOD, class_="nv-small")])
+        parts.append(collapsed("The tensors with the least headroom", _ranges(record.tensors)))
+    return join([*parts, *footnotes(record.notes, record.inputs, record.samples, _METHOD)])
 
 
 def _along_depth(tensors: Sequence[TensorRange], original: Sequence[TensorRange]) -> Iterator[plots.HeadroomPoint]:
@@ -151,8 +147,15 @@ def _remarks(record: AuditRecord) -> Iterator[Statement]:
         yield _as_run(record, record.as_run)
     if record.tensors and not record.breaks:
         tightest = min(record.tensors, key=lambda each: each.headroom)
-        where = f", at '{tightest.node}'{', which overflows and does no harm' if tightest.headroom < 1 else ''}"
-        yield Statement("plain", "Least headroom", [Figure(f"{short(tightest.headroom)}×"), where])
+        yield Statement("plain", "Least headroom", headroom_at(tightest.node, tightest.headroom, is_harmless=True))
+
+
+def headroom_at(node: str, headroom: float, *, is_harmless: bool) -> list[str]:
+    """Say how near a node's result is to overflowing, as pieces of text for the detail of a `Statement`."""
+    factor = Figure(f"{short(headroom)}×")
+    if headroom >= 1:
+        return [f"the result of '{node}' could grow ", factor, " before it overflows"]
+    return [factor, f", at '{node}', which overflows{' and does no harm' if is_harmless else ''}"]
 
 
 def _way_out(title: str, how: str, error: float, if_not_enough: str = "", as_run: AsRun | None = None) -> Statement:
@@ -202,7 +205,3 @@ def _ranges(tensors: Sequence[TensorRange]) -> Markup:
     tightest = sorted(tensors, key=lambda each: each.headroom)[:_MAX_ROWS]
     rows = [(each.name, short(each.low), short(each.high), f"{short(each.headroom)}×") for each in tightest]
     return table(("Tensor", "Min", "Max", "Headroom"), rows)
-
-
-def _collapsed(title: str, content: Markup) -> Markup:
-    return tag("details", tag("summary", title), content, class_="nv-more")

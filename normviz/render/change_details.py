@@ -28,7 +28,7 @@ def of_weight(change: WeightChange) -> str:
         return f"{subject}: every value is the same."
     count = f"{change.changed:,} of {counted(change.size, 'value')} {'differ' if change.changed > 1 else 'differs'}"
     share = change.max_abs_change / change.peak if change.peak else math.inf
-    of_peak = f" ({short(share)} of its peak)" if math.isfinite(share) else ""
+    of_peak = f" ({short(share)} of its largest magnitude)" if math.isfinite(share) else ""
     return f"{subject}: {count}, by up to {short(change.max_abs_change)}{of_peak}. {_how(change)}"
 
 

@@ -6,9 +6,9 @@ from markupsafe import Markup
 
 from normviz.measure.checking.record import CheckedRun, CheckOrigin, CheckRecord
 from normviz.measure.comparing.evidence import Outcome
-from normviz.render.evidence import card_row, output_table
+from normviz.render.evidence import VERDICTS, card_row, footnotes, output_table
 from normviz.render.evidence_text import figures_of, input_lines, worst_first
-from normviz.render.markup import join, table, tag
+from normviz.render.markup import collapsed, join, table, tag
 from normviz.render.numbers import short
 from normviz.render.origin import grounds, place_text
 from normviz.render.pictures import before_after
@@ -17,12 +17,11 @@ from normviz.render.statement import Statement
 from normviz.render.verdicts import gap_of, why_outputs_show_nothing
 
 _MAX_NOTES, _MAX_DRAWN = 6, 24
-_SIGNS = {"same": "✓ same", "different": "✕ different", "inconclusive": "⚠ inconclusive", None: "– not measured"}
 
 
 def lines(record: CheckRecord) -> list[str]:
     """The check as lines for a terminal, with the verdict last."""
-    runs = [f"{run.name}: {_SIGNS[run.verdict]}. {_result(run)}" for run in record.runs]
+    runs = [f"{run.name}: {_sign(run)}. {_result(run)}" for run in record.runs]
     body = [*input_lines(record.inputs, record.samples), *runs, *record.notes[:_MAX_NOTES], *map(str, _remarks(record))]
     return [_title(record), *(f"  {line}" for line in body), str(verdict(record))]
 
@@ -30,23 +29,18 @@ def lines(record: CheckRecord) -> list[str]:
 def everything(record: CheckRecord) -> Markup:
     parts = [tag("h3", _title(record)), card_row([verdict(record), *_remarks(record)])]
     parts.append(
-        table(
-            ("Run", "Verdict", "Worst output"), [(run.name, _SIGNS[run.verdict], _result(run)) for run in record.runs]
-        )
+        table(("Run", "Verdict", "Worst output"), [(run.name, _sign(run), _result(run)) for run in record.runs])
     )
     if origin := record.origin:
         parts.append(_picture(origin))
     for run in (run for run in record.runs if run.outputs):
-        parts.append(
-            tag("details", tag("summary", f"All outputs: {run.name}"), *output_table(run.outputs), class_="nv-more")
-        )
-    parts += [tag("p", note, class_="nv-aside") for note in record.notes]
-    inputs = "; ".join(input_lines(record.inputs, record.samples))
+        parts.append(collapsed(f"All outputs: {run.name}", *output_table(run.outputs)))
     method = (
-        "Each run is held against the CPU with optimizations off, by Δ as in a comparison. "
+        "Each run is compared with the CPU with optimizations off. Δ is the largest error as a share of the "
+        "output's largest magnitude. "
         f"The tolerance is {short(record.tolerance)}. ONNX Runtime {record.runtime}."
     )
-    return join([*parts, tag("p", f"Measured with the {inputs}. " if inputs else "", method, class_="nv-small")])
+    return join([*parts, *footnotes(record.notes, record.inputs, record.samples, method)])
 
 
 def verdict(record: CheckRecord) -> Statement:
@@ -57,6 +51,8 @@ def verdict(record: CheckRecord) -> Statement:
     runs = [run for run in record.runs if run.verdict]
     worst = worst_first([output for run in runs for output in run.outputs])[0]
     scope = "; ".join(run.name for run in runs)
+    if absent := dict.fromkeys(run.name for run in record.runs if run.unavailable):
+        scope += f"; not run: {', '.join(absent)}"
     if any(run.is_right_by_nodes for run in runs):
         return Statement(
             "good",
@@ -83,6 +79,10 @@ def _picture(origin: CheckOrigin) -> Markup:
 
 def _title(record: CheckRecord) -> str:
     return f"{record.subject}, checked against the CPU with optimizations off"
+
+
+def _sign(run: CheckedRun) -> str:
+    return VERDICTS[run.verdict] if run.verdict else "not measured"
 
 
 def _result(run: CheckedRun) -> str:
@@ -113,7 +113,9 @@ def _wrong(run: CheckedRun) -> Statement:
 
 
 def _place(origin: CheckOrigin) -> str:
-    module = f", up to the result of '{origin.saved_as}'" if origin.saved_as not in (None, origin.tensor) else ""
+    module = (
+        f", ending at the expected tensor '{origin.saved_as}'" if origin.saved_as not in (None, origin.tensor) else ""
+    )
     return f"{place_text(origin)}{module}"
 
 
@@ -123,7 +125,7 @@ def _remarks(record: CheckRecord) -> Iterator[Statement]:
             place = [] if origin is record.origin else [f"on {run.name} it is {place_text(origin)}. "]
             yield Statement(
                 "plain",
-                "A further origin" if place else "Why there",
+                "A further origin" if place else "Evidence for the origin",
                 [
                     *place,
                     *grounds(origin, max((each.tolerance for each in run.outputs), default=0)),
@@ -157,7 +159,7 @@ def _why_inconclusive(record: CheckRecord) -> list[str]:
         return [record.doubts[0]]
     if not (runs := [run for run in record.runs if run.verdict == "inconclusive"]):
         return [
-            "there was no run to hold against the CPU. Name a provider that runs the model, or give expected tensors"
+            "there was no run to compare with the CPU. Name a provider that runs the model, or give expected tensors"
         ]
     if runs[0].unavailable:
         return [f"you asked for {runs[0].name}, which did not start"]

@@ -8,13 +8,19 @@ from markupsafe import Markup
 from normviz.measure.converting.record import ConversionRecord, RunResult, Tradeoff
 from normviz.measure.float16.record import THIN
 from normviz.render import plots
-from normviz.render.evidence import card_row
+from normviz.render.audit import headroom_at
+from normviz.render.evidence import card_row, footnotes
 from normviz.render.evidence_text import input_lines
 from normviz.render.markup import join, table, tag
 from normviz.render.numbers import counted, in_bytes, short
 from normviz.render.statement import Figure, Statement, figure
 
-_BETTER, _USELESS, _MOSTLY = 0.8, 0.25, 0.5
+_BETTER = 0.8
+"""A failing verdict names a trade-off only if its error is below this share of the result's."""
+_USELESS = 0.25
+"""The error from which a larger tolerance is no longer suggested."""
+_MOSTLY = 0.5
+"""The share of the weights in float32 from which a conversion that passes gets a warning."""
 _METHOD = (
     "Errors are relative, against the original in float32. With 16-bit results rounded, each op computes in float32 "
     "and its result is rounded to float16, as on a GPU."
@@ -38,9 +44,7 @@ def everything(record: ConversionRecord) -> Markup:
         parts.append(tag("div", plot, table(("Regions in float32", "Weights", "Error"), rows), class_="nv-beside"))
     rows = [(run.name, run.failure or short(run.error), run.output, run.sample) for run in record.runs]
     parts.append(table(("Run", "Error", "Worst output", "On"), rows))
-    parts += [tag("p", note, class_="nv-aside") for note in _notes(record)]
-    inputs = "; ".join(input_lines(record.inputs, record.samples))
-    return join([*parts, tag("p", f"Measured with the {inputs}. " if inputs else "", _METHOD, class_="nv-small")])
+    return join([*parts, *footnotes(_notes(record), record.inputs, record.samples, _METHOD)])
 
 
 def verdict(record: ConversionRecord) -> Statement:
@@ -92,12 +96,12 @@ def _facts(record: ConversionRecord) -> Iterator[Statement]:
         yield Statement("warn", "The model magnifies rounding", [advice])
     if record.unstable:
         tokens = f"{counted(len(record.unstable), 'generated token')}, off by up to "
-        why = ". The original itself moves about as far there when it is nudged by a rounding step. Give real inputs"
+        why = ". One rounding step moves the original about as far there. Give real inputs"
         yield Statement("warn", "Not counted", [tokens, figure(max(record.unstable)), why])
     if not record.peak_node and record.passed:
         yield Statement("warn", "Nothing computes in float16", ["each node needs float32, or has no float16 version"])
     if record.peak:
-        detail = [Figure(f"{short(record.headroom)}×"), f", at '{record.peak_node}'"]
+        detail = headroom_at(record.peak_node, record.headroom, is_harmless=record.passed)
         yield Statement("warn" if record.headroom < THIN else "plain", "Least headroom", detail)
 
 

@@ -60,7 +60,7 @@ class DiffView:
         kinds = f" of {counted(len(self.groups), 'kind')}" if self.found.regions[1:] else ""
         nodes = " → ".join(f"{count:,}" for count in dict.fromkeys(self.found.nodes))
         unit = "node" if self.found.nodes[1] == 1 else "nodes"
-        return f"{counted(len(self.found.regions), 'changed region')}{kinds} · {nodes} {unit}, constants aside"
+        return f"{counted(len(self.found.regions), 'changed region')}{kinds} · {nodes} {unit} without Constants"
 
     @property
     def ranking(self) -> Ranking:
@@ -115,7 +115,7 @@ class DiffView:
         if rest := self.groups[_MAX_LINES:]:
             yield f"  And {counted(len(rest), 'further kind')}, which JSON and the page list."
         if worst := self._worst():
-            yield "The regions that do the most harm, each taken alone:"
+            yield "The most harmful regions, by their own error, which is Δ of the outputs with that change alone:"
             yield from (f"  region {place + 1}, {self._whereabouts(place)}" for place in worst)
         yield self.headline
         yield from evidence_lines(self.evidence)[1:] if self.evidence else ()

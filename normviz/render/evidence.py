@@ -1,6 +1,6 @@
 """A comparison as HTML: for the notebook, the inspector's tabs and the report."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from markupsafe import Markup
@@ -23,12 +23,17 @@ _OUTCOMES = {
     Outcome.MAGNIFIED: "– magnifies rounding",
     Outcome.BETTER: "✓ better",
     Outcome.SAME: "✓ same",
-    Outcome.BROKEN: "⚠ garbage",
+    Outcome.BROKEN: "⚠ wrong in both",
     Outcome.NOT_FINITE: "⚠ nothing finite",
     Outcome.NONE_SELECTED: "– empty",
     Outcome.EMPTY: "– empty",
 }
-_VERDICTS = {"same": "✓ same", "better": "✓ better", "different": "✕ different", "inconclusive": "⚠ inconclusive"}
+VERDICTS: dict[str, str] = {
+    "same": "✓ same",
+    "better": "✓ better",
+    "different": "✕ different",
+    "inconclusive": "⚠ inconclusive",
+}
 
 
 def everything(evidence: Evidence) -> Markup:
@@ -58,11 +63,11 @@ def accuracy(evidence: Evidence) -> Markup:
     sections = [section for run in evidence.completed for section in _accuracy_on(run, evidence.tolerance)]
     if evidence.folds:
         folds = sorted(evidence.folds, key=lambda fold: (fold.passed, -fold.difference))
-        rows = [(f.subject, short(f.difference), short(f.tolerance), _VERDICTS[f.verdict]) for f in folds]
+        rows = [(f.subject, short(f.difference), short(f.tolerance), VERDICTS[f.verdict]) for f in folds]
         sections += [tag("h4", "Each fold alone"), *_first_rows(("Fold", "Δ", "Tolerance", "Verdict"), rows)]
     method = (
-        "Δ is the relative error of after against before: the max absolute error as a share of the output's peak, "
-        "with outliers judged apart. For integers it is the share that differ. The other errors are against "
+        "Δ is the largest difference between after and before, as a share of the output's largest magnitude. "
+        "Outliers are judged apart, and for integers Δ is the share that differ. The other errors are against "
         f"float64, in the same unit. The tolerance is {short(evidence.tolerance)} ({evidence.precision}). "
         f"ONNX Runtime {evidence.runtime}, with optimizations off unless a default session is named."
     )
@@ -160,7 +165,7 @@ def output_table(outputs: Sequence[Output]) -> Iterator[Markup]:
         columns["Error before"] = lambda output: _if_measured(output.error_before)
         columns["Error after"] = lambda output: _if_measured(output.error_after)
     if any(output.nudged is not None for output in outputs):
-        columns["Nudged"] = lambda output: _if_measured(output.nudged)
+        columns["Δ from rounding"] = lambda output: _if_measured(output.nudged)
     if any(output.choices for output in outputs):
         columns["Top choices changed"] = lambda output: (
             f"{output.changed_choices:,} of {output.choices:,}" if output.choices else "–"
@@ -186,6 +191,11 @@ def error_text(difference: Difference) -> str:
 
 
 def _footnotes(evidence: Evidence, method: str) -> list[Markup]:
-    inputs = "; ".join(input_lines(evidence.inputs, evidence.samples))
-    notes = [tag("p", note, class_="nv-aside") for note in evidence.notes]
-    return [*notes, tag("p", f"Measured with the {inputs}. " if inputs else "", method, class_="nv-small")]
+    return footnotes(evidence.notes, evidence.inputs, evidence.samples, method)
+
+
+def footnotes(notes: Iterable[str], inputs: Mapping[str, str], samples: Sequence[str], method: str) -> list[Markup]:
+    """The end of any result's HTML: its notes, and in small type what it was measured on, and how."""
+    listed = "; ".join(input_lines(inputs, samples))
+    asides = [tag("p", note, class_="nv-aside") for note in notes]
+    return [*asides, tag("p", f"Measured with the {listed}. " if listed else "", method, class_="nv-small")]

@@ -74,7 +74,7 @@ class FormTable:
         if against := _against(run, self._evidence[form].tolerance):
             return f"⚠ {', '.join(against)}"
         if form.hazard:
-            return "taken only by name"
+            return "used only if named"
         return "no worse" if form.is_recommendable else f"{form.trust}, so never recommended"
 
     def _notes(self) -> list[str]:
@@ -101,7 +101,7 @@ class FormTable:
 
 def by_name_only(forms: Iterable[Form]) -> list[str]:
     """A sentence on each form that is passed over for its hazard, however well it measures."""
-    return [f"'{form.name}' is taken only by name: {form.hazard.reason}" for form in forms if form.hazard]
+    return [f"'{form.name}' is used only if you name it: {form.hazard.reason}" for form in forms if form.hazard]
 
 
 def recommendation(
@@ -109,16 +109,17 @@ def recommendation(
     evidence: Mapping[str, Evidence],
     chosen: str | None,
     overlapping: Container[str],
-    whole: Evidence | None = None,
+    *,
+    is_judged_together: bool,
 ) -> str:
     """Explain a recommendation: say what was chosen, and then give a sentence on each form.
 
-    `whole` is the comparison of the whole model with all the proposed forms applied together, if one was made.
+    `is_judged_together` says that the choice was made on the whole model, with all the proposed forms applied.
     """
     needed = [found for found in evidence.values() if is_needed(found, provider)]
     if chosen:
         sentences = [f"On {label(provider)} the form '{chosen}' is best."]
-    elif whole:
+    elif is_judged_together:
         sentences = [f"On {label(provider)} it stays as it is."]
     elif needed or overlapping or not any(found.on(provider).probes for found in evidence.values()):
         sentences = [f"On {label(provider)} no form can be recommended, so the chain stays."]
@@ -126,8 +127,8 @@ def recommendation(
         sentences = [f"On {label(provider)} the chain is best."]
     if needed:
         sentences.append(_why_needed(needed[0], provider))
-    if whole:
-        sentences.append(f"{_together(whole)} Alone:")
+    if is_judged_together:
+        sentences.append("Measured alone:")
     for name, found in evidence.items():
         run = found.on(provider)
         overlap = ", but it overlaps an accepted form" if name in overlapping else ""
@@ -136,11 +137,12 @@ def recommendation(
     return " ".join(sentences)
 
 
-def _together(whole: Evidence) -> str:
+def together(whole: Evidence) -> str:
+    """A sentence on how the whole model has fared with all the proposed forms."""
     if whole.verdict == "different":
-        return f"With all such forms the whole model fails. {verdict(whole)}."
+        return f"With all the proposed forms the whole model fails. {verdict(whole)}."
     speed = whole.timing.verdict if whole.timing else f"{whole.verdict} outputs, not timed"
-    return f"The whole model with all such forms: {speed}."
+    return f"The whole model with all the proposed forms: {speed}."
 
 
 def _why_needed(evidence: Evidence, provider: str) -> str:

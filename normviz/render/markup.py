@@ -45,6 +45,10 @@ def table(head: Sequence[object], rows: Iterable[Sequence[object]]) -> Markup:
     return tag("div", tag("table", header, body), class_="nv-table")
 
 
+def collapsed(title: str, *content: object) -> Markup:
+    return tag("details", tag("summary", title), *content, class_="nv-more")
+
+
 def svg(label: str, width: float, height: float, *children: object, kind: str) -> Markup:
     """An SVG element with its style sheet inside, so that it looks the same in a file of its own."""
     width, height = round(width), round(height)

@@ -25,7 +25,7 @@ def grounds(origin: Origin, tolerance: float) -> list[str]:
     """Say why the origin's nodes are to blame, as pieces of text for the detail of a `Statement`."""
     if not origin.part.actual:
         return ["Cut out of the model, this part does not run either"]
-    parts = [f"On the right inputs its result '{origin.tensor}' ", *_how_it_is_off(origin)]
+    parts = [f"Given correct inputs, its result '{origin.tensor}' ", *_how_it_is_off(origin)]
     if origin.remaining is None:
         return [*parts, ". Repairing it alone does not change the outputs much, so other nodes may be at fault too"]
     if origin.remaining > tolerance:

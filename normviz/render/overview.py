@@ -7,7 +7,7 @@ from typing import Literal
 
 from markupsafe import Markup
 
-from normviz.render.markup import join, tag
+from normviz.render.markup import collapsed, join, tag
 from normviz.render.numbers import counted, in_bytes, in_millions
 from normviz.render.words import short_name
 
@@ -140,5 +140,5 @@ def _rows(rows: Sequence[Row], most: int | None = None) -> Markup:
         return join(tag("div", tag("span", term), tag("span", value), class_="nv-fact") for term, value in some)
 
     rest = rows[most:] if most and rows[most + 1 :] else ()
-    more = tag("details", tag("summary", counted(len(rest), "other")), written(rest), class_="nv-more")
+    more = collapsed(counted(len(rest), "other"), written(rest))
     return join([written(rows[: len(rows) - len(rest)]), more if rest else ""])

@@ -136,20 +136,24 @@ def _different(run: OnProvider, output: Output, evidence: Evidence) -> Statement
         detail += ["; it is nearer to float64, but still ", figure(output.error_after), " off"]
     if not output.mismatch and _agrees_on_real(run):
         detail.append(". It agrees on the real activations, so it is right only if no such values can reach it")
-    return Statement("bad", f"Outputs differ{where}", [*detail, *_where_they_part(evidence)])
+    detail += _where_they_differ(evidence)
+    if (usual := evidence.usual_tolerance) and not output.mismatch:
+        detail += [". The second model has a lower precision, for which a tolerance of ", figure(usual), " is usual"]
+        detail.append(". Give that to allow for it" if evidence.difference <= usual else "")
+    return Statement("bad", f"Outputs differ{where}", detail)
 
 
-def _where_they_part(evidence: Evidence) -> list[str]:
+def _where_they_differ(evidence: Evidence) -> list[str]:
     divergence, origin = evidence.divergence, evidence.origin
     if divergence and divergence.origin is not None:
         region = divergence.match or f"region {divergence.origin + 1} of their diff ({divergence.summary})"
         own = divergence.ranking.own_errors.get(divergence.origin)
         if own is not None and (origin is None or own > min(evidence.tolerance, SHARE * evidence.difference)):
-            return [f"; the most harm comes from {region}, which alone gives Δ ", figure(own)]
-        return [f"; they start to part in {region}", *([", by Δ ", figure(origin.own_error)] if origin else [])]
+            return [f"; the most harm comes from {region}, whose own error is Δ ", figure(own)]
+        return [f"; they start to differ in {region}", *([", by Δ ", figure(origin.own_error)] if origin else [])]
     if origin and not evidence.match:
         place = f"in the fold of {origin.match}" if origin.match else f"at {nodes_text(origin)}"
-        return [f"; they start to part {place}, by Δ ", figure(origin.own_error)]
+        return [f"; they start to differ {place}, by Δ ", figure(origin.own_error)]
     return []
 
 
@@ -200,7 +204,7 @@ def why_outputs_show_nothing(outputs: Sequence[Output]) -> list[str]:
     if output := by_outcome.get(Outcome.BROKEN):
         errors = figure(output.error_before or 0), " before and ", figure(output.error_after or 0), " after"
         advice = ". 'normviz audit' or review.audit() says where float16 breaks"
-        return [f"'{output.name}' is garbage on both sides: its error against float64 is ", *errors, advice]
+        return [f"'{output.name}' is wrong in both models: its error against float64 is ", *errors, advice]
     if output := by_outcome.get(Outcome.NOT_FINITE):
         return [f"'{output.name}' is all NaN or infinite on both sides, which shows nothing. Try other inputs"]
     if output := by_outcome.get(Outcome.MAGNIFIED):
@@ -214,7 +218,7 @@ def why_outputs_show_nothing(outputs: Sequence[Output]) -> list[str]:
 def _magnified(output: Output) -> list[str]:
     moves = ["by ", figure(output.nudged or 0)] if math.isfinite(output.nudged or 0) else ["as much"]
     differs = ["changes its shape"] if output.mismatch else ["differs by ", figure(output.error)]
-    return [f"'{output.name}' ", *differs, ", but a nudge as small as rounding moves the original's ", *moves]
+    return [f"'{output.name}' ", *differs, ", but one rounding step in the inputs moves the original's ", *moves]
 
 
 def _resting_on_folds(evidence: Evidence, output: Output) -> Statement:

@@ -55,8 +55,9 @@ class Converting:
         trial = Transaction(snapshot)
         norms = [each for each in snapshot.plan.by_id.values() if folds_norms and _needs_folding(snapshot, each)]
         trial.accept_open(norms)
+        job.progress("Applying the accepted folds")
         with runtime(job) as worker:
-            found = repair(_verifier(worker, trial.snapshot, options), _decided(snapshot))
+            found = repair(_verifier(worker, trial.snapshot, _folded(trial.snapshot), options), _decided(snapshot))
         plan = snapshot.plan.with_precision(replace(snapshot.plan.precision, places=tuple(found.remedies)))
         _take(trial, plan, found.remedies, _decided(snapshot), Conditions.of(options))
         seal = self._store(trial.snapshot, found.record, job, options)
@@ -73,11 +74,11 @@ class Converting:
     def measure(self, snapshot: Snapshot, job: Job, options: Options) -> Conversion:
         """Measure the float16 model with the snapshot's decisions, as they are."""
         require_searched(snapshot)
-        if _is_outdated(snapshot):
+        if _is_outdated(snapshot, folded := _folded(snapshot)):
             raise NormvizError(f"{_OUTDATED} {_TO_SEARCH}")
         remedies = remedies_among(snapshot.remedies.values())
         with runtime(job) as worker:
-            record = _verifier(worker, snapshot, options).record(remedies)
+            record = _verifier(worker, snapshot, folded, options).record(remedies)
         earlier = self._results.conversions.newest
         if earlier and earlier.conditions.of_one_model == Conditions.of(options).of_one_model and _regions(snapshot):
             record = replace(record, tradeoffs=earlier.result.tradeoffs)
@@ -93,7 +94,7 @@ class Converting:
         """
         snapshot = self._history.catch_up()
         if snapshot.plan.precision.converts and (is_asked or not snapshot.has_passed):
-            if snapshot.plan.precision.places is None or _is_outdated(snapshot):
+            if snapshot.plan.precision.places is None or _is_outdated(snapshot, _folded(snapshot)):
                 self.repair(snapshot, job, options, folds_norms=False)
             else:
                 self.measure(snapshot, job, options)
@@ -139,15 +140,14 @@ def require_searched(snapshot: Snapshot) -> None:
         raise NormvizError(f"The places that would break in float16 have not been looked for yet. {_TO_SEARCH}")
 
 
-def _is_outdated(snapshot: Snapshot) -> bool:
+def _is_outdated(snapshot: Snapshot, folded: Built) -> bool:
     """Whether other folds or another target have brought back squares that the search for places did not see."""
-    return has_further_statistics(_folded(snapshot).loaded, _norms(snapshot), snapshot.plan.precision.places or ())
+    return has_further_statistics(folded.loaded, _norms(snapshot), snapshot.plan.precision.places or ())
 
 
-def _verifier(worker: Runtime, snapshot: Snapshot, options: Options) -> Verifier:
-    worker.job.progress("Applying the accepted folds")
+def _verifier(worker: Runtime, snapshot: Snapshot, folded: Built, options: Options) -> Verifier:
     options, interface = with_providers(snapshot, options), snapshot.plan.precision.converts_interface
-    return Verifier(worker, _folded(snapshot), _norms(snapshot), options, converts_interface=interface)
+    return Verifier(worker, folded, _norms(snapshot), options, converts_interface=interface)
 
 
 def _folded(snapshot: Snapshot) -> Built:

@@ -133,8 +133,7 @@ class Match:
         snapshot, choices = self._now()
         if (made := snapshot.recommendations.get(choices.id)) is None:
             return None
-        measured = (made.provider, made.evidence, made.form, made.overlapping, made.whole)
-        return made.reason or " ".join([forms.recommendation(*measured), *forms.by_name_only(choices.forms)])
+        return " ".join([made.of_match(choices.forms), *([forms.together(made.whole)] if made.whole else [])])
 
     def svg(self, form: str | Form | None = None) -> str:
         """The text of an SVG picture of the chain beside its own form, or beside the form that is named."""

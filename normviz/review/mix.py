@@ -33,7 +33,7 @@ class Mix:
     @property
     def headline(self) -> str:
         sizes = f"{in_bytes(self.size_before)} → {in_bytes(self.size)}"
-        return f"Took {self.taken:,} of {counted(len(self.order), 'open change')} · {sizes}"
+        return f"Accepted {self.taken:,} of {counted(len(self.order), 'open change')} · {sizes}"
 
     def lines(self) -> list[str]:
         """The result as lines for a terminal, with the verdict last."""

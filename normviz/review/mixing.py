@@ -220,7 +220,7 @@ def _require_passed(found: FoundMix) -> None:
 
 def _recommendation(place: int, found: FoundMix, ranking: Ranking, conditions: Conditions) -> Recommendation:
     tolerance, own = short(found.evidence.tolerance), ranking.own_errors.get(place)
-    alone = "" if own is None else f"Alone it moves the outputs by Δ {short(own)}. "
+    alone = "" if own is None else f"Its own error is Δ {short(own)}. "
     if place in found.taken:
         reason = f"{alone}It is part of a mix that stays within {tolerance}."
         return Recommendation.because(reason, Theirs.name, conditions)
@@ -229,4 +229,6 @@ def _recommendation(place: int, found: FoundMix, ranking: Ranking, conditions: C
     if objection := found.objections.get(place):
         reason = f"{alone}But a mix with it does not pass. {verdict(objection).text}."
         return Recommendation.because(reason, None, conditions)
-    return Recommendation.because(f"{alone}The tolerance of {tolerance} has no room left for that.", None, conditions)
+    return Recommendation.because(
+        f"{alone}With it, the mix would exceed the tolerance of {tolerance}.", None, conditions
+    )

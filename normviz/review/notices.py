@@ -72,8 +72,8 @@ def of_other_families(plan: Plan) -> list[str]:
     """One sentence on the folds that the families which were not chosen would take, if there are any."""
     matches = plan.of_other_families.by_id.values()
     counts = Counter(each.family.name for each in matches if (form := each.named(None)) and form.is_proved)
-    listed = " and ".join(f"{counted(count, 'fold')} of the family '{name}'" for name, count in counts.items())
-    return [f"Not looked for: {listed}. --families all takes every family."] if counts else []
+    listed = ", ".join(f"{name}: {count:,}" for name, count in counts.items())
+    return [f"--families all would make {counted(counts.total(), 'more fold')} ({listed})."] if counts else []
 
 
 def of_obstacles(snapshot: Snapshot) -> list[str]:

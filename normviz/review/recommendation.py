@@ -1,12 +1,14 @@
 """The record of what `Review.recommend` chose for one match."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
 from normviz.measure.comparing.evidence import Evidence
 from normviz.providers.catalogue import CPU
+from normviz.render import forms
 from normviz.review.conditions import Conditions
+from normviz.rewrite.form import Form
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,3 +31,9 @@ class Recommendation:
     @classmethod
     def because(cls, reason: str, form: str | None, conditions: Conditions) -> Self:
         return cls(CPU, conditions, {}, form, reason=reason)
+
+    def of_match(self, offered: Iterable[Form]) -> str:
+        """What was chosen among the match's forms, and how each has fared alone."""
+        measured = self.provider, self.evidence, self.form, self.overlapping
+        alone = forms.recommendation(*measured, is_judged_together=self.whole is not None)
+        return self.reason or " ".join([alone, *forms.by_name_only(offered)])

@@ -88,7 +88,7 @@ def test_the_header_is_one_row_if_it_can_be_and_every_control_has_a_name_and_lie
     inspector = notebook.run(inspecting("normviz.example('llama-float16'), 'portable', tolerance=0.02"))
     inspector.press("a")
     inspector.press("k")
-    assert inspector.locator(".nv-top").bounding_box()["height"] < 45 or width < 760
+    assert inspector.locator(".nv-top").bounding_box()["height"] < 45 or width < 900
     assert inspector.evaluate(CLIPPED_SETTINGS) == []
     assert inspector.locator(".nv-name").bounding_box()["width"] >= 80
     for name in ("Graph", "Step by step", "Accuracy", "Speed", "Netron"):

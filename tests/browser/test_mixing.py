@@ -24,7 +24,7 @@ def test_from_two_files_to_a_saved_mix(notebook):
     expect(form_row(inspector, "theirs")).to_contain_text("0.21")
     expect(inspector.locator(".nv-match").first).to_contain_text("layers.3")
     press(inspector, "Recommend")
-    notice(inspector).to_contain_text("Took 9 of 11")
+    notice(inspector).to_contain_text("Accepted 9 of 11")
     press(inspector, "Results")
     results = inspector.get_by_role("region", name="Results")
     expect(results).to_contain_text("the most harm comes from region 9")

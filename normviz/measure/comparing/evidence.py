@@ -266,6 +266,8 @@ class Evidence:
 
     In the check of one fold, it is set only if those nodes lie in that fold.
     """
+    usual_tolerance: float | None = None
+    """The default tolerance of the second model's precision, if that is coarser and the user has given none."""
     divergence: Divergence | None = None
     """The errors along the changed regions, if two files were compared and could be aligned."""
 

@@ -86,7 +86,13 @@ class Pair:
             fingerprint=self.sampler.fingerprint,
             makes_runnable=bool(self.before.stand_ins) and not self.after.stand_ins,
             written_for=next(iter(self.after.owners.values()), ""),
+            usual_tolerance=self._usual_tolerance(),
         )
+
+    def _usual_tolerance(self) -> float | None:
+        """The tolerance of a second model that computes more coarsely. It is only suggested, and never applied."""
+        usual = TOLERANCES[coarsest(precisions(self.after.main).values())]
+        return usual if self.options.tolerance is None and usual > TOLERANCES[self.precision] else None
 
     def telling_sample(self, result: OnProvider) -> Sample:
         """A sample on which the outputs differ, or else the one with the smallest outputs."""
@@ -236,12 +242,6 @@ class Pair:
         if self.before.seeds or self.after.seeds:
             yield "The random ops gave the same numbers on both sides."
         first, second = self.before.main, self.after.main
-        other = coarsest(precisions(second).values())
-        if self.options.tolerance is None and TOLERANCES[other] > TOLERANCES[self.precision]:
-            yield (
-                f"The second model computes more coarsely ({other}), which does not loosen the tolerance. "
-                f"To allow what is usual for that precision, give a tolerance of {TOLERANCES[other]:g}."
-            )
         if further := [name for name in second.outputs if name not in first.outputs]:
             yield f"Not compared, since only the second model gives them: {', '.join(further)}."
         if interface.is_conversion(first, second):

@@ -23,6 +23,8 @@ _FIRST_GROUPS = 16
 """Into how many groups the regions are divided at first, if they are not all measured alone."""
 _MOST_TRIED = 8
 """How many of the most harmful regions are tested for whether other regions cancel their error."""
+_FAR_ABOVE = 30
+"""Other regions cancel a region's error if that is this many times larger than the error with all regions."""
 _WORSE_WITHOUT = 2
 """Other regions cancel a region's error if leaving just that region out makes the error this many times larger."""
 
@@ -130,10 +132,11 @@ class Ranker:
 def _made_up_for(board: Switchboard, places: Sequence[int], own: Mapping[int, float], whole: float) -> frozenset[int]:
     """The regions whose error the other regions cancel. `whole` is the error with all regions taken.
 
-    The most harmful regions are tested in order, and the search ends at the first whose error is not cancelled.
+    That holds for a region whose error is far above `whole`. The most harmful of the others are tested in order, and
+    the search ends at the first whose error is not cancelled.
     """
-    found = []
-    for place in sorted(own, key=own.__getitem__, reverse=True)[:_MOST_TRIED]:
+    found = [place for place, error in own.items() if error > _FAR_ABOVE * whole]
+    for place in sorted(own.keys() - set(found), key=lambda each: (-own[each], each))[:_MOST_TRIED]:
         if board.error([each for each in places if each != place]) <= _WORSE_WITHOUT * whole:
             break
         found.append(place)

@@ -185,4 +185,4 @@ def _what_stays(snapshot: Snapshot, left: Sequence[Choices], status: DecidedStat
     if status == "accepted":
         counts["cannot be folded"] = sum(snapshot.statuses[each.id] == "refused" for each in left)
         counts |= {why: trusts[trust] for trust, why in _LEFT_OPEN.items()}
-    return [f"Left as it was: {count:,} that {why}." for why, count in counts.items() if count]
+    return [f"Not changed: {count:,} that {why}." for why, count in counts.items() if count]
