@@ -1,4 +1,4 @@
-"""The refusals that several families give: for an operand that is no constant, and for a chain that would stay."""
+"""The refusals that several families give: for a computed operand, an empty input, and a chain that would stay."""
 
 from normviz.graph.index import Node
 from normviz.graph.inference.constant_folding import SIZE_READERS
@@ -28,6 +28,11 @@ def not_constant(node: Node, name: str, role: str) -> Refusal:
     elif home.fact(source).is_fixed:
         why = "is not at hand: it is quantized, too large or in a missing file, or takes too much to work out."
     return Refusal(Code.NOT_CONSTANT, node, f"{node} needs a constant {role}, but '{source}' {why}", setting)
+
+
+def of_empty_input(finding: Finding) -> Refusal:
+    reason = f"'{finding.x}' may be empty. ONNX Runtime runs the chain then, but not this form."
+    return Refusal(Code.RUNTIME, finding.anchor, reason)
 
 
 def require_removable(finding: Finding) -> None:

@@ -148,15 +148,15 @@ class Rewriter:
     def _edit_of(self, forms: Collection[Form]) -> Edit:
         opset = raised_opset(forms)
         patches: dict[Node, Patch] = {}
-        joint: dict[Family, list[Form]] = defaultdict(list)
+        joint = defaultdict(list)
         for form in forms:
-            if (family := self.family_of[form.finding]).patches:
-                joint[family].append(form)
+            if write_together := self.family_of[form.finding].patches:
+                joint[write_together].append(form)
                 continue
             *earlier, last = form.replaced
             patches |= {node: Patch() for node in earlier} | {last: self.patch(form, opset)}
-        for family, own in joint.items():
-            patches |= family.patches(own, self.opset_with(forms)) if family.patches else {}
+        for write_together, own in joint.items():
+            patches |= write_together(own, self.opset_with(forms))
         return Edit(patches)
 
     @cached_property

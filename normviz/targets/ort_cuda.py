@@ -122,19 +122,18 @@ def _demotion(form: Form) -> Refusal | None:
     if isinstance(form, FusedLastAxis) and (finding.kind, finding.dtype) == (Kind.RMS, TensorProto.FLOAT16):
         reason = "With its Add, a float16 RMSNorm overflows on older runtimes where the residual stream is large."
         return Refusal(Code.RUNTIME, finding.anchor, reason)
-    if form.op == Kind.RMS and form.raised_opset and Fusable(finding).fits():
+    if form.raised_opset and _is_fused_by_runtime(form):
         reason = (
-            "ONNX Runtime makes one kernel of this chain when it loads the model. RMSNormalization would raise the "
-            "opset to 23, at which older runtimes lack CUDA kernels."
-        )
-        return Refusal(Code.AT_ITS_BEST, finding.anchor, reason)
-    if form.op == "Gelu" and form.raised_opset and _is_fused_gelu(form):
-        reason = (
-            "ONNX Runtime makes one kernel of this chain when it loads the model. Gelu would raise the opset to 20, "
-            "at which older runtimes lack CUDA kernels."
+            f"ONNX Runtime makes one kernel of this chain when it loads the model. {form.op} would raise the opset to "
+            f"{form.lowest_opset}, at which older runtimes lack CUDA kernels."
         )
         return Refusal(Code.AT_ITS_BEST, finding.anchor, reason)
     return ort_cpu.demotion(form)
+
+
+def _is_fused_by_runtime(form: Form) -> bool:
+    """Whether the form writes an RMSNorm or a GELU that the runtime can make one kernel of without that op."""
+    return Fusable(form.finding).fits() if form.op == Kind.RMS else form.op == "Gelu" and _is_fused_gelu(form)
 
 
 def _is_fused_gelu(form: Form) -> bool:

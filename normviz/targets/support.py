@@ -40,7 +40,8 @@ _OTHER_SOURCES = {
 }
 
 _CUDA_ONLY = {"ONNX Runtime": "the CUDA provider; not standard ONNX"}
-_SKIP = {"ONNX Runtime": "its own op, not standard ONNX"}
+_VENDOR_OP = {"ONNX Runtime": "its own op, not standard ONNX"}
+_SKIP_NORMS = ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
 _SKIP_IN_FLOAT16 = "on CUDA in float16, a build of June 2026 or later, which sums the squares in float32"
 
 _NEEDS = {
@@ -76,8 +77,7 @@ _NEEDS = {
     "Gelu": {"ONNX Runtime": _SUPPORTED},
     "Swish": {"ONNX Runtime": "1.24 or later; it has no kernel, and runs the op as several nodes"},
     **dict.fromkeys(("GroupNorm", "SkipGroupNorm", "NhwcConv"), _CUDA_ONLY),
-    **dict.fromkeys(("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"), _SKIP),
-    "MultiHeadAttention": dict(_SKIP),
+    **dict.fromkeys((*_SKIP_NORMS, "MultiHeadAttention"), _VENDOR_OP),
 }
 
 
@@ -128,7 +128,7 @@ def support_for(form: Form, written: Scope) -> tuple[Support, ...]:
         needs += support_of_op(op := node.proto.op_type)
         if op == "GroupNormalization" and node.attribute("stash_type") == TensorProto.DOUBLE:
             needs = [_WITHOUT_DOUBLE_STASH if (each.op, each.runtime) == (op, "TVM") else each for each in needs]
-        if _NEEDS.get(op) is _SKIP and node.result.dtype == TensorProto.FLOAT16:
+        if op in _SKIP_NORMS and node.result.dtype == TensorProto.FLOAT16:
             needs.append(Support(op, "ONNX Runtime", _SKIP_IN_FLOAT16, f"{_REPOSITORY}/pull/28682"))
     return tuple(dict.fromkeys(needs))
 
@@ -140,9 +140,5 @@ def support_at(opset: int, present: int, ops: Iterable[str]) -> Iterator[Support
             lack = f"which lacks kernels for opset {lost.opset} and some later ones"
             yield Support(op, "ONNX Runtime", f"on CUDA, a later version than {lost.version}, {lack}", lost.source)
         if op == "DFT" and present < 20 <= opset:
-            yield Support(
-                op,
-                "OpenVINO",
-                "opset 19 or lower: from 20 on, 2026.5 gives other values for axis 2",
-                _SOURCES["OpenVINO"],
-            )
+            needs = "opset 19 or lower: from 20 on, 2026.5 gives other values for axis 2"
+            yield Support(op, "OpenVINO", needs, _SOURCES["OpenVINO"])

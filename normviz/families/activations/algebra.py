@@ -56,7 +56,7 @@ def result_of(node: Node, known: Mapping[str, Polynomial]) -> Polynomial | None:
             return None
         operands.append(known[name] if name in known else constant(fact.uniform or 0))
     with np.errstate(all="ignore"):
-        value = _RULES[node.op](node, *operands) if node.op in _RULES and "axis" not in node.attributes else None
+        value = _RULES[node.op](node, *operands) if "axis" not in node.attributes else None
     is_small = value and len(value.terms) <= _MAX_TERMS and all(map(math.isfinite, terms_of(value).values()))
     return value if is_small else None
 

@@ -3,6 +3,7 @@
 from onnx import TensorProto
 
 from normviz.families.activations.finding import Activation, ScaledL2Norm, SpeltSoftmax
+from normviz.families.activations.softmax import ONE_AXIS_OPSET
 from normviz.graph.facts import widened
 from normviz.graph.opset import OLDEST
 from normviz.rewrite.builder import Builder
@@ -10,8 +11,6 @@ from normviz.rewrite.form import Form
 from normviz.rewrite.refusal import Code, Refusal
 
 _SINCE = {"HardSwish": 14, "Mish": 18, "Gelu": 20, "Swish": 24}
-_SOFTMAX_ON_ANY_AXIS = 13
-"""Before this opset, Softmax runs over its axis and all later ones together."""
 
 
 class NativeActivation(Form):
@@ -35,10 +34,8 @@ class NativeActivation(Form):
         if self.finding.dtype == TensorProto.DOUBLE and self.op in ("Gelu", "HardSwish"):
             reason = f"ONNX defines {self.op} with constants of float32, so it would lose digits of this float64 chain."
             raise Refusal(Code.PRECISION, self.finding.anchor, reason)
-        y, gain = (
-            builder.node(self.op, builder.outer(self.finding.x), **self.finding.gated.attributes),
-            self.finding.gain,
-        )
+        y = builder.node(self.op, builder.outer(self.finding.x), **self.finding.gated.attributes)
+        gain = self.finding.gain
         builder.output(y if gain == 1 else builder.node("Mul", y, builder.constant("gain", gain)))
 
 
@@ -50,7 +47,7 @@ class NativeSoftmax(Form):
 
     @property
     def lowest_opset(self) -> int:
-        return OLDEST if self.finding.axis == -1 else _SOFTMAX_ON_ANY_AXIS
+        return OLDEST if self.finding.axis == -1 else ONE_AXIS_OPSET
 
     def write(self, builder: Builder) -> None:
         axis = (self.finding.end.result.rank or 0) + self.finding.axis  # Old opsets count no axis from the end.

@@ -12,6 +12,9 @@ from normviz.rewrite.refusal import Refusal
 SOFTMAX_AXIS = "softmax-axis"
 DENOMINATOR = "denominator"
 
+ONE_AXIS_OPSET = 13
+"""The first opset in which Softmax runs over one axis. Before it, the op runs over its axis and all later ones."""
+
 
 def recognize_softmax(exp: Node) -> SpeltSoftmax | None:
     """The Softmax that takes its exponentials at this node, or its look-alike."""

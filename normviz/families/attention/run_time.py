@@ -10,7 +10,7 @@ from normviz.graph.sizes import Shape, Size
 from normviz.rewrite.builder import Builder
 
 
-class Written(NamedTuple):
+class Shaped(NamedTuple):
     """A tensor of a patch, with its shape."""
 
     tensor: gs.Tensor
@@ -25,19 +25,19 @@ class RunTimeSizes:
         self._shapes: dict[Shape, gs.Tensor] = {}
         self._sizes: dict[Size, gs.Tensor] = {}
 
-    def shape(self, x: Written) -> gs.Tensor:
+    def shape(self, x: Shaped) -> gs.Tensor:
         if x.shape not in self._shapes:
             self._shapes[x.shape] = self._builder.node("Shape", x.tensor)
         return self._shapes[x.shape]
 
-    def size(self, x: Written, axis: int) -> gs.Tensor | int:
+    def size(self, x: Shaped, axis: int) -> gs.Tensor | int:
         if isinstance(size := x.shape[axis], int):
             return size
         if size not in self._sizes:
             self._sizes[size] = self._builder.node("Gather", self.shape(x), self._builder.sizes([axis]))
         return self._sizes[size]
 
-    def common(self, *axes: tuple[Written, int]) -> gs.Tensor | int:
+    def common(self, *axes: tuple[Shaped, int]) -> gs.Tensor | int:
         """The size that results from broadcasting these axes together."""
         distinct = {x.shape[axis]: (x, axis) for x, axis in axes if x.shape[axis] != 1}
         if known := [size for size in distinct if isinstance(size, int)]:

@@ -27,7 +27,7 @@ from normviz.rewrite.lost_shapes import unknown_shape
 from normviz.rewrite.refusal import Code, Refusal
 
 _BIAS = 5
-_TO_HEADS = [0, 2, 1, 3]
+_SWAP_HEADS_AND_TOKENS = [0, 2, 1, 3]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -99,17 +99,13 @@ class PlainAttention(_StandardForm):
         scale = builder.constant("scale", node.attribute("scale") or 1 / math.sqrt(width), wide)
         scores = builder.node("Mul", builder.node("MatMul", q, builder.node("Transpose", k, perm=[0, 1, 3, 2])), scale)
         if node.input(_BIAS):
-            scores = builder.node(
-                "Add", scores, builder.cast(builder.outer(node.input(_BIAS)), self.finding.dtype, wide)
-            )
+            scores = builder.node("Add", scores, self._widened_input(builder, _BIAS))
         if node.attribute("unidirectional"):
-            scores = builder.node(
-                "Where", self._hidden(builder, q, k), builder.constant("low", -math.inf, wide), scores
-            )
+            hidden = self._hidden(builder, q, k)
+            scores = builder.node("Where", hidden, builder.constant("low", -math.inf, wide), scores)
         heads = builder.node("MatMul", builder.node("Softmax", scores, axis=3), v)
-        y = builder.reshape(
-            builder.node("Transpose", heads, perm=_TO_HEADS), (0, 0, node.attribute("num_heads") * value_width)
-        )
+        by_token = builder.node("Transpose", heads, perm=_SWAP_HEADS_AND_TOKENS)
+        y = builder.reshape(by_token, (0, 0, node.attribute("num_heads") * value_width))
         builder.output(builder.cast(y, wide, self.finding.dtype))
 
     def _hidden(self, builder: Builder, q: gs.Tensor, k: gs.Tensor) -> gs.Tensor:
@@ -124,13 +120,15 @@ class PlainAttention(_StandardForm):
     def _heads(self, builder: Builder, position: int) -> tuple[gs.Tensor, int]:
         """An operand with its heads on an axis of their own, and the size of a head."""
         node, heads = self.finding.anchor, self.finding.anchor.attribute("num_heads")
-        x = builder.cast(builder.outer(node.input(position)), self.finding.dtype, widened(self.finding.dtype))
-        width = _last_size(node, position)
+        x, width = self._widened_input(builder, position), _last_size(node, position)
         if node.fact(position).rank == 4:
             return x, width
-        return builder.node(
-            "Transpose", builder.reshape(x, (0, 0, heads, width // heads)), perm=_TO_HEADS
-        ), width // heads
+        by_token = builder.reshape(x, (0, 0, heads, width // heads))
+        return builder.node("Transpose", by_token, perm=_SWAP_HEADS_AND_TOKENS), width // heads
+
+    def _widened_input(self, builder: Builder, position: int) -> gs.Tensor:
+        dtype = self.finding.dtype
+        return builder.cast(builder.outer(self.finding.anchor.input(position)), dtype, widened(dtype))
 
 
 class PlainRotary(_StandardForm):

@@ -6,18 +6,17 @@ from functools import cached_property
 from normviz.align.copying import UncopyableError
 from normviz.align.mixing import lowest_opset, patches_for
 from normviz.families.changes.finding import INTERFACE, ChangedRegion
+from normviz.families.users_form import UsersForm, vendor_op_caveats
 from normviz.graph.index import Node, Scope
 from normviz.graph.loaded import LoadedModel
-from normviz.graph.passes import lowering, opset_after
 from normviz.graph.patch import Namer, Patch
 from normviz.render.changes import ops_text
 from normviz.render.numbers import in_bytes
 from normviz.rewrite.builder import Builder
-from normviz.rewrite.form import Form
 from normviz.rewrite.refusal import Refusal
 
 
-class Theirs(Form):
+class Theirs(UsersForm):
     """The second model's nodes for one region. Nothing proves them, so the form's trust is `measured`."""
 
     finding: ChangedRegion
@@ -38,10 +37,8 @@ class Theirs(Form):
         return ops_text([node for node in self._nodes_after if node not in aside] or self._nodes_after) or "no node"
 
     @cached_property
-    def lowest_opset(self) -> int:
-        """The opset that the second model's nodes need. In a model that is lowered they are lowered with the rest."""
-        own = lowest_opset(self.finding.region.swaps)
-        return max(opset_after(self.passes, own), min(own, lowering.LOWEST))
+    def own_opset(self) -> int:
+        return lowest_opset(self.finding.region.swaps)
 
     @property
     def domains(self) -> Mapping[str, int]:
@@ -50,9 +47,8 @@ class Theirs(Form):
 
     @property
     def caveats(self) -> list[str]:
-        foreign = ", ".join(dict.fromkeys(node.op for node in self._nodes_after if node.proto.domain in self.domains))
-        outside = [f"It writes {foreign}, outside standard ONNX, which the runtime must have."] if foreign else []
-        return [*self.finding.details, *outside, *super().caveats]
+        foreign = (node.op for node in self._nodes_after if node.proto.domain in self.domains)
+        return [*self.finding.details, *vendor_op_caveats(foreign), *super().caveats]
 
     @property
     def figures(self) -> Mapping[str, str]:

@@ -48,19 +48,19 @@ class Conv(Finding):
 
 
 def recognize_convs(main: Scope, findings: Sequence[Norm]) -> Iterator[Conv]:
-    """Find the Convs beside the proved GroupNorms, and every NhwcConv.
+    """Find the Convs beside the GroupNorms among these proved norms, and every NhwcConv.
 
     A Conv is *beside* the GroupNorms that it is connected to through other GroupNorms and the ops in `_KEEP_IMAGES`.
     """
-    norms = [each for each in findings if each.kind == Kind.GROUP and not each.refusal]
+    norms = [each for each in findings if each.kind == Kind.GROUP]
     norm_of = {node: finding for finding in norms for node in finding.nodes if node.result.is_data}
     seen: set[Node] = set()
     for start in (finding.end for finding in norms if finding.end not in seen):
         region = _region_around(start, norm_of)
         seen.update(region)
         beside = tuple(dict.fromkeys(norm_of[node] for node in region if node in norm_of))
-        yield from (Conv.of(node, beside) for node in region if _is_whole(node, "Conv"))
-    yield from (Conv.of(node) for node in main.walk() if _is_whole(node, NHWC_CONV))
+        yield from (Conv.of(node, beside) for node in region if _can_change_layout(node, "Conv"))
+    yield from (Conv.of(node) for node in main.walk() if _can_change_layout(node, NHWC_CONV))
 
 
 def _region_around(start: Node, norm_of: dict[Node, Norm]) -> list[Node]:
@@ -77,7 +77,7 @@ def _region_around(start: Node, norm_of: dict[Node, Norm]) -> list[Node]:
     return region
 
 
-def _is_whole(node: Node, op: str) -> bool:
+def _can_change_layout(node: Node, op: str) -> bool:
     """Whether the node is an `op` on floats whose weight has a static shape, which for a Conv must have rank 4."""
     if node.op != op or not static(node.fact(1).shape) or node.result.dtype not in FLOATS:
         return False

@@ -13,24 +13,19 @@ from normviz.graph.emptiness import possibly_zero
 from normviz.graph.index import Scope
 from normviz.graph.inference.shapes import is_aten_norm
 from normviz.graph.sizes import Shape, Unknown, split
+from normviz.rewrite.finding import Finding
 
 
-class Hazards:
-    """Works out for the norms of one model whether a large mean or an empty tensor can reach them."""
-
-    def __init__(self, main: Scope, norms: Sequence[Norm]) -> None:
-        self._large_means = LargeMeans(main, norms)
-
-    def noted_on(self, finding: Norm) -> Norm:
-        """A copy of the finding with `large_mean` and `empty_sizes` filled in. A look-alike is returned as it is."""
-        if finding.refusal:
-            return finding
-        return replace(
-            finding,
-            template=finding.template or finding,
-            large_mean=self._large_means.cause_for(finding),
-            empty_sizes=_empty_sizes_of(finding),
+def with_hazards(main: Scope, norms: Sequence[Norm]) -> dict[Finding, Norm]:
+    """For each proved norm among those of a model, a copy with `large_mean` and `empty_sizes` filled in."""
+    proved = [norm for norm in norms if not norm.refusal]
+    means = LargeMeans(main, proved)
+    return {
+        norm: replace(
+            norm, template=norm.template or norm, large_mean=means.cause_for(norm), empty_sizes=_empty_sizes_of(norm)
         )
+        for norm in proved
+    }
 
 
 def _empty_sizes_of(finding: Norm) -> frozenset[Unknown]:

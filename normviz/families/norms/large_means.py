@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from onnx import TensorProto
 
-from normviz.families.norms.meaning import Kind
+from normviz.families.norms.meaning import DEFAULT_EPSILON, Kind
 from normviz.families.norms.norm import Norm
 from normviz.families.norms.spreads import LAYERS, Spreads, weights_by_channel
 from normviz.files.weights import Array
@@ -33,7 +33,7 @@ LARGE = 10
 At that distance a one-pass variance in float32 moves the result by about 1e-3, in groups of 250,000 elements.
 """
 
-CENTRED = (Kind.GROUP, Kind.LAYER, Kind.INSTANCE)
+_CENTRED = (Kind.GROUP, Kind.LAYER, Kind.INSTANCE)
 
 _LEAST_SPREAD = 0.1
 """The least standard deviation that inner activations are taken to have. An input may be constant, and so has none."""
@@ -91,8 +91,8 @@ _Sources = tuple[_Source, ...]
 class LargeMeans:
     """The sources of a large mean that reach each tensor of a model, found in one pass over its graph."""
 
-    def __init__(self, main: Scope, norms: Iterable[Norm]) -> None:
-        self._ends = {each.end: each for each in norms if each.kind in CENTRED and not each.refusal}
+    def __init__(self, main: Scope, proved: Iterable[Norm]) -> None:
+        self._ends = {each.end: each for each in proved if each.kind in _CENTRED}
         self._sources: dict[tuple[Scope, str], _Sources] = {}
         self._spreads = Spreads()
         if self._ends:
@@ -101,7 +101,7 @@ class LargeMeans:
 
     def cause_for(self, finding: Norm) -> str:
         """Why a large mean can reach the norm, as a sentence. It is empty if none can."""
-        if finding.end not in self._ends or finding.refusal:
+        if finding.end not in self._ends:
             return ""
         groups, channels, elements = _grouping(finding)
         names = finding.x, *(addend.name for addend in finding.meaning.addends)
@@ -222,7 +222,7 @@ def _shift_of_batch_norm(node: Node, spread: float) -> Iterator[_Source]:
         yield _Source(f"the shift of {node}, whose values are not known")
         return
     scale, bias, mean, variance = values
-    shift = bias - mean * scale / np.sqrt(variance + node.attribute("epsilon", 1e-5))
+    shift = bias - mean * scale / np.sqrt(variance + node.attribute("epsilon", DEFAULT_EPSILON))
     yield from _constant(f"the shift of {node}", shift, spread)
 
 

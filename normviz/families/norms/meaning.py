@@ -10,6 +10,9 @@ import numpy as np
 from normviz.files.weights import Array
 from normviz.render.numbers import counted
 
+DEFAULT_EPSILON = float(np.float32(1e-5))
+"""The epsilon of ONNX's norm ops, as an attribute would hold it."""
+
 
 class Kind(StrEnum):
     """A formula, named after the ONNX op that defines it."""

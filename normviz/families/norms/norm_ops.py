@@ -11,6 +11,7 @@ from onnx import TensorProto
 from normviz.families.norms.meaning import (
     CHANNELS_FIRST,
     CHANNELS_LAST,
+    DEFAULT_EPSILON,
     Addend,
     Kind,
     Meaning,
@@ -23,7 +24,7 @@ from normviz.graph.facts import FLOATS
 from normviz.graph.index import Node
 from normviz.graph.sizes import static
 
-_EPSILON, _EPSILON_WITH_SKIP = 1e-5, 1e-12
+_EPSILON_WITH_SKIP = 1e-12
 
 
 def recognize_norm_op(node: Node) -> Norm | None:
@@ -47,7 +48,7 @@ def recognize_norm_op(node: Node) -> Norm | None:
 def _instance(node: Node) -> Meaning | None:
     if not node.fact(0).rank:
         return None
-    return Meaning(Kind.INSTANCE, {"epsilon": node.attribute("epsilon", _EPSILON)}, _weights(node, 1, 2))
+    return Meaning(Kind.INSTANCE, {"epsilon": node.attribute("epsilon", DEFAULT_EPSILON)}, _weights(node, 1, 2))
 
 
 def _group(node: Node) -> Meaning | None:
@@ -57,7 +58,7 @@ def _group(node: Node) -> Meaning | None:
     """
     if node.scope.opset < 21 or node.attribute("num_groups", 0) < 1:
         return None
-    attributes = {"num_groups": node.attribute("num_groups"), "epsilon": node.attribute("epsilon", _EPSILON)}
+    attributes = {"num_groups": node.attribute("num_groups"), "epsilon": node.attribute("epsilon", DEFAULT_EPSILON)}
     return Meaning(Kind.GROUP, attributes, _weights(node, 1, 2))
 
 
@@ -66,7 +67,10 @@ def _last_axes(node: Node) -> Meaning | None:
     axis, rank = node.attribute("axis", -1), node.fact(0).rank
     if axis >= 0 and (rank is None or axis >= rank):
         return None
-    attributes = {"axis": axis if axis < 0 else axis - (rank or 0), "epsilon": node.attribute("epsilon", _EPSILON)}
+    attributes = {
+        "axis": axis if axis < 0 else axis - (rank or 0),
+        "epsilon": node.attribute("epsilon", DEFAULT_EPSILON),
+    }
     stash = node.attribute("stash_type", TensorProto.FLOAT)
     steps = () if stash == TensorProto.FLOAT else (OuterOp("Cast", (stash,)),)
     statistics = _statistics(node, {1: True, 2: False} if kind == Kind.LAYER else {1: False}, steps)
@@ -104,7 +108,7 @@ def _vendor_group(node: Node) -> Meaning | None:
     addends = Addend(skip, per_sample), Addend(bias, () if is_last else (OuterOp("Reshape", (-1, 1, 1)),))
     return Meaning(
         Kind.GROUP,
-        {"num_groups": node.attribute("groups"), "epsilon": node.attribute("epsilon", _EPSILON)},
+        {"num_groups": node.attribute("groups"), "epsilon": node.attribute("epsilon", DEFAULT_EPSILON)},
         _weights(node, 1, 2),
         before=(CHANNELS_FIRST,) if is_last else (),
         after=(CHANNELS_LAST,) if is_last else (),
@@ -116,13 +120,11 @@ def _vendor_group(node: Node) -> Meaning | None:
 
 def _weights(node: Node, *positions: int) -> dict[str, Parameter]:
     """The node's scale, and its bias if it has one, from the inputs at these positions."""
-    roles = zip(("scale", "bias"), positions, strict=False)
-    return {role: _operand(node, position) for role, position in roles if role == "scale" or node.input(position)}
-
-
-def _operand(node: Node, position: int) -> Parameter:
-    """An op's input as a parameter."""
-    return Parameter((), shape=static(node.fact(position).shape) or (), name=node.input(position))
+    return {
+        role: Parameter((), shape=static(node.fact(position).shape) or (), name=node.input(position))
+        for role, position in zip(("scale", "bias"), positions, strict=False)
+        if role == "scale" or node.input(position)
+    }
 
 
 def _statistics(node: Node, are_means: dict[int, bool], steps: tuple[OuterOp, ...] = ()) -> tuple[Statistic, ...]:

@@ -2,7 +2,7 @@
 
 from normviz.families.norms.clip import Clip, recognize_clip
 from normviz.families.norms.convs import recognize_convs
-from normviz.families.norms.hazards import Hazards
+from normviz.families.norms.hazards import with_hazards
 from normviz.families.norms.lrn import recognize_lrn
 from normviz.families.norms.norm import Norm
 from normviz.families.norms.norm_ops import recognize_norm_op
@@ -21,13 +21,11 @@ def recognize(loaded: LoadedModel) -> list[Finding]:
     chains = _chains(main)
     claimed = {node for finding in chains if not finding.refusal for node in finding.nodes}
     ops = list(filter(None, (recognize_norm_op(node) for node in main.walk() if node not in claimed)))
-    norms = [each for each in (*chains, *ops) if isinstance(each, Norm)]
-    hazards = Hazards(main, norms)
-    noted = {norm: hazards.noted_on(norm) for norm in norms}
+    noted = with_hazards(main, [each for each in (*chains, *ops) if isinstance(each, Norm)])
     convs = [conv for conv in recognize_convs(main, list(noted.values())) if conv.anchor not in claimed]
     single = {each.anchor: each for each in (*ops, *convs)}
     found = [*chains, *filter(None, map(single.get, main.walk() if single else ()))]
-    return [noted[each] if isinstance(each, Norm) else each for each in found]
+    return [noted.get(each, each) for each in found]
 
 
 def _chains(main: Scope) -> list[Finding]:

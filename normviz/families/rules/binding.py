@@ -11,6 +11,7 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from normviz.collector import collector_paused
+from normviz.families.constants import constant_values
 from normviz.families.rules.syntax import MistakeError
 from normviz.files.weights import Weights
 from normviz.graph.facts import numpy_type
@@ -59,12 +60,9 @@ class Binding:
 
     def weights_of(self, function: Callable[..., Any]) -> list[onnx.TensorProto]:
         """The stored tensors whose values are passed to a rule's function."""
-        names = inspect.signature(function).parameters
-        return [stored for name in names if name in self.tensors and (stored := self._stored(self.tensors[name]))]
-
-    def _stored(self, name: str) -> onnx.TensorProto | None:
-        scope = self.nodes[-1].scope
-        return scope.stored(name) if scope.fact(name).constant else None
+        scope, parameters = self.nodes[-1].scope, inspect.signature(function).parameters
+        names = (self.tensors[each] for each in parameters if each in self.tensors)
+        return [stored for name in names if scope.fact(name).constant and (stored := scope.stored(name))]
 
     def _tensor(self, name: str) -> gs.Tensor:
         """A tensor of the model as the onnx-graphsurgeon tensor that a rule's function is given.
@@ -72,9 +70,8 @@ class Binding:
         A constant has `values`, which cannot be changed in place. The default of an input is no constant.
         """
         scope = self.nodes[-1].scope
-        fact, stored = scope.fact(name), self._stored(name)
-        values = self.weights.array(stored) if stored else fact.numbers
-        if values is not None:
+        fact = scope.fact(name)
+        if (values := constant_values(scope, name, self.weights)) is not None:
             view = values.view()
             view.flags.writeable = False
             return gs.Constant(name, view)

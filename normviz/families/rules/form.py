@@ -15,16 +15,15 @@ from normviz.families.rules.opsets import at_opset
 from normviz.families.rules.rule import Rule
 from normviz.families.rules.syntax import MistakeError, RuleGraph, first_opset, op_of
 from normviz.families.rules.types import NumberTypes, as_defined
+from normviz.families.users_form import UsersForm, vendor_op_caveats
 from normviz.graph.loaded import LoadedModel
 from normviz.graph.opset import OLDEST
-from normviz.graph.passes import lowering, opset_after
 from normviz.graph.patch import Namer, Patch
 from normviz.rewrite.builder import Builder
-from normviz.rewrite.form import Form
 from normviz.rewrite.refusal import Code, Refusal
 
 
-class ByRule(Form):
+class ByRule(UsersForm):
     """The replacement that a user's rule writes for one match of its pattern.
 
     Nothing proves it, so its trust is `measured`. It needs the rule's opset, or else the first that has its ops.
@@ -46,17 +45,13 @@ class ByRule(Form):
         return ", ".join(node.op_type for node in self._side.nodes)
 
     @property
-    def lowest_opset(self) -> int:
-        """The lowest opset that the replacement needs.
-
-        In a model that is lowered the rule asks for no higher opset, since its nodes are lowered with the rest.
-        """
-        return max(opset_after(self.passes, self._own_opset), min(self._own_opset, lowering.LOWEST))
+    def own_opset(self) -> int:
+        return self._rule.opset or max(OLDEST, *map(first_opset, self._side.nodes))
 
     @property
     def written_for(self) -> int:
         """The opset in which `after` is read, and from which its nodes are converted to the model's."""
-        return self._rule.opset or max(self._own_opset, self.finding.scope.opset)
+        return self._rule.opset or max(self.own_opset, self.finding.scope.opset)
 
     @property
     def domains(self) -> Mapping[str, int]:
@@ -66,8 +61,7 @@ class ByRule(Form):
     @property
     def caveats(self) -> list[str]:
         sentences = [f"Nothing proves the rule '{self._rule.name}'. A measurement speaks only for the inputs it tried."]
-        if foreign := dict.fromkeys(op_of(node) for node in self._side.nodes if "::" in op_of(node)):
-            sentences.append(f"It writes {', '.join(foreign)}, outside standard ONNX, which the runtime must have.")
+        sentences += vendor_op_caveats(op for op in map(op_of, self._side.nodes) if "::" in op)
         if self.opset < self.written_for:
             sentences.append(f"Its nodes are lowered from opset {self.written_for} to {self.opset}.")
         return [*sentences, *self._staying(), *super().caveats]
@@ -96,10 +90,6 @@ class ByRule(Form):
         return self.finding.binding
 
     @property
-    def _own_opset(self) -> int:
-        return self._rule.opset or max(OLDEST, *map(first_opset, self._side.nodes))
-
-    @property
     def _side(self) -> RuleGraph:
         return self._written.side
 
@@ -126,8 +116,7 @@ class ByRule(Form):
             with np.errstate(over="ignore"):
                 return builder.constant("constant", constant.value, self._types.of(place, position))
         except MistakeError as mistake:
-            reason = f"In the rule '{self._rule.name}', after= {mistake}."
-            raise Refusal(Code.INVALID, self.finding.end, reason) from None
+            raise Refusal(Code.INVALID, self.finding.end, self._rule.message_for("after=", mistake)) from None
 
     def _value(self, node: onnx.NodeProto, attribute: onnx.AttributeProto) -> Any:
         """The value of an attribute of the replacement, with any @name resolved, as onnx-graphsurgeon takes it."""

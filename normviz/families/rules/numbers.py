@@ -18,7 +18,7 @@ _MAX_SPELT = 8
 
 def are_near(typed: Array, value: Array) -> Array:
     """For each element, whether it is the typed number or so near to it that a difference is worth pointing out."""
-    if not _is_float(value):
+    if not holds_floats(value):
         return np.asarray(typed == value)
     share = max(_NEAR, _rounding(value))
     return np.asarray((_gap(typed, value) <= share * abs(typed)) | _rounds_to(typed, value))
@@ -29,7 +29,7 @@ def are_meant(typed: Array, value: Array) -> Array:
 
     An element that was worked out, as 1/√2 may be, can be one step of its type away from the true value.
     """
-    if not _is_float(value):
+    if not holds_floats(value):
         return np.asarray(typed == value)
     unit = np.reshape([_unit_of_last_digit(number) for number in typed.flat], typed.shape)
     slack = np.maximum(unit, 2 * _rounding(value) * abs(typed))
@@ -51,7 +51,7 @@ def spelt(value: Array) -> str:
         return f"a tensor {describe(value.shape)}"
     if value.ndim:
         return f"[{', '.join(spelt(np.asarray(part)) for part in value)}]"
-    return str(value[()]).removesuffix(".0") if _is_float(value) else str(value.item())
+    return str(value[()]).removesuffix(".0") if holds_floats(value) else str(value.item())
 
 
 def _unit_of_last_digit(number: np.generic) -> float:
@@ -88,6 +88,6 @@ def _rounding(value: Array) -> float:
     return ROUNDING.get(onnx.helper.np_dtype_to_tensor_dtype(value.dtype), 0)
 
 
-def _is_float(value: Array) -> bool:
+def holds_floats(value: Array) -> bool:
     """Whether the array holds floats. The name of its type decides, as `dtype.kind` misses bfloat16 and float8."""
     return "float" in value.dtype.name

@@ -64,12 +64,16 @@ class Rule:
     def is_text(self) -> bool:
         return self.replacement is not None and self.where is None
 
+    def message_for(self, part: str, mistake: MistakeError) -> str:
+        return f"In the rule '{self.name}', {part} {mistake}."
+
     @contextmanager
     def blamed(self, part: str) -> Iterator[None]:
+        """Raise any `MistakeError` of the block as an error for the user that names this part of the rule."""
         try:
             yield
         except MistakeError as mistake:
-            raise NormvizError(f"In the rule '{self.name}', {part} {mistake}.") from mistake.__cause__
+            raise NormvizError(self.message_for(part, mistake)) from mistake.__cause__
 
     def _replacement(self, after: str | Callable[..., Any]) -> RuleGraph | None:
         """Check `after`, and return it parsed if it is text, or None if it is a function."""

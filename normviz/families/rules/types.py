@@ -9,7 +9,7 @@ import onnx
 from onnx import TensorProto
 
 from normviz.families.rules.binding import Binding
-from normviz.families.rules.numbers import spelt
+from normviz.families.rules.numbers import holds_floats, spelt
 from normviz.families.rules.syntax import MistakeError, RuleGraph, op_of
 from normviz.files.schemas import schema_at, type_string
 from normviz.files.weights import Array
@@ -86,25 +86,25 @@ class NumberTypes:
     """
 
     def __init__(self, pattern: RuleGraph, after: RuleGraph, binding: Binding, opset: int) -> None:
-        self._pattern, self._after, self._ties = pattern, after, _TypeGroups()
+        self._pattern, self._after, self._groups = pattern, after, _TypeGroups()
         end = binding.nodes[-1]
         self._outer = {name: ("model", binding.tensors[name]) for name in pattern.inputs}
         for node in binding.nodes:  # They may tell a type that a vendor's op before them has hidden.
             for name in filter(None, (*node.inputs, *node.outputs)):
-                self._ties.know(("model", name), node.scope.fact(name).dtype)
+                self._groups.know(("model", name), node.scope.fact(name).dtype)
             if schema := schema_at(node.op, node.scope.opset):
                 inputs, outputs = (
                     [each and ("model", each) for each in names] for names in (node.inputs, node.outputs)
                 )
-                self._ties.constrain(schema, inputs, outputs)
+                self._groups.constrain(schema, inputs, outputs)
         for tensor in self._outer.values():
-            self._ties.know(tensor, end.scope.fact(tensor[1]).dtype)
+            self._groups.know(tensor, end.scope.fact(tensor[1]).dtype)
         for place in range(len(after.nodes)):
             self._learn_from(place, binding.attributes, opset)
-        self._ties.know(after.output, self._ties.type_of(("model", end.output)))
+        self._groups.know(after.output, self._groups.type_of(("model", end.output)))
         for place, position, value in self._bare_numbers():
-            if not self._ties.type_of((place, position)):
-                self._ties.know((place, position), self._chosen(place, position, value))
+            if not self._groups.type_of((place, position)):
+                self._groups.know((place, position), self._chosen(place, position, value))
 
     def of(self, place: int, position: int) -> int:
         """The type of the constant at input `position` of the replacement's node at index `place`.
@@ -113,7 +113,7 @@ class NumberTypes:
         """
         node = self._after.nodes[place]
         value, is_typed = self._after.constants[node.input[position]]
-        dtype = self._ties.type_of((place, position))
+        dtype = self._groups.type_of((place, position))
         # A number that the pattern has too has matched what it rounds to, even if that is 0 or infinite.
         is_matched = any(np.array_equal(value, each.value) for each in self._pattern.constants.values())
         if is_typed or _can_hold(dtype, value) or (is_matched and dtype in FLOATS):
@@ -137,10 +137,10 @@ class NumberTypes:
         node, (inputs, outputs) = self._after.nodes[place], self._tensors_at(place)
         for name, tensor in zip(node.input, inputs, strict=True):
             if (constant := self._after.constants.get(name)) and constant.is_typed:
-                self._ties.know(tensor, onnx.helper.np_dtype_to_tensor_dtype(constant.value.dtype))
+                self._groups.know(tensor, onnx.helper.np_dtype_to_tensor_dtype(constant.value.dtype))
         if schema := schema_at(op_of(node), opset):
-            self._ties.constrain(schema, inputs, outputs)
-            self._ties.know(outputs[0], _named_type(node, references))
+            self._groups.constrain(schema, inputs, outputs)
+            self._groups.know(outputs[0], _named_type(node, references))
 
     def _bare_numbers(self) -> Iterator[tuple[int, int, Array]]:
         for place, node in enumerate(self._after.nodes):
@@ -149,13 +149,13 @@ class NumberTypes:
                     yield place, position, constant.value
 
     def _chosen(self, place: int, position: int, value: Array) -> int:
-        group, allowed = self._ties.group((place, position)), self._ties.allowed((place, position))
-        if any(self._ties.group(tensor) == group for tensor in (*self._outer.values(), self._after.output)):
+        group, allowed = self._groups.group((place, position)), self._groups.allowed((place, position))
+        if any(self._groups.group(tensor) == group for tensor in (*self._outer.values(), self._after.output)):
             raise MistakeError(
                 f"has the number {spelt(value)} beside a tensor whose type the model does not tell. "
                 "Give the number a type, as in Constant<value = float {0.5}>()"
             )
-        values = [each for *key, each in self._bare_numbers() if self._ties.group(tuple(key)) == group]
+        values = [each for *key, each in self._bare_numbers() if self._groups.group(tuple(key)) == group]
         inputs, outputs = self._tensors_at(place)
         beside = [
             *self._types((*inputs, *outputs)),
@@ -167,7 +167,7 @@ class NumberTypes:
 
     def _types(self, tensors: Iterable[Hashable]) -> list[int]:
         """The known types of the tensors, except bool, since a condition says nothing of the numbers beside it."""
-        return [each for each in map(self._ties.type_of, filter(None, tensors)) if each not in (0, TensorProto.BOOL)]
+        return [each for each in map(self._groups.type_of, filter(None, tensors)) if each not in (0, TensorProto.BOOL)]
 
 
 def as_defined(node: onnx.NodeProto, attribute: str, value: Any, opset: int) -> Any:
@@ -200,7 +200,7 @@ def _can_hold(dtype: int, value: Array) -> bool:
     """
     with np.errstate(all="ignore"):
         held = value.astype(numpy_type(dtype))
-    if "float" not in held.dtype.name:
+    if not holds_floats(held):
         return dtype != TensorProto.STRING and bool((held == value).all())
     wide = held.astype(np.float64)
     return bool(((np.isfinite(wide) == np.isfinite(value)) & ((wide == 0) == (value == 0))).all())

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from normviz.families.constants import constant_values
 from normviz.files.weights import Array, Weights
 from normviz.graph.facts import FLOATS
 from normviz.graph.index import Node, Scope
@@ -23,9 +24,7 @@ def is_weight(scope: Scope, name: str) -> bool:
 
 def values_of(node: Node, position: int, role: str, weights: Weights) -> Array:
     """The values of a node's operand in float64. Raises a refusal unless they are the same in every run."""
-    fact, stored = node.fact(position), node.scope.stored(node.input(position))
-    values = weights.array(stored) if stored and fact.constant else fact.numbers
-    if values is None:
+    if (values := constant_values(node.scope, node.input(position), weights)) is None:
         raise unchangeable(node, node.input(position), role)
     return values.astype(np.float64)
 

@@ -31,8 +31,8 @@ class ScaledLayer(Finding):
     def particulars(self) -> str:
         if self.merge is None:
             return ""
-        place = "around" if self.merge.before.scales and self.merge.after.scales else ""
-        place = place or ("after" if self.merge.after.scales else "before")
+        before, after = self.merge.before.scales, self.merge.after.scales
+        place = "around" if before and after else "after" if after else "before"
         return f"{place} {self.merge.layer.node.op}"
 
     @property

@@ -5,9 +5,8 @@ best one leaves the fewest nodes around the kernel, which is the model's own cho
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from normviz.families.attention.dot_product.operands import Reach
@@ -50,9 +49,8 @@ class Axes:
 
     def size_in(self, view: View, role: Axis) -> Size:
         """The size of one axis of a tensor once it is arranged. It is 1 or the axis's size in the result."""
-        return (
-            size_of(view.own([factor])[0] if view.own([factor]) else factor for factor in role) if view.own(role) else 1
-        )
+        own = {factor: factor for factor in view.own(role)}
+        return size_of(own.get(factor, factor) for factor in role) if own else 1
 
     def is_full(self, view: View, role: Axis) -> bool:
         """Whether the tensor provably has the result's size on one axis, once it is arranged."""
@@ -67,6 +65,8 @@ class Axes:
 
 
 class Arrangement(NamedTuple):
+    """The axes of a kernel's operands, and the tensors of the model at which the fold begins and ends."""
+
     axes: Axes
     is_packed: bool
     """Whether fewer nodes remain if the kernel gets the heads side by side, and not on an axis of their own."""
@@ -75,16 +75,24 @@ class Arrangement(NamedTuple):
     value: Reach
     end: Reach
     cost: int
+    """The cost of the nodes that the fold adds around the kernel, less that of the nodes which it removes there."""
+
+
+_Costs = dict[bool, int]
+"""The cost of the nodes between a tensor and the kernel, by whether the kernel gets the heads side by side."""
+
+
+class _Option(NamedTuple):
+    """A tensor at which the fold can begin or end, with the cost of its moves."""
+
+    reach: Reach
+    costs: _Costs
 
 
 def arranged(core: Core, operands: Sequence[Sequence[Reach]], ends: Sequence[Reach]) -> Arrangement | None:
     """The cheapest arrangement, or None if the operands fit none. `operands` has the reaches of Q, K and V."""
-    options = []
-    for axes in _ways_to_split(core, ends[-1].view):
-        for packed in (True, False):
-            with suppress(NoMovesError):
-                options.append(_cheapest(core, axes, operands, ends, packed=packed))
-    return min(options, key=lambda each: each.cost, default=None)
+    found = (each for axes in _ways_to_split(core, ends[-1].view) for each in _arrangements(core, axes, operands, ends))
+    return min(found, key=lambda each: each.cost, default=None)
 
 
 def _operand(batch: Axis, heads: Axis, tokens: Axis, width: Axis, *, packed: bool) -> Layout:
@@ -99,46 +107,66 @@ def _ways_to_split(core: Core, result: View) -> Iterator[Axes]:
             yield Axes(batch, heads, heads, result.own(core.queries), keys, core.width, core.value_width)
 
 
-def _cheapest(
-    core: Core, axes: Axes, operands: Sequence[Sequence[Reach]], ends: Sequence[Reach], *, packed: bool
-) -> Arrangement:
-    def sharing(*views: View) -> Axes:
-        last = max((axes.heads.index(factor) + 1 for view in views for factor in view.own(axes.heads)), default=0)
-        return replace(axes, key_heads=axes.heads[:last])
+def _arrangements(
+    core: Core, axes: Axes, operands: Sequence[Sequence[Reach]], ends: Sequence[Reach]
+) -> Iterator[Arrangement]:
+    """Yield the cheapest arrangement on these axes with the heads side by side, and then the cheapest without."""
 
-    def of_shared(view: View, *, packed: bool) -> list[Move]:
-        return sharing(view).of_key(view, packed=packed)
+    @cache
+    def key_costs(view: View, key_heads: Axis) -> _Costs | None:
+        return _costs(replace(axes, key_heads=key_heads).of_key, view)
 
-    best = partial(_best, axes, packed=packed)
-    query, key, value = best(operands[0], axes.of_query), best(operands[1], of_shared), best(operands[2], of_shared)
-    end, shared = best(ends, axes.of_result), sharing(key.view, value.view)
-    terms = [step.view for step in core.bias if step.view]
-    if not all(_fits(axes, term, may_repeat_heads=True) for term in terms):
-        raise NoMovesError
-    for view, each in ((view, each) for view in (key.view, value.view) for each in (shared, axes)):
-        each.of_key(view, packed=not packed)  # Every form must be able to write what it needs.
-        each.of_key(view, packed=packed)
-    steps = [
-        *axes.of_query(query.view, packed=packed),
-        *(step for each in (key, value) for step in shared.of_key(each.view, packed=packed)),
-        *(step for term in terms for step in axes.of_bias(term)),
-        *axes.of_result(end.view, packed=packed),
-    ]
-    cost = cost_of(step.op for step in steps) - sum(each.saving for each in (query, key, value, end))
-    cost += _HEADS_AS_SAMPLES if len(axes.batch) > 1 and not axes.heads else 0
-    return Arrangement(shared, packed, query, key, value, end, cost)
+    def own_costs(view: View) -> _Costs | None:
+        return key_costs(view, _key_heads(axes, view))
+
+    if (fixed := _fixed_cost(core, axes)) is None:
+        return
+    options = (
+        _options(axes, operands[0], partial(_costs, axes.of_query)),
+        _options(axes, operands[1], own_costs),
+        _options(axes, operands[2], own_costs),
+        _options(axes, ends, partial(_costs, axes.of_result)),
+    )
+    for packed in (True, False) if all(options) else ():
+        chosen = [min(each, key=lambda option: option.costs[packed] - option.reach.saving) for each in options]
+        query, key, value, end = (option.reach for option in chosen)
+        key_heads = _key_heads(axes, key.view, value.view)
+        of_key, of_value = key_costs(key.view, key_heads), key_costs(value.view, key_heads)
+        # Some forms repeat the keys and the values for every head, so that must be possible too.
+        if of_key and of_value and key_costs(key.view, axes.heads) and key_costs(value.view, axes.heads):
+            added = fixed + sum(costs[packed] for costs in (chosen[0].costs, of_key, of_value, chosen[3].costs))
+            cost = added - sum(option.reach.saving for option in chosen)
+            yield Arrangement(replace(axes, key_heads=key_heads), packed, query, key, value, end, cost)
 
 
-def _best(axes: Axes, reaches: Sequence[Reach], plan: Callable[..., list[Move]], *, packed: bool) -> Reach:
-    costs = {}
-    for number, reach in enumerate(reaches):
-        with suppress(NoMovesError):
-            if _fits(axes, reach.view):
-                plan(reach.view, packed=not packed)
-                costs[number] = cost_of(step.op for step in plan(reach.view, packed=packed)) - reach.saving
-    if not costs:
-        raise NoMovesError
-    return reaches[min(costs, key=costs.__getitem__)]
+def _key_heads(axes: Axes, *views: View) -> Axis:
+    """The factors of the heads up to the last one along which any of these keys or values vary."""
+    last = max((axes.heads.index(factor) + 1 for view in views for factor in view.own(axes.heads)), default=0)
+    return axes.heads[:last]
+
+
+def _fixed_cost(core: Core, axes: Axes) -> int | None:
+    """The cost that is the same wherever the fold begins and ends, or None if a mask does not fit these axes."""
+    masks = [step.view for step in core.bias if step.view]
+    if not all(_fits(axes, mask, may_repeat_heads=True) for mask in masks):
+        return None
+    try:
+        cost = cost_of(move.op for mask in masks for move in axes.of_bias(mask))
+    except NoMovesError:
+        return None
+    return cost + (_HEADS_AS_SAMPLES if len(axes.batch) > 1 and not axes.heads else 0)
+
+
+def _options(axes: Axes, reaches: Sequence[Reach], costs_of: Callable[[View], _Costs | None]) -> list[_Option]:
+    return [_Option(reach, costs) for reach in reaches if _fits(axes, reach.view) and (costs := costs_of(reach.view))]
+
+
+def _costs(plan: Callable[..., list[Move]], view: View) -> _Costs | None:
+    """The costs of a tensor's moves, or None unless it can be moved both ways, since forms differ in what they take."""
+    try:
+        return {packed: cost_of(move.op for move in plan(view, packed=packed)) for packed in (True, False)}
+    except NoMovesError:
+        return None
 
 
 def _fits(axes: Axes, view: View, *, may_repeat_heads: bool = False) -> bool:

@@ -15,12 +15,13 @@ from onnx import TensorProto
 
 from normviz.families.attention.dot_product.finding import ATTENTION, Attention
 from normviz.families.attention.dot_product.writing import AttentionWriter, EmptyGuard
-from normviz.families.norms.forms.hazards import of_empty_input
+from normviz.families.cuda_form import CudaForm
 from normviz.graph.facts import widened
 from normviz.graph.index import Scope
-from normviz.providers.catalogue import CUDA, installed_runtime
+from normviz.providers.catalogue import installed_runtime
 from normviz.rewrite.builder import PADDING_OPSET, Builder
 from normviz.rewrite.form import Form
+from normviz.rewrite.reasons import of_empty_input
 from normviz.rewrite.refusal import Code, Refusal
 
 MULTI_HEAD_ATTENTION = "com.microsoft::MultiHeadAttention"
@@ -131,17 +132,12 @@ class BranchingAttention(NativeAttention):
     guard = "branch"
 
 
-class FusedAttention(_AttentionForm):
+class FusedAttention(_AttentionForm, CudaForm):
     """MultiHeadAttention takes the queries with their heads side by side, and as many heads of keys as of queries."""
 
     name = "fused-cuda"
     op = MULTI_HEAD_ATTENTION
-    provider = CUDA
     lowest_opset = PADDING_OPSET
-
-    @property
-    def domains(self) -> dict[str, int]:
-        return {"com.microsoft": 1}
 
     def write(self, builder: Builder) -> None:
         proof = self.finding.proof

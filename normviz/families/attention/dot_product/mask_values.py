@@ -15,6 +15,7 @@ import numpy as np
 from onnx import TensorProto
 
 from normviz.families.attention.dot_product.positions import Diagonal, diagonal_of_comparison, diagonal_of_trilu
+from normviz.families.constants import constant_values
 from normviz.files.weights import Array, Weights
 from normviz.graph.auxiliary import is_named_mask
 from normviz.graph.facts import FLOATS, Fact, numpy_type
@@ -112,11 +113,9 @@ class MaskReader:
         return self._known[scope, name]
 
     def _of_constant(self, scope: Scope, name: str) -> MaskValues | None:
-        fact, stored = scope.fact(name), scope.stored(name)
-        if fact.uniform is not None:
-            return everywhere(fact.uniform)
-        is_readable = stored is not None and fact.constant and math.prod(stored.dims) <= _MAX_READ
-        array = self._weights.array(stored) if fact.numbers is None and stored and is_readable else fact.numbers
+        if (number := scope.fact(name).uniform) is not None:
+            return everywhere(number)
+        array = constant_values(scope, name, self._weights, _MAX_READ)
         if array is None or not array.size:
             return None
         array, (rows, columns) = array.astype(np.float64), (1, 1, *array.shape)[-2:]

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from normviz.families.attention.dot_product.scores import Core
-from normviz.families.attention.dot_product.sizing import after_move, only_moves
+from normviz.families.attention.dot_product.sizing import after_move, only_rearranges
 from normviz.families.attention.moves import View, cost_of
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference.constant_folding import CASTS, SIZE_READERS
@@ -59,7 +59,7 @@ def next_move(scope: Scope, name: str) -> Node | None:
     """The node that moves a tensor's elements, if nothing else needs their values."""
     readers = [node for node in scope.readers.get(name, ()) if node.op not in SIZE_READERS and node not in scope.dead]
     is_alone = len(readers) == 1 and name not in scope.returned
-    return readers[0] if is_alone and only_moves(readers[0]) and readers[0].input(0) == name else None
+    return readers[0] if is_alone and only_rearranges(readers[0]) and readers[0].input(0) == name else None
 
 
 def _scaling(node: Node) -> tuple[str, float] | None:
@@ -73,7 +73,7 @@ def _scaling(node: Node) -> tuple[str, float] | None:
 
 def _before_move(node: Node, layout: Layout, core: Core, whole: Container[Factor]) -> Layout | None:
     """The layout of the node's input, if the node only moves or repeats elements and they can be followed."""
-    if (shape := node.fact(0).shape) is None or not (only_moves(node) or node.op == "Expand"):
+    if (shape := node.fact(0).shape) is None or not (only_rearranges(node) or node.op == "Expand"):
         return None
     if node.op == "Transpose":
         perm = list(node.attribute("perm") or range(len(layout))[::-1])

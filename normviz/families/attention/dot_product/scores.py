@@ -8,7 +8,7 @@ from typing import TypeVar
 from normviz.families.activations.softmax import shift_axes
 from normviz.families.attention.codes import AttentionCode
 from normviz.families.attention.dot_product.bias import BiasStep, is_below_every_score
-from normviz.families.attention.dot_product.sizing import after_move, broadcast_against, only_moves, sized
+from normviz.families.attention.dot_product.sizing import after_move, broadcast_against, only_rearranges, sized
 from normviz.families.attention.dot_product.spine import Labels, Link, Spine
 from normviz.families.attention.moves import View
 from normviz.graph.facts import FLOATS, type_name
@@ -149,7 +149,7 @@ class _Following:
     def _hands_on(self, link: Link) -> bool:
         """Whether the node only moves or casts the elements. If so, the layout follows them."""
         node = link.node
-        if link.position == 0 and only_moves(node):
+        if link.position == 0 and only_rearranges(node):
             if (layout := after_move(self.layout, node, self._uncut)) is None:
                 raise _lost(node, self.layout)
             self.layout = layout
@@ -209,7 +209,7 @@ class _Following:
     def _unexpanded(self, name: str) -> str:
         """A mask as it was before it was expanded to the shape of the scores, which will no longer be there."""
         scope, first, source = self.spine.first.scope, self.spine.first, name
-        while (node := scope.producers.get(source)) and node.op in CASTS and only_moves(node):
+        while (node := scope.producers.get(source)) and node.op in CASTS and only_rearranges(node):
             source = node.input(0)
         if node is None or node.op != "Expand" or node.fact(1).entries != list(shape_of(self.layout)):
             return name

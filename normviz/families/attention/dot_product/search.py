@@ -61,7 +61,8 @@ class _Prover:
         operands = [sources(self.scope, view, core, self.taken, whole) for view in (core.query, core.key, core.value)]
         results = ends(self.spine.second.node, core, self.taken, whole)
         for count in range(len(results), 0, -1):  # A node that reads a shape may need an earlier end.
-            arrangement = arranged(core, operands, results[:count]) or self._refuse_sizes(core)
+            if (arrangement := arranged(core, operands, results[:count])) is None:
+                raise self._refusal_of_sizes(core)
             self._require_heads_in_place(arrangement, operands[2], results[-1])
             finding = self._found(core, arrangement)
             if self.spine.first in finding.nodes:
@@ -108,13 +109,13 @@ class _Prover:
                 reason = f"The size of a head at {node} is not one known number. Fix the input's sizes with shapes=."
                 raise Refusal(Code.UNKNOWN_SHAPE, node, reason, "shapes")
 
-    def _refuse_sizes(self, core: Core) -> Arrangement:
+    def _refusal_of_sizes(self, core: Core) -> Refusal:
         shapes = " and ".join(describe(shape_of(view.layout)) for view in (core.query, core.key))
         reason = (
             f"The operands of {self.spine.first} have the shapes {shapes}. A kernel needs a fixed number of heads, and "
             "one batch axis that the values and the masks share. Fix the dynamic sizes of the inputs with shapes=."
         )
-        raise Refusal(Code.UNKNOWN_SHAPE, self.spine.first, reason, "shapes")
+        return Refusal(Code.UNKNOWN_SHAPE, self.spine.first, reason, "shapes")
 
     def _require_heads_in_place(self, arrangement: Arrangement, values: Sequence[Reach], last: Reach) -> None:
         """Raise a refusal if the heads are merged into other places than those that they were split from."""
@@ -130,11 +131,8 @@ class _Prover:
         # A Reshape that cuts through the tokens cannot be followed, so only its last size shows what it is meant for.
         reshape = next_move(self.scope, last.view.name)
         has_tokens_inside = axes.queries and flat(last.view.layout)[-2:] == (*axes.queries, *axes.value_width)
-        if (
-            reshape
-            and has_tokens_inside
-            and (reshape.result.shape or ())[-1:] == (size_of((*axes.heads, *axes.value_width)),)
-        ):
+        merged_width = size_of((*axes.heads, *axes.value_width))
+        if reshape and has_tokens_inside and (reshape.result.shape or ())[-1:] == (merged_width,):
             fault = reshape
         if fault:
             reason = (

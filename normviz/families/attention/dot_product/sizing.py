@@ -30,7 +30,7 @@ def broadcast_against(layout: Layout, shape: Shape) -> Layout | None:
     return None if None in own else tuple(axis or () for axis in own)
 
 
-def only_moves(node: Node) -> bool:
+def only_rearranges(node: Node) -> bool:
     return node.op == "Transpose" or (not node.inner and reshaped_input(node) is not None)
 
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from normviz.families.activations.softmax import recognize_softmax
+from normviz.families.activations.softmax import ONE_AXIS_OPSET, recognize_softmax
 from normviz.graph.index import Node
 from normviz.graph.inference.constant_folding import CASTS, RESHAPES
 from normviz.graph.quantization import QUANTIZERS
 from normviz.rewrite.lost_shapes import unknown_shape
 
-PRODUCTS = ("MatMul", "Einsum")
+_PRODUCTS = ("MatMul", "Einsum")
 
 _BETWEEN = {
     *("Add", "Sub", "Sum", "Mul", "Div", "Neg", "Where", "Max", "Min", "Clip", "Tanh", "Dropout", "Transpose"),
@@ -21,7 +21,6 @@ _BETWEEN = {
 """The ops through which the search looks for a product. Not all of them may lie in an attention that folds."""
 
 _MAX_VISITED = 48
-_SOFTMAX_ON_ONE_AXIS = 13
 
 
 class Link(NamedTuple):
@@ -52,7 +51,7 @@ class Softmax:
     """The axis of one that is spelt out."""
 
     def axes(self, rank: int) -> range:
-        is_old = self.axis is None and self.end.scope.opset < _SOFTMAX_ON_ONE_AXIS
+        is_old = self.axis is None and self.end.scope.opset < ONE_AXIS_OPSET
         first = (self.end.attribute("axis", 1 if is_old else -1) if self.axis is None else self.axis) % rank
         return range(first, rank if is_old else first + 1)
 
@@ -130,7 +129,7 @@ def _ways(starts: Iterable[Link], neighbours: Callable[[Node], Iterable[Link]]) 
         if (node := way[-1].node) in seen or node in node.scope.dead or len(seen) > _MAX_VISITED:
             continue
         seen.add(node)
-        if node.op in PRODUCTS and len(node.inputs) == 2:
+        if node.op in _PRODUCTS and len(node.inputs) == 2:
             yield way
         elif node.op in _BETWEEN:
             ways += [[*way, link] for link in neighbours(node)]

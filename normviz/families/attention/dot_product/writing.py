@@ -11,7 +11,7 @@ from normviz.families.attention.dot_product.arrangement import Axes
 from normviz.families.attention.dot_product.bias import ABSORBING, Bias, BiasStep
 from normviz.families.attention.dot_product.finding import Attention
 from normviz.families.attention.moves import Move, View, moved
-from normviz.families.attention.run_time import RunTimeSizes, Written
+from normviz.families.attention.run_time import RunTimeSizes, Shaped
 from normviz.graph.emptiness import possibly_zero
 from normviz.graph.facts import FLOATS
 from normviz.graph.layout import Axis, size_of
@@ -55,12 +55,12 @@ class AttentionWriter:
         y = self.builder.cast(self._unpadded(y, q), self.dtype, self.finding.dtype)
         self.builder.output(self._moved(y, axes.of_result(self.proof.arrangement.end.view, packed=packs_query)))
 
-    def _operand(self, view: View, steps: list[Move], heads: Axis, tokens: Axis, is_packed: bool) -> Written:
+    def _operand(self, view: View, steps: list[Move], heads: Axis, tokens: Axis, is_packed: bool) -> Shaped:
         axes = self.axes
         batch, count = axes.size_in(view, axes.batch), axes.size_in(view, tokens)
         width = size_of(view.own((*axes.width, *axes.value_width)))
         shape = (batch, count, product([size_of(heads), width])) if is_packed else (batch, size_of(heads), count, width)
-        return Written(self._read(view, steps), shape)
+        return Shaped(self._read(view, steps), shape)
 
     def _read(self, view: View, steps: list[Move]) -> gs.Tensor:
         x, dtype = self._moved(self.builder.outer(view.name), steps), self.finding.scope.fact(view.name).dtype
@@ -69,7 +69,7 @@ class AttentionWriter:
     def _moved(self, x: gs.Tensor, steps: list[Move]) -> gs.Tensor:
         return moved(self.builder, x, steps, may_be_empty=bool(self.guard))
 
-    def _bias(self, bias: Bias) -> Written:
+    def _bias(self, bias: Bias) -> Shaped:
         axes, node, result = self.axes, self.builder.node, None
         for step in bias.steps:
             result = self._after(step, result)
@@ -82,7 +82,7 @@ class AttentionWriter:
             result = node("Add", result, node("Mul", self.builder.along("ReduceMax", result, [3]), self._number(0)))
         roles = axes.batch, axes.heads, axes.queries, axes.keys
         shapes = (tuple(axes.size_in(view, role) for role in roles) for view in bias.views)
-        return Written(result, broadcast(*shapes) or ())
+        return Shaped(result, broadcast(*shapes) or ())
 
     def _after(self, step: BiasStep, bias: gs.Tensor | None) -> gs.Tensor | None:
         """The bias after one more step. None stands for a bias of 0."""
@@ -97,7 +97,7 @@ class AttentionWriter:
             return operand if step.op == "Add" else node("Neg", operand)
         return node(step.op, bias, operand)
 
-    def _broadcast(self, q: Written, k: Written, v: Written, bias: Written | None) -> list[Written]:
+    def _broadcast(self, q: Shaped, k: Shaped, v: Shaped, bias: Shaped | None) -> list[Shaped]:
         """The operands with the batch size and the numbers of tokens of the result, since a kernel broadcasts none."""
         axes, views, operands = self.axes, self.proof.operands, [q, k, v]
         wanted: list[dict[int, gs.Tensor | int]] = [{}, {}, {}]
@@ -110,11 +110,11 @@ class AttentionWriter:
         if bias and not axes.has_every_key(views[1]) and bias.shape[3] != 1:
             wanted[1][len(k.shape) - 2] = self.sizes.size(v, len(v.shape) - 2)
         return [
-            Written(self.sizes.expanded(x.tensor, len(x.shape), sizes), _with_sizes(x.shape, axes.batch, tokens))
+            Shaped(self.sizes.expanded(x.tensor, len(x.shape), sizes), _with_sizes(x.shape, axes.batch, tokens))
             for x, sizes, tokens in zip(operands, wanted, (axes.queries, axes.keys, axes.keys), strict=True)
         ]
 
-    def _for_each_score(self, bias: Written, q: Written, k: Written) -> Written:
+    def _for_each_score(self, bias: Shaped, q: Shaped, k: Shaped) -> Shaped:
         """The bias with a row for each query and a column for each key. A kernel broadcasts only its other axes."""
         axes, views = self.axes, self.proof.bias.views if self.proof.bias else []
         has_all = any(axes.is_full(view, axes.queries) for view in views), any(map(axes.has_every_key, views))
@@ -123,9 +123,9 @@ class AttentionWriter:
             for axis, x, has in zip((2, 3), (q, k), has_all, strict=True)
             if not has
         }
-        return Written(self.sizes.expanded(bias.tensor, 4, wanted), (*bias.shape[:2], q.shape[-2], k.shape[-2]))
+        return Shaped(self.sizes.expanded(bias.tensor, 4, wanted), (*bias.shape[:2], q.shape[-2], k.shape[-2]))
 
-    def _padded(self, x: Written) -> gs.Tensor:
+    def _padded(self, x: Shaped) -> gs.Tensor:
         """The tensor with a size of 1 on each axis that is empty. Zeros as the only key and value give zeros."""
         if self.guard != "padding" or not possibly_zero(self.finding.scope, x.shape):
             return x.tensor
@@ -133,7 +133,7 @@ class AttentionWriter:
             self._paddings[x.shape] = self.builder.padding_for(self.sizes.shape(x), len(x.shape))
         return self.builder.node("Pad", x.tensor, self._paddings[x.shape][1])
 
-    def _unpadded(self, y: gs.Tensor, q: Written) -> gs.Tensor:
+    def _unpadded(self, y: gs.Tensor, q: Shaped) -> gs.Tensor:
         """The result with the sizes of 0 that the queries had. Expand broadcasts a size of 1 to 0."""
         if q.shape not in self._paddings:
             return y
@@ -142,7 +142,7 @@ class AttentionWriter:
         ones, is_empty = self.builder.sizes([1] * len(q.shape)), self._paddings[q.shape][0]
         return self.builder.node("Expand", y, self.builder.node("Sub", ones, is_empty))
 
-    def _unless_empty(self, attend: Branch, q: Written, k: Written) -> gs.Tensor:
+    def _unless_empty(self, attend: Branch, q: Shaped, k: Shaped) -> gs.Tensor:
         builder, axes = self.builder, self.axes
         count = builder.node("Size", q.tensor)
         if size_of(axes.keys) != size_of(axes.queries):

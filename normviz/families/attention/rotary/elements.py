@@ -19,7 +19,7 @@ _MAX_TAIL, _MAX_VISITS = 2048, 96
 _PICKING = ("Slice", "Split", "Gather")
 
 
-class Place(NamedTuple):
+class TailIndex(NamedTuple):
     """One element in the tail of a tensor: the tensor's name, the tail's rank, and the flat index within the tail."""
 
     name: str
@@ -27,19 +27,19 @@ class Place(NamedTuple):
     column: int
 
 
-class Term(NamedTuple):
+class Product(NamedTuple):
     sign: int
-    places: tuple[Place, ...]
+    places: tuple[TailIndex, ...]
 
 
 @dataclass(frozen=True)
 class Element:
     """A sum of signed products. It is no tuple, so that NumPy can hold it in an array."""
 
-    terms: tuple[Term, ...]
+    terms: tuple[Product, ...]
 
     def __neg__(self) -> "Element":
-        return Element(tuple(Term(-sign, places) for sign, places in self.terms))
+        return Element(tuple(Product(-sign, places) for sign, places in self.terms))
 
     def __add__(self, other: "Element") -> "Element":
         return Element(self.terms + other.terms)
@@ -48,7 +48,7 @@ class Element:
         return self + -other
 
     def __mul__(self, other: "Element") -> "Element":
-        return Element(tuple(Term(a.sign * b.sign, a.places + b.places) for a in self.terms for b in other.terms))
+        return Element(tuple(Product(a.sign * b.sign, a.places + b.places) for a in self.terms for b in other.terms))
 
 
 class UnfollowableError(Exception):
@@ -85,8 +85,8 @@ class Elements:
         if self._visits > _MAX_VISITS:
             raise UnfollowableError
         if (found := self._of_node(node, name, tail, computes=computes) if node else None) is None:
-            places = (Place(name, len(tail), index) for index in range(math.prod(tail)))
-            found = np.array([Element((Term(1, (place,)),)) for place in places]).reshape(tail)
+            places = (TailIndex(name, len(tail), index) for index in range(math.prod(tail)))
+            found = np.array([Element((Product(1, (place,)),)) for place in places]).reshape(tail)
         if not computes and len(tail) == 1:
             self.vectors[name] = found
         return found
@@ -120,10 +120,8 @@ class Elements:
         if not is_in_tail or node.op not in (*RESHAPES, *_PICKING, "Tile") or static((before or ())[lead:]) is None:
             return None
         inner = len(before or ()) - lead
-        indices = _indices(
-            node, name, np.arange(math.prod(tail := tail_of(self._scope, node.input(0), inner))).reshape(tail), lead
-        )
-        if indices is None:
+        tail = tail_of(self._scope, node.input(0), inner)
+        if (indices := _indices(node, name, np.arange(math.prod(tail)).reshape(tail), lead)) is None:
             return None
         x = self.of(node.input(0), inner, computes=computes)
         return np.asarray(x.ravel()[indices.ravel()]).reshape(tail_of(self._scope, name, rank))
@@ -137,11 +135,8 @@ def _indices(node: Node, name: str, indices: Array, lead: int) -> Array | None:
         is_forward = taken is not None and all(each.step in (None, 1) for each in taken[:lead])
         return indices[tuple(taken[lead:])] if taken and is_forward else None
     if node.op == "Gather":
-        return (
-            None
-            if axis < 0 or (picked := node.fact(1).numbers) is None
-            else np.take(indices, picked, axis, mode="wrap")
-        )
+        picked = node.fact(1).numbers
+        return None if axis < 0 or picked is None else np.take(indices, picked, axis, mode="wrap")
     if node.op == "Split":
         shapes = [node.scope.fact(each).shape or () for each in node.outputs]
         sizes = static(shape[lead + axis] for shape in shapes) if axis >= 0 and all(shapes) else None

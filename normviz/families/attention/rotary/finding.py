@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from normviz.families.attention.rotary.elements import Place
+from normviz.families.attention.rotary.elements import TailIndex
 from normviz.files.weights import Array
 from normviz.graph.sizes import Shape, Size, split
 from normviz.rewrite.finding import Finding
@@ -33,7 +33,7 @@ class Turn(NamedTuple):
     is_interleaved: bool
     head_axis: int | None
     """The axis of the heads, or None for a tensor of three axes, which counts as one head."""
-    repeats: dict[Place, Place]
+    repeats: dict[TailIndex, TailIndex]
     """The columns that the chain reads beside those of the tables, each with the column that it provably equals."""
 
 

@@ -10,14 +10,14 @@ from onnx import TensorProto
 from normviz.families.attention.moves import moved, moves
 from normviz.families.attention.rotary.elements import tail_of
 from normviz.families.attention.rotary.finding import ROTARY_EMBEDDING, Rotary, Table
-from normviz.families.attention.run_time import RunTimeSizes, Written
-from normviz.families.norms.forms.hazards import of_empty_input
+from normviz.families.attention.run_time import RunTimeSizes, Shaped
+from normviz.families.cuda_form import CudaForm
 from normviz.graph.emptiness import possibly_zero
 from normviz.graph.layout import Factor
 from normviz.graph.sizes import absorbs, split
-from normviz.providers.catalogue import CUDA
 from normviz.rewrite.builder import Builder
 from normviz.rewrite.form import Form
+from normviz.rewrite.reasons import of_empty_input
 from normviz.rewrite.refusal import Refusal
 
 VENDOR_ROTARY_EMBEDDING = f"com.microsoft::{ROTARY_EMBEDDING}"
@@ -34,20 +34,20 @@ class _RotaryForm(Form):
         return ROTARY_EMBEDDING
 
     @abstractmethod
-    def operands(self, builder: Builder, sizes: RunTimeSizes, x: Written, tables: list[Written]) -> list[gs.Tensor]:
+    def operands(self, builder: Builder, sizes: RunTimeSizes, x: Shaped, tables: list[Shaped]) -> list[gs.Tensor]:
         """The op's inputs after the data. Each table has the shape [batch or 1, tokens or 1, pairs]."""
 
     def write(self, builder: Builder) -> None:
         finding, turn, sizes = self.finding, self.finding.turn, RunTimeSizes(builder)
         tables = [self._table(builder, each) for each in (turn.cos, turn.sin)]
-        x = Written(builder.outer(finding.x), finding.shape)
+        x = Shaped(builder.outer(finding.x), finding.shape)
         axes = {0: 0, finding.token_axis: 1}
         larger = {
             axis: sizes.common((x, axis), *((table, own) for table in tables))
             for axis, own in axes.items()
             if not all(absorbs(x.shape[axis], table.shape[own]) for table in tables)
         }
-        x = Written(sizes.expanded(x.tensor, len(x.shape), larger), finding.end.result.shape or ())
+        x = Shaped(sizes.expanded(x.tensor, len(x.shape), larger), finding.end.result.shape or ())
         heads = 1 if turn.head_axis is None else split(x.shape[turn.head_axis])[0]
         attributes = {"interleaved": 1} if turn.is_interleaved else {}
         attributes |= {"num_heads": heads} if turn.head_axis != 1 or finding.turned < finding.head_size else {}
@@ -56,7 +56,7 @@ class _RotaryForm(Form):
         y = builder.node(self.op, data, *self.operands(builder, sizes, x, tables), **attributes)
         builder.output(builder.reshape(y, (0, 0, heads, finding.head_size)) if turn.head_axis == 2 else y)
 
-    def _table(self, builder: Builder, table: Table) -> Written:
+    def _table(self, builder: Builder, table: Table) -> Shaped:
         scope, count = self.finding.scope, len(table.columns)
         shape, width = scope.fact(table.name).shape or (), math.prod(tail_of(scope, table.name, table.rank))
         layout = tuple(() if size == 1 else (Factor(axis, 0, size),) for axis, size in enumerate(shape))
@@ -68,9 +68,9 @@ class _RotaryForm(Form):
             y = builder.node("Slice", y, *(builder.sizes([each]) for each in (0, count, 2)))
         elif table.columns != tuple(range(width)):
             y = builder.node("Gather", y, builder.sizes(table.columns), axis=2)
-        return Written(builder.node("Neg", y) if table.is_negated else y, (table.batch, table.tokens, count))
+        return Shaped(builder.node("Neg", y) if table.is_negated else y, (table.batch, table.tokens, count))
 
-    def _filled(self, sizes: RunTimeSizes, x: Written, table: Written, axes: tuple[int, ...]) -> gs.Tensor:
+    def _filled(self, sizes: RunTimeSizes, x: Shaped, table: Shaped, axes: tuple[int, ...]) -> gs.Tensor:
         """The table with the data's sizes on these of its first two axes."""
         of_x = {0: 0, 1: self.finding.token_axis}
         wanted = {
@@ -84,21 +84,16 @@ class NativeRotary(_RotaryForm):
     op = ROTARY_EMBEDDING
     lowest_opset = 23
 
-    def operands(self, builder: Builder, sizes: RunTimeSizes, x: Written, tables: list[Written]) -> list[gs.Tensor]:
+    def operands(self, builder: Builder, sizes: RunTimeSizes, x: Shaped, tables: list[Shaped]) -> list[gs.Tensor]:
         return [self._filled(sizes, x, table, (0, 1)) for table in tables]
 
 
-class FusedRotary(_RotaryForm):
+class FusedRotary(_RotaryForm, CudaForm):
     """This op looks each token up in tables without a batch. A single position stands for that and the next ones."""
 
     name = "fused-cuda"
     op = VENDOR_ROTARY_EMBEDDING
-    provider = CUDA
     lowest_opset = 11
-
-    @property
-    def domains(self) -> dict[str, int]:
-        return {"com.microsoft": 1}
 
     @property
     def hazard(self) -> Refusal | None:
@@ -106,7 +101,7 @@ class FusedRotary(_RotaryForm):
         may_be_empty = self._has_batch and possibly_zero(self.finding.scope, self.finding.shape[:1])
         return of_empty_input(self.finding) if may_be_empty else None
 
-    def operands(self, builder: Builder, sizes: RunTimeSizes, x: Written, tables: list[Written]) -> list[gs.Tensor]:
+    def operands(self, builder: Builder, sizes: RunTimeSizes, x: Shaped, tables: list[Shaped]) -> list[gs.Tensor]:
         filled = [self._filled(sizes, x, table, (0, 1) if self._has_batch else (1,)) for table in tables]
         rows = [builder.reshape(table, (-1, self.finding.turned // 2)) for table in filled]
         if not self._has_batch:

@@ -3,20 +3,20 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from normviz.families.attention.rotary.elements import Element, Place
+from normviz.families.attention.rotary.elements import Element, TailIndex
 
 
 class Entry(NamedTuple):
     """An element of a table, with the sign that it has as a factor."""
 
     sign: int
-    place: Place
+    place: TailIndex
 
     def __neg__(self) -> "Entry":
         return Entry(-self.sign, self.place)
 
 
-class Pair(NamedTuple):
+class PairFactors(NamedTuple):
     """The factors by which a pair (a, b) becomes (a·cos − b·sin, b·other_cos + a·other_sin)."""
 
     cos: Entry
@@ -26,7 +26,7 @@ class Pair(NamedTuple):
 
 
 class Rotation(NamedTuple):
-    pairs: tuple[Pair, ...]
+    pairs: tuple[PairFactors, ...]
     is_interleaved: bool
     """Whether the two channels of a pair are neighbours. If not, they lie half of the turned part apart."""
 
@@ -42,12 +42,12 @@ def rotation_of(x: Sequence[Element], y: Sequence[Element]) -> Rotation | None:
     for is_interleaved in (False, True) if turned and not turned % 2 else ():
         pairs = [(2 * k, 2 * k + 1) if is_interleaved else (k, k + half) for k in range(half)]
         if all(mixes[a].keys() == mixes[b].keys() == {a, b} for a, b in pairs):
-            found = (Pair(mixes[a][a], -mixes[a][b], mixes[b][b], mixes[b][a]) for a, b in pairs)
+            found = (PairFactors(mixes[a][a], -mixes[a][b], mixes[b][b], mixes[b][a]) for a, b in pairs)
             return Rotation(tuple(found), is_interleaved)
     return None
 
 
-def _mix_of(element: Element, channel_at: Callable[[Place], tuple[int, int] | None]) -> dict[int, Entry]:
+def _mix_of(element: Element, channel_at: Callable[[TailIndex], tuple[int, int] | None]) -> dict[int, Entry]:
     """The factor on each channel, if the element is the sum of two channels that are each multiplied by a table."""
     mix = {}
     for sign, places in element.terms if len(element.terms) == 2 else ():

@@ -6,7 +6,7 @@ from contextlib import suppress
 from onnx import TensorProto
 
 from normviz.families.attention.codes import AttentionCode
-from normviz.families.attention.rotary.elements import Elements, Place, UnfollowableError, is_sum_of_products
+from normviz.families.attention.rotary.elements import Elements, TailIndex, UnfollowableError, is_sum_of_products
 from normviz.families.attention.rotary.finding import Rotary, Table, Turn
 from normviz.families.attention.rotary.rotation import Entry, Rotation, rotation_of
 from normviz.families.attention.rotary.tables import Columns
@@ -84,7 +84,7 @@ def _turn(end: Node, x: str, rotation: Rotation, columns: Columns) -> Turn:
     scope = end.scope
     if end.result.dtype == TensorProto.DOUBLE:
         raise Refusal(Code.PRECISION, end, f"{end} computes in float64, which RotaryEmbedding does not take.")
-    repeats: dict[Place, Place] = {}
+    repeats: dict[TailIndex, TailIndex] = {}
     for pair in rotation.pairs:
         for what, entry, other in (("cosine", pair.cos, pair.other_cos), ("sine", pair.sin, pair.other_sin)):
             if columns.number_of(scope, entry.place) != columns.number_of(scope, other.place):
@@ -130,17 +130,11 @@ def _table(end: Node, entries: Sequence[Entry], lead: Shape, head_axis: int | No
     if any((each.sign, *each.place[:2]) != (sign, name, rank) for each in entries):
         raise Refusal(AttentionCode.TABLE, end, f"The cosines or the sines of {end} come from several tensors.")
     batch, tokens = (size for axis, size in enumerate(lead) if axis != head_axis)
-    return Table(
-        _unwrapped(end.scope, entries[0].place).name,
-        rank,
-        tuple(each.place.column for each in entries),
-        sign < 0,
-        batch,
-        tokens,
-    )
+    columns = tuple(each.place.column for each in entries)
+    return Table(_unwrapped(end.scope, entries[0].place).name, rank, columns, sign < 0, batch, tokens)
 
 
-def _unwrapped(scope: Scope, place: Place) -> Place:
+def _unwrapped(scope: Scope, place: TailIndex) -> TailIndex:
     """The same column in the table as it was before it got an axis for the heads."""
     node = scope.producers.get(place.name)
     if node is None or node.op != "Unsqueeze" or not place.rank:

@@ -9,7 +9,8 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from normviz.families.attention.rotary.elements import Elements, Place, UnfollowableError, tail_of
+from normviz.families.attention.rotary.elements import Elements, TailIndex, UnfollowableError, tail_of
+from normviz.families.constants import constant_values
 from normviz.files.weights import Weights
 from normviz.graph.index import Node, Scope
 from normviz.graph.inference.constant_folding import CASTS, RESHAPES
@@ -27,7 +28,7 @@ class Columns:
         self._numbers: dict[Hashable, int] = {}
         self._known: dict[tuple[Scope, str, int], list[int]] = {}
 
-    def number_of(self, scope: Scope, place: Place, depth: int = 0) -> int:
+    def number_of(self, scope: Scope, place: TailIndex, depth: int = 0) -> int:
         key = scope.home(place.name), place.name, place.rank
         if key not in self._known:
             try:
@@ -40,9 +41,8 @@ class Columns:
 
     def _sources(self, scope: Scope, name: str, rank: int, depth: int) -> list[Hashable] | None:
         """For each column, a value that says how it is computed. It is None if nothing is known of that."""
-        fact, stored, tail = scope.fact(name), scope.stored(name), tail_of(scope, name, rank)
-        is_large = fact.numbers is None and stored and fact.constant and math.prod(stored.dims) <= _MAX_READ
-        if (array := self._weights.array(stored) if stored and is_large else fact.numbers) is not None:
+        tail = tail_of(scope, name, rank)
+        if (array := constant_values(scope, name, self._weights, _MAX_READ)) is not None:
             columns = array.reshape(-1, math.prod(tail)).T
             return [(array.shape[: -rank or None], hashlib.sha256(each.tobytes()).digest()) for each in columns]
         if (node := scope.producers.get(name)) is None:
@@ -60,7 +60,9 @@ class Columns:
 
     def _all(self, scope: Scope, name: str, rank: int, depth: int) -> np.ndarray:
         tail = tail_of(scope, name, rank)
-        numbers = [self.number_of(scope, Place(name, len(tail), index), depth + 1) for index in range(math.prod(tail))]
+        numbers = [
+            self.number_of(scope, TailIndex(name, len(tail), index), depth + 1) for index in range(math.prod(tail))
+        ]
         return np.reshape(numbers, tail)
 
 

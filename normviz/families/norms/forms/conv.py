@@ -1,17 +1,16 @@
 """The forms of a Conv: `channels-last`, ONNX Runtime's NhwcConv, and `native`, the way back."""
 
 from collections.abc import Collection, Iterator, Mapping
-from types import MappingProxyType
 
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from normviz.families.cuda_form import CudaForm
 from normviz.families.norms.convs import Conv
 from normviz.files.weights import Array
 from normviz.graph.convolution import convolve
 from normviz.graph.index import Node
 from normviz.graph.sizes import static
-from normviz.providers.catalogue import CUDA
 from normviz.providers.own_ops import NHWC_CONV
 from normviz.render.numbers import counted
 from normviz.rewrite.builder import Builder
@@ -26,7 +25,7 @@ class _ConvForm(Form):
     may_mend_overflow = False
 
 
-class ChannelsLast(_ConvForm):
+class ChannelsLast(_ConvForm, CudaForm):
     """A Conv written as Transpose, NhwcConv, Transpose. Every opset has it, and only the CUDA provider runs it.
 
     It fits a two-dimensional Conv beside a GroupNorm. The weight gets a Transpose too, which the runtime works out
@@ -39,8 +38,6 @@ class ChannelsLast(_ConvForm):
     name = "channels-last"
     op = NHWC_CONV
     summary = "NhwcConv between Transposes"
-    domains = MappingProxyType({"com.microsoft": 1})
-    provider = CUDA
 
     def fits(self) -> bool:
         return self.finding.anchor.op == "Conv"

@@ -6,15 +6,18 @@ from typing import ClassVar
 
 from normviz.families.norms.forms.builder import NormBuilder
 from normviz.families.norms.forms.caveats import ONE_PASS, caveats_of, of_transposes
-from normviz.families.norms.forms.hazards import of_empty_input, of_large_mean, of_padding, reshape_fails_on_empty
+from normviz.families.norms.forms.hazards import of_large_mean, of_padding, reshape_fails_on_empty
 from normviz.families.norms.meaning import Kind, Meaning
 from normviz.families.norms.norm import Norm
 from normviz.families.norms.reference import reference, statistics, with_addends
 from normviz.files.weights import Array
 from normviz.graph.loaded import LoadedModel
+from normviz.graph.opset import OLDEST
 from normviz.graph.patch import Namer, Patch
+from normviz.rewrite.builder import PADDING_OPSET
 from normviz.rewrite.finding import Finding
 from normviz.rewrite.form import Form
+from normviz.rewrite.reasons import of_empty_input
 from normviz.rewrite.refusal import Refusal
 
 _NATIVE_OPS = frozenset(Kind)
@@ -44,6 +47,10 @@ class NormForm(Form):
     def pads(self) -> bool:
         """Whether the form pads an empty input, on which its ops would fail. It is passed to `NormBuilder.enter`."""
         return False
+
+    @property
+    def lowest_opset(self) -> int:
+        return PADDING_OPSET if self.pads else OLDEST
 
     def reference(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         meaning = self.meaning

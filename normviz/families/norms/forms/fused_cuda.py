@@ -3,12 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
-from types import MappingProxyType
 
 import numpy as np
 import onnx_graphsurgeon as gs
 from onnx import TensorProto
 
+from normviz.families.cuda_form import CudaForm
 from normviz.families.norms.forms.builder import NormBuilder
 from normviz.families.norms.forms.form import NormForm
 from normviz.families.norms.forms.hazards import op_fails_on_empty
@@ -17,21 +17,16 @@ from normviz.families.norms.meaning import Kind, OuterOp, merged
 from normviz.families.norms.reference import largest_offset, reference, silu
 from normviz.files.weights import Array
 from normviz.graph.index import Node
-from normviz.graph.opset import OLDEST
 from normviz.graph.sizes import Shape
-from normviz.providers.catalogue import CUDA
-from normviz.rewrite.builder import PADDING_OPSET
 
 
-class _Fused(NormForm):
+class _Fused(NormForm, CudaForm):
     """The base of the fused CUDA forms, which may absorb the Add before the norm and output its sum too.
 
     The kernels of the centred norms take the variance in one pass.
     """
 
     name = "fused-cuda"
-    domains = MappingProxyType({"com.microsoft": 1})
-    provider = CUDA
 
     @property
     @abstractmethod
@@ -85,10 +80,6 @@ class FusedGroupNorm(_Fused):
 
     def fits(self) -> bool:
         return self.finding.kind == Kind.GROUP and self.finding.formula_rank is not None
-
-    @property
-    def lowest_opset(self) -> int:
-        return PADDING_OPSET if self.pads else OLDEST
 
     @property
     def pads(self) -> bool:

@@ -9,6 +9,9 @@ from normviz.providers.catalogue import installed_runtime
 from normviz.rewrite.finding import Finding
 from normviz.rewrite.refusal import Code, Refusal
 
+CENTRED_FIRST = "ONNX Runtime's LayerNormalization gets that wrong before version 1.27, so the mean is subtracted first"
+"""The reason why a form subtracts the mean before a LayerNormalization. It follows the text of `Norm.large_mean`."""
+
 
 def has_one_pass_layer_norm() -> bool:
     """Whether the installed ONNX Runtime takes LayerNormalization's variance in one pass, whatever its stash_type."""
@@ -21,11 +24,6 @@ def of_large_mean(finding: Norm) -> Refusal | None:
         return None
     reason = "This form takes its variance in one pass on ONNX Runtime, and then gives wrong values or NaN."
     return Refusal(Code.LARGE_MEAN, finding.anchor, f"{finding.large_mean} {reason}")
-
-
-def of_empty_input(finding: Finding) -> Refusal:
-    reason = f"'{finding.x}' may be empty. ONNX Runtime runs the chain then, but not this form."
-    return Refusal(Code.RUNTIME, finding.anchor, reason)
 
 
 def of_padding(finding: Finding) -> str:

@@ -6,7 +6,7 @@ from onnx import TensorProto
 
 from normviz.families.norms.forms.builder import NormBuilder
 from normviz.families.norms.forms.form import NormForm
-from normviz.families.norms.forms.hazards import op_fails_on_empty
+from normviz.families.norms.forms.hazards import CENTRED_FIRST, op_fails_on_empty
 from normviz.families.norms.meaning import Kind
 from normviz.graph.facts import numpy_type, widened
 
@@ -31,10 +31,7 @@ class LayerNorm(NormForm):
 
     @property
     def caveats(self) -> list[str]:
-        why = (
-            f"{self.finding.large_mean} ONNX Runtime's LayerNormalization gets that wrong before version 1.27, so the "
-            "mean is subtracted first, which takes time."
-        )
+        why = f"{self.finding.large_mean} {CENTRED_FIRST}, which takes time."
         return [*([why] if self._centres else []), *super().caveats]
 
     @property

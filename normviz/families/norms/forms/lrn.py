@@ -5,13 +5,14 @@ from typing import ClassVar
 
 import onnx_graphsurgeon as gs
 
-from normviz.families.norms.forms.hazards import of_empty_input, of_padding
+from normviz.families.norms.forms.hazards import of_padding
 from normviz.families.norms.hazards import empty_sizes
 from normviz.families.norms.lrn import Lrn
 from normviz.graph.facts import widened
 from normviz.graph.sizes import Shape
 from normviz.rewrite.builder import PADDING_OPSET, Builder
 from normviz.rewrite.form import Form
+from normviz.rewrite.reasons import of_empty_input
 from normviz.rewrite.refusal import Refusal
 
 

@@ -1,5 +1,7 @@
 """The forms `native` and `native-safe`: the standard op of the finding's kind, bare or guarded."""
 
+from typing import ClassVar
+
 import onnx_graphsurgeon as gs
 from onnx import TensorProto
 
@@ -8,9 +10,8 @@ from normviz.families.norms.forms.builder import NormBuilder
 from normviz.families.norms.forms.form import NormForm
 from normviz.families.norms.meaning import Kind
 from normviz.graph.facts import widened
-from normviz.graph.opset import OLDEST
 from normviz.graph.passes.lowering import Lowering
-from normviz.rewrite.builder import PADDING_OPSET
+from normviz.rewrite.reasons import of_empty_input
 from normviz.rewrite.refusal import Refusal
 
 SINCE: dict[str, int] = {Kind.GROUP: 21, Kind.LAYER: 17, Kind.RMS: 23}
@@ -30,6 +31,7 @@ class Native(NormForm):
 
     name = "native"
     writes_statistics = True
+    _guards_large_mean: ClassVar[bool] = False
 
     @property
     def op(self) -> str:
@@ -37,7 +39,7 @@ class Native(NormForm):
 
     @property
     def lowest_opset(self) -> int:
-        return SINCE.get(self.meaning.kind, PADDING_OPSET if self.pads else OLDEST)
+        return SINCE.get(self.meaning.kind, super().lowest_opset)
 
     @property
     def caveats(self) -> list[str]:
@@ -47,9 +49,9 @@ class Native(NormForm):
 
     @property
     def hazard(self) -> Refusal | None:
-        if self._cancels and not self._is_guarded:
+        if self._cancels and not self._guards_large_mean:
             return hazards.of_large_mean(self.finding)
-        return hazards.of_empty_input(self.finding) if self._fails_on_empty and not self.pads else super().hazard
+        return of_empty_input(self.finding) if self._fails_on_empty and not self.pads else super().hazard
 
     def fits(self) -> bool:
         """Whether the op gives all that the model reads. RMSNormalization has no output for its inverse deviation."""
@@ -74,10 +76,6 @@ class Native(NormForm):
             is_lowered = any(isinstance(each, Lowering) for each in self.passes)
             return not self.meaning.statistics and (is_lowered or hazards.has_one_pass_layer_norm())
         return self.meaning.kind == Kind.GROUP
-
-    @property
-    def _is_guarded(self) -> bool:
-        return False
 
     @property
     def _fails_on_empty(self) -> bool:
@@ -112,6 +110,7 @@ class SafeNative(Native):
     """
 
     name = "native-safe"
+    _guards_large_mean = True
 
     @property
     def summary(self) -> str:
@@ -124,8 +123,7 @@ class SafeNative(Native):
             "The op's one-pass variance on ONNX Runtime would then be wrong in float32, so it gets stash_type double. "
             "The form 'native' is the bare op, which is faster, and which TVM needs."
             if self._widens
-            else "ONNX Runtime's LayerNormalization gets that wrong before version 1.27, so the mean is subtracted "
-            "first. The form 'native' is the bare op."
+            else f"{hazards.CENTRED_FIRST}. The form 'native' is the bare op."
         )
         return [*([f"{self.finding.large_mean} {remedy}"] if self._cancels else []), *super().caveats]
 
@@ -144,10 +142,6 @@ class SafeNative(Native):
     @property
     def _widens(self) -> bool:
         return self._cancels and self.meaning.kind == Kind.GROUP
-
-    @property
-    def _is_guarded(self) -> bool:
-        return True
 
     def _op_on(self, builder: NormBuilder, x: gs.Tensor) -> gs.Variable:
         if self._cancels and not self._widens:

@@ -11,8 +11,6 @@ from normviz.families.norms.forms.hazards import op_fails_on_empty
 from normviz.families.norms.meaning import Kind
 from normviz.graph.facts import FLOATS, widened
 from normviz.graph.inference.constant_folding import CASTS, RESHAPES
-from normviz.graph.opset import OLDEST
-from normviz.rewrite.builder import PADDING_OPSET
 
 _MOVING = {*RESHAPES, *CASTS, "Transpose"}
 
@@ -31,10 +29,6 @@ class Plain(NormForm):
     @property
     def summary(self) -> str:
         return "ReduceMean and arithmetic" + (", in float32" if FLOATS[self.finding.dtype] == 16 else "")
-
-    @property
-    def lowest_opset(self) -> int:
-        return PADDING_OPSET if self.pads else OLDEST
 
     @property
     def pads(self) -> bool:

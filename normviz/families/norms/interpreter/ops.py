@@ -10,6 +10,7 @@ from normviz.families.norms.codes import NormCode
 from normviz.families.norms.interpreter import algebra
 from normviz.families.norms.interpreter.algebra import Moment
 from normviz.families.norms.interpreter.interpreter import Interpreter, NodeInput, OpRule, Value
+from normviz.families.norms.meaning import DEFAULT_EPSILON
 from normviz.graph.facts import FLOATS, ROUNDING, type_name
 from normviz.graph.index import Node
 from normviz.graph.inference.constant_folding import CASTS
@@ -25,7 +26,6 @@ ARITHMETIC = {
     *("Add", "Sum", "Sub", "Mul", "Div", "Neg", "Abs", "Pow", "Sqrt", "Reciprocal", "Max", "Clip", "Relu", "Where")
 }
 _MAX_ROUNDINGS = 4  # roundings of 1/n in one chain
-_DEFAULT_EPSILON = float(np.float32(1e-5))
 
 
 def rule_for(node: Node) -> OpRule | None:
@@ -187,16 +187,14 @@ def _on_channels(name: str, layout: Layout) -> NodeInput:
 
 def _instance_norm(interpreter: Interpreter, node: Node) -> Value:
     layout = interpreter.data(node).layout
-    core = _standardize(interpreter, node, layout, range(2, len(layout)), node.attribute("epsilon", _DEFAULT_EPSILON))
+    core = _standardize(interpreter, node, layout, range(2, len(layout)), node.attribute("epsilon", DEFAULT_EPSILON))
     return _affine(interpreter, node, core, node.input(1), node.input(2), layout)
 
 
 def _layer_norm(interpreter: Interpreter, node: Node) -> Value:
     layout = interpreter.data(node).layout
     (axis,) = _axes(node, [node.attribute("axis", -1)], len(layout))
-    core = _standardize(
-        interpreter, node, layout, range(axis, len(layout)), node.attribute("epsilon", _DEFAULT_EPSILON)
-    )
+    core = _standardize(interpreter, node, layout, range(axis, len(layout)), node.attribute("epsilon", DEFAULT_EPSILON))
     return _affine(interpreter, node, core, node.input(1), node.input(2))
 
 
@@ -219,7 +217,7 @@ def _batch_norm(interpreter: Interpreter, node: Node) -> Value:
         raise refusals.foreign(node)
     statistics = (_on_channels(node.input(k), value.layout) for k in (3, 4))
     _, (mean, variance) = interpreter.combine(node, *statistics, base=value.layout)
-    root = algebra.power(variance + constant(node.attribute("epsilon", _DEFAULT_EPSILON)), -0.5, node)
+    root = algebra.power(variance + constant(node.attribute("epsilon", DEFAULT_EPSILON)), -0.5, node)
     return _affine(interpreter, node, (value.polynomial - mean) * root, node.input(1), node.input(2), value.layout)
 
 
@@ -230,7 +228,7 @@ def aten_arguments(node: Node) -> tuple[list[int], float, str, str]:
     """
     extent = node.attribute("num_groups") or node.attribute("normalized_shape")
     if extent:
-        listed, given = extent if isinstance(extent, list) else [extent], node.attribute("eps", _DEFAULT_EPSILON)
+        listed, given = extent if isinstance(extent, list) else [extent], node.attribute("eps", DEFAULT_EPSILON)
         if not isinstance(given, int | float) or not all(isinstance(size, int) for size in listed):
             raise Refusal(Code.NOT_CONSTANT, node, f"The epsilon or the sizes of {node} are not numbers.")
         return listed, given, node.input(1), node.input(2)
@@ -254,7 +252,7 @@ def _aten(interpreter: Interpreter, node: Node) -> Value:
 
 def _group_norm(interpreter: Interpreter, node: Node) -> Value:
     grouped = _grouped(interpreter, node, node.attribute("num_groups", 0))
-    core = _standardize(interpreter, node, grouped, range(2, len(grouped)), node.attribute("epsilon", _DEFAULT_EPSILON))
+    core = _standardize(interpreter, node, grouped, range(2, len(grouped)), node.attribute("epsilon", DEFAULT_EPSILON))
     is_per_group = node.scope.opset < 21 and node.fact(1).shape == (size_of(grouped[1]),)
     layout = interpreter.data(node).layout
     scaled = _affine(interpreter, node, core, node.input(1), node.input(2), grouped if is_per_group else layout)

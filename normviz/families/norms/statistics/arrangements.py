@@ -93,14 +93,10 @@ def _by_channel(
     perm, epsilon = (0, channel, *rest), norm.spread.epsilon
     # One group, or one per channel, is a GroupNorm if the chain gave the groups an axis.
     regrouped = statistics is not None and statistics[:1] == layout[:1]
-    if (apart and apart != channels) or (regrouped and channels and apart in (statistics or ())[1:]):
-        yield Arrangement(
-            Kind.GROUP, Preference.SPLIT_CHANNELS, perm, (channels,), {"num_groups": groups, "epsilon": epsilon}
-        )
-    elif used:
-        yield Arrangement(
-            Kind.GROUP, Preference.UNSPLIT_CHANNELS, perm, (channels,), {"num_groups": groups, "epsilon": epsilon}
-        )
+    is_split = (apart and apart != channels) or (regrouped and channels and apart in (statistics or ())[1:])
+    if is_split or used:
+        preference = Preference.SPLIT_CHANNELS if is_split else Preference.UNSPLIT_CHANNELS
+        yield Arrangement(Kind.GROUP, preference, perm, (channels,), {"num_groups": groups, "epsilon": epsilon})
     if apart == channels and rest:
         yield Arrangement(Kind.INSTANCE, Preference.PER_CHANNEL, perm, (channels,), {"epsilon": epsilon})
 

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 from normviz.families.norms.interpreter.interpreter import Interpreter
-from normviz.families.norms.meaning import Kind, Meaning, OuterOp, Parameter, Term
+from normviz.families.norms.meaning import Kind, Meaning, OuterOp, Parameter, Term, merged
 from normviz.families.norms.statistics.anchors import only_moves
 from normviz.families.norms.statistics.arrangements import Arrangement, Preference, arrangements, fit
 from normviz.families.norms.statistics.trace import ChainEnd, Trace
@@ -61,8 +61,8 @@ def _views(trace: Trace, end: ChainEnd) -> Iterator[tuple[Arrangement, _Steps, _
     statistics = interpreter.statistics if trace.is_regrouped and trace.anchor.op != "BatchNormalization" else None
     for layout, before, after in _frames(interpreter.layout, end.layout):
         for arrangement in arrangements(end.normalized, layout, statistics, interpreter.factors):
-            there, back = _transposes(arrangement.perm)
-            yield arrangement, (*cast, *before, *there), (*back, *after)
+            there = OuterOp("Transpose", arrangement.perm)
+            yield arrangement, merged(*cast, *before, there), merged(there.undone(), *after)
 
 
 def _frames(first: Layout, last: Layout) -> Iterator[tuple[Layout, _Steps, _Steps]]:
@@ -75,13 +75,6 @@ def _frames(first: Layout, last: Layout) -> Iterator[tuple[Layout, _Steps, _Step
     elif flat(first) == flat(last) and (target := reshape_target(shape_of(first), shape_of(last))):
         yield first, (), (OuterOp("Reshape", target),)
         yield last, (OuterOp("Reshape", target),), ()
-
-
-def _transposes(perm: tuple[int, ...]) -> tuple[_Steps, _Steps]:
-    if perm == tuple(sorted(perm)):
-        return (), ()
-    there = OuterOp("Transpose", perm)
-    return (there,), (there.undone(),)
 
 
 def _is_precise_enough(kind: Kind, dtype: int, widest: int) -> bool:
