@@ -39,8 +39,9 @@ def as_advised(before, reason):
     """The pattern with the attributes that a near miss says to write or to leave out."""
     for start, changes in re.findall(r"In the rule's (\w+ = \w+)\(…\), (.*?)\.(?: |$)", reason):
         written = re.search(rf"{start}(?:<(.*?)>)?\(", before)
-        attributes = {re.match(r"\w+", each)[0]: each for each in re.split(r", (?=[a-z])", written[1] or "") if each}
-        attributes |= {name: text for text, name in re.findall(r"write <((\w+).*?)>", changes)}
+        lists = [written[1] or "", *re.findall(r"write <(.*?)>", changes)]
+        settings = (each for listed in lists for each in re.split(r", (?=[a-z])", listed) if each)
+        attributes = {re.match(r"\w+", each)[0]: each for each in settings}
         kept = ", ".join(text for name, text in attributes.items() if f"leave out {name}" not in changes)
         before = before.replace(written[0], f"{start}<{kept}>(" if kept else f"{start}(")
     return before
@@ -125,6 +126,20 @@ def test_an_input_of_the_rule_that_an_older_model_has_as_an_attribute_is_named()
     assert "n = ReduceMax(…), drop the input for axes and write <axes = [0]>." in match.reason
 
 
+@pytest.mark.parametrize(
+    ("before", "node", "words"),
+    [
+        ("ReduceMean(x)", "ReduceMean<keepdims = 0>(x, one)", "write <axes = [1], keepdims = 0>."),
+        ("ReduceMean(x, [0])", "ReduceMean(x, one)", "has 1 in its input 'axes', where the rule has 0."),
+        ("ReduceMean(x, [0, 1])", "ReduceMean(x, one)", "has [1] in its input 'axes', where the rule has [0, 1]."),
+        ("ReduceMean(x, [0])", "ReduceMean(x)", "has 2. The model leaves out the input 'axes'."),
+    ],
+)
+def test_a_near_miss_names_the_axes(before, node, words):
+    (match,) = found(f"m = {before}  y = Sub(x, m)", f"one = Constant<value_ints = [1]>()  m = {node}  y = Sub(x, m)")
+    assert words in match.reason
+
+
 def test_computed_axes_are_to_be_an_input():
     body = "m = ReduceMean(x, free)  y = Sub(x, m)"
     (match,) = found("m = ReduceMean(x)  y = Sub(x, m)", body)
@@ -141,7 +156,7 @@ def test_operands_are_taken_in_the_order_with_the_fewest_differences():
 @pytest.mark.parametrize(
     ("before", "body", "words"),
     [
-        (PLAIN.replace("merge", "[2, 8]"), EXPORTED, "has 4 at [0], where the rule has 2"),
+        (PLAIN.replace("merge", "[2, 8]"), EXPORTED, "has 4 at [0] in its input 'shape', where the rule has 2"),
         (PLAIN, EXPORTED.replace("y =", "n = Neg(t)  y =").replace("(t, merge", "(n, merge"), "one node more"),
         (PLAIN.replace("a =", "n = Abs(x)  a =").replace("(x, s", "(n, s"), EXPORTED, "a result of Abs"),
     ],

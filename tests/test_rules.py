@@ -124,7 +124,7 @@ def test_a_rule_matches_in_branches_and_functions():
         (spelt_gelu(("s = Add(e", "n = Neg(e) s = Add(n")), "n", "one node more"),
         (spelt_gelu(("m = Mul(x, s) y = Mul(m, half)", "y = Mul(x, s)")), "y", "has a Mul after"),
         (spelt_gelu(("m = Mul(x, s) y = Mul(m, half)", "m = Mul(x, half) y = Mul(m, s)")), "y", "in another order"),
-        (spelt_gelu(half=np.full((1, 1, 1), 0.5, np.float32)), "y", "may change the result's"),
+        (spelt_gelu(half=np.full((1, 1, 1), 0.5, np.float32)), "y", "may change the shape of the result"),
     ],
 )
 def test_a_near_miss_is_listed_with_the_node_at_which_it_failed(proto, fault, words):

@@ -1,4 +1,4 @@
-"""Whether a constant of the model, or the number of a node's outputs, is what a rule asks for."""
+"""Whether a constant of the model, or the number of a node's inputs or outputs, is what a rule asks for."""
 
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from normviz.files.schemas import schema_at
 from normviz.files.weights import Array
 from normviz.graph.index import Node
 from normviz.graph.sizes import describe
+from normviz.render.numbers import counted
 
 COMMUTATIVE = {"Add", "Mul", "Sum", "Mean", "Max", "Min", "Equal", "And", "Or", "Xor"} | {
     f"Bitwise{op}" for op in ("And", "Or", "Xor")
@@ -35,21 +36,22 @@ def mismatch_of_constant(wanted: Array, node: Node, position: int) -> Mismatch |
 
     One number also stands for a tensor that is full of it, unless that would change the shape of the result.
     """
-    name = node.input(position)
+    name, where = node.input(position), _which_input(node, position)
     if (value := node.fact(position).numbers) is None:
-        return Mismatch(node, f"{node} reads '{name}', which is no small constant, where the rule has {spelt(wanted)}.")
+        reason = f"{node} reads '{name}'{where}, which is not a small constant, where the rule has {spelt(wanted)}."
+        return Mismatch(node, reason)
     if value.shape != wanted.shape and (wanted.ndim or not value.size):
-        return Mismatch(node, f"{node} has {spelt(value)}, where the rule has {spelt(wanted)}.")
+        return Mismatch(node, f"{node} has {spelt(value)}{where}, where the rule has {spelt(wanted)}.")
     if not (near := are_near(wanted, value)).all():
-        return Mismatch(node, _first_difference(node, wanted, value, near))
+        return Mismatch(node, _first_difference(node, where, wanted, value, near))
     if value.shape != wanted.shape:
         shapes = [node.fact(other).shape for other in range(len(node.inputs)) if other != position]
         is_broadcast = node.result.shape is not None and node.result.shape in shapes
         if not is_broadcast or node.op == "Gather":  # Its indices give the result axes of their own.
             reason = f"The constant '{name}' of {node} has the shape {describe(value.shape)}"
-            return Mismatch(node, f"{reason}, which may change the result's.", is_slight=is_broadcast)
+            return Mismatch(node, f"{reason}, which may change the shape of the result.", is_slight=is_broadcast)
     if not (meant := are_meant(wanted, value)).all():
-        return Mismatch(node, _first_difference(node, wanted, value, meant), is_slight=True)
+        return Mismatch(node, _first_difference(node, where, wanted, value, meant), is_slight=True)
     return None
 
 
@@ -62,11 +64,31 @@ def mismatch_of_outputs(written: onnx.NodeProto, node: Node) -> Mismatch | None:
     is_variadic = schema and schema.outputs[-1].option == onnx.defs.OpSchema.FormalParameterOption.Variadic
     trains_alone = node.op == "BatchNormalization" and any(node.outputs[1:]) != any(written.output[1:])
     if trains_alone or (is_variadic and len(node.outputs) != len(written.output)):
-        return Mismatch(node, f"{node} has {len(node.outputs)} outputs, where the rule has {len(written.output)}.")
+        reason = f"{node} has {counted(len(node.outputs), 'output')}, where the rule has {len(written.output)}."
+        return Mismatch(node, reason)
     return None
 
 
-def _first_difference(node: Node, wanted: Array, value: Array, agrees: Array) -> str:
+def mismatch_of_inputs(node: Node, own: int, wanted: int) -> Mismatch:
+    """The mismatch of a node that has `own` inputs, where the rule's node of the same op has `wanted`."""
+    reason = f"{node} has {counted(own, 'input')}, where the rule's {node.proto.op_type} has {wanted}."
+    if role := _role_of(node, min(own, wanted)):
+        reason += f" The {'model' if own < wanted else 'rule'} leaves out the input '{role}'."
+    return Mismatch(node, reason)
+
+
+def _role_of(node: Node, position: int) -> str:
+    """The name that ONNX gives to an input, such as "axes". It is empty for data and for operands such as A and B."""
+    schema = schema_at(node.op, node.scope.opset)
+    name = schema.inputs[position].name if schema and 0 < position < len(schema.inputs) else ""
+    return name if len(name) > 1 else ""
+
+
+def _which_input(node: Node, position: int) -> str:
+    return f" in its input '{role}'" if (role := _role_of(node, position)) else ""
+
+
+def _first_difference(node: Node, where: str, wanted: Array, value: Array, agrees: Array) -> str:
     index = tuple(np.argwhere(~agrees)[0].tolist())
     own, typed = (spelt(np.asarray(each[index])) for each in (value, np.broadcast_to(wanted, value.shape)))
-    return f"{node} has {own}{f' at {list(index)}' if value.size > 1 else ''}, where the rule has {typed}."
+    return f"{node} has {own}{f' at {list(index)}' if value.size > 1 else ''}{where}, where the rule has {typed}."

@@ -97,7 +97,7 @@ def mismatch_of_attributes(written: onnx.NodeProto, node: Node, bound: dict[str,
     if not differing:
         return None
     changes = [f"drop the input for {name}" for name in paired.only_in_rule]
-    changes += [_change(node, name) for name in differing if _is_set(node, name) or name in given]
+    changes += _changes(node, [name for name in differing if _is_set(node, name) or name in given])
     advice = f"In the rule's {', '.join(written.output)} = {written.op_type}(…), {' and '.join(changes)}."
     hint = next(filter(None, (_hint(node, name) for name in differing if not _is_reference(given, name))), "")
     return Mismatch(node, " ".join([*reasons, advice]), is_slight, is_in_attributes=True, hint=hint)
@@ -107,13 +107,17 @@ def _is_reference(given: Mapping[str, onnx.AttributeProto], name: str) -> bool:
     return name in given and bool(given[name].ref_attr_name)
 
 
-def _change(node: Node, name: str) -> str:
-    """What to do to the rule's node so that it agrees with the model's on one attribute, as a clause."""
-    if not _is_set(node, name):
-        return f"leave out {name}"
-    if (value := _value(node, name)) is _COMPUTED:
-        return f"make {name} an input with a name of its own"
-    return f"write <{name} = {text}>" if (text := literal_of(value)) else f"write <{_of_any_value(node, name)}>"
+def _changes(node: Node, names: list[str]) -> list[str]:
+    """What to do to the rule's node so that it agrees with the model's on these attributes, as clauses."""
+    clauses, settings = list[str](), list[str]()
+    for name in names:
+        if not _is_set(node, name):
+            clauses.append(f"leave out {name}")
+        elif (value := _value(node, name)) is _COMPUTED:
+            clauses.append(f"make {name} an input with a name of its own")
+        else:
+            settings.append(f"{name} = {text}" if (text := literal_of(value)) else _of_any_value(node, name))
+    return [*clauses, f"write <{', '.join(settings)}>"] if settings else clauses
 
 
 def _hint(node: Node, name: str) -> str:

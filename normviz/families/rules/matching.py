@@ -13,7 +13,13 @@ from collections.abc import Collection, Hashable, Iterable, Iterator
 from copy import copy
 from itertools import chain, permutations, tee
 
-from normviz.families.rules.agreement import COMMUTATIVE, Mismatch, mismatch_of_constant, mismatch_of_outputs
+from normviz.families.rules.agreement import (
+    COMMUTATIVE,
+    Mismatch,
+    mismatch_of_constant,
+    mismatch_of_inputs,
+    mismatch_of_outputs,
+)
 from normviz.families.rules.attempt import Attempt
 from normviz.families.rules.attributes import mismatch_of_attributes, operands
 from normviz.families.rules.sharing import Rest, Sharing
@@ -88,9 +94,9 @@ class Matcher:
         written = self._pattern.nodes[place]
         names, positions, *_ = operands(node, written)
         if len(names) != len(positions):
-            reason = f"{node} has {len(positions)} inputs, where the rule's {written.op_type} has {len(names)}."
             if node.op == self._ops[place]:
-                yield _despite(attempt._replace(nodes={**attempt.nodes, place: node}), Mismatch(node, reason))
+                mismatch = mismatch_of_inputs(node, len(positions), len(names))
+                yield _despite(attempt._replace(nodes={**attempt.nodes, place: node}), mismatch)
             return
         starts = self._node(place, node, attempt)
         may_swap = node.op in COMMUTATIVE and len(positions) <= _MAX_SWAPPED
