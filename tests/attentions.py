@@ -57,6 +57,13 @@ def masked(nodes, more, *edits, **options):
     )
 
 
+def sliced_table(rows):
+    """An attention that cuts its mask out of a stored triangle, as GPT-2 does. The nodes `rows` take the rows."""
+    nodes = f"count = Shape<start = 1, end = 2>(x) {rows} m = Slice(rows, i0, count, i3) hidden = Equal(m, zero)"
+    table = np.tri(8, dtype="f")[None, None]
+    return masked(f"{nodes} scores = Where(hidden, lowest, scaled)", "", inputs=SELF, table=table)
+
+
 def core(body, inputs, rank, **options):
     return _built(body, (), inputs, f"float[{', '.join('?' * rank)}] y", **options)
 
@@ -243,6 +250,19 @@ ATTENTIONS = {
     "causal constant": (
         masked("scores = Add(scaled, m)", "", inputs="float[B, 3, 8] x", m=np.triu(np.full((3, 3), LOWEST, "f"), 1)),
         "2 heads of 4, causal",
+    ),
+    "causal table, sliced": (sliced_table("rows = Slice(table, i0, count, i2)"), "2 heads of 4, causal"),
+    "causal table, sliced as for a cache": (
+        sliced_table("start = Sub(count, count) rows = Slice(table, start, count, i2)"),
+        "2 heads of 4, causal",
+    ),
+    "causal table, sliced from a later row": (
+        sliced_table("end = Add(count, i1) rows = Slice(table, i1, end, i2)"),
+        "2 heads of 4, biased",
+    ),
+    "causal table, sliced from a later column": (
+        sliced_table("part = Slice(table, i0, count, i2) rows = Slice(part, i1, i6, i3)"),
+        "2 heads of 4, masked",
     ),
     "causal and padded": (
         masked(

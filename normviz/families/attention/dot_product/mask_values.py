@@ -7,14 +7,19 @@ which number. The two sides tell a causal mask.
 import math
 import operator
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto
 
-from normviz.families.attention.dot_product.positions import Diagonal, diagonal_of_comparison, diagonal_of_trilu
+from normviz.families.attention.dot_product.positions import (
+    Diagonal,
+    diagonal_of_comparison,
+    diagonal_of_slice,
+    diagonal_of_trilu,
+)
 from normviz.families.constants import constant_values
 from normviz.files.weights import Array, Weights
 from normviz.graph.auxiliary import is_named_mask
@@ -126,14 +131,18 @@ class MaskReader:
             _spans_of(array[..., seen]), _spans_of(array[..., ~seen]), diagonal=Diagonal(columns - rows, True)
         )
 
-    def _of_node(self, node: Node, depth: int) -> MaskValues | None:
-        def operand(position: int) -> MaskValues:
-            values = self.values(node.scope, node.input(position), depth + 1)
-            if not values.diagonal or not _keeps_diagonal(node, node.fact(position)):
-                return values.merged
-            keeps_columns = (node.fact(position).shape or ())[-1:] == (node.result.shape or ())[-1:]
-            return values if keeps_columns else values._replace(is_assumed=True)
+    def _operand(self, node: Node, depth: int, position: int) -> MaskValues:
+        """The values of one input of a node, with the diagonal that they have in the node's result."""
+        values = self.values(node.scope, node.input(position), depth + 1)
+        if node.op == "Slice" and values.diagonal and (diagonal := diagonal_of_slice(node, values.diagonal)):
+            return values._replace(diagonal=diagonal)
+        if not values.diagonal or not _keeps_diagonal(node, node.fact(position)):
+            return values.merged
+        keeps_columns = (node.fact(position).shape or ())[-1:] == (node.result.shape or ())[-1:]
+        return values if keeps_columns else values._replace(is_assumed=True)
 
+    def _of_node(self, node: Node, depth: int) -> MaskValues | None:
+        operand = partial(self._operand, node, depth)
         op, dtype, positions = node.op, node.result.dtype, range(len(node.inputs))
         if op in _ARITHMETIC and dtype:
             return reduce(lambda a, b: combined(op, a, b, dtype), map(operand, positions))

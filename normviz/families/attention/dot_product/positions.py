@@ -1,4 +1,4 @@
-"""Tell the nodes that make a causal mask: a comparison of the positions of keys and queries, or a Trilu."""
+"""Recognize the nodes that make a causal mask: a comparison of positions, a Trilu, or a Slice of such a mask."""
 
 from typing import NamedTuple
 
@@ -40,6 +40,19 @@ def diagonal_of_comparison(comparison: Node) -> tuple[Diagonal, bool] | None:
 def diagonal_of_trilu(trilu: Node) -> Diagonal | None:
     (k,) = (trilu.fact(1).entries or [None]) if trilu.input(1) else [0]
     return None if k is None else _diagonal(trilu, total(k, -trilu.attribute("upper", 1)))
+
+
+def diagonal_of_slice(node: Node, whole: Diagonal) -> Diagonal | None:
+    """The diagonal of the block that a Slice takes from a mask with the diagonal `whole`, as GPT-2 does."""
+    rank, axes, steps = node.fact(0).rank, node.ints("axes", 3), node.ints("steps", 4)
+    starts = node.ints("starts", 1) or node.fact(1).entries
+    if not rank or not starts or axes is None or steps is None or set(steps) - {1}:
+        return None
+    by_axis = {axis % rank - rank: start for axis, start in zip(axes or range(rank), starts, strict=False)}
+    row, column = by_axis.get(-2, 0), by_axis.get(-1, 0)
+    if row is None or column is None or not (is_at_most(0, row) and is_at_most(0, column)):
+        return None
+    return _diagonal(node, total(whole.offset, row, less=column))
 
 
 def _diagonal(node: Node, offset: Size | None) -> Diagonal | None:
