@@ -21,7 +21,7 @@ FamilyNames = str | Sequence[str]
 def chosen_families(
     names: FamilyNames | None, rules: Iterable[Rule] = (), second: Source | None = None
 ) -> tuple[Family, ...]:
-    """The named families, or without names the default ones, then one for each rule, and one for a second model."""
+    """The named families, or the default ones, followed by one family for each rule and one for a second model."""
     named = default_families() if names is None else _named(names)
     of_second = [] if second is None else [family_of_changes(second)]
     return (*named, *map(family_of, distinct_rules(rules)), *of_second)

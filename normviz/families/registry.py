@@ -17,5 +17,5 @@ def default_families() -> list[Family]:
 
 
 def names_of(families: Collection[Family]) -> list[str]:
-    """The names by which `families=` would choose these. The families of rules have none."""
+    """The names by which `families=` would choose these families. Those of rules are left out."""
     return [name for name, family in FAMILIES.items() if family in families]

@@ -73,7 +73,7 @@ class Builder:
         return self.node("If", condition, **branches)
 
     def keep(self, node: Node, *inputs: gs.Tensor, **changes: object) -> gs.Variable:
-        """A node of the model on other inputs. It keeps its name, its metadata, and the attributes not in `changes`."""
+        """Copy a node of the model onto other inputs, with its name, metadata and the attributes not in `changes`."""
         result, copy = self.node(node.op, *inputs), node.resolved()
         unchanged = [each for name, each in node.attributes.items() if name not in changes]
         del copy.attribute[:]
@@ -113,18 +113,18 @@ class Builder:
         return x if source == to else self.node("Cast", x, to=int(to))
 
     def padded(self, x: gs.Tensor, rank: int) -> gs.Tensor:
-        """`x` with a size of 1 on each axis that is empty. A tensor that has elements stays as it is."""
+        """Pad each empty axis of `x` to a size of 1, for `unpadded` to undo. Any other tensor stays as it is."""
         self._unpadded_shape = self.node("Shape", x)
         return self.node("Pad", x, self.padding_for(self._unpadded_shape, rank)[1])
 
     def padding_for(self, shape: gs.Tensor, rank: int) -> tuple[gs.Tensor, gs.Tensor]:
-        """A 1 for each size of a shape that is 0 and a 0 for the others, and the `pads` that add those at the ends."""
+        """For a shape, a vector with a 1 for each empty axis, and the input `pads` that gives those a size of 1."""
         zeros = self.sizes([0] * rank)
         ends = self.node("Cast", self.node("Equal", shape, zeros), to=int(TensorProto.INT64))
         return ends, self.node("Concat", zeros, ends, axis=0)
 
     def unpadded(self, y: gs.Tensor) -> gs.Tensor:
-        """`y` in the shape that was given to `padded`, if any was. Expand broadcasts a size of 1 to 0."""
+        """Undo `padded` on the result `y`, if that was called. It uses Expand, which broadcasts a size of 1 to 0."""
         return y if self._unpadded_shape is None else self.node("Expand", y, self._unpadded_shape)
 
     def finish(self, domains: Mapping[str, int]) -> Patch:

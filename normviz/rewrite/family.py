@@ -1,4 +1,4 @@
-"""What every family of folds is: one value that says how its findings are found, written and explained."""
+"""The class `Family`, which says how the findings of one sort of rewrite are found, written and explained."""
 
 from __future__ import annotations
 
@@ -25,25 +25,25 @@ class Family:
     name: str
     """The name that `families=` and `--families` take."""
     kinds: tuple[str, ...]
-    """Every kind that one of its findings can have."""
+    """Every kind that a finding of the family can have."""
     find: Callable[[LoadedModel], Iterable[Finding]]
-    """Searches a model, and never changes it. Findings in one module get their ids in the order in which they come."""
+    """The function that searches a model. Findings in one module are numbered in the order in which it gives them."""
     forms: tuple[type[Form], ...] = ()
     """The forms that every target offers for its findings, best first. A target's own forms come before them."""
     lesson: Callable[..., Lesson] | None = None
-    """Makes a lesson from a finding, a refusal and a form. Without it, a finding gets the plain walk with numbers."""
+    """The function that makes a lesson from a finding, a refusal and a form. The default is the plain `Lesson`."""
     remarks: Callable[[Collection[Form]], Iterable[str]] = lambda accepted: ()
-    """Gives the sentences that the user should read on saving, given the family's accepted forms."""
+    """The function that, given the family's accepted forms, gives the sentences that the user is shown on saving."""
     patches: Callable[[Sequence[Form], int], Mapping[Node, Patch]] | None = None
-    """Writes its accepted forms together for an opset, if they share nodes. Without it, each has its own patch."""
+    """For forms that share nodes, the function that writes the patches of all accepted forms at once, for an opset."""
     is_default: bool = False
-    """Whether `load` and `fold` look for it unless they are told otherwise."""
+    """Whether `load` and `fold` search for the family unless they are told otherwise."""
     digest: str | None = None
     """For a family that the user can edit, a value that changes with each edit. Acceptances are stored with it."""
 
     @property
     def id_suffix(self) -> str:
-        """The end of the ids of its matches. It keeps the choice of one family from renumbering those of another."""
+        """The suffix of the family's match ids, which keeps one family from renumbering the matches of another."""
         return "" if self.is_default else f"@{self.name}"
 
     def why_outdated(self, kind: str) -> str:
@@ -51,7 +51,7 @@ class Family:
         return f"The rule '{kind}' has been edited since you accepted its matches, so they are open again."
 
     def owns_id(self, match_id: str) -> bool:
-        """Whether an id shows that its match is of this family. The ids of a default family show nothing."""
+        """Whether a match id has this family's suffix. It is always false for a default family, which has none."""
         return not self.is_default and self.id_suffix in match_id
 
 

@@ -29,20 +29,20 @@ class Finding(ABC):
     end: Node
     """The last node. A form must write its result."""
     nodes: tuple[Node, ...]
-    """The nodes in graph order. Unless it is refused, they are those that go once `end` is computed in another way."""
+    """The nodes in graph order. Unless the finding is refused, they are those that a fold removes."""
     refusal: Refusal | None = None
     """Why the nodes do not fold, if they are a look-alike."""
 
     is_proved: ClassVar[bool] = True
     """Whether the family has proved what the nodes compute. If not, only a measurement can speak for a form."""
     is_op: ClassVar[bool] = False
-    """Whether the model has one op for all of it already. Only a target that rewrites such ops makes it a match."""
+    """Whether the finding is a single op already. It is then a match only under a target that rewrites such ops."""
     is_local: ClassVar[bool] = True
-    """Whether a form replaces the nodes by a patch. If not, it steers a pass."""
+    """Whether a form replaces the nodes with a patch. If not, the form only configures a pass over the whole model."""
     is_measured_alone: ClassVar[bool] = True
     """Whether the nodes and a form are cut out and compared. If not, a form is judged by the whole model's outputs."""
     has_related_inputs: ClassVar[bool] = False
-    """Whether its inputs must fit each other, so that a measurement takes them from the model wherever it can."""
+    """Whether the inputs must fit each other, as a mask does. A measurement then prefers the model's own tensors."""
 
     @classmethod
     def found(cls, end: Node, inputs: Iterable[str], *, anchor: Node | None = None, **fields: Any) -> Self:
@@ -113,7 +113,7 @@ class Finding(ABC):
         """The nodes whose time counts as that of normalization in a profile."""
         return ()
 
-    # The rest follows from the above.
+    # The members below are derived from those above, and a family rarely needs to override them.
 
     @property
     def x(self) -> str:
@@ -130,7 +130,7 @@ class Finding(ABC):
 
     @property
     def is_chain(self) -> bool:
-        """Whether the finding is a chain of nodes that a family has worked through, whether it folds or not."""
+        """Whether the finding is a chain of several nodes, proved or refused, and not one op or an unproved match."""
         return self.is_proved and not self.is_op
 
     @property
@@ -144,7 +144,7 @@ class Finding(ABC):
 
     @property
     def nodes_between(self) -> list[Node]:
-        """Every node on a way from the inputs to `end`, also those that `nodes` leaves out.
+        """Every node on a path from the inputs to `end`, including those that `nodes` leaves out.
 
         A fold leaves out the nodes that stay for another reader, and a look-alike may leave out some in its middle.
         """
@@ -155,6 +155,9 @@ class Finding(ABC):
         )
 
     def live_among(self, nodes: Iterable[Node]) -> list[Node]:
-        """The nodes without the dead readers, which go with any finding that they read, and so belong to none."""
+        """Those of the nodes that an output of the model depends on, or all of them if the finding itself is dead.
+
+        A dead node is removed with any finding whose tensors it reads, so it belongs to none of them.
+        """
         dead = self.scope.dead
         return [node for node in nodes if node not in dead or self.end in dead]

@@ -1,4 +1,4 @@
-"""What every form is: one way to write one finding."""
+"""The class `Form`, which is one way to write one finding."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping
@@ -39,12 +39,12 @@ class Form(ABC):
     finding_type: ClassVar[type] = Finding
     """The class of the findings that the form can write. It is never offered for another."""
     provider: ClassVar[str] = ""
-    """The provider for whose own kernels the form is written, if any. A run elsewhere does not show what those do."""
+    """The execution provider whose own kernels the form is written for, if any. No other can verify those kernels."""
 
     @property
     @abstractmethod
     def op(self) -> str:
-        """The op that does the work, by which a target judges the form. Outside the standard domain: domain::op."""
+        """The op that does the work, by which a target judges the form. An op of another domain is "domain::Op"."""
 
     @abstractmethod
     def write(self, builder: Any) -> None:
@@ -80,7 +80,7 @@ class Form(ABC):
 
     @property
     def taken_in(self) -> Mapping[str, str]:
-        """A name for what the neighbours compute, such as "SiLU", with a sentence on why they may go."""
+        """A name for each thing that the neighbours compute, such as "SiLU", with a sentence on why it is fused."""
         return {}
 
     def reference(self, feeds: Mapping[str, Array]) -> dict[str, Array] | None:
@@ -90,11 +90,11 @@ class Form(ABC):
 
     @property
     def is_one_pass(self) -> bool:
-        """Whether the form's kernel takes a variance as mean(x²) − μ², which cancels far from zero."""
+        """Whether the form's kernel computes a variance as mean(x²) − μ², which loses digits if the mean is large."""
         return False
 
     def largest_offset(self, feeds: Mapping[str, Array]) -> float:
-        """For a one-pass form, the most deviations by which the mean of any group of the data lies from zero."""
+        """For a one-pass form, the largest distance of any group's mean from zero, in standard deviations."""
         raise NotImplementedError
 
     @property
@@ -104,7 +104,7 @@ class Form(ABC):
 
     @property
     def needs_given_inputs(self) -> bool:
-        """Whether generated inputs cannot show the form's hazard, so that only a check on the user's own may pass."""
+        """Whether generated inputs cannot show the form's hazard, so that it can pass only on the user's own inputs."""
         return False
 
     @property
@@ -158,7 +158,7 @@ class Form(ABC):
 
     @property
     def likeness(self) -> Hashable:
-        """A value that forms share if they write the same nodes on the same types and shapes. One check serves all."""
+        """A key that is equal for forms that write the same nodes on the same types and shapes, and share one check."""
         return type(self), self.finding
 
     def patch(self, loaded: LoadedModel, opset: int, name: Namer) -> Patch:
@@ -175,7 +175,7 @@ class Form(ABC):
             return f"it reads a result of {node}, which it replaces"
         return fault_of_patch(written())
 
-    # The rest follows from the above.
+    # The members below are derived from those above, and a form rarely needs to override them.
 
     @property
     def trust(self) -> Trust:
@@ -212,7 +212,7 @@ class Form(ABC):
 
     @property
     def changes_layout(self) -> bool:
-        """Whether the form may bring Transposes that another form, or the model, undoes at once."""
+        """Whether the form may add Transposes that cancel against those of another form or of the model."""
         return bool(self.provider) or self.finding.is_vendor_op
 
     @cached_property

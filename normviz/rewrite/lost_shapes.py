@@ -1,4 +1,4 @@
-"""Refusals for a shape or a size that is not known. Each names the node where it was lost."""
+"""Refusals for a shape or a size that is not known. Each names the node at which shape inference lost it."""
 
 from collections.abc import Iterable
 
@@ -9,10 +9,11 @@ from normviz.graph.sizes import Size, Symbolic, Unknown, sources
 from normviz.rewrite.refusal import Code, Refusal
 
 _FOLLOW_SIZES = {"Reshape", "Expand", "Add", "Sub", "Mul", "Div", "Where"}
-"""These lose a size only if they meet one that was lost before, or two that may differ."""
+"""The ops that give an unknown size only if an operand has one, or if two sizes meet that may differ."""
 
 
 def unknown_shape(node: Node, name: str) -> Refusal:
+    """The refusal for a node that needs the shape of the tensor `name`, with advice on how to supply that shape."""
     cause = _where_shape_is_lost(node.scope, name)
     lost = f", because nothing is known of what {cause} gives" if cause else ""
     declared = node.scope.home(name).declarations.get(name)
@@ -31,7 +32,7 @@ def unknown_shape(node: Node, name: str) -> Refusal:
 
 
 def unequal_sizes(node: Node, first: Iterable[Size], second: Iterable[Size]) -> Refusal | None:
-    """For sizes that must agree at `node`. None unless an earlier node lost one of them."""
+    """The refusal for two lists of sizes that must agree at `node`, or None unless an earlier node lost one of them."""
     main, suspects = node.scope.main, set(sources(first)) ^ set(sources(second))
     if (cause := _where_size_is_lost(main, suspects)) is None or cause is node:
         return None
@@ -43,7 +44,7 @@ def unequal_sizes(node: Node, first: Iterable[Size], second: Iterable[Size]) -> 
 
 
 def _fix_the_inputs(main: Scope, sizes: Iterable[Size]) -> str:
-    """Which inputs of the model these sizes come from, as far as that is known."""
+    """A sentence that asks the user to fix these sizes. It names the model's inputs that they come from, if known."""
     wanted, shapes = set(sources(sizes)), {name: main.fact(name).shape or () for name in main.inputs}
     entries = [
         f"{name!r}: {as_override('<size>' if wanted.intersection(sources([size])) else size for size in shape)}"
@@ -54,7 +55,7 @@ def _fix_the_inputs(main: Scope, sizes: Iterable[Size]) -> str:
 
 
 def as_override(shape: Iterable[Size | str]) -> str:
-    """As the user would write it in shapes=."""
+    """A shape as the user would write it in `shapes=`, with None for each dynamic size."""
     return f"[{', '.join('None' if isinstance(size, Symbolic) else str(size) for size in shape)}]"
 
 
@@ -79,6 +80,6 @@ def _where_size_is_lost(main: Scope, suspects: set[Unknown]) -> Node | None:
 
 
 def _unknowns_of(scope: Scope, name: str) -> list[Unknown]:
-    """In its shape, and in its value if that is a shape."""
+    """The unknown sizes in a tensor's shape, and in its value if the tensor holds a shape."""
     fact = scope.fact(name)
     return sources([*(fact.shape or ()), *(entry for entry in fact.entries or () if isinstance(entry, Symbolic))])

@@ -8,9 +8,9 @@ from normviz.rewrite.finding import Finding
 
 
 class Prefixes:
-    """The prefix is the finding's module if no other finding lies in that, and otherwise the name of its output.
+    """Chooses each finding's prefix: its module if it is the only finding there, and otherwise the name of its output.
 
-    A chain need share its module only with other chains, so giving a rule changes none of its names.
+    For a chain only the other chains count, so that adding a rule changes none of the names that a built-in fold gives.
     """
 
     def __init__(self, findings: Iterable[Finding], taken: Container[str]) -> None:

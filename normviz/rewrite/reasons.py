@@ -13,6 +13,7 @@ FOLD_THE_FLOAT_MODEL = (
 
 
 def not_constant(node: Node, name: str, role: str) -> Refusal:
+    """The refusal for a node that needs the tensor `name` to be constant. `role` is a noun such as "exponent"."""
     source = origin(node.scope, name)
     home = node.scope.home(source)
     why = "is computed at run time."
@@ -26,7 +27,7 @@ def not_constant(node: Node, name: str, role: str) -> Refusal:
     elif home.fact(source).numbers is not None:
         why = "is not one finite number."
     elif home.fact(source).is_fixed:
-        why = "is not at hand: it is quantized, too large or in a missing file, or takes too much to work out."
+        why = "cannot be read: it is quantized, too large or in a missing file, or too costly to compute."
     return Refusal(Code.NOT_CONSTANT, node, f"{node} needs a constant {role}, but '{source}' {why}", setting)
 
 
@@ -42,7 +43,7 @@ def require_removable(finding: Finding) -> None:
         return
     pending = [finding.anchor]
     inside = needed_for(scope, [finding.end.output], lambda name: scope.producers[name].order < finding.anchor.order)
-    for node in pending:  # grows: a node may survive only because a later one does
+    for node in pending:  # The list grows, since a node may stay only because a later one does.
         for name in node.outputs:
             survivors = [reader for reader in scope.readers.get(name, ()) if reader not in removed]
             outsiders = (reader for reader in survivors if reader not in inside)

@@ -39,5 +39,5 @@ class Refusal(Exception):  # noqa: N818 (an answer, not an error)
 
     @property
     def is_fault(self) -> bool:
-        """Whether something stands in the way of a fold. Nothing does if the nodes are as the target wants them."""
+        """Whether the refusal reports an obstacle, and not merely that the nodes already suit the target."""
         return self.code != Code.AT_ITS_BEST

@@ -75,7 +75,7 @@ class Rewriter:
         return infer_patch(self.model, form.replaced[-1], self.patch(form, opset), max(opset, form.opset))
 
     def specimen(self, form: Form, opset: int = 0) -> Scope:
-        """What `written` gives for the first form with the same likeness, which stands for all of them."""
+        """The result of `written` for the first form that had the same `likeness`. It is cached for all such forms."""
         key = form.likeness, max(opset, form.opset)
         if key not in self._specimens:
             self._specimens[key] = self.written(form, opset)
@@ -108,7 +108,7 @@ class Rewriter:
         return other
 
     def built(self, forms: Collection[Form], *, keeps_outputs: bool = False) -> Built:
-        """The model with these forms and the target's passes, before the `final` ones."""
+        """The model with these forms, after the target's passes and before the `final` passes."""
         opset = raised_opset(forms)
         with blaming(self.model.proto):
             edit = self._edit_of(forms)
@@ -130,7 +130,7 @@ class Rewriter:
         return {node: self._obstacles[node] for node in self.survivors(self._obstacles, forms)}
 
     def cannot_stay(self, finding: Finding) -> bool:
-        """Whether the target's passes leave no choice but to fold a finding in some form."""
+        """Whether the finding must be folded in some form, since the target's passes cannot keep its nodes."""
         return bool(self.passes) and (finding.is_vendor_op or finding.anchor in self._obstacles)
 
     def node_count(self, forms: Collection[Form]) -> int:

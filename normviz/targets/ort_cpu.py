@@ -34,13 +34,15 @@ _LACK_FLOAT64 = {
     *("AveragePool", "GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool", "LpPool", "MaxRoiPool", "MaxUnpool"),
     *("Col2Im", "Conv", "ConvTranspose", "Det", "Hardmax", "InstanceNormalization", "LRN", "Resize", "Upsample"),
 }
-_LEAST_LRN_BIAS = 1e-3  # times alpha: the rounding error of the square of 100
+_LEAST_LRN_BIAS = 1e-3
+"""The least bias of an LRN, as a multiple of its alpha. It is about the rounding error of 100² in float32."""
 _STUCK_BELOW_22 = {"Bernoulli", "GlobalLpPool", "MaxRoiPool", "Multinomial", "RoiAlign"}
-# For a type without a kernel the runtime falls back on the op's definition, which it has for old opsets only.
+"""The ops, beside the Random ones, for which the CPU provider has no kernel from opset 22 on."""
 _INLINED_BELOW_19 = {
     *("Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu", "Relu", "Selu", "Softplus", "Softsign"),
     "ThresholdedRelu",
 }
+"""The ops that the runtime expands into their definitions for a type without a kernel, but only below opset 19."""
 
 
 def has_kernel(node: Node) -> bool:
@@ -146,7 +148,7 @@ def demotion(form: Form) -> Refusal | None:
     if any(node.op == "Sigmoid" for node in form.nodes):
         reason = "ONNX Runtime makes one kernel of this chain when it loads the model, but runs Swish as several nodes."
         return Refusal(Code.AT_ITS_BEST, form.finding.anchor, reason)
-    return Refusal(Code.SLOWER, form.finding.anchor, "ONNX Runtime has no kernel for Swish, so that gains nothing.")
+    return Refusal(Code.SLOWER, form.finding.anchor, "ONNX Runtime has no Swish kernel, so this fold gains nothing.")
 
 
 def _slower_clip(finding: Finding) -> Refusal | None:

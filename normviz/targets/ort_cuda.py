@@ -37,18 +37,22 @@ from normviz.targets.target import Target
 _FUSED_NORMS: tuple[type[Form], ...] = (FusedGroupNorm, FusedWithoutAdd, FusedLastAxis, ChannelsLast)
 _TYPES = (TensorProto.FLOAT16, TensorProto.FLOAT)
 _MOST_CHANNELS_IN_A_GROUP = 512
-_MOST_THREADS = 1024  # in one CUDA block
-_MOST_SAMPLES, _MOST_ELEMENTS = 2**16 - 1, 2**31 - 1  # of a CUDA grid's third axis, and of an int32 offset
-_LARGEST_LRN_SIZE, _LEAST_LRN_BIAS, _LEAST_LRN_BETA = 16, 1e-5, 0.01  # CUDNN_LRN_MAX_N, _MIN_K and _MIN_BETA
+_MOST_THREADS = 1024
+"""The most threads that one CUDA block can have."""
+_MOST_SAMPLES, _MOST_ELEMENTS = 2**16 - 1, 2**31 - 1
+"""The limits of the GroupNorm kernel. It puts the samples on a CUDA grid's third axis, and its offsets are int32."""
+_LARGEST_LRN_SIZE, _LEAST_LRN_BIAS, _LEAST_LRN_BETA = 16, 1e-5, 0.01
+"""The values of cuDNN's CUDNN_LRN_MAX_N, CUDNN_LRN_MIN_K and CUDNN_LRN_MIN_BETA."""
 
 
 def _outside_group_norm_kernel(finding: Norm) -> Refusal | None:
-    if (why := _limit_passed_by(finding)) is None:
+    if (why := _limit_exceeded_by(finding)) is None:
         return None
     return Refusal(Code.RUNTIME, finding.anchor, f"ONNX Runtime's CUDA GroupNorm {why}.")
 
 
-def _limit_passed_by(finding: Norm) -> str | None:
+def _limit_exceeded_by(finding: Norm) -> str | None:
+    """A clause on the limit of the CUDA GroupNorm kernel that a norm exceeds, or None if it is within all of them."""
     meaning, shape = finding.meaning, finding.scope.fact(finding.x).shape or ()
     if finding.formula_type not in _TYPES:
         return f"takes float16 or float32, and this one is of {type_name(finding.formula_type)}"
@@ -68,7 +72,8 @@ def _limit_passed_by(finding: Norm) -> str | None:
 def _outside_skip_kernel(finding: Finding) -> Refusal | None:
     if finding.dtype in _TYPES:
         return None
-    return Refusal(Code.RUNTIME, finding.anchor, f"ONNX Runtime has no such kernel for {type_name(finding.dtype)}.")
+    reason = f"ONNX Runtime has no kernel that fuses an Add with this norm in {type_name(finding.dtype)}."
+    return Refusal(Code.RUNTIME, finding.anchor, reason)
 
 
 def _outside_cudnn_lrn(finding: Lrn) -> Refusal | None:
@@ -77,7 +82,7 @@ def _outside_cudnn_lrn(finding: Lrn) -> Refusal | None:
     The CUDA provider hands these attributes to cuDNN when it loads the model, and fails if cuDNN refuses them.
     """
     size, bias, beta = (finding.attributes[name] for name in ("size", "bias", "beta"))
-    bias, beta = float(np.float32(bias)), float(np.float32(beta))  # as the attributes hold them
+    bias, beta = float(np.float32(bias)), float(np.float32(beta))  # Attributes are stored in float32.
     if size <= _LARGEST_LRN_SIZE and bias >= _LEAST_LRN_BIAS and beta >= _LEAST_LRN_BETA:
         return None
     limits = f"a size up to {_LARGEST_LRN_SIZE}, a bias from {_LEAST_LRN_BIAS:g} and a beta from {_LEAST_LRN_BETA:g}"
@@ -96,8 +101,8 @@ def _conv_stays(finding: Conv) -> Refusal | None:
     if finding.dtype not in _TYPES:
         return Refusal(Code.RUNTIME, node, f"ONNX Runtime has no NhwcConv for {type_name(finding.dtype)}.")
     if not _pads_evenly(node):
-        reason = f"{node} may pad its two sides unequally, which normviz does not trust NhwcConv with."
-        return Refusal(Code.RUNTIME, node, f"{reason} Pad in a node of its own.")
+        reason = f"{node} may pad its two sides unequally, and normviz uses NhwcConv only with equal padding."
+        return Refusal(Code.RUNTIME, node, f"{reason} Move the padding into a Pad node.")
     return None
 
 
@@ -120,7 +125,7 @@ def _demotion(form: Form) -> Refusal | None:
         reason = "The CUDA provider expands GroupNormalization into 29 nodes, which are mostly slower than the chain."
         return Refusal(Code.SLOWER, finding.anchor, reason)
     if isinstance(form, FusedLastAxis) and (finding.kind, finding.dtype) == (Kind.RMS, TensorProto.FLOAT16):
-        reason = "With its Add, a float16 RMSNorm overflows on older runtimes where the residual stream is large."
+        reason = "Fused with its Add, a float16 RMSNorm overflows on older runtimes where the residual stream is large."
         return Refusal(Code.RUNTIME, finding.anchor, reason)
     if form.raised_opset and _is_fused_by_runtime(form):
         reason = (

@@ -21,7 +21,7 @@ from normviz.targets.target import Target
 def _demotion(form: Form) -> Refusal | None:
     finding, anchor = form.finding, form.finding.anchor
     if finding.is_vendor_op or is_aten_norm(anchor) or min(anchor.scope.opset, form.opset) < SINCE.get(anchor.op, 0):
-        return None  # The node cannot stay.
+        return None  # The lowered model cannot have this op, so it must be rewritten.
     if (finding.is_native and not _is_unfit_lrn(finding)) or anchor.op == "MeanVarianceNormalization":
         return Refusal(Code.AT_ITS_BEST, anchor, f"Opset {form.opset} has {anchor.op}, so the node stays.")
     if isinstance(form, Plain) and not PlainFor16Bits(finding).fits():

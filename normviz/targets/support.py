@@ -1,4 +1,4 @@
-"""What ops and opsets need of the common runtimes, where that is known. Users see these notes for every target."""
+"""What ops and opsets require of the common runtimes, where that is known. Users see these notes for every target."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _SUPPORTED = "supported"
 
 @dataclass(frozen=True)
 class Support:
-    """What one op needs of one runtime, with a link to read more. Any fault of a named version was measured."""
+    """What one op requires of one runtime, with a link to read more. Each fault of a named version was measured."""
 
     op: str
     runtime: str
@@ -59,12 +59,17 @@ _NEEDS = {
     },
     "RMSNormalization": {
         "ONNX Runtime": "1.23 or later; at this opset QuantizeLinear needs 1.24, and LpNormalization 1.25",
-        "ONNX Runtime's transformer optimizer": "the chain: after this fold, 1.32 no longer makes its fusions",
+        "ONNX Runtime's transformer optimizer": "the unfolded chain; 1.32 does not fuse the folded op",
         "TensorRT": "10.15 or later",
         "OpenVINO": "2026.3 or later",
     },
     "InstanceNormalization": {"ONNX Runtime": "no float64", "TensorRT": _SUPPORTED, "OpenVINO": _SUPPORTED},
-    "LpNormalization": {"ONNX Runtime": _SUPPORTED, "TensorRT": _SUPPORTED, "OpenVINO": _SUPPORTED, "TVM": "absent"},
+    "LpNormalization": {
+        "ONNX Runtime": _SUPPORTED,
+        "TensorRT": _SUPPORTED,
+        "OpenVINO": _SUPPORTED,
+        "TVM": "not supported",
+    },
     "LRN": {
         "ONNX Runtime": "four dimensions, an odd size, no float64; on CUDA also size ≤ 16, bias ≥ 1e-5 and beta ≥ 0.01",
         "TensorRT": "an odd size up to 15",

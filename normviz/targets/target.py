@@ -42,9 +42,9 @@ class Target:
     rewrites_op: Callable[[Finding], bool] = lambda finding: False
     """A function that says whether a finding that is a single op already should still be offered as a match."""
     lowers: bool = False
-    """Whether the whole model is lowered to `max_opset`. A norm is then a match even if it has its best form."""
+    """Whether the whole model is lowered to `max_opset`. A norm is then listed even if it needs no change."""
     provider: str = "cpu"
-    """The provider on which forms are measured for a recommendation, and verified as well as on the CPU, by default."""
+    """The default provider on which `recommend` measures forms. A saved model is verified on it and on the CPU."""
     judges_whole_model: bool = False
     """Whether the target's forms pay off only together, so that their own times cannot choose between them."""
 

@@ -1,7 +1,8 @@
 """Write what elementwise nodes compute from one tensor X as a polynomial in X and in curves of such polynomials.
 
-Each function has one spelling here. A tanh becomes a sigmoid, 1 / (1 + exp(−u)) becomes one too, and the argument of
-a sigmoid or an error function begins with a positive coefficient.
+A *curve* is a nonlinear function, such as the sigmoid. Equal functions get the same polynomial: a tanh and 1 / (1 +
+exp(−u)) both become a sigmoid, and the argument of a sigmoid or of an error function is negated if all its coefficients
+are negative.
 """
 
 import math
@@ -46,7 +47,7 @@ def is_elementwise(node: Node) -> bool:
 
 
 def result_of(node: Node, known: Mapping[str, Polynomial]) -> Polynomial | None:
-    """What the node computes from the known tensors and from numbers, or None if that has no spelling here."""
+    """The polynomial that an elementwise node computes from the known tensors and numbers, or None if it has none."""
     names = node.inputs[:1] if node.op in {"Clip", *CASTS} else node.inputs
     shape = next((node.scope.fact(name).shape for name in names if name in known), None)
     operands = []
@@ -86,7 +87,7 @@ def _one_plus_exponential(value: Polynomial) -> Polynomial | None:
 
 
 def sole_curve(terms: Terms) -> Curve | None:
-    """The curve, if the polynomial is nothing but that."""
+    """The curve that the polynomial consists of, or None if it has any other term or factor."""
     curves = [name for atoms in terms for name, _ in atoms if isinstance(name, Curve)]
     return curves[0] if curves and terms == {monomial((curves[0], 1)): 1} else None
 

@@ -21,7 +21,7 @@ _ROUNDINGS = 3
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SpeltOut(Finding):
-    """Nodes that compute, or resemble, one op of one tensor."""
+    """Nodes that spell out an op with one input in basic ops, or that resemble such an op."""
 
     @property
     @abstractmethod
@@ -30,7 +30,7 @@ class SpeltOut(Finding):
 
     @abstractmethod
     def by_definition(self, x: Array) -> Array:
-        """What the op makes of a small tensor."""
+        """The result of the op on a small tensor, computed from its definition."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,8 +54,8 @@ class Activation(SpeltOut):
 
     @property
     def furthest_off(self) -> Number | None:
-        """The constant that is furthest from its true value, or None if all are as near as their type allows."""
-        numbers = (*self.gated.numbers, Number("factor on the whole", self.gated.gain, self.gain))
+        """The constant that is furthest from its true value, or None if all are right to within rounding."""
+        numbers = (*self.gated.numbers, Number("factor on the whole result", self.gated.gain, self.gain))
         worst = max(numbers, key=lambda number: number.error)
         return worst if worst.error > _ROUNDINGS * ROUNDING[self.dtype] else None
 
@@ -71,7 +71,7 @@ class Activation(SpeltOut):
     def deviation(self) -> str | None:
         if self.refusal or (number := self.furthest_off) is None:
             return None
-        return f"{self.difference} The two differ by the share {number.error:.1g}."
+        return f"{self.difference} That is a relative difference of {number.error:.1g}."
 
     @property
     def formula(self) -> str:
@@ -130,7 +130,7 @@ class ScaledL2Norm(SpeltOut):
         )
 
     def by_definition(self, x: Array) -> Array:
-        """With fewer channels than the model has, the sum of the squares is still divided by the model's number."""
+        """RMSNormalization of a small tensor. Its sum of squares is divided by the model's own number of channels."""
         rows = np.moveaxis(x, self.axis, -1)
         root = np.sqrt((rows**2).sum(-1, keepdims=True) / self.scale.size + self.epsilon)
         return np.asarray(np.moveaxis(self.scale[: rows.shape[-1]] * rows / root, -1, self.axis))

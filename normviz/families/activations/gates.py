@@ -1,4 +1,4 @@
-"""Tell which activation a polynomial is, and how near its constants are to the true ones."""
+"""Recognize which activation a polynomial is, and how near its constants are to the true ones."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -118,7 +118,7 @@ def _with_clip(curve: Curve, offset: float, weight: float) -> Gated | None:
     if not curve.terms.keys() <= {_X, ONE} or slope <= 0 or math.isinf(height):
         return None
     lowest = (offset + weight * curve.low) / (weight * height)
-    if abs(lowest) > 0.1:  # The gate does not close, so nobody meant it as a HardSwish.
+    if abs(lowest) > 0.1:  # The gate does not go down to 0, so it was not meant as a HardSwish.
         return None
     numbers = (
         Number("slope of the gate", slope / height, 1 / 6),

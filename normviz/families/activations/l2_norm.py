@@ -1,4 +1,4 @@
-"""Recognize x / ‖x‖ · √C · γ, as which video VAEs spell an RMSNorm.
+"""Recognize x / ‖x‖ · √C · γ, which is how video VAEs write an RMSNorm over C channels.
 
 The family `norms` proves the L2 norm. It cannot offer RMSNormalization for it, since that op has no floor on the norm.
 """

@@ -38,7 +38,7 @@ def search(loaded: LoadedModel) -> Iterator[Finding]:
 
 
 def _activation(curve: Node) -> Activation | None:
-    """The activation whose gate has this node, or its look-alike."""
+    """The activation whose gate contains the node `curve`, or its look-alike, or None if there is neither."""
     readings = [each for x in _sources(curve) for each in _readings(curve, x)]
     if not readings:
         return None
@@ -49,7 +49,7 @@ def _activation(curve: Node) -> Activation | None:
         require_removable(best)
     except Refusal as refusal:
         return Activation.refused(curve, best.x, best.nodes_between, refusal, gated=best.gated)
-    # Of two matches that share a node, the one with the earlier anchor is accepted. That should not be an inner Clip.
+    # Of two overlapping matches the one with the earlier anchor is accepted, so this one must precede an inner Clip.
     return replace(best, anchor=next(node for node in best.nodes if node.result.is_data))
 
 
@@ -67,7 +67,7 @@ def _sources(curve: Node) -> list[str]:
 
 
 def _readings(curve: Node, x: str) -> Iterator[Activation]:
-    """A finding for each node from `curve` on whose result resembles an activation of `x`."""
+    """Yield a finding for `curve` and for each later node whose result resembles an activation of `x`."""
     scope, known, behind = curve.scope, {x: atom(X)}, {curve.output}
     for node in _computed(curve, known):
         if node is curve or not behind.isdisjoint(node.inputs):

@@ -17,7 +17,7 @@ ONE_AXIS_OPSET = 13
 
 
 def recognize_softmax(exp: Node) -> SpeltSoftmax | None:
-    """The Softmax that takes its exponentials at this node, or its look-alike."""
+    """The spelt-out Softmax whose Exp is this node, or its look-alike, or None if there is neither."""
     if exp.op != "Exp" or (parts := _of_quotient(exp) or _of_logarithm(exp)) is None:
         return None
     x, total, divisor, end = parts
@@ -31,7 +31,7 @@ def recognize_softmax(exp: Node) -> SpeltSoftmax | None:
 
 
 def shift_axes(node: Node) -> tuple[int, ...] | None:
-    """The axes, counted from the end, if the node takes off its first operand the maximum of that along them."""
+    """The axes of the maximum, counted from the end, if the node computes x − max(x). Otherwise None."""
     if node.op != "Sub" or "axis" in node.attributes:
         return None
     maximum = node.scope.producers.get(origin(node.scope, node.input(1)))
@@ -44,7 +44,7 @@ def shift_axes(node: Node) -> tuple[int, ...] | None:
 
 
 def _of_quotient(exp: Node) -> tuple[str, Node, str, Node] | None:
-    """For exp(x) / sum(exp(x)): x, the node that sums, the tensor that divides, and the last node."""
+    """If the node is the Exp of exp(x) / sum(exp(x)), return x, the ReduceSum, the divisor and the last node."""
     scope = exp.scope
     for end, divisor in _divisions_of(exp):
         source = scope.producers.get(origin(scope, divisor))
@@ -68,7 +68,7 @@ def _divisions_of(exp: Node) -> Iterator[tuple[Node, str]]:
 
 
 def _of_logarithm(exp: Node) -> tuple[str, Node, str, Node] | None:
-    """For exp(x − logsumexp(x)): x, the node that sums, the tensor that is taken off, and the last node."""
+    """If the node is the Exp of exp(x − logsumexp(x)), return x, the reduction, what is subtracted, and the Exp."""
     scope, difference = exp.scope, exp.scope.producers.get(exp.input(0))
     if difference is None or difference.op != "Sub":
         return None
@@ -91,7 +91,7 @@ def _axis_of_sum(total: Node, divisor: str) -> int:
 
 
 def _axes_kept_in_place(reduction: Node, result: str) -> tuple[int, ...] | None:
-    """The axes of a reduction, counted from the end, if `result` has each value where its elements were."""
+    """The axes of a reduction, counted from the end, or None unless `result` has the shape that keepdims=1 gives."""
     scope, shape, axes = reduction.scope, reduction.fact(0).shape, reduction.ints("axes", 1)
     if not shape or axes is None or (not axes and reduction.attribute("noop_with_empty_axes")):
         return None
@@ -102,6 +102,6 @@ def _axes_kept_in_place(reduction: Node, result: str) -> tuple[int, ...] | None:
 
 
 def _unshifted(scope: Scope, x: str, axis: int) -> str:
-    """The tensor from which the maximum along the axis was taken off to give `x`, or else `x`."""
+    """The tensor z if `x` is z − max(z) along the axis, which has the same Softmax. Otherwise `x` itself."""
     node = scope.producers.get(x)
     return node.input(0) if node and axis in (shift_axes(node) or ()) else x

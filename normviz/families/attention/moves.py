@@ -11,8 +11,8 @@ from normviz.graph.layout import Axis, Factor, Layout, flat, reshape_target, sha
 from normviz.graph.sizes import static
 from normviz.rewrite.builder import Builder
 
-COSTS = {"Expand": 8, "Transpose": 4, "Mul": 4, "Div": 4}
-"""Roughly what each op costs that copies its tensor. Any other costs 1, so that fewer nodes are preferred."""
+_COSTS = {"Expand": 8, "Transpose": 4, "Mul": 4, "Div": 4}
+"""The rough cost of each op that copies its tensor. Any other op costs 1, so that fewer nodes are preferred."""
 
 
 class View(NamedTuple):
@@ -44,7 +44,7 @@ class NoMovesError(Exception):
 
 
 def cost_of(ops: Iterable[str]) -> int:
-    return sum(COSTS.get(op, 1) for op in ops)
+    return sum(_COSTS.get(op, 1) for op in ops)
 
 
 def moves(source: Layout, target: Layout) -> list[Move]:
@@ -71,6 +71,7 @@ def moves(source: Layout, target: Layout) -> list[Move]:
 
 
 def moved(builder: Builder, x: gs.Tensor, steps: Iterable[Move], *, may_be_empty: bool = False) -> gs.Tensor:
+    """Add the nodes for these moves of `x`. With `may_be_empty`, the Reshapes also work on an empty tensor."""
     for op, argument, split_axes in steps:
         if split_axes and may_be_empty:
             x = builder.node(op, x, _with_missing_size(builder, x, argument, split_axes))
@@ -84,7 +85,7 @@ def moved(builder: Builder, x: gs.Tensor, steps: Iterable[Move], *, may_be_empty
 
 
 def _with_missing_size(builder: Builder, x: gs.Tensor, target: Sequence[int], split_axes: Sequence[int]) -> gs.Tensor:
-    """A Reshape's target with its -1 worked out at run time, since nothing decides that beside a size of 0."""
+    """A Reshape's target shape with its -1 computed at run time, since a -1 is ambiguous for an empty tensor."""
     node, slot = builder.node, target.index(-1)
     count = node("ReduceProd", node("Gather", node("Shape", x), builder.sizes(split_axes)))
     missing = node("Div", count, builder.sizes([math.prod(size for size in target if size > 0)]))
@@ -93,7 +94,7 @@ def _with_missing_size(builder: Builder, x: gs.Tensor, target: Sequence[int], sp
 
 
 def _pieces(layout: Layout, order: list[Factor]) -> Layout:
-    """The layout with each axis cut wherever its factors are no neighbours in `order`."""
+    """The layout with each axis split between any two factors that are not neighbours in `order`."""
     pieces: list[Axis] = []
     for axis in layout:
         runs = groupby(enumerate(axis), lambda entry: order.index(entry[1]) - entry[0])
@@ -109,7 +110,7 @@ def _reshaping(source: Layout, target: Layout) -> list[Move]:
     if source == target:
         return []
     direct = reshape_target(shape_of(source), shape_of(target))
-    if direct is not None and not (-1 in direct and 0 in direct):  # Beside a size of 0, nothing decides a -1.
+    if direct is not None and not (-1 in direct and 0 in direct):  # A -1 is ambiguous if a copied size is 0.
         return [Move("Reshape", direct)]
     padded, wanted = _aligned(source, target)
     before, after = (tuple(axis or () for axis in layout) for layout in (padded, wanted))
@@ -125,7 +126,7 @@ def _reshaping(source: Layout, target: Layout) -> list[Move]:
 
 
 def _aligned(source: Layout, target: Layout) -> tuple[list[Axis | None], list[Axis | None]]:
-    """Both layouts with a None for each new axis of size 1, such that each dynamic axis they share has one place."""
+    """Both layouts, with None inserted for new axes of size 1, so that each shared dynamic axis has the same index."""
     first: list[Axis | None] = []
     second: list[Axis | None] = []
     done = taken = 0

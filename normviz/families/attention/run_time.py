@@ -1,4 +1,4 @@
-"""Write the nodes that ask for sizes at run time, for kernels that broadcast less than the chain did."""
+"""Write the nodes that read sizes at run time, for kernels that do not broadcast where the chain did."""
 
 from collections.abc import Mapping
 from functools import reduce
@@ -18,7 +18,7 @@ class Shaped(NamedTuple):
 
 
 class RunTimeSizes:
-    """Gives sizes as vectors of one element. Tensors whose shapes are provably equal share one Shape node."""
+    """Adds nodes that give sizes as vectors of one element. Tensors of provably equal shapes share one Shape node."""
 
     def __init__(self, builder: Builder) -> None:
         self._builder = builder

@@ -16,7 +16,11 @@ from normviz.rewrite.finding import Finding
 
 
 def search(loaded: LoadedModel) -> Iterator[Finding]:
-    """A norm or a scaled layer may end in a Mul or a Transpose that an attention could take in too. They keep it."""
+    """Yield the rotary embeddings, the attentions and ONNX Runtime's own ops for them, in that order.
+
+    A norm or a scaled layer may end in a Mul or a Transpose that an attention could include too. Such a node is left to
+    the other family.
+    """
     others = chains_of(loaded, [norms.FAMILY, weights.FAMILY])
     taken = {node for finding in others if not finding.refusal for node in finding.nodes}
     recognizers: list[Callable[[Node], Finding | None]] = [

@@ -63,7 +63,9 @@ def _obstacle(node: Node) -> Refusal | None:
         given = {position for position, name in enumerate(node.inputs) if name}
         is_plain = given - {_BIAS} == {0, 1, 2} and node.fact(0).rank == 3 and node.fact(1).rank in (3, 4)
         if _BIAS in given and node.attribute("unidirectional"):
-            reason = f"{node} is causal and has a mask too. Its kernels combine those in ways of their own."
+            reason = (
+                f"{node} is causal and has a mask too. ONNX Runtime's kernels do not agree on how to combine those."
+            )
             return Refusal(Code.RUNTIME, node, reason)
     else:
         is_plain = node.fact(1).rank is not None and not node.attribute("is_packed_batching")
@@ -80,7 +82,7 @@ class _StandardForm(Form):
     lowest_opset = LOWEST
 
     def count_to(self, builder: Builder, x: gs.Tensor, axis: int) -> gs.Tensor:
-        """The numbers from 0 up to the size of an axis."""
+        """Add a Range from 0 up to the size of one axis of `x`."""
         zero, one, position = (builder.constant("index", np.int64(each), TensorProto.INT64) for each in (0, 1, axis))
         return builder.node("Range", zero, builder.node("Gather", builder.node("Shape", x), position), one)
 
@@ -93,7 +95,7 @@ class PlainAttention(_StandardForm):
         return self.finding.kind == ATTENTION
 
     def write(self, builder: Builder) -> None:
-        """As in the kernel, 16-bit scores are computed in float32."""
+        """Add the nodes. They compute the scores of a 16-bit type in float32, as the kernel does."""
         node, wide = self.finding.anchor, widened(self.finding.dtype)
         (q, width), (k, _), (v, value_width) = (self._heads(builder, position) for position in range(3))
         scale = builder.constant("scale", node.attribute("scale") or 1 / math.sqrt(width), wide)
@@ -109,7 +111,7 @@ class PlainAttention(_StandardForm):
         builder.output(builder.cast(y, wide, self.finding.dtype))
 
     def _hidden(self, builder: Builder, q: gs.Tensor, k: gs.Tensor) -> gs.Tensor:
-        """The keys that come after each query. The CPU kernel hides none from the last query, even of more keys."""
+        """A mask of the keys that come after each query. As in the CPU kernel, the last query sees every key."""
         queries, keys = (
             builder.cast(self.count_to(builder, x, 2), TensorProto.INT64, TensorProto.INT32) for x in (q, k)
         )
@@ -132,13 +134,13 @@ class PlainAttention(_StandardForm):
 
 
 class PlainRotary(_StandardForm):
-    """ONNX's RotaryEmbedding, spelt out as lowering does it if the opset has no such op."""
+    """ONNX's own RotaryEmbedding. Below opset 23, the lowering pass spells that op out in basic nodes."""
 
     op = ROTARY_EMBEDDING
 
     @property
     def summary(self) -> str:
-        return self.op if self.opset >= NativeRotary.lowest_opset else "the turn of each pair in standard nodes"
+        return self.op if self.opset >= NativeRotary.lowest_opset else "the rotation of each pair in standard nodes"
 
     def fits(self) -> bool:
         return self.finding.kind == ROTARY_EMBEDDING
@@ -147,7 +149,7 @@ class PlainRotary(_StandardForm):
         node = self.finding.anchor
         x, positions, cos, sin = map(builder.outer, node.inputs)
         is_packed, turned = node.fact(0).rank == 3, node.attribute("rotary_embedding_dim", 0)
-        if node.fact(1).rank != 2 or node.fact(1).shape == (1, 1):  # It is the position of the first token.
+        if node.fact(1).rank != 2 or node.fact(1).shape == (1, 1):  # The op is given only the first position.
             positions = builder.node("Add", positions, self.count_to(builder, x, 1 if is_packed else 2))
             grid = builder.node("Gather", builder.node("Shape", x), builder.sizes([0, 1 if is_packed else 2]))
             positions = builder.node("Expand", positions, grid)

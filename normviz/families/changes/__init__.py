@@ -33,7 +33,7 @@ def align(first: LoadedModel, second: LoadedModel) -> Changes:
 
 @dataclass(eq=False)
 class SecondModel:
-    """The model whose changes are reviewed. It is aligned with the first once, and anew only under other shapes."""
+    """The model whose changes are reviewed. Its alignment with the first is cached until that is loaded anew."""
 
     loaded: LoadedModel
     _latest: Changes | None = None
@@ -58,7 +58,7 @@ class ChangesFamily(Family):
 
 
 def family_of(second: LoadedModel, known: Changes | None = None) -> ChangesFamily:
-    """The family of a second model's changes. `known` are those against some first model, if they are at hand."""
+    """The family of a second model's changes. `known` is an alignment with it that was already worked out."""
     model = SecondModel(second, known)
     return ChangesFamily(
         name=NAME,

@@ -1,4 +1,4 @@
-"""The list with which ONNX Runtime's quantizer leaves the same nodes in float that a mix does."""
+"""The `nodes_to_exclude` with which ONNX Runtime's quantizer leaves the same nodes in float as a mix does."""
 
 from collections.abc import Iterable
 
@@ -7,7 +7,7 @@ from normviz.render.changes import ChangeKind
 
 
 def nodes_to_exclude(left: Iterable[ChangedRegion]) -> list[str]:
-    """The names of the nodes in those of these regions that quantize, in graph order.
+    """The names of the first model's nodes that these regions would have quantized, in graph order.
 
     The dynamic quantizer first turns a Gemm into a MatMul, and then knows it only by the name that it gave to that.
     """

@@ -75,7 +75,7 @@ class ChangedRegion(Finding):
 
     @cached_property
     def weight_bytes(self) -> tuple[int, int]:
-        """The size of the weights that go if the region is taken alone, and of those that come."""
+        """The bytes of the weights that are removed if the region is taken alone, and of those that are added."""
         return weight_bytes(self.changes, self.region.swaps)
 
     @property

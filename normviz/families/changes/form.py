@@ -55,7 +55,7 @@ class Theirs(UsersForm):
         return dict(zip(self.finding.figures, (str(self.opset), in_bytes(self.finding.weight_bytes[1])), strict=True))
 
     def write(self, builder: Builder) -> None:
-        """The nodes are copied by `patch`, and not written."""
+        """Do nothing, since `patch` copies the nodes from the second model without a builder."""
 
     def patch(self, loaded: LoadedModel, opset: int, name: Namer) -> Patch:
         try:
@@ -67,7 +67,7 @@ class Theirs(UsersForm):
         return Patch(nodes, constants, dict(domain for each in patches for domain in each.domains.items()))
 
     def fault_in(self, patch: Patch, written: Callable[[], Scope]) -> str | None:
-        """None, since the nodes are as valid as they are in their own model. A runtime may know ops that ONNX lacks."""
+        """Skip the check, since the nodes come from a valid model, whose runtime may know ops that ONNX lacks."""
         return None
 
     @cached_property

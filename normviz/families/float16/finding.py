@@ -30,10 +30,10 @@ _TROUBLE = {
     ),
     Problem.OVERFLOW: "{node} reaches {value}, and float16 ends at 65,504.",
     Problem.UNDERFLOW: "{node} reaches only {value}, and below 6.1e-5 float16 loses digits.",
-    Problem.CONSTANT: "{node} reads a constant of {value}, which float16 cannot hold, and which is no mask.",
+    Problem.CONSTANT: "{node} reads a constant of {value}, which float16 cannot hold, and which is not a mask.",
     Problem.POSITIONS: (
-        "{node} holds positions, sizes or angles, here up to {value}. Float16 counts only up to 2,048, and an angle "
-        "of 500 is off by up to an eighth of a radian."
+        "{node} holds positions, sizes or angles, here up to {value}. Float16 holds whole numbers only up to 2,048, "
+        "and an angle of 500 is off by up to an eighth of a radian."
     ),
     Problem.MASK: (
         "If a mask hides a whole row of {node}, float32 absorbs every score into the mask's number and float16 does "
@@ -42,7 +42,7 @@ _TROUBLE = {
     ),
     Problem.SUM: (
         "{node} adds to a running sum in a loop. In float16 the rounding errors of all steps pile up, and after "
-        "about 2,000 like terms the sum stops growing."
+        "about 2,000 similar terms the sum stops growing."
     ),
     Problem.UNREACHED: "No input reached {node}, so nothing shows that float16 can hold its values.",
     Problem.ROUNDING: "With these nodes alone in float16, the outputs are off by {value}.",
@@ -74,7 +74,7 @@ class Fragile(Finding):
 
     @property
     def is_a_precaution(self) -> bool:
-        """Whether the place is listed as an overflow although its own measured range leaves the margin."""
+        """Whether the place is listed as an overflow although its measured range fits float16 with the usual margin."""
         return self.place.problem is Problem.OVERFLOW and self.place.value * MARGIN < MAX_FLOAT16
 
     @property
@@ -88,7 +88,7 @@ class Fragile(Finding):
         return self.figures_in_float16(self.place.value)
 
     def figures_in_float16(self, peak: float) -> dict[str, str]:
-        """The figures of these nodes in float16, if their largest magnitude is `peak`."""
+        """The cells of the table of forms for these nodes in float16, if their largest magnitude is `peak`."""
         if self.place.problem is Problem.ROUNDING:
             figure = {"Error that it adds": short(self.place.value)}
         else:
@@ -113,7 +113,7 @@ class Fragile(Finding):
             has_stream = bool(self.located.stream)
         except SeesTheScaleError as error:
             return str(error)
-        return None if has_stream and self.place.power else "no power of two leaves them room on both sides"
+        return None if has_stream and self.place.power else "no power of two avoids both overflow and underflow"
 
     @property
     def _risk(self) -> str:

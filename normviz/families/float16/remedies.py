@@ -17,7 +17,7 @@ from normviz.rewrite.form import Form, Trust
 
 
 class Remedy(Form):
-    """What both remedies share. They replace no node, so they overlap no fold."""
+    """The base of the two remedies. A remedy replaces no node, so it overlaps no fold."""
 
     finding: Fragile
     finding_type = Fragile
@@ -27,7 +27,7 @@ class Remedy(Form):
         return self.finding.anchor.op
 
     def write(self, builder: Builder) -> None:
-        """A remedy adds no nodes of its own."""
+        """Do nothing, since a remedy adds no nodes of its own."""
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
@@ -39,7 +39,7 @@ class Remedy(Form):
 
 
 class Rescale(Remedy):
-    """A stream of tensors times a power of two, which weights put in, and which norms or other weights take out."""
+    """Multiplies some tensors by a power of two. Earlier weights apply it, and norms or later weights remove it."""
 
     name = RESCALE
 
@@ -76,7 +76,7 @@ class Rescale(Remedy):
 
 
 class KeepInFloat32(Remedy):
-    """The nodes of the place in float32, with Casts where they meet the rest."""
+    """Keeps the nodes of the place in float32, with Casts where they meet the nodes in float16."""
 
     name = FLOAT32
 

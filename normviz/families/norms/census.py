@@ -14,14 +14,14 @@ from normviz.rewrite.family import findings_of
 from normviz.rewrite.finding import Finding
 
 _NORM_OP = re.compile("Normalization|Norm(?!al)|^LRN$")
-"""Matches the op types of norms, but not RandomNormal, nor a Normalizer of text or features."""
+"""A pattern for the op types of norms. It matches neither RandomNormal nor a Normalizer of text or features."""
 _VENDOR_IN_STANDARD_DOMAIN = ("SimplifiedLayerNormalization",)
 _BEFORE_THE_ROOT = {"Add", "Max", "Clip", *CASTS, *RESHAPES}
 _AFTER_THE_NORM = {"Expand", "Reciprocal", *_BEFORE_THE_ROOT}
 
 
 class Counted(NamedTuple):
-    """One norm in the census: what it computes, how the model writes it, its nodes, and its finding if it has one."""
+    """One norm of a model: what it computes, how the model writes it, its nodes, and its finding if it has one."""
 
     kind: str
     sort: NormSort

@@ -48,7 +48,7 @@ def recognize_clip(first: Node) -> Clip | None:
     if (second := _partner(first)) is None:
         return None
     if first.op == "Relu" and (third := _partner(second)) and third.op == "Max":
-        return None  # The Min goes with the Max.
+        return None  # In Relu, Min, Max it is the last two that make the Clip.
     facts = {name: first.scope.fact(name) for name in first.inputs}
     x = max(facts, key=lambda name: (facts[name].is_data, set(facts[name].shape or ()) != {1}))
     try:

@@ -36,7 +36,7 @@ def _empty_sizes_of(finding: Norm) -> frozenset[Unknown]:
 
 def empty_sizes(scope: Scope, shape: Shape) -> frozenset[Unknown]:
     """The dynamic sizes within `shape` that may be 0 in a run of the original model that succeeds."""
-    # The height and the width of an input image are taken to be at least 1. PyTorch's GroupNorm chain happens to
-    # get through an image without rows, but to follow it there, no model of dynamic size could get the bare op.
+    # The height and the width of an input image are taken to be at least 1. PyTorch's GroupNorm chain happens to run
+    # on an image without rows, but if a fold had to as well, no model with a dynamic image size could get the bare op.
     sides = {unknown for size in shape[2:] if len(shape) > 3 for unknown in split(size)[1] if unknown.least}
     return possibly_zero(scope, shape) - sides

@@ -38,7 +38,7 @@ _CENTRED = (Kind.GROUP, Kind.LAYER, Kind.INSTANCE)
 _LEAST_SPREAD = 0.1
 """The least standard deviation that inner activations are taken to have. An input may be constant, and so has none."""
 _FEW = 4
-"""The number below which a group's values are often nearly equal by chance, whatever gave them."""
+"""A group with fewer values than this often has nearly equal values by chance, wherever they come from."""
 _EPSILON = 1e-12
 
 _ADDING = {"Add", "Sub", "Sum", "Mean", "Max", "Concat", "Where"}
@@ -165,7 +165,7 @@ class LargeMeans:
         if common := next((source for source in incoming if source.is_unbounded or source.is_common), None):
             rows = weights_by_channel(node, position)
             origin, is_unbounded = common.origin.partition(", through ")[0], common.means is None or common.is_unbounded
-            sums = np.zeros(0) if rows is None else rows.sum(1)  # What each channel gives for an input of ones.
+            sums = np.zeros(0) if rows is None else rows.sum(1)  # The result for an input of ones.
             least = 1 if common.is_common else _FEW
             yield _Source(f"{origin}, through {node}", sums, is_unbounded=is_unbounded, least_channels=least)
         yield from self._of(node.scope, node.input(2))

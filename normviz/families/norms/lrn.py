@@ -93,7 +93,7 @@ def is_square(node: Node) -> bool:
 
 
 def _source(node: Node) -> str | None:
-    """The one tensor of data that a node pads, moves or does arithmetic on."""
+    """The node's only data operand, or None unless the node pads it, moves it or does arithmetic on it."""
     names = set(data_inputs(node))
     return names.pop() if len(names) == 1 and (node.op in ARITHMETIC or node.op == "Pad" or only_moves(node)) else None
 
@@ -139,7 +139,7 @@ def _prove(x: str, pool: Node, end: Node, layout: Layout) -> Lrn:
         reason = f"From {wider} on the chain works in {type_name(wider.result.dtype)}, and LRN would not."
         raise Refusal(Code.PRECISION, wider, reason)
     if value.layout != layout:
-        raise Refusal(NormCode.LAYOUT, end, f"{end} meets '{x}' with pooled squares whose axes are not its own.")
+        raise Refusal(NormCode.LAYOUT, end, f"{end} combines '{x}' with pooled squares that lie on other axes.")
     if (attributes := _attributes(value.polynomial)) is None:
         reason = f"{end} does not divide '{x}' by a positive power of a growing sum of squares, as LRN does."
         raise Refusal(NormCode.STATISTIC, end, reason)

@@ -123,7 +123,7 @@ class Meaning:
     stretch: bool = False
     """Whether the parameters are broadcast to normalized axes whose size is known only at run time."""
     gain: Array | None = None
-    """A constant factor that is no parameter of the formula, in a shape that broadcasts to the result."""
+    """A constant factor that is not a parameter of the op, in a shape that broadcasts to the result."""
     floor: float = 0.0
     """The chain's lower bound on an L1 or L2 norm or, if `floor_is_added`, the number that it adds to that norm."""
     floor_is_added: bool = False
@@ -160,7 +160,7 @@ class Meaning:
         if self.floor_is_added:
             return (
                 f"The chain adds {self.floor:.3g} to the {norm} and LpNormalization does not, "
-                f"so results differ by the share {self.floor:.3g} ÷ norm."
+                f"so the relative difference is {self.floor:.3g} ÷ norm."
             )
         if self.floor:
             return f"LpNormalization has no floor, so results differ wherever the {norm} is below {self.floor:.3g}."

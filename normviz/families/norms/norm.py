@@ -80,7 +80,7 @@ class Norm(Finding):
         """The shape of the tensor that the formula takes, if that is known."""
         shape = self.scope.fact(self.x).shape
         for step in self.meaning.before:
-            if step.op == "Reshape":  # Only a chain that ends in another shape has one, and it leads to that.
+            if step.op == "Reshape":  # A Reshape before the formula always leads to the shape of the result.
                 shape = self.end.result.shape
             elif step.op == "Transpose" and shape and len(shape) == len(step.argument):
                 shape = tuple(shape[axis] for axis in step.argument)

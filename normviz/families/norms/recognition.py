@@ -45,7 +45,7 @@ def _chains(main: Scope) -> list[Finding]:
             continue
         gives_way = not claimed.keys().isdisjoint(found.nodes) and (node in claimed or not found.refusal)
         finding = _clear_of(claimed, found, walk) if gives_way else found
-        # A look-alike that works on weights alone is folded away by any runtime, and not worth a word.
+        # A look-alike that works on weights alone is constant-folded by any runtime, so it is not listed.
         if finding.refusal and node.result.from_weights:
             continue
         (last if gives_way or (isinstance(finding, Clip) and finding.has_relu) else first).append(finding)

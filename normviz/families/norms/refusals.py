@@ -25,7 +25,7 @@ def foreign(node: Node) -> Refusal:
 
 
 def lost_in_reshape(node: Node, x: str, before: Shape) -> Refusal:
-    """Why the elements of `x` cannot be followed through a Reshape."""
+    """The refusal for a Reshape through which the elements of `x` cannot be followed. `before` is its input's shape."""
     after, whole = node.result.shape, node.scope.fact(x).shape or ()
     if node.op == "Reshape" and node.fact(1).value is None and not (after and static(after)):
         return not_constant(node, node.input(1), "target shape")

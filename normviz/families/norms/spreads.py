@@ -1,4 +1,4 @@
-"""How little the values of each tensor may vary, which decides whether a mean is large beside them."""
+"""Estimate how little the values of each tensor may vary, which decides whether a mean counts as large for them."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ class DataSpread(NamedTuple):
     That is false after a padded Conv, since the border then differs from the rest.
     """
     gain: float = 1.0
-    """The magnitude of the values, as a share of the usual magnitude. Small weights make it smaller."""
+    """The magnitude of the values, as a fraction of that of usual activations. Small weights make it smaller."""
 
 
 class Spreads:
@@ -84,7 +84,7 @@ def _peak_of(norm: Norm, role: str) -> float:
 
 
 def _factor(node: Node) -> float:
-    """By how much a node's constant operand scales its data."""
+    """The factor by which a node's constant operand scales the magnitude of its data."""
     for position in (1, 0):
         if node.op in LAYERS and (rows := weights_by_channel(node, position)) is not None:
             return float(np.median(np.linalg.norm(rows, axis=1))) / _USUAL_ROW

@@ -24,7 +24,7 @@ class Mismatch(NamedTuple):
     reason: str
     """A sentence for the user on what differs."""
     is_slight: bool = False
-    """Whether a reader would take the nodes for the pattern all the same, as with 0.999999 in the place of 1."""
+    """Whether the difference is so small that the nodes are plainly the pattern, as with 0.999999 in the place of 1."""
     is_in_attributes: bool = False
     """Whether the node has the pattern's op, and the difference lies in its attributes."""
     hint: str = ""
@@ -47,7 +47,7 @@ def mismatch_of_constant(wanted: Array, node: Node, position: int) -> Mismatch |
     if value.shape != wanted.shape:
         shapes = [node.fact(other).shape for other in range(len(node.inputs)) if other != position]
         is_broadcast = node.result.shape is not None and node.result.shape in shapes
-        if not is_broadcast or node.op == "Gather":  # Its indices give the result axes of their own.
+        if not is_broadcast or node.op == "Gather":  # The shape of Gather's indices is part of its result's.
             reason = f"The constant '{name}' of {node} has the shape {describe(value.shape)}"
             return Mismatch(node, f"{reason}, which may change the shape of the result.", is_slight=is_broadcast)
     if not (meant := are_meant(wanted, value)).all():

@@ -24,7 +24,7 @@ class Attempt(NamedTuple):
     """The nodes of the model that give the pattern's inputs."""
     mismatches: tuple[Mismatch, ...] = ()
     slight: tuple[Mismatch, ...] = ()
-    """The mismatches that rule out a match, but leave the pattern as recognizable as it was."""
+    """The mismatches that rule out a match, but are too small to count against `spare`."""
     has_repeat: bool = False
     """Whether a name that occurs twice in the pattern was matched to the same tensor both times."""
     has_data: bool = False

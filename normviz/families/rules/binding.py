@@ -34,11 +34,11 @@ class Binding:
 
     @contextmanager
     def arguments_for(self, function: Callable[..., Any]) -> Iterator[dict[str, Any]]:
-        """Give the arguments that a rule's function names. No others are made, so that no weight is read in vain.
+        """Yield the arguments that a rule's function names. No others are made, so that no weight is read in vain.
 
         Each tensor of onnx-graphsurgeon refers to itself, and would hold its values until some later garbage
-        collection. So all that is made within the block stays in the collector's youngest generation, which is
-        collected at its end.
+        collection. So the collector is paused within the block, which keeps all new objects in its youngest generation,
+        and that generation is collected at the end.
         """
         plain, names = self.attributes, inspect.signature(function).parameters
         with collector_paused():

@@ -15,7 +15,7 @@ _SLIPS = {
     r"\bto\s*=\s*[A-Za-z]": "A type is its number in onnx.TensorProto, as in Cast<to = 1>(x)",
     r"[(,]\s*-inf\b": "Write infinity as 1e999",
 }
-"""Advice for each regular expression that spots a habit from Python, on which the parser's own message is no help."""
+"""Advice for each habit from Python that the parser reports unhelpfully, by a regular expression that spots it."""
 
 
 def slip_in(text: str) -> str:

@@ -132,14 +132,14 @@ class Matcher:
                 return
             if len(best) > _MAX_WAYS:
                 raise MistakeError(
-                    f"can lie over the nodes up to {node} in more than {_MAX_WAYS:,} ways. "
+                    f"can match the nodes up to {node} in more than {_MAX_WAYS:,} ways. "
                     "Use fewer of its names twice or in where=, or split the rule"
                 )
 
     def _exposed(self, attempt: Attempt, node: Node, reach: int) -> Hashable:
-        """The watched nodes that the attempt uses as sources, and those it matches, if the rest may still meet them.
+        """The watched nodes that the attempt reads from and that it matches, as far as the rest may still meet them.
 
-        `reach` is the most steps by which the rest of the pattern leads back.
+        `reach` is the largest number of steps by which the rest of the pattern leads back.
         """
         return tuple(
             frozenset(

@@ -19,9 +19,9 @@ from normviz.graph.index import Node, Scope
 from normviz.rewrite.refusal import Refusal
 
 _LONG = 4
-"""The number of nodes from which a pattern is still recognizable with two mismatches, and not only with one."""
+"""A pattern of at least this many nodes may have two mismatches in a near miss. A shorter one may have one."""
 _TELLING = 3
-"""The number of ops that tell a pattern although both its attributes and another of its nodes differ."""
+"""How many of a pattern's ops a near miss must have if both attributes and one further node differ."""
 _REORDERED = "The model may multiply or add in another order, which takes a rule of its own."
 
 
@@ -61,7 +61,7 @@ class _Search:
     def _has_its_ops(self, attempt: Attempt) -> bool:
         """Whether an attempt with at most one fault outside its attributes reads data and has the pattern's ops.
 
-        If it lacks one op, or has another in between, the rest must be enough to tell the pattern by.
+        If it lacks one op, or has another in between, the rest must be enough to recognize the pattern.
         """
         own = attempt.nodes.values()
         if not attempt.has_data and not any(node.result.is_data for node in own):
@@ -70,7 +70,7 @@ class _Search:
         return is_whole or len(own) >= max(self._size - 1, _TELLING)
 
     def _has_most_ops(self, attempt: Attempt) -> bool:
-        """Whether an attempt has most of the pattern's ops. Half will do if they share a tensor as the pattern's do."""
+        """Whether an attempt has most of the pattern's ops, or half of them that share a tensor as in the pattern."""
         found = 2 * len(attempt.nodes)
         return found > self._size or (found == self._size and attempt.has_repeat)
 
@@ -121,7 +121,7 @@ def _distance(attempt: Attempt) -> tuple[int, int, int]:
 
 
 def _may_be_reordered(rule: Rule, attempt: Attempt) -> bool:
-    """Whether the pattern ends in two Muls or two Adds, and so does the model, which yet seems to lack the last."""
+    """Whether the pattern and the model both end in two Muls or two Adds, although the last of them did not match."""
     last, end = rule.pattern.nodes[-1], attempt.mismatches[0].node
     lacks_last = len(rule.pattern.nodes) - 1 not in attempt.nodes and end.op == op_of(last)
     return lacks_last and end.op in ("Mul", "Add") and any(source.op == end.op for source in end.sources)

@@ -10,9 +10,9 @@ from normviz.graph.facts import ROUNDING
 from normviz.graph.sizes import describe
 
 _NEAR = 1e-5
-"""The share of its value by which a number may be off, and still plainly be the one that was meant."""
+"""The relative error up to which a number of the model is plainly the one that the rule's writer meant."""
 _LONG = 4
-"""The number of decimals from which a typed number is taken to be cut short, as 1.4142 is for the root of 2."""
+"""A typed number with at least this many decimals is taken to be truncated, as 1.4142 is for the root of 2."""
 _MAX_SPELT = 8
 
 
@@ -25,9 +25,9 @@ def are_near(typed: Array, value: Array) -> Array:
 
 
 def are_meant(typed: Array, value: Array) -> Array:
-    """For each element, whether the typed number rounds to it, or is that element cut short.
+    """For each element, whether the typed number rounds to it, or is that element with its last decimals left off.
 
-    An element that was worked out, as 1/√2 may be, can be one step of its type away from the true value.
+    An element that was computed, as 1/√2 may be, can be one step of its type away from the true value.
     """
     if not holds_floats(value):
         return np.asarray(typed == value)
@@ -55,7 +55,7 @@ def spelt(value: Array) -> str:
 
 
 def _unit_of_last_digit(number: np.generic) -> float:
-    """The place value of the last decimal of a number that was cut short, such as 0.0001 for 1.4142.
+    """The place value of the last decimal of a truncated number, such as 0.0001 for 1.4142.
 
     It is 0 for a number that is exact: a short one, a binary fraction such as 0.03125, or a guard such as 0.99999.
     """

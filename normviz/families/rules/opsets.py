@@ -1,4 +1,4 @@
-"""Take the nodes of a rule from the opset that they are written for to the one that the model is to have."""
+"""Convert the nodes of a rule from the opset that they are written for to the one that the model is to have."""
 
 import onnx
 
@@ -24,14 +24,14 @@ def at_opset(loaded: LoadedModel, rule: Rule, binding: Binding, patch: Patch, op
     for written, node in zip(rule.pattern.nodes, binding.nodes, strict=True):
         if _has_two_meanings(model, written, node, source, taken):
             reason = (
-                f"The rule '{rule.name}' is written for opset {source}, where its {node.op} means something else than "
+                f"The rule '{rule.name}' is written for opset {source}, where its {node.op} does not compute what "
                 f"{node} does at opset {node.scope.opset}. Write a rule for this model, with opset={node.scope.opset}."
             )
             raise Refusal(Code.OPSET_CONVERSION, node, reason)
     if source == opset:
         return patch
     scope = infer_patch(model, end, patch, source, [end.output])
-    if fault := fault_of_patch(scope):  # Conversion takes the nodes to be valid.
+    if fault := fault_of_patch(scope):  # The conversion assumes that the nodes are valid.
         raise Refusal(Code.INVALID, end, f"What the rule '{rule.name}' writes would not be valid here: {fault}.")
     conversion = (Raising if source < opset else Lowering)(opset).convert(model, [scope], taken | patch.writes)
     for node, why in conversion.obstacles.items():

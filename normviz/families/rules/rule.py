@@ -1,4 +1,4 @@
-"""A rewrite of the user's own, checked for mistakes as soon as it is made."""
+"""The class `Rule`, a rewrite of the user's own, which is checked for mistakes as soon as it is made."""
 
 import inspect
 from collections import Counter
@@ -85,7 +85,7 @@ class Rule:
         side = RuleGraph(own.nodes, {**borrowed, **own.constants})
         for name in side.inputs:
             if name in pattern.producers:
-                raise MistakeError(f"reads '{name}', which is computed in before= and so goes. Compute it again")
+                raise MistakeError(f"reads '{name}', which only the replaced nodes compute. Compute it again")
             if name not in pattern.inputs:
                 raise MistakeError(f"reads '{name}', but the inputs of before= are {', '.join(pattern.inputs)}")
         for name in side.references - pattern.references:

@@ -75,5 +75,5 @@ def _refusal(rule: Rule, binding: Binding) -> Refusal | None:
         answer = binding.call(where, arguments)
         if binding.call(lambda: bool(answer), {}):
             return None
-    said = "returns None" if answer is None else "says no"
+    said = "returns None" if answer is None else "returns false"
     return Refusal(NEAR_MISS, end, f"The nodes up to {end} match, but where= {said}.")

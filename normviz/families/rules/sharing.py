@@ -1,4 +1,4 @@
-"""What the parts of a pattern have in common, which is all that the search of one part must know of another."""
+"""Work out which names the parts of a pattern share. The search of one part needs to know nothing else of another."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -16,7 +16,7 @@ class Rest(NamedTuple):
     parts: Parts
     """The parts that the node and its ancestors in the pattern use, and that the rest of the pattern uses too."""
     reach: int
-    """The most steps by which the rest of the pattern leads back from the node, or from one computed from it."""
+    """The largest number of steps by which the rest of the pattern leads back from the node or from a later one."""
 
 
 class Sharing:

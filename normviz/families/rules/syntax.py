@@ -16,10 +16,10 @@ from normviz.families.rules.numbers import as_typed
 from normviz.files.weights import Array
 
 _OPERANDS = re.compile(r'"[^"]*"|#.*|\([^()]*\)')
-"""Matches a list of operands in parentheses. Strings and comments are matched too, so that they are passed over."""
+"""A pattern for a list of operands in parentheses. It also matches strings and comments, so that they are skipped."""
 _LITERAL = re.compile(r'"[^"]*"|\[[^\]]*\]|(?<![\w.])[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.])')
 _DOMAIN_MARK = re.compile(r'"[^"]*"|::')
-"""Matches the :: in com.microsoft::Gelu, which people copy from the overview, and strings, which are passed over."""
+"""A pattern for the :: in com.microsoft::Gelu, which users copy from the overview, and for strings, to skip them."""
 _MAX_LISTED = 16
 _WITHOUT_SCHEMA = ("ATen", "SimplifiedLayerNormalization")
 """The ops that exporters and ONNX Runtime put into the standard domain, although ONNX has no schema for them."""
@@ -130,7 +130,7 @@ def _numbers(text: str) -> Array:
     except (SyntaxError, ValueError):
         value = np.array(None)
     if value.dtype.kind not in "if":
-        raise MistakeError(f"has the operand {text}, which is no number and no list of numbers")
+        raise MistakeError(f"has the operand {text}, which is neither a number nor a list of numbers")
     return value
 
 

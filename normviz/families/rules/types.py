@@ -1,4 +1,4 @@
-"""The types that a rule's writer leaves unsaid: those of bare numbers, and of attributes that are typed as integers."""
+"""Infer the types that a rule leaves open: those of bare numbers, and of float attributes written as integers."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -81,15 +81,15 @@ class _TypeGroups:
 class NumberTypes:
     """The type of each constant of `after`, at one match.
 
-    A bare number has the type of the tensors that the schemas tie it to. Where they leave a choice, as for an exponent,
-    it has that of a tensor beside it, if this can hold it.
+    A bare number has the type of the tensors that the op schemas tie it to. Where they leave a choice, as for an
+    exponent, it gets the type of another tensor of its node, if that type can hold it.
     """
 
     def __init__(self, pattern: RuleGraph, after: RuleGraph, binding: Binding, opset: int) -> None:
         self._pattern, self._after, self._groups = pattern, after, _TypeGroups()
         end = binding.nodes[-1]
         self._outer = {name: ("model", binding.tensors[name]) for name in pattern.inputs}
-        for node in binding.nodes:  # They may tell a type that a vendor's op before them has hidden.
+        for node in binding.nodes:  # The matched nodes may reveal a type that was lost at an earlier vendor's op.
             for name in filter(None, (*node.inputs, *node.outputs)):
                 self._groups.know(("model", name), node.scope.fact(name).dtype)
             if schema := schema_at(node.op, node.scope.opset):
@@ -114,7 +114,7 @@ class NumberTypes:
         node = self._after.nodes[place]
         value, is_typed = self._after.constants[node.input[position]]
         dtype = self._groups.type_of((place, position))
-        # A number that the pattern has too has matched what it rounds to, even if that is 0 or infinite.
+        # A number that is also in the pattern has matched its rounded value there, even if that is 0 or infinite.
         is_matched = any(np.array_equal(value, each.value) for each in self._pattern.constants.values())
         if is_typed or _can_hold(dtype, value) or (is_matched and dtype in FLOATS):
             return dtype
@@ -152,7 +152,7 @@ class NumberTypes:
         group, allowed = self._groups.group((place, position)), self._groups.allowed((place, position))
         if any(self._groups.group(tensor) == group for tensor in (*self._outer.values(), self._after.output)):
             raise MistakeError(
-                f"has the number {spelt(value)} beside a tensor whose type the model does not tell. "
+                f"has the number {spelt(value)} beside a tensor whose type is not known. "
                 "Give the number a type, as in Constant<value = float {0.5}>()"
             )
         values = [each for *key, each in self._bare_numbers() if self._groups.group(tuple(key)) == group]

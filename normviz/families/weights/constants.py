@@ -1,4 +1,4 @@
-"""Tell the weights of a node from its data, and read them or say why they cannot be changed."""
+"""Distinguish the weights of a node from its data, and read them or say why they cannot be changed."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from normviz.rewrite.refusal import Code, Refusal
 
 
 def is_weight(scope: Scope, name: str) -> bool:
-    """Whether a tensor is meant as a weight, even if a caller can override it or its values are not at hand."""
+    """Whether a tensor is meant as a weight, even if a caller can override it or its values cannot be read."""
     source = origin(scope, name)
     if (node := scope.producers.get(source)) and node.op == "Transpose":
         source = origin(scope, node.input(0))
@@ -30,11 +30,11 @@ def values_of(node: Node, position: int, role: str, weights: Weights) -> Array:
 
 
 def unchangeable(node: Node, name: str, role: str) -> Refusal:
-    """Why a tensor that the node reads in this role is no stored weight whose values can be changed."""
+    """The refusal for an operand that is not a stored weight with changeable values. `role` is a noun for it."""
     home = node.scope.home(name)
     makers = needed_for(home, [name]) if home.fact(name).is_fixed else []
     if quantizer := next(filter(_dequantizes, makers), None):
-        reason = f"The {role} of {node} is quantized: it comes from {quantizer}, and new values would need new codes."
+        reason = f"The {role} of {node} is quantized: it comes from {quantizer}, and would have to be quantized anew."
         return Refusal(Code.QUANTIZED, node, f"{reason} {FOLD_THE_FLOAT_MODEL}")
     if makers and makers[-1].op != "Constant":
         reason = f"The {role} of {node} is not stored, but computed by {makers[-1]}."

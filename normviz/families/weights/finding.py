@@ -22,7 +22,7 @@ class ScaledLayer(Finding):
 
     @property
     def kind(self) -> str:
-        """BatchNormalization or ChannelScale. A scale with a shift is a BatchNorm whose statistics were frozen."""
+        """The kind BatchNormalization or ChannelScale. A scale with a shift counts as a frozen BatchNorm."""
         own = [node for node in self._own_side if is_per_channel(node)]
         shifts = any(node.op == "Sub" or (node.op == "Add" and node.order > self.anchor.order) for node in own)
         return BATCH_NORM if self.anchor.op == BATCH_NORM or shifts else CHANNEL_SCALE

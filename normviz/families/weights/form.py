@@ -53,7 +53,7 @@ class Merged(Form):
         stored, is_outside = layer.stored, is_external(layer.stored)
         new = DerivedWeight(stored.data_type, tuple(stored.dims), merge.weight_blocks, is_outside)
         weight = builder.derived("weight", new)
-        for _ in layer.transposes:  # These are new nodes, since the old ones may stay for another reader.
+        for _ in layer.transposes:  # The Transposes are written anew, since the old ones may stay for another reader.
             weight = builder.node("Transpose", weight, perm=[1, 0])
         operands = (x, weight) if layer.position else (weight, x)
         if merge.bias is None:

@@ -29,7 +29,7 @@ class Formulas:
         return self.symbols[operation.node, operation.position]
 
     def applied(self, side: Scaling, start: str) -> str:
-        """The formula of a scaling's result for the input `start`, such as "(z − μ)·γ/σ + β". For "" that is 0."""
+        """The formula of a scaling's result for the input `start`, such as "(z − μ)·γ/σ + β". An empty `start` is 0."""
         return self._through(start, side.operations)
 
     def scaled(self, side: Scaling, start: str) -> str:

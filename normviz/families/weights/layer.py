@@ -27,7 +27,7 @@ class Block(NamedTuple):
     """Some rows of a stored weight, all within one group."""
 
     values: Array
-    """The numbers, with three axes: the rows, the columns, and the places of the kernel."""
+    """The numbers, with three axes: the rows, the columns, and the positions within a Conv's kernel."""
     rows: slice
     """The channels that the rows belong to."""
     columns: slice
@@ -97,7 +97,7 @@ class Layer:
         return values
 
     def on(self, x: Array) -> Array | None:
-        """The node's result in float64, if its definition leaves no doubt of that."""
+        """The node's result on `x` in float64, or None if its definition is ambiguous for its attributes."""
         node, blocks = self.node, [block.values for block in self.blocks()]
         weight = np.concatenate(blocks).astype(np.float64).reshape(self.stored.dims)
         if node.op in CONVS:
@@ -128,7 +128,9 @@ def layer_of(node: Node, weights: Weights) -> Layer:
         raise Refusal(Code.QUANTIZED, node, reason)
     dims, groups = tuple(stored.dims), node.attribute("group", 1)
     if (len(dims) < 3 if node.op in CONVS else len(dims) != 2) or 0 in dims or groups < 1 or dims[0] % groups:
-        reason = f"The weight of {node} has the shape {describe(dims)}, which is no set of input and output channels."
+        reason = (
+            f"The weight of {node} has the shape {describe(dims)}, which does not split into input and output channels."
+        )
         raise Refusal(WeightsCode.CHANNEL_AXIS, node, reason)
     rows_are_outputs = _rows_are_outputs(node, position) != (len(transposes) % 2 == 1)
     inputs, outputs = (dims[1] * groups, dims[0]) if rows_are_outputs else (dims[0], dims[1] * groups)
@@ -138,7 +140,7 @@ def layer_of(node: Node, weights: Weights) -> Layer:
 
 
 def _stored_source(node: Node, position: int) -> tuple[str, tuple[Node, ...]]:
-    """The tensor behind the weight and the Transposes on the way. Exporters put Identities there too."""
+    """The name of the stored tensor behind a node's weight, and the Transposes between them. Identities are skipped."""
     name, transposes = node.input(position), list[Node]()
     while source := node.scope.producers.get(name):
         if source.op == "Transpose" and node.op in _DENSE and source.attribute("perm", [1, 0]) == [1, 0]:

@@ -31,7 +31,7 @@ class Merge:
 
     @property
     def separate_bias(self) -> Operation | None:
-        """The Add right after a layer that has no bias of its own, which then is its bias."""
+        """The Add right after a layer that has no bias of its own. It counts as the bias of that layer."""
         first = next(iter(self.after.operations), None)
         return first if first and first.node.op == "Add" and self.layer.bias is None else None
 
@@ -75,7 +75,7 @@ class Merge:
         return (by_column, by_row) if layer.rows_are_outputs else (by_row, by_column)
 
     def on(self, x: Array) -> Array | None:
-        """What the old nodes give in float64, one after the other. It uses neither the new weight nor the new bias."""
+        """The result of the old nodes on `x` in float64. It uses neither the new weight nor the new bias."""
         channels = self.layer.inputs
         for node in reversed(self.before.nodes):
             channels = across(node, channels, backwards=True)
@@ -84,7 +84,7 @@ class Merge:
         return None if y is None else self.after.on(y, self.layer.outputs)
 
     def _passed_shift(self) -> Array:
-        """W·c: what the shift before the layer adds to each output channel."""
+        """The product W·c, which is what the shift c before the layer adds to each output channel."""
         shift, passed = self.before.shift, np.zeros(self.layer.outputs.size)
         for stored, rows, columns in self.layer.blocks() if shift.any() else ():
             values = stored.astype(np.float64)

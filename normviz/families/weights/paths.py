@@ -1,4 +1,4 @@
-"""The nodes around one that scales channels, as far as the edges of the graph tell. No weight is read here."""
+"""Find the nodes around one that scales channels, from the edges of the graph alone. No weight is read here."""
 
 from typing import NamedTuple
 

@@ -21,17 +21,18 @@ _SMALLEST_NORMAL: dict[int, float] = {
     TensorProto.DOUBLE: 2.0**-1022,
 }
 _LARGEST_GAIN = 2.0**16
-"""The most by which one channel is taken to be amplified beside the others. It is the range of float16."""
+"""The largest factor by which later layers are assumed to amplify one channel over others. It is float16's range."""
 _LARGEST_OFFSET = {16: 8.0, 32: 300.0, 64: 1e9}
-"""By the bits of a type, the largest ratio of a subtracted mean to the result at which rounding stays tolerable."""
+"""For each width of a type in bits, the largest ratio of a subtracted mean to the result that loses few digits."""
 
 
 class _Result(NamedTuple):
-    """How large the result of a scaling is in each channel, which only a BatchNormalization among its nodes tells."""
+    """The magnitude of a scaling's result in each channel. It is known only if the scaling has a BatchNormalization."""
 
     spread: Array
+    """The standard deviation."""
     level: Array
-    """The spread plus the size of the mean."""
+    """The standard deviation plus the magnitude of the mean."""
 
 
 def require_in_range(merge: Merge, anchor: Node) -> None:
@@ -48,7 +49,7 @@ def require_in_range(merge: Merge, anchor: Node) -> None:
 
 
 def underflow(merge: Merge, anchor: Node) -> Refusal | None:
-    """A refusal if all the new weights of a channel lose digits, unless no later layer could bring that to light."""
+    """A refusal if all the new weights of some channel would be subnormal, unless no result can depend on them."""
     layer, dtype = merge.layer, merge.layer.stored.data_type
     least = _SMALLEST_NORMAL[dtype]
     for what, side, peaks in zip(("input", "output"), (merge.before, merge.after), merge.peaks, strict=True):
@@ -62,12 +63,12 @@ def underflow(merge: Merge, anchor: Node) -> Refusal | None:
 
 
 def cancellation(merge: Merge, anchor: Node) -> Refusal | None:
-    """A refusal if a large mean is taken off. The layer's result would then be the difference of large numbers."""
+    """A refusal if a scaling subtracts a large mean, since the merged layer would then lose digits to cancellation."""
     layer, dtype = merge.layer, merge.layer.stored.data_type
     for side, shift in ((merge.before, merge.before.shift), (merge.after, merge.bias)):
         if shift is None or not (side.scales and merge.shifts(side)):
             continue
-        result = _result_of(side)  # Without a BatchNormalization to tell, the result is taken to be of size 1.
+        result = _result_of(side)  # Without a BatchNormalization, the result is assumed to have a magnitude of 1.
         if (offset := _ratio(shift, result.level if result else np.ones(1))) > _LARGEST_OFFSET[FLOATS[dtype]]:
             how = f"takes off a mean that is {offset:,.0f} times its result"
             how = how if result else f"shifts a channel by {offset:,.0f}, which may take off a large mean"
@@ -92,9 +93,9 @@ def _matter(side: Scaling, peaks: Array, dtype: int) -> Array:
 
 
 def _result_of(side: Scaling) -> _Result | None:
-    """The size of a scaling's result in each channel, or None if it has no BatchNormalization to tell that.
+    """The magnitude of a scaling's result in each channel, or None if it has no BatchNormalization.
 
-    That op gives each channel the deviation γ and the mean β, and later operations act on those.
+    That op gives each channel the standard deviation γ and the mean β, and later operations act on those.
     """
     result = None
     for node, grouped in groupby(side.operations, key=lambda each: each.node):

@@ -36,7 +36,7 @@ class Operation(NamedTuple):
 
     node: Node
     position: int
-    """The place of its constant among the node's inputs."""
+    """The position of the operation's constant among the node's inputs."""
     sign: str
     letter: str
     values: Array
@@ -46,7 +46,7 @@ class Operation(NamedTuple):
         return self.sign in "·/"
 
     def on(self, x: Array) -> Array:
-        """The result for values whose channels lie along their last axis."""
+        """The operation applied to values whose channels lie along their last axis."""
         with np.errstate(all="ignore"):
             return np.asarray(_FUNCTIONS[self.sign](x, self.values))
 
@@ -77,7 +77,7 @@ class Scaling:
         return [node for node in self.nodes if node.op == "Transpose"]
 
     def on(self, x: Array, channels: Channels) -> Array:
-        """The result of the nodes, one after the other. `channels` says where those lie in `x`."""
+        """The nodes applied to `x`, one after the other. `channels` says where the channels lie in `x`."""
         for node in self.nodes:
             x = x.transpose(node.attribute("perm")) if node.op == "Transpose" else x
             channels = across(node, channels, backwards=False)
@@ -106,7 +106,7 @@ def is_per_channel(node: Node) -> bool:
 
 
 def operations_of(node: Node, channels: Channels, weights: Weights) -> list[Operation]:
-    """What a node does to each of these channels. Raises a refusal if it treats the elements of one unequally."""
+    """What a node does to each channel. Raises a refusal if it treats the elements of one channel differently."""
     if node.op == BATCH_NORM:
         return list(_of_batch_norm(node, channels, weights))
     if node.op not in _ARITHMETIC:

@@ -85,7 +85,7 @@ class _Search:
             yield ScaledLayer.found(merge.nodes[-1], [x or ""], anchor=anchor, merge=merge)
 
     def look_alikes(self, paths: dict[Node, Paths]) -> Iterator[ScaledLayer]:
-        """A look-alike for each run of nodes that stays. It shows the layers that the run could not move into."""
+        """Yield a look-alike for each run of nodes that stays, with the layers that it could not move into."""
         told = set(self._taken)
         for node, around in paths.items():
             if node in told or (refusal := self._refusal_of(node, around)) is None:
@@ -119,9 +119,9 @@ class _Search:
         return Scaling(layer.outputs.size)
 
     def _scaling(self, layer: Layer, path: Sequence[Node], needed: Node, *, is_before: bool) -> Scaling:
-        """As many nodes of a path as can move into the layer from which it leads away.
+        """The scaling made of as many nodes of `path` as can move into the layer. The path starts beside that layer.
 
-        Raises the refusal that stops the path, if that comes before the node `needed`.
+        If the path stops before it has reached the node `needed`, this raises the refusal that stopped it.
         """
         channels, steps = layer.inputs if is_before else layer.outputs, dict[Node, list[Operation]]()
         for inner, node in zip((layer.node, *path), path, strict=False):

@@ -26,38 +26,44 @@ class Axes:
     batch: Axis
     heads: Axis
     key_heads: Axis
-    """The first factors of the heads. Along the others, heads share their keys and values."""
+    """The leading factors of `heads` along which the keys or the values vary. Along the others, heads share both."""
     queries: Axis
     keys: Axis
     width: Axis
     value_width: Axis
 
     def of_query(self, view: View, *, packed: bool) -> list[Move]:
+        """The moves that bring the queries into the layout that the kernel takes."""
         return moves(view.layout, _operand(self._batch_of(view), self.heads, self.queries, self.width, packed=packed))
 
     def of_key(self, view: View, *, packed: bool) -> list[Move]:
-        """The moves of the keys or of the values."""
+        """The moves that bring the keys, or the values, into the layout that the kernel takes."""
         width = view.own((*self.width, *self.value_width))
         return moves(view.layout, _operand(self._batch_of(view), self.key_heads, self.keys, width, packed=packed))
 
     def of_bias(self, view: View) -> list[Move]:
+        """The moves that bring a mask or a bias into the layout [batch, heads, queries, keys]."""
         roles = self.batch, self.heads, self.queries, self.keys
         return moves(view.layout, tuple(role if view.own(role) else () for role in roles))
 
     def of_result(self, view: View, *, packed: bool) -> list[Move]:
+        """The moves that bring the kernel's result into the layout of the tensor `view`."""
         return moves(_operand(self.batch, self.heads, self.queries, self.value_width, packed=packed), view.layout)
 
     def size_in(self, view: View, role: Axis) -> Size:
-        """The size of one axis of a tensor once it is arranged. It is 1 or the axis's size in the result."""
+        """The size that a tensor has along one of the kernel's axes, such as `batch`. It is 1 or that of the result."""
         own = {factor: factor for factor in view.own(role)}
         return size_of(own.get(factor, factor) for factor in role) if own else 1
 
     def is_full(self, view: View, role: Axis) -> bool:
-        """Whether the tensor provably has the result's size on one axis, once it is arranged."""
+        """Whether the tensor provably has the result's size along one of the kernel's axes, and needs no broadcast."""
         return absorbs(self.size_in(view, role), size_of(role))
 
     def has_every_key(self, view: View) -> bool:
-        """Whether the keys, or a bias, are provably as many as the values. A cache and the new keys are at least 2."""
+        """Whether the keys, or a bias, provably have one entry for each value.
+
+        That holds for any size of at least 2, such as a cache plus new keys, since only a size of 1 is broadcast.
+        """
         return self.is_full(view, self.keys) or is_at_most(2, self.size_in(view, self.keys))
 
     def _batch_of(self, view: View) -> Axis:

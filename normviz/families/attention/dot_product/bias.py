@@ -1,6 +1,6 @@
-"""The bias of an attention: all that the nodes before its softmax do to the scores, apart from scaling them.
+"""The bias of an attention, which is all that the nodes before its softmax do to the scores, apart from scaling them.
 
-A kernel adds one tensor to the scores. That tensor is what those nodes would make of scores of 0.
+A kernel adds one tensor to the scores. That tensor is what those nodes would give if all the scores were 0.
 """
 
 import math
@@ -19,10 +19,10 @@ from normviz.graph.masks import LEAST_MASK
 from normviz.rewrite.refusal import Refusal
 
 ABSORBING = -1e30
-"""A number to which adding any real score makes no difference in float32."""
+"""A number so low that adding any real score to it makes no difference in float32."""
 
 _BELOW_EVERY_SCORE = -1e9
-"""Neighbouring float32 numbers of this size are 64 apart, so a softmax of such scores means nothing."""
+"""A number that no real score reaches. Float32 numbers of this size are 64 apart, which is too coarse for a softmax."""
 
 
 class BiasStep(NamedTuple):
@@ -31,7 +31,7 @@ class BiasStep(NamedTuple):
     node: Node
     op: str
     view: View | None = None
-    """The tensor that is added or taken off, or the condition of a Where."""
+    """The tensor that is added or subtracted, or the condition of a Where."""
     number: float = 0.0
     hides_if: bool = True
     """The value of the condition for which a Where puts `number` in the place of the score."""
@@ -62,7 +62,7 @@ class Bias:
 
     @property
     def is_only_causal(self) -> bool:
-        """Whether the bias hides the later keys for good, and does nothing else."""
+        """Whether the bias hides the later keys however large their scores are, and does nothing else."""
         is_final = is_below_every_score(_highest(self.values.ahead), self.steps[-1].node)
         is_exact = self.values.diagonal is not None and self.values.diagonal.offset == 0 and not self.values.is_assumed
         return self.values.seen == {(0, 0)} and is_final and is_exact
@@ -73,7 +73,7 @@ class Bias:
 
     @property
     def may_give_nan(self) -> bool:
-        """Whether a row can be −∞ throughout, of which a Softmax makes NaN."""
+        """Whether a whole row of the bias can be −∞, for which Softmax gives NaN."""
         return _lowest(self.values.seen) == -math.inf
 
     @property
@@ -83,28 +83,29 @@ class Bias:
 
     @property
     def only_hides(self) -> bool:
-        """Whether each value is 0, or so low that a fraction of it hides a key as well."""
+        """Whether each value is 0, or so low that it still hides a key after the form has scaled it down."""
         return all(span == (0, 0) or span[1] < 16 * ABSORBING for span in self.values.all)
 
     @property
     def needs_float32(self) -> bool:
-        """Whether float16 cannot hold one of its numbers, or one of the tensors that it is made of."""
+        """Whether the bias has a number that is out of float16's range, or is made from a float32 tensor."""
         is_wide = any(step.op in ("Add", "Sub") and step.node.result.dtype == TensorProto.FLOAT for step in self.steps)
         return is_wide or any(MAX_FLOAT16 < abs(step.number) < math.inf for step in self.steps)
 
 
 def bias_of(steps: Sequence[BiasStep], values: Mapping[str, MaskValues]) -> Bias:
-    """The bias that these steps give. `values` has those of each tensor that they read.
+    """The bias that these steps give. `values` has the possible values of each tensor that they read.
 
-    A Where replaces a score by a number, and a kernel adds that number. The two agree if the sum is the number again,
-    or if the key gets no weight either way. Where they might not, a number that does absorb the score takes its place.
+    A Where replaces a score with a number, whereas a kernel adds that number to the score. The two agree if the sum
+    rounds to the number again, or if the key gets no weight either way. Where they might not agree, the bias uses
+    `ABSORBING` in the place of that number.
     """
     bias = Bias(tuple(steps), _values_after(steps, values))
     replacing = {step: step.number * _later_scale(steps, step) for step in steps if step.op in ("Where", "Max")}
     weak = {step: number for step, number in replacing.items() if not number <= ABSORBING}
     for step, number in weak.items():
         if (step.op == "Max" and not is_below_every_score(number, step.node)) or not number <= -LEAST_MASK:
-            reason = f"{step.node} sets scores to {step.number:g}, which is too near to real ones to hide a key."
+            reason = f"{step.node} sets scores to {step.number:g}, which is too near to real scores to hide a key."
             raise Refusal(AttentionCode.MASK, step.node, f"{reason} A fused kernel can only add to a score.")
     if not weak:
         return bias

@@ -30,10 +30,11 @@ class Proof:
     arrangement: Arrangement
     scale: float
     bias: Bias | None
-    """The bias, unless it is 0 or only causal."""
+    """The bias that the kernel is given. It is None if the chain's bias is 0 or only causal."""
     is_only_causal: bool
     """Whether the chain has a mask that only hides later keys, which a kernel can do without being given one."""
     has_guard: bool
+    """Whether the chain replaces probabilities that are NaN with 0."""
     masks: Mapping[View, MaskValues] = field(default_factory=dict)
     """The values of each tensor that the chain masks or biases with, also of those that a fold does not read."""
 
@@ -50,7 +51,7 @@ class Proof:
         return self.is_only_causal or bool(self.bias and self.bias.is_causal)
 
     def count(self, role: Axis) -> int:
-        """The size of an axis that is not dynamic, as those of the heads and their widths are."""
+        """The size of an axis that is known to be static, such as the heads or their width."""
         return split(size_of(role))[0]
 
 
@@ -92,7 +93,7 @@ class Attention(Finding):
 
     @property
     def may_be_empty(self) -> bool:
-        """Whether the original model runs on an empty batch, or without queries or keys. The kernels do not."""
+        """Whether the original model runs with an empty batch, or without queries or keys, on which kernels fail."""
         axes = self.proof.axes
         return bool(possibly_zero(self.scope, map(size_of, (axes.batch, axes.queries, axes.keys))))
 
@@ -105,7 +106,7 @@ class Attention(Finding):
             yield size_of(leader.own(role)), size_of(role)
 
     def made_up(self, name: str, shape: list[int], rng: np.random.Generator) -> Array | None:
-        """A mask with the values that the proof allows. If those can hide a whole row, they hide the first."""
+        """Random values for a mask, among those that the proof allows. The first row is hidden whole if any can be."""
         if (values := next((each for view, each in self.proof.masks.items() if view.name == name), None)) is None:
             return None
         rows, columns = [1, 1, *shape][-2:]

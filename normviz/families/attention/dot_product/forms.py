@@ -38,7 +38,7 @@ class _AttentionForm(Form):
     finding_type = Attention
 
     guard: ClassVar[EmptyGuard] = ""
-    """How the form deals with an empty tensor. One that does is offered only where such a tensor can arrive."""
+    """How the form keeps an empty tensor from the kernel. A form with a guard fits only if such a tensor can arrive."""
 
     def fits(self) -> bool:
         return self.finding.may_be_empty or not self.guard
@@ -65,8 +65,8 @@ class _AttentionForm(Form):
         sentences = super().caveats
         if self.needed_guard:
             sentences.append(
-                "The model takes an empty batch or sequence, and the kernel does not, so a few nodes keep those from "
-                "it. Fix the sizes with shapes= to do without them."
+                "The model takes an empty batch or sequence, and the kernel does not, so this form adds a few nodes "
+                "for that case. Fix the sizes with shapes= to do without them."
             )
         if (bias := self.finding.proof.bias) and (bias.may_reach_lowest or bias.may_give_nan):
             sentences.append(
@@ -83,7 +83,11 @@ class NativeAttention(_AttentionForm):
 
     @property
     def kernel_type(self) -> int:
-        """In a row that is hidden whole, float16 would round the scores away altogether."""
+        """The type in which the kernel computes.
+
+        A 16-bit type is widened if a mask can hide a whole row, since adding the mask would round the scores away. A
+        form with a guard always widens float16.
+        """
         dtype, bias = self.finding.kernel_type, self.finding.proof.bias
         needs_digits = (bias and bias.may_hide_a_row) or (self.guard and dtype == TensorProto.FLOAT16)
         return widened(dtype) if needs_digits else dtype
@@ -126,14 +130,14 @@ class SafeNativeAttention(NativeAttention):
 
 
 class BranchingAttention(NativeAttention):
-    """An If copies no tensor, as padding does. But many runtimes other than ONNX Runtime handle an If badly."""
+    """Attention inside an If that skips empty inputs. It copies no tensor, but many other runtimes handle If badly."""
 
     name = "native-if"
     guard = "branch"
 
 
 class FusedAttention(_AttentionForm, CudaForm):
-    """MultiHeadAttention takes the queries with their heads side by side, and as many heads of keys as of queries."""
+    """ONNX Runtime's MultiHeadAttention. It takes packed queries, and as many heads of keys as of queries."""
 
     name = "fused-cuda"
     op = MULTI_HEAD_ATTENTION
@@ -149,7 +153,7 @@ class FusedAttention(_AttentionForm, CudaForm):
             rest = [] if bias is None else [gs.Variable.empty(), gs.Variable.empty(), bias]
             return builder.node(self.op, q, k, v, *rest, **attributes)
 
-        # With the heads on an axis of their own, as in a cache, it wants keys and values of one shape.
+        # The op takes keys and values that are not packed, as in a cache, only if both have the same shape.
         packs_keys = proof.arrangement.is_packed or proof.count(axes.width) != proof.count(axes.value_width)
         writer = AttentionWriter(builder, self.finding, axes, self.kernel_type, self.needed_guard)
         writer.write(kernel, packs_query=True, packs_keys=packs_keys or proof.is_only_causal)
@@ -161,7 +165,7 @@ class SafeFusedAttention(FusedAttention):
 
 
 def _has_evident_width(scope: Scope, name: str) -> bool:
-    """Whether a tensor is an input, or the result of a layer, so that onnx infers its last size if it infers any."""
+    """Whether a tensor is an input of the model or the result of a layer, for which onnx can infer the last size."""
     if (node := scope.home(name).producers.get(name)) is None:
         return name in scope.main.inputs
     weights = {"Add": (0, 1), "MatMul": (1,)}.get(node.op, ())

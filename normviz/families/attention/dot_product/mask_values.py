@@ -1,7 +1,7 @@
 """Work out which numbers a mask can hold, on each side of its diagonal.
 
-A kernel treats a row that is hidden whole in its own way, so a fold must know whether a mask can hide one, and with
-which number. The two sides tell a causal mask.
+A kernel treats a row in which every key is hidden in its own way, so a fold must know whether a mask can hide a whole
+row, and with which number. A mask is causal if it hides all keys on one side of the diagonal.
 """
 
 import math
@@ -52,10 +52,11 @@ class MaskValues(NamedTuple):
     seen: Spans
     """The values up to the diagonal, where a key comes no later than the query."""
     ahead: Spans
+    """The values beyond the diagonal, where a key comes later than the query."""
     is_assumed: bool = False
-    """Whether this holds only if an integer mask has just 0 and 1, or if a single column is not broadcast."""
+    """Whether the values assume that an integer mask holds only 0 and 1, or that a single column is not broadcast."""
     diagonal: Diagonal | None = None
-    """Where the two sides meet. Without it, both have the same values."""
+    """The diagonal between the two sides. If it is None, both sides have the same values."""
 
     @property
     def all(self) -> Spans:
@@ -63,11 +64,12 @@ class MaskValues(NamedTuple):
 
     @property
     def merged(self) -> "MaskValues":
-        """The same values, for a tensor whose diagonal lies elsewhere."""
+        """The same values without the split at the diagonal, for a tensor whose elements have moved."""
         return MaskValues(self.all, self.all, self.is_assumed)
 
 
 def everywhere(*numbers: float) -> MaskValues:
+    """The values of a tensor that may hold any of these numbers at any position. NaN stands for any number."""
     spans = ANYTHING if any(map(math.isnan, numbers)) else frozenset((number, number) for number in numbers)
     return MaskValues(spans, spans)
 
@@ -100,7 +102,7 @@ def _by_side(compute: Callable[..., Spans], *operands: MaskValues) -> MaskValues
 
 
 class MaskReader:
-    """Gives the values of the tensors of one model. Each tensor is worked out once."""
+    """Works out the possible values of the tensors of one model, and caches them."""
 
     def __init__(self, weights: Weights) -> None:
         self._weights = weights

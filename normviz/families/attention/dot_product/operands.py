@@ -56,14 +56,14 @@ def ends(product: Node, core: Core, taken: Container[Node], whole: Container[Fac
 
 
 def next_move(scope: Scope, name: str) -> Node | None:
-    """The node that moves a tensor's elements, if nothing else needs their values."""
+    """The node that reshapes or transposes a tensor, or None unless that is the only one to read its values."""
     readers = [node for node in scope.readers.get(name, ()) if node.op not in SIZE_READERS and node not in scope.dead]
     is_alone = len(readers) == 1 and name not in scope.returned
     return readers[0] if is_alone and only_rearranges(readers[0]) and readers[0].input(0) == name else None
 
 
 def _scaling(node: Node) -> tuple[str, float] | None:
-    """The tensor that the node multiplies by a positive number, and that number."""
+    """The other operand and the factor, if the node multiplies or divides a tensor by a positive number."""
     for position in {"Mul": (0, 1), "Div": (0,)}.get(node.op, ()):
         number = node.fact(1 - position).uniform
         if number and 0 < number < math.inf and node.fact(position).shape == node.result.shape:
@@ -89,5 +89,5 @@ def _before_move(node: Node, layout: Layout, core: Core, whole: Container[Factor
 
 
 def _merged_widths(layout: Layout, core: Core) -> Iterator[bool]:
-    """For each axis, whether the heads lie side by side in it. Whatever comes before that is no part of attention."""
+    """For each axis, whether the heads lie side by side in it. The nodes before such a tensor are not followed."""
     return (len(axis) > 1 and not {*core.width, *core.value_width}.isdisjoint(axis) for axis in layout)

@@ -22,7 +22,7 @@ class Diagonal(NamedTuple):
 
     offset: Size
     is_causal: bool
-    """Whether the offset is 0, or the length of a cache. Another number lets a query see some later keys."""
+    """Whether the offset is 0, or the length of a cache. With any other, a query sees some later keys."""
 
 
 def diagonal_of_comparison(comparison: Node) -> tuple[Diagonal, bool] | None:

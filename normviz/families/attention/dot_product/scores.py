@@ -38,7 +38,7 @@ class Core:
     queries: Axis
     keys: Axis
     width: Axis
-    """The factor along which a query meets a key."""
+    """The factor that the product of the queries and the keys sums over, which is the size of a head."""
     value_width: Axis
     scale: float
     bias: tuple[BiasStep, ...]
@@ -47,12 +47,12 @@ class Core:
 
     @property
     def whole(self) -> Axis:
-        """The factors that a fold cannot follow into parts."""
+        """The factors that no Reshape inside a fold may split."""
         return (*self.queries, *self.keys, *self.width, *self.value_width)
 
 
 def with_core(spine: Spine, first: Labels, second: Labels, use: Callable[[Core], T]) -> T:
-    """Prove the core and call `use` with it, again with finer factors whenever a Reshape cuts one."""
+    """Work out the `Core` of a spine and call `use` with it. Both are repeated whenever a Reshape splits a factor."""
     sizes = [dict(zip(labels, spine.first.fact(k).shape or (), strict=True)) for k, labels in enumerate(first.operands)]
     shape = broadcast(*(tuple(each.get(label, 1) for label in first.result) for each in sizes)) or ()
     product, position = spine.second
@@ -69,7 +69,10 @@ def with_core(spine: Spine, first: Labels, second: Labels, use: Callable[[Core],
 
 @dataclass
 class _Following:
-    """The state of the scores on their way. `axes` has the factors of the first product's result and the widths."""
+    """Follows the scores from the first product to the second, and gathers their layout, scale and bias.
+
+    `axes` has the factors of each axis of the first product's result, and then those of the two widths.
+    """
 
     spine: Spine
     first: Labels
@@ -79,7 +82,7 @@ class _Following:
     scale: float = 1.0
     bias: list[BiasStep] = field(default_factory=list)
     shifts: list[tuple[Node, Axis]] = field(default_factory=list)
-    """The nodes that take a maximum off the scores, each with the factors that the maximum runs over."""
+    """The nodes that subtract a maximum from the scores, each with the factors that the maximum runs over."""
     has_guard: bool = False
 
     def core(self) -> Core:
@@ -129,13 +132,13 @@ class _Following:
                 raise _foreign(node, "probabilities")
             self.has_guard = True
         elif node.op == "Where" and position and self._repeats_the_mask(link):
-            # Only a row that is hidden whole changes: it becomes zeros, as with −∞ and a guard.
+            # This Where changes only a row that is hidden whole, to zeros. So do a mask of −∞ and a NaN guard.
             self.bias, self.has_guard = [self.bias[0]._replace(number=-math.inf)], True
         elif not self._hands_on(link):
             raise _foreign(node, "probabilities")
 
     def _repeats_the_mask(self, link: Link) -> bool:
-        """Whether a Where sets the probabilities to 0 of just the keys that the only mask has hidden for good."""
+        """Whether a Where after the softmax zeroes exactly the keys that the only mask has already hidden."""
         (node, position), scope = link, link.node.scope
         if len(self.bias) != 1 or (step := self.bias[0]).op != "Where" or node.fact(3 - position).uniform != 0:
             return False
@@ -147,7 +150,7 @@ class _Following:
         return (origin(scope, view.name), view.layout) == (origin(scope, step.view.name), step.view.layout)
 
     def _hands_on(self, link: Link) -> bool:
-        """Whether the node only moves or casts the elements. If so, the layout follows them."""
+        """Whether the node only moves or casts the elements. If it does, `layout` is updated to that of its result."""
         node = link.node
         if link.position == 0 and only_rearranges(node):
             if (layout := after_move(self.layout, node, self._uncut)) is None:
@@ -195,7 +198,7 @@ class _Following:
         return fact.uniform
 
     def _term(self, node: Node, position: int) -> View:
-        """The mask or the bias that the node reads. The layout of the scores takes the sizes that result."""
+        """The mask or the bias that the node reads. It also broadcasts `layout` against that tensor."""
         name = self._unexpanded(node.input(position))
         if (shape := node.scope.fact(name).shape) is None or "axis" in node.attributes:
             raise unknown_shape(node, name)
@@ -207,7 +210,7 @@ class _Following:
         return View(name, own)
 
     def _unexpanded(self, name: str) -> str:
-        """A mask as it was before it was expanded to the shape of the scores, which will no longer be there."""
+        """The source of a mask that is expanded to the shape of the scores, or else `name`. A fold has no scores."""
         scope, first, source = self.spine.first.scope, self.spine.first, name
         while (node := scope.producers.get(source)) and node.op in CASTS and only_rearranges(node):
             source = node.input(0)

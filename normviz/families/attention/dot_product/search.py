@@ -23,11 +23,11 @@ from normviz.rewrite.refusal import Code, Refusal
 
 _FLOAT32_RANGE = (1e-37, 1e37)
 _TWO_ROUNDINGS = 2 * ROUNDING[TensorProto.FLOAT]
-"""How far a scale is off if its square root is stored, and multiplies both the queries and the keys."""
+"""The relative error of a scale whose square root is stored, and multiplies both the queries and the keys."""
 
 
 def recognize_attention(node: Node, masks: MaskReader, taken: Container[Node]) -> Attention | None:
-    """The attention whose softmax is at this node, or its look-alike. It keeps clear of the nodes in `taken`."""
+    """The attention whose softmax is at this node, or its look-alike. It includes none of the nodes in `taken`."""
     if (spine := spine_around(node)) is None or (spine.first.fact(1).is_fixed and spine.first.op == "MatMul"):
         return None
     if not {spine.first.result.dtype, spine.second.node.result.dtype} <= FLOATS.keys():
@@ -52,6 +52,8 @@ def _has_one_key(spine: Spine, second: Labels) -> bool:
 
 
 class _Prover:
+    """Turns a `Core` into a finding. With `may_cut`, a Reshape may split the factors of the batch and the heads."""
+
     def __init__(self, spine: Spine, masks: MaskReader, taken: Container[Node], *, may_cut: bool) -> None:
         self.spine, self.scope, self.masks, self.taken, self.may_cut = spine, spine.first.scope, masks, taken, may_cut
 
@@ -86,7 +88,7 @@ class _Prover:
         scale, usual = core.scale * query.scale * key.scale, split(size_of(axes.width))[0] ** -0.5
         scale = usual if math.isclose(scale, usual, rel_tol=_TWO_ROUNDINGS) else scale
         if not _FLOAT32_RANGE[0] < scale < _FLOAT32_RANGE[1]:
-            raise Refusal(Code.PRECISION, self.spine.first, f"The scale {scale:g} is too extreme for a float32.")
+            raise Refusal(Code.PRECISION, self.spine.first, f"The scale {scale:g} is out of the range of float32.")
         proof = Proof(arrangement, scale, bias, is_only_causal, core.has_guard, masks)
         inputs = dict.fromkeys(view.name for view in (*proof.operands, *(bias.views if bias else ())))
         end = self.scope.producers[arrangement.end.view.name]

@@ -31,6 +31,7 @@ def broadcast_against(layout: Layout, shape: Shape) -> Layout | None:
 
 
 def only_rearranges(node: Node) -> bool:
+    """Whether the node only transposes or reshapes its first input, or hands it on unchanged."""
     return node.op == "Transpose" or (not node.inner and reshaped_input(node) is not None)
 
 
@@ -46,7 +47,7 @@ def after_move(layout: Layout, node: Node, whole: Container[Factor]) -> Layout |
 
 
 def _shape_as_read(node: Node) -> Shape | None:
-    """The shape of the node's result. A MatMul that reads it runs only if the last size is that of its weight."""
+    """The shape of the node's result. If a MatMul reads it, a dynamic last size is taken from that MatMul's weight."""
     shape, scope = node.result.shape, node.scope
     for reader in scope.readers.get(node.output, ()) if shape and not isinstance(shape[-1], int) else ():
         is_layer = reader.op == "MatMul" and reader.input(0) == node.output and reader not in scope.dead

@@ -31,7 +31,7 @@ class Link(NamedTuple):
 
 
 class Labels(NamedTuple):
-    """A label for each axis of a product's two operands and of its result. Axes with one label meet."""
+    """A label for each axis of a product's two operands and of its result, as in an Einsum's equation."""
 
     operands: tuple[tuple[str, ...], tuple[str, ...]]
     result: tuple[str, ...]
@@ -48,7 +48,7 @@ class Softmax:
     x: str
     end: Node
     axis: int | None = None
-    """The axis of one that is spelt out."""
+    """The axis of a softmax that is spelt out. It is None for a Softmax node."""
 
     def axes(self, rank: int) -> range:
         is_old = self.axis is None and self.end.scope.opset < ONE_AXIS_OPSET
@@ -58,6 +58,8 @@ class Softmax:
 
 @dataclass(frozen=True)
 class Spine:
+    """The path of the scores from the product of the queries and the keys, through the softmax, to the next product."""
+
     first: Node
     to_softmax: tuple[Link, ...]
     softmax: Softmax
@@ -71,7 +73,7 @@ class Spine:
 
 
 def spine_around(node: Node) -> Spine | None:
-    """The spine whose softmax is this node, or takes its exponentials at this node."""
+    """The spine whose softmax is this Softmax node, or is spelt out around this Exp node. None if there is none."""
     if node.op == "Softmax":
         softmax = Softmax(node.input(0), node)
     elif (spelt := recognize_softmax(node)) and not spelt.refusal:
@@ -122,7 +124,7 @@ def _of_equation(equation: str, ranks: list[int]) -> Labels | None:
 
 
 def _ways(starts: Iterable[Link], neighbours: Callable[[Node], Iterable[Link]]) -> Iterator[list[Link]]:
-    """Yield the way to each product that can be reached, the shortest first."""
+    """Yield the path to each MatMul or Einsum that can be reached from the starts, the shortest first."""
     ways = [[link] for link in starts]
     seen: set[Node] = set()
     for way in ways:

@@ -19,13 +19,13 @@ from normviz.graph.sizes import Shape, broadcast, product, split
 from normviz.rewrite.builder import Branch, Builder
 
 Kernel = Callable[[gs.Tensor, gs.Tensor, gs.Tensor, gs.Tensor | None], gs.Tensor]
-"""Writes the kernel's node for the queries, the keys, the values and the bias."""
+"""A function that adds the kernel's node for the queries, the keys, the values and the bias, and returns its result."""
 
 EmptyGuard = Literal["", "padding", "branch"]
 """How an empty tensor is kept from the kernel: not at all, by padding it, or by an If that gives zeros in its place."""
 
 LIFT = 0.25
-"""The factor that takes the lowest float32 far enough from −∞ for a kernel, and leaves it a mask."""
+"""The factor on a mask that holds the lowest float32. The product still hides a key, and no kernel takes it for −∞."""
 
 
 class AttentionWriter:
@@ -38,7 +38,7 @@ class AttentionWriter:
         self._paddings: dict[Shape, tuple[gs.Tensor, gs.Tensor]] = {}
 
     def write(self, kernel: Kernel, *, packs_query: bool, packs_keys: bool) -> None:
-        """A packed operand has its heads side by side. The result is packed if the queries are."""
+        """Write the whole patch. A packed operand has its heads side by side, as has the result of packed queries."""
         axes, (query, key, value) = self.axes, self.proof.operands
         q = self._operand(query, axes.of_query(query, packed=packs_query), axes.heads, axes.queries, packs_query)
         k, v = (
@@ -74,11 +74,12 @@ class AttentionWriter:
         for step in bias.steps:
             result = self._after(step, result)
         assert result is not None
-        # A kernel takes the lowest float32 for −∞, or overflows on it. This lifts such numbers, and keeps their order.
+        # A kernel takes the lowest float32 for −∞, or overflows on it, so such numbers are raised, in their order.
         if bias.may_reach_lowest and self.dtype != TensorProto.FLOAT16:
             lifted = node("Mul", result, self._number(LIFT))
             result = lifted if bias.only_hides else node("Max", result, node("Add", lifted, self._number(ABSORBING)))
-        if bias.may_give_nan and not self.proof.has_guard:  # Some kernels give zeros for a row of −∞, but none for NaN.
+        # The chain gives NaN for a row of −∞, and some kernels give zeros. All of them give NaN for a row of NaN.
+        if bias.may_give_nan and not self.proof.has_guard:
             result = node("Add", result, node("Mul", self.builder.along("ReduceMax", result, [3]), self._number(0)))
         roles = axes.batch, axes.heads, axes.queries, axes.keys
         shapes = (tuple(axes.size_in(view, role) for role in roles) for view in bias.views)
@@ -98,7 +99,7 @@ class AttentionWriter:
         return node(step.op, bias, operand)
 
     def _broadcast(self, q: Shaped, k: Shaped, v: Shaped, bias: Shaped | None) -> list[Shaped]:
-        """The operands with the batch size and the numbers of tokens of the result, since a kernel broadcasts none."""
+        """Expand the operands to the result's batch size and numbers of tokens, since no kernel broadcasts those."""
         axes, views, operands = self.axes, self.proof.operands, [q, k, v]
         wanted: list[dict[int, gs.Tensor | int]] = [{}, {}, {}]
         if short := [position for position, view in enumerate(views) if not axes.is_full(view, axes.batch)]:
@@ -126,7 +127,7 @@ class AttentionWriter:
         return Shaped(self.sizes.expanded(bias.tensor, 4, wanted), (*bias.shape[:2], q.shape[-2], k.shape[-2]))
 
     def _padded(self, x: Shaped) -> gs.Tensor:
-        """The tensor with a size of 1 on each axis that is empty. Zeros as the only key and value give zeros."""
+        """Pad each empty axis of the tensor to a size of 1. A single key and value of zeros give a result of zeros."""
         if self.guard != "padding" or not possibly_zero(self.finding.scope, x.shape):
             return x.tensor
         if x.shape not in self._paddings:
@@ -134,7 +135,7 @@ class AttentionWriter:
         return self.builder.node("Pad", x.tensor, self._paddings[x.shape][1])
 
     def _unpadded(self, y: gs.Tensor, q: Shaped) -> gs.Tensor:
-        """The result with the sizes of 0 that the queries had. Expand broadcasts a size of 1 to 0."""
+        """Give the result the empty axes that the queries had. It uses Expand, which broadcasts a size of 1 to 0."""
         if q.shape not in self._paddings:
             return y
         if size_of(self.axes.width) == size_of(self.axes.value_width):

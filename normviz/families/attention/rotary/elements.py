@@ -28,13 +28,15 @@ class TailIndex(NamedTuple):
 
 
 class Product(NamedTuple):
+    """One term of an `Element`: a sign, times the product of some elements of earlier tensors."""
+
     sign: int
     places: tuple[TailIndex, ...]
 
 
 @dataclass(frozen=True)
 class Element:
-    """A sum of signed products. It is no tuple, so that NumPy can hold it in an array."""
+    """A sum of signed products. It is not a tuple, so that NumPy can hold it as one entry of an array."""
 
     terms: tuple[Product, ...]
 
@@ -63,6 +65,7 @@ def is_sum_of_products(node: Node) -> bool:
 
 
 def tail_of(scope: Scope, name: str, rank: int) -> tuple[int, ...]:
+    """The sizes of a tensor's last `rank` axes. Raises `UnfollowableError` unless they are static and small enough."""
     shape = scope.fact(name).shape
     tail = None if shape is None else static(shape[max(len(shape) - rank, 0) :])
     if tail is None or not 0 < math.prod(tail) <= _MAX_TAIL:
@@ -128,7 +131,7 @@ class Elements:
 
 
 def _indices(node: Node, name: str, indices: Array, lead: int) -> Array | None:
-    """What a node makes of the indices of its input's tail, or None if it may touch the `lead` axes before that."""
+    """Apply a node to the indices of its input's tail. The result is None if it may touch the first `lead` axes."""
     axis = node.attribute("axis", 0) % max(lead + indices.ndim, 1) - lead
     if node.op == "Slice":
         taken = slices(node, node.fact(0).shape or ())

@@ -15,7 +15,7 @@ ROTARY_EMBEDDING = "RotaryEmbedding"
 
 
 class Table(NamedTuple):
-    """Where the cosines or the sines are: in some columns of a tensor, whose last `rank` axes make up its columns."""
+    """The cosines or the sines, as some columns of a tensor. Its last `rank` axes, flattened, make up the columns."""
 
     name: str
     rank: int
@@ -26,7 +26,7 @@ class Table(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """What a rotary embedding does."""
+    """The tables, the pairing of the channels and the axis of the heads that were proved for a rotary embedding."""
 
     cos: Table
     sin: Table
@@ -61,7 +61,7 @@ class Rotary(Finding):
 
     @property
     def turned(self) -> int:
-        """How many of a head's channels are turned."""
+        """How many of a head's channels are rotated."""
         return 2 * len(self.turn.cos.columns)
 
     @property
@@ -70,7 +70,7 @@ class Rotary(Finding):
 
     @property
     def path(self) -> list[str]:
-        """Exporters record only the module of the attention, which has a match of its own."""
+        """The module path with "rotary" added, since exporters record only the module of the attention around it."""
         return [*super().path, "rotary"]
 
     @property
@@ -87,7 +87,7 @@ class Rotary(Finding):
             yield from ((self.shape[axis], size) for size in (result[axis], table.tokens if axis else table.batch))
 
     def made_up(self, name: str, shape: list[int], rng: np.random.Generator) -> Array | None:
-        """A table whose columns repeat as the proof has found them to."""
+        """Random values for a table, in which the columns that the proof found to be equal are equal."""
         repeats = {copy: source for copy, source in self.turn.repeats.items() if copy.name == source.name == name}
         if not repeats:
             return None

@@ -24,7 +24,7 @@ VENDOR_ROTARY_EMBEDDING = f"com.microsoft::{ROTARY_EMBEDDING}"
 
 
 class _RotaryForm(Form):
-    """Both ops take the heads on the second axis or side by side, and tables with one column for each pair."""
+    """The base of the two forms. Their ops take the heads on axis 1 or side by side, and one table column per pair."""
 
     finding: Rotary
     finding_type = Rotary
@@ -71,7 +71,7 @@ class _RotaryForm(Form):
         return Shaped(builder.node("Neg", y) if table.is_negated else y, (table.batch, table.tokens, count))
 
     def _filled(self, sizes: RunTimeSizes, x: Shaped, table: Shaped, axes: tuple[int, ...]) -> gs.Tensor:
-        """The table with the data's sizes on these of its first two axes."""
+        """The table, expanded to the data's sizes along `axes`, in which 0 is the batch and 1 is the tokens."""
         of_x = {0: 0, 1: self.finding.token_axis}
         wanted = {
             axis: sizes.size(x, of_x[axis]) for axis in axes if not absorbs(table.shape[axis], x.shape[of_x[axis]])
@@ -89,7 +89,10 @@ class NativeRotary(_RotaryForm):
 
 
 class FusedRotary(_RotaryForm, CudaForm):
-    """This op looks each token up in tables without a batch. A single position stands for that and the next ones."""
+    """ONNX Runtime's RotaryEmbedding, which looks each token's position up in tables that have no batch axis.
+
+    If it is given a single position, that is the position of the first token, and the others follow it.
+    """
 
     name = "fused-cuda"
     op = VENDOR_ROTARY_EMBEDDING
@@ -97,7 +100,7 @@ class FusedRotary(_RotaryForm, CudaForm):
 
     @property
     def hazard(self) -> Refusal | None:
-        """The op fails if its tables have fewer rows than there are tokens, as those of an empty batch do."""
+        """A refusal if the batch may be empty. The tables then have fewer rows than tokens, on which the op fails."""
         may_be_empty = self._has_batch and possibly_zero(self.finding.scope, self.finding.shape[:1])
         return of_empty_input(self.finding) if may_be_empty else None
 

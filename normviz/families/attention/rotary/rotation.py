@@ -1,4 +1,4 @@
-"""Read the elements of a tensor as those of another, with pairs of them turned."""
+"""Recognize the channels of one tensor as those of another, rotated in pairs."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -28,11 +28,11 @@ class PairFactors(NamedTuple):
 class Rotation(NamedTuple):
     pairs: tuple[PairFactors, ...]
     is_interleaved: bool
-    """Whether the two channels of a pair are neighbours. If not, they lie half of the turned part apart."""
+    """Whether the channels of a pair are neighbours. If not, the first half is paired with the second."""
 
 
 def rotation_of(x: Sequence[Element], y: Sequence[Element]) -> Rotation | None:
-    """How `y` is made of `x`, if its first channels each mix a pair of those of `x`, and the rest are unchanged."""
+    """The rotation that gives `y` from `x`, or None unless the first channels mix in pairs and the rest stay."""
     channels = {element.terms[0].places[0]: (channel, element.terms[0].sign) for channel, element in enumerate(x)}
     if not len(x) == len(y) == len(channels):
         return None

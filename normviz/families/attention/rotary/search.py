@@ -22,7 +22,7 @@ _MAX_STEPS = 6
 
 
 def recognize_rotary(node: Node, columns: Columns, taken: Container[Node]) -> Rotary | None:
-    """The rotary embedding that has this sum, or its look-alike. It ends as late as it can outside `taken`."""
+    """The rotary embedding around this Add or Sub, or its look-alike. It extends as far as it can outside `taken`."""
     if not is_sum_of_products(node) or node.result.dtype not in FLOATS:
         return None
     look_alike = None
@@ -52,7 +52,7 @@ def _upstream(node: Node, x: str) -> set[str]:
 
 
 def _ends(node: Node, taken: Container[Node]) -> Iterator[Node]:
-    """The sum, and the nodes after it that may put its channels in place."""
+    """Yield the nodes at which a rotary embedding may end: its sum, and later ones that may reorder its channels."""
     for _ in range(_MAX_STEPS):
         yield node
         readers = [each for each in node.scope.readers.get(node.output, ()) if each.op not in SIZE_READERS]
@@ -75,7 +75,10 @@ def _rotation_at(end: Node) -> tuple[str, Rotation] | None:
 
 
 def _lateness(scope: Scope, name: str, vector: Array) -> tuple[bool, int]:
-    """A key that puts the earliest tensor first. The partners, with their signs, are turned too, but come last."""
+    """A sort key that puts the earliest tensor first, and tensors with negated channels last.
+
+    The result is also a rotation of `rotate_half(x)`, which has such channels, but the fold should begin at x.
+    """
     producer = scope.producers.get(name)
     return any(element.terms[0].sign < 0 for element in vector), producer.order if producer else -1
 
@@ -89,12 +92,12 @@ def _turn(end: Node, x: str, rotation: Rotation, columns: Columns) -> Turn:
         for what, entry, other in (("cosine", pair.cos, pair.other_cos), ("sine", pair.sin, pair.other_sin)):
             if columns.number_of(scope, entry.place) != columns.number_of(scope, other.place):
                 reason = (
-                    f"Nothing proves that both channels of a pair meet the same {what} in '{entry.place.name}'. "
+                    f"Nothing proves that both channels of a pair use the same {what} in '{entry.place.name}'. "
                     "RotaryEmbedding takes one for each pair."
                 )
                 raise Refusal(AttentionCode.TABLE, end, reason)
             if entry.sign != other.sign:
-                reason = f"{end} mixes the channels of each pair, but the sign of one {what} makes that no rotation."
+                reason = f"{end} mixes the channels of each pair, but one {what} has the wrong sign for a rotation."
                 raise Refusal(AttentionCode.ROTATION, end, reason)
             repeats |= {_unwrapped(scope, other.place): _unwrapped(scope, entry.place)} if other != entry else {}
     entries = [pair.cos for pair in rotation.pairs], [pair.sin for pair in rotation.pairs]
@@ -120,7 +123,7 @@ def _head_axis(end: Node, x: str, leads: Sequence[Shape]) -> int | None:
             return axis
     reason = (
         f"'{x}' has the shape {describe(shape)}. RotaryEmbedding takes a batch, tokens and a fixed number of heads, "
-        "and turns every head by the same angles."
+        "and rotates every head by the same angles."
     )
     raise Refusal(Code.BROADCAST, end, reason)
 

@@ -40,7 +40,7 @@ class Columns:
         return self._known[key][place.column]
 
     def _sources(self, scope: Scope, name: str, rank: int, depth: int) -> list[Hashable] | None:
-        """For each column, a value that says how it is computed. It is None if nothing is known of that."""
+        """For each column of a tensor, a key that says how it is computed. The result is None if that is not known."""
         tail = tail_of(scope, name, rank)
         if (array := constant_values(scope, name, self._weights, _MAX_READ)) is not None:
             columns = array.reshape(-1, math.prod(tail)).T
@@ -67,7 +67,7 @@ class Columns:
 
 
 def _operands_by_column(node: Node, rank: int) -> tuple[str, ...]:
-    """The first inputs of a node that computes each column of its result from the same column of those, all alike."""
+    """The inputs from whose same column the node computes each column of its result, or () if it mixes columns."""
     if node.op in _ELEMENTWISE:
         return node.inputs[:1] if node.op in CASTS else node.inputs
     before, after = node.fact(0).shape or (), node.result.shape or ()

@@ -13,7 +13,7 @@ from normviz.graph.sizes import describe
 
 ONE_PASS = (
     "The kernel takes its variance in one pass, so its error grows with the square of a group's mean: for GroupNorm "
-    "about 1e-2 at 100 deviations, and garbage at 1,000. A comparison checks the real activations for that."
+    "about 1e-2 at 100 standard deviations, and garbage at 1,000. A comparison checks the real activations for that."
 )
 
 _ROLES = {"Mul": "scale", "Add": "bias"}
@@ -37,7 +37,7 @@ def _of_weights(finding: Norm, meaning: Meaning, taken_in: Container[Node]) -> I
     if meaning.tensors:
         yield "The scale or bias is passed on as a tensor; some runtimes want a constant there."
     if meaning.gain is not None:
-        yield f"The scale does not fit {meaning.kind}, so a Mul after it applies that."
+        yield f"The scale does not fit {meaning.kind}, so a Mul after the op applies it."
     if (reader := _affine_reader(finding)) and reader not in taken_in:
         yield from _left_outside(reader, finding.end, meaning)
 
@@ -66,7 +66,7 @@ def _affine_reader(finding: Norm) -> Node | None:
 def _left_outside(reader: Node, end: Node, meaning: Meaning) -> Iterator[str]:
     operand = end.scope.fact(next((name for name in reader.inputs if name != end.output), ""))
     if operand.shape is None or (operand.shape == end.result.shape and operand.is_data):
-        return  # a residual or a gate, and no weight
+        return  # The operand is a residual or a gate, and not a weight.
     role = _ROLES[reader.op]
     taken = meaning.parameters.get(role)
     if taken is None or (taken.array is not None and np.ptp(taken.array) == 0):

@@ -1,4 +1,4 @@
-"""The forms of a Conv: `channels-last`, ONNX Runtime's NhwcConv, and `native`, the way back."""
+"""The forms of a Conv: `channels-last` writes ONNX Runtime's NhwcConv, and `native` turns that back into a Conv."""
 
 from collections.abc import Collection, Iterator, Mapping
 
@@ -32,7 +32,7 @@ class ChannelsLast(_ConvForm, CudaForm):
     when it loads the model, so the stored bytes stay as they are.
 
     The kernel learns that its weight has the channels last only when it is handed a stored constant, and with
-    optimizations off the transposed weight is none. So the node always gets a stored bias, of zeros if need be.
+    optimizations off the transposed weight is not one. So the node always gets a stored bias, of zeros if need be.
     """
 
     name = "channels-last"

@@ -40,7 +40,7 @@ class NormForm(Form):
 
     @property
     def meaning(self) -> Meaning:
-        """The meaning that the form writes. A norm has two if it is an InstanceNorm as well."""
+        """The meaning that the form writes. It is the finding's own, unless the form writes it as an InstanceNorm."""
         return self.finding.meaning
 
     @property

@@ -138,7 +138,7 @@ class FusedGroupNorm(_Fused):
 
     @property
     def _inward(self) -> tuple[OuterOp, ...]:
-        """The steps from the model's tensor to one with the channels last. There are none if they are last already."""
+        """The steps from the model's tensor to one with the channels last. It is empty if they are last already."""
         return merged(*self.meaning.before, self._to_channels_first.undone())
 
     def _is_per_channel(self, shape: Shape, total: Shape) -> bool:

@@ -42,7 +42,7 @@ def op_fails_on_empty(finding: Norm, kind: Kind) -> bool:
 
 
 def reshape_fails_on_empty(finding: Norm) -> bool:
-    """Whether a Reshape around the op would fail on an empty tensor, since beside a 0 nothing decides its -1."""
+    """Whether a Reshape around the op would fail on an empty tensor, for which the -1 in its shape is ambiguous."""
     steps = (*finding.meaning.before, *finding.meaning.after)
     targets = (step.argument for step in steps if step.op == "Reshape" and -1 in step.argument)
     shape = finding.end.result.shape or ()

@@ -46,7 +46,7 @@ class LayerNorm(NormForm):
 
     def write(self, builder: NormBuilder) -> None:
         narrow = self.finding.formula_type
-        wide = widened(narrow)  # rounding between the ops would double the error
+        wide = widened(narrow)  # Rounding to 16 bits between the ops would double the error.
         x, attributes = builder.enter(padded=self.pads), self.meaning.attributes
         rows = builder.reshape(builder.cast(x, narrow, wide), (0, int(attributes["num_groups"]), -1))
         if self._centres:

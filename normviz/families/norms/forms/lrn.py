@@ -1,4 +1,4 @@
-"""The forms of an LRN: `native`, `native-safe`, and `plain`, the way back to pooling."""
+"""The forms of an LRN: `native` and `native-safe` write the op, and `plain` turns the op into pooling."""
 
 from functools import cached_property
 from typing import ClassVar
@@ -97,7 +97,7 @@ class PlainLrn(Form):
 
     def write(self, builder: Builder) -> None:
         narrow = self.finding.dtype
-        wide = widened(narrow)  # α and x² may be out of float16's range
+        wide = widened(narrow)  # α and x² may be out of float16's range.
         x, attributes = builder.cast(builder.outer(self.finding.x), narrow, wide), self.finding.attributes
         size, later_axes = int(attributes["size"]), (self.finding.end.result.rank or 0) - 2
         squares = builder.node("Mul", x, x)

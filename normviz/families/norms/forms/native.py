@@ -102,10 +102,10 @@ class Native(NormForm):
 
 
 class SafeNative(Native):
-    """The native op, with what it takes to be right on every input that the chain is right on.
+    """The native op, with the guards that make it right on every input that the chain is right on.
 
     It fits where the bare op would not be. A GroupNormalization that a large mean can reach gets `stash_type` double.
-    A LayerNormalization for an older runtime, which passes over `stash_type`, has the mean subtracted first.
+    A LayerNormalization for an older runtime, which ignores `stash_type`, has the mean subtracted first.
     An op that would fail on an empty tensor stands between a Pad and an Expand, which needs opset 11.
     """
 

@@ -32,7 +32,7 @@ class Plain(NormForm):
 
     @property
     def pads(self) -> bool:
-        """Whether the form pads an input that may be empty, since an empty batch leaves its Reshape's -1 undecided."""
+        """Whether the form pads an input that may be empty, since the -1 of its Reshape is ambiguous for that."""
         return self.finding.kind == Kind.GROUP and op_fails_on_empty(self.finding, Kind.GROUP)
 
     def fits(self) -> bool:

@@ -52,7 +52,7 @@ class Moment:
 
 @dataclass(frozen=True)
 class Spread:
-    """A sum that is kept whole under a root: Q − M² + ε, or Q + ε, or the mean of |x|."""
+    """A statistic that a norm divides by, kept as one atom: Q − M² + ε, or Q + ε, or the mean of |x|."""
 
     group: Group
     centred: bool = False
@@ -75,7 +75,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class Weight:
-    """A tensor whose values are not at hand, and the factors that its elements run along, in order."""
+    """A tensor whose values are not known, and the factors that its elements run along, in order."""
 
     name: str
     factors: Axis
@@ -162,10 +162,10 @@ def power(value: Polynomial, exponent: float, node: Node) -> Polynomial:
 
 
 def at_least(value: Polynomial, floor: float, node: Node) -> Polynomial:
-    """max(value, floor), for a value that is a variance, a deviation or a norm."""
+    """The polynomial max(value, floor), for a value that is a variance, a standard deviation or a norm."""
     spread = value if _is_invertible(value) else _as_spread(value, node)
     if floor <= 0 and all((coefficient >= 0).all() for coefficient in spread.terms.values()):
-        return value  # It only guards against rounding: the exact value is never negative.
+        return value  # The floor only guards against rounding, since the exact value is never negative.
     if (floored := _with_floor(spread, floor, added=False)) is None:
         reason = f"{node} keeps the spread above {floor:.3g}, whereas the native op adds its epsilon to the variance."
         raise Refusal(NormCode.FLOOR, node, reason)
@@ -173,7 +173,7 @@ def at_least(value: Polynomial, floor: float, node: Node) -> Polynomial:
 
 
 def normalized(value: Polynomial, node: Node) -> Normalized | None:
-    """Read the polynomial as a norm. None if it does not yet divide anything by a spread.
+    """Read the polynomial as a norm. The result is None if it does not yet divide X by a spread.
 
     For example, w·X·R − w·M·R + b has the scale w, the shift −w and the bias b.
     """

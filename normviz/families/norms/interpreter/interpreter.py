@@ -18,7 +18,8 @@ from normviz.graph.sizes import Shape, Symbolic, describe, is_positive, product,
 from normviz.rewrite.lost_shapes import unequal_sizes, unknown_shape
 from normviz.rewrite.refusal import Code, Refusal
 
-_MAX_NODES = 120  # the longest exported chain has about 30
+_MAX_NODES = 120
+"""The most nodes that are interpreted from one tensor. The longest chain that exporters write has about 30."""
 _MAX_TERMS = 24
 
 
@@ -65,7 +66,7 @@ class Interpreter:
     def value(self, name: str) -> Value | None:
         """The value of a tensor, or None if it does not come from X. Raises the first `Refusal` on the way to it."""
         if name not in self._values:
-            self._values[name] = None  # counts against the limit from here on
+            self._values[name] = None  # The tensor counts towards _MAX_NODES while its sources are interpreted.
             try:
                 self._values[name] = self._interpret(name)
             except Refusal as refusal:
@@ -130,7 +131,7 @@ class Interpreter:
         node = self.scope.producers.get(name)
         if not node or node.order <= self._start or not self.scope.fact(name).is_data or len(self._values) > _MAX_NODES:
             return None
-        reads = node.inputs[:1] if node.op in CASTS else node.reads  # CastLike takes only a type from its second
+        reads = node.inputs[:1] if node.op in CASTS else node.reads  # CastLike reads only its second input's type.
         if not any(self.value(read) for read in reads if self.scope.fact(read).is_data):
             return None
         if name != node.output or (rule := self._rule_for(node)) is None:
@@ -147,6 +148,7 @@ class Interpreter:
         return value
 
     def _outsider(self, node: Node, name: str, factors: Axis) -> Polynomial:
+        """The polynomial for an operand that does not come from X: a size, a constant, or else an unknown weight."""
         if name in self._opaque:
             return atom(Weight(origin(self.scope, name), factors))
         fact = self.scope.fact(name)

@@ -25,7 +25,8 @@ REDUCTIONS = {"ReduceMean", "ReduceSum", "ReduceSumSquare", "ReduceL1", "ReduceL
 ARITHMETIC = {
     *("Add", "Sum", "Sub", "Mul", "Div", "Neg", "Abs", "Pow", "Sqrt", "Reciprocal", "Max", "Clip", "Relu", "Where")
 }
-_MAX_ROUNDINGS = 4  # roundings of 1/n in one chain
+_MAX_ROUNDINGS = 4
+"""How many rounding errors the constants that stand for 1/n may add up to in one chain."""
 
 
 def rule_for(node: Node) -> OpRule | None:
@@ -80,7 +81,7 @@ def _multiply(interpreter: Interpreter, node: Node) -> Value:
 def _as_mean(interpreter: Interpreter, total: Polynomial, scaled: Polynomial, rounding: float) -> Polynomial:
     """The product `scaled` of a sum and a constant, corrected to an exact mean where the constant is 1/n rounded.
 
-    A sum times 1/n is a mean, although no float holds 1/n exactly. Any other factor near 1 counts for what it is.
+    A sum times 1/n is a mean, although no float holds 1/n exactly. Any other factor keeps its exact value.
     """
     terms = dict(scaled.terms)
     for atoms, coefficient in scaled.terms.items():
@@ -152,7 +153,7 @@ def _axes(node: Node, axes: Iterable[int], rank: int) -> set[int]:
 def _standardize(
     interpreter: Interpreter, node: Node, layout: Layout, axes: Iterable[int], epsilon: float
 ) -> Polynomial:
-    """The first input, seen in `layout`, less its mean and divided by its deviation."""
+    """The node's first input, seen in `layout`, minus its mean over `axes` and divided by its standard deviation."""
     x = interpreter.data(node).polynomial
     group = frozenset(flat(layout[axis] for axis in _axes(node, axes, len(layout))))
     interpreter.statistics = interpreter.statistics or layout
@@ -180,7 +181,7 @@ def _affine(
 def _on_channels(name: str, layout: Layout) -> NodeInput:
     """The vector `name` as an operand that runs along axis 1 of the layout.
 
-    The ops that take one number per channel insist on that length, so the vector's own shape need not prove it.
+    An op that takes one number per channel fails on any other length, so the vector's own shape need not be known.
     """
     return NodeInput(name, (size_of(flat(layout[1:2])), *[1] * (len(layout) - 2)))
 

@@ -94,7 +94,7 @@ def _unsqueeze(interpreter: Interpreter, node: Node) -> Value:
 def _padded(node: Node, layout: Layout, factor: Polynomial, pads: Iterable[int]) -> Value:
     for reader in node.scope.readers.get(node.output, ()):
         if reader.result.is_data and rule_for(reader) not in (_pad, _unsqueeze, _pool):
-            raise refusals.foreign(reader)  # No other rule knows of the zeros.
+            raise refusals.foreign(reader)  # Only these three rules keep track of the padding.
     return Value(layout, factor * atom(_PaddedSquares(tuple(pads))))
 
 

@@ -106,12 +106,12 @@ def walk_from(anchor: Node, claimed: Container[Node]) -> Walk | None:
 
 
 def is_whole(node: Node) -> bool:
-    """Whether the node takes its statistics and divides by them on its own."""
+    """Whether the node is a norm op, which both takes the statistics and divides by them."""
     return node.op in NATIVE or node.op == "MeanVarianceNormalization" or stands_alone(node)
 
 
 def stands_alone(node: Node) -> bool:
-    """Whether the node is a whole layer, to which no neighbour belongs."""
+    """Whether the node is a complete norm layer with its own γ and β, so that no neighbour belongs to its norm."""
     return node.op == "GroupNormalization" or is_aten_norm(node)
 
 
@@ -151,6 +151,7 @@ def _is_root(node: Node) -> bool:
 
 
 def data_inputs(node: Node) -> list[str]:
+    """The names of the operands through which data flows into a node, without its weights, shapes and axes."""
     if only_moves(node) or node.op in REDUCTIONS or is_whole(node):
         names: tuple[str, ...] = (reshaped_input(node) or node.input(0),)
     else:
@@ -210,7 +211,7 @@ def is_passable(node: Node) -> bool:
 
 
 def _takes_a_spread(nodes: list[Node]) -> bool:
-    """Whether these nodes, latest first, end by reducing a power or a magnitude."""
+    """Whether these nodes, which are listed latest first, reduce a power or a magnitude, as a variance does."""
     reduced = False
     for node in nodes:
         if is_whole(node) or node.op in ("ReduceSumSquare", "ReduceL1", "ReduceL2"):
@@ -222,7 +223,7 @@ def _takes_a_spread(nodes: list[Node]) -> bool:
 
 
 def _way_to_division(node: Node, *, inverted: bool, depth: int = 0) -> list[Node]:
-    """The nodes from a root to where other data is divided by it. A root that divides nothing is no norm."""
+    """The nodes from a root to the Mul or Div that divides other data by it. The list is empty if there is none."""
     for reader in node.scope.readers.get(node.output, ()) if depth < _MAX_FORWARD else ():
         is_divisor = reader.op == "Div" and reader.input(1) == node.output
         others = [name for name in data_inputs(reader) if name != node.output]

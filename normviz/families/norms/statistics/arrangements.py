@@ -120,7 +120,7 @@ def without_scale(norm: Normalized, layout: Layout, factors: Axis) -> tuple[Norm
     The result is None if the norm has a bias, or if its scale is not constant.
     """
     spread = norm.spread
-    degree = spread.degree if spread.is_lp else 0  # a bare L1 or L2 norm has length 1
+    degree = spread.degree if spread.is_lp else 0  # The result of a bare L1 or L2 norm has length 1.
     count, used = size_of(spread.group), _used_factors(norm, factors)
     axes = tuple(axis if used.intersection(axis) else () for axis in layout)
     gain = fit(norm.scale * of_size(count, degree), axes, factors)

@@ -1,4 +1,4 @@
-"""Why no tensor of a trace is the output of a norm."""
+"""Word the refusal for a trace in which no tensor is the result of a norm."""
 
 from normviz.families.norms.codes import NormCode
 from normviz.families.norms.meaning import Kind
@@ -24,7 +24,7 @@ def diagnose(walk: Walk, trace: Trace) -> Refusal | None:
             NormCode.LAYOUT, end.node, f"{end.node} gives the elements in another order: {_shapes(trace, end)}."
         )
     if anchor.op in NATIVE and anchor.result.rank != 3:
-        return None  # an InstanceNorm that happens to stand between Reshapes
+        return None  # This is a real InstanceNorm that happens to stand between Reshapes.
     return _flaw_of_group(trace, end) or _flaw_of_weights(trace.interpreter.x, end)
 
 

@@ -29,7 +29,7 @@ def meanings(trace: Trace, end: ChainEnd, gain: Array | None = None) -> Iterator
     if dtype == TensorProto.BFLOAT16 and not _computes_in(interpreter, end):
         return  # Many runtimes can cast bfloat16 but not compute in it, so the norm stays between its Casts.
     widest = max(FLOATS[node.result.dtype] for node in interpreter.results if node.order <= end.node.order)
-    exactly = widest > FLOATS[dtype]  # a chain that works in a wider type than it gives must lose no weight
+    exactly = widest > FLOATS[dtype]  # If the chain computes in a wider type, no weight may be rounded.
     for arrangement, before, after in _views(trace, end):
         kind = arrangement.kind
         if not _is_precise_enough(kind, dtype, widest):
@@ -79,7 +79,7 @@ def _frames(first: Layout, last: Layout) -> Iterator[tuple[Layout, _Steps, _Step
 
 def _is_precise_enough(kind: Kind, dtype: int, widest: int) -> bool:
     if kind == Kind.INSTANCE and dtype == TensorProto.DOUBLE:
-        return False  # It has no stash_type by which to ask for float64, and another kind always says the same.
+        return False  # That op has no stash_type for float64, and another kind can always write the same norm.
     return widest <= max(FLOATS[dtype], 32 if kind in _WIDEN_INSIDE else 0)
 
 

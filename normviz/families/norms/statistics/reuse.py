@@ -111,7 +111,7 @@ def _filled(parameter: Parameter, names: Mapping[str, str], structure: Structure
     if structure.learnt.isdisjoint(name for name, _ in tensors):
         return replace(parameter, terms=tuple(terms))
     if len(terms) > 1 or len(tensors) > 1 or (terms[0].coefficient != 1).any():
-        raise _SpecialWeightError  # merged constants may not survive in their type
+        raise _SpecialWeightError  # Merged constants may overflow or underflow their type.
     ((name, dims),) = tensors
     values = np.asarray(structure.scope.fact(name).numbers, np.float64).reshape(dims)
     is_flat_somewhere = any(size > 1 and (values == values.take([0], dim)).all() for dim, size in enumerate(dims))

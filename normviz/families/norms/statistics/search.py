@@ -1,4 +1,4 @@
-"""Try each input and each end around an anchor, and keep the best proof or the most telling refusal."""
+"""Try each input and each end around an anchor, and keep the best proof or the most helpful refusal."""
 
 from collections.abc import Container, Set
 
@@ -37,7 +37,7 @@ def search(walk: Walk, opaque: Container[str] = (), taken: Set[Node] = frozenset
         except Refusal as refusal:
             if _is_meant_as_input(walk, position):
                 flaws.append((dominator.name, refusal))
-                # A LayerNorm with a flaw is not helped by an approximate L2 norm of its centred input.
+                # For a flawed LayerNorm, the refusal is of more use than an approximate L2 norm of its centred input.
                 proofs = {finding: place for finding, place in proofs.items() if finding.kind != Kind.LP}
     if free := [finding for finding in proofs if taken.isdisjoint(finding.nodes)]:
         return min(free, key=proofs.__getitem__)
@@ -45,7 +45,7 @@ def search(walk: Walk, opaque: Container[str] = (), taken: Set[Node] = frozenset
 
 
 def _is_meant_as_input(walk: Walk, position: int) -> bool:
-    """Whether the chain would begin at this dominator, were it sound: before its centring, or its first Reshape."""
+    """Whether a chain without a flaw would begin at this dominator, which is before its centring or first Reshape."""
     dominator = walk.dominators[position]
     if walk.anchor.op in NATIVE:
         return dominator.reshaped
@@ -70,7 +70,7 @@ def _prove(walk: Walk, trace: Trace) -> dict[Norm, Rank]:
     prover = _Prover(trace)
     for end in trace.ends:
         prover.consider(end)
-    # A scale that does not fit usually stays where it is. One that comes before the division must move behind.
+    # A scale that does not fit the op usually stays outside the fold. One before the division must move behind the op.
     if trace.ends and not prover.proofs:
         first = trace.ends[0]
         if bare := without_scale(first.normalized, first.layout, trace.interpreter.factors):
@@ -92,7 +92,7 @@ class _Prover:
 
     def consider(self, end: ChainEnd, gain: Array | None = None) -> None:
         options = list(meanings(self.trace, end, gain))
-        if self._has_constant_scale:  # A constant scale beats one more Mul or Add that would make it computed.
+        if self._has_constant_scale:  # Do not include one more Mul or Add if that makes a constant scale computed.
             options = [(meaning, preference) for meaning, preference in options if not meaning.tensors]
         per_channel = next((meaning for meaning, _ in options if meaning.kind == Kind.INSTANCE), None)
         for meaning, preference in options:

@@ -1,4 +1,4 @@
-"""Where a model reads the mean or the inverse deviation of a LayerNorm chain, the op's own outputs can give them."""
+"""Let the optional outputs of LayerNormalization give a chain's mean or inverse deviation, if the model reads those."""
 
 from dataclasses import replace
 
@@ -19,7 +19,7 @@ def with_side_outputs(finding: Norm, trace: Trace, end: ChainEnd) -> Norm:
     meaning, scope = finding.meaning, finding.scope
     if meaning.kind != Kind.LAYER or finding.dtype == TensorProto.DOUBLE:  # The op gives no float64 statistics.
         return finding
-    if finding.per_channel and finding.anchor in finding.nodes:  # They would rule out the form `instance-norm`.
+    if finding.per_channel and finding.anchor in finding.nodes:  # The form `instance-norm` has no such outputs.
         return finding
     candidates = _candidates(finding, trace, end)
     gone = {*removed_with([finding.end, *candidates], finding.inputs), *scope.dead} if candidates else set()

@@ -35,7 +35,7 @@ class Structure:
 
     @property
     def is_complete(self) -> bool:
-        """Whether the key tells all that the interpreter would read."""
+        """Whether the key describes everything that the interpreter would read."""
         return len(self.ahead) < MAX_AHEAD and not any(node.bodies for node in self.nodes)
 
     def _grow(self) -> None:

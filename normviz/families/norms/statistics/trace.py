@@ -88,7 +88,7 @@ def _follow(anchor: Node, interpreter: Interpreter) -> Trace:
             trace.refusals.append(refusal)
         if value and normalized:
             trace.ends.append(ChainEnd(node, value.layout, normalized))
-        # A value that is no norm may yet become one: Keras takes the mean off after it has divided.
+        # A value that is not a norm may still become one, since Keras subtracts the mean after it has divided.
         if value and (normalized or not is_past_an_end):
             seen = {queued for queued, _ in queue}
             readers = [reader for reader in continuations(node, anchor) if reader not in seen]
@@ -101,6 +101,6 @@ def _follow(anchor: Node, interpreter: Interpreter) -> Trace:
 def _centres(reader: Node, node: Node) -> bool:
     """Whether `reader` subtracts the mean of the node's result.
 
-    After a norm that may change nothing, but it is the start of the next norm.
+    Right after a norm, such a node may change nothing. It still belongs to the next norm, and not to this one.
     """
     return any(source.op in REDUCTIONS and source.input(0) == node.output for source in reader.sources)
