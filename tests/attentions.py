@@ -264,6 +264,14 @@ ATTENTIONS = {
         sliced_table("part = Slice(table, i0, count, i2) rows = Slice(part, i1, i6, i3)"),
         "2 heads of 4, masked",
     ),
+    "causal, and padded by minus infinity": (
+        masked(
+            f"{CAUSAL} early = Where(seen, scaled, lowest) scores = Where(keep, early, never)",
+            "bool[B, 1, 1, S] keep",
+            inputs=SELF,
+        ),
+        "2 heads of 4, causal",
+    ),
     "causal and padded": (
         masked(
             f"{CAUSAL} both = And(seen, keep) scores = Where(both, scaled, lowest)",

@@ -78,8 +78,12 @@ class Bias:
 
     @property
     def may_reach_lowest(self) -> bool:
-        """Whether a row can be hidden by finite numbers that are near the lowest float32."""
-        return any(low < -1e38 and high > -math.inf for low, high in self.values.seen)
+        """Whether the largest number in a row can be finite, and yet near the lowest float32.
+
+        If all the keys up to the diagonal are hidden by −∞, that number is one of those beyond the diagonal.
+        """
+        spans = self.values.all if self.may_give_nan else self.values.seen
+        return any(low < -1e38 and high > -math.inf for low, high in spans)
 
     @property
     def only_hides(self) -> bool:
