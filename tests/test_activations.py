@@ -95,7 +95,7 @@ def test_a_constant_of_float16_is_true_if_it_is_the_nearest():
     [
         (chain(GELU, root=1.41421), "factor on x under the error function is 0.707108"),
         (chain(TANH, cubic=0.0447), "factor on x³ is 0.0447"),
-        (chain(GELU, half=0.501), "factor on the whole is 1.002"),
+        (chain(GELU, half=0.501), "factor on the whole result is 1.002"),
         (chain("g = HardSigmoid<alpha = 0.1667>(x) y = Mul(x, g)"), "slope of the gate is 0.1667"),
     ],
 )

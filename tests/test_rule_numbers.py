@@ -141,7 +141,7 @@ def test_a_number_takes_a_type_that_only_the_matched_constants_tell():
     assert [tensor.data_type for tensor in review.model().graph.initializer] == [onnx.TensorProto.FLOAT16]
     proto = model("(float[4] x) => (float[4] y)", body.replace("g, c", "g, g"))
     (match,) = matches(proto, "y = Mul(x, x)", "s = Mul(x, x)  y = Add(s, 0)")
-    assert "whose type the model does not tell" in match.reason
+    assert "whose type is not known" in match.reason
 
 
 @pytest.mark.parametrize(("after", "number"), [("y = Div(x, 1e6)", "1000000"), ("y = Add(x, 1e-12)", "1e-12")])

@@ -113,5 +113,5 @@ def test_a_pattern_with_too_many_ways_that_matter_is_an_error_and_no_hang():
         sums = repeated("p{k} = Mul(u{k}, v{k}) a{j} = Add(a{k}, p{k})", 20)
         return f"{first} {sums} {repeated('q{k} = Sub(u{k}, v{k}) b{j} = Add(b{k}, q{k})', 20)} y = Div(a20, b20)"
 
-    with pytest.raises(normviz.NormvizError, match=r"In the rule 'mine', before= can lie .* split the rule"):
+    with pytest.raises(normviz.NormvizError, match=r"In the rule 'mine', before= can match .* split the rule"):
         normviz.load(graph_of(twice("")), rules=[normviz.Rule("mine", twice("b0 = Neg(x)"), "y = Identity(x)")])

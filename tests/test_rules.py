@@ -400,7 +400,7 @@ def test_a_rule_and_a_chain_cannot_both_replace_a_node():
         ({"before": "a, b = Split(x)"}, "ends in 2 results"),
         ({"before": ""}, "has no op"),
         ({"before": None}, "must be text"),
-        ({"before": "y = Mul(x, [1, z])"}, "no list of numbers"),
+        ({"before": "y = Mul(x, [1, z])"}, "neither a number nor a list of numbers"),
         ({"after": "y = Relu(z)"}, "after= reads 'z', but the inputs of before= are x"),
         ({"after": "y = Relu(s)"}, "Compute it again"),
         ({"after": "y = LeakyRelu<alpha: float = @a>(x)"}, "@a"),

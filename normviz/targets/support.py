@@ -59,7 +59,7 @@ _NEEDS = {
     },
     "RMSNormalization": {
         "ONNX Runtime": "1.23 or later; at this opset QuantizeLinear needs 1.24, and LpNormalization 1.25",
-        "ONNX Runtime's transformer optimizer": "the unfolded chain; 1.32 does not fuse the folded op",
+        "ONNX Runtime's transformer optimizer": "the chain, since 1.32 no longer makes its fusions after a fold",
         "TensorRT": "10.15 or later",
         "OpenVINO": "2026.3 or later",
     },

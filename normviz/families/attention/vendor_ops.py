@@ -63,9 +63,7 @@ def _obstacle(node: Node) -> Refusal | None:
         given = {position for position, name in enumerate(node.inputs) if name}
         is_plain = given - {_BIAS} == {0, 1, 2} and node.fact(0).rank == 3 and node.fact(1).rank in (3, 4)
         if _BIAS in given and node.attribute("unidirectional"):
-            reason = (
-                f"{node} is causal and has a mask too. ONNX Runtime's kernels do not agree on how to combine those."
-            )
+            reason = f"{node} is causal and has a mask too. Each of its kernels combines those in its own way."
             return Refusal(Code.RUNTIME, node, reason)
     else:
         is_plain = node.fact(1).rank is not None and not node.attribute("is_packed_batching")
