@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from itertools import pairwise
 from pathlib import Path
 
 import nbformat
@@ -11,6 +12,8 @@ from nbclient import NotebookClient
 pytestmark = [pytest.mark.slow, pytest.mark.any_stack]
 
 ROOT = Path(__file__).parents[1]
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+WIDGET = "application/vnd.jupyter.widget-view+json"
 EXAMPLES = {
     f"{page.name} {number}": code
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -18,12 +21,33 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def title_of(path):
+    return nbformat.read(path, 4).cells[0].source.splitlines()[0].removeprefix("# ")
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebook(path):
+    """Each cell shows something. A widget is dead without a kernel, so the next output must stand in for it."""
     notebook = NotebookClient(nbformat.read(path, 4), timeout=600).execute()
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert any("<svg" in text for output in outputs for text in map(str, output.get("data", {}).values()))
-    assert "Traceback" not in str(notebook.metadata)  # an error under a slider lands in the widget's state
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    shown = [output.get("data", {}) for cell in cells for output in cell.outputs]
+    assert all(cell.outputs for cell in cells)
+    assert any("<svg" in each.get("text/html", "") for each in shown)
+    for output, following in pairwise([*shown, {}]):
+        assert WIDGET not in output or "nv-still" in following.get("text/html", "")
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_asks_a_question_and_says_what_each_cell_means(path):
+    kinds = [cell.cell_type for cell in nbformat.read(path, 4).cells]
+    assert title_of(path).endswith("?")
+    assert kinds == ["markdown", "code"] * (len(kinds) // 2) + ["markdown"]
+
+
+def test_the_first_notebook_leads_to_each_other_by_its_title_and_no_link_is_broken():
+    texts = ["\n".join(cell.source for cell in nbformat.read(path, 4).cells) for path in NOTEBOOKS]
+    assert [path.name for path in NOTEBOOKS[1:] if f"[{title_of(path)}]({path.name})" not in texts[0]] == []
+    assert set(re.findall(r"\]\((\S+\.ipynb)\)", " ".join(texts))) <= {path.name for path in NOTEBOOKS}
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
