@@ -3,6 +3,7 @@
 A reshape or an expand does not print its target, so that is given.
 """
 
+import math
 import re
 
 import ml_dtypes
@@ -34,7 +35,8 @@ FUNCTIONS = {
     "float32": lambda x: x.astype(np.float32).astype(float),
     "bfloat16": lambda x: x.astype(ml_dtypes.bfloat16).astype(float),
     "ones": np.ones_like,
-    **{name: getattr(np, name) for name in ("abs", "round", "trunc", "tanh")},
+    **{name: getattr(np, name) for name in ("abs", "round", "trunc", "tanh", "exp", "log")},
+    "erf": np.vectorize(math.erf),
     **{function.__name__: function for function in (window, pad)},
 }
 

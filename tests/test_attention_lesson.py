@@ -1,6 +1,5 @@
 """Every step of the lessons on attention and on rotary embeddings is true."""
 
-import math
 import re
 from xml.etree import ElementTree
 
@@ -77,21 +76,6 @@ def test_the_turn_is_what_the_op_gives(name):
         assert_shown(shown, y[0])
 
 
-@pytest.mark.parametrize("original", [ATTENTIONS["self"][0], ATTENTIONS["causal"][0], ROTARIES["halves"][0]])
-def test_the_sums_by_hand_add_up(original):
-    sums = [
-        each
-        for page in pages_of(original).values()
-        for each in re.findall(r"By hand, [^:]*: (.*?) [≈=] ([^<]*)", page.content)
-    ]
-    assert sums
-    for working, result in sums:
-        expression = working.replace("−", "-").replace("·", "*").replace("∞", "inf")
-        assert eval(expression, {"exp": math.exp, "inf": math.inf}) == pytest.approx(
-            value_of(result), rel=3e-3, abs=5e-3
-        )
-
-
 def test_the_pages_mark_the_nodes_that_do_each_step():
     pages = pages_of(ATTENTIONS["lowest number"][0])
     marked = {title: [node.name for node in page.nodes] for title, page in pages.items() if not page.is_form}
@@ -112,7 +96,7 @@ def test_a_look_alike_says_that_it_is_one_and_what_to_do(name):
     original, code, _ = (LOOK_ALIKES | ROTARY_LOOK_ALIKES)[name]
     pages = pages_of(original)
     assert "only look like" in pages["Input"].content
-    assert "What to do" in pages["Why not"].content
+    assert "What to do" in next(iter(pages.values())).content
     if code in ("softmax-axis", "heads"):
         right, wrong = grids_of(pages["Why not"])
         assert abs(right - wrong).max() > 0.5
@@ -127,3 +111,39 @@ def test_an_approximate_fold_says_so_first_and_has_a_page_on_it():
     original = masked("scores = Where(keep, scaled, low)", KEEP, low=-1e4)
     assert normviz.load(original, families="attention").matches[0].summary.startswith("Attention · approximate")
     assert "real scores are as large as that" in pages_of(original)["Where they differ"].content
+
+
+@pytest.mark.parametrize(
+    ("nodes", "more", "words"),
+    [
+        ("scores = Where(keep, scaled, low)", KEEP, "visible scores are below −10000"),
+        (
+            "kept = Where(keep, scaled, low) scores = Add(kept, mask)",
+            f"{KEEP}, float[B, 1, S, T] mask",
+            "For query 1 every key is hidden",
+        ),
+    ],
+)
+def test_that_page_shows_weights_that_differ_for_the_reason_that_it_names(nodes, more, words):
+    page = pages_of(masked(nodes, more, low=-1e4))["Where they differ"]
+    scores, hidden, of_chain, of_kernel = grids_of(page)
+    assert words in page.content
+    assert hidden[1].all() == ("masks together hide every key" in page.content)
+    for shown, masked_scores in ((of_chain, np.where(hidden, -1e4, scores)), (of_kernel, scores - 1e4 * hidden)):
+        exponentials = np.exp(masked_scores - masked_scores.max(1, keepdims=True))
+        assert_shown(shown, exponentials / exponentials.sum(1, keepdims=True))
+    assert (abs(of_chain - of_kernel).max(1) > 0.2).tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("original", "in_the_model", "in_the_example"),
+    [
+        (ATTENTIONS["self"][0], "2 heads of size 4", "2 heads of size 2"),
+        (ROTARIES["pairs apart"][0], "4 channels, and channel 0 is paired with channel 1", "paired with channel 1"),
+        (ROTARIES["halves"][0], "4 channels, and channel 0 is paired with channel 2", "paired with channel 2"),
+    ],
+)
+def test_the_first_page_tells_the_model_s_sizes_from_the_example_s(original, in_the_model, in_the_example):
+    of_model, of_example = pages_of(original)["Input"].content.split("In the model")[1].split("In this example")
+    assert in_the_model in of_model
+    assert in_the_example in of_example

@@ -185,7 +185,7 @@ def test_a_toy_family_is_measured_against_its_reference_or_its_own_nodes(softsig
 def test_a_toy_family_refuses_with_a_code_of_its_own(softsign):
     (match,) = normviz.load(model("(float[N, 6] x) => (float[N, 6] y)", CHAIN, one=2.0), families="all")
     assert (match.summary, match.fault) == ("Softsign · not-one", "divisor")
-    assert [page.title for page in match.lesson(None).pages()] == ["Input", "Abs", "Add", "Div", "Why not"]
+    assert [page.title for page in match.lesson(None).pages()] == ["Why not", "Input", "Abs", "Add", "Div"]
 
 
 @pytest.mark.parametrize(

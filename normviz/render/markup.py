@@ -74,9 +74,13 @@ def _with_image(found: re.Match[str]) -> str:
     return join([image, tag("span", Markup(found[0]), class_="nv-trusted", style="display: none")])
 
 
-@cache
 def stylesheet(name: str) -> Markup:
-    return Markup((files(__package__) / "static" / f"{name}.css").read_text(encoding="utf-8"))
+    return Markup(static_file(f"{name}.css"))
+
+
+@cache
+def static_file(name: str) -> str:
+    return (files(__package__) / "static" / name).read_text(encoding="utf-8")
 
 
 def _text(value: object) -> str:

@@ -1,7 +1,9 @@
 """A review as a table in a notebook, and as one offline page."""
 
+from base64 import b64encode
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Generic, TypeVar
 
 from markupsafe import Markup
@@ -109,11 +111,15 @@ def report(summary: Summary, entries: Sequence[ReportedMatch]) -> str:
     return page(summary.facts.name, body)
 
 
-def page(name: str, body: Sequence[Markup]) -> str:
-    """A complete HTML page with this body, which needs no network."""
+def page(name: str, body: Sequence[Markup], script: str = "") -> str:
+    """A complete HTML page with this body, which needs no network. The browser runs no script in it but `script`."""
+    policy = "default-src 'none'; style-src 'unsafe-inline'"
+    if script:
+        policy += f"; script-src 'sha256-{b64encode(sha256(script.encode()).digest()).decode()}'"
+        body = [*body, tag("script", Markup(script), type="module")]
     head = Markup(
         '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
     ) + join([tag("title", f"{name} · normviz"), tag("style", stylesheet("text"), Markup(_PAGE_STYLE))])
     html = tag("html", tag("head", head), tag("body", tag("div", *body, class_="nv-text")), lang="en")
     return f"<!doctype html>\n{html}\n"

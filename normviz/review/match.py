@@ -2,17 +2,21 @@
 
 from collections.abc import Callable, Collection, Container, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from markupsafe import Markup
 
 from normviz.errors import NormvizError
 from normviz.files.damage import blaming
+from normviz.files.paths import PathLike
+from normviz.files.save import save_text
 from normviz.render import forms, words
 from normviz.render.lesson.lesson import Lesson
 from normviz.render.markup import join, styled, tag
 from normviz.render.pictures import before_after
 from normviz.render.pictures.region import Region
+from normviz.review import lessons
 from normviz.review.plan import Choices
 from normviz.review.snapshot import Snapshot, Status
 from normviz.rewrite.finding import Finding
@@ -139,6 +143,13 @@ class Match:
         """The text of an SVG picture of the chain beside its own form, or beside the form that is named."""
         with blaming(self._plan.rewriter.model.proto):
             return str(before_after.as_svg(self.region(self.form_named(form))))
+
+    def save_lesson(self, path: PathLike, form: str | Form | None = None) -> Path:
+        """Write the lesson "Step by step" as one offline HTML page, for the match's own form or the one named."""
+        match, snapshot = self._frozen(), self._latest()
+        with blaming(self._plan.rewriter.model.proto):
+            page = lessons.offline_page(match, match.form_named(form), snapshot.source.name)
+        return save_text(page, snapshot.source, path, snapshot.kept)
 
     def to_dict(self) -> dict[str, Any]:
         match = self._frozen()

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from normviz.render.markup import stylesheet
+from normviz.render.markup import static_file, stylesheet
 
 _STATIC = Path(__file__).with_name("static")
 
@@ -11,6 +11,7 @@ _STATIC = Path(__file__).with_name("static")
 def script() -> str:
     """The widget's JavaScript as one module: the loader with every source inside."""
     sources = {path.name: path.read_text(encoding="utf-8") for path in sorted(_STATIC.glob("*.js"))}
+    sources["stepper.js"] = static_file("stepper.js")
     loader = sources.pop("loader.js")
     return f"const SOURCES = {json.dumps(sources)};\n{loader}"
 

@@ -4,15 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from types import MappingProxyType
 
-from markupsafe import Markup
-
 from normviz.families.changes.finding import INTERFACE, NO_EFFECT, ChangedRegion
 from normviz.render.diff import MOST_DRAWN
 from normviz.render.lesson.lesson import Lesson
-from normviz.render.lesson.page import Page, content, paragraph
+from normviz.render.lesson.page import Page, aside, content, paragraph
 from normviz.render.pictures.region import Region
 from normviz.rewrite.form import Form
-from normviz.rewrite.refusal import Refusal
 
 _WHY_A_REGION = (
     "A region begins and ends at tensors that mean the same in both models, so it can be taken without any other. Its "
@@ -24,7 +21,10 @@ class ChangeLesson(Lesson):
     finding: ChangedRegion
 
     advice = MappingProxyType(
-        {NO_EFFECT: "Leave it.", INTERFACE: "Do as the reason says, or use the second model whole."}
+        {
+            NO_EFFECT: "Nothing. Taking this change would make no difference.",
+            INTERFACE: "Do as the reason says, or use the second model whole.",
+        }
     )
 
     def picture(self, plain: Region) -> Region:
@@ -34,10 +34,10 @@ class ChangeLesson(Lesson):
 
     def checks(self) -> Iterator[str]:
         yield "The tensors that enter and leave the region mean the same in both models."
-        yield "Nothing proves that the second model's nodes compute the same. Only a measurement speaks for them."
+        yield "Nothing proves that the second model's nodes compute the same. Only a measurement can tell."
 
     def chain_pages(self) -> Iterator[Page]:
-        parts = [*map(paragraph, self.finding.details), paragraph(_WHY_A_REGION, style="nv-aside")]
+        parts = [*map(paragraph, self.finding.details), aside(_WHY_A_REGION)]
         yield Page("What has changed", content(parts), self.finding.nodes)
 
     def form_pages(self, form: Form) -> Iterator[Page]:
@@ -45,8 +45,5 @@ class ChangeLesson(Lesson):
             f"The form 'theirs' writes the nodes of {self.finding.changes.second.model.name}: {form.summary}. Where "
             "they need a tensor in another number format, it converts that, unless the next region is taken too."
         )
-        others = (paragraph(each, style="nv-aside") for each in form.caveats if each not in self.finding.details)
+        others = (aside(each) for each in form.caveats if each not in self.finding.details)
         yield Page("As theirs", content([paragraph(words), *others]), form.nodes, is_form=True)
-
-    def evidence(self, refusal: Refusal) -> Iterator[Markup]:
-        return iter(())

@@ -14,8 +14,9 @@ from normviz.files.weights import Array
 from normviz.graph.facts import OVERFLOWS_FLOAT16
 from normviz.graph.index import Node
 from normviz.measure.converting.place import Problem
+from normviz.render.lesson.comparison import same_values
 from normviz.render.lesson.lesson import Lesson
-from normviz.render.lesson.page import Page, content, heading, numbers, paragraph
+from normviz.render.lesson.page import Page, aside, content, heading, numbers, paragraph
 from normviz.render.lesson.table import Grid
 from normviz.render.numbers import counted, power_of_two, short
 from normviz.render.pictures.cards import OPERATORS, input_label
@@ -27,6 +28,7 @@ _MOST_DRAWN = 3
 _SHARES = np.array([1, -0.37, 0.11, 0.62])
 """Made-up values of a tensor, as shares of its peak."""
 _EPSILON = 1e-6
+_ONE_MEASURED = "The first number is the one that was measured in the model, to two digits. The others are made up."
 
 
 class Float16Lesson(Lesson):
@@ -55,7 +57,7 @@ class Float16Lesson(Lesson):
         if isinstance(form := self.form, Rescale):
             stream = form.stream
             yield f"Weights, or a Mul, put the factor into {counted(len(stream.tensors), 'tensor')}."
-            yield "Every node that reads one hands the factor on, or takes it out: a norm, or a layer by its weight."
+            yield "Every node that reads one passes the factor on, or takes it out: a norm, or a layer by its weight."
             yield "No output has the factor."
         yield "The ranges were measured in float32. The converted model is measured as a whole before it is saved."
 
@@ -70,7 +72,7 @@ class Float16Lesson(Lesson):
             f"The form 'float32' leaves {counted(len(self.finding.nodes), 'node')} in float32, with their weights. "
             "Nothing is rounded between them, and a Cast stands wherever they meet a float16 node."
         )
-        parts = [paragraph(words), *(paragraph(each, style="nv-aside") for each in form.caveats[1:])]
+        parts = [paragraph(words), *(aside(each) for each in form.caveats[1:])]
         yield Page("As float32", content(parts), self.finding.nodes, is_form=True)
 
     @property
@@ -98,11 +100,17 @@ class Float16Lesson(Lesson):
         """Four numbers of the size that is at fault, and what float16 makes of them."""
         problem, value = self.finding.place.problem, self._peak
         if problem in (Problem.UNREACHED, Problem.ROUNDING) or not value:
-            exact, caption = 1 + _SHARES**2 / 100, "Float16 keeps about three digits of any number."
+            exact, caption = (
+                1 + _SHARES**2 / 100,
+                "These numbers are made up. Float16 keeps about three digits of each.",
+            )
         elif problem is Problem.POSITIONS:
-            exact, caption = np.arange(4) + 2048.0, "From position 2,048 on, neighbours become one."
+            exact, caption = (
+                np.arange(4) + 2048.0,
+                "These positions are made up. From 2,048 on, neighbours become equal.",
+            )
         else:
-            exact, caption = _SHARES * value, "The first number is the one that was measured. The others are made up."
+            exact, caption = _SHARES * value, _ONE_MEASURED
         grids = [_row("float32", exact), _row("float16", _in_float16(exact), sign="→")]
         yield numbers("Four numbers in both types", grids)
         yield paragraph(caption, style="nv-small")
@@ -118,29 +126,33 @@ class Float16Lesson(Lesson):
             _row("s·x", scale * x, sign="→"),
             _row("rounded to float16", _in_float16(scale * x), sign="→"),
         ]
-        parts = [heading(f"x′ = {factor} · x", ""), paragraph(words), numbers("The tensor, rescaled", grids)]
+        parts = [
+            heading(f"x′ = {factor} · x"),
+            paragraph(words),
+            numbers("The tensor, rescaled", grids),
+            paragraph(_ONE_MEASURED, style="nv-small"),
+        ]
         yield Page("The factor", content(parts), self.finding.nodes, is_form=True)
         if form.stream.epsilons or 2 in form.stream.operands.values():
             formula = "s·x / √(mean((s·x)²) + s²·ε) = x / √(mean(x²) + ε)"
             words = (
-                "A norm divides by the size of its input, so it takes the factor out, provided that ε gets its square."
+                "A norm divides by the size of its input, so it takes the factor out, provided that ε is "
+                f"multiplied by s². This example makes up an ε of {short(_EPSILON)}."
             )
             results = _normalized(x, _EPSILON), _normalized(scale * x, scale**2 * _EPSILON)
         else:
             formula, words = (
                 "(W / s) · (s·x) = W · x",
-                "The next layer takes the factor out, since its weight gets the inverse.",
+                "The next layer takes the factor out, since its weight is divided by s. This example makes W up.",
             )
             weight = np.array([[0.5, 0.25, -1, 0.125], [0.25, 1, 0.5, -0.5]])
             results = weight @ x, weight / scale @ (scale * x)
-        gap = short(float(abs(results[0] - results[1]).max()))
         grids = [_row("from x", results[0]), _row("from s·x", results[1], sign="=")]
-        verdict = paragraph(f"✓ The same values. The largest difference is {gap}.", style="nv-aside nv-good")
         parts = [
-            heading(formula, ""),
+            heading(formula),
             paragraph(words),
             numbers("The result without and with the factor", grids),
-            verdict,
+            same_values(*results),
         ]
         yield Page("As rescale", content(parts), self.finding.nodes, is_form=True)
 

@@ -2,21 +2,22 @@
 
 import textwrap
 from collections.abc import Iterator
+from types import MappingProxyType
 
 from markupsafe import Markup
 
-from normviz.families.rules.finding import Occurrence
+from normviz.families.rules.finding import NEAR_MISS, Occurrence
 from normviz.graph.index import Node
 from normviz.render.lesson.lesson import Lesson
 from normviz.render.lesson.page import Page, content, paragraph
 from normviz.render.markup import table, tag
 from normviz.render.numbers import shape_text
 from normviz.rewrite.form import Form
-from normviz.rewrite.refusal import Refusal
 
 
 class RuleLesson(Lesson):
     finding: Occurrence
+    advice = MappingProxyType({NEAR_MISS: "Keep the nodes, or change the rule if it is meant to match them."})
 
     def checks(self) -> Iterator[str]:
         yield f"The ops, constants and attributes are those of the rule '{self.finding.rule.name}'."
@@ -26,8 +27,9 @@ class RuleLesson(Lesson):
         tensors = self.finding.binding.tensors.items() if self.finding.binding else ()
         return next((name for name, tensor in tensors if tensor == node.input(position) and name.isalnum()), None)
 
-    def introduction(self) -> Iterator[str]:
-        yield f"The next pages follow a tiny tensor through the nodes that the rule '{self.finding.rule.name}' found."
+    def introduction(self) -> Iterator[Markup]:
+        name = self.finding.rule.name
+        yield paragraph(f"The next pages follow a tiny tensor through the nodes that the rule '{name}' found.")
 
     def chain_pages(self) -> Iterator[Page]:
         finding, rule = self.finding, self.finding.rule
@@ -43,11 +45,8 @@ class RuleLesson(Lesson):
     def form_pages(self, form: Form) -> Iterator[Page]:
         after = self.finding.rule.after
         written = _code(after) if isinstance(after, str) else paragraph(form.summary)
-        caution = paragraph("Nothing proves that the two are equal. The Accuracy tab shows whether they agree.")
+        caution = paragraph("Nothing proves that the two are equal. Only a measurement can tell whether they agree.")
         yield Page("Replacement", content([paragraph("It writes:"), written, caution]), form.nodes, is_form=True)
-
-    def refusal_page(self, refusal: Refusal) -> Page:
-        return Page("Why not", content([paragraph(refusal.reason)]), (refusal.node,))
 
 
 def _code(text: str) -> Markup:

@@ -13,15 +13,18 @@ from normviz.families.weights.finding import CHANNEL_SCALE, ScaledLayer
 from normviz.families.weights.formulas import Formulas
 from normviz.families.weights.layer import CONVS
 from normviz.families.weights.merge import Merge
-from normviz.families.weights.scaling import BATCH_NORM, Scaling
-from normviz.families.weights.tiny import Tiny
+from normviz.families.weights.scaling import BATCH_NORM, Operation, Scaling
+from normviz.families.weights.tiny import TinyLayer
 from normviz.files.weights import Array
 from normviz.graph.facts import type_name
 from normviz.graph.index import Node
+from normviz.render.lesson.by_hand import by_hand, dot
+from normviz.render.lesson.comparison import OUTLINED, beside, same_values
+from normviz.render.lesson.formula import Expression, call
 from normviz.render.lesson.lesson import Lesson
-from normviz.render.lesson.page import Page, by_hand, content, heading, numbers, paragraph, same_values
-from normviz.render.lesson.table import Grid, bracketed
-from normviz.render.numbers import shape_text
+from normviz.render.lesson.page import Page, content, heading, numbers, paragraph, tiny_input
+from normviz.render.lesson.table import Grid
+from normviz.render.numbers import counted, shape_text
 from normviz.rewrite.form import Form
 from normviz.rewrite.refusal import Code, Refusal
 
@@ -32,7 +35,7 @@ _PREMISES = {
 _IDEA = "A Conv or a dense layer also only multiplies and adds, so other weights can make it do both jobs."
 _ADVICE: dict[str, str] = {
     WeightsCode.PADDING: "Keep the nodes. No weight and bias give the same results at the border.",
-    WeightsCode.CHANNEL_AXIS: "Keep the nodes. If the constant is meant for the channels, mend it in the source.",
+    WeightsCode.CHANNEL_AXIS: "Keep the nodes. If the constant is meant for the channels, fix it in the source.",
     WeightsCode.TRAINING: "Export the model in evaluation mode, in PyTorch after model.eval().",
     WeightsCode.NO_LAYER: "Keep the node. A scale can move only into a layer that is right beside it.",
     Code.PRECISION: "Keep the nodes. In float32 a weight has far more room than in float16.",
@@ -69,7 +72,7 @@ class WeightsLesson(Lesson):
 
     def chain_pages(self) -> Iterator[Page]:
         if self.finding.merge is None:
-            yield Page("The idea", content([self._idea, paragraph("Here that does not work out.")]), self.finding.nodes)
+            yield Page("The idea", content([self._idea]), self.finding.nodes)
             return
         merge, tiny = self._merge, self._tiny
         yield self._input_page()
@@ -86,18 +89,18 @@ class WeightsLesson(Lesson):
         factors = [
             _vector(formulas.scaled(side, "1").removeprefix("1·"), side.scale, what) for what, side in scaled.items()
         ]
-        product = _product((tiny.weight[0, 0], *(side.scale[0] for side in scaled.values())))
+        grids = [_weight("W", tiny.weight), *factors, _weight("W′", tiny.new_weight).after("→")]
         scales = " and by ".join(f"the scale of its {what} channel" for what in scaled)
         parts = [
-            heading(f"W′ = {formulas.weight}", ""),
+            heading(f"W′ = {formulas.weight}"),
             paragraph(f"Each number of W is multiplied by {scales}."),
-            numbers("The new weight", [_weight("W", tiny.weight), *factors, _weight("W′", tiny.new_weight, "→")]),
-            by_hand("the first number", product, tiny.new_weight[0, 0]),
+            numbers("The new weight", [each.using() for each in grids]),
+            by_hand(call("·", tiny.weight[0, 0], *(side.scale[0] for side in scaled.values()))),
         ]
         yield Page("New weight", content(parts), form.nodes, is_form=True)
         if has_bias := self._merge.bias is not None:
             parts = [
-                heading(f"b′ = {formulas.bias}", ""),
+                heading(f"b′ = {formulas.bias}"),
                 paragraph("The new bias is what the old nodes give for an input of zeros, since W′ then adds nothing."),
                 numbers("The new bias", list(self._at_zero())),
             ]
@@ -118,68 +121,59 @@ class WeightsLesson(Lesson):
         return Formulas(self._merge)
 
     @cached_property
-    def _tiny(self) -> Tiny:
-        return Tiny.of(self._merge)
+    def _tiny(self) -> TinyLayer:
+        return TinyLayer.of(self._merge)
 
     @property
     def _idea(self) -> Markup:
         return paragraph(f"{_PREMISES[self.finding.kind]} {_IDEA}")
 
-    @property
-    def _sizes(self) -> str:
-        return f"W is {shape_text(self._merge.layer.stored.dims)} in the model"
-
     def _input_page(self) -> Page:
         tiny, layer = self._tiny, self._merge.layer
-        caption = (
-            f"A tiny layer with {tiny.x.size} of the {layer.inputs.size} input channels and {tiny.y.size} of the "
-            f"{layer.outputs.size} output channels. Its input and its weight are made up. The other constants are "
-            "the model's own for those channels."
-        )
+        in_the_model = f"{layer.node.op} has {_channels(layer.inputs.size, layer.outputs.size)}."
         if layer.node.op in CONVS:
-            caption += f" A {layer.node.op} takes such a sum at every position, over all the places of its kernel."
-        parts = [
-            self._idea,
-            numbers("The input", [_vector("x", tiny.x, "input")]),
-            paragraph(caption, style="nv-small"),
-        ]
-        return Page("Input", content(parts))
+            in_the_model += " It takes a weighted sum at every position, over all the places of its kernel."
+        in_the_example = (
+            f"A dense layer has {_channels(tiny.x.size, tiny.y.size)}. Its input x and its weight W are made up. The "
+            "other constants are the model's own for its first channels."
+        )
+        grids = [_vector("x", tiny.x, "input")]
+        return Page("Input", content([self._idea, tiny_input(grids, in_the_model, in_the_example)]))
 
     def _layer_page(self, data: str, result: str) -> Page:
-        tiny, formulas, node = self._tiny, self._formulas, self._merge.layer.node
-        grids = [_weight("W", tiny.weight), _vector(data, tiny.entering, "input")]
-        working = " + ".join(map(_product, zip(tiny.weight[0], tiny.entering, strict=True)))
-        working = working if tiny.gain == 1 else f"{bracketed(tiny.gain)} · ({working})"
-        formula = formulas.product("W", data)
+        tiny, formulas, layer = self._tiny, self._formulas, self._merge.layer
+        grids = [_weight("W", tiny.weight).using(0), _vector(data, tiny.entering, "input").using(slice(None))]
+        working, formula = dot(tiny.weight[0], tiny.entering), formulas.product("W", data)
+        working = working if tiny.gain == 1 else call("·", float(tiny.gain), working)
         if tiny.bias is not None:
-            grids.append(_vector(formulas.old_bias, tiny.bias, "output"))
-            working, formula = f"{working} + {bracketed(tiny.bias[0])}", f"{formula} + {formulas.old_bias}"
+            grids.append(_vector(formulas.old_bias, tiny.bias, "output").using())
+            working, formula = call("+", working, float(tiny.bias[0])), f"{formula} + {formulas.old_bias}"
+        sizes = (
+            f"W is {shape_text(layer.stored.dims)} in the model, and {shape_text(tiny.weight.shape)} in this example"
+        )
         parts = [
-            heading(f"{result} = {formula}", self._sizes),
-            paragraph(f"{node.op} gives each output channel a weighted sum of the input channels."),
-            numbers("The layer", [*grids, _vector(result, tiny.leaving, "output", "→")]),
-            by_hand("in channel 0", working, tiny.leaving[0]),
+            heading(f"{result} = {formula}", sizes),
+            paragraph(f"{layer.node.op} gives each output channel a weighted sum of the input channels."),
+            numbers("The layer", [*grids, _vector(result, tiny.leaving, "output").using().after("→")]),
+            by_hand(working),
         ]
-        return Page(node.op, content(parts), (node,))
+        return Page(layer.node.op, content(parts), (layer.node,))
 
     def _scaling_page(self, side: Scaling, source: tuple[str, Array], result: tuple[str, Array], what: str) -> Page:
         formulas = self._formulas
         constants = [_vector(formulas.symbol(each), each.values, what) for each in side.operations]
+        grids = [_vector(*source, what), *constants, _vector(*result, what).after("→")]
         is_batch_norm = any(node.op == BATCH_NORM for node in side.nodes)
-        sentence = "Each channel meets one number of each constant, which is the same in every run."
+        sentence = "Each constant has one number for each channel. These are the model's own."
         if is_batch_norm:
             sentence += (
                 " γ and β are learnt. μ is the mean from training, and σ the square root of the stored variance plus ε."
             )
-        working = formulas.applied(side, "\0")
-        for each in sorted(side.operations, key=lambda each: -len(formulas.symbol(each))):
-            working = working.replace(formulas.symbol(each), bracketed(each.values[0]))
-        working = working.replace("\0", bracketed(source[1][0]))
         parts = [
-            heading(f"{result[0]} = {formulas.applied(side, source[0])}", ""),
+            heading(f"{result[0]} = {formulas.applied(side, source[0])}"),
             paragraph(sentence),
-            numbers("The scaling", [_vector(*source, what), *constants, _vector(*result, what, "→")]),
-            by_hand("in channel 0", working, result[1][0]),
+            numbers("The scaling", [each.using() for each in grids]),
+            by_hand(_in_channel_0(source[1][0], side.operations)),
         ]
         title = "BatchNorm" if is_batch_norm else ", ".join(dict.fromkeys(each.node.op for each in side.operations))
         return Page(title, content(parts), side.nodes)
@@ -189,35 +183,42 @@ class WeightsLesson(Lesson):
         tiny = replace(self._tiny, x=np.zeros_like(self._tiny.x))
         yield _vector("x", tiny.x, "input")
         if tiny.before.operations:
-            yield _vector("u", tiny.entering, "input", "→")
+            yield _vector("u", tiny.entering, "input").after("→")
         if tiny.after.operations:
-            yield _vector("z", tiny.leaving, "output", "→")
-        yield _vector("b′", tiny.new_bias, "output", "→")
+            yield _vector("z", tiny.leaving, "output").after("→")
+        yield _vector("b′", tiny.new_bias, "output").after("→")
 
     def _last_page(self, form: Form, *, has_bias: bool) -> Page:
         tiny = self._tiny
         merged = tiny.gain * tiny.new_weight @ tiny.x + tiny.new_bias
-        grids = [_vector("x", tiny.x, "input"), _vector("chain", tiny.y, "output", "→")]
+        results = beside(_vector("chain", tiny.y, "output").after("→"), form.name, merged)
         parts = [
-            heading(f"y = {self._formulas.product('W′', 'x')}{' + b′' if has_bias else ''}", ""),
-            paragraph(f"The form '{form.name}' writes {form.summary}, worked out in float64 and rounded once."),
-            numbers("The chain and the form", [*grids, _vector(form.name, merged, "output", "=")]),
+            heading(f"y = {self._formulas.product('W′', 'x')}{' + b′' if has_bias else ''}"),
+            paragraph(f"{self.what_is_written(form)} The new numbers are worked out in float64, and rounded once."),
+            numbers("The chain and the form", [_vector("x", tiny.x, "input"), *results]),
             same_values(tiny.y, merged),
-            *(paragraph(caveat, style="nv-aside") for caveat in form.caveats),
         ]
-        return Page(f"As {form.name}", content(parts), form.nodes, is_form=True)
+        return self.form_page(form, form.name, parts)
 
 
-def _vector(title: str, values: Array, what: str, sign: str = "") -> Grid:
-    return Grid(title, values, [what], sign=sign)
+def _vector(title: str, values: Array, what: str) -> Grid:
+    return Grid(title, values, [what])
 
 
-def _weight(title: str, values: Array, sign: str = "") -> Grid:
-    return Grid(title, values, ["output", "input"], sign=sign, down=(0,))
+def _weight(title: str, values: Array) -> Grid:
+    return Grid(title, values, ["output", "input"], down=(0,))
 
 
-def _product(factors: Iterable[float]) -> str:
-    return " · ".join(map(bracketed, factors))
+def _channels(inputs: int, outputs: int) -> str:
+    return f"{counted(inputs, 'input channel')} and {counted(outputs, 'output channel')}"
+
+
+def _in_channel_0(start: float, operations: Iterable[Operation]) -> Expression:
+    """The formula that applies these operations to a number of the first channel."""
+    working: Expression = float(start)
+    for each in operations:
+        working = call(each.sign, working, float(each.values[0]))
+    return working
 
 
 def _at_the_border() -> Iterator[Markup]:
@@ -225,11 +226,8 @@ def _at_the_border() -> Iterator[Markup]:
     x, kernel, shift = np.array([1.0, 3, 2, 4]), np.ones(3), 2.0
     chain, merged = np.convolve(x + shift, kernel, "same"), np.convolve(x, kernel, "same") + shift * kernel.sum()
     yield paragraph(
-        "Take a shift of 2, and then a kernel of three ones with one zero of padding on each side. The tempting bias "
-        "is 3 · 2 = 6. At the two ends only two inputs were shifted, so the results part in the outlined cells."
+        "This made-up example shifts x by 2, and then applies a kernel of three ones, with one zero of padding on each "
+        f"side. A merged layer would add a bias of 3 · 2 = 6, but each end has only two shifted inputs. {OUTLINED}"
     )
-    results = ("chain", chain, "→"), ("merged", merged, "≠")
-    grids = [
-        Grid(name, y, ["position"], framed=chain != merged, frame="nv-apart", sign=sign) for name, y, sign in results
-    ]
-    yield numbers("The chain and the merged layer", [Grid("x", x, ["position"]), *grids])
+    results = beside(Grid("chain", chain, ["position"]).after("→"), "merged", merged)
+    yield numbers("The chain and the merged layer", [Grid("x", x, ["position"]), *results])

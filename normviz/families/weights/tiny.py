@@ -15,7 +15,7 @@ _INPUT = np.array([3.0, 2])
 
 
 @dataclass(frozen=True)
-class Tiny:
+class TinyLayer:
     """The function after(gain · weight · before(x) + bias) on vectors, and the weight and the bias that do the same."""
 
     x: Array

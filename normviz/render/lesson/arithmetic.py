@@ -44,13 +44,15 @@ def is_elementwise(made: Call) -> bool:
     return made.function in _BINARY or made.function in _UNARY
 
 
+def elementwise(made: Call, operands: Sequence[Array]) -> Array:
+    return reduce(_BINARY[made.function], operands) if made.function in _BINARY else _UNARY[made.function](*operands)
+
+
 def computed(made: Call, operands: Sequence[Array], miniature: Miniature) -> Array:
     """Compute one call on the values of its operands. Raises NotImplementedError for an op that has no formula."""
     x, axes = operands[0], made.axes
-    if made.function in _BINARY:
-        return reduce(_BINARY[made.function], operands)
-    if made.function in _UNARY:
-        return _UNARY[made.function](x)
+    if is_elementwise(made):
+        return elementwise(made, operands)
     if made.function in _REDUCING:
         return np.asarray(_REDUCING[made.function](x, axes, keepdims=True))
     if made.function == "pad":

@@ -17,7 +17,7 @@ from normviz.rewrite.finding import Finding
 if TYPE_CHECKING:
     from normviz.render.lesson.lesson import Lesson
 
-_HAND_ON = {*MOVES, "float16", "bfloat16", "float32"}
+_PASS_ON = {*MOVES, "float16", "bfloat16", "float32"}
 
 
 class Reading(NamedTuple):
@@ -91,7 +91,7 @@ def _write(script: Script, node: Node, *, is_neighbour: bool) -> None:
 def reading_of(formula: Expression, otherwise: str = "t") -> Reading:
     """What a result means, as far as its own formula tells. `otherwise` is the letter if that tells nothing."""
     functions = {part.function for part in parts(formula) if isinstance(part, Call)}
-    if functions <= _HAND_ON:
+    if functions <= _PASS_ON:
         return Reading("", "")
     if "window" in functions:
         return Reading("m", "")

@@ -12,7 +12,7 @@ from normviz.render.lesson.arithmetic import computed, moved
 from normviz.render.lesson.chain import Chain
 from normviz.render.lesson.formula import MOVES, REDUCTIONS, Call, Count, Expression, Operand, Step
 from normviz.render.lesson.miniature import Miniature, miniatures
-from normviz.render.lesson.weights import operand_at
+from normviz.render.lesson.operand_values import operand_at
 
 _SPAN = 9  # how many different whole numbers a group's made-up values are drawn from
 

@@ -1,4 +1,4 @@
-"""Draw small tensors side by side, with their axes arranged so that they fit on one line if possible."""
+"""Draw small tensors side by side, with their axes arranged so that the figure is low."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,19 +8,23 @@ from markupsafe import Markup
 from normviz.render.lesson.table import MAX_COLUMNS, MAX_ROWS, Grid, Table, as_matrix
 from normviz.render.markup import stylesheet, svg, tag
 
-_WIDTH, _GAP, _SIGN = 650, 10, 20
+_WIDTH, _GAP, _SIGN = 700, 10, 20
+_LOW = 200
+"""The height up to which a figure wraps rather than have its grids turned, which would confuse from page to page."""
 _COLUMNS = (MAX_COLUMNS, 6, 4, 3)
 
 
 def figure(label: str, grids: Sequence[Grid]) -> Markup:
     options = [_GridPlaces.of(grids, columns) for columns in _COLUMNS]
-    chosen = next((each for each in options if each.is_one_line), min(options, key=lambda each: each.height))
+    chosen = next((each for each in options if each.fits), min(options, key=lambda each: each.height))
     parts = []
     for table, x, y in chosen.places:
         if table.grid.sign:
             parts.append(tag("text", table.grid.sign, x=x - _SIGN, y=y + table.top + 14, class_="nv-sign"))
         parts.append(tag("g", *table.parts(), transform=f"translate({x:.0f} {y:.0f})"))
-    return svg(label, chosen.width + 2, chosen.height + 2, tag("style", stylesheet("lesson")), *parts, kind="numbers")
+    return svg(
+        label, chosen.width + 2, chosen.height + 2, tag("style", stylesheet("lesson-grids")), *parts, kind="numbers"
+    )
 
 
 @dataclass(frozen=True)
@@ -46,8 +50,8 @@ class _GridPlaces:
         return cls(places, width, height)
 
     @property
-    def is_one_line(self) -> bool:
-        return not any(y for _, _, y in self.places)
+    def fits(self) -> bool:
+        return self.height <= _LOW or not any(y for _, _, y in self.places)
 
 
 def _down(grid: Grid, grids: Sequence[Grid], columns: int) -> tuple[int, ...]:

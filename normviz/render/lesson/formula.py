@@ -9,6 +9,8 @@ from normviz.graph.sizes import Shape
 from normviz.render.lesson.roles import Role
 
 REDUCTIONS = {"mean", "sum", "largest"}
+GATHERING = {*REDUCTIONS, "window"}
+"""The functions that combine several elements of one operand."""
 MOVES = {"reshape", "transpose", "expand", "along"}
 
 _SUM, _PRODUCT, _PREFIX, _POWER, _ATOM = range(5)

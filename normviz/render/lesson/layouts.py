@@ -9,7 +9,7 @@ from contextlib import suppress
 from normviz.graph.layout import Group, Layout, broadcast, flat, reshaped, size_of, with_factors
 from normviz.graph.sizes import Shape, Symbolic
 from normviz.render.lesson.chain import Chain
-from normviz.render.lesson.formula import REDUCTIONS, Call, Expression, Operand, Step
+from normviz.render.lesson.formula import GATHERING, REDUCTIONS, Call, Expression, Operand, Step
 
 
 class _LostError(Exception):
@@ -38,8 +38,8 @@ class Layouts:
 
     def gathered_by(self, calls: list[Call]) -> Group:
         """The factors along which these calls reduce, or slide a window."""
-        moving = (made for made in calls if made.function in {*REDUCTIONS, "window"})
-        return frozenset(flat(self.of[made.operands[0]][axis] for made in moving for axis in made.axes))
+        gathering = (made for made in calls if made.function in GATHERING)
+        return frozenset(flat(self.of[made.operands[0]][axis] for made in gathering for axis in made.axes))
 
     def _visit(self, expression: Expression) -> Layout | None:
         """Record and return the layout of an expression, or return None if it does not come from the input."""

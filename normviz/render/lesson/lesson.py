@@ -1,6 +1,6 @@
 """The default lesson for any finding, and the methods that a family overrides to adapt it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,11 +13,11 @@ from normviz.files.weights import Array
 from normviz.graph.facts import Fact
 from normviz.graph.index import Node
 from normviz.render.lesson import roles
-from normviz.render.lesson.agreement import agreement, agrees
 from normviz.render.lesson.chain import Chain, Reading, chain_of, reading_of
+from normviz.render.lesson.comparison import agrees, same_values, side_by_side, tolerance_of
 from normviz.render.lesson.example import Example, examples
 from normviz.render.lesson.formula import Expression, Operand, Step
-from normviz.render.lesson.page import Page, content, heading, paragraph
+from normviz.render.lesson.page import Page, aside, content, heading, labelled, numbers, paragraph
 from normviz.render.lesson.roles import Role
 from normviz.render.lesson.script import Script
 from normviz.render.lesson.walk import walk
@@ -34,7 +34,7 @@ _MIDDLE = 5
 _ADVICE: dict[str, str] = {
     Code.UNKNOWN_SHAPE: "Give the shape with shapes=, or export the model with fixed sizes.",
     Code.NOT_CONSTANT: "Export the model with that value as a constant.",
-    Code.BROADCAST: "Keep the chain. If the shapes meet by accident, mend that in the source and export again.",
+    Code.BROADCAST: "Keep the chain. If the shapes meet by accident, fix that in the source and export again.",
     Code.PRECISION: "Keep the chain, or export the model with all of it in one floating-point type.",
     Code.QUANTIZED: "Fold the float model, and quantize the result or take this model's changes with changes=.",
     Code.SHARED_TENSOR: "If nothing needs that tensor, remove its reader or the output, and load the model again.",
@@ -52,7 +52,7 @@ _ADVICE: dict[str, str] = {
 
 @dataclass(frozen=True, eq=False)
 class Lesson:
-    """The pages on one finding: a walk through its nodes with numbers, and then the form or the refusal.
+    """The pages on one finding: the refusal if it has one, a walk through its nodes with numbers, and the form.
 
     The walk has numbers for the ops that `ops.py` has a formula for. A family overrides what it knows better.
     """
@@ -68,7 +68,7 @@ class Lesson:
 
     def pages(self) -> list[Page]:
         of_form = [*self.form_pages(self.form), *self._deviation_pages(self.form)] if self.form else ()
-        return [*self.chain_pages(), *of_form, *([self.refusal_page(self.refusal)] if self.refusal else [])]
+        return [*([self._refusal_page(self.refusal)] if self.refusal else []), *self.chain_pages(), *of_form]
 
     def conditions(self, further: Sequence[str] = ()) -> Markup:
         """An HTML list of the conditions that were checked and hold, then the `further` ones, then any refusal."""
@@ -81,14 +81,24 @@ class Lesson:
             items.append(tag("li", refusal.reason))
         return tag("ul", *items, class_="nv-conditions")
 
-    def other_caveats(self, form: Form) -> list[str]:
-        """The form's caveats without the deviation of an approximate fold, which has a page of its own."""
-        return [each for each in form.caveats if each != self.finding.deviation]
+    def form_page(self, form: Form, title: str, parts: Iterable[Markup]) -> Page:
+        """The page that arrives at a form. It ends with the form's caveats, but for one that has a page of its own."""
+        caveats = [aside(each) for each in form.caveats if each != self.finding.deviation]
+        return Page(f"As {title}", content([*parts, *caveats]), form.nodes, is_form=True)
 
     def _deviation_pages(self, form: Form) -> Iterator[Page]:
         if difference := self.finding.deviation:
-            warning = paragraph(f"⚠ This fold is approximate. {difference}", style="nv-aside nv-warn")
+            warning = aside(f"⚠ This fold is approximate. {difference}", tone="warn")
             yield Page("Where they differ", content([warning, *self.where_they_differ(form)]), form.nodes, is_form=True)
+
+    def _refusal_page(self, refusal: Refusal) -> Page:
+        """The page that says why the nodes do not fold and what to do, and below that shows the evidence."""
+        words = self.advice.get(refusal.code) or _ADVICE.get(refusal.code, "Keep the nodes as they are.")
+        advice = labelled("What to do", words)
+        if not refusal.is_fault:
+            return Page("As it is", content([aside(refusal.reason), advice]), self.finding.nodes)
+        reason = aside(f"✕ {refusal.reason}", tone="bad")
+        return Page("Why not", content([reason, advice, *self.evidence(refusal)]), (refusal.node,))
 
     # Methods that a family may override to word the pages in its own way
 
@@ -114,30 +124,20 @@ class Lesson:
     def form_pages(self, form: Form) -> Iterator[Page]:
         """The pages on the form: what it writes, that it gives the same numbers, and its caveats."""
         title, example = self.title_of(form), self.example
-        parts = [heading(self.formula, "") if self.formula else Markup(), paragraph(self.what_is_written(form))]
+        parts = [heading(self.formula) if self.formula else Markup(), paragraph(self.what_is_written(form))]
         if example and (other := self.expected(example)) is not None:
-            parts += agreement(example, other, title)
-        parts += [paragraph(each, style="nv-aside") for each in self.other_caveats(form)]
-        yield Page(f"As {title}", content(parts), form.nodes, is_form=True)
+            grids = side_by_side(example, title, other, tolerance_of(example))
+            parts += [numbers("The chain and the form", grids), same_values(example.value(self.chain.result), other)]
+        yield self.form_page(form, title, parts)
 
     def where_they_differ(self, form: Form) -> Iterator[Markup]:
         """Yield what the page on an approximate fold shows below its warning, such as numbers that differ."""
         yield from ()
 
-    def refusal_page(self, refusal: Refusal) -> Page:
-        """The page that says why the nodes do not fold, and what to do."""
-        words = self.advice.get(refusal.code) or _ADVICE.get(refusal.code, "Keep the nodes as they are.")
-        advice = paragraph(tag("b", "What to do: "), words)
-        if not refusal.is_fault:
-            return Page("As it is", content([paragraph(refusal.reason, style="nv-aside"), advice]), self.finding.nodes)
-        reason = paragraph(f"✕ {refusal.reason}", style="nv-aside nv-bad")
-        return Page("Why not", content([reason, *self.evidence(refusal), advice]), (refusal.node,))
-
     def evidence(self, refusal: Refusal) -> Iterator[Markup]:
-        """Yield what the refusal's page shows between reason and advice, such as numbers that a fold gets wrong."""
-        if not self.finding.refusal:
-            proved = f"these steps are proved to be {self.finding.kind}"
-            yield paragraph(f"The numbers would not part: {proved}. The obstacle is elsewhere.")
+        """Yield what the refusal's page shows below its advice, such as numbers that a fold gets wrong."""
+        if self.finding.is_proved and not self.finding.refusal:
+            yield paragraph(f"The results would not differ, since these nodes are proved to be {self.finding.kind}.")
 
     @property
     def formula(self) -> str:
@@ -164,9 +164,24 @@ class Lesson:
 
     # Methods that a family may override to add to the walk
 
-    def introduction(self) -> Iterator[str]:
+    def introduction(self) -> Iterator[Markup]:
         """The paragraphs on the page of the input."""
-        yield f"These nodes {'look like' if self.finding.refusal else 'compute'} {short_name(self.finding.kind)}."
+        subject, ending = ("This node", "s") if len(self.finding.nodes) == 1 else ("These nodes", "")
+        verb = f"look{ending} like" if self.finding.refusal else f"compute{ending}"
+        yield paragraph(f"{subject} {verb} {short_name(self.finding.kind)}. {self.purpose}".strip())
+
+    @property
+    def purpose(self) -> str:
+        """A sentence on what the op is for."""
+        return ""
+
+    def what_a_group_is(self) -> str:
+        """A sentence on which elements of the model's input make up one group."""
+        return ""
+
+    def group_size(self, example: Example) -> str:
+        """What one group of the tiny tensor holds, such as "4 features". By default the page counts its numbers."""
+        return ""
 
     def define(self, script: Script, node: Node) -> bool:
         """Write one node as several steps, such as those of its definition, and return whether that was done.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from normviz.files.weights import Array
-from normviz.graph.layout import Factor, Layout, flat
+from normviz.graph.layout import Axis, Factor, Layout, flat
 from normviz.graph.sizes import Shape, Size, bind, sources
 from normviz.render.lesson.chain import Chain
 from normviz.render.lesson.formula import REDUCTIONS, Call, Operand, Step
@@ -34,6 +34,10 @@ class Miniature(ABC):
     @abstractmethod
     def places(self, operand: Operand) -> Array:
         """An array of the shrunken operand's shape, with each element's flat index in the model's tensor."""
+
+    def labels(self, part: Step | Operand, shape: tuple[int, ...]) -> dict[int, list[str]]:
+        """The indices of the model's tensor that a shrunken one of this shape keeps, along the axes that skip some."""
+        return {}
 
 
 def miniatures(chain: Chain) -> Iterator[Miniature]:
@@ -88,6 +92,21 @@ class ByFactors(Miniature):
         for factor in flat(layout):
             places = np.add.outer(places * max(bound(factor.size), self.sizes[factor]), np.arange(self.sizes[factor]))
         return places.reshape(self.shape_of(layout))
+
+    def labels(self, part: Step | Operand, shape: tuple[int, ...]) -> dict[int, list[str]]:
+        found = {number: self._labels(axis) for number, axis in enumerate(self.layouts.of.get(part, ()))}
+        return {
+            number: labels
+            for number, labels in found.items()
+            if shape[number : number + 1] == (len(labels),) and labels[-1] != str(len(labels) - 1)
+        }
+
+    def _labels(self, axis: Axis) -> list[str]:
+        """The model's indices along an axis. Where those depend on a dynamic size, each factor gets its own index."""
+        varying = [factor for factor in axis if self.sizes[factor] > 1]
+        if varying and any(not isinstance(factor.size, int) for factor in axis[axis.index(varying[0]) + 1 :]):
+            return [",".join(map(str, index)) for index in np.ndindex(*map(self.sizes.__getitem__, varying))]
+        return list(map(str, self.places_in((axis,))))
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ class Spelling(NamedTuple):
 
 _ELEMENTWISE = {
     **dict.fromkeys(("Add", "Sum"), ("+", "adds {} and {}")),
-    "Sub": ("−", "takes {1} from {0}"),
+    "Sub": ("−", "subtracts {1} from {0}"),
     "Mul": ("·", "multiplies {} by {}"),
     "Div": ("/", "divides {} by {}"),
     "Pow": ("power", "raises {} to the power {}"),
@@ -35,7 +35,7 @@ _ELEMENTWISE = {
     "Sqrt": ("sqrt", "takes the square root of {}"),
     "Sigmoid": ("sigmoid", "squashes {0} to between 0 and 1, as 1 / (1 + exp(−{0}))"),
     "Tanh": ("tanh", "squashes {} to between −1 and 1"),
-    "Erf": ("erf", "takes the error function of {}, which runs from −1 to 1"),
+    "Erf": ("erf", "maps {} to between −1 and 1 with the error function"),
     "Exp": ("exp", "takes the exponential of {}"),
     "Log": ("log", "takes the natural logarithm of {}"),
     "Round": ("round", "rounds {} to whole numbers"),
@@ -43,7 +43,7 @@ _ELEMENTWISE = {
 _REDUCTIONS = {
     **dict.fromkeys(("ReduceMean", "GlobalAveragePool"), "averages {}"),
     "ReduceSum": "adds up {}",
-    "ReduceMax": "takes the largest of {}",
+    "ReduceMax": "takes the largest element of {}",
     "ReduceLogSumExp": "takes the logarithm of the summed exponentials of {}",
     "ReduceSumSquare": "adds up the squares of {}",
     "ReduceL1": "adds up the magnitudes of {}",
@@ -71,7 +71,7 @@ def _elementwise(script: Script, node: Node) -> Spelling:
     function, words = _ELEMENTWISE[node.op]
     first, *rest = operands = [operand(script, node, position) for position in range(len(node.inputs))]
     if not rest and node.op in ("Sum", "Max", "Min"):
-        return Spelling(first, "has one input, which it hands on")
+        return Spelling(first, "has one input, which it passes on")
     words = words.format(written(first), " and ".join(map(written, rest)))
     return Spelling(call(function, *operands), f"{words}, element by element")
 
@@ -85,7 +85,9 @@ def _relu(script: Script, node: Node) -> Spelling:
 
 
 def _softplus(script: Script, node: Node) -> Spelling:
-    return Spelling(call("log", call("+", 1.0, call("exp", _first(script, node)))), "is a Relu with a smooth bend")
+    return Spelling(
+        call("log", call("+", 1.0, call("exp", _first(script, node)))), "is like Relu, but with a smooth bend at 0"
+    )
 
 
 def _hard_sigmoid(script: Script, node: Node) -> Spelling:
@@ -110,7 +112,7 @@ def _clip(script: Script, node: Node) -> Spelling:
             bound = script.read(given, role) if given else script.attribute(node.attribute(name), role)
             formula = call(function, formula, bound)
             words.append(f"at {'least' if function == 'max' else 'most'} {bound.symbol}")
-    return Spelling(formula, f"makes each element {' and '.join(words) or 'no other than it is'}")
+    return Spelling(formula, f"makes each element {' and '.join(words)}" if words else "changes nothing")
 
 
 def _has_bound(clip: Node, position: int, attribute: str) -> bool:
@@ -128,7 +130,7 @@ def _where(script: Script, node: Node) -> Spelling | None:
 def _reshape(script: Script, node: Node) -> Spelling:
     x = script.read(reshaped_input(node) or "", roles.TENSOR)
     if node.op == "Identity" or node.op in CASTS:
-        return Spelling(x, "hands the numbers on as they are")
+        return Spelling(x, "passes the numbers on unchanged")
     words = "keeps the numbers and their order, and only changes the shape"
     if node.op == "If":
         words = f"is a node with two branches. It takes the same one each time, which {words}"
@@ -153,7 +155,7 @@ def _cast(script: Script, node: Node) -> Spelling | None:
         return None
     if to not in FLOATS:
         is_whole = numpy_type(to).kind in "iu"
-        return Spelling(call("trunc", x), f"makes {type_name(to)} of it, and so drops fractions") if is_whole else None
+        return Spelling(call("trunc", x), f"converts to {type_name(to)}, which drops fractions") if is_whole else None
     if FLOATS[to] > FLOATS.get(source, 0):
         return Spelling(x, f"widens the numbers to {type_name(to)}, which changes none of them")
     return Spelling(call(type_name(to), x), f"rounds the numbers to {type_name(to)}")
@@ -219,7 +221,7 @@ def _pad(script: Script, node: Node) -> Spelling | None:
     if node.attribute("mode", "constant") != "constant":
         return None
     formula = _padded(_first(script, node), [axis % rank for axis in axes or range(rank)], pads)
-    return Spelling(formula, "puts as many zeros before and after as the two numbers say, to make room for a window")
+    return Spelling(formula, "adds zeros to make room for a window. The formula says how many go before and after")
 
 
 def _padded(x: Expression, axes: list[int], pads: list[int]) -> Expression:
@@ -246,7 +248,7 @@ def _pool(script: Script, node: Node) -> Spelling | None:
 
     x, words = _first(script, node), f"slides a window of {'×'.join(map(str, kernel))}, and averages what is in it"
     if any(pads) and not node.attribute("count_include_pad"):
-        return Spelling(call("/", pooled(x), pooled(call("ones", x))), f"{words}, less the zeros at the ends")
+        return Spelling(call("/", pooled(x), pooled(call("ones", x))), f"{words}, leaving out the zeros at the ends")
     return Spelling(pooled(x), f"{words}; the zeros at the ends count" if any(pads) else words)
 
 

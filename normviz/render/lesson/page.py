@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from normviz.files.weights import Array
 from normviz.graph.index import Node
 from normviz.render.lesson.figure import figure
-from normviz.render.lesson.table import Grid, number
+from normviz.render.lesson.table import Grid
 from normviz.render.markup import tag
+from normviz.render.statement import Tone
 
 
 @dataclass(frozen=True)
@@ -32,21 +32,27 @@ def paragraph(*children: object, style: str | None = None) -> Markup:
     return tag("p", *children, class_=style) if any(children) else Markup()
 
 
-def heading(formula: str, remark: str) -> Markup:
+def aside(*children: object, tone: Tone = "plain") -> Markup:
+    return paragraph(*children, style=f"nv-aside nv-{tone}")
+
+
+def labelled(label: str, text: str) -> Markup:
+    """A paragraph that begins with a label in bold, such as "What to do"."""
+    return paragraph(tag("b", f"{label}: "), text)
+
+
+def heading(formula: str, remark: str = "") -> Markup:
     parts = tag("span", formula, class_="nv-formula"), " ", tag("span", remark, class_="nv-small")
-    return tag("p", *parts, class_="nv-heading")
+    return tag("p", *parts, class_="nv-headline")
 
 
 def numbers(label: str, grids: Sequence[Grid]) -> Markup:
     return tag("div", figure(label, grids), class_="nv-figure")
 
 
-def by_hand(where: str, working: str, result: float) -> Markup:
-    sign = "=" if "." not in working and float(result).is_integer() else "≈"
-    return paragraph(f"By hand, {where}: {working} {sign} {number(result, 4)}", style="nv-worked")
-
-
-def same_values(chain: Array, form: Array) -> Markup:
-    """A tick for two results that agree, with their largest difference."""
-    gap = number(float(abs(chain - form).max()), 2)
-    return paragraph(f"✓ The same {form.size} values. The largest difference is {gap}.", style="nv-aside nv-good")
+def tiny_input(grids: Sequence[Grid], in_the_model: str, in_the_example: str) -> Markup:
+    """The grids of a lesson's input, beside what the model has and what the example has in its place."""
+    sizes = labelled("In the model", in_the_model), labelled("In this example", in_the_example)
+    return tag(
+        "div", numbers("The input", grids), tag("div", *sizes, class_="nv-model-and-example"), class_="nv-beside"
+    )

@@ -19,7 +19,7 @@ class Role:
 
 
 COUNT = Role("n", "how many numbers were added up")
-FLOOR = Role("f", "the floor, the least that is let through", 1e-12, "v")
+FLOOR = Role("f", "the floor, below which the divisor may not fall", 1e-12, "v")
 LOW = Role("low", "the lower bound", -1.0, "t", "What lies below the lower bound is raised to it.")
 HIGH = Role("high", "the upper bound", 1.0, "t", "What lies above the upper bound is lowered to it.")
 EXPONENT = Role("p", "the exponent", 2.0)

@@ -1,17 +1,19 @@
 """One small tensor as a grid of numbers, with labelled axes."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
+from itertools import islice, product
+from typing import Self
 
 import numpy as np
 from markupsafe import Markup
 
 from normviz.files.weights import Array
+from normviz.render.lesson.digits import number
 from normviz.render.markup import tag
-from normviz.render.numbers import shape_text, short, text_width
+from normviz.render.numbers import shape_text, text_width
 
 MAX_ROWS, MAX_COLUMNS = 9, 12
 _LINE, _ROW, _FONT = 13, 18, 11
@@ -20,16 +22,18 @@ _COLOURS = 6
 
 @dataclass(frozen=True)
 class Grid:
-    """A small tensor to draw, with its title, its groups and the cells to frame."""
+    """A small tensor to draw, with its title, its groups and the cells to outline."""
 
     title: str
     values: Array
     axis_names: Sequence[str] = ()
     """What each axis stands for, such as "channel", as far as that is known."""
     groups: Array | None = None
-    framed: Array | None = None
-    frame: str = "nv-used"
-    """The CSS class of a framed cell."""
+    labels: Mapping[int, Sequence[str]] = field(default_factory=dict)
+    """For some axes, the index that each row or column has in the model. The others are counted from 0."""
+    outlined: Array | None = None
+    outline: str = "nv-used"
+    """The CSS class of an outlined cell."""
     sign: str = ""
     """The sign that is drawn before the grid, such as → or =."""
     digits: int = 3
@@ -38,23 +42,14 @@ class Grid:
     shows_axes: bool = True
     """Whether the head gives the shape and the axes. They mean nothing for a few loose numbers."""
 
+    def after(self, sign: str) -> Self:
+        return replace(self, sign=sign)
 
-def number(value: float, digits: int = 3) -> str:
-    """Write a number with about `digits` digits.
-
-    The 0 before the point counts as a digit, so that the numbers in a grid are about equally wide.
-    """
-    size = abs(value)
-    if size < 1e5 and size == round(size):
-        text = str(round(size))
-    else:
-        text = f"{size:.{digits - 1}g}" if 1e-3 <= size < 1 else short(size, digits)
-    return f"−{text}" if value < 0 else text
-
-
-def bracketed(value: float) -> str:
-    """A number as a factor in arithmetic that is worked out by hand."""
-    return f"({number(value, 4)})" if value < 0 else number(value, 4)
+    def using(self, *index: int | slice) -> Self:
+        """The same grid with the cells at this index outlined, or without an index its first cell."""
+        outlined = np.zeros(self.values.shape, bool)
+        outlined[index or (0,) * outlined.ndim] = True
+        return replace(self, outlined=outlined)
 
 
 def as_matrix(array: Array, down: Sequence[int]) -> Array:
@@ -101,8 +96,8 @@ class Table:
         x, y, classes = self._left + c * self._cell, self.top + r * _ROW, ["nv-cell"]
         if self._groups is not None:
             classes.append(f"nv-tint-{self._groups[r, c] % _COLOURS}")
-        if self.grid.framed is not None and self._shown(self.grid.framed)[r, c]:
-            classes.append(self.grid.frame)
+        if self.grid.outlined is not None and self._shown(self.grid.outlined)[r, c]:
+            classes.append(self.grid.outline)
         yield tag("rect", x=x + 1, y=y + 1, width=self._cell - 2, height=_ROW - 2, rx=3, class_=" ".join(classes))
         yield tag("text", self._texts[r, c], x=x + self._cell - 4, y=y + 13, class_="nv-value nv-end")
         if self._groups is not None and self._letters == "cells":
@@ -156,8 +151,8 @@ class Table:
         return self._indices(self._across, MAX_COLUMNS)
 
     def _indices(self, axes: Sequence[int], most: int) -> list[str]:
-        indices = np.ndindex(*(self.grid.values.shape[axis] for axis in axes))
-        return [",".join(map(str, index)) for index in islice(indices, most)]
+        labels = (self.grid.labels.get(axis) or map(str, range(self.grid.values.shape[axis])) for axis in axes)
+        return [",".join(index) for index in islice(product(*labels), most)]
 
     @cached_property
     def _head(self) -> list[str]:
@@ -169,7 +164,7 @@ class Table:
             f"{'↓' if axis in self.down else '→'} axis {axis}: {names.get(axis, '')}".removesuffix(": ")
             for axis in (*self.down, *self._across)
         )
-        return [f"{title} (part)" if self._texts.size < grid.values.size else title, *axes]
+        return [f"{title} (cut off)" if self._texts.size < grid.values.size else title, *axes]
 
 
 def _letter(group: int) -> str:

@@ -6,12 +6,14 @@ from typing import Any, Literal
 from markupsafe import Markup
 
 from normviz.graph.index import Node
-from normviz.render.markup import join, table, tag
+from normviz.render.lesson.stepper import ShownLesson
+from normviz.render.markup import tag
 from normviz.render.numbers import counted, shape_text
 from normviz.render.pictures import before_after, diagram
 from normviz.render.pictures.details import details_of, statistics_html
 from normviz.render.pictures.picture import Picture
 from normviz.render.pictures.region import Region
+from normviz.review import lessons
 from normviz.rewrite.form import Form
 from normviz.rewrite.rewriter import Rewriter, raised_opset
 from normviz.ui import netron
@@ -73,21 +75,12 @@ def do_search(request: Request, text: str) -> list[dict[str, str]]:
     ]
 
 
-def do_lesson(request: Request) -> dict[str, Any]:
-    match, form, key_of = request.match, request.form, _nodes(request).key_of
-    lesson = match.lesson(form)
-    checks = [tag("h4", "What was checked"), lesson.conditions(list(form.taken_in.values()) if form else ())]
-    if needs := [(entry.runtime, entry.op, entry.needs) for entry in match.support_of(form)]:
-        checks += [tag("h4", "What runtimes need"), table(("Runtime", "Op", "Needs"), needs)]
-    steps = [
-        {"title": page.title, "html": str(page.content), "lit": key_of(page.nodes), "isForm": page.is_form}
-        for page in lesson.pages()
-    ]
-    strips = [str(strip.svg(match.id)) for strip in before_after.strips(match.region(form), key_of)]
-    return {
-        "pages": [*steps, {"title": "Proof", "html": str(join(checks)), "lit": "", "isForm": False}],
-        "strips": strips,
-    }
+def do_lesson(request: Request) -> ShownLesson:
+    return lessons.shown(request.match, request.form, _nodes(request).key_of)
+
+
+def do_offline_lesson(request: Request) -> str:
+    return lessons.offline_page(request.match, request.form, request.snapshot.source.name)
 
 
 def do_settle(request: Request) -> None:

@@ -88,8 +88,13 @@ export function bringIntoView(scroller, part) {
 
 /** @param {string} text @param {string} name */
 export function downloadSvg(text, name) {
-  const href = URL.createObjectURL(new Blob([text], { type: "image/svg+xml" }));
-  h("a", { href, download: `${name.replace(/[^\p{L}\p{N}.]+/gu, "-").slice(0, 100)}.svg` }).click();
+  download(text, name, "svg", "image/svg+xml");
+}
+
+/** @param {string} text @param {string} name @param {string} ending @param {string} type */
+export function download(text, name, ending, type) {
+  const href = URL.createObjectURL(new Blob([text], { type }));
+  h("a", { href, download: `${name.replace(/[^\p{L}\p{N}.]+/gu, "-").slice(0, 100)}.${ending}` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 10_000);
 }
 

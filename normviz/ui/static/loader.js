@@ -7,7 +7,7 @@ const urls = {};
 function urlOf(name) {
   if (!urls[name]) {
     // The semicolon tells an import from one of types in a comment, and those form cycles.
-    const source = SOURCES[name].replace(/from "\.\/([\w-]+\.js)";/g, (_, other) => `from "${urlOf(other)}";`);
+    const source = SOURCES[name].replace(/from "[\w./]*\/([\w-]+\.js)";/g, (_, other) => `from "${urlOf(other)}";`);
     urls[name] = URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
   }
   return urls[name];

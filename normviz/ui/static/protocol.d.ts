@@ -80,6 +80,7 @@ interface Actions {
   details(args: { key: string }): { html: Html; walk: string };
   search(args: { text: string }): Hit[];
   lesson(): Lesson;
+  offline_lesson(): string;
   settle(): null;
   netron_viewer(): WithBuffers<string[]>;
   netron_model(args: { side: Side; drawn: string }): WithBuffers<NetronModel>;

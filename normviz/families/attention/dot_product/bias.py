@@ -45,6 +45,8 @@ class Bias:
     values: MaskValues
     deviation: str | None = None
     """A sentence on when a score that is replaced by a number differs from one to which that number is added."""
+    differs_on_hidden_rows: bool = False
+    """Whether the deviation concerns a query from which every key is hidden, and not one with very large scores."""
 
     @property
     def views(self) -> list[View]:
@@ -115,10 +117,11 @@ def bias_of(steps: Sequence[BiasStep], values: Mapping[str, MaskValues]) -> Bias
         return bias
     first, others = next(iter(weak)), _values_after([step for step in steps if step not in weak], values)
     is_alone = len(set(weak.values())) == 1 and first.op == "Where" and _lowest(others.all) > -LEAST_MASK
-    deviation = _deviation(first, weak[first], is_rivalled=bias.may_hide_a_row and not is_alone)
+    is_rivalled = bias.may_hide_a_row and not is_alone
+    deviation = _deviation(first, weak[first], is_rivalled=is_rivalled)
     if bias.may_hide_a_row and is_alone:
         steps = [step._replace(number=ABSORBING * step.number / weak[step]) if step in weak else step for step in steps]
-    return Bias(tuple(steps), bias.values, deviation)
+    return Bias(tuple(steps), bias.values, deviation, is_rivalled)
 
 
 def _deviation(step: BiasStep, number: float, *, is_rivalled: bool) -> str | None:

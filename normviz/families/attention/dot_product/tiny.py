@@ -20,14 +20,17 @@ _BIASES: dict[Mask, Array] = {
     "padding": np.array([[0, 0, -math.inf]] * 3),
     "bias": np.array([[0.0, -1, -2], [-1, 0, -1], [-2, -1, 0]]),
 }
-WIDTH = 2
+_WIDTH = 2
 
 
 @dataclass(frozen=True)
-class Tiny:
-    """Each property is one step. `q`, `k` and `v` have a row for each token, with the heads side by side."""
+class TinyAttention:
+    """An attention on made-up numbers, with a property for each step.
 
-    scale: float = 1 / math.sqrt(WIDTH)
+    `q`, `k` and `v` have a row for each token, with the heads side by side.
+    """
+
+    scale: float = 1 / math.sqrt(_WIDTH)
     mask: Mask = ""
     shares_keys: bool = False
 
@@ -42,11 +45,11 @@ class Tiny:
 
     @property
     def k(self) -> Array:
-        return _KEYS[:, :WIDTH] if self.shares_keys else _KEYS
+        return _KEYS[:, :_WIDTH] if self.shares_keys else _KEYS
 
     @property
     def v(self) -> Array:
-        return _VALUES[:, :WIDTH] if self.shares_keys else _VALUES
+        return _VALUES[:, :_WIDTH] if self.shares_keys else _VALUES
 
     @property
     def bias(self) -> Array:
@@ -74,26 +77,50 @@ class Tiny:
 
     @property
     def y(self) -> Array:
-        return side_by_side(self.heads)
+        return merged_heads(self.heads)
 
     @property
     def by_definition(self) -> Array:
         """The result as a kernel works it out: one query of one head at a time, and with no Reshape."""
         y = np.zeros_like(self.q)
-        for token, start in np.ndindex(len(y), y.shape[1] // WIDTH):
-            own = slice(start * WIDTH, (start + 1) * WIDTH)
-            shared = slice(0, WIDTH) if self.shares_keys else own
+        for token, start in np.ndindex(len(y), y.shape[1] // _WIDTH):
+            own = slice(start * _WIDTH, (start + 1) * _WIDTH)
+            shared = slice(0, _WIDTH) if self.shares_keys else own
             weights = softmax(self.scale * self.k[:, shared] @ self.q[token, own] + self.bias[token], 0)
             y[token, own] = weights @ self.v[:, shared]
         return y
 
 
+@dataclass(frozen=True)
+class TinyMask:
+    """The scores of two queries for three keys, of which some are hidden with the finite number `low`."""
+
+    scores: Array
+    hidden: Array
+    low: float = -1e4
+
+    @property
+    def replacing(self) -> Array:
+        """The weights if each hidden score is replaced by `low`, as a Where does."""
+        return softmax(np.where(self.hidden, self.low, self.scores), 1)
+
+    @property
+    def adding(self) -> Array:
+        """The weights if `low` is added to each hidden score, as a fused kernel does."""
+        return softmax(self.scores + self.low * self.hidden, 1)
+
+
+HIDDEN_ROW = TinyMask(np.array([[1.0, 2, 3], [1, 2, 3]]), np.array([[0, 0, 1], [1, 1, 1]]))
+LOW_SCORES = TinyMask(np.array([[1.0, 2, 3], [-20_002, -20_001, -20_000]]), np.array([[0, 0, 1], [0, 0, 1]]))
+
+
 def by_head(x: Array) -> Array:
     """A tensor with its heads side by side as [head, token, channel]. A single head is repeated for both."""
-    return np.broadcast_to(x.reshape(len(x), -1, WIDTH).swapaxes(0, 1), (2, len(x), WIDTH))
+    return np.broadcast_to(x.reshape(len(x), -1, _WIDTH).swapaxes(0, 1), (2, len(x), _WIDTH))
 
 
-def side_by_side(heads: Array) -> Array:
+def merged_heads(heads: Array) -> Array:
+    """A tensor [head, token, channel] with its heads side by side again."""
     return heads.swapaxes(0, 1).reshape(heads.shape[1], -1)
 
 

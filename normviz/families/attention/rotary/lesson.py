@@ -10,9 +10,12 @@ from normviz.families.attention.codes import AttentionCode
 from normviz.families.attention.rotary.finding import ROTARY_EMBEDDING, Rotary
 from normviz.files.weights import Array
 from normviz.graph.index import Node
+from normviz.render.lesson.by_hand import by_hand
+from normviz.render.lesson.comparison import beside, same_values
+from normviz.render.lesson.formula import call
 from normviz.render.lesson.lesson import Lesson
-from normviz.render.lesson.page import Page, by_hand, content, heading, numbers, paragraph, same_values
-from normviz.render.lesson.table import Grid, bracketed
+from normviz.render.lesson.page import Page, content, heading, numbers, paragraph, tiny_input
+from normviz.render.lesson.table import Grid
 from normviz.render.pictures.region import Region
 from normviz.rewrite.form import Form
 from normviz.rewrite.refusal import Code
@@ -22,12 +25,14 @@ _IDEA = (
     "with the token's position. The dot product of a query and a key then depends on how far apart their tokens are."
 )
 _ADVICE: dict[str, str] = {
-    AttentionCode.ROTATION: "Keep the nodes if the model was trained so. Otherwise mend the sign in the source.",
+    AttentionCode.ROTATION: "Keep the nodes if the model was trained with them. Otherwise fix the sign in the source.",
     AttentionCode.TABLE: "Give the model a table with one column for each pair, and repeat that inside the model.",
-    Code.BROADCAST: "Keep the nodes.",
+    Code.BROADCAST: "Keep the nodes as they are.",
 }
+_TURN = "(a, b) → (a·cos − b·sin, b·cos + a·sin)"
 _X = np.array([[1.0, 2, 3, 4], [2, 1, -1, 3], [3, -2, 1, 2]])
 _DEGREES = np.outer([0, 1, 2], [30.0, 10])
+_COS, _SIN = np.cos(np.radians(_DEGREES)), np.sin(np.radians(_DEGREES))
 
 
 class RotaryLesson(Lesson):
@@ -35,7 +40,7 @@ class RotaryLesson(Lesson):
     advice = MappingProxyType(_ADVICE)
 
     def checks(self) -> Iterator[str]:
-        yield f"Each of {self.finding.turned // 2} pairs (a, b) becomes (a·cos − b·sin, b·cos + a·sin)."
+        yield f"Each of {self.finding.turned // 2} pairs is turned: {_TURN}."
         yield "Both channels of a pair meet the same cosine and the same sine, in every head."
 
     def picture(self, plain: Region) -> Region:
@@ -45,33 +50,25 @@ class RotaryLesson(Lesson):
         return replace(plain, notes_on=notes_on)
 
     def chain_pages(self) -> Iterator[Page]:
-        caption = "Made-up numbers for three tokens and one head of four channels. Each colour is one pair. "
-        if not self.finding.proved:
-            caption += "These nodes only look like a rotary embedding. The next pages show what that computes."
-        elif rest := self.finding.head_size - self.finding.turned:
-            caption += f"The model turns {self.finding.turned} channels, and hands on the other {rest} unchanged."
-        parts = [paragraph(_IDEA), numbers("The input", [self._grid("x", _X)]), paragraph(caption, style="nv-small")]
-        yield Page("Input", content(parts))
-        cos, sin = np.cos(np.radians(_DEGREES)), np.sin(np.radians(_DEGREES))
-        tables = [
-            Grid(name, each, ["token", "pair"], np.indices(each.shape)[1], sign=sign, down=(0,))
-            for name, each, sign in (("degrees", _DEGREES, ""), ("cos", cos, "→"), ("sin", sin, ""))
-        ]
-        words = "Each pair turns at its own speed. These angles are made up, and the model's own come from two tables."
-        yield Page(
-            "Angles",
-            content([heading("angle = position · speed", ""), paragraph(words), numbers("The angles", tables)]),
+        x, partner = self._grid("x", _X), self._channels[1][0]
+        in_the_example = (
+            f"There are 3 tokens and one head of 4 channels, in which channel 0 is paired with channel {partner}. The "
+            "numbers are made up, and each pair has a colour and a letter."
         )
-        (a, b), y = (_X[1, channels[0]] for channels in self._channels), self._turned
+        yield Page("Input", content([paragraph(_IDEA), tiny_input([x], self._in_the_model, in_the_example)]))
+        degrees, cos, sin = (
+            Grid(name, each, ["token", "pair"], np.indices(each.shape)[1], down=(0,))
+            for name, each in (("degrees", _DEGREES), ("cos", _COS), ("sin", _SIN))
+        )
+        words = "Each pair turns at its own speed. These angles are made up, and the model's own come from two tables."
+        figure = numbers("The angles", [degrees, cos.after("→"), sin])
+        yield Page("Angles", content([heading("angle = position · speed"), paragraph(words), figure]))
+        y = self._grid("y", self._turned).using(1, 0).after("→")
         parts = [
-            heading("(a, b) → (a·cos − b·sin, b·cos + a·sin)", ""),
+            heading(_TURN),
             paragraph("The nodes bring each channel's partner to its place, multiply by the two tables, and add."),
-            numbers("The turn", [self._grid("x", _X), replace(self._grid("y", y), sign="→")]),
-            by_hand(
-                "the first number of token 1",
-                f"{bracketed(a)} · {bracketed(cos[1, 0])} − {bracketed(b)} · {bracketed(sin[1, 0])}",
-                y[1, 0],
-            ),
+            numbers("The turn", [x.using(1, slice(0, partner + 1, partner)), cos.using(1, 0), sin.using(1, 0), y]),
+            by_hand(call("−", call("·", _X[1, 0], _COS[1, 0]), call("·", _X[1, partner], _SIN[1, 0]))),
         ]
         yield Page("Turn", content(parts), self.finding.nodes)
 
@@ -79,14 +76,22 @@ class RotaryLesson(Lesson):
         first, second = self._channels
         points, result = (_X[:, first] + 1j * _X[:, second]) * np.exp(1j * np.radians(_DEGREES)), np.empty_like(_X)
         result[:, first], result[:, second] = points.real, points.imag
-        grids = [self._grid("chain", self._turned), replace(self._grid(ROTARY_EMBEDDING, result), sign="=")]
         parts = [
-            paragraph(f"The form '{form.name}' writes {form.summary}, which turns every pair in one pass."),
-            numbers("The chain and the form", grids),
+            heading(_TURN, "for each pair"),
+            paragraph(f"{self.what_is_written(form)} That turns every pair in one pass."),
+            numbers("The chain and the form", beside(self._grid("chain", self._turned), ROTARY_EMBEDDING, result)),
             same_values(self._turned, result),
-            *(paragraph(caveat, style="nv-aside") for caveat in form.caveats),
         ]
-        yield Page(f"As {ROTARY_EMBEDDING}", content(parts), form.nodes, is_form=True)
+        yield self.form_page(form, ROTARY_EMBEDDING, parts)
+
+    @property
+    def _in_the_model(self) -> str:
+        finding = self.finding
+        if not finding.proved:
+            return "These nodes only look like a rotary embedding. The next pages show what one computes."
+        partner = 1 if finding.turn.is_interleaved else finding.turned // 2
+        rest = f" Only the first {finding.turned} are turned." if finding.turned < finding.head_size else ""
+        return f"A head has {finding.head_size} channels, and channel 0 is paired with channel {partner}.{rest}"
 
     @property
     def _channels(self) -> tuple[list[int], list[int]]:
@@ -95,10 +100,9 @@ class RotaryLesson(Lesson):
 
     @property
     def _turned(self) -> Array:
-        (first, second), angles = self._channels, np.radians(_DEGREES)[:, self._pairs]
-        partners = np.empty_like(_X)
+        (first, second), partners = self._channels, np.empty_like(_X)
         partners[:, first], partners[:, second] = -_X[:, second], _X[:, first]
-        return np.asarray(_X * np.cos(angles) + partners * np.sin(angles))
+        return np.asarray(_X * _COS[:, self._pairs] + partners * _SIN[:, self._pairs])
 
     @property
     def _pairs(self) -> Array:

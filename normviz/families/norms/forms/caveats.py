@@ -38,6 +38,11 @@ def _of_weights(finding: Norm, meaning: Meaning, taken_in: Container[Node]) -> I
         yield "The scale or bias is passed on as a tensor; some runtimes want a constant there."
     if meaning.gain is not None:
         yield f"The scale does not fit {meaning.kind}, so a Mul after the op applies it."
+    yield from left_outside(finding, meaning, taken_in)
+
+
+def left_outside(finding: Norm, meaning: Meaning, taken_in: Container[Node]) -> Iterator[str]:
+    """Yield a sentence if the node after a chain looks like the norm's scale or bias, but does not fold with it."""
     if (reader := _affine_reader(finding)) and reader not in taken_in:
         yield from _left_outside(reader, finding.end, meaning)
 

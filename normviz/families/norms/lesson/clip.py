@@ -9,17 +9,17 @@ from normviz.families.norms.lesson.common import Counterexample, NativeOpLesson,
 from normviz.files.weights import Array
 from normviz.graph.facts import Fact
 from normviz.graph.index import Node
+from normviz.render.lesson.digits import number
 from normviz.render.lesson.example import Example
 from normviz.render.lesson.roles import HIGH, LOW, Role
 from normviz.render.lesson.script import Script
-from normviz.render.lesson.table import number
 from normviz.rewrite.form import Form
 from normviz.rewrite.refusal import Refusal
 
 
 class ClipLesson(NativeOpLesson):
     finding: Clip
-    purpose = "Clip holds each number between two bounds. It takes no statistics, so it has no groups."
+    purpose = "It holds each number between two bounds. It takes no statistics, so it has no groups."
     formula = "y = min(max(x, low), high)"
 
     def checks(self) -> Iterator[str]:
@@ -27,7 +27,7 @@ class ClipLesson(NativeOpLesson):
         yield f"Each bound is one constant number, and neither is NaN: {low:g} and {high:g}."
         yield "Neither bound has more dimensions than the input, so the shape stays."
         if self.finding.anchor.op == "Min":
-            yield "The bounds do not cross, so their order is no matter."
+            yield "The bounds do not cross, so their order does not matter."
         else:
             yield f"{self.finding.anchor.op} comes first, as the lower bound does in Clip."
 

@@ -9,44 +9,41 @@ from typing import ClassVar
 from markupsafe import Markup
 
 from normviz.families.norms.codes import NormCode
-from normviz.families.norms.lesson.groups import axis_names, what_a_group_is
+from normviz.families.norms.lesson.groups import axis_names, group_size, what_a_group_is
 from normviz.families.norms.lesson.roles import Stage, Stages
 from normviz.files.weights import Array
 from normviz.graph.facts import Fact
 from normviz.graph.index import Node
 from normviz.render.lesson.chain import Reading, reading_of
+from normviz.render.lesson.comparison import DIFFERENT, OUTLINED, VISIBLE, differs, side_by_side
+from normviz.render.lesson.digits import number
 from normviz.render.lesson.example import Example
 from normviz.render.lesson.formula import Count, Expression, Operand, Step
-from normviz.render.lesson.grids import VISIBLE, differing, side_by_side
 from normviz.render.lesson.layouts import layouts_of
 from normviz.render.lesson.lesson import Lesson
 from normviz.render.lesson.page import numbers, paragraph
 from normviz.render.lesson.roles import Role
 from normviz.render.lesson.script import Script
-from normviz.render.lesson.table import number
 from normviz.render.pictures.cards import OPERATORS
 from normviz.render.words import short_name
 from normviz.rewrite.form import Form
 from normviz.rewrite.refusal import Code, Refusal
 
-_APART = 1e-4
-"""The share of the largest value by which two results must differ for a lesson to show them as different."""
-
 _OTHER_FUNCTIONS = {*NormCode, Code.BROADCAST, Code.PRECISION, Code.QUANTIZED}
 """The refusals that may mean that the chain computes something else. The others are about what can be proved."""
 
-_FIT_THRICE = 27  # An input with more numbers is left out beside the results, since the first page shows it.
+_MAX_INPUT = 27  # A larger input does not fit beside the two results, and the page "Input" shows it.
 _KEEP = "Keep the chain, since the model was trained with it."
 _ADVICE: dict[str, str] = {
     NormCode.BATCH_POOLED: "If the batch is always 1, say so with shapes=. If not, keep the chain.",
     NormCode.LAYOUT: f"{_KEEP} If it was meant as a norm, check its Reshapes and Transposes in the source.",
-    NormCode.AXES_DIFFER: f"{_KEEP} If that is a slip, give both statistics the same axes and train again.",
+    NormCode.AXES_DIFFER: f"{_KEEP} If that is a mistake, give both statistics the same axes and train again.",
     NormCode.STATISTIC: f"{_KEEP} No native op takes this statistic.",
-    NormCode.NUMERATOR: f"{_KEEP} If that is a slip, mend it in the source and train again.",
+    NormCode.NUMERATOR: f"{_KEEP} If that is a mistake, fix it in the source and train again.",
     NormCode.EPSILON: f"{_KEEP} Or put one constant epsilon under the root in the source, and check the accuracy.",
     NormCode.FLOOR: f"{_KEEP} Or use the framework's own layer in the source, and check the accuracy.",
     NormCode.FOREIGN_OP: f"{_KEEP} No native op has a place for that node.",
-    NormCode.WINDOW: f"{_KEEP} LRN places its window differently. With an odd size, PyTorch's is the same.",
+    NormCode.WINDOW: f"{_KEEP} With a window of an odd size, PyTorch's layer and ONNX's LRN agree.",
     NormCode.BOUNDS: "Keep the chain, or give it one lower bound and one higher upper bound, each a number.",
 }
 
@@ -61,13 +58,9 @@ class Counterexample:
     op: str
     """The op with its settings, in words."""
     remark: str = ""
-    """A sentence on the input, if it differs from the one that the lesson began with."""
+    """A sentence on the input, if it differs from the one of the walk."""
     groups: Array | None = None
     """For each element, the number of the group that the op puts it in."""
-
-    def parts_by(self, share: float) -> bool:
-        own = self.example.value(self.example.chain.result)
-        return own.shape != self.other.shape or bool(differing(own, self.other, share).any())
 
 
 class NativeOpLesson(Lesson):
@@ -77,11 +70,6 @@ class NativeOpLesson(Lesson):
     roles: ClassVar[Mapping[tuple[str, Stage], Role]] = MappingProxyType({})
     """The role of a constant, by the op that reads it and the stage that the chain has reached there."""
 
-    @property
-    def purpose(self) -> str:
-        """A sentence on what the op is for."""
-        raise NotImplementedError
-
     def counterexamples(self, example: Example, refusal: Refusal) -> Iterator[Counterexample]:
         """Inputs that may show a look-alike's fault, each with what the op gives on it."""
         raise NotImplementedError
@@ -90,10 +78,11 @@ class NativeOpLesson(Lesson):
         """The symbol for an operand of an arithmetic node. For other ops it is None, so ONNX's own names are used."""
         return self._symbols.get(node.input(position)) if node.op in OPERATORS else None
 
-    def introduction(self) -> Iterator[str]:
-        likeness = f"These nodes look like {short_name(self.finding.kind)}. " if self.finding.refusal else ""
-        yield likeness + self.purpose
-        yield what_a_group_is(self.chain, layouts_of(self.chain))
+    def what_a_group_is(self) -> str:
+        return what_a_group_is(self.chain, layouts_of(self.chain))
+
+    def group_size(self, example: Example) -> str:
+        return group_size(example)
 
     def role_of(self, script: Script, node: Node, operand: Fact) -> Role:
         stage = max(self._stages.of(script.by_tensor.get(name)) for name in node.inputs)
@@ -112,11 +101,12 @@ class NativeOpLesson(Lesson):
         kind = self.finding.kind
         if not self.finding.refusal:
             yield from super().evidence(refusal)
-        elif found := self._parting(refusal):
-            x, of_chain, of_op = side_by_side(found.example, found.other, short_name(kind), _APART)
-            grids = [*([x] if found.remark or x.values.size <= _FIT_THRICE else []), of_chain]
-            how = "Even the shapes differ." if of_op.framed is None else "They part in the outlined cells."
-            yield paragraph(f"The tempting op is {found.op}. {found.remark} {how}")
+        elif found := self._plainest_counterexample(refusal):
+            x, of_chain, of_op = side_by_side(found.example, short_name(kind), found.other)
+            grids = [*([x] if found.remark or x.values.size <= _MAX_INPUT else []), of_chain]
+            how = OUTLINED if of_op.values.shape == of_chain.values.shape else "Even the shapes of the results differ."
+            words = f"Here a tiny made-up input goes through the chain and through {found.op}.", found.remark, how
+            yield paragraph(" ".join(filter(None, words)))
             yield numbers("The chain and the op", [*grids, replace(of_op, groups=found.groups)])
         else:
             yield paragraph(_without_numbers(kind, refusal))
@@ -135,13 +125,15 @@ class NativeOpLesson(Lesson):
     def _stages(self) -> Stages:
         return Stages()
 
-    def _parting(self, refusal: Refusal) -> Counterexample | None:
+    def _plainest_counterexample(self, refusal: Refusal) -> Counterexample | None:
         """The input that shows the fault most plainly, if any was found to show it."""
         example = self.example
         if example is None or refusal.code not in _OTHER_FUNCTIONS or not example.reaches(self.chain.result):
             return None
         tried = list(self.counterexamples(example, refusal))
-        return next((each for least in (VISIBLE, _APART) for each in tried if each.parts_by(least)), None)
+        return next(
+            (each for least in (VISIBLE, DIFFERENT) for each in tried if differs(each.example, each.other, least)), None
+        )
 
 
 def what_is_written(form: Form, op: str, attributes: Mapping[str, int | float]) -> str:
@@ -160,7 +152,7 @@ def of_one_node(node: Node) -> str:
 
 def _without_numbers(kind: str, refusal: Refusal) -> str:
     if refusal.code in (Code.SHARED_TENSOR, Code.OVERLAP):
-        return "The numbers need not part. The obstacle is that the fold could not remove these nodes."
+        return "The results need not differ. The obstacle is that the fold could not remove these nodes."
     if refusal.code not in _OTHER_FUNCTIONS:
-        return f"The numbers need not part. This may well be {kind}, but the file does not prove it."
-    return f"The lesson has no small example on which the chain and {kind} part, though there may be one."
+        return f"The results need not differ. This may well be {kind}, but the file does not prove it."
+    return f"The lesson has no small example on which the chain and {kind} differ, though there may be one."

@@ -1,4 +1,4 @@
-"""The lesson of a Conv. It is no norm, and only its layout is at stake."""
+"""The lesson of a Conv. Its forms change only the layout of its tensors."""
 
 from collections.abc import Iterator
 
@@ -22,7 +22,7 @@ class ConvLesson(Lesson):
         layout = _FIRST if node.op == "Conv" else _LAST
         sentences = [
             f"{node.proto.op_type} slides learnt filters over its input. {shapes}, with the {layout}.",
-            "It is no norm. It is listed because ONNX Runtime's CUDA kernel for GroupNorm takes channels last.",
+            "It is not a norm. It is listed because ONNX Runtime's CUDA kernel for GroupNorm takes channels last.",
         ]
         yield Page(node.proto.op_type, content(map(paragraph, sentences)), (node,))
 
@@ -30,4 +30,4 @@ class ConvLesson(Lesson):
         layout = _LAST if self.finding.anchor.op == "Conv" else _FIRST
         sentence = f"The form '{form.name}' writes {form.summary}. It takes the same sums, with the {layout}."
         parts = [paragraph(sentence), paragraph("Where two opposite Transposes meet, both are dropped.")]
-        yield Page(f"As {form.name}", content(parts), form.nodes, is_form=True)
+        yield self.form_page(form, form.name, parts)

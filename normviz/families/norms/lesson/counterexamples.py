@@ -13,13 +13,13 @@ from normviz.families.norms.reference import reference
 from normviz.files.weights import Array
 from normviz.render.lesson import roles
 from normviz.render.lesson.chain import Chain
+from normviz.render.lesson.comparison import VISIBLE, differing
+from normviz.render.lesson.digits import number
 from normviz.render.lesson.example import Example
 from normviz.render.lesson.formula import Expression, Step
-from normviz.render.lesson.grids import VISIBLE, differing
-from normviz.render.lesson.table import number
 from normviz.rewrite.refusal import Code, Refusal
 
-_ONLY_WHEN_FAINT = {NormCode.EPSILON, NormCode.FLOOR}
+_ONLY_WHEN_SMALL = {NormCode.EPSILON, NormCode.FLOOR}
 _ROUND: set[str] = {Code.PRECISION, Code.QUANTIZED}
 _ROUNDINGS = {"round", "trunc", "float16", "bfloat16", "float32"}
 _NEUTRAL = {SCALE: 1.0, INNER_SCALE: 1.0, BIAS: 0.0, INNER_BIAS: 0.0}
@@ -35,7 +35,9 @@ def counterexamples(example: Example, refusal: Refusal) -> Iterator[Counterexamp
     guard = next((float(abs(example.value(each)).max()) for each in chain.with_role(EPSILON, roles.FLOOR)), 0.0)
     meaning = _meaning(example, guard)
     factor = _factor(example, _applied(meaning, example.x, rows))
-    op = _described(chain, meaning, factor, refusal) + (" (in the chain too)" if weights else "")
+    op = _described(chain, meaning, factor, refusal) + (
+        ". Both sides go without the learnt scale and shift" if weights else ""
+    )
     own_groups = (np.argsort(rows, axis=None) // rows.shape[1]).reshape(groups.shape)
     for x, remark in _inputs(example, groups, guard, refusal):
         yield Counterexample(example.on(x), factor * _applied(meaning, x, rows), op, remark, own_groups)
@@ -44,7 +46,7 @@ def counterexamples(example: Example, refusal: Refusal) -> Iterator[Counterexamp
 def _is_finished(chain: Chain, refusal: Refusal) -> bool:
     """Whether the look-alike's nodes do all that the op does, so that their results can be compared.
 
-    A look-alike ends at its division. One that takes its mean off later differs from any norm until then.
+    A look-alike ends at its division. One that subtracts its mean later differs from any norm until then.
     """
     if chain.finding.kind not in (Kind.LAYER, Kind.GROUP) or refusal.code == NormCode.NUMERATOR:
         return True
@@ -107,7 +109,9 @@ def _described(chain: Chain, meaning: Meaning, factor: float, refusal: Refusal) 
     if kind != Kind.LP or factor != 1:
         settings.append(f"a scale of {number(factor)}")
     groups = (
-        "the same groups, but for each sample apart" if refusal.code == NormCode.BATCH_POOLED else "the same groups"
+        "the same groups, but for each sample separately"
+        if refusal.code == NormCode.BATCH_POOLED
+        else "the same groups"
     )
     return (
         f"{kind} on {'as many groups for each sample' if kind == Kind.GROUP else groups}, with {' and '.join(settings)}"
@@ -116,11 +120,11 @@ def _described(chain: Chain, meaning: Meaning, factor: float, refusal: Refusal) 
 
 def _inputs(example: Example, groups: Array, guard: float, refusal: Refusal) -> Iterator[tuple[Array, str]]:
     x = example.x
-    if refusal.code in _ONLY_WHEN_FAINT and guard:
+    if refusal.code in _ONLY_WHEN_SMALL and guard:
         for spread in (np.sqrt(guard), guard / 10):  # The guard may be on a variance or on a deviation.
             scale = min(10.0 ** np.round(np.log10(spread / np.std(x[groups == 0]))), 1)
-            yield np.where(groups == 0, x * scale, x), "Group A is made small, where this fault matters most."
+            yield np.where(groups == 0, x * scale, x), "Group A is made small, since the fault matters most there."
     elif refusal.code in _ROUND and any(made.function in _ROUNDINGS for made in example.chain.calls):
         yield x * 0.3, "The input is scaled by 0.3, to have fractions to round."
-    elif refusal.code not in _ONLY_WHEN_FAINT | _ROUND:
+    elif refusal.code not in _ONLY_WHEN_SMALL | _ROUND:
         yield x, ""

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from normviz.families.norms.interpreter.ops import aten_arguments
+from normviz.families.norms.lesson.meanings import CENTRED, VARIANCE
 from normviz.families.norms.lesson.roles import BIAS, EPSILON, INNER_BIAS, INNER_SCALE, SCALE
 from normviz.families.norms.meaning import Addend, Kind, Meaning, Parameter
 from normviz.families.norms.norm_ops import recognize_norm_op
@@ -89,7 +90,7 @@ class _DefinitionSteps:
             self._hold("x", call("+", x, *addends), x.shape, f"{self._op} first adds to its input.", "Add")
             x = self._last()
         for step in (step for step in meaning.before if step.op == "Transpose"):
-            self._transpose(x, step.argument, "The op takes the channels last. Its formula wants them on axis 1.")
+            self._transpose(x, step.argument, "The op takes the channels last. Its formula needs them on axis 1.")
             x = self._last()
         self._core(x, meaning)
         if meaning.silu:
@@ -100,12 +101,12 @@ class _DefinitionSteps:
             self._transpose(self._last(), step.argument, "The channels go back to the last axis.")
 
     def batch_norm(self, x: Step) -> None:
-        mean, variance = (self._by_channel(self.script.read(self.node.input(k), roles.CONSTANT), x) for k in (3, 4))
+        mean, variance = (_along(self.script.read(self.node.input(k), roles.CONSTANT), (1,), x) for k in (3, 4))
         epsilon = self.script.attribute(self.node.attribute("epsilon", _EPSILON), EPSILON)
         formula = call("/", call("−", x, mean), call("sqrt", call("+", variance, epsilon)))
         sentence = (
-            "BatchNormalization takes no statistics of its own. It is handed a mean and a variance for each index of "
-            "axis 1, takes the one off, and divides by the root of the other."
+            "BatchNormalization takes no statistics of its own. It is given a mean and a variance for each index of "
+            "axis 1. It subtracts the mean, and divides by the root of the variance."
         )
         self._hold("z", formula, x.shape, sentence, "BatchNorm")
         self._affine(_weights(self.node.input(1), self.node.input(2)), by_channel=True)
@@ -116,7 +117,9 @@ class _DefinitionSteps:
         d, variance = self._moments(x, axes)
         epsilon = self.script.attribute(self.node.attribute("epsilon", _OF_MEAN_VARIANCE_NORM), EPSILON)
         formula = call("/", d, call("+", call("sqrt", variance), epsilon))
-        self._hold("z", formula, x.shape, "Divided by its standard deviation, each group has variance 1.", "Normalize")
+        self._hold(
+            "z", formula, x.shape, "Dividing by its standard deviation gives each group variance 1.", "Normalize"
+        )
 
     @property
     def _op(self) -> str:
@@ -143,12 +146,12 @@ class _DefinitionSteps:
 
     def _standardize(self, x: Step, axes: Iterable[int], meaning: Meaning) -> None:
         if meaning.kind == Kind.RMS:
-            sentence = f"{self._op} takes no mean off. It averages the squares of each group."
+            sentence = f"{self._op} subtracts no mean. It averages the squares of each group."
             d, spread = x, self._mean("m", call("power", x, 2.0), x, axes, sentence, "Mean square")
-            sentence = "Divided by the root of that, each group has a mean square of 1, but for ε."
+            sentence = "Dividing by the root of that gives each group a mean square of 1, apart from the effect of ε."
         else:
             d, spread = self._moments(x, list(axes))
-            sentence = "Divided by its standard deviation, each group has variance 1, but for ε."
+            sentence = "Dividing by its standard deviation gives each group variance 1, apart from the effect of ε."
         epsilon = self.script.attribute(meaning.attributes["epsilon"], EPSILON)
         self._hold("z", call("/", d, call("sqrt", call("+", spread, epsilon))), x.shape, sentence, "Normalize")
 
@@ -158,10 +161,9 @@ class _DefinitionSteps:
             f"along {axes_text(tuple(axes))} of its input. It begins with μ (mu), the mean of each group."
         )
         mean = self._mean("μ", x, x, axes, sentence, "Mean")
-        self._hold("d", call("−", x, mean), x.shape, "Less its mean, each group is centred on 0.", "Centre")
+        self._hold("d", call("−", x, mean), x.shape, CENTRED, "Centre")
         d = self._last()
-        sentence = "σ² (sigma squared) is each group's variance: the mean of the squared distances from its mean."
-        return d, self._mean("σ²", call("power", d, 2.0), x, axes, sentence, "Variance")
+        return d, self._mean("σ²", call("power", d, 2.0), x, axes, VARIANCE, "Variance")
 
     def _mean(self, letter: str, terms: Expression, x: Step, axes: Iterable[int], sentence: str, title: str) -> Step:
         formula = Call("mean", (terms,), tuple(axes))
@@ -182,19 +184,16 @@ class _DefinitionSteps:
             return
         if is_inner and all(self.script.scope.fact(name).uniform == options[role][3] for role, name in names.items()):
             letter, formula, shape, sentence, title = self._pending.pop()
-            self._hold(letter, formula, shape, f"{sentence} The op's own scale is 1 here, and it adds nothing.", title)
+            self._hold(letter, formula, shape, f"{sentence} The op's own scale is 1 here, and its shift is 0.", title)
             return
         z = self._last()
         formula = z
         for role, name in names.items():
             weight = self.script.read(name, options[role][1] if is_inner else options[role][0])
-            formula = call(options[role][2], formula, self._by_channel(weight, z) if by_channel else weight)
+            formula = call(options[role][2], formula, _along(weight, (1,), z) if by_channel else weight)
         done = " and ".join({"scale": "scales", "bias": "shifts"}[role] for role in names)
         each = ", by one number for each index of axis 1" if by_channel else ""
         self._hold("y", formula, z.shape, f"Then {self._op} {done} the result{each}.", "Scale")
-
-    def _by_channel(self, vector: Step | Operand, x: Step) -> Call:
-        return _along(vector, (1,), x)
 
     def _addend(self, addend: Addend, x: Step) -> Expression:
         """The expression for a tensor that the op adds to `x`.

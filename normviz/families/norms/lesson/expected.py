@@ -13,20 +13,21 @@ from normviz.graph.layout import Layout
 from normviz.render.lesson.chain import Chain
 from normviz.render.lesson.example import Example
 from normviz.render.lesson.miniature import ByFactors
-from normviz.render.lesson.weights import tensor_at
+from normviz.render.lesson.operand_values import tensor_at
 
 
 def expected(example: Example, meaning: Meaning) -> Array | None:
-    """What the op gives on the example's tiny input.
-
-    The result is None unless the example was shrunk factor by factor, which is how the op's parameters are cut down.
-    """
-    chain, miniature = example.chain, example.miniature
-    if not isinstance(miniature, ByFactors):
+    """What the op gives on the example's tiny input, or None if its parameters cannot be cut down to that size."""
+    chain = example.chain
+    if (small := shrunk(example, meaning)) is None:
         return None
-    small = _Shrunk(chain, miniature, meaning)
     y = reference(small.meaning(), _with_addends(example, meaning), small.feeds())
     return y if chain.result.tensor == chain.finding.end.output else silu(y)
+
+
+def shrunk(example: Example, meaning: Meaning) -> "Shrunk | None":
+    """The meaning at the example's sizes, or None unless the example was shrunk factor by factor."""
+    return Shrunk(example.chain, example.miniature, meaning) if isinstance(example.miniature, ByFactors) else None
 
 
 def _with_addends(example: Example, meaning: Meaning) -> Array:
@@ -38,7 +39,7 @@ def _with_addends(example: Example, meaning: Meaning) -> Array:
 
 
 @dataclass(frozen=True)
-class _Shrunk:
+class Shrunk:
     """A meaning with its attributes and parameters cut down to the sizes of a lesson's tiny tensor."""
 
     chain: Chain

@@ -1,5 +1,7 @@
 """Put into words which elements of a norm's input share their statistics, and what each axis stands for."""
 
+import math
+
 from normviz.families.norms.lrn import Lrn
 from normviz.families.norms.meaning import Kind, Meaning
 from normviz.families.norms.norm import Norm
@@ -52,7 +54,20 @@ def what_a_group_is(chain: Chain, layouts: Layouts | None) -> str:
             plain = _of_channels(chain, layouts, finding.meaning)
         else:
             plain = _of_custom(chain, layouts)
-    return f"A group is the numbers that share their statistics. Here that is {plain or _of_axes(chain, layouts)}."
+    return f"The numbers that share their statistics make a group, which is {plain or _of_axes(chain, layouts)}."
+
+
+def group_size(example: Example) -> str:
+    """What one group of a tiny tensor holds, such as "2 channels at 3 positions", or "" if its axes have no names."""
+    chain, miniature = example.chain, example.miniature
+    if not isinstance(miniature, ByFactors):
+        return ""
+    names, sizes = _names_of_factors(chain, miniature.layouts), miniature.sizes
+    group = [factor for factor in miniature.layouts.gathered_by(chain.grouping) if sizes[factor] > 1]
+    nouns = {factor: names.get(factor, "").removesuffix(" in group") for factor in group}
+    counts = {noun: math.prod(sizes[each] for each in group if nouns[each] == noun) for noun in sorted(nouns.values())}
+    is_named = counts.keys() <= {"channel", "position", "feature"}
+    return " at ".join(counted(count, noun) for noun, count in counts.items()) if is_named else ""
 
 
 def _customary(chain: Chain, layouts: Layouts) -> tuple[str, ...]:
@@ -85,7 +100,7 @@ def _of_channels(chain: Chain, layouts: Layouts, meaning: Meaning) -> str:
     if each == channels:
         return f"all {channels} channels of one sample{where}"
     groups = counted(int(meaning.attributes["num_groups"]), "group")
-    return f"{each} neighbouring channels of one sample{where}. Its {channels} channels make {groups}"
+    return f"{each} neighbouring channels of one sample{where}. The {channels} channels make {groups}"
 
 
 def _of_axes(chain: Chain, layouts: Layouts | None) -> str:
@@ -112,6 +127,6 @@ def axis_names(example: Example, part: Step | Operand) -> list[str]:
     def role(axis: Axis) -> str:
         names = list(dict.fromkeys(known.get(factor, "") for factor in axis if miniature.sizes[factor] > 1))
         joined = " × ".join(names).replace("group × channel in group", "channel")
-        return "" if "" in names else joined.replace("channel in group × ", "channel × ")
+        return "" if "" in names else joined
 
     return list(map(role, miniature.layouts.of.get(part, ())))

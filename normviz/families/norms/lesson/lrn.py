@@ -26,7 +26,7 @@ _NEGLIGIBLE_ALPHA = 0.01
 
 class LrnLesson(NativeOpLesson):
     finding: Lrn
-    purpose = "Local response normalization (LRN) damps each number by the squares in the channels around it."
+    purpose = "Local response normalization damps each number by the squares in the channels around it."
     formula = "y = x / (bias + alpha · mean square in the window)^beta"
     roles = MappingProxyType(
         {("Add", Stage.SPREAD): OFFSET, ("Sum", Stage.SPREAD): OFFSET, ("Mul", Stage.SPREAD): ALPHA}

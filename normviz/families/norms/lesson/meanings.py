@@ -15,8 +15,11 @@ from normviz.render.lesson.chain import Reading
 from normviz.render.lesson.formula import axes_text
 from normviz.rewrite.refusal import Refusal
 
+CENTRED = "Subtracting its mean centres each group on 0."
+VARIANCE = "σ² (sigma squared) is each group's variance: the mean of the squared distances from its mean."
+
 _ONE_PASS = (
-    "σ² (sigma squared) is each group's variance, taken in one pass: the mean of the squares less the square of the "
+    "σ² (sigma squared) is each group's variance, taken in one pass: the mean of the squares minus the square of the "
     "mean. Far from zero the two nearly cancel, and digits are lost."
 )
 _GUARD = "A variance is never negative, so this changes nothing here. It is a guard against rounding."
@@ -57,7 +60,7 @@ def _reading(interpreter: Interpreter, node: Node, group: Group) -> Reading | No
     if len(before) == 1 and polynomial.equals(before[0]) and not _is_affine(node, polynomial):
         return Reading("", _GUARD if node.op in ("Max", "Relu", "Clip") else _of_move(interpreter, node, group))
     if not polynomial.terms:
-        return Reading("t", "That is 0 but for rounding, since the mean has been taken off already.")
+        return Reading("t", "That is 0 apart from rounding, since the mean has been subtracted already.")
     with suppress(Refusal):
         if normalized := algebra.normalized(polynomial, node):
             return _as_norm(normalized)
@@ -72,7 +75,7 @@ def _of_move(interpreter: Interpreter, node: Node, group: Group) -> str:
     if node.op not in ("Reshape", "Transpose") or node.fact(0).shape == node.result.shape:
         return ""
     if layout == interpreter.layout:
-        return "Each is back where it was in the input."
+        return "Each number is back where it was in the input."
     axes = tuple(axis for axis, factors in enumerate(layout) if group.intersection(factors))
     is_whole = axes and group == set(flat(layout[axis] for axis in axes))
     return f"Now each group is all that lies along {axes_text(axes)}." if is_whole else ""
@@ -80,7 +83,7 @@ def _of_move(interpreter: Interpreter, node: Node, group: Group) -> str:
 
 def _difference(operands: list[Polynomial]) -> Reading:
     is_one_pass = all(operand.terms for operand in operands)
-    return Reading("σ²", _ONE_PASS if is_one_pass else "Still the variance, since what is taken off is 0.")
+    return Reading("σ²", _ONE_PASS if is_one_pass else "This is still the variance, since what is subtracted is 0.")
 
 
 def _is_affine(node: Node, polynomial: Polynomial) -> bool:
@@ -93,18 +96,18 @@ def _statistics(group: Group) -> Iterator[tuple[Polynomial, Reading]]:
     variance = square - mean * mean
     for polynomial, letter, sentence in (
         (mean, "μ", "μ (mu) is the mean of each group."),
-        (-mean, "t", "The mean with its sign flipped, ready to be added."),
-        (n * mean, "S", "The sum of each group."),
-        (x - mean, "d", "Less its mean, each group is centred on 0."),
-        (mean - x, "d", "How far each element lies below its group's mean."),
-        ((x - mean) * (x - mean), "q", "Each element's distance from its group's mean, squared."),
-        (variance, "σ²", "σ² (sigma squared) is each group's variance: the mean squared distance from its mean."),
-        (n * variance, "S", "The sum of the squared distances in each group."),
-        (x * x, "q", "Each element squared."),
-        (mean * mean, "q", "The square of each group's mean."),
-        (square, "m", "The mean of the squares in each group."),
-        (n * square, "S", "The sum of the squares in each group."),
-        (n * atom(Moment(MAGNITUDE, group)), "s", "The L1 length of each group."),
+        (-mean, "t", "That is the negative mean, ready to be added."),
+        (n * mean, "S", "That is the sum of each group."),
+        (x - mean, "d", CENTRED),
+        (mean - x, "d", "That is how far each element lies below its group's mean."),
+        ((x - mean) * (x - mean), "q", "That is each element's squared distance from its group's mean."),
+        (variance, "σ²", VARIANCE),
+        (n * variance, "S", "That is the sum of the squared distances in each group."),
+        (x * x, "q", "That is the square of each element."),
+        (mean * mean, "q", "That is the square of each group's mean."),
+        (square, "m", "That is the mean of the squares in each group."),
+        (n * square, "S", "That is the sum of the squares in each group."),
+        (n * atom(Moment(MAGNITUDE, group)), "s", "That is the L1 length of each group."),
     ):
         yield polynomial, Reading(letter, sentence)
 
@@ -114,13 +117,12 @@ def _as_norm(normalized: Normalized) -> Reading:
     if length := normalized.length:
         return Reading("z", f"Each group, seen as a vector, keeps its direction and now has length {length:.4g}.")
     if normalized.bias.terms:
-        return Reading(
-            "y", "Normalized, scaled and shifted." if normalized.scale.scalar != 1 else "Normalized and shifted."
-        )
+        scaled = ", scaled" if normalized.scale.scalar != 1 else ""
+        return Reading("y", f"Each group is now normalized{scaled} and shifted.")
     if normalized.scale.scalar != 1 or spread.is_lp:
-        return Reading("y", "Normalized and scaled.")
+        return Reading("y", "Each group is now normalized and scaled.")
     has = "mean 0 and variance 1" if spread.centred else "a mean square of 1"
-    return Reading("z", f"Normalized: each group has {has}{', but for ε' if spread.epsilon else ''}.")
+    return Reading("z", f"Each group now has {has}{', apart from the effect of ε' if spread.epsilon else ''}.")
 
 
 def _of_spread(polynomial: Polynomial) -> Reading | None:
@@ -133,13 +135,15 @@ def _of_spread(polynomial: Polynomial) -> Reading | None:
     if power != spread.degree or len(polynomial.terms) > 1:
         return None
     if spread.floor:
-        return Reading("s", "The length of each group, kept from zero.")
+        return Reading("s", "That is the length of each group, kept away from zero.")
     if polynomial.equals(atom(spread, power) * of_size(size_of(spread.group), power)):
-        return Reading("s", f"The length of each {'centred ' if spread.centred else ''}group, seen as a vector.")
+        return Reading(
+            "s", f"That is the length of each {'centred ' if spread.centred else ''}group, seen as a vector."
+        )
     name = "standard deviation" if spread.centred else "root mean square"
     if spread.absolute or not polynomial.equals(atom(spread, power)):
-        return Reading("s", "How widely each group is spread.")
-    return Reading("s", f"The {name} of each group{', with ε under the root' if spread.epsilon else ''}.")
+        return Reading("s", "That measures how widely each group is spread.")
+    return Reading("s", f"That is the {name} of each group{', with ε under the root' if spread.epsilon else ''}.")
 
 
 def _of_factor(polynomial: Polynomial, spread: Spread) -> Reading | None:
@@ -151,24 +155,20 @@ def _of_factor(polynomial: Polynomial, spread: Spread) -> Reading | None:
     has_mean = Moment(X, spread.group) in names
     if X in names:
         is_early = spread.centred and not has_mean and len(polynomial.terms) == 1
-        return (
-            Reading("t", "The input times its group's factor. Its mean has not been taken off.") if is_early else None
-        )
+        return Reading("t", "That scales the input before its mean has been subtracted.") if is_early else None
     if has_mean and len(polynomial.terms) > 1:
-        return Reading(
-            "b", "The shift to add to the scaled input. It takes the scaled mean off and puts β on, at once."
-        )
+        return Reading("b", "Adding this to the scaled input will subtract the scaled mean and add β in one step.")
     if has_mean:
-        return Reading("t", "The mean, scaled by the same factor as the input, so that it can be taken off afterwards.")
+        return Reading("t", "The mean gets the same factor as the input, so that it can be subtracted afterwards.")
     if len(polynomial.terms) > 1 or any(isinstance(name, Moment) for name in names):
         return None
     if any(isinstance(name, Weight) for name in names) or uniform(*polynomial.terms.values()) is None:
-        return Reading("a", "The division by the spread and the learnt scale, merged into one factor.")
+        return Reading("a", "That merges the division by the spread and the learnt scale into one factor.")
     divisor = "length" if spread.is_lp else "spread"
-    return Reading("r", f"The factor for each group: to multiply by it is to divide by the group's {divisor}.")
+    return Reading("r", f"Multiplying a group by this factor divides it by its {divisor}.")
 
 
 def _of_part(polynomial: Polynomial, node: Node, group: Group) -> Reading | None:
     if node.op == "ReduceMean" and any(isinstance(a, Moment) and a.group < group for a, _ in _atoms(polynomial)):
-        return Reading("m", "A mean over only a part of each group.")
+        return Reading("m", "That is a mean over only a part of each group.")
     return None

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from functools import cached_property
 from types import MappingProxyType
 
-import numpy as np
 from markupsafe import Markup
 
 from normviz.families.norms.codes import NormCode
+from normviz.families.norms.forms.caveats import left_outside
 from normviz.families.norms.forms.form import NormForm
 from normviz.families.norms.lesson.checks import checks
 from normviz.families.norms.lesson.common import Counterexample, NativeOpLesson, what_is_written
 from normviz.families.norms.lesson.counterexamples import counterexamples
 from normviz.families.norms.lesson.definitions import define
-from normviz.families.norms.lesson.expected import expected
+from normviz.families.norms.lesson.expected import expected, shrunk
 from normviz.families.norms.lesson.meanings import readings
 from normviz.families.norms.lesson.roles import BIAS, EPSILON, SCALE, Stage
 from normviz.families.norms.meaning import Kind, Meaning
@@ -22,13 +22,13 @@ from normviz.files.weights import Array
 from normviz.graph.facts import Fact
 from normviz.graph.index import Node
 from normviz.graph.sizes import quotient
-from normviz.render.lesson.agreement import agrees, tolerance_of
 from normviz.render.lesson.chain import Reading
+from normviz.render.lesson.comparison import agrees, below_the_floor
 from normviz.render.lesson.example import Example
 from normviz.render.lesson.formula import Count, Expression
-from normviz.render.lesson.grids import grid, side_by_side
+from normviz.render.lesson.grids import grid
 from normviz.render.lesson.lesson import Lesson
-from normviz.render.lesson.page import numbers, paragraph
+from normviz.render.lesson.page import aside, labelled, numbers, paragraph
 from normviz.render.lesson.roles import FLOOR, Role
 from normviz.render.lesson.script import Script
 from normviz.render.words import short_name
@@ -36,13 +36,17 @@ from normviz.rewrite.form import Form
 from normviz.rewrite.refusal import Refusal
 
 _PURPOSES = {
-    Kind.GROUP: "GroupNorm gives each group mean 0 and variance 1, and may then scale and shift each channel.",
-    Kind.INSTANCE: "InstanceNorm gives each group mean 0 and variance 1, and may then scale and shift each channel.",
-    Kind.LAYER: "LayerNorm gives each group mean 0 and variance 1, and may then scale and shift each element.",
-    Kind.RMS: "RMSNorm divides each group by its root mean square, and may then scale each element.",
-    Kind.LP: "An L1 or L2 norm scales each group, seen as a vector, to length 1.",
+    **dict.fromkeys(
+        (Kind.GROUP, Kind.INSTANCE),
+        "It gives each group mean 0 and variance 1, and may then scale and shift each channel.",
+    ),
+    Kind.LAYER: "It gives each group mean 0 and variance 1, and may then scale and shift each element.",
+    Kind.RMS: "It divides each group by its root mean square, and may then scale each element.",
+    Kind.LP: "It scales each group, seen as a vector, to an L1 or L2 length of 1.",
 }
 _FORMULAS = {Kind.RMS: "scale · x / √(mean square + epsilon)", Kind.LP: "x / length"}
+_BY_CHANNEL = "The op takes one number for each channel, but broadcasting lines an operand up with the last axes."
+_FOLD_THE_REST = "Fold the other nodes. If that operand is meant to be the norm's own, fix its shape in the source."
 _PLACES = {"Add": "The Add comes before it.", "SiLU": "SiLU, y · sigmoid(y), comes after it."}
 
 
@@ -89,6 +93,14 @@ class NormLesson(NativeOpLesson):
     def checks(self) -> Iterator[str]:
         return checks(self.finding)
 
+    def introduction(self) -> Iterator[Markup]:
+        if self.form and not self.finding.is_op:
+            for sentence in left_outside(self.finding, self._meaning, self.form.neighbours):
+                why = _BY_CHANNEL if self._meaning.kind in (Kind.GROUP, Kind.INSTANCE) else ""
+                yield aside(f"⚠ {sentence} {why}", tone="warn")
+                yield labelled("What to do", _FOLD_THE_REST)
+        yield from super().introduction()
+
     def define(self, script: Script, node: Node) -> bool:
         return define(script, node)
 
@@ -116,16 +128,20 @@ class NormLesson(NativeOpLesson):
     def what_is_written(self, form: Form) -> str:
         meaning = self._meaning
         sentences = [what_is_written(form, meaning.kind.value, meaning.attributes)]
+        small = self.example and shrunk(self.example, meaning)
+        if small and (groups := small.meaning().attributes.get("num_groups")) != meaning.attributes.get("num_groups"):
+            sentences.append(f"The model has {meaning.attributes['num_groups']} groups, and this example has {groups}.")
         if "scale" in meaning.parameters and not self.finding.is_op:
-            sentences.append("Any weight or factor of the steps so far is merged into its parameters.")
+            sentences.append("Every weight and factor of the chain is merged into the op's parameters.")
         if any(step.op == "Transpose" for step in meaning.before) and not form.provider:
-            sentences.append("Transposes around it put the axes where the op wants them.")
+            sentences.append("Transposes around it put the axes where the op needs them.")
         if meaning.gain is not None:
             sentences.append("The gain is a constant that the op has no place for, so a Mul applies it.")
         return " ".join([*sentences, *(_PLACES[name] for name in form.taken_in if name in _PLACES)])
 
     def where_they_differ(self, form: Form) -> Iterator[Markup]:
-        yield from self._under_the_floor(self.example, self.title_of(form)) if self.example else ()
+        if self.example:
+            yield from below_the_floor(self.example, self._meaning.floor, self.title_of(form), self.expected)
 
     def counterexamples(self, example: Example, refusal: Refusal) -> Iterator[Counterexample]:
         return counterexamples(example, refusal)
@@ -136,6 +152,7 @@ class NormLesson(NativeOpLesson):
             return
         yield paragraph(f"There is no result to compare with: {Kind.GROUP} takes only groups of whole channels.")
         if self.example:
+            yield paragraph("In this made-up input each group has a colour and a letter.")
             yield numbers("Groups that cut through channels", [grid(self.example, self.chain.input)])
 
     @property
@@ -152,14 +169,3 @@ class NormLesson(NativeOpLesson):
         shape, rows = finding.scope.fact(finding.x).shape or (), finding.anchor.fact(0).shape or ()
         is_grouped = finding.anchor.op == Kind.INSTANCE and len(shape) > 1 and len(rows) > 1
         return is_grouped and quotient(shape[1], rows[1]) is None
-
-    def _under_the_floor(self, example: Example, title: str) -> Iterator[Markup]:
-        """Show the results of the chain and of the op on an input of which one group is shorter than the floor.
-
-        Every group of an example is shorter than 50, so a factor of floor / 50 takes it below the floor.
-        """
-        floor = self._meaning.floor
-        faint = example.on(np.where(example.groups(self.chain.input) == 0, example.x * floor / 50, example.x))
-        if (other := self.expected(faint)) is not None:
-            yield paragraph(f"Here group A is {'made that small' if floor else 'all zeros'}.")
-            yield numbers("Where they differ", side_by_side(faint, other, title, tolerance_of(example)))

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from normviz.render.lesson.formula import REDUCTIONS, Call, Expression, Operand, Step
+from normviz.render.lesson.formula import GATHERING, Call, Expression, Operand, Step
 from normviz.render.lesson.roles import Role
 
 EPSILON = Role(
@@ -19,7 +19,7 @@ INNER_BIAS = Role("e", "this op's own shift")
 
 
 class Stage(IntEnum):
-    """How far a norm has got at some step. It is read off the formulas, so it is known where the interpreter stops."""
+    """How far a norm has got at some step. It is read off the formulas, so a look-alike has one too."""
 
     INPUT = 0
     POWERED = 1
@@ -44,7 +44,7 @@ class Stages:
         stages = [self.of(operand) for operand in made.operands]
         if max(stages) == Stage.INPUT and _is_power(made):
             return Stage.POWERED
-        if max(stages) == Stage.POWERED and made.function in {*REDUCTIONS, "window"}:
+        if max(stages) == Stage.POWERED and made.function in GATHERING:
             return Stage.SPREAD
         is_divisor = made.function == "/" and stages[1] == Stage.SPREAD
         is_inverted = made.function == "power" and stages[0] == Stage.SPREAD and _is_negative(made)
