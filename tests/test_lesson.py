@@ -444,7 +444,9 @@ def test_an_approximate_fold_shows_where_it_differs():
 def test_so_does_an_activation_with_a_constant_that_is_only_near():
     body = "t = Div(x, root) e = Erf(t) g = Add(e, one) m = Mul(x, g) y = Mul(m, half)"
     proto = model("(float[2, 4] x) => (float[2, 4] y)", body, root=1.414, one=1.0, half=0.5)
-    x, of_chain, of_op = grids(lesson_of(proto, families="activations")[-1])
+    _, division, *_, last = lesson_of(proto, families="activations")
+    x, of_chain, of_op = grids(last)
+    assert "c = 1.414: the model's value for √2" in words(division)
     for shown, source in ((of_chain, proto), (of_op, op("Gelu(x)", "2, 4", opset=20))):
         np.testing.assert_allclose(shown, run(source, {"x": x.astype("f")})[0], atol=2e-6)
     assert abs(of_chain - of_op).max() > 2e-5

@@ -11,6 +11,7 @@ from normviz.render.lesson import stepper
 from normviz.render.lesson.page import Page, content
 from normviz.render.markup import table, tag
 from normviz.render.pictures.diagram import KeyOf
+from normviz.render.words import short_name
 from normviz.rewrite.form import Form
 
 if TYPE_CHECKING:
@@ -29,5 +30,5 @@ def shown(match: Match, form: Form | None, key_of: KeyOf) -> stepper.ShownLesson
 def offline_page(match: Match, form: Form | None, model_name: str) -> str:
     keys: dict[Node, int] = defaultdict(count().__next__)
     lesson = shown(match, form, lambda nodes: " ".join(str(keys[node]) for node in nodes))
-    subject = f"The match {match.id} of the model {model_name}. The arrow keys turn the pages."
-    return stepper.offline_page(f"{match.summary}, step by step", subject, lesson)
+    subject = f"The match {match.id} ({match.summary}) of the model {model_name}. The arrow keys turn the pages."
+    return stepper.offline_page(f"{short_name(match.kind)}, step by step", subject, lesson)

@@ -39,6 +39,7 @@ def saved():
 def test_a_saved_lesson_steps_by_buttons_keys_and_nodes(browser, saved):
     with opened(browser, saved) as page:
         shown, lit = page.locator("section:visible"), page.locator(".nv-picked .nv-op")
+        expect(page.get_by_role("heading")).to_have_text("GroupNorm, step by step")
         expect(shown).to_contain_text("3 groups of 2 channels")
         press(page, "Next step")
         expect(shown).to_contain_text("x₁ = reshape(x)")

@@ -1,18 +1,23 @@
 """The lesson of the family `activations`: the usual walk, compared with the op's definition."""
 
+import math
 from collections.abc import Iterator
 from types import MappingProxyType
 
 from markupsafe import Markup
 
-from normviz.families.activations.finding import Activation, ScaledL2Norm, SpeltOut, SpeltSoftmax
+from normviz.families.activations.finding import NEAR, Activation, ScaledL2Norm, SpeltOut, SpeltSoftmax
 from normviz.families.activations.search import OTHER_CONSTANT
 from normviz.families.activations.softmax import DENOMINATOR, SOFTMAX_AXIS
 from normviz.files.weights import Array
+from normviz.graph.facts import Fact
+from normviz.graph.index import Node
 from normviz.render.lesson.comparison import DIFFERENT, OUTLINED, agrees, below_the_floor, side_by_side
 from normviz.render.lesson.example import Example
 from normviz.render.lesson.lesson import Lesson
 from normviz.render.lesson.page import numbers, paragraph
+from normviz.render.lesson.roles import Role
+from normviz.render.lesson.script import Script
 from normviz.rewrite.form import Form
 from normviz.rewrite.refusal import Refusal
 
@@ -29,7 +34,8 @@ _ADVICE = {
     SOFTMAX_AXIS: "Keep the nodes. If they are meant to be a Softmax, sum over one axis and keep that axis.",
     DENOMINATOR: "Keep the nodes. A Softmax needs no guard, so you may remove that from the source.",
 }
-_NEAR = 1e-6
+_ROOTS = {math.sqrt(2): "√2", math.sqrt(0.5): "1/√2", math.sqrt(2 / math.pi): "√(2/π)"}
+_SLIGHT = 1e-6
 """The relative difference from which the results of an approximate fold are shown as different."""
 
 
@@ -50,6 +56,10 @@ class ActivationLesson(Lesson):
             yield f"The nodes compute {self.finding.formula}, with each constant as exact as its type allows."
         yield "No operand changes the shape, and nothing else needs the costliest step."
 
+    def role_of(self, script: Script, node: Node, operand: Fact) -> Role:
+        names = [name for root, name in _ROOTS.items() if math.isclose(operand.uniform or 0, root, rel_tol=NEAR)]
+        return Role("c", f"the model's value for {names[0]}") if names else super().role_of(script, node, operand)
+
     def input_values(self, trial: Example) -> Array:
         """The numbers of the tiny input. For a gate they are scaled down to the range in which it bends."""
         return super().input_values(trial) * (0.75 if isinstance(self.finding, Activation) else 1)
@@ -66,7 +76,7 @@ class ActivationLesson(Lesson):
             title = self.title_of(form)
             yield from below_the_floor(example, finding.floor, title, lambda small: finding.by_definition(small.x))
         elif example:
-            yield from self._beside_the_op(example, _NEAR)
+            yield from self._beside_the_op(example, _SLIGHT)
 
     def evidence(self, refusal: Refusal) -> Iterator[Markup]:
         if refusal.code == OTHER_CONSTANT and (example := self._whole_example):

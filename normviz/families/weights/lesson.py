@@ -1,6 +1,6 @@
 """The lesson of the family `weights`, which works a tiny weight through the fold."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
@@ -13,7 +13,7 @@ from normviz.families.weights.finding import CHANNEL_SCALE, ScaledLayer
 from normviz.families.weights.formulas import Formulas
 from normviz.families.weights.layer import CONVS
 from normviz.families.weights.merge import Merge
-from normviz.families.weights.scaling import BATCH_NORM, Operation, Scaling
+from normviz.families.weights.scaling import BATCH_NORM, Scaling
 from normviz.families.weights.tiny import TinyLayer
 from normviz.files.weights import Array
 from normviz.graph.facts import type_name
@@ -99,12 +99,7 @@ class WeightsLesson(Lesson):
         ]
         yield Page("New weight", content(parts), form.nodes, is_form=True)
         if has_bias := self._merge.bias is not None:
-            parts = [
-                heading(f"b′ = {formulas.bias}"),
-                paragraph("The new bias is what the old nodes give for an input of zeros, since W′ then adds nothing."),
-                numbers("The new bias", list(self._at_zero())),
-            ]
-            yield Page("New bias", content(parts), form.nodes, is_form=True)
+            yield self._bias_page(form)
         yield self._last_page(form, has_bias=has_bias)
 
     def evidence(self, refusal: Refusal) -> Iterator[Markup]:
@@ -141,52 +136,66 @@ class WeightsLesson(Lesson):
         return Page("Input", content([self._idea, tiny_input(grids, in_the_model, in_the_example)]))
 
     def _layer_page(self, data: str, result: str) -> Page:
-        tiny, formulas, layer = self._tiny, self._formulas, self._merge.layer
-        grids = [_weight("W", tiny.weight).using(0), _vector(data, tiny.entering, "input").using(slice(None))]
-        working, formula = dot(tiny.weight[0], tiny.entering), formulas.product("W", data)
-        working = working if tiny.gain == 1 else call("·", float(tiny.gain), working)
-        if tiny.bias is not None:
-            grids.append(_vector(formulas.old_bias, tiny.bias, "output").using())
-            working, formula = call("+", working, float(tiny.bias[0])), f"{formula} + {formulas.old_bias}"
-        sizes = (
-            f"W is {shape_text(layer.stored.dims)} in the model, and {shape_text(tiny.weight.shape)} in this example"
-        )
+        formulas, layer, tiny_shape = self._formulas, self._merge.layer, self._tiny.weight.shape
+        formula = " + ".join(filter(None, [formulas.product("W", data), formulas.old_bias]))
+        sizes = f"W is {shape_text(layer.stored.dims)} in the model, and {shape_text(tiny_shape)} in this example"
         parts = [
             heading(f"{result} = {formula}", sizes),
             paragraph(f"{layer.node.op} gives each output channel a weighted sum of the input channels."),
-            numbers("The layer", [*grids, _vector(result, tiny.leaving, "output").using().after("→")]),
-            by_hand(working),
+            *self._through_the_layer(self._tiny, data, result),
         ]
         return Page(layer.node.op, content(parts), (layer.node,))
 
     def _scaling_page(self, side: Scaling, source: tuple[str, Array], result: tuple[str, Array], what: str) -> Page:
-        formulas = self._formulas
-        constants = [_vector(formulas.symbol(each), each.values, what) for each in side.operations]
-        grids = [_vector(*source, what), *constants, _vector(*result, what).after("→")]
         is_batch_norm = any(node.op == BATCH_NORM for node in side.nodes)
-        sentence = "Each constant has one number for each channel. These are the model's own."
+        sentence = "Each constant has one number for each channel, and those shown are the model's own."
         if is_batch_norm:
             sentence += (
                 " γ and β are learnt. μ is the mean from training, and σ the square root of the stored variance plus ε."
             )
         parts = [
-            heading(f"{result[0]} = {formulas.applied(side, source[0])}"),
+            heading(f"{result[0]} = {self._formulas.applied(side, source[0])}"),
             paragraph(sentence),
-            numbers("The scaling", [each.using() for each in grids]),
-            by_hand(_in_channel_0(source[1][0], side.operations)),
+            *self._through_a_scaling(side, source, result, what),
         ]
         title = "BatchNorm" if is_batch_norm else ", ".join(dict.fromkeys(each.node.op for each in side.operations))
         return Page(title, content(parts), side.nodes)
 
-    def _at_zero(self) -> Iterator[Grid]:
-        """An input of zeros on its way through the old nodes."""
-        tiny = replace(self._tiny, x=np.zeros_like(self._tiny.x))
-        yield _vector("x", tiny.x, "input")
-        if tiny.before.operations:
-            yield _vector("u", tiny.entering, "input").after("→")
-        if tiny.after.operations:
-            yield _vector("z", tiny.leaving, "output").after("→")
-        yield _vector("b′", tiny.new_bias, "output").after("→")
+    def _bias_page(self, form: Form) -> Page:
+        zero = replace(self._tiny, x=np.zeros_like(self._tiny.x))
+        if zero.after.operations:
+            last_step = self._through_a_scaling(zero.after, ("z", zero.leaving), ("b′", zero.new_bias), "output")
+        else:
+            last_step = self._through_the_layer(zero, "u", "b′")
+        words = (
+            "For an input of zeros W′ adds nothing, so the new bias is what the old nodes give for that input. This is "
+            "their last step on it."
+        )
+        parts = [heading(f"b′ = {self._formulas.bias}"), paragraph(words), *last_step]
+        return Page("New bias", content(parts), form.nodes, is_form=True)
+
+    def _through_the_layer(self, tiny: TinyLayer, data: str, result: str) -> Iterator[Markup]:
+        """Yield the grids of the layer's operands and its result, and the first output channel by hand."""
+        grids = [_weight("W", tiny.weight).using(0), _vector(data, tiny.entering, "input").using(slice(None))]
+        working = dot(tiny.weight[0], tiny.entering)
+        working = working if tiny.gain == 1 else call("·", float(tiny.gain), working)
+        if tiny.bias is not None:
+            grids.append(_vector(self._formulas.old_bias, tiny.bias, "output").using())
+            working = call("+", working, float(tiny.bias[0]))
+        yield numbers("The layer", [*grids, _vector(result, tiny.leaving, "output").using().after("→")])
+        yield by_hand(working)
+
+    def _through_a_scaling(
+        self, side: Scaling, source: tuple[str, Array], result: tuple[str, Array], what: str
+    ) -> Iterator[Markup]:
+        """Yield the grids of a scaling's input, its constants and its result, and the first channel by hand."""
+        constants = [_vector(self._formulas.symbol(each), each.values, what) for each in side.operations]
+        grids = [_vector(*source, what), *constants, _vector(*result, what).after("→")]
+        working: Expression = float(source[1][0])
+        for each in side.operations:
+            working = call(each.sign, working, float(each.values[0]))
+        yield numbers("The scaling", [each.using() for each in grids])
+        yield by_hand(working)
 
     def _last_page(self, form: Form, *, has_bias: bool) -> Page:
         tiny = self._tiny
@@ -202,23 +211,21 @@ class WeightsLesson(Lesson):
 
 
 def _vector(title: str, values: Array, what: str) -> Grid:
-    return Grid(title, values, [what])
+    """A column with a row for each "input" or "output" channel."""
+    return Grid(title, values, labels={0: _labels(what, len(values))}, down=(0,), shows_axes=False)
 
 
 def _weight(title: str, values: Array) -> Grid:
-    return Grid(title, values, ["output", "input"], down=(0,))
+    labels = {0: _labels("output", len(values)), 1: _labels("input", values.shape[1])}
+    return Grid(title, values, labels=labels, down=(0,), shows_axes=False)
+
+
+def _labels(what: str, count: int) -> list[str]:
+    return [f"{what.removesuffix('put')} {channel}" for channel in range(count)]
 
 
 def _channels(inputs: int, outputs: int) -> str:
     return f"{counted(inputs, 'input channel')} and {counted(outputs, 'output channel')}"
-
-
-def _in_channel_0(start: float, operations: Iterable[Operation]) -> Expression:
-    """The formula that applies these operations to a number of the first channel."""
-    working: Expression = float(start)
-    for each in operations:
-        working = call(each.sign, working, float(each.values[0]))
-    return working
 
 
 def _at_the_border() -> Iterator[Markup]:

@@ -8,7 +8,7 @@ from markupsafe import Markup
 from normviz.render.lesson.table import MAX_COLUMNS, MAX_ROWS, Grid, Table, as_matrix
 from normviz.render.markup import stylesheet, svg, tag
 
-_WIDTH, _GAP, _SIGN = 700, 10, 20
+_WIDTH, _GAP, _SIGN = 750, 10, 20
 _LOW = 200
 """The height up to which a figure wraps rather than have its grids turned, which would confuse from page to page."""
 _COLUMNS = (MAX_COLUMNS, 6, 4, 3)
@@ -38,7 +38,7 @@ class _GridPlaces:
     @classmethod
     def of(cls, grids: Sequence[Grid], columns: int) -> "_GridPlaces":
         """Place the grids from left to right and wrap where a line is full. Each prefers at most `columns` columns."""
-        lines = max(sum(size > 1 for size in grid.values.shape) for grid in grids)
+        lines = max(sum(size > 1 for size in grid.values.shape) * grid.shows_axes for grid in grids)
         places, x, y, width, height = [], 0.0, 0.0, 0.0, 0.0
         for grid in grids:
             table, lead = Table(grid, _down(grid, grids, columns), lines), _SIGN if grid.sign else 0
@@ -57,7 +57,7 @@ class _GridPlaces:
 def _down(grid: Grid, grids: Sequence[Grid], columns: int) -> tuple[int, ...]:
     """The axes of a grid that run down its table, while the others run across.
 
-    An operand is arranged like the largest tensor that it broadcasts against.
+    Unless the grid names them, an operand is arranged like the largest tensor that it broadcasts against.
     """
     shape = grid.values.shape
 
@@ -65,7 +65,7 @@ def _down(grid: Grid, grids: Sequence[Grid], columns: int) -> tuple[int, ...]:
         sizes = zip(shape[::-1], other.values.shape[::-1], strict=False)
         return other.values.ndim >= len(shape) and all(own in (1, size) for own, size in sizes)
 
-    largest = max(filter(covers, grids), key=lambda each: each.values.size)
+    largest = grid if grid.down is not None else max(filter(covers, grids), key=lambda each: each.values.size)
     axes = (axis + len(shape) - largest.values.ndim for axis in _best_turn(largest, columns))
     return tuple(axis for axis in axes if axis >= 0 and shape[axis] > 1)
 

@@ -30,7 +30,7 @@ class Grid:
     """What each axis stands for, such as "channel", as far as that is known."""
     groups: Array | None = None
     labels: Mapping[int, Sequence[str]] = field(default_factory=dict)
-    """For some axes, the index that each row or column has in the model. The others are counted from 0."""
+    """For some axes, the label of each row or column, such as its index in the model. The others count from 0."""
     outlined: Array | None = None
     outline: str = "nv-used"
     """The CSS class of an outlined cell."""
@@ -40,7 +40,7 @@ class Grid:
     down: tuple[int, ...] | None = None
     """The axes that must run down the table, as the rows of a matrix do. By default the figure chooses them."""
     shows_axes: bool = True
-    """Whether the head gives the shape and the axes. They mean nothing for a few loose numbers."""
+    """Whether the head gives the shape and the axes. Loose numbers, and rows with labels in words, need neither."""
 
     def after(self, sign: str) -> Self:
         return replace(self, sign=sign)

@@ -73,7 +73,7 @@ export function stepThroughDocument() {
 /** @param {Element} strip @param {Element} step @returns {Element | undefined} */
 function lightUp(strip, step) {
   const picture = step.hasAttribute("data-form") ? strip.lastElementChild : strip.firstElementChild;
-  for (const each of strip.children) each.toggleAttribute("hidden", each !== picture);
+  for (const each of strip.children) each.toggleAttribute("data-hidden", each !== picture);
   const nodes = [...strip.querySelectorAll(".nv-node")];
   for (const node of nodes) node.classList.toggle("nv-picked", !!picture?.contains(node) && isAbout(step, node));
   /** @param {Element} node */
