@@ -90,7 +90,7 @@ def test_fold_says_in_one_line_what_other_families_would_find(both, capsys):
     assert main(["report", both, "-o", "out.html", "--no-measure"]) == 0
     assert line in capsys.readouterr().out.splitlines()
     assert main(["fold", both, "-o", "out.onnx", "--families", "norms", "--families", "weights"]) == 0
-    assert "Not looked for" not in capsys.readouterr().out
+    assert "--families all" not in capsys.readouterr().out
     assert "BatchNormalization" not in ops(onnx.load("out.onnx"))
 
 

@@ -9,6 +9,8 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+from normviz.cli import main
+
 pytestmark = [pytest.mark.slow, pytest.mark.any_stack]
 
 ROOT = Path(__file__).parents[1]
@@ -57,8 +59,29 @@ def test_example(name):
     assert "normviz" in scope
 
 
+def test_the_commands_of_the_readme_run_as_they_stand(capsys):
+    commands = re.findall(r"\| `normviz ([^`]*)`", (ROOT / "README.md").read_text(encoding="utf-8"))
+    assert len(commands) > 10
+    for command in commands:
+        status, printed = main(command.split()), capsys.readouterr()
+        finds_a_fault = command.startswith(("diff", "check", "audit"))
+        assert status == finds_a_fault or "--provider cuda" in command, printed
+
+
+def test_every_link_leads_to_a_page_and_a_heading():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+        return {"", *(re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings)}
+
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            goal = page.parent / file if file else page
+            assert goal.exists(), (page.name, file)
+            assert not anchor or anchor in anchors(goal), (page.name, file, anchor)
+
+
 def test_the_install_line_for_a_gpu_environment_names_every_dependency_but_the_runtime():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     wanted = [f'"{each}"' for each in project["dependencies"] if not each.startswith("onnxruntime")]
-    words = (ROOT / "README.md").read_text(encoding="utf-8").replace("\\\n", "").split()
+    words = (ROOT / "docs/install.md").read_text(encoding="utf-8").replace("\\\n", "").split()
     assert f"pip install {' '.join(wanted)} ```" in " ".join(words)

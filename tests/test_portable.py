@@ -228,7 +228,7 @@ def test_a_model_for_cuda_points_here_under_the_other_targets():
 def test_fold_says_what_runtimes_need(capsys):
     body = "y = Mul(core, gamma)", "n = Mul(core, gamma) y = Pad(n, pads)"
     onnx.save(rms_norm(body, pads=[0] * 6), "model.onnx")
-    assert main(["fold", "model.onnx", "-o", "out.onnx"]) == 0
+    assert main(["fold", "model.onnx", "-o", "out.onnx", "--runtimes"]) == 0
     needs = capsys.readouterr().out.split("What runtimes need:")[1]
     for words in ("TensorRT, for RMSNormalization: 10.15", "transformer optimizer", "for Pad: on CUDA"):
         assert words in needs

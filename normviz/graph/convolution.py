@@ -1,9 +1,17 @@
-"""What the ops Conv and ConvTranspose compute, in float64 NumPy, as a reference for the forms that write one."""
+"""What the ops Conv and ConvTranspose compute: whether they pad, and their results in float64 NumPy."""
+
+from collections.abc import Iterable
 
 import numpy as np
 
 from normviz.files.weights import Array
 from normviz.graph.index import Node
+
+
+def is_padded(conv: Node, kernel: Iterable[object]) -> bool:
+    """Whether a Conv whose kernel has these sizes puts zeros around its input."""
+    pads_by_itself = "SAME" in conv.attribute("auto_pad", "") and any(size != 1 for size in kernel)
+    return pads_by_itself or any(conv.attribute("pads", ()))
 
 
 def convolve(node: Node, x: Array, weight: Array, bias: Array | None = None) -> Array:

@@ -34,7 +34,7 @@ class Node:
         """The node's position in its graph or function, as the file lists the nodes."""
         self.order = index
         """The node's position in `scope.nodes`, which is sorted topologically."""
-        self.op = proto.op_type if proto.domain in _STANDARD_DOMAINS else f"{proto.domain}::{proto.op_type}"
+        self.op = op_name(proto)
         self.inputs, self.outputs = tuple(proto.input), tuple(proto.output)
         if scope.omitted:
             self.inputs = tuple("" if name in scope.omitted else name for name in self.inputs)
@@ -234,6 +234,10 @@ class Scope:
             return node.attributes["value"].t
         return home.initializers.get(name)
 
+    def only_users(self, name: str) -> list[Node]:
+        """The nodes that read a tensor, if nothing else uses it. For a tensor that the graph returns there are none."""
+        return [] if name in self.returned else self.readers.get(name, [])
+
     def is_read(self, name: str) -> bool:
         """Whether a node reads a tensor that this scope defines, or it leaves the scope."""
         return bool(name) and (bool(self.readers.get(name)) or name in self.returned)
@@ -286,6 +290,11 @@ class Scope:
         self.nodes = ordered
         for order, node in enumerate(ordered):
             node.order = order
+
+
+def op_name(node: onnx.NodeProto) -> str:
+    """The node's op type, with "domain::" in front if its domain is not the standard one."""
+    return node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}::{node.op_type}"
 
 
 def topological_order(steps: Sequence[tuple[Collection[Hashable], Collection[Hashable]]]) -> list[int]:

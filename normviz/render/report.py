@@ -28,12 +28,7 @@ h2 { margin-top: 28px; font-size: 16px; }
 details { padding: 8px 0; border-top: 1px solid var(--nv-rule); }
 summary { cursor: pointer; overflow-wrap: anywhere; }
 details[open] summary { margin-bottom: 10px; }
-@media (prefers-color-scheme: dark) {
-  :root {
-    color-scheme: dark; --jp-layout-color0: #111; --jp-ui-font-color1: #e6e6e6; --jp-ui-font-color2: #a5a5a5;
-    --jp-border-color1: #616161; --jp-border-color2: #383838;
-  }
-}
+:root { color-scheme: light dark; }
 """
 
 
@@ -121,7 +116,9 @@ def page(name: str, body: Sequence[Markup], script: str = "") -> str:
         '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
     ) + join([tag("title", f"{name} · normviz"), tag("style", stylesheet("text"), Markup(_PAGE_STYLE))])
-    html = tag("html", tag("head", head), tag("body", tag("div", *body, class_="nv-text")), lang="en")
+    html = tag(
+        "html", tag("head", head), tag("body", tag("div", *body, class_="nv-text")), lang="en", data_own_theme=""
+    )
     return f"<!doctype html>\n{html}\n"
 
 

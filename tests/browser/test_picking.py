@@ -123,10 +123,10 @@ def test_bulk_decisions_leave_earlier_ones_and_say_so(notebook):
     drawn(inspector, IDS[1])
     inspector.get_by_role("button", name="mid_block", exact=True).hover()
     press(inspector, "Accept all in mid_block")
-    notice(inspector).to_contain_text("Accepted 4 of 5. What you had rejected stays so")
+    notice(inspector).to_contain_text("Accepted 4 of 5. Not changed: 1 that you had rejected")
     inspector.get_by_label("Filter").fill("norm1")
     press(inspector, "Accept shown")
-    notice(inspector).to_contain_text("Accepted 4 of 6. What you had rejected stays so")
+    notice(inspector).to_contain_text("Accepted 4 of 6. Not changed: 1 that you had rejected")
     assert notebook.statuses() == "raaaaaoaoaoa"
 
     inspector.get_by_label("Filter").fill("")

@@ -44,7 +44,7 @@ def _with_scale(norm: Norm) -> Iterator[ScaledL2Norm]:
 
 def _scaling_after(node: Node) -> tuple[Node, Array] | None:
     """The Mul by a constant that is the only reader of the node's result, with that constant."""
-    readers = [] if node.output in node.scope.returned else node.scope.readers.get(node.output, [])
+    readers = node.scope.only_users(node.output)
     if len(readers) != 1 or readers[0].op != "Mul" or readers[0].result.shape != node.result.shape:
         return None
     numbers = readers[0].fact(1 - readers[0].inputs.index(node.output)).numbers

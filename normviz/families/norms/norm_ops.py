@@ -48,7 +48,7 @@ def recognize_norm_op(node: Node) -> Norm | None:
 def _instance(node: Node) -> Meaning | None:
     if not node.fact(0).rank:
         return None
-    return Meaning(Kind.INSTANCE, {"epsilon": node.attribute("epsilon", DEFAULT_EPSILON)}, _weights(node, 1, 2))
+    return Meaning(Kind.INSTANCE, {"epsilon": node.attribute("epsilon", DEFAULT_EPSILON)}, weights_at(node, 1, 2))
 
 
 def _group(node: Node) -> Meaning | None:
@@ -59,7 +59,7 @@ def _group(node: Node) -> Meaning | None:
     if node.scope.opset < 21 or node.attribute("num_groups", 0) < 1:
         return None
     attributes = {"num_groups": node.attribute("num_groups"), "epsilon": node.attribute("epsilon", DEFAULT_EPSILON)}
-    return Meaning(Kind.GROUP, attributes, _weights(node, 1, 2))
+    return Meaning(Kind.GROUP, attributes, weights_at(node, 1, 2))
 
 
 def _last_axes(node: Node) -> Meaning | None:
@@ -74,7 +74,7 @@ def _last_axes(node: Node) -> Meaning | None:
     stash = node.attribute("stash_type", TensorProto.FLOAT)
     steps = () if stash == TensorProto.FLOAT else (OuterOp("Cast", (stash,)),)
     statistics = _statistics(node, {1: True, 2: False} if kind == Kind.LAYER else {1: False}, steps)
-    return Meaning(kind, attributes, _weights(node, 1, 2), statistics=statistics)
+    return Meaning(kind, attributes, weights_at(node, 1, 2), statistics=statistics)
 
 
 def _skip_last_axis(node: Node) -> Meaning | None:
@@ -89,7 +89,7 @@ def _skip_last_axis(node: Node) -> Meaning | None:
     return Meaning(
         Kind.LAYER if is_centred else Kind.RMS,
         {"axis": -1, "epsilon": node.attribute("epsilon", _EPSILON_WITH_SKIP)},
-        _weights(node, 2, 3) if is_centred else _weights(node, 2),
+        weights_at(node, 2, 3) if is_centred else weights_at(node, 2),
         statistics=statistics,
         addends=tuple(Addend(name) for name in (node.input(1), node.input(4 if is_centred else 3)) if name),
         total=_output_if_read(node, 3),
@@ -109,7 +109,7 @@ def _vendor_group(node: Node) -> Meaning | None:
     return Meaning(
         Kind.GROUP,
         {"num_groups": node.attribute("groups"), "epsilon": node.attribute("epsilon", DEFAULT_EPSILON)},
-        _weights(node, 1, 2),
+        weights_at(node, 1, 2),
         before=(CHANNELS_FIRST,) if is_last else (),
         after=(CHANNELS_LAST,) if is_last else (),
         addends=tuple(addend for addend in addends if addend.name),
@@ -118,7 +118,7 @@ def _vendor_group(node: Node) -> Meaning | None:
     )
 
 
-def _weights(node: Node, *positions: int) -> dict[str, Parameter]:
+def weights_at(node: Node, *positions: int) -> dict[str, Parameter]:
     """The node's scale, and its bias if it has one, from the inputs at these positions."""
     return {
         role: Parameter((), shape=static(node.fact(position).shape) or (), name=node.input(position))

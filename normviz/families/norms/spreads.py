@@ -7,6 +7,7 @@ import numpy as np
 from normviz.families.norms.meaning import Kind
 from normviz.families.norms.norm import Norm
 from normviz.files.weights import Array
+from normviz.graph.convolution import is_padded
 from normviz.graph.index import Node, Scope
 
 LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
@@ -63,11 +64,7 @@ def weights_by_channel(layer: Node, position: int) -> Array | None:
 
 
 def _pads(node: Node) -> bool:
-    return node.op == "Conv" and (any(node.attribute("pads", ())) or _pads_by_itself(node))
-
-
-def _pads_by_itself(conv: Node) -> bool:
-    return "SAME" in conv.attribute("auto_pad", "") and any(size != 1 for size in (conv.fact(1).shape or ())[2:])
+    return node.op == "Conv" and is_padded(node, (node.fact(1).shape or ())[2:])
 
 
 def _leaves_zeros(norm: Norm) -> bool:

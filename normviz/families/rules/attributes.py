@@ -11,12 +11,12 @@ import onnx
 
 from normviz.families.rules.agreement import Mismatch
 from normviz.families.rules.numbers import are_meant, are_near, spelt
-from normviz.families.rules.syntax import attribute_names, input_names, literal_of, op_of
+from normviz.families.rules.syntax import attribute_names, input_names, literal_of
 from normviz.files.schemas import schema_at
 from normviz.files.weights import Array
 from normviz.graph.defaults import default_of
 from normviz.graph.facts import type_name
-from normviz.graph.index import Node
+from normviz.graph.index import Node, op_name
 
 _COMPUTED = "a computed value"
 
@@ -53,7 +53,11 @@ def operands(node: Node, written: onnx.NodeProto) -> Operands:
         names.pop()
     while positions and not node.input(positions[-1]):
         positions.pop()
-    if len(names) != len(positions) and node.op == op_of(written) and (schema := schema_at(node.op, node.scope.opset)):
+    if (
+        len(names) != len(positions)
+        and node.op == op_name(written)
+        and (schema := schema_at(node.op, node.scope.opset))
+    ):
         shared, own = min(len(names), len(positions)), [each.name for each in schema.inputs]
         in_rule = input_names(node.op)[shared : len(names)]
         if len(in_rule) == len(names) - shared > 0 and schema.attributes.keys() >= set(in_rule):

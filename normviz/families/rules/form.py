@@ -13,9 +13,10 @@ from normviz.families.rules.finding import Occurrence
 from normviz.families.rules.function import Written, written_by
 from normviz.families.rules.opsets import at_opset
 from normviz.families.rules.rule import Rule
-from normviz.families.rules.syntax import MistakeError, RuleGraph, first_opset, op_of
+from normviz.families.rules.syntax import MistakeError, RuleGraph, first_opset
 from normviz.families.rules.types import NumberTypes, as_defined
 from normviz.families.users_form import UsersForm, vendor_op_caveats
+from normviz.graph.index import op_name
 from normviz.graph.loaded import LoadedModel
 from normviz.graph.opset import OLDEST
 from normviz.graph.patch import Namer, Patch
@@ -38,7 +39,7 @@ class ByRule(UsersForm):
 
     @property
     def op(self) -> str:
-        return op_of(self._side.nodes[-1])
+        return op_name(self._side.nodes[-1])
 
     @property
     def summary(self) -> str:
@@ -55,13 +56,13 @@ class ByRule(UsersForm):
 
     @property
     def domains(self) -> Mapping[str, int]:
-        foreign = (node.domain for node in self._side.nodes if "::" in op_of(node))
+        foreign = (node.domain for node in self._side.nodes if "::" in op_name(node))
         return {domain: self.finding.scope.opsets.get(domain, 1) for domain in foreign}
 
     @property
     def caveats(self) -> list[str]:
         sentences = [f"Nothing proves the rule '{self._rule.name}'. A measurement speaks only for the inputs it tried."]
-        sentences += vendor_op_caveats(op for op in map(op_of, self._side.nodes) if "::" in op)
+        sentences += vendor_op_caveats(op for op in map(op_name, self._side.nodes) if "::" in op)
         if self.opset < self.written_for:
             sentences.append(f"Its nodes are lowered from opset {self.written_for} to {self.opset}.")
         return [*sentences, *self._staying(), *super().caveats]
@@ -72,7 +73,7 @@ class ByRule(UsersForm):
         for place, node in enumerate(side.nodes):
             inputs = [made.get(name) or self._operand(builder, place, k) for k, name in enumerate(node.input)]
             attributes = {each.name: value for each in node.attribute if (value := self._value(node, each)) is not None}
-            results = builder.node_with_outputs(list(map(bool, node.output)), op_of(node), *inputs, **attributes)
+            results = builder.node_with_outputs(list(map(bool, node.output)), op_name(node), *inputs, **attributes)
             made |= zip(filter(None, node.output), results, strict=True)
         builder.output(made[side.output])
 

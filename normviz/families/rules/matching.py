@@ -23,8 +23,8 @@ from normviz.families.rules.agreement import (
 from normviz.families.rules.attempt import Attempt
 from normviz.families.rules.attributes import mismatch_of_attributes, operands
 from normviz.families.rules.sharing import Rest, Sharing
-from normviz.families.rules.syntax import MistakeError, RuleGraph, op_of
-from normviz.graph.index import Node, Scope
+from normviz.families.rules.syntax import MistakeError, RuleGraph
+from normviz.graph.index import Node, Scope, op_name
 
 _MAX_SWAPPED = 4
 _MAX_WAYS, _MAX_NEAR_WAYS = 4096, 64
@@ -52,7 +52,7 @@ class Matcher:
     ) -> None:
         self._any_attributes = any_attributes
         self._pattern, self._sharing, self._allowed, self._matched = pattern, sharing, allowed, matched
-        self._ops = [op_of(node) for node in pattern.nodes]
+        self._ops = [op_name(node) for node in pattern.nodes]
         self._avoided, self._watched = set[Node](), frozenset[Node]()
         self._laid: dict[Hashable, Iterator[Attempt]] = {}
         self._last_readers: dict[tuple[Node, int], int] = {}

@@ -14,8 +14,8 @@ from normviz.families.rules.finding import NEAR_MISS, Occurrence
 from normviz.families.rules.matching import Matcher
 from normviz.families.rules.rule import Rule
 from normviz.families.rules.sharing import Sharing
-from normviz.families.rules.syntax import RuleGraph, op_of
-from normviz.graph.index import Node, Scope
+from normviz.families.rules.syntax import RuleGraph
+from normviz.graph.index import Node, Scope, op_name
 from normviz.rewrite.refusal import Refusal
 
 _LONG = 4
@@ -77,7 +77,7 @@ class _Search:
 
 def near_misses(rule: Rule, main: Scope, ends: list[Node], matched: set[Node]) -> Iterator[Occurrence]:
     """Yield the near misses of a rule. Of several that share a node only the nearest counts, and none is in a match."""
-    search, ops = _Search(rule.pattern, main, matched), {op_of(node) for node in rule.pattern.nodes}
+    search, ops = _Search(rule.pattern, main, matched), {op_name(node) for node in rule.pattern.nodes}
     queue, taken = list[_NearMiss](), set[Node]()
 
     def offer(serial: int, end: Node) -> None:
@@ -110,7 +110,7 @@ def refusal_of(attempt: Attempt, *preface: str) -> Refusal:
 
 def _may_differ_in_attributes(pattern: RuleGraph, main: Scope) -> bool:
     """Whether any node differs in its attributes from a node of the pattern with the same op, or could by an @name."""
-    ops = [(op_of(written), written) for written in pattern.nodes]
+    ops = [(op_name(written), written) for written in pattern.nodes]
     pairs = ((written, node) for node in main.walk() for op, written in ops if op == node.op)
     return bool(pattern.references) or any(mismatch_of_attributes(written, node, {}) for written, node in pairs)
 
@@ -123,5 +123,5 @@ def _distance(attempt: Attempt) -> tuple[int, int, int]:
 def _may_be_reordered(rule: Rule, attempt: Attempt) -> bool:
     """Whether the pattern and the model both end in two Muls or two Adds, although the last of them did not match."""
     last, end = rule.pattern.nodes[-1], attempt.mismatches[0].node
-    lacks_last = len(rule.pattern.nodes) - 1 not in attempt.nodes and end.op == op_of(last)
+    lacks_last = len(rule.pattern.nodes) - 1 not in attempt.nodes and end.op == op_name(last)
     return lacks_last and end.op in ("Mul", "Add") and any(source.op == end.op for source in end.sources)

@@ -10,9 +10,8 @@ from normviz.families.rules.matching import Matcher
 from normviz.families.rules.near_misses import near_misses, refusal_of
 from normviz.families.rules.rule import Rule
 from normviz.families.rules.sharing import Sharing
-from normviz.families.rules.syntax import op_of
 from normviz.files.weights import Weights
-from normviz.graph.index import Node
+from normviz.graph.index import Node, op_name
 from normviz.graph.loaded import LoadedModel
 from normviz.rewrite.refusal import Code, Refusal
 
@@ -20,7 +19,7 @@ from normviz.rewrite.refusal import Code, Refusal
 def recognize_rule(rule: Rule, loaded: LoadedModel) -> list[Occurrence]:
     main, weights = loaded.main, loaded.model.weights
     ends = [node for node in main.walk() if node.output and not node.result.constant]
-    last = op_of(rule.pattern.nodes[-1])
+    last = op_name(rule.pattern.nodes[-1])
     sharing = Sharing(rule.pattern, inspect.signature(rule.where).parameters if rule.where else ())
     exact = Matcher(rule.pattern, sharing)
     with rule.blamed("before="):

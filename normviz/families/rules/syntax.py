@@ -14,6 +14,7 @@ import onnx
 from normviz.families.rules.hints import nearest_op, slip_in
 from normviz.families.rules.numbers import as_typed
 from normviz.files.weights import Array
+from normviz.graph.index import op_name
 
 _OPERANDS = re.compile(r'"[^"]*"|#.*|\([^()]*\)')
 """A pattern for a list of operands in parentheses. It also matches strings and comments, so that they are skipped."""
@@ -66,14 +67,9 @@ class RuleGraph:
         return {attribute.ref_attr_name for node in self.nodes for attribute in node.attribute} - {""}
 
 
-def op_of(node: onnx.NodeProto) -> str:
-    """The node's op as `Node.op` spells it: its type, with "domain::" in front for a non-standard domain."""
-    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}::{node.op_type}"
-
-
 def first_opset(node: onnx.NodeProto) -> int:
     """The first opset that has the node's op, or 0 if the op is not a standard one."""
-    return min((schema.since_version for schema in _schemas().get(op_of(node), ())), default=0)
+    return min((schema.since_version for schema in _schemas().get(op_name(node), ())), default=0)
 
 
 def attribute_names(op: str) -> set[str]:
@@ -117,8 +113,8 @@ def parse(text: str) -> RuleGraph:
     except (onnx.parser.ParseError, RuntimeError, ValueError) as error:
         raise MistakeError(_of_parser(str(error), text)) from None
     _require_in_order(nodes, text)
-    constants |= {node.output[0]: _constant(node) for node in nodes if op_of(node) == "Constant"}
-    side = RuleGraph(tuple(node for node in nodes if op_of(node) != "Constant"), constants)
+    constants |= {node.output[0]: _constant(node) for node in nodes if op_name(node) == "Constant"}
+    side = RuleGraph(tuple(node for node in nodes if op_name(node) != "Constant"), constants)
     if mistake := next(_mistakes(side), None):
         raise MistakeError(mistake)
     return side
@@ -184,7 +180,7 @@ def _mistakes(side: RuleGraph) -> Iterator[str]:
             yield f"computes '{node.output[0]}', on which its last result, '{side.output}', does not depend"
         if any(attribute.HasField("g") for attribute in node.attribute):
             yield f"has a graph in {node.op_type}. A rule matches inside nested graphs, but cannot hold one"
-        if "::" not in op_of(node) and node.op_type not in _WITHOUT_SCHEMA:
+        if "::" not in op_name(node) and node.op_type not in _WITHOUT_SCHEMA:
             yield from _against_schemas(node)
 
 

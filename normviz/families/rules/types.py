@@ -10,10 +10,11 @@ from onnx import TensorProto
 
 from normviz.families.rules.binding import Binding
 from normviz.families.rules.numbers import holds_floats, spelt
-from normviz.families.rules.syntax import MistakeError, RuleGraph, op_of
+from normviz.families.rules.syntax import MistakeError, RuleGraph
 from normviz.files.schemas import schema_at, type_string
 from normviz.files.weights import Array
 from normviz.graph.facts import FLOATS, numpy_type, type_name
+from normviz.graph.index import op_name
 
 _BY_STRING = {type_string(dtype): dtype for dtype in onnx.helper.get_all_tensor_dtypes()}
 _OF_RESULT = ("to", "dtype", "output_dtype", "output_datatype")
@@ -138,7 +139,7 @@ class NumberTypes:
         for name, tensor in zip(node.input, inputs, strict=True):
             if (constant := self._after.constants.get(name)) and constant.is_typed:
                 self._groups.know(tensor, onnx.helper.np_dtype_to_tensor_dtype(constant.value.dtype))
-        if schema := schema_at(op_of(node), opset):
+        if schema := schema_at(op_name(node), opset):
             self._groups.constrain(schema, inputs, outputs)
             self._groups.know(outputs[0], _named_type(node, references))
 

@@ -1,6 +1,5 @@
 """A Conv, ConvTranspose, Gemm or MatMul with a stored weight, and which channel each number of that belongs to."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from normviz.families.weights.codes import WeightsCode
 from normviz.families.weights.constants import is_weight, unchangeable, values_of
 from normviz.families.weights.scaling import Channels
 from normviz.files.weights import Array, Weights
-from normviz.graph.convolution import convolve, convolve_transposed
+from normviz.graph.convolution import convolve, convolve_transposed, is_padded
 from normviz.graph.facts import FLOATS, type_name
 from normviz.graph.index import Node
 from normviz.graph.sizes import describe
@@ -66,10 +65,7 @@ class Layer:
     @property
     def pads(self) -> bool:
         """Whether some output is summed over zeros that are not part of the data, or over fewer inputs than another."""
-        node = self.node
-        if node.op == "Conv" and node.attribute("auto_pad", "").startswith("SAME"):
-            return math.prod(self.stored.dims[2:]) > 1
-        return node.op == "ConvTranspose" or any(node.attribute("pads", ()))
+        return self.node.op == "ConvTranspose" or is_padded(self.node, self.stored.dims[2:])
 
     def beside_bias(self, vector: Array) -> Array:
         """A vector with one number for each output channel, in the shape that the node's bias would have."""

@@ -9,7 +9,7 @@ export function focusedNear(part) {
   return /** @type {Document | ShadowRoot} */ (part.getRootNode()).activeElement ?? null;
 }
 
-// Only Jupyter defines the variables from which the inspector takes its colours. frame.css has them for other hosts.
+// Only Jupyter defines the variables from which the inspector takes its colours. text.css has them for other hosts.
 export function hasJupyterTheme() {
   return getComputedStyle(document.body).getPropertyValue("--jp-layout-color0") !== "";
 }

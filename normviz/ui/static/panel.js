@@ -26,13 +26,18 @@ export function panel(app, decider, list) {
     warnings.title = titles.join("\n");
     setText(warnings, `⚠ ${titles.length} ${titles.length > 1 ? "warnings" : "warning"}`);
   };
-  const forms = formsTable(app, showWarnings, () => tabs.enter("Step by step"));
+  const steps = stepsTab(app);
+  const showAdvice = () => {
+    tabs.enter("Step by step");
+    steps.rewind();
+  };
+  const forms = formsTable(app, showWarnings, showAdvice);
   // The details of a node lie over the table, so that the picture keeps its width.
   const below = h("div.below", {}, forms, graph.details.element);
   const tabs = new Tabs(
     {
       Graph: graph,
-      "Step by step": stepsTab(app),
+      "Step by step": steps,
       Accuracy: evidenceTab(app, "accuracy"),
       Speed: evidenceTab(app, "speed"),
       Netron: netronTab(app),

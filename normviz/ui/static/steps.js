@@ -8,7 +8,7 @@ import { IN_VIEW } from "./matches.js";
 
 /** @import { App } from "./inspector.js" */
 
-/** @param {App} app @returns {Tab} */
+/** @param {App} app @returns {Tab & { rewind: () => void }} */
 export function stepsTab({ root, kernel, matches, notice }) {
   const strip = h("div.strip", { "aria-hidden": "true", tabindex: -1 });
   const trail = h("div.trail", { role: "group", "aria-label": "Steps" });
@@ -58,7 +58,13 @@ export function stepsTab({ root, kernel, matches, notice }) {
   root.addEventListener("keydown", (event) => {
     if (!closest(event.target, "input, select") && !element.matches("[hidden], [hidden] *, [inert] *")) onKey(event);
   });
-  return { element, show: update, tools: h("div.bar", {}, counter, previous, next, exporter), takesKeys: page };
+  return {
+    element,
+    show: update,
+    tools: h("div.bar", {}, counter, previous, next, exporter),
+    takesKeys: page,
+    rewind: () => turnTo(0),
+  };
 }
 
 /** @param {Lesson["pages"][number]} page */

@@ -61,10 +61,7 @@ def _without_epsilon(anchor: Node) -> str:
 
 def _affine_reader(finding: Norm) -> Node | None:
     """The Mul or Add that alone reads the chain's result, and that the user may have expected to go too."""
-    scope, result = finding.scope, finding.end.output
-    if result in scope.returned or stands_alone(finding.anchor):
-        return None
-    readers = scope.readers.get(result, [])
+    readers = [] if stands_alone(finding.anchor) else finding.scope.only_users(finding.end.output)
     return readers[0] if len(readers) == 1 and readers[0].op in _ROLES else None
 
 

@@ -49,7 +49,7 @@ def _sum_behind(scope: Scope, name: str) -> tuple[Node, ...]:
     if last.op == "Add":
         return (last,)
     is_idle = last.op in ("Mul", "Div") and last.fact(1).uniform == 1 and last.fact(0).shape == last.result.shape
-    is_alone = scope.readers[last.input(0)] == [last] and last.input(0) not in scope.returned
+    is_alone = scope.only_users(last.input(0)) == [last]
     add = scope.producers.get(last.input(0))
     return (add, last) if is_idle and is_alone and add and add.op == "Add" and len(add.inputs) == 2 else ()
 
@@ -57,7 +57,7 @@ def _sum_behind(scope: Scope, name: str) -> tuple[Node, ...]:
 def silu_after(finding: Norm) -> tuple[Node, ...]:
     """The nodes of y · sigmoid(y), if nothing else needs the chain's result y or that sigmoid."""
     scope, y = finding.scope, finding.end.output
-    readers = [] if y in scope.returned else scope.readers.get(y, [])
+    readers = scope.only_users(y)
     match sorted(readers, key=lambda node: node.order):
         case [only] if only.op == "Swish" and only.attribute("alpha", 1) == 1:
             return (only,)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from normviz.families.norms.interpreter.ops import aten_arguments
 from normviz.families.norms.lesson.meanings import CENTRED, VARIANCE
 from normviz.families.norms.lesson.roles import BIAS, EPSILON, INNER_BIAS, INNER_SCALE, SCALE
-from normviz.families.norms.meaning import Addend, Kind, Meaning, Parameter
-from normviz.families.norms.norm_ops import recognize_norm_op
+from normviz.families.norms.meaning import DEFAULT_EPSILON, Addend, Kind, Meaning, Parameter
+from normviz.families.norms.norm_ops import recognize_norm_op, weights_at
 from normviz.graph.index import Node
 from normviz.graph.inference.shapes import is_aten_norm
 from normviz.graph.sizes import Shape, product, quotient
@@ -17,7 +17,6 @@ from normviz.render.lesson.formula import Call, Expression, Operand, Step, axes_
 from normviz.render.lesson.script import Script
 from normviz.rewrite.refusal import Refusal
 
-_EPSILON = 1e-5
 _OF_MEAN_VARIANCE_NORM = 1e-9
 
 
@@ -40,19 +39,19 @@ def _meaning_of(node: Node) -> Meaning | None:
     if finding := recognize_norm_op(node):
         return finding.meaning
     if node.op == Kind.GROUP:
-        attributes = {"num_groups": node.attribute("num_groups", 0), "epsilon": node.attribute("epsilon", _EPSILON)}
-        return Meaning(Kind.GROUP, attributes, _weights(node.input(1), node.input(2)))
+        attributes = {
+            "num_groups": node.attribute("num_groups", 0),
+            "epsilon": node.attribute("epsilon", DEFAULT_EPSILON),
+        }
+        return Meaning(Kind.GROUP, attributes, weights_at(node, 1, 2))
     if is_aten_norm(node):
         with suppress(Refusal):
             sizes, epsilon, scale, bias = aten_arguments(node)
+            weights = {role: Parameter((), name=name) for role, name in (("scale", scale), ("bias", bias)) if name}
             if node.attribute("operator") == "layer_norm":
-                return Meaning(Kind.LAYER, {"axis": -len(sizes), "epsilon": epsilon}, _weights(scale, bias))
-            return Meaning(Kind.GROUP, {"num_groups": sizes[0], "epsilon": epsilon}, _weights(scale, bias))
+                return Meaning(Kind.LAYER, {"axis": -len(sizes), "epsilon": epsilon}, weights)
+            return Meaning(Kind.GROUP, {"num_groups": sizes[0], "epsilon": epsilon}, weights)
     return None
-
-
-def _weights(scale: str, bias: str) -> dict[str, Parameter]:
-    return {role: Parameter((), name=name) for role, name in (("scale", scale), ("bias", bias)) if name}
 
 
 def _fits(meaning: Meaning, shape: Shape) -> bool:
@@ -102,14 +101,14 @@ class _DefinitionSteps:
 
     def batch_norm(self, x: Step) -> None:
         mean, variance = (_along(self.script.read(self.node.input(k), roles.CONSTANT), (1,), x) for k in (3, 4))
-        epsilon = self.script.attribute(self.node.attribute("epsilon", _EPSILON), EPSILON)
+        epsilon = self.script.attribute(self.node.attribute("epsilon", DEFAULT_EPSILON), EPSILON)
         formula = call("/", call("−", x, mean), call("sqrt", call("+", variance, epsilon)))
         sentence = (
             "BatchNormalization takes no statistics of its own. It is given a mean and a variance for each index of "
             "axis 1. It subtracts the mean, and divides by the root of the variance."
         )
         self._hold("z", formula, x.shape, sentence, "BatchNorm")
-        self._affine(_weights(self.node.input(1), self.node.input(2)), by_channel=True)
+        self._affine(weights_at(self.node, 1, 2), by_channel=True)
 
     def mean_variance_norm(self, x: Step) -> None:
         rank = len(x.shape or ())
