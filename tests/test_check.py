@@ -160,6 +160,15 @@ def test_openvino_agrees_on_the_examples(python_in, name):
     ]
 
 
+def test_a_node_whose_fault_a_later_one_repeats_is_named_too(python_in):
+    body = "h = Mul(ids, k) b = Mod(h, n) y = Cast<to = 1>(b)"  # OpenVINO computes both in 32 bits.
+    source = model("(int64[1, 8] ids) => (float[1, 8] y)", body, k=np.int64(1000003), n=np.int64(97))
+    where = {"providers": "openvino", "python": python_in("NORMVIZ_OPENVINO_PYTHON")}
+    found = normviz.check(source, inputs={"ids": np.arange(8)[None] * 3001 + 11}, **where)
+    assert (found.origin.nodes, found.origin.also_wrong) == (("b",), ("h",))
+    assert "Wrong too, before it: 'h'" in repr(found)
+
+
 def test_a_mask_at_the_end_of_the_range_excuses_no_fault():
     body = "masked = Add(x, mask) y = Softmax(masked)"
     mask = np.float32([[0] * 8, [np.finfo(np.float32).min] * 8])

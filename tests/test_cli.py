@@ -207,3 +207,10 @@ def test_a_check_says_that_no_gpu_has_run(capsys):
     main(["check", "example:groupnorm"])
     printed = capsys.readouterr().out
     assert ("not run: GPU" in printed.splitlines()[-1]) == ("GPU: not measured" in printed)
+
+
+def test_the_command_for_a_bug_report_runs_as_it_is_printed(capsys):
+    assert main(["check", "example:traced", "--expected", "example:traced.npz", "-o", "check.html"]) == 1
+    command = capsys.readouterr().out.split("For a bug report: normviz ")[1].splitlines()[0]
+    assert main(command.split()) == 0
+    assert Path("bug/model.onnx").exists()

@@ -70,7 +70,7 @@ def test_an_origin_shows_its_fault_by_itself(capsys):
         assert main(["extract", "m.onnx", "origin", "-o", "bug", "--provider", "standin"]) == 0
         again = ["check", "bug/model.onnx", "--expected", "bug"]
         assert [main(again), main([*again, "--provider", "standin"])] == [0, 1]
-    assert f"To run it: normviz {' '.join(again)}" in capsys.readouterr().out
+    assert f"To run it: normviz {' '.join(again)} --provider standin" in capsys.readouterr().out
     assert [node.op_type for node in assert_is_a_test_case("bug").graph.node] == ["InstanceNormalization"]
 
 

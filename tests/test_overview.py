@@ -160,7 +160,7 @@ def test_many_modules_in_a_row_are_gathered_into_ranges():
 
 def test_named_modules_are_never_hidden_in_a_group():
     outline = outline_of(in_modules("encoder", *[""] * 20, "flow", *[""] * 15, "decoder"))
-    assert titles(outline.root) == ["encoder", "Relu … Neg", "flow", "Relu … Neg", "decoder"]
+    assert titles(outline.root) == ["encoder", "other nodes", "flow", "other nodes", "decoder"]
 
 
 def test_a_module_comes_before_those_that_read_it_although_its_last_result_is_read_after_them():

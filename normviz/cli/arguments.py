@@ -25,13 +25,16 @@ _EXIT_STATUS = "Exit status: 0 done, 1 a check did not pass, 2 bad input or usag
 
 
 def parse(words: list[str]) -> argparse.Namespace:
-    """Parse a command line. In the result, `run` is the command's function and `rest` the arguments for JupyterLab."""
+    """Parse a command line.
+
+    In the result, `run` is the command's function, `words` the whole line, and `rest` what goes to JupyterLab.
+    """
     own = len(words)
     if words[:1] == ["lab"]:  # What follows the model is JupyterLab's, whose flags take values that look like models.
         second = words[1] if len(words) > 1 else "--"
         own = 2 if second in ("-h", "--help") or not second.startswith("-") else 1
     args = _parser().parse_args(words[:own])
-    args.rest = words[own:]
+    args.words, args.rest = words, words[own:]
     return args
 
 

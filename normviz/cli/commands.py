@@ -99,7 +99,7 @@ def fold(args: argparse.Namespace) -> int:
             return NOT_PASSED
     say(f"Wrote {review.snapshot().save(args.output)}: {review.snapshot().folds_summary()}")
     _print_lines(remarks(review, is_verified=args.verify, lists_runtimes=args.runtimes))
-    _print_lines([*details, *verdicts])
+    _print_lines([*details, *(verdicts or ["The outputs were not compared. Add --verify for that."])])
     return DONE
 
 
@@ -195,7 +195,7 @@ def audit(args: argparse.Namespace) -> int:
 def check(args: argparse.Namespace) -> int:
     review = _open_to_write(args, is_text=True)
     found = _checked(review, args)
-    onward = f"For a bug report, give the same flags to: {_command('extract', args.model, ORIGIN, '-o', 'bug')}"
+    onward = f"For a bug report: {_command('extract', *args.words[1:], ORIGIN, '-o', 'bug')}"
     _show(found, review, args, check_view.lines(found), check_view.everything(found), [onward] if found.origin else [])
     return DONE if found.passed else NOT_PASSED
 
@@ -225,7 +225,9 @@ def extract(args: argparse.Namespace) -> int:
     job, options = measuring.job_of(args), measuring.options_of(args, None, speed=False)
     folder = extract_part(review.snapshot(), what, args.output, job, options)
     say(f"Wrote {folder}: model.onnx, and its inputs and expected outputs in test_data_set_0")
-    say(f"To run it: {_command('check', str(Path(args.output, 'model.onnx')), '--expected', args.output)}")
+    where = [word for name in args.provider or () for word in ("--provider", name)]
+    where += ["--python", args.python] if args.python else []
+    say(f"To run it: {_command('check', str(Path(args.output, 'model.onnx')), '--expected', args.output, *where)}")
     return DONE
 
 

@@ -17,7 +17,7 @@ EXAMPLES = {
     "resnet": "A small ResNet: BatchNorms beside Convs and a dense layer",
     "groupnorm": "One GroupNorm from PyTorch",
     "groupnorm-keras": "One channels-last GroupNorm from Keras",
-    "gamma-on-width": "A trap: gamma runs along the wrong axis",
+    "gamma-on-width": "A GroupNorm whose Mul runs along the wrong axis, and so stays outside the fold",
     "clip-rank": "A trap: Max and Min that raise the rank",
     "lrn-even": "A trap: an LRN with an even window",
     "traced": "A wrong export: tracing has fixed a length",

@@ -9,7 +9,7 @@ from normviz.measure.comparing.evidence import Outcome
 from normviz.render.evidence import VERDICTS, card_row, footnotes, output_table
 from normviz.render.evidence_text import figures_of, input_lines, worst_first
 from normviz.render.markup import collapsed, join, table, tag
-from normviz.render.numbers import short
+from normviz.render.numbers import counted, short
 from normviz.render.origin import grounds, place_text
 from normviz.render.pictures import before_after
 from normviz.render.pictures.region import Region
@@ -102,7 +102,9 @@ def _wrong(run: CheckedRun) -> Statement:
         title = "Not as expected" if run.is_against_expected else f"Differs on {run.name}"
         detail = [worst.mismatch] if worst.mismatch else [f"'{worst.name}': ", *gap_of(worst)]
     if run.origin:
-        detail.append(f". The origin is {_place(run.origin)}")
+        others = len(run.origin.also_wrong)
+        too = f", and {counted(others, 'node')} before it {'are' if others > 1 else 'is'} wrong too" if others else ""
+        detail.append(f". The origin is {_place(run.origin)}{too}")
     elif not run.failure and not any(each.mismatch or each.nans_before for each in run.outputs):
         detail.append(". No node is wrong by itself, so small errors add up")
     if run.passes:

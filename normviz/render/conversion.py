@@ -22,7 +22,7 @@ _USELESS = 0.25
 _MOSTLY = 0.5
 """The share of the weights in float32 from which a conversion that passes gets a warning."""
 _METHOD = (
-    "Errors are relative, against the original in float32. With 16-bit results rounded, each op computes in float32 "
+    "Errors are relative, against the original in float32. Where rounding is simulated, each op computes in float32 "
     "and its result is rounded to float16, as on a GPU."
 )
 

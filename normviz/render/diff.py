@@ -110,7 +110,7 @@ class DiffView:
         for group in self.groups[:_MAX_LINES]:
             place = self.shown_first(group)
             yield f"  {group}"
-            yield f"      {'as in ' if group.members[1:] else ''}region {place + 1}, {self._whereabouts(place)}"
+            yield f"      {'for example ' if group.members[1:] else ''}region {place + 1}, {self._whereabouts(place)}"
             yield from (f"        {sentence}" for sentence in self.details(place)[:_MAX_DETAILS])
         if rest := self.groups[_MAX_LINES:]:
             yield f"  And {counted(len(rest), 'further kind')}, which JSON and the page list."
@@ -136,7 +136,8 @@ class DiffView:
         if own := self.ranking.own_errors:
             ticks, series = [str(place + 1) for place in sorted(own)], {"after": [own[place] for place in sorted(own)]}
             title = "Error of the outputs with each region alone"
-            plot = plots.lines(title, "region", ticks, series, self.evidence.tolerance, is_joined=False)
+            limit = self.evidence.usual_tolerance or self.evidence.tolerance  # as for a mix of these regions
+            plot = plots.lines(title, "region", ticks, series, limit, is_joined=False)
             names = names or [changes.where(region) for region in self.found.regions]
             rows = [(place + 1, names[place], self.figure(place)[0]) for place in self._worst()]
             listed = table(("Region", "At", "Own error"), rows) if rows else ""

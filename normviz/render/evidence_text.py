@@ -69,7 +69,7 @@ def _op_lines(run: OnProvider) -> Iterator[str]:
         yield f"time by op on {label(run.provider)}, before and after:"
         rows = time_by_op(run)[:_MAX_OPS]
         width = max(len(row[0]) for row in rows) if rows else 0
-        yield from (f"  {op:{width}}  {before:>16}  {after:>16}" for op, before, after in rows)
+        yield from (f"  {op:{width}}  {before:>20}  {after:>20}" for op, before, after in rows)
 
 
 def time_by_op(run: OnProvider) -> list[tuple[str, str, str]]:
@@ -80,7 +80,7 @@ def time_by_op(run: OnProvider) -> list[tuple[str, str, str]]:
     )
 
     def cell(kernel: Kernel | None) -> str:
-        return f"{kernel.count:,} in {duration(kernel.seconds)}" if kernel else "–"
+        return f"{counted(kernel.count, 'node')}, {duration(kernel.seconds)}" if kernel else "–"
 
     return [
         (

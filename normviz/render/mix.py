@@ -14,14 +14,15 @@ from normviz.render.pictures.shading import percent
 
 _NOTABLE = 0.02
 """The share by which the sizes of the mixes must differ for the plot to go by size."""
+_CHOSEN_HERE = "The mix was chosen on these inputs, so others may give a larger Δ. Give several that differ."
 _METHOD = (
-    "Each row takes so many changes, those first that save the most for their harm. Its error is measured with "
-    "optimizations off, and its time is estimated from a profile."
+    "Changes are added in the order of what they save for their own error. Errors are measured with optimizations "
+    f"off, and times are estimated from a profile. {_CHOSEN_HERE}"
 )
 
 
 def lines(points: Sequence[MixPoint]) -> list[str]:
-    return [f"with {_described(each)}: Δ {short(each.error)}" for each in points]
+    return [*(f"with {_described(each)}: Δ {short(each.error)}" for each in points), _CHOSEN_HERE]
 
 
 def tradeoffs(points: Sequence[MixPoint], tolerance: float, recommended: int) -> Markup:

@@ -29,7 +29,13 @@ def grounds(origin: Origin, tolerance: float) -> list[str]:
     if origin.remaining is None:
         return [*parts, ". Repairing it alone does not change the outputs much, so other nodes may be at fault too"]
     if origin.remaining > tolerance:
-        return [*parts, ". With it repaired, other nodes still put the outputs off by Δ ", figure(origin.remaining)]
+        names = ", ".join(f"'{name}'" for name in origin.also_wrong[:_MAX_NAMED])
+        others = (
+            f". Wrong too, before it: {names}"
+            if names
+            else ", so further nodes are wrong. Repair this, and check again"
+        )
+        return [*parts, ". With it repaired, the outputs are still off by Δ ", figure(origin.remaining), others]
     return [*parts, ". With it repaired, the outputs agree: Δ ", figure(origin.remaining)]
 
 

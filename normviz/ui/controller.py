@@ -2,13 +2,14 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from normviz.errors import NormvizError
 from normviz.families.changes import changes_among
+from normviz.families.registry import FAMILIES
 from normviz.files.source import Source
 from normviz.render.statement import Tone
 from normviz.render.words import first_few
@@ -204,16 +205,18 @@ class Controller:
             if error := document.failure:
                 self.tell(describe(error), "bad")
             elif warnings := [*cancelled, *(_remarks_on_opening(document) if document.is_ready else [])]:
-                self.tell_all([*warnings, *self._whereabouts(document)])
-            elif sentences := self._whereabouts(document):
-                self.tell(sentences[0], "plain")
+                self.tell_all([*warnings, *self._on_a_further_model(document)])
+            elif sentences := list(self._on_a_further_model(document)):
+                self.tell(" ".join(sentences), "plain")
 
-    def _whereabouts(self, document: Document) -> list[str]:
-        """A sentence on where a model's decisions are saved, unless it is the first, whose file the user has named."""
-        file = document.file
-        if file is None or file.fault or document is self.documents[0]:
-            return []
-        return [f"Your decisions on this model are saved in {file.path.name}."]
+    def _on_a_further_model(self, document: Document) -> Iterator[str]:
+        """Sentences on what a model has taken over from the arguments that the user gave for the first."""
+        if document is self.documents[0]:
+            return
+        if document.file and not document.file.fault:
+            yield f"Your decisions on this model are saved in {document.file.path.name}."
+        if left_out := [name for name, family in FAMILIES.items() if family not in self._settings.families]:
+            yield f"Not listed, since this inspector was given families=: {', '.join(left_out)}."
 
     def _on_news(self, document: Document, news: str) -> None:
         if document is self._document:

@@ -65,7 +65,7 @@ class MapData:
 
     @cached_property
     def _paths(self) -> dict[Part, str]:
-        return {part: _dotted(part.path) for part in self.outline.parts if part.title and part.sort != "sizes"}
+        return {part: _dotted(part.path) for part in self.outline.parts if part.is_named}
 
 
 @lru_cache(maxsize=2)

@@ -42,9 +42,9 @@ def test_the_details_never_cover_their_node(notebook):
     for node in inspector.locator(".nv-viewport .nv-node").all():
         node.press("Enter")
         expect(details.locator("h3").first).to_contain_text(node.locator(".nv-op").text_content().split(",")[0])
-        box = node.bounding_box()
-        assert inspector.locator(".nv-viewport").bounding_box()["x"] <= box["x"]
-        assert box["x"] + box["width"] <= details.bounding_box()["x"]
+        expect(node).to_be_in_viewport()
+        picture = inspector.locator(".nv-viewport").bounding_box()
+        assert picture["y"] + picture["height"] <= details.bounding_box()["y"]
 
 
 def test_back_undoes_one_step_of_a_walk(notebook):

@@ -28,7 +28,9 @@ def test_searches_and_details_end_with_their_model(notebook):
     expect(inspector.get_by_label("Filter", exact=True)).to_have_value("")
     expect(inspector.get_by_label("Find a node or tensor")).to_have_value("")
     expect(inspector.get_by_role("region", name="Node details")).to_be_hidden()
-    notice(inspector).to_be_hidden()
+    notice(inspector).to_have_text(
+        "Not listed, since this inspector was given families=: weights, activations, attention.×"
+    )
 
 
 def test_a_data_file_alone_and_two_models_at_once_are_explained(notebook, tmp_path):
@@ -39,7 +41,7 @@ def test_a_data_file_alone_and_two_models_at_once_are_explained(notebook, tmp_pa
     assert not (notebook.folder / "normviz-uploads").exists()
     pair = [shutil.copy(normviz.example(name), tmp_path) for name in ("outlier-int8", "outlier")]
     inspector.get_by_label("Upload a model").set_input_files(pair)
-    notice(inspector).to_contain_text("Opened outlier.onnx. outlier-int8.onnx came along")
+    notice(inspector).to_contain_text("Opened outlier.onnx. outlier-int8.onnx was uploaded too")
     press(inspector, "Results")
     open_tab(inspector, "Changes")
     press(inspector, "Second model…")

@@ -45,6 +45,8 @@ def fold_two_and_save(page, inspector, folder):
     drawn(inspector, IDS[0])
     expect(inspector.locator(".nv-forms")).to_contain_text("✓ same", timeout=120_000)
     expect(inspector.page.get_by_text("This is a picture of the inspector")).to_be_hidden()
+    inspector.locator(".nv-native").click()
+    expect(inspector.get_by_role("region", name="Node details")).to_contain_text("num_groups")
     press(inspector, "Accept")
     drawn(inspector, IDS[1])
     page.keyboard.press("a")

@@ -123,7 +123,7 @@ def test_like_layers_are_one_card_and_the_map_opens_whole(notebook):
     onnx.save(in_modules(*paths), notebook.folder / "deep.onnx")
     inspector = notebook.run(inspecting("'deep.onnx', providers='cpu'"))
     names = inspector.locator(".nv-module-name")
-    expect(names).to_have_text(["▸ embed", "▸ Relu … Neg", "▸ layers.0 … layers.29 × 30", "▸ head"])
+    expect(names).to_have_text(["▸ embed", "▸ other nodes", "▸ layers.0 … layers.29 × 30", "▸ head"])
     assert inspector.locator(".nv-map .nv-viewport").evaluate("(map) => map.scrollHeight <= map.clientHeight")
     module(inspector, "net / layers.0 … layers.29").click()
     expect(module(inspector, "net / layers.17")).to_be_attached()

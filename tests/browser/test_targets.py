@@ -21,7 +21,7 @@ def test_a_fused_norm_without_a_gpu(notebook):
 def test_lowering_to_an_opset_that_is_picked(notebook):
     normviz.fold(normviz.example("llama"), notebook.folder / "native.onnx")
     inspector = notebook.run(inspecting("'native.onnx', families='norms'"))
-    expect(inspector).to_contain_text("No chain to fold")
+    expect(inspector).to_contain_text("has no chain to fold")
     expect(inspector.get_by_label("Opset")).to_be_hidden()
     inspector.get_by_label("Target").select_option("portable")
     expect(inspector).to_contain_text("Staying as they are")

@@ -21,8 +21,7 @@ _SHORT_RUN, _LONG_RUN = 3, 8
 def shortened(parts: list[Part], hidden: Container[Node]) -> list[Part]:
     """The row of parts, with fewer cards where that helps to see its modules.
 
-    Beside named modules, a run of other parts is one group, which is titled by its first and last op. A long row
-    without names is cut into numbered groups.
+    Beside named modules, a run of other parts is one group. A long row without names is cut into numbered groups.
     """
     is_long = len(parts) > MOST
     if not any(part.is_named and (is_long or part.children) for part in parts):
@@ -33,7 +32,7 @@ def shortened(parts: list[Part], hidden: Container[Node]) -> list[Part]:
         if is_named or len(run) < (_SHORT_RUN if is_long else _LONG_RUN):
             row += run
         else:
-            row.append(Part.around("block", f"{_op(run[0])} … {_op(run[-1])}", _in_blocks(run, hidden)))
+            row.append(Part.around("block", "other nodes", _in_blocks(run, hidden)))
     return in_ranges(row)
 
 

@@ -69,7 +69,7 @@ class Coverage:
         return [
             *variations.OTHER_SIZES,
             *self._limits.variations(),
-            *self._pair.sampler.holding("the ids that matter to the change", ids),
+            *self._pair.sampler.holding("ids of changed embedding rows, or near a limit", ids),
             *(variations.extremes(numbers) if self._keeps_range else []),
         ]
 

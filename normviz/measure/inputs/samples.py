@@ -234,7 +234,7 @@ class Sampler:
         if variation.style is Style.PADDED and shapes == self._shapes(choice._replace(batch=1), given):
             name = "a second set"
         elif variation.style is Style.SMALL and not any(self._main.fact(each).dtype in FLOATS for each in feeds):
-            name = "other values"
+            name = "a second random input"
         return Sample(name, feeds | cache, inputs, variation.is_unusual, variation.style)
 
     def _feeds(self, given: Feeds, shapes: InputShapes, variation: Variation) -> dict[str, Array]:
@@ -285,7 +285,7 @@ def _described(array: Array, seed: int | None) -> str:
     elif array.min() == array.max():
         values = f"all {str(array.flat[0]).lower()}" if array.dtype == bool else f"all {float(array.flat[0]):.3g}"
     elif array.dtype.kind in "biu":
-        values = f"{array.min()} to {array.max()}, seed {seed}"
+        values = f"generated, {array.min()} to {array.max()}, seed {seed}"
     elif is_picture(array.shape) and array.min() < 0:
         values = f"like a picture, seed {seed}"
     else:

@@ -14,7 +14,7 @@ and an origin is confirmed only if repairing it changes the outputs of the untou
 import math
 from bisect import bisect_left
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from normviz.graph.index import Node
@@ -62,6 +62,8 @@ class Origin:
     part: Isolated = field(repr=False, compare=False)
     match: str | None = None
     """The id of the match that the nodes lie in."""
+    also_wrong: tuple[str, ...] = ()
+    """The names of earlier nodes that harm the outputs too, but whose repair alone changes nothing."""
 
     @property
     def is_confirmed(self) -> bool:
@@ -120,11 +122,12 @@ class Locator:
         return self._described(part, self._harm(part)) if part.errors else None
 
     def _search(self, limit: float) -> Origin | None:
-        found, suspects = [], self._suspects(range(len(self._runs.steps)), limit)
+        found, suspects = list[Origin](), self._suspects(range(len(self._runs.steps)), limit)
         for stretch in islice(suspects, _MAX_SUSPECTS):
             if origin := self._blamed(stretch, limit):
                 if origin.is_confirmed or not self._actual:
-                    return origin
+                    harmful = (each for each in found if (each.harm or 0) >= SHARE * self._whole)
+                    return replace(origin, also_wrong=tuple(name for each in harmful for name in each.nodes))
                 found.append(origin)
         self.is_complete &= next(suspects, None) is None
         return max(found, key=lambda each: min(each.harm or 0, SHARE * self._whole), default=None)

@@ -39,7 +39,9 @@ class Run:
     def __str__(self) -> str:
         if self.is_optimized:
             return f"{label(self.provider)}, default session"
-        return f"{label(self.provider)}, {'16-bit results rounded' if self.arithmetic.rounded else 'optimizations off'}"
+        return (
+            f"{label(self.provider)}, {'16-bit rounding simulated' if self.arithmetic.rounded else 'optimizations off'}"
+        )
 
 
 IN_FLOAT32, IN_FLOAT64 = Run(FLOAT32), Run(FLOAT64)

@@ -34,7 +34,7 @@ _MIDDLE = 5
 _ADVICE: dict[str, str] = {
     Code.UNKNOWN_SHAPE: "Give the shape with shapes=, or export the model with fixed sizes.",
     Code.NOT_CONSTANT: "Export the model with that value as a constant.",
-    Code.BROADCAST: "Keep the chain. If the shapes meet by accident, fix that in the source and export again.",
+    Code.BROADCAST: "Keep the chain. If this broadcast is not intended, fix that in the source and export again.",
     Code.PRECISION: "Keep the chain, or export the model with all of it in one floating-point type.",
     Code.QUANTIZED: "Fold the float model, and quantize the result or take this model's changes with changes=.",
     Code.SHARED_TENSOR: "If nothing needs that tensor, remove its reader or the output, and load the model again.",

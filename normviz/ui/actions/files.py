@@ -86,7 +86,7 @@ def do_open_upload(request: Request, folder: int, names: list[str]) -> None:
     request.controller.open_file(path := uploads.finish(folder, first))
     if others:
         request.controller.tell(
-            f"Opened {first}. {' and '.join(others)} came along, and {'are' if others[1:] else 'is'} in {path.parent}. "
+            f"Opened {first}. {' and '.join(others)} {'were' if others[1:] else 'was'} uploaded too, to {path.parent}. "
             "To compare two models, choose “Results”, “Changes” and “Second model”, which lists the uploads.",
             "plain",
         )

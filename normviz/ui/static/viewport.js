@@ -124,6 +124,7 @@ export class Viewport {
   /** @param {PointerEvent} down @param {OnPick} onPick */
   #drag(down, onPick) {
     if (down.button || down.target === this.element) return; // The second is a scroll bar, or beside the picture.
+    const card = closest(down.target, "[data-key]"); // In a shadow root, an event forgets its target once it is over.
     let travelled = 0;
     let last = down;
     const listening = new AbortController();
@@ -135,7 +136,7 @@ export class Viewport {
     };
     const finish = () => {
       listening.abort();
-      if (travelled < 4) onPick(closest(down.target, "[data-key]"));
+      if (travelled < 4) onPick(card);
     };
     this.element.setPointerCapture(down.pointerId);
     this.element.addEventListener("pointermove", move, listening);
