@@ -57,8 +57,7 @@ def beside(own: Grid, title: str, other: Array, tolerance: float = DIFFERENT) ->
     They get more digits if that is what it takes to show the difference.
     """
     if own.values.shape != other.shape:
-        left, right = (f"shape {list(each.shape)}" for each in (own.values, other))
-        return [replace(own, title=f"{own.title}, {left}"), Grid(f"{title}, {right}", other, sign="≠")]
+        return [replace(own, title=f"{own.title}, of shape"), Grid(f"{title}, of shape", other, sign="≠")]
     apart = differing(own.values, other, tolerance)
     if apart.any():
         digits = next((n for n in (3, 5) if differing(own.values, other, VISIBLE * 10 ** (3 - n) / 2).any()), 7)
