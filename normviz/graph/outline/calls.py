@@ -19,9 +19,9 @@ def calls_of(entries: Sequence[Entry], hidden: Container[Node]) -> list[list[Ent
     Each call comes after those that it reads. Exporters write nodes as the source code runs, so beyond that the calls
     keep the order of the file. Where no submodule is named, the entries keep their reading order.
     """
-    calls, reads = _grouped(entries, hidden)
     if not any(path for path, _ in entries):
         return [[entry] for entry in entries]
+    calls, reads = _grouped(entries, hidden)
 
     def first_in_file(call: int) -> tuple[int, int]:
         nodes = (entries[place][1].nodes[0] for place in calls[call])
