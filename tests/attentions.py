@@ -6,9 +6,8 @@ from contextlib import suppress
 
 import numpy as np
 import onnx
-from graphs import in_float16, model, session
+from graphs import LOWEST, in_float16, model, session
 
-LOWEST = float(np.finfo(np.float32).min)
 PACKED = "float[B, S, 8] q, float[B, T, 8] k, float[B, T, 8] v"
 SELF = "float[B, S, 8] x"
 PROJECTIONS = "q = MatMul(x, wq) k = MatMul(x, wk) v = MatMul(x, wv)"

@@ -2,6 +2,7 @@
 
 import numpy as np
 from graphs import (
+    NO_AFFINE,
     PADDING,
     clamp,
     group_norm,
@@ -14,7 +15,6 @@ from graphs import (
 
 GN, LN = "GroupNormalization", "LayerNormalization"
 PADDED_GN = f"{PADDING} {GN} Expand"
-NO_AFFINE = [("scaled = Mul(core, gamma)", ""), ("y = Add(scaled, beta)", ""), ("core =", "y =")]
 SCALED_FIRST = (
     ("core = Div(x, deviation)", "scaled = Mul(x, gamma)"),
     ("y = Mul(core, gamma)", "y = Div(scaled, deviation)"),

@@ -11,6 +11,7 @@ import pytest
 import normviz
 
 QUICK = {"providers": "cpu", "speed": False}
+LOWEST = float(np.finfo(np.float32).min)
 DATA = Path(__file__).with_name("data")
 RUNTIME_VERSION = tuple(map(int, ort.__version__.split(".")[:2]))
 needs_accurate_layer_norm = pytest.mark.skipif(
@@ -49,6 +50,14 @@ LRN = """
 """
 CLAMP = "raised = Max(x, low) y = Min(raised, high)"
 
+# Edits of those chains
+NO_AFFINE = ("scaled = Mul(core, gamma)", ""), ("y = Add(scaled, beta)", ""), ("core =", "y =")
+ONE_PASS = (
+    ("squares = Pow(centred, two)", "squares = Mul(x, x) squared = Mul(mean, mean)"),
+    ("variance = ReduceMean<axes = [-1]>(squares)", "q = ReduceMean<axes = [-1]>(squares) variance = Sub(q, squared)"),
+)
+MIN_FIRST = ("Max(x, low)", "Min(x, high)"), ("Min(raised, high)", "Max(raised, low)")
+
 
 def weight(*shape, dtype=np.float32):
     return np.random.default_rng(sum(shape)).uniform(0.5, 2, shape).astype(dtype)
@@ -68,6 +77,25 @@ def model(signature, body, opset=17, *, ir=8, functions="", dtype=np.float32, **
     for node in proto.graph.node:
         node.name = node.output[0]
     return proto
+
+
+def small(body, signature="(float[N, 8] x) => (float[N, 8] y)", **options):
+    return model(signature, body, **options)
+
+
+def plain(body, inputs="float[N, 8] x", **weights):
+    """A model whose output y has no declared type or shape."""
+    proto = model(f"({inputs}) => (float y)", body, **weights)
+    proto.graph.output[0].ClearField("type")
+    return proto
+
+
+def nested(op, inner, name="Act"):
+    """A model with `op` in a branch, and `inner` in a function."""
+    branches = f"then_branch = g () => (float[N, 8] t) {{ t = {op}(a) }}, else_branch = h () => (float[N, 8] u)"
+    function = f'<domain: "local", opset_import: ["": 17]> {name} (p) => (q) {{ r = Abs(p) q = {inner}(r) }}'
+    body = f"a = local.{name}(x) y = If(flag) <{branches} {{ u = Relu(a) }}>"
+    return small(body, "(float[N, 8] x, bool flag) => (float[N, 8] y)", functions=function)
 
 
 def _chain(body, shape, defaults, *edits, inputs="", outputs="", kind="float", rank=None, **options):
@@ -161,6 +189,11 @@ def followed_by(chain, body, **weights):
     chain.graph.initializer.extend(back.initializer)
     chain.graph.output[0].ClearField("type")
     return chain
+
+
+def the_match(source, **options):
+    (match,) = normviz.load(source, **options).matches
+    return match
 
 
 def accepted(source, **options):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import onnx
-from graphs import model, run
+from graphs import LOWEST, model, run
 from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
 
@@ -12,7 +12,6 @@ import normviz
 
 HALF, SINGLE = TensorProto.FLOAT16, TensorProto.FLOAT
 X_TO_Y = "(float[N, 16] x) => (float[N, 16] y)"
-LOWEST = float(np.finfo(np.float32).min)
 
 
 def matrix(rows=16, columns=16, scale=0.25, seed=0):

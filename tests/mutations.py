@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import onnx
-from graphs import clamp, lrn
+from graphs import MIN_FIRST, clamp, lrn
 from hypothesis import assume
 from hypothesis import strategies as st
 from onnx import helper
@@ -29,7 +29,7 @@ LRN_EDITS = [
 CLIP_EDITS = [
     [],
     [("Max(x, low)", "Relu(x)")],
-    [("Max(x, low)", "Min(x, high)"), ("Min(raised, high)", "Max(raised, low)")],
+    MIN_FIRST,
 ]
 
 

@@ -2,11 +2,10 @@
 
 import numpy as np
 import onnx
-from graphs import DATA, clamp, group_norm, layer_norm, lrn, model, rms_norm, weight
+from graphs import DATA, MIN_FIRST, clamp, group_norm, layer_norm, lrn, model, rms_norm, weight
 
 VENDOR_OP = ("split =", "z = local.Plugin(x) split ="), ("(x, split)", "(z, split)"), ("Shape(x)", "Shape(z)")
 LONG_SLICE = ("split =", "z = Slice(x, zero, end) split ="), ("(x, split)", "(z, split)")
-MIN_FIRST = ("Max(x, low)", "Min(x, high)"), ("Min(raised, high)", "Max(raised, low)")
 ROI_ALIGN = "y = Mul(core, gamma)", "z = Mul(core, gamma) y = RoiAlign(z, boxes, batch)"
 
 

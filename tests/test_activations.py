@@ -1,12 +1,12 @@
 """Activations fold in every spelling, and a constant that is only near the true one makes a fold approximate."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
-from graphs import RUNTIME_VERSION, accepted, assert_same, in_float16, model, ops, run, weight
+from graphs import RUNTIME_VERSION, accepted, assert_same, in_float16, model, ops, run, the_match, weight
 
-import normviz
 from normviz.targets import ort_cpu
 
 NUMBERS = {"half": 0.5, "one": 1.0, "two": 2.0, "three": 3.0, "six": 6.0, "zero": 0.0, "quick": 1.702, "last": [-1]}
@@ -28,9 +28,7 @@ def chain(body, opset=17, kind="float", **numbers):
     return model(f"({kind}[N, 4, 3] x) => ({kind}[?, ?, ?] y)", body, opset, **(used | numbers))
 
 
-def only_match(original, **options):
-    (match,) = normviz.load(original, families="activations", **options).matches
-    return match
+only_match = partial(the_match, families="activations")
 
 
 def last_page(match):

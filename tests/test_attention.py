@@ -1,5 +1,7 @@
 """Attentions and rotary embeddings fold in every spelling and give the same results, and their look-alikes do not."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 import pytest
@@ -22,7 +24,7 @@ from attentions import (
     core,
     masked,
 )
-from graphs import QUICK, RUNTIME_VERSION, accepted, assert_same, in_float16, model, ops, session, weight
+from graphs import QUICK, RUNTIME_VERSION, accepted, assert_same, in_float16, model, ops, session, the_match, weight
 
 import normviz
 from normviz.files.source import open_model
@@ -39,9 +41,7 @@ def kernels_of(graph):
     return [*(node for node in graph.node if node.op_type in KERNELS), *inner]
 
 
-def only_match(original, **options):
-    (match,) = normviz.load(original, families="attention", **options).matches
-    return match
+only_match = partial(the_match, families="attention")
 
 
 def folded(original, **options):

@@ -8,7 +8,6 @@ import pytest
 from attentions import (
     ATTENTIONS,
     LOOK_ALIKES,
-    LOWEST,
     ROTARIES,
     ROTARY_LOOK_ALIKES,
     SIZES,
@@ -17,7 +16,7 @@ from attentions import (
     runs_of,
 )
 from claims import all_tensors
-from graphs import accepted
+from graphs import LOWEST, accepted
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper

@@ -9,6 +9,8 @@ import onnx
 import pytest
 from graphs import (
     DATA,
+    LOWEST,
+    ONE_PASS,
     QUICK,
     assert_same,
     behind,
@@ -22,6 +24,7 @@ from graphs import (
     per_channel_norm,
     residual_blocks,
     rms_norm,
+    small,
     weight,
 )
 from onnxruntime.transformers.onnx_model import OnnxModel
@@ -32,19 +35,10 @@ from normviz.cli import main
 pytestmark = pytest.mark.slow
 
 LLAMA = normviz.example("llama-float16")
-LOWEST = float(np.finfo(np.float32).min)
-ONE_PASS = (
-    ("squares = Pow(centred, two)", "squares = Mul(x, x) squared = Mul(mean, mean)"),
-    ("variance = ReduceMean<axes = [-1]>(squares)", "q = ReduceMean<axes = [-1]>(squares) variance = Sub(q, squared)"),
-)
 
 
 def scaled(chain, factor):
     return behind(chain, "a = Mul(x, k)", k=factor)
-
-
-def small(body, **weights):
-    return model("(float[N, 8] x) => (float[N, 8] y)", body, **weights)
 
 
 def summary(audit):

@@ -10,7 +10,20 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from graphs import DATA, QUICK, followed_by, in_float16, layer_norm, model, ops, random_feeds, run, weight
+from edits import copied
+from graphs import (
+    DATA,
+    QUICK,
+    followed_by,
+    in_float16,
+    layer_norm,
+    nested,
+    ops,
+    random_feeds,
+    run,
+    small,
+    weight,
+)
 from other_tools import quantize_dynamic, quantize_static
 from widget import text_of
 
@@ -26,10 +39,6 @@ FLOAT, INT8 = normviz.example("outlier"), normviz.example("outlier-int8")
 HARMFUL = ["layers.1/down@changes", "layers.3/down@changes"]
 TOKENS = {"input_ids": np.arange(1, 49).reshape(2, 24)}
 ROWS = {"x": np.random.default_rng(0).normal(size=(4, 8)).astype(np.float32)}
-
-
-def small(body, signature="(float[N, 8] x) => (float[N, 8] y)", **options):
-    return model(signature, body, **options)
 
 
 def gap(first, second, feeds, optimize=False):
@@ -239,7 +248,7 @@ def test_a_change_is_lowered_with_the_rest_of_a_portable_model():
 
 def test_layers_of_a_float16_copy_are_cast_only_where_they_meet_float32():
     first = small("a = MatMul(x, w) t = Tanh(a) b = MatMul(t, v) y = Sin(b)", w=weight(8, 8) / 9, v=weight(8, 8) / 7)
-    review = normviz.load(first, changes=in_float16(onnx.ModelProto.FromString(first.SerializeToString())))
+    review = normviz.load(first, changes=in_float16(copied(first)))
     assert {match.kind for match in review} == {"Precision"}
     review.accept(review.matches[0])
     assert ops(review.model()) == ["Cast", "MatMul", "Tanh", "Cast", "MatMul", "Sin"]
@@ -247,11 +256,6 @@ def test_layers_of_a_float16_copy_are_cast_only_where_they_meet_float32():
 
 
 def test_a_change_in_a_branch_or_a_function_is_taken_alone():
-    def nested(op, inner):
-        branches = f"then_branch = g () => (float[N, 8] t) {{ t = {op}(a) }}, else_branch = h () => (float[N, 8] u)"
-        function = f'<domain: "local", opset_import: ["": 17]> Act (p) => (q) {{ r = Abs(p) q = {inner}(r) }}'
-        body = f"a = local.Act(x) y = If(flag) <{branches} {{ u = Relu(a) }}>"
-        return small(body, "(float[N, 8] x, bool flag) => (float[N, 8] y)", functions=function)
 
     review, feeds = normviz.load(nested("Neg", "Exp"), changes=nested("Tanh", "Sqrt")), ROWS | {"flag": np.array(True)}
     for match, wanted in zip(review, (nested("Neg", "Sqrt"), nested("Tanh", "Exp")), strict=True):

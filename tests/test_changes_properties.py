@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 import pytest
-from edits import renamed
-from graphs import DATA
+from edits import copied, renamed
+from graphs import DATA, session
 from other_tools import TOOLS
 
 import normviz
@@ -25,14 +24,6 @@ OWN = [
     *(DATA / f"groupnorm_{name}.onnx" for name in ("functions_ts17", "in_if_ts17", "in_loop_ts17", "nhwc_flax21")),
 ]
 MODELS = sorted(Path(os.environ["NORMVIZ_CORPUS"]).resolve().glob("*.onnx")) if "NORMVIZ_CORPUS" in os.environ else OWN
-
-
-def session(model, *, is_optimized=False):
-    options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    if not is_optimized:
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return ort.InferenceSession(model.SerializeToString(), options)
 
 
 def gap(wanted, actual):
@@ -76,7 +67,7 @@ def with_a_fault(second, feeds, least, rng):
     readers = {name: [node for node in graph.node if name in node.input] for node in nodes for name in node.input}
     weights = [k for k, each in enumerate(graph.initializer) if np.prod(each.dims) >= 8 and each.data_type in (1, 2, 3)]
     for k in rng.permutation(weights)[:8]:
-        spoilt = onnx.ModelProto.FromString(second.SerializeToString())
+        spoilt = copied(second)
         tensor = spoilt.graph.initializer[k]
         values = onnx.numpy_helper.to_array(tensor)
         tensor.CopyFrom(
@@ -106,7 +97,7 @@ def test_the_regions_of_a_real_tool_can_be_taken_in_any_choice(path, tool):
         review.reopen(*takeable)
         review.accept(*(match for match in takeable if rng.random() < share))
         assert gap(wanted, session(review.model()).run(None, feeds)) <= max(5 * whole, 2e-3 if has_float16 else 1e-4)
-        session(review.model(), is_optimized=True)
+        session(review.model(), optimize=True)
 
     named, unnamed = (normviz.diff(first, each).regions for each in (second, renamed(second, rng)))
     assert [each.before for each in unnamed] == [each.before for each in named]

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from graphs import layer_norm, model, ops, opsets, residual_blocks, rms_norm
+from graphs import NO_AFFINE, layer_norm, model, ops, opsets, residual_blocks, rms_norm
 from widget import Browser, text_of
 
 import normviz
@@ -74,7 +74,7 @@ def test_portable_gets_its_opset_back():
 
 
 def test_a_rejection_outlasts_a_target_that_lists_the_match_as_another_kind():
-    bare = layer_norm(("scaled = Mul(core, gamma)", ""), ("y = Add(scaled, beta)", ""), ("core =", "y ="), opset=13)
+    bare = layer_norm(*NO_AFFINE, opset=13)
     del bare.graph.initializer[2:]
     review = normviz.load(bare)
     (match,) = review

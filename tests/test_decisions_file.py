@@ -11,7 +11,7 @@ from graphs import ops, opsets, residual_blocks
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
-from widget import Browser
+from widget import Browser, stored
 
 import normviz
 
@@ -23,10 +23,6 @@ IDS = [match.id for match in normviz.load(MODEL)]
 
 def read(path="mine.json"):
     return json.loads(Path(path).read_text())
-
-
-def stored(path="mine.json"):
-    return {entry["id"]: entry["status"] for entry in read(path)["decisions"]}
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 import pytest
+from edits import copied
 from graphs import QUICK, assert_same, model, random_feeds, run, weight
 
 import normviz
@@ -35,7 +36,7 @@ def layers(count, width=WIDTH):
 
 
 def saved(proto, *, external, threshold=1024):
-    copy = onnx.ModelProto.FromString(proto.SerializeToString())
+    copy = copied(proto)
     onnx.save(copy, "in.onnx", save_as_external_data=external, location="in.data", size_threshold=threshold)
     return "in.onnx"
 

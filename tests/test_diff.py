@@ -10,7 +10,7 @@ import onnx
 import onnxruntime as ort
 import pytest
 from edits import EDITS, copied, disguised, edited
-from graphs import QUICK, followed_by, group_norm, layer_norm, model, residual_blocks, weight
+from graphs import QUICK, followed_by, group_norm, layer_norm, nested, residual_blocks, small, weight
 from widget import text_of
 
 import normviz
@@ -21,10 +21,6 @@ EXPORTS = ("vae", "unet", "bert", "llama", "groupnorm-keras", "lrn-even")
 
 def example(name):
     return onnx.load(normviz.example(name))
-
-
-def small(body, signature="(float[N, 8] x) => (float[N, 8] y)", **options):
-    return model(signature, body, **options)
 
 
 @pytest.mark.parametrize("name", EXPORTS)
@@ -155,11 +151,6 @@ def test_two_random_ops_are_no_twins():
 
 
 def test_changes_in_branches_and_functions_are_found_and_their_names_do_not_count():
-    def nested(op, inner, name="Act"):
-        branches = f"then_branch = g () => (float[N, 8] t) {{ t = {op}(a) }}, else_branch = h () => (float[N, 8] u)"
-        function = f'<domain: "local", opset_import: ["": 17]> {name} (p) => (q) {{ r = Abs(p) q = {inner}(r) }}'
-        body = f"a = local.{name}(x) y = If(flag) <{branches} {{ u = Relu(a) }}>"
-        return small(body, "(float[N, 8] x, bool flag) => (float[N, 8] y)", functions=function)
 
     original = nested("Neg", "Exp")
     assert not normviz.diff(original, disguised(nested("Neg", "Exp", "Other"), np.random.default_rng(0))).changed

@@ -3,10 +3,9 @@
 import numpy as np
 import onnx
 import pytest
-from graphs import in_float16, model, ops, rms_norm, run
+from graphs import LOWEST, in_float16, model, ops, rms_norm, run
 from halves import (
     HALF,
-    LOWEST,
     SINGLE,
     X_TO_Y,
     attention,

@@ -10,6 +10,7 @@ from fold_cases import CASES, EXPORTS, GN, LN, PADDED_GN
 from graphs import (
     DATA,
     LAYER_NORM,
+    NO_AFFINE,
     assert_folds_to,
     assert_same,
     folded,
@@ -278,9 +279,8 @@ def test_a_match_carries_what_runtimes_need():
 
 def test_a_layer_norm_leaves_the_next_one_its_centring():
     """Centring changes nothing after a LayerNorm without weights, so it could pass for a part of that."""
-    bare = [("scaled = Mul(core, gamma)", ""), ("y = Add(scaled, beta)", ""), ("core =", "y =")]
     second = re.sub(r"\b(mean|centred|squares|variance|shifted|deviation|core)\b", r"\g<0>2", LAYER_NORM)
-    proto = followed_by(layer_norm(*bare), re.sub(r"\bx\b", "n", second), gamma=weight(8), beta=-weight(8))
+    proto = followed_by(layer_norm(*NO_AFFINE), re.sub(r"\bx\b", "n", second), gamma=weight(8), beta=-weight(8))
     proto.graph.output[0].CopyFrom(layer_norm().graph.output[0])
     assert [match.kind for match in normviz.load(proto)] == [LN, LN]
     assert_folds_to(proto, f"{LN} {LN}")

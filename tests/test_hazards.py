@@ -5,6 +5,7 @@ import onnx
 import pytest
 import runtimes
 from cuda_kernels import run_on_cuda
+from edits import copied
 from graphs import (
     DATA,
     accepted,
@@ -218,7 +219,7 @@ def test_a_model_that_took_an_empty_tensor_still_does(name, target):
         (TAKE_EMPTY["time"][0], {"shapes": {"x": [None, 8, 5]}}, False),
         (
             behind(
-                onnx.ModelProto.FromString(TAKE_EMPTY["time"][0].SerializeToString()),
+                copied(TAKE_EMPTY["time"][0]),
                 "a = Conv(x, k)",
                 k=weight(8, 8, 1),
             ),
@@ -269,7 +270,7 @@ def unrounded(values):
 
 def in_float64(proto):
     """The same graph for onnx's reference evaluator, which computes in the type of its operands."""
-    wide = onnx.ModelProto.FromString(proto.SerializeToString())
+    wide = copied(proto)
     attributes = [attribute for node in wide.graph.node for attribute in node.attribute]
     for tensor in (*wide.graph.initializer, *(attribute.t for attribute in attributes)):
         if tensor.data_type in (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16):

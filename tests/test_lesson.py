@@ -15,6 +15,8 @@ from batch_norms import FOLDS
 from formulas import evaluate
 from graphs import (
     DATA,
+    MIN_FIRST,
+    NO_AFFINE,
     clamp,
     group_norm,
     layer_norm,
@@ -458,23 +460,22 @@ def floored_l2(shape):
 
 
 LAYER_NORM = "LayerNormalization(x, one)"
-BARE = ("scaled = Mul(core, gamma)", ""), ("y = Add(scaled, beta)", ""), ("core =", "y =")
 OUTSIDE = ("Add(variance, eps)", "Sqrt(variance)"), ("Sqrt(shifted)", "Add(shifted, eps)")
 
 
 @pytest.mark.parametrize(
     ("build", "edits", "constants", "shape", "node"),
     [
-        (layer_norm, (*OUTSIDE, *BARE), {}, "1, 3, 4", LAYER_NORM),
-        (layer_norm, BARE, {"two": 4.0}, "1, 3, 4", LAYER_NORM),
-        (layer_norm, (("Div(centred", "Div(x"), *BARE), {}, "1, 3, 4", LAYER_NORM),
-        (layer_norm, (("Add(variance, eps)", "Max(variance, eps)"), *BARE), {}, "1, 3, 4", LAYER_NORM),
-        (layer_norm, (("[-1]", "[0, 2]"), *BARE), {}, "2, 3, 3", LAYER_NORM),
+        (layer_norm, (*OUTSIDE, *NO_AFFINE), {}, "1, 3, 4", LAYER_NORM),
+        (layer_norm, NO_AFFINE, {"two": 4.0}, "1, 3, 4", LAYER_NORM),
+        (layer_norm, (("Div(centred", "Div(x"), *NO_AFFINE), {}, "1, 3, 4", LAYER_NORM),
+        (layer_norm, (("Add(variance, eps)", "Max(variance, eps)"), *NO_AFFINE), {}, "1, 3, 4", LAYER_NORM),
+        (layer_norm, (("[-1]", "[0, 2]"), *NO_AFFINE), {}, "2, 3, 3", LAYER_NORM),
         (floored_l2, (), {}, "1, 3, 4", "LpNormalization(x)"),
         (lrn, (("pad = 1", "pad = 0"),), {}, "1, 4, 1, 1", "LRN<size = 3, alpha = 0.8, bias = 1.5>(x)"),
         (
             clamp,
-            (("Max(x, low)", "Min(x, high)"), ("Min(raised, high)", "Max(raised, low)")),
+            MIN_FIRST,
             {"low": 1.0},
             "2, 4",
             "Clip(x, one, half)",

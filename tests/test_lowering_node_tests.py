@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import pytest
 import runtimes
+from edits import copied
 from graphs import RUNTIME_VERSION, lowered, opsets, run
 from onnx.backend.test.case.node import collect_testcases
 from onnx.reference import ReferenceEvaluator
@@ -43,7 +44,7 @@ def variants_of(case):
         value.name: _array(each) for value, each in zip(case.model.graph.input, case.data_sets[0][0], strict=False)
     }
     yield case.model, feeds
-    proto, feeds = onnx.ModelProto.FromString(case.model.SerializeToString()), dict(feeds)
+    proto, feeds = copied(case.model), dict(feeds)
     for value in list(proto.graph.input)[1:]:
         if isinstance(array := feeds.get(value.name), np.ndarray) and array.ndim <= 1 and array.dtype.kind in "ifb":
             proto.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(value.name), value.name))

@@ -48,17 +48,14 @@ def counted(sizes):
     return {"x": np.arange(4 * np.prod(sizes), dtype=np.float32).reshape(*sizes, 4)}
 
 
-@pytest.mark.parametrize("target", TARGETS, ids=str)
+needs_open_size = pytest.mark.skipif(RUNTIME_VERSION < (1, 32), reason="this runtime takes no -1 beside a 0")
+WITH_A_SIZE_LEFT_OPEN = [[0, 1, 2, 6], [0, 6, 3], [6, 2, 3], [2, 0, 6], [5, 6]]
+
+
+@pytest.mark.parametrize(
+    "target", [*TARGETS, *(pytest.param(each, marks=needs_open_size) for each in WITH_A_SIZE_LEFT_OPEN)], ids=str
+)
 def test_a_reshape_takes_every_empty_tensor(target):
-    original = reshape(target)
-    result = lowered(original, 13)
-    for sizes in SIZES:
-        assert_outputs(run(result, counted(sizes)), run(original, counted(sizes)), 0)
-
-
-@pytest.mark.skipif(RUNTIME_VERSION < (1, 32), reason="this runtime takes no -1 beside a 0")
-@pytest.mark.parametrize("target", [[0, 1, 2, 6], [0, 6, 3], [6, 2, 3], [2, 0, 6], [5, 6]], ids=str)
-def test_so_does_one_with_a_size_left_open(target):
     original = reshape(target)
     result = lowered(original, 13)
     for sizes in SIZES:

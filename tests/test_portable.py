@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from cuda_kernels import run_on_cuda
+from edits import copied
 from graphs import (
     DATA,
     QUICK,
@@ -66,7 +67,7 @@ SKIP = "t = Tanh(x) y, , , s = com.microsoft."
 @pytest.mark.parametrize("convert", [False, True], ids=["float32", "float16"])
 def test_a_norm_op_that_the_opset_lacks_becomes_plain(original, convert):
     if convert and len(original.graph.output) == 1:
-        original = in_float16(onnx.ModelProto.FromString(original.SerializeToString()))
+        original = in_float16(copied(original))
     review = accepted(original, **TO_13)
     assert [match.form.name for match in review] == ["plain"]
     assert_is_plain(review.model())

@@ -15,8 +15,6 @@ from normviz.families.norms.codes import NormCode
 from normviz.families.rules.finding import NEAR_MISS
 from normviz.rewrite.refusal import Code
 
-# (code, node at fault, words of the reason, model, options)
-
 
 @pytest.mark.parametrize(
     ("code", "fault", "words", "original", "options"), CASES, ids=[f"{c[0]}: {c[2]}" for c in CASES]

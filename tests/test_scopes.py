@@ -112,9 +112,8 @@ def test_calls_with_differing_attributes_get_a_function_each_under_a_free_name(t
     )
     epsilons = [0.1, 0.2, 0.1, 0.3]
     calls = [f"t{k + 1} = local.F<e = {e}>(t{k}, ones, zeros, gamma, beta)" for k, e in enumerate(epsilons)]
-    weights = {"ones": [1.0] * 4, "zeros": [0.0] * 4, "gamma": weight(8, 1, 1), "beta": weight(8, 1, 1)}
     signature = "(float[N, 8, H, W] t0) => (float[N, 8, H, W] y)"
-    original = model(signature, f"{' '.join(calls)} y = local.{taken}(t4)", functions=functions, **weights)
+    original = model(signature, f"{' '.join(calls)} y = local.{taken}(t4)", functions=functions, **WEIGHTS)
     result = as_named(original, "native").model()
     assert len({function.name for function in result.functions}) == len(result.functions) == 4
     assert_same(original, result)

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from graphs import QUICK, accepted, followed_by, group_norm, layer_norm, model, run, unforeseen_mean, weight
+from graphs import QUICK, accepted, followed_by, group_norm, layer_norm, plain, run, unforeseen_mean, weight
 from runtimes import stand_in
 
 import normviz
@@ -22,12 +22,6 @@ STEPS = {"coarse": 0.5, "fine": 0.02, "zero": np.uint8(128)}
 
 def compare(before, after, **options):
     return normviz.compare(before, after, **QUICK | options)
-
-
-def plain(body, inputs="float[N, 8] x", **weights):
-    proto = model(f"({inputs}) => (float y)", body, **weights)
-    proto.graph.output[0].ClearField("type")
-    return proto
 
 
 def test_a_change_that_only_a_default_session_gets_wrong_differs():

@@ -8,6 +8,7 @@ import onnx
 import pytest
 from graphs import (
     GROUP_NORM,
+    QUICK,
     folded,
     group_norm,
     layer_norm,
@@ -24,8 +25,6 @@ from normviz.graph import loaded
 from normviz.review.results import model_key
 
 pytestmark = pytest.mark.any_stack
-
-QUICK = {"providers": "cpu", "speed": False}
 
 
 def test_a_snapshot_outlasts_later_decisions_and_targets():

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from graphs import (
+    ONE_PASS,
     QUICK,
     RUNTIME_VERSION,
     accepted,
@@ -17,6 +18,7 @@ from graphs import (
     layer_norm,
     model,
     needs_accurate_layer_norm,
+    plain,
     rms_norm,
     weight,
 )
@@ -38,24 +40,18 @@ MAGNIFYING = "big = Mul(n, k) y = Sin(big)"
 IF = "y = If<then_branch = t () => (float[N, 8] u) {{ u = Abs(x) }}, else_branch = e () => (float[N, 8] v) {{ {} }}>(c)"
 
 
-def small(body, inputs="float[N, 8] x", **weights):
-    proto = model(f"({inputs}) => (float y)", body, **weights)
-    proto.graph.output[0].ClearField("type")
-    return proto
-
-
 def verdict(before, after, **options):
     return normviz.compare(before, after, **QUICK, **options).verdict
 
 
 def with_factor(body, **options):
     """A model, and the same with its constant f 0.5% larger."""
-    return small(body, f=1.0, **options), small(body, f=1.005, **options)
+    return plain(body, f=1.0, **options), plain(body, f=1.005, **options)
 
 
 DIFFERENT = {
     "logits beside a mask": with_factor("a = Mul(x, f) y = Add(a, mask)", mask=MASK),
-    "one logit beside a mask": [small("y = Add(x, mask)", mask=MASK + np.float32([k] + [0] * 7)) for k in (0, 0.01)],
+    "one logit beside a mask": [plain("y = Add(x, mask)", mask=MASK + np.float32([k] + [0] * 7)) for k in (0, 0.01)],
     "logits beside a mask that keeps their digits": with_factor(
         "a = Mul(x, f) y = Add(a, mask)", mask=np.float32([0] + [-1e4] * 7)
     ),
@@ -71,32 +67,32 @@ DIFFERENT = {
         for f in (1.0, -1.0)
     ],
     "behind a Where": [
-        small(
+        plain(
             "c = Less(x, zero) i = Where(c, zero, x) y = Gather(w, i)", "int64[N, 8] x", zero=0, w=[1.0, 1.0, last] * 9
         )
         for last in (1.0, 2.0)
     ],
-    "at a batch of 2": [small(f"m = ReduceMean<axes = {axes}>(x) y = Sub(x, m)") for axes in ([1], [0, 1])],
+    "at a batch of 2": [plain(f"m = ReduceMean<axes = {axes}>(x) y = Sub(x, m)") for axes in ([1], [0, 1])],
     "where a mask is 0": [
-        small(f"m = Cast<to = 1>(attention_mask) y = {op}", "float[N, 8] x, int64[N, 8] attention_mask")
+        plain(f"m = Cast<to = 1>(attention_mask) y = {op}", "float[N, 8] x, int64[N, 8] attention_mask")
         for op in ("Mul(x, m)", "Identity(x)")
     ],
     "in epsilon": [layer_norm(eps=eps) for eps in (1e-5, 1e-6)],
-    "in the branch of a flag": [small(IF.format(f"v = {op}(x)"), "float[N, 8] x, bool c") for op in ("Neg", "Exp")],
+    "in the branch of a flag": [plain(IF.format(f"v = {op}(x)"), "float[N, 8] x, bool c") for op in ("Neg", "Exp")],
     "in a branch that no input takes": [
-        small(f"m = ReduceMax<keepdims = 0>(x) c = Less(m, k) {IF.format(f'v = {op}(x)')}", k=99.0)
+        plain(f"m = ReduceMax<keepdims = 0>(x) c = Less(m, k) {IF.format(f'v = {op}(x)')}", k=99.0)
         for op in ("Neg", "Abs")
     ],
-    "large ids": [small("a = ArgMax<axis = 1>(x) y = Add(a, k)", k=k) for k in (50_000, 50_001)],
-    "ids that float64 cannot tell apart": [small("a = ArgMax(x) y = Add(a, k)", k=k) for k in (2**60, 2**60 + 1)],
+    "large ids": [plain("a = ArgMax<axis = 1>(x) y = Add(a, k)", k=k) for k in (50_000, 50_001)],
+    "ids that float64 cannot tell apart": [plain("a = ArgMax(x) y = Add(a, k)", k=k) for k in (2**60, 2**60 + 1)],
     "one id in 100,000": [
-        small("y = Add(x, k)", "int64[1, 100000] x", k=np.eye(1, 100_000, dtype=np.int64) * k) for k in (0, 1)
+        plain("y = Add(x, k)", "int64[1, 100000] x", k=np.eye(1, 100_000, dtype=np.int64) * k) for k in (0, 1)
     ],
-    "booleans": [small("y = Less(x, k)", k=k) for k in (0.0, 0.5)],
-    "a type": [small(f"s = Shape(x) y = Cast<to = {to}>(s)") for to in (7, 6)],
-    "an output that became float16": [small("y = Neg(x)"), small("n = Neg(x) y = Cast<to = 10>(n)")],
-    "a longer sequence": [small(f"y = SequenceConstruct({parts})") for parts in ("x", "x, x")],
-    "a shorter sequence": [small(f"y = SequenceConstruct({parts})") for parts in ("x, x", "x")],
+    "booleans": [plain("y = Less(x, k)", k=k) for k in (0.0, 0.5)],
+    "a type": [plain(f"s = Shape(x) y = Cast<to = {to}>(s)") for to in (7, 6)],
+    "an output that became float16": [plain("y = Neg(x)"), plain("n = Neg(x) y = Cast<to = 10>(n)")],
+    "a longer sequence": [plain(f"y = SequenceConstruct({parts})") for parts in ("x", "x, x")],
+    "a shorter sequence": [plain(f"y = SequenceConstruct({parts})") for parts in ("x, x", "x")],
     "a declared shape": [model(f"(float[N, M] x) => (float[N, {size}] y)", "y = Neg(x)") for size in (16, 4)],
     "beside a stray Cast": with_factor("h = Cast<to = 10>(x) y = Mul(x, f)"),
     "behind float16 weights": with_factor("w = Cast<to = 1>(h) a = Mul(x, w) y = Mul(a, f)", h=np.float16([2])),
@@ -104,12 +100,12 @@ DIFFERENT = {
         "h = Cast<to = 10>(x) s = Shape(h) a = Reshape(x, s) y = Mul(a, f)"
     ),
     "when the change rounds to float16": [
-        small("y = Neg(x)"),
-        small("h = Cast<to = 10>(x) n = Neg(h) y = Cast<to = 1>(n)"),
+        plain("y = Neg(x)"),
+        plain("h = Cast<to = 10>(x) n = Neg(h) y = Cast<to = 1>(n)"),
     ],
     "beside noise": with_factor("r = RandomNormalLike(x) a = Mul(x, f) y = Add(a, r)"),
-    "quantized, grossly": [small(f"n = {op}(x) {QUANTIZED}", step=0.02) for op in ("Abs", "Relu")],
-    "NaN on one side": [small("y = Abs(x)"), small("s = Sqrt(x) y = Mul(s, s)")],
+    "quantized, grossly": [plain(f"n = {op}(x) {QUANTIZED}", step=0.02) for op in ("Abs", "Relu")],
+    "NaN on one side": [plain("y = Abs(x)"), plain("s = Sqrt(x) y = Mul(s, s)")],
 }
 
 
@@ -123,7 +119,7 @@ def test_models_that_differ(name):
 def test_a_wrong_factor_does_not_pass_for_the_noise_of_quantization():
     """A nudge sends a few values a step further, and so the largest error is no greater than its own."""
     body = "q = QuantizeLinear(x, step) d = DequantizeLinear(q, step) y = Mul(d, f)"
-    before, after = (small(body, "float[8, 4096] x", step=0.2, f=f) for f in (1.0, 1.07))
+    before, after = (plain(body, "float[8, 4096] x", step=0.2, f=f) for f in (1.0, 1.07))
     assert verdict(before, after, inputs={"x": weight(8, 4096)}) == "inconclusive"
 
 
@@ -147,9 +143,9 @@ def test_each_output_has_the_tolerance_of_its_own_path():
 @pytest.mark.parametrize(
     ("source", "words"),
     [
-        (small("a = Add(x, k) e = Exp(a) y = Neg(e)", k=1000.0), "first gives infinity at Exp 'e'"),
-        (small("a = Sub(x, x) d = Div(a, a) y = Neg(d)"), "first gives NaN at Div 'd'"),
-        (small("a = Less(x, k) y = NonZero(a)", k=-99.0), "'y' is empty on both sides"),
+        (plain("a = Add(x, k) e = Exp(a) y = Neg(e)", k=1000.0), "first gives infinity at Exp 'e'"),
+        (plain("a = Sub(x, x) d = Div(a, a) y = Neg(d)"), "first gives NaN at Div 'd'"),
+        (plain("a = Less(x, k) y = NonZero(a)", k=-99.0), "'y' is empty on both sides"),
         (in_float16(behind(layer_norm(), "a = Mul(x, k)", k=1e4)), "wrong in both models"),
     ],
 )
@@ -170,10 +166,10 @@ def test_an_if_with_its_branches_swapped_and_its_condition_negated_is_the_same()
     swapped = IF.format("v = Neg(x)").replace("then_", "was_").replace("else_", "then_").replace("was_", "else_")
     inputs = "float[N, 8] x, bool c"
     source, negated = (
-        small(IF.format("v = Neg(x)"), inputs),
-        small(f"n = Not(c) {swapped.replace('(c)', '(n)')}", inputs),
+        plain(IF.format("v = Neg(x)"), inputs),
+        plain(f"n = Not(c) {swapped.replace('(c)', '(n)')}", inputs),
     )
-    assert (verdict(source, negated), verdict(source, small(swapped, inputs))) == ("same", "different")
+    assert (verdict(source, negated), verdict(source, plain(swapped, inputs))) == ("same", "different")
 
 
 @pytest.mark.parametrize("body", ["s = MatMul(x, w) y = Softmax(s)", "s = MatMul(x, w) y = Add(s, mask)"])
@@ -187,11 +183,11 @@ def test_small_probabilities_and_a_clamped_mask_raise_no_alarm_in_a_conversion(b
 
 def test_a_nan_that_is_masked_on_the_way_is_not_blamed():
     body = "z = Sub(x, x) lost = Div(z, z) c = Less(z, k) a = Where(c, z, lost) found = Div(a, a) y = Neg(found)"
-    assert "first gives NaN at Div 'found'" in repr(normviz.compare(*[small(body, k=1.0)] * 2, **QUICK))
+    assert "first gives NaN at Div 'found'" in repr(normviz.compare(*[plain(body, k=1.0)] * 2, **QUICK))
 
 
 def test_a_model_that_does_not_run_never_passes_beside_a_native_op():
-    broken = small("n = LRN<size = 3>(x) y = Reshape(n, shape)", "float[1, 4, 5] x", shape=[7, -1])
+    broken = plain("n = LRN<size = 3>(x) y = Reshape(n, shape)", "float[1, 4, 5] x", shape=[7, -1])
     review = accepted(broken, target="ort-cpu")
     assert review.matches[0].status == "accepted"
     with pytest.raises(normviz.NormvizError, match="Reshape"):
@@ -276,12 +272,7 @@ def test_a_fold_that_repairs_a_float16_model_is_better():
 
 @needs_accurate_layer_norm  # An older one fuses the two passes into one in a default session.
 def test_a_two_pass_variance_is_better_than_a_one_pass_one():
-    one_pass = ("squares = Pow(centred, two)", "squares = Mul(x, x) squared = Mul(mean, mean)")
-    variance = (
-        "variance = ReduceMean<axes = [-1]>(squares)",
-        "q = ReduceMean<axes = [-1]>(squares) variance = Sub(q, squared)",
-    )
-    assert verdict(layer_norm(one_pass, variance), layer_norm(), inputs={"x": weight(2, 8, 8) + 100}) == "better"
+    assert verdict(layer_norm(*ONE_PASS), layer_norm(), inputs={"x": weight(2, 8, 8) + 100}) == "better"
 
 
 def test_a_conversion_is_judged_by_the_coarser_type_either_way():
@@ -290,7 +281,7 @@ def test_a_conversion_is_judged_by_the_coarser_type_either_way():
 
 
 def test_bfloat16_goes_in_and_out():
-    source = small("a = Cast<to = 1>(x) b = Mul(a, k) y = Cast<to = 16>(b)", "bfloat16[N, 8] x", k=2.0)
+    source = plain("a = Cast<to = 1>(x) b = Mul(a, k) y = Cast<to = 16>(b)", "bfloat16[N, 8] x", k=2.0)
     comparison = normviz.compare(source, source, providers="cpu", inputs={"x": np.full((1, 8), 1.001)})
     assert (comparison.verdict, comparison.precision, comparison.outputs[0].peak) == ("same", "bfloat16", 2)
     assert comparison.timing

@@ -2,12 +2,14 @@
 
 import re
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from batch_norms import CONV, FOLDS, HALF, IMAGE, LOOK_ALIKES, POINTWISE, layer, statistics
+from edits import copied
 from graphs import (
     QUICK,
     accepted,
@@ -21,6 +23,7 @@ from graphs import (
     ops,
     random_feeds,
     run,
+    the_match,
     weight,
 )
 from widget import text_of
@@ -31,9 +34,7 @@ from normviz.families.weights.codes import WeightsCode
 WEIGHTS = {"families": "weights"}
 
 
-def only_match(original, **options):
-    (match,) = normviz.load(original, **WEIGHTS, **options)
-    return match
+only_match = partial(the_match, **WEIGHTS)
 
 
 def stored(proto):
@@ -48,7 +49,7 @@ def test_fold(name):
 
 @pytest.mark.parametrize("name", FOLDS)
 def test_the_reference_is_what_the_runtime_gives(name):
-    original = onnx.ModelProto.FromString(FOLDS[name][0].SerializeToString())
+    original = copied(FOLDS[name][0])
     finding = normviz.load(original, **WEIGHTS).matches[0].finding
     names = [finding.x, finding.end.output]
     del original.graph.output[:]
@@ -125,7 +126,7 @@ def test_the_new_weight_is_rounded_once():
 
 
 def test_the_layer_keeps_its_name_and_its_metadata():
-    original = onnx.ModelProto.FromString(FOLDS["after a MatMul and its bias"][0].SerializeToString())
+    original = copied(FOLDS["after a MatMul and its bias"][0])
     for node in original.graph.node:
         node.doc_string = f"about {node.name}"
         node.metadata_props.add(key="module", value=node.name)
@@ -204,7 +205,7 @@ LARGE = {
 def test_a_weight_of_several_blocks_is_streamed_to_where_its_source_was(name, external):
     shape, body, channels, dims = LARGE[name]
     original = layer(shape, body, channels, w=(weight(*dims) - 1.25) / 10)
-    copy = onnx.ModelProto.FromString(original.SerializeToString())
+    copy = copied(original)
     onnx.save(copy, "in.onnx", save_as_external_data=external, size_threshold=0)
     review = normviz.fold("in.onnx", "out.onnx", verify=True, **WEIGHTS)
     saved = onnx.load("out.onnx", load_external_data=False)

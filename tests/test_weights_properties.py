@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from batch_norms import FOLDS, LOOK_ALIKES
+from edits import copied
 from graphs import accepted, random_feeds, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -105,7 +106,7 @@ MUTATIONS = [
 def folds_rightly(seed):
     """Whether the mutant of this seed folds, or None if it does not run. It fails if the fold is wrong."""
     rng = np.random.default_rng(seed)
-    mutant = onnx.ModelProto.FromString(SEEDS[rng.integers(len(SEEDS))].SerializeToString())
+    mutant = copied(SEEDS[rng.integers(len(SEEDS))])
     for _ in range(rng.integers(1, 4)):
         MUTATIONS[rng.integers(len(MUTATIONS))](mutant.graph, rng)
     for output in mutant.graph.output:

@@ -1,13 +1,12 @@
 """Opening models in the inspector, and its decisions files: nothing is lost or mixed up."""
 
-import json
 import threading
 from pathlib import Path
 
 import onnx
 import pytest
 from graphs import group_norm, residual_blocks
-from widget import Browser
+from widget import Browser, stored
 
 import normviz
 from normviz.review import preview
@@ -17,10 +16,6 @@ pytestmark = pytest.mark.any_stack
 
 VAE = normviz.example("vae")
 IDS = [match.id for match in normviz.load(VAE)]
-
-
-def stored(path="mine.json"):
-    return {entry["id"]: entry["status"] for entry in json.loads(Path(path).read_text())["decisions"]}
 
 
 def upload(browser, *files):

@@ -4,6 +4,7 @@ import io
 import json
 import re
 import threading
+from pathlib import Path
 
 import normviz
 
@@ -27,6 +28,11 @@ _QUERIES = (
 
 def text_of(html):
     return " ".join(re.sub(r"<(style|title)>.*?</\1>|<[^>]*>", " ", html, flags=re.DOTALL).split())
+
+
+def stored(path="mine.json"):
+    """The status of each match in a decisions file."""
+    return {entry["id"]: entry["status"] for entry in json.loads(Path(path).read_text())["decisions"]}
 
 
 class Browser:
