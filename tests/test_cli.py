@@ -146,7 +146,7 @@ def test_a_verdict_comes_last_and_after_few_lines(capsys):
     printed = capsys.readouterr().out
     assert len(printed.splitlines()) <= 10
     assert printed.splitlines()[-1].startswith("✕ Outputs differ")
-    assert "passes" not in printed
+    assert "✓" not in printed
     assert "µs" not in printed
     assert main(["fold", str(normviz.example("groupnorm")), "-o", "out.onnx", "--verify"]) == 0
     assert capsys.readouterr().out.splitlines()[-1].startswith("✓ Same outputs")
