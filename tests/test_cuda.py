@@ -431,6 +431,19 @@ def test_recommend_goes_by_the_whole_model(gpu, with_convs, without, names, word
     assert words in review.matches[1].recommendation.split("Alone:")[0]
 
 
+@pytest.mark.slow
+def test_the_command_says_once_how_the_whole_model_has_fared(gpu, capsys):
+    gpu(alone, lambda _: 0.5)
+    kernel = KERNEL[:, :, :1]  # so small that it is not left on disk, where `gpu` would not find it
+    conv = "Conv<pads = [0, 1, 0, 1]>"
+    inner = after(f"y = {conv}(n, second)", second=kernel)
+    onnx.save(behind(inner, f"a = {conv}(x, first)", first=-kernel), "model.onnx")
+    assert main(["fold", "model.onnx", "-o", "out.onnx", "--target", "ort-cuda", "--recommend", "cuda"]) == 0
+    printed = capsys.readouterr().out
+    assert [printed.count(f"✓ {match.id}: ") for match in normviz.load("model.onnx", **CUDA)] == [1, 1, 1]
+    assert printed.lower().count("with all the proposed forms") == 1
+
+
 def test_recommend_leaves_a_norm_whose_activations_would_cancel(gpu):
     gpu(alone, lambda _: 0.5)
     original, inputs = unforeseen_mean(0.02)

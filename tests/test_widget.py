@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 import pytest
 from anywidget import AnyWidget
-from graphs import folded, group_norm, layer_norm, ops
+from graphs import folded, group_norm, layer_norm, ops, residual_blocks
 from widget import Browser, text_of
 
 import normviz
@@ -55,6 +55,20 @@ def test_a_module_that_holds_nearly_all_matches_heads_no_group():
         == Browser(VAE, families="norms").row(IDS[0])["group"]
         == "mid_block"
     )
+
+
+def test_a_long_label_leaves_out_a_last_name_that_nearly_all_matches_share():
+    long = "attention_output_projection"
+    modules = [*[f"{long}/LayerNorm"] * 8, "mlp/LayerNorm", f"{long}/final_norm"]
+    model = residual_blocks(len(modules))
+    for node in model.graph.node:
+        if number := int(re.sub(r"\D", "", node.name) or 0):
+            node.name = f"/layers.{number}/{modules[number - 1]}/{node.name}"
+    assert [(row["label"], row["ending"]) for row in Browser(model, families="norms")["rows"]] == [
+        *[(long, "LayerNorm")] * 8,
+        ("mlp / LayerNorm", ""),
+        (f"{long} / final_norm", ""),
+    ]
 
 
 def test_decisions_go_both_ways():

@@ -11,7 +11,17 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from graphs import group_norm, layer_norm, needs_accurate_layer_norm, ops, residual_blocks, sheltered, unforeseen_mean
+from attentions import ATTENTIONS
+from graphs import (
+    group_norm,
+    layer_norm,
+    model,
+    needs_accurate_layer_norm,
+    ops,
+    residual_blocks,
+    sheltered,
+    unforeseen_mean,
+)
 from runtimes import stand_in
 from widget import Browser, text_of
 
@@ -52,6 +62,23 @@ def test_the_best_row_has_a_badge(timed_as, ratio, best):
     browser = Browser(sheltered(group_norm()), providers="cpu")
     browser.measure()
     assert [form for form, text in browser.table().items() if "best on CPU" in text] == [best]
+
+
+@pytest.mark.parametrize(
+    ("source", "has_column"),
+    [
+        (group_norm(), True),
+        (model("(float[N, 8] x) => (float[N, 8] y)", "s = Sigmoid(x) y = Mul(x, s)"), False),
+        (ATTENTIONS["static"][0], False),
+    ],
+    ids=["GroupNorm", "SiLU", "attention"],
+)
+def test_the_table_has_a_column_for_a_large_mean_only_where_that_matters(timed_as, source, has_column):
+    timed_as(1)
+    browser = Browser(source, providers="cpu")
+    browser.measure()
+    head = text_of(browser.ask("forms")["head"])
+    assert ("CPU error" in head, "at mean 100" in head) == (True, has_column)
 
 
 def test_a_kernel_that_has_not_run_gets_no_tick_and_no_figures():
