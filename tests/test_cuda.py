@@ -428,7 +428,7 @@ def test_recommend_goes_by_the_whole_model(gpu, with_convs, without, names, word
     gpu(alone, lambda written: with_convs if "NhwcConv" in written else without)
     review = normviz.load(resnet(), **CUDA)
     assert [match.form.name for match in review.recommend()] == names
-    assert words in review.matches[1].recommendation.split("Alone:")[0]
+    assert f"with all the proposed forms: {words}" in review.matches[1].recommendation
 
 
 @pytest.mark.slow

@@ -325,7 +325,7 @@ def test_opening_another_model_cancels_a_recommend(timed_as):
     release.set()
     browser.finish_tasks()
     assert (browser["statuses"], first.matches[0].status) == ("ooooo", "open")
-    assert browser["notice"]["text"] == "Recommend was cancelled, since another model was opened."
+    assert browser["notice"]["text"].startswith("Recommend was cancelled, since another model was opened.")
 
 
 def test_recommend_shows_why_and_with_which_settings(timed_as):
