@@ -3,9 +3,10 @@
 import argparse
 import json
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from markupsafe import Markup
 
@@ -40,6 +41,8 @@ from normviz.review.match import Match
 from normviz.review.review import Review
 
 DONE, NOT_PASSED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+
+Result = TypeVar("Result", Audit, Check)
 
 _FLAGS = {"shapes": "shapes= is --shape NAME=1,3,H,W", "max_opset": "max_opset is --max-opset N"}
 _WIDEST_ID = 60
@@ -188,7 +191,7 @@ def report(args: argparse.Namespace) -> int:
 def audit(args: argparse.Namespace) -> int:
     review = _open_to_write(args, is_text=True)
     found = review.audit_with(measuring.job_of(args), measuring.options_of(args, None, speed=False))
-    _show(found, review, args, audit_view.lines(found), audit_view.everything(found), _next_steps(found, args))
+    _show(found, review, args, audit_view.lines(found), audit_view.everything, _next_steps(found, args))
     return DONE if found.passed else NOT_PASSED
 
 
@@ -196,18 +199,23 @@ def check(args: argparse.Namespace) -> int:
     review = _open_to_write(args, is_text=True)
     found = _checked(review, args)
     onward = f"For a bug report: {_command('extract', *args.words[1:], ORIGIN, '-o', 'bug')}"
-    _show(found, review, args, check_view.lines(found), check_view.everything(found), [onward] if found.origin else [])
+    _show(found, review, args, check_view.lines(found), check_view.everything, [onward] if found.origin else [])
     return DONE if found.passed else NOT_PASSED
 
 
 def _show(
-    found: Audit | Check, review: Review, args: argparse.Namespace, text: list[str], html: Markup, onward: Iterable[str]
+    found: Result,
+    review: Review,
+    args: argparse.Namespace,
+    text: list[str],
+    as_html: Callable[[Result], Markup],
+    onward: Iterable[str],
 ) -> None:
     """Print a result with the next steps before its verdict, or as JSON, and write its page if that is asked for."""
     *details, last = text
     if args.output:
-        snapshot = review.snapshot()
-        details.append(f"Wrote {save_text(page(found.subject, [html]), snapshot.source, args.output, snapshot.kept)}")
+        snapshot, html = review.snapshot(), page(found.subject, [as_html(found)])
+        details.append(f"Wrote {save_text(html, snapshot.source, args.output, snapshot.kept)}")
     if args.json:
         print(json.dumps(found.to_dict(), indent=2))
     else:

@@ -1,11 +1,9 @@
 """Group the parts of one module by the submodule that each belongs to, in the order in which the model calls them."""
 
-import heapq
 from collections import defaultdict
 from collections.abc import Container, Sequence
-from graphlib import TopologicalSorter
 
-from normviz.graph.index import Node
+from normviz.graph.index import Node, topological_order
 from normviz.graph.outline.part import Part, links
 from normviz.graph.outline.paths import Path
 
@@ -23,19 +21,13 @@ def calls_of(entries: Sequence[Entry], hidden: Container[Node]) -> list[list[Ent
         return [[entry] for entry in entries]
     calls, reads = _grouped(entries, hidden)
 
-    def first_in_file(call: int) -> tuple[int, int]:
+    def first_in_file(call: int) -> int:
         nodes = (entries[place][1].nodes[0] for place in calls[call])
-        return min((node in hidden, node.order) for node in nodes)[1], call
+        return min((node in hidden, node.order) for node in nodes)[1]
 
-    sorter, ready, ordered = TopologicalSorter(reads), list[tuple[int, int]](), []
-    sorter.prepare()
-    while sorter.is_active():
-        for call in sorter.get_ready():
-            heapq.heappush(ready, first_in_file(call))
-        _, call = heapq.heappop(ready)
-        sorter.done(call)
-        ordered.append([entries[place] for place in calls[call]])
-    return ordered
+    as_written = sorted(range(len(calls)), key=first_in_file)
+    ordered = topological_order([(reads[call], [call]) for call in as_written])
+    return [[entries[place] for place in calls[as_written[position]]] for position in ordered]
 
 
 def _grouped(entries: Sequence[Entry], hidden: Container[Node]) -> tuple[list[list[int]], dict[int, set[int]]]:
